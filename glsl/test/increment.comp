@@ -1,0 +1,9 @@
+#version 460
+// The runtime benchmark's kernel, which its peers run too. It has no launch header.
+
+layout(local_size_x = 256) in;
+layout(binding = 0) buffer Counters { uint counters[]; };
+
+void main() {
+    counters[gl_GlobalInvocationID.x] += 1u;
+}

@@ -1,0 +1,1 @@
+//! Low-level Vulkan compute for machine-learning frameworks.
