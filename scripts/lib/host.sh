@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Messages, and what this machine has. Bundles carry this file, so it needs nothing from the repository.
+
+say() { printf 'lapilli: %s\n' "$*" >&2; }
+
+die() {
+  say "$*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Whether any argument, usually the expansion of a pattern, names a file.
+exists() {
+  local path
+  for path; do [[ -e $path ]] && return; done
+  return 1
+}
+
+# among WORD WORDS...
+among() {
+  local word=$1 other
+  for other in "${@:2}"; do [[ $other == "$word" ]] && return; done
+  return 1
+}
+
+# Prints the comment that opens the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# Prints the path of the system's own copy of a shared library, or fails.
+system_library() {
+  PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null |
+    awk -v name="$1" '$1 == name && $2 ~ /64/ && !found++ { print $NF } END { exit !found }'
+}
+
+add_library_path() { export LD_LIBRARY_PATH=$1${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; }
+
+has_nvidia_gpu() { [[ -e /dev/nvidiactl ]]; }
+
+has_gpu() { has_nvidia_gpu || exists /dev/dri/renderD* /dev/dxg; }
+
+driver_is_chosen() { [[ -n ${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-} ]]; }
+
+# Some containers mount NVIDIA's driver where the loader does not look. The Vulkan driver starts
+# through EGL, so it needs both of its files.
+find_nvidia_driver() {
+  local share=/usr/local/nvidia/share
+  local vulkan=$share/vulkan/icd.d/nvidia_icd.json egl=$share/glvnd/egl_vendor.d/10_nvidia.json
+  if [[ -e $vulkan ]] && ! driver_is_chosen; then export VK_DRIVER_FILES=$vulkan; fi
+  if [[ -e $egl ]]; then export __EGL_VENDOR_LIBRARY_FILENAMES=${__EGL_VENDOR_LIBRARY_FILENAMES:-$egl}; fi
+}
