@@ -1,0 +1,134 @@
+#!/usr/bin/env python3
+"""GPU time of the CUDA libraries, through PyTorch, for the cases of the kernel benchmarks.
+
+Usage: cuda_kernels.py [CASE...]
+"""
+
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+Shape = tuple[int, ...]
+
+# The largest error allowed, as a share of the largest value, against the same operation in 64 bits.
+TOLERANCE = {torch.float16: 5e-3, torch.float32: 1e-4, torch.complex64: 1e-4}
+# Calls in one graph. Replaying it keeps the gaps between launches out of the figure.
+CALLS = 10
+
+
+@dataclass(frozen=True)
+class Case:
+    """An operation on random inputs. Its result is a rate if `moved` or `flops` is given, and else a time."""
+
+    operation: Callable[..., torch.Tensor]
+    shapes: list[Shape]
+    dtype: torch.dtype = torch.float32
+    moved: int = 0
+    flops: int = 0
+    channels_last: bool = False
+
+    def inputs(self) -> list[torch.Tensor]:
+        torch.manual_seed(0)
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        tensors = (torch.randn(shape, dtype=self.dtype, device="cuda") for shape in self.shapes)
+        return [tensor.contiguous(memory_format=layout) for tensor in tensors]
+
+    def figure(self, microseconds: float) -> str:
+        if self.moved:
+            return f"{self.moved / microseconds / 1e3:.3f} GB/s"
+        if self.flops:
+            return f"{self.flops / microseconds / 1e6:.3f} TFLOP/s"
+        return f"{microseconds:.3f} us"
+
+
+def box_blur(image: torch.Tensor) -> torch.Tensor:
+    return F.avg_pool2d(F.avg_pool2d(image, (1, 33), 1, (0, 16)), (33, 1), 1, (16, 0))
+
+
+N = 1 << 26
+ROWS = (16384, 4096)
+SQUARE = (4096, 4096)
+FFTS = [(256, 32768), (1000, 8192), (4096, 2048), (4099, 2048), (65536, 128), (1 << 20, 8)]
+CASES = {
+    "copy_64M": Case(lambda a, b: b.copy_(a), [(N,), (N,)], moved=8 * N),
+    "add_64M": Case(torch.add, [(N,), (N,)], moved=12 * N),
+    "gelu_64M": Case(lambda a: F.gelu(a, approximate="tanh"), [(N,)], moved=8 * N),
+    "sum_64M": Case(torch.sum, [(N,)], moved=4 * N),
+    "softmax_16384x4096": Case(lambda rows: rows.softmax(-1), [ROWS]),
+    "rms_norm_16384x4096": Case(lambda rows, weight: F.rms_norm(rows, (4096,), weight, 1e-5), [ROWS, (4096,)]),
+    "matvec_f16_14336x4096": Case(F.linear, [(1, 4096), (14336, 4096)], torch.half, moved=2 * 14336 * 4096),
+    "matmul_f16_4096": Case(torch.matmul, [SQUARE] * 2, torch.half, flops=2 * 4096**3),
+    "matmul_f32_4096": Case(torch.matmul, [SQUARE] * 2, flops=2 * 4096**3),
+    "attention_causal_32x4096x128": Case(
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+        [(1, 32, 4096, 128)] * 3,
+        torch.half,
+        flops=2 * 32 * 4096**2 * 128,
+    ),
+    "conv3x3": Case(
+        lambda maps, filters: F.conv2d(maps, filters, padding=1),
+        [(32, 256, 56, 56), (256, 256, 3, 3)],
+        torch.half,
+        flops=2 * 32 * 56**2 * 256**2 * 9,
+        channels_last=True,
+    ),
+    **{f"fft_{length}x{batch}": Case(torch.fft.fft, [(batch, length)], torch.complex64) for length, batch in FFTS},
+    "fft_convolve": Case(
+        lambda signal, response: torch.fft.ifft(torch.fft.fft(signal) * response),
+        [(2048, 4096), (4096,)],
+        torch.complex64,
+    ),
+    "fft2_4096x4096": Case(torch.fft.fft2, [SQUARE], torch.complex64),
+    "resize_24MP_to_6MP_bicubic": Case(
+        lambda photo: F.interpolate(photo, (2000, 3000), mode="bicubic", antialias=True),
+        [(1, 4, 4000, 6000)],
+        channels_last=True,
+    ),
+    "box_blur_24MP_r16": Case(box_blur, [(1, 1, 4000, 6000)]),
+}
+
+
+def measure(work: Callable[[], torch.Tensor]) -> tuple[float, torch.Tensor]:
+    """The median microseconds of a call, and what the last timed call gave."""
+    work()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS - 1):
+            work()
+        result = work()
+    result.zero_()
+    times = []
+    for _ in range(9):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1e3 / CALLS)
+    return statistics.median(times), result.clone()
+
+
+def run(name: str, case: Case) -> None:
+    inputs = case.inputs()
+    microseconds, result = measure(lambda: case.operation(*inputs))
+    expected = case.operation(*(tensor.to(torch.promote_types(case.dtype, torch.float64)) for tensor in inputs))
+    error = float((result - expected).abs().max() / expected.abs().max())
+    if not error <= TOLERANCE[case.dtype]:
+        sys.exit(f"{name}: wrong result, off by {error:.1e} of the largest value")
+    print(name, case.figure(microseconds), flush=True)
+
+
+def main(names: list[str]) -> None:
+    if unknown := [name for name in names if name not in CASES]:
+        sys.exit(f"no case is called {unknown[0]}; there are: {' '.join(CASES)}")
+    torch.backends.cuda.matmul.allow_tf32 = False
+    for name in names or CASES:
+        run(name, CASES[name])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Print lapilli's results beside its peers', each ratio with its target.
+
+Usage: table.py RESULTS...
+
+A results file holds `source case value unit` lines. A later line replaces an earlier one.
+"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    value: float
+    unit: str
+
+    def speed(self) -> float:
+        """More is faster. Rates end in `/s`; every other unit is a time."""
+        return self.value if self.unit.endswith("/s") else 1 / self.value
+
+    def __str__(self) -> str:
+        return f"{self.value:,.{0 if self.value >= 100 else 1 if self.value >= 10 else 2}f} {self.unit}"
+
+
+class Target(NamedTuple):
+    """Our `case` must be `ratio` times as fast as the best of the peer's `ways`, by default its same case."""
+
+    case: str
+    peer: str
+    ratio: float
+    ways: tuple[str, ...] = ()
+    required: bool = True
+
+
+Results = dict[tuple[str, str], Figure]
+
+# A cost counts as flat if a hundred times the live buffers raise it by no more than half.
+FLAT = 1 / 1.5
+TARGETS = [
+    Target("start", "wgpu", 1),
+    Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
+    Target("chain", "floor", 1 / 1.15, ("chain_replay",)),
+    Target("independent", "wgpu", 5),
+    Target("round_trip", "wgpu", 2.5),
+    Target("round_trip", "cuda", 1, required=False),
+    Target("upload_pageable", "wgpu", 3, ("upload_pageable", "upload_pageable_pieces")),
+    Target("upload_pageable", "cuda", 1),
+    Target("download_pageable", "wgpu", 2, ("download_pageable", "download_pageable_pieces")),
+    Target("download_pageable", "cuda", 1),
+    Target("upload_pinned", "cuda", 0.9),
+    Target("download_pinned", "cuda", 0.9),
+    Target("alloc_free", "wgpu", 10),
+    Target("alloc_free", "cuda", 10),
+    Target("alloc_free_live_100000", "lapilli", FLAT, ("alloc_free_live_1000",)),
+    Target("dispatch_live_100000", "lapilli", FLAT, ("dispatch_live_1000",)),
+    Target("copy_64M", "cuda", 0.92),
+    Target("add_64M", "cuda", 0.92),
+    Target("gelu_64M", "cuda", 0.92),
+    Target("matvec_f16_14336x4096", "cuda", 0.92),
+    Target("softmax_16384x4096", "cuda", 1),
+    Target("rms_norm_16384x4096", "cuda", 1),
+    Target("generate_135m", "ggml", 1, ("tg128_135m",)),
+]
+
+
+def read(paths: list[str]) -> Results:
+    results = {}
+    for path in paths:
+        for number, line in enumerate(Path(path).read_text().splitlines(), 1):
+            try:
+                source, case, value, unit = line.split()
+                if not float(value) > 0:
+                    raise ValueError
+            except ValueError:
+                sys.exit(f"{path}:{number}: expected `source case value unit` with a positive value, not `{line}`")
+            results[source, case] = Figure(float(value), unit)
+    return results
+
+
+def row(target: Target, results: Results) -> list[str]:
+    ours = results.get(("lapilli", target.case))
+    ways = {way: results[target.peer, way] for way in target.ways or [target.case] if (target.peer, way) in results}
+    best = max(ways, key=lambda way: ways[way].speed(), default=target.case)
+    theirs = ways.get(best)
+    ratio, verdict = "", "not run"
+    if ours and theirs:
+        if ours.unit != theirs.unit:
+            sys.exit(f"{target.case}: lapilli gives {ours.unit}, but {target.peer} gives {theirs.unit}")
+        speedup = ours.speed() / theirs.speed()
+        ratio, verdict = f"{speedup:.2f}", "met" if speedup >= target.ratio else "missed"
+    peer = target.peer if best == target.case else f"{target.peer} {best}"
+    goal = f"{target.ratio:.2f}" + ("" if target.required else " (aim)")
+    return [target.case, str(ours or ""), peer, str(theirs or ""), ratio, goal, verdict]
+
+
+def main(paths: list[str]) -> None:
+    results = read(paths)
+    head = ["Case", "lapilli", "Peer", "Peer's figure", "Times as fast", "Target", "Result"]
+    rows = [row(target, results) for target in TARGETS]
+    widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]
+    for cells in [head, ["-" * width for width in widths], *rows]:
+        print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    try:
+        main(sys.argv[1:])
+    except OSError as error:
+        sys.exit(str(error))
