@@ -1,11 +1,34 @@
 # shellcheck shell=bash
 # Messages, and what this machine has. Bundles carry this file, so it needs nothing from the repository.
 
+# The values of LAPILLI_LIMITS that the tests run with. The second forces the staging rings and the
+# descriptor pools, both of which lavapipe would bypass.
+# shellcheck disable=SC2034
+test_modes=('' 'unified_memory=0,push_descriptors=0')
+
 say() { printf 'lapilli: %s\n' "$*" >&2; }
 
 die() {
   say "$*"
   exit 1
+}
+
+failures=()
+
+# attempt LABEL COMMAND...: notes a failure for `conclude` and carries on, so that one run shows them all.
+attempt() {
+  local began=$SECONDS
+  if "${@:2}"; then
+    say "$1: done in $((SECONDS - began)) s"
+  else
+    say "$1: FAILED with status $? after $((SECONDS - began)) s"
+    failures+=("$1")
+  fi
+}
+
+conclude() {
+  ((${#failures[@]} == 0)) || die "failed: $(printf '[%s] ' "${failures[@]}")"
+  say "finished in $SECONDS s"
 }
 
 have() { command -v "$1" >/dev/null; }

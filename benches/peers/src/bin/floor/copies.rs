@@ -22,8 +22,7 @@ pub fn within_device(gpu: &Gpu, bytes: usize) -> Outcome {
         c.dispatch(256, bytes / MIB); // 256 workgroups move 1 MiB.
     };
     let by_command = |c: &Recorder| c.copy(&from, &to, bytes);
-    let cases: [(_, _, &dyn Fn(&Recorder)); 2] = [("copy_kernel", 1, &by_kernel), ("copy_command", 2, &by_command)];
-    for (case, seed, copy) in cases {
+    for (case, seed, copy) in [("copy_kernel", 1, &by_kernel as &dyn Fn(&Recorder)), ("copy_command", 2, &by_command)] {
         let sent = common::pattern(bytes, seed);
         staging.host.copy_from_slice(&sent);
         gpu.run(|c| c.copy(&staging, &from, bytes))?;

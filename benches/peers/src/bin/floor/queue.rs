@@ -49,7 +49,8 @@ impl Queue {
         let values = [ticket];
         let info = vk::SemaphoreWaitInfo::default().semaphores(&self.timeline).values(&values);
         // SAFETY: the semaphore is this device's, and a timeline.
-        Ok(unsafe { self.device.wait_semaphores(&info, u64::MAX)? })
+        unsafe { self.device.wait_semaphores(&info, u64::MAX)? };
+        Ok(())
     }
 
     /// Waits without sleeping.
