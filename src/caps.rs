@@ -1,0 +1,274 @@
+//! What a device can do: its limits and its optional features.
+
+#![forbid(unsafe_code)]
+
+use crate::error::{Error, Result};
+use std::fmt;
+
+/// Declares an enum whose variants have names, for messages and for `LAPILLI_LIMITS`.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $enum {
+            $($(#[$doc])* #[doc = concat!("\n\nNamed `", $name, "`.")] $variant,)*
+        }
+
+        impl $enum {
+            /// Every variant. Later releases may add more.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $enum {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// A number that bounds what a device accepts. See [`Caps::limit`].
+    Limit {
+        /// The bytes that one storage binding can cover.
+        StorageBufferRange = "max_storage_buffer_range",
+        /// The bytes that one uniform binding can cover.
+        UniformBufferRange = "max_uniform_buffer_range",
+        /// A binding starts at a multiple of this many bytes: a power of two from 16 to 256.
+        OffsetAlignment = "min_offset_alignment",
+        /// The workgroups that every dimension of a grid can hold without folding.
+        WorkgroupCount = "max_workgroup_count",
+        /// The invocations in a workgroup.
+        WorkgroupInvocations = "max_workgroup_invocations",
+        /// The bytes of shared memory in a workgroup.
+        SharedMemory = "max_shared_memory_size",
+        /// The bytes in a push-constant block.
+        PushConstantsSize = "max_push_constants_size",
+        /// The storage bindings of one kernel.
+        StorageBuffers = "max_storage_buffers",
+        /// The uniform bindings of one kernel.
+        UniformBuffers = "max_uniform_buffers",
+        /// The bytes in one buffer.
+        AllocationSize = "max_memory_allocation_size",
+        /// The allocations made from the driver. Many buffers share one.
+        AllocationCount = "max_memory_allocation_count",
+        /// The bytes of device memory.
+        HeapSize = "heap_size",
+    }
+}
+
+named_enum! {
+    /// Something that only some devices offer. See [`Caps::has`].
+    Feature {
+        /// Sums, products, minima and maxima across a subgroup.
+        SubgroupArithmetic = "subgroup_arithmetic",
+        /// Subgroup votes and ballots.
+        SubgroupBallot = "subgroup_ballot",
+        /// Subgroup shuffles, the relative ones included.
+        SubgroupShuffle = "subgroup_shuffle",
+        /// Reductions over part of a subgroup.
+        SubgroupClustered = "subgroup_clustered",
+        /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`] runs in full subgroups of that size.
+        FullSubgroups = "full_subgroups",
+        /// 8-bit types in storage buffers.
+        Storage8 = "storage_8bit",
+        /// 16-bit types in storage buffers.
+        Storage16 = "storage_16bit",
+        /// Arithmetic on `float16_t`.
+        Float16 = "float16",
+        /// Arithmetic on `double`.
+        Float64 = "float64",
+        /// Arithmetic on 8-bit integers.
+        Int8 = "int8",
+        /// Arithmetic on 16-bit integers.
+        Int16 = "int16",
+        /// Arithmetic on 64-bit integers.
+        Int64 = "int64",
+        /// The Vulkan memory model, with device scope.
+        MemoryModel = "memory_model",
+        /// Buffers are bound without descriptor pools.
+        PushDescriptors = "push_descriptors",
+        /// The host reaches device memory directly, so that transfers can skip the staging rings.
+        UnifiedMemory = "unified_memory",
+        /// GPU timestamps, which profiling needs.
+        Timestamps = "timestamps",
+        /// The driver reports free memory, net of what other programs use.
+        MemoryBudget = "memory_budget",
+    }
+}
+
+impl Limit {
+    /// The lowest value at which the runtime itself still works.
+    fn floor(self) -> u64 {
+        match self {
+            Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemory => 1024,
+            Self::WorkgroupInvocations | Self::PushConstantsSize => 64,
+            Self::AllocationSize | Self::HeapSize => 64 << 10,
+            Self::AllocationCount | Self::StorageBuffers => 4,
+            Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBuffers => 1,
+        }
+    }
+}
+
+/// A device's limits and optional features.
+///
+/// ```
+/// use lapilli::{Device, Feature, Limit};
+///
+/// let device = Device::builder().allow_software(true).without(Feature::Float64).build()?;
+/// assert!(device.caps().limit(Limit::WorkgroupCount) > 0);
+/// assert!(device.caps().require(Feature::Float64, "my kernel").is_err());
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caps {
+    limits: [u64; Limit::ALL.len()],
+    features: [bool; Feature::ALL.len()],
+    /// The workgroups that each dimension of a grid can hold. The first is often far above the others.
+    pub(crate) workgroup_count: [u32; 3],
+    pub(crate) workgroup_size: [u32; 3],
+    pub(crate) subgroup_size: u32,
+}
+
+impl Caps {
+    pub(crate) fn new(
+        limit: impl Fn(Limit) -> u64,
+        has: impl Fn(Feature) -> bool,
+        workgroup_count: [u32; 3],
+        workgroup_size: [u32; 3],
+        subgroup_size: u32,
+    ) -> Self {
+        let limits = std::array::from_fn(|i| limit(Limit::ALL[i]));
+        let features = std::array::from_fn(|i| has(Feature::ALL[i]));
+        Self { limits, features, workgroup_count, workgroup_size, subgroup_size }
+    }
+
+    /// The value of a limit.
+    #[inline]
+    pub fn limit(&self, limit: Limit) -> u64 {
+        self.limits[limit as usize]
+    }
+
+    /// Whether the device has a feature.
+    #[inline]
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features[feature as usize]
+    }
+
+    /// The invocations in a subgroup: exact with [`Feature::FullSubgroups`], and otherwise a hint.
+    pub fn subgroup_size(&self) -> u32 {
+        self.subgroup_size
+    }
+
+    /// Fails with [`Error::Limit`], naming `what`, if `asked` is above a limit.
+    #[inline]
+    pub fn check(&self, limit: Limit, asked: u64, what: &str) -> Result<()> {
+        let allowed = self.limit(limit);
+        if asked <= allowed { Ok(()) } else { Err(Error::Limit { what: what.to_owned(), limit, asked, allowed }) }
+    }
+
+    /// Fails with [`Error::Unsupported`], naming `what`, if the device lacks a feature.
+    pub fn require(&self, feature: Feature, what: &str) -> Result<()> {
+        if self.has(feature) { Ok(()) } else { Err(Error::Unsupported { what: what.to_owned(), feature }) }
+    }
+
+    /// Makes the device weaker, never stronger.
+    pub(crate) fn restrict(&mut self, restriction: Restriction) {
+        match restriction {
+            Restriction::Without(feature) => self.features[feature as usize] = false,
+            Restriction::Limit(limit, value) => {
+                let own = &mut self.limits[limit as usize];
+                *own = if limit == Limit::OffsetAlignment { value.max(*own) } else { value.min(*own) };
+                if limit == Limit::WorkgroupCount {
+                    self.workgroup_count = self.workgroup_count.map(|count| value.min(count.into()) as u32);
+                }
+            }
+        }
+    }
+}
+
+/// One way in which a device is made to look weaker than it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Restriction {
+    Limit(Limit, u64),
+    Without(Feature),
+}
+
+impl Restriction {
+    /// Parses a list of the form `name=value,…`.
+    pub fn parse_list(list: &str) -> Result<Vec<Self>, String> {
+        list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Self::parse).collect()
+    }
+
+    fn parse(item: &str) -> Result<Self, String> {
+        let (name, value) = item.split_once('=').ok_or_else(|| format!("`{item}` is not of the form name=value"))?;
+        let (name, value) = (name.trim(), value.trim());
+        if let Some(&limit) = Limit::ALL.iter().find(|limit| limit.name() == name) {
+            let value = value.parse().map_err(|_| format!("{name} takes a whole number, not `{value}`"))?;
+            Self::Limit(limit, value).checked()
+        } else if let Some(&feature) = Feature::ALL.iter().find(|feature| feature.name() == name) {
+            (value == "0")
+                .then_some(Self::Without(feature))
+                .ok_or_else(|| format!("{name} takes only 0, not `{value}`"))
+        } else {
+            let names =
+                Limit::ALL.iter().map(|limit| limit.name()).chain(Feature::ALL.iter().map(|feature| feature.name()));
+            Err(format!("`{name}` is not one of {}", names.collect::<Vec<_>>().join(", ")))
+        }
+    }
+
+    pub fn checked(self) -> Result<Self, String> {
+        match self {
+            Self::Limit(limit @ Limit::OffsetAlignment, value) if !value.is_power_of_two() || value > 256 => {
+                Err(format!("{limit} must be a power of two up to 256, not {value}"))
+            }
+            Self::Limit(limit, value) if value < limit.floor() => {
+                Err(format!("{limit} must be at least {}, not {value}", limit.floor()))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_restrictions_may_have_spaces_and_a_trailing_comma() {
+        let expected = [Restriction::Limit(Limit::HeapSize, 1 << 20), Restriction::Without(Feature::Int8)];
+        assert_eq!(Restriction::parse_list(" heap_size = 1048576, int8=0,").unwrap(), expected);
+    }
+
+    #[test]
+    fn a_bad_restriction_is_named() {
+        for (list, cause) in [
+            ("heap=1", "`heap` is not one of"),
+            ("heap_size", "name=value"),
+            ("heap_size=1G", "`1G`"),
+            ("heap_size=1", "at least 65536"),
+            ("int8=1", "only 0"),
+            ("min_offset_alignment=48", "power of two"),
+        ] {
+            let message = Restriction::parse_list(list).unwrap_err();
+            assert!(message.contains(cause), "{list}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_restriction_never_strengthens_a_device() {
+        let mut caps = Caps::new(|_| 64, |_| true, [1000, 64, 64], [64; 3], 32);
+        caps.restrict(Restriction::Limit(Limit::SharedMemory, 4096));
+        caps.restrict(Restriction::Limit(Limit::OffsetAlignment, 16));
+        caps.restrict(Restriction::Limit(Limit::WorkgroupCount, 100));
+        assert!(Limit::ALL.iter().all(|&limit| caps.limit(limit) == 64));
+        assert_eq!(caps.workgroup_count, [100, 64, 64]);
+    }
+}

@@ -1,0 +1,178 @@
+//! Finding the loader, and the instance with its optional validation layer.
+
+use super::LIFECYCLE;
+use crate::error::{During, Error, INSTALL_DRIVER, Result};
+use crate::sync::lock;
+use ash::{ext, khr, vk};
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
+
+/// Receives the validation layer's warnings and errors.
+pub type MessageHandler = Arc<dyn Fn(&str) + Send + Sync>;
+
+pub struct Instance {
+    pub raw: ash::Instance,
+    messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
+    /// The layer holds this box's address until the instance is destroyed.
+    _handler: Option<Box<MessageHandler>>,
+}
+
+impl Instance {
+    /// With a handler, the instance runs under the validation layer, synchronization checks included.
+    pub fn new(handler: Option<MessageHandler>) -> Result<Self> {
+        let entry = entry()?;
+        let _lifecycle = lock(&LIFECYCLE);
+        // SAFETY: the entry is loaded for good, and this call takes no argument.
+        let version = unsafe { entry.try_enumerate_instance_version() }.during("vkEnumerateInstanceVersion")?;
+        if version.is_none_or(|version| version < vk::API_VERSION_1_2) {
+            return Err(Error::NoLoader { reason: "the one found is older than Vulkan 1.2".to_owned() });
+        }
+
+        let application = vk::ApplicationInfo::default().engine_name(c"lapilli").api_version(vk::API_VERSION_1_3);
+        let mut info = vk::InstanceCreateInfo::default().application_info(&application);
+        let mut extensions = Vec::new();
+        // Loaders hide MoltenVK from programs that do not ask for it.
+        if offers(entry, None, khr::portability_enumeration::NAME)? {
+            extensions.push(khr::portability_enumeration::NAME.as_ptr());
+            info = info.flags(vk::InstanceCreateFlags::ENUMERATE_PORTABILITY_KHR);
+        }
+
+        let handler = handler.map(Box::new);
+        let layers = [VALIDATION_LAYER.as_ptr()];
+        let checks = [vk::ValidationFeatureEnableEXT::SYNCHRONIZATION_VALIDATION];
+        let mut features = vk::ValidationFeaturesEXT::default().enabled_validation_features(&checks);
+        // Without this setting, newer layers ignore what shaders read and write, and so miss a missing barrier.
+        let on = vk::TRUE;
+        let settings = [vk::LayerSettingEXT {
+            value_count: 1,
+            p_values: (&raw const on).cast(),
+            ..vk::LayerSettingEXT::default()
+                .layer_name(VALIDATION_LAYER)
+                .setting_name(c"syncval_shader_accesses_heuristic")
+                .ty(vk::LayerSettingTypeEXT::BOOL32)
+        }];
+        let mut settings = vk::LayerSettingsCreateInfoEXT::default().settings(&settings);
+        if handler.is_some() {
+            extensions.extend([ext::debug_utils::NAME, ext::validation_features::NAME].map(CStr::as_ptr));
+            info = info.enabled_layer_names(&layers).push_next(&mut features);
+            if offers(entry, Some(VALIDATION_LAYER), ext::layer_settings::NAME)? {
+                extensions.push(ext::layer_settings::NAME.as_ptr());
+                info = info.push_next(&mut settings);
+            }
+        }
+
+        // SAFETY: everything that `info` points to lives until this function returns.
+        let raw = match unsafe { entry.create_instance(&info.enabled_extension_names(&extensions), None) } {
+            Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER) => return Err(no_driver()),
+            result => result.during("vkCreateInstance")?,
+        };
+        let messenger = handler.as_deref().map(|handler| {
+            let utils = ext::debug_utils::Instance::new(entry, &raw);
+            // SAFETY: the extension is enabled, and `drop` destroys the messenger before the handler.
+            unsafe { utils.create_debug_utils_messenger(&messenger_info(handler), None) }.map(|made| (utils, made))
+        });
+        match messenger.transpose().during("vkCreateDebugUtilsMessengerEXT") {
+            Ok(messenger) => Ok(Self { raw, messenger, _handler: handler }),
+            Err(error) => {
+                // SAFETY: nothing was made from the instance.
+                unsafe { raw.destroy_instance(None) };
+                Err(error)
+            }
+        }
+    }
+
+    pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
+        let _lifecycle = lock(&LIFECYCLE);
+        // SAFETY: the instance is alive.
+        match unsafe { self.raw.enumerate_physical_devices() } {
+            Ok(devices) if devices.is_empty() => Err(no_driver()),
+            // The loader's answer when drivers are installed and none finds its hardware.
+            Err(vk::Result::ERROR_INITIALIZATION_FAILED) => Err(no_driver()),
+            result => result.during("vkEnumeratePhysicalDevices"),
+        }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        let _lifecycle = lock(&LIFECYCLE);
+        // SAFETY: a device owns its instance, so none is left, and the messenger is the only other child.
+        unsafe {
+            if let Some((utils, messenger)) = &self.messenger {
+                utils.destroy_debug_utils_messenger(*messenger, None);
+            }
+            self.raw.destroy_instance(None);
+        }
+    }
+}
+
+fn no_driver() -> Error {
+    Error::NoDevice { reason: format!("the loader found no driver for this machine; {INSTALL_DRIVER}") }
+}
+
+/// The loader. It is never unloaded, since drivers' threads may run its code until the process ends.
+fn entry() -> Result<&'static ash::Entry> {
+    static ENTRY: OnceLock<ash::Entry> = OnceLock::new();
+    if let Some(entry) = ENTRY.get() {
+        return Ok(entry);
+    }
+    // SAFETY: these are the system's Vulkan libraries, whose initializers may run on any thread.
+    let loaded = unsafe {
+        ash::Entry::load()
+            .or_else(|error| other_loaders().into_iter().find_map(|path| ash::Entry::load_from(path).ok()).ok_or(error))
+    };
+    let loaded = loaded.map_err(|error| Error::NoLoader { reason: error.to_string() })?;
+    Ok(ENTRY.get_or_init(|| loaded))
+}
+
+/// Where to look if the library is not on the search path under its usual name. macOS searches
+/// neither Homebrew's folders nor the SDK's, and MoltenVK may be there with no loader.
+fn other_loaders() -> Vec<PathBuf> {
+    if !cfg!(target_vendor = "apple") {
+        return Vec::new();
+    }
+    let sdk = std::env::var_os("VULKAN_SDK").map(|sdk| PathBuf::from(sdk).join("lib"));
+    let folders: Vec<_> =
+        sdk.into_iter().chain(["", "/opt/homebrew/lib", "/usr/local/lib"].map(PathBuf::from)).collect();
+    let in_folders = |name| folders.iter().map(move |folder| folder.join(name));
+    ["libvulkan.1.dylib", "libMoltenVK.dylib"].into_iter().flat_map(in_folders).collect()
+}
+
+fn offers(entry: &ash::Entry, layer: Option<&CStr>, extension: &CStr) -> Result<bool> {
+    // SAFETY: the entry is loaded for good, and the name is a C string.
+    let offered = match unsafe { entry.enumerate_instance_extension_properties(layer) } {
+        Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => {
+            let reason = "the Khronos validation layer is missing; install `vulkan-validationlayers` or the Vulkan SDK";
+            return Err(Error::invalid_argument("validation", reason));
+        }
+        result => result.during("vkEnumerateInstanceExtensionProperties")?,
+    };
+    Ok(offered.iter().any(|offer| offer.extension_name_as_c_str() == Ok(extension)))
+}
+
+fn messenger_info(handler: &MessageHandler) -> vk::DebugUtilsMessengerCreateInfoEXT<'static> {
+    use vk::{DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as Kind};
+
+    unsafe extern "system" fn forward(
+        _: Severity,
+        _: Kind,
+        data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
+        handler: *mut c_void,
+    ) -> vk::Bool32 {
+        // SAFETY: the layer passes valid data, and the pointer that `messenger_info` gave it.
+        let (message, handler) = unsafe { ((*data).message_as_c_str(), &*handler.cast::<MessageHandler>()) };
+        // A panic must not unwind into the layer. The panic hook has reported it by now.
+        _ = catch_unwind(AssertUnwindSafe(|| handler(&message.unwrap_or_default().to_string_lossy())));
+        vk::FALSE
+    }
+
+    vk::DebugUtilsMessengerCreateInfoEXT::default()
+        .message_severity(Severity::WARNING | Severity::ERROR)
+        .message_type(Kind::VALIDATION | Kind::PERFORMANCE)
+        .pfn_user_callback(Some(forward))
+        .user_data(std::ptr::from_ref(handler).cast_mut().cast())
+}

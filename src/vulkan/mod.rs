@@ -1,0 +1,15 @@
+//! The loader, the instance and the logical device: the handles that every other object is made from.
+
+mod gpu;
+mod instance;
+mod physical;
+
+pub use gpu::Gpu;
+pub use instance::{Instance, MessageHandler};
+pub use physical::Physical;
+
+use std::sync::Mutex;
+
+/// Held while an instance or a device is made or destroyed. Loaders and drivers load and unload
+/// libraries in those calls, and NVIDIA's has crashed when several threads make them at once.
+static LIFECYCLE: Mutex<()> = Mutex::new(());

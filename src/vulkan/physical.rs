@@ -1,0 +1,261 @@
+//! What a physical device reports, and what we make of it.
+
+use super::Instance;
+use crate::adapter::{self, Adapter, DeviceKind};
+use crate::caps::{Caps, Feature, Limit};
+use crate::error::{During, Error, INSTALL_DRIVER, Result};
+use ash::{ext, khr, vk};
+use std::ffi::{CStr, CString};
+
+/// The storage bindings that a device must allow in one kernel.
+const MIN_STORAGE_BUFFERS: u32 = 16;
+
+pub struct Physical {
+    pub raw: vk::PhysicalDevice,
+    pub adapter: Adapter,
+    /// The lower of the device's version and ours.
+    pub api_version: u32,
+    pub memory: vk::PhysicalDeviceMemoryProperties,
+    pub family: u32,
+    pub timestamp_bits: u32,
+    /// Nanoseconds in one tick.
+    pub timestamp_period: f32,
+    pub max_workgroup_subgroups: u32,
+    pub subgroup_extended_types: bool,
+    pub uniform_alignment: u64,
+    extensions: Vec<CString>,
+    uuid: [u8; vk::UUID_SIZE],
+    driver_id: vk::DriverId,
+}
+
+impl Physical {
+    /// The usable devices, the best first. There is at least one.
+    pub fn list(instance: &Instance) -> Result<Vec<Self>> {
+        let (mut usable, mut refusals) = (Vec::<Self>::new(), Vec::new());
+        for raw in instance.physical_devices()? {
+            match Self::probe(&instance.raw, raw) {
+                Ok(new) if usable.iter().any(|old| old.is_other_driver_of(&new)) => {
+                    tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU");
+                }
+                Ok(new) => usable.push(new),
+                Err(reason) => {
+                    tracing::warn!(reason, "skipped a device");
+                    refusals.push(reason);
+                }
+            }
+        }
+        if usable.is_empty() {
+            return Err(Error::NoDevice { reason: format!("{}; {INSTALL_DRIVER}", refusals.join("; ")) });
+        }
+        usable.sort_by_key(|physical| adapter::rank(&physical.adapter));
+        Ok(usable)
+    }
+
+    pub fn offers(&self, extension: &CStr) -> bool {
+        self.extensions.iter().any(|offered| **offered == *extension)
+    }
+
+    /// Some drivers give all their devices one UUID, so equal UUIDs under one driver are distinct GPUs.
+    fn is_other_driver_of(&self, other: &Self) -> bool {
+        self.uuid == other.uuid && self.driver_id != other.driver_id
+    }
+
+    /// The error says why the device cannot be used.
+    fn probe(instance: &ash::Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
+        // SAFETY: `raw` came from this instance.
+        let (properties, memory, families, extensions) = unsafe {
+            (
+                instance.get_physical_device_properties(raw),
+                instance.get_physical_device_memory_properties(raw),
+                instance.get_physical_device_queue_family_properties(raw),
+                instance.enumerate_device_extension_properties(raw),
+            )
+        };
+        let name = text(properties.device_name_as_c_str().ok());
+        if properties.api_version < vk::API_VERSION_1_2 {
+            return Err(format!("{name} lacks Vulkan 1.2"));
+        }
+        if properties.limits.max_per_stage_descriptor_storage_buffers < MIN_STORAGE_BUFFERS {
+            return Err(format!("{name} binds fewer than {MIN_STORAGE_BUFFERS} buffers to a kernel"));
+        }
+        // A compute-only family does not queue behind the desktop's drawing.
+        let (family, queue) = (0..)
+            .zip(families)
+            .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
+            .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
+            .ok_or_else(|| format!("{name} has no compute queue"))?;
+        let extensions =
+            extensions.during("vkEnumerateDeviceExtensionProperties").map_err(|error| format!("{name}: {error}"))?;
+        let extensions: Vec<_> =
+            extensions.iter().filter_map(|offer| Some(offer.extension_name_as_c_str().ok()?.to_owned())).collect();
+
+        let report = Report::query(instance, raw, properties, memory, queue, &extensions);
+        if report.features12.timeline_semaphore == vk::FALSE {
+            return Err(format!("{name} lacks timeline semaphores"));
+        }
+        let driver = [report.properties12.driver_name_as_c_str(), report.properties12.driver_info_as_c_str()];
+        let driver = driver.map(|part| text(part.ok())).join(" ");
+        Ok(Self {
+            raw,
+            adapter: Adapter { name, kind: report.kind(), driver, caps: report.caps() },
+            api_version: properties.api_version.min(vk::API_VERSION_1_3),
+            memory,
+            family,
+            timestamp_bits: queue.timestamp_valid_bits,
+            timestamp_period: properties.limits.timestamp_period,
+            max_workgroup_subgroups: report.subgroup_sizes.max_compute_workgroup_subgroups,
+            subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,
+            uniform_alignment: properties.limits.min_uniform_buffer_offset_alignment,
+            uuid: report.properties11.device_uuid,
+            driver_id: report.properties12.driver_id,
+            extensions,
+        })
+    }
+}
+
+fn text(text: Option<&CStr>) -> String {
+    text.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// A device's answers. A structure that it does not know stays zeroed.
+#[derive(Default)]
+struct Report<'a> {
+    properties: vk::PhysicalDeviceProperties,
+    properties11: vk::PhysicalDeviceVulkan11Properties<'a>,
+    properties12: vk::PhysicalDeviceVulkan12Properties<'a>,
+    subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'a>,
+    push_descriptors: vk::PhysicalDevicePushDescriptorPropertiesKHR<'a>,
+    maintenance4: vk::PhysicalDeviceMaintenance4Properties<'a>,
+    features: vk::PhysicalDeviceFeatures,
+    features11: vk::PhysicalDeviceVulkan11Features<'a>,
+    features12: vk::PhysicalDeviceVulkan12Features<'a>,
+    subgroup_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
+    memory: vk::PhysicalDeviceMemoryProperties,
+    queue: vk::QueueFamilyProperties,
+    budget: bool,
+}
+
+impl Report<'_> {
+    fn query(
+        instance: &ash::Instance,
+        raw: vk::PhysicalDevice,
+        properties: vk::PhysicalDeviceProperties,
+        memory: vk::PhysicalDeviceMemoryProperties,
+        queue: vk::QueueFamilyProperties,
+        extensions: &[CString],
+    ) -> Self {
+        let offers = |extension: &CStr| extensions.iter().any(|offered| **offered == *extension);
+        let has_1_3 = properties.api_version >= vk::API_VERSION_1_3;
+        let mut report =
+            Self { properties, memory, queue, budget: offers(ext::memory_budget::NAME), ..Self::default() };
+
+        let mut properties = vk::PhysicalDeviceProperties2::default()
+            .push_next(&mut report.properties11)
+            .push_next(&mut report.properties12);
+        let mut features =
+            vk::PhysicalDeviceFeatures2::default().push_next(&mut report.features11).push_next(&mut report.features12);
+        if has_1_3 || offers(ext::subgroup_size_control::NAME) {
+            properties = properties.push_next(&mut report.subgroup_sizes);
+            features = features.push_next(&mut report.subgroup_control);
+        }
+        if has_1_3 {
+            properties = properties.push_next(&mut report.maintenance4);
+        }
+        if offers(khr::push_descriptor::NAME) {
+            properties = properties.push_next(&mut report.push_descriptors);
+        }
+        // SAFETY: `raw` came from this instance, and the chains hold only structures that it knows.
+        unsafe {
+            instance.get_physical_device_properties2(raw, &mut properties);
+            instance.get_physical_device_features2(raw, &mut features);
+        }
+        report.features = features.features;
+        report
+    }
+
+    fn kind(&self) -> DeviceKind {
+        match self.properties.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+            vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
+            vk::PhysicalDeviceType::CPU => DeviceKind::Software,
+            _ => DeviceKind::Other,
+        }
+    }
+
+    fn caps(&self) -> Caps {
+        let limits = &self.properties.limits;
+        let (count, size) = (limits.max_compute_work_group_count, limits.max_compute_work_group_size);
+        Caps::new(|limit| self.limit(limit), |feature| self.has(feature), count, size, self.properties11.subgroup_size)
+    }
+
+    /// The index and size of the largest heap on the device.
+    fn main_heap(&self) -> (u32, u64) {
+        let heaps = (0..).zip(self.memory.memory_heaps_as_slice());
+        let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        local.map(|(index, heap)| (index, heap.size)).max_by_key(|&(_, size)| size).unwrap_or_default()
+    }
+
+    fn limit(&self, limit: Limit) -> u64 {
+        let limits = &self.properties.limits;
+        match limit {
+            Limit::StorageBufferRange => limits.max_storage_buffer_range.into(),
+            Limit::UniformBufferRange => limits.max_uniform_buffer_range.into(),
+            // At least 16, so that a kernel can read any binding as vectors.
+            Limit::OffsetAlignment => limits.min_storage_buffer_offset_alignment.max(16),
+            Limit::WorkgroupCount => limits.max_compute_work_group_count.into_iter().fold(u32::MAX, u32::min).into(),
+            Limit::WorkgroupInvocations => limits.max_compute_work_group_invocations.into(),
+            Limit::SharedMemory => limits.max_compute_shared_memory_size.into(),
+            Limit::PushConstantsSize => limits.max_push_constants_size.min(256).into(),
+            Limit::StorageBuffers => limits.max_per_stage_descriptor_storage_buffers.min(32).into(),
+            Limit::UniformBuffers => limits.max_per_stage_descriptor_uniform_buffers.min(32).into(),
+            Limit::AllocationSize => match self.maintenance4.max_buffer_size {
+                0 => self.properties11.max_memory_allocation_size,
+                buffer_size => self.properties11.max_memory_allocation_size.min(buffer_size),
+            },
+            Limit::AllocationCount => limits.max_memory_allocation_count.into(),
+            Limit::HeapSize => self.main_heap().1,
+        }
+    }
+
+    fn has(&self, feature: Feature) -> bool {
+        use vk::{MemoryPropertyFlags as Memory, SubgroupFeatureFlags as Subgroup};
+        let on = |flag| flag == vk::TRUE;
+        let subgroups = |operations| self.properties11.subgroup_supported_operations.contains(operations);
+        match feature {
+            Feature::SubgroupArithmetic => subgroups(Subgroup::ARITHMETIC),
+            Feature::SubgroupBallot => subgroups(Subgroup::VOTE | Subgroup::BALLOT),
+            Feature::SubgroupShuffle => subgroups(Subgroup::SHUFFLE | Subgroup::SHUFFLE_RELATIVE),
+            Feature::SubgroupClustered => subgroups(Subgroup::CLUSTERED),
+            Feature::FullSubgroups => {
+                let sizes = &self.subgroup_sizes;
+                on(self.subgroup_control.subgroup_size_control)
+                    && on(self.subgroup_control.compute_full_subgroups)
+                    && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
+                    && (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(&self.properties11.subgroup_size)
+            }
+            Feature::Storage8 => on(self.features12.storage_buffer8_bit_access),
+            Feature::Storage16 => on(self.features11.storage_buffer16_bit_access),
+            Feature::Float16 => on(self.features12.shader_float16),
+            Feature::Float64 => on(self.features.shader_float64),
+            Feature::Int8 => on(self.features12.shader_int8),
+            Feature::Int16 => on(self.features.shader_int16),
+            Feature::Int64 => on(self.features.shader_int64),
+            Feature::MemoryModel => {
+                on(self.features12.vulkan_memory_model) && on(self.features12.vulkan_memory_model_device_scope)
+            }
+            Feature::PushDescriptors => self.push_descriptors.max_push_descriptors >= 32,
+            // A card with a large BAR has such memory too, but the host reads it across the bus, uncached.
+            Feature::UnifiedMemory => {
+                let mappable = |kind: &vk::MemoryType| {
+                    kind.heap_index == self.main_heap().0
+                        && kind.property_flags.contains(Memory::HOST_VISIBLE | Memory::HOST_COHERENT)
+                };
+                matches!(self.kind(), DeviceKind::Integrated | DeviceKind::Software)
+                    && self.memory.memory_types_as_slice().iter().any(mappable)
+            }
+            Feature::Timestamps => self.queue.timestamp_valid_bits > 0,
+            Feature::MemoryBudget => self.budget,
+        }
+    }
+}
