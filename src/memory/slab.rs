@@ -1,0 +1,184 @@
+//! Slabs: allocations from the driver, each with one `VkBuffer` over the whole of it.
+
+use super::{BLOCK, types::MemoryType};
+use crate::caps::Limit;
+use crate::error::{During, Error, Result};
+use crate::sync::lock;
+use crate::vulkan::Gpu;
+use ash::vk;
+use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc};
+use gpu_allocator::{AllocationError, MemoryLocation};
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
+
+/// A range of bytes in a slab, as the GPU names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    pub buffer: vk::Buffer,
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl Region {
+    #[inline]
+    pub fn part(self, offset: u64, size: u64) -> Self {
+        debug_assert!(offset + size <= self.size);
+        Self { buffer: self.buffer, offset: self.offset + offset, size }
+    }
+
+    #[inline]
+    pub fn end(self) -> u64 {
+        self.offset + self.size
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer && self.offset.max(other.offset) < self.end().min(other.end())
+    }
+}
+
+/// Where the host sees a slab's first byte.
+#[derive(Clone, Copy, Debug)]
+pub struct HostPointer {
+    base: NonNull<u8>,
+    /// The slab's memory, if it is not coherent and so needs flushing.
+    incoherent: Option<vk::DeviceMemory>,
+}
+
+// SAFETY: a mapping belongs to no thread, and whoever dereferences it must rule out races.
+unsafe impl Send for HostPointer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostPointer {}
+
+impl HostPointer {
+    /// The bytes of a region of this slab.
+    pub fn bytes(self, region: Region) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(
+            self.base.as_ptr().wrapping_add(region.offset as usize),
+            region.size as usize,
+        )
+    }
+
+    /// Makes the host's writes available to the GPU.
+    ///
+    /// # Safety
+    /// The slab is alive, and the region lies within it.
+    pub unsafe fn flush(self, gpu: &Gpu, region: Region) -> Result<()> {
+        let Some(range) = self.blocks(region) else { return Ok(()) };
+        // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms.
+        unsafe { gpu.raw.flush_mapped_memory_ranges(&[range]) }.during("vkFlushMappedMemoryRanges")
+    }
+
+    /// Makes the writes of finished frames visible to the host.
+    ///
+    /// # Safety
+    /// As for `flush`. The host has no unflushed write in any block that the region touches.
+    pub unsafe fn invalidate(self, gpu: &Gpu, region: Region) -> Result<()> {
+        let Some(range) = self.blocks(region) else { return Ok(()) };
+        // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms.
+        unsafe { gpu.raw.invalidate_mapped_memory_ranges(&[range]) }.during("vkInvalidateMappedMemoryRanges")
+    }
+
+    fn blocks(self, region: Region) -> Option<vk::MappedMemoryRange<'static>> {
+        let (start, end) = (region.offset / BLOCK * BLOCK, region.end().next_multiple_of(BLOCK));
+        self.incoherent.map(|memory| vk::MappedMemoryRange::default().memory(memory).offset(start).size(end - start))
+    }
+}
+
+/// Makes slabs, and counts them against the device's limit, which gpu-allocator does not check.
+pub struct SlabSource {
+    /// The allocator and its count of slabs. Declared first, to drop before the device.
+    allocator: Mutex<(Allocator, u64)>,
+    pub gpu: Arc<Gpu>,
+}
+
+impl SlabSource {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let allocator = Allocator::new(&AllocatorCreateDesc {
+            instance: gpu.instance.raw.clone(),
+            device: gpu.raw.clone(),
+            physical_device: gpu.physical.raw,
+            debug_settings: Default::default(),
+            buffer_device_address: false,
+            allocation_sizes: Default::default(),
+        });
+        let allocator =
+            allocator.map_err(|error| Error::Vulkan { call: "gpu-allocator", reason: error.to_string() })?;
+        Ok(Self { allocator: Mutex::new((allocator, 0)), gpu: gpu.clone() })
+    }
+
+    /// One bit for each memory type that a slab can have. Vulkan makes it the same for every size.
+    pub fn buffer_memory_types(self: &Arc<Self>) -> Result<u32> {
+        Ok(self.unbound(BLOCK)?.requirements().memory_type_bits)
+    }
+
+    /// A slab of `size` bytes, a multiple of [`BLOCK`].
+    pub fn allocate(self: &Arc<Self>, kind: &MemoryType, size: u64) -> Result<Slab> {
+        let mut slab = self.unbound(size)?;
+        let request = AllocationCreateDesc {
+            name: "lapilli slab",
+            requirements: slab.requirements().memory_type_bits(1 << kind.index),
+            location: MemoryLocation::Unknown,
+            linear: true,
+            allocation_scheme: AllocationScheme::DedicatedBuffer(slab.region.buffer),
+        };
+        let mut guard = lock(&self.allocator);
+        let (allocator, count) = &mut *guard;
+        self.gpu.caps().check(Limit::AllocationCount, *count + 1, "a new allocation")?;
+        let allocation = allocator.allocate(&request).map_err(|error| match error {
+            AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => kind.exhausted(size, 0),
+            // gpu-allocator reports this code only as text.
+            AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => kind.exhausted(size, 0),
+            error => Error::Vulkan { call: "vkAllocateMemory", reason: error.to_string() },
+        })?;
+        *count += 1;
+        drop(guard);
+
+        // SAFETY: the handle is used only to bind and to flush, while the slab owns the allocation.
+        let memory = unsafe { allocation.memory() };
+        let incoherent = (!kind.flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT)).then_some(memory);
+        slab.host = allocation.mapped_ptr().map(|base| HostPointer { base: base.cast(), incoherent });
+        slab.allocation = Some(allocation);
+        // SAFETY: the memory was allocated for this buffer alone, from its requirements.
+        unsafe { self.gpu.raw.bind_buffer_memory(slab.region.buffer, memory, 0) }.during("vkBindBufferMemory")?;
+        tracing::debug!(size, memory_type = kind.index, "allocated a slab");
+        Ok(slab)
+    }
+
+    fn unbound(self: &Arc<Self>, size: u64) -> Result<Slab> {
+        use vk::BufferUsageFlags as Usage;
+        let usage = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        let info = vk::BufferCreateInfo::default().size(size).usage(usage);
+        // SAFETY: pools ask for sizes above zero and within the device's limit.
+        let buffer = unsafe { self.gpu.raw.create_buffer(&info, None) }.during("vkCreateBuffer")?;
+        Ok(Slab { region: Region { buffer, offset: 0, size }, host: None, allocation: None, source: self.clone() })
+    }
+}
+
+/// Its owner drops it only when no frame uses it.
+pub struct Slab {
+    pub region: Region,
+    pub host: Option<HostPointer>,
+    allocation: Option<Allocation>,
+    source: Arc<SlabSource>,
+}
+
+impl Slab {
+    fn requirements(&self) -> vk::MemoryRequirements {
+        // SAFETY: the buffer is alive.
+        unsafe { self.source.gpu.raw.get_buffer_memory_requirements(self.region.buffer) }
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        // SAFETY: the pool keeps a slab until the last frame that uses it has ended.
+        unsafe { self.source.gpu.raw.destroy_buffer(self.region.buffer, None) };
+        if let Some(allocation) = self.allocation.take() {
+            let (allocator, count) = &mut *lock(&self.source.allocator);
+            *count -= 1;
+            if let Err(error) = allocator.free(allocation) {
+                tracing::error!(%error, "could not free a slab");
+            }
+        }
+    }
+}
