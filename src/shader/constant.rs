@@ -1,0 +1,71 @@
+//! Values for specialization constants.
+
+#![forbid(unsafe_code)]
+
+/// The type of a specialization constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    Bool,
+    I32,
+    U32,
+    F32,
+}
+
+impl Scalar {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::I32 => "i32",
+            Self::U32 => "u32",
+            Self::F32 => "f32",
+        }
+    }
+}
+
+/// The types that a constant can have. Callers cannot name this trait, so the list can grow.
+pub trait Value {
+    const SCALAR: Scalar;
+    fn bits(self) -> u32;
+}
+
+macro_rules! value {
+    ($($type:ty => $scalar:ident by $bits:path),*) => {$(
+        impl Value for $type {
+            const SCALAR: Scalar = Scalar::$scalar;
+            fn bits(self) -> u32 {
+                $bits(self)
+            }
+        }
+    )*};
+}
+
+value!(bool => Bool by u32::from, i32 => I32 by i32::cast_unsigned, u32 => U32 by u32::from, f32 => F32 by f32::to_bits);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key<'a> {
+    Name(&'a str),
+    Id(u32),
+}
+
+/// A value for one of a shader's specialization constants. See [`Module::kernel`](crate::Module::kernel).
+///
+/// It is a `bool`, `i32`, `u32` or `f32`, and must have the type that the shader declares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Constant<'a> {
+    pub(super) key: Key<'a>,
+    pub(super) scalar: Scalar,
+    pub(super) bits: u32,
+}
+
+impl<'a> Constant<'a> {
+    /// Sets the constant of this name. Those behind `local_size_x_id` and its kin are the `u32`s
+    /// `workgroup_size_x`, `workgroup_size_y` and `workgroup_size_z`.
+    pub fn new<V: Value>(name: &'a str, value: V) -> Self {
+        Self { key: Key::Name(name), scalar: V::SCALAR, bits: value.bits() }
+    }
+
+    /// Sets the constant with this `constant_id`, for modules that were stripped of their names.
+    pub fn with_id<V: Value>(id: u32, value: V) -> Self {
+        Self { key: Key::Id(id), scalar: V::SCALAR, bits: value.bits() }
+    }
+}

@@ -1,0 +1,176 @@
+//! What one specialized entry point expects of a dispatch.
+
+#![forbid(unsafe_code)]
+
+use super::outline::{EntryPoint, Outline, WorkgroupSize};
+use super::spirv::{Id, Instruction, Parsed, Words, decoration, op, storage};
+use super::values::Values;
+use std::collections::BTreeMap;
+
+/// Binding numbers are below this, so that one word has a bit for each.
+pub const MAX_BINDINGS: usize = 32;
+
+/// The most bytes of push constants on any device.
+pub const MAX_PUSH_SIZE: usize = 256;
+
+/// `LapilliLaunch` of `glsl/include/lapilli.glsl`.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct LaunchHeader {
+    pub folded_grid: [u32; 3],
+    pub bound: u32,
+    pub offsets: [u8; 16],
+}
+
+/// How a kernel uses a binding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BindingKind {
+    /// A uniform block.
+    Uniform,
+    /// A `readonly` storage buffer.
+    Read,
+    /// A storage buffer that may be written.
+    Write,
+}
+
+/// One buffer that a kernel takes. See [`Kernel::bindings`](crate::Kernel::bindings).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binding {
+    /// The number in `layout(binding = …)`.
+    pub number: u32,
+    /// The name of the block's instance, or else of the block.
+    pub name: String,
+    /// How the kernel uses it.
+    pub kind: BindingKind,
+    /// Whether it may be left out, which it may if its block's name starts with `Optional`.
+    pub optional: bool,
+    /// The bytes before any run-time array. A view must have at least these.
+    pub min_size: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Interface {
+    /// In the order of their numbers.
+    pub bindings: Vec<Binding>,
+    /// Whether the push-constant block starts with a [`LaunchHeader`].
+    pub has_header: bool,
+    /// The whole block in bytes, a multiple of 4.
+    pub push_size: u64,
+    pub workgroup_size: [u32; 3],
+    /// In bytes, without the padding that the driver may add.
+    pub shared_memory: u64,
+}
+
+impl Interface {
+    pub fn new(words: &Words, outline: &Outline, entry: &EntryPoint, constants: &[u32]) -> Parsed<Self> {
+        let values = Values::new(words, outline, constants);
+        let used = outline.variables_of(entry);
+        let mut interface = Self { workgroup_size: workgroup_size(entry, &values)?, ..Self::default() };
+        let mut bindings = BTreeMap::<u32, Binding>::new();
+        for Instruction { op, operands } in words.declarations() {
+            let (op::VARIABLE, &[pointer, id, class, ..]) = (op, operands) else { continue };
+            if used.as_ref().is_some_and(|used| !used.contains(&id)) {
+                continue;
+            }
+            let kind = values.pointee(pointer).ok_or("a variable's type is not a pointer")?;
+            match class {
+                storage::UNIFORM | storage::STORAGE_BUFFER => {
+                    let new = binding(outline, &values, id, kind, class)?;
+                    bindings.entry(new.number).or_insert_with(|| new.clone()).merge(&new)?;
+                }
+                storage::PUSH_CONSTANT => interface.read_push_block(outline, &values, kind)?,
+                storage::WORKGROUP => {
+                    interface.shared_memory = interface.shared_memory.saturating_add(values.size(kind).unwrap_or(0));
+                }
+                storage::UNIFORM_CONSTANT => {
+                    return Err(format!(
+                        "`{}` is an image or a sampler; only buffers can be bound",
+                        outline.name(id).unwrap_or("?")
+                    ));
+                }
+                _ => {}
+            }
+        }
+        interface.bindings = bindings.into_values().collect();
+        match interface.bindings.iter().find(|binding| binding.optional && !interface.has_header) {
+            Some(binding) => {
+                Err(format!("`{}` is optional, which needs a LapilliLaunch in the push constants", binding.name))
+            }
+            None => Ok(interface),
+        }
+    }
+
+    /// Where the caller's push constants start.
+    pub fn header_size(&self) -> usize {
+        if self.has_header { size_of::<LaunchHeader>() } else { 0 }
+    }
+
+    fn read_push_block(&mut self, outline: &Outline, values: &Values, block: Id) -> Parsed<()> {
+        let size = values.size(block).and_then(|size| size.checked_next_multiple_of(4));
+        self.push_size = size.ok_or("the size of the push constants cannot be worked out")?;
+        self.has_header = false;
+        for (index, &member) in (0..).zip(values.members(block).unwrap_or_default()) {
+            // Some compilers add a suffix for the layout.
+            if outline.name(member).is_some_and(|name| name.starts_with("LapilliLaunch")) {
+                let offset = outline.member_decoration(block, index, decoration::OFFSET);
+                if offset != Some(0) || values.size(member) != Some(size_of::<LaunchHeader>() as u64) {
+                    return Err(
+                        "LapilliLaunch must come first in the push constants, as lapilli.glsl declares it".to_owned()
+                    );
+                }
+                self.has_header = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Binding {
+    /// Takes in another declaration of this binding, such as one that reads it as vectors.
+    fn merge(&mut self, other: &Self) -> Parsed<()> {
+        if (self.kind == BindingKind::Uniform) != (other.kind == BindingKind::Uniform) {
+            return Err(format!("binding {} is both a uniform and a storage buffer", self.number));
+        }
+        if other.kind == BindingKind::Write {
+            self.kind = BindingKind::Write;
+        }
+        self.optional |= other.optional;
+        self.min_size = self.min_size.max(other.min_size);
+        Ok(())
+    }
+}
+
+fn binding(outline: &Outline, values: &Values, variable: Id, block: Id, class: u32) -> Parsed<Binding> {
+    let number = outline.decoration(variable, decoration::BINDING).ok_or("a buffer has no binding number")?;
+    let name =
+        outline.name(variable).or(outline.name(block)).map_or_else(|| format!("binding {number}"), str::to_owned);
+    let members =
+        values.members(block).ok_or_else(|| format!("`{name}` is an array of buffers, which cannot be bound"))?;
+    if outline.decoration(variable, decoration::DESCRIPTOR_SET).unwrap_or(0) != 0 {
+        return Err(format!("`{name}` is not in descriptor set 0"));
+    }
+    if number as usize >= MAX_BINDINGS {
+        return Err(format!("`{name}` has the binding number {number}; numbers must be below {MAX_BINDINGS}"));
+    }
+    let read_only = outline.decoration(variable, decoration::NON_WRITABLE).is_some()
+        || (0..members.len() as u32)
+            .all(|index| outline.member_decoration(block, index, decoration::NON_WRITABLE).is_some());
+    // Before SPIR-V 1.3, storage buffers were uniforms with a decoration.
+    let kind = match class == storage::STORAGE_BUFFER || outline.decoration(block, decoration::BUFFER_BLOCK).is_some() {
+        false => BindingKind::Uniform,
+        true if read_only => BindingKind::Read,
+        true => BindingKind::Write,
+    };
+    let optional = outline.name(block).is_some_and(|name| name.starts_with("Optional"));
+    Ok(Binding { number, name, kind, optional, min_size: values.size(block).unwrap_or(0) })
+}
+
+fn workgroup_size(entry: &EntryPoint, values: &Values) -> Parsed<[u32; 3]> {
+    let size = entry.workgroup_size.and_then(|size| match size {
+        WorkgroupSize::Literals(size) => Some(size),
+        WorkgroupSize::Constants([x, y, z]) => Some([values.scalar(x)?, values.scalar(y)?, values.scalar(z)?]),
+    });
+    size.ok_or_else(|| format!("the workgroup size of `{}` cannot be worked out", entry.name))
+}

@@ -1,0 +1,214 @@
+//! What a module declares whatever its constants are set to: entry points, constants, names and decorations.
+
+#![forbid(unsafe_code)]
+
+use super::constant::Scalar;
+use super::spirv::{self, Id, Instruction, Parsed, Words, decoration, op};
+use std::collections::{HashMap, HashSet};
+
+/// The specialization constants that a module may declare.
+pub const MAX_CONSTANTS: usize = 64;
+const MAX_ENTRY_POINTS: usize = 4096;
+
+pub struct EntryPoint {
+    pub name: String,
+    pub function: Id,
+    pub interface: Vec<Id>,
+    pub workgroup_size: Option<WorkgroupSize>,
+}
+
+#[derive(Clone, Copy)]
+pub enum WorkgroupSize {
+    Literals([u32; 3]),
+    Constants([Id; 3]),
+}
+
+pub struct SpecConstant {
+    pub spec_id: u32,
+    /// Several declarations may share one id.
+    pub names: Vec<String>,
+    pub scalar: Scalar,
+    pub default: u32,
+}
+
+#[derive(Default)]
+pub struct Outline {
+    pub capabilities: Vec<u32>,
+    pub entry_points: Vec<EntryPoint>,
+    pub constants: Vec<SpecConstant>,
+    names: HashMap<Id, String>,
+    /// Keyed by target, member and decoration. The value is the first operand, or 0 without one.
+    decorations: HashMap<(Id, Option<u32>, u32), u32>,
+    /// For each function, the functions that it calls and the pointers that it follows.
+    references: HashMap<Id, HashSet<Id>>,
+}
+
+impl Outline {
+    pub fn new(words: &Words) -> Parsed<Self> {
+        let mut outline = Self::default();
+        outline.read_annotations(words)?;
+        outline.read_functions(words)?;
+        outline.read_constants(words)?;
+        Ok(outline)
+    }
+
+    pub fn name(&self, id: Id) -> Option<&str> {
+        self.names.get(&id).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    pub fn decoration(&self, id: Id, decoration: u32) -> Option<u32> {
+        self.decorations.get(&(id, None, decoration)).copied()
+    }
+
+    pub fn member_decoration(&self, id: Id, member: u32, decoration: u32) -> Option<u32> {
+        self.decorations.get(&(id, Some(member), decoration)).copied()
+    }
+
+    /// The ids that an entry point may use as variables, or `None` for all of them. A module's only
+    /// entry point gets all, so that variants of one source take the same arguments.
+    pub fn variables_of(&self, entry: &EntryPoint) -> Option<HashSet<Id>> {
+        if self.entry_points.len() == 1 {
+            return None;
+        }
+        // Before SPIR-V 1.4, an entry point lists only its inputs and outputs.
+        let mut reached: HashSet<Id> = entry.interface.iter().copied().collect();
+        let mut pending = vec![entry.function];
+        while let Some(function) = pending.pop() {
+            pending.extend(self.references.get(&function).into_iter().flatten().filter(|&&id| reached.insert(id)));
+        }
+        Some(reached)
+    }
+
+    fn read_annotations(&mut self, words: &Words) -> Parsed<()> {
+        let mut sizes = HashMap::new();
+        for Instruction { op, operands } in words.declarations() {
+            match (op, operands) {
+                (op::CAPABILITY, &[capability]) => self.capabilities.push(capability),
+                (op::ENTRY_POINT, &[spirv::MODEL_COMPUTE, function, ref rest @ ..]) => {
+                    let (name, interface) = spirv::string(rest)?;
+                    self.entry_points.push(EntryPoint {
+                        name,
+                        function,
+                        interface: interface.to_vec(),
+                        workgroup_size: None,
+                    });
+                }
+                (op::EXECUTION_MODE, &[function, spirv::MODE_LOCAL_SIZE, x, y, z]) => {
+                    sizes.insert(function, WorkgroupSize::Literals([x, y, z]));
+                }
+                (op::EXECUTION_MODE_ID, &[function, spirv::MODE_LOCAL_SIZE_ID, x, y, z]) => {
+                    sizes.insert(function, WorkgroupSize::Constants([x, y, z]));
+                }
+                (op::NAME, &[id, ref rest @ ..]) => _ = self.names.insert(id, spirv::string(rest)?.0),
+                (op::DECORATE, &[id, decoration, ref rest @ ..]) => {
+                    self.decorations.insert((id, None, decoration), rest.first().copied().unwrap_or(0));
+                }
+                (op::MEMBER_DECORATE, &[id, member, decoration, ref rest @ ..]) => {
+                    self.decorations.insert((id, Some(member), decoration), rest.first().copied().unwrap_or(0));
+                }
+                (op::DECORATION_GROUP, _) => return Err("decoration groups are not supported".to_owned()),
+                // The built-in takes precedence over every entry point's execution mode.
+                (op::CONSTANT_COMPOSITE | op::SPEC_CONSTANT_COMPOSITE, &[_, id, x, y, z])
+                    if self.decoration(id, decoration::BUILT_IN) == Some(spirv::BUILT_IN_WORKGROUP_SIZE) =>
+                {
+                    sizes.insert(0, WorkgroupSize::Constants([x, y, z]));
+                }
+                _ => {}
+            }
+        }
+        for entry in &mut self.entry_points {
+            entry.workgroup_size = sizes.get(&0).or(sizes.get(&entry.function)).copied();
+        }
+        if !words.declarations().any(|instruction| instruction.op == op::MEMORY_MODEL) {
+            return Err("it declares no memory model".to_owned());
+        }
+        match self.entry_points.len() {
+            0 => Err("it has no compute entry point".to_owned()),
+            1..=MAX_ENTRY_POINTS => Ok(()),
+            count => Err(format!("it has {count} entry points, and the limit is {MAX_ENTRY_POINTS}")),
+        }
+    }
+
+    /// Also finds a module that was cut short between two instructions.
+    fn read_functions(&mut self, words: &Words) -> Parsed<()> {
+        let mut open: Option<(Id, HashSet<Id>)> = None;
+        let mut called: Vec<Id> = self.entry_points.iter().map(|entry| entry.function).collect();
+        for Instruction { op, operands } in words.instructions() {
+            match (op, operands, &mut open) {
+                (op::FUNCTION, &[_, id, ..], None) => open = Some((id, HashSet::new())),
+                (op::FUNCTION_END, _, Some(_)) => self.references.extend(open.take()),
+                (op::FUNCTION | op::FUNCTION_END, ..) => return Err("its functions are not well formed".to_owned()),
+                (_, _, Some((_, references))) => {
+                    references.extend(pointer_operands(op, operands));
+                    called.extend(operands.get(2).filter(|_| op == op::FUNCTION_CALL));
+                }
+                _ => {}
+            }
+        }
+        let whole = open.is_none() && called.iter().all(|function| self.references.contains_key(function));
+        if whole { Ok(()) } else { Err("it is cut short: a function is missing or has no end".to_owned()) }
+    }
+
+    fn read_constants(&mut self, words: &Words) -> Parsed<()> {
+        let mut axes = HashMap::new();
+        for entry in &self.entry_points {
+            if let Some(WorkgroupSize::Constants(ids)) = entry.workgroup_size {
+                axes.extend(ids.into_iter().zip(["workgroup_size_x", "workgroup_size_y", "workgroup_size_z"]));
+            }
+        }
+        let mut scalars = HashMap::new();
+        for Instruction { op, operands } in words.declarations() {
+            let (kind, id, default) = match (op, operands) {
+                (op::SPEC_CONSTANT_TRUE, &[kind, id]) => (kind, id, 1),
+                (op::SPEC_CONSTANT_FALSE, &[kind, id]) => (kind, id, 0),
+                (op::SPEC_CONSTANT, &[kind, id, bits]) => (kind, id, bits),
+                _ => {
+                    scalars.extend(scalar_type(op, operands));
+                    continue;
+                }
+            };
+            // Constants of other widths keep their defaults.
+            let (Some(spec_id), Some(&scalar)) = (self.decoration(id, decoration::SPEC_ID), scalars.get(&kind)) else {
+                continue;
+            };
+            let names: Vec<_> = self.name(id).into_iter().chain(axes.get(&id).copied()).map(str::to_owned).collect();
+            match self.constants.iter_mut().find(|constant| constant.spec_id == spec_id) {
+                // glslang gives `local_size_x_id` a default of 1, which the named twin overrules.
+                Some(twin) if axes.contains_key(&id) => twin.names.extend(names),
+                Some(twin) => {
+                    *twin = SpecConstant { spec_id, names: [names, twin.names.clone()].concat(), scalar, default }
+                }
+                None => self.constants.push(SpecConstant { spec_id, names, scalar, default }),
+            }
+            if self.constants.len() > MAX_CONSTANTS
+                || self.constants.iter().any(|twins| twins.names.len() > MAX_CONSTANTS)
+            {
+                return Err(format!("it has more than {MAX_CONSTANTS} specialization constants"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn scalar_type(op: u16, operands: &[u32]) -> Option<(Id, Scalar)> {
+    match (op, operands) {
+        (op::TYPE_BOOL, &[id]) => Some((id, Scalar::Bool)),
+        (op::TYPE_INT, &[id, 32, 0]) => Some((id, Scalar::U32)),
+        (op::TYPE_INT, &[id, 32, 1]) => Some((id, Scalar::I32)),
+        (op::TYPE_FLOAT, &[id, 32]) => Some((id, Scalar::F32)),
+        _ => None,
+    }
+}
+
+/// The operands of an instruction that may name a global variable or a function.
+fn pointer_operands(op: u16, operands: &[u32]) -> &[Id] {
+    let range = match op {
+        op::STORE | op::ATOMIC_STORE => 0..1,
+        op::COPY_MEMORY => 0..2,
+        op::LOAD | op::ACCESS_CHAIN..=op::ARRAY_LENGTH | op::COPY_OBJECT | op::ATOMIC_LOAD..=op::ATOMIC_XOR => 2..3,
+        op::FUNCTION_CALL => 2..operands.len(),
+        op::EXT_INST => 4..operands.len(),
+        _ => 0..0,
+    };
+    operands.get(range).unwrap_or_default()
+}

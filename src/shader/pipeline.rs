@@ -1,0 +1,130 @@
+//! A compiled kernel and its layouts.
+
+use super::interface::{BindingKind, Interface};
+use crate::caps::Feature;
+use crate::error::{During, Error, Result};
+use crate::vulkan::Gpu;
+use ash::vk;
+use std::{ffi::CString, sync::Arc};
+
+/// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
+pub struct Source<'a> {
+    pub words: &'a [u32],
+    pub entry: &'a str,
+    /// Pairs of a `constant_id` and its value.
+    pub constants: Vec<(u32, u32)>,
+}
+
+/// A frame holds an `Arc` of each pipeline that it uses, so none is destroyed while in flight.
+pub struct Pipeline {
+    pub name: String,
+    pub interface: Interface,
+    pub raw: vk::Pipeline,
+    pub layout: vk::PipelineLayout,
+    pub set_layout: vk::DescriptorSetLayout,
+    gpu: Arc<Gpu>,
+}
+
+impl BindingKind {
+    pub(crate) fn descriptor_type(self) -> vk::DescriptorType {
+        match self {
+            Self::Uniform => vk::DescriptorType::UNIFORM_BUFFER,
+            Self::Read | Self::Write => vk::DescriptorType::STORAGE_BUFFER,
+        }
+    }
+}
+
+impl Pipeline {
+    /// `interface` is that of `source`, and is within the device's limits.
+    pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: &Source) -> Result<Self> {
+        // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
+        let (raw, layout, set_layout) = Default::default();
+        let mut pipeline = Self { name, interface, raw, layout, set_layout, gpu: gpu.clone() };
+        pipeline.create_layouts()?;
+
+        let info = vk::ShaderModuleCreateInfo::default().code(source.words);
+        // SAFETY: the code is valid, and the device has the capabilities that it declares.
+        let module = unsafe { gpu.raw.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
+        let compiled = pipeline.compile(module, source);
+        // SAFETY: a pipeline does not refer to its module.
+        unsafe { gpu.raw.destroy_shader_module(module, None) };
+        pipeline.raw = compiled?;
+        Ok(pipeline)
+    }
+
+    /// The invocations in one workgroup.
+    pub fn invocations(&self) -> u32 {
+        self.interface.workgroup_size.iter().product()
+    }
+
+    fn create_layouts(&mut self) -> Result<()> {
+        let stage = vk::ShaderStageFlags::COMPUTE;
+        let bindings: Vec<_> = (self.interface.bindings.iter())
+            .map(|binding| {
+                vk::DescriptorSetLayoutBinding::default()
+                    .binding(binding.number)
+                    .descriptor_type(binding.kind.descriptor_type())
+                    .descriptor_count(1)
+                    .stage_flags(stage)
+            })
+            .collect();
+        let mut info = vk::DescriptorSetLayoutCreateInfo::default().bindings(&bindings);
+        if self.gpu.push_descriptors.is_some() {
+            info = info.flags(vk::DescriptorSetLayoutCreateFlags::PUSH_DESCRIPTOR_KHR);
+        }
+        // SAFETY: the numbers are distinct, and the counts are within the device's limits.
+        self.set_layout =
+            unsafe { self.gpu.raw.create_descriptor_set_layout(&info, None) }.during("vkCreateDescriptorSetLayout")?;
+
+        let sets = [self.set_layout];
+        let push = vk::PushConstantRange::default().stage_flags(stage).size(self.interface.push_size as u32);
+        let push = (push.size > 0).then_some(push);
+        let info = vk::PipelineLayoutCreateInfo::default().set_layouts(&sets).push_constant_ranges(push.as_slice());
+        // SAFETY: the range is a multiple of 4 within the device's limit.
+        self.layout = unsafe { self.gpu.raw.create_pipeline_layout(&info, None) }.during("vkCreatePipelineLayout")?;
+        Ok(())
+    }
+
+    fn compile(&self, module: vk::ShaderModule, source: &Source) -> Result<vk::Pipeline> {
+        let (entries, values): (Vec<_>, Vec<u32>) = (0..)
+            .zip(&source.constants)
+            .map(|(i, &(constant_id, value))| {
+                (vk::SpecializationMapEntry { constant_id, offset: 4 * i, size: 4 }, value)
+            })
+            .unzip();
+        let constants = vk::SpecializationInfo::default().map_entries(&entries).data(bytemuck::cast_slice(&values));
+        let entry =
+            CString::new(source.entry).map_err(|error| Error::invalid_argument(&self.name, error.to_string()))?;
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(module)
+            .name(&entry)
+            .specialization_info(&constants);
+
+        let size = self.gpu.caps().subgroup_size();
+        let mut required =
+            vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(size);
+        if self.gpu.caps().has(Feature::FullSubgroups)
+            && self.interface.workgroup_size[0].is_multiple_of(size)
+            && self.invocations() / size <= self.gpu.physical.max_workgroup_subgroups
+        {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
+        }
+
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
+        // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
+        let made = unsafe { self.gpu.raw.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };
+        made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code).during("vkCreateComputePipelines")
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        // SAFETY: no frame holds this pipeline any more, and each handle is ours or null.
+        unsafe {
+            self.gpu.raw.destroy_pipeline(self.raw, None);
+            self.gpu.raw.destroy_pipeline_layout(self.layout, None);
+            self.gpu.raw.destroy_descriptor_set_layout(self.set_layout, None);
+        }
+    }
+}

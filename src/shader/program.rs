@@ -1,0 +1,162 @@
+//! A module loaded on a device, with the pipelines made from it.
+
+#![forbid(unsafe_code)]
+
+use super::constant::{Constant, Key};
+use super::interface::{BindingKind, Interface};
+use super::outline::{MAX_CONSTANTS, Outline};
+use super::pipeline::{Pipeline, Source};
+use super::spirv::Words;
+use crate::caps::{Caps, Feature, Limit};
+use crate::error::{Error, Result};
+use crate::sync::{lock, unpoisoned};
+use crate::vulkan::Gpu;
+use ash::vk;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
+
+pub struct Program {
+    pub name: String,
+    words: Words,
+    outline: Outline,
+    /// Keyed by the entry point's position, then the value of every constant. Never held while compiling.
+    pipelines: RwLock<BTreeMap<Box<[u32]>, Arc<Slot>>>,
+    gpu: Arc<Gpu>,
+}
+
+#[derive(Default)]
+struct Slot {
+    pipeline: OnceLock<Arc<Pipeline>>,
+    /// Makes threads that want the same pipeline share one compilation.
+    compiling: Mutex<()>,
+}
+
+impl Program {
+    /// Reflects a module and checks it against the device. The driver sees none of it yet.
+    pub fn new(gpu: &Arc<Gpu>, name: &str, bytes: &[u8]) -> Result<Self> {
+        let invalid = |reason| Error::InvalidShader { shader: name.to_owned(), reason };
+        let words = Words::new(bytes).map_err(invalid)?;
+        let outline = Outline::new(&words).map_err(invalid)?;
+        let newest = if gpu.physical.api_version >= vk::API_VERSION_1_3 { 6 } else { 5 };
+        let (major, minor) = words.version();
+        if major != 1 || minor > newest {
+            return Err(invalid(format!("it is SPIR-V {major}.{minor}, and the device takes up to 1.{newest}")));
+        }
+        for &capability in &outline.capabilities {
+            let unknown =
+                || invalid(format!("it needs the SPIR-V capability {capability}, which lapilli does not enable"));
+            if let Some(feature) = feature_for(capability).ok_or_else(unknown)? {
+                gpu.caps().require(feature, name)?;
+            }
+        }
+        Ok(Self { name: name.to_owned(), words, outline, pipelines: RwLock::default(), gpu: gpu.clone() })
+    }
+
+    pub fn entry_points(&self) -> impl Iterator<Item = &str> {
+        self.outline.entry_points.iter().map(|entry| entry.name.as_str())
+    }
+
+    pub fn constants(&self) -> impl Iterator<Item = &str> {
+        self.outline.constants.iter().flat_map(|constant| &constant.names).map(String::as_str)
+    }
+
+    /// Allocates nothing if the pipeline was made before.
+    pub fn pipeline(&self, entry: &str, constants: &[Constant]) -> Result<Arc<Pipeline>> {
+        let mut key = [0; 1 + MAX_CONSTANTS];
+        let key = &mut key[..=self.outline.constants.len()];
+        let position = self.entry_points().position(|name| name == entry);
+        key[0] = position.ok_or_else(|| self.unknown("entry point", entry, self.entry_points()))? as u32;
+        self.resolve(constants, &mut key[1..])?;
+        if let Some(pipeline) = unpoisoned(self.pipelines.read()).get(&*key).and_then(|slot| slot.pipeline.get()) {
+            return Ok(pipeline.clone());
+        }
+
+        let slot = unpoisoned(self.pipelines.write()).entry((&*key).into()).or_default().clone();
+        let _compiling = lock(&slot.compiling);
+        if let Some(pipeline) = slot.pipeline.get() {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = Arc::new(self.compile(key[0] as usize, &key[1..])?);
+        Ok(slot.pipeline.get_or_init(|| pipeline).clone())
+    }
+
+    /// Gives each declared constant its value: the caller's, or else its default.
+    fn resolve(&self, given: &[Constant], values: &mut [u32]) -> Result<()> {
+        let declared = &self.outline.constants;
+        values.iter_mut().zip(declared).for_each(|(value, constant)| *value = constant.default);
+        for constant in given {
+            let position = declared.iter().position(|declared| match constant.key {
+                Key::Name(name) => declared.names.iter().any(|known| known == name),
+                Key::Id(id) => declared.spec_id == id,
+            });
+            let name = || match constant.key {
+                Key::Name(name) => name.to_owned(),
+                Key::Id(id) => format!("constant_id {id}"),
+            };
+            let position = position.ok_or_else(|| self.unknown("32-bit constant", &name(), self.constants()))?;
+            let (wanted, got) = (declared[position].scalar, constant.scalar);
+            if wanted != got {
+                let reason = format!("the constant `{}` is a {}, not a {}", name(), wanted.name(), got.name());
+                return Err(Error::invalid_argument(&self.name, reason));
+            }
+            values[position] = constant.bits;
+        }
+        Ok(())
+    }
+
+    fn unknown<'a>(&self, what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+        let known = known.collect::<Vec<_>>().join(", ");
+        Error::invalid_argument(&self.name, format!("no {what} is named `{name}` (it has: {known})"))
+    }
+
+    fn compile(&self, entry: usize, values: &[u32]) -> Result<Pipeline> {
+        let entry = &self.outline.entry_points[entry];
+        let name = if entry.name == "main" { self.name.clone() } else { format!("{}::{}", self.name, entry.name) };
+        let interface = Interface::new(&self.words, &self.outline, entry, values)
+            .map_err(|reason| Error::InvalidShader { shader: name.clone(), reason })?;
+        check_limits(self.gpu.caps(), &interface, &name)?;
+        let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
+        let source = Source { words: self.words.as_slice(), entry: &entry.name, constants: constants.collect() };
+        let _span = tracing::debug_span!("compile", kernel = name).entered();
+        Pipeline::new(&self.gpu, name, interface, &source)
+    }
+}
+
+fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {
+    let size = interface.workgroup_size;
+    caps.check(
+        Limit::WorkgroupInvocations,
+        size.iter().fold(1, |all: u64, &side| all.saturating_mul(side.into())),
+        name,
+    )?;
+    if size.iter().zip(&caps.workgroup_size).any(|(side, most)| !(1..=*most).contains(side)) {
+        let reason = format!("the workgroup size {size:?} is not within [1, 1, 1] and {:?}", caps.workgroup_size);
+        return Err(Error::invalid_argument(name, reason));
+    }
+    let uniforms = interface.bindings.iter().filter(|binding| binding.kind == BindingKind::Uniform).count();
+    caps.check(Limit::UniformBuffers, uniforms as u64, name)?;
+    caps.check(Limit::StorageBuffers, (interface.bindings.len() - uniforms) as u64, name)?;
+    caps.check(Limit::PushConstantsSize, interface.push_size, name)?;
+    caps.check(Limit::SharedMemory, interface.shared_memory, name)
+}
+
+/// What a SPIR-V capability needs: nothing, a feature, or (`None`) something that we never enable.
+fn feature_for(capability: u32) -> Option<Option<Feature>> {
+    Some(Some(match capability {
+        // Matrix, Shader, GroupNonUniform and DeviceGroup.
+        0 | 1 | 61 | 4437 => return Some(None),
+        9 => Feature::Float16,
+        10 => Feature::Float64,
+        11 => Feature::Int64,
+        22 => Feature::Int16,
+        39 => Feature::Int8,
+        62 | 64 => Feature::SubgroupBallot,
+        63 => Feature::SubgroupArithmetic,
+        65 | 66 => Feature::SubgroupShuffle,
+        67 => Feature::SubgroupClustered,
+        4433 => Feature::Storage16,
+        4448 => Feature::Storage8,
+        5345 | 5346 => Feature::MemoryModel,
+        _ => return None,
+    }))
+}

@@ -1,0 +1,164 @@
+//! The values of a module's constants and the sizes of its types, for one specialization.
+//!
+//! SPIR-V defines each before it is used, so one pass finds them all, with no recursion.
+
+#![forbid(unsafe_code)]
+
+use super::outline::Outline;
+use super::spirv::{Id, Instruction, Words, decoration, op};
+use std::collections::HashMap;
+
+/// What cannot be worked out, such as an array sized by floating-point arithmetic, is left out.
+pub struct Values<'a> {
+    outline: &'a Outline,
+    scalars: HashMap<Id, u32>,
+    composites: HashMap<Id, &'a [Id]>,
+    sizes: HashMap<Id, u64>,
+    /// Rows and columns.
+    matrices: HashMap<Id, (u64, u64)>,
+    vector_lens: HashMap<Id, u64>,
+    members: HashMap<Id, &'a [Id]>,
+    pointees: HashMap<Id, Id>,
+}
+
+impl<'a> Values<'a> {
+    /// `constants` has a value for each of the outline's.
+    pub fn new(words: &'a Words, outline: &'a Outline, constants: &[u32]) -> Self {
+        let mut values = Self {
+            outline,
+            scalars: HashMap::new(),
+            composites: HashMap::new(),
+            sizes: HashMap::new(),
+            matrices: HashMap::new(),
+            vector_lens: HashMap::new(),
+            members: HashMap::new(),
+            pointees: HashMap::new(),
+        };
+        for instruction in words.declarations() {
+            values.record_shape(instruction);
+            let (scalar, size) = (values.evaluate(instruction, constants), values.measure(instruction));
+            values.scalars.extend(scalar);
+            values.sizes.extend(size);
+        }
+        values
+    }
+
+    pub fn scalar(&self, id: Id) -> Option<u32> {
+        self.scalars.get(&id).copied()
+    }
+
+    /// A type's size in bytes, in which a run-time array counts for nothing.
+    pub fn size(&self, id: Id) -> Option<u64> {
+        self.sizes.get(&id).copied()
+    }
+
+    /// The types of a struct's members.
+    pub fn members(&self, id: Id) -> Option<&'a [Id]> {
+        self.members.get(&id).copied()
+    }
+
+    pub fn pointee(&self, id: Id) -> Option<Id> {
+        self.pointees.get(&id).copied()
+    }
+
+    fn record_shape(&mut self, Instruction { op, operands }: Instruction<'a>) {
+        match (op, operands) {
+            (op::CONSTANT_COMPOSITE | op::SPEC_CONSTANT_COMPOSITE, [_, id, parts @ ..]) => {
+                _ = self.composites.insert(*id, parts)
+            }
+            (op::TYPE_STRUCT, [id, members @ ..]) => _ = self.members.insert(*id, members),
+            (op::TYPE_POINTER, &[id, _, pointee]) => _ = self.pointees.insert(id, pointee),
+            (op::TYPE_VECTOR, &[id, _, len]) => _ = self.vector_lens.insert(id, len.into()),
+            (op::TYPE_MATRIX, &[id, column, columns]) => {
+                self.matrices.extend(self.vector_lens.get(&column).map(|&rows| (id, (rows, columns.into()))));
+            }
+            _ => {}
+        }
+    }
+
+    fn evaluate(&self, Instruction { op, operands }: Instruction, constants: &[u32]) -> Option<(Id, u32)> {
+        let [_, id, rest @ ..] = operands else { return None };
+        let declared = match (op, rest) {
+            (op::CONSTANT_TRUE | op::SPEC_CONSTANT_TRUE, []) => 1,
+            (op::CONSTANT_FALSE | op::SPEC_CONSTANT_FALSE, []) => 0,
+            (op::CONSTANT | op::SPEC_CONSTANT, &[bits]) => bits,
+            (op::SPEC_CONSTANT_OP, [operation, inputs @ ..]) => self.apply(*operation as u16, inputs)?,
+            _ => return None,
+        };
+        let spec_id = self.outline.decoration(*id, decoration::SPEC_ID);
+        let set = self.outline.constants.iter().zip(constants).find(|(constant, _)| Some(constant.spec_id) == spec_id);
+        Some((*id, set.map_or(declared, |(_, &value)| value)))
+    }
+
+    fn apply(&self, operation: u16, inputs: &[u32]) -> Option<u32> {
+        let input = |index: usize| self.scalar(*inputs.get(index)?);
+        match (operation, inputs) {
+            (op::COMPOSITE_EXTRACT, &[whole, index]) => {
+                return self.scalar(*self.composites.get(&whole)?.get(index as usize)?);
+            }
+            (op::SELECT, _) => return input(if input(0)? != 0 { 1 } else { 2 }),
+            (op::LOGICAL_NOT, _) => return Some((input(0)? == 0).into()),
+            _ => {}
+        }
+        let (a, b) = (input(0)?, input(1)?);
+        let (signed_a, signed_b) = (a.cast_signed(), b.cast_signed());
+        Some(match operation {
+            op::I_ADD => a.wrapping_add(b),
+            op::I_SUB => a.wrapping_sub(b),
+            op::I_MUL => a.wrapping_mul(b),
+            op::U_DIV => a.checked_div(b)?,
+            op::S_DIV => signed_a.checked_div(signed_b)?.cast_unsigned(),
+            op::U_MOD => a.checked_rem(b)?,
+            op::SHIFT_LEFT_LOGICAL => a.checked_shl(b)?,
+            op::SHIFT_RIGHT_LOGICAL => a.checked_shr(b)?,
+            op::SHIFT_RIGHT_ARITHMETIC => signed_a.checked_shr(b)?.cast_unsigned(),
+            op::BITWISE_OR | op::LOGICAL_OR => a | b,
+            op::BITWISE_AND | op::LOGICAL_AND => a & b,
+            op::I_EQUAL => (a == b).into(),
+            op::I_NOT_EQUAL => (a != b).into(),
+            op::U_GREATER_THAN => (a > b).into(),
+            op::U_GREATER_THAN_EQUAL => (a >= b).into(),
+            op::U_LESS_THAN => (a < b).into(),
+            op::U_LESS_THAN_EQUAL => (a <= b).into(),
+            op::S_GREATER_THAN => (signed_a > signed_b).into(),
+            op::S_GREATER_THAN_EQUAL => (signed_a >= signed_b).into(),
+            op::S_LESS_THAN => (signed_a < signed_b).into(),
+            op::S_LESS_THAN_EQUAL => (signed_a <= signed_b).into(),
+            _ => return None,
+        })
+    }
+
+    fn measure(&self, Instruction { op, operands }: Instruction) -> Option<(Id, u64)> {
+        let (&id, rest) = operands.split_first()?;
+        let size = match (op, rest) {
+            (op::TYPE_BOOL, _) => 4,
+            (op::TYPE_INT | op::TYPE_FLOAT, &[bits, ..]) => u64::from(bits / 8),
+            (op::TYPE_VECTOR | op::TYPE_MATRIX, &[part, count]) => self.size(part)?.saturating_mul(count.into()),
+            (op::TYPE_ARRAY, &[element, len]) => {
+                let stride =
+                    self.outline.decoration(id, decoration::ARRAY_STRIDE).map(u64::from).or(self.size(element))?;
+                stride.saturating_mul(self.scalar(len)?.into())
+            }
+            (op::TYPE_RUNTIME_ARRAY, _) => 0,
+            (op::TYPE_STRUCT, members) => (0..).zip(members).try_fold(0, |end: u64, (index, &member)| {
+                // Structs in shared memory have no stated layout.
+                let offset = self.outline.member_decoration(id, index, decoration::OFFSET).map_or(end, u64::from);
+                Some(end.max(offset.saturating_add(self.member_size(id, index, member)?)))
+            })?,
+            _ => return None,
+        };
+        Some((id, size))
+    }
+
+    /// A matrix's layout is stated on the member that holds it, not on its type.
+    fn member_size(&self, id: Id, index: u32, member: Id) -> Option<u64> {
+        let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
+        match (self.matrices.get(&member), decoration(decoration::MATRIX_STRIDE)) {
+            (Some(&(rows, _)), Some(stride)) if decoration(decoration::ROW_MAJOR).is_some() => {
+                Some(rows * u64::from(stride))
+            }
+            (Some(&(_, columns)), Some(stride)) => Some(columns * u64::from(stride)),
+            _ => self.size(member),
+        }
+    }
+}
