@@ -1,0 +1,44 @@
+//! The completion thread, which runs callbacks as frames end. Futures are woken through it.
+
+#![forbid(unsafe_code)]
+
+use super::Queue;
+use super::timeline::{Patience, Waiting};
+use crate::error::Result;
+use smol::channel::Receiver;
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+type Callback = Box<dyn FnOnce(Result<()>) + Send>;
+
+pub struct Request {
+    pub frame: u64,
+    pub callback: Callback,
+}
+
+/// Returns when the channel is closed and every callback has run.
+pub fn serve(queue: &Queue, requests: &Receiver<Request>) {
+    let mut pending = BTreeMap::<u64, Vec<Callback>>::new();
+    loop {
+        let first = if pending.is_empty() { requests.recv_blocking().ok() } else { None };
+        for request in first.into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok())) {
+            pending.entry(request.frame).or_default().push(request.callback);
+        }
+        let Some(&earliest) = pending.keys().next() else { return };
+
+        // One frame at a time, since a request for an earlier frame than `earliest` may arrive meanwhile.
+        let result =
+            queue.wait_as(earliest.min(queue.completed() + 1), Patience::WhileProgressing, Waiting::Background);
+        while let Some(entry) = pending.first_entry() {
+            let outcome = match &result {
+                _ if *entry.key() <= queue.completed() => Ok(()),
+                Err(error) => Err(error.clone()),
+                Ok(()) => break,
+            };
+            for callback in entry.remove() {
+                // A waker is the caller's code. The panic hook has reported it, and others still wait.
+                _ = catch_unwind(AssertUnwindSafe(|| callback(outcome.clone())));
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Binds a dispatch's buffers: by push descriptors, or from a frame's descriptor pool.
+
+use super::packet::{MAX_PACKETS, MAX_REGIONS};
+use crate::error::{During, Result};
+use crate::memory::Region;
+use crate::shader::{MAX_BINDINGS, Pipeline};
+use crate::vulkan::Gpu;
+use ash::vk;
+use std::sync::Arc;
+
+pub struct Descriptors {
+    /// Has room for the fullest frame. Null where descriptors are pushed.
+    pool: vk::DescriptorPool,
+    /// Scratch space for one dispatch.
+    infos: Vec<vk::DescriptorBufferInfo>,
+    writes: Vec<vk::WriteDescriptorSet<'static>>,
+    gpu: Arc<Gpu>,
+}
+
+impl Descriptors {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let mut pool = vk::DescriptorPool::null();
+        if gpu.push_descriptors.is_none() {
+            let sizes = [vk::DescriptorType::STORAGE_BUFFER, vk::DescriptorType::UNIFORM_BUFFER]
+                .map(|ty| vk::DescriptorPoolSize { ty, descriptor_count: MAX_REGIONS as u32 });
+            let info = vk::DescriptorPoolCreateInfo::default().max_sets(MAX_PACKETS as u32).pool_sizes(&sizes);
+            // SAFETY: no count is zero.
+            pool = unsafe { gpu.raw.create_descriptor_pool(&info, None) }.during("vkCreateDescriptorPool")?;
+        }
+        Ok(Self {
+            pool,
+            infos: Vec::with_capacity(MAX_BINDINGS),
+            writes: Vec::with_capacity(MAX_BINDINGS),
+            gpu: gpu.clone(),
+        })
+    }
+
+    /// # Safety
+    /// No pending command buffer uses a set from this pool.
+    pub unsafe fn reset(&mut self) -> Result<()> {
+        if self.gpu.push_descriptors.is_some() {
+            return Ok(());
+        }
+        // SAFETY: by the caller's promise, and `&mut self` is sole access to the pool.
+        unsafe { self.gpu.raw.reset_descriptor_pool(self.pool, Default::default()) }.during("vkResetDescriptorPool")
+    }
+
+    /// # Safety
+    /// `commands` is recording, and the regions are valid for the pipeline's bindings, one for each.
+    pub unsafe fn bind(&mut self, commands: vk::CommandBuffer, pipeline: &Pipeline, regions: &[Region]) -> Result<()> {
+        let (device, point) = (&self.gpu.raw, vk::PipelineBindPoint::COMPUTE);
+        let mut set = vk::DescriptorSet::null();
+        if self.gpu.push_descriptors.is_none() {
+            let layouts = [pipeline.set_layout];
+            let info = vk::DescriptorSetAllocateInfo::default().descriptor_pool(self.pool).set_layouts(&layouts);
+            // SAFETY: one layout gives one set. The call is raw because ash's wrapper allocates a `Vec`.
+            let code = unsafe { (device.fp_v1_0().allocate_descriptor_sets)(device.handle(), &info, &mut set) };
+            code.result().during("vkAllocateDescriptorSets")?;
+        }
+
+        self.infos.clear();
+        self.infos.extend(regions.iter().map(|&Region { buffer, offset, size }| vk::DescriptorBufferInfo {
+            buffer,
+            offset,
+            range: size,
+        }));
+        self.writes.clear();
+        self.writes.extend(pipeline.interface.bindings.iter().zip(&self.infos).map(|(binding, info)| {
+            vk::WriteDescriptorSet {
+                dst_set: set,
+                dst_binding: binding.number,
+                descriptor_count: 1,
+                descriptor_type: binding.kind.descriptor_type(),
+                p_buffer_info: info,
+                ..Default::default()
+            }
+        }));
+        // SAFETY: the writes match the layout, and point into `infos`, which has not changed since.
+        unsafe {
+            if let Some(extension) = &self.gpu.push_descriptors {
+                extension.cmd_push_descriptor_set(commands, point, pipeline.layout, 0, &self.writes);
+            } else {
+                device.update_descriptor_sets(&self.writes, &[]);
+                device.cmd_bind_descriptor_sets(commands, point, pipeline.layout, 0, &[set], &[]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Descriptors {
+    fn drop(&mut self) {
+        // SAFETY: a queue is dropped only when it has drained. The pool may be null.
+        unsafe { self.gpu.raw.destroy_descriptor_pool(self.pool, None) };
+    }
+}

@@ -1,0 +1,138 @@
+//! Packets, and the batch of fixed capacity that holds one frame's worth of them.
+
+#![forbid(unsafe_code)]
+
+use super::timing::Tag;
+use crate::memory::Region;
+use crate::shader::{BindingKind, Pipeline};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The packets in a frame. Recording them takes about 0.1 ms, which is how long the GPU idles before
+/// a burst's first frame, and each frame costs it a few microseconds.
+pub const MAX_PACKETS: usize = 512;
+/// The bindings in a frame.
+pub const MAX_REGIONS: usize = 8 * MAX_PACKETS;
+const MAX_PUSH_BYTES: usize = 128 * MAX_PACKETS;
+/// The cost of a frame, in bytes moved. A weak GPU takes 0.4 s over it, well within the 2 s after
+/// which Windows resets one.
+const MAX_COST: u64 = 4 << 30;
+
+#[derive(Clone, Copy)]
+pub enum Command<'a> {
+    /// `regions` has one entry for each of the pipeline's bindings, and `push` is its whole block.
+    Dispatch { pipeline: &'a Arc<Pipeline>, regions: &'a [Region], push: &'a [u8], groups: [u32; 3] },
+    /// The regions are of one size, and do not overlap.
+    Copy { from: Region, to: Region },
+}
+
+pub struct Packet<'a> {
+    pub command: Command<'a>,
+    pub cost: u64,
+    pub tag: &'a Tag,
+}
+
+enum Stored {
+    Dispatch { pipeline: usize, regions: Range<usize>, push: Range<usize>, groups: [u32; 3] },
+    Copy { from: Region, to: Region },
+}
+
+/// The ways in which a batch touches memory, so that its barriers can leave the others out.
+#[derive(Clone, Copy, Default)]
+pub struct Uses {
+    pub kernels: bool,
+    pub uniforms: bool,
+    pub copies: bool,
+}
+
+/// Its vectors never grow past the capacity that they start with.
+pub struct Batch {
+    packets: Vec<(Stored, Tag)>,
+    pipelines: Vec<Arc<Pipeline>>,
+    regions: Vec<Region>,
+    push: Vec<u8>,
+    cost: u64,
+    pub uses: Uses,
+}
+
+impl Batch {
+    pub fn new() -> Self {
+        Self {
+            packets: Vec::with_capacity(MAX_PACKETS),
+            pipelines: Vec::with_capacity(MAX_PACKETS),
+            regions: Vec::with_capacity(MAX_REGIONS),
+            push: Vec::with_capacity(MAX_PUSH_BYTES),
+            cost: 0,
+            uses: Uses::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    /// An empty batch has room for any packet.
+    #[inline]
+    pub fn has_room_for(&self, packet: &Packet) -> bool {
+        let (regions, push) = match packet.command {
+            Command::Dispatch { regions, push, .. } => (regions.len(), push.len()),
+            Command::Copy { .. } => (0, 0),
+        };
+        self.is_empty()
+            || self.packets.len() < MAX_PACKETS
+                && self.regions.len() + regions <= MAX_REGIONS
+                && self.push.len() + push <= MAX_PUSH_BYTES
+                && self.cost.saturating_add(packet.cost) <= MAX_COST
+    }
+
+    #[inline]
+    pub fn push(&mut self, packet: &Packet) {
+        let stored = match packet.command {
+            Command::Dispatch { pipeline, regions, push, groups } => {
+                if !self.pipelines.last().is_some_and(|last| Arc::ptr_eq(last, pipeline)) {
+                    self.pipelines.push(pipeline.clone());
+                    self.uses.kernels = true;
+                    self.uses.uniforms |=
+                        pipeline.interface.bindings.iter().any(|binding| binding.kind == BindingKind::Uniform);
+                }
+                let (regions, push) = (append(&mut self.regions, regions), append(&mut self.push, push));
+                Stored::Dispatch { pipeline: self.pipelines.len() - 1, regions, push, groups }
+            }
+            Command::Copy { from, to } => {
+                self.uses.copies = true;
+                Stored::Copy { from, to }
+            }
+        };
+        self.packets.push((stored, packet.tag.clone()));
+        self.cost = self.cost.saturating_add(packet.cost);
+    }
+
+    pub fn commands(&self) -> impl ExactSizeIterator<Item = (Command<'_>, &Tag)> {
+        self.packets.iter().map(|(stored, tag)| {
+            let command = match *stored {
+                Stored::Dispatch { pipeline, ref regions, ref push, groups } => Command::Dispatch {
+                    pipeline: &self.pipelines[pipeline],
+                    regions: &self.regions[regions.clone()],
+                    push: &self.push[push.clone()],
+                    groups,
+                },
+                Stored::Copy { from, to } => Command::Copy { from, to },
+            };
+            (command, tag)
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.packets.clear();
+        self.pipelines.clear();
+        self.regions.clear();
+        self.push.clear();
+        (self.cost, self.uses) = Default::default();
+    }
+}
+
+#[inline]
+fn append<T: Copy>(arena: &mut Vec<T>, items: &[T]) -> Range<usize> {
+    arena.extend_from_slice(items);
+    arena.len() - items.len()..arena.len()
+}

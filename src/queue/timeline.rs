@@ -1,0 +1,139 @@
+//! The timeline semaphore that counts finished frames, and the failure that ends it.
+
+use crate::adapter::DeviceKind;
+use crate::error::{During, Error, Result};
+use crate::vulkan::Gpu;
+use ash::vk;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// How long an urgent wait polls before it sleeps. On an H100 an empty frame takes 11 µs polled, and 33 µs asleep.
+const POLL: Duration = Duration::from_micros(200);
+/// A sleeper wakes this often, to see a failure that another thread met.
+const SLICE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub enum Patience {
+    For(Duration),
+    /// Until no frame has ended for the device's timeout.
+    WhileProgressing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Waiting {
+    /// A caller wants the result.
+    Urgent,
+    /// The GPU has more work behind this frame, so waking late costs nothing.
+    Background,
+}
+
+#[derive(Clone, Copy)]
+pub struct Wait {
+    start: Instant,
+    timeout: Duration,
+    waiting: Waiting,
+}
+
+impl Wait {
+    pub fn new(timeout: Duration, waiting: Waiting) -> Self {
+        Self { start: Instant::now(), timeout, waiting }
+    }
+}
+
+pub struct Timeline {
+    semaphore: vk::Semaphore,
+    completed: AtomicU64,
+    /// The first failure, which every later call returns.
+    failure: OnceLock<Error>,
+    gpu: Arc<Gpu>,
+}
+
+impl Timeline {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
+        // SAFETY: the device was opened with timeline semaphores.
+        let semaphore = unsafe { gpu.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
+        Ok(Self { semaphore, completed: AtomicU64::new(0), failure: OnceLock::new(), gpu: gpu.clone() })
+    }
+
+    pub fn semaphore(&self) -> vk::Semaphore {
+        self.semaphore
+    }
+
+    #[inline]
+    pub fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Fails the queue for good, and returns its first failure.
+    pub fn fail(&self, error: Error) -> Error {
+        self.failure.get_or_init(|| error).clone()
+    }
+
+    pub fn poll(&self) -> Result<u64> {
+        self.check()?;
+        // SAFETY: the semaphore is a timeline, and is alive.
+        let value = unsafe { self.gpu.raw.get_semaphore_counter_value(self.semaphore) };
+        self.advance(value.during("vkGetSemaphoreCounterValue"))
+    }
+
+    /// Waits for a frame that was submitted.
+    pub fn wait(&self, frame: u64, wait: Wait) -> Result<()> {
+        // Polling would take a core from a software device.
+        let polls = wait.waiting == Waiting::Urgent && self.gpu.physical.adapter.kind != DeviceKind::Software;
+        let poll_until = polls.then(|| Instant::now() + POLL.min(wait.timeout));
+        while self.completed() < frame {
+            if poll_until.is_some_and(|until| Instant::now() < until) {
+                self.poll()?;
+                std::hint::spin_loop();
+                continue;
+            }
+            self.check()?;
+            let left = wait.timeout.saturating_sub(wait.start.elapsed());
+            match self.sleep(frame, left.min(SLICE)) {
+                Err(vk::Result::TIMEOUT) if left <= SLICE => return Err(Error::Timeout { waited: wait.timeout }),
+                Err(vk::Result::TIMEOUT) => {}
+                // Some drivers signal every value when they lose the device, which only the counter shows.
+                Ok(()) => _ = self.poll()?,
+                Err(code) => _ = self.advance(Err(code).during("vkWaitSemaphores"))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the GPU is done with the frames up to this one, or will be within `timeout`. Unlike
+    /// `wait` it works after a failure, and a lost device counts as done.
+    pub fn drain(&self, frame: u64, timeout: Duration) -> bool {
+        matches!(self.sleep(frame, timeout), Ok(()) | Err(vk::Result::ERROR_DEVICE_LOST))
+    }
+
+    fn sleep(&self, frame: u64, timeout: Duration) -> Result<(), vk::Result> {
+        let (semaphores, values) = ([self.semaphore], [frame]);
+        let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+        // SAFETY: the semaphore is a timeline, and is alive.
+        unsafe { self.gpu.raw.wait_semaphores(&info, timeout.as_nanos().try_into().unwrap_or(u64::MAX)) }
+    }
+
+    fn advance(&self, value: Result<u64>) -> Result<u64> {
+        match value {
+            Ok(u64::MAX) | Err(Error::DeviceLost {}) => Err(self.fail(Error::DeviceLost {})),
+            Ok(value) if value <= self.completed() => Ok(self.completed()),
+            Ok(value) => Ok(self.completed.fetch_max(value, Ordering::AcqRel).max(value)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        // SAFETY: a queue is dropped only when it has drained, and is leaked otherwise.
+        unsafe { self.gpu.raw.destroy_semaphore(self.semaphore, None) };
+    }
+}
