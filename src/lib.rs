@@ -1,1 +1,60 @@
 //! Low-level Vulkan compute for machine-learning frameworks.
+//!
+//! Open a [`Device`], put data in [`Buffer`]s, and queue transfers and [`Kernel`]s on a [`Stream`].
+//! Work on a stream behaves as if it ran in order; lapilli batches it into frames, and places a
+//! barrier only where two commands touch the same bytes.
+//!
+//! ```
+//! let device = lapilli::Device::builder().allow_software(true).build()?;
+//! let stream = device.stream();
+//! let x = stream.upload(&[1u32, 2, 3])?;
+//! let mut y = stream.zeros::<u32>(5)?;
+//! stream.copy(&x, y.slice_mut(1..4)?)?;
+//! assert_eq!(stream.to_vec(&y)?, [0, 1, 2, 3, 0]);
+//! # Ok::<(), lapilli::Error>(())
+//! ```
+//!
+//! Every handle is `Send + Sync`, and may be dropped on any thread, in any order, with work in flight.
+//!
+//! # Features
+//!
+//! - `ml`: kernels for neural networks, in the module `ml`.
+//! - `profile`: GPU timestamps for each dispatch and transfer, through `Device::profile`.
+
+mod adapter;
+mod allocation;
+mod buffer;
+mod caps;
+mod device;
+mod error;
+mod grid;
+mod kernel;
+mod launch;
+mod memory;
+#[cfg(feature = "profile")]
+mod profile;
+mod queue;
+mod shader;
+mod stream;
+mod sync;
+mod ticket;
+mod transfer;
+mod view;
+mod vulkan;
+
+pub use adapter::{Adapter, DeviceKind, Selector};
+pub use buffer::Buffer;
+pub use caps::{Caps, Feature, Limit};
+pub use device::{Device, DeviceBuilder};
+pub use error::{Error, Result};
+pub use grid::Grid;
+pub use kernel::{Kernel, Module, Spirv};
+pub use launch::{Arg, Launch};
+pub use memory::MemoryStats;
+#[cfg(feature = "profile")]
+pub use profile::{Profile, ProfileRow, Profiler};
+pub use shader::{Binding, BindingKind, Constant};
+pub use stream::Stream;
+pub use ticket::Ticket;
+pub use transfer::{PendingRead, PinnedBuffer, ReadGuard};
+pub use view::{View, ViewMut};

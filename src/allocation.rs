@@ -1,0 +1,181 @@
+//! Owned memory, from a pool or a staging ring, and untyped ranges of it.
+
+#![forbid(unsafe_code)]
+
+use crate::caps::Limit;
+use crate::device::{Device, Shared};
+use crate::error::{Error, Result};
+use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
+use crate::queue::{Patience, Usage};
+
+/// Vulkan aligns mappings to this at least.
+const MAX_ALIGNMENT: usize = 64;
+
+/// The size in bytes of `len` elements, if buffers can hold their type.
+#[inline]
+pub fn size_of_elements<T>(len: usize, operation: &str) -> Result<u64> {
+    let name = std::any::type_name::<T>;
+    if size_of::<T>() == 0 || align_of::<T>() > MAX_ALIGNMENT {
+        return Err(Error::invalid_argument(
+            operation,
+            format!("{} has no size, or an alignment above {MAX_ALIGNMENT}", name()),
+        ));
+    }
+    let size = len.checked_mul(size_of::<T>()).filter(|&size| size <= isize::MAX as usize);
+    size.map(|size| size as u64)
+        .ok_or_else(|| Error::invalid_argument(operation, format!("the size of {len} × {} overflows", name())))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Upload,
+    Readback,
+}
+
+impl Direction {
+    pub fn staging(self, shared: &Shared) -> &Staging {
+        match self {
+            Self::Upload => &shared.uploads,
+            Self::Readback => &shared.readbacks,
+        }
+    }
+}
+
+/// Where an allocation goes back to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    /// It is empty.
+    Nowhere,
+    Pool(Place),
+    Ring(Direction),
+}
+
+/// Dropping it is always safe: its home keeps the memory for as long as the queue uses it.
+pub struct Allocation {
+    pub device: Device,
+    pub usage: Usage,
+    pub home: Home,
+    span: Span,
+}
+
+impl Allocation {
+    /// Memory for a buffer. Its contents are whatever was there.
+    #[inline]
+    pub fn on_device(device: &Device, size: u64) -> Result<Self> {
+        match Self::in_pool(device, Place::Device, size) {
+            Err(error @ Error::OutOfMemory { .. }) if device.shared.spill => {
+                tracing::warn!(size, "spilling a buffer to host memory");
+                Self::in_pool(device, Place::Spill, size).map_err(|_| error)
+            }
+            result => result,
+        }
+    }
+
+    /// Mapped memory that no frame uses.
+    pub fn on_host(device: &Device, size: u64) -> Result<Self> {
+        Self::in_pool(device, Place::Host, size)
+    }
+
+    /// Mapped memory that no frame uses, for one transfer. It waits for the GPU if the ring is busy,
+    /// and takes other host memory if the ring is too small, or is held by read guards.
+    pub fn staged(device: &Device, direction: Direction, size: u64) -> Result<Self> {
+        let shared = &*device.shared;
+        let (staging, pool) = (direction.staging(shared), shared.memory.pool(Place::Host));
+        if size > 0 {
+            loop {
+                match staging.reserve(pool, size.next_multiple_of(BLOCK), shared.queue.completed()) {
+                    Reservation::At(span) => return Ok(Self::new(device, Home::Ring(direction), span)),
+                    Reservation::After(frame) => shared.queue.wait(frame, Patience::WhileProgressing)?,
+                    Reservation::Full => break,
+                }
+            }
+        }
+        Self::on_host(device, size)
+    }
+
+    #[inline]
+    fn in_pool(device: &Device, place: Place, size: u64) -> Result<Self> {
+        if size == 0 {
+            return Ok(Self::new(device, Home::Nowhere, Span::default()));
+        }
+        let blocks = size.next_multiple_of(BLOCK);
+        device.caps().check(Limit::AllocationSize, blocks, "a buffer")?;
+        let pool = device.shared.memory.pool(place);
+        let span = pool.allocate(blocks).or_else(|error| {
+            tracing::debug!(%error, "giving back pooled memory to try again");
+            device.trim()?;
+            pool.allocate(blocks)
+        });
+        match span {
+            Ok(span) => Ok(Self::new(device, Home::Pool(place), span)),
+            Err(Error::OutOfMemory { on_device, free, .. }) => Err(Error::OutOfMemory { on_device, asked: size, free }),
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline]
+    fn new(device: &Device, home: Home, span: Span) -> Self {
+        Self { device: device.clone(), usage: Usage::after(span.last_use), home, span }
+    }
+
+    /// The first `size` bytes.
+    #[inline]
+    pub fn bytes(&self, size: u64) -> Bytes<'_> {
+        Bytes { allocation: self, region: self.span.region.part(0, size) }
+    }
+}
+
+impl Drop for Allocation {
+    #[inline]
+    fn drop(&mut self) {
+        let (shared, last_use) = (&*self.device.shared, self.usage.last_frame());
+        match self.home {
+            Home::Nowhere => {}
+            Home::Ring(direction) => direction.staging(shared).release(&self.span, last_use),
+            Home::Pool(place) => {
+                if let Some(frame) = shared.memory.pool(place).free(self.span, last_use, shared.queue.completed()) {
+                    shared.reclaim_after(frame);
+                }
+            }
+        }
+    }
+}
+
+/// A range within an allocation.
+#[derive(Clone, Copy)]
+pub struct Bytes<'a> {
+    pub allocation: &'a Allocation,
+    pub region: Region,
+}
+
+impl Bytes<'_> {
+    #[inline]
+    pub fn part(self, offset: u64, size: u64) -> Self {
+        Self { allocation: self.allocation, region: self.region.part(offset, size) }
+    }
+
+    #[inline]
+    pub fn size(self) -> u64 {
+        self.region.size
+    }
+
+    /// From the start of the allocation.
+    pub fn offset(self) -> u64 {
+        self.region.offset - self.allocation.span.region.offset
+    }
+
+    /// Where the host sees the slab, if it is mapped.
+    pub fn host(self) -> Option<HostPointer> {
+        self.allocation.span.host
+    }
+
+    /// Fails unless the memory is on this device.
+    #[inline]
+    pub fn on(self, device: &Device, operation: &str) -> Result<Self> {
+        if self.allocation.device.is(device) {
+            Ok(self)
+        } else {
+            Err(Error::invalid_argument(operation, "a buffer belongs to another device"))
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Typed device memory.
+
+#![forbid(unsafe_code)]
+
+use crate::allocation::{Allocation, size_of_elements};
+use crate::device::Device;
+use crate::error::Result;
+use crate::view::{View, ViewMut};
+use bytemuck::Pod;
+use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
+
+/// An array in device memory, made by [`Stream::upload`](crate::Stream::upload) or
+/// [`Stream::zeros`](crate::Stream::zeros).
+///
+/// Dropping it never waits. Work already queued still sees its contents, and later work can reuse
+/// its memory at once.
+///
+/// ```
+/// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+/// let mut buffer = stream.upload(&[1u8, 2, 3, 4, 5])?;
+/// stream.fill(buffer.slice_mut(1..4)?, 0)?;
+/// assert_eq!(stream.to_vec(&buffer)?, [1, 0, 0, 0, 5]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+///
+/// Writing takes a mutable borrow:
+///
+/// ```compile_fail,E0277
+/// fn clear(stream: &lapilli::Stream, buffer: &lapilli::Buffer<f32>) {
+///     stream.fill(buffer, 0.0);
+/// }
+/// ```
+pub struct Buffer<T> {
+    allocation: Arc<Allocation>,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Its contents are whatever was there.
+    #[inline]
+    pub(crate) fn allocate(device: &Device, len: usize, operation: &str) -> Result<Self> {
+        let allocation = Allocation::on_device(device, size_of_elements::<T>(len, operation)?)?;
+        Ok(Self { allocation: Arc::new(allocation), len, element: PhantomData })
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        &self.allocation.device
+    }
+
+    /// All of it, to be read.
+    #[inline]
+    pub fn view(&self) -> View<'_, T> {
+        View::new(self.allocation.bytes((self.len * size_of::<T>()) as u64))
+    }
+
+    /// All of it, to be written.
+    #[inline]
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::new(self.view())
+    }
+
+    /// A range of elements, to be read. Fails if the range is out of bounds.
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        self.view().slice(range)
+    }
+
+    /// A range of elements, to be written. Fails if the range is out of bounds.
+    #[inline]
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.view_mut().slice(range)
+    }
+
+    /// Another handle on the same memory, for frameworks whose tensors alias. The memory is freed
+    /// with the last handle, and work through any of them is ordered as through one.
+    #[must_use]
+    pub fn share(&self) -> Self {
+        Self { allocation: self.allocation.clone(), len: self.len, element: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer<{}>[{}]", std::any::type_name::<T>(), self.len)
+    }
+}
+
+impl<'a, T: Pod> From<&'a Buffer<T>> for View<'a, T> {
+    #[inline]
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        buffer.view()
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for View<'a, T> {
+    #[inline]
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        buffer.view()
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for ViewMut<'a, T> {
+    #[inline]
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        buffer.view_mut()
+    }
+}

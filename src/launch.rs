@@ -1,0 +1,264 @@
+//! Checks a dispatch against its kernel's reflection, and queues it.
+
+use crate::allocation::Bytes;
+use crate::caps::Limit;
+use crate::error::{Error, Result};
+use crate::grid::Grid;
+use crate::kernel::Kernel;
+use crate::memory::Region;
+use crate::queue::{Command, Packet, Tag};
+use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
+use crate::stream::Stream;
+use crate::view::{View, ViewMut};
+use bytemuck::Pod;
+use std::{fmt, sync::Arc};
+
+/// What is passed for one of a kernel's bindings.
+#[derive(Clone, Copy)]
+pub struct Arg<'a> {
+    pub(crate) bytes: Option<Bytes<'a>>,
+    pub(crate) writable: bool,
+}
+
+impl<'a> Arg<'a> {
+    /// For a uniform or `readonly` binding.
+    #[inline]
+    pub fn read<T: Pod>(view: impl Into<View<'a, T>>) -> Self {
+        Self { bytes: Some(view.into().bytes), writable: false }
+    }
+
+    /// For any binding.
+    #[inline]
+    pub fn write<T: Pod>(view: impl Into<ViewMut<'a, T>>) -> Self {
+        Self { bytes: Some(view.into().view().bytes), writable: true }
+    }
+
+    /// Leaves out an [optional](Binding::optional) binding.
+    #[inline]
+    pub fn none() -> Self {
+        Self { bytes: None, writable: false }
+    }
+}
+
+impl fmt::Debug for Arg<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arg").field("size", &self.bytes.map(Bytes::size)).field("writable", &self.writable).finish()
+    }
+}
+
+/// A dispatch that is being put together. From [`Stream::launch`].
+///
+/// ```
+/// use lapilli::{Arg, Device, Module};
+///
+/// # let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/increment.spv"));
+/// let device = Device::builder().allow_software(true).build()?;
+/// let stream = device.stream();
+/// // SAFETY: `spirv` is a GLSL compiler's output.
+/// let kernel = unsafe { Module::new(&device, "increment", spirv)? }.kernel("main", &[])?;
+/// let mut counters = stream.zeros::<u32>(1024)?;
+/// // SAFETY: each of the 4 × 256 invocations adds 1 to its own element.
+/// unsafe { stream.launch(&kernel).args(&[Arg::write(&mut counters)]).dispatch(4)? };
+/// assert_eq!(stream.to_vec(&counters)?, [1; 1024]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+#[must_use = "nothing is queued until `dispatch`"]
+pub struct Launch<'a> {
+    stream: &'a Stream,
+    pipeline: &'a Arc<Pipeline>,
+    is_foreign: bool,
+    tag: &'a Tag,
+    args: &'a [Arg<'a>],
+    push: &'a [u8],
+    cost: Option<u64>,
+}
+
+impl Stream {
+    /// Starts a dispatch of a kernel.
+    #[inline]
+    pub fn launch<'a>(&'a self, kernel: &'a Kernel) -> Launch<'a> {
+        Launch { is_foreign: !kernel.device.is(self.device()), ..Launch::new(self, &kernel.pipeline, &self.tag) }
+    }
+}
+
+impl<'a> Launch<'a> {
+    /// `pipeline` is one of the stream's device.
+    #[inline]
+    pub(crate) fn new(stream: &'a Stream, pipeline: &'a Arc<Pipeline>, tag: &'a Tag) -> Self {
+        Self { stream, pipeline, is_foreign: false, tag, args: &[], push: &[], cost: None }
+    }
+
+    /// One argument for each of the kernel's [bindings](Kernel::bindings), in their order.
+    ///
+    /// Barriers go by the ranges that are bound, so a view should be no larger than the kernel needs.
+    #[inline]
+    pub fn args(self, args: &'a [Arg<'a>]) -> Self {
+        Self { args, ..self }
+    }
+
+    /// The push constants: all of the block, or all that follows its `LapilliLaunch`.
+    #[inline]
+    pub fn push<P: Pod>(self, constants: &'a P) -> Self {
+        Self { push: bytemuck::bytes_of(constants), ..self }
+    }
+
+    /// Roughly how long the dispatch takes, as the bytes that the device could move in that time.
+    /// Frames are cut by cost, so that none runs into the system's GPU watchdog. The default is the
+    /// size of the arguments, which is too low for a kernel that does much arithmetic.
+    #[inline]
+    pub fn cost(self, bytes: u64) -> Self {
+        Self { cost: Some(bytes), ..self }
+    }
+
+    /// Queues the dispatch, with no heap allocation. A grid with a side of zero does nothing.
+    ///
+    /// # Errors
+    /// Arguments or push constants that do not match the kernel, and [`Error::Limit`] for a view past
+    /// the binding range. A kernel with no `LapilliLaunch` (see `lapilli.glsl`) also refuses a view
+    /// that does not start at a multiple of [`Limit::OffsetAlignment`], and a grid past the device's limits.
+    ///
+    /// # Safety
+    /// With these arguments the kernel must end, and must touch no byte outside its views: buffers
+    /// share allocations, so the device does not keep it out of the others. It may read, and ignore,
+    /// the rest of the words and aligned blocks in which a view starts and ends.
+    #[inline]
+    pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
+        // SAFETY: the same promise.
+        unsafe { self.dispatch_grid(grid.into()) }
+    }
+
+    /// # Safety
+    /// As for `dispatch`.
+    unsafe fn dispatch_grid(&self, grid: Grid) -> Result<()> {
+        let interface = &self.pipeline.interface;
+        self.check_shape()?;
+        let mut header = LaunchHeader::default();
+        let mut regions = [Region::default(); MAX_BINDINGS];
+        let regions = &mut regions[..self.args.len()];
+        for ((region, binding), arg) in regions.iter_mut().zip(&interface.bindings).zip(self.args) {
+            *region = self.bind(binding, arg, &mut header)?;
+        }
+        if grid.0.contains(&0) {
+            return Ok(());
+        }
+        let groups = self.fit(grid, &mut header)?;
+
+        let mut push = [0; MAX_PUSH_SIZE];
+        if interface.has_header {
+            push[..size_of::<LaunchHeader>()].copy_from_slice(bytemuck::bytes_of(&header));
+        }
+        push[interface.header_size()..][..self.push.len()].copy_from_slice(self.push);
+        let push = &push[..interface.push_size as usize];
+
+        let cost = self.cost.unwrap_or_else(|| regions.iter().map(|region| region.size).sum());
+        let packet = Packet {
+            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups },
+            cost,
+            tag: self.tag,
+        };
+        let usages = self.args.iter().filter_map(|arg| Some(&arg.bytes?.allocation.usage));
+        // SAFETY: the packet was checked against the pipeline and the device's limits, the usages make
+        // the pools keep its memory, and the caller vouches for what the kernel does.
+        unsafe { self.stream.queue().enqueue(&packet, usages) }.map(drop)
+    }
+
+    #[inline]
+    fn check_shape(&self) -> Result<()> {
+        let interface = &self.pipeline.interface;
+        let push_size = interface.push_size as usize - interface.header_size();
+        if self.is_foreign {
+            Err(self.invalid("the kernel belongs to another device".to_owned()))
+        } else if self.args.len() != interface.bindings.len() {
+            let names: Vec<_> = interface.bindings.iter().map(|binding| binding.name.as_str()).collect();
+            Err(self.invalid(format!(
+                "it takes {} buffers ({}), but got {}",
+                names.len(),
+                names.join(", "),
+                self.args.len()
+            )))
+        } else if self.push.len().next_multiple_of(4) != push_size {
+            Err(self.invalid(format!("it takes {push_size} bytes of push constants, but got {}", self.push.len())))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The region to bind for an argument: its view, widened to an aligned start and a whole last word.
+    #[inline]
+    fn bind(&self, binding: &Binding, arg: &Arg, header: &mut LaunchHeader) -> Result<Region> {
+        let (device, name) = (self.stream.device(), &binding.name);
+        let written = binding.kind == BindingKind::Write;
+        let placeholder = || Ok(device.shared.memory.placeholder(written));
+        let view = match arg.bytes {
+            Some(bytes) => bytes.on(device, &self.pipeline.name)?.region,
+            None if binding.optional => return placeholder(),
+            None => return Err(self.invalid(format!("`{name}` is not optional"))),
+        };
+        if written && !arg.writable {
+            return Err(self.invalid(format!("`{name}` is not `readonly`, so it takes `Arg::write`")));
+        } else if view.size < binding.min_size {
+            return Err(self.invalid(format!("`{name}` needs {} bytes, but got {}", binding.min_size, view.size)));
+        }
+        header.bound |= 1 << binding.number;
+        if view.size == 0 {
+            return placeholder();
+        }
+
+        let (alignment, limit, offset) = match binding.kind {
+            BindingKind::Uniform => (device.shared.gpu.physical.uniform_alignment, Limit::UniformBufferRange, None),
+            _ => {
+                let offset =
+                    header.offsets.get_mut(binding.number as usize).filter(|_| self.pipeline.interface.has_header);
+                (device.caps().limit(Limit::OffsetAlignment), Limit::StorageBufferRange, offset)
+            }
+        };
+        let remainder = view.offset & (alignment - 1);
+        match offset {
+            Some(offset) => *offset = remainder as u8,
+            None if remainder == 0 => {}
+            None => {
+                let reason =
+                    format!("`{name}` must start at a multiple of {alignment} bytes, but is {remainder} past one");
+                return Err(
+                    self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch need not")
+                );
+            }
+        }
+        let (size, allowed) = ((remainder + view.size).next_multiple_of(4), device.caps().limit(limit));
+        if size > allowed {
+            return Err(Error::Limit {
+                what: format!("`{name}` of {}", self.pipeline.name),
+                limit,
+                asked: size,
+                allowed,
+            });
+        }
+        Ok(Region { buffer: view.buffer, offset: view.offset - remainder, size })
+    }
+
+    /// The grid to give the device.
+    #[inline]
+    fn fit(&self, grid: Grid, header: &mut LaunchHeader) -> Result<[u32; 3]> {
+        let limits = self.stream.device().caps().workgroup_count;
+        let Some((side, limit)) = grid.excess(limits) else { return Ok(grid.0) };
+        header.folded_grid = grid.0;
+        grid.fold(limits).filter(|_| self.pipeline.interface.has_header).ok_or_else(|| Error::Limit {
+            what: format!("the grid {:?} of {}", grid.0, self.pipeline.name),
+            limit: Limit::WorkgroupCount,
+            asked: side.into(),
+            allowed: limit.into(),
+        })
+    }
+
+    #[cold]
+    fn invalid(&self, reason: String) -> Error {
+        Error::invalid_argument(&self.pipeline.name, reason)
+    }
+}
+
+impl fmt::Debug for Launch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Launch").field("kernel", &self.pipeline.name).field("args", &self.args).finish_non_exhaustive()
+    }
+}

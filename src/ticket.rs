@@ -1,0 +1,71 @@
+//! A point in a stream that can be polled, waited for or awaited.
+
+#![forbid(unsafe_code)]
+
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::queue::{Patience, Queue};
+use std::pin::Pin;
+use std::time::Duration;
+
+/// Stands for the work that a stream had been given at some point. From [`Stream::flush`](crate::Stream::flush).
+///
+/// It can be awaited on any executor. Dropping it, or its future, does not cancel the work.
+///
+/// ```
+/// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+/// let buffer = stream.zeros::<u8>(1 << 20)?;
+/// let ticket = stream.flush()?;
+/// ticket.wait_timeout(std::time::Duration::from_secs(30))?;
+/// assert!(ticket.is_done()?);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    device: Device,
+    frame: u64,
+}
+
+impl Ticket {
+    pub(crate) fn new(device: &Device, frame: u64) -> Self {
+        Self { device: device.clone(), frame }
+    }
+
+    /// Whether the work has ended. It does not block.
+    pub fn is_done(&self) -> Result<bool> {
+        Ok(self.queue().poll()? >= self.frame)
+    }
+
+    /// Blocks until the work has ended. It polls for up to 0.2 ms, and then sleeps.
+    ///
+    /// # Errors
+    /// [`Error::Timeout`] if the device finishes nothing for its [timeout](crate::DeviceBuilder::timeout).
+    pub fn wait(&self) -> Result<()> {
+        self.queue().wait(self.frame, Patience::WhileProgressing)
+    }
+
+    /// Blocks until the work has ended, or fails with [`Error::Timeout`] after `timeout`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        self.queue().wait(self.frame, Patience::For(timeout))
+    }
+
+    fn queue(&self) -> &Queue {
+        &self.device.shared.queue
+    }
+}
+
+impl IntoFuture for Ticket {
+    type Output = Result<()>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            if self.is_done()? {
+                return Ok(());
+            }
+            let (sender, receiver) = smol::channel::bounded(1);
+            self.queue().on_completion(self.frame, move |result| _ = sender.try_send(result));
+            receiver.recv().await.unwrap_or(Err(Error::DeviceLost {}))
+        })
+    }
+}

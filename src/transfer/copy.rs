@@ -1,0 +1,100 @@
+//! Copies that the GPU makes: by a kernel where that is faster, and by its copy engine otherwise.
+
+use super::check_lengths;
+use crate::allocation::{Bytes, Home};
+use crate::caps::Limit;
+use crate::error::{Error, Result};
+use crate::kernel::Spirv;
+use crate::launch::{Arg, Launch};
+use crate::memory::{BLOCK, Place};
+use crate::queue::{Command, Packet};
+use crate::shader::{Constant, Pipeline};
+use crate::stream::Stream;
+use crate::view::{View, ViewMut};
+use bytemuck::Pod;
+use std::sync::Arc;
+
+include!(concat!(env!("OUT_DIR"), "/core.rs"));
+
+/// Across the bus, a kernel starts sooner than the copy engine, and is slower past this size.
+const MAX_KERNEL_OVER_BUS: u64 = 256 << 10;
+/// The most that one command moves, so that a long copy can be cut into frames.
+const MAX_COMMAND: u64 = 1 << 30;
+/// The bytes that one invocation of the kernel moves.
+const VECTOR: u64 = 16;
+
+impl Stream {
+    /// Copies between two views of equal length, which must not overlap.
+    pub fn copy<'a, 'b, T: Pod>(
+        &self,
+        source: impl Into<View<'a, T>>,
+        target: impl Into<ViewMut<'b, T>>,
+    ) -> Result<()> {
+        let (source, target) = (source.into(), target.into().view());
+        check_lengths("copy", source.len(), target.len())?;
+        if source.overlaps(target) {
+            return Err(Error::invalid_argument("copy", "the source and the target overlap"));
+        }
+        self.copy_bytes(source.bytes.on(self.device(), "copy")?, target.bytes.on(self.device(), "copy")?, "copy")
+    }
+
+    /// Both ranges are on this device, are of one size, and do not overlap. `name` is for the profile.
+    pub(super) fn copy_bytes(&self, from: Bytes, to: Bytes, name: &'static str) -> Result<()> {
+        let size = to.size();
+        let in_words = (from.region.offset | to.region.offset | size).is_multiple_of(4);
+        // Within an H100 the kernel moves 2,970 GB/s, and the copy engine 845.
+        let within_device = [from, to].iter().all(|bytes| bytes.allocation.home == Home::Pool(Place::Device));
+        if in_words && (within_device || size <= MAX_KERNEL_OVER_BUS) {
+            return self.run_kernel(Some(from), to, 0, name);
+        }
+        let tag = self.tag.named(name);
+        for (offset, size) in pieces(size, MAX_COMMAND) {
+            let command = Command::Copy { from: from.region.part(offset, size), to: to.region.part(offset, size) };
+            let usages = [&from.allocation.usage, &to.allocation.usage];
+            // SAFETY: the regions are valid, equal in size and disjoint, and the usages keep their memory.
+            unsafe { self.queue().enqueue(&Packet { command, cost: 2 * size, tag: &tag }, usages.into_iter())? };
+        }
+        Ok(())
+    }
+
+    /// `to` is on this device, and is made of aligned words.
+    pub(crate) fn fill_words(&self, to: Bytes, word: u32) -> Result<()> {
+        self.run_kernel(None, to, word, "fill")
+    }
+
+    fn run_kernel(&self, from: Option<Bytes>, to: Bytes, word: u32, name: &'static str) -> Result<()> {
+        let (caps, kernel, tag) = (self.device().caps(), self.copy_kernel()?, self.tag.named(name));
+        let per_group = VECTOR * u64::from(kernel.invocations());
+        // A piece binds wherever it starts, and its grid folds into two dimensions.
+        let most = (caps.limit(Limit::StorageBufferRange) / BLOCK - 1) * BLOCK;
+        let most = most.min(MAX_COMMAND).min(per_group.saturating_mul(caps.limit(Limit::WorkgroupCount).pow(2)));
+        for (offset, size) in pieces(to.size(), most) {
+            let args = [
+                Arg { bytes: from.map(|from| from.part(offset, size)), writable: false },
+                Arg { bytes: Some(to.part(offset, size)), writable: true },
+            ];
+            let push = [(size / 4) as u32, word];
+            // SAFETY: the kernel touches the given number of words of each view, and they have that many.
+            unsafe {
+                Launch::new(self, kernel, &tag).args(&args).push(&push).dispatch(size.div_ceil(per_group) as u32)?
+            };
+        }
+        Ok(())
+    }
+
+    fn copy_kernel(&self) -> Result<&Arc<Pipeline>> {
+        let device = self.device();
+        if let Some(kernel) = device.shared.copy_kernel.get() {
+            return Ok(kernel);
+        }
+        let width =
+            device.caps().limit(Limit::WorkgroupInvocations).min(device.caps().workgroup_size[0].into()).min(256);
+        let kernel = device.module(&COPY)?.kernel("main", &[Constant::new("workgroup_size_x", width as u32)])?;
+        Ok(device.shared.copy_kernel.get_or_init(|| kernel.pipeline))
+    }
+}
+
+/// The offset and size of each piece of a range.
+fn pieces(size: u64, most: u64) -> impl Iterator<Item = (u64, u64)> {
+    (0..size).step_by(most as usize).map(move |offset| (offset, most.min(size - offset)))
+}

@@ -1,0 +1,49 @@
+//! Filling a view with one value, of any size and at any offset.
+
+#![forbid(unsafe_code)]
+
+use crate::allocation::Bytes;
+use crate::error::Result;
+use crate::stream::Stream;
+use crate::view::ViewMut;
+use bytemuck::Pod;
+
+/// About the bytes of a pattern that the host writes, before the GPU takes over by doubling them.
+const SEED: u64 = 16 << 10;
+
+impl Stream {
+    /// Sets every element of a view to `value`.
+    pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
+        self.fill_bytes(target.into().view().bytes.on(self.device(), "fill")?, bytemuck::bytes_of(&value))
+    }
+
+    fn fill_bytes(&self, to: Bytes, pattern: &[u8]) -> Result<()> {
+        let (size, period) = (to.size(), pattern.len() as u64);
+        let byte = |index: u64| pattern[(index % period) as usize];
+        let from_host = |offset: u64, len: u64| match len {
+            0 => Ok(()),
+            _ => self.stage(to.part(offset, len), "fill", |bytes| {
+                (offset..).zip(bytes).for_each(|(i, slot)| *slot = byte(i))
+            }),
+        };
+
+        if (0..period).all(|index| byte(index) == byte(index + 4)) {
+            // The kernel writes whole words, so the host writes the up to three bytes at either end.
+            let head = (to.region.offset.wrapping_neg() % 4).min(size);
+            let body = (size - head) / 4 * 4;
+            self.fill_words(to.part(head, body), u32::from_ne_bytes([0, 1, 2, 3].map(|index| byte(head + index))))?;
+            from_host(0, head)?;
+            return from_host(head + body, size - head - body);
+        }
+
+        // A multiple of 16 elements keeps the copies as well aligned as the view is.
+        let mut done = SEED.next_multiple_of(16 * period).min(size);
+        from_host(0, done)?;
+        while done < size {
+            let len = done.min(size - done);
+            self.copy_bytes(to.part(0, len), to.part(done, len), "fill")?;
+            done += len;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The host's access to mapped memory.
+
+use crate::allocation::{Bytes, Home};
+use crate::caps::Feature;
+use crate::error::Result;
+use crate::memory::Place;
+
+impl<'a> Bytes<'a> {
+    /// Whether these are device bytes that the host can write in place.
+    pub(super) fn is_writable_in_place(self) -> bool {
+        let device = &self.allocation.device;
+        device.caps().has(Feature::UnifiedMemory)
+            && self.allocation.home == Home::Pool(Place::Device)
+            && device.shared.memory.pool(Place::Device).is_coherent()
+    }
+
+    /// Whether these are device bytes that the host can read in place, faster than through the ring.
+    pub(super) fn is_readable_in_place(self) -> bool {
+        self.is_writable_in_place() && self.allocation.device.shared.memory.pool(Place::Device).is_cached()
+    }
+
+    /// # Safety
+    /// The bytes are mapped or empty, and nothing writes them while the slice lives.
+    pub(super) unsafe fn as_slice(self) -> &'a [u8] {
+        // SAFETY: the allocation keeps its mapping, and the caller rules out writers.
+        self.host().map_or(&[], |host| unsafe { &*host.bytes(self.region) })
+    }
+
+    /// # Safety
+    /// The bytes are mapped or empty, and nothing else touches them while the slice lives.
+    pub(super) unsafe fn as_mut_slice(self) -> &'a mut [u8] {
+        // SAFETY: the allocation keeps its mapping, and the caller rules out every other access.
+        self.host().map_or(&mut [], |host| unsafe { &mut *host.bytes(self.region) })
+    }
+
+    /// Makes the host's writes available to the GPU.
+    pub(super) fn flush(self) -> Result<()> {
+        // SAFETY: the allocation keeps its slab alive, and the region is within it.
+        self.host().map_or(Ok(()), |host| unsafe { host.flush(&self.allocation.device.shared.gpu, self.region) })
+    }
+
+    /// Makes the writes of finished frames visible to the host.
+    ///
+    /// # Safety
+    /// The host has no unflushed write in the allocation.
+    pub(super) unsafe fn invalidate(self) -> Result<()> {
+        // SAFETY: as for `flush`, and no other allocation shares a block with this one.
+        self.host().map_or(Ok(()), |host| unsafe { host.invalidate(&self.allocation.device.shared.gpu, self.region) })
+    }
+}
+
+/// Mapped bytes as the elements that they were allocated for. An empty slice may have any address.
+pub(super) fn elements<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
+    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+}
+
+pub(super) fn elements_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}

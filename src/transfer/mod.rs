@@ -1,0 +1,21 @@
+//! A stream's transfers: host to device, device to host, and within the device.
+
+mod copy;
+mod fill;
+mod lanes;
+mod mapped;
+mod pinned;
+mod read;
+mod write;
+
+pub use pinned::PinnedBuffer;
+pub use read::{PendingRead, ReadGuard};
+
+use crate::error::{Error, Result};
+
+fn check_lengths(operation: &str, source: usize, target: usize) -> Result<()> {
+    if source == target {
+        return Ok(());
+    }
+    Err(Error::invalid_argument(operation, format!("the source has {source} elements, and the target {target}")))
+}

@@ -1,0 +1,136 @@
+//! Host memory that the GPU reaches directly.
+
+use super::mapped;
+use crate::allocation::{Allocation, Bytes, size_of_elements};
+use crate::device::Device;
+use crate::error::Result;
+use crate::queue::Patience;
+use crate::stream::Stream;
+use crate::ticket::Ticket;
+use crate::view::{View, ViewMut};
+use bytemuck::Pod;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, marker::PhantomData};
+
+/// An array in page-locked host memory, which transfers at the speed of the bus with no copy on the CPU.
+///
+/// Its accessors wait for the transfers that use it, and it may be dropped while they run.
+///
+/// ```
+/// # let device = lapilli::Device::builder().allow_software(true).build()?;
+/// # let stream = device.stream();
+/// let mut pinned = device.pinned::<i32>(4)?;
+/// pinned.as_mut_slice()?[..2].copy_from_slice(&[7, 8]);
+/// let mut buffer = stream.zeros::<i32>(2)?;
+/// stream.write_pinned(&mut buffer, &pinned, 0)?;
+/// stream.read_pinned(&buffer, &mut pinned, 2)?;
+/// assert_eq!(pinned.as_slice()?, [7, 8, 7, 8]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+///
+/// The device cannot write under a slice:
+///
+/// ```compile_fail,E0502
+/// fn race(stream: &lapilli::Stream, buffer: &lapilli::Buffer<u8>, pinned: &mut lapilli::PinnedBuffer<u8>) {
+///     let bytes = pinned.as_slice().unwrap();
+///     stream.read_pinned(buffer, pinned, 0);
+///     println!("{}", bytes[0]);
+/// }
+/// ```
+pub struct PinnedBuffer<T> {
+    allocation: Allocation,
+    len: usize,
+    /// Whether the GPU has written it since the host last looked. Matters on non-coherent memory.
+    stale: AtomicBool,
+    element: PhantomData<fn() -> T>,
+}
+
+impl Device {
+    /// A pinned buffer of `len` elements whose bytes are all zero.
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
+        let allocation = Allocation::on_host(self, size_of_elements::<T>(len, "pinned")?)?;
+        let mut pinned = PinnedBuffer { allocation, len, stale: AtomicBool::new(false), element: PhantomData };
+        bytemuck::fill_zeroes(pinned.as_mut_slice()?);
+        Ok(pinned)
+    }
+}
+
+impl<T: Pod> PinnedBuffer<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The elements, once the transfers queued so far have ended.
+    pub fn as_slice(&self) -> Result<&[T]> {
+        // SAFETY: no queued transfer is left, and one that writes cannot be queued during this borrow.
+        Ok(mapped::elements(unsafe { self.settled()?.as_slice() }))
+    }
+
+    /// The elements, to be changed, once the transfers queued so far have ended.
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        // SAFETY: no queued transfer is left, and none can be queued during this borrow.
+        Ok(mapped::elements_mut(unsafe { self.settled()?.as_mut_slice() }))
+    }
+
+    fn view(&self) -> View<'_, T> {
+        View::new(self.allocation.bytes((self.len * size_of::<T>()) as u64))
+    }
+
+    fn settled(&self) -> Result<Bytes<'_>> {
+        self.allocation.device.shared.queue.wait(self.allocation.usage.last_frame(), Patience::WhileProgressing)?;
+        let bytes = self.view().bytes;
+        if self.stale.load(Ordering::Acquire) {
+            // SAFETY: `read_pinned` flushed all of it, and the host cannot have written it since without coming here.
+            unsafe { bytes.invalidate()? };
+            self.stale.store(false, Ordering::Release);
+        }
+        Ok(bytes)
+    }
+
+    fn range(&self, start: usize, len: usize) -> Result<Bytes<'_>> {
+        Ok(self.view().slice(start..start.saturating_add(len))?.bytes)
+    }
+}
+
+impl Stream {
+    /// Fills a view from a pinned buffer's elements, from `start` on.
+    pub fn write_pinned<'a, T: Pod>(
+        &self,
+        target: impl Into<ViewMut<'a, T>>,
+        source: &PinnedBuffer<T>,
+        start: usize,
+    ) -> Result<Ticket> {
+        let (target, on) = (target.into().view(), |bytes| Bytes::on(bytes, self.device(), "write_pinned"));
+        let (from, to) = (on(source.range(start, target.len())?)?, on(target.bytes)?);
+        from.flush()?;
+        self.copy_bytes(from, to, "upload")?;
+        self.flush()
+    }
+
+    /// Copies a view into a pinned buffer's elements, from `start` on.
+    pub fn read_pinned<'a, T: Pod>(
+        &self,
+        source: impl Into<View<'a, T>>,
+        target: &mut PinnedBuffer<T>,
+        start: usize,
+    ) -> Result<Ticket> {
+        let (source, on) = (source.into(), |bytes| Bytes::on(bytes, self.device(), "read_pinned"));
+        let (from, to) = (on(source.bytes)?, on(target.range(start, source.len())?)?);
+        target.view().bytes.flush()?;
+        target.stale.store(true, Ordering::Relaxed);
+        self.copy_bytes(from, to, "download")?;
+        self.flush()
+    }
+}
+
+impl<T> fmt::Debug for PinnedBuffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PinnedBuffer<{}>[{}]", std::any::type_name::<T>(), self.len)
+    }
+}

@@ -1,0 +1,161 @@
+//! From the device to the host.
+
+use super::{check_lengths, lanes, mapped};
+use crate::allocation::{Allocation, Bytes, Direction};
+use crate::error::{Error, Result};
+use crate::queue::Patience;
+use crate::stream::Stream;
+use crate::ticket::Ticket;
+use crate::view::View;
+use bytemuck::Pod;
+use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};
+
+impl Stream {
+    /// Waits for the work that writes a view, and returns its elements.
+    pub fn to_vec<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
+        let source = source.into();
+        let exhausted = |()| Error::OutOfMemory { on_device: false, asked: source.bytes.size(), free: 0 };
+        let mut elements = bytemuck::try_zeroed_vec(source.len()).map_err(exhausted)?;
+        self.read_into(source, &mut elements)?;
+        Ok(elements)
+    }
+
+    /// Waits for the work that writes a view, and copies it into a slice of the same length.
+    ///
+    /// The data comes through the readback ring in pieces, so a transfer of any size takes no more
+    /// host memory than the ring. From 8 MiB on, several threads copy.
+    pub fn read_into<'a, T: Pod>(&self, source: impl Into<View<'a, T>>, target: &mut [T]) -> Result<()> {
+        let source = source.into();
+        check_lengths("read_into", source.len(), target.len())?;
+        self.read_bytes(source.bytes.on(self.device(), "read_into")?, bytemuck::cast_slice_mut(target))
+    }
+
+    /// Queues a copy of a view to mapped host memory, and returns without waiting. Wait for the result,
+    /// or await it, to get a guard on those bytes with no further copy.
+    ///
+    /// The result is a snapshot: work queued after this call does not change it. It lies in the
+    /// readback ring if there is room, and in host memory of its own otherwise.
+    pub fn read<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<PendingRead<T>> {
+        let snapshot = self.snapshot(source.into().bytes.on(self.device(), "read")?)?;
+        Ok(PendingRead { snapshot, ticket: self.flush()?, element: PhantomData })
+    }
+
+    fn read_bytes(&self, from: Bytes, target: &mut [u8]) -> Result<()> {
+        let (queue, piece) = (self.queue(), self.device().shared.readbacks.piece());
+        if from.is_readable_in_place() {
+            queue.wait(from.allocation.usage.last_frame(), Patience::WhileProgressing)?;
+            if let Some(_loan) = queue.lend(&from.allocation.usage)? {
+                // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
+                return lanes::copy(target, unsafe { from.as_slice() }, piece);
+            }
+        }
+        let deliver = |(snapshot, target): (Snapshot, &mut [u8])| {
+            snapshot.wait().map(|arrived| target.copy_from_slice(arrived.as_slice()))
+        };
+        let is_long = target.len() > piece;
+        lanes::run(target.len(), target.chunks_mut(piece).enumerate(), |pieces| {
+            // While the host copies one piece out, the GPU brings the next.
+            let mut previous = None;
+            for (index, target) in pieces {
+                let snapshot = self.snapshot(from.part((index * piece) as u64, target.len() as u64))?;
+                if is_long {
+                    queue.flush()?;
+                }
+                previous.replace((snapshot, target)).map_or(Ok(()), deliver)?;
+            }
+            previous.map_or(Ok(()), deliver)
+        })
+    }
+
+    fn snapshot(&self, from: Bytes) -> Result<Snapshot> {
+        let segment = Allocation::staged(self.device(), Direction::Readback, from.size())?;
+        let to = segment.bytes(from.size());
+        // An earlier owner's writes, still in the host's cache, must not land on top of the GPU's.
+        to.flush()?;
+        self.copy_bytes(from, to, "download")?;
+        Ok(Snapshot { segment, size: from.size() })
+    }
+}
+
+/// Host memory with one queued copy into it. Nobody else can name it.
+struct Snapshot {
+    segment: Allocation,
+    size: u64,
+}
+
+/// A snapshot whose copy has ended.
+struct Arrived(Snapshot);
+
+impl Snapshot {
+    fn wait(self) -> Result<Arrived> {
+        self.segment.device.shared.queue.wait(self.segment.usage.last_frame(), Patience::WhileProgressing)?;
+        // SAFETY: the segment was flushed before its copy, and the host has not written it since.
+        unsafe { self.segment.bytes(self.size).invalidate()? };
+        Ok(Arrived(self))
+    }
+}
+
+impl Arrived {
+    fn as_slice(&self) -> &[u8] {
+        // SAFETY: the segment is mapped, its one copy has ended, and nobody else can name it.
+        unsafe { self.0.segment.bytes(self.0.size).as_slice() }
+    }
+}
+
+/// A read that is under way. From [`Stream::read`]. [`wait`](Self::wait) for it, or await it on any executor.
+#[must_use = "the data is reached by waiting for it"]
+pub struct PendingRead<T> {
+    snapshot: Snapshot,
+    ticket: Ticket,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> PendingRead<T> {
+    /// The ticket of the copy, to poll it or to wait with a timeout.
+    pub fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    /// Blocks until the data has arrived.
+    pub fn wait(self) -> Result<ReadGuard<T>> {
+        Ok(ReadGuard { arrived: self.snapshot.wait()?, element: PhantomData })
+    }
+}
+
+impl<T: Pod> IntoFuture for PendingRead<T> {
+    type Output = Result<ReadGuard<T>>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            self.ticket.clone().await?;
+            self.wait()
+        })
+    }
+}
+
+impl<T> fmt::Debug for PendingRead<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingRead").field("ticket", &self.ticket).finish_non_exhaustive()
+    }
+}
+
+/// Elements read from the device, in mapped host memory. Any number of guards may be held, for any time.
+pub struct ReadGuard<T> {
+    arrived: Arrived,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Deref for ReadGuard<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        mapped::elements(self.arrived.as_slice())
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for ReadGuard<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

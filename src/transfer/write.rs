@@ -1,0 +1,81 @@
+//! From the host's own memory to the device.
+
+use super::{check_lengths, lanes, mapped};
+use crate::allocation::{Allocation, Bytes, Direction};
+use crate::error::Result;
+use crate::stream::Stream;
+use crate::view::ViewMut;
+use bytemuck::Pod;
+
+impl Stream {
+    /// Copies `data` into a view of the same length. It returns once `data` has been read, which may
+    /// be before the device has it.
+    ///
+    /// The data goes through the upload ring in pieces, so a transfer of any size takes no more host
+    /// memory than the ring. From 8 MiB on, several threads copy.
+    pub fn write<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, data: &[T]) -> Result<()> {
+        let target = target.into().view();
+        check_lengths("write", data.len(), target.len())?;
+        self.write_bytes(target.bytes.on(self.device(), "write")?, bytemuck::cast_slice(data))
+    }
+
+    /// Writes a view through a closure on the mapped bytes of the upload ring, which saves a copy when
+    /// the data is being decoded or read from a file.
+    ///
+    /// `produce` is called for one piece after another, with the index of the piece's first element.
+    /// A piece starts out zeroed.
+    ///
+    /// ```
+    /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+    /// let mut squares = stream.zeros::<u64>(4)?;
+    /// stream.write_with(&mut squares, |start, piece| {
+    ///     (start as u64..).zip(piece).for_each(|(i, element)| *element = i * i);
+    /// })?;
+    /// assert_eq!(stream.to_vec(&squares)?, [0, 1, 4, 9]);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn write_with<'a, T: Pod>(
+        &self,
+        target: impl Into<ViewMut<'a, T>>,
+        mut produce: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
+        let target = target.into().view();
+        target.bytes.on(self.device(), "write_with")?;
+        let piece = (self.device().shared.uploads.piece() / size_of::<T>()).max(1);
+        for start in (0..target.len()).step_by(piece) {
+            self.stage(target.slice(start..target.len().min(start + piece))?.bytes, "upload", |bytes| {
+                bytes.fill(0);
+                produce(start, mapped::elements_mut(bytes));
+            })?;
+        }
+        Ok(())
+    }
+
+    fn write_bytes(&self, to: Bytes, data: &[u8]) -> Result<()> {
+        let piece = self.device().shared.uploads.piece();
+        if to.is_writable_in_place()
+            && let Some(_loan) = self.queue().lend(&to.allocation.usage)?
+        {
+            // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
+            return lanes::copy(unsafe { to.as_mut_slice() }, data, piece);
+        }
+        lanes::run(data.len(), data.chunks(piece).enumerate(), |pieces| {
+            for (index, part) in pieces {
+                self.stage(to.part((index * piece) as u64, part.len() as u64), "upload", |bytes| {
+                    bytes.copy_from_slice(part)
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Has `produce` write a segment of the upload ring, and queues its copy to `to`.
+    pub(super) fn stage(&self, to: Bytes, name: &'static str, produce: impl FnOnce(&mut [u8])) -> Result<()> {
+        let segment = Allocation::staged(self.device(), Direction::Upload, to.size())?;
+        let from = segment.bytes(to.size());
+        // SAFETY: a staged segment is mapped, no frame uses it yet, and nobody else can name it.
+        produce(unsafe { from.as_mut_slice() });
+        from.flush()?;
+        self.copy_bytes(from, to, name)
+    }
+}

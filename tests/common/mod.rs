@@ -1,0 +1,50 @@
+//! Devices for tests: each runs under the validation layer, and any message fails its test.
+
+#![allow(dead_code, reason = "each test executable uses a part of this")]
+
+use lapilli::{Device, DeviceBuilder};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+/// Declare it before the buffers and streams of a test, so that it is dropped last and also sees what
+/// the layer says when the device closes.
+pub struct TestDevice {
+    device: Option<Device>,
+    messages: Arc<Mutex<Vec<String>>>,
+}
+
+pub fn device() -> TestDevice {
+    device_with(|builder| builder)
+}
+
+pub fn device_with(configure: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> TestDevice {
+    let messages = Arc::new(Mutex::new(Vec::new()));
+    let mut builder = Device::builder().allow_software(true);
+    if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
+        let messages = messages.clone();
+        builder = builder.validation(move |message| messages.lock().unwrap().push(message.to_owned()));
+    }
+    let device = configure(builder).build().unwrap_or_else(|error| panic!("{error}"));
+    TestDevice { device: Some(device), messages }
+}
+
+impl Deref for TestDevice {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        self.device.as_ref().unwrap()
+    }
+}
+
+impl Drop for TestDevice {
+    fn drop(&mut self) {
+        let finished = self.device.take().unwrap().stream().finish();
+        let messages = self.messages.lock().unwrap().join("\n\n");
+        if std::thread::panicking() {
+            eprintln!("{messages}");
+        } else {
+            assert!(messages.is_empty(), "the validation layer said:\n{messages}");
+            finished.unwrap();
+        }
+    }
+}
