@@ -262,3 +262,42 @@ impl fmt::Debug for Launch<'_> {
         f.debug_struct("Launch").field("kernel", &self.pipeline.name).field("args", &self.args).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Arg, BindingKind, Device, Module};
+    use std::sync::{Arc, Mutex};
+
+    /// What the validation layer says of dispatches that each read the last one's result, if the
+    /// hazard tracker takes the result's binding to be of this kind.
+    fn messages_when_tracked_as(kind: BindingKind) -> Vec<String> {
+        let messages = Arc::new(Mutex::new(Vec::new()));
+        let sink = messages.clone();
+        let builder = Device::builder()
+            .allow_software(true)
+            .validation(move |message| sink.lock().unwrap().push(message.to_owned()));
+        let stream = builder.build().unwrap().stream();
+        let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/affine.spv"));
+        // SAFETY: it is shaderc's output.
+        let mut kernel = unsafe { Module::new(stream.device(), "affine", spirv) }.unwrap().kernel("main", &[]).unwrap();
+        Arc::get_mut(&mut kernel.pipeline).unwrap().interface.bindings[2].kind = kind;
+        let (mut source, mut result) = (stream.zeros::<u32>(1).unwrap(), stream.zeros::<u32>(1).unwrap());
+        // Enough that the queue thread cannot put each in a frame of its own.
+        for _ in 0..200 {
+            let args = [Arg::read(&source), Arg::none(), Arg::write(&mut result)];
+            // SAFETY: the kernel touches one word of each buffer, and a race on them harms nothing.
+            unsafe { stream.launch(&kernel).args(&args).push(&[1u32, 1]).dispatch(1) }.unwrap();
+            std::mem::swap(&mut source, &mut result);
+        }
+        stream.finish().unwrap();
+        messages.lock().unwrap().clone()
+    }
+
+    /// Every other test relies on the layer for this, since a software device hides the race itself.
+    #[test]
+    fn the_validation_layer_notices_a_barrier_that_is_taken_out() {
+        assert_eq!(messages_when_tracked_as(BindingKind::Write), [""; 0]);
+        let messages = messages_when_tracked_as(BindingKind::Read);
+        assert!(messages.iter().any(|message| message.contains("READ_AFTER_WRITE")), "{messages:?}");
+    }
+}

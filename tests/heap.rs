@@ -1,0 +1,53 @@
+//! Counts heap allocations on every thread, so it has a process to itself.
+
+mod common;
+#[allow(dead_code, reason = "this test uses one kernel")]
+#[path = "runtime/fixtures.rs"]
+mod fixtures;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator as it is.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promise, passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise, passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn once_warm_neither_a_dispatch_nor_a_round_trip_allocates_on_any_thread() {
+    let device = common::device_with(|builder| builder.without(lapilli::Feature::UnifiedMemory));
+    let stream = device.stream();
+    let mut buffer = stream.zeros::<u32>(64 * 1000).unwrap();
+    let whole = buffer.view_mut();
+    let work = |dispatches: usize| {
+        let mut first = [1; 4];
+        stream.write(whole.slice(..4).unwrap(), &first).unwrap();
+        for i in 0..dispatches {
+            let view = whole.slice(i % 1000 * 64..).unwrap().slice(..4).unwrap();
+            fixtures::affine(&stream, view.view(), 1, None, view).unwrap();
+        }
+        stream.read_into(whole.slice(..4).unwrap(), &mut first).unwrap();
+        first
+    };
+
+    assert_eq!(work(1000), [4; 4]);
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    let result = work(5000);
+    assert_eq!((ALLOCATIONS.load(Ordering::Relaxed) - before, result), (0, [364; 4]));
+}
