@@ -3,7 +3,12 @@
 use lapilli::{Arg, Buffer, Constant, Device, Error, Kernel, Result, Spirv, Stream, View, ViewMut};
 use std::process::Command;
 
-include!(concat!(env!("OUT_DIR"), "/test.rs"));
+#[allow(dead_code, reason = "some are loaded as bytes")]
+mod shaders {
+    use lapilli::Spirv;
+    include!(concat!(env!("OUT_DIR"), "/test.rs"));
+}
+pub use shaders::*;
 
 pub const MIB: usize = 1 << 20;
 
