@@ -58,7 +58,7 @@ system_library() {
 
 add_library_path() { export LD_LIBRARY_PATH=$1${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; }
 
-has_nvidia_gpu() { [[ -e /dev/nvidiactl ]]; }
+has_nvidia_gpu() { [[ -e /dev/nvidiactl ]] || nvidia-smi --list-gpus &>/dev/null; }
 
 has_gpu() { has_nvidia_gpu || exists /dev/dri/renderD* /dev/dxg; }
 
