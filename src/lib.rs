@@ -31,6 +31,8 @@ mod grid;
 mod kernel;
 mod launch;
 mod memory;
+#[cfg(feature = "ml")]
+pub mod ml;
 #[cfg(feature = "profile")]
 mod profile;
 mod queue;

@@ -1,0 +1,88 @@
+//! Products of a matrix and a vector.
+
+use super::{
+    Float,
+    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    shaders,
+    team::{Team, Variants},
+};
+use crate::{Arg, Caps, Constant, Result, Stream, View, ViewMut};
+
+static MATVEC: Variants = Variants { subgroup: &shaders::MATVEC_SUBGROUP, shared: &shaders::MATVEC_SHARED };
+
+/// `out = matrix · x`, where `matrix` has `out.len()` rows of `x.len()` elements: the layout of a linear layer's weight
+/// in PyTorch. Sums are kept in `f32`, and the matrix is read once.
+pub fn matvec<'a, T: Float>(
+    stream: &Stream,
+    matrix: impl Into<View<'a, T>>,
+    x: impl Into<View<'a, f32>>,
+    out: impl Into<ViewMut<'a, f32>>,
+) -> Result<()> {
+    multiply(Call::new(stream, "ml::matvec"), matrix.into(), x.into(), None, out.into())
+}
+
+/// `out = matrix · x + addend`: [`matvec`] with a bias or a residual, in one dispatch. `out` may be `addend`.
+pub fn matvec_add<'a, T: Float>(
+    stream: &Stream,
+    matrix: impl Into<View<'a, T>>,
+    x: impl Into<View<'a, f32>>,
+    addend: impl Into<View<'a, f32>>,
+    out: impl Into<ViewMut<'a, f32>>,
+) -> Result<()> {
+    multiply(Call::new(stream, "ml::matvec_add"), matrix.into(), x.into(), Some(addend.into()), out.into())
+}
+
+fn multiply<T: Float>(
+    call: Call,
+    matrix: View<T>,
+    x: View<f32>,
+    addend: Option<View<f32>>,
+    out: ViewMut<f32>,
+) -> Result<()> {
+    let (rows, width) = (out.len(), x.len());
+    call.ensure(
+        rows.checked_mul(width) == Some(matrix.len()),
+        format_args!("`matrix` has {} elements, and must have {rows} rows of {width}", matrix.len()),
+    )?;
+    call.ensure_apart("matrix", matrix, out.view())?;
+    call.ensure_apart("x", x, out.view())?;
+    let mut step = call.rows_that_bind(matrix, width)?.min(call.rows_that_bind(out.view(), 1)?);
+    if let Some(addend) = addend {
+        call.ensure_like_output("addend", addend, out.view())?;
+        step = step.min(call.rows_that_bind(addend, 1)?);
+    }
+    if rows == 0 {
+        return Ok(());
+    }
+
+    let packets = width.div_ceil(packet_len::<T>());
+    let (team, team_rows) = plan(call.device().caps(), rows, packets);
+    team.tiles(call, packets)?;
+    let constants = [
+        Constant::new("ALIGNED", is_aligned(matrix, width) && is_aligned(x, width)),
+        Constant::new("FORMAT", T::FORMAT),
+        Constant::new("ROWS", team_rows),
+    ];
+    let kernel = team.kernel(call, &MATVEC, &constants)?;
+
+    for piece in pieces(rows, step) {
+        let addend = addend.map(|addend| addend.slice(piece.clone())).transpose()?;
+        let args = [
+            Arg::read(matrix.slice(elements(&piece, width))?),
+            Arg::read(x),
+            addend.map_or(Arg::none(), Arg::read),
+            Arg::write(out.slice(piece.clone())?),
+        ];
+        let push = [piece.len() as u32, width as u32];
+        let grid = groups(piece.len(), team.count() * team_rows);
+        // SAFETY: the kernel reads that many rows of that width, `width` elements of `x`, and touches one element for
+        // each row in `addend` and `out`.
+        unsafe { call.stream.launch(&kernel).args(&args).push(&push).dispatch(grid)? };
+    }
+    Ok(())
+}
+
+/// The team, and the number of rows that it takes at once.
+fn plan(caps: &Caps, rows: usize, packets: usize) -> (Team, u32) {
+    (Team::new(caps, packets, 4, 128), if rows >= 4096 { 2 } else { 1 })
+}

@@ -1,0 +1,57 @@
+//! Kernels for neural networks: enough to run a transformer's decoder wholly on the device.
+//!
+//! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns.
+//!
+//! - **Types.** Activations and sums are `f32`. Matrices, tables and caches are any [`Float`].
+//! - **Layout.** Rows lie one after another, with no padding. Shapes follow from the lengths of the views.
+//! - **Views** may start at any element and be of any size. Those that start on a multiple of 16 bytes, and whose rows
+//!   do too, are the fastest. A view larger than [`Limit::StorageBufferRange`](crate::Limit) is split between rows.
+//! - **Overlap.** An output may be the very same view as an input where the operation says so. Any other overlap with
+//!   an input is an error.
+//! - **Indices, positions and lengths** that change from token to token are read on the device, and checked there.
+//!
+//! ```
+//! use lapilli::{Device, ml::{self, f16}};
+//!
+//! let stream = Device::builder().allow_software(true).build()?.stream();
+//! let matrix = stream.upload(&[1.0, 0.0, 0.0, 2.0, 1.0, -1.0].map(f16::from_f32))?;
+//! let x = stream.upload(&[3.0f32, 4.0])?;
+//! let (mut logits, mut best) = (stream.zeros::<f32>(3)?, stream.zeros::<u32>(1)?);
+//!
+//! ml::matvec(&stream, &matrix, &x, &mut logits)?;
+//! ml::argmax(&stream, &logits, &mut best)?;
+//! assert_eq!(stream.to_vec(&logits)?, [3.0, 8.0, -1.0]);
+//! assert_eq!(stream.to_vec(&best)?, [1]);
+//! # Ok::<(), lapilli::Error>(())
+//! ```
+//!
+//! # Errors
+//!
+//! [`Error::InvalidArgument`](crate::Error) for lengths that do not fit together and for a forbidden overlap, and
+//! [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
+
+mod argmax;
+mod attention;
+mod call;
+mod elementwise;
+mod float;
+mod matvec;
+mod normalize;
+mod rope;
+mod table;
+mod team;
+
+mod shaders {
+    use crate::Spirv;
+    include!(concat!(env!("OUT_DIR"), "/ml.rs"));
+}
+
+pub use argmax::argmax;
+pub use attention::{Attention, AttentionBuilder, attention};
+pub use elementwise::{add, gelu, mul, scale, silu, silu_mul};
+pub use float::Float;
+pub use half::{bf16, f16};
+pub use matvec::{matvec, matvec_add};
+pub use normalize::{rms_norm, softmax};
+pub use rope::{Pairing, Rope, RopeBuilder, Scaling, rope};
+pub use table::{gather, rope_scatter, scatter};

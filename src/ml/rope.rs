@@ -1,0 +1,191 @@
+//! Rotary position embedding.
+
+use super::{
+    call::{Call, elements, groups, pieces},
+    shaders,
+    team::PORTABLE_WORKGROUP,
+};
+use crate::{Arg, Buffer, Constant, Result, Stream, View, ViewMut};
+use std::f64::consts::TAU;
+
+/// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
+const MAX_HEAD_SIZE: usize = 1 << 16;
+
+/// Which two elements of a head turn together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pairing {
+    /// `i` and `i + head_size / 2`, as in GPT-NeoX and the Llama of transformers.
+    #[default]
+    Halves,
+    /// `2i` and `2i + 1`, as in GPT-J and the Llama of GGUF files.
+    Adjacent,
+}
+
+/// How frequencies are lowered to stretch a model's context.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Scaling {
+    /// The frequencies are left as they are.
+    #[default]
+    None,
+    /// Every frequency is divided by a factor.
+    Linear {
+        /// The divisor.
+        factor: f64,
+    },
+    /// Llama 3's scheme: low frequencies are divided by a factor, high ones are kept, and those between are blended.
+    Llama3 {
+        /// The divisor of the low frequencies.
+        factor: f64,
+        /// A frequency is low if it makes fewer turns than this in the original context.
+        low_frequency_factor: f64,
+        /// A frequency is high if it makes more turns than this in the original context.
+        high_frequency_factor: f64,
+        /// The length of the context before it was stretched.
+        original_context: usize,
+    },
+}
+
+impl Scaling {
+    fn is_valid(self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Linear { factor } => is_positive(factor),
+            Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
+                [factor, low, high - low].into_iter().all(is_positive) && original_context > 0
+            }
+        }
+    }
+
+    /// Scales a frequency that is given in turns for each position.
+    fn apply(self, frequency: f64) -> f64 {
+        match self {
+            Self::None => frequency,
+            Self::Linear { factor } => frequency / factor,
+            Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
+                let kept = ((frequency * original_context as f64 - low) / (high - low)).clamp(0.0, 1.0);
+                frequency * (kept + (1.0 - kept) / factor)
+            }
+        }
+    }
+}
+
+fn is_positive(value: f64) -> bool {
+    value.is_normal() && value > 0.0
+}
+
+/// The settings of a [`Rope`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RopeBuilder {
+    head_size: usize,
+    base: f64,
+    pairing: Pairing,
+    scaling: Scaling,
+}
+
+impl RopeBuilder {
+    /// Pair `i` turns by `base^(−2i / head_size)` radians for each position. Models call it `rope_theta`. The default
+    /// is 10,000.
+    pub fn base(self, base: f64) -> Self {
+        Self { base, ..self }
+    }
+
+    /// The default is [`Pairing::Halves`].
+    pub fn pairing(self, pairing: Pairing) -> Self {
+        Self { pairing, ..self }
+    }
+
+    /// The default is [`Scaling::None`].
+    pub fn scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// Computes the frequencies and uploads them.
+    pub fn build(self, stream: &Stream) -> Result<Rope> {
+        let (call, Self { head_size, base, pairing, scaling }) = (Call::new(stream, "ml::Rope"), self);
+        call.ensure(
+            head_size.is_multiple_of(2) && (2..=MAX_HEAD_SIZE).contains(&head_size),
+            format_args!("the head size is {head_size}, and must be even and from 2 to {MAX_HEAD_SIZE}"),
+        )?;
+        call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
+        call.ensure(scaling.is_valid(), format_args!("{scaling:?} must be positive and finite, with low below high"))?;
+
+        let frequency = |pair: usize| {
+            let turns = scaling.apply(base.powf(-2.0 * pair as f64 / head_size as f64) / TAU);
+            let fixed = (turns.fract() * 2f64.powi(64)) as u64;
+            [fixed as u32, (fixed >> 32) as u32]
+        };
+        let frequencies: Vec<_> = (0..head_size / 2).map(frequency).collect();
+        Ok(Rope { frequencies: stream.upload(&frequencies)?, pairing })
+    }
+}
+
+/// The frequencies of a rotary embedding, on the device. One serves every layer of a model.
+///
+/// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³² − 1 as at position 1.
+#[derive(Debug)]
+pub struct Rope {
+    frequencies: Buffer<[u32; 2]>,
+    pairing: Pairing,
+}
+
+impl Rope {
+    /// Starts the settings for heads of `head_size` elements, which must be even.
+    pub fn builder(head_size: usize) -> RopeBuilder {
+        RopeBuilder { head_size, base: 10_000.0, pairing: Pairing::default(), scaling: Scaling::default() }
+    }
+
+    pub(super) fn frequencies(&self) -> View<'_, [u32; 2]> {
+        self.frequencies.view()
+    }
+
+    pub(super) fn head_size(&self) -> usize {
+        2 * self.frequencies.len()
+    }
+
+    pub(super) fn is_adjacent(&self) -> bool {
+        self.pairing == Pairing::Adjacent
+    }
+
+    pub(super) fn ensure_whole_heads(&self, call: Call, width: usize) -> Result<()> {
+        let size = self.head_size();
+        call.ensure(width.is_multiple_of(size), format_args!("a row of {width} elements is not whole heads of {size}"))
+    }
+}
+
+/// Cuts `x` into one row for each of `positions`, and turns every head of a row to that position. `out` may be `x`.
+///
+/// [`rope_scatter`](super::rope_scatter) writes the result into a cache instead.
+pub fn rope<'a>(
+    stream: &Stream,
+    x: impl Into<View<'a, f32>>,
+    positions: impl Into<View<'a, u32>>,
+    out: impl Into<ViewMut<'a, f32>>,
+    rope: &Rope,
+) -> Result<()> {
+    let (call, x, positions, out) = (Call::new(stream, "ml::rope"), x.into(), positions.into(), out.into());
+    call.ensure_like_output("x", x, out.view())?;
+    call.ensure_apart("positions", positions, out.view())?;
+    let width = call.width("x", x, positions.len())?;
+    rope.ensure_whole_heads(call, width)?;
+    if width == 0 {
+        return Ok(());
+    }
+    let step = call.rows_that_bind(x, width)?.min(call.rows_that_bind(out.view(), width)?);
+    let step = step.min(call.rows_that_bind(positions, 1)?);
+
+    let constants =
+        [Constant::new("workgroup_size_x", PORTABLE_WORKGROUP), Constant::new("ADJACENT", rope.is_adjacent())];
+    let kernel = call.kernel(&shaders::ROPE, &constants)?;
+    for piece in pieces(positions.len(), step) {
+        let (x, out) = (x.slice(elements(&piece, width))?, out.slice(elements(&piece, width))?);
+        let positions = positions.slice(piece)?;
+        let args = [Arg::read(x), Arg::read(positions), Arg::read(rope.frequencies()), Arg::write(out)];
+        let push = [positions.len(), width, rope.head_size()].map(|value| value as u32);
+        // SAFETY: the kernel touches that many rows of that width, one position for each, and the frequencies of one
+        // head. A position is never used as an index.
+        unsafe { stream.launch(&kernel).args(&args).push(&push).dispatch(groups(x.len() / 2, PORTABLE_WORKGROUP))? };
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! Reading and writing the rows of a table by indices that are on the device.
+
+use super::{
+    Float, Rope,
+    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    shaders,
+    team::PORTABLE_WORKGROUP,
+};
+use crate::{Arg, Constant, Result, Stream, View, ViewMut};
+use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
+
+/// The push constants of `table.glsl`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Push {
+    count: u32,
+    width: u32,
+    first_row: u32,
+    bound_rows: u32,
+    table_rows: u32,
+    head_size: u32,
+}
+
+/// Dense rows, one index for each, and the table that the indices point into.
+struct Shape {
+    count: usize,
+    width: usize,
+    table_rows: usize,
+    dense_step: usize,
+    table_step: usize,
+    aligned: bool,
+}
+
+impl Shape {
+    /// `None` if there is nothing to do.
+    fn new<T: Float>(
+        call: Call,
+        (name, dense): (&str, View<f32>),
+        indices: View<u32>,
+        table: View<T>,
+    ) -> Result<Option<Self>> {
+        let width = call.width(name, dense, indices.len())?;
+        if width == 0 {
+            return Ok(None);
+        }
+        let table_rows = call.rows("table", table, width)?;
+        let reachable = u32::try_from(table_rows).is_ok();
+        call.ensure(reachable, format_args!("`table` has {table_rows} rows, and a `u32` must count them"))?;
+        Ok(Some(Self {
+            count: indices.len(),
+            width,
+            table_rows,
+            dense_step: call.rows_that_bind(dense, width)?.min(call.rows_that_bind(indices, 1)?),
+            table_step: call.rows_that_bind(table, width)?,
+            aligned: is_aligned(dense, width) && is_aligned(table, width),
+        }))
+    }
+
+    /// Each piece of the dense rows with each piece of the table, since the host cannot know where an index points.
+    /// An empty table is one piece.
+    fn pieces(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        let table = || pieces(self.table_rows, self.table_step).chain((self.table_rows == 0).then_some(0..0));
+        table().flat_map(|rows| pieces(self.count, self.dense_step).map(move |dense| (dense, rows.clone())))
+    }
+
+    fn push(&self, dense: &Range<usize>, rows: &Range<usize>) -> Push {
+        Push {
+            count: dense.len() as u32,
+            width: self.width as u32,
+            first_row: rows.start as u32,
+            bound_rows: rows.len() as u32,
+            table_rows: self.table_rows as u32,
+            head_size: 0,
+        }
+    }
+
+    /// The workgroups for some dense rows, where an invocation takes `each` elements of a row.
+    fn grid(&self, dense: &Range<usize>, each: usize) -> u32 {
+        groups(dense.len() * self.width.div_ceil(each), PORTABLE_WORKGROUP)
+    }
+
+    /// The bytes that a dispatch touches, which are far fewer than it binds.
+    fn cost<T>(&self, dense: &Range<usize>) -> u64 {
+        (dense.len() * self.width) as u64 * (size_of::<f32>() + size_of::<T>()) as u64
+    }
+}
+
+/// Cuts `out` into one row for each of `indices`, and fills row `i` from row `indices[i]` of `table`: an embedding
+/// look-up.
+///
+/// An index past the end of the table gives a row of NaN.
+pub fn gather<'a, T: Float>(
+    stream: &Stream,
+    table: impl Into<View<'a, T>>,
+    indices: impl Into<View<'a, u32>>,
+    out: impl Into<ViewMut<'a, f32>>,
+) -> Result<()> {
+    let (call, table, indices, out) = (Call::new(stream, "ml::gather"), table.into(), indices.into(), out.into());
+    call.ensure_apart("table", table, out.view())?;
+    call.ensure_apart("indices", indices, out.view())?;
+    let Some(shape) = Shape::new(call, ("out", out.view()), indices, table)? else { return Ok(()) };
+
+    let constants = [
+        Constant::new("workgroup_size_x", PORTABLE_WORKGROUP),
+        Constant::new("ALIGNED", shape.aligned),
+        Constant::new("FORMAT", T::FORMAT),
+    ];
+    let kernel = call.kernel(&shaders::GATHER, &constants)?;
+    for (dense, rows) in shape.pieces() {
+        let args = [
+            Arg::read(table.slice(elements(&rows, shape.width))?),
+            Arg::read(indices.slice(dense.clone())?),
+            Arg::write(out.slice(elements(&dense, shape.width))?),
+        ];
+        let (push, grid) = (shape.push(&dense, &rows), shape.grid(&dense, packet_len::<T>()));
+        // SAFETY: the kernel reads `count` indices and writes as many rows. It reads a row of the table only after it
+        // has found the index among the `bound_rows` that are bound.
+        unsafe { stream.launch(&kernel).args(&args).push(&push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+    }
+    Ok(())
+}
+
+/// Cuts `x` into one row for each of `indices`, and writes row `i` to row `indices[i]` of `table`. This is how keys and
+/// values get into the cache of [`attention`](super::attention()).
+///
+/// A row whose index is past the end of the table is dropped. A row of the table that is named twice gets unspecified
+/// values.
+pub fn scatter<'a, T: Float>(
+    stream: &Stream,
+    x: impl Into<View<'a, f32>>,
+    indices: impl Into<View<'a, u32>>,
+    table: impl Into<ViewMut<'a, T>>,
+) -> Result<()> {
+    store(Call::new(stream, "ml::scatter"), x.into(), ("indices", indices.into()), table.into(), None)
+}
+
+/// [`rope`](super::rope()) and then [`scatter`], in one dispatch: turns each row of `x` to its position, and writes it
+/// to the row of `table` that has that position as its index.
+pub fn rope_scatter<'a, T: Float>(
+    stream: &Stream,
+    x: impl Into<View<'a, f32>>,
+    positions: impl Into<View<'a, u32>>,
+    table: impl Into<ViewMut<'a, T>>,
+    rope: &Rope,
+) -> Result<()> {
+    store(Call::new(stream, "ml::rope_scatter"), x.into(), ("positions", positions.into()), table.into(), Some(rope))
+}
+
+fn store<T: Float>(
+    call: Call,
+    x: View<f32>,
+    (indices_name, indices): (&str, View<u32>),
+    table: ViewMut<T>,
+    rope: Option<&Rope>,
+) -> Result<()> {
+    call.ensure_apart("x", x, table.view())?;
+    call.ensure_apart(indices_name, indices, table.view())?;
+    let Some(shape) = Shape::new(call, ("x", x), indices, table.view())? else { return Ok(()) };
+    rope.map_or(Ok(()), |rope| rope.ensure_whole_heads(call, shape.width))?;
+
+    let constants = [
+        Constant::new("workgroup_size_x", PORTABLE_WORKGROUP),
+        Constant::new("ALIGNED", shape.aligned),
+        Constant::new("FORMAT", T::FORMAT),
+        Constant::new("ROTATE", rope.is_some()),
+        Constant::new("ADJACENT", rope.is_some_and(Rope::is_adjacent)),
+    ];
+    let kernel = call.kernel(&shaders::SCATTER, &constants)?;
+    for (dense, rows) in shape.pieces() {
+        let args = [
+            Arg::read(x.slice(elements(&dense, shape.width))?),
+            Arg::read(indices.slice(dense.clone())?),
+            rope.map_or(Arg::none(), |rope| Arg::read(rope.frequencies())),
+            Arg::write(table.slice(elements(&rows, shape.width))?),
+        ];
+        let push = Push { head_size: rope.map_or(0, Rope::head_size) as u32, ..shape.push(&dense, &rows) };
+        let grid = shape.grid(&dense, packet_len::<f32>());
+        // SAFETY: the kernel reads `count` indices, as many rows of whole heads, and the frequencies of one head. It
+        // writes a row of the table only after it has found the index among the `bound_rows` that are bound.
+        unsafe { call.stream.launch(&kernel).args(&args).push(&push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Devices, inputs and comparisons that the tests share.
+
+use crate::common;
+use bytemuck::Pod;
+use fastrand::Rng;
+use lapilli::{
+    Buffer, Error, Feature, Limit, Result, Stream, View, ViewMut,
+    ml::{Float, bf16, f16},
+};
+use std::{fmt::Debug, ops::Range};
+
+/// The binding range of [`on_a_cramped_device`].
+pub const CRAMPED_RANGE: usize = 1 << 14;
+
+pub fn on_the_device(test: impl FnOnce(&Stream)) {
+    test(&common::device().stream());
+}
+
+/// Runs a test on the device as it is, and then with no more than Vulkan promises.
+pub fn on_a_full_and_a_weak_device(test: impl Fn(&Stream)) {
+    on_the_device(&test);
+    let weak = common::device_with(|builder| {
+        let builder = builder.without(Feature::SubgroupArithmetic).without(Feature::Storage16);
+        builder.limit(Limit::WorkgroupInvocations, 128).limit(Limit::SharedMemory, 16 << 10)
+    });
+    test(&weak.stream());
+}
+
+/// Runs a test where small inputs already need several bindings and a folded grid.
+pub fn on_a_cramped_device(test: impl FnOnce(&Stream)) {
+    let cramped = common::device_with(|builder| {
+        builder.limit(Limit::StorageBufferRange, CRAMPED_RANGE as u64).limit(Limit::WorkgroupCount, 5)
+    });
+    test(&cramped.stream());
+}
+
+/// A [`Float`] that the host can make and widen.
+pub trait Number: Float + Into<f64> + Debug {
+    fn round(value: f32) -> Self;
+}
+
+impl Number for f32 {
+    fn round(value: f32) -> Self {
+        value
+    }
+}
+
+impl Number for f16 {
+    fn round(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+impl Number for bf16 {
+    fn round(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+/// Values from `-bound` to `bound`.
+pub fn random<T: Number>(rng: &mut Rng, len: usize, bound: f32) -> Vec<T> {
+    (0..len).map(|_| T::round((2.0 * rng.f32() - 1.0) * bound)).collect()
+}
+
+/// Every byte of poison. It makes NaN in each float type, and an index that is out of range.
+const POISON: u8 = 0xff;
+
+pub fn poison<T: Pod>(len: usize) -> Vec<T> {
+    bytemuck::pod_collect_to_vec(&vec![POISON; len * size_of::<T>()])
+}
+
+/// A view with poison on both sides, which spoils the result if it is read and is missed if it is written.
+pub struct Guarded<T: Pod> {
+    stream: Stream,
+    buffer: Buffer<T>,
+    range: Range<usize>,
+}
+
+impl<T: Pod> Guarded<T> {
+    /// The view starts `offset` elements past a multiple of 16 bytes.
+    pub fn new(stream: &Stream, values: &[T], offset: usize) -> Self {
+        let start = 8 + offset;
+        let buffer = stream.upload(&[&poison(start), values, &poison(9)].concat()).unwrap();
+        Self { stream: stream.clone(), buffer, range: start..start + values.len() }
+    }
+
+    pub fn dirty(stream: &Stream, len: usize, offset: usize) -> Self {
+        Self::new(stream, &poison(len), offset)
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        self.buffer.slice(self.range.clone()).unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        self.buffer.slice_mut(self.range.clone()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn read(&self) -> Vec<T> {
+        let all = self.stream.to_vec(&self.buffer).unwrap();
+        for guard in [&all[..self.range.start], &all[self.range.end..]] {
+            let untouched = bytemuck::cast_slice::<T, u8>(guard).iter().all(|&byte| byte == POISON);
+            assert!(untouched, "a neighbour of {:?} was written", self.range);
+        }
+        all[self.range.clone()].to_vec()
+    }
+}
+
+/// Each element must be within `relative · |expected| + absolute`. NaN never is.
+#[track_caller]
+pub fn assert_close<T: Number>(actual: &[T], expected: &[f64], relative: f64, absolute: f64, case: impl Debug) {
+    assert_eq!(actual.len(), expected.len(), "{case:?}");
+    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
+        let close = (actual.into() - expected).abs() <= relative * expected.abs() + absolute;
+        assert!(close, "{case:?}: element {index} is {actual:?}, and should be {expected}");
+    }
+}
+
+#[track_caller]
+pub fn assert_invalid<T: Debug>(result: Result<T>, cause: &str) {
+    let error = result.unwrap_err();
+    assert!(matches!(error, Error::InvalidArgument { .. }), "{error:?}");
+    assert!(error.to_string().contains(cause), "\"{error}\" does not mention \"{cause}\"");
+}
+
+#[track_caller]
+pub fn assert_past_limit(result: Result<()>) {
+    assert!(matches!(result, Err(Error::Limit { .. })), "{result:?}");
+}

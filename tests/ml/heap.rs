@@ -1,0 +1,66 @@
+use crate::harness::on_the_device;
+use lapilli::{
+    Result, Stream,
+    ml::{self, Attention, Rope, f16},
+};
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+};
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Counts for each thread, since other tests run at the same time.
+struct Counting;
+
+// SAFETY: every request goes to the system's allocator as it is.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller upholds the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Queues every operation for a growing cache, and returns the allocations of each round. A new pipeline would show.
+fn allocations(stream: &Stream) -> Result<Vec<usize>> {
+    const WIDTH: usize = 64;
+    let (rope, mut attention) = (Rope::builder(WIDTH).build(stream)?, Attention::builder(1, WIDTH).build(stream)?);
+    let (mut x, mut y) = (stream.zeros::<f32>(WIDTH)?, stream.zeros::<f32>(WIDTH)?);
+    let (mut cache, mut index) = (stream.zeros::<f16>(5000 * WIDTH)?, stream.zeros::<u32>(1)?);
+    let (x, y, cache, index) = (x.view_mut(), y.view_mut(), cache.view_mut(), index.view_mut());
+
+    let round = |rows: usize| {
+        let (before, used) = (ALLOCATIONS.get(), cache.slice(0..rows * WIDTH)?);
+        ml::gather(stream, used, index, x)?;
+        ml::rms_norm(stream, x, x, y, 1e-5)?;
+        ml::matvec_add(stream, cache.slice(0..WIDTH * WIDTH)?, y, x, x)?;
+        ml::rope(stream, x, index, x, &rope)?;
+        ml::rope_scatter(stream, x, index, used, &rope)?;
+        ml::attention(stream, x, used, used, index, y, &mut attention)?;
+        ml::silu_mul(stream, x, y, x)?;
+        ml::softmax(stream, x, x, WIDTH)?;
+        ml::argmax(stream, x, index)?;
+        let made = ALLOCATIONS.get() - before;
+        stream.finish().map(|()| made)
+    };
+    [5000, 5000, 5000, 5000, 1, 2, 77, 1000, 4999].into_iter().map(round).collect()
+}
+
+#[test]
+fn warm_operations_allocate_nothing_as_the_cache_grows() {
+    on_the_device(|stream| {
+        let rounds = allocations(stream).unwrap();
+        assert!(rounds[0] > 0 && rounds[4..] == [0; 5], "{rounds:?}");
+    });
+}

@@ -1,0 +1,15 @@
+//! The `ml` kernels against references in f64.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod argmax;
+mod attention;
+mod elementwise;
+mod harness;
+mod heap;
+mod matvec;
+mod normalize;
+mod reference;
+mod rope;
+mod table;

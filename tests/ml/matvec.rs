@@ -1,0 +1,89 @@
+use crate::{harness::*, reference};
+use fastrand::Rng;
+use lapilli::{
+    Stream,
+    ml::{self, bf16, f16},
+};
+use std::any::type_name;
+
+/// Checks the plain product, and the product added to its own output. `offsets` are the matrix's and the vector's.
+fn check<T: Number>(stream: &Stream, rows: usize, width: usize, offsets: [usize; 2]) {
+    let mut rng = Rng::with_seed((rows + width) as u64);
+    let (weights, vector) = (random::<T>(&mut rng, rows * width, 1.0), random::<f32>(&mut rng, width, 1.0));
+    let addend = random::<f32>(&mut rng, rows, 1.0);
+    let (matrix, x) = (Guarded::new(stream, &weights, offsets[0]), Guarded::new(stream, &vector, offsets[1]));
+    let (mut plain, mut added) = (Guarded::dirty(stream, rows, 1), Guarded::new(stream, &addend, 3));
+
+    ml::matvec(stream, matrix.view(), x.view(), plain.view_mut()).unwrap();
+    let residual = added.view_mut();
+    ml::matvec_add(stream, matrix.view(), x.view(), residual, residual).unwrap();
+
+    // Rounding errors add up like a random walk.
+    let (case, tolerance) = ((type_name::<T>(), rows, width, offsets), 1e-6 * (width as f64).sqrt());
+    let mut expected: Vec<_> = (0..rows).map(|row| reference::dot(&weights[row * width..], &vector)).collect();
+    assert_close(&plain.read(), &expected, 1e-6, tolerance, case);
+    expected.iter_mut().zip(addend).for_each(|(sum, addend)| *sum += f64::from(addend));
+    assert_close(&added.read(), &expected, 1e-6, tolerance, case);
+}
+
+#[test]
+fn products_of_any_shape_match_the_reference() {
+    on_a_full_and_a_weak_device(|stream| {
+        for (rows, width) in [(0, 8), (3, 0), (1, 1), (131, 7), (193, 576), (37, 1536), (5, 9000), (8195, 64)] {
+            check::<f16>(stream, rows, width, [0, 0]);
+        }
+    });
+}
+
+#[test]
+fn every_type_works_at_any_offset() {
+    on_the_device(|stream| {
+        for (width, offsets) in [(576, [0, 0]), (576, [1, 0]), (576, [0, 1]), (580, [4, 0]), (577, [3, 2])] {
+            check::<f32>(stream, 11, width, offsets);
+            check::<f16>(stream, 11, width, offsets);
+            check::<bf16>(stream, 11, width, offsets);
+        }
+    });
+}
+
+#[test]
+fn a_row_of_a_million_elements_is_summed_whole() {
+    on_a_full_and_a_weak_device(|stream| {
+        check::<f32>(stream, 2, 1_000_000, [0, 0]);
+        check::<f16>(stream, 2, 1_000_001, [0, 0]);
+    });
+}
+
+#[test]
+fn partial_sums_may_pass_the_largest_f16() {
+    on_the_device(|stream| {
+        let row = [[f16::from_f32(60_000.0); 288], [f16::from_f32(-30_000.0); 288]];
+        let (matrix, x) = (stream.upload(row.as_flattened()).unwrap(), stream.upload(&[2.0f32; 576]).unwrap());
+        let mut out = stream.zeros::<f32>(1).unwrap();
+        ml::matvec(stream, &matrix, &x, &mut out).unwrap();
+        assert_eq!(stream.to_vec(&out).unwrap(), [288.0 * 60_000.0]);
+    });
+}
+
+#[test]
+fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
+    on_a_cramped_device(|stream| {
+        check::<f16>(stream, 193, 576, [0, 0]);
+        check::<f16>(stream, 9000, 1, [1, 0]);
+        let (matrix, mut out) = (stream.zeros::<f32>(CRAMPED_RANGE).unwrap(), stream.zeros::<f32>(2).unwrap());
+        assert_past_limit(ml::matvec(stream, &matrix, matrix.slice(0..CRAMPED_RANGE / 2).unwrap(), &mut out));
+    });
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    on_the_device(|stream| {
+        let mut buffer = stream.zeros::<f32>(32).unwrap();
+        let all = buffer.view_mut();
+        let part = |range| all.slice(range).unwrap();
+        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(12..14)), "2 rows of 3");
+        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(9..12)), "`x` overlaps");
+        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(0..3)), "`matrix` overlaps");
+        assert_invalid(ml::matvec_add(stream, part(0..9), part(9..12), part(13..16), part(12..15)), "`addend`");
+    });
+}

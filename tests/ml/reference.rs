@@ -1,0 +1,53 @@
+//! The operations as their definitions give them, in f64. The benchmarks check their outputs with these too.
+
+pub fn widen<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+pub fn silu(x: f64) -> f64 {
+    x / (1.0 + (-x).exp())
+}
+
+pub fn gelu(x: f64) -> f64 {
+    0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+}
+
+pub fn dot<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &[A], b: &[B]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| a.into() * b.into()).sum()
+}
+
+pub fn softmax<T: Copy + Into<f64>>(row: &[T]) -> Vec<f64> {
+    let row = widen(row);
+    let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    if top == f64::NEG_INFINITY {
+        return vec![0.0; row.len()];
+    }
+    let sum: f64 = row.iter().map(|x| (x - top).exp()).sum();
+    row.iter().map(|x| (x - top).exp() / sum).collect()
+}
+
+pub fn rms_norm(row: &[f32], weight: &[f32], epsilon: f32) -> Vec<f64> {
+    let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
+    row.iter().zip(weight).map(|(&x, &weight)| f64::from(x) / root * f64::from(weight)).collect()
+}
+
+/// `keys` and `values` hold only the rows in use, each of `width` elements.
+pub fn attention<T: Copy + Into<f64>>(
+    query: &[f32],
+    (keys, values): (&[T], &[T]),
+    width: usize,
+    head_size: usize,
+    scale: f64,
+) -> Vec<f64> {
+    let heads_per_key = query.len() / width;
+    let mut out = Vec::new();
+    for (head, query) in query.chunks(head_size).enumerate() {
+        let start = head / heads_per_key * head_size;
+        let scores: Vec<_> = keys.chunks(width).map(|row| scale * dot(query, &row[start..])).collect();
+        let weights = softmax(&scores);
+        for column in start..start + head_size {
+            out.push(values.chunks(width).zip(&weights).map(|(row, weight)| row[column].into() * weight).sum());
+        }
+    }
+    out
+}
