@@ -1,0 +1,211 @@
+//! The Llama decoder on the device.
+//!
+//! A small model spends more time in barriers than in arithmetic, so a layer is arranged as few dependent steps. The
+//! token and its position are in device buffers: every step queues the same work, and none waits for the host.
+
+use anyhow::{Result, ensure};
+use lapilli::ml::{self, Attention, Rope};
+use lapilli::{Buffer, PendingRead, Stream};
+
+use super::config::Config;
+use super::matrix::{self, Matrix, Projection};
+use super::weights::{self, Weights};
+
+/// Attention is given the cache in blocks of this many rows, so that room to spare does not slow down a short text.
+const CACHE_BLOCK: usize = 256;
+
+pub struct Decoder {
+    stream: Stream,
+    scopes: Scopes,
+    embedding: Box<dyn Matrix>,
+    layers: Vec<Layer>,
+    norm: Buffer<f32>,
+    output: Option<Box<dyn Matrix>>,
+    state: State,
+    /// The tokens in the cache, and the most that it can hold.
+    len: usize,
+    capacity: usize,
+}
+
+/// The one stream, under the labels that a profile shows.
+struct Scopes {
+    embedding: Stream,
+    attention: Stream,
+    mlp: Stream,
+    output: Stream,
+}
+
+struct Layer {
+    attention_norm: Buffer<f32>,
+    qkv: Projection,
+    // An f16 cache would save little beside the weights, and can turn a close choice of token.
+    keys: Buffer<f32>,
+    values: Buffer<f32>,
+    attention_output: Projection,
+    mlp_norm: Buffer<f32>,
+    gate_up: Projection,
+    down: Projection,
+}
+
+/// What the layers share.
+struct State {
+    config: Config,
+    rope: Rope,
+    attention: Attention,
+    token: Buffer<u32>,
+    /// The token's position, and the length of the cache with the token in it.
+    cursor: Buffer<u32>,
+    residual: Buffer<f32>,
+    normed: Buffer<f32>,
+    qkv: Buffer<f32>,
+    heads: Buffer<f32>,
+    gate_up: Buffer<f32>,
+    gated: Buffer<f32>,
+    logits: Buffer<f32>,
+}
+
+impl Decoder {
+    /// Uploads a model, with a cache for `capacity` tokens.
+    pub fn new(stream: &Stream, config: &Config, weights: &Weights, capacity: usize) -> Result<Self> {
+        let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, capacity * config.kv_width()));
+        Ok(Self {
+            stream: stream.clone(),
+            scopes: Scopes {
+                embedding: stream.scope("embedding"),
+                attention: stream.scope("attention"),
+                mlp: stream.scope("mlp"),
+                output: stream.scope("output"),
+            },
+            state: State::new(stream, config)?,
+            embedding: matrix::upload(stream, &[weights.embedding])?,
+            layers: layers.collect::<Result<_>>()?,
+            norm: matrix::widen(stream, &[weights.norm])?,
+            output: weights.output.map(|output| matrix::upload(stream, &[output])).transpose()?,
+            len: 0,
+            capacity,
+        })
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Empties the cache.
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Replaces the current token.
+    pub fn set_token(&mut self, token: u32) -> Result<()> {
+        let vocabulary = self.state.config.vocabulary;
+        ensure!((token as usize) < vocabulary, "token {token} is outside the model's vocabulary of {vocabulary}");
+        Ok(self.stream.write(&mut self.state.token, &[token])?)
+    }
+
+    /// Queues the current token's way through the layers, which adds it to the cache.
+    pub fn advance(&mut self) -> Result<()> {
+        ensure!(self.len < self.capacity, "the cache is full at {} tokens", self.capacity);
+        let (state, scopes) = (&mut self.state, &self.scopes);
+        self.stream.write(&mut state.cursor, &[self.len as u32, self.len as u32 + 1])?;
+        self.len += 1;
+        let cache_rows = self.len.next_multiple_of(CACHE_BLOCK).min(self.capacity);
+
+        self.embedding.gather(&scopes.embedding, state.token.view(), state.residual.view_mut())?;
+        for layer in &mut self.layers {
+            layer.attention(&scopes.attention, state, cache_rows)?;
+            layer.mlp(&scopes.mlp, state)?;
+        }
+        Ok(())
+    }
+
+    /// Queues the logits that follow the last [`advance`](Self::advance), and makes the likeliest token current.
+    pub fn predict(&mut self) -> Result<()> {
+        let (state, stream) = (&mut self.state, &self.scopes.output);
+        let output = self.output.as_ref().unwrap_or(&self.embedding);
+        ml::rms_norm(stream, &state.residual, &self.norm, &mut state.normed, state.config.norm_epsilon)?;
+        output.multiply(stream, state.normed.view(), None, state.logits.view_mut())?;
+        Ok(ml::argmax(stream, &state.logits, &mut state.token)?)
+    }
+
+    /// Submits the queued work, with a read of the current token at its end.
+    pub fn read_token(&self) -> Result<PendingRead<u32>> {
+        let read = self.stream.read(&self.state.token)?;
+        self.stream.flush()?;
+        Ok(read)
+    }
+
+    /// Waits for the logits of the last [`predict`](Self::predict).
+    pub fn logits(&self) -> Result<Vec<f32>> {
+        Ok(self.stream.to_vec(&self.state.logits)?)
+    }
+
+    /// Takes the next token, and waits for the logits of the one after it.
+    pub fn step(&mut self, token: u32) -> Result<Vec<f32>> {
+        self.set_token(token)?;
+        self.advance()?;
+        self.predict()?;
+        self.logits()
+    }
+}
+
+impl Layer {
+    fn upload(stream: &Stream, layer: &weights::Layer, cache_len: usize) -> Result<Self> {
+        Ok(Self {
+            attention_norm: matrix::widen(stream, &[layer.attention_norm])?,
+            qkv: Projection::upload(stream, &[layer.query, layer.key, layer.value])?,
+            keys: stream.zeros(cache_len)?,
+            values: stream.zeros(cache_len)?,
+            attention_output: Projection::upload(stream, &[layer.attention_output])?,
+            mlp_norm: matrix::widen(stream, &[layer.mlp_norm])?,
+            gate_up: Projection::upload(stream, &[layer.gate, layer.up])?,
+            down: Projection::upload(stream, &[layer.down])?,
+        })
+    }
+
+    fn attention(&mut self, stream: &Stream, state: &mut State, cache_rows: usize) -> lapilli::Result<()> {
+        let config = &state.config;
+        ml::rms_norm(stream, &state.residual, &self.attention_norm, &mut state.normed, config.norm_epsilon)?;
+        self.qkv.apply(stream, state.normed.view(), state.qkv.view_mut())?;
+
+        let (position, length) = state.cursor.view().split_at(1)?;
+        let (query, key_value) = state.qkv.view().split_at(config.query_width())?;
+        let (key, value) = key_value.split_at(config.kv_width())?;
+        let keys = self.keys.slice_mut(0..cache_rows * config.kv_width())?;
+        let values = self.values.slice_mut(0..cache_rows * config.kv_width())?;
+        let heads = state.heads.view_mut();
+        // These three are independent, and so share one barrier.
+        ml::rope(stream, query, position, heads, &state.rope)?;
+        ml::rope_scatter(stream, key, position, keys, &state.rope)?;
+        ml::scatter(stream, value, position, values)?;
+
+        ml::attention(stream, heads, keys.view(), values.view(), length, heads, &mut state.attention)?;
+        self.attention_output.accumulate(stream, heads.view(), state.residual.view_mut())
+    }
+
+    fn mlp(&self, stream: &Stream, state: &mut State) -> lapilli::Result<()> {
+        ml::rms_norm(stream, &state.residual, &self.mlp_norm, &mut state.normed, state.config.norm_epsilon)?;
+        self.gate_up.apply(stream, state.normed.view(), state.gate_up.view_mut())?;
+        let (gate, up) = state.gate_up.view().split_at(state.config.mlp_width)?;
+        ml::silu_mul(stream, gate, up, &mut state.gated)?;
+        self.down.accumulate(stream, state.gated.view(), state.residual.view_mut())
+    }
+}
+
+impl State {
+    fn new(stream: &Stream, config: &Config) -> Result<Self> {
+        Ok(Self {
+            config: *config,
+            rope: Rope::builder(config.head_dim).base(config.rope_theta).scaling(config.rope_scaling).build(stream)?,
+            attention: Attention::builder(config.heads, config.head_dim).kv_heads(config.kv_heads).build(stream)?,
+            token: stream.zeros(1)?,
+            cursor: stream.zeros(2)?,
+            residual: stream.zeros(config.width)?,
+            normed: stream.zeros(config.width)?,
+            qkv: stream.zeros(config.query_width() + 2 * config.kv_width())?,
+            heads: stream.zeros(config.query_width())?,
+            gate_up: stream.zeros(2 * config.mlp_width)?,
+            gated: stream.zeros(config.mlp_width)?,
+            logits: stream.zeros(config.vocabulary)?,
+        })
+    }
+}

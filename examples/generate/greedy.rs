@@ -1,0 +1,66 @@
+//! Greedy generation, with the device kept one token ahead of the host.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use lapilli::PendingRead;
+
+use super::decoder::Decoder;
+
+/// The tokens that followed a prompt, and the time that they took.
+pub struct Continuation {
+    pub tokens: Vec<u32>,
+    pub elapsed: Duration,
+}
+
+impl Continuation {
+    pub fn tokens_per_second(&self) -> f64 {
+        self.tokens.len() as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+/// Continues `prompt` from an empty cache, until there are `limit` tokens or `on_token` breaks.
+pub fn generate(
+    decoder: &mut Decoder,
+    prompt: &[u32],
+    limit: usize,
+    mut on_token: impl FnMut(u32) -> Result<ControlFlow<()>>,
+) -> Result<Continuation> {
+    let (&last, earlier) = prompt.split_last().context("the prompt is empty")?;
+    decoder.clear();
+    for &token in earlier {
+        decoder.set_token(token)?;
+        decoder.advance()?;
+    }
+    decoder.set_token(last)?;
+    decoder.stream().finish()?;
+
+    let start = Instant::now();
+    let mut tokens = Vec::new();
+    let mut steps = (0..limit).map(|_| queue_step(decoder));
+    let mut ahead = steps.next().transpose()?;
+    while let Some(read) = ahead {
+        // The device chooses each token itself, so it can start on the next before the host has seen this one.
+        ahead = steps.next().transpose()?;
+        let token = read.wait()?[0];
+        tokens.push(token);
+        if on_token(token)?.is_break() {
+            break;
+        }
+    }
+    let elapsed = start.elapsed();
+
+    // A NaN stays in the cache, so the last logits show it.
+    ensure!(
+        decoder.logits()?.iter().all(|logit| logit.is_finite()),
+        "the logits are not finite: are the weights sound?"
+    );
+    Ok(Continuation { tokens, elapsed })
+}
+
+fn queue_step(decoder: &mut Decoder) -> Result<PendingRead<u32>> {
+    decoder.advance()?;
+    decoder.predict()?;
+    decoder.read_token()
+}

@@ -1,0 +1,58 @@
+//! Generates text with a Llama-shaped language model, wholly on the device.
+//!
+//! ```text
+//! scripts/run generate "What is the capital of France?"
+//! scripts/run generate --raw --tokens 16 "The capital of Japan is"
+//! scripts/run generate --random 135m --check
+//! ```
+//!
+//! `decoder.rs` and `matrix.rs` are the parts that use lapilli, and the place to start reading.
+
+// The tests include this file as a module, and use its parts.
+pub(crate) mod chat;
+pub(crate) mod check;
+pub(crate) mod checkpoint;
+pub(crate) mod command;
+pub(crate) mod config;
+pub(crate) mod decoder;
+pub(crate) mod files;
+pub(crate) mod greedy;
+pub(crate) mod hub;
+pub(crate) mod matrix;
+pub(crate) mod options;
+pub(crate) mod random;
+pub(crate) mod reference;
+pub(crate) mod text;
+pub(crate) mod weights;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use lapilli::Device;
+
+use self::command::Command;
+use self::options::Options;
+
+fn main() -> ExitCode {
+    let options = match Options::try_parse() {
+        Ok(options) => options,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            eprint!("{error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    match run(&options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> anyhow::Result<()> {
+    let device = Device::builder().allow_software(true).build()?;
+    Command { options, device: &device, output: &mut io::stdout(), log: &mut io::stderr() }.run()
+}

@@ -1,0 +1,46 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+
+use clap::Parser;
+
+use super::random::Size;
+
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// Generates text greedily with a Llama-shaped model, wholly on a Vulkan device.
+///
+/// The text goes to stdout, and all else to stderr. LAPILLI_DEVICE chooses the device. Downloads follow HF_HOME,
+/// HF_HUB_CACHE, HF_HUB_OFFLINE, HF_ENDPOINT and HF_TOKEN.
+#[derive(Debug, Parser)]
+#[command(name = "generate", verbatim_doc_comment)]
+pub struct Options {
+    /// What to ask the model, or with --raw the text to continue
+    #[arg(default_value = "Explain in one sentence why the sky is blue.")]
+    pub prompt: String,
+
+    /// An owner/name on the Hugging Face hub, or a folder of safetensors files
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    pub model: String,
+
+    /// Skip the chat template, and print the continuation alone
+    #[arg(long)]
+    pub raw: bool,
+
+    /// The most tokens to generate [default: 256, or 128 with --random]
+    #[arg(long, value_name = "N")]
+    pub tokens: Option<NonZeroUsize>,
+
+    /// Time random f16 weights from an empty cache, with no network
+    #[arg(long, value_name = "SIZE", conflicts_with_all = ["prompt", "model", "raw"])]
+    pub random: Option<Size>,
+
+    /// First compare the logits of a few positions with a CPU reference, and fail on a mismatch
+    #[arg(long)]
+    pub check: bool,
+
+    /// Print the device's time for each kernel and scope
+    #[cfg(feature = "profile")]
+    #[arg(long)]
+    pub profile: bool,
+}

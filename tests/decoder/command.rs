@@ -1,0 +1,125 @@
+//! The command as a whole: what it prints, and when it stops.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use serde_json::json;
+
+use crate::generate::checkpoint::Checkpoint;
+use crate::generate::command::Command;
+use crate::generate::config::Config;
+use crate::generate::options::Options;
+use crate::generate::reference::Reference;
+use crate::generate::text::{self, TextStream};
+use crate::tiny::{Tiny, write_json};
+use crate::{assert_fails_with, common};
+
+/// Four tokens, with the one that the tokenizer puts first.
+const PROMPT: &str = "abb";
+
+/// Continues the prompt, and gives the log.
+fn run(folder: &Path, arguments: &[&str], output: &mut dyn Write) -> Result<String> {
+    let common = ["generate", "--raw", PROMPT, "--model", folder.to_str().unwrap()];
+    let options = Options::try_parse_from(common.iter().chain(arguments))?;
+    let mut log = Vec::new();
+    Command { options: &options, device: &common::device(), output, log: &mut log }.run()?;
+    Ok(String::from_utf8(log)?)
+}
+
+fn last_line(log: &str) -> &str {
+    log.lines().last().unwrap()
+}
+
+/// The greedy continuation of the prompt, by the CPU reference.
+fn expected_tokens(folder: &Path, count: usize) -> Vec<u32> {
+    let (config, checkpoint) = (Config::read(folder).unwrap(), Checkpoint::open(folder).unwrap());
+    let weights = checkpoint.weights(&config).unwrap();
+    let mut reference = Reference::new(&config, &weights);
+    let prompt = text::encode(&text::read_tokenizer(folder).unwrap(), folder, PROMPT, true).unwrap();
+    let mut logits = prompt.iter().fold(Vec::new(), |_, &token| reference.step(token));
+    let next = |_| {
+        let token = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap() as u32;
+        logits = reference.step(token);
+        token
+    };
+    (0..count).map(next).collect()
+}
+
+#[test]
+fn the_output_is_the_continuation_and_the_log_ends_with_the_rate() {
+    let (folder, mut output) = (Tiny::plain().write(), Vec::new());
+    let log = run(folder.path(), &["--tokens", "20", "--check"], &mut output).unwrap();
+
+    let tokenizer = text::read_tokenizer(folder.path()).unwrap();
+    let mut stream = TextStream::new(&tokenizer);
+    let text: String = expected_tokens(folder.path(), 20).into_iter().map(|id| stream.push(id).unwrap()).collect();
+    assert_eq!(String::from_utf8(output).unwrap(), text + &stream.finish().unwrap());
+    assert!(log.starts_with("device: ") && log.contains("match the CPU reference"), "{log}");
+    assert!(last_line(&log).starts_with("20 tokens after a prompt of 4: ") && log.ends_with(" tokens/s\n"), "{log}");
+}
+
+#[test]
+fn any_of_the_stop_tokens_ends_the_text() {
+    let tokens = expected_tokens(Tiny::plain().write().path(), 5);
+    let folder = Tiny::new(json!({ "eos_token_id": tokens[1] })).write();
+    let log = run(folder.path(), &[], &mut io::sink()).unwrap();
+    assert!(last_line(&log).starts_with("2 tokens "), "{log}");
+
+    write_json(folder.path(), "generation_config.json", &json!({ "eos_token_id": [9999, tokens[4]] }));
+    let log = run(folder.path(), &[], &mut io::sink()).unwrap();
+    assert!(last_line(&log).starts_with("5 tokens "), "{log}");
+}
+
+#[test]
+fn the_default_limit_shrinks_to_the_context_and_a_given_one_is_refused() {
+    let folder = Tiny::new(json!({ "max_position_embeddings": 10 })).write();
+    let log = run(folder.path(), &[], &mut io::sink()).unwrap();
+    assert!(last_line(&log).starts_with("6 tokens "), "{log}");
+    for tokens in ["7".to_owned(), usize::MAX.to_string()] {
+        let result = run(folder.path(), &["--tokens", &tokens], &mut io::sink());
+        assert_fails_with(result, "exceed the model's context of 10: use --tokens 6 or fewer");
+    }
+    let folder = Tiny::new(json!({ "max_position_embeddings": 4 })).write();
+    assert_fails_with(run(folder.path(), &[], &mut io::sink()), "the prompt has 4 tokens, which leaves no room");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_text_early_and_cleanly() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    drop(reader);
+    let log = run(Tiny::plain().write().path(), &["--tokens", "60"], &mut writer).unwrap();
+    assert!(log.ends_with(" tokens/s\n") && !last_line(&log).starts_with("60 "), "{log}");
+}
+
+#[test]
+fn a_full_output_is_an_error() {
+    let result = run(Tiny::plain().write().path(), &["--tokens", "20"], &mut [0; 2].as_mut_slice());
+    assert_fails_with(result, "cannot write the text");
+}
+
+#[test]
+fn a_tokenizer_larger_than_the_model_is_an_error() {
+    let folder = Tiny::new(json!({ "vocab_size": 100 })).write();
+    assert_fails_with(run(folder.path(), &[], &mut io::sink()), "token 262 is outside the model's vocabulary of 100");
+}
+
+#[test]
+fn a_nan_in_the_weights_is_an_error() {
+    let folder = Tiny::plain().write();
+    let path = folder.path().join("model.safetensors");
+    let mut bytes = fs::read(&path).unwrap();
+    *bytes.last_chunk_mut().unwrap() = f32::NAN.to_le_bytes();
+    fs::write(&path, bytes).unwrap();
+    assert_fails_with(run(folder.path(), &["--tokens", "2"], &mut io::sink()), "not finite");
+}
+
+#[cfg(feature = "profile")]
+#[test]
+fn a_profile_shows_the_scopes_before_the_rate() {
+    let log = run(Tiny::plain().write().path(), &["--tokens", "2", "--profile"], &mut io::sink()).unwrap();
+    assert!(["embedding", "attention", "mlp", "output"].iter().all(|scope| log.contains(scope)), "{log}");
+    assert!(log.ends_with(" tokens/s\n"), "{log}");
+}
