@@ -11,6 +11,7 @@ layout(push_constant) uniform Push {
     uint splits;
 } push;
 
+// The slots start their buffer, and so have no offset.
 layout(binding = 0) readonly buffer Slots { float slots[]; };
 layout(binding = 1) writeonly buffer Out { float merged[]; };
 

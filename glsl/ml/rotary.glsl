@@ -26,6 +26,7 @@ vec2 direction(uint phase) {
 }
 
 // `frequency` is a 64-bit fraction of a turn, low word first. Whole turns drop out as the product wraps.
+// The table of frequencies is a whole buffer, and so has no offset.
 vec2 rotate(vec2 pair, uvec2 frequency, uint position) {
     uint carry, low;
     umulExtended(frequency.x, position, carry, low);

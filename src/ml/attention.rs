@@ -32,7 +32,7 @@ const MAX_TILES: usize = 256;
 const STEPS: u32 = 4;
 const WORKGROUP: u32 = 512;
 
-/// A cache of up to this many tiles is not split: the merge would cost more than it saves.
+/// A cache of up to this many tiles is not split, since the merge adds a barrier and a dispatch.
 const UNSPLIT_TILES: usize = 4;
 
 /// A split cache is spread over about this many workgroups.

@@ -6,7 +6,7 @@ use super::{
     shaders,
     team::{Team, Variants},
 };
-use crate::{Arg, Caps, Constant, Result, Stream, View, ViewMut};
+use crate::{Arg, Constant, Device, DeviceKind, Result, Stream, View, ViewMut};
 
 static MATVEC: Variants = Variants { subgroup: &shaders::MATVEC_SUBGROUP, shared: &shaders::MATVEC_SHARED };
 
@@ -56,7 +56,7 @@ fn multiply<T: Float>(
     }
 
     let packets = width.div_ceil(packet_len::<T>());
-    let (team, team_rows) = plan(call.device().caps(), rows, packets);
+    let (team, team_rows) = plan(call.device(), rows, packets);
     team.tiles(call, packets)?;
     let constants = [
         Constant::new("ALIGNED", is_aligned(matrix, width) && is_aligned(x, width)),
@@ -83,6 +83,12 @@ fn multiply<T: Float>(
 }
 
 /// The team, and the number of rows that it takes at once.
-fn plan(caps: &Caps, rows: usize, packets: usize) -> (Team, u32) {
-    (Team::new(caps, packets, 4, 128), if rows >= 4096 { 2 } else { 1 })
+fn plan(device: &Device, rows: usize, packets: usize) -> (Team, u32) {
+    // On a CPU a reduction costs more than a short row, so a lane takes whole rows where they fill a workgroup. For
+    // 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms this way and 5.0 ms the other (Mesa 22.3: 1.8 and 3.7).
+    if device.adapter().kind() == DeviceKind::Software && rows >= 512 && packets <= 1024 {
+        return (Team::new(device.caps(), packets, 2, 1), 4);
+    }
+    // A GPU needs many loads in flight. Rows share their loads of the vector only once there are enough to fill it.
+    (Team::new(device.caps(), packets, 4, 128), if rows >= 4096 { 2 } else { 1 })
 }

@@ -29,10 +29,17 @@ fn check<T: Number>(stream: &Stream, rows: usize, width: usize, offsets: [usize;
 #[test]
 fn products_of_any_shape_match_the_reference() {
     on_a_full_and_a_weak_device(|stream| {
-        for (rows, width) in [(0, 8), (3, 0), (1, 1), (131, 7), (193, 576), (37, 1536), (5, 9000), (8195, 64)] {
+        for (rows, width) in
+            [(0, 8), (3, 0), (1, 1), (131, 7), (193, 576), (37, 1536), (5, 9000), (8195, 64), (515, 77)]
+        {
             check::<f16>(stream, rows, width, [0, 0]);
         }
     });
+}
+
+#[test]
+fn a_matrix_that_is_both_tall_and_wide_matches_the_reference() {
+    on_the_device(|stream| check::<f16>(stream, 4097, 8200, [0, 0]));
 }
 
 #[test]
