@@ -202,28 +202,6 @@ pub(crate) enum Restriction {
 }
 
 impl Restriction {
-    /// Parses a list of the form `name=value,…`.
-    pub fn parse_list(list: &str) -> Result<Vec<Self>, String> {
-        list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Self::parse).collect()
-    }
-
-    fn parse(item: &str) -> Result<Self, String> {
-        let (name, value) = item.split_once('=').ok_or_else(|| format!("`{item}` is not of the form name=value"))?;
-        let (name, value) = (name.trim(), value.trim());
-        if let Some(&limit) = Limit::ALL.iter().find(|limit| limit.name() == name) {
-            let value = value.parse().map_err(|_| format!("{name} takes a whole number, not `{value}`"))?;
-            Self::Limit(limit, value).checked()
-        } else if let Some(&feature) = Feature::ALL.iter().find(|feature| feature.name() == name) {
-            (value == "0")
-                .then_some(Self::Without(feature))
-                .ok_or_else(|| format!("{name} takes only 0, not `{value}`"))
-        } else {
-            let names =
-                Limit::ALL.iter().map(|limit| limit.name()).chain(Feature::ALL.iter().map(|feature| feature.name()));
-            Err(format!("`{name}` is not one of {}", names.collect::<Vec<_>>().join(", ")))
-        }
-    }
-
     pub fn checked(self) -> Result<Self, String> {
         match self {
             Self::Limit(limit @ Limit::OffsetAlignment, value) if !value.is_power_of_two() || value > 256 => {
@@ -240,27 +218,6 @@ impl Restriction {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_list_of_restrictions_may_have_spaces_and_a_trailing_comma() {
-        let expected = [Restriction::Limit(Limit::HeapSize, 1 << 20), Restriction::Without(Feature::Int8)];
-        assert_eq!(Restriction::parse_list(" heap_size = 1048576, int8=0,").unwrap(), expected);
-    }
-
-    #[test]
-    fn a_bad_restriction_is_named() {
-        for (list, cause) in [
-            ("heap=1", "`heap` is not one of"),
-            ("heap_size", "name=value"),
-            ("heap_size=1G", "`1G`"),
-            ("heap_size=1", "at least 65536"),
-            ("int8=1", "only 0"),
-            ("min_offset_alignment=48", "power of two"),
-        ] {
-            let message = Restriction::parse_list(list).unwrap_err();
-            assert!(message.contains(cause), "{list}: {message}");
-        }
-    }
 
     #[test]
     fn a_restriction_never_strengthens_a_device() {

@@ -24,12 +24,15 @@
 mod adapter;
 mod allocation;
 mod buffer;
+mod cache;
 mod caps;
+mod config;
 mod device;
 mod error;
 mod grid;
 mod kernel;
 mod launch;
+mod log;
 mod memory;
 #[cfg(feature = "ml")]
 pub mod ml;

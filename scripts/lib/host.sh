@@ -6,6 +6,9 @@
 # shellcheck disable=SC2034
 test_modes=('' 'unified_memory=0,push_descriptors=0')
 
+# Keeps doctests, examples and benchmarks under test away from the user's settings file and cache.
+isolate_tests() { export LAPILLI_CONFIG=/dev/null LAPILLI_CACHE=0; }
+
 say() { printf 'lapilli: %s\n' "$*" >&2; }
 
 die() {

@@ -4,12 +4,13 @@
 
 use super::Device;
 use crate::adapter::{self, Selector};
+use crate::cache::Folder;
 use crate::caps::{Feature, Limit, Restriction};
+use crate::config::{self, Config, Origin, Sources};
 use crate::error::{Error, Result};
+use crate::log::{self, Log};
 use crate::vulkan::{Gpu, Instance, MessageHandler, Physical};
-use std::{env, fmt, sync::Arc, time::Duration};
-
-const MIN_RING_SIZE: u64 = 4 << 10;
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 /// Opens a [`Device`].
 ///
@@ -24,19 +25,16 @@ const MIN_RING_SIZE: u64 = 4 << 10;
 /// # Ok(())
 /// ```
 ///
-/// Two environment variables are read:
-///
-/// - `LAPILLI_DEVICE`: an index or a name, as for [`adapter`](Self::adapter), which overrides it.
-/// - `LAPILLI_LIMITS`: a list such as `max_workgroup_count=1000,float16=0`, with the effect of
-///   [`limit`](Self::limit) and [`without`](Self::without).
+/// A setting that the builder leaves alone comes from the environment, or else from a JSON file, or
+/// else is at its default. The variable for `pool_limit` is `LAPILLI_POOL_LIMIT`, and so on; the file is
+/// `lapilli/config.json` in the platform's folder for settings, or what `LAPILLI_CONFIG` names.
+/// `docs/configuration.md` lists them all.
 #[derive(Clone)]
 #[must_use]
 pub struct DeviceBuilder {
-    selector: Option<Selector>,
-    allow_software: bool,
-    restrictions: Vec<Restriction>,
+    config: Config,
+    sources: Sources,
     validation: Option<MessageHandler>,
-    settings: Settings,
 }
 
 /// What an open device keeps of its builder.
@@ -50,64 +48,88 @@ pub struct Settings {
 
 impl DeviceBuilder {
     pub(super) fn new() -> Self {
-        let settings =
-            Settings { pool_limit: None, spill: false, ring_size: 64 << 20, timeout: Duration::from_secs(60) };
-        Self { selector: None, allow_software: false, restrictions: Vec::new(), validation: None, settings }
+        let sources = Sources { environment: true, file: true, path: None };
+        Self { config: Config::default(), sources, validation: None }
     }
 
     /// Opens the adapter with this index in [`Device::adapters`], or the first whose name contains
     /// this text, rather than the best one. Either may be a software device.
     pub fn adapter(mut self, selector: impl Into<Selector>) -> Self {
-        self.selector = Some(selector.into());
+        self.config.device = Some(selector.into());
         self
     }
 
     /// Whether to take a software device where there is no GPU. Off by default, since a program's
     /// own CPU code is usually faster.
     pub fn allow_software(mut self, allow: bool) -> Self {
-        self.allow_software = allow;
+        self.config.allow_software = Some(allow);
         self
     }
 
     /// The bytes of unused device memory to keep for later buffers. The default is an eighth of the
     /// device's memory, and at most 2 GiB. A chunk that holds a live buffer is kept regardless.
     pub fn pool_limit(mut self, bytes: u64) -> Self {
-        self.settings.pool_limit = Some(bytes);
+        self.config.pool_limit = Some(bytes);
         self
     }
 
     /// Whether a buffer that does not fit on the device goes in host memory, where kernels reach it
     /// at the speed of the bus. Off by default.
     pub fn spill_to_host(mut self, spill: bool) -> Self {
-        self.settings.spill = spill;
+        self.config.spill_to_host = Some(spill);
         self
     }
 
     /// The size of each of the two staging rings, which are allocated at first use: at least 4 KiB,
     /// and 64 MiB by default.
     pub fn ring_size(mut self, bytes: u64) -> Self {
-        self.settings.ring_size = bytes;
+        self.config.ring_size = Some(bytes);
         self
     }
 
     /// How long a blocking call or a future goes on waiting while the device finishes nothing,
     /// before it fails with [`Error::Timeout`]. The default is a minute.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = timeout;
+        self.config.timeout = Some(timeout);
+        self
+    }
+
+    /// How long the autotuner may search for each kernel and shape class in one run. The default is a second.
+    pub fn tuning_budget(mut self, budget: Duration) -> Self {
+        self.config.tuning_budget = Some(budget);
+        self
+    }
+
+    /// Whether pipelines, tuning results and measured speeds are kept on disk between runs. On by default.
+    pub fn cache(mut self, keep: bool) -> Self {
+        self.config.cache = Some(keep);
+        self
+    }
+
+    /// The folder for the cache, in place of `lapilli` in the platform's. It is made when first needed.
+    /// The driver runs the code that is stored there, so only trusted users should be able to write to it.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.config.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// The bytes that the cache may take, past which the least recently used of it goes. The default is 256 MiB.
+    pub fn cache_size(mut self, bytes: u64) -> Self {
+        self.config.cache_size = Some(bytes);
         self
     }
 
     /// Tightens a limit, to test a program as it would run on a weaker device. A value that would
     /// loosen the limit has no effect.
     pub fn limit(mut self, limit: Limit, value: u64) -> Self {
-        self.restrictions.push(Restriction::Limit(limit, value));
+        self.config.limits.push(Restriction::Limit(limit, value));
         self
     }
 
     /// Turns an optional feature off. Without [`Feature::UnifiedMemory`] all transfers go through the
     /// staging rings, and without [`Feature::PushDescriptors`] all bindings through descriptor pools.
     pub fn without(mut self, feature: Feature) -> Self {
-        self.restrictions.push(Restriction::Without(feature));
+        self.config.limits.push(Restriction::Without(feature));
         self
     }
 
@@ -119,50 +141,104 @@ impl DeviceBuilder {
         self
     }
 
+    /// Whether to print on standard error what the cache and the autotuner do, and which settings came
+    /// from outside the program. All that goes to `tracing` either way.
+    pub fn verbose(mut self, verbose: bool) -> Self {
+        self.config.verbose = Some(verbose);
+        self
+    }
+
+    /// Reads this file of settings, which must exist, in place of the usual one.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.sources.path = Some(path.into());
+        self
+    }
+
+    /// Whether any file of settings is read. On by default.
+    pub fn read_config_file(mut self, read: bool) -> Self {
+        self.sources.file = read;
+        self
+    }
+
+    /// Whether the `LAPILLI_` environment variables are read, `LAPILLI_CONFIG` included. On by default.
+    pub fn read_environment(mut self, read: bool) -> Self {
+        self.sources.environment = read;
+        self
+    }
+
     /// Opens the device.
     ///
     /// # Errors
     /// [`Error::NoLoader`] if Vulkan is not installed, and [`Error::NoDevice`] if it has no device
-    /// that these settings allow.
+    /// that these settings allow. [`Error::InvalidArgument`] names a bad setting, with its variable or file.
     pub fn build(self) -> Result<Device> {
-        let selector = match self.selector {
-            None => variable("LAPILLI_DEVICE")?.map(|text| text.parse().map_or(Selector::Name(text), Selector::Index)),
-            selector => selector,
-        };
-        let mut restrictions = Restriction::parse_list(&variable("LAPILLI_LIMITS")?.unwrap_or_default())
-            .map_err(|reason| Error::invalid_argument("LAPILLI_LIMITS", reason))?;
-        for restriction in self.restrictions {
-            restrictions.push(restriction.checked().map_err(|reason| Error::invalid_argument("limit", reason))?);
+        self.check()?;
+        let config = self.config.complete(&self.sources)?;
+        let log = Log { verbose: config.verbose.unwrap_or(false) };
+        for Origin { key, value, source } in &config.origins {
+            log.info(format_args!("{key} is {value}, from {source}"));
         }
-        if self.settings.ring_size < MIN_RING_SIZE {
-            let reason = format!("it must be at least {MIN_RING_SIZE}, not {}", self.settings.ring_size);
-            return Err(Error::invalid_argument("ring_size", reason));
-        }
+        let printer = || Arc::new(|message: &str| log::to_stderr(format_args!("{message}"))) as MessageHandler;
+        let instance = Instance::new(self.validation.or_else(|| config.validation?.then(printer)))?;
+        let physical = choose(&instance, &config)?;
+        log.info(format_args!("opening {}", physical.adapter));
 
-        let instance = Instance::new(self.validation)?;
-        let mut found = Physical::list(&instance)?;
-        let adapters: Vec<_> = found.iter().map(|physical| &physical.adapter).collect();
-        let mut physical = found.swap_remove(adapter::choose(&adapters, selector.as_ref(), self.allow_software)?);
-        restrictions.into_iter().for_each(|restriction| physical.adapter.caps.restrict(restriction));
-        tracing::info!(adapter = %physical.adapter, "opening a device");
-        Device::new(Gpu::open(instance, physical)?, self.settings)
+        let settings = Settings {
+            pool_limit: config.pool_limit,
+            spill: config.spill_to_host.unwrap_or(false),
+            ring_size: config.ring_size.unwrap_or(64 << 20),
+            timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
+        };
+        Device::new(Gpu::open(instance, physical, cache_folder(&config, log), log)?, settings)
+    }
+
+    /// The other sources check their values as they parse them.
+    fn check(&self) -> Result<()> {
+        let invalid = |setting| move |reason| Error::invalid_argument(setting, reason);
+        self.config.ring_size.map(config::checked_ring_size).transpose().map_err(invalid("ring_size"))?;
+        if self.config.cache_dir.as_ref().is_some_and(|folder| folder.as_os_str().is_empty()) {
+            return Err(Error::invalid_argument("cache_dir", "the path is empty"));
+        }
+        self.config.limits.iter().try_for_each(|limit| limit.checked().map(drop)).map_err(invalid("limit"))
     }
 }
 
 impl fmt::Debug for DeviceBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeviceBuilder")
-            .field("adapter", &self.selector)
-            .field("settings", &self.settings)
+            .field("config", &self.config)
+            .field("sources", &self.sources)
             .finish_non_exhaustive()
     }
 }
 
-/// An environment variable, trimmed. A blank one counts as unset.
-fn variable(name: &str) -> Result<Option<String>> {
-    match env::var(name) {
-        Ok(text) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
-        Err(env::VarError::NotPresent) => Ok(None),
-        Err(error) => Err(Error::invalid_argument(name, error.to_string())),
+/// The device to open, with its limits lowered.
+fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
+    let mut found = Physical::list(instance)?;
+    let adapters: Vec<_> = found.iter().map(|physical| &physical.adapter).collect();
+    let chosen = adapter::choose(&adapters, config.device.as_ref(), config.allow_software.unwrap_or(false));
+    let position =
+        chosen.map_err(|error| match (error, config.origins.iter().find(|origin| origin.key == "device")) {
+            (Error::NoDevice { reason }, Some(origin)) => {
+                Error::NoDevice { reason: format!("{reason}; the choice comes from {}", origin.source) }
+            }
+            (error, _) => error,
+        })?;
+    let mut physical = found.swap_remove(position);
+    config.limits.iter().for_each(|&restriction| physical.adapter.caps.restrict(restriction));
+    Ok(physical)
+}
+
+/// This does not touch the disk.
+fn cache_folder(config: &Config, log: Log) -> Option<Folder> {
+    if config.cache == Some(false) {
+        return None;
     }
+    // The program may change its working folder later.
+    let path = config.cache_dir.clone().or_else(config::cache_folder).and_then(|path| std::path::absolute(path).ok());
+    match &path {
+        Some(path) => log.info(format_args!("the cache is in {}", path.display())),
+        None => log.warn(format_args!("there is no folder for the cache; set LAPILLI_CACHE_DIR")),
+    }
+    Some(Folder::new(path?, config.cache_size.unwrap_or(256 << 20), log))
 }

@@ -8,6 +8,7 @@ use ash::vk;
 use std::{ffi::CString, sync::Arc};
 
 /// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
+#[derive(Hash)]
 pub struct Source<'a> {
     pub words: &'a [u32],
     pub entry: &'a str,
@@ -112,8 +113,10 @@ impl Pipeline {
         }
 
         let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
-        // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
-        let made = unsafe { self.gpu.raw.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };
+        let made = self.gpu.with_pipeline_cache(&self.name, source, |cache| {
+            // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
+            unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) }
+        });
         made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code).during("vkCreateComputePipelines")
     }
 }

@@ -3,6 +3,7 @@
 mod gpu;
 mod instance;
 mod physical;
+mod pipeline_cache;
 
 pub use gpu::Gpu;
 pub use instance::{Instance, MessageHandler};

@@ -1,7 +1,8 @@
 //! What a physical device reports, and what we make of it.
 
-use super::Instance;
+use super::{Instance, pipeline_cache};
 use crate::adapter::{self, Adapter, DeviceKind};
+use crate::cache::stable_hash;
 use crate::caps::{Caps, Feature, Limit};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
 use ash::{ext, khr, vk};
@@ -23,9 +24,11 @@ pub struct Physical {
     pub max_workgroup_subgroups: u32,
     pub subgroup_extended_types: bool,
     pub uniform_alignment: u64,
+    pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
     extensions: Vec<CString>,
     uuid: [u8; vk::UUID_SIZE],
     driver_id: vk::DriverId,
+    driver_version: u32,
 }
 
 impl Physical {
@@ -53,6 +56,19 @@ impl Physical {
 
     pub fn offers(&self, extension: &CStr) -> bool {
         self.extensions.iter().any(|offered| **offered == *extension)
+    }
+
+    /// A hash of all that a compiled pipeline or a timing depends on. Two cards of one model share it.
+    pub fn identity(&self) -> u64 {
+        let (Adapter { name, driver, caps, .. }, header) = (&self.adapter, &self.cache_header);
+        let hardware = (header.vendor_id, header.device_id, name);
+        // The 32-bit and 64-bit builds of one driver have been known to share a UUID.
+        let driver = (self.driver_id, self.driver_version, driver, header.pipeline_cache_uuid, usize::BITS);
+        // Some drivers derive the sizes of memory from what is free at the time.
+        let steady = Limit::ALL.iter().filter(|limit| !matches!(limit, Limit::HeapSize | Limit::AllocationSize));
+        let limits: Vec<_> = steady.map(|&limit| caps.limit(limit)).collect();
+        let features: Vec<_> = Feature::ALL.iter().filter(|&&feature| caps.has(feature)).collect();
+        stable_hash((hardware, driver, limits, features))
     }
 
     /// Some drivers give all their devices one UUID, so equal UUIDs under one driver are distinct GPUs.
@@ -106,6 +122,8 @@ impl Physical {
             max_workgroup_subgroups: report.subgroup_sizes.max_compute_workgroup_subgroups,
             subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,
             uniform_alignment: properties.limits.min_uniform_buffer_offset_alignment,
+            cache_header: pipeline_cache::header(&properties),
+            driver_version: properties.driver_version,
             uuid: report.properties11.device_uuid,
             driver_id: report.properties12.driver_id,
             extensions,

@@ -13,13 +13,18 @@ pub struct TestDevice {
     messages: Arc<Mutex<Vec<String>>>,
 }
 
+/// A builder that leaves the user's settings file and cache alone.
+pub fn builder() -> DeviceBuilder {
+    Device::builder().read_config_file(false).cache(false)
+}
+
 pub fn device() -> TestDevice {
     device_with(|builder| builder)
 }
 
 pub fn device_with(configure: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> TestDevice {
     let messages = Arc::new(Mutex::new(Vec::new()));
-    let mut builder = Device::builder().allow_software(true);
+    let mut builder = builder().allow_software(true);
     if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
         let messages = messages.clone();
         builder = builder.validation(move |message| messages.lock().unwrap().push(message.to_owned()));

@@ -1,4 +1,4 @@
-use crate::common::{device, device_with};
+use crate::common::{builder, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Device, DeviceKind, Error, Feature, Limit};
 
@@ -19,7 +19,7 @@ fn every_adapter_is_described_and_opens_by_index_and_by_name() {
 fn a_software_device_is_not_opened_unasked() {
     in_own_process(&[("LAPILLI_DEVICE", "")], || {
         let has_gpu = Device::adapters().unwrap().iter().any(|adapter| adapter.kind() != DeviceKind::Software);
-        match Device::builder().build() {
+        match builder().build() {
             Ok(device) => assert_ne!(device.adapter().kind(), DeviceKind::Software),
             Err(error) => assert!(!has_gpu && matches!(error, Error::NoDevice { .. }), "{error}"),
         }
@@ -29,7 +29,7 @@ fn a_software_device_is_not_opened_unasked() {
 #[test]
 fn the_environment_names_a_device_and_the_builder_overrides_it() {
     in_own_process(&[("LAPILLI_DEVICE", "no such card")], || {
-        let (error, first) = (Device::builder().build().unwrap_err(), &Device::adapters().unwrap()[0]);
+        let (error, first) = (builder().build().unwrap_err(), &Device::adapters().unwrap()[0]);
         assert!(
             matches!(&error, Error::NoDevice { reason, .. } if reason.contains("no such card") && reason.contains(first.name()))
         );
@@ -40,7 +40,7 @@ fn the_environment_names_a_device_and_the_builder_overrides_it() {
 #[test]
 fn the_environment_gives_an_index_and_lowers_limits() {
     in_own_process(&[("LAPILLI_DEVICE", " 0 "), ("LAPILLI_LIMITS", "max_workgroup_count=77, timestamps=0")], || {
-        let device = Device::builder().build().unwrap();
+        let device = builder().build().unwrap();
         assert_eq!((device.caps().limit(Limit::WorkgroupCount), device.caps().has(Feature::Timestamps)), (77, false));
     });
 }
@@ -49,7 +49,7 @@ fn the_environment_gives_an_index_and_lowers_limits() {
 fn a_loader_with_no_driver_says_what_to_install() {
     let nowhere = "no-such-driver.json";
     in_own_process(&[("VK_DRIVER_FILES", nowhere), ("VK_ICD_FILENAMES", nowhere)], || {
-        for error in [Device::adapters().unwrap_err(), Device::builder().build().unwrap_err()] {
+        for error in [Device::adapters().unwrap_err(), builder().build().unwrap_err()] {
             assert!(matches!(error, Error::NoDevice { .. }) && error.to_string().contains("install"), "{error}");
         }
     });
@@ -64,7 +64,7 @@ fn no_loader_says_what_to_install() {
     std::fs::write(folder.join("libvulkan.so.1"), "").unwrap();
     let path = format!("{}:{}", folder.display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
     in_own_process(&[("LD_LIBRARY_PATH", &path)], || {
-        let error = Device::builder().build().unwrap_err();
+        let error = builder().build().unwrap_err();
         assert!(matches!(error, Error::NoLoader { .. }) && error.to_string().contains("libvulkan1"), "{error}");
     });
     std::fs::remove_dir_all(folder).unwrap();
@@ -72,14 +72,14 @@ fn no_loader_says_what_to_install() {
 
 #[test]
 fn a_bad_setting_is_named() {
-    assert_invalid(Device::builder().ring_size(10).build(), "ring_size");
-    assert_invalid(Device::builder().limit(Limit::StorageBufferRange, 0).build(), "max_storage_buffer_range");
-    assert!(matches!(Device::builder().adapter(99).build(), Err(Error::NoDevice { .. })));
+    assert_invalid(builder().ring_size(10).build(), "ring_size");
+    assert_invalid(builder().limit(Limit::StorageBufferRange, 0).build(), "max_storage_buffer_range");
+    assert!(matches!(builder().adapter(99).build(), Err(Error::NoDevice { .. })));
 }
 
 #[test]
 fn handles_keep_the_device_open_and_drop_in_any_order() {
-    let stream = Device::builder().allow_software(true).build().unwrap().stream();
+    let stream = builder().allow_software(true).build().unwrap().stream();
     let state = churn(&stream, 20);
     let read = stream.read(&state).unwrap();
     drop((stream, state));

@@ -1,0 +1,105 @@
+//! JSON as editors save it. Unlike `serde_json::Value`, an object here keeps a key that is repeated.
+
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use std::fmt;
+
+#[derive(Debug)]
+pub enum Value {
+    Null,
+    Flag(bool),
+    /// In decimal, with no exponent.
+    Number(String),
+    Text(String),
+    /// No setting takes one, so its items are dropped.
+    List,
+    Object(Vec<(String, Value)>),
+}
+
+/// Reads UTF-8 or UTF-16, with or without a byte-order mark. A blank file is an empty object.
+pub fn parse(bytes: &[u8]) -> Result<Value, String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+        text.ok().filter(|_| rest.is_empty())
+    };
+    // With no mark, the first character tells: in JSON it is ASCII.
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let text = text.filter(|text| !text.contains('\0')).ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
+    match text.trim_start_matches('\u{feff}') {
+        text if text.trim().is_empty() => Ok(Value::Object(Vec::new())),
+        text => serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}")),
+    }
+}
+
+/// Fails if two members have the same key.
+pub fn check_distinct(members: &[(String, Value)]) -> Result<(), String> {
+    let mut seen = std::collections::BTreeSet::new();
+    members.iter().find(|(key, _)| !seen.insert(key)).map_or(Ok(()), |(key, _)| Err(format!("`{key}` is given twice")))
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("null"),
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Number(text) | Self::Text(text) => f.write_str(text.trim()),
+            Self::List => f.write_str("[…]"),
+            Self::Object(members) => {
+                let members: Vec<_> = members.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+                write!(f, "{{{}}}", members.join(", "))
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(Value::Flag(flag))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(Value::Number(number.to_string()))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(Value::Number(number.to_string()))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(Value::Number(number.to_string()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(Value::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Value, A::Error> {
+        IgnoredAny.visit_seq(items).map(|_| Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose()).collect::<Result<_, _>>().map(Value::Object)
+    }
+}
