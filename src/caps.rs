@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Error, Result};
+use crate::matrix::MatrixShape;
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// Declares an enum whose variants have names, for messages and for `LAPILLI_LIMITS`.
 macro_rules! named_enum {
@@ -33,6 +35,7 @@ macro_rules! named_enum {
         }
     };
 }
+pub(crate) use named_enum;
 
 named_enum! {
     /// A number that bounds what a device accepts. See [`Caps::limit`].
@@ -91,6 +94,18 @@ named_enum! {
         Int16 = "int16",
         /// Arithmetic on 64-bit integers.
         Int64 = "int64",
+        /// `bfloat16_t`, to be stored and converted.
+        BFloat16 = "bfloat16",
+        /// Dot products of `bfloat16_t` vectors.
+        BFloat16DotProduct = "bfloat16_dot_product",
+        /// Dot products of integer vectors, and of four bytes packed in a word. A driver may emulate them.
+        IntegerDotProduct = "integer_dot_product",
+        /// Matrix products by a subgroup (`GL_KHR_cooperative_matrix`), in the [shapes](Caps::matrix_shapes) listed.
+        CooperativeMatrix = "cooperative_matrix",
+        /// Cooperative matrices of `bfloat16_t`.
+        CooperativeMatrixBFloat16 = "cooperative_matrix_bfloat16",
+        /// All of `GL_NV_cooperative_matrix2`: workgroup scope, flexible sizes, tensor addressing and the rest.
+        CooperativeMatrix2 = "cooperative_matrix2",
         /// The Vulkan memory model, with device scope.
         MemoryModel = "memory_model",
         /// Buffers are bound without descriptor pools.
@@ -117,6 +132,19 @@ impl Limit {
     }
 }
 
+impl Feature {
+    /// The features without which no kernel can use this one.
+    fn foundations(self) -> &'static [Self] {
+        match self {
+            Self::BFloat16DotProduct => &[Self::BFloat16],
+            Self::CooperativeMatrix => &[Self::MemoryModel],
+            Self::CooperativeMatrixBFloat16 => &[Self::MemoryModel, Self::CooperativeMatrix, Self::BFloat16],
+            Self::CooperativeMatrix2 => &[Self::MemoryModel, Self::CooperativeMatrix],
+            _ => &[],
+        }
+    }
+}
+
 /// A device's limits and optional features.
 ///
 /// ```
@@ -135,6 +163,9 @@ pub struct Caps {
     pub(crate) workgroup_count: [u32; 3],
     pub(crate) workgroup_size: [u32; 3],
     pub(crate) subgroup_size: u32,
+    pub(crate) subgroup_sizes: RangeInclusive<u32>,
+    pub(crate) compute_units: Option<u32>,
+    pub(crate) matrix_shapes: Vec<MatrixShape>,
 }
 
 impl Caps {
@@ -147,7 +178,16 @@ impl Caps {
     ) -> Self {
         let limits = std::array::from_fn(|i| limit(Limit::ALL[i]));
         let features = std::array::from_fn(|i| has(Feature::ALL[i]));
-        Self { limits, features, workgroup_count, workgroup_size, subgroup_size }
+        Self {
+            limits,
+            features,
+            workgroup_count,
+            workgroup_size,
+            subgroup_size,
+            subgroup_sizes: subgroup_size..=subgroup_size,
+            compute_units: None,
+            matrix_shapes: Vec::new(),
+        }
     }
 
     /// The value of a limit.
@@ -167,6 +207,33 @@ impl Caps {
         self.subgroup_size
     }
 
+    /// The sizes from which the driver may choose for a kernel that does not run in [full subgroups](Feature::FullSubgroups).
+    /// They are powers of two.
+    pub fn subgroup_sizes(&self) -> RangeInclusive<u32> {
+        self.subgroup_sizes.clone()
+    }
+
+    /// The invocations that each dimension of a workgroup can hold. [`Limit::WorkgroupInvocations`] bounds their product.
+    pub fn max_workgroup_size(&self) -> [u32; 3] {
+        self.workgroup_size.map(|side| self.limit(Limit::WorkgroupInvocations).min(side.into()) as u32)
+    }
+
+    /// The workgroups that each dimension of a grid can hold without folding.
+    pub fn max_workgroup_count(&self) -> [u32; 3] {
+        self.workgroup_count
+    }
+
+    /// NVIDIA's streaming multiprocessors, AMD's compute units or Arm's shader cores. Other drivers do not tell.
+    pub fn compute_units(&self) -> Option<u32> {
+        self.compute_units
+    }
+
+    /// The cooperative matrix products of a subgroup, in the driver's order. One whose number types need
+    /// a feature that is missing or turned off is left out.
+    pub fn matrix_shapes(&self) -> &[MatrixShape] {
+        &self.matrix_shapes
+    }
+
     /// Fails with [`Error::Limit`], naming `what`, if `asked` is above a limit.
     #[inline]
     pub fn check(&self, limit: Limit, asked: u64, what: &str) -> Result<()> {
@@ -179,10 +246,20 @@ impl Caps {
         if self.has(feature) { Ok(()) } else { Err(Error::Unsupported { what: what.to_owned(), feature }) }
     }
 
+    /// Removes the features and shapes that need a missing feature.
+    pub(crate) fn drop_unfounded(&mut self) {
+        let founded = |&feature: &Feature| self.has(feature) && feature.foundations().iter().all(|&f| self.has(f));
+        self.features = std::array::from_fn(|i| founded(&Feature::ALL[i]));
+        self.matrix_shapes.retain(|shape| shape.features().all(|feature| self.features[feature as usize]));
+    }
+
     /// Makes the device weaker, never stronger.
     pub(crate) fn restrict(&mut self, restriction: Restriction) {
         match restriction {
-            Restriction::Without(feature) => self.features[feature as usize] = false,
+            Restriction::Without(feature) => {
+                self.features[feature as usize] = false;
+                self.drop_unfounded();
+            }
             Restriction::Limit(limit, value) => {
                 let own = &mut self.limits[limit as usize];
                 *own = if limit == Limit::OffsetAlignment { value.max(*own) } else { value.min(*own) };
@@ -218,6 +295,19 @@ impl Restriction {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_rests_on_a_feature_goes_with_it() {
+        use crate::NumberType::{BF16, F16, F32};
+        let shape = |a| MatrixShape { m: 16, n: 16, k: 16, a, b: a, c: F32, result: F32, saturating: false };
+        let mut caps = Caps::new(|_| 64, |_| true, [64; 3], [64; 3], 32);
+        caps.matrix_shapes = vec![shape(F16), shape(BF16)];
+        caps.restrict(Restriction::Without(Feature::BFloat16));
+        assert_eq!(caps.matrix_shapes(), [shape(F16)]);
+        assert!(!caps.has(Feature::BFloat16DotProduct) && caps.has(Feature::CooperativeMatrix2));
+        caps.restrict(Restriction::Without(Feature::MemoryModel));
+        assert!(caps.matrix_shapes().is_empty() && !caps.has(Feature::CooperativeMatrix2));
+    }
 
     #[test]
     fn a_restriction_never_strengthens_a_device() {

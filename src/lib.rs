@@ -33,6 +33,7 @@ mod grid;
 mod kernel;
 mod launch;
 mod log;
+mod matrix;
 mod memory;
 #[cfg(feature = "ml")]
 pub mod ml;
@@ -55,6 +56,7 @@ pub use error::{Error, Result};
 pub use grid::Grid;
 pub use kernel::{Kernel, Module, Spirv};
 pub use launch::{Arg, Launch};
+pub use matrix::{MatrixShape, NumberType};
 pub use memory::MemoryStats;
 #[cfg(feature = "profile")]
 pub use profile::{Profile, ProfileRow, Profiler};

@@ -156,7 +156,13 @@ fn feature_for(capability: u32) -> Option<Option<Feature>> {
         67 => Feature::SubgroupClustered,
         4433 => Feature::Storage16,
         4448 => Feature::Storage8,
+        5116 => Feature::BFloat16,
+        5117 => Feature::BFloat16DotProduct,
+        5118 => Feature::CooperativeMatrixBFloat16,
         5345 | 5346 => Feature::MemoryModel,
+        5430..=5434 | 5439 => Feature::CooperativeMatrix2,
+        6016..=6019 => Feature::IntegerDotProduct,
+        6022 => Feature::CooperativeMatrix,
         _ => return None,
     }))
 }

@@ -15,6 +15,7 @@ const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 pub type MessageHandler = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct Instance {
+    pub entry: &'static ash::Entry,
     pub raw: ash::Instance,
     messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// The layer holds this box's address until the instance is destroyed.
@@ -76,7 +77,7 @@ impl Instance {
             unsafe { utils.create_debug_utils_messenger(&messenger_info(handler), None) }.map(|made| (utils, made))
         });
         match messenger.transpose().during("vkCreateDebugUtilsMessengerEXT") {
-            Ok(messenger) => Ok(Self { raw, messenger, _handler: handler }),
+            Ok(messenger) => Ok(Self { entry, raw, messenger, _handler: handler }),
             Err(error) => {
                 // SAFETY: nothing was made from the instance.
                 unsafe { raw.destroy_instance(None) };

@@ -2,8 +2,10 @@
 
 mod gpu;
 mod instance;
+mod matrices;
 mod physical;
 mod pipeline_cache;
+mod units;
 
 pub use gpu::Gpu;
 pub use instance::{Instance, MessageHandler};

@@ -1,10 +1,12 @@
 //! What a physical device reports, and what we make of it.
 
-use super::{Instance, pipeline_cache};
+use super::matrices::MatrixFeatures;
+use super::{Instance, pipeline_cache, units};
 use crate::adapter::{self, Adapter, DeviceKind};
 use crate::cache::stable_hash;
 use crate::caps::{Caps, Feature, Limit};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
+use crate::matrix::MatrixShape;
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, CString};
 
@@ -36,7 +38,7 @@ impl Physical {
     pub fn list(instance: &Instance) -> Result<Vec<Self>> {
         let (mut usable, mut refusals) = (Vec::<Self>::new(), Vec::new());
         for raw in instance.physical_devices()? {
-            match Self::probe(&instance.raw, raw) {
+            match Self::probe(instance, raw) {
                 Ok(new) if usable.iter().any(|old| old.is_other_driver_of(&new)) => {
                     tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU");
                 }
@@ -61,7 +63,7 @@ impl Physical {
     /// A hash of all that a compiled pipeline or a timing depends on. Two cards of one model share it.
     pub fn identity(&self) -> u64 {
         let (Adapter { name, driver, caps, .. }, header) = (&self.adapter, &self.cache_header);
-        let hardware = (header.vendor_id, header.device_id, name);
+        let hardware = (header.vendor_id, header.device_id, name, caps.compute_units);
         // The 32-bit and 64-bit builds of one driver have been known to share a UUID.
         let driver = (self.driver_id, self.driver_version, driver, header.pipeline_cache_uuid, usize::BITS);
         // Some drivers derive the sizes of memory from what is free at the time.
@@ -77,14 +79,14 @@ impl Physical {
     }
 
     /// The error says why the device cannot be used.
-    fn probe(instance: &ash::Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
+    fn probe(instance: &Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
         // SAFETY: `raw` came from this instance.
         let (properties, memory, families, extensions) = unsafe {
             (
-                instance.get_physical_device_properties(raw),
-                instance.get_physical_device_memory_properties(raw),
-                instance.get_physical_device_queue_family_properties(raw),
-                instance.enumerate_device_extension_properties(raw),
+                instance.raw.get_physical_device_properties(raw),
+                instance.raw.get_physical_device_memory_properties(raw),
+                instance.raw.get_physical_device_queue_family_properties(raw),
+                instance.raw.enumerate_device_extension_properties(raw),
             )
         };
         let name = text(properties.device_name_as_c_str().ok());
@@ -105,7 +107,7 @@ impl Physical {
         let extensions: Vec<_> =
             extensions.iter().filter_map(|offer| Some(offer.extension_name_as_c_str().ok()?.to_owned())).collect();
 
-        let report = Report::query(instance, raw, properties, memory, queue, &extensions);
+        let report = Report::query(&instance.raw, raw, properties, memory, queue, &extensions);
         if report.features12.timeline_semaphore == vk::FALSE {
             return Err(format!("{name} lacks timeline semaphores"));
         }
@@ -113,7 +115,12 @@ impl Physical {
         let driver = driver.map(|part| text(part.ok())).join(" ");
         Ok(Self {
             raw,
-            adapter: Adapter { name, kind: report.kind(), driver, caps: report.caps() },
+            adapter: Adapter {
+                name,
+                kind: report.kind(),
+                driver,
+                caps: report.caps(report.matrices.shapes(instance, raw)),
+            },
             api_version: properties.api_version.min(vk::API_VERSION_1_3),
             memory,
             family,
@@ -151,6 +158,8 @@ struct Report<'a> {
     memory: vk::PhysicalDeviceMemoryProperties,
     queue: vk::QueueFamilyProperties,
     budget: bool,
+    matrices: MatrixFeatures,
+    compute_units: Option<u32>,
 }
 
 impl Report<'_> {
@@ -188,6 +197,8 @@ impl Report<'_> {
             instance.get_physical_device_features2(raw, &mut features);
         }
         report.features = features.features;
+        report.matrices = MatrixFeatures::query(instance, raw, has_1_3, offers);
+        report.compute_units = units::count(instance, raw, offers);
         report
     }
 
@@ -201,10 +212,18 @@ impl Report<'_> {
         }
     }
 
-    fn caps(&self) -> Caps {
+    fn caps(&self, matrix_shapes: Vec<MatrixShape>) -> Caps {
         let limits = &self.properties.limits;
         let (count, size) = (limits.max_compute_work_group_count, limits.max_compute_work_group_size);
-        Caps::new(|limit| self.limit(limit), |feature| self.has(feature), count, size, self.properties11.subgroup_size)
+        let usual = self.properties11.subgroup_size;
+        let mut caps = Caps::new(|limit| self.limit(limit), |feature| self.has(feature), count, size, usual);
+        if self.subgroup_sizes.min_subgroup_size > 0 {
+            caps.subgroup_sizes = self.subgroup_sizes.min_subgroup_size..=self.subgroup_sizes.max_subgroup_size;
+        }
+        caps.compute_units = self.compute_units;
+        caps.matrix_shapes = matrix_shapes;
+        caps.drop_unfounded();
+        caps
     }
 
     /// The index and size of the largest heap on the device.
@@ -259,6 +278,12 @@ impl Report<'_> {
             Feature::Int8 => on(self.features12.shader_int8),
             Feature::Int16 => on(self.features.shader_int16),
             Feature::Int64 => on(self.features.shader_int64),
+            Feature::BFloat16
+            | Feature::BFloat16DotProduct
+            | Feature::IntegerDotProduct
+            | Feature::CooperativeMatrix
+            | Feature::CooperativeMatrixBFloat16
+            | Feature::CooperativeMatrix2 => self.matrices.has(feature),
             Feature::MemoryModel => {
                 on(self.features12.vulkan_memory_model) && on(self.features12.vulkan_memory_model_device_scope)
             }
