@@ -1,42 +1,26 @@
-//! Compiles each folder of `glsl/` to SPIR-V, and lists its shaders in `$OUT_DIR/<folder>.rs`.
+//! Compiles each folder of `glsl/` to SPIR-V and launchers, with the files of `lapilli::build`.
 
-#[path = "build/codegen.rs"]
-mod codegen;
-#[path = "build/compile.rs"]
-mod compile;
+#![allow(dead_code, reason = "the library uses the rest of these modules")]
 
-use std::{env, error::Error, fs, path::Path, process::ExitCode};
+#[path = "src/build/mod.rs"]
+mod build;
+#[path = "src/compiler.rs"]
+mod compiler;
+#[path = "src/reflect/mod.rs"]
+mod reflect;
+
+use std::{env, path::Path};
 
 /// The folders of `glsl/` that hold shaders, each with the feature that needs it.
 const FOLDERS: [(&str, Option<&str>); 3] = [("core", None), ("ml", Some("CARGO_FEATURE_ML")), ("test", None)];
 
-fn build() -> Result<(), Box<dyn Error>> {
-    let out = env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?;
-    let compiler = compile::Compiler::new(Path::new("glsl/include"))?;
+fn main() -> Result<(), build::Error> {
     for (folder, feature) in FOLDERS {
         let sources = Path::new("glsl").join(folder);
-        if feature.is_some_and(|feature| env::var_os(feature).is_none()) || !sources.is_dir() {
-            continue;
+        if feature.is_none_or(|feature| env::var_os(feature).is_some()) && sources.is_dir() {
+            let compiler = build::Compiler::new().include_dir("glsl/include");
+            build::Shaders::new(sources).compiler(compiler).generate(folder)?;
         }
-        let shaders = compiler.compile_folder(&sources)?;
-        let binaries = Path::new(&out).join(folder);
-        fs::create_dir_all(&binaries)?;
-        for shader in &shaders {
-            shader.warnings.lines().for_each(|warning| println!("cargo::warning={warning}"));
-            fs::write(binaries.join(format!("{}.spv", shader.name)), &shader.spirv)?;
-        }
-        fs::write(binaries.with_extension("rs"), codegen::statics(folder, &shaders))?;
     }
     Ok(())
-}
-
-fn main() -> ExitCode {
-    println!("cargo::rerun-if-changed=glsl");
-    match build() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{error}");
-            ExitCode::FAILURE
-        }
-    }
 }

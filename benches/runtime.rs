@@ -4,9 +4,7 @@
 
 mod common;
 
-#[allow(dead_code)]
 mod shaders {
-    use lapilli::Spirv;
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
 }
 

@@ -112,6 +112,8 @@ named_enum! {
         PushDescriptors = "push_descriptors",
         /// The host reaches device memory directly, so that transfers can skip the staging rings.
         UnifiedMemory = "unified_memory",
+        /// The driver reports a kernel's registers and spills, through [`Kernel::statistics`](crate::Kernel::statistics).
+        KernelStatistics = "kernel_statistics",
         /// GPU timestamps, which profiling needs.
         Timestamps = "timestamps",
         /// The driver reports free memory, net of what other programs use.

@@ -63,6 +63,18 @@ pub enum Error {
         reason: String,
     },
 
+    /// GLSL did not compile.
+    #[error("{log}")]
+    #[non_exhaustive]
+    Compile {
+        /// Where the first error is: the name of the source, or of a file that it includes.
+        file: String,
+        /// That error's line, counted from 1, if it has one.
+        line: Option<u32>,
+        /// All that the compiler said. Each message starts with its file and line.
+        log: String,
+    },
+
     /// A request is past one of the device's limits. Split the job.
     #[error("{what} needs {asked}, but the device's {limit} is {allowed}")]
     #[non_exhaustive]

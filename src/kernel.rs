@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::error::Result;
-use crate::shader::{Binding, Constant, Pipeline, Program};
+use crate::shader::{Binding, Constant, Pipeline, Program, Statistic};
 use crate::sync::unpoisoned;
 use std::{fmt, sync::Arc};
 
@@ -128,6 +128,16 @@ impl Kernel {
     /// The invocations in each dimension of a workgroup.
     pub fn workgroup_size(&self) -> [u32; 3] {
         self.pipeline.interface.workgroup_size
+    }
+
+    /// The driver's figures for its machine code, such as registers and spills. Each call compiles the
+    /// kernel again, so that no other kernel pays for their capture.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without
+    /// [`Feature::KernelStatistics`](crate::Feature::KernelStatistics).
+    pub fn statistics(&self) -> Result<Vec<Statistic>> {
+        self.pipeline.statistics()
     }
 }
 

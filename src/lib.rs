@@ -18,17 +18,28 @@
 //!
 //! # Features
 //!
+//! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
+//! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
 //! - `profile`: GPU timestamps for each dispatch and transfer, through `Device::profile`.
+
+// Generated launchers name the crate as its users do.
+extern crate self as lapilli;
 
 mod adapter;
 mod allocation;
 mod buffer;
+#[cfg(feature = "build")]
+pub mod build;
 mod cache;
 mod caps;
+#[cfg(feature = "glsl")]
+mod compiler;
 mod config;
 mod device;
 mod error;
+#[cfg(feature = "glsl")]
+pub mod glsl;
 mod grid;
 mod kernel;
 mod launch;
@@ -40,16 +51,19 @@ pub mod ml;
 #[cfg(feature = "profile")]
 mod profile;
 mod queue;
+mod reflect;
 mod shader;
 mod stream;
 mod sync;
 mod ticket;
 mod transfer;
+mod typed;
 mod view;
 mod vulkan;
 
 pub use adapter::{Adapter, DeviceKind, Selector};
 pub use buffer::Buffer;
+pub use bytemuck;
 pub use caps::{Caps, Feature, Limit};
 pub use device::{Device, DeviceBuilder};
 pub use error::{Error, Result};
@@ -60,8 +74,9 @@ pub use matrix::{MatrixShape, NumberType};
 pub use memory::MemoryStats;
 #[cfg(feature = "profile")]
 pub use profile::{Profile, ProfileRow, Profiler};
-pub use shader::{Binding, BindingKind, Constant};
+pub use shader::{Binding, BindingKind, Constant, Statistic};
 pub use stream::Stream;
 pub use ticket::Ticket;
 pub use transfer::{PendingRead, PinnedBuffer, ReadGuard};
+pub use typed::TypedLaunch;
 pub use view::{View, ViewMut};

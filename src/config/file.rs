@@ -56,7 +56,9 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Config, String> {
             config.set(key, value, &source).map_err(|reason| format!("{key}: {reason}"))?;
         }
     }
-    config.cache_dir = config.cache_dir.map(|folder| path.parent().unwrap_or(path).join(folder));
+    for folder in [&mut config.cache_dir, &mut config.dump_dir].into_iter().flatten() {
+        *folder = path.parent().unwrap_or(path).join(&folder);
+    }
     Ok(config)
 }
 

@@ -71,6 +71,7 @@ settings! {
     cache: bool = values::flag,
     cache_dir: PathBuf = values::path,
     cache_size: u64 = values::size,
+    dump_dir: PathBuf = values::path,
     validation: bool = values::flag,
     verbose: bool = values::flag,
 }

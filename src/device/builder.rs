@@ -38,12 +38,13 @@ pub struct DeviceBuilder {
 }
 
 /// What an open device keeps of its builder.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub pool_limit: Option<u64>,
     pub spill: bool,
     pub ring_size: u64,
     pub timeout: Duration,
+    pub dump_dir: Option<PathBuf>,
 }
 
 impl DeviceBuilder {
@@ -119,6 +120,12 @@ impl DeviceBuilder {
         self
     }
 
+    /// A folder that gets the source and the disassembly of all GLSL that is compiled for this device at run time.
+    pub fn dump_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.config.dump_dir = Some(folder.into());
+        self
+    }
+
     /// Tightens a limit, to test a program as it would run on a weaker device. A value that would
     /// loosen the limit has no effect.
     pub fn limit(mut self, limit: Limit, value: u64) -> Self {
@@ -188,6 +195,7 @@ impl DeviceBuilder {
             spill: config.spill_to_host.unwrap_or(false),
             ring_size: config.ring_size.unwrap_or(64 << 20),
             timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
+            dump_dir: config.dump_dir.clone(),
         };
         Device::new(Gpu::open(instance, physical, cache_folder(&config, log), log)?, settings)
     }

@@ -49,6 +49,8 @@ pub(crate) struct Shared {
     pub programs: RwLock<BTreeMap<usize, Arc<Program>>>,
     pub copy_kernel: OnceLock<Arc<Pipeline>>,
     pub spill: bool,
+    #[cfg_attr(not(feature = "glsl"), allow(dead_code, reason = "nothing else is dumped"))]
+    pub dump_dir: Option<std::path::PathBuf>,
     pub gpu: Arc<Gpu>,
 }
 
@@ -82,6 +84,7 @@ impl Device {
             programs: RwLock::default(),
             copy_kernel: OnceLock::new(),
             spill: settings.spill,
+            dump_dir: settings.dump_dir,
             gpu,
         };
         Ok(Self { shared: Arc::new(shared) })

@@ -42,7 +42,6 @@ mod table;
 mod team;
 
 mod shaders {
-    use crate::Spirv;
     include!(concat!(env!("OUT_DIR"), "/ml.rs"));
 }
 

@@ -1,14 +1,11 @@
-//! From SPIR-V to pipelines: reflection, specialization, and one pipeline for each set of constants.
+//! From SPIR-V to pipelines: specialization, and one pipeline for each set of constants.
 
-mod constant;
-mod interface;
-mod outline;
 mod pipeline;
 mod program;
-mod spirv;
-mod values;
+mod statistics;
 
-pub use constant::Constant;
-pub use interface::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE};
+pub use crate::reflect::constant::Constant;
+pub use crate::reflect::interface::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE};
 pub use pipeline::Pipeline;
 pub use program::Program;
+pub use statistics::Statistic;

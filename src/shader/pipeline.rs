@@ -1,17 +1,18 @@
 //! A compiled kernel and its layouts.
 
-use super::interface::{BindingKind, Interface};
 use crate::caps::Feature;
 use crate::error::{During, Error, Result};
+use crate::reflect::interface::{BindingKind, Interface};
+use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::{ffi::CString, sync::Arc};
 
 /// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
 #[derive(Hash)]
-pub struct Source<'a> {
-    pub words: &'a [u32],
-    pub entry: &'a str,
+pub struct Source {
+    pub words: Arc<Words>,
+    pub entry: String,
     /// Pairs of a `constant_id` and its value.
     pub constants: Vec<(u32, u32)>,
 }
@@ -23,7 +24,8 @@ pub struct Pipeline {
     pub raw: vk::Pipeline,
     pub layout: vk::PipelineLayout,
     pub set_layout: vk::DescriptorSetLayout,
-    gpu: Arc<Gpu>,
+    source: Source,
+    pub(super) gpu: Arc<Gpu>,
 }
 
 impl BindingKind {
@@ -37,20 +39,25 @@ impl BindingKind {
 
 impl Pipeline {
     /// `interface` is that of `source`, and is within the device's limits.
-    pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: &Source) -> Result<Self> {
+    pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: Source) -> Result<Self> {
         // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
         let (raw, layout, set_layout) = Default::default();
-        let mut pipeline = Self { name, interface, raw, layout, set_layout, gpu: gpu.clone() };
+        let mut pipeline = Self { name, interface, raw, layout, set_layout, source, gpu: gpu.clone() };
         pipeline.create_layouts()?;
+        pipeline.raw = pipeline.compile(vk::PipelineCreateFlags::empty())?;
+        Ok(pipeline)
+    }
 
-        let info = vk::ShaderModuleCreateInfo::default().code(source.words);
+    /// A new pipeline of this one's source and layout, which the caller must destroy.
+    pub(super) fn compile(&self, flags: vk::PipelineCreateFlags) -> Result<vk::Pipeline> {
+        let gpu = &self.gpu;
+        let info = vk::ShaderModuleCreateInfo::default().code(self.source.words.as_slice());
         // SAFETY: the code is valid, and the device has the capabilities that it declares.
         let module = unsafe { gpu.raw.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
-        let compiled = pipeline.compile(module, source);
+        let compiled = self.compile_module(module, flags);
         // SAFETY: a pipeline does not refer to its module.
         unsafe { gpu.raw.destroy_shader_module(module, None) };
-        pipeline.raw = compiled?;
-        Ok(pipeline)
+        compiled
     }
 
     /// The invocations in one workgroup.
@@ -86,16 +93,16 @@ impl Pipeline {
         Ok(())
     }
 
-    fn compile(&self, module: vk::ShaderModule, source: &Source) -> Result<vk::Pipeline> {
+    fn compile_module(&self, module: vk::ShaderModule, flags: vk::PipelineCreateFlags) -> Result<vk::Pipeline> {
         let (entries, values): (Vec<_>, Vec<u32>) = (0..)
-            .zip(&source.constants)
+            .zip(&self.source.constants)
             .map(|(i, &(constant_id, value))| {
                 (vk::SpecializationMapEntry { constant_id, offset: 4 * i, size: 4 }, value)
             })
             .unzip();
         let constants = vk::SpecializationInfo::default().map_entries(&entries).data(bytemuck::cast_slice(&values));
-        let entry =
-            CString::new(source.entry).map_err(|error| Error::invalid_argument(&self.name, error.to_string()))?;
+        let entry = CString::new(&*self.source.entry)
+            .map_err(|error| Error::invalid_argument(&self.name, error.to_string()))?;
         let mut stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(module)
@@ -112,11 +119,13 @@ impl Pipeline {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
         }
 
-        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
-        let made = self.gpu.with_pipeline_cache(&self.name, source, |cache| {
-            // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
-            unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) }
-        });
+        let info = vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(self.layout);
+        // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
+        let create = |cache| unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) };
+        let made = match flags.is_empty() {
+            true => self.gpu.with_pipeline_cache(&self.name, &self.source, create),
+            false => create(vk::PipelineCache::null()),
+        };
         made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code).during("vkCreateComputePipelines")
     }
 }

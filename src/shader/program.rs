@@ -2,13 +2,13 @@
 
 #![forbid(unsafe_code)]
 
-use super::constant::{Constant, Key};
-use super::interface::{BindingKind, Interface};
-use super::outline::{MAX_CONSTANTS, Outline};
 use super::pipeline::{Pipeline, Source};
-use super::spirv::Words;
 use crate::caps::{Caps, Feature, Limit};
 use crate::error::{Error, Result};
+use crate::reflect::constant::{Constant, Key};
+use crate::reflect::interface::{BindingKind, Interface};
+use crate::reflect::outline::{MAX_CONSTANTS, Outline};
+use crate::reflect::spirv::Words;
 use crate::sync::{lock, unpoisoned};
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 pub struct Program {
     pub name: String,
-    words: Words,
+    words: Arc<Words>,
     outline: Outline,
     /// Keyed by the entry point's position, then the value of every constant. Never held while compiling.
     pipelines: RwLock<BTreeMap<Box<[u32]>, Arc<Slot>>>,
@@ -35,7 +35,7 @@ impl Program {
     /// Reflects a module and checks it against the device. The driver sees none of it yet.
     pub fn new(gpu: &Arc<Gpu>, name: &str, bytes: &[u8]) -> Result<Self> {
         let invalid = |reason| Error::InvalidShader { shader: name.to_owned(), reason };
-        let words = Words::new(bytes).map_err(invalid)?;
+        let words = Arc::new(Words::new(bytes).map_err(invalid)?);
         let outline = Outline::new(&words).map_err(invalid)?;
         let newest = if gpu.physical.api_version >= vk::API_VERSION_1_3 { 6 } else { 5 };
         let (major, minor) = words.version();
@@ -116,9 +116,9 @@ impl Program {
             .map_err(|reason| Error::InvalidShader { shader: name.clone(), reason })?;
         check_limits(self.gpu.caps(), &interface, &name)?;
         let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
-        let source = Source { words: self.words.as_slice(), entry: &entry.name, constants: constants.collect() };
+        let source = Source { words: self.words.clone(), entry: entry.name.clone(), constants: constants.collect() };
         let _span = tracing::debug_span!("compile", kernel = name).entered();
-        Pipeline::new(&self.gpu, name, interface, &source)
+        Pipeline::new(&self.gpu, name, interface, source)
     }
 }
 

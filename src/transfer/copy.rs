@@ -4,11 +4,10 @@ use super::check_lengths;
 use crate::allocation::{Bytes, Home};
 use crate::caps::Limit;
 use crate::error::{Error, Result};
-use crate::kernel::Spirv;
 use crate::launch::{Arg, Launch};
 use crate::memory::{BLOCK, Place};
 use crate::queue::{Command, Packet};
-use crate::shader::{Constant, Pipeline};
+use crate::shader::Pipeline;
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
@@ -73,7 +72,7 @@ impl Stream {
                 Arg { bytes: from.map(|from| from.part(offset, size)), writable: false },
                 Arg { bytes: Some(to.part(offset, size)), writable: true },
             ];
-            let push = [(size / 4) as u32, word];
+            let push = copy::Push { words: (size / 4) as u32, value: word };
             // SAFETY: the kernel touches the given number of words of each view, and they have that many.
             unsafe {
                 Launch::new(self, kernel, &tag).args(&args).push(&push).dispatch(size.div_ceil(per_group) as u32)?
@@ -89,8 +88,8 @@ impl Stream {
         }
         let width =
             device.caps().limit(Limit::WorkgroupInvocations).min(device.caps().workgroup_size[0].into()).min(256);
-        let kernel = device.module(&COPY)?.kernel("main", &[Constant::new("workgroup_size_x", width as u32)])?;
-        Ok(device.shared.copy_kernel.get_or_init(|| kernel.pipeline))
+        let kernel = copy::Kernel::new(device, copy::Constants { workgroup_size_x: width as u32 })?;
+        Ok(device.shared.copy_kernel.get_or_init(|| kernel.pipeline.clone()))
     }
 }
 

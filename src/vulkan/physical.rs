@@ -160,6 +160,7 @@ struct Report<'a> {
     budget: bool,
     matrices: MatrixFeatures,
     compute_units: Option<u32>,
+    executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
 }
 
 impl Report<'_> {
@@ -187,6 +188,9 @@ impl Report<'_> {
         }
         if has_1_3 {
             properties = properties.push_next(&mut report.maintenance4);
+        }
+        if offers(khr::pipeline_executable_properties::NAME) {
+            features = features.push_next(&mut report.executables);
         }
         if offers(khr::push_descriptor::NAME) {
             properties = properties.push_next(&mut report.push_descriptors);
@@ -297,6 +301,7 @@ impl Report<'_> {
                 matches!(self.kind(), DeviceKind::Integrated | DeviceKind::Software)
                     && self.memory.memory_types_as_slice().iter().any(mappable)
             }
+            Feature::KernelStatistics => on(self.executables.pipeline_executable_info),
             Feature::Timestamps => self.queue.timestamp_valid_bits > 0,
             Feature::MemoryBudget => self.budget,
         }

@@ -3,9 +3,7 @@
 use lapilli::{Arg, Buffer, Constant, Device, Error, Kernel, Result, Spirv, Stream, View, ViewMut};
 use std::process::Command;
 
-#[allow(dead_code, reason = "some are loaded as bytes")]
 mod shaders {
-    use lapilli::Spirv;
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
 }
 pub use shaders::*;

@@ -119,3 +119,16 @@ fn spirv_that_is_cut_short_swapped_or_random_is_refused() {
         );
     }
 }
+
+#[test]
+fn statistics_come_from_the_driver_where_it_has_them() {
+    for device in [device(), device_with(|builder| builder.without(Feature::KernelStatistics))] {
+        let statistics = kernel(&device, &AFFINE).statistics();
+        if device.caps().has(Feature::KernelStatistics) {
+            let statistics = statistics.unwrap();
+            assert!(statistics.iter().any(|found| !found.name.is_empty() && found.value > 0.0), "{statistics:?}");
+        } else {
+            assert!(matches!(statistics, Err(Error::Unsupported { feature: Feature::KernelStatistics, .. })));
+        }
+    }
+}

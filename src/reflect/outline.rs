@@ -36,7 +36,8 @@ pub struct Outline {
     pub capabilities: Vec<u32>,
     pub entry_points: Vec<EntryPoint>,
     pub constants: Vec<SpecConstant>,
-    names: HashMap<Id, String>,
+    /// Keyed by target and member.
+    names: HashMap<(Id, Option<u32>), String>,
     /// Keyed by target, member and decoration. The value is the first operand, or 0 without one.
     decorations: HashMap<(Id, Option<u32>, u32), u32>,
     /// For each function, the functions that it calls and the pointers that it follows.
@@ -53,7 +54,12 @@ impl Outline {
     }
 
     pub fn name(&self, id: Id) -> Option<&str> {
-        self.names.get(&id).map(String::as_str).filter(|name| !name.is_empty())
+        self.name_of(id, None)
+    }
+
+    /// The name of an id, or of one of its members.
+    pub fn name_of(&self, id: Id, member: Option<u32>) -> Option<&str> {
+        self.names.get(&(id, member)).map(String::as_str).filter(|name| !name.is_empty())
     }
 
     pub fn decoration(&self, id: Id, decoration: u32) -> Option<u32> {
@@ -99,7 +105,10 @@ impl Outline {
                 (op::EXECUTION_MODE_ID, &[function, spirv::MODE_LOCAL_SIZE_ID, x, y, z]) => {
                     sizes.insert(function, WorkgroupSize::Constants([x, y, z]));
                 }
-                (op::NAME, &[id, ref rest @ ..]) => _ = self.names.insert(id, spirv::string(rest)?.0),
+                (op::NAME, &[id, ref rest @ ..]) => _ = self.names.insert((id, None), spirv::string(rest)?.0),
+                (op::MEMBER_NAME, &[id, member, ref rest @ ..]) => {
+                    self.names.insert((id, Some(member)), spirv::string(rest)?.0);
+                }
                 (op::DECORATE, &[id, decoration, ref rest @ ..]) => {
                     self.decorations.insert((id, None, decoration), rest.first().copied().unwrap_or(0));
                 }

@@ -52,9 +52,9 @@ pub enum Key<'a> {
 /// It is a `bool`, `i32`, `u32` or `f32`, and must have the type that the shader declares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Constant<'a> {
-    pub(super) key: Key<'a>,
-    pub(super) scalar: Scalar,
-    pub(super) bits: u32,
+    pub(crate) key: Key<'a>,
+    pub(crate) scalar: Scalar,
+    pub(crate) bits: u32,
 }
 
 impl<'a> Constant<'a> {

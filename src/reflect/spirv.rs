@@ -17,6 +17,7 @@ const HEADER_WORDS: usize = 5;
 
 pub mod op {
     pub const NAME: u16 = 5;
+    pub const MEMBER_NAME: u16 = 6;
     pub const EXT_INST: u16 = 12;
     pub const MEMORY_MODEL: u16 = 14;
     pub const ENTRY_POINT: u16 = 15;
@@ -31,6 +32,7 @@ pub mod op {
     pub const TYPE_RUNTIME_ARRAY: u16 = 29;
     pub const TYPE_STRUCT: u16 = 30;
     pub const TYPE_POINTER: u16 = 32;
+    pub const TYPE_FORWARD_POINTER: u16 = 39;
     pub const CONSTANT_TRUE: u16 = 41;
     pub const CONSTANT_FALSE: u16 = 42;
     pub const CONSTANT: u16 = 43;
@@ -112,6 +114,7 @@ pub const MODE_LOCAL_SIZE_ID: u32 = 38;
 pub const BUILT_IN_WORKGROUP_SIZE: u32 = 25;
 
 /// A module whose header is right, and whose instructions end where it does.
+#[derive(Hash)]
 pub struct Words(Vec<u32>);
 
 #[derive(Clone, Copy)]

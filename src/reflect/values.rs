@@ -140,6 +140,8 @@ impl<'a> Values<'a> {
                 stride.saturating_mul(self.scalar(len)?.into())
             }
             (op::TYPE_RUNTIME_ARRAY, _) => 0,
+            // Only a buffer's address can be stored.
+            (op::TYPE_POINTER | op::TYPE_FORWARD_POINTER, _) => 8,
             (op::TYPE_STRUCT, members) => (0..).zip(members).try_fold(0, |end: u64, (index, &member)| {
                 // Structs in shared memory have no stated layout.
                 let offset = self.outline.member_decoration(id, index, decoration::OFFSET).map_or(end, u64::from);

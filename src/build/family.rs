@@ -1,0 +1,73 @@
+//! Which variants of a source share a launcher.
+
+use super::names::snake;
+use super::signature::{Element, Signature};
+use super::source::{Compiled, Variant};
+use crate::compiler::Failure;
+
+/// The variants behind one launcher.
+pub struct Family<'a> {
+    pub name: String,
+    pub source: &'a Compiled,
+    pub signature: Signature,
+    /// The positions of the axes along which its members differ.
+    pub axes: Vec<usize>,
+    pub members: Vec<&'a Variant>,
+}
+
+impl<'a> Family<'a> {
+    /// An axis is shared if a step along it never changes the signature. Each combination of the other axes, with
+    /// each entry point, is a family.
+    pub fn all_of(source: &'a Compiled) -> Result<Vec<Self>, Failure> {
+        let reflected: Vec<_> = source.variants.iter().zip(signatures(source)?).collect();
+        let keeps_signature = |axis: &usize| {
+            reflected.iter().all(|(variant, signatures)| {
+                let mut start = variant.choices.clone();
+                start[*axis] = 0;
+                reflected.iter().any(|(other, others)| other.choices == start && others == signatures)
+            })
+        };
+        let (shared, split): (Vec<_>, Vec<_>) = (0..source.axes.len()).partition(keeps_signature);
+
+        let mut families = Vec::new();
+        for (first, signatures) in &reflected {
+            if shared.iter().any(|&axis| first.choices[axis] > 0) {
+                continue;
+            }
+            let is_member = |other: &&Variant| split.iter().all(|&axis| other.choices[axis] == first.choices[axis]);
+            let words = split.iter().map(|&axis| &source.axes[axis].words[first.choices[axis]]);
+            families.extend(signatures.iter().map(|signature| {
+                let words = words.clone().chain(Some(&signature.entry).filter(|&entry| entry != "main"));
+                Self {
+                    name: words.fold(source.stem.clone(), |name, word| format!("{name}_{}", snake(word))),
+                    source,
+                    signature: signature.clone(),
+                    axes: shared.clone(),
+                    members: source.variants.iter().filter(is_member).collect(),
+                }
+            }));
+        }
+        Ok(families)
+    }
+}
+
+/// Those of each variant, with the element types that the source states.
+fn signatures(source: &Compiled) -> Result<Vec<Vec<Signature>>, Failure> {
+    let reflect = |variant: &Variant| {
+        Signature::reflect(&variant.spirv).map_err(|reason| Failure::new(&source.file, None, reason))
+    };
+    let mut signatures: Vec<_> = source.variants.iter().map(reflect).collect::<Result<_, _>>()?;
+    for stated in &source.elements {
+        let buffers = signatures.iter_mut().flatten().flat_map(|signature| &mut signature.buffers);
+        let named: Vec<_> = buffers.filter(|buffer| buffer.name == stated.buffer).collect();
+        if named.is_empty() {
+            return Err(Failure::new(
+                &source.file,
+                Some(stated.line),
+                format!("no buffer is named `{}`", stated.buffer),
+            ));
+        }
+        named.into_iter().for_each(|buffer| buffer.element = stated.rust.clone().map_or(Element::Any, Element::Stated));
+    }
+    Ok(signatures)
+}

@@ -1,0 +1,180 @@
+//! SPIR-V types with a stated layout, as the Rust types that have the same bytes.
+
+use crate::reflect::outline::Outline;
+use crate::reflect::spirv::{Id, Instruction, Words, decoration, op};
+use std::collections::HashMap;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Type {
+    /// A primitive's name and size.
+    Scalar(String, u64),
+    Array(Box<Type>, u64),
+    Struct(Struct),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Struct {
+    pub name: String,
+    /// In the order of their offsets.
+    pub fields: Vec<Field>,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub offset: u64,
+    pub kind: Type,
+}
+
+impl Type {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Scalar(_, size) | Self::Struct(Struct { size, .. }) => *size,
+            Self::Array(element, len) => element.size().saturating_mul(*len),
+        }
+    }
+
+    /// The type under all its arrays.
+    pub fn innermost(&self) -> &Self {
+        if let Self::Array(element, _) = self { element.innermost() } else { self }
+    }
+
+    fn align(&self) -> u64 {
+        match self.innermost() {
+            Self::Struct(inner) if inner.is_packed() => 4,
+            Self::Struct(inner) => inner.natural_align(),
+            scalar => scalar.size(),
+        }
+    }
+
+    /// Widens an array's element to its stride: a `vec3` gets a fourth lane, and a struct gets padding.
+    fn widen(self, stride: u64) -> Option<Self> {
+        let wide = match self {
+            _ if stride <= self.size() => self,
+            Self::Scalar(_, size) => Self::Array(self.into(), stride / size),
+            Self::Array(lane, _) => Self::Array(lane.clone(), stride.checked_div(lane.size())?),
+            Self::Struct(inner) => Self::Struct(Struct { size: stride, ..inner }),
+        };
+        (wide.size() == stride).then_some(wide)
+    }
+}
+
+impl Struct {
+    /// Whether Rust would round its size up to a multiple of 8, where SPIR-V does not.
+    pub fn is_packed(&self) -> bool {
+        !self.size.is_multiple_of(self.natural_align())
+    }
+
+    fn natural_align(&self) -> u64 {
+        self.fields.iter().map(|field| field.kind.align()).max().unwrap_or(1)
+    }
+}
+
+/// A module's types. One that has no Rust form, such as an array sized by a specialization constant, is left out.
+pub struct Layouts<'a> {
+    outline: &'a Outline,
+    types: HashMap<Id, Type>,
+    /// For an array of any length, its element.
+    elements: HashMap<Id, Type>,
+    /// For a matrix, or arrays of one, the depth of the matrix.
+    matrices: HashMap<Id, u32>,
+    literals: HashMap<Id, u32>,
+}
+
+impl<'a> Layouts<'a> {
+    pub fn new(words: &Words, outline: &'a Outline) -> Self {
+        let (types, elements, matrices, literals) = Default::default();
+        let mut layouts = Self { outline, types, elements, matrices, literals };
+        for Instruction { op, operands } in words.declarations() {
+            if let (op::CONSTANT, &[_, id, bits]) = (op, operands) {
+                layouts.literals.insert(id, bits);
+            } else if let Some((&id, rest)) = operands.split_first()
+                && let Some(kind) = layouts.read(op, id, rest)
+            {
+                layouts.types.insert(id, kind);
+            }
+        }
+        layouts
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Type> {
+        self.types.get(&id)
+    }
+
+    /// What a view for a block is made of: the elements of its only member if that is an array, and else the only
+    /// member, or all of them.
+    pub fn element_of_block(&self, block: Id, members: &[Id]) -> Option<Type> {
+        match (members, self.get(block)) {
+            (&[array], _) if self.elements.contains_key(&array) => self.member(block, 0, array, &self.elements, 1),
+            (&[_], Some(Type::Struct(Struct { fields, .. }))) if fields[0].offset == 0 => Some(fields[0].kind.clone()),
+            (_, whole) => whole.cloned(),
+        }
+    }
+
+    fn read(&mut self, op: u16, id: Id, operands: &[u32]) -> Option<Type> {
+        let scalar = |letter: char, bits: u32| {
+            matches!(bits, 8 | 16 | 32 | 64).then(|| Type::Scalar(format!("{letter}{bits}"), (bits / 8).into()))
+        };
+        match (op, operands) {
+            (op::TYPE_INT, &[bits, 1]) => scalar('i', bits),
+            (op::TYPE_FLOAT, &[bits @ (32 | 64)]) => scalar('f', bits),
+            // Rust has no narrower floats, so they are their bits.
+            (op::TYPE_INT | op::TYPE_FLOAT, &[bits, ..]) => scalar('u', bits),
+            // Only a buffer's address can be stored.
+            (op::TYPE_POINTER | op::TYPE_FORWARD_POINTER, _) => scalar('u', 64),
+            (op::TYPE_VECTOR | op::TYPE_MATRIX, &[part, len]) => {
+                self.matrices.extend((op == op::TYPE_MATRIX).then_some((id, 0)));
+                Some(Type::Array(self.get(part)?.clone().into(), len.into()))
+            }
+            (op::TYPE_ARRAY | op::TYPE_RUNTIME_ARRAY, &[element, ref len @ ..]) => {
+                let (kind, stride) =
+                    (self.get(element)?.clone(), self.outline.decoration(id, decoration::ARRAY_STRIDE)?);
+                let depth = self.matrices.get(&element).map(|depth| (id, depth + 1));
+                let kind = if depth.is_some() { kind } else { kind.widen(stride.into())? };
+                self.matrices.extend(depth);
+                self.elements.insert(id, kind.clone());
+                Some(Type::Array(kind.into(), u64::from(*self.literals.get(len.first()?)?)))
+            }
+            (op::TYPE_STRUCT, members) => self.read_struct(id, members).map(Type::Struct),
+            _ => None,
+        }
+    }
+
+    fn read_struct(&self, id: Id, members: &[Id]) -> Option<Struct> {
+        let field = |(index, &member): (u32, &Id)| {
+            Some(Field {
+                name: self.outline.name_of(id, Some(index)).map_or_else(|| format!("member_{index}"), str::to_owned),
+                offset: self.outline.member_decoration(id, index, decoration::OFFSET)?.into(),
+                kind: self.member(id, index, member, &self.types, 0)?,
+            })
+        };
+        let mut fields: Vec<_> = (0..).zip(members).map(field).collect::<Option<_>>()?;
+        fields.sort_by_key(|field| field.offset);
+        let end = fields.iter().try_fold(0, |end, Field { offset, kind, .. }| {
+            offset.checked_add(kind.size()).filter(|_| *offset >= end)
+        })?;
+        let found = Struct { name: self.outline.name(id).unwrap_or("Unnamed").to_owned(), fields, size: end };
+        Some(Struct { size: end.checked_next_multiple_of(found.natural_align().min(4))?, ..found })
+    }
+
+    /// A member's entry in a table whose types have `stripped` arrays fewer than the member. A matrix's layout is
+    /// stated on the member that holds it, so it is applied here.
+    fn member(&self, id: Id, index: u32, member: Id, table: &HashMap<Id, Type>, stripped: u32) -> Option<Type> {
+        let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
+        let kind = table.get(&member)?.clone();
+        let Some(depth) = self.matrices.get(&member) else { return Some(kind) };
+        let (stride, row_major) = (decoration(decoration::MATRIX_STRIDE)?, decoration(decoration::ROW_MAJOR));
+        lay_out_matrix(kind, depth - stripped, stride.into(), row_major.is_some())
+    }
+}
+
+/// A matrix under `depth` arrays becomes its columns or its rows, each as long as the stride.
+fn lay_out_matrix(kind: Type, depth: u32, stride: u64, row_major: bool) -> Option<Type> {
+    let Type::Array(part, len) = kind else { return None };
+    Some(match *part {
+        part if depth > 0 => Type::Array(lay_out_matrix(part, depth - 1, stride, row_major)?.into(), len),
+        Type::Array(scalar, rows) if row_major => Type::Array(Type::Array(scalar, len).widen(stride)?.into(), rows),
+        column => Type::Array(column.widen(stride)?.into(), len),
+    })
+}

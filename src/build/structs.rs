@@ -1,0 +1,76 @@
+//! The Rust source of `Pod` structs that have a shader's layout.
+
+use super::layout::{Struct, Type};
+use super::names::{Scope, camel, snake};
+
+/// The structs of one launcher.
+pub struct Structs {
+    /// The launcher's type names.
+    pub scope: Scope,
+    pub code: String,
+    known: Vec<(Struct, String)>,
+}
+
+impl Structs {
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, code: String::new(), known: Vec::new() }
+    }
+
+    /// How a type is written. Its structs are declared at their first use.
+    pub fn spell(&mut self, kind: &Type) -> String {
+        match kind {
+            Type::Scalar(name, _) => name.clone(),
+            Type::Array(element, len) => format!("[{}; {len}]", self.spell(element)),
+            Type::Struct(layout) => {
+                if let Some((_, name)) = self.known.iter().find(|(known, _)| known == layout) {
+                    return name.clone();
+                }
+                let name = self.scope.add(&camel(&layout.name));
+                self.declare(&name, &format!("The shader's `{}`.", layout.name.escape_debug()), layout);
+                self.known.push((layout.clone(), name.clone()));
+                name
+            }
+        }
+    }
+
+    /// Gaps become fields, which `Pod` needs, and rustc checks every offset against the shader's.
+    pub fn declare(&mut self, name: &str, doc: &str, layout: &Struct) {
+        let mut scope = Scope::default();
+        let names: Vec<_> = layout.fields.iter().map(|field| scope.add(&snake(&field.name))).collect();
+        let mut padding = |from: u64, to: u64| match to - from {
+            0 => String::new(),
+            len => format!("    /// Ignored.\n    pub {}: [u8; {len}],\n", scope.add(&format!("padding_{from}"))),
+        };
+        let (mut fields, mut checks, mut end) = (String::new(), String::new(), 0);
+        for (field, rust) in layout.fields.iter().zip(names) {
+            fields += &padding(end, field.offset);
+            fields +=
+                &format!("    /// `{}`.\n    pub {rust}: {},\n", field.name.escape_debug(), self.spell(&field.kind));
+            checks += &format!("    assert!(::core::mem::offset_of!({name}, {rust}) == {});\n", field.offset);
+            end = field.offset + field.kind.size();
+        }
+        fields += &padding(end, layout.size);
+
+        let (repr, size) = (if layout.is_packed() { "C, packed(4)" } else { "C" }, layout.size);
+        self.code += &format!(
+            r#"
+/// {doc} Its default is all zeros.
+#[derive(Clone, Copy, Debug, PartialEq, ::lapilli::bytemuck::Pod, ::lapilli::bytemuck::Zeroable)]
+#[bytemuck(crate = "::lapilli::bytemuck")]
+#[repr({repr})]
+pub struct {name} {{
+{fields}}}
+
+impl ::core::default::Default for {name} {{
+    fn default() -> Self {{
+        ::lapilli::bytemuck::Zeroable::zeroed()
+    }}
+}}
+
+const _: () = {{
+{checks}    assert!(::core::mem::size_of::<{name}>() == {size});
+}};
+"#
+        );
+    }
+}

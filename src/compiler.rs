@@ -1,0 +1,262 @@
+//! GLSL to SPIR-V, through shaderc. The build script compiles this too, so of the crate it uses only `reflect`.
+
+#![forbid(unsafe_code)]
+
+use crate::reflect::constant::{Scalar, Value};
+use shaderc::{CompilationArtifact, CompileOptions, EnvVersion, IncludeType, ResolvedInclude, ShaderKind, TargetEnv};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{fmt, fs};
+
+/// Includes nested deeper than this are taken for a cycle.
+const MAX_INCLUDE_DEPTH: usize = 32;
+
+/// The header has to match this version of the runtime, so no other file of its name is ever used.
+const HEADER: (&str, &str) = ("lapilli.glsl", include_str!("../glsl/include/lapilli.glsl"));
+
+/// glslang rebuilds its symbol tables whenever its last user is dropped, so one is kept. Threads can share it.
+static SHADERC: LazyLock<shaderc::Result<shaderc::Compiler>> = LazyLock::new(shaderc::Compiler::new);
+
+/// The macros and includes with which GLSL is compiled, in a build script or at run time.
+///
+/// A source is a compute shader whose entry point is `main`. It is compiled for Vulkan 1.2, or for 1.3 if it has
+/// the line `// @target vulkan1.3`. `#include <lapilli.glsl>` always works.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Compiler {
+    pub(crate) macros: BTreeMap<String, Macro>,
+    pub(crate) folders: Vec<PathBuf>,
+    texts: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Macro {
+    Text(String),
+    Constant(Scalar, u32),
+}
+
+/// Why shaders could not be built. It prints as the compiler's own messages do, even from `main`.
+pub struct Failure {
+    /// Where the first error is.
+    pub(crate) file: String,
+    pub(crate) line: Option<u32>,
+    pub(crate) log: String,
+}
+
+pub struct Source<'a> {
+    /// What messages call it.
+    pub name: &'a str,
+    pub path: Option<&'a Path>,
+    pub text: &'a str,
+}
+
+/// What to make of a source.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "build"), allow(dead_code, reason = "only build scripts assemble"))]
+pub enum Job {
+    Compile,
+    Preprocess,
+    Disassemble,
+    /// The source is SPIR-V assembly.
+    Assemble,
+}
+
+pub struct Output {
+    pub artifact: CompilationArtifact,
+    #[cfg_attr(not(feature = "build"), allow(dead_code, reason = "only build scripts watch files"))]
+    pub files: Vec<PathBuf>,
+}
+
+/// The files of one compilation, by the labels that glslang knows them under.
+type Files = RefCell<BTreeMap<String, PathBuf>>;
+
+impl Compiler {
+    /// A compiler with no macros, and no include but `lapilli.glsl`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Defines a macro as one line of text.
+    pub fn define(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.macros.insert(name.into(), Macro::Text(text.into()));
+        self
+    }
+
+    /// Defines a macro as a `bool`, `i32`, `u32` or `f32` literal of exactly this value. A build script also puts it
+    /// among the launchers as a Rust `const`.
+    pub fn constant<V: Value>(mut self, name: impl Into<String>, value: V) -> Self {
+        self.macros.insert(name.into(), Macro::Constant(V::SCALAR, value.bits()));
+        self
+    }
+
+    /// Gives the text that `#include <name>` stands for. It goes before the folders.
+    pub fn include(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.texts.insert(name.into(), text.into());
+        self
+    }
+
+    /// Adds a folder in which `#include` looks, after those added before. With quotes it looks beside the including
+    /// file first.
+    pub fn include_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folders.push(folder.into());
+        self
+    }
+
+    pub(crate) fn run(&self, job: Job, source: &Source) -> Result<Output, Failure> {
+        let fail = |reason: String| Failure::new(source.name, None, reason);
+        let shaderc = SHADERC.as_ref().map_err(|error| fail(error.to_string()))?;
+        let (name, text) = (label(source.name), checked(source.name, source.text)?);
+        let files = Files::new(source.path.iter().map(|&path| (name.clone(), path.to_owned())).collect());
+
+        // No optimization: it strips the names that reflection reports, and every driver optimizes again.
+        let mut options = CompileOptions::new().map_err(|error| fail(error.to_string()))?;
+        options.set_target_env(TargetEnv::Vulkan, source.target()? as u32);
+        options.set_include_callback(|name, kind, from, depth| self.resolve(name, kind, from, depth, &files));
+        for (name, value) in &self.macros {
+            let value = value.to_string();
+            if !is_identifier(name) || value.contains(['\0', '\n', '\r']) || value.ends_with('\\') {
+                return Err(fail(format!("the macro {name:?} must be an identifier with a value of one line")));
+            }
+            options.add_macro_definition(name, Some(&value));
+        }
+
+        let options = Some(&options);
+        let result = match job {
+            Job::Compile => shaderc.compile_into_spirv(text, ShaderKind::Compute, &name, "main", options),
+            Job::Preprocess => shaderc.preprocess(text, &name, "main", options),
+            Job::Disassemble => shaderc.compile_into_spirv_assembly(text, ShaderKind::Compute, &name, "main", options),
+            Job::Assemble => shaderc.assemble(text, options),
+        };
+        match result {
+            Ok(artifact) => Ok(Output { artifact, files: files.take().into_values().collect() }),
+            Err(shaderc::Error::CompilationError(_, log)) => {
+                let (file, line) = first_error(&log).unwrap_or((&name, None));
+                let file = match files.borrow().get(file) {
+                    Some(path) => path.display().to_string(),
+                    None if file == name => source.name.to_owned(),
+                    None => file.to_owned(),
+                };
+                Err(Failure { file, line, log: log.trim_end().to_owned() })
+            }
+            Err(error) => Err(fail(error.to_string())),
+        }
+    }
+
+    fn resolve(
+        &self,
+        name: &str,
+        kind: IncludeType,
+        from: &str,
+        depth: usize,
+        files: &Files,
+    ) -> Result<ResolvedInclude, String> {
+        let found = |name: &str, text: &str| match checked(name, text) {
+            Ok(text) => Ok(ResolvedInclude { resolved_name: label(name), content: text.to_owned() }),
+            Err(failure) => Err(failure.log),
+        };
+        if depth > MAX_INCLUDE_DEPTH {
+            return Err(format!("`{name}` is included more than {MAX_INCLUDE_DEPTH} levels deep"));
+        } else if name == HEADER.0 {
+            return found(name, HEADER.1);
+        }
+        let beside = files.borrow().get(from).map(|from| from.with_file_name(name));
+        let beside = beside.filter(|path| kind == IncludeType::Relative && path.is_file());
+        if let (None, Some(text)) = (&beside, self.texts.get(name)) {
+            return found(name, text);
+        }
+        let path = beside.or_else(|| self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()));
+        let path = path.ok_or_else(|| format!("`{name}` is in none of the include folders {:?}", self.folders))?;
+        let included = found(&path.display().to_string(), &read(&path).map_err(|failure| failure.log)?)?;
+        files.borrow_mut().insert(included.resolved_name.clone(), path);
+        Ok(included)
+    }
+}
+
+impl Source<'_> {
+    /// What follows `// @name` on each line that starts so, with the line's number.
+    pub fn directives(&self, name: &str) -> impl Iterator<Item = (u32, &str)> {
+        (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).filter_map(move |(number, line)| {
+            let rest = line.trim().strip_prefix("//")?.trim_start().strip_prefix('@')?.strip_prefix(name)?;
+            (!rest.starts_with(|next: char| next.is_alphanumeric())).then_some((number, rest.trim()))
+        })
+    }
+
+    fn target(&self) -> Result<EnvVersion, Failure> {
+        match self.directives("target").last() {
+            None | Some((_, "vulkan1.2")) => Ok(EnvVersion::Vulkan1_2),
+            Some((_, "vulkan1.3")) => Ok(EnvVersion::Vulkan1_3),
+            Some((line, _)) => Err(Failure::new(self.name, Some(line), "the target must be vulkan1.2 or vulkan1.3")),
+        }
+    }
+}
+
+impl fmt::Display for Macro {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Text(ref text) => f.write_str(text),
+            Self::Constant(Scalar::Bool, bits) => write!(f, "{}", bits != 0),
+            Self::Constant(Scalar::U32, bits) => write!(f, "{bits}u"),
+            Self::Constant(Scalar::I32, bits) => write!(f, "({})", bits.cast_signed()),
+            // glslang reads a literal as a double, so the digits of one are exact.
+            Self::Constant(Scalar::F32, bits) => match f64::from(f32::from_bits(bits)) {
+                value if value.is_finite() => write!(f, "({value:?})"),
+                _ => write!(f, "uintBitsToFloat({bits:#x}u)"),
+            },
+        }
+    }
+}
+
+impl Failure {
+    pub(crate) fn new(file: impl fmt::Display, line: Option<u32>, reason: impl fmt::Display) -> Self {
+        let place = line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"));
+        Self { file: file.to_string(), line, log: format!("{place}: error: {reason}") }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.log)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// A file's text. Bytes that are not UTF-8 can be only in its comments, so they do no harm.
+pub fn read(path: &Path) -> Result<String, Failure> {
+    let bytes = fs::read(path).map_err(|error| Failure::new(path.display(), None, error))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// The text less any byte-order mark, which glslang rejects. shaderc would panic at a NUL.
+fn checked<'a>(name: &str, text: &'a str) -> Result<&'a str, Failure> {
+    match (1..).zip(text.lines()).find(|(_, line)| line.contains('\0')) {
+        Some((line, _)) => Err(Failure::new(label(name), Some(line), "a NUL character; the text must be UTF-8")),
+        None => Ok(text.trim_start_matches('\u{feff}')),
+    }
+}
+
+/// glslang pastes a name between the quotes of a `#line`, which a quote or a line break would end.
+fn label(name: &str) -> String {
+    let escape = |c: char| if c == '"' || c.is_control() { format!("%{:02x}", u32::from(c)) } else { c.to_string() };
+    if name.is_empty() { "unnamed".to_owned() } else { name.chars().map(escape).collect() }
+}
+
+/// The file and line of a log's first error.
+fn first_error(log: &str) -> Option<(&str, Option<u32>)> {
+    let place = log.lines().find_map(|line| Some(line.split_once(": error: ")?.0))?;
+    let numbered = place.rsplit_once(':').and_then(|(file, line)| Some((file, Some(line.parse().ok()?))));
+    Some(numbered.unwrap_or((place, None)))
+}

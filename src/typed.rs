@@ -1,0 +1,44 @@
+//! What generated launchers need of the runtime.
+
+use crate::error::Result;
+use crate::grid::Grid;
+use crate::launch::{Arg, Launch};
+use bytemuck::Pod;
+
+/// A [`Launch`] that owns its `N` arguments and its push constants. A generated launcher's `launch` returns one.
+#[derive(Clone, Copy, Debug)]
+#[must_use = "nothing is queued until `dispatch`"]
+pub struct TypedLaunch<'a, const N: usize, P> {
+    launch: Launch<'a>,
+    args: [Arg<'a>; N],
+    push: P,
+}
+
+impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
+    /// Gives a launch its arguments and push constants.
+    #[inline]
+    pub fn new(launch: Launch<'a>, args: [Arg<'a>; N], push: P) -> Self {
+        Self { launch, args, push }
+    }
+
+    /// As [`Launch::cost`].
+    #[inline]
+    pub fn cost(self, bytes: u64) -> Self {
+        Self { launch: self.launch.cost(bytes), ..self }
+    }
+
+    /// As [`Launch::dispatch`].
+    ///
+    /// # Safety
+    /// As for [`Launch::dispatch`].
+    #[inline]
+    pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
+        // SAFETY: the same promise.
+        unsafe { self.borrowed().dispatch(grid) }
+    }
+
+    #[inline]
+    fn borrowed(&self) -> Launch<'_> {
+        self.launch.args(&self.args).push(&self.push)
+    }
+}

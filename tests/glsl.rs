@@ -1,0 +1,163 @@
+//! Kernels compiled at run time.
+
+mod common;
+#[allow(dead_code, reason = "these tests use few of the kernels")]
+#[path = "runtime/fixtures.rs"]
+mod fixtures;
+
+use common::device;
+use lapilli::{Arg, Constant, Device, Error, Kernel, glsl::Compiler};
+use std::{fs, path::Path, thread};
+use tempfile::TempDir;
+
+/// A kernel that writes `words`, which is a list of expressions.
+fn source(preamble: &str, words: &str) -> String {
+    format!(
+        "#version 460\n{preamble}\nlayout(binding = 0) buffer Out {{ uint result[]; }};\n\
+         void main() {{ uint words[] = {{ {words} }}; for (int i = 0; i < words.length(); i++) result[i] = words[i]; }}\n"
+    )
+}
+
+fn kernel(device: &Device, compiler: &Compiler, source: &str, constants: &[Constant]) -> Kernel {
+    // SAFETY: the sources are plain GLSL, valid with the constants that these tests give.
+    unsafe { compiler.module(device, "words", source) }.unwrap().kernel("main", constants).unwrap()
+}
+
+fn run(device: &Device, kernel: &Kernel, len: usize) -> Vec<u32> {
+    let stream = device.stream();
+    let mut result = stream.upload(&vec![0xdead_beef_u32; len]).unwrap();
+    // SAFETY: the kernel writes `len` words.
+    unsafe { stream.launch(kernel).args(&[Arg::write(&mut result)]).dispatch(1) }.unwrap();
+    stream.to_vec(&result).unwrap()
+}
+
+fn files_in(folder: &Path) -> Vec<String> {
+    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = names.collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn macros_and_includes_reach_the_kernel() {
+    let (device, folder) = (device(), TempDir::new().unwrap());
+    fs::write(folder.path().join("disk.glsl"), b"\xef\xbb\xbf// caf\xe9\r\nconst uint DISK = 5u;\r\n").unwrap();
+    fs::write(folder.path().join("lapilli.glsl"), "#error stale").unwrap();
+    let compiler = Compiler::new().define("SUM", "(DISK + TEXT)").include("text.glsl", "const uint TEXT = 2u;");
+    let source = source("#include <lapilli.glsl>\n#include <disk.glsl>\n#include \"text.glsl\"", "SUM, TEXT");
+    assert_eq!(run(&device, &kernel(&device, &compiler.include_dir(folder.path()), &source, &[]), 2), [7, 2]);
+}
+
+#[test]
+fn constants_arrive_with_every_bit() {
+    let device = device();
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut floats = vec![0.1, -1e-7, f32::MAX, f32::MIN_POSITIVE, 7.038531e-26, 3.0, f32::NEG_INFINITY];
+    floats.extend((0..50).map(|_| f32::from_bits(random.u32(..))).filter(|float| float.is_normal()));
+    let mut compiler = Compiler::new().constant("U", u32::MAX).constant("I", i32::MIN).constant("J", -3);
+    let mut words = "U, uint(I), uint(1-J), uint(B)".to_owned();
+    for (i, &float) in floats.iter().enumerate() {
+        compiler = compiler.constant(format!("F{i}"), float);
+        words += &format!(", floatBitsToUint(F{i})");
+    }
+    let expected: Vec<_> = [u32::MAX, 1 << 31, 4, 1].into_iter().chain(floats.into_iter().map(f32::to_bits)).collect();
+    let kernel = kernel(&device, &compiler.constant("B", true), &source("", &words), &[]);
+    assert_eq!(run(&device, &kernel, expected.len()), expected);
+}
+
+#[test]
+fn a_source_can_ask_for_vulkan_1_3() {
+    let (device, compiler) = (device(), Compiler::new());
+    let preamble = "layout(local_size_x_id = 0, local_size_x = 4) in;";
+    let [old, new] =
+        ["", "// @target vulkan1.3\n"].map(|target| source(&format!("{target}{preamble}"), "gl_WorkGroupSize.x"));
+    assert_eq!([&old, &new].map(|source| compiler.compile("k", source).unwrap()[5]), [5, 6]);
+    for (constants, width) in [(&[][..], 4), (&[Constant::new("workgroup_size_x", 2u32)], 2)] {
+        let kernel = kernel(&device, &compiler, &new, constants);
+        assert_eq!((kernel.workgroup_size()[0], run(&device, &kernel, 1)[0]), (width, width));
+    }
+}
+
+#[test]
+fn an_error_gives_its_file_and_line() {
+    let plain = Compiler::new().include("part.glsl", "\n\nfloat x = typo;");
+    for (compiler, name, text, place, cause) in [
+        (&plain, "k", source("", "typo"), ("k", Some(4)), "typo"),
+        (&plain, "a:1 \"b\"\n\0", source("#include <lapilli.glsl>", "typo"), ("a:1 \"b\"\n\0", Some(4)), "typo"),
+        (&plain, "", source("#include <part.glsl>", "1u"), ("part.glsl", Some(3)), "typo"),
+        (&plain, "k", source("#include <absent.glsl>", "1u"), ("k", Some(2)), "absent.glsl"),
+        (&plain, "k", source("\0", "1u"), ("k", Some(2)), "NUL"),
+        (&plain, "k", "#version 460\n".to_owned(), ("k", None), "entry point"),
+        (&plain.clone().define("A B", "1"), "k", source("", "1u"), ("k", None), "\"A B\""),
+        (&plain.clone().define("A", "1\0"), "k", source("", "1u"), ("k", None), "one line"),
+    ] {
+        let error = compiler.compile(name, &text).unwrap_err();
+        assert!(matches!(&error, Error::Compile { file, line, .. } if (&**file, *line) == place), "{error:?}");
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    for seed in 0..100 {
+        let noise = String::from_utf8_lossy(&fixtures::random_bytes(seed, 80)).into_owned();
+        assert!(matches!(plain.compile("k", &format!("#version 460\n{noise}")), Err(Error::Compile { .. })));
+    }
+}
+
+#[test]
+fn a_dump_stays_in_its_folder_whatever_the_name() {
+    let root = TempDir::new().unwrap();
+    let (folder, compiler, text) = (root.path().join("dump"), Compiler::new().constant("N", 77u32), source("", "N"));
+    let names = ["../up", "a/b.c", "a_b_c", "", &"long".repeat(100)];
+    for name in names {
+        let path = compiler.dump(name, &text, &folder).unwrap();
+        let read = |extension| fs::read_to_string(path.with_extension(extension)).unwrap();
+        assert_eq!((path.parent().unwrap(), read("comp")), (&*folder, text.clone()));
+        assert!(read("glsl").contains("77u") && read("spvasm").contains("OpConstant %uint 77"));
+        assert_eq!(fs::read(path.with_extension("spv")).unwrap(), compiler.compile(name, &text).unwrap());
+    }
+    assert_eq!((files_in(root.path()), files_in(&folder).len()), (vec!["dump".to_owned()], 4 * names.len()));
+
+    let broken = root.path().join("broken");
+    assert!(matches!(compiler.dump("k", "#error no", &broken), Err(Error::Compile { .. })));
+    assert_eq!(fs::read_to_string(broken.join(&files_in(&broken)[0])).unwrap(), "#error no");
+    let blocked = compiler.dump("k", &text, broken.join(&files_in(&broken)[0])).unwrap_err();
+    assert!(blocked.to_string().contains("dumping a shader"), "{blocked}");
+}
+
+#[test]
+fn the_environment_can_have_every_module_dumped() {
+    let folder = TempDir::new().unwrap();
+    fixtures::in_own_process(&[("LAPILLI_DUMP_DIR", folder.path().to_str().unwrap())], || {
+        kernel(&device(), &Compiler::new(), &source("", "1u"), &[]);
+        let files = files_in(std::env::var("LAPILLI_DUMP_DIR").unwrap().as_ref());
+        assert!(files.len() == 4 && files.iter().all(|file| file.starts_with("words-")), "{files:?}");
+    });
+}
+
+#[test]
+fn a_dump_that_cannot_be_written_does_not_stop_the_kernel() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let device = common::device_with(|builder| builder.dump_dir(file.path()));
+    assert_eq!(run(&device, &kernel(&device, &Compiler::new(), &source("", "9u"), &[]), 1), [9]);
+}
+
+#[test]
+fn threads_compile_run_and_drop_kernels_while_the_queue_is_busy() {
+    let device = device();
+    let state = fixtures::churn(&device.stream(), 100);
+    thread::scope(|scope| {
+        for thread in 0..4 {
+            let device: &Device = &device;
+            scope.spawn(move || {
+                for value in 10 * thread..10 * thread + 5u32 {
+                    let kernel = kernel(device, &Compiler::new().constant("N", value), &source("", "N"), &[]);
+                    let stream = device.stream();
+                    let mut result = stream.zeros::<u32>(1).unwrap();
+                    // SAFETY: the kernel writes one word.
+                    unsafe { stream.launch(&kernel).args(&[Arg::write(&mut result)]).dispatch(1) }.unwrap();
+                    drop(kernel);
+                    assert_eq!(stream.to_vec(&result).unwrap(), [value]);
+                }
+            });
+        }
+    });
+    assert_eq!(device.stream().to_vec(&state).unwrap(), [fixtures::churn_on_cpu(100)]);
+}

@@ -1,0 +1,4 @@
+#version 460
+// A kernel that takes nothing.
+
+void main() {}
