@@ -20,8 +20,10 @@ pub struct Physical {
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     pub family: u32,
+    #[cfg_attr(not(feature = "profile"), expect(dead_code))]
     pub timestamp_bits: u32,
     /// Nanoseconds in one tick.
+    #[cfg_attr(not(feature = "profile"), expect(dead_code))]
     pub timestamp_period: f32,
     pub max_workgroup_subgroups: u32,
     pub subgroup_extended_types: bool,
