@@ -13,6 +13,7 @@ use hibitset::BitSet;
 
 /// The most blocks in a chunk.
 pub const MAX_BLOCKS: u32 = 1 << 20;
+pub const CLASSES: usize = class(MAX_BLOCKS) as usize + 1;
 
 const ZONE: u32 = 64;
 const ZONES_PER_CHUNK: u32 = MAX_BLOCKS / ZONE;
@@ -22,12 +23,12 @@ const CLASS_BITS: u32 = 4;
 
 /// The low bits of a length that its class ignores.
 #[inline]
-fn dropped_bits(len: u32) -> u32 {
+const fn dropped_bits(len: u32) -> u32 {
     len.ilog2().saturating_sub(CLASS_BITS)
 }
 
 #[inline]
-fn class(len: u32) -> u32 {
+pub const fn class(len: u32) -> u32 {
     (dropped_bits(len) << CLASS_BITS) + (len >> dropped_bits(len))
 }
 
@@ -52,7 +53,7 @@ struct Index {
 
 impl Chunks {
     pub fn new() -> Self {
-        let zones = vec![BitSet::new(); class(MAX_BLOCKS) as usize + 1];
+        let zones = vec![BitSet::new(); CLASSES];
         Self { chunks: Vec::new(), index: Index { zones, classes: BitSet::new() } }
     }
 

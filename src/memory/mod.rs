@@ -6,6 +6,7 @@
 mod bits;
 mod chunks;
 mod pool;
+mod recent;
 mod ring;
 mod runs;
 mod slab;

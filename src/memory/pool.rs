@@ -4,6 +4,7 @@
 
 use super::BLOCK;
 use super::chunks::{self, Chunks};
+use super::recent::RecentFirst;
 use super::slab::{HostPointer, Region, Slab, SlabSource};
 use super::types::MemoryType;
 use crate::caps::Limit;
@@ -70,7 +71,7 @@ pub struct Pool {
 struct State {
     /// A chunk's number in `chunks` is its place here.
     slots: Vec<Option<Slot>>,
-    chunks: Chunks,
+    chunks: RecentFirst,
     /// The slots with nothing in use, the longest idle first.
     idle: VecDeque<usize>,
     /// Freed spans that are not yet reusable, each with its last frame.
@@ -95,7 +96,7 @@ impl Pool {
         let largest = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(kind.capacity / 8);
         let state = State {
             slots: Vec::new(),
-            chunks: Chunks::new(),
+            chunks: RecentFirst::new(),
             idle: VecDeque::new(),
             deferred: Vec::new(),
             retiring: Vec::new(),
@@ -127,6 +128,11 @@ impl Pool {
             Some(span) => Ok(span),
             None => self.grow(state, blocks),
         }
+    }
+
+    /// Like `allocate`, but never from a chunk, which memory that is kept for good would pin.
+    pub fn allocate_whole(&self, size: u64) -> Result<Span> {
+        self.allocate_dedicated(&mut lock(&self.state), size)
     }
 
     #[cold]

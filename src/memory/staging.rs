@@ -10,16 +10,20 @@ use std::sync::Mutex;
 /// The pieces into which a long transfer cuts the ring: enough for each copying thread to have
 /// several under way.
 const PIECES: u64 = 32;
+/// The size of the ring until it first has no room. Pinning 64 MiB takes over 10 ms, which a program
+/// that moves little should not wait for.
+const STARTER: u64 = 256 << 10;
 
 pub struct Staging {
     size: u64,
-    /// Allocated at first use, and kept until the pool goes. Taken before the pool's lock.
-    ring: Mutex<Option<(Span, Ring)>>,
+    /// The starter, the full ring, or both in that order. Only the last gives out segments, and both
+    /// are kept until the pool goes. Taken before the pool's lock.
+    rings: Mutex<Vec<(Span, Ring)>>,
 }
 
 impl Staging {
     pub fn new(size: u64) -> Self {
-        Self { size: size / BLOCK * BLOCK, ring: Mutex::new(None) }
+        Self { size: size / BLOCK * BLOCK, rings: Mutex::default() }
     }
 
     /// The bytes that a long transfer moves at a time.
@@ -29,21 +33,28 @@ impl Staging {
 
     /// `size` is a multiple of [`BLOCK`] and above zero. A ring that cannot be allocated counts as full.
     pub fn reserve(&self, pool: &Pool, size: u64, completed: u64) -> Reservation<Span> {
-        let mut ring = lock(&self.ring);
-        if ring.is_none() && size <= self.size {
-            *ring = pool.allocate(self.size).ok().map(|span| (span, Ring::new(self.size)));
-        }
-        let Some((span, ring)) = &mut *ring else { return Reservation::Full };
-        match ring.reserve(size, completed) {
-            Reservation::At(offset) => Reservation::At(span.part(offset, size)),
-            Reservation::After(frame) => Reservation::After(frame),
-            Reservation::Full => Reservation::Full,
+        let rings = &mut *lock(&self.rings);
+        loop {
+            let outcome =
+                rings.last_mut().map_or(Reservation::Full, |(span, ring)| match ring.reserve(size, completed) {
+                    Reservation::At(offset) => Reservation::At(span.part(offset, size)),
+                    Reservation::After(frame) => Reservation::After(frame),
+                    Reservation::Full => Reservation::Full,
+                });
+            let is_grown = rings.last().is_some_and(|(span, _)| span.region.size >= self.size);
+            if is_grown || size > self.size || matches!(outcome, Reservation::At(_)) {
+                return outcome;
+            }
+            let next = if rings.is_empty() && size <= STARTER { STARTER.min(self.size) } else { self.size };
+            let Ok(span) = pool.allocate_whole(next) else { return outcome };
+            rings.push((span, Ring::new(next)));
         }
     }
 
     /// Takes back a segment, to be reused once the frame `last_use` has ended.
     pub fn release(&self, segment: &Span, last_use: u64) {
-        if let Some((span, ring)) = &mut *lock(&self.ring) {
+        if let Some((span, ring)) = lock(&self.rings).iter_mut().find(|(span, _)| span.region.overlaps(segment.region))
+        {
             ring.release(segment.region.offset - span.region.offset, last_use);
         }
     }

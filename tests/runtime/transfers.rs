@@ -90,13 +90,13 @@ fn a_buffer_past_the_binding_range_is_written_copied_filled_and_read() {
 
 #[test]
 fn a_gibibyte_of_uploads_with_no_wait_takes_no_more_host_memory_than_the_ring() {
-    let device = device_with(|builder| builder.without(Feature::UnifiedMemory).ring_size(80 << 20));
+    let device = device_with(|builder| builder.without(Feature::UnifiedMemory).ring_size(20 << 20));
     let (stream, mut data) = (device.stream(), random_bytes(3, 64 * MIB));
     let mut buffer = stream.zeros::<u8>(data.len()).unwrap();
     for round in 0..16 {
         data.iter_mut().step_by(MIB).for_each(|byte| *byte = round);
         stream.write(&mut buffer, &data).unwrap();
-        assert_eq!(device.memory().host, 80 << 20);
+        assert_eq!(device.memory().host, 20 << 20);
     }
     assert!(stream.to_vec(&buffer).unwrap() == data);
 }
