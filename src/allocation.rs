@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 use crate::caps::Limit;
-use crate::device::{Device, Shared};
+use crate::clock::Clock;
+use crate::device::{Device, reclaim_after};
 use crate::error::{Error, Result};
 use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
-use crate::queue::{Patience, Usage};
+use crate::queue::{Patience, Touch, Usage};
+use std::sync::Arc;
 
 /// Vulkan aligns mappings to this at least.
 const MAX_ALIGNMENT: usize = 64;
@@ -33,11 +35,8 @@ pub enum Direction {
 }
 
 impl Direction {
-    pub fn staging(self, shared: &Shared) -> &Staging {
-        match self {
-            Self::Upload => &shared.uploads,
-            Self::Readback => &shared.readbacks,
-        }
+    pub fn staging(self, device: &Device, stream: usize) -> &Staging {
+        &device.shared.rings[stream][self as usize]
     }
 }
 
@@ -47,7 +46,10 @@ pub enum Home {
     /// It is empty.
     Nowhere,
     Pool(Place),
-    Ring(Direction),
+    /// A ring of this stream.
+    Ring(usize, Direction),
+    /// It is a temporary of the recording with this number, and has no memory of its own.
+    Recording(u64),
 }
 
 /// Dropping it is always safe: its home keeps the memory for as long as the queue uses it.
@@ -59,13 +61,13 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// Memory for a buffer. Its contents are whatever was there.
+    /// Memory for a buffer that a stream makes. Its contents are whatever was there.
     #[inline]
-    pub fn on_device(device: &Device, size: u64) -> Result<Self> {
-        match Self::in_pool(device, Place::Device, size) {
+    pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Self> {
+        match Self::in_pool(device, Place::Device(stream), size) {
             Err(error @ Error::OutOfMemory { .. }) if device.shared.spill => {
                 tracing::warn!(size, "spilling a buffer to host memory");
-                Self::in_pool(device, Place::Spill, size).map_err(|_| error)
+                Self::in_pool(device, Place::Spill(stream), size).map_err(|_| error)
             }
             result => result,
         }
@@ -78,14 +80,14 @@ impl Allocation {
 
     /// Mapped memory that no frame uses, for one transfer. It waits for the GPU if the ring is busy,
     /// and takes other host memory if the ring is too small, or is held by read guards.
-    pub fn staged(device: &Device, direction: Direction, size: u64) -> Result<Self> {
-        let shared = &*device.shared;
-        let (staging, pool) = (direction.staging(shared), shared.memory.pool(Place::Host));
+    pub fn staged(device: &Device, stream: usize, direction: Direction, size: u64) -> Result<Self> {
+        let (staging, pool) = (direction.staging(device, stream), device.shared.memory.pool(Place::Host));
+        let queue = device.shared.scheduler.queue(stream);
         if size > 0 {
             loop {
-                match staging.reserve(pool, size.next_multiple_of(BLOCK), shared.queue.completed()) {
-                    Reservation::At(span) => return Ok(Self::new(device, Home::Ring(direction), span)),
-                    Reservation::After(frame) => shared.queue.wait(frame, Patience::WhileProgressing)?,
+                match staging.reserve(pool, size.next_multiple_of(BLOCK), queue.completed()) {
+                    Reservation::At(span) => return Ok(Self::new(device, Home::Ring(stream, direction), span)),
+                    Reservation::After(frame) => queue.wait(frame, Patience::WhileProgressing)?,
                     Reservation::Full => break,
                 }
             }
@@ -113,28 +115,50 @@ impl Allocation {
         }
     }
 
+    /// Addresses that a recording will give memory to.
+    pub fn temporary(device: &Device, recording: u64, span: Span) -> Self {
+        Self::new(device, Home::Recording(recording), span)
+    }
+
     #[inline]
     fn new(device: &Device, home: Home, span: Span) -> Self {
-        Self { device: device.clone(), usage: Usage::after(span.last_use), home, span }
+        let last_use = match home {
+            Home::Pool(Place::Device(stream) | Place::Spill(stream)) => Clock::at(stream, span.last_use),
+            _ => Clock::default(),
+        };
+        Self { device: device.clone(), usage: Usage::after(last_use), home, span }
     }
 
     /// The first `size` bytes.
     #[inline]
     pub fn bytes(&self, size: u64) -> Bytes<'_> {
-        Bytes { allocation: self, region: self.span.region.part(0, size) }
+        Bytes { allocation: self, owner: None, region: self.span.region.part(0, size) }
+    }
+
+    /// The first `size` bytes, in a form that a graph can keep.
+    #[inline]
+    pub fn shared_bytes(self: &Arc<Self>, size: u64) -> Bytes<'_> {
+        Bytes { owner: Some(self), ..self.bytes(size) }
+    }
+
+    /// Waits for the work queued on it so far.
+    pub fn wait(&self) -> Result<()> {
+        self.device.shared.scheduler.wait(self.usage.last_use())
     }
 }
 
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        let (shared, last_use) = (&*self.device.shared, self.usage.last_frame());
+        let (shared, last_use) = (&*self.device.shared, self.usage.last_use());
         match self.home {
-            Home::Nowhere => {}
-            Home::Ring(direction) => direction.staging(shared).release(&self.span, last_use),
+            Home::Nowhere | Home::Recording(_) => {}
+            Home::Ring(stream, direction) => {
+                direction.staging(&self.device, stream).release(&self.span, last_use.0[stream])
+            }
             Home::Pool(place) => {
-                if let Some(frame) = shared.memory.pool(place).free(self.span, last_use, shared.queue.completed()) {
-                    shared.reclaim_after(frame);
+                if let Some(clock) = shared.memory.pool(place).free(self.span, last_use, shared.scheduler.completed()) {
+                    reclaim_after(&shared.scheduler, &shared.memory, clock);
                 }
             }
         }
@@ -145,13 +169,14 @@ impl Drop for Allocation {
 #[derive(Clone, Copy)]
 pub struct Bytes<'a> {
     pub allocation: &'a Allocation,
+    pub owner: Option<&'a Arc<Allocation>>,
     pub region: Region,
 }
 
-impl Bytes<'_> {
+impl<'a> Bytes<'a> {
     #[inline]
     pub fn part(self, offset: u64, size: u64) -> Self {
-        Self { allocation: self.allocation, region: self.region.part(offset, size) }
+        Self { region: self.region.part(offset, size), ..self }
     }
 
     #[inline]
@@ -169,13 +194,8 @@ impl Bytes<'_> {
         self.allocation.span.host
     }
 
-    /// Fails unless the memory is on this device.
     #[inline]
-    pub fn on(self, device: &Device, operation: &str) -> Result<Self> {
-        if self.allocation.device.is(device) {
-            Ok(self)
-        } else {
-            Err(Error::invalid_argument(operation, "a buffer belongs to another device"))
-        }
+    pub fn touch(self, writes: bool) -> Touch<'a> {
+        Touch { usage: &self.allocation.usage, writes }
     }
 }

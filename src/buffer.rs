@@ -5,12 +5,13 @@
 use crate::allocation::{Allocation, size_of_elements};
 use crate::device::Device;
 use crate::error::Result;
+use crate::stream::Stream;
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
-/// An array in device memory, made by [`Stream::upload`](crate::Stream::upload) or
-/// [`Stream::zeros`](crate::Stream::zeros).
+/// An array in device memory, made by [`Stream::upload`] or
+/// [`Stream::zeros`].
 ///
 /// Dropping it never waits. Work already queued still sees its contents, and later work can reuse
 /// its memory at once.
@@ -39,8 +40,8 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     /// Its contents are whatever was there.
     #[inline]
-    pub(crate) fn allocate(device: &Device, len: usize, operation: &str) -> Result<Self> {
-        let allocation = Allocation::on_device(device, size_of_elements::<T>(len, operation)?)?;
+    pub(crate) fn allocate(stream: &Stream, len: usize, operation: &str) -> Result<Self> {
+        let allocation = stream.allocate(size_of_elements::<T>(len, operation)?)?;
         Ok(Self { allocation: Arc::new(allocation), len, element: PhantomData })
     }
 
@@ -62,7 +63,7 @@ impl<T: Pod> Buffer<T> {
     /// All of it, to be read.
     #[inline]
     pub fn view(&self) -> View<'_, T> {
-        View::new(self.allocation.bytes((self.len * size_of::<T>()) as u64))
+        View::new(self.allocation.shared_bytes((self.len * size_of::<T>()) as u64))
     }
 
     /// All of it, to be written.

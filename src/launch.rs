@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::grid::Grid;
 use crate::kernel::Kernel;
 use crate::memory::Region;
-use crate::queue::{Command, Packet, Tag};
+use crate::queue::{Command, Groups, Packet, Tag};
 use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
@@ -74,6 +74,11 @@ pub struct Launch<'a> {
     cost: Option<u64>,
 }
 
+enum Size<'a> {
+    Direct(Grid),
+    Indirect(Bytes<'a>),
+}
+
 impl Stream {
     /// Starts a dispatch of a kernel.
     #[inline]
@@ -125,12 +130,29 @@ impl<'a> Launch<'a> {
     #[inline]
     pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
         // SAFETY: the same promise.
-        unsafe { self.dispatch_grid(grid.into()) }
+        unsafe { self.enqueue(Size::Direct(grid.into())) }
+    }
+
+    /// Queues the dispatch, with a grid that it reads from three words on the device when it runs.
+    ///
+    /// # Errors
+    /// As for [`dispatch`](Self::dispatch), and a `grid` whose length is not 3.
+    ///
+    /// # Safety
+    /// As for [`dispatch`](Self::dispatch), with the grid that the words then hold. Such a grid is
+    /// not folded, so no side of it may be above [`Limit::WorkgroupCount`].
+    pub unsafe fn dispatch_indirect(self, grid: impl Into<View<'a, u32>>) -> Result<()> {
+        let grid = grid.into();
+        if grid.len() != 3 {
+            return Err(self.invalid(format!("an indirect grid has 3 words, not {}", grid.len())));
+        }
+        // SAFETY: the same promise.
+        unsafe { self.enqueue(Size::Indirect(self.stream.admit(grid.bytes, &self.pipeline.name)?)) }
     }
 
     /// # Safety
-    /// As for `dispatch`.
-    unsafe fn dispatch_grid(&self, grid: Grid) -> Result<()> {
+    /// As for `dispatch` or `dispatch_indirect`.
+    unsafe fn enqueue(&self, size: Size<'a>) -> Result<()> {
         let interface = &self.pipeline.interface;
         self.check_shape()?;
         let mut header = LaunchHeader::default();
@@ -139,10 +161,11 @@ impl<'a> Launch<'a> {
         for ((region, binding), arg) in regions.iter_mut().zip(&interface.bindings).zip(self.args) {
             *region = self.bind(binding, arg, &mut header)?;
         }
-        if grid.0.contains(&0) {
-            return Ok(());
-        }
-        let groups = self.fit(grid, &mut header)?;
+        let (groups, grid) = match size {
+            Size::Direct(grid) if grid.0.contains(&0) => return Ok(()),
+            Size::Direct(grid) => (Groups::Direct(self.fit(grid, &mut header)?), None),
+            Size::Indirect(grid) => (Groups::Indirect(grid.region), Some((grid, false))),
+        };
 
         let mut push = [0; MAX_PUSH_SIZE];
         if interface.has_header {
@@ -157,10 +180,12 @@ impl<'a> Launch<'a> {
             cost,
             tag: self.tag,
         };
-        let usages = self.args.iter().filter_map(|arg| Some(&arg.bytes?.allocation.usage));
-        // SAFETY: the packet was checked against the pipeline and the device's limits, the usages make
-        // the pools keep its memory, and the caller vouches for what the kernel does.
-        unsafe { self.stream.queue().enqueue(&packet, usages) }.map(drop)
+        let bound = self.args.iter().zip(&interface.bindings);
+        let memory =
+            bound.filter_map(|(arg, binding)| Some((arg.bytes?, binding.kind == BindingKind::Write))).chain(grid);
+        // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
+        // its memory, and the caller vouches for what the kernel does.
+        unsafe { self.stream.enqueue(&packet, memory) }
     }
 
     #[inline]
@@ -191,7 +216,7 @@ impl<'a> Launch<'a> {
         let written = binding.kind == BindingKind::Write;
         let placeholder = || Ok(device.shared.memory.placeholder(written));
         let view = match arg.bytes {
-            Some(bytes) => bytes.on(device, &self.pipeline.name)?.region,
+            Some(bytes) => self.stream.admit(bytes, &self.pipeline.name)?.region,
             None if binding.optional => return placeholder(),
             None => return Err(self.invalid(format!("`{name}` is not optional"))),
         };

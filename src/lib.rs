@@ -33,6 +33,7 @@ mod buffer;
 pub mod build;
 mod cache;
 mod caps;
+mod clock;
 #[cfg(feature = "glsl")]
 mod compiler;
 mod config;
@@ -40,6 +41,7 @@ mod device;
 mod error;
 #[cfg(feature = "glsl")]
 pub mod glsl;
+mod graph;
 mod grid;
 mod kernel;
 mod launch;
@@ -67,6 +69,7 @@ pub use bytemuck;
 pub use caps::{Caps, Feature, Limit};
 pub use device::{Device, DeviceBuilder};
 pub use error::{Error, Result};
+pub use graph::Graph;
 pub use grid::Grid;
 pub use kernel::{Kernel, Module, Spirv};
 pub use launch::{Arg, Launch};

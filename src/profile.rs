@@ -33,7 +33,7 @@ impl Device {
     /// If the device lacks [`Feature::Timestamps`], or a profile is being taken already.
     pub fn profile(&self) -> Result<Profiler> {
         self.caps().require(Feature::Timestamps, "profiling")?;
-        if !self.shared.queue.start_timing()? {
+        if !self.shared.scheduler.start_timing()? {
             return Err(Error::invalid_argument("profile", "a profile of this device is being taken already"));
         }
         Ok(Profiler { device: Some(self.clone()) })
@@ -43,7 +43,7 @@ impl Device {
 impl Profiler {
     /// Waits for the work queued so far, and returns its times.
     pub fn finish(mut self) -> Result<Profile> {
-        self.device.iter().try_for_each(|device| device.stream().finish())?;
+        self.device.iter().try_for_each(|device| device.shared.scheduler.finish())?;
         let Tally { kernels, scopes } = self.stop()?;
         let all = kernels.values().map(|total| total.nanoseconds).sum();
         let rows = |totals: BTreeMap<String, Total>| {
@@ -55,7 +55,7 @@ impl Profiler {
     }
 
     fn stop(&mut self) -> Result<Tally> {
-        self.device.take().map_or_else(|| Ok(Tally::default()), |device| device.shared.queue.stop_timing())
+        self.device.take().map_or_else(|| Ok(Tally::default()), |device| device.shared.scheduler.stop_timing())
     }
 }
 
@@ -137,7 +137,7 @@ impl ProfileRow {
         self.total.calls
     }
 
-    /// The shader invocations in them.
+    /// The shader invocations in them, less those of indirect grids.
     pub fn invocations(&self) -> u64 {
         self.total.invocations
     }

@@ -1,17 +1,23 @@
 //! The handle through which work is queued. Its transfers are in `transfer`, and its dispatches in `launch`.
 
+use crate::allocation::{Allocation, Bytes, Home};
 use crate::buffer::Buffer;
 use crate::device::Device;
-use crate::error::Result;
-use crate::queue::{Patience, Queue, Tag};
+use crate::error::{Error, Result};
+use crate::graph::Recorder;
+use crate::queue::{Packet, Queue, Tag};
 use crate::ticket::Ticket;
 use bytemuck::Pod;
+use std::{fmt, sync::Arc};
 
 /// A sequence of transfers and dispatches that behaves as if it ran in order.
 ///
 /// Calls check their arguments, queue their work and return; they block only when the device is
 /// several frames behind. Queued work starts within a fraction of a millisecond, with no need for a
 /// [`flush`](Self::flush). Clones are handles on the same sequence, and any number of threads may use it at once.
+///
+/// A device may have [several streams](Device::streams), which run side by side. Where work on two of
+/// them uses one buffer, and either writes it, the later call waits on the GPU for the earlier.
 ///
 /// ```
 /// # let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -22,20 +28,37 @@ use bytemuck::Pod;
 /// assert_eq!(*values, [0.0, 0.0, 1.5, 2.5]);
 /// # Ok::<(), lapilli::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Stream {
     device: Device,
+    pub(crate) index: usize,
+    /// Takes the work in place of the queue, in the handle that [`Stream::record`] gives its closure.
+    pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) tag: Tag,
 }
 
 impl Device {
-    /// The device's stream. Every call gives a handle on the same one.
+    /// The first of the device's streams. Every call gives a handle on the same one.
     pub fn stream(&self) -> Stream {
-        Stream { device: self.clone(), tag: Tag::default() }
+        Stream::new(self, 0)
+    }
+
+    /// As many streams as [the builder asked for](crate::DeviceBuilder::streams).
+    pub fn streams(&self) -> impl ExactSizeIterator<Item = Stream> {
+        self.shared.scheduler.queues().map(|queue| Stream::new(self, queue.index()))
+    }
+
+    /// The stream with the least unfinished work, by its [cost](crate::Launch::cost).
+    pub fn least_loaded_stream(&self) -> Stream {
+        Stream::new(self, self.shared.scheduler.queues().min_by_key(|queue| queue.load()).map_or(0, Queue::index))
     }
 }
 
 impl Stream {
+    fn new(device: &Device, index: usize) -> Self {
+        Self { device: device.clone(), index, recorder: None, tag: Tag::default() }
+    }
+
     /// The device that runs this stream.
     #[inline]
     pub fn device(&self) -> &Device {
@@ -45,17 +68,17 @@ impl Stream {
     /// A buffer that holds a copy of `data`. It returns once `data` has been read, which may be
     /// before the device has it.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        let mut buffer = Buffer::allocate(&self.device, data.len(), "upload")?;
+        let mut buffer = Buffer::allocate(self, data.len(), "upload")?;
         self.write(&mut buffer, data)?;
         Ok(buffer)
     }
 
     /// A buffer of `len` elements whose bytes are all zero.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = Buffer::<T>::allocate(&self.device, len, "zeros")?;
+        let buffer = Buffer::<T>::allocate(self, len, "zeros")?;
         let bytes = buffer.view().bytes;
         // An allocation is made of whole blocks, so the last word is ours too.
-        self.fill_words(bytes.allocation.bytes(bytes.size().next_multiple_of(4)), 0)?;
+        self.fill_words(Bytes { region: bytes.allocation.bytes(bytes.size().next_multiple_of(4)).region, ..bytes }, 0)?;
         Ok(buffer)
     }
 
@@ -66,28 +89,103 @@ impl Stream {
     /// element before anything reads it.
     #[inline]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate(&self.device, len, "uninit")
+        Buffer::allocate(self, len, "uninit")
     }
 
     /// Submits the work queued so far without delay, and returns a ticket for it.
     pub fn flush(&self) -> Result<Ticket> {
-        Ok(Ticket::new(&self.device, self.queue().flush()?))
+        Ok(Ticket::new(self, self.queue("flush")?.flush()?))
     }
 
     /// Waits for all the work queued so far.
     pub fn finish(&self) -> Result<()> {
-        self.queue().wait(self.queue().last_frame(), Patience::WhileProgressing)
+        self.queue("finish")?.finish()
+    }
+
+    /// Makes the work queued from now on wait, on the GPU, for a ticket of another of the device's
+    /// streams. Work that shares a buffer needs no such call.
+    pub fn wait_for(&self, ticket: &Ticket) -> Result<()> {
+        if !ticket.device.is(&self.device) {
+            return Err(Error::invalid_argument("wait_for", "the ticket belongs to another device"));
+        }
+        self.queue("wait_for")?.wait_for(ticket.stream, ticket.frame)
     }
 
     /// A handle on this stream whose work counts under `label` in a profile. Scopes nest, as
     /// `outer/inner`. Without the `profile` feature this is a plain clone.
     #[must_use]
     pub fn scope(&self, label: &str) -> Self {
-        Self { device: self.device.clone(), tag: self.tag.within(label) }
+        Self { tag: self.tag.within(label), ..self.clone() }
+    }
+
+    /// The queue, for an operation that a graph cannot hold.
+    #[inline]
+    pub(crate) fn queue(&self, operation: &str) -> Result<Queue<'_>> {
+        match self.recorder {
+            None => Ok(self.device.shared.scheduler.queue(self.index)),
+            Some(_) => Err(Error::invalid_argument(operation, "it cannot be recorded in a graph")),
+        }
     }
 
     #[inline]
-    pub(crate) fn queue(&self) -> &Queue {
-        &self.device.shared.queue
+    pub(crate) fn allocate(&self, size: u64) -> Result<Allocation> {
+        match &self.recorder {
+            None => Allocation::on_device(&self.device, self.index, size),
+            Some(recorder) => recorder.temporary(&self.device, size),
+        }
+    }
+
+    /// Fails unless this stream can use the memory.
+    #[inline]
+    pub(crate) fn admit<'a>(&self, bytes: Bytes<'a>, operation: &str) -> Result<Bytes<'a>> {
+        let reason = match bytes.allocation.home {
+            _ if !bytes.allocation.device.is(&self.device) => "a buffer belongs to another device",
+            Home::Recording(number) if self.recorder.as_ref().is_none_or(|recorder| recorder.number != number) => {
+                "a buffer was made while a graph was recorded, and exists only within that graph"
+            }
+            _ => return Ok(bytes),
+        };
+        Err(Error::invalid_argument(operation, reason))
+    }
+
+    /// Queues or records a packet.
+    ///
+    /// # Safety
+    /// The command is valid for the device. `memory` is all that it touches, each part admitted and
+    /// paired with whether it is written.
+    #[inline]
+    pub(crate) unsafe fn enqueue<'a>(
+        &self,
+        packet: &Packet,
+        memory: impl Iterator<Item = (Bytes<'a>, bool)> + Clone,
+    ) -> Result<()> {
+        let (queue, touches) =
+            (self.device.shared.scheduler.queue(self.index), memory.clone().map(|(bytes, writes)| bytes.touch(writes)));
+        // SAFETY: by the caller's promise.
+        unsafe {
+            self.recorder
+                .as_ref()
+                .map_or_else(|| queue.enqueue(packet, touches), |recorder| recorder.push(packet, memory))
+        }
     }
 }
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", &self.device)
+            .field("index", &self.index)
+            .field("recording", &self.recorder.is_some())
+            .finish()
+    }
+}
+
+/// Two handles are equal if their work goes to the same place, whatever their scopes.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        let place = |stream: &Self| (stream.index, stream.recorder.as_ref().map(|recorder| recorder.number));
+        self.device.is(&other.device) && place(self) == place(other)
+    }
+}
+
+impl Eq for Stream {}

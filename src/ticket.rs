@@ -5,10 +5,11 @@
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::queue::{Patience, Queue};
+use crate::stream::Stream;
 use std::pin::Pin;
 use std::time::Duration;
 
-/// Stands for the work that a stream had been given at some point. From [`Stream::flush`](crate::Stream::flush).
+/// Stands for the work that a stream had been given at some point. From [`Stream::flush`].
 ///
 /// It can be awaited on any executor. Dropping it, or its future, does not cancel the work.
 ///
@@ -22,13 +23,14 @@ use std::time::Duration;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Ticket {
-    device: Device,
-    frame: u64,
+    pub(crate) device: Device,
+    pub(crate) stream: usize,
+    pub(crate) frame: u64,
 }
 
 impl Ticket {
-    pub(crate) fn new(device: &Device, frame: u64) -> Self {
-        Self { device: device.clone(), frame }
+    pub(crate) fn new(stream: &Stream, frame: u64) -> Self {
+        Self { device: stream.device().clone(), stream: stream.index, frame }
     }
 
     /// Whether the work has ended. It does not block.
@@ -49,8 +51,16 @@ impl Ticket {
         self.queue().wait(self.frame, Patience::For(timeout))
     }
 
-    fn queue(&self) -> &Queue {
-        &self.device.shared.queue
+    /// Has `callback` called once, when the work has ended or the wait for it has failed.
+    ///
+    /// It runs on the stream's completion thread, which also wakes futures, so it should be short and
+    /// must not wait for a future or another callback. It may queue more work. If it panics, the device goes on.
+    pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        self.queue().on_completion(self.frame, callback);
+    }
+
+    fn queue(&self) -> Queue<'_> {
+        self.device.shared.scheduler.queue(self.stream)
     }
 }
 
@@ -64,7 +74,7 @@ impl IntoFuture for Ticket {
                 return Ok(());
             }
             let (sender, receiver) = smol::channel::bounded(1);
-            self.queue().on_completion(self.frame, move |result| _ = sender.try_send(result));
+            self.on_complete(move |result| _ = sender.try_send(result));
             receiver.recv().await.unwrap_or(Err(Error::DeviceLost {}))
         })
     }

@@ -6,6 +6,7 @@ use super::Device;
 use crate::adapter::{self, Selector};
 use crate::cache::Folder;
 use crate::caps::{Feature, Limit, Restriction};
+use crate::clock::MAX_STREAMS;
 use crate::config::{self, Config, Origin, Sources};
 use crate::error::{Error, Result};
 use crate::log::{self, Log};
@@ -34,6 +35,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 pub struct DeviceBuilder {
     config: Config,
     sources: Sources,
+    streams: usize,
     validation: Option<MessageHandler>,
 }
 
@@ -42,6 +44,7 @@ pub struct DeviceBuilder {
 pub struct Settings {
     pub pool_limit: Option<u64>,
     pub spill: bool,
+    pub streams: usize,
     pub ring_size: u64,
     pub timeout: Duration,
     pub dump_dir: Option<PathBuf>,
@@ -50,7 +53,7 @@ pub struct Settings {
 impl DeviceBuilder {
     pub(super) fn new() -> Self {
         let sources = Sources { environment: true, file: true, path: None };
-        Self { config: Config::default(), sources, validation: None }
+        Self { config: Config::default(), sources, streams: 1, validation: None }
     }
 
     /// Opens the adapter with this index in [`Device::adapters`], or the first whose name contains
@@ -64,6 +67,13 @@ impl DeviceBuilder {
     /// own CPU code is usually faster.
     pub fn allow_software(mut self, allow: bool) -> Self {
         self.config.allow_software = Some(allow);
+        self
+    }
+
+    /// How many [streams](Device::streams) to open: from 1, the default, to 4. Each gets a hardware
+    /// queue of its own while the device has one to spare, and they share those that it has otherwise.
+    pub fn streams(mut self, count: usize) -> Self {
+        self.streams = count;
         self
     }
 
@@ -81,8 +91,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// The size of each of the two staging rings, which are allocated at first use: at least 4 KiB,
-    /// and 64 MiB by default.
+    /// The size of each of a stream's two staging rings, which are allocated when first needed: at least
+    /// 4 KiB, and 64 MiB by default.
     pub fn ring_size(mut self, bytes: u64) -> Self {
         self.config.ring_size = Some(bytes);
         self
@@ -193,17 +203,24 @@ impl DeviceBuilder {
         let settings = Settings {
             pool_limit: config.pool_limit,
             spill: config.spill_to_host.unwrap_or(false),
+            streams: self.streams,
             ring_size: config.ring_size.unwrap_or(64 << 20),
             timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
             dump_dir: config.dump_dir.clone(),
         };
-        Device::new(Gpu::open(instance, physical, cache_folder(&config, log), log)?, settings)
+        Device::new(Gpu::open(instance, physical, settings.streams, cache_folder(&config, log), log)?, settings)
     }
 
     /// The other sources check their values as they parse them.
     fn check(&self) -> Result<()> {
         let invalid = |setting| move |reason| Error::invalid_argument(setting, reason);
         self.config.ring_size.map(config::checked_ring_size).transpose().map_err(invalid("ring_size"))?;
+        if !(1..=MAX_STREAMS).contains(&self.streams) {
+            return Err(Error::invalid_argument(
+                "streams",
+                format!("there can be 1 to {MAX_STREAMS}, not {}", self.streams),
+            ));
+        }
         if self.config.cache_dir.as_ref().is_some_and(|folder| folder.as_os_str().is_empty()) {
             return Err(Error::invalid_argument("cache_dir", "the path is empty"));
         }

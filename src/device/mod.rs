@@ -8,9 +8,10 @@ pub use builder::DeviceBuilder;
 
 use crate::adapter::Adapter;
 use crate::caps::{Caps, Limit};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::memory::{Memory, MemoryStats, Staging};
-use crate::queue::{Patience, Queue, Threads};
+use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
 use crate::vulkan::{Gpu, Instance, Physical};
 use builder::Settings;
@@ -41,10 +42,10 @@ pub struct Device {
 /// Nothing in here may hold a [`Device`], or it would never be dropped.
 pub(crate) struct Shared {
     threads: Threads,
-    pub queue: Arc<Queue>,
+    pub scheduler: Arc<Scheduler>,
     pub memory: Arc<Memory>,
-    pub uploads: Staging,
-    pub readbacks: Staging,
+    /// For each stream, its upload ring and its readback ring.
+    pub rings: Vec<[Staging; 2]>,
     /// The programs of static SPIR-V, keyed by its address.
     pub programs: RwLock<BTreeMap<usize, Arc<Program>>>,
     pub copy_kernel: OnceLock<Arc<Pipeline>>,
@@ -72,15 +73,14 @@ impl Device {
 
     fn new(gpu: Gpu, settings: Settings) -> Result<Self> {
         let gpu = Arc::new(gpu);
-        let memory = Arc::new(Memory::new(&gpu, settings.pool_limit)?);
-        let (queue, threads) = Queue::start(&gpu, settings.timeout)?;
+        let memory = Arc::new(Memory::new(&gpu, settings.pool_limit, settings.streams)?);
+        let (scheduler, threads) = Scheduler::start(&gpu, settings.streams, settings.timeout)?;
         let ring = || Staging::new(settings.ring_size.min(gpu.caps().limit(Limit::AllocationSize)));
         let shared = Shared {
             threads,
-            queue,
+            scheduler,
             memory,
-            uploads: ring(),
-            readbacks: ring(),
+            rings: (0..settings.streams).map(|_| [ring(), ring()]).collect(),
             programs: RwLock::default(),
             copy_kernel: OnceLock::new(),
             spill: settings.spill,
@@ -109,13 +109,15 @@ impl Device {
     /// Gives pooled memory back to the driver, first waiting for the work that still uses it. Chunks
     /// that hold a live buffer stay, and so do the staging rings.
     pub fn trim(&self) -> Result<()> {
-        let Shared { memory, queue, .. } = &*self.shared;
-        if let Some(frame) = memory.trim(queue.completed()) {
-            queue.wait(frame, Patience::WhileProgressing)?;
-            // What other threads freed meanwhile is left to the completion thread.
-            if let Some(frame) = memory.trim(queue.completed()) {
-                self.shared.reclaim_after(frame);
-            }
+        let Shared { memory, scheduler, .. } = &*self.shared;
+        // The first wait ends other streams' use of freed buffers, and the second their own stream's
+        // use of the slabs that this left idle.
+        for _ in 0..2 {
+            let Some(clock) = memory.trim(scheduler.completed()) else { return Ok(()) };
+            scheduler.wait(clock)?;
+        }
+        if let Some(clock) = memory.trim(scheduler.completed()) {
+            reclaim_after(scheduler, memory, clock);
         }
         Ok(())
     }
@@ -133,14 +135,15 @@ impl fmt::Debug for Device {
     }
 }
 
-impl Shared {
-    /// Has memory that waits for a frame freed when it ends, even if the device is never used again.
-    #[cold]
-    pub fn reclaim_after(&self, frame: u64) {
-        let memory = self.memory.clone();
-        self.queue.on_completion(frame, move |result| {
-            if result.is_ok() {
-                memory.reclaim(frame);
+/// Has memory that waits for `clock` freed when that comes, even if the device is never used again.
+#[cold]
+pub(crate) fn reclaim_after(scheduler: &Arc<Scheduler>, memory: &Arc<Memory>, clock: Clock) {
+    for (index, frame) in clock.frames() {
+        let handles = (scheduler.clone(), memory.clone());
+        scheduler.queue(index).on_completion(frame, move |result| {
+            let (scheduler, memory) = handles;
+            if let (Ok(()), Some(clock)) = (result, memory.reclaim(scheduler.completed())) {
+                reclaim_after(&scheduler, &memory, clock);
             }
         });
     }
@@ -150,7 +153,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if !self.threads.shut_down() {
             tracing::error!("the device did not finish its work, so its memory is leaked");
-            std::mem::forget((self.queue.clone(), self.memory.clone()));
+            std::mem::forget((self.scheduler.clone(), self.memory.clone()));
         }
     }
 }

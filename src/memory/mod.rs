@@ -1,7 +1,7 @@
 //! Device and host memory, from the driver's allocations down to 256-byte blocks.
 //!
 //! Nothing here waits for the GPU. Callers say which frame last used a piece of memory and which
-//! frames have finished, both as values of the queue's timeline.
+//! frames have finished, as values of the queues' timelines.
 
 mod bits;
 mod chunks;
@@ -19,11 +19,13 @@ pub use slab::{HostPointer, Region};
 pub use staging::Staging;
 
 use crate::caps::{Feature, Limit};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::vulkan::Gpu;
-use pool::Reuse;
+use pool::Totals;
 use slab::{Slab, SlabSource};
 use std::sync::Arc;
+use types::{Account, MemoryType};
 
 /// The unit of allocation. Vulkan caps both binding alignments and the non-coherent atom at this size.
 pub const BLOCK: u64 = 256;
@@ -34,35 +36,38 @@ const HOST_POOL_LIMIT: u64 = 256 << 20;
 /// Which pool some memory came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// Buffers on the device.
-    Device,
-    /// Buffers that did not fit on the device.
-    Spill,
+    /// Buffers that this stream made on the device.
+    Device(usize),
+    /// Its buffers that did not fit there.
+    Spill(usize),
     /// Memory that the host reads and writes: the rings and pinned buffers.
     Host,
 }
 
 pub struct Memory {
-    pools: [Pool; 3],
+    device: Vec<Pool>,
+    spill: Vec<Pool>,
+    host: Pool,
     placeholder: Slab,
 }
 
 impl Memory {
-    pub fn new(gpu: &Arc<Gpu>, pool_limit: Option<u64>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, pool_limit: Option<u64>, streams: usize) -> Result<Self> {
         let (caps, properties) = (gpu.caps(), &gpu.physical.memory);
         let source = Arc::new(SlabSource::new(gpu)?);
         let (device, host) =
             types::choose(properties, source.buffer_memory_types()?, caps.has(Feature::UnifiedMemory))?;
         let heap_size = caps.limit(Limit::HeapSize);
         let limit = pool_limit.unwrap_or((heap_size / 8).min(2 << 30));
-        let pool = |kind, reuse, limit| Pool::new(source.clone(), kind, reuse, limit);
+        let device = MemoryType { capacity: device.capacity.min(heap_size), ..device };
+        let for_each_stream = |kind, limit: u64| {
+            (0..streams).map(|queue| Pool::new(source.clone(), kind, Some(queue), limit / streams as u64)).collect()
+        };
         Ok(Self {
-            pools: [
-                pool(types::MemoryType { capacity: device.capacity.min(heap_size), ..device }, Reuse::AtOnce, limit),
-                pool(host, Reuse::AtOnce, limit.min(HOST_POOL_LIMIT)),
-                pool(host, Reuse::WhenIdle, limit.min(HOST_POOL_LIMIT)),
-            ],
-            placeholder: source.allocate(&device, 2 * BLOCK)?,
+            device: for_each_stream(device, limit),
+            spill: for_each_stream(host, limit.min(HOST_POOL_LIMIT)),
+            host: Pool::new(source.clone(), host, None, limit.min(HOST_POOL_LIMIT)),
+            placeholder: source.allocate(&MemoryType { account: Account::Placeholder, ..device }, 2 * BLOCK)?,
         })
     }
 
@@ -74,30 +79,41 @@ impl Memory {
 
     #[inline]
     pub fn pool(&self, place: Place) -> &Pool {
-        &self.pools[place as usize]
+        match place {
+            Place::Device(stream) => &self.device[stream],
+            Place::Spill(stream) => &self.spill[stream],
+            Place::Host => &self.host,
+        }
     }
 
-    /// Frees whatever waited for the frames up to `completed`.
-    pub fn reclaim(&self, completed: u64) {
-        self.pools.iter().for_each(|pool| pool.reclaim(completed));
+    fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.device.iter().chain(&self.spill).chain([&self.host])
     }
 
-    /// Gives up every idle slab. If the result is a frame, more can go once it has ended.
+    /// As [`Pool::reclaim`], for all pools.
     #[must_use]
-    pub fn trim(&self, completed: u64) -> Option<u64> {
-        self.pools.iter().filter_map(|pool| pool.trim(completed)).max()
+    pub fn reclaim(&self, completed: Clock) -> Option<Clock> {
+        self.pools().filter_map(|pool| pool.reclaim(completed)).reduce(Clock::join)
+    }
+
+    /// As [`Pool::trim`], for all pools.
+    #[must_use]
+    pub fn trim(&self, completed: Clock) -> Option<Clock> {
+        self.pools().filter_map(|pool| pool.trim(completed)).reduce(Clock::join)
     }
 
     pub fn stats(&self) -> MemoryStats {
-        let [device, spill, host] = self.pools.each_ref().map(Pool::totals);
+        let totals: Vec<_> = self.pools().map(Pool::totals).collect();
+        let (device, host) = totals.split_at(self.device.len());
+        let sum = |totals: &[Totals], part: fn(&Totals) -> u64| totals.iter().map(part).sum();
         MemoryStats {
-            in_use: device.in_use,
-            pooled: device.pooled,
-            retiring: device.retiring,
-            free: self.pool(Place::Device).free_bytes(),
-            spilled: spill.in_use,
-            host: spill.held() + host.held(),
-            allocations: device.slabs + spill.slabs + host.slabs + 1,
+            in_use: sum(device, |totals| totals.in_use),
+            pooled: sum(device, |totals| totals.pooled),
+            retiring: sum(device, |totals| totals.retiring),
+            free: self.device[0].free_bytes(),
+            spilled: sum(&host[..self.spill.len()], |totals| totals.in_use),
+            host: sum(host, |totals| totals.in_use + totals.pooled + totals.retiring),
+            allocations: 1 + totals.iter().map(|totals| totals.slabs).sum::<usize>(),
         }
     }
 }
@@ -111,7 +127,7 @@ pub struct MemoryStats {
     pub in_use: u64,
     /// Device memory kept for later buffers.
     pub pooled: u64,
-    /// Device memory that goes back to the driver when the work that uses it ends.
+    /// Device memory that was freed, and cannot be reused or given back until the work that uses it ends.
     pub retiring: u64,
     /// Device memory that lapilli has not taken. Other programs' use is subtracted only with
     /// [`Feature::MemoryBudget`].

@@ -8,6 +8,7 @@ use super::recent::RecentFirst;
 use super::slab::{HostPointer, Region, Slab, SlabSource};
 use super::types::MemoryType;
 use crate::caps::Limit;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use ash::vk::MemoryPropertyFlags as Flags;
@@ -17,27 +18,23 @@ use std::sync::{Arc, Mutex};
 const MIN_CHUNK: u64 = 16 << 20;
 const MAX_CHUNK: u64 = chunks::MAX_BLOCKS as u64 * BLOCK;
 
-/// When freed memory may be given out again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reuse {
-    /// Its next user goes through the queue too, whose barriers follow physical ranges.
-    AtOnce,
-    /// Its next user is the host, which the queue does not order.
-    WhenIdle,
-}
-
 /// Memory that a pool gave out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
     /// At least as long as was asked, and made of whole blocks.
     pub region: Region,
     pub host: Option<HostPointer>,
-    /// No frame after this one used it under an earlier owner.
+    /// No later frame of the pool's queue used it under an earlier owner, and no other queue still does.
     pub last_use: u64,
     slot: usize,
 }
 
 impl Span {
+    /// Addresses with no memory behind them yet, told apart by their null buffer.
+    pub fn unplaced(offset: u64, size: u64) -> Self {
+        Self { region: Region { offset, size, ..Region::default() }, ..Self::default() }
+    }
+
     /// Part of this span, which is not to be given back to the pool.
     pub fn part(self, offset: u64, size: u64) -> Self {
         Self { region: self.region.part(offset, size), ..self }
@@ -51,18 +48,14 @@ pub struct Totals {
     pub slabs: usize,
 }
 
-impl Totals {
-    pub fn held(&self) -> u64 {
-        self.in_use + self.pooled + self.retiring
-    }
-}
-
 pub struct Pool {
     /// Taken before the slab source's lock.
     state: Mutex<State>,
     source: Arc<SlabSource>,
     kind: MemoryType,
-    reuse: Reuse,
+    /// The queue whose work may reuse freed memory at once, since its barriers follow physical ranges.
+    /// Every other queue must be done with the memory first. The host's pool has none.
+    queue: Option<usize>,
     /// Idle slabs go back to the driver while more bytes than this are pooled.
     limit: u64,
     max_chunk: u64,
@@ -74,8 +67,8 @@ struct State {
     chunks: RecentFirst,
     /// The slots with nothing in use, the longest idle first.
     idle: VecDeque<usize>,
-    /// Freed spans that are not yet reusable, each with its last frame.
-    deferred: Vec<(u64, Span)>,
+    /// Freed spans that are not yet reusable, each with its last use.
+    deferred: Vec<(Clock, Span)>,
     /// Slabs to drop, each after its last frame.
     retiring: Vec<(u64, Slab)>,
     /// The bytes in `slots`.
@@ -92,7 +85,7 @@ struct Slot {
 }
 
 impl Pool {
-    pub(super) fn new(source: Arc<SlabSource>, kind: MemoryType, reuse: Reuse, limit: u64) -> Self {
+    pub(super) fn new(source: Arc<SlabSource>, kind: MemoryType, queue: Option<usize>, limit: u64) -> Self {
         let largest = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(kind.capacity / 8);
         let state = State {
             slots: Vec::new(),
@@ -103,7 +96,7 @@ impl Pool {
             reserved: 0,
             in_use: 0,
         };
-        Self { state: Mutex::new(state), source, kind, reuse, limit, max_chunk: 1 << largest.max(BLOCK).ilog2() }
+        Self { state: Mutex::new(state), source, kind, queue, limit, max_chunk: 1 << largest.max(BLOCK).ilog2() }
     }
 
     /// Whether the host writes this pool's memory with no flush.
@@ -146,7 +139,7 @@ impl Pool {
             state.slots.iter().flatten().filter(|slot| slot.is_chunk).map(|slot| slot.slab.region.size).sum();
         let mut size = in_chunks.max(MIN_CHUNK).max(needed).next_power_of_two().min(self.max_chunk);
         let slab = loop {
-            match self.new_slab(state, size) {
+            match self.source.allocate(&self.kind, size) {
                 Err(Error::OutOfMemory { .. }) if size > needed => size = needed.max(size / 2),
                 result => break result?,
             }
@@ -163,51 +156,60 @@ impl Pool {
         };
         let (size, slot) = match state.idle.iter().filter_map(fit).min() {
             Some(found) => found,
-            None => (size, state.insert(self.new_slab(state, size)?, false)),
+            None => (size, state.insert(self.source.allocate(&self.kind, size)?, false)),
         };
         Ok(state.occupy(slot, 0, size))
     }
 
-    /// Past its budget, a driver may page memory out silently rather than fail, so we refuse first.
-    fn new_slab(&self, state: &State, size: u64) -> Result<Slab> {
-        let free = self.free_given(state);
-        let result =
-            if size <= free { self.source.allocate(&self.kind, size) } else { Err(self.kind.exhausted(size, free)) };
-        result.map_err(|error| match error {
-            Error::OutOfMemory { .. } => self.kind.exhausted(size, free),
-            error => error,
-        })
-    }
-
-    /// Takes back a span that no frame after `last_use` uses. If the result is a frame, call
-    /// `reclaim` when it has ended.
+    /// Takes back a span. If the result is a time, call `reclaim` when it has come.
     #[inline]
     #[must_use]
-    pub fn free(&self, span: Span, last_use: u64, completed: u64) -> Option<u64> {
+    pub fn free(&self, span: Span, last_use: Clock, completed: Clock) -> Option<Clock> {
         let state = &mut *lock(&self.state);
-        if self.reuse == Reuse::WhenIdle && last_use > completed {
+        if !last_use.is_within(completed.join(self.at(u64::MAX))) {
             state.deferred.push((last_use, span));
             return Some(last_use);
         }
-        state.vacate(span, last_use);
-        state.shrink_to(self.limit, completed)
+        state.vacate(span, self.own(last_use));
+        self.shrink(state, self.limit, completed)
     }
 
-    pub fn reclaim(&self, completed: u64) {
-        let state = &mut *lock(&self.state);
-        while let Some(index) = state.deferred.iter().position(|&(last_use, _)| last_use <= completed) {
-            let (last_use, span) = state.deferred.swap_remove(index);
-            state.vacate(span, last_use);
-            state.shrink_to(self.limit, completed);
-        }
-        state.retiring.retain(|&(last_use, _)| last_use > completed);
+    /// Frees whatever waited for `completed`. If the result is a time, that made more to reclaim then.
+    #[must_use]
+    pub fn reclaim(&self, completed: Clock) -> Option<Clock> {
+        self.reclaim_down_to(&mut lock(&self.state), self.limit, completed)
     }
 
-    pub fn trim(&self, completed: u64) -> Option<u64> {
-        self.reclaim(completed);
+    /// Gives up every idle slab. If the result is a time, more can go then.
+    #[must_use]
+    pub fn trim(&self, completed: Clock) -> Option<Clock> {
         let state = &mut *lock(&self.state);
-        state.shrink_to(0, completed);
-        state.deferred.iter().map(|entry| entry.0).chain(state.retiring.iter().map(|entry| entry.0)).max()
+        self.reclaim_down_to(state, 0, completed);
+        let retiring = state.retiring.iter().map(|&(frame, _)| self.at(frame));
+        state.deferred.iter().map(|&(last_use, _)| last_use).chain(retiring).reduce(Clock::join)
+    }
+
+    fn reclaim_down_to(&self, state: &mut State, limit: u64, completed: Clock) -> Option<Clock> {
+        let due: Vec<_> = state.deferred.extract_if(.., |(last_use, _)| last_use.is_within(completed)).collect();
+        due.into_iter().for_each(|(last_use, span)| state.vacate(span, self.own(last_use)));
+        state.retiring.retain(|&(last_use, _)| last_use > self.own(completed));
+        self.shrink(state, limit, completed)
+    }
+
+    #[inline]
+    fn shrink(&self, state: &mut State, limit: u64, completed: Clock) -> Option<Clock> {
+        state.shrink_to(limit, self.own(completed)).map(|frame| self.at(frame))
+    }
+
+    /// The frame of the pool's queue.
+    #[inline]
+    fn own(&self, clock: Clock) -> u64 {
+        self.queue.map_or(0, |queue| clock.0[queue])
+    }
+
+    #[inline]
+    fn at(&self, frame: u64) -> Clock {
+        self.queue.map_or_else(Clock::default, |queue| Clock::at(queue, frame))
     }
 
     pub fn totals(&self) -> Totals {
@@ -216,12 +218,7 @@ impl Pool {
 
     /// The bytes that the pool could still take from the driver.
     pub fn free_bytes(&self) -> u64 {
-        self.free_given(&lock(&self.state))
-    }
-
-    fn free_given(&self, state: &State) -> u64 {
-        let own = self.kind.capacity.saturating_sub(state.totals().held());
-        self.source.gpu.budget(self.kind.heap).map_or(own, |budget| budget.min(own))
+        self.source.free(&self.kind)
     }
 }
 
@@ -304,10 +301,11 @@ impl State {
     }
 
     fn totals(&self) -> Totals {
+        let deferred: u64 = self.deferred.iter().map(|(_, span)| span.region.size).sum();
         Totals {
-            in_use: self.in_use,
+            in_use: self.in_use - deferred,
             pooled: self.reserved - self.in_use,
-            retiring: self.retiring.iter().map(|(_, slab)| slab.region.size).sum(),
+            retiring: deferred + self.retiring.iter().map(|(_, slab)| slab.region.size).sum::<u64>(),
             slabs: self.slots.iter().flatten().count() + self.retiring.len(),
         }
     }

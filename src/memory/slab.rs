@@ -1,6 +1,9 @@
 //! Slabs: allocations from the driver, each with one `VkBuffer` over the whole of it.
 
-use super::{BLOCK, types::MemoryType};
+use super::{
+    BLOCK,
+    types::{Account, MemoryType},
+};
 use crate::caps::Limit;
 use crate::error::{During, Error, Result};
 use crate::sync::lock;
@@ -84,11 +87,18 @@ impl HostPointer {
     }
 }
 
-/// Makes slabs, and counts them against the device's limit, which gpu-allocator does not check.
+/// Makes slabs within the device's budget and its count of allocations, which gpu-allocator checks neither of.
 pub struct SlabSource {
-    /// The allocator and its count of slabs. Declared first, to drop before the device.
-    allocator: Mutex<(Allocator, u64)>,
+    /// Declared first, to drop before the device.
+    ledger: Mutex<Ledger>,
     pub gpu: Arc<Gpu>,
+}
+
+struct Ledger {
+    allocator: Allocator,
+    slabs: u64,
+    /// The bytes held on each account.
+    held: [u64; 3],
 }
 
 impl SlabSource {
@@ -103,7 +113,7 @@ impl SlabSource {
         });
         let allocator =
             allocator.map_err(|error| Error::Vulkan { call: "gpu-allocator", reason: error.to_string() })?;
-        Ok(Self { allocator: Mutex::new((allocator, 0)), gpu: gpu.clone() })
+        Ok(Self { ledger: Mutex::new(Ledger { allocator, slabs: 0, held: [0; 3] }), gpu: gpu.clone() })
     }
 
     /// One bit for each memory type that a slab can have. Vulkan makes it the same for every size.
@@ -121,32 +131,51 @@ impl SlabSource {
             linear: true,
             allocation_scheme: AllocationScheme::DedicatedBuffer(slab.region.buffer),
         };
-        let mut guard = lock(&self.allocator);
-        let (allocator, count) = &mut *guard;
-        self.gpu.caps().check(Limit::AllocationCount, *count + 1, "a new allocation")?;
-        let allocation = allocator.allocate(&request).map_err(|error| match error {
-            AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => kind.exhausted(size, 0),
+        let mut ledger = lock(&self.ledger);
+        self.gpu.caps().check(Limit::AllocationCount, ledger.slabs + 1, "a new allocation")?;
+        // Past its budget, a driver may page memory out silently rather than fail, so we refuse first.
+        let free = self.free_given(&ledger, kind);
+        if size > free {
+            return Err(kind.exhausted(size, free));
+        }
+        let allocation = ledger.allocator.allocate(&request).map_err(|error| match error {
+            AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => kind.exhausted(size, free),
             // gpu-allocator reports this code only as text.
-            AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => kind.exhausted(size, 0),
+            AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => kind.exhausted(size, free),
             error => Error::Vulkan { call: "vkAllocateMemory", reason: error.to_string() },
         })?;
-        *count += 1;
-        drop(guard);
+        ledger.slabs += 1;
+        ledger.held[kind.account as usize] += size;
+        drop(ledger);
 
         // SAFETY: the handle is used only to bind and to flush, while the slab owns the allocation.
         let memory = unsafe { allocation.memory() };
         let incoherent = (!kind.flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT)).then_some(memory);
         slab.host = allocation.mapped_ptr().map(|base| HostPointer { base: base.cast(), incoherent });
-        slab.allocation = Some(allocation);
+        slab.allocation = Some((allocation, kind.account));
         // SAFETY: the memory was allocated for this buffer alone, from its requirements.
         unsafe { self.gpu.raw.bind_buffer_memory(slab.region.buffer, memory, 0) }.during("vkBindBufferMemory")?;
         tracing::debug!(size, memory_type = kind.index, "allocated a slab");
         Ok(slab)
     }
 
+    /// The bytes of this type that could still be allocated.
+    pub fn free(&self, kind: &MemoryType) -> u64 {
+        self.free_given(&lock(&self.ledger), kind)
+    }
+
+    fn free_given(&self, ledger: &Ledger, kind: &MemoryType) -> u64 {
+        let own = kind.capacity.saturating_sub(ledger.held[kind.account as usize]);
+        self.gpu.budget(kind.heap).map_or(own, |budget| budget.min(own))
+    }
+
     fn unbound(self: &Arc<Self>, size: u64) -> Result<Slab> {
         use vk::BufferUsageFlags as Usage;
-        let usage = Usage::STORAGE_BUFFER | Usage::UNIFORM_BUFFER | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
+        let usage = Usage::STORAGE_BUFFER
+            | Usage::UNIFORM_BUFFER
+            | Usage::INDIRECT_BUFFER
+            | Usage::TRANSFER_SRC
+            | Usage::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().size(size).usage(usage);
         // SAFETY: pools ask for sizes above zero and within the device's limit.
         let buffer = unsafe { self.gpu.raw.create_buffer(&info, None) }.during("vkCreateBuffer")?;
@@ -158,7 +187,7 @@ impl SlabSource {
 pub struct Slab {
     pub region: Region,
     pub host: Option<HostPointer>,
-    allocation: Option<Allocation>,
+    allocation: Option<(Allocation, Account)>,
     source: Arc<SlabSource>,
 }
 
@@ -173,10 +202,11 @@ impl Drop for Slab {
     fn drop(&mut self) {
         // SAFETY: the pool keeps a slab until the last frame that uses it has ended.
         unsafe { self.source.gpu.raw.destroy_buffer(self.region.buffer, None) };
-        if let Some(allocation) = self.allocation.take() {
-            let (allocator, count) = &mut *lock(&self.source.allocator);
-            *count -= 1;
-            if let Err(error) = allocator.free(allocation) {
+        if let Some((allocation, account)) = self.allocation.take() {
+            let mut ledger = lock(&self.source.ledger);
+            ledger.slabs -= 1;
+            ledger.held[account as usize] -= self.region.size;
+            if let Err(error) = ledger.allocator.free(allocation) {
                 tracing::error!(%error, "could not free a slab");
             }
         }

@@ -10,12 +10,21 @@ use ash::vk::{self, MemoryPropertyFlags as Flags};
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy, Debug)]
+pub enum Account {
+    Device,
+    Host,
+    Placeholder,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct MemoryType {
     pub index: u32,
     pub flags: Flags,
     pub heap: usize,
-    /// The bytes that a pool may take from it.
+    /// The bytes that may be taken from it.
     pub capacity: u64,
+    /// What those bytes count towards. Unified memory has one type for both accounts.
+    pub account: Account,
 }
 
 impl MemoryType {
@@ -33,21 +42,27 @@ pub fn choose(
     let mapped = Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
     // Any other flag marks memory for special uses: protected, lazily allocated, uncached on the device.
     let ordinary = Flags::DEVICE_LOCAL | mapped | Flags::HOST_CACHED;
-    let with = |required: Flags| {
-        let types = (0..).zip(properties.memory_types_as_slice()).map(|(index, kind)| {
+    let with = |required: Flags, account| {
+        let types = (0..).zip(properties.memory_types_as_slice()).map(move |(index, kind)| {
             let heap = kind.heap_index as usize;
-            MemoryType { index, flags: kind.property_flags, heap, capacity: properties.memory_heaps[heap].size }
+            MemoryType {
+                index,
+                flags: kind.property_flags,
+                heap,
+                capacity: properties.memory_heaps[heap].size,
+                account,
+            }
         });
         types.filter(move |kind| {
             allowed >> kind.index & 1 == 1 && kind.flags.contains(required) && ordinary.contains(kind.flags)
         })
     };
     // Of equals, `min_by_key` takes the first, and drivers list the faster first.
-    let device = with(Flags::DEVICE_LOCAL).min_by_key(|kind| {
+    let device = with(Flags::DEVICE_LOCAL, Account::Device).min_by_key(|kind| {
         let reach = if unified { kind.flags.contains(mapped) } else { !kind.flags.contains(Flags::HOST_VISIBLE) };
         Reverse((kind.capacity, reach, unified && kind.flags.contains(Flags::HOST_CACHED)))
     });
-    let host = with(Flags::HOST_VISIBLE).min_by_key(|kind| {
+    let host = with(Flags::HOST_VISIBLE, Account::Host).min_by_key(|kind| {
         let has = |flag| kind.flags.contains(flag);
         Reverse((has(Flags::HOST_CACHED), !has(Flags::DEVICE_LOCAL), has(Flags::HOST_COHERENT)))
     });

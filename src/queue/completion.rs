@@ -17,7 +17,7 @@ pub struct Request {
 }
 
 /// Returns when the channel is closed and every callback has run.
-pub fn serve(queue: &Queue, requests: &Receiver<Request>) {
+pub fn serve(queue: Queue, requests: &Receiver<Request>) {
     let mut pending = BTreeMap::<u64, Vec<Callback>>::new();
     loop {
         let first = if pending.is_empty() { requests.recv_blocking().ok() } else { None };
@@ -36,7 +36,7 @@ pub fn serve(queue: &Queue, requests: &Receiver<Request>) {
                 Ok(()) => break,
             };
             for callback in entry.remove() {
-                // A waker is the caller's code. The panic hook has reported it, and others still wait.
+                // A callback or a waker is the caller's code. The panic hook has reported it, and others still wait.
                 _ = catch_unwind(AssertUnwindSafe(|| callback(outcome.clone())));
             }
         }

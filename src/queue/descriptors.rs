@@ -1,6 +1,5 @@
-//! Binds a dispatch's buffers: by push descriptors, or from a frame's descriptor pool.
+//! Binds a dispatch's buffers: by push descriptors, or from a command buffer's descriptor pool.
 
-use super::packet::{MAX_PACKETS, MAX_REGIONS};
 use crate::error::{During, Result};
 use crate::memory::Region;
 use crate::shader::{MAX_BINDINGS, Pipeline};
@@ -9,7 +8,7 @@ use ash::vk;
 use std::sync::Arc;
 
 pub struct Descriptors {
-    /// Has room for the fullest frame. Null where descriptors are pushed.
+    /// Null where descriptors are pushed.
     pool: vk::DescriptorPool,
     /// Scratch space for one dispatch.
     infos: Vec<vk::DescriptorBufferInfo>,
@@ -18,12 +17,13 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+    /// With room for this many dispatches, and this many bindings among them.
+    pub fn new(gpu: &Arc<Gpu>, dispatches: usize, bindings: usize) -> Result<Self> {
         let mut pool = vk::DescriptorPool::null();
         if gpu.push_descriptors.is_none() {
             let sizes = [vk::DescriptorType::STORAGE_BUFFER, vk::DescriptorType::UNIFORM_BUFFER]
-                .map(|ty| vk::DescriptorPoolSize { ty, descriptor_count: MAX_REGIONS as u32 });
-            let info = vk::DescriptorPoolCreateInfo::default().max_sets(MAX_PACKETS as u32).pool_sizes(&sizes);
+                .map(|ty| vk::DescriptorPoolSize { ty, descriptor_count: bindings.max(1) as u32 });
+            let info = vk::DescriptorPoolCreateInfo::default().max_sets(dispatches.max(1) as u32).pool_sizes(&sizes);
             // SAFETY: no count is zero.
             pool = unsafe { gpu.raw.create_descriptor_pool(&info, None) }.during("vkCreateDescriptorPool")?;
         }
@@ -90,7 +90,7 @@ impl Descriptors {
 
 impl Drop for Descriptors {
     fn drop(&mut self) {
-        // SAFETY: a queue is dropped only when it has drained. The pool may be null.
+        // SAFETY: a command buffer is dropped only when it is not pending. The pool may be null.
         unsafe { self.gpu.raw.destroy_descriptor_pool(self.pool, None) };
     }
 }

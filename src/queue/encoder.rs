@@ -1,12 +1,12 @@
 //! Turns commands into Vulkan's, with the barriers that they need and no state set twice.
 
 use super::descriptors::Descriptors;
-use super::hazard::{Access, Hazards};
-use super::packet::{Command, Uses};
+use super::hazard::Hazards;
+use super::packet::{Command, Groups, Uses};
 use crate::error::Result;
 use crate::memory::Region;
-use crate::shader::{BindingKind, Pipeline};
-use ash::vk::{self, AccessFlags, Handle, PipelineStageFlags as Stages};
+use crate::shader::Pipeline;
+use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
 
 /// One side of a barrier.
 #[derive(Clone, Copy)]
@@ -27,6 +27,7 @@ impl Scope {
         };
         add(uses.kernels, Stages::COMPUTE_SHADER, AccessFlags::SHADER_READ, AccessFlags::SHADER_WRITE);
         add(uses.uniforms, Stages::COMPUTE_SHADER, AccessFlags::UNIFORM_READ, AccessFlags::empty());
+        add(uses.indirect, Stages::DRAW_INDIRECT, AccessFlags::INDIRECT_COMMAND_READ, AccessFlags::empty());
         add(uses.copies, Stages::TRANSFER, AccessFlags::TRANSFER_READ, AccessFlags::TRANSFER_WRITE);
         scope
     }
@@ -60,32 +61,27 @@ impl<'a> Encoder<'a> {
         Self { device, commands, descriptors, hazards, scope, pipeline: vk::Pipeline::null(), regions: &[], push: &[] }
     }
 
+    /// The result says whether a barrier came before the command.
+    ///
     /// # Safety
     /// The command is valid for the device, and is of a kind that `uses` named.
     #[inline]
-    pub unsafe fn encode(&mut self, command: Command<'a>) -> Result<()> {
-        let access = |region: &Region, writes| Access {
-            space: region.buffer.as_raw(),
-            start: region.offset,
-            end: region.end(),
-            writes,
-        };
-        let conflicts = match command {
-            Command::Dispatch { pipeline, regions, .. } => {
-                let bindings = regions.iter().zip(&pipeline.interface.bindings);
-                self.hazards.admit(bindings.map(|(region, binding)| access(region, binding.kind == BindingKind::Write)))
-            }
-            Command::Copy { from, to } => self.hazards.admit([access(&from, false), access(&to, true)].into_iter()),
-        };
+    pub unsafe fn encode(&mut self, command: Command<'a>) -> Result<bool> {
+        let conflicts = self.hazards.admit(command.accesses());
         if conflicts {
             self.barrier(self.scope);
         }
         // SAFETY: the command is valid, by the caller's promise, and `commands` is recording.
         unsafe {
             match command {
-                Command::Dispatch { pipeline, regions, push, groups: [x, y, z] } => {
+                Command::Dispatch { pipeline, regions, push, groups } => {
                     self.bind(pipeline, regions, push)?;
-                    self.device.cmd_dispatch(self.commands, x, y, z);
+                    match groups {
+                        Groups::Direct([x, y, z]) => self.device.cmd_dispatch(self.commands, x, y, z),
+                        Groups::Indirect(grid) => {
+                            self.device.cmd_dispatch_indirect(self.commands, grid.buffer, grid.offset)
+                        }
+                    }
                 }
                 Command::Copy { from, to } => {
                     let copy = vk::BufferCopy { src_offset: from.offset, dst_offset: to.offset, size: from.size };
@@ -93,13 +89,13 @@ impl<'a> Encoder<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(conflicts)
     }
 
     /// Settles everything, for the host and for later frames. The host's barrier drains the GPU
     /// anyway, so including later frames costs nothing, and no hazard outlives its frame.
     pub fn finish(self) {
-        let all = Scope::of(Uses { kernels: true, uniforms: true, copies: true });
+        let all = Scope::of(Uses { kernels: true, uniforms: true, indirect: true, copies: true });
         self.barrier(Scope { stages: all.stages | Stages::HOST, reads: all.reads | AccessFlags::HOST_READ, ..all });
     }
 

@@ -1,10 +1,12 @@
-//! Packets, and the batch of fixed capacity that holds one frame's worth of them.
+//! Packets, and the batches that hold a frame's or a graph's worth of them.
 
 #![forbid(unsafe_code)]
 
+use super::hazard::Access;
 use super::timing::Tag;
 use crate::memory::Region;
 use crate::shader::{BindingKind, Pipeline};
+use ash::vk::Handle;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,16 +18,46 @@ pub const MAX_REGIONS: usize = 8 * MAX_PACKETS;
 const MAX_PUSH_BYTES: usize = 128 * MAX_PACKETS;
 /// The cost of a frame, in bytes moved. A weak GPU takes 0.4 s over it, well within the 2 s after
 /// which Windows resets one.
-const MAX_COST: u64 = 4 << 30;
+pub const MAX_COST: u64 = 4 << 30;
+
+#[derive(Clone, Copy)]
+pub enum Groups {
+    Direct([u32; 3]),
+    /// Three words on the device.
+    Indirect(Region),
+}
 
 #[derive(Clone, Copy)]
 pub enum Command<'a> {
     /// `regions` has one entry for each of the pipeline's bindings, and `push` is its whole block.
-    Dispatch { pipeline: &'a Arc<Pipeline>, regions: &'a [Region], push: &'a [u8], groups: [u32; 3] },
+    Dispatch { pipeline: &'a Arc<Pipeline>, regions: &'a [Region], push: &'a [u8], groups: Groups },
     /// The regions are of one size, and do not overlap.
     Copy { from: Region, to: Region },
 }
 
+impl<'a> Command<'a> {
+    /// What it reads and writes.
+    #[inline]
+    pub fn accesses(self) -> impl Iterator<Item = Access> + Clone + 'a {
+        let (regions, bindings, others) = match self {
+            Self::Dispatch { pipeline, regions, groups, .. } => {
+                let grid = if let Groups::Indirect(grid) = groups { Some((grid, false)) } else { None };
+                (regions, &pipeline.interface.bindings[..], [grid, None])
+            }
+            Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))]),
+        };
+        let bound = regions.iter().zip(bindings).map(|(&region, binding)| (region, binding.kind == BindingKind::Write));
+        let access = |(region, writes): (Region, _)| Access {
+            space: region.buffer.as_raw(),
+            start: region.offset,
+            end: region.end(),
+            writes,
+        };
+        bound.chain(others.into_iter().flatten()).map(access)
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Packet<'a> {
     pub command: Command<'a>,
     pub cost: u64,
@@ -33,7 +65,7 @@ pub struct Packet<'a> {
 }
 
 enum Stored {
-    Dispatch { pipeline: usize, regions: Range<usize>, push: Range<usize>, groups: [u32; 3] },
+    Dispatch { pipeline: usize, regions: Range<usize>, push: Range<usize>, groups: Groups },
     Copy { from: Region, to: Region },
 }
 
@@ -42,12 +74,14 @@ enum Stored {
 pub struct Uses {
     pub kernels: bool,
     pub uniforms: bool,
+    pub indirect: bool,
     pub copies: bool,
 }
 
-/// Its vectors never grow past the capacity that they start with.
+/// A list of packets, stored flat.
+#[derive(Default)]
 pub struct Batch {
-    packets: Vec<(Stored, Tag)>,
+    packets: Vec<(Stored, u64, Tag)>,
     pipelines: Vec<Arc<Pipeline>>,
     regions: Vec<Region>,
     push: Vec<u8>,
@@ -56,7 +90,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new() -> Self {
+    /// One that never allocates again, as long as each packet pushed has room.
+    pub fn for_frames() -> Self {
         Self {
             packets: Vec::with_capacity(MAX_PACKETS),
             pipelines: Vec::with_capacity(MAX_PACKETS),
@@ -69,6 +104,10 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.packets.is_empty()
+    }
+
+    pub fn cost(&self) -> u64 {
+        self.cost
     }
 
     /// An empty batch has room for any packet.
@@ -95,6 +134,7 @@ impl Batch {
                     self.uses.uniforms |=
                         pipeline.interface.bindings.iter().any(|binding| binding.kind == BindingKind::Uniform);
                 }
+                self.uses.indirect |= matches!(groups, Groups::Indirect(_));
                 let (regions, push) = (append(&mut self.regions, regions), append(&mut self.push, push));
                 Stored::Dispatch { pipeline: self.pipelines.len() - 1, regions, push, groups }
             }
@@ -103,23 +143,44 @@ impl Batch {
                 Stored::Copy { from, to }
             }
         };
-        self.packets.push((stored, packet.tag.clone()));
+        self.packets.push((stored, packet.cost, packet.tag.clone()));
         self.cost = self.cost.saturating_add(packet.cost);
     }
 
-    pub fn commands(&self) -> impl ExactSizeIterator<Item = (Command<'_>, &Tag)> {
-        self.packets.iter().map(|(stored, tag)| {
-            let command = match *stored {
-                Stored::Dispatch { pipeline, ref regions, ref push, groups } => Command::Dispatch {
-                    pipeline: &self.pipelines[pipeline],
-                    regions: &self.regions[regions.clone()],
-                    push: &self.push[push.clone()],
-                    groups,
-                },
-                Stored::Copy { from, to } => Command::Copy { from, to },
-            };
-            (command, tag)
-        })
+    pub fn packets(&self) -> impl ExactSizeIterator<Item = Packet<'_>> + DoubleEndedIterator {
+        (0..self.packets.len()).map(|index| self.packet(index))
+    }
+
+    #[inline]
+    pub fn packet(&self, index: usize) -> Packet<'_> {
+        let (stored, cost, tag) = &self.packets[index];
+        let command = match *stored {
+            Stored::Dispatch { pipeline, ref regions, ref push, groups } => Command::Dispatch {
+                pipeline: &self.pipelines[pipeline],
+                regions: &self.regions[regions.clone()],
+                push: &self.push[push.clone()],
+                groups,
+            },
+            Stored::Copy { from, to } => Command::Copy { from, to },
+        };
+        Packet { command, cost: *cost, tag }
+    }
+
+    /// Replaces every region that the packets name.
+    pub fn relocate(&mut self, relocate: impl Fn(Region) -> Region) {
+        let apply = |region: &mut Region| *region = relocate(*region);
+        self.regions.iter_mut().for_each(apply);
+        for (stored, ..) in &mut self.packets {
+            match stored {
+                Stored::Dispatch { groups: Groups::Indirect(grid), .. } => apply(grid),
+                Stored::Dispatch { .. } => {}
+                Stored::Copy { from, to } => [from, to].into_iter().for_each(apply),
+            }
+        }
+    }
+
+    pub fn region_count(&self) -> usize {
+        self.regions.len()
     }
 
     pub fn clear(&mut self) {

@@ -44,18 +44,18 @@ impl Wait {
 pub struct Timeline {
     semaphore: vk::Semaphore,
     completed: AtomicU64,
-    /// The first failure, which every later call returns.
-    failure: OnceLock<Error>,
+    /// The first failure on any of the device's queues, which every later call returns.
+    failure: Arc<OnceLock<Error>>,
     gpu: Arc<Gpu>,
 }
 
 impl Timeline {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, failure: &Arc<OnceLock<Error>>) -> Result<Self> {
         let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: the device was opened with timeline semaphores.
         let semaphore = unsafe { gpu.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
-        Ok(Self { semaphore, completed: AtomicU64::new(0), failure: OnceLock::new(), gpu: gpu.clone() })
+        Ok(Self { semaphore, completed: AtomicU64::new(0), failure: failure.clone(), gpu: gpu.clone() })
     }
 
     pub fn semaphore(&self) -> vk::Semaphore {
@@ -72,7 +72,7 @@ impl Timeline {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// Fails the queue for good, and returns its first failure.
+    /// Fails the device for good, and returns its first failure.
     pub fn fail(&self, error: Error) -> Error {
         self.failure.get_or_init(|| error).clone()
     }
@@ -84,7 +84,7 @@ impl Timeline {
         self.advance(value.during("vkGetSemaphoreCounterValue"))
     }
 
-    /// Waits for a frame that was submitted.
+    /// Waits for a frame that some thread has begun to submit.
     pub fn wait(&self, frame: u64, wait: Wait) -> Result<()> {
         // Polling would take a core from a software device.
         let polls = wait.waiting == Waiting::Urgent && self.gpu.physical.adapter.kind != DeviceKind::Software;

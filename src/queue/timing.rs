@@ -3,12 +3,17 @@
 //! A command's time runs from the end of the one before it to its own end. So it includes the
 //! barrier that it waited at, and the times of commands that overlap add up to the time they took together.
 
-use super::packet::{Batch, Command, MAX_PACKETS};
-use crate::error::{During, Result};
+use super::Scheduler;
+use super::commands::Observer;
+use super::packet::{Batch, Command, Groups, MAX_PACKETS};
+use super::queries::Timestamps;
+use crate::error::Result;
+use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 /// What a command counts as in a profile.
 #[derive(Clone, Debug, Default)]
@@ -52,16 +57,57 @@ fn add(totals: &mut BTreeMap<String, Total>, name: &str, invocations: u64, nanos
     total.nanoseconds += nanoseconds;
 }
 
-/// The ticks from one timestamp to a later one, on a counter of `bits` bits that may have wrapped.
-/// A command may end before the one ahead of it, and then counts for nothing.
-fn ticks_between(from: u64, to: u64, bits: u32) -> u64 {
-    let mask = u64::MAX >> (64 - bits.clamp(1, 64));
-    Some(to.wrapping_sub(from) & mask).filter(|&ticks| ticks <= mask / 2).unwrap_or(0)
+/// The profile that is being taken, if any.
+#[derive(Default)]
+pub struct Profiling {
+    /// Whether frames recorded now are timed.
+    on: AtomicBool,
+    tally: Mutex<Option<Tally>>,
 }
 
+impl Profiling {
+    pub fn is_on(&self) -> bool {
+        self.on.load(Ordering::Relaxed)
+    }
+}
+
+impl Scheduler {
+    /// Times all work enqueued from now on. The result is false if it is being timed already.
+    pub fn start_timing(&self) -> Result<bool> {
+        self.finish()?;
+        let mut tally = lock(&self.profiling.tally);
+        let idle = tally.is_none();
+        if idle {
+            *tally = Some(Tally::default());
+            self.profiling.on.store(true, Ordering::Relaxed);
+        }
+        Ok(idle)
+    }
+
+    /// Stops timing, and returns the times of the frames that have ended.
+    pub fn stop_timing(&self) -> Result<Tally> {
+        self.profiling.on.store(false, Ordering::Relaxed);
+        let mut result = Ok(());
+        for queue in self.queues() {
+            for slot in &queue.lane().submitter.slots {
+                let slot = &mut *lock(slot);
+                if slot.number <= queue.completed() {
+                    // SAFETY: the slot's frame has ended.
+                    result = result.and(unsafe { slot.timer.collect(&slot.frame.batch, &self.profiling) });
+                }
+                slot.timer.written = 0;
+            }
+        }
+        let tally = lock(&self.profiling.tally).take().unwrap_or_default();
+        result.map(|()| tally)
+    }
+}
+
+/// A slot's timestamps.
 pub struct Timer {
-    /// Null until a frame is first timed.
-    pool: vk::QueryPool,
+    /// Made when a frame is first timed.
+    timestamps: Option<Timestamps>,
+    armed: bool,
     /// The timestamps written in the slot's last frame and not yet collected.
     written: u32,
     gpu: Arc<Gpu>,
@@ -69,77 +115,39 @@ pub struct Timer {
 
 impl Timer {
     pub fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { pool: vk::QueryPool::null(), written: 0, gpu: gpu.clone() }
+        Self { timestamps: None, armed: false, written: 0, gpu: gpu.clone() }
     }
 
-    /// # Safety
-    /// `commands` is recording, the timer's last frame has ended, and the queue has timestamps.
-    pub unsafe fn start(&mut self, commands: vk::CommandBuffer, batch: &Batch) -> Result<()> {
-        if self.pool == vk::QueryPool::null() {
-            let info = vk::QueryPoolCreateInfo::default()
-                .query_type(vk::QueryType::TIMESTAMP)
-                .query_count(MAX_PACKETS as u32 + 1);
-            // SAFETY: the count is not zero.
-            self.pool = unsafe { self.gpu.raw.create_query_pool(&info, None) }.during("vkCreateQueryPool")?;
-        }
-        // SAFETY: by the caller's promise, and the pool has a query for each packet and one more.
-        unsafe {
-            self.gpu.raw.cmd_reset_query_pool(commands, self.pool, 0, batch.commands().len() as u32 + 1);
-            self.write(commands);
-        }
-        Ok(())
+    /// Decides whether the frame recorded next is timed.
+    pub fn arm(&mut self, profiling: &Profiling) {
+        self.armed = profiling.is_on();
     }
 
-    /// Marks the end of a command, if the frame is timed.
+    /// Adds the times of the slot's last frame to the profile.
     ///
     /// # Safety
-    /// `commands` is recording, and this is called once for each of the batch's packets.
-    #[inline]
-    pub unsafe fn mark(&mut self, commands: vk::CommandBuffer) {
-        if self.written > 0 {
-            // SAFETY: `start` reset a query for this packet.
-            unsafe { self.write(commands) };
-        }
-    }
-
-    /// # Safety
-    /// `commands` is recording, and the next query was reset in it.
-    unsafe fn write(&mut self, commands: vk::CommandBuffer) {
-        // SAFETY: by the caller's promise.
-        unsafe {
-            self.gpu.raw.cmd_write_timestamp(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, self.pool, self.written)
+    /// That frame has ended.
+    pub unsafe fn collect(&mut self, batch: &Batch, profiling: &Profiling) -> Result<()> {
+        let (written @ 1.., Some(timestamps)) = (std::mem::take(&mut self.written), &self.timestamps) else {
+            return Ok(());
         };
-        self.written += 1;
-    }
-
-    /// Adds the times of the slot's last frame to a tally, or drops them.
-    ///
-    /// # Safety
-    /// With a tally, that frame has ended.
-    pub unsafe fn collect(&mut self, batch: &Batch, tally: Option<&mut Tally>) -> Result<()> {
-        let (written @ 1.., Some(tally)) = (std::mem::take(&mut self.written), tally) else { return Ok(()) };
-        let mut stamps = [0u64; MAX_PACKETS + 1];
-        let stamps = &mut stamps[..written as usize];
-        // SAFETY: the frame wrote these queries, and has ended.
-        unsafe { self.gpu.raw.get_query_pool_results(self.pool, 0, stamps, vk::QueryResultFlags::TYPE_64) }
-            .during("vkGetQueryPoolResults")?;
-
-        let mut latest = stamps[0];
-        for ((command, tag), &stamp) in batch.commands().zip(&stamps[1..]) {
-            let ticks = ticks_between(latest, stamp, self.gpu.physical.timestamp_bits);
-            latest = latest.wrapping_add(ticks);
-            let nanoseconds = ticks as f64 * f64::from(self.gpu.physical.timestamp_period);
-            let (name, invocations) = match command {
-                Command::Dispatch { pipeline, groups, .. } => {
+        let mut stamps = [0; MAX_PACKETS + 1];
+        // SAFETY: the frame wrote this many, and has ended.
+        let intervals = unsafe { timestamps.intervals(&mut stamps[..written as usize])? };
+        let Some(tally) = &mut *lock(&profiling.tally) else { return Ok(()) };
+        for (packet, nanoseconds) in batch.packets().zip(intervals) {
+            let (name, invocations) = match packet.command {
+                Command::Dispatch { pipeline, groups: Groups::Direct(groups), .. } => {
                     let invocations = groups
                         .iter()
                         .fold(pipeline.invocations().into(), |all: u64, &side| all.saturating_mul(side.into()));
                     (pipeline.name.as_str(), invocations)
                 }
+                Command::Dispatch { pipeline, groups: Groups::Indirect(_), .. } => (pipeline.name.as_str(), 0),
                 Command::Copy { .. } => ("copy", 0),
             };
-            add(&mut tally.kernels, tag.name.unwrap_or(name), invocations, nanoseconds);
-            if let Some(scope) = &tag.scope {
+            add(&mut tally.kernels, packet.tag.name.unwrap_or(name), invocations, nanoseconds);
+            if let Some(scope) = &packet.tag.scope {
                 add(&mut tally.scopes, scope, invocations, nanoseconds);
             }
         }
@@ -147,21 +155,27 @@ impl Timer {
     }
 }
 
-impl Drop for Timer {
-    fn drop(&mut self) {
-        // SAFETY: a queue is dropped only when it has drained. The pool may be null.
-        unsafe { self.gpu.raw.destroy_query_pool(self.pool, None) };
+impl Observer for Timer {
+    unsafe fn before_all(&mut self, commands: vk::CommandBuffer, batch: &Batch) -> Result<()> {
+        if self.armed {
+            let timestamps = match &self.timestamps {
+                Some(timestamps) => timestamps,
+                None => self.timestamps.insert(Timestamps::new(&self.gpu, MAX_PACKETS as u32 + 1)?),
+            };
+            // SAFETY: `commands` is recording, there is a timestamp for each packet of a frame and one
+            // more, and a profile starts only on a queue that has them.
+            unsafe { timestamps.start(commands, batch.packets().len() as u32 + 1) };
+            self.written = 1;
+        }
+        Ok(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::ticks_between;
-
-    #[test]
-    fn a_counter_may_wrap_and_a_command_may_end_early() {
-        assert_eq!(ticks_between((1 << 36) - 5, 7, 36), 12);
-        assert_eq!(ticks_between(u64::MAX, 2, 64), 3);
-        assert_eq!(ticks_between(100, 99, 36), 0);
+    #[inline]
+    unsafe fn after_each(&mut self, commands: vk::CommandBuffer, _waited: bool) {
+        if let (true, Some(timestamps)) = (self.armed, &self.timestamps) {
+            // SAFETY: `commands` is recording, and `before_all` reset a timestamp for this packet.
+            unsafe { timestamps.write(commands, self.written) };
+            self.written += 1;
+        }
     }
 }

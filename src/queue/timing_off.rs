@@ -1,5 +1,6 @@
 //! Stands in for `timing.rs` without the `profile` feature. It holds nothing and does nothing.
 
+use super::commands::Observer;
 use super::packet::Batch;
 use crate::error::Result;
 use crate::vulkan::Gpu;
@@ -19,7 +20,14 @@ impl Tag {
     }
 }
 
-pub enum Tally {}
+#[derive(Default)]
+pub struct Profiling {}
+
+impl Profiling {
+    pub fn is_on(&self) -> bool {
+        false
+    }
+}
 
 pub struct Timer;
 
@@ -28,13 +36,17 @@ impl Timer {
         Self
     }
 
-    pub unsafe fn start(&mut self, _: vk::CommandBuffer, _: &Batch) -> Result<()> {
+    pub fn arm(&mut self, _: &Profiling) {}
+
+    pub unsafe fn collect(&mut self, _: &Batch, _: &Profiling) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Observer for Timer {
+    unsafe fn before_all(&mut self, _: vk::CommandBuffer, _: &Batch) -> Result<()> {
         Ok(())
     }
 
-    pub unsafe fn mark(&mut self, _: vk::CommandBuffer) {}
-
-    pub unsafe fn collect(&mut self, _: &Batch, _: Option<&mut Tally>) -> Result<()> {
-        Ok(())
-    }
+    unsafe fn after_each(&mut self, _: vk::CommandBuffer, _: bool) {}
 }

@@ -1,15 +1,15 @@
-//! The queue thread, and the start and end of a queue's threads.
+//! The queue thread, and the start and end of a scheduler's threads.
 
 #![forbid(unsafe_code)]
 
-use super::Queue;
 use super::completion::{self, Request};
-use super::timeline::{Patience, Wait, Waiting};
+use super::timeline::{Wait, Waiting};
+use super::{Queue, Scheduler};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crossbeam_utils::sync::Parker;
+use smol::channel::Receiver;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -20,49 +20,51 @@ const LINGER: Duration = Duration::from_micros(100);
 const STAY_AWAKE: Duration = Duration::from_millis(5);
 
 pub struct Threads {
-    queue: Arc<Queue>,
+    scheduler: Arc<Scheduler>,
     handles: Vec<JoinHandle<()>>,
 }
 
 impl Threads {
-    pub(super) fn spawn(
-        queue: &Arc<Queue>,
-        parker: Parker,
-        requests: smol::channel::Receiver<Request>,
-    ) -> Result<Self> {
-        let mut threads = Self { queue: queue.clone(), handles: Vec::new() };
-        threads.add("lapilli-queue", move |queue| work(queue, &parker))?;
-        threads.add("lapilli-complete", move |queue| completion::serve(queue, &requests))?;
+    /// `ends` has, for each queue, what its worker and its completion thread wait on.
+    pub(super) fn spawn(scheduler: &Arc<Scheduler>, ends: Vec<(Parker, Receiver<Request>)>) -> Result<Self> {
+        let mut threads = Self { scheduler: scheduler.clone(), handles: Vec::new() };
+        for (index, (parker, requests)) in ends.into_iter().enumerate() {
+            threads.add("lapilli-queue", index, move |queue| work(queue, &parker))?;
+            threads.add("lapilli-complete", index, move |queue| completion::serve(queue, &requests))?;
+        }
         Ok(threads)
     }
 
-    fn add(&mut self, name: &str, body: impl FnOnce(&Queue) + Send + 'static) -> Result<()> {
-        let queue = self.queue.clone();
-        let handle = thread::Builder::new().name(name.to_owned()).spawn(move || body(&queue));
+    fn add(&mut self, name: &str, index: usize, body: impl FnOnce(Queue) + Send + 'static) -> Result<()> {
+        let scheduler = self.scheduler.clone();
+        let handle = thread::Builder::new().name(name.to_owned()).spawn(move || body(scheduler.queue(index)));
         self.handles
             .push(handle.map_err(|error| Error::Vulkan { call: "starting a thread", reason: error.to_string() })?);
         Ok(())
     }
 
-    /// Finishes the queue's work and ends its threads. If the result is false, the GPU may still be
-    /// running, and everything that it uses must be leaked.
+    /// Finishes all work and ends the threads. If the result is false, the GPU may still be running,
+    /// and everything that it uses must be leaked.
     #[must_use]
     pub fn shut_down(&mut self) -> bool {
-        let result = self.queue.wait(self.queue.last_frame(), Patience::WhileProgressing);
+        let result = self.scheduler.finish();
         self.stop();
+        let drains = |queue: Queue| queue.timeline().drain(queue.lane().submitter.submitted(), self.scheduler.timeout);
         match result {
             Ok(()) => true,
             Err(Error::Timeout { .. }) => false,
-            Err(_) => self.queue.timeline.drain(self.queue.submitted.load(Ordering::Acquire), self.queue.timeout),
+            Err(_) => self.scheduler.queues().all(drains),
         }
     }
 
     fn stop(&mut self) {
-        // Nobody is left to see this error. It ends both threads' loops and waits.
-        self.queue.timeline.fail(Error::DeviceLost {});
-        self.queue.worker.unpark();
-        self.queue.completions.close();
-        // A waker may own the last handle on the device, and drop it on the completion thread.
+        for lane in &self.scheduler.lanes {
+            // This ends the threads' loops and waits. Only callbacks of work that never ended see it.
+            lane.timeline.fail(Error::DeviceLost {});
+            lane.worker.unpark();
+            lane.completions.close();
+        }
+        // A callback may own the last handle on the device, and drop it on a completion thread.
         for handle in self.handles.drain(..).filter(|handle| handle.thread().id() != thread::current().id()) {
             _ = handle.join();
         }
@@ -75,23 +77,24 @@ impl Drop for Threads {
     }
 }
 
-fn work(queue: &Queue, parker: &Parker) {
+fn work(queue: Queue, parker: &Parker) {
     // The last frame seen to have work, and when it was first seen.
     let (mut seen, mut since) = (0, Instant::now());
-    while queue.timeline.check().is_ok() {
-        let mut state = lock(&queue.state);
-        let (last, has_sealed, has_open) = (state.last_frame(), !state.sealed.is_empty(), !state.open.is_empty());
+    while queue.timeline().check().is_ok() {
+        let mut backlogs = lock(&queue.scheduler.backlogs);
+        let backlog = &mut backlogs[queue.index];
+        let (oldest, last, is_ripe) = (backlog.oldest(), backlog.last_frame(), backlog.is_ripe());
         if last != seen {
             (seen, since) = (last, Instant::now());
         }
-        let oldest = state.open_frame - state.sealed.len() as u64;
-        let sleeps = !has_sealed && !has_open && since.elapsed() >= STAY_AWAKE;
-        state.worker_asleep = sleeps;
-        drop(state);
+        let has_work = oldest <= last;
+        let sleeps = !has_work && since.elapsed() >= STAY_AWAKE;
+        backlog.worker_asleep = sleeps;
+        drop(backlogs);
 
-        if has_sealed || has_open && since.elapsed() >= LINGER {
-            if let Err(error) = queue.submit_through(oldest, Wait::new(Duration::MAX, Waiting::Background)) {
-                queue.timeline.fail(error);
+        if is_ripe || has_work && since.elapsed() >= LINGER {
+            if let Err(error) = queue.claim_through(oldest, Wait::new(Duration::MAX, Waiting::Background)) {
+                queue.timeline().fail(error);
             }
         } else if sleeps {
             parker.park();

@@ -34,24 +34,27 @@ impl Stream {
         if source.overlaps(target) {
             return Err(Error::invalid_argument("copy", "the source and the target overlap"));
         }
-        self.copy_bytes(source.bytes.on(self.device(), "copy")?, target.bytes.on(self.device(), "copy")?, "copy")
+        self.copy_bytes(self.admit(source.bytes, "copy")?, self.admit(target.bytes, "copy")?, "copy")
     }
 
     /// Both ranges are on this device, are of one size, and do not overlap. `name` is for the profile.
-    pub(super) fn copy_bytes(&self, from: Bytes, to: Bytes, name: &'static str) -> Result<()> {
+    pub(crate) fn copy_bytes(&self, from: Bytes, to: Bytes, name: &'static str) -> Result<()> {
         let size = to.size();
         let in_words = (from.region.offset | to.region.offset | size).is_multiple_of(4);
         // Within an H100 the kernel moves 2,970 GB/s, and the copy engine 845.
-        let within_device = [from, to].iter().all(|bytes| bytes.allocation.home == Home::Pool(Place::Device));
+        let within_device = [from, to]
+            .iter()
+            .all(|bytes| matches!(bytes.allocation.home, Home::Pool(Place::Device(_)) | Home::Recording(_)));
         if in_words && (within_device || size <= MAX_KERNEL_OVER_BUS) {
             return self.run_kernel(Some(from), to, 0, name);
         }
         let tag = self.tag.named(name);
         for (offset, size) in pieces(size, MAX_COMMAND) {
-            let command = Command::Copy { from: from.region.part(offset, size), to: to.region.part(offset, size) };
-            let usages = [&from.allocation.usage, &to.allocation.usage];
-            // SAFETY: the regions are valid, equal in size and disjoint, and the usages keep their memory.
-            unsafe { self.queue().enqueue(&Packet { command, cost: 2 * size, tag: &tag }, usages.into_iter())? };
+            let (from, to) = (from.part(offset, size), to.part(offset, size));
+            let packet =
+                Packet { command: Command::Copy { from: from.region, to: to.region }, cost: 2 * size, tag: &tag };
+            // SAFETY: the regions are valid, equal in size and disjoint.
+            unsafe { self.enqueue(&packet, [(from, false), (to, true)].into_iter())? };
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ const SEED: u64 = 16 << 10;
 impl Stream {
     /// Sets every element of a view to `value`.
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
-        self.fill_bytes(target.into().view().bytes.on(self.device(), "fill")?, bytemuck::bytes_of(&value))
+        self.fill_bytes(self.admit(target.into().view().bytes, "fill")?, bytemuck::bytes_of(&value))
     }
 
     fn fill_bytes(&self, to: Bytes, pattern: &[u8]) -> Result<()> {

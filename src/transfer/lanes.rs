@@ -46,3 +46,15 @@ pub fn copy(to: &mut [u8], from: &[u8], piece: usize) -> Result<()> {
         Ok(())
     })
 }
+
+/// Finishes each piece only after the next has been started, so that the GPU works while the host does.
+pub fn one_ahead<Started>(
+    started: impl Iterator<Item = Result<Started>>,
+    finish: impl Fn(Started) -> Result<()>,
+) -> Result<()> {
+    let mut previous = None;
+    for next in started {
+        previous.replace(next?).map_or(Ok(()), &finish)?;
+    }
+    previous.map_or(Ok(()), finish)
+}

@@ -3,20 +3,24 @@
 use crate::allocation::{Bytes, Home};
 use crate::caps::Feature;
 use crate::error::Result;
-use crate::memory::Place;
+use crate::memory::{Place, Pool};
 
 impl<'a> Bytes<'a> {
     /// Whether these are device bytes that the host can write in place.
     pub(super) fn is_writable_in_place(self) -> bool {
-        let device = &self.allocation.device;
-        device.caps().has(Feature::UnifiedMemory)
-            && self.allocation.home == Home::Pool(Place::Device)
-            && device.shared.memory.pool(Place::Device).is_coherent()
+        self.unified_pool().is_some_and(Pool::is_coherent)
     }
 
     /// Whether these are device bytes that the host can read in place, faster than through the ring.
     pub(super) fn is_readable_in_place(self) -> bool {
-        self.is_writable_in_place() && self.allocation.device.shared.memory.pool(Place::Device).is_cached()
+        self.unified_pool().is_some_and(|pool| pool.is_coherent() && pool.is_cached())
+    }
+
+    fn unified_pool(self) -> Option<&'a Pool> {
+        let (device, Home::Pool(place @ Place::Device(_))) = (&self.allocation.device, self.allocation.home) else {
+            return None;
+        };
+        device.caps().has(Feature::UnifiedMemory).then(|| device.shared.memory.pool(place))
     }
 
     /// # Safety

@@ -1,5 +1,6 @@
-//! A stream's transfers: host to device, device to host, and within the device.
+//! A stream's transfers: host to device, device to host, within the device, and between devices.
 
+mod across;
 mod copy;
 mod fill;
 mod lanes;

@@ -4,7 +4,6 @@ use super::mapped;
 use crate::allocation::{Allocation, Bytes, size_of_elements};
 use crate::device::Device;
 use crate::error::Result;
-use crate::queue::Patience;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
 use crate::view::{View, ViewMut};
@@ -83,7 +82,7 @@ impl<T: Pod> PinnedBuffer<T> {
     }
 
     fn settled(&self) -> Result<Bytes<'_>> {
-        self.allocation.device.shared.queue.wait(self.allocation.usage.last_frame(), Patience::WhileProgressing)?;
+        self.allocation.wait()?;
         let bytes = self.view().bytes;
         if self.stale.load(Ordering::Acquire) {
             // SAFETY: `read_pinned` flushed all of it, and the host cannot have written it since without coming here.
@@ -106,7 +105,8 @@ impl Stream {
         source: &PinnedBuffer<T>,
         start: usize,
     ) -> Result<Ticket> {
-        let (target, on) = (target.into().view(), |bytes| Bytes::on(bytes, self.device(), "write_pinned"));
+        self.queue("write_pinned")?;
+        let (target, on) = (target.into().view(), |bytes| self.admit(bytes, "write_pinned"));
         let (from, to) = (on(source.range(start, target.len())?)?, on(target.bytes)?);
         from.flush()?;
         self.copy_bytes(from, to, "upload")?;
@@ -120,7 +120,8 @@ impl Stream {
         target: &mut PinnedBuffer<T>,
         start: usize,
     ) -> Result<Ticket> {
-        let (source, on) = (source.into(), |bytes| Bytes::on(bytes, self.device(), "read_pinned"));
+        self.queue("read_pinned")?;
+        let (source, on) = (source.into(), |bytes| self.admit(bytes, "read_pinned"));
         let (from, to) = (on(source.bytes)?, on(target.range(start, source.len())?)?);
         target.view().bytes.flush()?;
         target.stale.store(true, Ordering::Relaxed);

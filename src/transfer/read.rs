@@ -3,7 +3,6 @@
 use super::{check_lengths, lanes, mapped};
 use crate::allocation::{Allocation, Bytes, Direction};
 use crate::error::{Error, Result};
-use crate::queue::Patience;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
 use crate::view::View;
@@ -27,7 +26,7 @@ impl Stream {
     pub fn read_into<'a, T: Pod>(&self, source: impl Into<View<'a, T>>, target: &mut [T]) -> Result<()> {
         let source = source.into();
         check_lengths("read_into", source.len(), target.len())?;
-        self.read_bytes(source.bytes.on(self.device(), "read_into")?, bytemuck::cast_slice_mut(target))
+        self.read_bytes(self.admit(source.bytes, "read_into")?, bytemuck::cast_slice_mut(target))
     }
 
     /// Queues a copy of a view to mapped host memory, and returns without waiting. Wait for the result,
@@ -36,39 +35,37 @@ impl Stream {
     /// The result is a snapshot: work queued after this call does not change it. It lies in the
     /// readback ring if there is room, and in host memory of its own otherwise.
     pub fn read<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<PendingRead<T>> {
-        let snapshot = self.snapshot(source.into().bytes.on(self.device(), "read")?)?;
+        let snapshot = self.snapshot(self.admit(source.into().bytes, "read")?)?;
         Ok(PendingRead { snapshot, ticket: self.flush()?, element: PhantomData })
     }
 
     fn read_bytes(&self, from: Bytes, target: &mut [u8]) -> Result<()> {
-        let (queue, piece) = (self.queue(), self.device().shared.readbacks.piece());
+        let (queue, piece) = (self.queue("read_into")?, self.piece());
         if from.is_readable_in_place() {
-            queue.wait(from.allocation.usage.last_frame(), Patience::WhileProgressing)?;
-            if let Some(_loan) = queue.lend(&from.allocation.usage)? {
+            from.allocation.wait()?;
+            if let Some(_loan) = self.device().shared.scheduler.lend(&from.allocation.usage)? {
                 // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
                 return lanes::copy(target, unsafe { from.as_slice() }, piece);
             }
         }
-        let deliver = |(snapshot, target): (Snapshot, &mut [u8])| {
-            snapshot.wait().map(|arrived| target.copy_from_slice(arrived.as_slice()))
-        };
         let is_long = target.len() > piece;
         lanes::run(target.len(), target.chunks_mut(piece).enumerate(), |pieces| {
-            // While the host copies one piece out, the GPU brings the next.
-            let mut previous = None;
-            for (index, target) in pieces {
+            let started = pieces.map(|(index, target)| {
                 let snapshot = self.snapshot(from.part((index * piece) as u64, target.len() as u64))?;
+                // A lone piece is submitted by the wait for it, with no need to wake the queue thread.
                 if is_long {
                     queue.flush()?;
                 }
-                previous.replace((snapshot, target)).map_or(Ok(()), deliver)?;
-            }
-            previous.map_or(Ok(()), deliver)
+                Ok((snapshot, target))
+            });
+            lanes::one_ahead(started, |(snapshot, target)| {
+                snapshot.wait().map(|arrived| target.copy_from_slice(arrived.as_slice()))
+            })
         })
     }
 
-    fn snapshot(&self, from: Bytes) -> Result<Snapshot> {
-        let segment = Allocation::staged(self.device(), Direction::Readback, from.size())?;
+    pub(super) fn snapshot(&self, from: Bytes) -> Result<Snapshot> {
+        let segment = Allocation::staged(self.device(), self.queue("read")?.index(), Direction::Readback, from.size())?;
         let to = segment.bytes(from.size());
         // An earlier owner's writes, still in the host's cache, must not land on top of the GPU's.
         to.flush()?;
@@ -78,17 +75,17 @@ impl Stream {
 }
 
 /// Host memory with one queued copy into it. Nobody else can name it.
-struct Snapshot {
+pub(super) struct Snapshot {
     segment: Allocation,
     size: u64,
 }
 
 /// A snapshot whose copy has ended.
-struct Arrived(Snapshot);
+pub(super) struct Arrived(Snapshot);
 
 impl Snapshot {
-    fn wait(self) -> Result<Arrived> {
-        self.segment.device.shared.queue.wait(self.segment.usage.last_frame(), Patience::WhileProgressing)?;
+    pub fn wait(self) -> Result<Arrived> {
+        self.segment.wait()?;
         // SAFETY: the segment was flushed before its copy, and the host has not written it since.
         unsafe { self.segment.bytes(self.size).invalidate()? };
         Ok(Arrived(self))
@@ -96,7 +93,7 @@ impl Snapshot {
 }
 
 impl Arrived {
-    fn as_slice(&self) -> &[u8] {
+    pub fn as_slice(&self) -> &[u8] {
         // SAFETY: the segment is mapped, its one copy has ended, and nobody else can name it.
         unsafe { self.0.segment.bytes(self.0.size).as_slice() }
     }

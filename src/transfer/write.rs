@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::stream::Stream;
 use crate::view::ViewMut;
 use bytemuck::Pod;
+use std::sync::Arc;
 
 impl Stream {
     /// Copies `data` into a view of the same length. It returns once `data` has been read, which may
@@ -16,7 +17,7 @@ impl Stream {
     pub fn write<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, data: &[T]) -> Result<()> {
         let target = target.into().view();
         check_lengths("write", data.len(), target.len())?;
-        self.write_bytes(target.bytes.on(self.device(), "write")?, bytemuck::cast_slice(data))
+        self.write_bytes(self.admit(target.bytes, "write")?, bytemuck::cast_slice(data))
     }
 
     /// Writes a view through a closure on the mapped bytes of the upload ring, which saves a copy when
@@ -40,8 +41,8 @@ impl Stream {
         mut produce: impl FnMut(usize, &mut [T]),
     ) -> Result<()> {
         let target = target.into().view();
-        target.bytes.on(self.device(), "write_with")?;
-        let piece = (self.device().shared.uploads.piece() / size_of::<T>()).max(1);
+        self.admit(target.bytes, "write_with")?;
+        let piece = (self.piece() / size_of::<T>()).max(1);
         for start in (0..target.len()).step_by(piece) {
             self.stage(target.slice(start..target.len().min(start + piece))?.bytes, "upload", |bytes| {
                 bytes.fill(0);
@@ -51,10 +52,16 @@ impl Stream {
         Ok(())
     }
 
-    fn write_bytes(&self, to: Bytes, data: &[u8]) -> Result<()> {
-        let piece = self.device().shared.uploads.piece();
-        if to.is_writable_in_place()
-            && let Some(_loan) = self.queue().lend(&to.allocation.usage)?
+    /// The bytes that a long transfer moves at a time.
+    pub(super) fn piece(&self) -> usize {
+        Direction::Upload.staging(self.device(), self.index).piece()
+    }
+
+    pub(super) fn write_bytes(&self, to: Bytes, data: &[u8]) -> Result<()> {
+        let piece = self.piece();
+        if self.recorder.is_none()
+            && to.is_writable_in_place()
+            && let Some(_loan) = self.device().shared.scheduler.lend(&to.allocation.usage)?
         {
             // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
             return lanes::copy(unsafe { to.as_mut_slice() }, data, piece);
@@ -71,9 +78,16 @@ impl Stream {
 
     /// Has `produce` write a segment of the upload ring, and queues its copy to `to`.
     pub(super) fn stage(&self, to: Bytes, name: &'static str, produce: impl FnOnce(&mut [u8])) -> Result<()> {
-        let segment = Allocation::staged(self.device(), Direction::Upload, to.size())?;
-        let from = segment.bytes(to.size());
-        // SAFETY: a staged segment is mapped, no frame uses it yet, and nobody else can name it.
+        let (segment, kept);
+        let from = if self.recorder.is_none() {
+            segment = Allocation::staged(self.device(), self.index, Direction::Upload, to.size())?;
+            segment.bytes(to.size())
+        } else {
+            // A graph copies these bytes at every replay, so it owns them.
+            kept = Arc::new(Allocation::on_host(self.device(), to.size())?);
+            kept.shared_bytes(to.size())
+        };
+        // SAFETY: the memory is mapped, no frame uses it yet, and nobody else can name it.
         produce(unsafe { from.as_mut_slice() });
         from.flush()?;
         self.copy_bytes(from, to, name)

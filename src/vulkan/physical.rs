@@ -20,10 +20,10 @@ pub struct Physical {
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     pub family: u32,
-    #[cfg_attr(not(feature = "profile"), expect(dead_code))]
+    /// The queues in that family.
+    pub queue_count: u32,
     pub timestamp_bits: u32,
     /// Nanoseconds in one tick.
-    #[cfg_attr(not(feature = "profile"), expect(dead_code))]
     pub timestamp_period: f32,
     pub max_workgroup_subgroups: u32,
     pub subgroup_extended_types: bool,
@@ -126,6 +126,7 @@ impl Physical {
             api_version: properties.api_version.min(vk::API_VERSION_1_3),
             memory,
             family,
+            queue_count: queue.queue_count,
             timestamp_bits: queue.timestamp_valid_bits,
             timestamp_period: properties.limits.timestamp_period,
             max_workgroup_subgroups: report.subgroup_sizes.max_compute_workgroup_subgroups,

@@ -5,9 +5,12 @@ mod common;
 mod devices;
 mod dispatch;
 mod fixtures;
+mod graphs;
 mod memory;
 #[cfg(feature = "profile")]
 mod profile;
+mod programs;
 mod queue;
 mod shaders;
+mod streams;
 mod transfers;

@@ -51,3 +51,19 @@ fn a_device_with_no_timestamps_says_so() {
     let device = device_with(|builder| builder.without(Feature::Timestamps));
     assert!(matches!(device.profile(), Err(Error::Unsupported { feature: Feature::Timestamps, .. })));
 }
+
+#[test]
+fn a_profile_sees_every_stream_and_the_kernels_inside_a_replay() {
+    let device = device_with(|builder| builder.streams(2));
+    let stream = device.stream();
+    let mut buffer = stream.zeros::<u32>(64).unwrap();
+    let view = buffer.view_mut();
+    let graph = stream
+        .record(|recording| (0..3).try_for_each(|_| affine(&recording.scope("step"), view.view(), 1, None, view)))
+        .unwrap();
+    let profiler = device.profile().unwrap();
+    device.streams().for_each(|stream| _ = stream.replay(&graph).unwrap());
+    let profile = profiler.finish().unwrap();
+    assert_eq!((counts(profile.kernels()), counts(profile.scopes())), (vec![("affine", 6)], vec![("step", 6)]));
+    assert_eq!(stream.to_vec(&buffer).unwrap(), [364; 64]);
+}

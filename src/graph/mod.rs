@@ -1,0 +1,154 @@
+//! Work that is recorded once and replayed many times.
+
+mod compile;
+mod layout;
+mod levels;
+mod measure;
+mod recorder;
+
+pub use recorder::Recorder;
+
+use crate::allocation::Allocation;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::queue::{Patience, Queue, Replay, Touch};
+use crate::stream::Stream;
+use crate::sync::lock;
+use crate::ticket::Ticket;
+use recorder::Kept;
+use std::sync::{Arc, Mutex};
+use std::{fmt, time::Duration};
+
+/// Dispatches and copies that were recorded once, with their buffers bound. From [`Stream::record`].
+///
+/// A replay gives the result that the recorded calls would give at that point in the stream. What
+/// should change between replays goes in a buffer: write it, then replay, with no wait in between.
+///
+/// ```
+/// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+/// let (mut input, mut output) = (stream.zeros::<u32>(2)?, stream.zeros::<u32>(2)?);
+/// let graph = stream.record(|recording| recording.copy(&input, &mut output))?;
+/// for step in 0..3 {
+///     stream.write(&mut input, &[step, step + 1])?;
+///     stream.replay(&graph)?;
+///     assert_eq!(stream.to_vec(&output)?, [step, step + 1]);
+/// }
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+///
+/// A graph keeps its buffers and kernels alive, and may be dropped while replays are in flight.
+pub struct Graph {
+    segments: Vec<Arc<Replay>>,
+    kept: Vec<Kept>,
+    arenas: Vec<(Allocation, u64)>,
+    /// Held while a replay is queued. All replays use the same temporaries, so two must not interleave.
+    queuing: Mutex<()>,
+    device: Device,
+}
+
+impl Stream {
+    /// Makes a graph of the work that `record` gives to the stream that it is passed. None of it runs yet.
+    ///
+    /// Dispatches, copies, fills and writes can be recorded; a write records the data as it is now.
+    /// Reads, pinned transfers and waits cannot. Commands are regrouped to need the fewest barriers.
+    ///
+    /// A buffer made on the recording stream is a *temporary*. It exists only within the graph, does
+    /// not keep its contents between replays, and shares memory with temporaries that are not in use at the same time.
+    pub fn record(&self, record: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
+        self.queue("record")?;
+        let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
+        stream.recorder = Some(recorder.clone());
+        let result = record(&stream);
+        let mut recording = recorder.end();
+        result?;
+
+        let compile::Compiled { segments, arenas } = compile::compile(self, &mut recording)?;
+        // SAFETY: no segment is empty, and the commands were valid when recorded, and now have their temporaries.
+        let segments = segments
+            .into_iter()
+            .map(|batch| unsafe { Replay::new(&self.device().shared.gpu, Arc::new(batch), false) }.map(Arc::new));
+        let (segments, kept) = (segments.collect::<Result<_>>()?, recording.kept.into_values().collect());
+        Ok(Graph { segments, kept, arenas, queuing: Mutex::new(()), device: self.device().clone() })
+    }
+
+    /// Queues a graph, with no encoding and no heap allocation, and submits it at once. Like any other
+    /// call, it blocks only if the stream is several frames behind.
+    pub fn replay(&self, graph: &Graph) -> Result<Ticket> {
+        let queue = graph.queue_of(self, "replay")?;
+        Ok(Ticket::new(self, graph.enqueue(queue, Patience::WhileProgressing)?))
+    }
+
+    /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
+    /// GPU. A graph so long that it takes several frames may still wait once it has started.
+    pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
+        match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
+            Err(Error::Timeout { waited: Duration::ZERO }) => Ok(None),
+            result => Ok(Some(Ticket::new(self, result?))),
+        }
+    }
+}
+
+impl Graph {
+    /// The number of commands in it.
+    pub fn commands(&self) -> usize {
+        self.segments.iter().map(|segment| segment.batch().packets().len()).sum()
+    }
+
+    /// The barriers between its commands. Small work takes about 2 µs for each.
+    pub fn barriers(&self) -> usize {
+        self.segments.iter().map(|segment| segment.barriers() + 1).sum::<usize>().saturating_sub(1)
+    }
+
+    /// The bytes of device memory that its temporaries take together.
+    pub fn temporary_bytes(&self) -> u64 {
+        self.arenas.iter().map(|(_, size)| size).sum()
+    }
+
+    fn queue_of<'a>(&self, stream: &'a Stream, operation: &str) -> Result<Queue<'a>> {
+        if !self.device.is(stream.device()) {
+            return Err(Error::invalid_argument(operation, "the graph belongs to another device"));
+        }
+        stream.queue(operation)
+    }
+
+    fn touches(&self) -> impl Iterator<Item = Touch<'_>> + Clone {
+        let kept = self.kept.iter().map(|kept| Touch { usage: &kept.allocation.usage, writes: kept.written.is_some() });
+        kept.chain(self.arenas.iter().map(|(arena, _)| Touch { usage: &arena.usage, writes: true }))
+    }
+
+    /// `patience` is for the start alone, since a replay must not stop half way.
+    fn enqueue(&self, queue: Queue, patience: Patience) -> Result<u64> {
+        if !self.device.shared.scheduler.is_timing() {
+            return self.enqueue_segments(queue, &self.segments, patience);
+        }
+        // A profile needs a timestamp after each command, which only encoding them again can give.
+        let _queuing = lock(&self.queuing);
+        for packet in self.segments.iter().flat_map(|segment| segment.batch().packets()) {
+            // SAFETY: the packet is valid, and the graph's touches cover it.
+            unsafe { queue.enqueue(&packet, self.touches())? };
+        }
+        queue.flush()
+    }
+
+    /// `segments` are the graph's own, or others of the same batches.
+    fn enqueue_segments(&self, queue: Queue, segments: &[Arc<Replay>], mut patience: Patience) -> Result<u64> {
+        let _queuing = lock(&self.queuing);
+        let mut last = None;
+        for segment in segments {
+            // SAFETY: the segment is this device's, and the graph's touches cover it.
+            last = Some(unsafe { queue.replay(segment, self.touches(), patience)? });
+            patience = Patience::WhileProgressing;
+        }
+        last.map_or_else(|| queue.flush(), Ok)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("commands", &self.commands())
+            .field("barriers", &self.barriers())
+            .field("temporary_bytes", &self.temporary_bytes())
+            .finish()
+    }
+}

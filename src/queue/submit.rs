@@ -1,0 +1,168 @@
+//! Claiming frames, recording them in slots, and giving them to the driver in order.
+
+use super::Queue;
+use super::backlog::Frame;
+use super::commands::Commands;
+use super::packet::{MAX_PACKETS, MAX_REGIONS};
+use super::timeline::Wait;
+use super::timing::Timer;
+use crate::clock::{Clock, MAX_STREAMS};
+use crate::error::{During, Result};
+use crate::sync::lock;
+use crate::vulkan::Gpu;
+use ash::vk;
+use crossbeam_utils::{Backoff, CachePadded};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, TryLockError};
+
+/// The frames in flight: one runs, one waits behind it, and one is being recorded.
+const SLOTS: usize = 3;
+
+pub struct Submitter {
+    pub(super) slots: [CachePadded<Mutex<Slot>>; SLOTS],
+    /// The last frame claimed. Written under that frame's slot's lock.
+    claimed: AtomicU64,
+    /// Frames that are recorded, and wait for an earlier one to be.
+    ready: Mutex<[Option<Recorded>; SLOTS]>,
+    /// The last frame given to the driver. Written under the `ready` lock.
+    submitted: AtomicU64,
+}
+
+pub(super) struct Slot {
+    #[cfg_attr(not(feature = "profile"), allow(dead_code))]
+    pub number: u64,
+    /// Keeps the pipelines and the replay of the slot's last frame alive.
+    pub frame: Frame,
+    pub timer: Timer,
+    commands: Commands,
+}
+
+#[derive(Clone, Copy)]
+struct Recorded {
+    waits: Clock,
+    commands: [Option<vk::CommandBuffer>; 2],
+}
+
+impl Submitter {
+    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+        let slot = || {
+            let commands = Commands::new(gpu, MAX_PACKETS, MAX_REGIONS)?;
+            Ok(Mutex::new(Slot { number: 0, frame: Frame::new(), timer: Timer::new(gpu), commands }).into())
+        };
+        Ok(Self { slots: [slot()?, slot()?, slot()?], claimed: 0.into(), ready: Mutex::default(), submitted: 0.into() })
+    }
+
+    pub fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+}
+
+impl Queue<'_> {
+    /// Records and submits every frame up to `last`, which has work, less those that other threads claim.
+    pub(super) fn claim_through(self, last: u64, wait: Wait) -> Result<()> {
+        let (submitter, backoff) = (&self.lane().submitter, Backoff::new());
+        loop {
+            let next = submitter.claimed.load(Ordering::Acquire) + 1;
+            if next > last {
+                return Ok(());
+            }
+            self.timeline().wait(next.saturating_sub(SLOTS as u64), wait)?;
+            self.timeline().check()?;
+            let mut slot = match submitter.slots[next as usize % SLOTS].try_lock() {
+                Ok(slot) => slot,
+                Err(TryLockError::Poisoned(slot)) => slot.into_inner(),
+                // Its holder is about to claim this frame, and then the next one is ours to record.
+                Err(TryLockError::WouldBlock) => {
+                    backoff.snooze();
+                    continue;
+                }
+            };
+            if submitter.claimed.load(Ordering::Acquire) + 1 == next {
+                // SAFETY: the slot's last frame has ended, as waited for above.
+                let recorded = unsafe { self.record(&mut slot, next) };
+                drop(slot);
+                // After a failure the frame's work is lost, and all that follows depends on it.
+                recorded
+                    .and_then(|recorded| self.submit_in_turn(next, recorded))
+                    .map_err(|error| self.timeline().fail(error))?;
+            }
+        }
+    }
+
+    /// Returns when the driver has every frame up to `last`.
+    pub(super) fn submit_through(self, last: u64, wait: Wait) -> Result<()> {
+        self.claim_through(last, wait)?;
+        // Whoever claimed the rest is recording them, which waits for nothing.
+        let backoff = Backoff::new();
+        while self.lane().submitter.submitted() < last {
+            self.timeline().check()?;
+            backoff.snooze();
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The slot's last frame has ended.
+    unsafe fn record(self, slot: &mut Slot, number: u64) -> Result<Recorded> {
+        let (Slot { frame, timer, commands, .. }, profiling) = (&mut *slot, &self.scheduler.profiling);
+        // SAFETY: by the caller's promise.
+        unsafe { timer.collect(&frame.batch, profiling)? };
+        frame.clear();
+        lock(&self.scheduler.backlogs)[self.index].claim(frame);
+        self.lane().submitter.claimed.store(number, Ordering::Release);
+
+        let own = (!frame.batch.is_empty()).then_some(commands.raw);
+        if own.is_some() {
+            timer.arm(profiling);
+            // SAFETY: the slot is not pending, a frame fits in it, and `enqueue`'s callers vouch for the packets.
+            unsafe { commands.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer)? };
+        }
+        let recorded =
+            Recorded { waits: frame.waits, commands: [own, frame.replay.as_ref().map(|replay| replay.raw())] };
+        slot.number = number;
+        Ok(recorded)
+    }
+
+    /// Submits a frame and those ready behind it, or leaves it to the thread that has an earlier one.
+    fn submit_in_turn(self, number: u64, recorded: Recorded) -> Result<()> {
+        let submitter = &self.lane().submitter;
+        let mut ready = lock(&submitter.ready);
+        ready[number as usize % SLOTS] = Some(recorded);
+        for next in submitter.submitted() + 1.. {
+            let Some(recorded) = ready[next as usize % SLOTS].take() else { break };
+            self.submit(next, recorded)?;
+            submitter.submitted.store(next, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn submit(self, number: u64, Recorded { waits, commands }: Recorded) -> Result<()> {
+        let (commands, command_count) = packed::<_, 2>(commands.into_iter().flatten());
+        let semaphore = |(queue, _)| self.scheduler.queue(queue).timeline().semaphore();
+        let (semaphores, wait_count) = packed::<_, MAX_STREAMS>(waits.frames().map(semaphore));
+        let (frames, _) = packed::<_, MAX_STREAMS>(waits.frames().map(|(_, frame)| frame));
+        let stages = [vk::PipelineStageFlags::ALL_COMMANDS; MAX_STREAMS];
+        let (timeline, number) = ([self.timeline().semaphore()], [number]);
+        let mut values = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&frames[..wait_count])
+            .signal_semaphore_values(&number);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&semaphores[..wait_count])
+            .wait_dst_stage_mask(&stages[..wait_count])
+            .command_buffers(&commands[..command_count])
+            .signal_semaphores(&timeline)
+            .push_next(&mut values);
+        let gpu = &self.scheduler.gpu;
+        let queue = lock(&gpu.queues[self.index % gpu.queues.len()]);
+        // SAFETY: the slot keeps the commands until the frame ends, frames come here in the order of
+        // their numbers, and those waited for were submitted before.
+        unsafe { gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")
+    }
+}
+
+/// Up to `N` items in an array, and their count.
+fn packed<T: Copy + Default, const N: usize>(items: impl Iterator<Item = T>) -> ([T; N], usize) {
+    let mut array = [T::default(); N];
+    let count = array.iter_mut().zip(items).map(|(place, item)| *place = item).count();
+    (array, count)
+}
