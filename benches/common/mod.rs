@@ -1,4 +1,4 @@
-//! The workloads, their timing and their checks, shared by `benches/runtime.rs` and `benches/peers`.
+//! The workloads, their timing and their checks, shared by `benches/runtime` and `benches/peers`.
 //!
 //! A benchmark prints one `case value unit` line for each case, and only after checking the case's
 //! output. `benches/peers/cuda_runtime.cu` has the same workloads in C++.

@@ -9,6 +9,8 @@ pub const RANGE: usize = 256;
 /// The dispatch cases, each with the number of disjoint ranges that its launches go round.
 pub const CHAIN: (&str, usize) = ("chain", 1);
 pub const INDEPENDENT: (&str, usize) = ("independent", 64);
+/// The ranges of `interleaved`, which deals its launches out as one chain after another.
+pub const CHAINS: usize = 64;
 /// Runs of a dispatch case. The first is not timed.
 pub const RUNS: usize = 10;
 
@@ -17,6 +19,12 @@ pub type Message = [u32; 4 * RANGE];
 
 pub fn check(case: &str, right: bool) -> Outcome {
     if right { Ok(()) } else { Err(format!("{case}: wrong result").into()) }
+}
+
+/// The range of each launch of `interleaved`: at full size, 64 chains of 100.
+pub fn chain_after_chain(launches: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
+    let length = launches / 100;
+    (0..CHAINS * length).map(move |launch| launch / length)
 }
 
 /// Microseconds a launch, where `run` makes `launches` of them and waits for the last.

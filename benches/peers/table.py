@@ -42,6 +42,9 @@ TARGETS = [
     Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
     Target("chain", "floor", 1 / 1.15, ("chain_replay",)),
     Target("independent", "wgpu", 5),
+    Target("chain_replay", "floor", 1 / 1.05),
+    Target("independent_replay", "floor", 1 / 1.05),
+    Target("interleaved_replay", "wgpu", 5, ("interleaved",)),
     Target("round_trip", "wgpu", 2.5),
     Target("round_trip", "cuda", 1, required=False),
     Target("upload_pageable", "wgpu", 3, ("upload_pageable", "upload_pageable_pieces")),
@@ -50,6 +53,7 @@ TARGETS = [
     Target("download_pageable", "cuda", 1),
     Target("upload_pinned", "cuda", 0.9),
     Target("download_pinned", "cuda", 0.9),
+    Target("overlap_both", "lapilli", 1 / 1.2, ("overlap_upload", "overlap_compute")),
     Target("alloc_free", "wgpu", 10),
     Target("alloc_free", "cuda", 10),
     Target("alloc_free_live_100000", "lapilli", FLAT, ("alloc_free_live_1000",)),
@@ -60,7 +64,7 @@ TARGETS = [
     Target("matvec_f16_14336x4096", "cuda", 0.92),
     Target("softmax_16384x4096", "cuda", 1),
     Target("rms_norm_16384x4096", "cuda", 1),
-    Target("generate_135m", "ggml", 1, ("tg128_135m",)),
+    Target("generate_135m", "ggml", 1.5, ("tg128_135m",)),
 ]
 
 

@@ -61,6 +61,18 @@ fn independent(gpu: &Gpu, launches: usize) -> Outcome {
     })
 }
 
+fn interleaved(gpu: &Gpu, launches: usize) -> Outcome {
+    let ranges = common::chain_after_chain(launches);
+    dispatches(gpu, ("interleaved", common::CHAINS), ranges.len(), |_, group| {
+        gpu.submit(gpu.pass(|pass| {
+            for range in ranges.clone() {
+                pass.set_bind_group(0, group, &[(range * RANGE_BYTES) as u32]);
+                pass.dispatch_workgroups(1, 1, 1);
+            }
+        }));
+    })
+}
+
 /// Makes the buffers for a round trip, and returns the trip.
 fn round_trip(gpu: &Gpu) -> impl Fn(&mut Message) -> Outcome {
     let (buffer, readback) = (gpu.storage(MESSAGE_BYTES), gpu.readback(MESSAGE_BYTES));
@@ -117,6 +129,9 @@ fn cases(options: &Options) -> Outcome {
     }
     if options.wants(&["independent"]) {
         independent(&gpu, sizes.launches)?;
+    }
+    if options.wants(&["interleaved"]) {
+        interleaved(&gpu, sizes.launches)?;
     }
     if options.wants(&["round_trip"]) {
         common::round_trips("round_trip", sizes.round_trips, round_trip(&gpu))?;

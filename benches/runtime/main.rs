@@ -1,8 +1,10 @@
-//! What the runtime costs: dispatches, round trips, allocations and transfers.
+//! What the runtime costs: dispatches, replays, round trips, allocations and transfers.
 //!
 //! `cargo bench --bench runtime -- [--quick] [CASE...]`, or `scripts/bench` to run it beside its peers.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod overlap;
 
 mod shaders {
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
@@ -23,16 +25,15 @@ impl Gpu {
         Ok(Self { increment: device.module(&shaders::INCREMENT)?.kernel("main", &[])?, stream: device.stream() })
     }
 
-    fn increment(&self, counters: ViewMut<'_, u32>) -> Outcome {
+    fn increment(&self, stream: &Stream, counters: ViewMut<'_, u32>) -> lapilli::Result<()> {
         let groups = (counters.len() / RANGE) as u32;
         // SAFETY: each workgroup touches its own `RANGE` words, and the view holds that many for each.
-        unsafe { self.stream.launch(&self.increment).args(&[Arg::write(counters)]).dispatch(groups)? };
-        Ok(())
+        unsafe { stream.launch(&self.increment).args(&[Arg::write(counters)]).dispatch(groups) }
     }
 
     fn round_trip(&self, buffer: &mut Buffer<u32>, message: &mut Message) -> Outcome {
         self.stream.write(buffer.view_mut(), message)?;
-        self.increment(buffer.view_mut())?;
+        self.increment(&self.stream, buffer.view_mut())?;
         Ok(self.stream.read_into(buffer.view(), message)?)
     }
 }
@@ -54,15 +55,25 @@ impl Allocator for Gpu {
     }
 }
 
-fn dispatches(gpu: &Gpu, (case, ranges): (&str, usize), launches: usize) -> Outcome {
-    let mut counters = gpu.stream.zeros::<u32>(ranges * RANGE)?;
-    let whole = counters.view_mut();
-    let views = (0..ranges).map(|i| whole.slice(i * RANGE..(i + 1) * RANGE)).collect::<Result<Vec<_>, _>>()?;
-    let time = common::time_launches(launches, || {
-        views.iter().cycle().take(launches).try_for_each(|&view| gpu.increment(view))?;
-        Ok(gpu.stream.finish()?)
-    })?;
-    common::report_launches(case, time, launches, &gpu.stream.to_vec(&counters)?)
+/// Times launches on ranges of one buffer in the given order: as calls, and as the replay of a graph of them.
+fn dispatches(gpu: &Gpu, (case, ranges): (&str, usize), order: &[usize]) -> Outcome {
+    for replayed in [false, true] {
+        let mut counters = gpu.stream.zeros::<u32>(ranges * RANGE)?;
+        let whole = counters.view_mut();
+        let views = (0..ranges).map(|i| whole.slice(i * RANGE..(i + 1) * RANGE)).collect::<Result<Vec<_>, _>>()?;
+        let launch_all = |stream: &Stream| order.iter().try_for_each(|&range| gpu.increment(stream, views[range]));
+        let graph = replayed.then(|| gpu.stream.record(launch_all)).transpose()?;
+        let time = common::time_launches(order.len(), || {
+            match &graph {
+                Some(graph) => _ = gpu.stream.replay(graph)?,
+                None => launch_all(&gpu.stream)?,
+            }
+            Ok(gpu.stream.finish()?)
+        })?;
+        let case = if replayed { format!("{case}_replay") } else { case.to_owned() };
+        common::report_launches(&case, time, order.len(), &gpu.stream.to_vec(&counters)?)?;
+    }
+    Ok(())
 }
 
 fn pageable_transfers(stream: &Stream, bytes: usize) -> Outcome {
@@ -120,7 +131,7 @@ fn scattered_dispatches(gpu: &Gpu, case: &str, buffers: &mut [Buffer<u32>], laun
     walk.clone().take(common::RUNS * launches).for_each(|i| expected[i] += 1);
 
     let time = common::time_launches(launches, || {
-        walk.by_ref().take(launches).try_for_each(|i| gpu.increment(buffers[i].view_mut()))?;
+        walk.by_ref().take(launches).try_for_each(|i| gpu.increment(&gpu.stream, buffers[i].view_mut()))?;
         Ok(gpu.stream.finish()?)
     })?;
 
@@ -143,9 +154,11 @@ fn first_trip(message: &mut Message) -> Outcome<Gpu> {
 fn cases(options: &Options) -> Outcome {
     let (gpu, sizes) = (Gpu::open()?, &options.sizes);
     eprintln!("device: {}", gpu.stream.device().adapter().name());
-    for case in [CHAIN, INDEPENDENT] {
-        if options.wants(&[case.0]) {
-            dispatches(&gpu, case, sizes.launches)?;
+    let in_turn = |case: (&'static str, usize)| (case, (0..case.1).cycle().take(sizes.launches).collect::<Vec<_>>());
+    let interleaved = (("interleaved", common::CHAINS), common::chain_after_chain(sizes.launches).collect());
+    for (case, order) in [in_turn(CHAIN), in_turn(INDEPENDENT), interleaved] {
+        if options.wants(&[&format!("{}_replay", case.0)]) {
+            dispatches(&gpu, case, &order)?;
         }
     }
     if options.wants(&["round_trip"]) {
@@ -163,6 +176,9 @@ fn cases(options: &Options) -> Outcome {
     }
     if options.wants(&["copy_64M"]) {
         device_copy(&gpu.stream, sizes.copy)?;
+    }
+    if options.wants(&overlap::CASES) {
+        overlap::run(sizes)?;
     }
     for live in [1000, 100_000] {
         let (allocation, dispatch) = (format!("alloc_free_live_{live}"), format!("dispatch_live_{live}"));
