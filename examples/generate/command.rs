@@ -88,7 +88,8 @@ impl Command<'_> {
         // Timestamps take time, so the profile has a run of its own.
         #[cfg(feature = "profile")]
         if self.options.profile {
-            self.profiled(|_| run())?;
+            let rate = self.profiled(|_| run())?.tokens_per_second();
+            self.report(format_args!("with each kernel timed: {rate:.1} tokens/s"));
         }
         runs.sort_by_key(|run| run.elapsed);
         let rate = runs[runs.len() / 2].tokens_per_second();

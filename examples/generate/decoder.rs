@@ -1,11 +1,13 @@
 //! The Llama decoder on the device.
 //!
 //! A small model spends more time in barriers than in arithmetic, so a layer is arranged as few dependent steps. The
-//! token and its position are in device buffers: every step queues the same work, and none waits for the host.
+//! token and its position are in device buffers: every step replays the same graph, and none waits for the host.
+
+use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::{Result, ensure};
 use lapilli::ml::{self, Attention, Rope};
-use lapilli::{Buffer, PendingRead, Stream};
+use lapilli::{Buffer, Graph, PendingRead, Stream};
 
 use super::config::Config;
 use super::matrix::{self, Matrix, Projection};
@@ -16,23 +18,20 @@ const CACHE_BLOCK: usize = 256;
 
 pub struct Decoder {
     stream: Stream,
-    scopes: Scopes,
-    embedding: Box<dyn Matrix>,
-    layers: Vec<Layer>,
-    norm: Buffer<f32>,
-    output: Option<Box<dyn Matrix>>,
-    state: State,
+    model: Model,
+    /// Keyed by the rows of the cache that attention is given, and whether the step predicts.
+    graphs: HashMap<(usize, bool), Graph>,
     /// The tokens in the cache, and the most that it can hold.
     len: usize,
     capacity: usize,
 }
 
-/// The one stream, under the labels that a profile shows.
-struct Scopes {
-    embedding: Stream,
-    attention: Stream,
-    mlp: Stream,
-    output: Stream,
+struct Model {
+    embedding: Box<dyn Matrix>,
+    layers: Vec<Layer>,
+    norm: Buffer<f32>,
+    output: Option<Box<dyn Matrix>>,
+    state: State,
 }
 
 struct Layer {
@@ -68,22 +67,14 @@ impl Decoder {
     /// Uploads a model, with a cache for `capacity` tokens.
     pub fn new(stream: &Stream, config: &Config, weights: &Weights, capacity: usize) -> Result<Self> {
         let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, capacity * config.kv_width()));
-        Ok(Self {
-            stream: stream.clone(),
-            scopes: Scopes {
-                embedding: stream.scope("embedding"),
-                attention: stream.scope("attention"),
-                mlp: stream.scope("mlp"),
-                output: stream.scope("output"),
-            },
+        let model = Model {
             state: State::new(stream, config)?,
             embedding: matrix::upload(stream, &[weights.embedding])?,
             layers: layers.collect::<Result<_>>()?,
             norm: matrix::widen(stream, &[weights.norm])?,
             output: weights.output.map(|output| matrix::upload(stream, &[output])).transpose()?,
-            len: 0,
-            capacity,
-        })
+        };
+        Ok(Self { stream: stream.clone(), model, graphs: HashMap::new(), len: 0, capacity })
     }
 
     pub fn stream(&self) -> &Stream {
@@ -97,54 +88,70 @@ impl Decoder {
 
     /// Replaces the current token.
     pub fn set_token(&mut self, token: u32) -> Result<()> {
-        let vocabulary = self.state.config.vocabulary;
+        let vocabulary = self.model.state.config.vocabulary;
         ensure!((token as usize) < vocabulary, "token {token} is outside the model's vocabulary of {vocabulary}");
-        Ok(self.stream.write(&mut self.state.token, &[token])?)
+        Ok(self.stream.write(&mut self.model.state.token, &[token])?)
     }
 
     /// Queues the current token's way through the layers, which adds it to the cache.
     pub fn advance(&mut self) -> Result<()> {
-        ensure!(self.len < self.capacity, "the cache is full at {} tokens", self.capacity);
-        let (state, scopes) = (&mut self.state, &self.scopes);
-        self.stream.write(&mut state.cursor, &[self.len as u32, self.len as u32 + 1])?;
-        self.len += 1;
-        let cache_rows = self.len.next_multiple_of(CACHE_BLOCK).min(self.capacity);
-
-        self.embedding.gather(&scopes.embedding, state.token.view(), state.residual.view_mut())?;
-        for layer in &mut self.layers {
-            layer.attention(&scopes.attention, state, cache_rows)?;
-            layer.mlp(&scopes.mlp, state)?;
-        }
-        Ok(())
+        self.replay(false)
     }
 
-    /// Queues the logits that follow the last [`advance`](Self::advance), and makes the likeliest token current.
+    /// Like [`advance`](Self::advance), and then finds the logits and makes the likeliest token current.
     pub fn predict(&mut self) -> Result<()> {
-        let (state, stream) = (&mut self.state, &self.scopes.output);
-        let output = self.output.as_ref().unwrap_or(&self.embedding);
-        ml::rms_norm(stream, &state.residual, &self.norm, &mut state.normed, state.config.norm_epsilon)?;
-        output.multiply(stream, state.normed.view(), None, state.logits.view_mut())?;
-        Ok(ml::argmax(stream, &state.logits, &mut state.token)?)
+        self.replay(true)
+    }
+
+    fn replay(&mut self, predicts: bool) -> Result<()> {
+        ensure!(self.len < self.capacity, "the cache is full at {} tokens", self.capacity);
+        self.stream.write(&mut self.model.state.cursor, &[self.len as u32, self.len as u32 + 1])?;
+        self.len += 1;
+        let cache_rows = self.len.next_multiple_of(CACHE_BLOCK).min(self.capacity);
+        let graph = match self.graphs.entry((cache_rows, predicts)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(self.stream.record(|recording| self.model.step(recording, cache_rows, predicts))?)
+            }
+        };
+        self.stream.replay(graph)?;
+        Ok(())
     }
 
     /// Submits the queued work, with a read of the current token at its end.
     pub fn read_token(&self) -> Result<PendingRead<u32>> {
-        let read = self.stream.read(&self.state.token)?;
-        self.stream.flush()?;
-        Ok(read)
+        Ok(self.stream.read(&self.model.state.token)?)
     }
 
     /// Waits for the logits of the last [`predict`](Self::predict).
     pub fn logits(&self) -> Result<Vec<f32>> {
-        Ok(self.stream.to_vec(&self.state.logits)?)
+        Ok(self.stream.to_vec(&self.model.state.logits)?)
     }
 
     /// Takes the next token, and waits for the logits of the one after it.
     pub fn step(&mut self, token: u32) -> Result<Vec<f32>> {
         self.set_token(token)?;
-        self.advance()?;
         self.predict()?;
         self.logits()
+    }
+}
+
+impl Model {
+    /// The scopes are the labels that a profile shows.
+    fn step(&mut self, stream: &Stream, cache_rows: usize, predicts: bool) -> lapilli::Result<()> {
+        let state = &mut self.state;
+        self.embedding.gather(&stream.scope("embedding"), state.token.view(), state.residual.view_mut())?;
+        for layer in &mut self.layers {
+            layer.attention(&stream.scope("attention"), state, cache_rows)?;
+            layer.mlp(&stream.scope("mlp"), state)?;
+        }
+        if predicts {
+            let (stream, output) = (&stream.scope("output"), self.output.as_ref().unwrap_or(&self.embedding));
+            ml::rms_norm(stream, &state.residual, &self.norm, &mut state.normed, state.config.norm_epsilon)?;
+            output.multiply(stream, state.normed.view(), None, state.logits.view_mut())?;
+            ml::argmax(stream, &state.logits, &mut state.token)?;
+        }
+        Ok(())
     }
 }
 

@@ -60,7 +60,6 @@ pub fn generate(
 }
 
 fn queue_step(decoder: &mut Decoder) -> Result<PendingRead<u32>> {
-    decoder.advance()?;
     decoder.predict()?;
     decoder.read_token()
 }
