@@ -112,10 +112,7 @@ impl Pipeline {
         let size = self.gpu.caps().subgroup_size();
         let mut required =
             vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(size);
-        if self.gpu.caps().has(Feature::FullSubgroups)
-            && self.interface.workgroup_size[0].is_multiple_of(size)
-            && self.invocations() / size <= self.gpu.physical.max_workgroup_subgroups
-        {
+        if self.gpu.caps().has(Feature::FullSubgroups) && self.interface.workgroup_size[0].is_multiple_of(size) {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
         }
 

@@ -25,7 +25,6 @@ pub struct Physical {
     pub timestamp_bits: u32,
     /// Nanoseconds in one tick.
     pub timestamp_period: f32,
-    pub max_workgroup_subgroups: u32,
     pub subgroup_extended_types: bool,
     pub uniform_alignment: u64,
     pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
@@ -129,7 +128,6 @@ impl Physical {
             queue_count: queue.queue_count,
             timestamp_bits: queue.timestamp_valid_bits,
             timestamp_period: properties.limits.timestamp_period,
-            max_workgroup_subgroups: report.subgroup_sizes.max_compute_workgroup_subgroups,
             subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,
             uniform_alignment: properties.limits.min_uniform_buffer_offset_alignment,
             cache_header: pipeline_cache::header(&properties),
@@ -248,6 +246,14 @@ impl Report<'_> {
             // At least 16, so that a kernel can read any binding as vectors.
             Limit::OffsetAlignment => limits.min_storage_buffer_offset_alignment.max(16),
             Limit::WorkgroupCount => limits.max_compute_work_group_count.into_iter().fold(u32::MAX, u32::min).into(),
+            // Every workgroup that is allowed must be able to have its subgroup size pinned.
+            Limit::WorkgroupInvocations if self.has(Feature::FullSubgroups) => {
+                let subgroups = self.subgroup_sizes.max_compute_workgroup_subgroups;
+                limits
+                    .max_compute_work_group_invocations
+                    .min(subgroups.saturating_mul(self.properties11.subgroup_size))
+                    .into()
+            }
             Limit::WorkgroupInvocations => limits.max_compute_work_group_invocations.into(),
             Limit::SharedMemory => limits.max_compute_shared_memory_size.into(),
             Limit::PushConstantsSize => limits.max_push_constants_size.min(256).into(),
