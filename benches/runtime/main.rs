@@ -178,7 +178,7 @@ fn cases(options: &Options) -> Outcome {
         device_copy(&gpu.stream, sizes.copy)?;
     }
     if options.wants(&overlap::CASES) {
-        overlap::run(sizes)?;
+        overlap::run(options)?;
     }
     for live in [1000, 100_000] {
         let (allocation, dispatch) = (format!("alloc_free_live_{live}"), format!("dispatch_live_{live}"));

@@ -1,11 +1,11 @@
 //! An upload and a compute job of equal length: each alone, and both at once on two streams.
 
-use crate::common::{self, Outcome, Sizes};
+use crate::common::{self, Options, Outcome};
 use lapilli::Device;
 
 pub const CASES: [&str; 3] = ["overlap_upload", "overlap_compute", "overlap_both"];
 
-pub fn run(sizes: &Sizes) -> Outcome {
+pub fn run(Options { sizes, .. }: &Options) -> Outcome {
     let device = Device::builder().allow_software(true).streams(2).build()?;
     let streams: Vec<_> = device.streams().collect();
     let (sent, copied) = (common::pattern(sizes.transfer, 4), common::pattern(sizes.copy, 5));
