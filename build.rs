@@ -12,7 +12,8 @@ mod reflect;
 use std::{env, path::Path};
 
 /// The folders of `glsl/` that hold shaders, each with the feature that needs it.
-const FOLDERS: [(&str, Option<&str>); 3] = [("core", None), ("ml", Some("CARGO_FEATURE_ML")), ("test", None)];
+const FOLDERS: [(&str, Option<&str>); 4] =
+    [("core", None), ("ml", Some("CARGO_FEATURE_ML")), ("test", None), ("throughput", None)];
 
 fn main() -> Result<(), build::Error> {
     for (folder, feature) in FOLDERS {

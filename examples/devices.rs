@@ -1,11 +1,16 @@
 //! Prints the Vulkan devices that lapilli can open, the best first.
+//!
+//! With `--measure` it also opens each one and measures its speed.
 
 use lapilli::{Device, Feature, Limit};
+use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-fn print(adapters: &[lapilli::Adapter], out: &mut impl Write) -> io::Result<()> {
-    for (index, adapter) in adapters.iter().enumerate() {
+const USAGE: &str = "usage: devices [--measure]";
+
+fn print(measures: bool, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
+    for (index, adapter) in Device::adapters()?.iter().enumerate() {
         let caps = adapter.caps();
         writeln!(out, "{index}: {}", adapter.name())?;
         writeln!(out, "  {:28} {:?}", "kind", adapter.kind())?;
@@ -26,16 +31,30 @@ fn print(adapters: &[lapilli::Adapter], out: &mut impl Write) -> io::Result<()> 
         for shape in caps.matrix_shapes() {
             writeln!(out, "  {:28} {shape}", "matrix_shape")?;
         }
+        if measures {
+            let device = Device::builder().adapter(index).build()?;
+            writeln!(out, "  {:28} {:.1} GiB", "free_memory", device.memory().free as f64 / f64::from(1 << 30))?;
+            let throughput = device.measure_throughput()?;
+            writeln!(out, "  {:28} {:.1} GFLOP/s", "f32_speed", throughput.flops / 1e9)?;
+            writeln!(out, "  {:28} {:.1} GB/s", "read_bandwidth", throughput.bandwidth / 1e9)?;
+        }
     }
     Ok(())
 }
 
 fn main() -> ExitCode {
-    let error = match Device::adapters().map(|adapters| print(&adapters, &mut io::stdout().lock())) {
-        Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => error.to_string(),
-        Ok(_) => return ExitCode::SUCCESS,
-        Err(error) => error.to_string(),
+    let (arguments, mut out): (Vec<_>, _) = (std::env::args_os().skip(1).collect(), io::stdout().lock());
+    let result = match &arguments[..] {
+        [] => print(false, &mut out),
+        [flag] if flag == "--measure" => print(true, &mut out),
+        [flag] if flag == "--help" || flag == "-h" => writeln!(out, "{USAGE}").map_err(Into::into),
+        _ => Err(USAGE.into()),
     };
-    eprintln!("error: {error}");
-    ExitCode::FAILURE
+    match result {
+        Err(error) if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }

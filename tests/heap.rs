@@ -36,6 +36,7 @@ fn once_warm_neither_a_dispatch_nor_a_round_trip_allocates_on_any_thread() {
     let mut buffer = stream.zeros::<u32>(64 * 1000).unwrap();
     let whole = buffer.view_mut();
     let work = |dispatches: usize| {
+        stream.tune("affine").shape(&[4]).choose(&[1], |trial, _| trial.fill(whole, 1)).unwrap();
         let mut first = [1; 4];
         stream.write(whole.slice(..4).unwrap(), &first).unwrap();
         for i in 0..dispatches {

@@ -1,15 +1,15 @@
-//! The cache's files: atomic writes, and the bound on their size.
+//! The cache's files: atomic writes, a lock for updates, and the bound on their size.
 
 use super::record::{self, Key};
 use crate::log::Log;
 use crate::sync::lock;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A file counts as a whole number of these, as on most disks. That also bounds the number of files.
 const DISK_BLOCK: u64 = 4 << 10;
@@ -17,6 +17,8 @@ const DISK_BLOCK: u64 = 4 << 10;
 const MAX_RECORD_SIZE: u64 = 64 << 20;
 /// A record's time of modification stands for its last use, to within this.
 const USE_RESOLUTION: Duration = Duration::from_secs(3600);
+/// An update takes under a millisecond, so a process that holds the lock for this long has been stopped.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Folder {
     path: PathBuf,
@@ -56,6 +58,29 @@ impl Folder {
                 "cannot write to the cache folder {}: {error}; set LAPILLI_CACHE_DIR to another, or LAPILLI_CACHE to 0",
                 self.path.display()
             ));
+        }
+    }
+
+    /// Stores a payload unless `keeps` prefers the one that is there, with no other update in between.
+    pub fn store_unless(&self, key: Key, payload: &[u8], keeps: impl FnOnce(&[u8]) -> bool) {
+        // Where the file system has no locks, the write is still atomic.
+        let _lock = self.lock();
+        if !self.load(key).is_some_and(|stored| keeps(&stored)) {
+            self.store(key, payload);
+        }
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        create_private(&self.path)?;
+        let file = File::options().create(true).write(true).truncate(false).open(self.path.join("lapilli.lock"))?;
+        let start = Instant::now();
+        loop {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                result => return result.map(|()| file).map_err(io::Error::from),
+            }
         }
     }
 
@@ -170,5 +195,21 @@ mod tests {
             }
         });
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn of_rival_updates_the_best_stays() {
+        let root = tempfile::tempdir().unwrap();
+        std::thread::scope(|scope| {
+            for writer in 0..4 {
+                let folder = open(root.path(), 1000);
+                scope.spawn(move || {
+                    for hash in 0..50 {
+                        folder.store_unless(key(hash), &[writer], |stored| stored[0] > writer);
+                    }
+                });
+            }
+        });
+        assert!((0..50).all(|hash| open(root.path(), 1000).load(key(hash)) == Some(vec![3])));
     }
 }

@@ -47,6 +47,7 @@ pub struct Settings {
     pub streams: usize,
     pub ring_size: u64,
     pub timeout: Duration,
+    pub tuning_budget: Duration,
     pub dump_dir: Option<PathBuf>,
 }
 
@@ -105,7 +106,7 @@ impl DeviceBuilder {
         self
     }
 
-    /// How long the autotuner may search for each kernel and shape class in one run. The default is a second.
+    /// How long the [autotuner](crate::Tuner) may search for each kernel and shape class in one run. The default is a second.
     pub fn tuning_budget(mut self, budget: Duration) -> Self {
         self.config.tuning_budget = Some(budget);
         self
@@ -206,6 +207,7 @@ impl DeviceBuilder {
             streams: self.streams,
             ring_size: config.ring_size.unwrap_or(64 << 20),
             timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
+            tuning_budget: config.tuning_budget.unwrap_or(Duration::from_secs(1)),
             dump_dir: config.dump_dir.clone(),
         };
         Device::new(Gpu::open(instance, physical, settings.streams, cache_folder(&config, log), log)?, settings)

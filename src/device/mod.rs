@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::memory::{Memory, MemoryStats, Staging};
 use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
+use crate::tune::Findings;
 use crate::vulkan::{Gpu, Instance, Physical};
 use builder::Settings;
 use std::collections::BTreeMap;
@@ -49,6 +50,7 @@ pub(crate) struct Shared {
     /// The programs of static SPIR-V, keyed by its address.
     pub programs: RwLock<BTreeMap<usize, Arc<Program>>>,
     pub copy_kernel: OnceLock<Arc<Pipeline>>,
+    pub findings: Findings,
     pub spill: bool,
     #[cfg_attr(not(feature = "glsl"), allow(dead_code, reason = "nothing else is dumped"))]
     pub dump_dir: Option<std::path::PathBuf>,
@@ -83,6 +85,7 @@ impl Device {
             rings: (0..settings.streams).map(|_| [ring(), ring()]).collect(),
             programs: RwLock::default(),
             copy_kernel: OnceLock::new(),
+            findings: Findings::new(settings.tuning_budget),
             spill: settings.spill,
             dump_dir: settings.dump_dir,
             gpu,

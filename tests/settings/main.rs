@@ -9,3 +9,4 @@ mod facts;
 #[allow(dead_code, reason = "the runtime's tests use the rest")]
 #[path = "../runtime/fixtures.rs"]
 mod fixtures;
+mod tuner;
