@@ -1,5 +1,6 @@
 #version 460
 // @variants REDUCE: subgroup shared
+// @element x: f32
 
 #include "team.glsl"
 

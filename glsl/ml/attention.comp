@@ -3,6 +3,8 @@
 // evenly. A team takes STEPS rows of a tile, with one packet of the head in each lane, and keeps a
 // running softmax of its own until the end.
 // @variants REDUCE: subgroup shared
+// @element keys: any
+// @element values: any
 
 #include "team.glsl"
 #include "attention.glsl"

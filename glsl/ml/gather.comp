@@ -1,5 +1,6 @@
 #version 460
 // An invocation widens one packet of the table.
+// @element table: any
 
 #include "table.glsl"
 

@@ -1,6 +1,7 @@
 #version 460
 // A team multiplies ROWS rows of the matrix at once, which share its loads of the vector.
 // @variants REDUCE: subgroup shared
+// @element matrix: any
 
 #include "team.glsl"
 

@@ -69,9 +69,19 @@ bvec4 in_row(uint column, uint width) {
 
 // The same for f32, with `vec4 name(start, column, width)`.
 #define QUAD_INPUT(slot, Block, name)                                                              \
-    PACKET_INPUT(slot, Block, name##_bits, F32)                                                    \
+    layout(binding = slot) readonly buffer Block { float name##_elements[]; };                     \
+    layout(binding = slot) readonly buffer Block##Packets { vec4 name##_packets[]; };              \
     vec4 name(uint start, uint column, uint width) {                                               \
-        return uintBitsToFloat(name##_bits(start, column, width));                                 \
+        uint first = FIRST(slot, F32) + start + column;                                            \
+        vec4 quad = vec4(0);                                                                       \
+        if (ALIGNED) {                                                                             \
+            if (column < width) quad = name##_packets[first / 4u];                                 \
+            return quad;                                                                           \
+        }                                                                                          \
+        [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
+            if (column + i < width) quad[i] = name##_elements[first + i];                          \
+        }                                                                                          \
+        return quad;                                                                               \
     }
 
 // Declares a binding of f32, and `name(start, column, width, quad)`, which writes what lies in the row.

@@ -1,5 +1,6 @@
 #version 460
 // An invocation writes one quad of a table's row, and may first turn it to the row's position.
+// @element table: any
 
 #include "table.glsl"
 #include "narrow.glsl"
@@ -20,7 +21,7 @@ vec4 load_rotated(Place place) {
         uint pair = pair_of(in_head, push.head_size);
         uvec2 places = places_of(pair, push.head_size);
         uvec2 from = FIRST(0, F32) + place.dense_start + column - in_head + places;
-        vec2 values = uintBitsToFloat(uvec2(load_x_bits_words[from.x], load_x_bits_words[from.y]));
+        vec2 values = vec2(load_x_elements[from.x], load_x_elements[from.y]);
         values = rotate(values, frequencies[pair], place.index);
         quad[i] = in_head == places.x ? values.x : values.y;
     }

@@ -2,12 +2,10 @@
 
 use super::{
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders,
-    team::{Team, Variants},
+    shaders::argmax::{Buffers, Push},
+    team::{Team, team_kernel},
 };
-use crate::{Arg, Constant, Result, Stream, View, ViewMut};
-
-static ARGMAX: Variants = Variants { subgroup: &shaders::ARGMAX_SUBGROUP, shared: &shaders::ARGMAX_SHARED };
+use crate::{Result, Stream, View, ViewMut};
 
 /// The packets that a lane has in flight.
 const STEPS: u32 = 4;
@@ -29,13 +27,13 @@ pub fn argmax<'a>(stream: &Stream, x: impl Into<View<'a, f32>>, out: impl Into<V
     let packets = width.div_ceil(packet_len::<f32>());
     let team = Team::new(call.device().caps(), packets, STEPS, u32::MAX);
     team.tiles(call, packets)?;
-    let kernel = team.kernel(call, &ARGMAX, &[Constant::new("ALIGNED", is_aligned(x, width))])?;
+    let kernel = team_kernel!(call, team, argmax { aligned: is_aligned(x, width) })?;
 
     for piece in pieces(out.len(), step) {
-        let args = [Arg::read(x.slice(elements(&piece, width))?), Arg::write(out.slice(piece.clone())?)];
-        let push = [piece.len() as u32, width as u32];
+        let buffers = Buffers { x: x.slice(elements(&piece, width))?, out: out.slice(piece.clone())? };
+        let push = Push { rows: piece.len() as u32, width: width as u32 };
         // SAFETY: the kernel reads that many rows of that width, and writes one index for each.
-        unsafe { stream.launch(&kernel).args(&args).push(&push).dispatch(groups(piece.len(), team.count()))? };
+        unsafe { kernel.launch(stream, buffers, push).dispatch(groups(piece.len(), team.count()))? };
     }
     Ok(())
 }

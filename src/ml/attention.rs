@@ -6,13 +6,10 @@
 use super::{
     Float,
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders,
-    team::{PORTABLE_WORKGROUP, Team, Variants, max_workgroup},
+    shaders::attention::{Buffers, Push},
+    team::{PORTABLE_WORKGROUP, Team, max_workgroup, team_kernel},
 };
-use crate::{Arg, Buffer, Caps, Constant, Result, Stream, View, ViewMut};
-use bytemuck::{Pod, Zeroable};
-
-static ATTENTION: Variants = Variants { subgroup: &shaders::ATTENTION_SUBGROUP, shared: &shaders::ATTENTION_SHARED };
+use crate::{Buffer, Caps, Result, Stream, View, ViewMut};
 
 const MAX_HEAD_SIZE: usize = 256;
 
@@ -37,19 +34,6 @@ const UNSPLIT_TILES: usize = 4;
 
 /// A split cache is spread over about this many workgroups.
 const SPLIT_WORKGROUPS: usize = 512;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Push {
-    head_size: u32,
-    heads_per_key: u32,
-    width: u32,
-    first_row: u32,
-    bound_rows: u32,
-    cache_rows: u32,
-    splits: u32,
-    scale: f32,
-}
 
 /// The settings of an [`Attention`].
 #[derive(Clone, Copy, Debug)]
@@ -162,12 +146,11 @@ fn attend<T: Float>(
     let target = if merged { scratch.slice_mut(0..splits * settings.split_len())? } else { out };
 
     let aligned = is_aligned(query, head_size) && is_aligned(keys, head_size) && is_aligned(values, head_size);
-    let constants = [Constant::new("ALIGNED", aligned), Constant::new("FORMAT", T::FORMAT)];
-    let kernel = team.kernel(call, &ATTENTION, &constants)?;
+    let kernel = team_kernel!(call, team, attention { aligned, format: T::FORMAT })?;
     // An empty cache is one piece, since the output must be written.
     for piece in pieces(rows, step).chain((rows == 0).then_some(0..0)) {
         let (keys, values) = (keys.slice(elements(&piece, width))?, values.slice(elements(&piece, width))?);
-        let args = [Arg::read(query), Arg::read(keys), Arg::read(values), Arg::read(length), Arg::write(target)];
+        let buffers = Buffers { query, keys, values, length, target };
         let push = Push {
             head_size: head_size as u32,
             heads_per_key: (heads / kv_heads) as u32,
@@ -180,17 +163,18 @@ fn attend<T: Float>(
         };
         // SAFETY: a workgroup reads its head of the query and of `bound_rows` rows, whatever the length is. It touches
         // its own head of the output, or its own slot of the scratch buffer.
-        unsafe { call.stream.launch(&kernel).args(&args).push(&push).dispatch([heads as u32, splits as u32, 1])? };
+        unsafe { kernel.launch(call.stream, buffers, push).dispatch([heads as u32, splits as u32, 1])? };
     }
     if merged { merge(call, target.view(), out, head_size, splits) } else { Ok(()) }
 }
 
-fn merge(call: Call, scratch: View<f32>, out: ViewMut<f32>, head_size: usize, splits: usize) -> Result<()> {
-    let kernel = call.kernel(&shaders::ATTENTION_MERGE, &[Constant::new("workgroup_size_x", PORTABLE_WORKGROUP)])?;
-    let args = [Arg::read(scratch), Arg::write(out)];
-    let push = [out.len(), head_size, splits].map(|value| value as u32);
+fn merge(call: Call, slots: View<f32>, out: ViewMut<f32>, head_size: usize, splits: usize) -> Result<()> {
+    use super::shaders::attention_merge::{Buffers, Constants, Kernel, Push};
+    let kernel = Kernel::new(call.device(), Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT })?;
+    let buffers = Buffers { slots, out };
+    let push = Push { len: out.len() as u32, head_size: head_size as u32, splits: splits as u32 };
     // SAFETY: the kernel writes that many elements, and reads `splits` slots for each head among them.
-    unsafe { call.stream.launch(&kernel).args(&args).push(&push).dispatch(groups(out.len(), PORTABLE_WORKGROUP))? };
+    unsafe { kernel.launch(call.stream, buffers, push).dispatch(groups(out.len(), PORTABLE_WORKGROUP))? };
     Ok(())
 }
 

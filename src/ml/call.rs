@@ -1,6 +1,6 @@
 //! What every operation does before it launches a kernel: check its arguments, and cut them into pieces that bind.
 
-use crate::{Constant, Device, Error, Kernel, Limit, Result, Spirv, Stream, View};
+use crate::{Device, Error, Limit, Result, Stream, View};
 use bytemuck::Pod;
 use std::{fmt, ops::Range};
 
@@ -24,10 +24,6 @@ impl<'a> Call<'a> {
 
     pub fn device(self) -> &'a Device {
         self.stream.device()
-    }
-
-    pub fn kernel(self, shader: &'static Spirv, constants: &[Constant]) -> Result<Kernel> {
-        self.device().module(shader)?.kernel("main", constants)
     }
 
     pub fn ensure(self, holds: bool, reason: fmt::Arguments) -> Result<()> {

@@ -2,11 +2,10 @@
 
 use super::{
     call::{Call, groups, is_aligned, packet_len, pieces},
-    shaders,
+    shaders::elementwise::{Buffers, Constants, Kernel, Push},
     team::PORTABLE_WORKGROUP,
 };
-use crate::{Arg, Constant, Result, Stream, View, ViewMut};
-use bytemuck::{Pod, Zeroable};
+use crate::{Result, Stream, View, ViewMut};
 
 /// The packets that an invocation loads from each input.
 const STEPS: u32 = 2;
@@ -20,13 +19,6 @@ enum Operation {
     Scale,
     Silu,
     Gelu,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Push {
-    len: u32,
-    factor: f32,
 }
 
 /// `out = a + b`. `out` may be `a` or `b`.
@@ -93,22 +85,21 @@ fn map(call: Call, operation: Operation, inputs: &[(&str, View<f32>)], out: View
     // Part of a packet at the end gets a dispatch of its own, so that the rest keeps its wide loads.
     let body = if aligned { out.len() / PACKET * PACKET } else { out.len() };
     for piece in pieces(body, step * PACKET).chain((body < out.len()).then_some(body..out.len())) {
-        let constants = [
-            Constant::new("workgroup_size_x", PORTABLE_WORKGROUP),
-            Constant::new("STEPS", STEPS),
-            Constant::new("ALIGNED", aligned && piece.end <= body),
-            Constant::new("OPERATION", operation as u32),
-        ];
-        let kernel = call.kernel(&shaders::ELEMENTWISE, &constants)?;
-        let mut args = [Arg::none(), Arg::none(), Arg::write(out.slice(piece.clone())?)];
-        for (arg, (_, input)) in args.iter_mut().zip(inputs) {
-            *arg = Arg::read(input.slice(piece.clone())?);
-        }
+        let constants = Constants {
+            workgroup_size_x: PORTABLE_WORKGROUP,
+            steps: STEPS,
+            aligned: aligned && piece.end <= body,
+            operation: operation as u32,
+            ..Constants::DEFAULT
+        };
+        let kernel = Kernel::new(call.device(), constants)?;
+        let b = inputs.get(1).map(|(_, b)| b.slice(piece.clone())).transpose()?;
+        let buffers = Buffers { a: inputs[0].1.slice(piece.clone())?, b, out: out.slice(piece.clone())? };
         let push = Push { len: piece.len() as u32, factor };
         let grid = groups(piece.len(), PORTABLE_WORKGROUP * STEPS * PACKET as u32);
         // SAFETY: the kernel touches `len` elements of each view, and the second input only for the operations that
         // are given one.
-        unsafe { call.stream.launch(&kernel).args(&args).push(&push).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid)? };
     }
     Ok(())
 }

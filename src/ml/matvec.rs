@@ -3,12 +3,10 @@
 use super::{
     Float,
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders,
-    team::{Team, Variants},
+    shaders::matvec::{Buffers, Push},
+    team::{Team, team_kernel},
 };
-use crate::{Arg, Constant, Device, DeviceKind, Result, Stream, View, ViewMut};
-
-static MATVEC: Variants = Variants { subgroup: &shaders::MATVEC_SUBGROUP, shared: &shaders::MATVEC_SHARED };
+use crate::{Device, DeviceKind, Result, Stream, View, ViewMut};
 
 /// `out = matrix · x`, where `matrix` has `out.len()` rows of `x.len()` elements: the layout of a linear layer's weight
 /// in PyTorch. Sums are kept in `f32`, and the matrix is read once.
@@ -58,26 +56,18 @@ fn multiply<T: Float>(
     let packets = width.div_ceil(packet_len::<T>());
     let (team, team_rows) = plan(call.device(), rows, packets);
     team.tiles(call, packets)?;
-    let constants = [
-        Constant::new("ALIGNED", is_aligned(matrix, width) && is_aligned(x, width)),
-        Constant::new("FORMAT", T::FORMAT),
-        Constant::new("ROWS", team_rows),
-    ];
-    let kernel = team.kernel(call, &MATVEC, &constants)?;
+    let aligned = is_aligned(matrix, width) && is_aligned(x, width);
+    let kernel = team_kernel!(call, team, matvec { aligned, format: T::FORMAT, rows: team_rows })?;
 
     for piece in pieces(rows, step) {
         let addend = addend.map(|addend| addend.slice(piece.clone())).transpose()?;
-        let args = [
-            Arg::read(matrix.slice(elements(&piece, width))?),
-            Arg::read(x),
-            addend.map_or(Arg::none(), Arg::read),
-            Arg::write(out.slice(piece.clone())?),
-        ];
-        let push = [piece.len() as u32, width as u32];
+        let buffers =
+            Buffers { matrix: matrix.slice(elements(&piece, width))?, x, addend, out: out.slice(piece.clone())? };
+        let push = Push { rows: piece.len() as u32, width: width as u32 };
         let grid = groups(piece.len(), team.count() * team_rows);
         // SAFETY: the kernel reads that many rows of that width, `width` elements of `x`, and touches one element for
         // each row in `addend` and `out`.
-        unsafe { call.stream.launch(&kernel).args(&args).push(&push).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid)? };
     }
     Ok(())
 }

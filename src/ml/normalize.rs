@@ -2,25 +2,13 @@
 
 use super::{
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders,
-    team::{Team, Variants},
+    shaders::{rms_norm, softmax},
+    team::{Team, team_kernel},
 };
-use crate::{Arg, Constant, Result, Stream, View, ViewMut};
-use bytemuck::{Pod, Zeroable};
-
-static SOFTMAX: Variants = Variants { subgroup: &shaders::SOFTMAX_SUBGROUP, shared: &shaders::SOFTMAX_SHARED };
-static RMS_NORM: Variants = Variants { subgroup: &shaders::RMS_NORM_SUBGROUP, shared: &shaders::RMS_NORM_SHARED };
+use crate::{Result, Stream, View, ViewMut};
 
 /// The packets that a lane keeps in registers.
 const STEPS: u32 = 4;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Push {
-    rows: u32,
-    width: u32,
-    epsilon: f32,
-}
 
 /// The softmax of each row of `width` elements. `out` may be `x`.
 ///
@@ -32,7 +20,14 @@ pub fn softmax<'a>(
     out: impl Into<ViewMut<'a, f32>>,
     width: usize,
 ) -> Result<()> {
-    normalize(Call::new(stream, "ml::softmax"), &SOFTMAX, x.into(), None, out.into(), width, 0.0)
+    let call = Call::new(stream, "ml::softmax");
+    let Some(plan) = Plan::new(call, x.into(), out.into(), width)? else { return Ok(()) };
+    let kernel = team_kernel!(call, plan.team, softmax { aligned: plan.aligned, one_tile: plan.one_tile })?;
+    plan.for_each_piece(|x, out, rows, grid| {
+        let push = softmax::Push { rows, width: width as u32, epsilon: 0.0 };
+        // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`.
+        unsafe { kernel.launch(stream, softmax::Buffers { x, out }, push).dispatch(grid) }
+    })
 }
 
 /// `out = x / √(mean(x²) + epsilon) · weight`, for each row of `weight.len()` elements. `out` may be `x`.
@@ -49,38 +44,47 @@ pub fn rms_norm<'a>(
     let valid = epsilon.is_finite() && epsilon >= 0.0;
     call.ensure(valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))?;
     call.ensure_apart("weight", weight, out.view())?;
-    normalize(call, &RMS_NORM, x.into(), Some(weight), out, weight.len(), epsilon)
+    let Some(plan) = Plan::new(call, x.into(), out, weight.len())? else { return Ok(()) };
+    let aligned = plan.aligned && is_aligned(weight, plan.width);
+    let kernel = team_kernel!(call, plan.team, rms_norm { aligned, one_tile: plan.one_tile })?;
+    plan.for_each_piece(|x, out, rows, grid| {
+        let push = rms_norm::Push { rows, width: plan.width as u32, epsilon };
+        // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`, and one in `weight`.
+        unsafe { kernel.launch(stream, rms_norm::Buffers { x, out, weight }, push).dispatch(grid) }
+    })
 }
 
-fn normalize(
-    call: Call,
-    variants: &Variants,
-    x: View<f32>,
-    weight: Option<View<f32>>,
-    out: ViewMut<f32>,
+/// Checked rows, and how a kernel that includes `normalize.glsl` takes them.
+struct Plan<'a> {
+    x: View<'a, f32>,
+    out: ViewMut<'a, f32>,
     width: usize,
-    epsilon: f32,
-) -> Result<()> {
-    call.ensure_like_output("x", x, out.view())?;
-    let rows = call.rows("x", x, width)?;
-    if rows == 0 {
-        return Ok(());
-    }
-    let step = call.rows_that_bind(x, width)?.min(call.rows_that_bind(out.view(), width)?);
+    /// The rows in a piece.
+    step: usize,
+    team: Team,
+    aligned: bool,
+    one_tile: bool,
+}
 
-    let packets = width.div_ceil(packet_len::<f32>());
-    let team = Team::new(call.device().caps(), packets, STEPS, u32::MAX);
-    let aligned = [x, out.view()].into_iter().chain(weight).all(|view| is_aligned(view, width));
-    let constants = [Constant::new("ALIGNED", aligned), Constant::new("ONE_TILE", team.tiles(call, packets)? == 1)];
-    let kernel = team.kernel(call, variants, &constants)?;
-
-    for piece in pieces(rows, step) {
-        let (x, out) = (x.slice(elements(&piece, width))?, out.slice(elements(&piece, width))?);
-        let args = [Arg::read(x), Arg::write(out), weight.map_or(Arg::none(), Arg::read)];
-        let args = &args[..if weight.is_some() { 3 } else { 2 }];
-        let push = Push { rows: piece.len() as u32, width: width as u32, epsilon };
-        // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`, and one in `weight`.
-        unsafe { call.stream.launch(&kernel).args(args).push(&push).dispatch(groups(piece.len(), team.count()))? };
+impl<'a> Plan<'a> {
+    /// `None` if there is nothing to do.
+    fn new(call: Call, x: View<'a, f32>, out: ViewMut<'a, f32>, width: usize) -> Result<Option<Self>> {
+        call.ensure_like_output("x", x, out.view())?;
+        if call.rows("x", x, width)? == 0 {
+            return Ok(None);
+        }
+        let step = call.rows_that_bind(x, width)?.min(call.rows_that_bind(out.view(), width)?);
+        let packets = width.div_ceil(packet_len::<f32>());
+        let team = Team::new(call.device().caps(), packets, STEPS, u32::MAX);
+        let aligned = is_aligned(x, width) && is_aligned(out.view(), width);
+        Ok(Some(Self { x, out, width, step, team, aligned, one_tile: team.tiles(call, packets)? == 1 }))
     }
-    Ok(())
+
+    /// Calls `launch` with each piece's input, output, number of rows and grid.
+    fn for_each_piece(&self, launch: impl Fn(View<f32>, ViewMut<f32>, u32, u32) -> Result<()>) -> Result<()> {
+        pieces(self.x.len() / self.width, self.step).try_for_each(|piece| {
+            let (range, grid) = (elements(&piece, self.width), groups(piece.len(), self.team.count()));
+            launch(self.x.slice(range.clone())?, self.out.slice(range)?, piece.len() as u32, grid)
+        })
+    }
 }

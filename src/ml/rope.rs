@@ -2,10 +2,10 @@
 
 use super::{
     call::{Call, elements, groups, pieces},
-    shaders,
+    shaders::rope::{Buffers, Constants, Kernel, Push},
     team::PORTABLE_WORKGROUP,
 };
-use crate::{Arg, Buffer, Constant, Result, Stream, View, ViewMut};
+use crate::{Buffer, Result, Stream, View, ViewMut};
 use std::f64::consts::TAU;
 
 /// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
@@ -176,16 +176,16 @@ pub fn rope<'a>(
     let step = step.min(call.rows_that_bind(positions, 1)?);
 
     let constants =
-        [Constant::new("workgroup_size_x", PORTABLE_WORKGROUP), Constant::new("ADJACENT", rope.is_adjacent())];
-    let kernel = call.kernel(&shaders::ROPE, &constants)?;
+        Constants { workgroup_size_x: PORTABLE_WORKGROUP, adjacent: rope.is_adjacent(), ..Constants::DEFAULT };
+    let kernel = Kernel::new(call.device(), constants)?;
     for piece in pieces(positions.len(), step) {
         let (x, out) = (x.slice(elements(&piece, width))?, out.slice(elements(&piece, width))?);
         let positions = positions.slice(piece)?;
-        let args = [Arg::read(x), Arg::read(positions), Arg::read(rope.frequencies()), Arg::write(out)];
-        let push = [positions.len(), width, rope.head_size()].map(|value| value as u32);
+        let buffers = Buffers { x, positions, frequencies: rope.frequencies(), out };
+        let push = Push { rows: positions.len() as u32, width: width as u32, head_size: rope.head_size() as u32 };
         // SAFETY: the kernel touches that many rows of that width, one position for each, and the frequencies of one
         // head. A position is never used as an index.
-        unsafe { stream.launch(&kernel).args(&args).push(&push).dispatch(groups(x.len() / 2, PORTABLE_WORKGROUP))? };
+        unsafe { kernel.launch(stream, buffers, push).dispatch(groups(x.len() / 2, PORTABLE_WORKGROUP))? };
     }
     Ok(())
 }

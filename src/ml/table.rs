@@ -3,24 +3,11 @@
 use super::{
     Float, Rope,
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders,
+    shaders::{gather, scatter},
     team::PORTABLE_WORKGROUP,
 };
-use crate::{Arg, Constant, Result, Stream, View, ViewMut};
-use bytemuck::{Pod, Zeroable};
+use crate::{Result, Stream, View, ViewMut};
 use std::ops::Range;
-
-/// The push constants of `table.glsl`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Push {
-    count: u32,
-    width: u32,
-    first_row: u32,
-    bound_rows: u32,
-    table_rows: u32,
-    head_size: u32,
-}
 
 /// Dense rows, one index for each, and the table that the indices point into.
 struct Shape {
@@ -64,8 +51,9 @@ impl Shape {
         table().flat_map(|rows| pieces(self.count, self.dense_step).map(move |dense| (dense, rows.clone())))
     }
 
-    fn push(&self, dense: &Range<usize>, rows: &Range<usize>) -> Push {
-        Push {
+    /// Both kernels have this block, from `table.glsl`.
+    fn push(&self, dense: &Range<usize>, rows: &Range<usize>) -> gather::Push {
+        gather::Push {
             count: dense.len() as u32,
             width: self.width as u32,
             first_row: rows.start as u32,
@@ -101,22 +89,23 @@ pub fn gather<'a, T: Float>(
     call.ensure_apart("indices", indices, out.view())?;
     let Some(shape) = Shape::new(call, ("out", out.view()), indices, table)? else { return Ok(()) };
 
-    let constants = [
-        Constant::new("workgroup_size_x", PORTABLE_WORKGROUP),
-        Constant::new("ALIGNED", shape.aligned),
-        Constant::new("FORMAT", T::FORMAT),
-    ];
-    let kernel = call.kernel(&shaders::GATHER, &constants)?;
+    let constants = gather::Constants {
+        workgroup_size_x: PORTABLE_WORKGROUP,
+        aligned: shape.aligned,
+        format: T::FORMAT,
+        ..Default::default()
+    };
+    let kernel = gather::Kernel::new(call.device(), constants)?;
     for (dense, rows) in shape.pieces() {
-        let args = [
-            Arg::read(table.slice(elements(&rows, shape.width))?),
-            Arg::read(indices.slice(dense.clone())?),
-            Arg::write(out.slice(elements(&dense, shape.width))?),
-        ];
+        let buffers = gather::Buffers {
+            table: table.slice(elements(&rows, shape.width))?,
+            indices: indices.slice(dense.clone())?,
+            out: out.slice(elements(&dense, shape.width))?,
+        };
         let (push, grid) = (shape.push(&dense, &rows), shape.grid(&dense, packet_len::<T>()));
         // SAFETY: the kernel reads `count` indices and writes as many rows. It reads a row of the table only after it
         // has found the index among the `bound_rows` that are bound.
-        unsafe { stream.launch(&kernel).args(&args).push(&push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+        unsafe { kernel.launch(stream, buffers, push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
     }
     Ok(())
 }
@@ -159,26 +148,28 @@ fn store<T: Float>(
     let Some(shape) = Shape::new(call, ("x", x), indices, table.view())? else { return Ok(()) };
     rope.map_or(Ok(()), |rope| rope.ensure_whole_heads(call, shape.width))?;
 
-    let constants = [
-        Constant::new("workgroup_size_x", PORTABLE_WORKGROUP),
-        Constant::new("ALIGNED", shape.aligned),
-        Constant::new("FORMAT", T::FORMAT),
-        Constant::new("ROTATE", rope.is_some()),
-        Constant::new("ADJACENT", rope.is_some_and(Rope::is_adjacent)),
-    ];
-    let kernel = call.kernel(&shaders::SCATTER, &constants)?;
+    let constants = scatter::Constants {
+        workgroup_size_x: PORTABLE_WORKGROUP,
+        aligned: shape.aligned,
+        format: T::FORMAT,
+        rotate: rope.is_some(),
+        adjacent: rope.is_some_and(Rope::is_adjacent),
+        ..Default::default()
+    };
+    let kernel = scatter::Kernel::new(call.device(), constants)?;
     for (dense, rows) in shape.pieces() {
-        let args = [
-            Arg::read(x.slice(elements(&dense, shape.width))?),
-            Arg::read(indices.slice(dense.clone())?),
-            rope.map_or(Arg::none(), |rope| Arg::read(rope.frequencies())),
-            Arg::write(table.slice(elements(&rows, shape.width))?),
-        ];
-        let push = Push { head_size: rope.map_or(0, Rope::head_size) as u32, ..shape.push(&dense, &rows) };
+        let buffers = scatter::Buffers {
+            x: x.slice(elements(&dense, shape.width))?,
+            indices: indices.slice(dense.clone())?,
+            frequencies: rope.map(Rope::frequencies),
+            table: table.slice(elements(&rows, shape.width))?,
+        };
+        let head_size = rope.map_or(0, Rope::head_size) as u32;
+        let push = scatter::Push { head_size, ..bytemuck::cast(shape.push(&dense, &rows)) };
         let grid = shape.grid(&dense, packet_len::<f32>());
         // SAFETY: the kernel reads `count` indices, as many rows of whole heads, and the frequencies of one head. It
         // writes a row of the table only after it has found the index among the `bound_rows` that are bound.
-        unsafe { call.stream.launch(&kernel).args(&args).push(&push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! How the invocations of a workgroup share rows: the host's side of `team.glsl`.
 
 use super::call::Call;
-use crate::{Caps, Constant, DeviceKind, Feature, Kernel, Limit, Result, Spirv};
+use crate::{Caps, DeviceKind, Feature, Limit, Result};
 
 /// Every Vulkan device allows a workgroup of this size.
 pub const PORTABLE_WORKGROUP: u32 = 128;
@@ -13,12 +13,6 @@ const MAX_PLAIN_WORKGROUP: u32 = 256;
 /// lavapipe silently ends an invocation's loops after 65,535 iterations in all. A kernel passes over a row twice at
 /// most, and has some short loops besides.
 const MAX_SOFTWARE_TILES: usize = 1 << 14;
-
-/// The two builds of a kernel that includes `team.glsl`.
-pub struct Variants {
-    pub subgroup: &'static Spirv,
-    pub shared: &'static Spirv,
-}
 
 /// A workgroup is cut into teams of `lanes` invocations. A team takes a row one tile at a time, and each lane loads
 /// `steps` packets of the tile before it uses the first.
@@ -56,21 +50,19 @@ impl Team {
         )?;
         Ok(tiles)
     }
-
-    /// The kernel for this team, with the constants that are the kernel's own.
-    pub fn kernel(self, call: Call, variants: &Variants, own: &[Constant]) -> Result<Kernel> {
-        let team = [
-            Constant::new("workgroup_size_x", self.workgroup),
-            Constant::new("SUBGROUP", self.subgroup),
-            Constant::new("LANES", self.lanes),
-            Constant::new("STEPS", self.steps),
-        ];
-        let mut constants = [team[0]; 8];
-        constants.iter_mut().zip(team.iter().chain(own)).for_each(|(slot, constant)| *slot = *constant);
-        let shader = if self.subgroup > 1 { variants.subgroup } else { variants.shared };
-        call.kernel(shader, &constants[..team.len() + own.len()])
-    }
 }
+
+/// The kernel of a shader that includes `team.glsl`: for a team, and with the constants that are the shader's own.
+macro_rules! team_kernel {
+    ($call:expr, $team:expr, $shader:ident { $($name:ident $(: $value:expr)?),* }) => {{
+        use $crate::ml::shaders::$shader::{Constants, Kernel, Reduce};
+        let Team { subgroup, workgroup: workgroup_size_x, lanes, steps } = $team;
+        #[allow(clippy::needless_update, reason = "only some shaders use every constant that they include")]
+        let constants = Constants { workgroup_size_x, subgroup, lanes, steps, $($name $(: $value)?,)* ..Constants::DEFAULT };
+        Kernel::new($call.device(), if subgroup > 1 { Reduce::Subgroup } else { Reduce::Shared }, constants)
+    }};
+}
+pub(super) use team_kernel;
 
 /// Subgroup operations are used only where their size is certain: some drivers report one size and run another.
 fn subgroup(caps: &Caps) -> u32 {
