@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::grid::Grid;
 use crate::launch::{Arg, Launch};
+use crate::view::View;
 use bytemuck::Pod;
 
 /// A [`Launch`] that owns its `N` arguments and its push constants. A generated launcher's `launch` returns one.
@@ -35,6 +36,17 @@ impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
     pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
         // SAFETY: the same promise.
         unsafe { self.borrowed().dispatch(grid) }
+    }
+
+    /// As [`Launch::dispatch_indirect`].
+    ///
+    /// # Safety
+    /// As for [`Launch::dispatch_indirect`].
+    #[inline]
+    pub unsafe fn dispatch_indirect<'b>(self, grid: impl Into<View<'b, u32>>) -> Result<()> {
+        let grid: View<u32> = grid.into();
+        // SAFETY: the same promise.
+        unsafe { self.borrowed().dispatch_indirect(grid) }
     }
 
     #[inline]

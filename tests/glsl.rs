@@ -7,8 +7,9 @@ mod fixtures;
 
 use common::device;
 use lapilli::{Arg, Constant, Device, Error, Kernel, glsl::Compiler};
-use std::{fs, path::Path, thread};
+use std::{fs, path::Path, sync::mpsc, thread};
 use tempfile::TempDir;
+use tracing::span;
 
 /// A kernel that writes `words`, which is a list of expressions.
 fn source(preamble: &str, words: &str) -> String {
@@ -137,6 +138,43 @@ fn a_dump_that_cannot_be_written_does_not_stop_the_kernel() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let device = common::device_with(|builder| builder.dump_dir(file.path()));
     assert_eq!(run(&device, &kernel(&device, &Compiler::new(), &source("", "9u"), &[]), 1), [9]);
+}
+
+/// Calls a function in the middle of each compilation, by the span that lapilli enters.
+struct Interrupter<F>(F);
+
+impl<F: Fn() + Send + Sync + 'static> tracing::Subscriber for Interrupter<F> {
+    fn enabled(&self, metadata: &tracing::Metadata) -> bool {
+        matches!(metadata.name(), "glsl" | "compile")
+    }
+    fn new_span(&self, _: &span::Attributes) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn enter(&self, _: &span::Id) {
+        self.0();
+    }
+    fn exit(&self, _: &span::Id) {}
+    fn record(&self, _: &span::Id, _: &span::Record) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn event(&self, _: &tracing::Event) {}
+}
+
+#[test]
+fn other_threads_compile_and_run_while_a_compilation_is_held_up() {
+    fixtures::in_own_process(&[], || {
+        let device = device();
+        let (other, (sender, results)) = (device.clone(), mpsc::channel());
+        let work = move || run(&other, &kernel(&other, &Compiler::new(), &source("", "2u"), &[]), 1);
+        let this = thread::current().id();
+        let interrupt = move || {
+            if thread::current().id() == this {
+                sender.send(thread::scope(|scope| scope.spawn(&work).join().unwrap())).unwrap();
+            }
+        };
+        tracing::subscriber::set_global_default(Interrupter(interrupt)).unwrap();
+        let held_up = kernel(&device, &Compiler::new(), &source("", "1u"), &[]);
+        assert_eq!((results.try_iter().collect::<Vec<_>>(), run(&device, &held_up, 1)), (vec![vec![2]; 2], vec![1]));
+    });
 }
 
 #[test]

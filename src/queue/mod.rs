@@ -21,6 +21,7 @@ mod hazard;
 mod packet;
 mod queries;
 mod replay;
+mod retire;
 mod submit;
 mod timeline;
 #[cfg_attr(not(feature = "profile"), path = "timing_off.rs")]

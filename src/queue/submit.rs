@@ -29,7 +29,6 @@ pub struct Submitter {
 }
 
 pub(super) struct Slot {
-    #[cfg_attr(not(feature = "profile"), allow(dead_code))]
     pub number: u64,
     /// Keeps the pipelines and the replay of the slot's last frame alive.
     pub frame: Frame,

@@ -97,7 +97,11 @@ fn work(queue: Queue, parker: &Parker) {
                 queue.timeline().fail(error);
             }
         } else if sleeps {
-            parker.park();
+            match queue.retire(last) {
+                Ok(true) => parker.park(),
+                Ok(false) => parker.park_timeout(STAY_AWAKE),
+                Err(error) => _ = queue.timeline().fail(error),
+            }
         } else {
             parker.park_timeout(LINGER);
         }

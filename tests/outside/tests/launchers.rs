@@ -29,6 +29,20 @@ fn a_launcher_takes_views_at_any_offset_and_leaves_out_an_optional_one() {
 }
 
 #[test]
+fn a_launcher_takes_its_grid_from_the_device() {
+    let device = common::device();
+    let (stream, group) = (device.stream(), WORKGROUP as usize);
+    let kernel = saxpy::Kernel::new(&device, saxpy::Rounding::Fused, saxpy::Constants::DEFAULT).unwrap();
+    let (mut y, grid) = (stream.upload(&vec![1.0; 3 * group]).unwrap(), stream.upload(&[2, 1, 1]).unwrap());
+    let whole = y.view_mut();
+    let buffers = saxpy::Buffers { x: whole.view(), bias: None, y: whole };
+    let launch = kernel.launch(&stream, buffers, saxpy::Push { len: 3 * WORKGROUP, factor: 4.0 });
+    // SAFETY: each view has `len` elements, and the grid is small.
+    unsafe { launch.dispatch_indirect(&grid) }.unwrap();
+    assert_eq!(stream.to_vec(&y).unwrap(), [vec![5.0; 2 * group], vec![1.0; group]].concat());
+}
+
+#[test]
 fn keywords_and_clashing_names_reach_the_right_place() {
     use match_::{Buffers, Buffers_, Constants, Device, Kernel, Kernel_, Option, Push};
     let device = common::device();
