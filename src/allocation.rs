@@ -189,6 +189,16 @@ impl<'a> Bytes<'a> {
         self.region.offset - self.allocation.span.region.offset
     }
 
+    /// The region, for use outside lapilli's own commands.
+    pub fn placed(self, operation: &str) -> Result<Region> {
+        match self.allocation.home {
+            Home::Recording(_) => {
+                Err(Error::invalid_argument(operation, "a graph's temporary has no address or handle of its own"))
+            }
+            _ => Ok(self.region),
+        }
+    }
+
     /// Where the host sees the slab, if it is mapped.
     pub fn host(self) -> Option<HostPointer> {
         self.allocation.span.host

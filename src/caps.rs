@@ -108,6 +108,8 @@ named_enum! {
         CooperativeMatrix2 = "cooperative_matrix2",
         /// The Vulkan memory model, with device scope.
         MemoryModel = "memory_model",
+        /// Kernels can follow pointers (`GL_EXT_buffer_reference`), which come from [`raw::address`](crate::raw::address).
+        BufferAddresses = "buffer_addresses",
         /// Buffers are bound without descriptor pools.
         PushDescriptors = "push_descriptors",
         /// The host reaches device memory directly, so that transfers can skip the staging rings.
@@ -135,6 +137,19 @@ impl Limit {
 }
 
 impl Feature {
+    /// Whether a device has it only if it was asked for when the device was made.
+    pub(crate) fn needs_enabling(self) -> bool {
+        !matches!(
+            self,
+            Self::SubgroupArithmetic
+                | Self::SubgroupBallot
+                | Self::SubgroupShuffle
+                | Self::SubgroupClustered
+                | Self::UnifiedMemory
+                | Self::Timestamps
+        )
+    }
+
     /// The features without which no kernel can use this one.
     fn foundations(self) -> &'static [Self] {
         match self {

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::grid::Grid;
 use crate::kernel::Kernel;
 use crate::memory::Region;
-use crate::queue::{Command, Groups, Packet, Tag};
+use crate::queue::{Access, Command, Groups, Packet, Tag};
 use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
@@ -70,6 +70,7 @@ pub struct Launch<'a> {
     is_foreign: bool,
     tag: &'a Tag,
     args: &'a [Arg<'a>],
+    reached: &'a [Arg<'a>],
     push: &'a [u8],
     cost: Option<u64>,
 }
@@ -91,7 +92,7 @@ impl<'a> Launch<'a> {
     /// `pipeline` is one of the stream's device.
     #[inline]
     pub(crate) fn new(stream: &'a Stream, pipeline: &'a Arc<Pipeline>, tag: &'a Tag) -> Self {
-        Self { stream, pipeline, is_foreign: false, tag, args: &[], push: &[], cost: None }
+        Self { stream, pipeline, is_foreign: false, tag, args: &[], reached: &[], push: &[], cost: None }
     }
 
     /// One argument for each of the kernel's [bindings](Kernel::bindings), in their order.
@@ -100,6 +101,14 @@ impl<'a> Launch<'a> {
     #[inline]
     pub fn args(self, args: &'a [Arg<'a>]) -> Self {
         Self { args, ..self }
+    }
+
+    /// The views that the kernel reads or writes through [addresses](crate::raw::address). They count
+    /// as its arguments do, for barriers, the order between streams and the life of their memory. There
+    /// may be any number, of any size, and the dispatch then allocates a list of them.
+    #[inline]
+    pub fn reaches(self, views: &'a [Arg<'a>]) -> Self {
+        Self { reached: views, ..self }
     }
 
     /// The push constants: all of the block, or all that follows its `LapilliLaunch`.
@@ -124,7 +133,8 @@ impl<'a> Launch<'a> {
     /// that does not start at a multiple of [`Limit::OffsetAlignment`], and a grid past the device's limits.
     ///
     /// # Safety
-    /// With these arguments the kernel must end, and must touch no byte outside its views: buffers
+    /// With these arguments the kernel must end, and must touch no byte outside its views, bound or
+    /// [reached](Self::reaches): buffers
     /// share allocations, so the device does not keep it out of the others. It may read, and ignore,
     /// the rest of the words and aligned blocks in which a view starts and ends.
     #[inline]
@@ -174,18 +184,40 @@ impl<'a> Launch<'a> {
         push[interface.header_size()..][..self.push.len()].copy_from_slice(self.push);
         let push = &push[..interface.push_size as usize];
 
-        let cost = self.cost.unwrap_or_else(|| regions.iter().map(|region| region.size).sum());
+        let reached = if self.reached.is_empty() { Vec::new() } else { self.reached_accesses()? };
+        let cost = self.cost.unwrap_or_else(|| {
+            regions.iter().map(|region| region.size).chain(reached.iter().map(|range| range.end - range.start)).sum()
+        });
         let packet = Packet {
-            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups },
+            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups, reached: &reached },
             cost,
             tag: self.tag,
         };
         let bound = self.args.iter().zip(&interface.bindings);
         let memory =
             bound.filter_map(|(arg, binding)| Some((arg.bytes?, binding.kind == BindingKind::Write))).chain(grid);
-        // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
-        // its memory, and the caller vouches for what the kernel does.
-        unsafe { self.stream.enqueue(&packet, memory) }
+        let by_address = self.reached.iter().filter_map(|arg| Some((arg.bytes?, arg.writable)));
+        // SAFETY: the packet was checked against the pipeline and the device's limits, its memory was
+        // admitted, and the caller vouches for what the kernel does.
+        unsafe {
+            // Apart, so that the usual dispatch does not walk the longer iterator.
+            if reached.is_empty() {
+                self.stream.enqueue(&packet, memory)
+            } else {
+                self.stream.enqueue(&packet, memory.chain(by_address))
+            }
+        }
+    }
+
+    #[cold]
+    fn reached_accesses(&self) -> Result<Vec<Access>> {
+        let (name, mut accesses) = (&self.pipeline.name, Vec::with_capacity(self.reached.len()));
+        for arg in self.reached {
+            let Some(bytes) = arg.bytes else { continue };
+            let region = self.stream.admit(bytes, name)?.placed(name)?;
+            accesses.extend((region.size > 0).then(|| region.access(arg.writable)));
+        }
+        Ok(accesses)
     }
 
     #[inline]

@@ -53,6 +53,7 @@ pub mod ml;
 #[cfg(feature = "profile")]
 mod profile;
 mod queue;
+pub mod raw;
 mod reflect;
 mod shader;
 mod stream;

@@ -1,6 +1,7 @@
 //! Locking that ignores poison.
 //!
-//! No caller's code runs under one of our locks, so only a bug of ours can poison one. Going on
+//! No caller's code runs under one of our locks, but for that of a Vulkan queue, which guards only a
+//! handle. So only a bug of ours can poison one that matters, and going on
 //! then lets `Drop` clean up, where a second panic would abort the process.
 
 use std::sync::{LockResult, Mutex, MutexGuard, PoisonError};

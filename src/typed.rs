@@ -22,6 +22,12 @@ impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
         Self { launch, args, push }
     }
 
+    /// As [`Launch::reaches`].
+    #[inline]
+    pub fn reaches(self, views: &'a [Arg<'a>]) -> Self {
+        Self { launch: self.launch.reaches(views), ..self }
+    }
+
     /// As [`Launch::cost`].
     #[inline]
     pub fn cost(self, bytes: u64) -> Self {

@@ -190,17 +190,24 @@ impl DeviceBuilder {
     /// [`Error::NoLoader`] if Vulkan is not installed, and [`Error::NoDevice`] if it has no device
     /// that these settings allow. [`Error::InvalidArgument`] names a bad setting, with its variable or file.
     pub fn build(self) -> Result<Device> {
+        let (validation, streams) = (self.validation.clone(), self.streams);
+        self.build_with(|config, folder, log| {
+            let printer = || Arc::new(|message: &str| log::to_stderr(format_args!("{message}"))) as MessageHandler;
+            let instance = Instance::new(validation.or_else(|| config.validation?.then(printer)))?;
+            let physical = choose(&instance, config)?;
+            log.info(format_args!("opening {}", physical.adapter));
+            Gpu::open(instance, physical, streams, folder, log)
+        })
+    }
+
+    /// Gathers the settings, and starts a device on what `open` makes of them.
+    pub(crate) fn build_with(self, open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>) -> Result<Device> {
         self.check()?;
         let config = self.config.complete(&self.sources)?;
         let log = Log { verbose: config.verbose.unwrap_or(false) };
         for Origin { key, value, source } in &config.origins {
             log.info(format_args!("{key} is {value}, from {source}"));
         }
-        let printer = || Arc::new(|message: &str| log::to_stderr(format_args!("{message}"))) as MessageHandler;
-        let instance = Instance::new(self.validation.or_else(|| config.validation?.then(printer)))?;
-        let physical = choose(&instance, &config)?;
-        log.info(format_args!("opening {}", physical.adapter));
-
         let settings = Settings {
             pool_limit: config.pool_limit,
             spill: config.spill_to_host.unwrap_or(false),
@@ -210,7 +217,7 @@ impl DeviceBuilder {
             tuning_budget: config.tuning_budget.unwrap_or(Duration::from_secs(1)),
             dump_dir: config.dump_dir.clone(),
         };
-        Device::new(Gpu::open(instance, physical, settings.streams, cache_folder(&config, log), log)?, settings)
+        Device::new(open(&config, cache_folder(&config, log), log)?, settings)
     }
 
     /// The other sources check their values as they parse them.

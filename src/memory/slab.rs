@@ -4,7 +4,7 @@ use super::{
     BLOCK,
     types::{Account, MemoryType},
 };
-use crate::caps::Limit;
+use crate::caps::{Feature, Limit};
 use crate::error::{During, Error, Result};
 use crate::sync::lock;
 use crate::vulkan::Gpu;
@@ -108,7 +108,7 @@ impl SlabSource {
             device: gpu.raw.clone(),
             physical_device: gpu.physical.raw,
             debug_settings: Default::default(),
-            buffer_device_address: false,
+            buffer_device_address: gpu.caps().has(Feature::BufferAddresses),
             allocation_sizes: Default::default(),
         });
         let allocator =
@@ -171,11 +171,14 @@ impl SlabSource {
 
     fn unbound(self: &Arc<Self>, size: u64) -> Result<Slab> {
         use vk::BufferUsageFlags as Usage;
-        let usage = Usage::STORAGE_BUFFER
+        let mut usage = Usage::STORAGE_BUFFER
             | Usage::UNIFORM_BUFFER
             | Usage::INDIRECT_BUFFER
             | Usage::TRANSFER_SRC
             | Usage::TRANSFER_DST;
+        if self.gpu.caps().has(Feature::BufferAddresses) {
+            usage |= Usage::SHADER_DEVICE_ADDRESS;
+        }
         let info = vk::BufferCreateInfo::default().size(size).usage(usage);
         // SAFETY: pools ask for sizes above zero and within the device's limit.
         let buffer = unsafe { self.gpu.raw.create_buffer(&info, None) }.during("vkCreateBuffer")?;

@@ -74,7 +74,7 @@ impl<'a> Encoder<'a> {
         // SAFETY: the command is valid, by the caller's promise, and `commands` is recording.
         unsafe {
             match command {
-                Command::Dispatch { pipeline, regions, push, groups } => {
+                Command::Dispatch { pipeline, regions, push, groups, .. } => {
                     self.bind(pipeline, regions, push)?;
                     match groups {
                         Groups::Direct([x, y, z]) => self.device.cmd_dispatch(self.commands, x, y, z),

@@ -43,6 +43,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::vulkan::Gpu;
+use ash::vk;
 use backlog::Backlog;
 use completion::Request;
 use crossbeam_utils::CachePadded;
@@ -147,6 +148,22 @@ impl<'a> Queue<'a> {
     #[inline]
     fn timeline(self) -> &'a Timeline {
         &self.lane().timeline
+    }
+
+    pub fn semaphore(self) -> vk::Semaphore {
+        self.timeline().semaphore()
+    }
+
+    /// Vulkan's queue, which other queues of ours may share.
+    pub fn raw(self) -> &'a Mutex<vk::Queue> {
+        let queues = &self.scheduler.gpu.queues;
+        &queues[self.index % queues.len()]
+    }
+
+    /// Returns when the driver has a frame that has work.
+    pub fn hand_over(self, frame: u64) -> Result<()> {
+        self.timeline().check()?;
+        self.with_patience(Patience::WhileProgressing, Waiting::Background, |wait| self.submit_through(frame, wait))
     }
 
     /// The last frame that has any work.

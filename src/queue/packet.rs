@@ -30,7 +30,14 @@ pub enum Groups {
 #[derive(Clone, Copy)]
 pub enum Command<'a> {
     /// `regions` has one entry for each of the pipeline's bindings, and `push` is its whole block.
-    Dispatch { pipeline: &'a Arc<Pipeline>, regions: &'a [Region], push: &'a [u8], groups: Groups },
+    /// `reached` is what the kernel touches through addresses.
+    Dispatch {
+        pipeline: &'a Arc<Pipeline>,
+        regions: &'a [Region],
+        push: &'a [u8],
+        groups: Groups,
+        reached: &'a [Access],
+    },
     /// The regions are of one size, and do not overlap.
     Copy { from: Region, to: Region },
 }
@@ -39,21 +46,23 @@ impl<'a> Command<'a> {
     /// What it reads and writes.
     #[inline]
     pub fn accesses(self) -> impl Iterator<Item = Access> + Clone + 'a {
-        let (regions, bindings, others) = match self {
-            Self::Dispatch { pipeline, regions, groups, .. } => {
+        let (regions, bindings, others, reached) = match self {
+            Self::Dispatch { pipeline, regions, groups, reached, .. } => {
                 let grid = if let Groups::Indirect(grid) = groups { Some((grid, false)) } else { None };
-                (regions, &pipeline.interface.bindings[..], [grid, None])
+                (regions, &pipeline.interface.bindings[..], [grid, None], reached)
             }
-            Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))]),
+            Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))], &[][..]),
         };
         let bound = regions.iter().zip(bindings).map(|(&region, binding)| (region, binding.kind == BindingKind::Write));
-        let access = |(region, writes): (Region, _)| Access {
-            space: region.buffer.as_raw(),
-            start: region.offset,
-            end: region.end(),
-            writes,
-        };
-        bound.chain(others.into_iter().flatten()).map(access)
+        let named = bound.chain(others.into_iter().flatten());
+        named.map(|(region, writes)| region.access(writes)).chain(reached.iter().copied())
+    }
+}
+
+impl Region {
+    #[inline]
+    pub fn access(self, writes: bool) -> Access {
+        Access { space: self.buffer.as_raw(), start: self.offset, end: self.end(), writes }
     }
 }
 
@@ -65,7 +74,7 @@ pub struct Packet<'a> {
 }
 
 enum Stored {
-    Dispatch { pipeline: usize, regions: Range<usize>, push: Range<usize>, groups: Groups },
+    Dispatch { pipeline: usize, regions: Range<usize>, push: Range<usize>, groups: Groups, reached: Range<usize> },
     Copy { from: Region, to: Region },
 }
 
@@ -85,18 +94,20 @@ pub struct Batch {
     pipelines: Vec<Arc<Pipeline>>,
     regions: Vec<Region>,
     push: Vec<u8>,
+    reached: Vec<Access>,
     cost: u64,
     pub uses: Uses,
 }
 
 impl Batch {
-    /// One that never allocates again, as long as each packet pushed has room.
+    /// One that never allocates again, as long as each packet pushed has room and reaches nothing by address.
     pub fn for_frames() -> Self {
         Self {
             packets: Vec::with_capacity(MAX_PACKETS),
             pipelines: Vec::with_capacity(MAX_PACKETS),
             regions: Vec::with_capacity(MAX_REGIONS),
             push: Vec::with_capacity(MAX_PUSH_BYTES),
+            reached: Vec::new(),
             cost: 0,
             uses: Uses::default(),
         }
@@ -127,7 +138,7 @@ impl Batch {
     #[inline]
     pub fn push(&mut self, packet: &Packet) {
         let stored = match packet.command {
-            Command::Dispatch { pipeline, regions, push, groups } => {
+            Command::Dispatch { pipeline, regions, push, groups, reached } => {
                 if !self.pipelines.last().is_some_and(|last| Arc::ptr_eq(last, pipeline)) {
                     self.pipelines.push(pipeline.clone());
                     self.uses.kernels = true;
@@ -136,7 +147,8 @@ impl Batch {
                 }
                 self.uses.indirect |= matches!(groups, Groups::Indirect(_));
                 let (regions, push) = (append(&mut self.regions, regions), append(&mut self.push, push));
-                Stored::Dispatch { pipeline: self.pipelines.len() - 1, regions, push, groups }
+                let reached = if reached.is_empty() { 0..0 } else { append(&mut self.reached, reached) };
+                Stored::Dispatch { pipeline: self.pipelines.len() - 1, regions, push, groups, reached }
             }
             Command::Copy { from, to } => {
                 self.uses.copies = true;
@@ -155,18 +167,19 @@ impl Batch {
     pub fn packet(&self, index: usize) -> Packet<'_> {
         let (stored, cost, tag) = &self.packets[index];
         let command = match *stored {
-            Stored::Dispatch { pipeline, ref regions, ref push, groups } => Command::Dispatch {
+            Stored::Dispatch { pipeline, ref regions, ref push, groups, ref reached } => Command::Dispatch {
                 pipeline: &self.pipelines[pipeline],
                 regions: &self.regions[regions.clone()],
                 push: &self.push[push.clone()],
                 groups,
+                reached: &self.reached[reached.clone()],
             },
             Stored::Copy { from, to } => Command::Copy { from, to },
         };
         Packet { command, cost: *cost, tag }
     }
 
-    /// Replaces every region that the packets name.
+    /// Replaces every region that the packets name, but for those that they reach by address.
     pub fn relocate(&mut self, relocate: impl Fn(Region) -> Region) {
         let apply = |region: &mut Region| *region = relocate(*region);
         self.regions.iter_mut().for_each(apply);
@@ -188,6 +201,7 @@ impl Batch {
         self.pipelines.clear();
         self.regions.clear();
         self.push.clear();
+        self.reached.clear();
         (self.cost, self.uses) = Default::default();
     }
 }

@@ -151,8 +151,7 @@ impl Queue<'_> {
             .command_buffers(&commands[..command_count])
             .signal_semaphores(&timeline)
             .push_next(&mut values);
-        let gpu = &self.scheduler.gpu;
-        let queue = lock(&gpu.queues[self.index % gpu.queues.len()]);
+        let (gpu, queue) = (&self.scheduler.gpu, lock(self.raw()));
         // SAFETY: the slot keeps the commands until the frame ends, frames come here in the order of
         // their numbers, and those waited for were submitted before.
         unsafe { gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")

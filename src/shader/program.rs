@@ -160,6 +160,7 @@ fn feature_for(capability: u32) -> Option<Option<Feature>> {
         5117 => Feature::BFloat16DotProduct,
         5118 => Feature::CooperativeMatrixBFloat16,
         5345 | 5346 => Feature::MemoryModel,
+        5347 => Feature::BufferAddresses,
         5430..=5434 | 5439 => Feature::CooperativeMatrix2,
         6016..=6019 => Feature::IntegerDotProduct,
         6022 => Feature::CooperativeMatrix,

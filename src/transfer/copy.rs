@@ -64,6 +64,15 @@ impl Stream {
         self.run_kernel(None, to, word, "fill")
     }
 
+    /// Queues a command that does nothing, but is ordered, and keeps memory alive, as if it used these views.
+    pub(crate) fn stand_in(&self, views: &[Arg], name: &'static str) -> Result<()> {
+        let (kernel, tag, nowhere) = (self.copy_kernel()?, self.tag.named(name), self.allocate(0)?);
+        let args = [Arg::none(), Arg { bytes: Some(nowhere.bytes(0)), writable: true }];
+        let push = copy::Push { words: 0, value: 0 };
+        // SAFETY: with no words to write, the kernel touches nothing.
+        unsafe { Launch::new(self, kernel, &tag).args(&args).reaches(views).push(&push).cost(0).dispatch(1) }
+    }
+
     fn run_kernel(&self, from: Option<Bytes>, to: Bytes, word: u32, name: &'static str) -> Result<()> {
         let (caps, kernel, tag) = (self.device().caps(), self.copy_kernel()?, self.tag.named(name));
         let per_group = VECTOR * u64::from(kernel.invocations());

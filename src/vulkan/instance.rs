@@ -14,12 +14,19 @@ const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 /// Receives the validation layer's warnings and errors.
 pub type MessageHandler = Arc<dyn Fn(&str) + Send + Sync>;
 
+/// Whatever keeps an application's instance and device alive.
+pub type Owner = Box<dyn Send + Sync>;
+
 pub struct Instance {
-    pub entry: &'static ash::Entry,
+    pub entry: ash::Entry,
     pub raw: ash::Instance,
+    /// The newest version of Vulkan that may be used.
+    pub api_version: u32,
     messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// The layer holds this box's address until the instance is destroyed.
     _handler: Option<Box<MessageHandler>>,
+    /// Present if the instance and the device are the application's, and so not ours to destroy.
+    owner: Option<Owner>,
 }
 
 impl Instance {
@@ -33,7 +40,8 @@ impl Instance {
             return Err(Error::NoLoader { reason: "the one found is older than Vulkan 1.2".to_owned() });
         }
 
-        let application = vk::ApplicationInfo::default().engine_name(c"lapilli").api_version(vk::API_VERSION_1_3);
+        let api_version = vk::API_VERSION_1_3;
+        let application = vk::ApplicationInfo::default().engine_name(c"lapilli").api_version(api_version);
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
         let mut extensions = Vec::new();
         // Loaders hide MoltenVK from programs that do not ask for it.
@@ -77,13 +85,24 @@ impl Instance {
             unsafe { utils.create_debug_utils_messenger(&messenger_info(handler), None) }.map(|made| (utils, made))
         });
         match messenger.transpose().during("vkCreateDebugUtilsMessengerEXT") {
-            Ok(messenger) => Ok(Self { entry, raw, messenger, _handler: handler }),
+            Ok(messenger) => {
+                Ok(Self { entry: entry.clone(), raw, api_version, messenger, _handler: handler, owner: None })
+            }
             Err(error) => {
                 // SAFETY: nothing was made from the instance.
                 unsafe { raw.destroy_instance(None) };
                 Err(error)
             }
         }
+    }
+
+    /// An instance that the application made, and that lives as long as `owner`.
+    pub fn borrowed(entry: ash::Entry, raw: ash::Instance, api_version: u32, owner: Owner) -> Self {
+        Self { entry, raw, api_version, messenger: None, _handler: None, owner: Some(owner) }
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.owner.is_some()
     }
 
     pub fn physical_devices(&self) -> Result<Vec<vk::PhysicalDevice>> {
@@ -100,6 +119,9 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
+        if self.is_borrowed() {
+            return;
+        }
         let _lifecycle = lock(&LIFECYCLE);
         // SAFETY: a device owns its instance, so none is left, and the messenger is the only other child.
         unsafe {

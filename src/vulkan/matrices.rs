@@ -135,7 +135,7 @@ impl MatrixFeatures {
         if !self.has(Feature::CooperativeMatrix) {
             return Vec::new();
         }
-        let extension = khr::cooperative_matrix::Instance::new(instance.entry, &instance.raw);
+        let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
         // SAFETY: `raw` came from this instance, and has the extension.
         let listed = unsafe { extension.get_physical_device_cooperative_matrix_properties(raw) }.unwrap_or_default();
         listed.iter().filter(|shape| shape.scope == vk::ScopeKHR::SUBGROUP).filter_map(shape).collect()

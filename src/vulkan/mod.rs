@@ -8,7 +8,7 @@ mod pipeline_cache;
 mod units;
 
 pub use gpu::Gpu;
-pub use instance::{Instance, MessageHandler};
+pub use instance::{Instance, MessageHandler, Owner};
 pub use physical::Physical;
 
 use std::sync::Mutex;

@@ -39,7 +39,7 @@ impl Physical {
     pub fn list(instance: &Instance) -> Result<Vec<Self>> {
         let (mut usable, mut refusals) = (Vec::<Self>::new(), Vec::new());
         for raw in instance.physical_devices()? {
-            match Self::probe(instance, raw) {
+            match Self::probe(instance, raw, None) {
                 Ok(new) if usable.iter().any(|old| old.is_other_driver_of(&new)) => {
                     tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU");
                 }
@@ -79,10 +79,10 @@ impl Physical {
         self.uuid == other.uuid && self.driver_id != other.driver_id
     }
 
-    /// The error says why the device cannot be used.
-    fn probe(instance: &Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
+    /// Takes the given queue family, or else the best. The error says why the device cannot be used.
+    pub fn probe(instance: &Instance, raw: vk::PhysicalDevice, family: Option<u32>) -> Result<Self, String> {
         // SAFETY: `raw` came from this instance.
-        let (properties, memory, families, extensions) = unsafe {
+        let (mut properties, memory, families, extensions) = unsafe {
             (
                 instance.raw.get_physical_device_properties(raw),
                 instance.raw.get_physical_device_memory_properties(raw),
@@ -91,6 +91,7 @@ impl Physical {
             )
         };
         let name = text(properties.device_name_as_c_str().ok());
+        properties.api_version = properties.api_version.min(instance.api_version);
         if properties.api_version < vk::API_VERSION_1_2 {
             return Err(format!("{name} lacks Vulkan 1.2"));
         }
@@ -100,9 +101,13 @@ impl Physical {
         // A compute-only family does not queue behind the desktop's drawing.
         let (family, queue) = (0..)
             .zip(families)
+            .filter(|&(index, _)| family.is_none_or(|family| family == index))
             .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
             .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS))
-            .ok_or_else(|| format!("{name} has no compute queue"))?;
+            .ok_or_else(|| match family {
+                Some(family) => format!("{name} has no compute queue in family {family}"),
+                None => format!("{name} has no compute queue"),
+            })?;
         let extensions =
             extensions.during("vkEnumerateDeviceExtensionProperties").map_err(|error| format!("{name}: {error}"))?;
         let extensions: Vec<_> =
@@ -122,7 +127,7 @@ impl Physical {
                 driver,
                 caps: report.caps(report.matrices.shapes(instance, raw)),
             },
-            api_version: properties.api_version.min(vk::API_VERSION_1_3),
+            api_version: properties.api_version,
             memory,
             family,
             queue_count: queue.queue_count,
@@ -300,6 +305,7 @@ impl Report<'_> {
             Feature::MemoryModel => {
                 on(self.features12.vulkan_memory_model) && on(self.features12.vulkan_memory_model_device_scope)
             }
+            Feature::BufferAddresses => on(self.features12.buffer_device_address),
             Feature::PushDescriptors => self.push_descriptors.max_push_descriptors >= 32,
             // A card with a large BAR has such memory too, but the host reads it across the bus, uncached.
             Feature::UnifiedMemory => {
