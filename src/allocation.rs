@@ -63,7 +63,16 @@ pub struct Allocation {
 impl Allocation {
     /// Memory for a buffer that a stream makes. Its contents are whatever was there.
     #[inline]
-    pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Self> {
+    pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Arc<Self>> {
+        let place = Place::Device(stream);
+        match device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
+            Some(span) => Ok(Arc::new(Self::new(device, Home::Pool(place), span))),
+            None => Self::on_device_or_spilled(device, stream, size).map(Arc::new),
+        }
+    }
+
+    #[cold]
+    fn on_device_or_spilled(device: &Device, stream: usize, size: u64) -> Result<Self> {
         match Self::in_pool(device, Place::Device(stream), size) {
             Err(error @ Error::OutOfMemory { .. }) if device.shared.spill => {
                 tracing::warn!(size, "spilling a buffer to host memory");
@@ -95,7 +104,6 @@ impl Allocation {
         Self::on_host(device, size)
     }
 
-    #[inline]
     fn in_pool(device: &Device, place: Place, size: u64) -> Result<Self> {
         if size == 0 {
             return Ok(Self::new(device, Home::Nowhere, Span::default()));
@@ -120,7 +128,7 @@ impl Allocation {
         Self::new(device, Home::Recording(recording), span)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(device: &Device, home: Home, span: Span) -> Self {
         let last_use = match home {
             Home::Pool(Place::Device(stream) | Place::Spill(stream)) => Clock::at(stream, span.last_use),
@@ -157,7 +165,9 @@ impl Drop for Allocation {
                 direction.staging(&self.device, stream).release(&self.span, last_use.0[stream])
             }
             Home::Pool(place) => {
-                if let Some(clock) = shared.memory.pool(place).free(self.span, last_use, shared.scheduler.completed()) {
+                if let Some(clock) =
+                    shared.memory.pool(place).free(&self.span, last_use, || shared.scheduler.completed())
+                {
                     reclaim_after(&shared.scheduler, &shared.memory, clock);
                 }
             }

@@ -42,7 +42,7 @@ impl<T: Pod> Buffer<T> {
     #[inline]
     pub(crate) fn allocate(stream: &Stream, len: usize, operation: &str) -> Result<Self> {
         let allocation = stream.allocate(size_of_elements::<T>(len, operation)?)?;
-        Ok(Self { allocation: Arc::new(allocation), len, element: PhantomData })
+        Ok(Self { allocation, len, element: PhantomData })
     }
 
     /// The number of elements.

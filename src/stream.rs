@@ -128,10 +128,10 @@ impl Stream {
     }
 
     #[inline]
-    pub(crate) fn allocate(&self, size: u64) -> Result<Allocation> {
+    pub(crate) fn allocate(&self, size: u64) -> Result<Arc<Allocation>> {
         match &self.recorder {
             None => Allocation::on_device(&self.device, self.index, size),
-            Some(recorder) => recorder.temporary(&self.device, size),
+            Some(recorder) => recorder.temporary(&self.device, size).map(Arc::new),
         }
     }
 

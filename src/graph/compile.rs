@@ -13,6 +13,7 @@ use crate::queue::{Access, Batch, MAX_COST};
 use crate::stream::Stream;
 use ash::vk::Handle;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The commands in a segment. With a barrier of 10 µs before each, they take 0.1 s.
 const MAX_SEGMENT: usize = 10_000;
@@ -21,7 +22,7 @@ pub struct Compiled {
     /// The commands by level, cut where a frame would run too long. None is empty.
     pub segments: Vec<Batch>,
     /// The memory of the temporaries, each part with its size.
-    pub arenas: Vec<(Allocation, u64)>,
+    pub arenas: Vec<(Arc<Allocation>, u64)>,
 }
 
 pub fn compile(stream: &Stream, recording: &mut Recording) -> Result<Compiled> {

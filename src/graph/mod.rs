@@ -40,7 +40,7 @@ use std::{fmt, time::Duration};
 pub struct Graph {
     segments: Vec<Arc<Replay>>,
     kept: Vec<Kept>,
-    arenas: Vec<(Allocation, u64)>,
+    arenas: Vec<(Arc<Allocation>, u64)>,
     /// Held while a replay is queued. All replays use the same temporaries, so two must not interleave.
     queuing: Mutex<()>,
     device: Device,

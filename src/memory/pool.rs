@@ -109,18 +109,24 @@ impl Pool {
         self.kind.flags.contains(Flags::HOST_CACHED)
     }
 
-    /// `size` is a multiple of [`BLOCK`], above zero and within [`Limit::AllocationSize`].
+    /// Memory from a chunk that has room, which is the common case. `size` is a multiple of [`BLOCK`].
     #[inline]
+    pub fn allocate_quickly(&self, size: u64) -> Option<Span> {
+        let blocks = self.blocks_in_chunk(size)?;
+        lock(&self.state).take_blocks(blocks)
+    }
+
+    /// `size` is a multiple of [`BLOCK`], above zero and within [`Limit::AllocationSize`].
     pub fn allocate(&self, size: u64) -> Result<Span> {
         let state = &mut *lock(&self.state);
-        if size > self.max_chunk / 4 {
-            return self.allocate_dedicated(state, size);
-        }
-        let blocks = chunks::rounded((size / BLOCK) as u32);
-        match state.take_blocks(blocks) {
-            Some(span) => Ok(span),
-            None => self.grow(state, blocks),
-        }
+        let Some(blocks) = self.blocks_in_chunk(size) else { return self.allocate_dedicated(state, size) };
+        state.take_blocks(blocks).map_or_else(|| self.grow(state, blocks), Ok)
+    }
+
+    /// The blocks that a request takes, unless it is large enough for a slab of its own.
+    #[inline]
+    fn blocks_in_chunk(&self, size: u64) -> Option<u32> {
+        (1..=self.max_chunk / 4).contains(&size).then(|| chunks::rounded((size / BLOCK) as u32))
     }
 
     /// Like `allocate`, but never from a chunk, which memory that is kept for good would pin.
@@ -164,14 +170,14 @@ impl Pool {
     /// Takes back a span. If the result is a time, call `reclaim` when it has come.
     #[inline]
     #[must_use]
-    pub fn free(&self, span: Span, last_use: Clock, completed: Clock) -> Option<Clock> {
+    pub fn free(&self, span: &Span, last_use: Clock, completed: impl Fn() -> Clock) -> Option<Clock> {
         let state = &mut *lock(&self.state);
-        if !last_use.is_within(completed.join(self.at(u64::MAX))) {
-            state.deferred.push((last_use, span));
+        if last_use.frames().any(|(queue, frame)| Some(queue) != self.queue && frame > completed().0[queue]) {
+            state.deferred.push((last_use, *span));
             return Some(last_use);
         }
         state.vacate(span, self.own(last_use));
-        self.shrink(state, self.limit, completed)
+        if state.idle.is_empty() { None } else { self.shrink(state, self.limit, completed()) }
     }
 
     /// Frees whatever waited for `completed`. If the result is a time, that made more to reclaim then.
@@ -191,7 +197,7 @@ impl Pool {
 
     fn reclaim_down_to(&self, state: &mut State, limit: u64, completed: Clock) -> Option<Clock> {
         let due: Vec<_> = state.deferred.extract_if(.., |(last_use, _)| last_use.is_within(completed)).collect();
-        due.into_iter().for_each(|(last_use, span)| state.vacate(span, self.own(last_use)));
+        due.into_iter().for_each(|(last_use, span)| state.vacate(&span, self.own(last_use)));
         state.retiring.retain(|&(last_use, _)| last_use > self.own(completed));
         self.shrink(state, limit, completed)
     }
@@ -243,13 +249,13 @@ impl State {
         index
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_blocks(&mut self, blocks: u32) -> Option<Span> {
         let (slot, start) = self.chunks.allocate(blocks)?;
         Some(self.occupy(slot, u64::from(start) * BLOCK, u64::from(blocks) * BLOCK))
     }
 
-    #[inline]
+    #[inline(always)]
     fn occupy(&mut self, index: usize, offset: u64, size: u64) -> Span {
         if self.slot(index).spans == 0 {
             self.idle.retain(|&idle| idle != index);
@@ -261,7 +267,7 @@ impl State {
     }
 
     #[inline]
-    fn vacate(&mut self, Span { region, slot: index, .. }: Span, last_use: u64) {
+    fn vacate(&mut self, &Span { region, slot: index, .. }: &Span, last_use: u64) {
         self.in_use -= region.size;
         let slot = self.slot(index);
         slot.spans -= 1;

@@ -6,9 +6,10 @@
 
 #![forbid(unsafe_code)]
 
+use super::bits;
 use super::chunks::{self, Chunks};
 use super::runs::Run;
-use hibitset::{BitSet, DrainableBitSet};
+use hibitset::BitSet;
 
 /// The runs kept of each size.
 const DEPTH: usize = 7;
@@ -42,22 +43,42 @@ impl RecentFirst {
     }
 
     pub fn remove(&mut self, chunk: usize) {
-        self.merge();
+        for class in 0..chunks::CLASSES as u32 {
+            while let Some((chunk, run)) = self.take(class) {
+                self.chunks.free(chunk, run);
+            }
+        }
         self.chunks.remove(chunk);
     }
 
     #[inline]
     pub fn allocate(&mut self, len: u32) -> Option<(usize, u32)> {
-        let shelf = &mut self.shelves[chunks::class(len) as usize];
-        if let Some(top) = shelf.count.checked_sub(1) {
-            shelf.count = top;
-            let (chunk, start) = shelf.runs[top as usize];
-            return Some((chunk as usize, start));
+        let shelved = self.take(chunks::class(len)).map(|(chunk, run)| (chunk, run.start));
+        shelved.or_else(|| self.chunks.allocate(len)).or_else(|| self.make_room(len))
+    }
+
+    #[inline]
+    fn take(&mut self, class: u32) -> Option<(usize, Run)> {
+        let shelf = &mut self.shelves[class as usize];
+        shelf.count = shelf.count.checked_sub(1)?;
+        let (chunk, start) = shelf.runs[shelf.count as usize];
+        Some((chunk as usize, start..start + shelf.len))
+    }
+
+    /// Merges shelved runs until the request fits: a longer one if there is any, since that is sure to do.
+    #[cold]
+    fn make_room(&mut self, len: u32) -> Option<(usize, u32)> {
+        loop {
+            let wanted = chunks::class(len);
+            let class = bits::next(&self.stocked, wanted).or_else(|| bits::previous(&self.stocked, wanted))?;
+            match self.take(class) {
+                Some((chunk, run)) => self.chunks.free(chunk, run),
+                None => _ = self.stocked.remove(class),
+            }
+            if let Some(found) = self.chunks.allocate(len) {
+                return Some(found);
+            }
         }
-        self.chunks.allocate(len).or_else(|| {
-            self.merge();
-            self.chunks.allocate(len)
-        })
     }
 
     #[inline]
@@ -68,16 +89,6 @@ impl RecentFirst {
         *place = (chunk as u32, run.start);
         (shelf.count, shelf.len) = (shelf.count + 1, len);
         self.stocked.add(class);
-    }
-
-    #[cold]
-    fn merge(&mut self) {
-        for class in self.stocked.drain() {
-            let Shelf { runs, count, len } = std::mem::take(&mut self.shelves[class as usize]);
-            for &(chunk, start) in &runs[..count as usize] {
-                self.chunks.free(chunk as usize, start..start + len);
-            }
-        }
     }
 }
 

@@ -151,8 +151,8 @@ fn try_replay_declines_when_the_stream_is_full_and_callbacks_follow_each_replay(
     let device = device();
     let (stream, kernel) = (device.stream(), kernel(&device, &CHURN));
     let mut state = stream.upload(&[1u32]).unwrap();
-    // SAFETY: the kernel touches one word.
     let graph = stream.record(|recording| {
+        // SAFETY: the kernel touches one word.
         (0..100).try_for_each(|_| unsafe { recording.launch(&kernel).args(&[Arg::write(&mut state)]).dispatch(1) })
     });
     let (graph, (sender, ended)) = (graph.unwrap(), std::sync::mpsc::channel());
