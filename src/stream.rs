@@ -118,6 +118,11 @@ impl Stream {
         Self { tag: self.tag.within(label), ..self.clone() }
     }
 
+    /// This stream, or if it records, the one that the recording came from.
+    pub(crate) fn outside_recording(&self) -> Self {
+        Self { recorder: None, ..self.clone() }
+    }
+
     /// The queue, for an operation that a graph cannot hold.
     #[inline]
     pub(crate) fn queue(&self, operation: &str) -> Result<Queue<'_>> {

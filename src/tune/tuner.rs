@@ -97,9 +97,11 @@ impl Tuner<'_> {
     /// `run` gives one candidate's work to a [recording stream](Stream::record), and may be called more than
     /// once for each. A candidate is skipped if that fails, or if its graph does. Results are not compared.
     ///
+    /// While a graph is recorded, the search runs at once, on the stream that the recording came from. None of
+    /// the graph's work has run by then, and its temporaries do not exist, so `run` needs stand-ins for them.
+    ///
     /// # Errors
     /// The first candidate's error if all fail, and at once [`Error::DeviceLost`] or [`Error::Timeout`].
-    /// On a recording stream nothing can be timed, so it is an error if no winner is remembered.
     pub fn choose<'c, C: Hash + Debug>(
         self,
         candidates: &'c [C],
@@ -134,16 +136,12 @@ impl Tuner<'_> {
         let gpu = &stream.device().shared.gpu;
         let record = gpu.cache.as_ref().map(|cache| (cache.folder(), cache.key(Kind::Tuning, subject)));
         let stored = record.and_then(|(folder, key)| Progress::decode(&folder.load(key)?, count));
-        let is_recording = stream.recorder.is_some();
-        if let Some(stored) = stored.filter(|stored| stored.tried == count || is_recording) {
+        if let Some(stored) = stored.filter(|stored| stored.tried == count) {
             gpu.log.info(format_args!("{kernel}: the cache has {:?}", candidates[stored.leader as usize]));
             return Ok(stored);
-        } else if is_recording {
-            let reason = "it cannot be tuned while a graph is recorded; run it once with this shape beforehand";
-            return Err(Error::invalid_argument(kernel, reason));
         }
 
-        let start = Instant::now();
+        let (stream, start) = (&stream.outside_recording(), Instant::now());
         let time = |index: u32, to_beat| {
             let candidate = &candidates[index as usize];
             let time =

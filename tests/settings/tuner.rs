@@ -168,17 +168,20 @@ fn with_no_candidate_that_works_the_cause_is_given_and_nothing_is_remembered() {
 }
 
 #[test]
-fn a_graph_can_use_a_winner_but_cannot_search() {
+fn a_search_within_a_recording_adds_nothing_to_the_graph_and_cannot_use_its_temporaries() {
     let device = device();
     let stream = device.stream();
     let mut state = stream.upload(&[1u32]).unwrap();
-    let mut tuned = |stream: &Stream| {
-        let choice = stream.tune("steps").choose(&[1u32, 50], |trial, &count| steps(trial, count, &mut state))?;
-        steps(stream, *choice.candidate, &mut state)
-    };
-    assert_invalid(stream.record(&mut tuned), "while a graph is recorded");
-    tuned(&stream).unwrap();
-    assert_eq!(stream.record(&mut tuned).unwrap().commands(), 1);
+    let graph = stream.record(|recording| {
+        let (tuner, mut temporary) = (recording.tune("steps").budget(UNLIMITED), recording.zeros(1)?);
+        let on_temporary = tuner.choose(&[50, 1], |trial, &count| steps(trial, count, &mut temporary));
+        assert_invalid(on_temporary, "exists only within that graph");
+        let choice = tuner.choose(&[50, 1], |trial, &count| steps(trial, count, &mut state))?;
+        steps(recording, *choice.candidate, &mut state)
+    });
+    // Clearing the temporary, and the winner's one step.
+    assert_eq!((graph.unwrap().commands(), stream.to_vec(&state).unwrap()), (2, vec![1]));
+    assert_eq!(choose(&stream, stream.tune("steps"), &[50, 1]), (1, true, vec![]));
 }
 
 /// A small heap keeps the measurement quick on a software device.
