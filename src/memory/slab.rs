@@ -179,7 +179,12 @@ impl SlabSource {
         if self.gpu.caps().has(Feature::BufferAddresses) {
             usage |= Usage::SHADER_DEVICE_ADDRESS;
         }
-        let info = vk::BufferCreateInfo::default().size(size).usage(usage);
+        let mut info = vk::BufferCreateInfo::default().size(size).usage(usage);
+        let own = self.gpu.physical.family;
+        let families = [own, self.gpu.copy_engine.as_ref().map_or(own, |engine| engine.family)];
+        if families[0] != families[1] {
+            info = info.sharing_mode(vk::SharingMode::CONCURRENT).queue_family_indices(&families);
+        }
         // SAFETY: pools ask for sizes above zero and within the device's limit.
         let buffer = unsafe { self.gpu.raw.create_buffer(&info, None) }.during("vkCreateBuffer")?;
         Ok(Slab { region: Region { buffer, offset: 0, size }, host: None, allocation: None, source: self.clone() })

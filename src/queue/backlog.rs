@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::packet::{Batch, Packet};
+use super::packet::{Batch, Command, LONG_COPY, Packet};
 use super::replay::Replay;
 use crate::clock::Clock;
 use std::collections::VecDeque;
@@ -29,6 +29,11 @@ impl Frame {
 
     pub fn has_commands(&self) -> bool {
         !self.batch.is_empty() || self.replay.is_some()
+    }
+
+    /// Whether it is worth giving to a queue that can only copy.
+    pub fn suits_copy_engine(&self) -> bool {
+        self.batch.uses.long_copies && !self.batch.uses.kernels && self.replay.is_none()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,12 +64,14 @@ pub struct Backlog {
     /// The cost of all work ever appended, as it stood at the end of each recent frame.
     costs: [u64; HISTORY],
     cost: u64,
+    /// Whether long copies and kernels go in different frames.
+    has_copy_engine: bool,
     /// Whether the worker has parked with no timeout, so that new work must wake it.
     pub worker_asleep: bool,
 }
 
 impl Backlog {
-    pub fn new() -> Self {
+    pub fn new(has_copy_engine: bool) -> Self {
         Self {
             open: Frame::new(),
             open_number: 1,
@@ -73,6 +80,7 @@ impl Backlog {
             waited: Clock::default(),
             costs: [0; HISTORY],
             cost: 0,
+            has_copy_engine,
             worker_asleep: false,
         }
     }
@@ -104,11 +112,14 @@ impl Backlog {
 
     #[inline]
     pub fn has_room_for(&self, work: Work) -> bool {
-        self.open.replay.is_none()
-            && match work {
-                Work::Packet(packet) => self.open.batch.has_room_for(packet),
-                Work::Replay(_) => true,
+        let (fits, mixes) = match work {
+            Work::Packet(packet @ Packet { command: Command::Copy { to, .. }, .. }) => {
+                (self.open.batch.has_room_for(packet), to.size >= LONG_COPY && self.open.batch.uses.kernels)
             }
+            Work::Packet(packet) => (self.open.batch.has_room_for(packet), self.open.batch.uses.long_copies),
+            Work::Replay(_) => (true, self.open.batch.uses.long_copies),
+        };
+        fits && self.open.replay.is_none() && !(mixes && self.has_copy_engine)
     }
 
     #[inline]

@@ -19,24 +19,41 @@ pub trait Observer {
     unsafe fn after_each(&mut self, commands: vk::CommandBuffer, waited: bool);
 }
 
+/// Adds nothing.
+impl Observer for () {
+    unsafe fn before_all(&mut self, _: vk::CommandBuffer, _: &Batch) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn after_each(&mut self, _: vk::CommandBuffer, _: bool) {}
+}
+
 /// Its owner drops it only when it is not pending.
 pub struct Commands {
     pub raw: vk::CommandBuffer,
     pool: vk::CommandPool,
     descriptors: Descriptors,
     hazards: Hazards,
+    only_copies: bool,
     gpu: Arc<Gpu>,
 }
 
 impl Commands {
     /// With room for batches of this many packets, and this many bindings among them.
     pub fn new(gpu: &Arc<Gpu>, packets: usize, bindings: usize) -> Result<Self> {
+        Self::for_family(gpu, gpu.physical.family, packets, bindings)
+    }
+
+    /// For one of the families that the device was opened with.
+    pub fn for_family(gpu: &Arc<Gpu>, family: u32, packets: usize, bindings: usize) -> Result<Self> {
+        let only_copies = family != gpu.physical.family;
         let (descriptors, hazards) =
             (Descriptors::new(gpu, packets, bindings)?, Hazards::with_capacity(bindings + packets));
-        let info = vk::CommandPoolCreateInfo::default().queue_family_index(gpu.physical.family);
+        let info = vk::CommandPoolCreateInfo::default().queue_family_index(family);
         // SAFETY: the device has queues of this family.
         let pool = unsafe { gpu.raw.create_command_pool(&info, None) }.during("vkCreateCommandPool")?;
-        let mut commands = Self { raw: vk::CommandBuffer::null(), pool, descriptors, hazards, gpu: gpu.clone() };
+        let mut commands =
+            Self { raw: vk::CommandBuffer::null(), pool, descriptors, hazards, only_copies, gpu: gpu.clone() };
         let info = vk::CommandBufferAllocateInfo::default().command_pool(pool).command_buffer_count(1);
         // SAFETY: nobody else has the pool yet.
         commands.raw = unsafe { gpu.raw.allocate_command_buffers(&info) }.during("vkAllocateCommandBuffers")?[0];
@@ -67,7 +84,7 @@ impl Commands {
             for packet in batch.packets() {
                 observer.after_each(self.raw, encoder.encode(packet.command)?);
             }
-            encoder.finish();
+            encoder.finish(self.only_copies);
             device.end_command_buffer(self.raw).during("vkEndCommandBuffer")
         }
     }

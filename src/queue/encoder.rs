@@ -94,8 +94,17 @@ impl<'a> Encoder<'a> {
 
     /// Settles everything, for the host and for later frames. The host's barrier drains the GPU
     /// anyway, so including later frames costs nothing, and no hazard outlives its frame.
-    pub fn finish(self) {
-        let all = Scope::of(Uses { kernels: true, uniforms: true, indirect: true, copies: true });
+    ///
+    /// A queue that only copies has no other stages, and a semaphore settles what follows on another queue.
+    pub fn finish(self, only_copies: bool) {
+        let computes = !only_copies;
+        let all = Scope::of(Uses {
+            kernels: computes,
+            uniforms: computes,
+            indirect: computes,
+            copies: true,
+            long_copies: true,
+        });
         self.barrier(Scope { stages: all.stages | Stages::HOST, reads: all.reads | AccessFlags::HOST_READ, ..all });
     }
 

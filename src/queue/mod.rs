@@ -92,7 +92,7 @@ impl Scheduler {
             ends.push((parker, requests));
         }
         let scheduler = Arc::new(Self {
-            backlogs: Mutex::new((0..queues).map(|_| Backlog::new()).collect()).into(),
+            backlogs: Mutex::new((0..queues).map(|_| Backlog::new(gpu.copy_engine.is_some())).collect()).into(),
             loan_ended: Condvar::new(),
             lanes,
             profiling: Profiling::default(),

@@ -20,6 +20,9 @@ const MAX_PUSH_BYTES: usize = 128 * MAX_PACKETS;
 /// which Windows resets one.
 pub const MAX_COST: u64 = 4 << 30;
 
+/// A copy of this many bytes takes about as long as changing queues twice does.
+pub const LONG_COPY: u64 = 1 << 20;
+
 #[derive(Clone, Copy)]
 pub enum Groups {
     Direct([u32; 3]),
@@ -85,6 +88,8 @@ pub struct Uses {
     pub uniforms: bool,
     pub indirect: bool,
     pub copies: bool,
+    /// Whether any of the copies is long.
+    pub long_copies: bool,
 }
 
 /// A list of packets, stored flat.
@@ -152,6 +157,7 @@ impl Batch {
             }
             Command::Copy { from, to } => {
                 self.uses.copies = true;
+                self.uses.long_copies |= to.size >= LONG_COPY;
                 Stored::Copy { from, to }
             }
         };

@@ -22,10 +22,17 @@ pub struct Submitter {
     pub(super) slots: [CachePadded<Mutex<Slot>>; SLOTS],
     /// The last frame claimed. Written under that frame's slot's lock.
     claimed: AtomicU64,
-    /// Frames that are recorded, and wait for an earlier one to be.
-    ready: Mutex<[Option<Recorded>; SLOTS]>,
+    ready: Mutex<Ready>,
     /// The last frame given to the driver. Written under the `ready` lock.
     submitted: AtomicU64,
+}
+
+#[derive(Default)]
+struct Ready {
+    /// Frames that are recorded, and wait for an earlier one to be.
+    frames: [Option<Recorded>; SLOTS],
+    /// Where the last frame went.
+    on_copy_engine: bool,
 }
 
 pub(super) struct Slot {
@@ -34,19 +41,27 @@ pub(super) struct Slot {
     pub frame: Frame,
     pub timer: Timer,
     commands: Commands,
+    /// For the copy engine.
+    copies: Option<Commands>,
 }
 
 #[derive(Clone, Copy)]
 struct Recorded {
     waits: Clock,
     commands: [Option<vk::CommandBuffer>; 2],
+    on_copy_engine: bool,
 }
 
 impl Submitter {
     pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
         let slot = || {
             let commands = Commands::new(gpu, MAX_PACKETS, MAX_REGIONS)?;
-            Ok(Mutex::new(Slot { number: 0, frame: Frame::new(), timer: Timer::new(gpu), commands }).into())
+            let copies = gpu
+                .copy_engine
+                .as_ref()
+                .map(|engine| Commands::for_family(gpu, engine.family, MAX_PACKETS, 0))
+                .transpose()?;
+            Ok(Mutex::new(Slot { number: 0, frame: Frame::new(), timer: Timer::new(gpu), commands, copies }).into())
         };
         Ok(Self { slots: [slot()?, slot()?, slot()?], claimed: 0.into(), ready: Mutex::default(), submitted: 0.into() })
     }
@@ -103,39 +118,48 @@ impl Queue<'_> {
     /// # Safety
     /// The slot's last frame has ended.
     unsafe fn record(self, slot: &mut Slot, number: u64) -> Result<Recorded> {
-        let (Slot { frame, timer, commands, .. }, profiling) = (&mut *slot, &self.scheduler.profiling);
+        slot.number = number;
+        let (Slot { frame, timer, commands, copies, .. }, profiling) = (slot, &self.scheduler.profiling);
         // SAFETY: by the caller's promise.
         unsafe { timer.collect(&frame.batch, profiling)? };
         frame.clear();
         lock(&self.scheduler.backlogs)[self.index].claim(frame);
         self.lane().submitter.claimed.store(number, Ordering::Release);
 
+        // A queue that only copies cannot reset timestamps, so under a profile copies stay with the kernels.
+        if let Some(copies) = copies.as_mut().filter(|_| frame.suits_copy_engine() && !profiling.is_on()) {
+            // SAFETY: as below, and the frame has nothing but copies.
+            unsafe { copies.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, &mut ())? };
+            return Ok(Recorded { waits: frame.waits, commands: [Some(copies.raw), None], on_copy_engine: true });
+        }
         let own = (!frame.batch.is_empty()).then_some(commands.raw);
         if own.is_some() {
             timer.arm(profiling);
             // SAFETY: the slot is not pending, a frame fits in it, and `enqueue`'s callers vouch for the packets.
             unsafe { commands.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer)? };
         }
-        let recorded =
-            Recorded { waits: frame.waits, commands: [own, frame.replay.as_ref().map(|replay| replay.raw())] };
-        slot.number = number;
-        Ok(recorded)
+        let replay = frame.replay.as_ref().map(|replay| replay.raw());
+        Ok(Recorded { waits: frame.waits, commands: [own, replay], on_copy_engine: false })
     }
 
     /// Submits a frame and those ready behind it, or leaves it to the thread that has an earlier one.
     fn submit_in_turn(self, number: u64, recorded: Recorded) -> Result<()> {
         let submitter = &self.lane().submitter;
         let mut ready = lock(&submitter.ready);
-        ready[number as usize % SLOTS] = Some(recorded);
+        ready.frames[number as usize % SLOTS] = Some(recorded);
         for next in submitter.submitted() + 1.. {
-            let Some(recorded) = ready[next as usize % SLOTS].take() else { break };
+            let Some(mut recorded) = ready.frames[next as usize % SLOTS].take() else { break };
+            // Only a semaphore orders a frame after one on another Vulkan queue.
+            if std::mem::replace(&mut ready.on_copy_engine, recorded.on_copy_engine) != recorded.on_copy_engine {
+                recorded.waits.0[self.index] = next - 1;
+            }
             self.submit(next, recorded)?;
             submitter.submitted.store(next, Ordering::Release);
         }
         Ok(())
     }
 
-    fn submit(self, number: u64, Recorded { waits, commands }: Recorded) -> Result<()> {
+    fn submit(self, number: u64, Recorded { waits, commands, on_copy_engine }: Recorded) -> Result<()> {
         let (commands, command_count) = packed::<_, 2>(commands.into_iter().flatten());
         let semaphore = |(queue, _)| self.scheduler.queue(queue).timeline().semaphore();
         let (semaphores, wait_count) = packed::<_, MAX_STREAMS>(waits.frames().map(semaphore));

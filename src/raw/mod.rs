@@ -77,7 +77,8 @@ pub unsafe fn handles(device: &Device) -> Handles<'_> {
 
 /// A view's `VkBuffer`, with its offset and size in bytes. An empty view's buffer may be null.
 ///
-/// The buffer allows storage, uniform, indirect and transfer use, and belongs to [one queue family](Handles::queue_family).
+/// The buffer allows storage, uniform, indirect and transfer use, on queues of
+/// [the streams' family](Handles::queue_family).
 ///
 /// # Errors
 /// For a graph's temporary.

@@ -22,6 +22,8 @@ pub struct Physical {
     pub family: u32,
     /// The queues in that family.
     pub queue_count: u32,
+    /// A family that only copies, and the queues in it.
+    pub copy_family: Option<(u32, u32)>,
     pub timestamp_bits: u32,
     /// Nanoseconds in one tick.
     pub timestamp_period: f32,
@@ -98,6 +100,12 @@ impl Physical {
         if properties.limits.max_per_stage_descriptor_storage_buffers < MIN_STORAGE_BUFFERS {
             return Err(format!("{name} binds fewer than {MIN_STORAGE_BUFFERS} buffers to a kernel"));
         }
+        let only_copies = |flags: vk::QueueFlags| {
+            flags & !(vk::QueueFlags::SPARSE_BINDING | vk::QueueFlags::PROTECTED) == vk::QueueFlags::TRANSFER
+        };
+        let copy_family = (0..)
+            .zip(&families)
+            .find_map(|(index, family)| only_copies(family.queue_flags).then_some((index, family.queue_count)));
         // A compute-only family does not queue behind the desktop's drawing.
         let (family, queue) = (0..)
             .zip(families)
@@ -131,6 +139,7 @@ impl Physical {
             memory,
             family,
             queue_count: queue.queue_count,
+            copy_family,
             timestamp_bits: queue.timestamp_valid_bits,
             timestamp_period: properties.limits.timestamp_period,
             subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,

@@ -79,6 +79,27 @@ fn threads_on_four_streams_share_a_buffer_and_lose_no_update() {
 }
 
 #[test]
+fn long_transfers_stay_in_order_with_the_kernels_and_replays_around_them() {
+    const LEN: usize = 3 * MIB / 2;
+    let device = device_with(|builder| builder.streams(2).without(lapilli::Feature::UnifiedMemory));
+    let streams = pair(&device);
+    let (mut buffer, mut pinned) = (streams[0].zeros::<u32>(LEN).unwrap(), device.pinned::<u32>(LEN).unwrap());
+    let view = buffer.view_mut();
+    let graph = streams[0].record(|recording| affine(recording, view.view(), 2, None, view)).unwrap();
+    for round in 0..8 {
+        let [writer, runner, reader] = [0, 1, 2].map(|bit| &streams[round >> bit & 1]);
+        let data: Vec<u32> = (round as u32..).take(LEN).collect();
+        writer.write(view, &data).unwrap();
+        affine(runner, view.view(), 1, None, view).unwrap();
+        reader.read_pinned(view, &mut pinned, 0).unwrap();
+        writer.write_pinned(view, &pinned, 0).unwrap();
+        runner.replay(&graph).unwrap();
+        let expected = data.into_iter().map(|word| affine_on_cpu(affine_on_cpu(word, 1), 2));
+        assert!(reader.to_vec(view).unwrap().into_iter().eq(expected), "round {round}");
+    }
+}
+
+#[test]
 fn a_copy_between_devices_goes_through_bounded_rings() {
     let (here, there) =
         (device_with(|builder| builder.ring_size(1 << 20)), device_with(|builder| builder.ring_size(2 << 20)));
