@@ -175,7 +175,9 @@ impl Queue<'_> {
             .command_buffers(&commands[..command_count])
             .signal_semaphores(&timeline)
             .push_next(&mut values);
-        let (gpu, queue) = (&self.scheduler.gpu, lock(self.raw()));
+        let gpu = &self.scheduler.gpu;
+        let engine = gpu.copy_engine.as_ref().filter(|_| on_copy_engine);
+        let queue = lock(engine.map_or(self.raw(), |engine| &engine.queues[self.index % engine.queues.len()]));
         // SAFETY: the slot keeps the commands until the frame ends, frames come here in the order of
         // their numbers, and those waited for were submitted before.
         unsafe { gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")
