@@ -118,6 +118,8 @@ named_enum! {
         KernelStatistics = "kernel_statistics",
         /// GPU timestamps, which profiling needs.
         Timestamps = "timestamps",
+        /// The host can read the GPU's clock, which places its work more exactly on a profile's timeline.
+        CalibratedTimestamps = "calibrated_timestamps",
         /// The driver reports free memory, net of what other programs use.
         MemoryBudget = "memory_budget",
     }
@@ -153,6 +155,7 @@ impl Feature {
     /// The features without which no kernel can use this one.
     fn foundations(self) -> &'static [Self] {
         match self {
+            Self::CalibratedTimestamps => &[Self::Timestamps],
             Self::BFloat16DotProduct => &[Self::BFloat16],
             Self::CooperativeMatrix => &[Self::MemoryModel],
             Self::CooperativeMatrixBFloat16 => &[Self::MemoryModel, Self::CooperativeMatrix, Self::BFloat16],

@@ -6,12 +6,15 @@ use crate::error::{Error, Result};
 use crate::grid::Grid;
 use crate::kernel::Kernel;
 use crate::memory::Region;
-use crate::queue::{Access, Command, Groups, Packet, Tag};
+use crate::queue::{Access, Command, Effort, Groups, Packet, Tag};
 use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use std::{fmt, sync::Arc};
+
+/// The operations that a weak GPU does in the time that it takes to move a byte.
+const FLOPS_PER_BYTE: u64 = 8;
 
 /// What is passed for one of a kernel's bindings.
 #[derive(Clone, Copy)]
@@ -73,6 +76,7 @@ pub struct Launch<'a> {
     reached: &'a [Arg<'a>],
     push: &'a [u8],
     cost: Option<u64>,
+    work: Effort,
 }
 
 enum Size<'a> {
@@ -92,7 +96,17 @@ impl<'a> Launch<'a> {
     /// `pipeline` is one of the stream's device.
     #[inline]
     pub(crate) fn new(stream: &'a Stream, pipeline: &'a Arc<Pipeline>, tag: &'a Tag) -> Self {
-        Self { stream, pipeline, is_foreign: false, tag, args: &[], reached: &[], push: &[], cost: None }
+        Self {
+            stream,
+            pipeline,
+            is_foreign: false,
+            tag,
+            args: &[],
+            reached: &[],
+            push: &[],
+            cost: None,
+            work: Effort::default(),
+        }
     }
 
     /// One argument for each of the kernel's [bindings](Kernel::bindings), in their order.
@@ -117,9 +131,17 @@ impl<'a> Launch<'a> {
         Self { push: bytemuck::bytes_of(constants), ..self }
     }
 
+    /// Declares the bytes that the dispatch reads and writes, and its floating-point operations, of which
+    /// a multiply-add is two. A profile gives their rates. This also sets the [cost](Self::cost).
+    #[inline]
+    pub fn work(self, bytes: u64, flops: u64) -> Self {
+        Self { work: Effort::new(bytes, flops), ..self.cost(bytes.max(flops / FLOPS_PER_BYTE)) }
+    }
+
     /// Roughly how long the dispatch takes, as the bytes that the device could move in that time.
     /// Frames are cut by cost, so that none runs into the system's GPU watchdog. The default is the
-    /// size of the arguments, which is too low for a kernel that does much arithmetic.
+    /// size of the arguments, which is too low for a kernel that does much arithmetic. A call after
+    /// [`work`](Self::work) overrides its estimate.
     #[inline]
     pub fn cost(self, bytes: u64) -> Self {
         Self { cost: Some(bytes), ..self }
@@ -191,6 +213,7 @@ impl<'a> Launch<'a> {
         let packet = Packet {
             command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups, reached: &reached },
             cost,
+            work: self.work,
             tag: self.tag,
         };
         let bound = self.args.iter().zip(&interface.bindings);

@@ -21,7 +21,8 @@
 //! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
-//! - `profile`: GPU timestamps for each dispatch and transfer, through `Device::profile`.
+//! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile`
+//!   or `LAPILLI_PROFILE`, and names for debuggers.
 
 // Generated launchers name the crate as its users do.
 extern crate self as lapilli;

@@ -28,6 +28,12 @@ impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
         Self { launch: self.launch.reaches(views), ..self }
     }
 
+    /// As [`Launch::work`].
+    #[inline]
+    pub fn work(self, bytes: u64, flops: u64) -> Self {
+        Self { launch: self.launch.work(bytes, flops), ..self }
+    }
+
     /// As [`Launch::cost`].
     #[inline]
     pub fn cost(self, bytes: u64) -> Self {

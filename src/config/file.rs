@@ -56,8 +56,8 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Config, String> {
             config.set(key, value, &source).map_err(|reason| format!("{key}: {reason}"))?;
         }
     }
-    for folder in [&mut config.cache_dir, &mut config.dump_dir].into_iter().flatten() {
-        *folder = path.parent().unwrap_or(path).join(&folder);
+    for named in [&mut config.cache_dir, &mut config.dump_dir, &mut config.profile].into_iter().flatten() {
+        *named = path.parent().unwrap_or(path).join(&named);
     }
     Ok(config)
 }

@@ -72,6 +72,8 @@ settings! {
     cache_dir: PathBuf = values::path,
     cache_size: u64 = values::size,
     dump_dir: PathBuf = values::path,
+    profile: PathBuf = values::path,
+    debug_labels: bool = values::flag,
     validation: bool = values::flag,
     verbose: bool = values::flag,
 }

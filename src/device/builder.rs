@@ -49,6 +49,8 @@ pub struct Settings {
     pub timeout: Duration,
     pub tuning_budget: Duration,
     pub dump_dir: Option<PathBuf>,
+    #[cfg(feature = "profile")]
+    pub trace: Option<PathBuf>,
 }
 
 impl DeviceBuilder {
@@ -137,6 +139,21 @@ impl DeviceBuilder {
         self
     }
 
+    /// Writes a Chrome trace of the device's whole life, which Perfetto opens. A file that exists is never
+    /// replaced: after `trace.json` comes `trace.2.json`, and the name is printed on standard error. Without
+    /// the `profile` feature this only warns.
+    pub fn profile(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config.profile = Some(path.into());
+        self
+    }
+
+    /// Whether the names of kernels and scopes go to Vulkan, for tools such as RenderDoc and Nsight. By default
+    /// they do if a tool or the validation layer announces itself. It needs the `profile` feature.
+    pub fn debug_labels(mut self, label: bool) -> Self {
+        self.config.debug_labels = Some(label);
+        self
+    }
+
     /// Tightens a limit, to test a program as it would run on a weaker device. A value that would
     /// loosen the limit has no effect.
     pub fn limit(mut self, limit: Limit, value: u64) -> Self {
@@ -216,8 +233,17 @@ impl DeviceBuilder {
             timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
             tuning_budget: config.tuning_budget.unwrap_or(Duration::from_secs(1)),
             dump_dir: config.dump_dir.clone(),
+            #[cfg(feature = "profile")]
+            trace: config.profile.clone(),
         };
-        Device::new(open(&config, cache_folder(&config, log), log)?, settings)
+        let mut gpu = open(&config, cache_folder(&config, log), log)?;
+        if cfg!(feature = "profile") {
+            gpu.choose_debug_labels(config.debug_labels);
+        } else if config.profile.is_some() || config.debug_labels == Some(true) {
+            let warning = "there will be no trace or debug labels: lapilli was built without its `profile` feature";
+            Log { verbose: true }.warn(format_args!("{warning}"));
+        }
+        Device::new(gpu, settings)
     }
 
     /// The other sources check their values as they parse them.

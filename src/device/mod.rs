@@ -43,6 +43,8 @@ pub struct Device {
 /// Nothing in here may hold a [`Device`], or it would never be dropped.
 pub(crate) struct Shared {
     threads: Threads,
+    #[cfg(feature = "profile")]
+    _trace: Option<crate::profile::TraceFile>,
     pub scheduler: Arc<Scheduler>,
     pub memory: Arc<Memory>,
     /// For each stream, its upload ring and its readback ring.
@@ -80,6 +82,11 @@ impl Device {
         let ring = || Staging::new(settings.ring_size.min(gpu.caps().limit(Limit::AllocationSize)));
         let shared = Shared {
             threads,
+            #[cfg(feature = "profile")]
+            _trace: settings
+                .trace
+                .map(|path| crate::profile::TraceFile::start(&scheduler, &path, gpu.log))
+                .transpose()?,
             scheduler,
             memory,
             rings: (0..settings.streams).map(|_| [ring(), ring()]).collect(),

@@ -79,7 +79,8 @@ impl Stream {
     }
 
     /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
-    /// GPU. A graph so long that it takes several frames may still wait once it has started.
+    /// GPU. A graph so long that it takes several frames may still wait once it has started,
+    /// and so may any graph while a profile is taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
         match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO }) => Ok(None),

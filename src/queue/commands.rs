@@ -3,6 +3,7 @@
 use super::descriptors::Descriptors;
 use super::encoder::Encoder;
 use super::hazard::Hazards;
+use super::labels::Labels;
 use super::packet::Batch;
 use crate::error::{During, Result};
 use crate::vulkan::Gpu;
@@ -81,8 +82,16 @@ impl Commands {
                 .during("vkBeginCommandBuffer")?;
             observer.before_all(self.raw, batch)?;
             let mut encoder = Encoder::new(device, self.raw, &mut self.descriptors, &mut self.hazards, batch.uses);
-            for packet in batch.packets() {
-                observer.after_each(self.raw, encoder.encode(packet.command)?);
+            if let Some(utils) = self.gpu.debug_utils() {
+                let mut labels = Labels::new(utils, self.raw);
+                for packet in batch.packets() {
+                    observer.after_each(self.raw, labels.around(packet, || encoder.encode(packet.command))?);
+                }
+                labels.finish();
+            } else {
+                for packet in batch.packets() {
+                    observer.after_each(self.raw, encoder.encode(packet.command)?);
+                }
             }
             encoder.finish(self.only_copies);
             device.end_command_buffer(self.raw).during("vkEndCommandBuffer")

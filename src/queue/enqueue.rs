@@ -2,6 +2,7 @@
 
 use super::backlog::{Backlog, Work};
 use super::timeline::{Patience, Waiting};
+use super::timing::Activity;
 use super::{Packet, Queue, Replay, Touch};
 use crate::error::Result;
 use crate::sync::{lock, unpoisoned};
@@ -129,7 +130,10 @@ impl<'a> Queue<'a> {
         while backlogs[self.index].open_number() == frame && !backlogs[self.index].try_seal() {
             let oldest = backlogs[self.index].oldest();
             drop(backlogs);
-            self.with_patience(patience, Waiting::Background, |wait| self.claim_through(oldest, wait))?;
+            {
+                let _span = self.span(Activity::WaitForRoom, oldest);
+                self.with_patience(patience, Waiting::Background, |wait| self.claim_through(oldest, wait))?;
+            }
             backlogs = lock(&self.scheduler.backlogs);
         }
         self.lane().worker.unpark();

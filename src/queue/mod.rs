@@ -8,7 +8,7 @@
 //! Any thread may claim a frame. The worker does so in the background, and a caller that is about to
 //! block does it rather than wait for the worker; the two then record different frames at once.
 //!
-//! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue. None is held
+//! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue, then the profile. None is held
 //! while waiting for the GPU.
 
 mod backlog;
@@ -18,6 +18,7 @@ mod descriptors;
 mod encoder;
 mod enqueue;
 mod hazard;
+mod labels;
 mod packet;
 mod queries;
 mod replay;
@@ -33,9 +34,9 @@ pub use hazard::Access;
 pub use packet::{Batch, Command, Groups, MAX_COST, Packet};
 pub use replay::Replay;
 pub use timeline::Patience;
-pub use timing::Tag;
 #[cfg(feature = "profile")]
-pub use timing::{Tally, Total};
+pub use timing::Reader;
+pub use timing::{Effort, Tag};
 pub use usage::{Touch, Usage};
 pub use worker::Threads;
 
@@ -52,7 +53,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use submit::Submitter;
 use timeline::{Timeline, Wait, Waiting};
-use timing::Profiling;
+use timing::{Activity, Profiling};
 
 pub struct Scheduler {
     /// One lock for all queues, so that a packet is ordered against the others' in one step.
@@ -204,6 +205,7 @@ impl<'a> Queue<'a> {
         if frame <= self.completed() {
             return Ok(());
         }
+        let _span = self.span(Activity::Wait, frame);
         self.with_patience(patience, waiting, |wait| {
             self.claim_through(frame, wait)?;
             self.timeline().wait(frame, wait)

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::hazard::Access;
-use super::timing::Tag;
+use super::timing::{Effort, Tag};
 use crate::memory::Region;
 use crate::shader::{BindingKind, Pipeline};
 use ash::vk::Handle;
@@ -73,7 +73,18 @@ impl Region {
 pub struct Packet<'a> {
     pub command: Command<'a>,
     pub cost: u64,
+    pub work: Effort,
     pub tag: &'a Tag,
+}
+
+impl<'a> Packet<'a> {
+    /// What a profile or a debugger calls it.
+    pub fn name(self) -> &'a str {
+        self.tag.name().unwrap_or(match self.command {
+            Command::Dispatch { pipeline, .. } => &pipeline.name,
+            Command::Copy { .. } => "copy",
+        })
+    }
 }
 
 enum Stored {
@@ -95,7 +106,7 @@ pub struct Uses {
 /// A list of packets, stored flat.
 #[derive(Default)]
 pub struct Batch {
-    packets: Vec<(Stored, u64, Tag)>,
+    packets: Vec<(Stored, u64, Effort, Tag)>,
     pipelines: Vec<Arc<Pipeline>>,
     regions: Vec<Region>,
     push: Vec<u8>,
@@ -161,7 +172,7 @@ impl Batch {
                 Stored::Copy { from, to }
             }
         };
-        self.packets.push((stored, packet.cost, packet.tag.clone()));
+        self.packets.push((stored, packet.cost, packet.work, packet.tag.clone()));
         self.cost = self.cost.saturating_add(packet.cost);
     }
 
@@ -171,7 +182,7 @@ impl Batch {
 
     #[inline]
     pub fn packet(&self, index: usize) -> Packet<'_> {
-        let (stored, cost, tag) = &self.packets[index];
+        let (stored, cost, work, tag) = &self.packets[index];
         let command = match *stored {
             Stored::Dispatch { pipeline, ref regions, ref push, groups, ref reached } => Command::Dispatch {
                 pipeline: &self.pipelines[pipeline],
@@ -182,7 +193,7 @@ impl Batch {
             },
             Stored::Copy { from, to } => Command::Copy { from, to },
         };
-        Packet { command, cost: *cost, tag }
+        Packet { command, cost: *cost, work: *work, tag }
     }
 
     /// Replaces every region that the packets name, but for those that they reach by address.

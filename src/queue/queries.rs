@@ -41,21 +41,23 @@ impl Timestamps {
         unsafe { self.gpu.raw.cmd_write_timestamp(commands, vk::PipelineStageFlags::BOTTOM_OF_PIPE, self.pool, index) };
     }
 
-    /// The nanoseconds from each timestamp to the next. A command may end before the one ahead of
-    /// it, and then counts for nothing.
-    ///
     /// # Safety
     /// A frame that has ended wrote as many timestamps as `stamps` holds, at least one.
-    pub unsafe fn intervals(&self, stamps: &mut [u64]) -> Result<impl Iterator<Item = f64>> {
+    pub unsafe fn read(&self, stamps: &mut [u64]) -> Result<()> {
         // SAFETY: by the caller's promise.
         unsafe { self.gpu.raw.get_query_pool_results(self.pool, 0, stamps, vk::QueryResultFlags::TYPE_64) }
-            .during("vkGetQueryPoolResults")?;
+            .during("vkGetQueryPoolResults")
+    }
+
+    /// The nanoseconds from each timestamp to the next. A command may end before the one ahead of
+    /// it, and then counts for nothing.
+    pub fn intervals(&self, stamps: &[u64]) -> impl Iterator<Item = f64> {
         let physical = &self.gpu.physical;
-        Ok(stamps[1..].iter().scan(stamps[0], |latest, &stamp| {
+        stamps[1..].iter().scan(stamps[0], |latest, &stamp| {
             let ticks = ticks_between(*latest, stamp, physical.timestamp_bits);
             *latest = latest.wrapping_add(ticks);
             Some(ticks as f64 * f64::from(physical.timestamp_period))
-        }))
+        })
     }
 }
 
@@ -64,6 +66,21 @@ impl Drop for Timestamps {
         // SAFETY: its owner is a slot of a drained queue, or a replay that no slot holds.
         unsafe { self.gpu.raw.destroy_query_pool(self.pool, None) };
     }
+}
+
+/// The device's counter and the host's time just before, if the device can be asked.
+#[cfg(feature = "profile")]
+pub fn read_counter(gpu: &Gpu) -> Option<(std::time::Instant, u64)> {
+    let extension = gpu.calibrated_timestamps.as_ref()?;
+    let info = [vk::CalibratedTimestampInfoEXT::default().time_domain(vk::TimeDomainEXT::DEVICE)];
+    let read = || {
+        let before = std::time::Instant::now();
+        // SAFETY: with this feature the device lists the domain.
+        let (ticks, _) = unsafe { extension.get_calibrated_timestamps(&info) }.ok()?;
+        Some((before.elapsed(), before, ticks[0]))
+    };
+    // The quicker call is the more exact. The first often finds the driver's code cold.
+    read().min(read()).map(|(_, before, ticks)| (before, ticks))
 }
 
 /// The ticks from one timestamp to another, on a counter of `bits` bits that may have wrapped, or 0

@@ -58,7 +58,8 @@ impl Replay {
         let Some(timestamps) = &self.ends.timestamps else { return Ok(Duration::ZERO) };
         let mut stamps = [0; 2];
         // SAFETY: that run wrote both timestamps.
-        Ok(Duration::from_nanos(unsafe { timestamps.intervals(&mut stamps) }?.sum::<f64>() as u64))
+        unsafe { timestamps.read(&mut stamps)? };
+        Ok(Duration::from_nanos(timestamps.intervals(&stamps).sum::<f64>() as u64))
     }
 }
 

@@ -5,7 +5,7 @@ use super::backlog::Frame;
 use super::commands::Commands;
 use super::packet::{MAX_PACKETS, MAX_REGIONS};
 use super::timeline::Wait;
-use super::timing::Timer;
+use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::{During, Result};
 use crate::sync::lock;
@@ -118,6 +118,7 @@ impl Queue<'_> {
     /// # Safety
     /// The slot's last frame has ended.
     unsafe fn record(self, slot: &mut Slot, number: u64) -> Result<Recorded> {
+        let _span = self.span(Activity::Record, number);
         slot.number = number;
         let (Slot { frame, timer, commands, copies, .. }, profiling) = (slot, &self.scheduler.profiling);
         // SAFETY: by the caller's promise.
@@ -134,7 +135,7 @@ impl Queue<'_> {
         }
         let own = (!frame.batch.is_empty()).then_some(commands.raw);
         if own.is_some() {
-            timer.arm(profiling);
+            timer.arm(self, number);
             // SAFETY: the slot is not pending, a frame fits in it, and `enqueue`'s callers vouch for the packets.
             unsafe { commands.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer)? };
         }
@@ -160,6 +161,7 @@ impl Queue<'_> {
     }
 
     fn submit(self, number: u64, Recorded { waits, commands, on_copy_engine }: Recorded) -> Result<()> {
+        let _span = self.span(Activity::Submit, number);
         let (commands, command_count) = packed::<_, 2>(commands.into_iter().flatten());
         let semaphore = |(queue, _)| self.scheduler.queue(queue).timeline().semaphore();
         let (semaphores, wait_count) = packed::<_, MAX_STREAMS>(waits.frames().map(semaphore));

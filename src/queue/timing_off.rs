@@ -1,5 +1,6 @@
 //! Stands in for `timing.rs` without the `profile` feature. It holds nothing and does nothing.
 
+use super::Queue;
 use super::commands::Observer;
 use super::packet::Batch;
 use crate::error::Result;
@@ -17,6 +18,38 @@ impl Tag {
 
     pub fn named(&self, _name: &'static str) -> Self {
         Self {}
+    }
+
+    pub fn scope(&self) -> Option<&str> {
+        None
+    }
+
+    pub fn name(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Effort {}
+
+impl Effort {
+    pub fn new(_bytes: u64, _flops: u64) -> Self {
+        Self {}
+    }
+}
+
+pub enum Activity {
+    Record,
+    Submit,
+    Wait,
+    WaitForRoom,
+}
+
+pub struct Span;
+
+impl Queue<'_> {
+    pub(super) fn span(self, _: Activity, _frame: u64) -> Span {
+        Span
     }
 }
 
@@ -36,7 +69,7 @@ impl Timer {
         Self
     }
 
-    pub fn arm(&mut self, _: &Profiling) {}
+    pub fn arm(&mut self, _: Queue, _number: u64) {}
 
     pub unsafe fn collect(&mut self, _: &Batch, _: &Profiling) -> Result<()> {
         Ok(())

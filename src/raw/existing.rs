@@ -44,6 +44,7 @@ pub struct ExistingDevice {
     queues: Vec<Arc<Mutex<vk::Queue>>>,
     features: Vec<Feature>,
     api_version: u32,
+    has_debug_utils: bool,
     owner: Owner,
 }
 
@@ -65,6 +66,7 @@ impl ExistingDevice {
             queues: Vec::new(),
             features: Vec::new(),
             api_version: vk::API_VERSION_1_2,
+            has_debug_utils: false,
             owner: Box::new(()),
         }
     }
@@ -90,6 +92,12 @@ impl ExistingDevice {
         self
     }
 
+    /// States that the instance has `VK_EXT_debug_utils`, which [debug labels](DeviceBuilder::debug_labels) need.
+    pub fn debug_utils(mut self) -> Self {
+        self.has_debug_utils = true;
+        self
+    }
+
     /// Something that keeps the instance and the device alive. It is dropped, on any thread, after the last
     /// of lapilli's objects is destroyed, and is leaked with them if the GPU never finishes.
     pub fn owner(mut self, owner: impl Send + Sync + 'static) -> Self {
@@ -109,7 +117,8 @@ impl ExistingDevice {
         if self.queues.is_empty() {
             return Err(Error::invalid_argument("ExistingDevice::open", "it was given no queue"));
         }
-        let instance = Instance::borrowed(self.entry, self.instance, self.api_version, self.owner);
+        let instance =
+            Instance::borrowed(self.entry, self.instance, self.api_version, self.has_debug_utils, self.owner);
         builder.build_with(|config, folder, log| {
             let mut physical = Physical::probe(&instance, self.physical_device, Some(self.queue_family))
                 .map_err(|reason| Error::NoDevice { reason })?;

@@ -45,6 +45,8 @@ impl Pipeline {
         let mut pipeline = Self { name, interface, raw, layout, set_layout, source, gpu: gpu.clone() };
         pipeline.create_layouts()?;
         pipeline.raw = pipeline.compile(vk::PipelineCreateFlags::empty())?;
+        // SAFETY: nobody else has the pipeline yet.
+        unsafe { gpu.set_name(pipeline.raw, &pipeline.name) };
         Ok(pipeline)
     }
 

@@ -6,7 +6,7 @@ use crate::caps::Limit;
 use crate::error::{Error, Result};
 use crate::launch::{Arg, Launch};
 use crate::memory::{BLOCK, Place};
-use crate::queue::{Command, Packet};
+use crate::queue::{Command, Effort, Packet};
 use crate::shader::Pipeline;
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
@@ -42,17 +42,18 @@ impl Stream {
         let size = to.size();
         let in_words = (from.region.offset | to.region.offset | size).is_multiple_of(4);
         // Within an H100 the kernel moves 2,970 GB/s, and the copy engine 845.
-        let within_device = [from, to]
-            .iter()
-            .all(|bytes| matches!(bytes.allocation.home, Home::Pool(Place::Device(_)) | Home::Recording(_)));
-        if in_words && (within_device || size <= MAX_KERNEL_OVER_BUS) {
+        if in_words && (is_on_device(from) && is_on_device(to) || size <= MAX_KERNEL_OVER_BUS) {
             return self.run_kernel(Some(from), to, 0, name);
         }
         let tag = self.tag.named(name);
         for (offset, size) in pieces(size, MAX_COMMAND) {
             let (from, to) = (from.part(offset, size), to.part(offset, size));
-            let packet =
-                Packet { command: Command::Copy { from: from.region, to: to.region }, cost: 2 * size, tag: &tag };
+            let packet = Packet {
+                command: Command::Copy { from: from.region, to: to.region },
+                cost: 2 * size,
+                work: Effort::new(traffic(Some(from), to), 0),
+                tag: &tag,
+            };
             // SAFETY: the regions are valid, equal in size and disjoint.
             unsafe { self.enqueue(&packet, [(from, false), (to, true)].into_iter())? };
         }
@@ -80,14 +81,16 @@ impl Stream {
         let most = (caps.limit(Limit::StorageBufferRange) / BLOCK - 1) * BLOCK;
         let most = most.min(MAX_COMMAND).min(per_group.saturating_mul(caps.limit(Limit::WorkgroupCount).pow(2)));
         for (offset, size) in pieces(to.size(), most) {
-            let args = [
-                Arg { bytes: from.map(|from| from.part(offset, size)), writable: false },
-                Arg { bytes: Some(to.part(offset, size)), writable: true },
-            ];
+            let (from, to) = (from.map(|from| from.part(offset, size)), to.part(offset, size));
+            let args = [Arg { bytes: from, writable: false }, Arg { bytes: Some(to), writable: true }];
             let push = copy::Push { words: (size / 4) as u32, value: word };
             // SAFETY: the kernel touches the given number of words of each view, and they have that many.
             unsafe {
-                Launch::new(self, kernel, &tag).args(&args).push(&push).dispatch(size.div_ceil(per_group) as u32)?
+                Launch::new(self, kernel, &tag)
+                    .args(&args)
+                    .push(&push)
+                    .work(traffic(from, to), 0)
+                    .dispatch(size.div_ceil(per_group) as u32)?
             };
         }
         Ok(())
@@ -103,6 +106,15 @@ impl Stream {
         let kernel = copy::Kernel::new(device, copy::Constants { workgroup_size_x: width as u32 })?;
         Ok(device.shared.copy_kernel.get_or_init(|| kernel.pipeline.clone()))
     }
+}
+
+fn is_on_device(bytes: Bytes) -> bool {
+    matches!(bytes.allocation.home, Home::Pool(Place::Device(_)) | Home::Recording(_))
+}
+
+/// The bytes that a copy or a fill moves. Within the device each is read and written; across the bus it counts once.
+fn traffic(from: Option<Bytes>, to: Bytes) -> u64 {
+    if from.is_some_and(is_on_device) && is_on_device(to) { 2 * to.size() } else { to.size() }
 }
 
 /// The offset and size of each piece of a range.

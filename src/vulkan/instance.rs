@@ -22,6 +22,7 @@ pub struct Instance {
     pub raw: ash::Instance,
     /// The newest version of Vulkan that may be used.
     pub api_version: u32,
+    pub has_debug_utils: bool,
     messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// The layer holds this box's address until the instance is destroyed.
     _handler: Option<Box<MessageHandler>>,
@@ -65,8 +66,12 @@ impl Instance {
                 .ty(vk::LayerSettingTypeEXT::BOOL32)
         }];
         let mut settings = vk::LayerSettingsCreateInfoEXT::default().settings(&settings);
+        // Whether a tool is there to see names can be asked only later, of a device.
+        let has_debug_utils =
+            handler.is_some() || cfg!(feature = "profile") && offers(entry, None, ext::debug_utils::NAME)?;
+        extensions.extend(has_debug_utils.then_some(ext::debug_utils::NAME.as_ptr()));
         if handler.is_some() {
-            extensions.extend([ext::debug_utils::NAME, ext::validation_features::NAME].map(CStr::as_ptr));
+            extensions.push(ext::validation_features::NAME.as_ptr());
             info = info.enabled_layer_names(&layers).push_next(&mut features);
             if offers(entry, Some(VALIDATION_LAYER), ext::layer_settings::NAME)? {
                 extensions.push(ext::layer_settings::NAME.as_ptr());
@@ -85,9 +90,15 @@ impl Instance {
             unsafe { utils.create_debug_utils_messenger(&messenger_info(handler), None) }.map(|made| (utils, made))
         });
         match messenger.transpose().during("vkCreateDebugUtilsMessengerEXT") {
-            Ok(messenger) => {
-                Ok(Self { entry: entry.clone(), raw, api_version, messenger, _handler: handler, owner: None })
-            }
+            Ok(messenger) => Ok(Self {
+                entry: entry.clone(),
+                raw,
+                api_version,
+                has_debug_utils,
+                messenger,
+                _handler: handler,
+                owner: None,
+            }),
             Err(error) => {
                 // SAFETY: nothing was made from the instance.
                 unsafe { raw.destroy_instance(None) };
@@ -97,8 +108,18 @@ impl Instance {
     }
 
     /// An instance that the application made, and that lives as long as `owner`.
-    pub fn borrowed(entry: ash::Entry, raw: ash::Instance, api_version: u32, owner: Owner) -> Self {
-        Self { entry, raw, api_version, messenger: None, _handler: None, owner: Some(owner) }
+    pub fn borrowed(
+        entry: ash::Entry,
+        raw: ash::Instance,
+        api_version: u32,
+        has_debug_utils: bool,
+        owner: Owner,
+    ) -> Self {
+        Self { entry, raw, api_version, has_debug_utils, messenger: None, _handler: None, owner: Some(owner) }
+    }
+
+    pub fn validates(&self) -> bool {
+        self.messenger.is_some()
     }
 
     pub fn is_borrowed(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The loader, the instance and the logical device: the handles that every other object is made from.
 
+mod debug;
 mod gpu;
 mod instance;
 mod matrices;
@@ -7,6 +8,7 @@ mod physical;
 mod pipeline_cache;
 mod units;
 
+pub use debug::with_c_name;
 pub use gpu::Gpu;
 pub use instance::{Instance, MessageHandler, Owner};
 pub use physical::Physical;

@@ -121,7 +121,8 @@ impl Physical {
         let extensions: Vec<_> =
             extensions.iter().filter_map(|offer| Some(offer.extension_name_as_c_str().ok()?.to_owned())).collect();
 
-        let report = Report::query(&instance.raw, raw, properties, memory, queue, &extensions);
+        let mut report = Report::query(&instance.raw, raw, properties, memory, queue, &extensions);
+        report.readable_clock = has_readable_clock(instance, raw, &extensions);
         if report.features12.timeline_semaphore == vk::FALSE {
             return Err(format!("{name} lacks timeline semaphores"));
         }
@@ -153,6 +154,15 @@ impl Physical {
     }
 }
 
+fn has_readable_clock(instance: &Instance, raw: vk::PhysicalDevice, extensions: &[CString]) -> bool {
+    extensions.iter().any(|offered| **offered == *ext::calibrated_timestamps::NAME) && {
+        let extension = ext::calibrated_timestamps::Instance::new(&instance.entry, &instance.raw);
+        // SAFETY: `raw` came from this instance, and has the extension.
+        let domains = unsafe { extension.get_physical_device_calibrateable_time_domains(raw) };
+        domains.is_ok_and(|domains| domains.contains(&vk::TimeDomainEXT::DEVICE))
+    }
+}
+
 fn text(text: Option<&CStr>) -> String {
     text.unwrap_or_default().to_string_lossy().into_owned()
 }
@@ -173,6 +183,7 @@ struct Report<'a> {
     memory: vk::PhysicalDeviceMemoryProperties,
     queue: vk::QueueFamilyProperties,
     budget: bool,
+    readable_clock: bool,
     matrices: MatrixFeatures,
     compute_units: Option<u32>,
     executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
@@ -327,6 +338,7 @@ impl Report<'_> {
             }
             Feature::KernelStatistics => on(self.executables.pipeline_executable_info),
             Feature::Timestamps => self.queue.timestamp_valid_bits > 0,
+            Feature::CalibratedTimestamps => self.readable_clock,
             Feature::MemoryBudget => self.budget,
         }
     }

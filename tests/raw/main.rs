@@ -9,3 +9,5 @@ mod existing;
 #[allow(dead_code, reason = "the runtime's tests use the rest")]
 mod fixtures;
 mod submissions;
+#[cfg(feature = "profile")]
+mod tools;

@@ -13,4 +13,6 @@ mod programs;
 mod queue;
 mod shaders;
 mod streams;
+#[cfg(feature = "profile")]
+mod trace;
 mod transfers;

@@ -1,6 +1,6 @@
 use crate::common::{device, device_with};
 use crate::fixtures::*;
-use lapilli::{Error, Feature, ProfileRow};
+use lapilli::{Arg, Error, Feature, ProfileRow};
 
 fn counts(rows: &[ProfileRow]) -> Vec<(&str, u64)> {
     let mut counts: Vec<_> = rows.iter().map(|row| (row.name(), row.calls())).collect();
@@ -33,6 +33,38 @@ fn a_profile_counts_each_dispatch_and_transfer_under_its_kernel_and_scope() {
     assert!((profile.kernels().iter().map(ProfileRow::share).sum::<f64>() - 1.0).abs() < 1e-9);
     assert!(profile.kernels().is_sorted_by(|a, b| a.total() >= b.total()));
     assert_eq!(profile.to_string().lines().count(), 1 + 6 + 1 + 2);
+}
+
+#[test]
+fn rates_come_from_declared_work_and_the_time_of_the_commands_that_declared_it() {
+    let device = device_with(|builder| builder.without(Feature::UnifiedMemory));
+    let (stream, kernel) = (device.stream().scope("all"), kernel(&device, &CHURN));
+    let profiler = device.profile().unwrap();
+    let (mut state, mut copy) = (stream.upload(&vec![1u32; 1 << 16]).unwrap(), stream.zeros(1 << 16).unwrap());
+    stream.copy(&state, &mut copy).unwrap();
+    let args = [Arg::write(&mut state)];
+    for _ in 0..3 {
+        // SAFETY: the kernel touches one word.
+        unsafe { stream.launch(&kernel).args(&args).work(8, 300_000).dispatch(1) }.unwrap();
+    }
+    affine(&stream, state.view(), 1, None, copy.view_mut()).unwrap();
+    let profile = profiler.finish().unwrap();
+
+    let row = |name| profile.kernels().iter().find(|row| row.name() == name).unwrap();
+    let amounts = |row: &ProfileRow, seconds: f64| {
+        [row.bytes_per_second(), row.flops_per_second()].map(|rate| rate.map_or(0.0, |rate| rate * seconds))
+    };
+    let is_near = |got: [f64; 2], wanted: [f64; 2]| (0..2).all(|i| (got[i] - wanted[i]).abs() <= wanted[i] * 0.01);
+    let size = f64::from(4 << 16);
+    for (name, wanted) in
+        [("churn", [24.0, 9e5]), ("upload", [size, 0.0]), ("fill", [size, 0.0]), ("copy", [2.0 * size, 0.0])]
+    {
+        assert!(is_near(amounts(row(name), row(name).total().as_secs_f64()), wanted), "{name}: {profile}");
+    }
+    assert_eq!((row("affine").bytes_per_second(), row("fill").flops_per_second()), (None, None));
+    let all = &profile.scopes()[0];
+    assert!(is_near(amounts(all, (all.total() - row("affine").total()).as_secs_f64()), [4.0 * size + 24.0, 9e5]));
+    assert!(profile.to_string().contains(&format!("{:.2}", row("copy").bytes_per_second().unwrap() / 1e9)));
 }
 
 #[test]

@@ -9,4 +9,5 @@ mod facts;
 #[allow(dead_code, reason = "the runtime's tests use the rest")]
 #[path = "../runtime/fixtures.rs"]
 mod fixtures;
+mod trace;
 mod tuner;

@@ -1,0 +1,196 @@
+//! All that a profile has gathered, in bounded memory. Times are nanoseconds from its start.
+
+#![forbid(unsafe_code)]
+
+use super::alignment::{Counter, Sighting};
+use super::labels::{Label, Labels};
+use crate::queue::Effort;
+use std::ops::Range;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+/// The events on a timeline, each of under 64 bytes. Later ones are dropped, and still count in the totals.
+pub const MAX_EVENTS: usize = 1 << 19;
+/// The threads that get a track. The events of others are dropped.
+const MAX_THREADS: usize = 1024;
+/// How often the device's clock is read. In this time, the two clocks drift by less than a microsecond.
+const CALIBRATION_PERIOD: Duration = Duration::from_millis(10);
+
+/// What a thread does for a frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Record,
+    Submit,
+    Wait,
+    /// The stream is too far behind to take more work.
+    WaitForRoom,
+}
+
+/// What is known of a command that has run.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub nanoseconds: f64,
+    pub invocations: u64,
+    pub work: Effort,
+    pub after_barrier: bool,
+}
+
+#[derive(Clone)]
+pub struct Command {
+    pub kernel: Label,
+    pub scope: Option<Label>,
+    pub sample: Sample,
+}
+
+#[derive(Clone)]
+pub struct Frame {
+    pub queue: usize,
+    pub number: u64,
+    /// When it was recorded, and the timestamp of its start.
+    pub start: Sighting,
+    /// Among the capture's.
+    pub commands: Range<usize>,
+}
+
+#[derive(Clone)]
+pub struct HostEvent {
+    pub activity: Activity,
+    /// Among the capture's.
+    pub thread: usize,
+    pub queue: usize,
+    pub frame: u64,
+    pub time: Range<u64>,
+}
+
+#[derive(Clone)]
+pub struct Capture {
+    start: Instant,
+    pub(super) device: String,
+    pub(super) counter: Counter,
+    pub(super) kernels: Labels,
+    pub(super) scopes: Labels,
+    pub(super) threads: Vec<(ThreadId, String)>,
+    pub(super) frames: Vec<Frame>,
+    pub(super) commands: Vec<Command>,
+    pub(super) host_events: Vec<HostEvent>,
+    pub(super) calibrations: Vec<Sighting>,
+    pub(super) dropped: u64,
+    /// False if the queues have no timestamps, or those of a frame all read zero.
+    pub(super) has_times: bool,
+}
+
+impl Capture {
+    pub fn new(device: String, counter: Counter, has_times: bool) -> Self {
+        let (kernels, scopes, threads, frames, commands, host_events, calibrations, dropped) = Default::default();
+        let start = Instant::now();
+        Self {
+            start,
+            device,
+            counter,
+            kernels,
+            scopes,
+            threads,
+            frames,
+            commands,
+            host_events,
+            calibrations,
+            dropped,
+            has_times,
+        }
+    }
+
+    /// The events that were kept.
+    pub(super) fn len(&self) -> usize {
+        self.frames.len() + self.commands.len() + self.host_events.len() + self.calibrations.len()
+    }
+
+    /// Adds a frame, unless it was recorded before the capture began. Each command comes with its kernel's name and its scope.
+    pub fn add_frame<'a>(
+        &mut self,
+        (queue, number): (usize, u64),
+        recorded: Instant,
+        stamps: &[u64],
+        commands: impl Iterator<Item = (&'a str, Option<&'a str>, Sample)>,
+    ) {
+        let Some(host) = self.time_of(recorded) else { return };
+        self.has_times &= stamps.iter().any(|&stamp| stamp != 0);
+        // A timestamp for each command, and one for the frame.
+        let (kept, first) = (self.admit(stamps.len()), self.commands.len());
+        for (kernel, scope, sample) in commands {
+            let (kernel, scope) =
+                (self.kernels.add(kernel, &sample), scope.map(|scope| self.scopes.add(scope, &sample)));
+            self.commands.extend(kept.then_some(Command { kernel, scope, sample }));
+        }
+        let (start, commands) = (Sighting { host, ticks: stamps[0] }, first..self.commands.len());
+        self.frames.extend(kept.then_some(Frame { queue, number, start, commands }));
+    }
+
+    /// Adds something that the calling thread did, unless it began before the capture.
+    pub fn add_activity(&mut self, activity: Activity, (queue, frame): (usize, u64), time: Range<Instant>) {
+        let (Some(start), Some(end)) = (self.time_of(time.start), self.time_of(time.end)) else { return };
+        let current = thread::current();
+        let thread = self.threads.iter().position(|(id, _)| *id == current.id()).unwrap_or(self.threads.len());
+        if thread == MAX_THREADS {
+            self.dropped += 1;
+        } else if self.admit(1) {
+            if thread == self.threads.len() {
+                self.threads.push((current.id(), current.name().unwrap_or("unnamed").chars().take(64).collect()));
+            }
+            self.host_events.push(HostEvent { activity, thread, queue, frame, time: start..end });
+        }
+    }
+
+    pub fn wants_calibration(&self) -> bool {
+        let is_stale = |last: &Sighting| self.start.elapsed() >= Duration::from_nanos(last.host) + CALIBRATION_PERIOD;
+        self.len() < MAX_EVENTS && self.calibrations.last().is_none_or(is_stale)
+    }
+
+    /// Notes that the device's counter read `ticks` just after `before`.
+    pub fn add_calibration(&mut self, before: Instant, ticks: u64) {
+        let host = self.time_of(before).filter(|_| self.len() < MAX_EVENTS);
+        self.calibrations.extend(host.map(|host| Sighting { host, ticks }));
+    }
+
+    fn time_of(&self, instant: Instant) -> Option<u64> {
+        instant.checked_duration_since(self.start).map(|time| time.as_nanos() as u64)
+    }
+
+    /// Whether there is room for these events. If not, they count as dropped.
+    fn admit(&mut self, events: usize) -> bool {
+        let fits = self.len() + events <= MAX_EVENTS;
+        self.dropped += if fits { 0 } else { events as u64 };
+        fits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Profile, labels::MAX_LABELS};
+    use super::*;
+
+    #[test]
+    fn past_its_bounds_a_capture_stops_growing_and_still_counts_everything() {
+        let mut capture = Capture::new(String::new(), Counter { bits: 64, period: 1.0 }, true);
+        let sample = Sample { nanoseconds: 10.0, invocations: 1, work: Effort::default(), after_barrier: false };
+        let (frames, len) = (1200, 500);
+        for frame in 0..frames {
+            let scopes: Vec<_> = (0..10).map(|index| format!("{frame}.{index}{}", "é".repeat(frame))).collect();
+            let commands = scopes.iter().cycle().take(len).map(|scope| ("kernel", Some(&**scope), sample));
+            capture.add_frame((0, frame as u64), Instant::now(), &vec![1; len + 1], commands);
+        }
+        assert!((MAX_EVENTS - len..=MAX_EVENTS).contains(&capture.len()));
+        let dropped = frames * (len + 1) - capture.len();
+        let merged = (frames * 10 - MAX_LABELS) * len / 10;
+
+        // Writing half a million events would only take time.
+        capture.frames.truncate(1);
+        let (profile, mut trace) = (Profile::new(capture), Vec::new());
+        assert_eq!((profile.kernels()[0].calls(), profile.scopes().len()), ((frames * len) as u64, MAX_LABELS + 1));
+        assert_eq!((profile.scopes()[0].name(), profile.scopes()[0].calls()), ("(others)", merged as u64));
+        assert!(profile.scopes().iter().all(|row| row.name().len() <= 256));
+        profile.write_trace(&mut trace).unwrap();
+        let trace = String::from_utf8(trace).unwrap();
+        assert!(trace.contains(&format!("{dropped} events were dropped")));
+        assert!(trace.contains(&format!("{merged} commands")));
+    }
+}
