@@ -1,7 +1,7 @@
 //! The place of each row's largest element.
 
 use super::{
-    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    call::{Call, bytes, elements, groups, is_aligned, packet_len, pieces},
     shaders::argmax::{Buffers, Push},
     team::{Team, team_kernel},
 };
@@ -31,9 +31,10 @@ pub fn argmax<'a>(stream: &Stream, x: impl Into<View<'a, f32>>, out: impl Into<V
 
     for piece in pieces(out.len(), step) {
         let buffers = Buffers { x: x.slice(elements(&piece, width))?, out: out.slice(piece.clone())? };
+        let moved = bytes(buffers.x) + bytes(buffers.out);
         let push = Push { rows: piece.len() as u32, width: width as u32 };
         // SAFETY: the kernel reads that many rows of that width, and writes one index for each.
-        unsafe { kernel.launch(stream, buffers, push).dispatch(groups(piece.len(), team.count()))? };
+        unsafe { kernel.launch(stream, buffers, push).work(moved, 0).dispatch(groups(piece.len(), team.count()))? };
     }
     Ok(())
 }

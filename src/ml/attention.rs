@@ -5,7 +5,7 @@
 
 use super::{
     Float,
-    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    call::{Call, bytes, elements, groups, is_aligned, packet_len, pieces},
     shaders::attention::{Buffers, Push},
     team::{PORTABLE_WORKGROUP, Team, max_workgroup, team_kernel},
 };
@@ -161,6 +161,7 @@ fn attend<T: Float>(
             splits: if merged { splits as u32 } else { 0 },
             scale,
         };
+        // It declares no work, which depends on a length that only the device knows.
         // SAFETY: a workgroup reads its head of the query and of `bound_rows` rows, whatever the length is. It touches
         // its own head of the output, or its own slot of the scratch buffer.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch([heads as u32, splits as u32, 1])? };
@@ -171,10 +172,12 @@ fn attend<T: Float>(
 fn merge(call: Call, slots: View<f32>, out: ViewMut<f32>, head_size: usize, splits: usize) -> Result<()> {
     use super::shaders::attention_merge::{Buffers, Constants, Kernel, Push};
     let kernel = Kernel::new(call.device(), Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT })?;
-    let buffers = Buffers { slots, out };
+    let (buffers, moved) = (Buffers { slots, out }, bytes(slots) + bytes(out));
     let push = Push { len: out.len() as u32, head_size: head_size as u32, splits: splits as u32 };
     // SAFETY: the kernel writes that many elements, and reads `splits` slots for each head among them.
-    unsafe { kernel.launch(call.stream, buffers, push).dispatch(groups(out.len(), PORTABLE_WORKGROUP))? };
+    unsafe {
+        kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(out.len(), PORTABLE_WORKGROUP))?
+    };
     Ok(())
 }
 

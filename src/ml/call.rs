@@ -63,12 +63,11 @@ impl<'a> Call<'a> {
     pub fn rows_that_bind<T: Pod>(self, view: View<T>, width: usize) -> Result<usize> {
         let caps = self.device().caps();
         let (range, alignment) = (caps.limit(Limit::StorageBufferRange), caps.limit(Limit::OffsetAlignment));
-        let bytes = |len: usize| len as u64 * size_of::<T>() as u64;
-        let row = bytes(width).max(1);
+        let row = (width as u64 * size_of::<T>() as u64).max(1);
 
         // A binding starts at the aligned offset below its view, and ends on a whole word.
         let mut room = MAX_PIECE_BYTES;
-        if (view.byte_offset() % alignment + bytes(view.len())).next_multiple_of(4) > range {
+        if (view.byte_offset() % alignment + bytes(view)).next_multiple_of(4) > range {
             let lead = if view.len() == width { view.byte_offset() % alignment } else { alignment };
             caps.check(Limit::StorageBufferRange, (lead + row).next_multiple_of(4), self.name)?;
             room = room.min(range / 4 * 4 - lead);
@@ -85,6 +84,11 @@ pub fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
 /// The elements of some rows.
 pub fn elements(rows: &Range<usize>, width: usize) -> Range<usize> {
     rows.start * width..rows.end * width
+}
+
+/// The bytes in a view, to declare as a dispatch's work.
+pub fn bytes<'a, T: Pod>(view: impl Into<View<'a, T>>) -> u64 {
+    (view.into().len() * size_of::<T>()) as u64
 }
 
 /// The number of elements in a packet.

@@ -1,7 +1,7 @@
 //! Operations on each element by itself.
 
 use super::{
-    call::{Call, groups, is_aligned, packet_len, pieces},
+    call::{Call, bytes, groups, is_aligned, packet_len, pieces},
     shaders::elementwise::{Buffers, Constants, Kernel, Push},
     team::PORTABLE_WORKGROUP,
 };
@@ -95,11 +95,12 @@ fn map(call: Call, operation: Operation, inputs: &[(&str, View<f32>)], out: View
         let kernel = Kernel::new(call.device(), constants)?;
         let b = inputs.get(1).map(|(_, b)| b.slice(piece.clone())).transpose()?;
         let buffers = Buffers { a: inputs[0].1.slice(piece.clone())?, b, out: out.slice(piece.clone())? };
+        let moved = bytes(buffers.out) * (1 + inputs.len() as u64);
         let push = Push { len: piece.len() as u32, factor };
         let grid = groups(piece.len(), PORTABLE_WORKGROUP * STEPS * PACKET as u32);
         // SAFETY: the kernel touches `len` elements of each view, and the second input only for the operations that
         // are given one.
-        unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(grid)? };
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Float,
-    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    call::{Call, bytes, elements, groups, is_aligned, packet_len, pieces},
     shaders::matvec::{Buffers, Push},
     team::{Team, team_kernel},
 };
@@ -63,11 +63,13 @@ fn multiply<T: Float>(
         let addend = addend.map(|addend| addend.slice(piece.clone())).transpose()?;
         let buffers =
             Buffers { matrix: matrix.slice(elements(&piece, width))?, x, addend, out: out.slice(piece.clone())? };
+        let moved = bytes(buffers.matrix) + bytes(x) + addend.map_or(0, bytes) + bytes(buffers.out);
+        let flops = 2 * buffers.matrix.len() as u64;
         let push = Push { rows: piece.len() as u32, width: width as u32 };
         let grid = groups(piece.len(), team.count() * team_rows);
         // SAFETY: the kernel reads that many rows of that width, `width` elements of `x`, and touches one element for
         // each row in `addend` and `out`.
-        unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).work(moved, flops).dispatch(grid)? };
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Operations that scale each row by a statistic of the row.
 
 use super::{
-    call::{Call, elements, groups, is_aligned, packet_len, pieces},
+    call::{Call, bytes, elements, groups, is_aligned, packet_len, pieces},
     shaders::{rms_norm, softmax},
     team::{Team, team_kernel},
 };
@@ -26,7 +26,7 @@ pub fn softmax<'a>(
     plan.for_each_piece(|x, out, rows, grid| {
         let push = softmax::Push { rows, width: width as u32, epsilon: 0.0 };
         // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`.
-        unsafe { kernel.launch(stream, softmax::Buffers { x, out }, push).dispatch(grid) }
+        unsafe { kernel.launch(stream, softmax::Buffers { x, out }, push).work(2 * bytes(x), 0).dispatch(grid) }
     })
 }
 
@@ -48,9 +48,10 @@ pub fn rms_norm<'a>(
     let aligned = plan.aligned && is_aligned(weight, plan.width);
     let kernel = team_kernel!(call, plan.team, rms_norm { aligned, one_tile: plan.one_tile })?;
     plan.for_each_piece(|x, out, rows, grid| {
+        let (buffers, moved) = (rms_norm::Buffers { x, out, weight }, 2 * bytes(x) + bytes(weight));
         let push = rms_norm::Push { rows, width: plan.width as u32, epsilon };
         // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`, and one in `weight`.
-        unsafe { kernel.launch(stream, rms_norm::Buffers { x, out, weight }, push).dispatch(grid) }
+        unsafe { kernel.launch(stream, buffers, push).work(moved, 0).dispatch(grid) }
     })
 }
 

@@ -1,7 +1,7 @@
 //! Rotary position embedding.
 
 use super::{
-    call::{Call, elements, groups, pieces},
+    call::{Call, bytes, elements, groups, pieces},
     shaders::rope::{Buffers, Constants, Kernel, Push},
     team::PORTABLE_WORKGROUP,
 };
@@ -182,10 +182,11 @@ pub fn rope<'a>(
         let (x, out) = (x.slice(elements(&piece, width))?, out.slice(elements(&piece, width))?);
         let positions = positions.slice(piece)?;
         let buffers = Buffers { x, positions, frequencies: rope.frequencies(), out };
+        let grid = groups(x.len() / 2, PORTABLE_WORKGROUP);
         let push = Push { rows: positions.len() as u32, width: width as u32, head_size: rope.head_size() as u32 };
         // SAFETY: the kernel touches that many rows of that width, one position for each, and the frequencies of one
         // head. A position is never used as an index.
-        unsafe { kernel.launch(stream, buffers, push).dispatch(groups(x.len() / 2, PORTABLE_WORKGROUP))? };
+        unsafe { kernel.launch(stream, buffers, push).work(2 * bytes(x), 0).dispatch(grid)? };
     }
     Ok(())
 }

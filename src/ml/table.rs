@@ -69,7 +69,7 @@ impl Shape {
     }
 
     /// The bytes that a dispatch touches, which are far fewer than it binds.
-    fn cost<T>(&self, dense: &Range<usize>) -> u64 {
+    fn moved<T>(&self, dense: &Range<usize>) -> u64 {
         (dense.len() * self.width) as u64 * (size_of::<f32>() + size_of::<T>()) as u64
     }
 }
@@ -105,7 +105,7 @@ pub fn gather<'a, T: Float>(
         let (push, grid) = (shape.push(&dense, &rows), shape.grid(&dense, packet_len::<T>()));
         // SAFETY: the kernel reads `count` indices and writes as many rows. It reads a row of the table only after it
         // has found the index among the `bound_rows` that are bound.
-        unsafe { kernel.launch(stream, buffers, push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+        unsafe { kernel.launch(stream, buffers, push).work(shape.moved::<T>(&dense), 0).dispatch(grid)? };
     }
     Ok(())
 }
@@ -169,7 +169,7 @@ fn store<T: Float>(
         let grid = shape.grid(&dense, packet_len::<f32>());
         // SAFETY: the kernel reads `count` indices, as many rows of whole heads, and the frequencies of one head. It
         // writes a row of the table only after it has found the index among the `bound_rows` that are bound.
-        unsafe { kernel.launch(call.stream, buffers, push).cost(shape.cost::<T>(&dense)).dispatch(grid)? };
+        unsafe { kernel.launch(call.stream, buffers, push).work(shape.moved::<T>(&dense), 0).dispatch(grid)? };
     }
     Ok(())
 }

@@ -94,3 +94,17 @@ fn bad_arguments_are_named() {
         assert_invalid(ml::matvec_add(stream, part(0..9), part(9..12), part(13..16), part(12..15)), "`addend`");
     });
 }
+
+#[cfg(feature = "profile")]
+#[test]
+fn a_profile_gives_a_products_bytes_and_operations() {
+    let device = crate::common::device();
+    let stream = device.stream();
+    let [matrix, x, mut out] = [37 * 100, 100, 37].map(|len| stream.zeros::<f32>(len).unwrap());
+    let profiler = device.profile().unwrap();
+    lapilli::ml::matvec(&stream, &matrix, &x, &mut out).unwrap();
+    let profile = profiler.finish().unwrap();
+    let row = &profile.kernels()[0];
+    let intensity = row.flops_per_second().unwrap() / row.bytes_per_second().unwrap();
+    assert!((intensity - 2.0 * 3700.0 / (4.0 * 3837.0)).abs() < 1e-9, "{profile}");
+}
