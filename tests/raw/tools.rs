@@ -4,7 +4,7 @@ use crate::application::Application;
 use crate::common::builder;
 use crate::fixtures::*;
 use lapilli::raw::ExistingDevice;
-use lapilli::raw::ash::{self, vk};
+use lapilli::raw::ash::{self, ext::tooling_info, vk};
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, OnceLock};
 
@@ -69,9 +69,17 @@ fn a_debugger_gets_the_names_of_kernels_and_scopes_only_when_they_are_on() {
     let names = format!("PIPELINE=copy PIPELINE=affine [{}[fill]][layer/a b[affine][affine]][affine]", "é".repeat(127));
     assert_eq!(seen_with(builder().debug_labels(true)), names);
     assert_eq!(seen_with(builder().debug_labels(false)), "");
-    // The validation layer announces itself as a tool.
-    let validates = std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0");
-    assert_eq!(seen_with(builder()), if validates { &names } else { "" });
+    // Newer validation layers announce themselves as tools.
+    // SAFETY: the physical device is the instance's, and is asked for tools only if it has the extension.
+    let has_tool = unsafe {
+        let offers = instance.enumerate_device_extension_properties(*physical).unwrap();
+        offers.iter().any(|offer| offer.extension_name_as_c_str() == Ok(tooling_info::NAME))
+            && !tooling_info::Instance::new(entry, instance)
+                .get_physical_device_tool_properties(*physical)
+                .unwrap()
+                .is_empty()
+    };
+    assert_eq!(seen_with(builder()), if has_tool { &names } else { "" });
 }
 
 unsafe extern "system" fn read_zeros(
