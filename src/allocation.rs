@@ -4,7 +4,7 @@
 
 use crate::caps::Limit;
 use crate::clock::Clock;
-use crate::device::{Device, reclaim_after};
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
 use crate::queue::{Patience, Touch, Usage};
@@ -73,13 +73,21 @@ impl Allocation {
 
     #[cold]
     fn on_device_or_spilled(device: &Device, stream: usize, size: u64) -> Result<Self> {
-        match Self::in_pool(device, Place::Device(stream), size) {
-            Err(error @ Error::OutOfMemory { .. }) if device.shared.spill => {
-                tracing::warn!(size, "spilling a buffer to host memory");
-                Self::in_pool(device, Place::Spill(stream), size).map_err(|_| error)
+        let error = match Self::in_pool(device, Place::Device(stream), size) {
+            Err(error @ Error::OutOfMemory { .. }) => error,
+            result => return result,
+        };
+        // Memory from another stream's chunks is ordered after that stream's work, like any that it used.
+        for place in (0..device.shared.rings.len()).map(Place::Device) {
+            if let Some(span) = device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
+                return Ok(Self::new(device, Home::Pool(place), span));
             }
-            result => result,
         }
+        if !device.shared.spill {
+            return Err(error);
+        }
+        tracing::warn!(size, "spilling a buffer to host memory");
+        Self::in_pool(device, Place::Spill(stream), size).map_err(|_| error)
     }
 
     /// Mapped memory that no frame uses.
@@ -113,7 +121,8 @@ impl Allocation {
         let pool = device.shared.memory.pool(place);
         let span = pool.allocate(blocks).or_else(|error| {
             tracing::debug!(%error, "giving back pooled memory to try again");
-            device.trim()?;
+            // A device that spills is full all the time, and its host pools must stay warm.
+            device.trim_pools(!(device.shared.spill && matches!(place, Place::Device(_))))?;
             pool.allocate(blocks)
         });
         match span {
@@ -168,7 +177,7 @@ impl Drop for Allocation {
                 if let Some(clock) =
                     shared.memory.pool(place).free(&self.span, last_use, || shared.scheduler.completed())
                 {
-                    reclaim_after(&shared.scheduler, &shared.memory, clock);
+                    shared.reclaimer.after(clock);
                 }
             }
         }

@@ -93,6 +93,9 @@ impl Stream {
 }
 
 impl<'a> Launch<'a> {
+    /// Storage bindings with numbers below this can take a view at any offset, in a kernel with a `LapilliLaunch`.
+    pub const OFFSET_BINDINGS: usize = 16;
+
     /// `pipeline` is one of the stream's device.
     #[inline]
     pub(crate) fn new(stream: &'a Stream, pipeline: &'a Arc<Pipeline>, tag: &'a Tag) -> Self {
@@ -264,7 +267,8 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// The region to bind for an argument: its view, widened to an aligned start and a whole last word.
+    /// The region to bind for an argument: its view, which for a kernel that takes offsets is widened to
+    /// an aligned start and a whole last word.
     #[inline]
     fn bind(&self, binding: &Binding, arg: &Arg, header: &mut LaunchHeader) -> Result<Region> {
         let (device, name) = (self.stream.device(), &binding.name);
@@ -294,9 +298,12 @@ impl<'a> Launch<'a> {
             }
         };
         let remainder = view.offset & (alignment - 1);
-        match offset {
-            Some(offset) => *offset = remainder as u8,
-            None if remainder == 0 => {}
+        let size = match offset {
+            Some(offset) => {
+                *offset = remainder as u8;
+                (remainder + view.size).next_multiple_of(4)
+            }
+            None if remainder == 0 => view.size,
             None => {
                 let reason =
                     format!("`{name}` must start at a multiple of {alignment} bytes, but is {remainder} past one");
@@ -304,8 +311,8 @@ impl<'a> Launch<'a> {
                     self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch need not")
                 );
             }
-        }
-        let (size, allowed) = ((remainder + view.size).next_multiple_of(4), device.caps().limit(limit));
+        };
+        let allowed = device.caps().limit(limit);
         if size > allowed {
             return Err(Error::Limit {
                 what: format!("`{name}` of {}", self.pipeline.name),

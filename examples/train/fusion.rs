@@ -12,7 +12,7 @@ use super::tensor::Tensor;
 /// The most that every device allows.
 const WORKGROUP: u32 = 128;
 /// `lapilli_offset` covers this many bindings.
-const MAX_TENSORS: usize = 16;
+const MAX_TENSORS: usize = lapilli::Launch::OFFSET_BINDINGS;
 
 #[derive(Default)]
 pub struct Fusion {

@@ -3,12 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod reclaim;
 
 pub use builder::DeviceBuilder;
 
 use crate::adapter::Adapter;
 use crate::caps::{Caps, Limit};
-use crate::clock::Clock;
 use crate::error::Result;
 use crate::memory::{Memory, MemoryStats, Staging};
 use crate::queue::{Scheduler, Threads};
@@ -16,6 +16,7 @@ use crate::shader::{Pipeline, Program};
 use crate::tune::Findings;
 use crate::vulkan::{Gpu, Instance, Physical};
 use builder::Settings;
+use reclaim::Reclaimer;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock, RwLock};
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     _trace: Option<crate::profile::TraceFile>,
     pub scheduler: Arc<Scheduler>,
     pub memory: Arc<Memory>,
+    pub reclaimer: Arc<Reclaimer>,
     /// For each stream, its upload ring and its readback ring.
     pub rings: Vec<[Staging; 2]>,
     /// The programs of static SPIR-V, keyed by its address.
@@ -82,6 +84,7 @@ impl Device {
         let ring = || Staging::new(settings.ring_size.min(gpu.caps().limit(Limit::AllocationSize)));
         let shared = Shared {
             threads,
+            reclaimer: Reclaimer::new(&scheduler, &memory),
             #[cfg(feature = "profile")]
             _trace: settings
                 .trace
@@ -119,15 +122,19 @@ impl Device {
     /// Gives pooled memory back to the driver, first waiting for the work that still uses it. Chunks
     /// that hold a live buffer stay, and so do the staging rings.
     pub fn trim(&self) -> Result<()> {
-        let Shared { memory, scheduler, .. } = &*self.shared;
+        self.trim_pools(true)
+    }
+
+    pub(crate) fn trim_pools(&self, host_too: bool) -> Result<()> {
+        let Shared { memory, scheduler, reclaimer, .. } = &*self.shared;
         // The first wait ends other streams' use of freed buffers, and the second their own stream's
         // use of the slabs that this left idle.
-        for _ in 0..2 {
-            let Some(clock) = memory.trim(scheduler.completed()) else { return Ok(()) };
-            scheduler.wait(clock)?;
-        }
-        if let Some(clock) = memory.trim(scheduler.completed()) {
-            reclaim_after(scheduler, memory, clock);
+        for waits in [true, true, false] {
+            let Some(clock) = memory.trim(scheduler.completed(), host_too) else { break };
+            reclaimer.after(clock);
+            if waits {
+                scheduler.wait(clock)?;
+            }
         }
         Ok(())
     }
@@ -142,20 +149,6 @@ impl Device {
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Device").field(&self.adapter().name()).finish()
-    }
-}
-
-/// Has memory that waits for `clock` freed when that comes, even if the device is never used again.
-#[cold]
-pub(crate) fn reclaim_after(scheduler: &Arc<Scheduler>, memory: &Arc<Memory>, clock: Clock) {
-    for (index, frame) in clock.frames() {
-        let handles = (scheduler.clone(), memory.clone());
-        scheduler.queue(index).on_completion(frame, move |result| {
-            let (scheduler, memory) = handles;
-            if let (Ok(()), Some(clock)) = (result, memory.reclaim(scheduler.completed())) {
-                reclaim_after(&scheduler, &memory, clock);
-            }
-        });
     }
 }
 

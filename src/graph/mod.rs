@@ -16,7 +16,7 @@ use crate::stream::Stream;
 use crate::sync::lock;
 use crate::ticket::Ticket;
 use recorder::Kept;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::{fmt, time::Duration};
 
 /// Dispatches and copies that were recorded once, with their buffers bound. From [`Stream::record`].
@@ -79,8 +79,7 @@ impl Stream {
     }
 
     /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
-    /// GPU. A graph so long that it takes several frames may still wait once it has started,
-    /// and so may any graph while a profile is taken.
+    /// GPU. It may still wait within a graph that takes several frames, and while a profile is being taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
         match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO }) => Ok(None),
@@ -133,7 +132,13 @@ impl Graph {
 
     /// `segments` are the graph's own, or others of the same batches.
     fn enqueue_segments(&self, queue: Queue, segments: &[Arc<Replay>], mut patience: Patience) -> Result<u64> {
-        let _queuing = lock(&self.queuing);
+        let _queuing = match (self.queuing.try_lock(), patience) {
+            (Ok(guard), _) => guard,
+            // Its holder may be waiting for the GPU.
+            (Err(TryLockError::WouldBlock), Patience::For(waited)) => return Err(Error::Timeout { waited }),
+            (Err(TryLockError::Poisoned(guard)), _) => guard.into_inner(),
+            (Err(TryLockError::WouldBlock), Patience::WhileProgressing) => lock(&self.queuing),
+        };
         let mut last = None;
         for segment in segments {
             // SAFETY: the segment is this device's, and the graph's touches cover it.

@@ -71,10 +71,10 @@ impl Memory {
         })
     }
 
-    /// What is bound in place of an empty view or a buffer left out, since Vulkan wants something.
-    /// Readers get a block of their own, and so never wait at a barrier for it.
+    /// What is bound in place of an empty view or a buffer left out, since Vulkan wants something. It has
+    /// no bytes, and so conflicts with nothing. The validation layer sees a byte, so readers get their own.
     pub fn placeholder(&self, written: bool) -> Region {
-        self.placeholder.region.part(u64::from(written) * BLOCK, BLOCK)
+        self.placeholder.region.part(u64::from(written) * BLOCK, 0)
     }
 
     #[inline]
@@ -96,10 +96,11 @@ impl Memory {
         self.pools().filter_map(|pool| pool.reclaim(completed)).reduce(Clock::join)
     }
 
-    /// As [`Pool::trim`], for all pools.
+    /// As [`Pool::trim`], for the pools of device memory or for all.
     #[must_use]
-    pub fn trim(&self, completed: Clock) -> Option<Clock> {
-        self.pools().filter_map(|pool| pool.trim(completed)).reduce(Clock::join)
+    pub fn trim(&self, completed: Clock, host_too: bool) -> Option<Clock> {
+        let pools = self.pools().take(if host_too { usize::MAX } else { self.device.len() });
+        pools.filter_map(|pool| pool.trim(completed)).reduce(Clock::join)
     }
 
     pub fn stats(&self) -> MemoryStats {

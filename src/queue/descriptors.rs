@@ -58,11 +58,12 @@ impl Descriptors {
             code.result().during("vkAllocateDescriptorSets")?;
         }
 
+        // Vulkan has no empty range. One byte gives an array of anything larger a length of zero.
         self.infos.clear();
         self.infos.extend(regions.iter().map(|&Region { buffer, offset, size }| vk::DescriptorBufferInfo {
             buffer,
             offset,
-            range: size,
+            range: size.max(1),
         }));
         self.writes.clear();
         self.writes.extend(pipeline.interface.bindings.iter().zip(&self.infos).map(|(binding, info)| {

@@ -119,6 +119,12 @@ impl Scheduler {
         Clock(std::array::from_fn(|index| self.lanes.get(index).map_or(0, |lane| lane.timeline.completed())))
     }
 
+    /// The frames that have ended, from the driver.
+    pub fn poll(&self) -> Result<Clock> {
+        self.queues().try_for_each(|queue| queue.poll().map(drop))?;
+        Ok(self.completed())
+    }
+
     pub fn wait(&self, clock: Clock) -> Result<()> {
         self.lanes[0].timeline.check()?;
         clock.frames().try_for_each(|(index, frame)| self.queue(index).wait(frame, Patience::WhileProgressing))
@@ -217,11 +223,10 @@ impl<'a> Queue<'a> {
             return attempt(Wait::new(timeout, waiting));
         }
         // This queue may be waiting for another, so progress on any of them counts.
-        let poll_all = || self.scheduler.queues().try_for_each(|queue| queue.poll().map(drop));
         loop {
             let before = self.scheduler.completed();
             match attempt(Wait::new(self.scheduler.timeout, waiting)) {
-                Err(Error::Timeout { .. }) if poll_all().map(|()| self.scheduler.completed())? != before => {}
+                Err(Error::Timeout { .. }) if self.scheduler.poll()? != before => {}
                 result => return result,
             }
         }

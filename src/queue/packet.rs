@@ -57,7 +57,7 @@ impl<'a> Command<'a> {
             Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))], &[][..]),
         };
         let bound = regions.iter().zip(bindings).map(|(&region, binding)| (region, binding.kind == BindingKind::Write));
-        let named = bound.chain(others.into_iter().flatten());
+        let named = bound.filter(|(region, _)| region.size > 0).chain(others.into_iter().flatten());
         named.map(|(region, writes)| region.access(writes)).chain(reached.iter().copied())
     }
 }

@@ -14,6 +14,7 @@ use ash::vk;
 use crossbeam_utils::{Backoff, CachePadded};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, TryLockError};
+use std::time::Duration;
 
 /// The frames in flight: one runs, one waits behind it, and one is being recorded.
 const SLOTS: usize = 3;
@@ -106,10 +107,14 @@ impl Queue<'_> {
     /// Returns when the driver has every frame up to `last`.
     pub(super) fn submit_through(self, last: u64, wait: Wait) -> Result<()> {
         self.claim_through(last, wait)?;
-        // Whoever claimed the rest is recording them, which waits for nothing.
+        // Whoever claimed the rest is recording them, or waits for an application that holds Vulkan's queue.
         let backoff = Backoff::new();
         while self.lane().submitter.submitted() < last {
             self.timeline().check()?;
+            if backoff.is_completed() {
+                wait.check()?;
+                std::thread::sleep(Duration::from_micros(50));
+            }
             backoff.snooze();
         }
         Ok(())

@@ -39,6 +39,11 @@ impl Wait {
     pub fn new(timeout: Duration, waiting: Waiting) -> Self {
         Self { start: Instant::now(), timeout, waiting }
     }
+
+    /// Fails if the time is up.
+    pub fn check(self) -> Result<()> {
+        if self.start.elapsed() < self.timeout { Ok(()) } else { Err(Error::Timeout { waited: self.timeout }) }
+    }
 }
 
 pub struct Timeline {

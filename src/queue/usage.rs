@@ -72,7 +72,7 @@ impl Scheduler {
     /// Lends an allocation to the host, if the GPU is done with it. Until the loan ends, packets that
     /// touch it wait, so no caller's code may run under one.
     pub fn lend<'a>(&'a self, usage: &'a Usage) -> Result<Option<Loan<'a>>> {
-        self.queues().try_for_each(|queue| queue.poll().map(drop))?;
+        self.poll()?;
         let _backlogs = lock(&self.backlogs);
         let available = usage.last_use().is_within(self.completed()) && !usage.on_loan.swap(true, Relaxed);
         Ok(available.then(|| Loan { scheduler: self, usage }))

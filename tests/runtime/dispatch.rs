@@ -121,6 +121,24 @@ fn a_kernel_with_no_launch_header_refuses_what_it_could_not_handle() {
 }
 
 #[test]
+fn a_plain_kernel_sees_the_length_of_its_view_and_empty_views_conflict_with_nothing() {
+    let device = device();
+    let (stream, kernel) = (device.stream(), kernel(&device, &LENGTH));
+    let (mut words, mut counts) = (stream.zeros::<u32>(9).unwrap(), stream.upload(&[99u32; 192]).unwrap());
+    let graph = stream.record(|recording| {
+        [0, 5, 0].into_iter().enumerate().try_for_each(|(index, len)| {
+            let args = [Arg::write(words.slice_mut(..len)?), Arg::write(counts.slice_mut(64 * index..=64 * index)?)];
+            // SAFETY: the kernel writes one word of the second view, and touches nothing else.
+            unsafe { recording.launch(&kernel).args(&args).dispatch(1) }
+        })
+    });
+    let graph = graph.unwrap();
+    stream.replay(&graph).unwrap();
+    assert!(stream.to_vec(&counts).unwrap().into_iter().step_by(64).eq([0, 5, 0]));
+    assert_eq!(graph.barriers(), 0);
+}
+
+#[test]
 fn a_view_past_the_binding_range_gives_both_numbers_and_a_part_of_it_binds() {
     let device = device_with(|builder| builder.limit(Limit::StorageBufferRange, 4096));
     let stream = device.stream();

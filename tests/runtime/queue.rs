@@ -75,6 +75,25 @@ fn futures_end_in_any_order_and_may_be_dropped_half_way() {
 }
 
 #[test]
+fn a_callback_for_work_that_has_ended_does_not_wait_for_later_work() {
+    let device = device();
+    let stream = device.stream();
+    let (early, kernel, mut state) =
+        (stream.flush().unwrap(), kernel(&device, &CHURN), stream.upload(&[1u32]).unwrap());
+    let args = [lapilli::Arg::write(&mut state)];
+    // SAFETY: the kernel touches one word.
+    let work = |stream: &lapilli::Stream| {
+        (0..3000).try_for_each(|_| unsafe { stream.launch(&kernel).args(&args).dispatch(1) })
+    };
+    let late = stream.replay(&stream.record(work).unwrap()).unwrap();
+    late.on_complete(drop);
+    std::thread::sleep(Duration::from_millis(5));
+    let (sender, receiver) = std::sync::mpsc::channel();
+    early.on_complete(move |_| sender.send(late.is_done()).unwrap());
+    assert_eq!(receiver.recv().unwrap(), Ok(false));
+}
+
+#[test]
 fn many_threads_submit_at_once_and_lose_nothing() {
     const THREADS: u32 = 8;
     const ROUNDS: u32 = 150;

@@ -49,6 +49,16 @@ fn memory_that_another_stream_still_uses_is_not_reused() {
 }
 
 #[test]
+fn a_stream_takes_room_in_anothers_chunks_rather_than_run_out() {
+    let device = device_with(|builder| builder.streams(2).limit(lapilli::Limit::HeapSize, MIB as u64));
+    let [first, second] = pair(&device);
+    let mut buffers: Vec<_> = std::iter::from_fn(|| first.upload(&[1u32; 1024]).ok()).collect();
+    let _busy = (buffers.pop(), first.fill(&mut buffers[7], 2));
+    buffers.swap_remove(7);
+    assert_eq!(second.to_vec(&second.zeros::<u32>(1024).unwrap()).unwrap(), [0; 1024]);
+}
+
+#[test]
 fn the_least_loaded_stream_is_the_one_with_no_backlog() {
     let device = device_with(|builder| builder.streams(2));
     let streams = pair(&device);

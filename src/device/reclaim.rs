@@ -1,0 +1,53 @@
+//! Frees memory that waits for the GPU, even if the device is never used again.
+
+#![forbid(unsafe_code)]
+
+use crate::clock::{Clock, MAX_STREAMS};
+use crate::error::Error;
+use crate::memory::Memory;
+use crate::queue::Scheduler;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub struct Reclaimer {
+    scheduler: Arc<Scheduler>,
+    memory: Arc<Memory>,
+    /// For each queue, the last frame that has a callback of ours.
+    asked: [AtomicU64; MAX_STREAMS],
+}
+
+impl Reclaimer {
+    pub fn new(scheduler: &Arc<Scheduler>, memory: &Arc<Memory>) -> Arc<Self> {
+        Arc::new(Self { scheduler: scheduler.clone(), memory: memory.clone(), asked: Default::default() })
+    }
+
+    /// Has the pools reclaim at `clock` or soon after. Each pass looks at all that waits, so many frees share one.
+    #[cold]
+    pub fn after(self: &Arc<Self>, clock: Clock) {
+        let completed = self.scheduler.completed();
+        if clock.is_within(completed) {
+            return self.reclaim();
+        }
+        for (queue, frame) in clock.frames().filter(|&(queue, frame)| frame > completed.0[queue]) {
+            // A callback for this frame or a later one has yet to run, since this one has not ended.
+            if self.asked[queue].fetch_max(frame, Ordering::Relaxed) < frame {
+                self.ask(queue, frame);
+            }
+        }
+    }
+
+    fn ask(self: &Arc<Self>, queue: usize, frame: u64) {
+        let this = self.clone();
+        self.scheduler.queue(queue).on_completion(frame, move |result| match result {
+            Ok(()) => this.reclaim(),
+            Err(Error::Timeout { .. }) => this.ask(queue, frame),
+            Err(_) => {}
+        });
+    }
+
+    fn reclaim(self: &Arc<Self>) {
+        if let Some(clock) = self.memory.reclaim(self.scheduler.completed()) {
+            self.after(clock);
+        }
+    }
+}
