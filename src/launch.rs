@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::grid::Grid;
 use crate::kernel::Kernel;
 use crate::memory::Region;
-use crate::queue::{Access, Command, Effort, Groups, Packet, Tag};
+use crate::queue::{Command, Effort, Groups, Packet, Tag};
 use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
@@ -209,12 +209,9 @@ impl<'a> Launch<'a> {
         push[interface.header_size()..][..self.push.len()].copy_from_slice(self.push);
         let push = &push[..interface.push_size as usize];
 
-        let reached = if self.reached.is_empty() { Vec::new() } else { self.reached_accesses()? };
-        let cost = self.cost.unwrap_or_else(|| {
-            regions.iter().map(|region| region.size).chain(reached.iter().map(|range| range.end - range.start)).sum()
-        });
+        let cost = self.cost.unwrap_or_else(|| regions.iter().map(|region| region.size).sum());
         let packet = Packet {
-            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups, reached: &reached },
+            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups, reached: &[] },
             cost,
             work: self.work,
             tag: self.tag,
@@ -222,28 +219,40 @@ impl<'a> Launch<'a> {
         let bound = self.args.iter().zip(&interface.bindings);
         let memory =
             bound.filter_map(|(arg, binding)| Some((arg.bytes?, binding.kind == BindingKind::Write))).chain(grid);
-        let by_address = self.reached.iter().filter_map(|arg| Some((arg.bytes?, arg.writable)));
-        // SAFETY: the packet was checked against the pipeline and the device's limits, its memory was
-        // admitted, and the caller vouches for what the kernel does.
+        // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
+        // its memory, and the caller vouches for what the kernel does.
         unsafe {
-            // Apart, so that the usual dispatch does not walk the longer iterator.
-            if reached.is_empty() {
+            if self.reached.is_empty() {
                 self.stream.enqueue(&packet, memory)
             } else {
-                self.stream.enqueue(&packet, memory.chain(by_address))
+                self.enqueue_reaching(&packet, memory)
             }
         }
     }
 
+    /// Adds the views that are reached by address to a dispatch, and queues it.
+    ///
+    /// # Safety
+    /// As for `Stream::enqueue`, but for those views.
     #[cold]
-    fn reached_accesses(&self) -> Result<Vec<Access>> {
-        let (name, mut accesses) = (&self.pipeline.name, Vec::with_capacity(self.reached.len()));
-        for arg in self.reached {
-            let Some(bytes) = arg.bytes else { continue };
+    unsafe fn enqueue_reaching(
+        &self,
+        packet: &Packet,
+        bound: impl Iterator<Item = (Bytes<'a>, bool)> + Clone,
+    ) -> Result<()> {
+        let (name, views) =
+            (&self.pipeline.name, self.reached.iter().filter_map(|arg| Some((arg.bytes?, arg.writable))));
+        let (mut packet, mut accesses) = (*packet, Vec::with_capacity(self.reached.len()));
+        for (bytes, writes) in views.clone() {
             let region = self.stream.admit(bytes, name)?.placed(name)?;
-            accesses.extend((region.size > 0).then(|| region.access(arg.writable)));
+            accesses.extend((region.size > 0).then(|| region.access(writes)));
+            packet.cost = self.cost.unwrap_or(packet.cost.saturating_add(region.size));
         }
-        Ok(accesses)
+        if let Command::Dispatch { reached, .. } = &mut packet.command {
+            *reached = &accesses;
+        }
+        // SAFETY: by the caller's promise, and these views were admitted too.
+        unsafe { self.stream.enqueue(&packet, bound.chain(views)) }
     }
 
     #[inline]

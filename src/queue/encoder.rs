@@ -67,7 +67,11 @@ impl<'a> Encoder<'a> {
     /// The command is valid for the device, and is of a kind that `uses` named.
     #[inline]
     pub unsafe fn encode(&mut self, command: Command<'a>) -> Result<bool> {
-        let conflicts = self.hazards.admit(command.accesses());
+        // Apart, so that the usual command does not walk the longer iterator.
+        let conflicts = match command.reached() {
+            [] => self.hazards.admit(command.named()),
+            _ => self.admit_all(command),
+        };
         if conflicts {
             self.barrier(self.scope);
         }
@@ -127,6 +131,11 @@ impl<'a> Encoder<'a> {
         }
         (self.pipeline, self.regions, self.push) = (pipeline.raw, regions, push);
         Ok(())
+    }
+
+    #[cold]
+    fn admit_all(&mut self, command: Command) -> bool {
+        self.hazards.admit(command.accesses())
     }
 
     fn barrier(&self, after: Scope) {

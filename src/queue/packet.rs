@@ -49,16 +49,28 @@ impl<'a> Command<'a> {
     /// What it reads and writes.
     #[inline]
     pub fn accesses(self) -> impl Iterator<Item = Access> + Clone + 'a {
-        let (regions, bindings, others, reached) = match self {
-            Self::Dispatch { pipeline, regions, groups, reached, .. } => {
+        self.named().chain(self.reached().iter().copied())
+    }
+
+    /// The accesses that it makes through addresses.
+    #[inline]
+    pub fn reached(self) -> &'a [Access] {
+        if let Self::Dispatch { reached, .. } = self { reached } else { &[] }
+    }
+
+    /// The other accesses.
+    #[inline]
+    pub fn named(self) -> impl Iterator<Item = Access> + Clone + 'a {
+        let (regions, bindings, others) = match self {
+            Self::Dispatch { pipeline, regions, groups, .. } => {
                 let grid = if let Groups::Indirect(grid) = groups { Some((grid, false)) } else { None };
-                (regions, &pipeline.interface.bindings[..], [grid, None], reached)
+                (regions, &pipeline.interface.bindings[..], [grid, None])
             }
-            Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))], &[][..]),
+            Self::Copy { from, to } => (&[][..], &[][..], [Some((from, false)), Some((to, true))]),
         };
         let bound = regions.iter().zip(bindings).map(|(&region, binding)| (region, binding.kind == BindingKind::Write));
         let named = bound.filter(|(region, _)| region.size > 0).chain(others.into_iter().flatten());
-        named.map(|(region, writes)| region.access(writes)).chain(reached.iter().copied())
+        named.map(|(region, writes)| region.access(writes))
     }
 }
 
