@@ -81,8 +81,8 @@ fn a_callback_for_work_that_has_ended_does_not_wait_for_later_work() {
     let (early, kernel, mut state) =
         (stream.flush().unwrap(), kernel(&device, &CHURN), stream.upload(&[1u32]).unwrap());
     let args = [lapilli::Arg::write(&mut state)];
-    // SAFETY: the kernel touches one word.
     let work = |stream: &lapilli::Stream| {
+        // SAFETY: the kernel touches one word.
         (0..3000).try_for_each(|_| unsafe { stream.launch(&kernel).args(&args).dispatch(1) })
     };
     let late = stream.replay(&stream.record(work).unwrap()).unwrap();
