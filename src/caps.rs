@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Error, Result};
+use crate::imitation::DeviceProfile;
 use crate::matrix::MatrixShape;
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -132,7 +133,9 @@ impl Limit {
             Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemory => 1024,
             Self::WorkgroupInvocations | Self::PushConstantsSize => 64,
             Self::AllocationSize | Self::HeapSize => 64 << 10,
-            Self::AllocationCount | Self::StorageBuffers => 4,
+            // The placeholder, two sizes of each ring, and a chunk of each kind of memory take seven.
+            Self::AllocationCount => 8,
+            Self::StorageBuffers => 4,
             Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBuffers => 1,
         }
     }
@@ -280,6 +283,13 @@ impl Caps {
                 self.features[feature as usize] = false;
                 self.drop_unfounded();
             }
+            Restriction::Profile(profile) => {
+                let figures = profile.figures();
+                figures.limits.iter().for_each(|&(limit, value)| self.restrict(Restriction::Limit(limit, value)));
+                let missing = Feature::ALL.iter().filter(|&&feature| !(figures.has)(feature));
+                missing.for_each(|&feature| self.restrict(Restriction::Without(feature)));
+                self.workgroup_size = std::array::from_fn(|i| self.workgroup_size[i].min(figures.workgroup_size[i]));
+            }
             Restriction::Limit(limit, value) => {
                 let own = &mut self.limits[limit as usize];
                 *own = if limit == Limit::OffsetAlignment { value.max(*own) } else { value.min(*own) };
@@ -296,6 +306,7 @@ impl Caps {
 pub(crate) enum Restriction {
     Limit(Limit, u64),
     Without(Feature),
+    Profile(DeviceProfile),
 }
 
 impl Restriction {

@@ -3,6 +3,7 @@
 use super::json::{self, Value};
 use crate::adapter::Selector;
 use crate::caps::{Feature, Limit, Restriction};
+use crate::imitation::DeviceProfile;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -105,10 +106,15 @@ fn restriction(name: &str, value: &Value) -> Result<Restriction, String> {
     } else if let Some(&feature) = Feature::ALL.iter().find(|feature| feature.name() == name) {
         let off = (flag(value) == Ok(false)).then_some(Restriction::Without(feature));
         off.ok_or_else(|| format!("{name}: {}", expected("only 0 or false", value)))
+    } else if name == "imitate" {
+        let (given, all) = (value.to_string(), DeviceProfile::ALL.iter().copied());
+        let names: Vec<_> = all.clone().map(DeviceProfile::name).collect();
+        let found = all.clone().find(|profile| profile.name() == given).map(Restriction::Profile);
+        found.ok_or_else(|| format!("{name}: {}", super::unknown(&given, &names)))
     } else {
         let names =
             Limit::ALL.iter().map(|limit| limit.name()).chain(Feature::ALL.iter().map(|feature| feature.name()));
-        Err(super::unknown(name, &names.collect::<Vec<_>>()))
+        Err(super::unknown(name, &names.chain(["imitate"]).collect::<Vec<_>>()))
     }
 }
 
@@ -154,6 +160,8 @@ mod tests {
             ("heap_size", "name=value"),
             ("heap_size=big", "`big`"),
             ("heap_size=1", "at least 65536"),
+            ("imitate=small-bar", "did you mean `small_bar`?"),
+            ("imitate=phone", "not one of floor, moltenvk, small_bar"),
             ("int8=1", "only 0"),
             ("int8=0,int8=0", "`int8` is given twice"),
             ("min_offset_alignment=48", "power of two"),

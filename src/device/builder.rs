@@ -9,6 +9,7 @@ use crate::caps::{Feature, Limit, Restriction};
 use crate::clock::MAX_STREAMS;
 use crate::config::{self, Config, Origin, Sources};
 use crate::error::{Error, Result};
+use crate::imitation::DeviceProfile;
 use crate::log::{self, Log};
 use crate::vulkan::{Gpu, Instance, MessageHandler, Physical};
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
@@ -168,6 +169,21 @@ impl DeviceBuilder {
         self
     }
 
+    /// Takes on the limits, features and memory types of another device, wherever those are the weaker.
+    /// It is for tests: transfers may be far slower.
+    ///
+    /// ```
+    /// use lapilli::{Device, DeviceProfile, Feature};
+    ///
+    /// let device = Device::builder().allow_software(true).imitate(DeviceProfile::MoltenVk).build()?;
+    /// assert!(!device.caps().has(Feature::Float64));
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn imitate(mut self, profile: DeviceProfile) -> Self {
+        self.config.limits.push(Restriction::Profile(profile));
+        self
+    }
+
     /// Runs under the Khronos validation layer, with its synchronization checks, and passes its
     /// warnings and errors to `handler`. That is called inside Vulkan calls, on any thread, and must
     /// not use the device. Opening fails if the layer is not installed.
@@ -285,7 +301,7 @@ fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
             (error, _) => error,
         })?;
     let mut physical = found.swap_remove(position);
-    config.limits.iter().for_each(|&restriction| physical.adapter.caps.restrict(restriction));
+    config.limits.iter().for_each(|&restriction| physical.restrict(restriction));
     Ok(physical)
 }
 

@@ -9,6 +9,7 @@ mod pool;
 mod recent;
 mod ring;
 mod runs;
+mod shadow;
 mod slab;
 mod staging;
 mod types;
@@ -55,8 +56,10 @@ impl Memory {
     pub fn new(gpu: &Arc<Gpu>, pool_limit: Option<u64>, streams: usize) -> Result<Self> {
         let (caps, properties) = (gpu.caps(), &gpu.physical.memory);
         let source = Arc::new(SlabSource::new(gpu)?);
+        let unified = caps.has(Feature::UnifiedMemory);
+        let real = types::choose(properties, source.buffer_memory_types()?, unified)?;
         let (device, host) =
-            types::choose(properties, source.buffer_memory_types()?, caps.has(Feature::UnifiedMemory))?;
+            gpu.physical.imitated.map_or(Ok(real), |profile| types::imitate(profile, real, unified))?;
         let heap_size = caps.limit(Limit::HeapSize);
         let limit = pool_limit.unwrap_or((heap_size / 8).min(2 << 30));
         let device = MemoryType { capacity: device.capacity.min(heap_size), ..device };

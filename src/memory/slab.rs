@@ -2,6 +2,7 @@
 
 use super::{
     BLOCK,
+    shadow::Shadow,
     types::{Account, MemoryType},
 };
 use crate::caps::{Feature, Limit};
@@ -11,6 +12,7 @@ use crate::vulkan::Gpu;
 use ash::vk;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc};
 use gpu_allocator::{AllocationError, MemoryLocation};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
@@ -43,8 +45,16 @@ impl Region {
 #[derive(Clone, Copy, Debug)]
 pub struct HostPointer {
     base: NonNull<u8>,
-    /// The slab's memory, if it is not coherent and so needs flushing.
-    incoherent: Option<vk::DeviceMemory>,
+    coherence: Coherence,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Coherence {
+    Coherent,
+    /// The slab's memory, which needs flushing.
+    Incoherent(vk::DeviceMemory),
+    /// The slab's shadow, in which `base` lies.
+    Feigned(NonNull<Shadow>),
 }
 
 // SAFETY: a mapping belongs to no thread, and whoever dereferences it must rule out races.
@@ -61,30 +71,66 @@ impl HostPointer {
         )
     }
 
+    /// The bytes of a region that the host is about to write.
+    ///
+    /// # Safety
+    /// As for `flush`.
+    pub unsafe fn bytes_to_write(self, region: Region) -> *mut [u8] {
+        if let Coherence::Feigned(shadow) = self.coherence {
+            // SAFETY: the slab keeps its shadow.
+            unsafe { shadow.as_ref() }.note_write(region.offset as usize..region.end() as usize);
+        }
+        self.bytes(region)
+    }
+
     /// Makes the host's writes available to the GPU.
     ///
     /// # Safety
     /// The slab is alive, and the region lies within it.
     pub unsafe fn flush(self, gpu: &Gpu, region: Region) -> Result<()> {
-        let Some(range) = self.blocks(region) else { return Ok(()) };
-        // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms.
-        unsafe { gpu.raw.flush_mapped_memory_ranges(&[range]) }.during("vkFlushMappedMemoryRanges")
+        // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms. No frame
+        // uses bytes that the host has written and not yet flushed.
+        unsafe {
+            match self.coherence {
+                Coherence::Coherent => {}
+                Coherence::Incoherent(memory) => {
+                    gpu.raw.flush_mapped_memory_ranges(&[range(memory, region)]).during("vkFlushMappedMemoryRanges")?
+                }
+                Coherence::Feigned(shadow) => shadow.as_ref().flush(blocks(region)),
+            }
+        }
+        Ok(())
     }
 
     /// Makes the writes of finished frames visible to the host.
     ///
     /// # Safety
-    /// As for `flush`. The host has no unflushed write in any block that the region touches.
+    /// As for `flush`. In the blocks that the region touches, the host has no unflushed write,
+    /// and no frame is writing.
     pub unsafe fn invalidate(self, gpu: &Gpu, region: Region) -> Result<()> {
-        let Some(range) = self.blocks(region) else { return Ok(()) };
-        // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms.
-        unsafe { gpu.raw.invalidate_mapped_memory_ranges(&[range]) }.during("vkInvalidateMappedMemoryRanges")
+        // SAFETY: the range is mapped and at rest, by the caller's promise, and is made of whole atoms.
+        unsafe {
+            match self.coherence {
+                Coherence::Coherent => {}
+                Coherence::Incoherent(memory) => gpu
+                    .raw
+                    .invalidate_mapped_memory_ranges(&[range(memory, region)])
+                    .during("vkInvalidateMappedMemoryRanges")?,
+                Coherence::Feigned(shadow) => shadow.as_ref().invalidate(blocks(region)),
+            }
+        }
+        Ok(())
     }
+}
 
-    fn blocks(self, region: Region) -> Option<vk::MappedMemoryRange<'static>> {
-        let (start, end) = (region.offset / BLOCK * BLOCK, region.end().next_multiple_of(BLOCK));
-        self.incoherent.map(|memory| vk::MappedMemoryRange::default().memory(memory).offset(start).size(end - start))
-    }
+/// The bytes of all the blocks that a mapped region touches.
+fn blocks(region: Region) -> Range<usize> {
+    (region.offset / BLOCK * BLOCK) as usize..region.end().next_multiple_of(BLOCK) as usize
+}
+
+fn range(memory: vk::DeviceMemory, region: Region) -> vk::MappedMemoryRange<'static> {
+    let bytes = blocks(region);
+    vk::MappedMemoryRange::default().memory(memory).offset(bytes.start as u64).size(bytes.len() as u64)
 }
 
 /// Makes slabs within the device's budget and its count of allocations, which gpu-allocator checks neither of.
@@ -150,9 +196,16 @@ impl SlabSource {
 
         // SAFETY: the handle is used only to bind and to flush, while the slab owns the allocation.
         let memory = unsafe { allocation.memory() };
-        let incoherent = (!kind.flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT)).then_some(memory);
-        slab.host = allocation.mapped_ptr().map(|base| HostPointer { base: base.cast(), incoherent });
+        let is_coherent = kind.flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT);
+        let coherence = if is_coherent { Coherence::Coherent } else { Coherence::Incoherent(memory) };
+        let mapped = allocation.mapped_ptr().filter(|_| kind.flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
+        slab.host = mapped.map(|base| HostPointer { base: base.cast(), coherence });
         slab.allocation = Some((allocation, kind.account));
+        if let Some((host, atom)) = slab.host.as_mut().zip(kind.feigned_atom) {
+            let shadow = Shadow::new(host.base, size as usize, atom as usize).ok_or_else(|| kind.exhausted(size, 0))?;
+            let shadow = &**slab.shadow.insert(Arc::new(shadow));
+            *host = HostPointer { base: shadow.base(), coherence: Coherence::Feigned(shadow.into()) };
+        }
         // SAFETY: the memory was allocated for this buffer alone, from its requirements.
         unsafe { self.gpu.raw.bind_buffer_memory(slab.region.buffer, memory, 0) }.during("vkBindBufferMemory")?;
         tracing::debug!(size, memory_type = kind.index, "allocated a slab");
@@ -187,7 +240,13 @@ impl SlabSource {
         }
         // SAFETY: pools ask for sizes above zero and within the device's limit.
         let buffer = unsafe { self.gpu.raw.create_buffer(&info, None) }.during("vkCreateBuffer")?;
-        Ok(Slab { region: Region { buffer, offset: 0, size }, host: None, allocation: None, source: self.clone() })
+        Ok(Slab {
+            region: Region { buffer, offset: 0, size },
+            host: None,
+            shadow: None,
+            allocation: None,
+            source: self.clone(),
+        })
     }
 }
 
@@ -195,6 +254,8 @@ impl SlabSource {
 pub struct Slab {
     pub region: Region,
     pub host: Option<HostPointer>,
+    /// Not in a `Box`, since `host` points to it while the slab moves.
+    shadow: Option<Arc<Shadow>>,
     allocation: Option<(Allocation, Account)>,
     source: Arc<SlabSource>,
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Error, Result};
+use crate::imitation::DeviceProfile;
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 use std::cmp::Reverse;
 
@@ -25,6 +26,8 @@ pub struct MemoryType {
     pub capacity: u64,
     /// What those bytes count towards. Unified memory has one type for both accounts.
     pub account: Account,
+    /// The size of an atom, if the memory is coherent but must behave as if it were not.
+    pub feigned_atom: Option<u64>,
 }
 
 impl MemoryType {
@@ -51,6 +54,7 @@ pub fn choose(
                 heap,
                 capacity: properties.memory_heaps[heap].size,
                 account,
+                feigned_atom: None,
             }
         });
         types.filter(move |kind| {
@@ -71,6 +75,31 @@ pub fn choose(
         .ok_or_else(|| Error::NoDevice { reason: "the driver offers no memory for storage buffers".to_owned() })
 }
 
+/// Makes the choice that a profile's device would lead to, and puts the `real` types behind it.
+pub fn imitate(
+    profile: DeviceProfile,
+    real: (MemoryType, MemoryType),
+    unified: bool,
+) -> Result<(MemoryType, MemoryType)> {
+    let figures = profile.figures();
+    let (device, host) = choose(&properties(figures.heaps, figures.memory_types), !0, unified)?;
+    let disguise = |real: MemoryType, feigned: MemoryType| {
+        let flags = real.flags & feigned.flags;
+        let loses_coherence =
+            flags.contains(Flags::HOST_VISIBLE) && (real.flags ^ flags).contains(Flags::HOST_COHERENT);
+        let capacity = real.capacity.min(feigned.capacity);
+        MemoryType { flags, capacity, feigned_atom: loses_coherence.then_some(figures.atom), ..real }
+    };
+    Ok((disguise(real.0, device), disguise(real.1, host)))
+}
+
+fn properties(heaps: &[u64], types: &[(u32, Flags)]) -> vk::PhysicalDeviceMemoryProperties {
+    let heaps: Vec<_> = heaps.iter().map(|&size| vk::MemoryHeap::default().size(size)).collect();
+    let types: Vec<_> =
+        types.iter().map(|&(heap_index, property_flags)| vk::MemoryType { property_flags, heap_index }).collect();
+    vk::PhysicalDeviceMemoryProperties::default().memory_heaps(&heaps).memory_types(&types)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,11 +109,7 @@ mod tests {
     const CACHED: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_CACHED.as_raw());
 
     fn chosen(heaps: &[u64], types: &[(u32, Flags)], allowed: u32, unified: bool) -> (u32, u32) {
-        let heaps: Vec<_> = heaps.iter().map(|&mib| vk::MemoryHeap::default().size(mib << 20)).collect();
-        let types: Vec<_> =
-            types.iter().map(|&(heap_index, property_flags)| vk::MemoryType { property_flags, heap_index }).collect();
-        let properties = vk::PhysicalDeviceMemoryProperties::default().memory_heaps(&heaps).memory_types(&types);
-        let (device, host) = choose(&properties, allowed, unified).unwrap();
+        let (device, host) = choose(&properties(heaps, types), allowed, unified).unwrap();
         (device.index, host.index)
     }
 
@@ -100,6 +125,20 @@ mod tests {
         let types = [(0, LOCAL), (0, LOCAL | COHERENT), (0, LOCAL | CACHED)];
         assert_eq!(chosen(&[4096], &types, !0, true), (1, 2));
         assert_eq!(chosen(&[4096], &types, !0, false), (0, 2));
+    }
+
+    #[test]
+    fn a_profile_takes_properties_from_the_real_memory_and_adds_none() {
+        let imitated = |profile, real: &[(u32, Flags)], unified| {
+            let real = choose(&properties(&[1 << 40], real), !0, unified).unwrap();
+            let (device, host) = imitate(profile, real, unified).unwrap();
+            (device.flags, host.flags, host.feigned_atom, host.capacity >> 30)
+        };
+        let all = LOCAL | COHERENT | CACHED;
+        assert_eq!(imitated(DeviceProfile::Floor, &[(0, all)], false), (LOCAL, CACHED, Some(256), 2));
+        assert_eq!(imitated(DeviceProfile::MoltenVk, &[(0, all)], true), (all, all, None, 8));
+        assert_eq!(imitated(DeviceProfile::SmallBar, &[(0, all)], false), (LOCAL, COHERENT | CACHED, None, 8));
+        assert_eq!(imitated(DeviceProfile::SmallBar, &[(0, LOCAL), (0, CACHED)], false), (LOCAL, CACHED, None, 8));
     }
 
     #[test]

@@ -127,7 +127,7 @@ impl ExistingDevice {
             let missing =
                 Feature::ALL.iter().filter(|feature| feature.needs_enabling() && !self.features.contains(feature));
             missing.for_each(|&feature| caps.restrict(Restriction::Without(feature)));
-            config.limits.iter().for_each(|&restriction| caps.restrict(restriction));
+            config.limits.iter().for_each(|&restriction| physical.restrict(restriction));
             log.info(format_args!("opening on the application's {}", physical.adapter));
             Ok(Gpu::new(instance, physical, self.device, self.queues, folder, log))
         })

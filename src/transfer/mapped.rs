@@ -34,7 +34,7 @@ impl<'a> Bytes<'a> {
     /// The bytes are mapped or empty, and nothing else touches them while the slice lives.
     pub(super) unsafe fn as_mut_slice(self) -> &'a mut [u8] {
         // SAFETY: the allocation keeps its mapping, and the caller rules out every other access.
-        self.host().map_or(&mut [], |host| unsafe { &mut *host.bytes(self.region) })
+        self.host().map_or(&mut [], |host| unsafe { &mut *host.bytes_to_write(self.region) })
     }
 
     /// Makes the host's writes available to the GPU.

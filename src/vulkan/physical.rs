@@ -4,8 +4,9 @@ use super::matrices::MatrixFeatures;
 use super::{Instance, pipeline_cache, units};
 use crate::adapter::{self, Adapter, DeviceKind};
 use crate::cache::stable_hash;
-use crate::caps::{Caps, Feature, Limit};
+use crate::caps::{Caps, Feature, Limit, Restriction};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
+use crate::imitation::DeviceProfile;
 use crate::matrix::MatrixShape;
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, CString};
@@ -19,6 +20,8 @@ pub struct Physical {
     /// The lower of the device's version and ours.
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
+    /// The device whose memory types stand in for those.
+    pub imitated: Option<DeviceProfile>,
     pub family: u32,
     /// The queues in that family.
     pub queue_count: u32,
@@ -57,6 +60,16 @@ impl Physical {
         }
         usable.sort_by_key(|physical| adapter::rank(&physical.adapter));
         Ok(usable)
+    }
+
+    /// Makes the device weaker, never stronger. Of several profiles, the first gives the memory types.
+    pub fn restrict(&mut self, restriction: Restriction) {
+        self.adapter.caps.restrict(restriction);
+        if let Restriction::Profile(profile) = restriction {
+            self.imitated.get_or_insert(profile);
+            self.timestamp_bits = self.timestamp_bits.min(profile.figures().timestamp_bits);
+            self.uniform_alignment = self.uniform_alignment.max(profile.figures().uniform_alignment);
+        }
     }
 
     pub fn offers(&self, extension: &CStr) -> bool {
@@ -138,6 +151,7 @@ impl Physical {
             },
             api_version: properties.api_version,
             memory,
+            imitated: None,
             family,
             queue_count: queue.queue_count,
             copy_family,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Parser;
+use lapilli::{Device, DeviceProfile, Limit};
 use serde_json::json;
 
 use crate::generate::checkpoint::Checkpoint;
@@ -22,10 +23,14 @@ const PROMPT: &str = "abb";
 
 /// Continues the prompt, and gives the log.
 fn run(folder: &Path, arguments: &[&str], output: &mut dyn Write) -> Result<String> {
+    run_on(&common::device(), folder, arguments, output)
+}
+
+fn run_on(device: &Device, folder: &Path, arguments: &[&str], output: &mut dyn Write) -> Result<String> {
     let common = ["generate", "--raw", PROMPT, "--model", folder.to_str().unwrap()];
     let options = Options::try_parse_from(common.iter().chain(arguments))?;
     let mut log = Vec::new();
-    Command { options: &options, device: &common::device(), output, log: &mut log }.run()?;
+    Command { options: &options, device, output, log: &mut log }.run()?;
     Ok(String::from_utf8(log)?)
 }
 
@@ -59,6 +64,31 @@ fn the_output_is_the_continuation_and_the_log_ends_with_the_rate() {
     assert_eq!(String::from_utf8(output).unwrap(), text + &stream.finish().unwrap());
     assert!(log.starts_with("device: ") && log.contains("match the CPU reference"), "{log}");
     assert!(last_line(&log).starts_with("20 tokens after a prompt of 4: ") && log.ends_with(" tokens/s\n"), "{log}");
+}
+
+#[test]
+fn the_text_is_the_same_under_lowered_limits_and_every_profile() {
+    let folder = Tiny::plain().write();
+    let text_on = |device: &Device| {
+        let mut output = Vec::new();
+        run_on(device, folder.path(), &["--tokens", "20"], &mut output).unwrap();
+        String::from_utf8(output).unwrap()
+    };
+    let expected = text_on(&common::device());
+    assert!(expected.len() >= 20, "{expected:?}");
+    for (limit, value) in [(Limit::StorageBufferRange, 8192), (Limit::WorkgroupCount, 4), (Limit::AllocationCount, 8)] {
+        assert_eq!(text_on(&common::device_with(|builder| builder.limit(limit, value))), expected, "{limit}");
+    }
+    for &profile in DeviceProfile::ALL {
+        assert_eq!(text_on(&common::device_with(|builder| builder.imitate(profile))), expected, "{profile}");
+    }
+}
+
+#[test]
+fn a_model_that_is_larger_than_the_heap_is_an_error_before_any_text() {
+    let (device, mut output) = (common::device_with(|builder| builder.limit(Limit::HeapSize, 256 << 10)), Vec::new());
+    assert_fails_with(run_on(&device, Tiny::plain().write().path(), &[], &mut output), "out of device memory");
+    assert!(output.is_empty());
 }
 
 #[test]

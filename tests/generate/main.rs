@@ -20,6 +20,7 @@ use generate::decoder::Decoder;
 use generate::hub::Hub;
 use generate::options::{DEFAULT_MODEL, Options};
 use generate::text::{self, TextStream};
+use lapilli::{Device, DeviceProfile, Limit};
 use serde::Deserialize;
 
 /// The logits reach 30, and both sides sum in f32 through 30 layers.
@@ -52,12 +53,12 @@ struct Logits {
 static REFERENCE: LazyLock<Reference> = LazyLock::new(|| serde_json::from_str(include_str!("reference.json")).unwrap());
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| Hub::from_env().locate(DEFAULT_MODEL).unwrap());
 
-fn assert_prints_the_reference_text(case: &Case) {
+fn assert_prints_the_reference_text(device: &Device, case: &Case) {
     let tokens = case.tokens.to_string();
     let arguments = ["generate", "--tokens", &tokens, &case.prompt].into_iter().chain(case.raw.then_some("--raw"));
-    let (options, device) = (Options::parse_from(arguments), common::device());
+    let options = Options::parse_from(arguments);
     let (mut output, mut log) = (Vec::new(), Vec::new());
-    Command { options: &options, device: &device, output: &mut output, log: &mut log }.run().unwrap();
+    Command { options: &options, device, output: &mut output, log: &mut log }.run().unwrap();
     assert_eq!(String::from_utf8(output).unwrap(), case.text, "after {:?}", case.prompt);
 }
 
@@ -116,11 +117,22 @@ fn streamed_tokens_become_the_text_of_transformers() {
 
 #[test]
 fn the_capital_of_japan_is_continued_as_by_transformers() {
-    assert_prints_the_reference_text(&REFERENCE.cases[0]);
+    assert_prints_the_reference_text(&common::device(), &REFERENCE.cases[0]);
+}
+
+#[test]
+#[ignore = "is slow on a software device"]
+fn the_text_is_the_same_with_small_bindings_few_workgroups_and_few_allocations() {
+    let device = common::device_with(|builder| {
+        let builder = builder.imitate(DeviceProfile::Floor).limit(Limit::StorageBufferRange, 1 << 20);
+        builder.limit(Limit::WorkgroupCount, 16).limit(Limit::AllocationCount, 12)
+    });
+    assert_prints_the_reference_text(&device, &REFERENCE.cases[0]);
 }
 
 #[test]
 #[ignore = "takes minutes on a software device"]
 fn every_prompt_is_continued_as_by_transformers() {
-    REFERENCE.cases.iter().for_each(assert_prints_the_reference_text);
+    let device = common::device();
+    REFERENCE.cases.iter().for_each(|case| assert_prints_the_reference_text(&device, case));
 }

@@ -1,6 +1,6 @@
 use crate::common::{device, device_with};
 use crate::fixtures::*;
-use lapilli::{Feature, Limit, Stream};
+use lapilli::{DeviceProfile, Feature, Limit, Stream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[test]
@@ -14,7 +14,8 @@ fn random_transfers_at_any_byte_offset_match_a_cpu_model() {
             .limit(Limit::WorkgroupInvocations, 64)
             .limit(Limit::OffsetAlignment, 256)
     };
-    for (seed, device) in (0..).zip([device(), device_with(cramped)]) {
+    let non_coherent = device_with(|builder| builder.imitate(DeviceProfile::Floor).ring_size(16 << 10));
+    for (seed, device) in (0..).zip([device(), device_with(cramped), non_coherent]) {
         let (stream, mut random) = (device.stream(), fastrand::Rng::with_seed(seed));
         let mut model = random_bytes(seed, LEN);
         let (mut buffer, mut pinned) = (stream.upload(&model).unwrap(), device.pinned::<u8>(LEN).unwrap());

@@ -1,0 +1,108 @@
+//! A host cache made in software, so that coherent memory behaves like memory that is not.
+//!
+//! The host works on a copy of the slab, and bytes pass between the two only at a flush or an
+//! invalidation. So one that is left out gives wrong bytes every time, and not just now and then.
+
+use crate::sync::lock;
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+
+/// Vulkan aligns mappings to this at least.
+const ALIGNMENT: usize = 64;
+
+pub struct Shadow {
+    /// Longer than the slab by [`ALIGNMENT`].
+    copy: Box<[UnsafeCell<u8>]>,
+    mapped: NonNull<u8>,
+    atom: usize,
+    /// Whether the host has written each atom since it was last flushed. Held while bytes move.
+    dirty: Mutex<Vec<bool>>,
+}
+
+// SAFETY: the bytes belong to no thread, and whoever reaches them must rule out races.
+unsafe impl Send for Shadow {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Shadow {}
+
+impl Shadow {
+    /// `size` is a multiple of `atom`. `None` if the host is out of memory.
+    pub fn new(mapped: NonNull<u8>, size: usize, atom: usize) -> Option<Self> {
+        let copy = bytemuck::try_zeroed_slice_box(size + ALIGNMENT).ok()?;
+        Some(Self { copy, mapped, atom, dirty: Mutex::new(vec![false; size / atom]) })
+    }
+
+    /// Where the host sees the first byte.
+    pub fn base(&self) -> NonNull<u8> {
+        NonNull::from(&self.copy[self.copy.as_ptr().align_offset(ALIGNMENT)..]).cast()
+    }
+
+    pub fn note_write(&self, bytes: Range<usize>) {
+        lock(&self.dirty)[bytes.start / self.atom..bytes.end.div_ceil(self.atom)].fill(true);
+    }
+
+    /// Passes on the atoms that the host has written, each as a whole.
+    ///
+    /// # Safety
+    /// The slab is mapped, and nothing else is at work on a written atom of this range.
+    pub unsafe fn flush(&self, bytes: Range<usize>) {
+        // SAFETY: by the caller's promise.
+        unsafe { self.exchange(bytes, false) }
+    }
+
+    /// Fetches the atoms that the host has not written. The others overwrite the GPU's bytes, as they
+    /// would when a real cache evicts them.
+    ///
+    /// # Safety
+    /// As for `flush`. Nothing writes the range, and the host reads none of it that is out of date.
+    pub unsafe fn invalidate(&self, bytes: Range<usize>) {
+        // SAFETY: by the caller's promise.
+        unsafe { self.exchange(bytes, true) }
+    }
+
+    /// # Safety
+    /// As for `invalidate` if `fetch`, and otherwise as for `flush`.
+    unsafe fn exchange(&self, bytes: Range<usize>, fetch: bool) {
+        let atom = self.atom;
+        assert!(bytes.start.is_multiple_of(atom) && bytes.end.is_multiple_of(atom), "{bytes:?} cuts an atom");
+        let (base, dirty) = (self.base(), &mut lock(&self.dirty)[bytes.start / atom..bytes.end / atom]);
+        for (offset, dirty) in bytes.step_by(atom).zip(dirty) {
+            // SAFETY: the atom has a flag, and so lies in both copies. The caller rules out races, but for
+            // readers of an atom that is up to date, which is left alone.
+            unsafe {
+                let (host, device) = (base.add(offset), self.mapped.add(offset));
+                let contents = |start: NonNull<u8>| std::slice::from_raw_parts(start.as_ptr(), atom);
+                if std::mem::take(dirty) {
+                    device.copy_from_nonoverlapping(host, atom);
+                } else if fetch && contents(host) != contents(device) {
+                    host.copy_from_nonoverlapping(device, atom);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_cross_only_at_a_flush_or_an_invalidation_and_in_whole_atoms() {
+        let mut memory = [9u8; 6];
+        let device = NonNull::from(&mut memory);
+        let shadow = Shadow::new(device.cast(), 6, 2).unwrap();
+        let host = shadow.base().cast::<[u8; 6]>();
+        // SAFETY: both pointers are to six bytes, which only this thread uses.
+        unsafe {
+            host.write([1, 0, 0, 0, 0, 5]);
+            shadow.note_write(0..1);
+            shadow.note_write(5..6);
+            assert_eq!(device.read(), [9; 6]);
+            shadow.flush(0..4);
+            assert_eq!((host.read(), device.read()), ([1, 0, 0, 0, 0, 5], [1, 0, 9, 9, 9, 9]));
+            shadow.invalidate(0..6);
+            assert_eq!((host.read(), device.read()), ([1, 0, 9, 9, 0, 5], [1, 0, 9, 9, 0, 5]));
+        }
+    }
+}
