@@ -361,6 +361,7 @@ impl fmt::Debug for Launch<'_> {
 
 #[cfg(test)]
 mod tests {
+    use crate::queue::MAX_COST;
     use crate::{Arg, BindingKind, Device, Module};
     use std::sync::{Arc, Mutex};
 
@@ -395,5 +396,23 @@ mod tests {
         assert_eq!(messages_when_tracked_as(BindingKind::Write), [""; 0]);
         let messages = messages_when_tracked_as(BindingKind::Read);
         assert!(messages.iter().any(|message| message.contains("READ_AFTER_WRITE")), "{messages:?}");
+    }
+
+    #[test]
+    fn minutes_of_work_with_no_wait_go_in_short_submissions() {
+        let builder = Device::builder().allow_software(true).read_config_file(false).cache(false);
+        let stream = builder.build().unwrap().stream();
+        let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/increment.spv"));
+        // SAFETY: it is shaderc's output.
+        let kernel = unsafe { Module::new(stream.device(), "increment", spirv) }.unwrap().kernel("main", &[]).unwrap();
+        let mut counters = stream.zeros::<u32>(256).unwrap();
+        let first = stream.flush().unwrap().frame;
+        for _ in 0..1000 {
+            // SAFETY: one workgroup touches 256 words.
+            unsafe { stream.launch(&kernel).args(&[Arg::write(&mut counters)]).cost(MAX_COST / 2).dispatch(1) }
+                .unwrap();
+        }
+        assert!(stream.flush().unwrap().frame - first >= 500);
+        assert_eq!(stream.to_vec(&counters).unwrap(), [1000; 256]);
     }
 }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test executable uses a part of this")]
 
+pub mod outcomes;
+
 use lapilli::{Device, DeviceBuilder};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};

@@ -10,6 +10,7 @@ mod harness;
 mod heap;
 mod matvec;
 mod normalize;
+mod random_calls;
 mod reference;
 mod rope;
 mod table;

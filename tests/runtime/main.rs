@@ -12,6 +12,7 @@ mod memory;
 mod profile;
 mod programs;
 mod queue;
+mod random_calls;
 mod shaders;
 mod streams;
 #[cfg(feature = "profile")]
