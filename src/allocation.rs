@@ -6,6 +6,7 @@ use crate::caps::Limit;
 use crate::clock::Clock;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::fork;
 use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
 use crate::queue::{Patience, Touch, Usage};
 use std::sync::Arc;
@@ -64,6 +65,7 @@ impl Allocation {
     /// Memory for a buffer that a stream makes. Its contents are whatever was there.
     #[inline]
     pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Arc<Self>> {
+        fork::check()?;
         let place = Place::Device(stream);
         match device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
             Some(span) => Ok(Arc::new(Self::new(device, Home::Pool(place), span))),
@@ -98,6 +100,7 @@ impl Allocation {
     /// Mapped memory that no frame uses, for one transfer. It waits for the GPU if the ring is busy,
     /// and takes other host memory if the ring is too small, or is held by read guards.
     pub fn staged(device: &Device, stream: usize, direction: Direction, size: u64) -> Result<Self> {
+        fork::check()?;
         let (staging, pool) = (direction.staging(device, stream), device.shared.memory.pool(Place::Host));
         let queue = device.shared.scheduler.queue(stream);
         if size > 0 {
@@ -116,6 +119,7 @@ impl Allocation {
         if size == 0 {
             return Ok(Self::new(device, Home::Nowhere, Span::default()));
         }
+        fork::check()?;
         let blocks = size.next_multiple_of(BLOCK);
         device.caps().check(Limit::AllocationSize, blocks, "a buffer")?;
         let pool = device.shared.memory.pool(place);
@@ -167,6 +171,9 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
         let (shared, last_use) = (&*self.device.shared, self.usage.last_use());
         match self.home {
             Home::Nowhere | Home::Recording(_) => {}

@@ -100,7 +100,7 @@ pub enum Error {
     },
 
     /// Memory ran out, even after lapilli gave back all that it had pooled. Free some and retry.
-    #[error("out of {} memory: {asked} bytes asked for, {free} free", if *.on_device { "device" } else { "host" })]
+    #[error("out of {} memory{}", if *.on_device { "device" } else { "host" }, shortfall(*.asked, *.free))]
     #[non_exhaustive]
     OutOfMemory {
         /// Whether it is the device's memory, rather than the host's.
@@ -112,17 +112,39 @@ pub enum Error {
     },
 
     /// A wait gave up. The work goes on, and may be waited for again.
-    #[error("the device did not finish within {waited:?}")]
+    #[error("the device did not finish within {waited:?}{}", part(", and is at ", .work))]
     #[non_exhaustive]
     Timeout {
         /// The time allowed.
         waited: Duration,
+        /// The oldest unfinished work, if it was the device's [timeout](crate::DeviceBuilder::timeout) that ran out.
+        work: Option<String>,
     },
 
-    /// The device is gone, with the contents of its buffers. Every later call on it fails.
-    #[error("the device was lost")]
+    /// The device is gone, with the contents of its buffers. Every later call that queues work or waits
+    /// fails. Open a new one, or do without.
+    #[error("the device was lost{}{}", part(" at ", .work), part(": ", .details))]
     #[non_exhaustive]
-    DeviceLost {},
+    DeviceLost {
+        /// The oldest work that was not known to have ended.
+        work: Option<String>,
+        /// What the driver tells through `VK_EXT_device_fault`, or why lapilli gave the device up.
+        details: Option<String>,
+    },
+
+    /// The driver reported the end of work that it did not run, as some do after they reset the GPU.
+    /// No buffer can be trusted, so the device fails from then on, as if it were lost.
+    #[error("the driver dropped {work} and reported success")]
+    #[non_exhaustive]
+    WorkDropped {
+        /// The submission, with its first and last commands.
+        work: String,
+    },
+
+    /// This process is a fork of one that had used Vulkan, and so can use no device, old or new.
+    #[error("Vulkan cannot be used in a forked child: spawn the process instead, or fork before the first use")]
+    #[non_exhaustive]
+    Forked {},
 
     /// A call to the driver or the system failed in another way.
     #[error("{call} failed: {reason}")]
@@ -141,6 +163,25 @@ impl Error {
     pub fn invalid_argument(operation: &str, reason: impl Into<String>) -> Self {
         Self::InvalidArgument { operation: operation.to_owned(), reason: reason.into() }
     }
+
+    /// Whether the device is of no more use, so that the program must open another or do without.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::DeviceLost { .. } | Self::WorkDropped { .. } | Self::Forked { .. })
+    }
+
+    /// A loss that the driver did not report itself.
+    #[cold]
+    pub(crate) fn lost(details: &str) -> Self {
+        Self::DeviceLost { work: None, details: Some(details.to_owned()) }
+    }
+}
+
+fn shortfall(asked: u64, free: u64) -> String {
+    if asked == 0 { " within the driver".to_owned() } else { format!(": {asked} bytes asked for, {free} free") }
+}
+
+fn part(before: &str, text: &Option<String>) -> String {
+    text.as_ref().map_or_else(String::new, |text| format!("{before}{text}"))
 }
 
 /// Turns a Vulkan result into ours.
@@ -151,7 +192,7 @@ pub(crate) trait During<T> {
 impl<T> During<T> for Result<T, vk::Result> {
     fn during(self, call: &'static str) -> Result<T> {
         self.map_err(|code| match code {
-            vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost {},
+            vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost { work: None, details: None },
             vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => Error::OutOfMemory { on_device: true, asked: 0, free: 0 },
             vk::Result::ERROR_OUT_OF_HOST_MEMORY => Error::OutOfMemory { on_device: false, asked: 0, free: 0 },
             code => Error::Vulkan { call, reason: format!("{code:?}") },

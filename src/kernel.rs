@@ -2,6 +2,7 @@
 
 use crate::device::Device;
 use crate::error::Result;
+use crate::fork;
 use crate::shader::{Binding, Constant, Pipeline, Program, Statistic};
 use crate::sync::unpoisoned;
 use std::{fmt, sync::Arc};
@@ -35,6 +36,7 @@ impl Device {
     /// # Errors
     /// As for [`Module::new`].
     pub fn module(&self, spirv: &'static Spirv) -> Result<Module> {
+        fork::check()?;
         let (programs, key) = (&self.shared.programs, std::ptr::from_ref(spirv).addr());
         let known = unpoisoned(programs.read()).get(&key).cloned();
         let program = match known {
@@ -91,6 +93,7 @@ impl Module {
     /// An unknown name or a value of the wrong type, or [`Error::Limit`](crate::Error::Limit) if the
     /// workgroup, the shared memory, the bindings or the push constants are too large for the device.
     pub fn kernel(&self, entry_point: &str, constants: &[Constant]) -> Result<Kernel> {
+        fork::check()?;
         Ok(Kernel { pipeline: self.program.pipeline(entry_point, constants)?, device: self.device.clone() })
     }
 }
@@ -137,6 +140,7 @@ impl Kernel {
     /// [`Error::Unsupported`](crate::Error::Unsupported) without
     /// [`Feature::KernelStatistics`](crate::Feature::KernelStatistics).
     pub fn statistics(&self) -> Result<Vec<Statistic>> {
+        fork::check()?;
         self.pipeline.statistics()
     }
 }

@@ -19,6 +19,7 @@
 //! # Features
 //!
 //! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
+//! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
 //! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile`
@@ -40,6 +41,8 @@ mod compiler;
 mod config;
 mod device;
 mod error;
+mod fault;
+mod fork;
 #[cfg(feature = "glsl")]
 pub mod glsl;
 mod graph;
@@ -73,6 +76,8 @@ pub use bytemuck;
 pub use caps::{Caps, Feature, Limit};
 pub use device::{Device, DeviceBuilder};
 pub use error::{Error, Result};
+#[cfg(feature = "fault")]
+pub use fault::Fault;
 pub use graph::Graph;
 pub use grid::Grid;
 pub use imitation::DeviceProfile;

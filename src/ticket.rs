@@ -75,7 +75,7 @@ impl IntoFuture for Ticket {
             }
             let (sender, receiver) = smol::channel::bounded(1);
             self.on_complete(move |result| _ = sender.try_send(result));
-            receiver.recv().await.unwrap_or(Err(Error::DeviceLost {}))
+            receiver.recv().await.unwrap_or_else(|_| Err(Error::lost("it was closed")))
         })
     }
 }

@@ -97,7 +97,9 @@ impl Device {
     /// Each is written in the background as soon as it is compiled, and dropping the device waits for
     /// that. So this matters only just before a program exits with its device still open.
     pub fn flush_cache(&self) {
-        if let Some(cache) = &self.shared.gpu.cache {
+        if let Some(cache) = &self.shared.gpu.cache
+            && !crate::fork::is_child()
+        {
             cache.flush();
         }
     }

@@ -16,6 +16,7 @@ pub use folders::cache_folder;
 use crate::adapter::Selector;
 use crate::caps::Restriction;
 use crate::error::Result;
+use crate::fault::Fault;
 use json::Value;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -74,6 +75,8 @@ settings! {
     dump_dir: PathBuf = values::path,
     profile: PathBuf = values::path,
     debug_labels: bool = values::flag,
+    canary: bool = values::flag,
+    fault: Vec<(Fault, u64)> = values::faults,
     validation: bool = values::flag,
     verbose: bool = values::flag,
 }

@@ -3,6 +3,7 @@
 use super::json::{self, Value};
 use crate::adapter::Selector;
 use crate::caps::{Feature, Limit, Restriction};
+use crate::fault::Fault;
 use crate::imitation::DeviceProfile;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -118,6 +119,20 @@ fn restriction(name: &str, value: &Value) -> Result<Restriction, String> {
     }
 }
 
+/// A list of the form `name@N,…`, or false for none.
+pub fn faults(value: &Value) -> Result<Vec<(Fault, u64)>, String> {
+    let fault = |item: &str| {
+        let parts = item.split_once('@').and_then(|(name, at)| Some((name.trim(), at.trim().parse().ok()?)));
+        let Some((name, at @ 1..)) = parts else {
+            return Err(format!("`{}` is not of the form name@N, with N from 1", item.trim()));
+        };
+        let known = Fault::NAMES.iter().find(|(known, _)| *known == name);
+        known.map(|&(_, fault)| (fault, at)).ok_or_else(|| super::unknown(name, &Fault::NAMES.map(|(name, _)| name)))
+    };
+    let list = if flag(value) == Ok(false) { String::new() } else { value.to_string() };
+    list.split(',').filter(|item| !item.trim().is_empty()).map(fault).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,6 +166,16 @@ mod tests {
     fn a_list_of_limits_may_have_spaces_and_a_trailing_comma() {
         let expected = [Restriction::Limit(Limit::HeapSize, 1 << 20), Restriction::Without(Feature::Int8)];
         assert_eq!(limits(&text(" heap_size = 1 MiB, int8=0,")).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_list_of_faults_is_read_and_a_bad_one_is_named() {
+        let expected = [(Fault::DeviceLost, 3), (Fault::FailedPipeline, 1)];
+        assert_eq!(faults(&text("device_lost@3, failed_pipeline @ 1,")).unwrap(), expected);
+        for (list, cause) in [("device_lost", "name@N"), ("device_lost@0", "from 1"), ("devicelost@1", "did you mean")]
+        {
+            assert!(faults(&text(list)).unwrap_err().contains(cause), "{list}");
+        }
     }
 
     #[test]

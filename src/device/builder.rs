@@ -184,6 +184,21 @@ impl DeviceBuilder {
         self
     }
 
+    /// Whether each submission ends by setting an event, so that work which the driver drops gives
+    /// [`Error::WorkDropped`] rather than wrong numbers. On by default.
+    pub fn canary(mut self, check: bool) -> Self {
+        self.config.canary = Some(check);
+        self
+    }
+
+    /// Makes the device fail at an event of the fault's kind, counted from 1. Several faults may be asked
+    /// for, and they replace those in `LAPILLI_FAULT`.
+    #[cfg(feature = "fault")]
+    pub fn fault(mut self, fault: crate::Fault, at: u64) -> Self {
+        self.config.fault.get_or_insert_default().push((fault, at));
+        self
+    }
+
     /// Runs under the Khronos validation layer, with its synchronization checks, and passes its
     /// warnings and errors to `handler`. That is called inside Vulkan calls, on any thread, and must
     /// not use the device. Opening fails if the layer is not installed.
@@ -235,6 +250,7 @@ impl DeviceBuilder {
 
     /// Gathers the settings, and starts a device on what `open` makes of them.
     pub(crate) fn build_with(self, open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>) -> Result<Device> {
+        crate::fork::watch()?;
         self.check()?;
         let config = self.config.complete(&self.sources)?;
         let log = Log { verbose: config.verbose.unwrap_or(false) };
@@ -259,6 +275,16 @@ impl DeviceBuilder {
             let warning = "there will be no trace or debug labels: lapilli was built without its `profile` feature";
             Log { verbose: true }.warn(format_args!("{warning}"));
         }
+        gpu.has_canaries &= config.canary.unwrap_or(true);
+        match config.fault.as_deref().unwrap_or_default() {
+            [] => {}
+            #[cfg(feature = "fault")]
+            plan if !gpu.instance.is_borrowed() => gpu.inject(plan),
+            _ => {
+                let warning = "no fault will come: that takes lapilli's `fault` feature, and a device that it opened";
+                Log { verbose: true }.warn(format_args!("{warning}"));
+            }
+        }
         Device::new(gpu, settings)
     }
 
@@ -271,6 +297,9 @@ impl DeviceBuilder {
                 "streams",
                 format!("there can be 1 to {MAX_STREAMS}, not {}", self.streams),
             ));
+        }
+        if self.config.fault.iter().flatten().any(|&(_, at)| at == 0) {
+            return Err(Error::invalid_argument("fault", "events are counted from 1"));
         }
         if self.config.cache_dir.as_ref().is_some_and(|folder| folder.as_os_str().is_empty()) {
             return Err(Error::invalid_argument("cache_dir", "the path is empty"));

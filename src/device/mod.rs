@@ -10,6 +10,7 @@ pub use builder::DeviceBuilder;
 use crate::adapter::Adapter;
 use crate::caps::{Caps, Limit};
 use crate::error::Result;
+use crate::fork;
 use crate::memory::{Memory, MemoryStats, Staging};
 use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
@@ -116,7 +117,7 @@ impl Device {
 
     /// How much memory is in use, pooled and free.
     pub fn memory(&self) -> MemoryStats {
-        self.shared.memory.stats()
+        if fork::is_child() { MemoryStats::default() } else { self.shared.memory.stats() }
     }
 
     /// Gives pooled memory back to the driver, first waiting for the work that still uses it. Chunks
@@ -126,6 +127,7 @@ impl Device {
     }
 
     pub(crate) fn trim_pools(&self, host_too: bool) -> Result<()> {
+        fork::check()?;
         let Shared { memory, scheduler, reclaimer, .. } = &*self.shared;
         // The first wait ends other streams' use of freed buffers, and the second their own stream's
         // use of the slabs that this left idle.
@@ -149,6 +151,15 @@ impl Device {
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Device").field(&self.adapter().name()).finish()
+    }
+}
+
+impl Drop for Device {
+    #[inline]
+    fn drop(&mut self) {
+        if fork::is_child() {
+            std::mem::forget(self.shared.clone());
+        }
     }
 }
 

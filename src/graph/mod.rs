@@ -56,6 +56,7 @@ impl Stream {
     /// not keep its contents between replays, and shares memory with temporaries that are not in use at the same time.
     pub fn record(&self, record: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
         self.queue("record")?;
+        crate::fork::check()?;
         let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
         stream.recorder = Some(recorder.clone());
         let result = record(&stream);
@@ -82,7 +83,7 @@ impl Stream {
     /// GPU. It may still wait within a graph that takes several frames, and while a profile is being taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
         match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
-            Err(Error::Timeout { waited: Duration::ZERO }) => Ok(None),
+            Err(Error::Timeout { waited: Duration::ZERO, .. }) => Ok(None),
             result => Ok(Some(Ticket::new(self, result?))),
         }
     }
@@ -105,6 +106,7 @@ impl Graph {
     }
 
     fn queue_of<'a>(&self, stream: &'a Stream, operation: &str) -> Result<Queue<'a>> {
+        crate::fork::check()?;
         if !self.device.is(stream.device()) {
             return Err(Error::invalid_argument(operation, "the graph belongs to another device"));
         }
@@ -135,7 +137,9 @@ impl Graph {
         let _queuing = match (self.queuing.try_lock(), patience) {
             (Ok(guard), _) => guard,
             // Its holder may be waiting for the GPU.
-            (Err(TryLockError::WouldBlock), Patience::For(waited)) => return Err(Error::Timeout { waited }),
+            (Err(TryLockError::WouldBlock), Patience::For(waited)) => {
+                return Err(Error::Timeout { waited, work: None });
+            }
             (Err(TryLockError::Poisoned(guard)), _) => guard.into_inner(),
             (Err(TryLockError::WouldBlock), Patience::WhileProgressing) => lock(&self.queuing),
         };

@@ -123,7 +123,7 @@ impl Memory {
 }
 
 /// Where a device's memory is, in bytes. See [`Device::memory`](crate::Device::memory).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryStats {
     /// Device memory in live buffers. A buffer takes a multiple of 256 bytes, and up to a sixteenth

@@ -184,10 +184,15 @@ impl SlabSource {
         if size > free {
             return Err(kind.exhausted(size, free));
         }
+        let on_host = Error::OutOfMemory { on_device: false, asked: size, free: 0 };
         let allocation = ledger.allocator.allocate(&request).map_err(|error| match error {
-            AllocationError::OutOfMemory | AllocationError::FailedToMap(_) => kind.exhausted(size, free),
-            // gpu-allocator reports this code only as text.
-            AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => kind.exhausted(size, free),
+            AllocationError::OutOfMemory => kind.exhausted(size, free),
+            AllocationError::FailedToMap(_) => on_host,
+            // gpu-allocator reports these codes only as text.
+            AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => on_host,
+            AllocationError::Internal(text) if text.contains("DEVICE_LOST") => {
+                Error::DeviceLost { work: None, details: None }
+            }
             error => Error::Vulkan { call: "vkAllocateMemory", reason: error.to_string() },
         })?;
         ledger.slabs += 1;

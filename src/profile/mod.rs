@@ -56,6 +56,7 @@ impl Device {
 impl Profiler {
     /// Waits for the work queued so far, and returns its times.
     pub fn finish(mut self) -> Result<Profile> {
+        crate::fork::check()?;
         let device = self.device.take().expect("only this call takes the device");
         let scheduler = &device.shared.scheduler;
         // A frame can end before the thread that submitted it has noted that.
@@ -68,7 +69,9 @@ impl Profiler {
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        if let Some(device) = &self.device {
+        if let Some(device) = &self.device
+            && !crate::fork::is_child()
+        {
             device.shared.scheduler.stop_capture(Reader::Profiler);
         }
     }

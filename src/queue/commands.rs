@@ -1,11 +1,13 @@
 //! A command buffer, with the pools that recording a batch into it needs.
 
+use super::canary::Canary;
 use super::descriptors::Descriptors;
 use super::encoder::Encoder;
 use super::hazard::Hazards;
 use super::labels::Labels;
 use super::packet::Batch;
 use crate::error::{During, Result};
+use crate::fork;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -35,7 +37,7 @@ pub struct Commands {
     pool: vk::CommandPool,
     descriptors: Descriptors,
     hazards: Hazards,
-    only_copies: bool,
+    pub only_copies: bool,
     gpu: Arc<Gpu>,
 }
 
@@ -64,12 +66,14 @@ impl Commands {
     /// Replaces the contents with a batch, which is not empty.
     ///
     /// # Safety
-    /// The command buffer is not pending, and the batch's commands are valid and within its room.
+    /// The command buffer is not pending, and the batch's commands are valid and within its room. A queue
+    /// that only copies is given no canary.
     pub unsafe fn record(
         &mut self,
         batch: &Batch,
         usage: vk::CommandBufferUsageFlags,
         observer: &mut impl Observer,
+        canary: Option<Canary>,
     ) -> Result<()> {
         let device = &self.gpu.raw;
         // SAFETY: nothing here is pending, `&mut self` is sole access to it, and every call after the
@@ -94,6 +98,9 @@ impl Commands {
                 }
             }
             encoder.finish(self.only_copies);
+            if let Some(canary) = canary {
+                canary.encode(&self.gpu, self.raw);
+            }
             device.end_command_buffer(self.raw).during("vkEndCommandBuffer")
         }
     }
@@ -101,6 +108,9 @@ impl Commands {
 
 impl Drop for Commands {
     fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
         // SAFETY: a slot goes only when its queue has drained, and a replay only when no slot holds it.
         unsafe { self.gpu.raw.destroy_command_pool(self.pool, None) };
     }

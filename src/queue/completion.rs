@@ -42,7 +42,7 @@ pub fn serve(queue: Queue, requests: &Receiver<Request>) {
         }
         let result = match result {
             Err(Error::Timeout { .. }) if progress.1.elapsed() < queue.scheduler.timeout => Ok(()),
-            Err(Error::Timeout { .. }) => Err(Error::Timeout { waited: queue.scheduler.timeout }),
+            Err(Error::Timeout { .. }) => Err(queue.scheduler.stalled()),
             result => result,
         };
         while let Some(entry) = pending.first_entry() {

@@ -12,12 +12,15 @@
 //! while waiting for the GPU.
 
 mod backlog;
+mod canary;
 mod commands;
 mod completion;
 mod descriptors;
 mod encoder;
 mod enqueue;
+mod exit;
 mod hazard;
+mod health;
 mod labels;
 mod packet;
 mod queries;
@@ -42,6 +45,7 @@ pub use worker::Threads;
 
 use crate::clock::Clock;
 use crate::error::{Error, Result};
+use crate::fork;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -49,6 +53,8 @@ use backlog::Backlog;
 use completion::Request;
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::{Parker, Unparker};
+use health::Health;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use submit::Submitter;
@@ -61,6 +67,9 @@ pub struct Scheduler {
     /// Signalled when a [`usage::Loan`] ends.
     loan_ended: Condvar,
     lanes: Vec<Lane>,
+    health: Arc<Health>,
+    /// Its threads that have not ended.
+    running: AtomicUsize,
     profiling: Profiling,
     /// How long a wait lasts while no frame ends.
     timeout: Duration,
@@ -85,10 +94,10 @@ pub struct Queue<'a> {
 impl Scheduler {
     /// The scheduler, and the threads that serve it.
     pub fn start(gpu: &Arc<Gpu>, queues: usize, timeout: Duration) -> Result<(Arc<Self>, Threads)> {
-        let (failure, mut lanes, mut ends) = (Arc::default(), Vec::new(), Vec::new());
-        for _ in 0..queues {
+        let (health, mut lanes, mut ends) = (Arc::new(Health::new(gpu, queues)?), Vec::new(), Vec::new());
+        for index in 0..queues {
             let (parker, (completions, requests)) = (Parker::new(), smol::channel::unbounded());
-            let (timeline, submitter) = (Timeline::new(gpu, &failure)?.into(), Submitter::new(gpu)?);
+            let (timeline, submitter) = (Timeline::new(gpu, &health, index)?.into(), Submitter::new(gpu)?);
             lanes.push(Lane { timeline, submitter, worker: parker.unparker().clone(), completions });
             ends.push((parker, requests));
         }
@@ -96,6 +105,8 @@ impl Scheduler {
             backlogs: Mutex::new((0..queues).map(|_| Backlog::new(gpu.copy_engine.is_some())).collect()).into(),
             loan_ended: Condvar::new(),
             lanes,
+            health,
+            running: AtomicUsize::new(0),
             profiling: Profiling::default(),
             timeout,
             gpu: gpu.clone(),
@@ -126,13 +137,19 @@ impl Scheduler {
     }
 
     pub fn wait(&self, clock: Clock) -> Result<()> {
-        self.lanes[0].timeline.check()?;
+        self.health.check()?;
         clock.frames().try_for_each(|(index, frame)| self.queue(index).wait(frame, Patience::WhileProgressing))
     }
 
     /// Waits for all the work enqueued so far.
     pub fn finish(&self) -> Result<()> {
         self.queues().try_for_each(Queue::finish)
+    }
+
+    /// The error for a wait in which no frame ended.
+    #[cold]
+    fn stalled(&self) -> Error {
+        Error::Timeout { waited: self.timeout, work: self.health.oldest_work() }
     }
 
     /// Whether a profile is being taken.
@@ -192,12 +209,15 @@ impl<'a> Queue<'a> {
     /// The cost of the work that has not ended.
     pub fn load(self) -> u64 {
         // A failed device has no load to compare, and its next call reports the failure.
-        _ = self.poll();
+        if self.poll().is_err() {
+            return 0;
+        }
         let backlogs = lock(&self.scheduler.backlogs);
         backlogs[self.index].cost_after(self.completed())
     }
 
     pub fn finish(self) -> Result<()> {
+        self.timeline().check()?;
         self.wait(self.last_frame(), Patience::WhileProgressing)
     }
 
@@ -227,6 +247,7 @@ impl<'a> Queue<'a> {
             let before = self.scheduler.completed();
             match attempt(Wait::new(self.scheduler.timeout, waiting)) {
                 Err(Error::Timeout { .. }) if self.scheduler.poll()? != before => {}
+                Err(Error::Timeout { .. }) => return Err(self.scheduler.stalled()),
                 result => return result,
             }
         }
@@ -234,7 +255,10 @@ impl<'a> Queue<'a> {
 
     /// Has the completion thread call `callback` when a frame ends, or the wait for it fails.
     pub fn on_completion(self, frame: u64, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        // The channel is unbounded, and closes only when the last handle on the device is gone.
+        if let Err(error) = fork::check() {
+            return callback(Err(error));
+        }
+        // The channel is unbounded, and closes only with the device or the process.
         _ = self.lane().completions.try_send(Request { frame, callback: Box::new(callback) });
     }
 }

@@ -1,6 +1,7 @@
 //! A pool of GPU timestamps.
 
 use crate::error::{During, Result};
+use crate::fork;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -63,6 +64,9 @@ impl Timestamps {
 
 impl Drop for Timestamps {
     fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
         // SAFETY: its owner is a slot of a drained queue, or a replay that no slot holds.
         unsafe { self.gpu.raw.destroy_query_pool(self.pool, None) };
     }

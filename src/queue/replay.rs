@@ -33,7 +33,7 @@ impl Replay {
         let timestamps = timed.then(|| Timestamps::new(gpu, 2)).transpose()?;
         let mut ends = Ends { timestamps, packets_left: packets, barriers: 0 };
         // SAFETY: the command buffer is new and was made for this batch, which the caller vouches for.
-        unsafe { commands.record(&batch, vk::CommandBufferUsageFlags::SIMULTANEOUS_USE, &mut ends)? };
+        unsafe { commands.record(&batch, vk::CommandBufferUsageFlags::SIMULTANEOUS_USE, &mut ends, None)? };
         Ok(Self { commands, ends, batch })
     }
 

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
 /// The frames in flight: one runs, one waits behind it, and one is being recorded.
-const SLOTS: usize = 3;
+pub const SLOTS: usize = 3;
 
 pub struct Submitter {
     pub(super) slots: [CachePadded<Mutex<Slot>>; SLOTS],
@@ -49,7 +49,7 @@ pub(super) struct Slot {
 #[derive(Clone, Copy)]
 struct Recorded {
     waits: Clock,
-    commands: [Option<vk::CommandBuffer>; 2],
+    commands: [Option<vk::CommandBuffer>; 3],
     on_copy_engine: bool,
 }
 
@@ -69,6 +69,11 @@ impl Submitter {
 
     pub fn submitted(&self) -> u64 {
         self.submitted.load(Ordering::Acquire)
+    }
+
+    /// Whether a thread is in the middle of giving the driver a frame.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.ready.try_lock(), Err(TryLockError::WouldBlock))
     }
 }
 
@@ -132,26 +137,32 @@ impl Queue<'_> {
         lock(&self.scheduler.backlogs)[self.index].claim(frame);
         self.lane().submitter.claimed.store(number, Ordering::Release);
 
+        let note = |can_set_events| self.scheduler.health.note(self.index, number, frame, can_set_events);
         // A queue that only copies cannot reset timestamps, so under a profile copies stay with the kernels.
         if let Some(copies) = copies.as_mut().filter(|_| frame.suits_copy_engine() && !profiling.is_on()) {
+            let canary = note(!copies.only_copies);
             // SAFETY: as below, and the frame has nothing but copies.
-            unsafe { copies.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, &mut ())? };
-            return Ok(Recorded { waits: frame.waits, commands: [Some(copies.raw), None], on_copy_engine: true });
+            unsafe { copies.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, &mut (), canary)? };
+            return Ok(Recorded { waits: frame.waits, commands: [Some(copies.raw), None, None], on_copy_engine: true });
         }
+        let (canary, replay) = (note(true), frame.replay.as_ref().map(|replay| replay.raw()));
         let own = (!frame.batch.is_empty()).then_some(commands.raw);
         if own.is_some() {
             timer.arm(self, number);
+            let canary = canary.filter(|_| replay.is_none());
             // SAFETY: the slot is not pending, a frame fits in it, and `enqueue`'s callers vouch for the packets.
-            unsafe { commands.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer)? };
+            unsafe { commands.record(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer, canary)? };
         }
-        let replay = frame.replay.as_ref().map(|replay| replay.raw());
-        Ok(Recorded { waits: frame.waits, commands: [own, replay], on_copy_engine: false })
+        let after_replay = replay.and(canary).map(|canary| canary.alone);
+        Ok(Recorded { waits: frame.waits, commands: [own, replay, after_replay], on_copy_engine: false })
     }
 
     /// Submits a frame and those ready behind it, or leaves it to the thread that has an earlier one.
     fn submit_in_turn(self, number: u64, recorded: Recorded) -> Result<()> {
         let submitter = &self.lane().submitter;
         let mut ready = lock(&submitter.ready);
+        // Under the lock, so that a failed queue that is not busy submits no more.
+        self.timeline().check()?;
         ready.frames[number as usize % SLOTS] = Some(recorded);
         for next in submitter.submitted() + 1.. {
             let Some(mut recorded) = ready.frames[next as usize % SLOTS].take() else { break };
@@ -167,7 +178,7 @@ impl Queue<'_> {
 
     fn submit(self, number: u64, Recorded { waits, commands, on_copy_engine }: Recorded) -> Result<()> {
         let _span = self.span(Activity::Submit, number);
-        let (commands, command_count) = packed::<_, 2>(commands.into_iter().flatten());
+        let (commands, command_count) = packed::<_, 3>(commands.into_iter().flatten());
         let semaphore = |(queue, _)| self.scheduler.queue(queue).timeline().semaphore();
         let (semaphores, wait_count) = packed::<_, MAX_STREAMS>(waits.frames().map(semaphore));
         let (frames, _) = packed::<_, MAX_STREAMS>(waits.frames().map(|(_, frame)| frame));

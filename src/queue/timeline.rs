@@ -1,11 +1,12 @@
-//! The timeline semaphore that counts finished frames, and the failure that ends it.
+//! The timeline semaphore that counts finished frames.
 
+use super::health::Health;
 use crate::adapter::DeviceKind;
 use crate::error::{During, Error, Result};
 use crate::vulkan::Gpu;
 use ash::vk;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// How long an urgent wait polls before it sleeps. On an H100 an empty frame takes 11 µs polled, and 33 µs asleep.
@@ -42,25 +43,29 @@ impl Wait {
 
     /// Fails if the time is up.
     pub fn check(self) -> Result<()> {
-        if self.start.elapsed() < self.timeout { Ok(()) } else { Err(Error::Timeout { waited: self.timeout }) }
+        if self.start.elapsed() < self.timeout {
+            Ok(())
+        } else {
+            Err(Error::Timeout { waited: self.timeout, work: None })
+        }
     }
 }
 
 pub struct Timeline {
     semaphore: vk::Semaphore,
     completed: AtomicU64,
-    /// The first failure on any of the device's queues, which every later call returns.
-    failure: Arc<OnceLock<Error>>,
+    queue: usize,
+    health: Arc<Health>,
     gpu: Arc<Gpu>,
 }
 
 impl Timeline {
-    pub fn new(gpu: &Arc<Gpu>, failure: &Arc<OnceLock<Error>>) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, health: &Arc<Health>, queue: usize) -> Result<Self> {
         let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: the device was opened with timeline semaphores.
         let semaphore = unsafe { gpu.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
-        Ok(Self { semaphore, completed: AtomicU64::new(0), failure: failure.clone(), gpu: gpu.clone() })
+        Ok(Self { semaphore, completed: AtomicU64::new(0), queue, health: health.clone(), gpu: gpu.clone() })
     }
 
     pub fn semaphore(&self) -> vk::Semaphore {
@@ -74,12 +79,12 @@ impl Timeline {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.health.check()
     }
 
     /// Fails the device for good, and returns its first failure.
     pub fn fail(&self, error: Error) -> Error {
-        self.failure.get_or_init(|| error).clone()
+        self.health.fail(error)
     }
 
     pub fn poll(&self) -> Result<u64> {
@@ -103,7 +108,9 @@ impl Timeline {
             self.check()?;
             let left = wait.timeout.saturating_sub(wait.start.elapsed());
             match self.sleep(frame, left.min(SLICE)) {
-                Err(vk::Result::TIMEOUT) if left <= SLICE => return Err(Error::Timeout { waited: wait.timeout }),
+                Err(vk::Result::TIMEOUT) if left <= SLICE => {
+                    return Err(Error::Timeout { waited: wait.timeout, work: None });
+                }
                 Err(vk::Result::TIMEOUT) => {}
                 // Some drivers signal every value when they lose the device, which only the counter shows.
                 Ok(()) => _ = self.poll()?,
@@ -128,9 +135,12 @@ impl Timeline {
 
     fn advance(&self, value: Result<u64>) -> Result<u64> {
         match value {
-            Ok(u64::MAX) | Err(Error::DeviceLost {}) => Err(self.fail(Error::DeviceLost {})),
+            Err(error @ Error::DeviceLost { .. }) => Err(self.fail(error)),
             Ok(value) if value <= self.completed() => Ok(self.completed()),
-            Ok(value) => Ok(self.completed.fetch_max(value, Ordering::AcqRel).max(value)),
+            Ok(value) => {
+                self.health.confirm(self.queue, value)?;
+                Ok(self.completed.fetch_max(value, Ordering::AcqRel).max(value))
+            }
             Err(error) => Err(error),
         }
     }

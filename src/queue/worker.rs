@@ -4,13 +4,15 @@
 
 use super::completion::{self, Request};
 use super::timeline::{Wait, Waiting};
-use super::{Queue, Scheduler};
+use super::{Queue, Scheduler, exit};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crossbeam_utils::sync::Parker;
 use smol::channel::Receiver;
+use std::cell::Cell;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 
 /// How long an open frame waits for more work before it is submitted unasked.
@@ -18,6 +20,11 @@ const LINGER: Duration = Duration::from_micros(100);
 /// How long the worker goes on looking for work after the last. While it looks, callers need not
 /// wake it, which keeps a system call out of each round trip.
 const STAY_AWAKE: Duration = Duration::from_millis(5);
+
+thread_local! {
+    /// Set on our own threads. Unlike `thread::current`, it can be read while a thread or the process exits.
+    static OWN_ID: Cell<Option<ThreadId>> = const { Cell::new(None) };
+}
 
 pub struct Threads {
     scheduler: Arc<Scheduler>,
@@ -32,12 +39,19 @@ impl Threads {
             threads.add("lapilli-queue", index, move |queue| work(queue, &parker))?;
             threads.add("lapilli-complete", index, move |queue| completion::serve(queue, &requests))?;
         }
+        exit::watch(scheduler);
         Ok(threads)
     }
 
     fn add(&mut self, name: &str, index: usize, body: impl FnOnce(Queue) + Send + 'static) -> Result<()> {
         let scheduler = self.scheduler.clone();
-        let handle = thread::Builder::new().name(name.to_owned()).spawn(move || body(scheduler.queue(index)));
+        scheduler.running.fetch_add(1, Ordering::Relaxed);
+        let handle = thread::Builder::new().name(name.to_owned()).spawn(move || {
+            OWN_ID.set(Some(thread::current().id()));
+            exit::watch_this_thread();
+            body(scheduler.queue(index));
+            scheduler.running.fetch_sub(1, Ordering::Release);
+        });
         self.handles
             .push(handle.map_err(|error| Error::Vulkan { call: "starting a thread", reason: error.to_string() })?);
         Ok(())
@@ -49,23 +63,18 @@ impl Threads {
     pub fn shut_down(&mut self) -> bool {
         let result = self.scheduler.finish();
         self.stop();
-        let drains = |queue: Queue| queue.timeline().drain(queue.lane().submitter.submitted(), self.scheduler.timeout);
         match result {
             Ok(()) => true,
             Err(Error::Timeout { .. }) => false,
-            Err(_) => self.scheduler.queues().all(drains),
+            Err(_) => self.scheduler.drain(self.scheduler.timeout),
         }
     }
 
     fn stop(&mut self) {
-        for lane in &self.scheduler.lanes {
-            // This ends the threads' loops and waits. Only callbacks of work that never ended see it.
-            lane.timeline.fail(Error::DeviceLost {});
-            lane.worker.unpark();
-            lane.completions.close();
-        }
+        exit::forget(&self.scheduler);
+        self.scheduler.close("it was closed");
         // A callback may own the last handle on the device, and drop it on a completion thread.
-        for handle in self.handles.drain(..).filter(|handle| handle.thread().id() != thread::current().id()) {
+        for handle in self.handles.drain(..).filter(|handle| Some(handle.thread().id()) != OWN_ID.get()) {
             _ = handle.join();
         }
     }
@@ -74,6 +83,28 @@ impl Threads {
 impl Drop for Threads {
     fn drop(&mut self) {
         self.stop();
+    }
+}
+
+impl Scheduler {
+    /// Ends the threads' loops and waits. Only callbacks of work that never ended see the reason.
+    pub(super) fn close(&self, reason: &str) {
+        self.health.fail(Error::lost(reason));
+        for lane in &self.lanes {
+            lane.worker.unpark();
+            lane.completions.close();
+        }
+    }
+
+    /// Whether a frame is being submitted, or any of its threads still runs, but for the caller's own.
+    pub(super) fn is_busy(&self) -> bool {
+        self.running.load(Ordering::Acquire) > usize::from(OWN_ID.get().is_some())
+            || self.lanes.iter().any(|lane| lane.submitter.is_busy())
+    }
+
+    /// Whether the GPU is done with all that a closed scheduler gave it, or is within `timeout`.
+    pub(super) fn drain(&self, timeout: Duration) -> bool {
+        self.lanes.iter().all(|lane| lane.timeline.drain(lane.submitter.submitted(), timeout))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::caps::Feature;
 use crate::error::{During, Error, Result};
+use crate::fork;
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
@@ -125,12 +126,20 @@ impl Pipeline {
             true => self.gpu.with_pipeline_cache(&self.name, &self.source, create),
             false => create(vk::PipelineCache::null()),
         };
-        made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code).during("vkCreateComputePipelines")
+        match made.map_err(|(_, code)| code).during("vkCreateComputePipelines") {
+            Err(Error::Vulkan { call, reason }) => {
+                Err(Error::Vulkan { call, reason: format!("{reason}, for the kernel `{}`", self.name) })
+            }
+            made => Ok(made?[0]),
+        }
     }
 }
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
+        if fork::is_child() {
+            return;
+        }
         // SAFETY: no frame holds this pipeline any more, and each handle is ours or null.
         unsafe {
             self.gpu.raw.destroy_pipeline(self.raw, None);

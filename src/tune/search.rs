@@ -35,8 +35,8 @@ pub fn search(
 ) -> Result<Progress> {
     let mut first_failure = None;
     let mut attempt = |index, to_beat| match time(index, to_beat) {
-        // After either of these, no other candidate could run.
-        Err(error @ (Error::DeviceLost { .. } | Error::Timeout { .. })) => Err(error),
+        // After these, no other candidate could run.
+        Err(error) if error.is_fatal() || matches!(error, Error::Timeout { .. }) => Err(error),
         result => Ok(result.map_err(|error| _ = first_failure.get_or_insert(error)).ok()),
     };
 
@@ -117,7 +117,11 @@ mod tests {
 
     #[test]
     fn a_lost_or_stuck_device_ends_the_search() {
-        for error in [Error::DeviceLost {}, Error::Timeout { waited: Duration::ZERO }] {
+        for error in [
+            Error::lost("a test"),
+            Error::WorkDropped { work: String::new() },
+            Error::Timeout { waited: Duration::ZERO, work: None },
+        ] {
             let time = |index, _| if index == 1 { Err(error.clone()) } else { Ok(Duration::from_micros(1)) };
             assert_eq!(search(None, 3, time, || false), Err(error));
         }

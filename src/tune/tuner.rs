@@ -101,7 +101,7 @@ impl Tuner<'_> {
     /// the graph's work has run by then, and its temporaries do not exist, so `run` needs stand-ins for them.
     ///
     /// # Errors
-    /// The first candidate's error if all fail, and at once [`Error::DeviceLost`] or [`Error::Timeout`].
+    /// The first candidate's error if all fail, and at once a [fatal](Error::is_fatal) one or [`Error::Timeout`].
     pub fn choose<'c, C: Hash + Debug>(
         self,
         candidates: &'c [C],

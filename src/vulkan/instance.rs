@@ -33,6 +33,7 @@ pub struct Instance {
 impl Instance {
     /// With a handler, the instance runs under the validation layer, synchronization checks included.
     pub fn new(handler: Option<MessageHandler>) -> Result<Self> {
+        crate::fork::watch()?;
         let entry = entry()?;
         let _lifecycle = lock(&LIFECYCLE);
         // SAFETY: the entry is loaded for good, and this call takes no argument.

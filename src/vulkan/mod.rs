@@ -1,6 +1,7 @@
 //! The loader, the instance and the logical device: the handles that every other object is made from.
 
 mod debug;
+mod device_fault;
 mod gpu;
 mod instance;
 mod matrices;

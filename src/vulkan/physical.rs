@@ -1,7 +1,7 @@
 //! What a physical device reports, and what we make of it.
 
 use super::matrices::MatrixFeatures;
-use super::{Instance, pipeline_cache, units};
+use super::{Instance, device_fault, pipeline_cache, units};
 use crate::adapter::{self, Adapter, DeviceKind};
 use crate::cache::stable_hash;
 use crate::caps::{Caps, Feature, Limit, Restriction};
@@ -32,6 +32,7 @@ pub struct Physical {
     pub timestamp_period: f32,
     pub subgroup_extended_types: bool,
     pub uniform_alignment: u64,
+    pub(super) reports_faults: bool,
     pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
     extensions: Vec<CString>,
     uuid: [u8; vk::UUID_SIZE],
@@ -159,6 +160,7 @@ impl Physical {
             timestamp_period: properties.limits.timestamp_period,
             subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,
             uniform_alignment: properties.limits.min_uniform_buffer_offset_alignment,
+            reports_faults: device_fault::is_offered(instance, raw, &extensions),
             cache_header: pipeline_cache::header(&properties),
             driver_version: properties.driver_version,
             uuid: report.properties11.device_uuid,

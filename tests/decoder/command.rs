@@ -153,3 +153,22 @@ fn a_profile_shows_the_scopes_before_the_rate() {
     assert!(["embedding", "attention", "mlp", "output"].iter().all(|scope| log.contains(scope)), "{log}");
     assert!(log.ends_with(" tokens/s\n"), "{log}");
 }
+
+#[cfg(feature = "fault")]
+#[test]
+fn a_device_lost_at_any_submission_gives_an_error_and_no_wrong_text() {
+    let (folder, arguments, mut expected) = (Tiny::plain().write(), ["--tokens", "3"], Vec::new());
+    run(folder.path(), &arguments, &mut expected).unwrap();
+    let common = ["generate", "--raw", PROMPT, "--model", folder.path().to_str().unwrap()];
+    let options = Options::try_parse_from(common.iter().chain(&arguments)).unwrap();
+    for at in 1.. {
+        let builder = common::builder().allow_software(true).fault(lapilli::Fault::DeviceLost, at);
+        let (device, mut output) = (builder.build().unwrap(), Vec::new());
+        let result = Command { options: &options, device: &device, output: &mut output, log: &mut io::sink() }.run();
+        if result.is_ok() {
+            return assert!(at > 3 && output == expected, "at submission {at}");
+        }
+        assert_fails_with(result, "the device was lost at submission ");
+        assert!(expected.starts_with(&output), "at submission {at}");
+    }
+}
