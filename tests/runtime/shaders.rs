@@ -112,6 +112,7 @@ fn spirv_that_is_cut_short_swapped_or_random_is_refused() {
     }
     let swapped: Vec<u8> = AFFINE_BYTES.chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
     assert!(load(&device, &swapped).unwrap_err().to_string().contains("wrong order"));
+    assert!(load(&device, &vec![0; 64 * MIB + 4]).unwrap_err().to_string().contains("the limit is 67108864"));
     for seed in 0..200 {
         assert!(
             is_refused(&random_bytes(seed, 400))
