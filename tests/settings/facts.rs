@@ -74,6 +74,9 @@ fn every_listed_shape_of_f16_factors_and_f32_sums_multiplies() {
         let [a, b] = [m * k, k * n].map(|len| (0..len).map(|_| random.usize(..5)).collect::<Vec<_>>());
         let [left, right] = [&a, &b].map(|x| stream.upload(&x.iter().map(|&x| HALVES[x]).collect::<Vec<_>>()).unwrap());
         let mut product = stream.upload(&vec![f32::NAN; m * n]).unwrap();
+        // The validation layer (1.4.341) takes a cooperative matrix's loads and stores for layout transitions, and so
+        // reports a hazard with any earlier write that is still pending, whatever the barrier.
+        stream.finish().unwrap();
         let args = [Arg::read(&left), Arg::read(&right), Arg::write(&mut product)];
         // SAFETY: each buffer holds its whole matrix.
         unsafe { stream.launch(&kernel).args(&args).dispatch(1) }.unwrap();
