@@ -94,3 +94,9 @@ pub use transfer::{PendingRead, PinnedBuffer, ReadGuard};
 pub use tune::{Choice, Throughput, Tuner};
 pub use typed::TypedLaunch;
 pub use view::{View, ViewMut};
+
+/// Runs the programs in the README and the guides as tests.
+#[cfg(all(doctest, feature = "ml"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/graphs.md")]
+struct Guides;
