@@ -92,7 +92,9 @@ fn eight_threads_open_and_drop_devices_with_work_in_flight() {
     std::thread::scope(|scope| {
         for seed in 0..8 {
             scope.spawn(move || {
-                let (device, data) = (device(), random_bytes(seed, 1000));
+                // With no validation layer, since old ones crash here themselves.
+                let (device, data) =
+                    (crate::common::builder().allow_software(true).build().unwrap(), random_bytes(seed, 1000));
                 let stream = device.stream();
                 assert_eq!(stream.to_vec(&stream.upload(&data).unwrap()).unwrap(), data);
                 churn(&stream, 3);
