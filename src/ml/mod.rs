@@ -33,13 +33,16 @@
 mod argmax;
 mod attention;
 mod call;
+mod dtype;
 mod elementwise;
 mod float;
+mod layout;
 mod matvec;
 mod normalize;
 mod rope;
 mod table;
 mod team;
+mod tensor;
 
 mod shaders {
     include!(concat!(env!("OUT_DIR"), "/ml.rs"));
@@ -47,6 +50,7 @@ mod shaders {
 
 pub use argmax::argmax;
 pub use attention::{Attention, AttentionBuilder, attention};
+pub use dtype::{DType, Element};
 pub use elementwise::{add, gelu, mul, scale, silu, silu_mul};
 pub use float::Float;
 pub use half::{bf16, f16};
@@ -54,3 +58,4 @@ pub use matvec::{matvec, matvec_add};
 pub use normalize::{rms_norm, softmax};
 pub use rope::{Pairing, Rope, RopeBuilder, Scaling, rope};
 pub use table::{gather, rope_scatter, scatter};
+pub use tensor::{Tensor, TensorMut};

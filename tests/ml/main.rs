@@ -14,3 +14,4 @@ mod random_calls;
 mod reference;
 mod rope;
 mod table;
+mod tensor;

@@ -1,0 +1,249 @@
+//! The arithmetic of shapes and strides, with no device.
+
+#![forbid(unsafe_code)]
+
+use std::{array, fmt, ops::Range};
+
+pub const MAX_RANK: usize = 4;
+
+/// A layout, or why there is none.
+pub type Outcome = Result<Layout, String>;
+
+/// A shape with its strides, in elements. Neither the number of elements nor their span overflows.
+///
+/// Both arrays are filled from the end, and an axis of one element has the stride 0, as has every axis of an empty
+/// layout. So a kernel can treat every tensor as one of rank 4, and two layouts that reach the same elements in the same
+/// way are equal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Layout {
+    rank: usize,
+    pub dims: [usize; MAX_RANK],
+    pub steps: [usize; MAX_RANK],
+}
+
+impl Layout {
+    pub fn new(shape: &[usize], strides: &[usize]) -> Outcome {
+        let (rank, first) = (shape.len(), first_axis(shape)?);
+        if strides.len() != rank {
+            return Err(format!("the shape {shape:?} and the strides {strides:?} differ in rank"));
+        }
+        let (mut dims, mut steps) = ([1; MAX_RANK], [0; MAX_RANK]);
+        dims[first..].copy_from_slice(shape);
+        let (mut len, mut span) = (Some(1usize), Some(1usize));
+        for axis in (first..MAX_RANK).filter(|&axis| dims[axis] > 1) {
+            steps[axis] = if dims.contains(&0) { 0 } else { strides[axis - first] };
+            len = len.and_then(|len| len.checked_mul(dims[axis]));
+            span = span.and_then(|span| span.checked_add(steps[axis].checked_mul(dims[axis] - 1)?));
+        }
+        len.and(span).map(|_| Self { rank, dims, steps }).ok_or_else(|| format!("the shape {shape:?} is too large"))
+    }
+
+    /// Row-major, with no gaps.
+    pub fn contiguous(shape: &[usize]) -> Outcome {
+        first_axis(shape)?;
+        // `new` refuses a shape that saturates.
+        let stride = |axis| shape.iter().skip(axis + 1).fold(1usize, |stride, &len| stride.saturating_mul(len));
+        Self::new(shape, &array::from_fn::<_, MAX_RANK, _>(stride)[..shape.len()])
+    }
+
+    pub fn vector(len: usize) -> Self {
+        Self { rank: 1, dims: [1, 1, 1, len], steps: [0, 0, 0, usize::from(len > 1)] }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.dims[MAX_RANK - self.rank..]
+    }
+
+    pub fn strides(&self) -> &[usize] {
+        &self.steps[MAX_RANK - self.rank..]
+    }
+
+    pub fn len(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    /// The number of elements from the first to the last, with the gaps.
+    pub fn span(&self) -> usize {
+        if self.len() == 0 { 0 } else { 1 + self.axes().map(|(len, step)| (len - 1) * step).sum::<usize>() }
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        let follows = |inner: usize, (len, step)| (step == inner).then(|| inner * len);
+        self.len() == 0 || self.axes().rev().try_fold(1, follows).is_some()
+    }
+
+    /// Whether the elements along the last axis are neighbours.
+    pub fn has_dense_rows(&self) -> bool {
+        self.steps[MAX_RANK - 1] == 1 || self.dims[MAX_RANK - 1] == 1 || self.len() == 0
+    }
+
+    /// Whether each axis steps over all that the axes of smaller stride span, so that no element is reached twice.
+    pub fn is_nested(&self) -> bool {
+        let mut axes: [_; MAX_RANK] = array::from_fn(|axis| (self.steps[axis], self.dims[axis]));
+        axes.sort_unstable();
+        let encloses = |span: usize, (step, len): (usize, usize)| (step >= span).then(|| span + (len - 1) * step);
+        self.len() == 0 || axes.into_iter().filter(|&(_, len)| len > 1).try_fold(1, encloses).is_some()
+    }
+
+    /// The same elements in the same order under another shape, if strides can express that.
+    pub fn reshape(&self, shape: &[usize]) -> Outcome {
+        let packed = Self::contiguous(shape)?;
+        if packed.len() != self.len() {
+            return Err(format!("the shapes {:?} and {shape:?} differ in their number of elements", self.shape()));
+        }
+        if self.is_contiguous() {
+            return Ok(packed);
+        }
+        // From the inside out, each new axis takes its length from a run of evenly spaced elements. A run grows by the
+        // next old axis only where that one continues it.
+        let (mut axes, mut strides) = (self.axes().rev(), [0; MAX_RANK]);
+        let (mut run, mut step) = (1usize, 0usize);
+        for (axis, &len) in shape.iter().enumerate().rev() {
+            while !run.is_multiple_of(len) {
+                match axes.next() {
+                    Some(next) if run == 1 => (run, step) = next,
+                    Some((more, next)) if step.checked_mul(run) == Some(next) => run *= more,
+                    _ => return Err(format!("{self:?} cannot take the shape {shape:?} without a copy")),
+                }
+            }
+            (strides[axis], run, step) = (step, run / len, step.saturating_mul(len));
+        }
+        Self::new(shape, &strides[..shape.len()])
+    }
+
+    pub fn permute(&self, axes: &[usize]) -> Outcome {
+        if axes.len() != self.rank || !(0..self.rank).all(|axis| axes.contains(&axis)) {
+            return Err(format!("{axes:?} does not name each of {} axes once", self.rank));
+        }
+        let pick = |from: &[usize]| array::from_fn::<_, MAX_RANK, _>(|at| axes.get(at).map_or(0, |&axis| from[axis]));
+        Self::new(&pick(self.shape())[..self.rank], &pick(self.strides())[..self.rank])
+    }
+
+    pub fn transpose(&self, a: usize, b: usize) -> Outcome {
+        self.axis_len(a).and(self.axis_len(b))?;
+        let mut axes: [_; MAX_RANK] = array::from_fn(|axis| axis);
+        axes.swap(a, b);
+        self.permute(&axes[..self.rank])
+    }
+
+    pub fn axis_len(&self, axis: usize) -> Result<usize, String> {
+        self.shape().get(axis).copied().ok_or_else(|| format!("the shape {:?} has no axis {axis}", self.shape()))
+    }
+
+    /// A range along an axis, and the index of its first element.
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<(Self, usize), String> {
+        if range.start > range.end || range.end > self.axis_len(axis)? {
+            return Err(format!("{range:?} is not a range within axis {axis} of the shape {:?}", self.shape()));
+        }
+        let mut part = *self;
+        part.dims[MAX_RANK - self.rank + axis] = range.len();
+        let first = if range.is_empty() { 0 } else { range.start * self.strides()[axis] };
+        Ok((Self::new(part.shape(), part.strides())?, first))
+    }
+
+    pub fn broadcast_to(&self, shape: &[usize]) -> Outcome {
+        let first = first_axis(shape)?;
+        if shape.len() < self.rank || !self.dims[first..].iter().zip(shape).all(|(&from, &to)| from == to || from == 1)
+        {
+            return Err(format!("the shape {:?} does not broadcast to {shape:?}", self.shape()));
+        }
+        Self::new(shape, &self.steps[first..])
+    }
+
+    /// The length and stride of each axis that has several elements, outermost first.
+    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        self.dims.into_iter().zip(self.steps).filter(|&(len, _)| len > 1)
+    }
+}
+
+/// Where a shape starts in an array that is filled from the end.
+fn first_axis(shape: &[usize]) -> Result<usize, String> {
+    MAX_RANK
+        .checked_sub(shape.len())
+        .ok_or_else(|| format!("a tensor has at most {MAX_RANK} axes, not {}", shape.len()))
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the shape {:?} with the strides {:?}", self.shape(), self.strides())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fastrand::Rng;
+    use std::collections::BTreeSet;
+
+    /// The index of every element, in row-major order.
+    fn indices(layout: &Layout) -> Vec<usize> {
+        let along = |all: Vec<usize>, (&len, &step)| {
+            all.into_iter().flat_map(|first| (0..len).map(move |at| first + at * step)).collect()
+        };
+        layout.shape().iter().zip(layout.strides()).fold(vec![0], along)
+    }
+
+    fn random_layout(rng: &mut Rng) -> Layout {
+        let shape: Vec<_> = (0..rng.usize(..=MAX_RANK)).map(|_| rng.usize(1..=4)).collect();
+        let mut strides = Layout::contiguous(&shape).unwrap().strides().to_vec();
+        strides.iter_mut().for_each(|stride| *stride = [*stride, 2 * *stride, rng.usize(..9)][rng.usize(..3)]);
+        Layout::new(&shape, &strides).unwrap()
+    }
+
+    #[test]
+    fn span_contiguity_and_nesting_agree_with_a_list_of_the_elements() {
+        let mut rng = Rng::with_seed(1);
+        for layout in (0..5000).map(|_| random_layout(&mut rng)) {
+            let all = indices(&layout);
+            assert_eq!((layout.len(), layout.span()), (all.len(), all.iter().max().unwrap() + 1), "{layout:?}");
+            assert_eq!(layout.is_contiguous(), all.iter().copied().eq(0..all.len()), "{layout:?}");
+            assert!(!layout.is_nested() || BTreeSet::from_iter(&all).len() == all.len(), "{layout:?}");
+            assert!(layout.is_nested() || !layout.is_contiguous(), "{layout:?}");
+        }
+    }
+
+    #[test]
+    fn a_reshape_succeeds_exactly_where_strides_can_express_it() {
+        let mut rng = Rng::with_seed(2);
+        for _ in 0..100_000 {
+            let (layout, shape) = (random_layout(&mut rng), random_layout(&mut rng).shape().to_vec());
+            let (all, packed) = (indices(&layout), Layout::contiguous(&shape).unwrap());
+            let expected = (packed.len() == all.len()).then(|| {
+                let strides: Vec<_> = packed.strides().iter().map(|&stride| all[stride]).collect();
+                Layout::new(&shape, &strides).unwrap()
+            });
+            let expected = expected.filter(|expected| indices(expected) == all);
+            assert_eq!(layout.reshape(&shape).ok(), expected, "{layout:?} to {shape:?}");
+        }
+    }
+
+    #[test]
+    fn slices_permutations_and_broadcasts_reach_the_right_elements() {
+        let matrix = Layout::contiguous(&[2, 3]).unwrap();
+        assert_eq!(indices(&matrix.transpose(0, 1).unwrap()), [0, 3, 1, 4, 2, 5]);
+        let (columns, first) = matrix.slice(1, 1..3).unwrap();
+        assert_eq!((indices(&columns), first), (vec![0, 1, 3, 4], 1));
+        assert_eq!(matrix.slice(0, 2..2).unwrap().0.span(), 0);
+        assert_eq!(indices(&Layout::vector(2).broadcast_to(&[2, 2]).unwrap()), [0, 1, 0, 1]);
+        assert_eq!(Layout::contiguous(&[2, 3, 4]).unwrap().permute(&[2, 0, 1]).unwrap().strides(), [1, 12, 4]);
+    }
+
+    #[test]
+    fn what_overflows_or_names_no_axis_is_refused() {
+        let matrix = Layout::contiguous(&[2, 3]).unwrap();
+        let refusals = [
+            Layout::contiguous(&[1; 5]),
+            Layout::contiguous(&[usize::MAX, 2]),
+            Layout::contiguous(&[usize::MAX, 2, 0]),
+            Layout::new(&[2], &[usize::MAX]),
+            Layout::new(&[2, 2], &[1]),
+            matrix.transpose(0, 2),
+            matrix.permute(&[1, 1]),
+            matrix.slice(1, 2..4).map(|(part, _)| part),
+            matrix.broadcast_to(&[3]),
+            matrix.broadcast_to(&[4, 3]),
+            matrix.broadcast_to(&[usize::MAX, 2, 3]),
+        ];
+        assert!(refusals.iter().all(Result::is_err), "{refusals:?}");
+    }
+}

@@ -1,0 +1,266 @@
+//! Views with a type, a shape and strides.
+
+#![forbid(unsafe_code)]
+
+use super::layout::{Layout, MAX_RANK, Outcome};
+use super::{DType, Element};
+use crate::{Buffer, Error, Result, View, ViewMut};
+use std::{fmt, ops::Range};
+
+/// A [`View`] with a [`DType`], a shape of up to four axes, and strides. It owns no memory, and is cheap to copy.
+///
+/// Axes are in NumPy's order, so the last is a row, and strides count elements. A buffer or a view converts to a tensor
+/// of one axis. A quantized tensor's rows are whole blocks that lie one after another.
+///
+/// ```
+/// use lapilli::{Device, ml::Tensor};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let buffer = stream.zeros::<f32>(5 * 3 * 64)?;
+/// // The second of three projections of five tokens, as two heads.
+/// let keys = Tensor::new(&buffer, &[5, 3 * 64])?.slice(1, 64..128)?.reshape(&[5, 2, 32])?.transpose(0, 1)?;
+/// assert_eq!((keys.shape(), keys.strides()), (&[2, 5, 32][..], &[32, 192, 1][..]));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tensor<'a> {
+    /// Exactly from the first element to the last, so that barriers wait for no more than they must.
+    bytes: View<'a, u8>,
+    dtype: DType,
+    pub(super) layout: Layout,
+}
+
+/// A [`Tensor`] that may be written. No two of its elements share memory.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorMut<'a> {
+    tensor: Tensor<'a>,
+    /// The tensor's bytes.
+    bytes: ViewMut<'a, u8>,
+}
+
+impl<'a> Tensor<'a> {
+    /// The elements of a view in row-major order. Fails unless the shape has just as many.
+    pub fn new<T: Element>(view: impl Into<View<'a, T>>, shape: &[usize]) -> Result<Self> {
+        Self::from_bytes(bytes_of(view.into()), T::DTYPE, shape)
+    }
+
+    /// As [`new`](Self::new), for a type that is quantized or known only at run time.
+    pub fn from_bytes(bytes: impl Into<View<'a, u8>>, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let bytes = bytes.into();
+        let tensor = Self::place("Tensor::new", bytes, dtype, Layout::contiguous(shape))?;
+        if tensor.bytes.len() != bytes.len() {
+            return Err(Error::invalid_argument("Tensor::new", tensor.misfit(tensor.bytes.len(), bytes.len())));
+        }
+        Ok(tensor)
+    }
+
+    /// A tensor with any strides, whose first element is at the start of `bytes`. Fails if its last is past the end.
+    pub fn strided(bytes: impl Into<View<'a, u8>>, dtype: DType, shape: &[usize], strides: &[usize]) -> Result<Self> {
+        Self::place("Tensor::strided", bytes.into(), dtype, Layout::new(shape, strides))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The elements between neighbours along each axis: 0 where there are no neighbours.
+    pub fn strides(&self) -> &[usize] {
+        self.layout.strides()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether an axis has the length 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the elements are in row-major order, with no gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout.is_contiguous()
+    }
+
+    /// The memory from the first element to the last, with any gaps.
+    pub fn bytes(&self) -> View<'a, u8> {
+        self.bytes
+    }
+
+    /// The same elements in the same order under another shape. Fails where that would take a copy.
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        Self::place("Tensor::reshape", self.bytes, self.dtype, self.layout.reshape(shape))
+    }
+
+    /// Swaps two axes.
+    pub fn transpose(self, a: usize, b: usize) -> Result<Self> {
+        Self::place("Tensor::transpose", self.bytes, self.dtype, self.layout.transpose(a, b))
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this tensor.
+    pub fn permute(self, axes: &[usize]) -> Result<Self> {
+        Self::place("Tensor::permute", self.bytes, self.dtype, self.layout.permute(axes))
+    }
+
+    /// A range along one axis. Along a quantized tensor's rows it must be whole blocks.
+    pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let refuse = |reason| Error::invalid_argument("Tensor::slice", reason);
+        let (layout, first) = self.layout.slice(axis, range).map_err(refuse)?;
+        let start = self.dtype.bytes(first).filter(|_| first.is_multiple_of(self.dtype.block_len()));
+        let start = start.ok_or_else(|| refuse(format!("element {first} is inside a block of {:?}", self.dtype)))?;
+        Self::place("Tensor::slice", self.bytes.slice(start..)?, self.dtype, Ok(layout))
+    }
+
+    /// Repeats the tensor along new leading axes and along axes of length 1, as NumPy does.
+    pub fn broadcast_to(self, shape: &[usize]) -> Result<Self> {
+        Self::place("Tensor::broadcast_to", self.bytes, self.dtype, self.layout.broadcast_to(shape))
+    }
+
+    /// Makes every tensor but a plain vector, so what it checks holds for all.
+    fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
+        let refuse = |reason| Error::invalid_argument(operation, reason);
+        let tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };
+        if dtype.is_quantized() && !tensor.has_whole_blocks() {
+            let (layout, len) = (tensor.layout, dtype.block_len());
+            return Err(refuse(format!("{layout:?} does not keep {dtype:?} in rows of whole blocks of {len}")));
+        }
+        let (offset, alignment) = (bytes.byte_offset(), dtype.alignment());
+        if !offset.is_multiple_of(alignment as u64) {
+            return Err(refuse(format!("{dtype:?} must start at a multiple of {alignment} bytes, not at {offset}")));
+        }
+        let size = dtype.bytes(tensor.layout.span()).unwrap_or(usize::MAX);
+        Ok(Self { bytes: bytes.slice(..size).map_err(|_| refuse(tensor.misfit(size, bytes.len())))?, ..tensor })
+    }
+
+    fn has_whole_blocks(&self) -> bool {
+        let (Layout { dims, steps, .. }, row) = (self.layout, MAX_RANK - 1);
+        let is_whole = |len: &usize| len.is_multiple_of(self.dtype.block_len());
+        self.layout.has_dense_rows() && is_whole(&dims[row]) && steps[..row].iter().all(is_whole)
+    }
+
+    fn misfit(&self, needed: usize, given: usize) -> String {
+        format!("{:?} takes {needed} bytes in {:?}, and the view has {given}", self.layout, self.dtype)
+    }
+}
+
+impl<'a> TensorMut<'a> {
+    /// As [`Tensor::new`].
+    pub fn new<T: Element>(view: impl Into<ViewMut<'a, T>>, shape: &[usize]) -> Result<Self> {
+        Self::from_bytes(view.into().cast()?, T::DTYPE, shape)
+    }
+
+    /// As [`Tensor::from_bytes`].
+    pub fn from_bytes(bytes: impl Into<ViewMut<'a, u8>>, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let bytes = bytes.into();
+        Self::within(bytes, Tensor::from_bytes(bytes, dtype, shape)?)
+    }
+
+    /// As [`Tensor::strided`]. Each axis must step over all that the axes of smaller stride span.
+    pub fn strided(
+        bytes: impl Into<ViewMut<'a, u8>>,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+    ) -> Result<Self> {
+        let bytes = bytes.into();
+        let tensor = Tensor::strided(bytes, dtype, shape, strides)?;
+        if !tensor.layout.is_nested() {
+            return Err(Error::invalid_argument(
+                "TensorMut::strided",
+                format!("{:?} may overlap itself", tensor.layout),
+            ));
+        }
+        Self::within(bytes, tensor)
+    }
+
+    /// The same tensor, to be read or asked for its type and shape.
+    pub fn tensor(&self) -> &Tensor<'a> {
+        &self.tensor
+    }
+
+    /// As [`Tensor::bytes`].
+    pub fn bytes(&self) -> ViewMut<'a, u8> {
+        self.bytes
+    }
+
+    /// As [`Tensor::reshape`].
+    pub fn reshape(self, shape: &[usize]) -> Result<Self> {
+        Self::within(self.bytes, self.tensor.reshape(shape)?)
+    }
+
+    /// As [`Tensor::transpose`].
+    pub fn transpose(self, a: usize, b: usize) -> Result<Self> {
+        Self::within(self.bytes, self.tensor.transpose(a, b)?)
+    }
+
+    /// As [`Tensor::permute`].
+    pub fn permute(self, axes: &[usize]) -> Result<Self> {
+        Self::within(self.bytes, self.tensor.permute(axes)?)
+    }
+
+    /// As [`Tensor::slice`].
+    pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+        Self::within(self.bytes, self.tensor.slice(axis, range)?)
+    }
+
+    /// `tensor` lies in `bytes`.
+    fn within(bytes: ViewMut<'a, u8>, tensor: Tensor<'a>) -> Result<Self> {
+        let start = (tensor.bytes.byte_offset() - bytes.byte_offset()) as usize;
+        Ok(Self { tensor, bytes: bytes.slice(start..start + tensor.bytes.len())? })
+    }
+}
+
+const ANY_VIEW_IS_BYTES: &str = "bytes have no alignment, and divide every size";
+
+fn bytes_of<T: Element>(view: View<'_, T>) -> View<'_, u8> {
+    view.cast().expect(ANY_VIEW_IS_BYTES)
+}
+
+impl<'a, T: Element> From<View<'a, T>> for Tensor<'a> {
+    fn from(view: View<'a, T>) -> Self {
+        Self { bytes: bytes_of(view), dtype: T::DTYPE, layout: Layout::vector(view.len()) }
+    }
+}
+
+impl<'a, T: Element> From<ViewMut<'a, T>> for Tensor<'a> {
+    fn from(view: ViewMut<'a, T>) -> Self {
+        view.view().into()
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for Tensor<'a> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        buffer.view().into()
+    }
+}
+
+impl<'a> From<TensorMut<'a>> for Tensor<'a> {
+    fn from(tensor: TensorMut<'a>) -> Self {
+        tensor.tensor
+    }
+}
+
+impl<'a, T: Element> From<ViewMut<'a, T>> for TensorMut<'a> {
+    fn from(view: ViewMut<'a, T>) -> Self {
+        Self { tensor: view.into(), bytes: view.cast().expect(ANY_VIEW_IS_BYTES) }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for TensorMut<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        buffer.view_mut().into()
+    }
+}
+
+impl fmt::Debug for Tensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor<{:?}>[{:?} at byte {}]", self.dtype, self.layout, self.bytes.byte_offset())
+    }
+}

@@ -1,0 +1,42 @@
+//! What a tensor accepts, and which bytes it stands for.
+
+use crate::common;
+use lapilli::ml::{DType, Tensor, TensorMut};
+
+#[test]
+fn a_tensor_spans_just_its_elements() {
+    let mut buffer = common::device().stream().zeros::<f32>(24).unwrap();
+    let part = TensorMut::new(&mut buffer, &[4, 6]).unwrap().slice(0, 1..3).unwrap().slice(1, 2..5).unwrap();
+    assert_eq!((part.bytes().byte_offset(), part.bytes().len()), (4 * 8, 4 * 9));
+    assert_eq!(part.bytes().view(), part.transpose(0, 1).unwrap().tensor().bytes());
+    assert!(part.slice(0, 2..2).unwrap().bytes().is_empty());
+}
+
+#[test]
+fn a_quantized_tensor_keeps_its_blocks_whole() {
+    let buffer = common::device().stream().zeros::<u8>(3 * 2 * 34).unwrap();
+    let weight = Tensor::from_bytes(&buffer, DType::Q8_0, &[3, 64]).unwrap();
+    let right = weight.slice(1, 32..64).unwrap().bytes();
+    assert_eq!((right.byte_offset(), right.len()), (34, 5 * 34));
+    for refused in [weight.transpose(0, 1), weight.slice(1, 16..48), weight.slice(1, 0..16), weight.reshape(&[12, 16])]
+    {
+        assert!(refused.unwrap_err().to_string().contains("block"));
+    }
+}
+
+#[test]
+fn a_tensor_that_does_not_fit_its_view_is_refused_with_the_cause() {
+    let mut buffer = common::device().stream().zeros::<u8>(64).unwrap();
+    let bytes = buffer.view_mut();
+    let refusals = [
+        (Tensor::from_bytes(bytes, DType::F32, &[15]), "takes 60 bytes in F32, and the view has 64"),
+        (Tensor::strided(bytes, DType::F16, &[2, 2], &[31, 1]), "takes 66 bytes"),
+        (Tensor::strided(bytes, DType::F32, &[2], &[usize::MAX / 2]), "the view has 64"),
+        (Tensor::strided(bytes.slice(2..).unwrap(), DType::F32, &[1], &[1]), "a multiple of 4 bytes, not at 2"),
+        (TensorMut::strided(bytes, DType::F32, &[2, 3], &[2, 1]).map(Tensor::from), "overlap itself"),
+    ];
+    for (result, cause) in refusals {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
