@@ -8,6 +8,9 @@
 //!
 //! `decoder.rs` and `matrix.rs` are the parts that use lapilli, and the place to start reading.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 // The tests include this file as a module, and use its parts.
 pub(crate) mod chat;
 pub(crate) mod check;
@@ -28,28 +31,13 @@ pub(crate) mod weights;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
 use lapilli::Device;
 
 use self::command::Command;
 use self::options::Options;
 
 fn main() -> ExitCode {
-    let options = match Options::try_parse() {
-        Ok(options) => options,
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(error) => {
-            eprint!("{error}");
-            return ExitCode::FAILURE;
-        }
-    };
-    match run(&options) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    common::main(run)
 }
 
 fn run(options: &Options) -> anyhow::Result<()> {

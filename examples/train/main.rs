@@ -8,6 +8,9 @@
 //!
 //! `fusion.rs` generates kernels, `product.rs` tunes one, and `training.rs` records a step and replays it.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 // The tests include this file as a module, and use its parts.
 pub(crate) mod adam;
 pub(crate) mod backend;
@@ -23,27 +26,12 @@ pub(crate) mod training;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
 use lapilli::Device;
 
 use self::training::Options;
 
 fn main() -> ExitCode {
-    let options = match Options::try_parse() {
-        Ok(options) => options,
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(error) => {
-            eprint!("{error}");
-            return ExitCode::FAILURE;
-        }
-    };
-    match run(&options) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    common::main(run)
 }
 
 fn run(options: &Options) -> anyhow::Result<()> {
