@@ -3,6 +3,7 @@
 //! A benchmark prints one `case value unit` line for each case, and only after checking the case's
 //! output. `benches/peers/cuda_runtime.cu` has the same workloads in C++.
 
+mod arguments;
 mod options;
 mod timing;
 mod workloads;

@@ -1,14 +1,13 @@
-//! The command line, and the one case that needs a process of its own.
+//! The sizes of the workloads, and the one case that needs a process of its own.
 
+use super::arguments::{Arguments, conclude};
 use super::{MIB, Message, Outcome, check, median, report};
 use std::{
-    cell::Cell,
     env,
     process::{Command, ExitCode, Stdio},
     time::Instant,
 };
 
-const USAGE: &str = "the arguments are [--quick] [CASE...], where a part of a case's name is enough";
 /// Makes the process one sample of `start`.
 const START_SAMPLE: &str = "--start-sample";
 
@@ -29,58 +28,30 @@ impl Sizes {
     const QUICK: Self = Self { launches: 200, round_trips: 20, transfer: 32 * MIB, copy: 4 * MIB };
 }
 
-pub struct Options {
+pub struct Options<'a> {
     pub sizes: Sizes,
-    filters: Vec<String>,
-    matched: Cell<bool>,
+    arguments: &'a Arguments,
 }
 
-impl Options {
-    fn from_args() -> Outcome<Self> {
-        let mut options = Self { sizes: Sizes::FULL, filters: Vec::new(), matched: Cell::new(false) };
-        for argument in env::args().skip(1) {
-            match argument.as_str() {
-                "--quick" => options.sizes = Sizes::QUICK,
-                "--bench" => {} // From `cargo bench`.
-                option if option.starts_with('-') => return Err(format!("unknown option {option}: {USAGE}").into()),
-                _ => options.filters.push(argument),
-            }
-        }
-        Ok(options)
-    }
-
+impl Options<'_> {
     /// Whether to run a group of cases that stand or fall together.
     pub fn wants(&self, cases: &[&str]) -> bool {
-        let named = |filter: &String| cases.iter().any(|case| case.contains(filter));
-        let wanted = self.filters.is_empty() || self.filters.iter().any(named);
-        self.matched.set(self.matched.get() || wanted);
-        wanted
+        self.arguments.wants(cases)
     }
 }
 
 /// Runs `start` and then `cases`. For `start`, `first_trip` opens a device and makes one round trip.
 /// It returns what it opened, so that closing it is not timed.
 pub fn main<T>(first_trip: fn(&mut Message) -> Outcome<T>, cases: fn(&Options) -> Outcome) -> ExitCode {
-    let outcome = if env::args().any(|argument| argument == START_SAMPLE) { sample(first_trip) } else { run(cases) };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
+    if env::args().any(|argument| argument == START_SAMPLE) {
+        return conclude(sample(first_trip));
+    }
+    conclude(Arguments::run(&["--quick"], |arguments| {
+        if arguments.wants(&["start"]) {
+            report("start", 1e3 * median(3, sample_in_new_process)?, "ms");
         }
-    }
-}
-
-fn run(cases: fn(&Options) -> Outcome) -> Outcome {
-    let options = Options::from_args()?;
-    if options.wants(&["start"]) {
-        report("start", 1e3 * median(3, sample_in_new_process)?, "ms");
-    }
-    cases(&options)?;
-    if !options.matched.get() {
-        return Err(format!("no case matches {:?}: {USAGE}", options.filters).into());
-    }
-    Ok(())
+        cases(&Options { sizes: if arguments.has("--quick") { Sizes::QUICK } else { Sizes::FULL }, arguments })
+    }))
 }
 
 /// A process loads its driver only once. The sample that is thrown away fills the caches on disk,

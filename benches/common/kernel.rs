@@ -1,0 +1,68 @@
+//! What the benchmarks of the kernel libraries share. Each prints `case value unit` lines, for output that it checked.
+//!
+//! A figure is the median wall time of a batch of repeats, which are queued back to back with a barrier between them.
+//! `--quick` takes small sizes for a software device, and the cases are named after the sizes taken. `--sweep` times
+//! every configuration that a case could run with.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+mod arguments;
+mod timing;
+
+use arguments::Arguments;
+use lapilli::{Device, Stream};
+use std::process::ExitCode;
+use timing::median_seconds;
+pub use timing::report;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+pub struct Bench<'a> {
+    pub stream: Stream,
+    pub arguments: &'a Arguments,
+    pub is_quick: bool,
+    pub is_sweep: bool,
+}
+
+/// Runs `cases`. The benchmark's own `flags` join `--quick` and `--sweep`.
+pub fn main(flags: &[&str], cases: impl FnOnce(&Bench) -> Outcome) -> ExitCode {
+    arguments::conclude(Arguments::run(&[&["--quick", "--sweep"], flags].concat(), |arguments| {
+        let device = Device::builder().allow_software(true).build()?;
+        eprintln!("{}", device.adapter().name());
+        let (is_quick, is_sweep) = (arguments.has("--quick"), arguments.has("--sweep"));
+        cases(&Bench { stream: device.stream(), arguments, is_quick, is_sweep })
+    }))
+}
+
+impl Bench<'_> {
+    pub fn wants(&self, case: &str) -> bool {
+        self.arguments.wants(&[case])
+    }
+
+    /// The microseconds that one call takes.
+    pub fn time(&self, mut work: impl FnMut(&Stream) -> lapilli::Result<()>) -> Outcome<f64> {
+        // The wait at the end of a batch is under 0.2% of it, or 1% in a sweep.
+        let (seconds, batches) = if self.is_quick || self.is_sweep { (0.004, 3) } else { (0.02, 7) };
+        let mut batch = |repeats: u32| -> Outcome {
+            (0..repeats).try_for_each(|_| work(&self.stream))?;
+            Ok(self.stream.finish()?)
+        };
+        let mut repeats = 1;
+        while median_seconds(1, || batch(repeats))? < seconds {
+            repeats *= 2;
+        }
+        Ok(1e6 * median_seconds(batches, || batch(repeats))? / f64::from(repeats))
+    }
+}
+
+pub fn report_time(case: &str, microseconds: f64) {
+    report(case, microseconds, "us");
+}
+
+pub fn report_bytes(case: &str, bytes: usize, microseconds: f64) {
+    report(case, bytes as f64 / microseconds / 1e3, "GB/s");
+}
+
+pub fn report_flops(case: &str, flops: f64, microseconds: f64) {
+    report(case, flops / microseconds / 1e6, "TFLOP/s");
+}
