@@ -5,7 +5,9 @@ mod common;
 
 mod argmax;
 mod attention;
+mod blocks;
 mod elementwise;
+mod gguf;
 mod harness;
 mod heap;
 mod matvec;

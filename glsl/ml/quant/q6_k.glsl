@@ -1,0 +1,25 @@
+// Q6_K: 128 bytes of low 4 bits, 64 bytes of high 2 bits, a signed byte for the scale of each run, and an f16 factor.
+// For each half of the block, 64 bytes hold weights 0 to 63 in their low halves and 64 to 127 in their high ones, and
+// 32 bytes hold the high bits of weights `i`, `i + 32`, `i + 64` and `i + 96`.
+// A weight is `factor · scale · (code − 32)`.
+
+const QuantLayout Q6_K_LAYOUT = QuantLayout(256u, 210u, 13u, 4u);
+
+// The byte of the binding that holds the first run's scale. The second's is 4 further on.
+uint q6_k_scale_byte(QuantBits bits) {
+    return bits.block + 192u + bits.pair + (bits.pair & 4u);
+}
+
+uint q6_k_word(QuantBits bits, uint i) {
+    uint first = bits.block / 4u;
+    if (i < 5u) return first + 4u * bits.pair + i;
+    if (i < 10u) return first + 32u + bits.pair / 4u * 8u + bits.pair % 2u * 4u + (i - 5u);
+    return i < 12u ? q6_k_scale_byte(bits) / 4u + (i - 10u) : first + 52u;
+}
+
+QuantRun q6_k_decode(QuantBits bits, uint run) {
+    uvec4 high = shifted_words(bits, 20u) >> (bits.pair & 2u) << 4u - 4u * run & 0x30303030u;
+    int scales = int(run == 0u ? bits.words[10] : bits.words[11]);
+    float scale = shifted_f16(bits, 48u) * float(bitfieldExtract(scales, int(q6_k_scale_byte(bits) % 4u * 8u), 8));
+    return QuantRun(nibbles(shifted_words(bits, 0u), run) | high, scale, -32.0 * scale);
+}
