@@ -26,6 +26,13 @@ impl Drop for Vanguard {
     }
 }
 
+/// A return from `main` is an exit on the main thread, which may never call us. So the loader does, at the start.
+#[cfg(target_os = "linux")]
+#[used]
+// SAFETY: the section holds pointers to C functions, and this one needs nothing that `main` sets up.
+#[unsafe(link_section = ".init_array")]
+static WATCH_MAIN_THREAD: extern "C" fn() = watch_this_thread;
+
 pub fn watch(scheduler: &Arc<Scheduler>) {
     if cfg!(unix) {
         lock(&OPEN).push(Arc::downgrade(scheduler));
@@ -35,7 +42,7 @@ pub fn watch(scheduler: &Arc<Scheduler>) {
 }
 
 /// Has the queues stop before any other exit handler runs, if it is this thread that exits.
-pub fn watch_this_thread() {
+pub extern "C" fn watch_this_thread() {
     thread_local!(static VANGUARD: Vanguard = const { Vanguard });
     _ = VANGUARD.try_with(|_| ());
 }
