@@ -1,7 +1,11 @@
 //! `lapilli::build`, on sources that these tests write. `tests/outside` compiles and runs what it generates.
 
+#[expect(dead_code, reason = "the child is told apart by its folder")]
+#[path = "common/child.rs"]
+mod child;
+
 use lapilli::build::{Compiler, Shaders};
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 use tempfile::TempDir;
 
 const HEADER: &str = "#version 460\nlayout(local_size_x = 1) in;\n";
@@ -128,9 +132,8 @@ fn cargo_is_told_of_the_warnings_and_of_every_file_that_was_read() {
         generate_in(&Path::new(&folder).join("near"), &[("k.comp", &source), ("../far.glsl", "")]).unwrap();
         return;
     }
-    let (folder, test) = (TempDir::new().unwrap(), std::thread::current().name().unwrap().to_owned());
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", "--nocapture", &test]).env(FOLDER, folder.path()).output().unwrap();
+    let folder = TempDir::new().unwrap();
+    let output = child::command().env(FOLDER, folder.path()).output().unwrap();
     let printed = String::from_utf8(output.stdout).unwrap().replace(folder.path().to_str().unwrap(), "");
     let printed = printed.replace('\\', "/");
     for path in ["/near", "/near/include", "/near/k.comp", "/near/../far.glsl"] {

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test executable uses a part of this")]
 
+pub mod child;
 pub mod outcomes;
 
 use lapilli::{Device, DeviceBuilder};

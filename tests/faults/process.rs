@@ -5,7 +5,7 @@ use crate::fixtures::*;
 use crate::watch::HANG;
 use lapilli::{Device, Stream};
 use std::cell::OnceCell;
-use std::process::{Command, Stdio, exit};
+use std::process::{Stdio, exit};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -24,13 +24,11 @@ fn keep_busy(stream: &Stream) {
 
 /// Runs `program` in other processes, which must end with 0 and say nothing. `LAPILLI_TEST_EXITS` says how many.
 fn assert_exits_cleanly(program: impl FnOnce()) {
-    const MARK: &str = "LAPILLI_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
+    if common::child::is_child() {
         return program();
     }
     for run in 0..std::env::var("LAPILLI_TEST_EXITS").map_or(4, |count| count.parse().unwrap()) {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(MARK, "1");
+        let mut command = common::child::command();
         // Without its cache, lavapipe is still compiling when the process exits.
         command.env("MESA_SHADER_CACHE_DISABLE", (run % 2 == 0).to_string());
         let (mut child, start) =

@@ -1,7 +1,7 @@
 //! The kernels of `glsl/test` behind safe calls, and what else the tests share.
 
+use crate::common;
 use lapilli::{Arg, Buffer, Constant, Device, Error, Kernel, Result, Spirv, Stream, View, ViewMut};
-use std::process::Command;
 
 mod shaders {
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
@@ -67,13 +67,10 @@ pub fn assert_invalid<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
 
 /// Runs `body` in a process of its own, with these environment variables, by running the calling test again.
 pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
-    const MARK: &str = "LAPILLI_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
+    if common::child::is_child() {
         return body();
     }
-    let test = std::thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", &test]).env(MARK, "1").envs(variables.iter().copied()).output().unwrap();
+    let output = common::child::command().envs(variables.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && text.contains("1 passed"), "{}: {text}", output.status);
 }

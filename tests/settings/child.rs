@@ -1,11 +1,10 @@
 //! Runs a part of a test in other processes, each a program of a user who has only a temporary home.
 
+use crate::common::child;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::{env, fs};
 use tempfile::TempDir;
-
-const MARK: &str = "LAPILLI_TEST_CHILD";
 
 pub struct User {
     home: TempDir,
@@ -14,7 +13,7 @@ pub struct User {
 impl User {
     /// In a process that [`start`](Self::start) began, this runs `program` and exits instead.
     pub fn of(program: impl FnOnce()) -> Self {
-        if env::var_os(MARK).is_some() {
+        if child::is_child() {
             program();
             std::process::exit(0);
         }
@@ -36,8 +35,7 @@ impl User {
     }
 
     pub fn start(&self, variables: &[(&str, &str)]) -> Child {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+        let mut command = child::command();
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();
             if text.starts_with("XDG_C") || text.starts_with("LAPILLI_") && !text.starts_with("LAPILLI_TEST_") {
@@ -48,7 +46,7 @@ impl User {
             .env("HOME", self.home.path())
             .env("APPDATA", self.path(".config"))
             .env("LOCALAPPDATA", self.path(".cache"));
-        command.env(MARK, "1").env("LAPILLI_VERBOSE", "1").envs(variables.iter().copied());
+        command.env("LAPILLI_VERBOSE", "1").envs(variables.iter().copied());
         command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
