@@ -66,11 +66,17 @@ impl Allocation {
     #[inline]
     pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Arc<Self>> {
         fork::check()?;
-        let place = Place::Device(stream);
-        match device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
-            Some(span) => Ok(Arc::new(Self::new(device, Home::Pool(place), span))),
+        match Self::in_chunk(device, Place::Device(stream), size) {
+            Some(allocation) => Ok(Arc::new(allocation)),
             None => Self::on_device_or_spilled(device, stream, size).map(Arc::new),
         }
+    }
+
+    /// From a chunk that has room already.
+    #[inline(always)]
+    fn in_chunk(device: &Device, place: Place, size: u64) -> Option<Self> {
+        let span = device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK))?;
+        Some(Self::new(device, Home::Pool(place), span))
     }
 
     #[cold]
@@ -80,10 +86,9 @@ impl Allocation {
             result => return result,
         };
         // Memory from another stream's chunks is ordered after that stream's work, like any that it used.
-        for place in (0..device.shared.rings.len()).map(Place::Device) {
-            if let Some(span) = device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
-                return Ok(Self::new(device, Home::Pool(place), span));
-            }
+        let mut places = (0..device.shared.rings.len()).map(Place::Device);
+        if let Some(allocation) = places.find_map(|place| Self::in_chunk(device, place, size)) {
+            return Ok(allocation);
         }
         if !device.shared.spill {
             return Err(error);
