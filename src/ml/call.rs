@@ -1,5 +1,10 @@
 //! What every operation does before it launches a kernel: check its arguments, and cut them into pieces that bind.
 
+use super::{
+    DType, Tensor, TensorMut,
+    layout::MAX_RANK,
+    split::{Axes, Split, can_be_cut},
+};
 use crate::{Device, Error, Limit, Result, Stream, View};
 use bytemuck::Pod;
 use std::{fmt, ops::Range};
@@ -28,6 +33,72 @@ impl<'a> Call<'a> {
 
     pub fn ensure(self, holds: bool, reason: fmt::Arguments) -> Result<()> {
         if holds { Ok(()) } else { Err(Error::invalid_argument(self.name, reason.to_string())) }
+    }
+
+    pub fn ensure_float(self, name: &str, tensor: &Tensor) -> Result<()> {
+        let dtype = tensor.dtype();
+        self.ensure(dtype.is_float(), format_args!("`{name}` is {dtype:?}, and must be F32, F16 or Bf16"))
+    }
+
+    pub fn ensure_dtype(self, name: &str, tensor: &Tensor, dtype: DType) -> Result<()> {
+        self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
+    }
+
+    /// Tensors are taken to overlap if the bytes from their first elements to their last do.
+    pub fn ensure_disjoint(self, name: &str, input: &Tensor, output: &TensorMut) -> Result<()> {
+        self.ensure(!input.bytes().overlaps(output.tensor().bytes()), format_args!("`{name}` overlaps the output"))
+    }
+
+    /// An input with the output's shape, to which it is broadcast. It may be the output itself.
+    pub fn like_output<'t>(self, name: &str, input: Tensor<'t>, output: &TensorMut) -> Result<Tensor<'t>> {
+        let input = self.broadcast(name, input, output.tensor().shape())?;
+        let allowed = input == *output.tensor() || !input.bytes().overlaps(output.tensor().bytes());
+        self.ensure(allowed, format_args!("`{name}` overlaps the output, and is not the same tensor"))?;
+        Ok(input)
+    }
+
+    /// As [`Tensor::broadcast_to`], with an error that names the argument. Leading axes of length 1 may also be dropped.
+    pub fn broadcast<'t>(self, name: &str, tensor: Tensor<'t>, shape: &[usize]) -> Result<Tensor<'t>> {
+        let own = tensor.shape();
+        if own == shape {
+            return Ok(tensor);
+        }
+        let spare = own.iter().take_while(|&&len| len == 1).count().min(own.len().saturating_sub(shape.len()));
+        let trimmed = if spare == 0 { tensor } else { tensor.reshape(&own[spare..])? };
+        trimmed.broadcast_to(shape).map_err(|_| {
+            Error::invalid_argument(
+                self.name,
+                format!("`{name}` has the shape {own:?}, and must broadcast to {shape:?}"),
+            )
+        })
+    }
+
+    /// Cuts work with the lengths `lens` into pieces in which every tensor binds, or gives a limit error.
+    ///
+    /// ```text
+    /// let split = call.split(x.layout.dims, [(x, ELEMENTS), (*out.tensor(), ELEMENTS)])?;
+    /// for piece in split.shortened(|lens| lens.iter().product()).pieces() {
+    ///     launch(piece.of(x, ELEMENTS)?, piece.of_mut(out, ELEMENTS)?)?;
+    /// }
+    /// ```
+    pub fn split<'t>(
+        self,
+        lens: [usize; MAX_RANK],
+        tensors: impl IntoIterator<Item = (Tensor<'t>, Axes)>,
+    ) -> Result<Split> {
+        let caps = self.device().caps();
+        let (range, alignment) = (caps.limit(Limit::StorageBufferRange), caps.limit(Limit::OffsetAlignment));
+        let mut split = Split::uncut(lens);
+        if lens.contains(&0) {
+            return Ok(split);
+        }
+        for (tensor, axes) in tensors {
+            // A binding starts at the aligned offset below its view, and ends on a whole word.
+            let lead = if can_be_cut(&tensor, axes) { alignment } else { tensor.bytes().byte_offset() % alignment };
+            let bytes = split.fit(&tensor, axes, (range / 4 * 4).saturating_sub(lead));
+            caps.check(Limit::StorageBufferRange, (lead + bytes).next_multiple_of(4), self.name)?;
+        }
+        Ok(split)
     }
 
     pub fn ensure_len<T: Pod>(self, name: &str, view: View<T>, len: usize) -> Result<()> {

@@ -30,6 +30,7 @@
 //! [`Error::InvalidArgument`](crate::Error) for lengths that do not fit together and for a forbidden overlap, and
 //! [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
 
+mod activation;
 mod argmax;
 mod attention;
 mod call;
@@ -40,6 +41,7 @@ mod layout;
 mod matvec;
 mod normalize;
 mod rope;
+mod split;
 mod table;
 mod team;
 mod tensor;
@@ -48,6 +50,7 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/ml.rs"));
 }
 
+pub use activation::Activation;
 pub use argmax::argmax;
 pub use attention::{Attention, AttentionBuilder, attention};
 pub use dtype::{DType, Element};
