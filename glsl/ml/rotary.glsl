@@ -1,4 +1,7 @@
 // The arithmetic of rotary position embedding.
+//
+// Only the first `Rope::rotated` elements of a head turn: that is the `head_size` of the functions here. A kernel
+// multiplies what `rotate` returns by `Rope::magnitude`, and leaves the other elements as they are.
 #ifndef ROTARY_GLSL
 #define ROTARY_GLSL
 

@@ -14,7 +14,7 @@ const MAX_HEAD_SIZE: usize = 1 << 16;
 /// Which two elements of a head turn together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Pairing {
-    /// `i` and `i + head_size / 2`, as in GPT-NeoX and the Llama of transformers.
+    /// `i` and `i + rotated / 2`, as in GPT-NeoX and the Llama of transformers.
     #[default]
     Halves,
     /// `2i` and `2i + 1`, as in GPT-J and the Llama of GGUF files.
@@ -44,6 +44,20 @@ pub enum Scaling {
         /// The length of the context before it was stretched.
         original_context: usize,
     },
+    /// YaRN: a blend like Llama 3's, but linear in the index of the pair. It also multiplies the elements that turn by
+    /// `1 + ln(factor) / 10`.
+    Yarn {
+        /// The divisor of the low frequencies.
+        factor: f64,
+        /// How far the high frequencies are kept: 1 as a rule, and 0 divides them like the low ones.
+        extrapolation: f64,
+        /// A frequency is high if it makes more turns than this in the original context: 32 as a rule.
+        beta_fast: f64,
+        /// A frequency is low if it makes fewer turns than this in the original context: 1 as a rule.
+        beta_slow: f64,
+        /// The length of the context before it was stretched.
+        original_context: usize,
+    },
 }
 
 impl Scaling {
@@ -54,19 +68,33 @@ impl Scaling {
             Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
                 [factor, low, high - low].into_iter().all(is_positive) && original_context > 0
             }
+            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, .. } => {
+                [factor, beta_fast, beta_slow].into_iter().all(is_positive) && (0.0..=1.0).contains(&extrapolation)
+            }
         }
     }
 
-    /// Scales a frequency that is given in turns for each position.
-    fn apply(self, frequency: f64) -> f64 {
-        match self {
-            Self::None => frequency,
-            Self::Linear { factor } => frequency / factor,
+    /// The turns for each position that `pair` makes, of `pairs` whose frequencies fall by powers of `base`.
+    fn frequency(self, base: f64, pair: f64, pairs: f64) -> f64 {
+        let plain = base.powf(-pair / pairs) / TAU;
+        let (factor, kept) = match self {
+            Self::None => (1.0, 1.0),
+            Self::Linear { factor } => (factor, 0.0),
             Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
-                let kept = ((frequency * original_context as f64 - low) / (high - low)).clamp(0.0, 1.0);
-                frequency * (kept + (1.0 - kept) / factor)
+                (factor, ((plain * original_context as f64 - low) / (high - low)).clamp(0.0, 1.0))
             }
-        }
+            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context } => {
+                let pair_that_makes = |turns: f64| pairs * (original_context as f64 / (turns * TAU)).log(base);
+                let first = pair_that_makes(beta_fast).floor().max(0.0);
+                let last = pair_that_makes(beta_slow).ceil().min(2.0 * pairs - 1.0);
+                (factor, extrapolation * (1.0 - ((pair - first) / (last - first).max(0.001)).clamp(0.0, 1.0)))
+            }
+        };
+        plain * (kept + (1.0 - kept) / factor)
+    }
+
+    fn magnitude(self) -> f64 {
+        if let Self::Yarn { factor, .. } = self { 1.0 + factor.ln() / 10.0 } else { 1.0 }
     }
 }
 
@@ -77,15 +105,23 @@ fn is_positive(value: f64) -> bool {
 /// The settings of a [`Rope`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct RopeBuilder {
+pub struct RopeBuilder<'a> {
     head_size: usize,
+    rotated: usize,
     base: f64,
     pairing: Pairing,
     scaling: Scaling,
+    factors: Option<&'a [f32]>,
+    attention_factor: f64,
 }
 
-impl RopeBuilder {
-    /// Pair `i` turns by `base^(−2i / head_size)` radians for each position. Models call it `rope_theta`. The default
+impl<'a> RopeBuilder<'a> {
+    /// Only this many elements at the start of each head turn, and the rest are left as they are. The default is all.
+    pub fn rotated(self, rotated: usize) -> Self {
+        Self { rotated, ..self }
+    }
+
+    /// Pair `i` turns by `base^(−2i / rotated)` radians for each position. Models call it `rope_theta`. The default
     /// is 10,000.
     pub fn base(self, base: f64) -> Self {
         Self { base, ..self }
@@ -101,23 +137,46 @@ impl RopeBuilder {
         Self { scaling, ..self }
     }
 
+    /// A further divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files.
+    pub fn factors(self, factors: &'a [f32]) -> Self {
+        Self { factors: Some(factors), ..self }
+    }
+
+    /// The elements that turn are multiplied by this. The default is 1.
+    pub fn attention_factor(self, attention_factor: f64) -> Self {
+        Self { attention_factor, ..self }
+    }
+
     /// Computes the frequencies and uploads them.
     pub fn build(self, stream: &Stream) -> Result<Rope> {
-        let (call, Self { head_size, base, pairing, scaling }) = (Call::new(stream, "ml::Rope"), self);
+        let Self { head_size, rotated, base, pairing, scaling, factors, attention_factor } = self;
+        let (call, pairs) = (Call::new(stream, "ml::Rope"), rotated / 2);
         call.ensure(
-            head_size.is_multiple_of(2) && (2..=MAX_HEAD_SIZE).contains(&head_size),
-            format_args!("the head size is {head_size}, and must be even and from 2 to {MAX_HEAD_SIZE}"),
+            (2..=MAX_HEAD_SIZE).contains(&head_size),
+            format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
+        )?;
+        call.ensure(
+            rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
+            format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
         )?;
         call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
         call.ensure(scaling.is_valid(), format_args!("{scaling:?} must be positive and finite, with low below high"))?;
+        call.ensure(
+            factors.is_none_or(|all| all.len() == pairs && all.iter().all(|&factor| is_positive(factor.into()))),
+            format_args!("there must be {pairs} factors, each positive and finite"),
+        )?;
+        let magnitude = (attention_factor * scaling.magnitude()) as f32;
+        call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
 
         let frequency = |pair: usize| {
-            let turns = scaling.apply(base.powf(-2.0 * pair as f64 / head_size as f64) / TAU);
+            let factor = factors.map_or(1.0, |factors| f64::from(factors[pair]));
+            let turns = scaling.frequency(base, pair as f64, pairs as f64) / factor;
+            call.ensure(turns.is_finite(), format_args!("the settings give pair {pair} a frequency of {turns}"))?;
             let fixed = (turns.fract() * 2f64.powi(64)) as u64;
-            [fixed as u32, (fixed >> 32) as u32]
+            Ok([fixed as u32, (fixed >> 32) as u32])
         };
-        let frequencies: Vec<_> = (0..head_size / 2).map(frequency).collect();
-        Ok(Rope { frequencies: stream.upload(&frequencies)?, pairing })
+        let frequencies = (0..pairs).map(frequency).collect::<Result<Vec<_>>>()?;
+        Ok(Rope { frequencies: stream.upload(&frequencies)?, head_size, pairing, magnitude })
     }
 }
 
@@ -127,13 +186,23 @@ impl RopeBuilder {
 #[derive(Debug)]
 pub struct Rope {
     frequencies: Buffer<[u32; 2]>,
+    head_size: usize,
     pairing: Pairing,
+    magnitude: f32,
 }
 
 impl Rope {
-    /// Starts the settings for heads of `head_size` elements, which must be even.
-    pub fn builder(head_size: usize) -> RopeBuilder {
-        RopeBuilder { head_size, base: 10_000.0, pairing: Pairing::default(), scaling: Scaling::default() }
+    /// Starts the settings for heads of `head_size` elements.
+    pub fn builder<'a>(head_size: usize) -> RopeBuilder<'a> {
+        RopeBuilder {
+            head_size,
+            rotated: head_size,
+            base: 10_000.0,
+            pairing: Pairing::default(),
+            scaling: Scaling::default(),
+            factors: None,
+            attention_factor: 1.0,
+        }
     }
 
     pub(super) fn frequencies(&self) -> View<'_, [u32; 2]> {
@@ -141,7 +210,17 @@ impl Rope {
     }
 
     pub(super) fn head_size(&self) -> usize {
+        self.head_size
+    }
+
+    /// The elements at the start of a head that turn.
+    pub(super) fn rotated(&self) -> usize {
         2 * self.frequencies.len()
+    }
+
+    /// What the elements that turn are multiplied by.
+    pub(super) fn magnitude(&self) -> f32 {
+        self.magnitude
     }
 
     pub(super) fn is_adjacent(&self) -> bool {
@@ -150,6 +229,8 @@ impl Rope {
 
     pub(super) fn ensure_whole_heads(&self, call: Call, width: usize) -> Result<()> {
         let size = self.head_size();
+        let plain = self.rotated() == size && self.magnitude() == 1.0;
+        call.ensure(plain, format_args!("it turns whole heads alone, with no attention factor"))?;
         call.ensure(width.is_multiple_of(size), format_args!("a row of {width} elements is not whole heads of {size}"))
     }
 }
