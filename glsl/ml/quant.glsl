@@ -64,12 +64,17 @@ QuantRun quant_decode(uint format, QuantBits bits, uint run) {
     return q6_k_decode(bits, run);
 }
 
-// Four weights: quad 0 to 3 of a run. They are exactly what GGUF's reference decodes.
-vec4 quant_quad(QuantRun run, uint quad) {
+// Four codes: quad 0 to 3 of a run.
+vec4 quant_codes(QuantRun run, uint quad) {
     // A biased code in the low bits of 2^23 becomes a float by a subtraction, which is faster than a conversion.
     uvec4 biased = uvec4(run.codes[quad] ^ 0x80808080u) >> uvec4(0, 8, 16, 24) & 0xffu;
     precise vec4 codes = uintBitsToFloat(biased | 0x4b000000u) - (8388608.0 + 128.0);
-    return run.scale * codes + run.offset;
+    return codes;
+}
+
+// Their weights, which are exactly what GGUF's reference decodes.
+vec4 quant_quad(QuantRun run, uint quad) {
+    return run.scale * quant_codes(run, quad) + run.offset;
 }
 
 // The index of the word or packet that is load `i` of a pair.

@@ -32,7 +32,11 @@ impl<'a> Call<'a> {
     }
 
     pub fn ensure(self, holds: bool, reason: fmt::Arguments) -> Result<()> {
-        if holds { Ok(()) } else { Err(Error::invalid_argument(self.name, reason.to_string())) }
+        if holds { Ok(()) } else { Err(self.invalid(reason.to_string())) }
+    }
+
+    pub fn invalid(self, reason: String) -> Error {
+        Error::invalid_argument(self.name, reason)
     }
 
     pub fn ensure_float(self, name: &str, tensor: &Tensor) -> Result<()> {

@@ -1,13 +1,12 @@
 //! The number types of matrices, tables and caches.
 
-use bytemuck::Pod;
 use half::{bf16, f16};
 
 /// A type in which weights and caches are stored: `f32`, [`f16`](struct@f16) or [`bf16`].
 ///
 /// Kernels widen it to `f32` as they read, and round to the nearest even as they write. The 16-bit types need no
 /// optional feature of the device.
-pub trait Float: Pod + Send + Sync + sealed::Format {}
+pub trait Float: super::Element + sealed::Format {}
 
 mod sealed {
     pub trait Format {

@@ -78,6 +78,12 @@ impl Split {
         self
     }
 
+    /// Makes the pieces along an axis whole multiples of `unit`, unless they are shorter than that.
+    pub fn in_multiples_of(mut self, axis: usize, unit: usize) -> Option<Self> {
+        self.piece[axis] -= self.piece[axis] % unit;
+        (self.piece[axis] > 0).then_some(self)
+    }
+
     /// The lengths of the largest piece.
     pub fn piece_lens(&self) -> [usize; MAX_RANK] {
         self.piece

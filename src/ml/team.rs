@@ -65,7 +65,7 @@ macro_rules! team_kernel {
 pub(super) use team_kernel;
 
 /// Subgroup operations are used only where their size is certain: some drivers report one size and run another.
-fn subgroup(caps: &Caps) -> u32 {
+pub fn subgroup(caps: &Caps) -> u32 {
     let needed = [Feature::SubgroupArithmetic, Feature::SubgroupShuffle, Feature::FullSubgroups];
     let usable = needed.into_iter().all(|feature| caps.has(feature));
     if usable && (4..=PORTABLE_WORKGROUP).contains(&caps.subgroup_size()) { caps.subgroup_size() } else { 1 }

@@ -1,7 +1,7 @@
 //! Quantized blocks on the host: a plain decoder, and random blocks. The benchmarks use these too.
 
 use fastrand::Rng;
-use lapilli::ml::{DType, f16};
+use lapilli::ml::{DType, bf16, f16};
 
 pub const QUANTIZED: [DType; 8] =
     [DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Q8_0, DType::Q4K, DType::Q5K, DType::Q6K];
@@ -32,7 +32,20 @@ pub fn random_blocks(rng: &mut Rng, dtype: DType, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// The weights of whole blocks.
+/// `len` weights within ±1 of any type but `U32`: their bytes, and their values.
+pub fn random_weights(rng: &mut Rng, dtype: DType, len: usize) -> (Vec<u8>, Vec<f32>) {
+    let values = std::iter::repeat_with(|| 2.0 * rng.f32() - 1.0).take(len);
+    let bytes = match dtype {
+        DType::F32 => values.flat_map(f32::to_le_bytes).collect(),
+        DType::F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+        DType::Bf16 => values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
+        _ => random_blocks(rng, dtype, len),
+    };
+    let values = dequantize(dtype, &bytes);
+    (bytes, values)
+}
+
+/// The weights of whole blocks, or of floats.
 pub fn dequantize(dtype: DType, bytes: &[u8]) -> Vec<f32> {
     let weights = |block| (0..dtype.block_len()).map(move |index| weight(dtype, block, index));
     bytes.chunks(dtype.block_bytes()).flat_map(weights).collect()
@@ -57,6 +70,9 @@ fn weight(dtype: DType, block: &[u8], i: usize) -> f32 {
     let grouped = |code: f32| factor(0) * six_bits(4) * code - factor(2) * six_bits(8);
 
     match dtype {
+        DType::F32 => bytemuck::pod_read_unaligned(block),
+        DType::F16 => factor(0),
+        DType::Bf16 => bf16::from_le_bytes([block[0], block[1]]).to_f32(),
         DType::Q4_0 => factor(0) * (low(2) - 8.0),
         DType::Q4_1 => factor(0) * low(4) + factor(2),
         DType::Q5_0 => factor(0) * (low(6) + fifth(2) - 16.0),
@@ -70,6 +86,6 @@ fn weight(dtype: DType, block: &[u8], i: usize) -> f32 {
             let high = bits(128 + half * 32 + i % 32, i_in_half / 32 * 2, 2);
             factor(208) * signed(192 + i / 16) * (low + 16.0 * high - 32.0)
         }
-        _ => panic!("{dtype:?} is not quantized"),
+        _ => panic!("{dtype:?} is no type of weights"),
     }
 }

@@ -12,6 +12,7 @@ mod harness;
 mod heap;
 mod matvec;
 mod normalize;
+mod project;
 mod random_calls;
 mod reference;
 mod rope;

@@ -88,10 +88,10 @@ fn bad_arguments_are_named() {
         let mut buffer = stream.zeros::<f32>(32).unwrap();
         let all = buffer.view_mut();
         let part = |range| all.slice(range).unwrap();
-        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(12..14)), "2 rows of 3");
+        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(12..14)), "[2, 3]");
         assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(9..12)), "`x` overlaps");
-        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(0..3)), "`matrix` overlaps");
-        assert_invalid(ml::matvec_add(stream, part(0..9), part(9..12), part(13..16), part(12..15)), "`addend`");
+        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(0..3)), "`weight` overlaps");
+        assert_invalid(ml::matvec_add(stream, part(0..9), part(9..12), part(13..16), part(12..15)), "`residual`");
     });
 }
 

@@ -1,0 +1,141 @@
+// From the lanes' sums to the output. One lane finishes each couple of each vector, so a team has at least
+// COUPLES · VECTORS lanes.
+#ifndef MATVEC_FINISH_GLSL
+#define MATVEC_FINISH_GLSL
+
+#include "problem.glsl"
+#include "../activation.glsl"
+#include "../narrow.glsl"
+
+layout(constant_id = 17) const uint ACTIVATION = IDENTITY;
+// What RoPE multiplies by.
+layout(constant_id = 18) const float MAGNITUDE = 1.0;
+// Whether the residual is a factor instead: the activations of a gate that had a dispatch of its own.
+layout(constant_id = 19) const bool MULTIPLY = false;
+layout(constant_id = 20) const uint OUT_FORMAT = F32;
+
+layout(binding = 4) readonly buffer OptionalBias { float bias[]; };
+layout(binding = 5) readonly buffer OptionalGateBias { float gate_bias[]; };
+layout(binding = 6) readonly buffer OptionalResidual { float residual[]; };
+layout(binding = 7) readonly buffer OptionalPositions { uint positions[]; };
+layout(binding = 8) readonly buffer OptionalFrequencies { uvec2 frequencies[]; };
+layout(binding = 9) readonly buffer OptionalIndices { uint indices[]; };
+layout(binding = 10) buffer Out { uint out_words[]; };
+
+// All that a lane needs to finish, but the sums. It is loaded first, so that the wait for it overlaps the wait for
+// the matrix.
+struct Ending {
+    bool exists;
+    uvec2 rows;
+    vec2 bias;
+    vec2 residual;
+    uint position;
+    uvec2 frequency;
+    // The vector's index, or its row of the table.
+    uint target;
+};
+
+bool turns(Work work, out uint pair) {
+    pair = (work.first_couple + lane() % COUPLES) % (HEAD_SIZE / 2u);
+    return pair < ROTATED / 2u;
+}
+
+Ending load_ending(Work work) {
+    uint vector = work.first_vector + lane() / COUPLES, pair;
+    uvec2 rows = rows_of(work.first_couple + lane() % COUPLES);
+    bool exists = lane() < COUPLES * VECTORS && vector < push.vectors && rows.x < push.rows;
+    Ending ending = Ending(exists, rows, vec2(0), vec2(0), 0u, uvec2(0), vector);
+    if (!exists) return ending;
+
+    rows = min(rows, push.rows - 1u);
+    if (lapilli_bound(push.launch, 4u)) {
+        if (!GATED) ending.bias.x = bias[FIRST(4, F32) + rows.x];
+        ending.bias.y = bias[FIRST(4, F32) + rows.y];
+    }
+    if (GATED && lapilli_bound(push.launch, 5u)) ending.bias.x = gate_bias[FIRST(5, F32) + rows.x];
+    if (!GATED && lapilli_bound(push.launch, 6u)) {
+        uint start = FIRST(6, F32) + offset_of(work.batch, push.residual_batch_strides);
+        ending.residual.x = residual[start + offset_of(uvec2(vector, rows.x), push.residual_strides)];
+        ending.residual.y = residual[start + offset_of(uvec2(vector, rows.y), push.residual_strides)];
+    }
+    if (turns(work, pair)) {
+        ending.position = positions[FIRST(7, F32) + vector * push.position_stride];
+        ending.frequency = frequencies[pair];
+    }
+    if (lapilli_bound(push.launch, 9u)) ending.target = indices[FIRST(9, F32) + vector * push.index_stride];
+    return ending;
+}
+
+// The lanes that can sum with no shared memory. A workgroup has at most 128 such runs.
+const uint NEAR_LANES = LANES < SUBGROUP ? LANES : SUBGROUP;
+shared vec4 run_products[128];
+shared float run_squares[128];
+
+// Gives each lane that finishes the whole team's sums for its vector. The whole workgroup must call it.
+Sums sum_team(Sums sums[MAX_VECTORS]) {
+    Sums own = Sums(vec4(0), 0.0);
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
+        Sums near = sums[vector];
+#ifdef REDUCE_SUBGROUP
+        [[unroll]] for (uint mask = 1u; mask < NEAR_LANES; mask *= 2u) {
+            [[unroll]] for (uint row = 0u; row < ROWS; row++) {
+                near.products[row] += subgroupShuffleXor(near.products[row], mask);
+            }
+            if (NORM) near.squares += subgroupShuffleXor(near.squares, mask);
+        }
+#endif
+        bool is_own = lane() / COUPLES == vector;
+        if (LANES == NEAR_LANES) {
+            if (is_own) own = near;
+            continue;
+        }
+        uint run = invocation() / NEAR_LANES;
+        barrier();  // The last sums may still be being read.
+        if (invocation() % NEAR_LANES == 0u) {
+            run_products[run] = near.products;
+            if (NORM) run_squares[run] = near.squares;
+        }
+        barrier();
+        if (is_own) {
+            for (uint i = 0u; i < LANES / NEAR_LANES; i++) {
+                own.products += run_products[team() * (LANES / NEAR_LANES) + i];
+                if (NORM) own.squares += run_squares[team() * (LANES / NEAR_LANES) + i];
+            }
+        }
+    }
+    return own;
+}
+
+void store(uint index, float value) {
+    index += FIRST(10, OUT_FORMAT);
+    if (OUT_FORMAT == F32) {
+        out_words[index] = floatBitsToUint(value);
+        return;
+    }
+    // The other half of the word may be another invocation's, or lie outside the view.
+    uint shift = index % 2u * 16u;
+    atomicAnd(out_words[index / 2u], ~(0xffffu << shift));
+    atomicOr(out_words[index / 2u], (OUT_FORMAT == F16 ? to_f16(value) : to_bf16(value)) << shift);
+}
+
+// The whole workgroup must call it.
+void finish(Work work, Ending ending, Sums sums[MAX_VECTORS]) {
+    Sums own = sum_team(sums);
+    uint target = ending.target - push.first_table_row, pair;
+    if (!ending.exists || target >= push.table_rows) return;
+
+    float scale = NORM ? push.scale * inversesqrt(own.squares / float(push.width) + push.epsilon) : push.scale;
+    vec2 values = scale * (lane() % COUPLES == 0u ? own.products.xy : own.products.zw) + ending.bias;
+    vec2 activated = activate(ACTIVATION, values.xyxy).xy;
+    if (GATED) values.x = activated.x * values.y;
+    else values = MULTIPLY ? activated * ending.residual : activated + ending.residual;
+    if (turns(work, pair)) values = MAGNITUDE * rotate(values, ending.frequency, ending.position);
+
+    uint start = offset_of(work.batch, push.out_batch_strides);
+    store(start + offset_of(uvec2(target, ending.rows.x), push.out_strides), values.x);
+    if (!GATED && ending.rows.y < push.rows) {
+        store(start + offset_of(uvec2(target, ending.rows.y), push.out_strides), values.y);
+    }
+}
+
+#endif

@@ -1,0 +1,58 @@
+// Loads of the quantized rows of a matrix and its gate.
+#ifndef MATVEC_WEIGHTS_GLSL
+#define MATVEC_WEIGHTS_GLSL
+
+#include "problem.glsl"
+#include "../quant.glsl"
+
+// Whether a block of 32 weights is loaded as the packets that hold it, which takes a third of the loads that its words
+// do. Every row must then start and end on a packet.
+layout(constant_id = 22) const bool WIDE = false;
+
+// The most that a block touches. It starts at a multiple of the lowest bit of its size.
+uint packets_of_block(uint size) {
+    return (16u - (size & -size) + size + 15u) / 16u;
+}
+
+// Declares a binding, and `QuantBits name(start, pair)` for the row that starts at a block.
+#define QUANT_INPUT(slot, Block, name)                                                             \
+    layout(binding = slot) readonly buffer Block { uint name##_words[]; };                         \
+    layout(binding = slot) readonly buffer Block##Packets { uvec4 name##_packets[]; };             \
+    QUANT_READER(name##_run, FORMAT, name##_words, name##_packets)                                 \
+    QuantBits name(uint start, uint pair) {                                                        \
+        uint size = quant_layout(FORMAT).block_bytes;                                              \
+        uint row = lapilli_offset(push.launch, slot) + start * size;                               \
+        if (!WIDE) return name##_run_pair(row, pair);                                              \
+        QuantBits bits = QuantBits(row + pair * size, 0u, NO_WORDS);                               \
+        [[unroll]] for (uint i = 0u; i < 3u; i++) {                                                \
+            if (i == packets_of_block(size)) break;                                                \
+            uvec4 packet = name##_packets[(bits.block + min(16u * i, size - 1u)) / 16u];           \
+            [[unroll]] for (uint j = 0u; j < 4u; j++) bits.words[4u * i + j] = packet[j];          \
+        }                                                                                          \
+        return bits;                                                                               \
+    }
+
+QUANT_INPUT(0, Matrix, load_matrix)
+QUANT_INPUT(1, OptionalGate, load_gate)
+
+// Asks for a pair of runs of each of the team's rows. Past the end of the rows it gives their last.
+void load_rows(Work work, uint pair, out QuantBits bits[MAX_ROWS]) {
+    pair = min(pair, push.width / QUANT_PAIR_LEN - 1u);
+    [[unroll]] for (uint row = 0u; row < ROWS; row++) {
+        if (is_of_gate(row)) bits[row] = load_gate(row_start(work, row), pair);
+        else bits[row] = load_matrix(row_start(work, row), pair);
+    }
+}
+
+// Both runs of what was loaded for a row.
+QuantRun[2] decode_pair(QuantBits bits) {
+    if (WIDE) {
+        // Moves the block's first word to the front, with no array index that is unknown to the compiler.
+        bool by_two = (bits.block & 8u) != 0u, by_one = (bits.block & 4u) != 0u;
+        [[unroll]] for (uint i = 0u; i < 10u; i++) bits.words[i] = by_two ? bits.words[i + 2u] : bits.words[i];
+        [[unroll]] for (uint i = 0u; i < 9u; i++) bits.words[i] = by_one ? bits.words[i + 1u] : bits.words[i];
+    }
+    return QuantRun[](quant_decode(FORMAT, bits, 0u), quant_decode(FORMAT, bits, 1u));
+}
+
+#endif

@@ -1,0 +1,317 @@
+//! Fused projections, and through them the matrix-vector kernels in every format and tiling.
+
+use crate::{blocks::*, common, harness::*, reference};
+use fastrand::Rng;
+use lapilli::ml::{self, Activation, DType, Input, Linear, Pairing, Projection, Rope, Tensor, TensorMut, Tiling};
+use lapilli::{DeviceKind, Feature, Stream};
+use std::{iter::zip, thread};
+
+const EPSILON: f32 = 1e-5;
+const MAGNITUDE: f64 = 1.25;
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    dtype: DType,
+    tokens: usize,
+    rows: usize,
+    width: usize,
+    /// The blocks before the weights and between their rows, and the elements for the other tensors.
+    skew: usize,
+    norm: bool,
+    bias: bool,
+    gate: Option<DType>,
+    /// The head size, and the elements of a head that turn.
+    rope: Option<(usize, usize, Pairing)>,
+    /// The rows of the table.
+    scatter: Option<usize>,
+    out: DType,
+    tiling: Option<Tiling>,
+}
+
+fn case(dtype: DType, tokens: usize, rows: usize, width: usize) -> Case {
+    let (gate, rope, scatter, out, tiling) = (None, None, None, DType::F32, None);
+    Case { dtype, tokens, rows, width, skew: 0, norm: false, bias: false, gate, rope, scatter, out, tiling }
+}
+
+/// Rows with poison around and between them.
+struct Rows {
+    memory: Guarded<u8>,
+    dtype: DType,
+    shape: [usize; 2],
+    stride: usize,
+}
+
+impl Rows {
+    fn new(stream: &Stream, dtype: DType, shape: [usize; 2], skew: usize, bytes: &[u8]) -> Self {
+        let (len, gap) = (shape[1] / dtype.block_len() * dtype.block_bytes(), skew * dtype.block_bytes());
+        let spaced = (0..shape[0]).flat_map(|row| [&bytes[row * len..][..len], &poison(gap)].concat());
+        // A guarded view of bytes starts 8 past a multiple of 16.
+        let memory = Guarded::new(stream, &spaced.collect::<Vec<_>>(), 8 + gap);
+        Self { memory, dtype, shape, stride: shape[1] + skew * dtype.block_len() }
+    }
+
+    fn random(stream: &Stream, rng: &mut Rng, dtype: DType, shape: [usize; 2], skew: usize) -> (Self, Vec<f32>) {
+        let (bytes, values) = random_weights(rng, dtype, shape[0] * shape[1]);
+        (Self::new(stream, dtype, shape, skew, &bytes), values)
+    }
+
+    fn tensor(&self) -> Tensor<'_> {
+        Tensor::strided(self.memory.view(), self.dtype, &self.shape, &[self.stride, 1]).unwrap()
+    }
+
+    fn tensor_mut(&mut self) -> TensorMut<'_> {
+        TensorMut::strided(self.memory.view_mut(), self.dtype, &self.shape, &[self.stride, 1]).unwrap()
+    }
+
+    /// Each row, or `None` for one that is still poison.
+    fn read(&self) -> Vec<Option<Vec<f32>>> {
+        let (all, size) = (self.memory.read(), self.dtype.block_bytes());
+        let row = |index: usize| {
+            let (row, gap) = all[index * self.stride * size..][..self.stride * size].split_at(self.shape[1] * size);
+            assert_eq!(gap, poison::<u8>(gap.len()), "the gap after row {index} was written");
+            (row != poison::<u8>(row.len())).then(|| dequantize(self.dtype, row))
+        };
+        (0..self.shape[0]).map(row).collect()
+    }
+}
+
+/// A linear layer on the device and on the host.
+struct Layer {
+    weight: (Rows, Vec<f32>),
+    bias: Option<(Rows, Vec<f32>)>,
+}
+
+impl Layer {
+    fn random(stream: &Stream, rng: &mut Rng, case: Case, dtype: DType) -> Self {
+        let bias = case.bias.then(|| Rows::random(stream, rng, DType::F32, [1, case.rows], case.skew));
+        Self { weight: Rows::random(stream, rng, dtype, [case.rows, case.width], case.skew), bias }
+    }
+
+    fn linear(&self) -> Linear<'_> {
+        let linear = Linear::new(self.weight.0.tensor());
+        self.bias.as_ref().map_or(linear, |(bias, _)| linear.bias(bias.tensor()))
+    }
+
+    fn apply(&self, x: &[f64]) -> Vec<f64> {
+        let bias = |row: usize| self.bias.as_ref().map_or(0.0, |(_, bias)| f64::from(bias[row]));
+        (0..self.weight.0.shape[0]).map(|row| reference::dot(&self.weight.1[row * x.len()..], x) + bias(row)).collect()
+    }
+}
+
+fn turn(row: &mut [f64], position: u32, (size, rotated, pairing): (usize, usize, Pairing)) {
+    for (head, pair) in (0..row.len()).step_by(size).flat_map(|head| (0..rotated / 2).map(move |pair| (head, pair))) {
+        let (sin, cos) = (f64::from(position) * 1e4f64.powf(-2.0 * pair as f64 / rotated as f64)).sin_cos();
+        let (i, j) = if pairing == Pairing::Adjacent { (2 * pair, 2 * pair + 1) } else { (pair, pair + rotated / 2) };
+        let (a, b) = (MAGNITUDE * row[head + i], MAGNITUDE * row[head + j]);
+        (row[head + i], row[head + j]) = (a * cos - b * sin, a * sin + b * cos);
+    }
+}
+
+fn check(stream: &Stream, case: Case) {
+    let Case { tokens, rows, width, skew, .. } = case;
+    let rng = &mut Rng::with_seed((tokens + rows + width) as u64);
+    let (x, norm) = (Rows::random(stream, rng, DType::F32, [tokens, width], skew), random::<f32>(rng, width, 0.57));
+    let (layer, gate) = (Layer::random(stream, rng, case, case.dtype), case.gate);
+    let gate = gate.map(|dtype| Layer::random(stream, rng, case, dtype));
+    let out_rows = case.scatter.unwrap_or(tokens);
+    let mut out = Rows::new(stream, case.out, [out_rows, rows], skew, &poison(4 * out_rows * rows));
+
+    // Each token's position and index lie side by side. The second token's index is past the table.
+    let mut indices: Vec<_> = (0..out_rows as u32).collect();
+    if case.scatter.is_some() {
+        rng.shuffle(&mut indices);
+        indices[1] = out_rows as u32;
+    }
+    let integers: Vec<_> = indices[..tokens].iter().map(|&index| [rng.u32(..100_000), index]).collect();
+    let (on_integers, on_norm) = (Guarded::new(stream, integers.as_flattened(), 1), Guarded::new(stream, &norm, skew));
+    let column = |at: usize| Tensor::new(on_integers.view(), &[tokens, 2])?.slice(1, at..at + 1)?.reshape(&[tokens]);
+    let rope = case.rope.map(|(size, rotated, pairing)| {
+        Rope::builder(size).rotated(rotated).pairing(pairing).attention_factor(MAGNITUDE).build(stream).unwrap()
+    });
+
+    let input = Input::new(x.0.tensor()).tiling(case.tiling);
+    let input = if case.norm { input.rms_norm(on_norm.view(), EPSILON) } else { input };
+    let options = rope.as_ref().map_or(Projection::new(), |rope| Projection::new().rope(rope, column(0).unwrap()));
+    let options = case.scatter.map_or(options, |_| options.scatter(column(1).unwrap()));
+    let queued = match &gate {
+        Some(gate) => {
+            ml::project_gated(stream, input, gate.linear(), layer.linear(), out.tensor_mut(), Activation::Silu)
+        }
+        None => ml::project(stream, input, layer.linear(), out.tensor_mut(), options),
+    };
+    queued.unwrap_or_else(|error| panic!("{case:?}: {error}"));
+
+    // Rounding errors add up like a random walk. Beside quantized weights, `x` may be rounded to 16 bits.
+    let is_quantized = case.dtype.is_quantized() || case.gate.is_some_and(DType::is_quantized);
+    let error = if is_quantized { 2e-5 } else { 1e-6 } * (width as f64).sqrt();
+    let relative = [(DType::F16, 5e-4), (DType::Bf16, 4e-3)].iter().find(|(out, _)| *out == case.out);
+    let (relative, mut results) = (relative.map_or(2e-6, |(_, half_ulp)| *half_ulp), out.read());
+    for (token, [position, index]) in integers.into_iter().enumerate() {
+        let Some(actual) = results.get_mut(index as usize).filter(|_| rows > 0) else { continue };
+        let x = &x.1[token * width..][..width];
+        let x = if case.norm { reference::rms_norm(x, &norm, EPSILON) } else { reference::widen(x) };
+        let mut expected = layer.apply(&x);
+        // A factor passes on the other's error in proportion to its own size.
+        let largest = |values: &[f64]| values.iter().fold(1.0, |largest: f64, value| largest.max(value.abs()));
+        let mut gain = 1.0;
+        if let Some(gate) = gate.as_ref().map(|gate| gate.apply(&x)) {
+            gain = largest(&gate) + largest(&expected);
+            zip(&mut expected, gate).for_each(|(up, gate)| *up *= reference::silu(gate));
+        } else if let Some(rope) = case.rope {
+            gain = 3.0;
+            turn(&mut expected, position, rope);
+        }
+        let actual = actual.take().unwrap_or_else(|| panic!("{case:?}: token {token} was not written"));
+        assert_close(&actual, &expected, relative, gain * error, (case, token));
+    }
+    assert!(results.iter().all(Option::is_none), "{case:?}: a row of no token was written");
+}
+
+/// A GPU's driver takes long over each pipeline, but compiles several at once.
+fn check_all(stream: &Stream, cases: impl IntoIterator<Item = Case>) {
+    let cases: Vec<_> = cases.into_iter().collect();
+    thread::scope(|scope| {
+        for share in cases.chunks(cases.len().div_ceil(if is_software(stream) { 1 } else { 8 })) {
+            scope.spawn(move || share.iter().for_each(|&case| check(stream, case)));
+        }
+    });
+}
+
+fn is_software(stream: &Stream) -> bool {
+    stream.device().adapter().kind() == DeviceKind::Software
+}
+
+#[test]
+fn every_quantized_format_matches_the_reference() {
+    // An odd number of blocks in a row, so that rows start at every place in a packet that they can.
+    let odd = |dtype: DType| Case { skew: 2, ..case(dtype, 1, 37, 1280 + 32 * usize::from(dtype.block_len() == 32)) };
+    on_the_device(|stream| check_all(stream, QUANTIZED.map(odd)));
+}
+
+#[test]
+fn blocks_that_are_loaded_as_packets_match_the_reference() {
+    let cases = QUANTIZED.into_iter().filter(|dtype| dtype.block_len() == 32);
+    let wide = |dtype| Case { tiling: Tiling::candidates(dtype).pop(), ..case(dtype, 1, 9, 512) };
+    on_the_device(|stream| check_all(stream, cases.map(wide)));
+}
+
+#[test]
+fn quantized_products_need_no_integer_dot_products() {
+    let device = common::device_with(|builder| builder.without(Feature::IntegerDotProduct));
+    let long = Case { norm: true, ..case(DType::Q4K, 1, 21, 4352) };
+    check_all(&device.stream(), [long, case(DType::Q8_0, 5, 35, 416)]);
+}
+
+#[test]
+fn batches_of_tokens_match_the_reference() {
+    let skewed = Case { skew: 1, bias: true, ..case(DType::Bf16, 2, 131, 77) };
+    let long = Case { norm: true, ..case(DType::Q4_0, 11, 19, 4128) };
+    on_the_device(|stream| check_all(stream, [case(DType::F16, 7, 45, 576), skewed, long]));
+}
+
+#[test]
+fn the_projections_of_attention_turn_their_heads_and_write_a_cache() {
+    let attention = |dtype, tokens, rows| Case { norm: true, bias: true, ..case(dtype, tokens, rows, 576) };
+    let cached = |case, out| Case { scatter: Some(7), out, ..case };
+    let cases = [
+        Case { rope: Some((64, 64, Pairing::Halves)), ..attention(DType::F16, 1, 576) },
+        cached(Case { rope: Some((10, 6, Pairing::Halves)), skew: 1, ..attention(DType::F32, 3, 30) }, DType::F16),
+        cached(Case { rope: Some((16, 8, Pairing::Adjacent)), ..attention(DType::Q8_0, 2, 48) }, DType::F16),
+        cached(attention(DType::F16, 1, 33), DType::Bf16),
+    ];
+    on_the_device(|stream| check_all(stream, cases));
+}
+
+#[test]
+fn a_gate_of_the_same_format_or_another_multiplies_the_product() {
+    let gated = |up, gate, tokens| Case { norm: true, bias: true, gate: Some(gate), ..case(up, tokens, 67, 512) };
+    let cases = [(DType::F16, DType::F16, 1), (DType::Q5K, DType::Q5K, 2), (DType::F16, DType::Q5_1, 1)];
+    on_the_device(|stream| check_all(stream, cases.map(|(up, gate, tokens)| gated(up, gate, tokens))));
+}
+
+#[test]
+fn tilings_for_a_gpu_match_the_reference() {
+    on_the_device(|stream| {
+        // Enough rows that a workgroup takes several turns.
+        let (rows, step) = if is_software(stream) { (203, 7) } else { (5003, 3) };
+        let tilings = |dtype| Tiling::candidates(dtype).into_iter().skip(2).step_by(step).map(move |at| (dtype, at));
+        let tiled = |(dtype, tiling)| Case { norm: true, tiling: Some(tiling), ..case(dtype, 1, rows, 2304) };
+        check_all(stream, tilings(DType::F16).chain(tilings(DType::Q4K)).map(tiled));
+    });
+}
+
+#[test]
+fn the_layers_of_real_models_match_the_reference() {
+    on_the_device(|stream| {
+        let shrink = if is_software(stream) { 8 } else { 1 };
+        let gated = |dtype, rows, width| Case { norm: true, gate: Some(dtype), ..case(dtype, 1, rows / shrink, width) };
+        let mut cases = vec![gated(DType::F16, 4096, 576), case(DType::Q6K, 1, 1100 / shrink, 14_336)];
+        if shrink == 1 {
+            cases.extend([gated(DType::Q4K, 2200, 4096), case(DType::Q8_0, 1, 4400, 4096)]);
+            cases.extend([2, 4, 8].map(|tokens| case(DType::Q4K, tokens, 4100, 4096)));
+            cases.extend([4, 8].map(|tokens| case(DType::F16, tokens, 4100, 1024)));
+        }
+        check_all(stream, cases);
+    });
+}
+
+#[test]
+fn weights_and_caches_are_split_between_bindings() {
+    let rope = Some((6, 6, Pairing::Halves));
+    let cached = Case { bias: true, rope, scatter: Some(300), out: DType::F16, ..case(DType::Q4_0, 3, 150, 512) };
+    on_a_cramped_device(|stream| check(stream, cached));
+}
+
+#[test]
+fn empty_products_give_the_bias_or_nothing() {
+    let empty = |tokens, rows, width| Case { norm: true, bias: true, ..case(DType::Q4K, tokens, rows, width) };
+    on_the_device(|stream| check_all(stream, [empty(0, 5, 256), empty(1, 0, 256), empty(1, 5, 0)]));
+}
+
+#[test]
+fn quantized_products_keep_any_magnitude_and_show_what_is_not_finite() {
+    on_the_device(|stream| {
+        let (weight, values) = Rows::random(stream, &mut Rng::with_seed(1), DType::Q8_0, [37, 1312], 2);
+        let product = |x: &[f32]| {
+            let (x, mut out) = (Guarded::new(stream, x, 2), Guarded::<f32>::dirty(stream, 37, 0));
+            ml::project(stream, x.view(), weight.tensor(), out.view_mut(), Projection::new()).unwrap();
+            out.read()
+        };
+        for size in [0.0, 1e-25, 1e30] {
+            let x = random::<f32>(&mut Rng::with_seed(2), 1312, size);
+            let expected: Vec<_> = values.chunks(1312).map(|row| reference::dot(row, &x)).collect();
+            assert_close(&product(&x), &expected, 0.0, 1e-3 * f64::from(size), size);
+        }
+        for bad in [f32::NAN, f32::INFINITY] {
+            let x: Vec<_> = (0..1312).map(|at| if at == 77 { bad } else { 1.0 }).collect();
+            assert!(product(&x).iter().all(|sum| !sum.is_finite()), "{bad}");
+        }
+    });
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    on_the_device(|stream| {
+        let (mut floats, integers) = (stream.zeros::<f32>(64).unwrap(), stream.zeros::<u32>(4).unwrap());
+        let floats = floats.view_mut();
+        let part = |start: usize, shape: &[usize]| {
+            TensorMut::new(floats.slice(start..start + shape.iter().product::<usize>()).unwrap(), shape).unwrap()
+        };
+        let (x, weight, out, plain) = (part(0, &[3]), part(4, &[4, 3]), part(16, &[4]), Projection::new());
+        let (one, rope) = (integers.slice(..1).unwrap(), |size| Rope::builder(size).rotated(2).build(stream).unwrap());
+
+        assert_invalid(ml::project(stream, x, weight, part(16, &[5]), plain), "[4, 3]");
+        assert_invalid(ml::project(stream, x, weight, part(0, &[4]), plain), "`x` overlaps");
+        assert_invalid(ml::project(stream, x, part(4, &[3, 4]).transpose(0, 1).unwrap(), out, plain), "`weight`");
+        assert_invalid(ml::project(stream, integers.slice(..3).unwrap(), weight, out, plain), "`x` must be F32");
+        assert_invalid(ml::project(stream, x, Linear::new(weight).bias(x), out, plain), "`bias`");
+        assert_invalid(ml::project(stream, Input::new(x).rms_norm(part(32, &[4]), 0.0), weight, out, plain), "`norm`");
+        assert_invalid(ml::project(stream, Input::new(x).rms_norm(x, -1.0), weight, out, plain), "epsilon");
+        assert_invalid(ml::project(stream, x, weight, out, plain.scatter(&integers)), "`indices` has 4");
+        assert_invalid(ml::project(stream, x, weight, part(16, &[2, 1, 4]), plain.scatter(one)), "must be rows");
+        assert_invalid(ml::project(stream, x, weight, out, plain.rope(&rope(2), x)), "`positions`");
+        assert_invalid(ml::project(stream, x, weight, out, plain.rope(&rope(3), one)), "must be even");
+        assert_invalid(ml::project(stream, x, weight, out, plain.rope(&rope(6), one)), "whole heads");
+        assert_invalid(ml::project_gated(stream, x, part(32, &[3, 3]), weight, out, Activation::Silu), "`gate`");
+    });
+}
