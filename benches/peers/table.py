@@ -61,6 +61,7 @@ TARGETS = [
     Target("copy_64M", "cuda", 0.92),
     Target("add_64M", "cuda", 0.92),
     Target("gelu_64M", "cuda", 0.92),
+    Target("sum_64M", "cuda", 0.95),
     Target("matvec_f16_14336x4096", "cuda", 0.92),
     Target("softmax_16384x4096", "cuda", 1),
     Target("rms_norm_16384x4096", "cuda", 1),

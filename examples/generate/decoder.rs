@@ -6,7 +6,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::{Result, ensure};
-use lapilli::ml::{self, Attention, Rope};
+use lapilli::ml::{self, Activation, Attention, Norm, Reduction, Rope, Tensor, TensorMut};
 use lapilli::{Buffer, Graph, PendingRead, Stream};
 
 use super::config::Config;
@@ -147,9 +147,14 @@ impl Model {
         }
         if predicts {
             let (stream, output) = (&stream.scope("output"), self.output.as_ref().unwrap_or(&self.embedding));
-            ml::rms_norm(stream, &state.residual, &self.norm, &mut state.normed, state.config.norm_epsilon)?;
+            ml::rms_norm(
+                stream,
+                &state.residual,
+                &mut state.normed,
+                Norm::new(state.config.norm_epsilon).weight(&self.norm),
+            )?;
             output.multiply(stream, state.normed.view(), None, state.logits.view_mut())?;
-            ml::argmax(stream, &state.logits, &mut state.token)?;
+            ml::reduce(stream, &state.logits, &mut state.token, Reduction::ArgMax, 0)?;
         }
         Ok(())
     }
@@ -171,7 +176,12 @@ impl Layer {
 
     fn attention(&mut self, stream: &Stream, state: &mut State, cache_rows: usize) -> lapilli::Result<()> {
         let config = &state.config;
-        ml::rms_norm(stream, &state.residual, &self.attention_norm, &mut state.normed, config.norm_epsilon)?;
+        ml::rms_norm(
+            stream,
+            &state.residual,
+            &mut state.normed,
+            Norm::new(config.norm_epsilon).weight(&self.attention_norm),
+        )?;
         self.qkv.apply(stream, state.normed.view(), state.qkv.view_mut())?;
 
         let (position, length) = state.cursor.view().split_at(1)?;
@@ -181,19 +191,25 @@ impl Layer {
         let values = self.values.slice_mut(0..cache_rows * config.kv_width())?;
         let heads = state.heads.view_mut();
         // These three are independent, and so share one barrier.
-        ml::rope(stream, query, position, heads, &state.rope)?;
+        let shape = [config.heads, config.head_dim];
+        ml::rope(stream, Tensor::new(query, &shape)?, position, TensorMut::new(heads, &shape)?, &state.rope)?;
         ml::rope_scatter(stream, key, position, keys, &state.rope)?;
-        ml::scatter(stream, value, position, values)?;
+        ml::scatter(stream, value, position, TensorMut::new(values, &[cache_rows, config.kv_width()])?)?;
 
         ml::attention(stream, heads, keys.view(), values.view(), length, heads, &mut state.attention)?;
         self.attention_output.accumulate(stream, heads.view(), state.residual.view_mut())
     }
 
     fn mlp(&self, stream: &Stream, state: &mut State) -> lapilli::Result<()> {
-        ml::rms_norm(stream, &state.residual, &self.mlp_norm, &mut state.normed, state.config.norm_epsilon)?;
+        ml::rms_norm(
+            stream,
+            &state.residual,
+            &mut state.normed,
+            Norm::new(state.config.norm_epsilon).weight(&self.mlp_norm),
+        )?;
         self.gate_up.apply(stream, state.normed.view(), state.gate_up.view_mut())?;
         let (gate, up) = state.gate_up.view().split_at(state.config.mlp_width)?;
-        ml::silu_mul(stream, gate, up, &mut state.gated)?;
+        ml::gated(stream, gate, up, &mut state.gated, Activation::Silu)?;
         self.down.accumulate(stream, state.gated.view(), state.residual.view_mut())
     }
 }

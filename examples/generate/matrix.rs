@@ -13,9 +13,10 @@ pub trait Matrix {
     fn multiply(&self, stream: &Stream, x: View<f32>, addend: Option<View<f32>>, out: ViewMut<f32>) -> Result<()>;
 }
 
-impl<T: Float> Matrix for Buffer<T> {
+impl<T: Float + ml::Element> Matrix for Buffer<T> {
     fn gather(&self, stream: &Stream, row: View<u32>, out: ViewMut<f32>) -> Result<()> {
-        ml::gather(stream, self, row, out)
+        let table = ml::Tensor::new(self, &[self.len() / out.len(), out.len()])?;
+        ml::gather(stream, table, row, out)
     }
 
     fn multiply(&self, stream: &Stream, x: View<f32>, addend: Option<View<f32>>, out: ViewMut<f32>) -> Result<()> {

@@ -1,50 +1,95 @@
 #version 460
 // One operation on each element of one or two inputs.
+// @element a: any
+// @element b: any
+// @element out: any
 
-#include "packet.glsl"
+#include "strided.glsl"
+#include "activation.glsl"
+#include "circle.glsl"
 
-const uint ADD = 0u, MUL = 1u, SILU_MUL = 2u, SCALE = 3u, SILU = 4u, GELU = 5u;
-layout(constant_id = 8) const uint OPERATION = ADD;
-const bool BINARY = OPERATION <= SILU_MUL;
+// The values of `Operation` in `elementwise.rs`.
+const uint COPY = 0u, ADD = 1u, SUB = 2u, MUL = 3u, DIV = 4u, MINIMUM = 5u, MAXIMUM = 6u, GATE = 7u, ACTIVATE = 8u;
+const uint SCALE = 9u, CLAMP = 10u, NEG = 11u, ABS = 12u, SQUARE = 13u, SQRT = 14u, EXP = 15u, LOG = 16u, SIN = 17u;
+const uint COS = 18u;
+layout(constant_id = 8) const uint OPERATION = COPY;
+layout(constant_id = 9) const uint ACTIVATION = IDENTITY;
+// Whether there is one row, so that no index needs a division.
+layout(constant_id = 10) const bool FLAT = false;
+layout(constant_id = 11) const uint A_ACCESS = F32;
+layout(constant_id = 12) const uint B_ACCESS = ABSENT;
+layout(constant_id = 13) const uint OUT_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    uint len;
-    float factor;
+    uvec4 shape;
+    uvec4 a_strides;
+    uvec4 b_strides;
+    uvec4 out_strides;
+    // The factor and the bias, or the bounds.
+    vec2 parameters;
 } push;
 
-QUAD_INPUT(0, A, load_a)
-QUAD_INPUT(1, OptionalB, load_b)
-QUAD_OUTPUT(2, Out, store)
+STRIDED_INPUT(0, A, load_a, A_ACCESS)
+STRIDED_INPUT(1, OptionalB, load_b, B_ACCESS)
+STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
 
-// The exponent is never positive, so nothing overflows. Some drivers' tanh gives NaN for large arguments.
-vec4 sigmoid(vec4 x) {
-    vec4 small = exp(-abs(x));
-    return mix(vec4(1), small, lessThan(x, vec4(0))) / (1.0 + small);
+// GLSL leaves NaN in `min` and `max`, and arguments outside a function's domain, to the driver.
+vec4 minimum(vec4 a, vec4 b) {
+    return mix(mix(a, b, lessThan(b, a)), b, isnan(b));
+}
+
+vec4 maximum(vec4 a, vec4 b) {
+    return mix(mix(a, b, greaterThan(b, a)), b, isnan(b));
+}
+
+vec4 nan_if_negative(vec4 x, vec4 result) {
+    return mix(vec4(uintBitsToFloat(0x7fc00000u)), result, greaterThanEqual(x, vec4(0)));
 }
 
 vec4 apply(vec4 a, vec4 b) {
     if (OPERATION == ADD) return a + b;
+    if (OPERATION == SUB) return a - b;
     if (OPERATION == MUL) return a * b;
-    if (OPERATION == SILU_MUL) return a * sigmoid(a) * b;
-    if (OPERATION == SCALE) return a * push.factor;
-    if (OPERATION == SILU) return a * sigmoid(a);
-    // (1 + tanh(u)) / 2 is sigmoid(2u), and the first factor is 2·sqrt(2/pi).
-    return a * sigmoid(1.5957691216 * a * (1.0 + 0.044715 * a * a));
+    if (OPERATION == DIV) return a / b;
+    if (OPERATION == MINIMUM) return minimum(a, b);
+    if (OPERATION == MAXIMUM) return maximum(a, b);
+    if (OPERATION == GATE) return activate(ACTIVATION, a) * b;
+    if (OPERATION == ACTIVATE) return activate(ACTIVATION, a);
+    if (OPERATION == SCALE) return a * push.parameters.x + push.parameters.y;
+    if (OPERATION == CLAMP) return minimum(maximum(a, push.parameters.xxxx), push.parameters.yyyy);
+    if (OPERATION == NEG) return -a;
+    if (OPERATION == ABS) return abs(a);
+    if (OPERATION == SQUARE) return a * a;
+    if (OPERATION == SQRT) return nan_if_negative(a, sqrt(a));
+    if (OPERATION == EXP) return exp(a);
+    if (OPERATION == LOG) return nan_if_negative(a, mix(log(a), vec4(uintBitsToFloat(0xff800000u)), equal(a, vec4(0))));
+    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = direction_of_radians(a[i])[OPERATION == COS ? 0 : 1];
+    return a;
+}
+
+Row row_of(uvec4 item, uvec4 strides) {
+    return FLAT ? Row(0u, strides.w, push.shape.w) : row_at(item.xyz, push.shape, strides);
 }
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint stride = 4u * gl_WorkGroupSize.x;
-    uint first = group.x * STEPS * stride + 4u * gl_LocalInvocationIndex;
+    uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
-    vec4 a[MAX_STEPS], b[MAX_STEPS];
+    uvec4 items[MAX_STEPS], a[MAX_STEPS];
+    vec4 b[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        a[step] = load_a(0u, first + step * stride, push.len);
-        b[step] = BINARY ? load_b(0u, first + step * stride, push.len) : vec4(0);
+        uint index = first + step * gl_WorkGroupSize.x;
+        items[step] = FLAT ? uvec4(0, 0, 0, 4u * index) : find_item(index, 4u, push.shape);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        store(0u, first + step * stride, push.len, apply(a[step], b[step]));
+        a[step] = load_a_bits(row_of(items[step], push.a_strides), items[step].w);
+        b[step] = B_ACCESS == ABSENT ? vec4(0) : load_b(row_of(items[step], push.b_strides), items[step].w);
+    }
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        Row row = row_of(items[step], push.out_strides);
+        if (OPERATION == COPY) store_bits(row, items[step].w, convert_quad(A_ACCESS, OUT_ACCESS, a[step]));
+        else store(row, items[step].w, apply(widen_quad(format_of(A_ACCESS), a[step]), b[step]));
     }
 }

@@ -1,31 +1,65 @@
 #version 460
-// An invocation turns one pair, and so can work in place.
+// An invocation takes two quads of a head, which are four whole pairs, and so can work in place.
+// @element x: any
+// @element positions: any
+// @element out: any
 
-#include "packet.glsl"
+#include "strided.glsl"
 #include "rotary.glsl"
+
+layout(constant_id = 9) const uint X_ACCESS = F32;
+layout(constant_id = 10) const uint OUT_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    uint rows;
-    uint width;
-    uint head_size;
+    // Batches, tokens, heads and the head size.
+    uvec4 shape;
+    uvec4 x_strides;
+    uvec4 out_strides;
+    uvec2 position_strides;
+    uint rotated;
+    float magnitude;
 } push;
 
-layout(binding = 0) readonly buffer X { float x[]; };
+STRIDED_INPUT(0, X, load, X_ACCESS)
 layout(binding = 1) readonly buffer Positions { uint positions[]; };
 layout(binding = 2) readonly buffer Frequencies { uvec2 frequencies[]; };
-layout(binding = 3) writeonly buffer Out { float turned[]; };
+STRIDED_OUTPUT(3, Out, store, OUT_ACCESS)
+
+// Some of a head's elements, as a row.
+Row part_of(uvec3 place, uvec4 strides, uint first, uint len) {
+    Row head = row_at(place, push.shape, strides);
+    return Row(head.start + first * head.step, head.step, len);
+}
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-    uint row = index / (push.width / 2u), pair = index % (push.head_size / 2u);
-    if (row >= push.rows) return;
+    // The elements that turn and those that do not are each cut into items of 8.
+    uint rest = push.shape.w - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
+    uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, 8u, uvec4(push.shape.xyz, turning + rest));
+    if (item.x >= push.shape.x) return;
 
-    uvec2 places = 2u * (index - pair) + places_of(pair, push.head_size);
-    uvec2 from = FIRST(0, F32) + places, to = FIRST(3, F32) + places;
-    vec2 result = rotate(vec2(x[from.x], x[from.y]), frequencies[pair], positions[FIRST(1, F32) + row]);
-    turned[to.x] = result.x;
-    turned[to.y] = result.y;
+    // Each quad is at a column of a part of the head.
+    bool turns = item.w < turning, halves = turns && !ADJACENT;
+    uint pairs = push.rotated / 2u, len = halves ? pairs : turns ? push.rotated : rest;
+    uvec2 firsts = halves ? uvec2(0, pairs) : uvec2(turns ? 0u : push.rotated);
+    uvec2 columns = halves ? uvec2(item.w / 2u) : item.w - (turns ? 0u : turning) + uvec2(0, 4);
+    vec4 a = load(part_of(item.xyz, push.x_strides, firsts.x, len), columns.x);
+    vec4 b = load(part_of(item.xyz, push.x_strides, firsts.y, len), columns.y);
+
+    if (turns) {
+        uint position = positions[FIRST(1, F32) + item.x * push.position_strides.x + item.y * push.position_strides.y];
+        vec4 x = ADJACENT ? vec4(a.xz, b.xz) : a, y = ADJACENT ? vec4(a.yw, b.yw) : b;
+        [[unroll]] for (uint i = 0u; i < 4u; i++) {
+            uvec2 frequency = frequencies[min(item.w / 2u + i, pairs - 1u)];
+            vec2 turned = rotate(vec2(x[i], y[i]), frequency, position) * push.magnitude;
+            x[i] = turned.x;
+            y[i] = turned.y;
+        }
+        a = ADJACENT ? vec4(x.xy, y.xy).xzyw : x;
+        b = ADJACENT ? vec4(x.zw, y.zw).xzyw : y;
+    }
+    store(part_of(item.xyz, push.out_strides, firsts.x, len), columns.x, a);
+    store(part_of(item.xyz, push.out_strides, firsts.y, len), columns.y, b);
 }

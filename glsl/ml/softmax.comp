@@ -1,29 +1,53 @@
 #version 460
 // @variants REDUCE: subgroup shared
+// @element x: any
+// @element mask: any
+// @element out: any
 
 #include "normalize.glsl"
+
+layout(constant_id = 11) const uint MASK_ACCESS = ABSENT;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    uvec4 shape;
+    uvec4 x_strides;
+    uvec4 mask_strides;
+    uvec4 out_strides;
+    float scale;
+} push;
+
+STRIDED_INPUT(0, X, load_x, X_ACCESS)
+STRIDED_INPUT(1, OptionalMask, load_mask, MASK_ACCESS)
+STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
 
 vec4 x[MAX_STEPS];
 
 // Elements past the end of the row are masked.
-void load_tile(Row row, uint tile) {
+void load_tile(uvec3 place, uint tile) {
+    Row row = row_at(place, push.shape, push.x_strides), mask_row = row_at(place, push.shape, push.mask_strides);
+    vec4 mask[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        x[step] = load_x(row.start, column_of(tile, step), row.width);
+        x[step] = load_x(row, column_of(tile, step));
+        if (MASK_ACCESS != ABSENT) mask[step] = load_mask(mask_row, column_of(tile, step));
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        x[step] = mix(vec4(uintBitsToFloat(0xff800000u)), x[step], in_row(column_of(tile, step), row.width));
+        // Were this product fused into `x - top`, the largest element would no longer give exactly 0.
+        precise vec4 score = x[step] * push.scale;
+        if (MASK_ACCESS != ABSENT) score += mask[step];
+        x[step] = mix(vec4(uintBitsToFloat(0xff800000u)), score, in_row(X_ACCESS, row, column_of(tile, step)));
     }
 }
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    Row row = team_row(group);
+    uvec3 place = team_place(group, push.shape);
 
     // Each lane keeps the sum of exp(x - top). `top` stays finite, so that a masked element gives 0.
     float top = LOWEST, sum = 0.0;
     FOR_EACH_TILE(tile) {
-        load_tile(row, tile);
+        load_tile(place, tile);
         vec4 tops = vec4(top), sums = vec4(0);
         [[unroll]] for (uint step = 0u; step < STEPS; step++) tops = max(tops, x[step]);
         float next = max(max(tops.x, tops.y), max(tops.z, tops.w));
@@ -35,10 +59,11 @@ void main() {
     sum = sum_over(LANES, sum * exp(top - row_top));
     float factor = sum == 0.0 ? 0.0 : 1.0 / sum;
 
+    Row row = row_at(place, push.shape, push.out_strides);
     FOR_EACH_TILE(tile) {
-        if (!ONE_TILE) load_tile(row, tile);
+        if (!ONE_TILE) load_tile(place, tile);
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            store(row.start, column_of(tile, step), row.width, exp(x[step] - row_top) * factor);
+            store(row, column_of(tile, step), exp(x[step] - row_top) * factor);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     DType, Tensor, TensorMut,
     layout::MAX_RANK,
-    split::{Axes, Split, can_be_cut},
+    split::{Axes, Piece, Split, can_be_cut},
 };
 use crate::{Device, Error, Limit, Result, Stream, View};
 use bytemuck::Pod;
@@ -48,6 +48,14 @@ impl<'a> Call<'a> {
         self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
     }
 
+    /// Floats convert to each other, and `U32` to itself.
+    pub fn ensure_converts(self, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
+        if source.1.dtype() == DType::U32 {
+            return self.ensure_dtype(target.0, target.1, DType::U32);
+        }
+        self.ensure_float(source.0, source.1).and(self.ensure_float(target.0, target.1))
+    }
+
     /// Tensors are taken to overlap if the bytes from their first elements to their last do.
     pub fn ensure_disjoint(self, name: &str, input: &Tensor, output: &TensorMut) -> Result<()> {
         self.ensure(!input.bytes().overlaps(output.tensor().bytes()), format_args!("`{name}` overlaps the output"))
@@ -61,6 +69,11 @@ impl<'a> Call<'a> {
         Ok(input)
     }
 
+    pub fn float_like_output<'t>(self, name: &str, input: Tensor<'t>, output: &TensorMut) -> Result<Tensor<'t>> {
+        self.ensure_float(name, &input)?;
+        self.like_output(name, input, output)
+    }
+
     /// As [`Tensor::broadcast_to`], with an error that names the argument. Leading axes of length 1 may also be dropped.
     pub fn broadcast<'t>(self, name: &str, tensor: Tensor<'t>, shape: &[usize]) -> Result<Tensor<'t>> {
         let own = tensor.shape();
@@ -69,12 +82,8 @@ impl<'a> Call<'a> {
         }
         let spare = own.iter().take_while(|&&len| len == 1).count().min(own.len().saturating_sub(shape.len()));
         let trimmed = if spare == 0 { tensor } else { tensor.reshape(&own[spare..])? };
-        trimmed.broadcast_to(shape).map_err(|_| {
-            Error::invalid_argument(
-                self.name,
-                format!("`{name}` has the shape {own:?}, and must broadcast to {shape:?}"),
-            )
-        })
+        let refusal = |_| self.invalid(format!("`{name}` has the shape {own:?}, and must broadcast to {shape:?}"));
+        trimmed.broadcast_to(shape).map_err(refusal)
     }
 
     /// Cuts work with the lengths `lens` into pieces in which every tensor binds, or gives a limit error.
@@ -103,6 +112,17 @@ impl<'a> Call<'a> {
             caps.check(Limit::StorageBufferRange, (lead + bytes).next_multiple_of(4), self.name)?;
         }
         Ok(split)
+    }
+
+    /// The short pieces of work that has the outer axes of `like`, and takes each of its rows whole.
+    pub fn split_rows<'t, T: IntoIterator<Item = (Tensor<'t>, Axes)>>(
+        self,
+        like: &Tensor,
+        tensors: T,
+    ) -> Result<impl Iterator<Item = Piece> + use<T>> {
+        let [outer, middle, inner, width] = like.layout.dims;
+        let split = self.split([outer, middle, inner, width.min(1)], tensors)?;
+        Ok(split.shortened(|lens| lens.iter().product::<usize>() * width).pieces())
     }
 
     pub fn ensure_len<T: Pod>(self, name: &str, view: View<T>, len: usize) -> Result<()> {

@@ -11,7 +11,7 @@
 //! - **Indices, positions and lengths** that change from token to token are read on the device, and checked there.
 //!
 //! ```
-//! use lapilli::{Device, ml::{self, f16}};
+//! use lapilli::{Device, ml::{self, Reduction, f16}};
 //!
 //! let stream = Device::builder().allow_software(true).build()?.stream();
 //! let matrix = stream.upload(&[1.0, 0.0, 0.0, 2.0, 1.0, -1.0].map(f16::from_f32))?;
@@ -19,7 +19,7 @@
 //! let (mut logits, mut best) = (stream.zeros::<f32>(3)?, stream.zeros::<u32>(1)?);
 //!
 //! ml::matvec(&stream, &matrix, &x, &mut logits)?;
-//! ml::argmax(&stream, &logits, &mut best)?;
+//! ml::reduce(&stream, &logits, &mut best, Reduction::ArgMax, 0)?;
 //! assert_eq!(stream.to_vec(&logits)?, [3.0, 8.0, -1.0]);
 //! assert_eq!(stream.to_vec(&best)?, [1]);
 //! # Ok::<(), lapilli::Error>(())
@@ -31,18 +31,22 @@
 //! [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
 
 mod activation;
-mod argmax;
 mod attention;
 mod call;
+mod copy;
 mod dtype;
 mod elementwise;
 mod float;
+mod indexed;
 mod layout;
 mod matvec;
 mod normalize;
+mod pool;
 mod project;
+mod reduce;
 mod rope;
 mod split;
+mod strided;
 mod table;
 mod team;
 mod tensor;
@@ -52,17 +56,20 @@ mod shaders {
 }
 
 pub use activation::Activation;
-pub use argmax::argmax;
 pub use attention::{Attention, AttentionBuilder, attention};
+pub use copy::copy;
 pub use dtype::{DType, Element};
-pub use elementwise::{add, gelu, mul, scale, silu, silu_mul};
+pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};
 pub use float::Float;
 pub use half::{bf16, f16};
+pub use indexed::{gather, scatter};
 #[doc(hidden)]
 pub use matvec::Tiling;
 pub use matvec::{matvec, matvec_add};
-pub use normalize::{rms_norm, softmax};
+pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
+pub use pool::{Pool2d, pool2d};
 pub use project::{Input, Linear, Projection, project, project_gated};
+pub use reduce::{Reduction, reduce};
 pub use rope::{Pairing, Rope, RopeBuilder, Scaling, rope};
-pub use table::{gather, rope_scatter, scatter};
+pub use table::rope_scatter;
 pub use tensor::{Tensor, TensorMut};

@@ -1,91 +1,225 @@
-//! Operations that scale each row by a statistic of the row.
+//! Operations that scale each row by statistics of the row.
 
 use super::{
-    call::{Call, bytes, elements, groups, is_aligned, packet_len, pieces},
-    shaders::{rms_norm, softmax},
+    Tensor, TensorMut,
+    call::{Call, groups},
+    shaders::{norm, softmax},
+    split::ROWS,
+    strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides},
     team::{Team, team_kernel},
 };
-use crate::{Result, Stream, View, ViewMut};
+use crate::{Result, Stream};
 
-/// The packets that a lane keeps in registers.
+/// The quads that a lane keeps in registers.
 const STEPS: u32 = 4;
 
-/// The softmax of each row of `width` elements. `out` may be `x`.
+/// The settings of a [`softmax`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Softmax<'a> {
+    scale: f32,
+    mask: Option<Tensor<'a>>,
+}
+
+impl Default for Softmax<'_> {
+    fn default() -> Self {
+        Self { scale: 1.0, mask: None }
+    }
+}
+
+impl<'a> Softmax<'a> {
+    /// What `x` is multiplied by. The default is 1.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// What is added to the scaled `x`, such as 0 and −∞. It is broadcast to the shape of `out`.
+    pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
+        Self { mask: Some(mask.into()), ..self }
+    }
+}
+
+/// The softmax of `x · scale + mask` along the last axis. `out` may be `x`.
 ///
 /// An element of −∞ is masked, and a row that is masked whole gives zeros. A row that fits in a workgroup's registers
 /// (16,384 elements on most GPUs) is read once, and a longer one twice.
 pub fn softmax<'a>(
     stream: &Stream,
-    x: impl Into<View<'a, f32>>,
-    out: impl Into<ViewMut<'a, f32>>,
-    width: usize,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Softmax<'a>,
 ) -> Result<()> {
-    let call = Call::new(stream, "ml::softmax");
-    let Some(plan) = Plan::new(call, x.into(), out.into(), width)? else { return Ok(()) };
-    let kernel = team_kernel!(call, plan.team, softmax { aligned: plan.aligned, one_tile: plan.one_tile })?;
-    plan.for_each_piece(|x, out, rows, grid| {
-        let push = softmax::Push { rows, width: width as u32, epsilon: 0.0 };
-        // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`.
-        unsafe { kernel.launch(stream, softmax::Buffers { x, out }, push).work(2 * bytes(x), 0).dispatch(grid) }
-    })
+    let (call, out, scale) = (Call::new(stream, "ml::softmax"), out.into(), options.scale);
+    call.ensure(scale.is_finite(), format_args!("the scale is {scale}, and must be finite"))?;
+    call.ensure_float("out", out.tensor())?;
+    let x = call.float_like_output("x", x.into(), &out)?;
+    let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
+
+    for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
+        let (x, out) = (piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?);
+        let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
+        let (team, one_tile) = team_for(call, &x)?;
+        let (x_access, out_access) = (access(&x), access(out.tensor()));
+        let mask_access = mask.as_ref().map_or(ABSENT, access);
+        let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
+        let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
+        let push = softmax::Push {
+            shape: shape(&x),
+            x_strides: strides(&x),
+            mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
+            out_strides: strides(out.tensor()),
+            scale,
+        };
+        let launch = kernel.launch(stream, buffers, push).work(moved([&x, out.tensor()].into_iter().chain(&mask)), 0);
+        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access.
+        unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
+    }
+    Ok(())
 }
 
-/// `out = x / √(mean(x²) + epsilon) · weight`, for each row of `weight.len()` elements. `out` may be `x`.
+/// The settings of an [`rms_norm`] or a [`layer_norm`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Norm<'a> {
+    epsilon: f32,
+    weight: Option<Tensor<'a>>,
+    bias: Option<Tensor<'a>>,
+    residual: Option<Tensor<'a>>,
+    sum: Option<TensorMut<'a>>,
+}
+
+impl<'a> Norm<'a> {
+    /// A norm that adds `epsilon` under its square root.
+    pub fn new(epsilon: f32) -> Self {
+        Self { epsilon, weight: None, bias: None, residual: None, sum: None }
+    }
+
+    /// One row, by which each normalized row is multiplied.
+    pub fn weight(self, weight: impl Into<Tensor<'a>>) -> Self {
+        Self { weight: Some(weight.into()), ..self }
+    }
+
+    /// One row, which is added last.
+    pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
+    }
+
+    /// Normalizes `x + residual` in place of `x`. It is broadcast to the shape of `out`, and may be `out`.
+    pub fn residual(self, residual: impl Into<Tensor<'a>>) -> Self {
+        Self { residual: Some(residual.into()), ..self }
+    }
+
+    /// Also writes `x + residual` here. It has the shape of `out`, and may be `x` or the residual.
+    pub fn sum(self, sum: impl Into<TensorMut<'a>>) -> Self {
+        Self { sum: Some(sum.into()), ..self }
+    }
+}
+
+/// `out = x / √(mean(x²) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
 ///
 /// It reads its rows as [`softmax`] does.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Norm}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (update, weight) = (stream.upload(&[1.0f32, -4.0])?, stream.upload(&[3.0f32, 5.0])?);
+/// let (mut hidden, mut normed) = (stream.upload(&[1.0f32, 2.0])?, stream.zeros::<f32>(2)?);
+/// let hidden = hidden.view_mut();
+/// ml::rms_norm(&stream, &update, &mut normed, Norm::new(0.0).residual(hidden).sum(hidden).weight(&weight))?;
+/// assert_eq!(stream.to_vec(hidden)?, [2.0, -2.0]);
+/// assert!((stream.to_vec(&normed)?[1] + 5.0).abs() < 1e-5);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub fn rms_norm<'a>(
     stream: &Stream,
-    x: impl Into<View<'a, f32>>,
-    weight: impl Into<View<'a, f32>>,
-    out: impl Into<ViewMut<'a, f32>>,
-    epsilon: f32,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Norm<'a>,
 ) -> Result<()> {
-    let (call, weight, out) = (Call::new(stream, "ml::rms_norm"), weight.into(), out.into());
+    normalize(Call::new(stream, "ml::rms_norm"), x.into(), out.into(), options, false)
+}
+
+/// `out = (x − mean(x)) / √(variance(x) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
+///
+/// A row that fits in a workgroup's registers is read once, and a longer one three times.
+pub fn layer_norm<'a>(
+    stream: &Stream,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Norm<'a>,
+) -> Result<()> {
+    normalize(Call::new(stream, "ml::layer_norm"), x.into(), out.into(), options, true)
+}
+
+fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, centered: bool) -> Result<()> {
+    let Norm { epsilon, weight, bias, residual, sum } = options;
     let valid = epsilon.is_finite() && epsilon >= 0.0;
     call.ensure(valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))?;
-    call.ensure_apart("weight", weight, out.view())?;
-    let Some(plan) = Plan::new(call, x.into(), out, weight.len())? else { return Ok(()) };
-    let aligned = plan.aligned && is_aligned(weight, plan.width);
-    let kernel = team_kernel!(call, plan.team, rms_norm { aligned, one_tile: plan.one_tile })?;
-    plan.for_each_piece(|x, out, rows, grid| {
-        let (buffers, moved) = (rms_norm::Buffers { x, out, weight }, 2 * bytes(x) + bytes(weight));
-        let push = rms_norm::Push { rows, width: plan.width as u32, epsilon };
-        // SAFETY: the kernel touches `rows` rows of `width` elements in `x` and `out`, and one in `weight`.
-        unsafe { kernel.launch(stream, buffers, push).work(moved, 0).dispatch(grid) }
-    })
+    call.ensure_float("out", out.tensor())?;
+    if let Some(sum) = sum.as_ref().map(TensorMut::tensor) {
+        let (own, shape) = (sum.shape(), out.tensor().shape());
+        call.ensure(own == shape, format_args!("`sum` has the shape {own:?}, and must have {shape:?}"))?;
+        call.ensure_float("sum", sum)?;
+        call.ensure_disjoint("sum", sum, &out)?;
+    }
+    let outputs = || [out].into_iter().chain(sum);
+    let addend = |name, tensor| outputs().try_fold(tensor, |tensor, out| call.float_like_output(name, tensor, &out));
+    let row = |name, tensor: Tensor<'a>| {
+        call.ensure_float(name, &tensor)?;
+        outputs().try_for_each(|out| call.ensure_disjoint(name, &tensor, &out))?;
+        call.broadcast(name, tensor, &[row_len(out.tensor())])
+    };
+    let (x, residual) = (addend("x", x)?, residual.map(|residual| addend("residual", residual)).transpose()?);
+    let weight = weight.map(|weight| row("weight", weight)).transpose()?;
+    let bias = bias.map(|bias| row("bias", bias)).transpose()?;
+
+    let tensors = [Some(x), residual, weight, bias].into_iter().flatten().chain(outputs().map(Tensor::from));
+    for piece in call.split_rows(&x, tensors.map(|tensor| (tensor, ROWS)))? {
+        let residual = residual.map(|residual| piece.of(residual, ROWS)).transpose()?;
+        let sum = sum.map(|sum| piece.of_mut(sum, ROWS)).transpose()?;
+        let options = Norm { epsilon, weight, bias, residual, sum };
+        launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, centered)?;
+    }
+    Ok(())
 }
 
-/// Checked rows, and how a kernel that includes `normalize.glsl` takes them.
-struct Plan<'a> {
-    x: View<'a, f32>,
-    out: ViewMut<'a, f32>,
-    width: usize,
-    /// The rows in a piece.
-    step: usize,
-    team: Team,
-    aligned: bool,
-    one_tile: bool,
+fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: bool) -> Result<()> {
+    let (team, one_tile) = team_for(call, &x)?;
+    let optional = [options.residual, options.weight, options.bias, options.sum.map(Tensor::from)];
+    let (x_access, out_access) = (access(&x), access(out.tensor()));
+    let [residual_access, weight_access, bias_access, sum_access] =
+        optional.map(|tensor| tensor.as_ref().map_or(ABSENT, access));
+    let kernel = team_kernel!(
+        call,
+        team,
+        norm { one_tile, centered, x_access, residual_access, weight_access, bias_access, sum_access, out_access }
+    )?;
+
+    let [residual, weight, bias, _] = optional.map(|tensor| tensor.as_ref().map(Tensor::bytes));
+    let sum = options.sum.as_ref().map(TensorMut::bytes);
+    let buffers = norm::Buffers { x: x.bytes(), residual, weight, bias, sum, out: out.bytes() };
+    let [residual_strides, weight_strides, bias_strides, sum_strides] =
+        optional.map(|tensor| tensor.as_ref().map(strides).unwrap_or_default());
+    let push = norm::Push {
+        shape: shape(&x),
+        x_strides: strides(&x),
+        residual_strides,
+        sum_strides,
+        out_strides: strides(out.tensor()),
+        weight_step: weight_strides[LAST],
+        bias_step: bias_strides[LAST],
+        epsilon: options.epsilon,
+    };
+    let moved = moved([&x, out.tensor()].into_iter().chain(optional.iter().flatten()));
+    // SAFETY: the kernel touches the elements of tensors that have this shape, and of two that have one of its rows, each
+    // by its own strides and access.
+    unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }
 }
 
-impl<'a> Plan<'a> {
-    /// `None` if there is nothing to do.
-    fn new(call: Call, x: View<'a, f32>, out: ViewMut<'a, f32>, width: usize) -> Result<Option<Self>> {
-        call.ensure_like_output("x", x, out.view())?;
-        if call.rows("x", x, width)? == 0 {
-            return Ok(None);
-        }
-        let step = call.rows_that_bind(x, width)?.min(call.rows_that_bind(out.view(), width)?);
-        let packets = width.div_ceil(packet_len::<f32>());
-        let team = Team::new(call.device().caps(), packets, STEPS, u32::MAX);
-        let aligned = is_aligned(x, width) && is_aligned(out.view(), width);
-        Ok(Some(Self { x, out, width, step, team, aligned, one_tile: team.tiles(call, packets)? == 1 }))
-    }
-
-    /// Calls `launch` with each piece's input, output, number of rows and grid.
-    fn for_each_piece(&self, launch: impl Fn(View<f32>, ViewMut<f32>, u32, u32) -> Result<()>) -> Result<()> {
-        pieces(self.x.len() / self.width, self.step).try_for_each(|piece| {
-            let (range, grid) = (elements(&piece, self.width), groups(piece.len(), self.team.count()));
-            launch(self.x.slice(range.clone())?, self.out.slice(range)?, piece.len() as u32, grid)
-        })
-    }
+/// The team for a kernel that includes `normalize.glsl`, and whether a row is one of its tiles.
+fn team_for(call: Call, x: &Tensor) -> Result<(Team, bool)> {
+    let quads = row_len(x).div_ceil(QUAD);
+    let team = Team::new(call.device().caps(), quads, STEPS, u32::MAX);
+    Ok((team, team.tiles(call, quads)? == 1))
 }

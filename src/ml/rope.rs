@@ -1,11 +1,15 @@
 //! Rotary position embedding.
 
 use super::{
-    call::{Call, bytes, elements, groups, pieces},
+    DType, Tensor, TensorMut,
+    call::{Call, groups},
+    layout::MAX_RANK,
     shaders::rope::{Buffers, Constants, Kernel, Push},
+    split::{Axes, ROWS, WHOLE},
+    strided::{QUAD, access, element_access, moved, row_count, row_len, shape, strides},
     team::PORTABLE_WORKGROUP,
 };
-use crate::{Buffer, Result, Stream, View, ViewMut};
+use crate::{Buffer, Result, Stream, View};
 use std::f64::consts::TAU;
 
 /// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
@@ -235,39 +239,59 @@ impl Rope {
     }
 }
 
-/// Cuts `x` into one row for each of `positions`, and turns every head of a row to that position. `out` may be `x`.
+/// Turns every head of `x` to its token's position. `out` may be `x`.
 ///
-/// [`rope_scatter`](super::rope_scatter) writes the result into a cache instead.
+/// `x` and `out` are `[batches, tokens, heads, head_size]`, or have fewer leading axes. `positions` is broadcast to
+/// `[batches, tokens]`.
 pub fn rope<'a>(
     stream: &Stream,
-    x: impl Into<View<'a, f32>>,
-    positions: impl Into<View<'a, u32>>,
-    out: impl Into<ViewMut<'a, f32>>,
+    x: impl Into<Tensor<'a>>,
+    positions: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
     rope: &Rope,
 ) -> Result<()> {
-    let (call, x, positions, out) = (Call::new(stream, "ml::rope"), x.into(), positions.into(), out.into());
-    call.ensure_like_output("x", x, out.view())?;
-    call.ensure_apart("positions", positions, out.view())?;
-    let width = call.width("x", x, positions.len())?;
-    rope.ensure_whole_heads(call, width)?;
-    if width == 0 {
-        return Ok(());
-    }
-    let step = call.rows_that_bind(x, width)?.min(call.rows_that_bind(out.view(), width)?);
-    let step = step.min(call.rows_that_bind(positions, 1)?);
+    const POSITIONS: Axes = [None, None, Some(0), Some(1)];
+    /// The elements that an invocation takes.
+    const ITEM: usize = 2 * QUAD;
 
-    let constants =
-        Constants { workgroup_size_x: PORTABLE_WORKGROUP, adjacent: rope.is_adjacent(), ..Constants::DEFAULT };
-    let kernel = Kernel::new(call.device(), constants)?;
-    for piece in pieces(positions.len(), step) {
-        let (x, out) = (x.slice(elements(&piece, width))?, out.slice(elements(&piece, width))?);
-        let positions = positions.slice(piece)?;
-        let buffers = Buffers { x, positions, frequencies: rope.frequencies(), out };
-        let grid = groups(x.len() / 2, PORTABLE_WORKGROUP);
-        let push = Push { rows: positions.len() as u32, width: width as u32, head_size: rope.head_size() as u32 };
-        // SAFETY: the kernel touches that many rows of that width, one position for each, and the frequencies of one
-        // head. A position is never used as an index.
-        unsafe { kernel.launch(stream, buffers, push).work(2 * bytes(x), 0).dispatch(grid)? };
+    let (call, positions, out) = (Call::new(stream, "ml::rope"), positions.into(), out.into());
+    call.ensure_float("out", out.tensor())?;
+    let x = call.float_like_output("x", x.into(), &out)?;
+    let (width, size, rotated) = (row_len(&x), rope.head_size(), rope.rotated());
+    call.ensure(width == size, format_args!("the last axis has {width} elements, and the head size is {size}"))?;
+    call.ensure_dtype("positions", &positions, DType::U32)?;
+    call.ensure_disjoint("positions", &positions, &out)?;
+    let positions = call.broadcast("positions", positions, &x.layout.dims[(MAX_RANK - x.shape().len()).min(2)..2])?;
+
+    // The second half of a head, and the part that does not turn, must start on a quad too.
+    let access = if rotated.is_multiple_of(ITEM) { access } else { element_access };
+    let frequencies = Tensor::from(rope.frequencies().cast::<u32>()?);
+    for piece in call.split_rows(&x, [(x, ROWS), (out.into(), ROWS), (positions, POSITIONS), (frequencies, WHOLE)])? {
+        let (x, positions, out) = (piece.of(x, ROWS)?, piece.of(positions, POSITIONS)?, piece.of_mut(out, ROWS)?);
+        let constants = Constants {
+            workgroup_size_x: PORTABLE_WORKGROUP,
+            adjacent: rope.is_adjacent(),
+            x_access: access(&x),
+            out_access: access(out.tensor()),
+            ..Constants::DEFAULT
+        };
+        let kernel = Kernel::new(call.device(), constants)?;
+        let buffers =
+            Buffers { x: x.bytes(), positions: positions.bytes(), frequencies: rope.frequencies(), out: out.bytes() };
+        let [_, _, batch_stride, token_stride] = strides(&positions);
+        let push = Push {
+            shape: shape(&x),
+            x_strides: strides(&x),
+            out_strides: strides(out.tensor()),
+            position_strides: [batch_stride, token_stride],
+            rotated: rotated as u32,
+            magnitude: rope.magnitude(),
+        };
+        let items = row_count(&x) * (rotated.div_ceil(ITEM) + (size - rotated).div_ceil(ITEM));
+        let launch = kernel.launch(stream, buffers, push).work(moved([&x, out.tensor()]), 0);
+        // SAFETY: the kernel touches the elements of two tensors of this shape, one position for each token, and the
+        // frequencies of one head. A position is never used as an index.
+        unsafe { launch.dispatch(groups(items, PORTABLE_WORKGROUP))? };
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::{
     Float, Rope,
     call::{Call, elements, groups, is_aligned, packet_len, pieces},
-    shaders::{gather, scatter},
+    shaders::scatter,
     team::PORTABLE_WORKGROUP,
 };
 use crate::{Result, Stream, View, ViewMut};
@@ -51,9 +51,9 @@ impl Shape {
         table().flat_map(|rows| pieces(self.count, self.dense_step).map(move |dense| (dense, rows.clone())))
     }
 
-    /// Both kernels have this block, from `table.glsl`.
-    fn push(&self, dense: &Range<usize>, rows: &Range<usize>) -> gather::Push {
-        gather::Push {
+    /// The block of `table.glsl`.
+    fn push(&self, dense: &Range<usize>, rows: &Range<usize>) -> scatter::Push {
+        scatter::Push {
             count: dense.len() as u32,
             width: self.width as u32,
             first_row: rows.start as u32,
@@ -74,57 +74,7 @@ impl Shape {
     }
 }
 
-/// Cuts `out` into one row for each of `indices`, and fills row `i` from row `indices[i]` of `table`: an embedding
-/// look-up.
-///
-/// An index past the end of the table gives a row of NaN.
-pub fn gather<'a, T: Float>(
-    stream: &Stream,
-    table: impl Into<View<'a, T>>,
-    indices: impl Into<View<'a, u32>>,
-    out: impl Into<ViewMut<'a, f32>>,
-) -> Result<()> {
-    let (call, table, indices, out) = (Call::new(stream, "ml::gather"), table.into(), indices.into(), out.into());
-    call.ensure_apart("table", table, out.view())?;
-    call.ensure_apart("indices", indices, out.view())?;
-    let Some(shape) = Shape::new(call, ("out", out.view()), indices, table)? else { return Ok(()) };
-
-    let constants = gather::Constants {
-        workgroup_size_x: PORTABLE_WORKGROUP,
-        aligned: shape.aligned,
-        format: T::FORMAT,
-        ..Default::default()
-    };
-    let kernel = gather::Kernel::new(call.device(), constants)?;
-    for (dense, rows) in shape.pieces() {
-        let buffers = gather::Buffers {
-            table: table.slice(elements(&rows, shape.width))?,
-            indices: indices.slice(dense.clone())?,
-            out: out.slice(elements(&dense, shape.width))?,
-        };
-        let (push, grid) = (shape.push(&dense, &rows), shape.grid(&dense, packet_len::<T>()));
-        // SAFETY: the kernel reads `count` indices and writes as many rows. It reads a row of the table only after it
-        // has found the index among the `bound_rows` that are bound.
-        unsafe { kernel.launch(stream, buffers, push).work(shape.moved::<T>(&dense), 0).dispatch(grid)? };
-    }
-    Ok(())
-}
-
-/// Cuts `x` into one row for each of `indices`, and writes row `i` to row `indices[i]` of `table`. This is how keys and
-/// values get into the cache of [`attention`](super::attention()).
-///
-/// A row whose index is past the end of the table is dropped. A row of the table that is named twice gets unspecified
-/// values.
-pub fn scatter<'a, T: Float>(
-    stream: &Stream,
-    x: impl Into<View<'a, f32>>,
-    indices: impl Into<View<'a, u32>>,
-    table: impl Into<ViewMut<'a, T>>,
-) -> Result<()> {
-    store(Call::new(stream, "ml::scatter"), x.into(), ("indices", indices.into()), table.into(), None)
-}
-
-/// [`rope`](super::rope()) and then [`scatter`], in one dispatch: turns each row of `x` to its position, and writes it
+/// [`rope`](super::rope()) and then [`scatter`](super::scatter), in one dispatch: turns each row of `x` to its position, and writes it
 /// to the row of `table` that has that position as its index.
 pub fn rope_scatter<'a, T: Float>(
     stream: &Stream,
@@ -165,7 +115,7 @@ fn store<T: Float>(
             table: table.slice(elements(&rows, shape.width))?,
         };
         let head_size = rope.map_or(0, Rope::head_size) as u32;
-        let push = scatter::Push { head_size, ..bytemuck::cast(shape.push(&dense, &rows)) };
+        let push = scatter::Push { head_size, ..shape.push(&dense, &rows) };
         let grid = shape.grid(&dense, packet_len::<f32>());
         // SAFETY: the kernel reads `count` indices, as many rows of whole heads, and the frequencies of one head. It
         // writes a row of the table only after it has found the index among the `bound_rows` that are bound.

@@ -1,84 +1,171 @@
+use crate::array::{Form::*, *};
 use crate::{harness::*, reference};
 use fastrand::Rng;
-use lapilli::{Result, Stream, View, ViewMut, ml};
+use lapilli::ml::{self, Activation, DType::*, Tensor, TensorMut, Unary};
+use lapilli::{Result, Stream};
 
-type Kernel = for<'a> fn(&Stream, View<'a, f32>, View<'a, f32>, ViewMut<'a, f32>) -> Result<()>;
-type Operation = (&'static str, Kernel, fn(f64, f64) -> f64);
+const INFINITY: f32 = f32::INFINITY;
 
-const OPERATIONS: [Operation; 6] = [
-    ("add", |stream, a, b, out| ml::add(stream, a, b, out), |a, b| a + b),
-    ("mul", |stream, a, b, out| ml::mul(stream, a, b, out), |a, b| a * b),
-    ("silu_mul", |stream, a, b, out| ml::silu_mul(stream, a, b, out), |a, b| reference::silu(a) * b),
-    ("scale", |stream, x, _, out| ml::scale(stream, x, out, -0.375), |x, _| x * -0.375),
-    ("silu", |stream, x, _, out| ml::silu(stream, x, out), |x, _| reference::silu(x)),
-    ("gelu", |stream, x, _, out| ml::gelu(stream, x, out), |x, _| reference::gelu(x)),
-];
+type Binary = for<'a> fn(&Stream, Tensor<'a>, Tensor<'a>, TensorMut<'a>) -> Result<()>;
 
-fn check(stream: &Stream, a: &[f32], b: &[f32], offsets: [usize; 3]) {
-    let (left, right) = (Guarded::new(stream, a, offsets[0]), Guarded::new(stream, b, offsets[1]));
-    for (name, kernel, definition) in OPERATIONS {
-        let mut out = Guarded::dirty(stream, a.len(), offsets[2]);
-        kernel(stream, left.view(), right.view(), out.view_mut()).unwrap();
-        let expected: Vec<_> = a.iter().zip(b).map(|(&a, &b)| definition(a.into(), b.into())).collect();
-        assert_close(&out.read(), &expected, 2e-6, 1e-7, (name, a.len(), offsets));
-    }
+/// The ordinary range, small numbers, and those at which naive formulas overflow.
+fn arguments() -> Vec<f32> {
+    let magnitudes = [0.0, 1e-30, 1e-8, 1e-3, 0.29, 0.31, 20.0, 100.0, 1e4, 1e30];
+    let mut values = random(&mut Rng::with_seed(1), 4000, 6.0);
+    values.extend(magnitudes.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN; 4]));
+    values
 }
 
-fn check_random(stream: &Stream, len: usize, offsets: [usize; 3]) {
-    let mut rng = Rng::with_seed(len as u64);
-    check(stream, &random(&mut rng, len, 6.0), &random(&mut rng, len, 2.0), offsets);
+fn check_unary(stream: &Stream, x: &[f32], function: Unary, definition: fn(f64) -> f64, absolute: f64) {
+    let (x, mut out) = (Array::new(stream, PLAIN, &[x.len()], x), Array::dirty(stream, PLAIN, &[x.len()]));
+    ml::unary(stream, x.tensor(), out.tensor_mut(), function).unwrap();
+    let expected: Vec<_> = x.values.iter().map(|&x| definition(x)).collect();
+    out.assert_close(&expected, 2e-6, absolute, function);
 }
 
 #[test]
 fn the_references_give_known_values() {
     assert!((reference::silu(1.0) - 0.731_058_578_6).abs() < 1e-9);
     assert!((reference::gelu(1.0) - 0.841_191_990_6).abs() < 1e-9);
+    assert!((reference::gelu_erf(1.0) - 0.841_344_746_1).abs() < 1e-9);
+    assert!((reference::gelu_erf(-3.0) + 0.004_049_694_1).abs() < 1e-9);
 }
 
 #[test]
-fn every_operation_matches_its_reference_at_any_length_and_offset() {
+fn activations_match_their_definitions_near_and_far_from_zero() {
     on_the_device(|stream| {
-        for len in [0, 1, 3, 4, 1023, 1024, 5001] {
-            for offsets in [[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]] {
-                check_random(stream, len, offsets);
+        let check = |activation: Activation, definition, absolute| {
+            check_unary(stream, &arguments(), activation.into(), definition, absolute);
+        };
+        check(Activation::Identity, |x| x, 0.0);
+        check(Activation::Relu, |x| if x < 0.0 { 0.0 } else { x }, 0.0);
+        check(Activation::Sigmoid, reference::sigmoid, 1e-30);
+        check(Activation::Tanh, f64::tanh, 0.0);
+        check(Activation::Silu, reference::silu, 1e-30);
+        check(Activation::Gelu, reference::gelu, 1e-7);
+        check(Activation::GeluErf, reference::gelu_erf, 5e-7);
+        check(Activation::GeluQuick, |x| x * reference::sigmoid(1.702 * x), 1e-7);
+    });
+}
+
+#[test]
+fn other_functions_match_their_definitions_in_and_outside_their_domains() {
+    let x = [&arguments()[..], &[INFINITY, -INFINITY, 1.0, -1.0]].concat();
+    on_the_device(|stream| {
+        let check = |function, definition, absolute| check_unary(stream, &x, function, definition, absolute);
+        check(Unary::Scale { factor: -0.375, bias: 2.0 }, |x| x * -0.375 + 2.0, 2e-7);
+        check(Unary::Clamp { min: -1.0, max: 2.5 }, |x| x.clamp(-1.0, 2.5), 0.0);
+        check(Unary::Neg, |x| -x, 0.0);
+        check(Unary::Abs, f64::abs, 0.0);
+        check(Unary::Square, |x| x * x, 0.0);
+        check(Unary::Sqrt, f64::sqrt, 0.0);
+        check(Unary::Exp, f64::exp, 1e-30);
+        check(Unary::Log, f64::ln, 5e-7);
+    });
+}
+
+#[test]
+fn sines_and_cosines_are_right_at_every_magnitude() {
+    let mut rng = Rng::with_seed(2);
+    let x: Vec<_> = (0..20_000).map(|_| f32::from_bits(rng.u32(..))).chain([INFINITY; 4]).chain(arguments()).collect();
+    on_the_device(|stream| {
+        check_unary(stream, &x, Unary::Sin, f64::sin, 1e-8);
+        check_unary(stream, &x, Unary::Cos, f64::cos, 1e-8);
+    });
+}
+
+#[test]
+fn every_function_of_two_elements_matches_its_definition() {
+    on_the_device(|stream| {
+        let mut rng = Rng::with_seed(3);
+        let a = [random(&mut rng, 996, 6.0), vec![f32::NAN, 1.0, INFINITY, 3.0]].concat();
+        let b = [random(&mut rng, 996, 2.0), vec![1.0, f32::NAN, 2.0, 0.0]].concat();
+        let [a, b] = [a, b].map(|values| Array::new(stream, PLAIN, &[1000], &values));
+        let check = |name: &str, kernel: Binary, definition: fn(f64, f64) -> f64| {
+            let mut out = Array::dirty(stream, PLAIN, &[1000]);
+            kernel(stream, a.tensor(), b.tensor(), out.tensor_mut()).unwrap();
+            let with_nan = |(&a, &b): (&f64, &f64)| if (a + b).is_nan() { f64::NAN } else { definition(a, b) };
+            out.assert_close(&Vec::from_iter(a.values.iter().zip(&b.values).map(with_nan)), 2e-6, 0.0, name);
+        };
+        check("add", |stream, a, b, out| ml::add(stream, a, b, out), |a, b| a + b);
+        check("sub", |stream, a, b, out| ml::sub(stream, a, b, out), |a, b| a - b);
+        check("mul", |stream, a, b, out| ml::mul(stream, a, b, out), |a, b| a * b);
+        check("div", |stream, a, b, out| ml::div(stream, a, b, out), |a, b| a / b);
+        check("minimum", |stream, a, b, out| ml::minimum(stream, a, b, out), f64::min);
+        check("maximum", |stream, a, b, out| ml::maximum(stream, a, b, out), f64::max);
+        let swiglu: Binary = |stream, a, b, out| ml::gated(stream, a, b, out, Activation::Silu);
+        check("swiglu", swiglu, |a, b| reference::silu(a) * b);
+    });
+}
+
+fn check_sub(stream: &Stream, kinds: [Kind; 3], shapes: [&[usize]; 3]) {
+    let mut rng = Rng::with_seed(4);
+    let [a, b] = [0, 1].map(|input| Array::random(stream, &mut rng, kinds[input], shapes[input], 6.0));
+    let mut out = Array::dirty(stream, kinds[2], shapes[2]);
+    ml::sub(stream, a.tensor(), b.tensor(), out.tensor_mut()).unwrap();
+    let expected: Vec<_> = a.broadcast(shapes[2]).iter().zip(b.broadcast(shapes[2])).map(|(a, b)| a - b).collect();
+    out.assert_equals(&expected, (kinds, shapes));
+}
+
+const MIXTURES: [[Kind; 3]; 5] = [
+    [PLAIN; 3],
+    [(F16, Packed), (F32, Padded), (Bf16, Padded)],
+    [(Bf16, Shifted), (F16, Sparse), (F16, Shifted)],
+    [(F32, Transposed), (Bf16, Transposed), (F16, Sparse)],
+    [(F32, Sparse), (F32, Shifted), (F32, Transposed)],
+];
+
+#[test]
+fn operands_of_any_type_and_layout_broadcast() {
+    on_the_device(|stream| {
+        for kinds in MIXTURES {
+            for len in [0, 1, 3, 1023, 5001] {
+                check_sub(stream, kinds, [&[len]; 3]);
             }
+            check_sub(stream, kinds, [&[]; 3]);
+            check_sub(stream, kinds, [&[2, 3, 5, 8]; 3]);
+            check_sub(stream, kinds, [&[2, 3, 5, 8], &[8], &[2, 3, 5, 8]]);
+            check_sub(stream, kinds, [&[3, 1, 7], &[2, 1, 5, 1], &[2, 3, 5, 7]]);
+            check_sub(stream, kinds, [&[41, 67], &[], &[41, 67]]);
+            check_sub(stream, kinds, [&[0, 5], &[5], &[3, 0, 5]]);
         }
     });
 }
 
 #[test]
-fn activations_stay_finite_far_from_zero() {
-    let x = [0.0, 20.0, -20.0, 100.0, -100.0, 1e4, -1e4, 1e30, -1e30];
-    on_the_device(|stream| check(stream, &x, &[1.0; 9], [0; 3]));
-}
-
-#[test]
-fn a_view_larger_than_a_binding_is_split() {
+fn tensors_larger_than_a_binding_are_split() {
     on_a_cramped_device(|stream| {
-        check_random(stream, CRAMPED_RANGE + 3, [0, 0, 0]);
-        check_random(stream, CRAMPED_RANGE + 3, [1, 55, 30]);
+        for kinds in [MIXTURES[0], MIXTURES[3]] {
+            check_sub(stream, kinds, [&[CRAMPED_RANGE + 3]; 3]);
+            check_sub(stream, kinds, [&[3, 5, 41, 67], &[5, 1, 67], &[3, 5, 41, 67]]);
+        }
     });
 }
 
 #[test]
 fn the_output_may_be_either_input_or_both() {
     on_the_device(|stream| {
-        let (mut a, mut b) = (Guarded::new(stream, &[1.0, 2.0, 3.0], 1), Guarded::new(stream, &[4.0, 5.0, 6.0], 0));
-        let (x, y) = (a.view_mut(), b.view_mut());
+        let mut a = Array::new(stream, (F16, Shifted), &[3], &[1.0, 2.0, 3.0]);
+        let mut b = Array::new(stream, (F16, Sparse), &[3], &[4.0, 5.0, 6.0]);
+        let (x, y) = (a.tensor_mut(), b.tensor_mut());
         ml::add(stream, x, y, x).unwrap();
-        ml::mul(stream, x, y, y).unwrap();
+        ml::add(stream, x, y, y).unwrap();
         ml::add(stream, x, x, x).unwrap();
-        assert_eq!((a.read(), b.read()), (vec![10.0, 14.0, 18.0], vec![20.0, 35.0, 54.0]));
+        assert_eq!((a.read(), b.read()), (vec![10.0, 14.0, 18.0], vec![9.0, 12.0, 15.0]));
     });
 }
 
 #[test]
-fn unequal_lengths_and_a_partial_overlap_are_errors() {
+fn bad_arguments_are_named() {
     on_the_device(|stream| {
         let mut buffer = stream.zeros::<f32>(16).unwrap();
         let all = buffer.view_mut();
         let part = |range| all.slice(range).unwrap();
-        assert_invalid(ml::add(stream, part(0..4), part(4..7), part(8..12)), "`b` has 3 elements");
-        assert_invalid(ml::silu(stream, part(0..4), part(3..7)), "`x` overlaps");
+        let (square, indices) = (TensorMut::new(all, &[4, 4]).unwrap(), part(0..4).cast::<u32>().unwrap());
+        assert_invalid(ml::add(stream, part(0..4), part(4..7), part(8..12)), "`b` has the shape [3]");
+        assert_invalid(ml::unary(stream, part(0..4), part(3..7), Unary::Abs), "`x` overlaps");
+        assert_invalid(ml::add(stream, square, part(0..4), square), "`b` overlaps");
+        assert_invalid(ml::add(stream, square.transpose(0, 1).unwrap(), square, square), "`a` overlaps");
+        assert_invalid(ml::gated(stream, indices, part(4..8), part(4..8), Activation::Silu), "`gate` is U32");
     });
 }

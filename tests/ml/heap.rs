@@ -1,7 +1,7 @@
 use crate::harness::on_the_device;
 use lapilli::{
     Result, Stream,
-    ml::{self, Attention, Rope, f16},
+    ml::{self, Activation, Attention, Norm, Reduction, Rope, Softmax, TensorMut, f16},
 };
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -42,15 +42,18 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
 
     let round = |rows: usize| {
         let (before, used) = (ALLOCATIONS.get(), cache.slice(0..rows * WIDTH)?);
-        ml::gather(stream, used, index, x)?;
-        ml::rms_norm(stream, x, x, y, 1e-5)?;
+        let table = TensorMut::new(used, &[rows, WIDTH])?;
+        ml::gather(stream, table, index, x)?;
+        ml::scatter(stream, x, index, table)?;
+        ml::copy(stream, x, table.slice(0, rows - 1..rows)?)?;
+        ml::rms_norm(stream, x, y, Norm::new(1e-5).weight(x))?;
         ml::matvec_add(stream, cache.slice(0..WIDTH * WIDTH)?, y, x, x)?;
         ml::rope(stream, x, index, x, &rope)?;
         ml::rope_scatter(stream, x, index, used, &rope)?;
         ml::attention(stream, x, used, used, index, y, &mut attention)?;
-        ml::silu_mul(stream, x, y, x)?;
-        ml::softmax(stream, x, x, WIDTH)?;
-        ml::argmax(stream, x, index)?;
+        ml::gated(stream, x, y, x, Activation::Silu)?;
+        ml::softmax(stream, x, x, Softmax::default().mask(y))?;
+        ml::reduce(stream, x, index, Reduction::ArgMax, 0)?;
         let made = ALLOCATIONS.get() - before;
         stream.finish().map(|()| made)
     };

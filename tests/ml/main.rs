@@ -3,18 +3,21 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod argmax;
+mod array;
 mod attention;
 mod blocks;
+mod copy;
 mod elementwise;
 mod gguf;
 mod harness;
 mod heap;
+mod indexed;
 mod matvec;
 mod normalize;
+mod pool;
 mod project;
 mod random_calls;
+mod reduce;
 mod reference;
 mod rope;
-mod table;
 mod tensor;

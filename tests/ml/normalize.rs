@@ -1,29 +1,61 @@
+use crate::array::{Form::*, *};
 use crate::{harness::*, reference};
 use fastrand::Rng;
-use lapilli::{Stream, ml};
+use lapilli::Stream;
+use lapilli::ml::{self, DType::*, Norm, Softmax, TensorMut};
 
 const EPSILON: f32 = 1e-5;
+const MASKED: f32 = f32::NEG_INFINITY;
 
 /// `exp` loses a bit for each doubling of its argument, and a lane's sum grows with the row.
 const TOLERANCE: f64 = 2e-5;
 
-fn check_softmax(stream: &Stream, values: &[f32], width: usize, offset: usize) {
-    let (x, mut out) = (Guarded::new(stream, values, offset), Guarded::dirty(stream, values.len(), 2 * offset));
-    ml::softmax(stream, x.view(), out.view_mut(), width).unwrap();
-    let expected: Vec<_> = values.chunks(width).flat_map(reference::softmax).collect();
-    assert_close(&out.read(), &expected, TOLERANCE, 1e-30, ("softmax", values.len(), width, offset));
+fn rows<'a>(values: &'a [f64], shape: &[usize]) -> impl Iterator<Item = &'a [f64]> + use<'a> {
+    values.chunks(shape[shape.len() - 1].max(1))
 }
 
-fn check(stream: &Stream, rows: usize, width: usize, offset: usize) {
-    let mut rng = Rng::with_seed(width as u64);
-    let (values, weights) = (random(&mut rng, rows * width, 8.0), random(&mut rng, width, 2.0));
-    check_softmax(stream, &values, width, offset);
+fn check_softmax(stream: &Stream, x: &Array, scale: f32, mask: Option<&Array>, kind: Kind) {
+    let (mut out, options) = (Array::dirty(stream, kind, &x.shape), Softmax::default().scale(scale));
+    ml::softmax(stream, x.tensor(), out.tensor_mut(), mask.map_or(options, |mask| options.mask(mask.tensor())))
+        .unwrap();
+    let added = mask.map_or(vec![0.0; x.values.len()], |mask| mask.broadcast(&x.shape));
+    let scores: Vec<_> = x.values.iter().zip(added).map(|(x, added)| x * f64::from(scale) + added).collect();
+    let expected: Vec<_> = rows(&scores, &x.shape).flat_map(reference::softmax).collect();
+    out.assert_close(&expected, TOLERANCE, 1e-30, "softmax");
+}
 
-    let (x, weight) = (Guarded::new(stream, &values, 0), Guarded::new(stream, &weights, offset));
-    let mut out = Guarded::dirty(stream, values.len(), 0);
-    ml::rms_norm(stream, x.view(), weight.view(), out.view_mut(), EPSILON).unwrap();
-    let expected: Vec<_> = values.chunks(width).flat_map(|row| reference::rms_norm(row, &weights, EPSILON)).collect();
-    assert_close(&out.read(), &expected, TOLERANCE, 0.0, ("rms_norm", rows, width, offset));
+/// Softmax, and RMS norm with a weight.
+fn check(stream: &Stream, shape: &[usize], kind: Kind) {
+    let mut rng = Rng::with_seed(1);
+    let x = Array::random(stream, &mut rng, kind, shape, 8.0);
+    check_softmax(stream, &x, 1.0, None, kind);
+
+    let weight = Array::random(stream, &mut rng, kind, &shape[shape.len() - 1..], 2.0);
+    let mut out = Array::dirty(stream, kind, shape);
+    ml::rms_norm(stream, x.tensor(), out.tensor_mut(), Norm::new(EPSILON).weight(weight.tensor())).unwrap();
+    let expected = rows(&x.values, shape).flat_map(|row| reference::rms_norm(row, &weight.values, EPSILON));
+    out.assert_close(&Vec::from_iter(expected), TOLERANCE, 0.0, "rms_norm");
+}
+
+fn centered(row: &[f64]) -> Vec<f64> {
+    let mean = row.iter().sum::<f64>() / row.len() as f64;
+    row.iter().map(|x| x - mean).collect()
+}
+
+/// Layer norm with every option. The sum replaces the residual, and the output replaces `x`.
+fn check_fused(stream: &Stream, shape: &[usize], kinds: [Kind; 4]) {
+    let (mut rng, row) = (Rng::with_seed(2), &shape[shape.len() - 1..]);
+    let [mut x, mut residual] = [0, 1].map(|index| Array::random(stream, &mut rng, kinds[index], shape, 4.0));
+    let [weight, bias] = [2, 3].map(|index| Array::random(stream, &mut rng, kinds[index], row, 2.0));
+    let (out, sum) = (x.tensor_mut(), residual.tensor_mut());
+    let options = Norm::new(EPSILON).weight(weight.tensor()).bias(bias.tensor()).residual(sum).sum(sum);
+    ml::layer_norm(stream, out, out, options).unwrap();
+
+    let sums: Vec<_> = x.values.iter().zip(&residual.values).map(|(x, residual)| x + residual).collect();
+    residual.assert_equals(&sums, "the sum");
+    let scaled = rows(&sums, shape).flat_map(|row| reference::rms_norm(&centered(row), &weight.values, EPSILON));
+    let expected: Vec<_> = scaled.zip(bias.values.iter().cycle()).map(|(scaled, bias)| scaled + bias).collect();
+    x.assert_close(&expected, 0.0, TOLERANCE, kinds);
 }
 
 #[test]
@@ -33,72 +65,82 @@ fn the_references_give_known_values() {
 }
 
 #[test]
-fn rows_of_any_width_and_offset_match_the_reference() {
+fn rows_of_any_width_match_the_reference() {
     on_a_full_and_a_weak_device(|stream| {
-        for (rows, width, offset) in
-            [(0, 5, 0), (300, 1, 0), (70, 31, 0), (9, 200, 0), (1, 576, 0), (3, 576, 1), (3, 4096, 0), (2, 40_001, 3)]
-        {
-            check(stream, rows, width, offset);
+        for shape in [[0, 5], [5, 0], [300, 1], [70, 31], [9, 200], [3, 4096], [1, 1_000_001]] {
+            check(stream, &shape, PLAIN);
         }
     });
 }
 
 #[test]
-fn a_row_of_a_million_elements_is_summed_whole() {
-    on_a_full_and_a_weak_device(|stream| {
-        check(stream, 1, 1_000_000, 0);
-        check(stream, 1, 1_000_001, 0);
-    });
-}
-
-#[test]
-fn softmax_gives_zeros_where_it_is_masked_and_survives_huge_scores() {
-    const MASK: f32 = f32::NEG_INFINITY;
-    let rows = [[MASK; 3], [MASK, 2.0, MASK], [1e4, 1e4, -1e4], [-3e38, -3e38, MASK], [f32::MIN, f32::MAX, 0.0]];
-    let mut long = vec![MASK; 2 * 40_001];
-    long[40_000] = -5.0;
-    on_a_full_and_a_weak_device(|stream| {
-        check_softmax(stream, rows.as_flattened(), 3, 0);
-        check_softmax(stream, &long, 40_001, 0);
-    });
-}
-
-#[test]
-fn nan_spoils_its_own_row_of_a_softmax_and_no_other() {
+fn rows_of_any_type_and_layout_match_the_reference() {
     on_the_device(|stream| {
-        let mut x = stream.upload(&[1.0, f32::NAN, 1.0, 0.0, f32::NEG_INFINITY, 0.0]).unwrap();
-        let x = x.view_mut();
-        ml::softmax(stream, x, x, 3).unwrap();
-        let out = stream.to_vec(x).unwrap();
-        assert!(out[..3].iter().all(|value| value.is_nan()), "{out:?}");
-        assert_close(&out[3..], &[0.5, 0.0, 0.5], TOLERANCE, 0.0, "the second row");
+        for kind in [(F16, Padded), (Bf16, Shifted), (F32, Transposed), (F16, Sparse)] {
+            check(stream, &[2, 3, 5, 72], kind);
+        }
     });
 }
 
 #[test]
-fn both_work_in_place_on_rows_that_are_read_twice() {
-    let mut rng = Rng::with_seed(1);
-    let (values, weights) = (random(&mut rng, 40_001, 8.0), random(&mut rng, 40_001, 2.0));
+fn a_layer_norm_adds_its_residual_and_bias_in_place() {
     on_the_device(|stream| {
-        let (mut x, weight) = (Guarded::new(stream, &values, 1), stream.upload(&weights).unwrap());
-        let view = x.view_mut();
-        ml::rms_norm(stream, view, &weight, view, EPSILON).unwrap();
-        ml::softmax(stream, view, view, values.len()).unwrap();
-        let expected = reference::softmax(&reference::rms_norm(&values, &weights, EPSILON));
-        assert_close(&x.read(), &expected, TOLERANCE, 0.0, "in place");
+        check_fused(stream, &[2, 3, 5, 768], [PLAIN, (F32, Padded), (F16, Packed), (Bf16, Packed)]);
+        check_fused(stream, &[7, 77], [(F16, Shifted), (Bf16, Transposed), (F32, Sparse), (F16, Sparse)]);
+        check_fused(stream, &[2, 40_001], [PLAIN; 4]);
+    });
+}
+
+#[test]
+fn a_large_mean_does_not_cancel_the_variance() {
+    let values: Vec<_> = (0..101).map(|index| 10_000.0 + f64::from(index % 2)).collect();
+    on_the_device(|stream| {
+        let (x, mut out) = (Array::new(stream, PLAIN, &[101], &values), Array::dirty(stream, PLAIN, &[101]));
+        ml::layer_norm(stream, x.tensor(), out.tensor_mut(), Norm::new(EPSILON)).unwrap();
+        out.assert_close(&reference::rms_norm(&centered(&values), &[1.0; 101], EPSILON), 0.0, 5e-3, "layer_norm");
+    });
+}
+
+#[test]
+fn a_mask_is_broadcast_and_a_row_that_it_hides_gives_zeros() {
+    on_the_device(|stream| {
+        for (width, kind) in [(64, (F16, Padded)), (37, (F32, Shifted)), (20_001, (F16, Packed))] {
+            let mut rng = Rng::with_seed(3);
+            let x = Array::random(stream, &mut rng, PLAIN, &[2, 2, 3, width], 30.0);
+            let entry = |index| if index < width || rng.bool() { MASKED } else { rng.f32() };
+            let mask = Array::new(stream, kind, &[2, 1, 3, width], &Vec::from_iter((0..6 * width).map(entry)));
+            check_softmax(stream, &x, 0.3, Some(&mask), PLAIN);
+        }
+    });
+}
+
+#[test]
+fn softmax_survives_huge_scores_and_keeps_nan_to_its_own_row() {
+    let scores = [
+        [MASKED; 3],
+        [MASKED, 2.0, MASKED],
+        [1.0, f32::NAN, 1.0],
+        [1e4, 1e4, -1e4],
+        [-3e38, -3e38, MASKED],
+        [f32::MIN, f32::MAX, 0.0],
+    ];
+    on_a_full_and_a_weak_device(|stream| {
+        for scale in [1.0, 0.3] {
+            check_softmax(stream, &Array::new(stream, PLAIN, &[6, 3], scores.as_flattened()), scale, None, PLAIN);
+        }
     });
 }
 
 #[test]
 fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
     on_a_cramped_device(|stream| {
-        check(stream, 401, 200, 0);
-        check(stream, 1000, 31, 1);
+        check(stream, &[3, 41, 200], (F32, Padded));
+        check_fused(stream, &[500, 31], [(F16, Shifted); 4]);
         let mut x = stream.zeros::<f32>(CRAMPED_RANGE / 4 + 1).unwrap();
         let x = x.view_mut();
-        assert_past_limit(ml::softmax(stream, x, x, x.len()));
+        assert_past_limit(ml::softmax(stream, x, x, Softmax::default()));
         let fits = x.slice(0..CRAMPED_RANGE / 4).unwrap();
-        ml::softmax(stream, fits, fits, fits.len()).unwrap();
+        ml::softmax(stream, fits, fits, Softmax::default()).unwrap();
     });
 }
 
@@ -106,12 +148,17 @@ fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
 fn bad_arguments_are_named() {
     on_the_device(|stream| {
         let mut buffer = stream.zeros::<f32>(32).unwrap();
-        let all = buffer.view_mut();
-        let part = |range| all.slice(range).unwrap();
-        assert_invalid(ml::softmax(stream, part(0..8), part(8..16), 3), "not whole rows of 3");
-        assert_invalid(ml::softmax(stream, part(0..8), part(8..16), 0), "not whole rows of 0");
-        assert_invalid(ml::softmax(stream, part(0..8), part(4..12), 4), "`x` overlaps");
-        assert_invalid(ml::rms_norm(stream, part(0..8), part(8..12), part(8..16), EPSILON), "`weight` overlaps");
-        assert_invalid(ml::rms_norm(stream, part(0..8), part(16..20), part(8..16), f32::NAN), "`epsilon`");
+        let all = TensorMut::from(&mut buffer);
+        let part = |range| all.slice(0, range).unwrap();
+        let (x, out, softmax, norm) = (part(0..8), part(8..16), Softmax::default(), Norm::new(EPSILON));
+        assert_invalid(ml::softmax(stream, x, out, softmax.mask(part(16..19))), "`mask` has the shape [3]");
+        assert_invalid(ml::softmax(stream, x, out, softmax.scale(f32::NAN)), "scale");
+        assert_invalid(ml::softmax(stream, x, part(4..12), softmax), "`x` overlaps");
+        assert_invalid(ml::rms_norm(stream, x, out, norm.weight(out)), "`weight` overlaps");
+        assert_invalid(ml::rms_norm(stream, x, out, norm.bias(part(16..19))), "`bias` has the shape [3]");
+        assert_invalid(ml::rms_norm(stream, x, out, norm.sum(out)), "`sum` overlaps");
+        assert_invalid(ml::rms_norm(stream, x, out, norm.sum(part(16..17))), "`sum` has the shape [1]");
+        assert_invalid(ml::layer_norm(stream, x, out, norm.residual(part(17..25)).sum(part(16..24))), "`residual`");
+        assert_invalid(ml::layer_norm(stream, x, out, Norm::new(f32::NAN)), "`epsilon`");
     });
 }

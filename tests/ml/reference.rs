@@ -12,6 +12,19 @@ pub fn gelu(x: f64) -> f64 {
     0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
 }
 
+pub fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// By a series of positive terms for the normal distribution, which is 0 or 1 to the last bit far from zero.
+pub fn gelu_erf(x: f64) -> f64 {
+    if x.abs() > 9.0 {
+        return x.max(0.0);
+    }
+    let terms = (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
+    x * (0.5 + terms.sum::<f64>() * (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt())
+}
+
 pub fn dot<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &[A], b: &[B]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| a.into() * b.into()).sum()
 }
@@ -26,9 +39,9 @@ pub fn softmax<T: Copy + Into<f64>>(row: &[T]) -> Vec<f64> {
     row.iter().map(|x| (x - top).exp() / sum).collect()
 }
 
-pub fn rms_norm(row: &[f32], weight: &[f32], epsilon: f32) -> Vec<f64> {
+pub fn rms_norm<T: Copy + Into<f64>>(row: &[T], weight: &[T], epsilon: f32) -> Vec<f64> {
     let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
-    row.iter().zip(weight).map(|(&x, &weight)| f64::from(x) / root * f64::from(weight)).collect()
+    row.iter().zip(weight).map(|(&x, &weight)| x.into() / root * weight.into()).collect()
 }
 
 /// `keys` and `values` hold only the rows in use, each of `width` elements.

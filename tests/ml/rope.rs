@@ -1,65 +1,100 @@
+use crate::array::{Form::*, *};
 use crate::{harness::*, reference::widen};
 use fastrand::Rng;
 use lapilli::{
     Stream,
-    ml::{self, Pairing, Rope, Scaling, f16},
+    ml::{self, DType::*, Pairing, Rope, Scaling, f16},
 };
 use std::f64::consts::TAU;
 
+const POSITIONS: [u32; 6] = [0, 1, 777, 100_000, 16_777_217, u32::MAX];
 const BASE: f64 = 500_000.0;
 const LLAMA3: Scaling =
     Scaling::Llama3 { factor: 8.0, low_frequency_factor: 1.0, high_frequency_factor: 4.0, original_context: 8192 };
+
+const YARN: Scaling =
+    Scaling::Yarn { factor: 4.0, extrapolation: 0.75, beta_fast: 32.0, beta_slow: 1.0, original_context: 4096 };
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
     heads: usize,
     head_size: usize,
+    rotated: usize,
     pairing: Pairing,
     scaling: Scaling,
+    /// Whether there is a factor for each pair, and an attention factor.
+    has_factors: bool,
 }
 
 impl Case {
+    fn whole(heads: usize, head_size: usize, pairing: Pairing, scaling: Scaling) -> Self {
+        Self { heads, head_size, rotated: head_size, pairing, scaling, has_factors: false }
+    }
+
+    fn factor(self, pair: usize) -> f32 {
+        if self.has_factors { 0.9 + pair as f32 / 7.0 } else { 1.0 }
+    }
+
     fn build(self, stream: &Stream) -> Rope {
-        Rope::builder(self.head_size).base(BASE).pairing(self.pairing).scaling(self.scaling).build(stream).unwrap()
+        let factors: Vec<_> = (0..self.rotated / 2).map(|pair| self.factor(pair)).collect();
+        let plain = Rope::builder(self.head_size).rotated(self.rotated).base(BASE).pairing(self.pairing);
+        let builder = if self.has_factors { plain.factors(&factors).attention_factor(1.25) } else { plain };
+        builder.scaling(self.scaling).build(stream).unwrap()
     }
 
     /// Radians for each position.
     fn frequency(self, pair: usize) -> f64 {
-        let plain = 1.0 / BASE.powf(2.0 * pair as f64 / self.head_size as f64);
-        match (self.scaling, TAU / plain) {
+        let size = self.rotated as f64;
+        let plain = 1.0 / BASE.powf(2.0 * pair as f64 / size);
+        let scaled = match (self.scaling, TAU / plain) {
             (Scaling::Linear { factor }, _) => plain / factor,
             (LLAMA3, wavelength) if wavelength > 8192.0 => plain / 8.0,
             (LLAMA3, wavelength) if wavelength > 8192.0 / 4.0 => {
                 let blend = (8192.0 / wavelength - 1.0) / 3.0;
                 blend * plain + (1.0 - blend) * plain / 8.0
             }
+            (YARN, _) => {
+                let [fast, slow] = [32.0, 1.0].map(|turns| size * (4096.0 / (turns * TAU)).ln() / (2.0 * BASE.ln()));
+                let ramp = ((pair as f64 - fast.floor()) / (slow.ceil() - fast.floor())).clamp(0.0, 1.0);
+                plain / 4.0 + (plain - plain / 4.0) * 0.75 * (1.0 - ramp)
+            }
             _ => plain,
-        }
+        };
+        scaled / f64::from(self.factor(pair))
     }
 
-    fn reference(self, x: &[f32], positions: &[u32]) -> Vec<f64> {
-        let (mut out, half) = (widen(x), self.head_size / 2);
+    fn reference<T: Copy + Into<f64>>(self, x: &[T], positions: &[u32]) -> Vec<f64> {
+        let (mut out, half) = (widen(x), self.rotated / 2);
+        let stretch = if self.scaling == YARN { 1.138_629_436 } else { 1.0 };
+        let magnitude = if self.has_factors { 1.25 * stretch } else { stretch };
         for (index, head) in out.chunks_mut(self.head_size).enumerate() {
             for pair in 0..half {
                 let (i, j) =
                     if self.pairing == Pairing::Halves { (pair, pair + half) } else { (2 * pair, 2 * pair + 1) };
-                let (sine, cosine) = (f64::from(positions[index / self.heads]) * self.frequency(pair)).sin_cos();
-                (head[i], head[j]) = (head[i] * cosine - head[j] * sine, head[i] * sine + head[j] * cosine);
+                let position = positions[index / self.heads % positions.len()];
+                let (sine, cosine) = (f64::from(position) * self.frequency(pair)).sin_cos();
+                let (x, y) = (head[i] * magnitude, head[j] * magnitude);
+                (head[i], head[j]) = (x * cosine - y * sine, x * sine + y * cosine);
             }
         }
         out
     }
 
-    /// Checks the rotation into another view, and in place.
-    fn check(self, stream: &Stream, positions: &[u32], offset: usize) {
-        let values = random(&mut Rng::with_seed(1), positions.len() * self.heads * self.head_size, 1.0);
-        let (rope, at) = (self.build(stream), Guarded::new(stream, positions, offset));
-        let (mut x, mut out) = (Guarded::new(stream, &values, offset), Guarded::dirty(stream, values.len(), 0));
-        let view = x.view_mut();
-        ml::rope(stream, view, at.view(), out.view_mut(), &rope).unwrap();
-        ml::rope(stream, view, at.view(), view, &rope).unwrap();
-        assert_close(&out.read(), &self.reference(&values, positions), 0.0, 4e-6, self);
-        assert_eq!(x.read(), out.read());
+    /// Turns two batches into another tensor, and in place. They share their positions unless `kind` is plain.
+    fn check(self, stream: &Stream, positions: &[u32], kind: Kind) {
+        let (tokens, at_shape) = match kind {
+            PLAIN => (positions.len() / 2, vec![2, positions.len() / 2]),
+            _ => (positions.len(), vec![positions.len()]),
+        };
+        let (shape, rope) = ([2, tokens, self.heads, self.head_size], self.build(stream));
+        let at = Array::new(stream, (U32, kind.1), &at_shape, positions);
+        let mut x = Array::random(stream, &mut Rng::with_seed(1), kind, &shape, 1.0);
+        let (mut out, expected) = (Array::dirty(stream, PLAIN, &shape), self.reference(&x.values, positions));
+        let in_place = x.tensor_mut();
+        ml::rope(stream, in_place, at.tensor(), out.tensor_mut(), &rope).unwrap();
+        ml::rope(stream, in_place, at.tensor(), in_place, &rope).unwrap();
+        out.assert_close(&expected, 0.0, 4e-6, self);
+        x.assert_close(&expected, 0.0, 4e-6, self);
     }
 
     /// Rotates rows into a cache in reverse order.
@@ -79,11 +114,25 @@ impl Case {
 fn both_pairings_and_every_scaling_are_exact_at_any_position() {
     on_the_device(|stream| {
         for pairing in [Pairing::Halves, Pairing::Adjacent] {
-            for scaling in [Scaling::None, Scaling::Linear { factor: 2.5 }, LLAMA3] {
-                for (heads, head_size, offset) in [(9, 64, 0), (3, 6, 1), (1, 2, 3), (2, 256, 2)] {
-                    let case = Case { heads, head_size, pairing, scaling };
-                    case.check(stream, &[0, 1, 777, 100_000, 16_777_217, u32::MAX], offset);
-                    case.check(stream, &[], offset);
+            for scaling in [Scaling::None, Scaling::Linear { factor: 2.5 }, LLAMA3, YARN] {
+                for (heads, head_size) in [(9, 64), (3, 6), (1, 2), (2, 256)] {
+                    let case = Case::whole(heads, head_size, pairing, scaling);
+                    case.check(stream, &POSITIONS, PLAIN);
+                    case.check(stream, &[], PLAIN);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn part_of_a_head_turns_with_factors_in_any_type_and_layout() {
+    on_the_device(|stream| {
+        for pairing in [Pairing::Halves, Pairing::Adjacent] {
+            for kind in [PLAIN, (F16, Padded), (Bf16, Shifted), (F32, Transposed)] {
+                for (head_size, rotated) in [(84, 32), (80, 20), (15, 10)] {
+                    let case = Case { rotated, has_factors: true, ..Case::whole(3, head_size, pairing, YARN) };
+                    case.check(stream, &POSITIONS, kind);
                 }
             }
         }
@@ -105,7 +154,7 @@ fn rotated_rows_go_straight_into_a_cache() {
     on_the_device(|stream| {
         for pairing in [Pairing::Halves, Pairing::Adjacent] {
             for (head_size, offset) in [(64, 0), (6, 1)] {
-                let case = Case { heads: 3, head_size, pairing, scaling: LLAMA3 };
+                let case = Case::whole(3, head_size, pairing, LLAMA3);
                 case.check_scatter::<f32>(stream, 7, offset, 0.0);
                 case.check_scatter::<f16>(stream, 7, offset, 1.0 / 2048.0);
             }
@@ -116,8 +165,8 @@ fn rotated_rows_go_straight_into_a_cache() {
 #[test]
 fn rows_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
-        let case = Case { heads: 3, head_size: 64, pairing: Pairing::Halves, scaling: Scaling::None };
-        case.check(stream, &Vec::from_iter(0..100), 1);
+        let case = Case::whole(3, 64, Pairing::Halves, Scaling::None);
+        case.check(stream, &Vec::from_iter(0..100), PLAIN);
         case.check_scatter::<f16>(stream, 100, 0, 1.0 / 2048.0);
     });
 }
@@ -129,12 +178,19 @@ fn bad_arguments_are_named() {
             assert_invalid(Rope::builder(head_size).build(stream), "head size");
         }
         assert_invalid(Rope::builder(8).base(f64::NAN).build(stream), "base");
+        assert_invalid(Rope::builder(8).rotated(10).build(stream), "10 elements turn");
+        assert_invalid(Rope::builder(4).factors(&[1.0]).build(stream), "2 factors");
+        assert_invalid(Rope::builder(4).factors(&[1.0, 0.0]).build(stream), "2 factors");
+        assert_invalid(Rope::builder(8).attention_factor(f64::INFINITY).build(stream), "attention factor");
         assert_invalid(Rope::builder(8).scaling(Scaling::Linear { factor: 0.0 }).build(stream), "Linear");
 
         let (rope, positions) = (Rope::builder(8).build(stream).unwrap(), stream.zeros::<u32>(2).unwrap());
         let (x, mut out) = (stream.zeros::<f32>(24).unwrap(), stream.zeros::<f32>(24).unwrap());
-        assert_invalid(ml::rope(stream, &x, &positions, &mut out, &rope), "not whole heads of 8");
+        assert_invalid(ml::rope(stream, &x, &positions, &mut out, &rope), "the head size is 8");
         assert_invalid(ml::rope_scatter(stream, &x, &positions, &mut out, &rope), "not whole heads of 8");
-        assert_invalid(ml::rope(stream, &x, positions.slice(0..0).unwrap(), &mut out, &rope), "not 0 equal rows");
+        assert_invalid(
+            ml::rope(stream, x.slice(..8).unwrap(), &positions, out.slice_mut(..8).unwrap(), &rope),
+            "`positions`",
+        );
     });
 }

@@ -1,0 +1,87 @@
+//! Copies between layouts and between types.
+
+use super::{
+    Tensor, TensorMut,
+    call::{Call, groups},
+    elementwise::{Operands, Operation},
+    shaders::transpose::{Buffers, Constants, Kernel, Push},
+    strided::{LAST, QUAD, access, moved, shape, strides},
+    team::PORTABLE_WORKGROUP,
+};
+use crate::{Result, Stream};
+
+/// The side of a tile in `transpose.comp`.
+const SIDE: u32 = 32;
+
+/// Along a shorter axis most of a tile would be empty, and the cache serves neighbouring invocations as well.
+const MIN_TILED_LEN: usize = 8;
+
+/// Copies the elements of `x` to `out`, which may have other strides and another type: a cast, a transpose, a repeat or
+/// one part of a concatenation.
+///
+/// If the two have the same number of elements, their shapes may differ, and elements are paired in row-major order.
+/// Otherwise `x` is broadcast. Float types convert to each other, and a copy within one type, `U32` too, keeps every bit.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Tensor, f16}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, mut out) = (stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?, stream.zeros::<f16>(6)?);
+/// ml::copy(&stream, Tensor::new(&x, &[2, 3])?.transpose(0, 1)?, &mut out)?;
+/// assert_eq!(stream.to_vec(&out)?, [1.0, 4.0, 2.0, 5.0, 3.0, 6.0].map(f16::from_f32));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<TensorMut<'a>>) -> Result<()> {
+    let (call, x, out) = (Call::new(stream, "ml::copy"), x.into(), out.into());
+    call.ensure_converts(("x", &x), ("out", out.tensor()))?;
+    if x.len() != out.tensor().len() || x.shape() == out.tensor().shape() {
+        return copy_alike(call, x, out);
+    }
+    if let Ok(x) = x.reshape(out.tensor().shape()) {
+        return copy_alike(call, x, out);
+    }
+    if let Ok(out) = out.reshape(x.shape()) {
+        return copy_alike(call, x, out);
+    }
+
+    // No strides give either the other's shape, but a contiguous tensor takes both.
+    call.ensure_disjoint("x", &x, &out)?;
+    let dtype = out.tensor().dtype();
+    // SAFETY: the first copy writes every element before the second reads it.
+    let mut scratch = unsafe { stream.uninit::<u8>(x.len() * dtype.block_bytes())? };
+    let packed = TensorMut::from_bytes(&mut scratch, dtype, x.shape())?;
+    copy_alike(call, x, packed)?;
+    copy_alike(call, packed.reshape(out.tensor().shape())?.into(), out)
+}
+
+fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
+    let operands = Operands::merged(call.like_output("x", x, &out)?, None, out)?;
+    let (dims, steps) = (operands.a.layout.dims, operands.a.layout.steps);
+    let is_crosswise = |axis: &usize| steps[*axis] == 1 && dims[*axis].min(dims[LAST]) >= MIN_TILED_LEN;
+    match (0..LAST).find(is_crosswise).filter(|_| steps[LAST] > 1) {
+        None => operands.map(call, Operation::Copy.into()),
+        Some(axis) => operands.for_each_piece(call, |Operands { a, out, .. }| {
+            let x = a.transpose(axis, LAST - 1)?.transpose(LAST - 1, LAST)?;
+            transpose(call, x, out.transpose(axis, LAST - 1)?)
+        }),
+    }
+}
+
+/// `out` has the shape of `x`, with the last two axes swapped.
+fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
+    let constants = Constants {
+        workgroup_size_x: PORTABLE_WORKGROUP,
+        steps: SIDE * SIDE / (PORTABLE_WORKGROUP * QUAD as u32),
+        x_access: access(&x),
+        out_access: access(out.tensor()),
+        ..Constants::DEFAULT
+    };
+    let kernel = Kernel::new(call.device(), constants)?;
+    let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(out.tensor()) };
+    let [outer, inner, rows, columns] = x.layout.dims;
+    let tiles = (outer * inner) as u32 * groups(rows, SIDE) * groups(columns, SIDE);
+    let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
+    // SAFETY: the kernel touches the elements of both tensors, each by its own strides and access, and there is one
+    // workgroup for each tile.
+    unsafe { launch.work(moved([&x, out.tensor()]), 0).dispatch(tiles) }
+}

@@ -1,0 +1,154 @@
+//! Pooling in two dimensions.
+
+use super::{
+    Tensor, TensorMut,
+    call::{Call, groups},
+    shaders::pool::{Buffers, Constants, Kernel, Push},
+    split::{Axes, ELEMENTS},
+    strided::{access, element_access, moved, quad_count, shape, strides},
+    team::PORTABLE_WORKGROUP,
+};
+use crate::{Result, Stream};
+use std::array;
+
+/// One invocation loops over a window, and lavapipe ends its loops after 65,535 iterations in all.
+const MAX_WINDOW: usize = 1 << 14;
+
+/// No length is larger, so that a kernel's coordinates cannot wrap around into the image.
+const MAX_LEN: usize = 1 << 28;
+
+/// The `OPERATION` constant of `pool.comp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operation {
+    Maximum,
+    MeanOfWindow,
+    MeanOfImage,
+}
+
+/// The settings of a [`pool2d`]. Each pair is a height and then a width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Pool2d {
+    operation: Operation,
+    window: [usize; 2],
+    stride: [usize; 2],
+    padding: [usize; 2],
+    dilation: [usize; 2],
+}
+
+impl Pool2d {
+    /// The largest element of each window, or NaN if it has one. Padding is −∞.
+    pub fn max(window: [usize; 2]) -> Self {
+        Self { operation: Operation::Maximum, window, stride: window, padding: [0; 2], dilation: [1; 2] }
+    }
+
+    /// The mean of each window. Padding counts as zeros.
+    pub fn average(window: [usize; 2]) -> Self {
+        Self { operation: Operation::MeanOfWindow, ..Self::max(window) }
+    }
+
+    /// The mean of the part of each window that lies in the image.
+    pub fn average_without_padding(window: [usize; 2]) -> Self {
+        Self { operation: Operation::MeanOfImage, ..Self::max(window) }
+    }
+
+    /// The distance between windows. The default is the size of a window.
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// What is added on both sides of the image. The default is 0.
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// The distance between the elements of a window. The default is 1.
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// The number of windows along an axis of the image, if the settings are in range and there is one.
+    fn windows(&self, axis: usize, len: usize) -> Option<usize> {
+        let extent = self.window[axis].checked_sub(1)?.checked_mul(self.dilation[axis])?.checked_add(1)?;
+        let padded = self.padding[axis].checked_mul(2)?.checked_add(len)?;
+        let in_range = [self.stride[axis], self.dilation[axis], padded].iter().all(|len| (1..=MAX_LEN).contains(len));
+        Some(padded.checked_sub(extent).filter(|_| in_range)? / self.stride[axis] + 1)
+    }
+}
+
+/// Pools the last two axes of `x`, which is `[images, channels, height, width]` or has fewer leading axes.
+///
+/// Along each, `out` has `(len + 2 · padding − dilation · (window − 1) − 1) / stride + 1` elements, rounded down. For
+/// channels that are last in memory, pass [permuted](Tensor::permute) tensors. A window has at most 16,384 elements:
+/// [`reduce`](super::reduce()) pools whole images.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Pool2d, Tensor, TensorMut}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, mut out) = (stream.upload(&[1.0f32, 2.0, 8.0, 4.0, 5.0, 6.0, 7.0, 3.0])?, stream.zeros::<f32>(2)?);
+/// ml::pool2d(&stream, Tensor::new(&x, &[2, 4])?, TensorMut::new(&mut out, &[1, 2])?, Pool2d::max([2, 2]))?;
+/// assert_eq!(stream.to_vec(&out)?, [6.0, 8.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn pool2d<'a>(
+    stream: &Stream,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Pool2d,
+) -> Result<()> {
+    let (call, x, out) = (Call::new(stream, "ml::pool2d"), x.into(), out.into());
+    call.ensure_float("x", &x)?;
+    call.ensure_float("out", out.tensor())?;
+    call.ensure_disjoint("x", &x, &out)?;
+    let ([images, channels, height, width], window) = (x.layout.dims, options.window);
+    let taps = window[0].saturating_mul(window[1]);
+    call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
+    let windows = options.windows(0, height).zip(options.windows(1, width));
+    let (rows, columns) = windows.ok_or_else(|| {
+        call.invalid(format!("{options:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
+    })?;
+    let (lens, own) = ([images, channels, rows, columns], out.tensor().shape());
+    call.ensure(out.tensor().layout.dims == lens, format_args!("`out` has the shape {own:?}, and must have {lens:?}"))?;
+
+    let (x, out) = (x.reshape(&x.layout.dims)?, out.reshape(&lens)?);
+    let steps = out.tensor().layout.steps;
+    let channels_last = steps[1] == 1;
+    let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+    // A dispatch binds whole images, of which it may need only some windows.
+    const IMAGES: Axes = [Some(0), Some(1), None, None];
+    let split = call.split(lens, [(x, IMAGES), (out.into(), ELEMENTS)])?;
+
+    for piece in split.shortened(|lens| lens.iter().product::<usize>().saturating_mul(taps)).pieces() {
+        let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
+        let constants = Constants {
+            workgroup_size_x: PORTABLE_WORKGROUP,
+            operation: options.operation as u32,
+            channels_last,
+            x_access: if channels_last { access(&x) } else { element_access(&x) },
+            out_access: access(out.tensor()),
+            ..Constants::DEFAULT
+        };
+        let kernel = Kernel::new(call.device(), constants)?;
+        let [image, window, stride, dilation] =
+            [[height, width], window, options.stride, options.dilation].map(|pair| pair.map(|len| len as u32));
+        let origin =
+            |axis: usize| (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis]);
+        let push = Push {
+            shape: shape(out.tensor()),
+            x_strides: strides(&x),
+            out_strides: strides(out.tensor()),
+            image,
+            window,
+            stride,
+            dilation,
+            origin: array::from_fn(|axis| origin(axis) as u32),
+        };
+        let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
+        let (loads, grid) = ((out.tensor().len() * taps) as u64, groups(quad_count(out.tensor()), PORTABLE_WORKGROUP));
+        // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only at
+        // places that it has found to lie in the image.
+        unsafe { launch.work(moved([&x, out.tensor()]), loads).cost(4 * loads).dispatch(grid)? };
+    }
+    Ok(())
+}
