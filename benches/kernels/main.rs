@@ -1,8 +1,11 @@
 //! Times the `ml` kernels.
 
+#[allow(dead_code, reason = "not every format has a case")]
+#[path = "../../tests/ml/blocks.rs"]
+mod blocks;
 #[path = "../common/kernel.rs"]
 mod kernel;
-#[expect(dead_code, reason = "not every operation has a case")]
+#[allow(dead_code, reason = "not every operation has a case")]
 #[path = "../../tests/ml/reference.rs"]
 mod reference;
 

@@ -1,20 +1,198 @@
-//! Products of a matrix and a vector.
+//! Products of a matrix and a few vectors. Each is timed in a graph, with a barrier after every product.
 
-use crate::data::{measure, random};
-use crate::kernel::{Bench, Outcome, report_bytes};
+use crate::blocks::random_weights;
+use crate::data::random;
+use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::reference;
-use lapilli::ml::{self, f16};
+use fastrand::Rng;
+use lapilli::ml::{self, Activation, DType, Input, Projection, Tensor, TensorMut, Tiling};
+use lapilli::{Buffer, Graph, Stream};
+use std::{iter::zip, thread};
+
+/// Products go round this many bytes of matrices, so that none is still in the cache: five times an H100's.
+const POOL_BYTES: usize = 256 << 20;
+/// The pool repeats after this many rows: a prime, so that a row from the wrong place shows.
+const PERIOD: usize = 61;
+/// A graph has at least this many products, so that its own start and end count for little.
+const PRODUCTS: usize = 32;
+const EPSILON: f32 = 1e-5;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// A large plain product, whose figure is the rate at which it reads its matrix.
+    Rate,
+    /// These three are steps of a small model, whose figure is their time.
+    Plain,
+    Normed,
+    Gated,
+}
+
+#[derive(Clone, Copy)]
+struct Case {
+    kind: Kind,
+    dtype: DType,
+    tokens: usize,
+    rows: usize,
+    width: usize,
+    is_swept: bool,
+}
 
 pub fn run(bench: &Bench) -> Outcome {
-    let (rows, width) = (if bench.is_quick { 448 } else { 14_336 }, 4096);
-    let case = format!("matvec_f16_{rows}x{width}");
-    if !bench.wants(&case) {
-        return Ok(());
+    let shrink = if bench.is_quick { 32 } else { 1 };
+    let large = |dtype, tokens, is_swept| Case {
+        kind: Kind::Rate,
+        dtype,
+        tokens,
+        rows: 14_336 / shrink,
+        width: 4096,
+        is_swept,
+    };
+    let small = |kind, rows, width| Case { kind, dtype: DType::F16, tokens: 1, rows, width, is_swept: true };
+    let cases = [
+        large(DType::F16, 1, true),
+        large(DType::Q8_0, 1, true),
+        large(DType::Q4K, 1, true),
+        large(DType::Q4_0, 1, false),
+        large(DType::Q6K, 1, false),
+        large(DType::Q4K, 8, false),
+        // The layers of SmolLM2 135M.
+        small(Kind::Normed, 576, 576),
+        small(Kind::Gated, 1536, 576),
+        small(Kind::Plain, 576, 1536),
+        small(Kind::Normed, 49_152 / shrink, 576),
+    ];
+    for case in cases.into_iter().filter(|case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep)) {
+        Operands::new(bench, case)?.report(bench)?;
     }
-    let (matrix, on_matrix) = random(bench, 1, rows * width, f16::from_f32)?;
-    let (x, on_x) = random(bench, 2, width, f32::from)?;
-    let expected = matrix.chunks(width).map(|row| reference::dot(row, &x));
-    let time = measure(bench, &case, rows, |stream, out| ml::matvec(stream, &on_matrix, &on_x, out), expected, 1e-3)?;
-    report_bytes(&case, size_of_val(&matrix[..]), time);
     Ok(())
+}
+
+impl Case {
+    fn name(&self) -> String {
+        let format = format!("{:?}", self.dtype).to_lowercase().replace('k', "_k");
+        let tokens = if self.tokens > 1 { format!("x{}", self.tokens) } else { String::new() };
+        let operation = match self.kind {
+            Kind::Rate | Kind::Plain => "matvec",
+            Kind::Normed => "norm_matvec",
+            Kind::Gated => "norm_gated_matvec",
+        };
+        format!("{operation}_{format}_{}x{}{tokens}", self.rows, self.width)
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.width / self.dtype.block_len() * self.dtype.block_bytes()
+    }
+
+    /// The rows of the pool that one product reads.
+    fn pool_rows(&self) -> usize {
+        self.rows * if self.kind == Kind::Gated { 2 } else { 1 }
+    }
+}
+
+struct Operands {
+    case: Case,
+    pool: Buffer<u8>,
+    matrices: usize,
+    products: usize,
+    x: Buffer<f32>,
+    norm: Buffer<f32>,
+    /// For each token, its product with each row of a period.
+    sums: Vec<Vec<f64>>,
+}
+
+impl Operands {
+    fn new(bench: &Bench, case: Case) -> Outcome<Self> {
+        let (stream, size) = (&bench.stream, case.pool_rows() * case.row_bytes());
+        // The one case that cuBLAS also has takes a single matrix there too.
+        let is_single = bench.is_quick || (case.kind, case.dtype) == (Kind::Rate, DType::F16);
+        let matrices = if is_single { 1 } else { POOL_BYTES.div_ceil(size) };
+        let products = if bench.is_quick { 1 } else { PRODUCTS.next_multiple_of(matrices) };
+
+        let (period, weights) = random_weights(&mut Rng::with_seed(1), case.dtype, PERIOD * case.width);
+        let mut pool = stream.zeros::<u8>(matrices * size)?;
+        let (all, mut filled) = (pool.view_mut(), period.len());
+        stream.write(all.slice(..filled)?, &period)?;
+        while filled < all.len() {
+            let more = filled.min(all.len() - filled);
+            stream.copy(all.slice(..more)?, all.slice(filled..filled + more)?)?;
+            filled += more;
+        }
+
+        let (tokens, x) = random(bench, 2, case.tokens * case.width, f32::from)?;
+        let (factors, norm) = random(bench, 3, case.width, f32::from)?;
+        let sums = tokens.chunks(case.width).map(|x| {
+            let is_normed = matches!(case.kind, Kind::Normed | Kind::Gated);
+            let x = if is_normed { reference::rms_norm(x, &factors, EPSILON) } else { reference::widen(x) };
+            weights.chunks(case.width).map(|row| reference::dot(row, &x)).collect()
+        });
+        Ok(Self { case, pool, matrices, products, x, norm, sums: sums.collect() })
+    }
+
+    fn report(&self, bench: &Bench) -> Outcome {
+        let (Case { kind, dtype, rows, .. }, stream) = (self.case, &bench.stream);
+        let mut tilings = vec![None];
+        if bench.is_sweep {
+            tilings.extend(Tiling::candidates(dtype).into_iter().map(Some).step_by(if bench.is_quick {
+                15
+            } else {
+                1
+            }));
+        }
+        // Recording compiles the pipelines.
+        let graphs = thread::scope(|scope| {
+            let threads: Vec<_> = tilings.iter().map(|&at| scope.spawn(move || self.record(stream, at))).collect();
+            threads.into_iter().map(|thread| thread.join().expect("recording does not panic")).collect::<Vec<_>>()
+        });
+        for (tiling, graph) in zip(tilings, graphs) {
+            let case =
+                self.case.name() + &tiling.map_or(String::new(), |tiling| format!("/{tiling:?}").replace(' ', ""));
+            match graph.and_then(|(graph, out)| self.time(bench, &graph, &out)) {
+                Ok(time) if kind == Kind::Rate => report_bytes(&case, rows * self.case.row_bytes(), time),
+                Ok(time) => report_time(&case, time),
+                Err(error) if bench.is_sweep => eprintln!("{case}: {error}"),
+                Err(error) => return Err(format!("{case}: {error}").into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The graph, and its output.
+    fn record(&self, stream: &Stream, tiling: Option<Tiling>) -> Outcome<(Graph, Buffer<f32>)> {
+        let Case { kind, dtype, tokens, rows, width, .. } = self.case;
+        let mut results = stream.upload(&vec![f32::NAN; tokens * rows])?;
+        let out = TensorMut::new(&mut results, &[tokens, rows])?;
+        let x = Input::new(Tensor::new(&self.x, &[tokens, width])?).tiling(tiling);
+        let normed = x.rms_norm(&self.norm, EPSILON);
+        let pool = Tensor::from_bytes(&self.pool, dtype, &[self.matrices * self.case.pool_rows(), width])?;
+
+        let graph = stream.record(|stream| {
+            (0..self.products).try_for_each(|product| {
+                let first = product % self.matrices * self.case.pool_rows();
+                let matrix = |first: usize| pool.slice(0, first..first + rows);
+                match kind {
+                    Kind::Rate | Kind::Plain => ml::project(stream, x, matrix(first)?, out, Projection::new()),
+                    Kind::Normed => ml::project(stream, normed, matrix(first)?, out, Projection::new()),
+                    Kind::Gated => {
+                        ml::project_gated(stream, normed, matrix(first + rows)?, matrix(first)?, out, Activation::Silu)
+                    }
+                }
+            })
+        })?;
+        Ok((graph, results))
+    }
+
+    /// The microseconds for one product, if the last is right.
+    fn time(&self, bench: &Bench, graph: &Graph, out: &Buffer<f32>) -> Outcome<f64> {
+        let time = bench.time(|stream| stream.replay(graph).map(drop))? / self.products as f64;
+        let (Case { kind, rows, .. }, first) = (self.case, (self.matrices - 1) * self.case.pool_rows());
+        for (index, actual) in bench.stream.to_vec(out)?.into_iter().enumerate() {
+            let sum = |skip: usize| self.sums[index / rows][(first + skip + index % rows) % PERIOD];
+            let expected = if kind == Kind::Gated { reference::silu(sum(rows)) * sum(0) } else { sum(0) };
+            let is_close = (f64::from(actual) - expected).abs() <= 1e-5 * expected.abs() + 3e-3;
+            if !is_close {
+                return Err(format!("element {index} is {actual}, and should be {expected}").into());
+            }
+        }
+        Ok(time)
+    }
 }

@@ -63,9 +63,11 @@ TARGETS = [
     Target("gelu_64M", "cuda", 0.92),
     Target("sum_64M", "cuda", 0.95),
     Target("matvec_f16_14336x4096", "cuda", 0.92),
+    Target("matvec_q8_0_14336x4096", "lapilli", 0.8, ("copy_64M",)),
+    Target("matvec_q4_k_14336x4096", "lapilli", 0.7, ("copy_64M",)),
     Target("softmax_16384x4096", "cuda", 1),
     Target("rms_norm_16384x4096", "cuda", 1),
-    Target("generate_135m", "ggml", 1.5, ("tg128_135m",)),
+    Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
 ]
 
 
