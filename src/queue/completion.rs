@@ -3,13 +3,13 @@
 #![forbid(unsafe_code)]
 
 use super::Queue;
+use super::threading::{Instant, channel::Receiver};
 use super::timeline::{Patience, Waiting};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use smol::channel::Receiver;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long a request for a frame that has ended can sit behind the wait for a later one.
 const GLANCE: Duration = Duration::from_millis(10);

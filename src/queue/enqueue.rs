@@ -1,12 +1,13 @@
 //! A caller's side of a queue: appending work, in order with other queues and with the host.
 
 use super::backlog::{Backlog, Work};
+use super::threading::MutexGuard;
 use super::timeline::{Patience, Waiting};
 use super::timing::Activity;
 use super::{Packet, Queue, Replay, Touch};
 use crate::error::Result;
 use crate::sync::{lock, unpoisoned};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 
 type Backlogs<'a> = MutexGuard<'a, Vec<Backlog>>;
 

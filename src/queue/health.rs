@@ -5,12 +5,13 @@ use super::backlog::Frame;
 use super::canary::{Canaries, Canary};
 use super::packet::Packet;
 use super::submit::SLOTS;
+use super::threading::{Mutex, OnceLock};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::fork;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 /// The bytes kept of a command's label.
 const LABEL_SIZE: usize = 128;

@@ -4,6 +4,8 @@ use super::Queue;
 use super::backlog::Frame;
 use super::commands::Commands;
 use super::packet::{MAX_PACKETS, MAX_REGIONS};
+use super::threading::atomic::{AtomicU64, Ordering};
+use super::threading::{Backoff, Mutex, thread};
 use super::timeline::Wait;
 use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
@@ -11,9 +13,8 @@ use crate::error::{During, Result};
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
-use crossbeam_utils::{Backoff, CachePadded};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, TryLockError};
+use crossbeam_utils::CachePadded;
+use std::sync::{Arc, TryLockError};
 use std::time::Duration;
 
 /// The frames in flight: one runs, one waits behind it, and one is being recorded.
@@ -118,7 +119,7 @@ impl Queue<'_> {
             self.timeline().check()?;
             if backoff.is_completed() {
                 wait.check()?;
-                std::thread::sleep(Duration::from_micros(50));
+                thread::sleep(Duration::from_micros(50));
             }
             backoff.snooze();
         }

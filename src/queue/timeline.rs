@@ -1,13 +1,14 @@
 //! The timeline semaphore that counts finished frames.
 
 use super::health::Health;
+use super::threading::Instant;
+use super::threading::atomic::{AtomicU64, Ordering};
 use crate::adapter::DeviceKind;
 use crate::error::{During, Error, Result};
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long an urgent wait polls before it sleeps. On an H100 an empty frame takes 11 µs polled, and 33 µs asleep.
 const POLL: Duration = Duration::from_micros(200);

@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 
 use super::Scheduler;
+use super::threading::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::Result;
 use crate::sync::lock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 /// Written only under the scheduler's `backlogs` lock. A reader without it sees the calls that
 /// happened before its own.

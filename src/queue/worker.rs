@@ -3,17 +3,15 @@
 #![forbid(unsafe_code)]
 
 use super::completion::{self, Request};
+use super::threading::thread::{self, JoinHandle, ThreadId};
+use super::threading::{Instant, Parker, atomic::Ordering, channel::Receiver, thread_local};
 use super::timeline::{Wait, Waiting};
 use super::{Queue, Scheduler, exit};
 use crate::error::{Error, Result};
 use crate::sync::lock;
-use crossbeam_utils::sync::Parker;
-use smol::channel::Receiver;
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::thread::{self, JoinHandle, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How long an open frame waits for more work before it is submitted unasked.
 const LINGER: Duration = Duration::from_micros(100);
@@ -47,7 +45,7 @@ impl Threads {
         let scheduler = self.scheduler.clone();
         scheduler.running.fetch_add(1, Ordering::Relaxed);
         let handle = thread::Builder::new().name(name.to_owned()).spawn(move || {
-            OWN_ID.set(Some(thread::current().id()));
+            OWN_ID.with(|id| id.set(Some(thread::current().id())));
             exit::watch_this_thread();
             body(scheduler.queue(index));
             scheduler.running.fetch_sub(1, Ordering::Release);
@@ -74,7 +72,7 @@ impl Threads {
         exit::forget(&self.scheduler);
         self.scheduler.close("it was closed");
         // A callback may own the last handle on the device, and drop it on a completion thread.
-        for handle in self.handles.drain(..).filter(|handle| Some(handle.thread().id()) != OWN_ID.get()) {
+        for handle in self.handles.drain(..).filter(|handle| Some(handle.thread().id()) != OWN_ID.with(Cell::get)) {
             _ = handle.join();
         }
     }
@@ -98,7 +96,7 @@ impl Scheduler {
 
     /// Whether a frame is being submitted, or any of its threads still runs, but for the caller's own.
     pub(super) fn is_busy(&self) -> bool {
-        self.running.load(Ordering::Acquire) > usize::from(OWN_ID.get().is_some())
+        self.running.load(Ordering::Acquire) > usize::from(OWN_ID.with(Cell::get).is_some())
             || self.lanes.iter().any(|lane| lane.submitter.is_busy())
     }
 

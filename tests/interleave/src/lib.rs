@@ -1,0 +1,81 @@
+//! lapilli's own scheduler, with shuttle choosing which thread takes each step.
+//!
+//! The files under `#[path]` are the library's, as they are. The rest stands in for what they import: the
+//! threads and locks, the driver, and the encoding of commands. shuttle takes every atomic to be sequentially
+//! consistent, so this checks the protocol and not its memory orderings.
+
+#[path = "../../../src/clock.rs"]
+pub mod clock;
+#[path = "../../../src/error.rs"]
+pub mod error;
+#[path = "../../../src/fork.rs"]
+mod fork;
+
+pub mod driver;
+pub mod queue;
+
+mod sync {
+    use shuttle::sync::{Mutex, MutexGuard};
+
+    pub fn unpoisoned<G>(result: std::sync::LockResult<G>) -> G {
+        result.unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+        unpoisoned(mutex.lock())
+    }
+}
+
+mod vulkan {
+    pub use crate::driver::Gpu;
+}
+
+mod adapter {
+    #[derive(PartialEq)]
+    pub enum DeviceKind {
+        Discrete,
+        Software,
+    }
+}
+
+mod caps {
+    pub type Feature = &'static str;
+    pub type Limit = &'static str;
+}
+
+pub mod memory {
+    #[derive(Clone, Copy, Default)]
+    pub struct Region {
+        pub buffer: ash::vk::Buffer,
+        pub offset: u64,
+        pub size: u64,
+    }
+
+    impl Region {
+        pub fn end(self) -> u64 {
+            self.offset + self.size
+        }
+    }
+}
+
+/// No dispatch is made here.
+mod shader {
+    pub struct Pipeline {
+        pub name: String,
+        pub interface: Interface,
+    }
+
+    pub struct Interface {
+        pub bindings: Vec<Binding>,
+    }
+
+    pub struct Binding {
+        pub kind: BindingKind,
+    }
+
+    #[derive(PartialEq)]
+    pub enum BindingKind {
+        Uniform,
+        Write,
+    }
+}
