@@ -125,7 +125,7 @@ impl Kernel {
 
     /// The bytes of push constants that a launch must give: the block less its `LapilliLaunch`.
     pub fn push_size(&self) -> usize {
-        self.pipeline.interface.push_size as usize - self.pipeline.interface.header_size()
+        self.pipeline.interface.caller_push_size()
     }
 
     /// The invocations in each dimension of a workgroup.

@@ -7,7 +7,7 @@ use crate::grid::Grid;
 use crate::kernel::Kernel;
 use crate::memory::Region;
 use crate::queue::{Command, Effort, Groups, Packet, Tag};
-use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, Pipeline};
+use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, OFFSET_BINDINGS, Pipeline};
 use crate::stream::Stream;
 use crate::view::{View, ViewMut};
 use bytemuck::Pod;
@@ -94,7 +94,7 @@ impl Stream {
 
 impl<'a> Launch<'a> {
     /// Storage bindings with numbers below this can take a view at any offset, in a kernel with a `LapilliLaunch`.
-    pub const OFFSET_BINDINGS: usize = 16;
+    pub const OFFSET_BINDINGS: usize = OFFSET_BINDINGS;
 
     /// `pipeline` is one of the stream's device.
     #[inline]
@@ -258,7 +258,7 @@ impl<'a> Launch<'a> {
     #[inline]
     fn check_shape(&self) -> Result<()> {
         let interface = &self.pipeline.interface;
-        let push_size = interface.push_size as usize - interface.header_size();
+        let push_size = interface.caller_push_size();
         if self.is_foreign {
             Err(self.invalid("the kernel belongs to another device".to_owned()))
         } else if self.args.len() != interface.bindings.len() {

@@ -140,6 +140,6 @@ impl Module<'_> {
         let start = interface.header_size() as u64;
         let mut fields: Vec<_> = whole.fields.iter().filter(|field| field.offset >= start).cloned().collect();
         fields.iter_mut().for_each(|field| field.offset -= start);
-        Ok(Struct { name: "Push".to_owned(), fields, size: interface.push_size - start })
+        Ok(Struct { name: "Push".to_owned(), fields, size: interface.caller_push_size() as u64 })
     }
 }

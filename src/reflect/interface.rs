@@ -13,13 +13,16 @@ pub const MAX_BINDINGS: usize = 32;
 /// The most bytes of push constants on any device.
 pub const MAX_PUSH_SIZE: usize = 256;
 
+/// A header has an offset for each binding with a number below this.
+pub const OFFSET_BINDINGS: usize = 16;
+
 /// `LapilliLaunch` of `glsl/include/lapilli.glsl`.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct LaunchHeader {
     pub folded_grid: [u32; 3],
     pub bound: u32,
-    pub offsets: [u8; 16],
+    pub offsets: [u8; OFFSET_BINDINGS],
 }
 
 /// How a kernel uses a binding.
@@ -105,6 +108,12 @@ impl Interface {
     /// Where the caller's push constants start.
     pub fn header_size(&self) -> usize {
         if self.has_header { size_of::<LaunchHeader>() } else { 0 }
+    }
+
+    /// The bytes of push constants that the caller gives.
+    #[inline]
+    pub fn caller_push_size(&self) -> usize {
+        self.push_size as usize - self.header_size()
     }
 
     fn read_push_block(&mut self, outline: &Outline, values: &Values, block: Id) -> Parsed<()> {

@@ -5,7 +5,7 @@ mod program;
 mod statistics;
 
 pub use crate::reflect::constant::Constant;
-pub use crate::reflect::interface::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE};
+pub use crate::reflect::interface::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, OFFSET_BINDINGS};
 pub use pipeline::Pipeline;
 pub use program::Program;
 pub use statistics::Statistic;
