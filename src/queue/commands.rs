@@ -86,7 +86,8 @@ impl Commands {
                 .during("vkBeginCommandBuffer")?;
             observer.before_all(self.raw, batch)?;
             let mut encoder = Encoder::new(device, self.raw, &mut self.descriptors, &mut self.hazards, batch.uses);
-            if let Some(utils) = self.gpu.debug_utils() {
+            // Before Vulkan 1.4.321, labels were not allowed on a queue that only copies.
+            if let Some(utils) = self.gpu.debug_utils().filter(|_| !self.only_copies) {
                 let mut labels = Labels::new(utils, self.raw);
                 for packet in batch.packets() {
                     observer.after_each(self.raw, labels.around(packet, || encoder.encode(packet.command))?);

@@ -36,12 +36,18 @@ impl Gpu {
 
     fn has_tool(&self) -> bool {
         let (instance, physical) = (&self.instance, &self.physical);
+        // An older loader may not know the function, however new the driver is, and ash would then abort.
+        let loader_has_1_3 = || {
+            // SAFETY: the call takes no argument.
+            let version = unsafe { instance.entry.try_enumerate_instance_version() };
+            version.is_ok_and(|version| version >= Some(vk::API_VERSION_1_3))
+        };
         // SAFETY: the physical device came from this instance, and has the extension or the version.
         let tools = unsafe {
             if physical.offers(ext::tooling_info::NAME) {
                 let extension = ext::tooling_info::Instance::new(&instance.entry, &instance.raw);
                 extension.get_physical_device_tool_properties(physical.raw).map(|tools| tools.len())
-            } else if physical.api_version >= vk::API_VERSION_1_3 {
+            } else if physical.api_version >= vk::API_VERSION_1_3 && loader_has_1_3() {
                 instance.raw.get_physical_device_tool_properties_len(physical.raw)
             } else {
                 Ok(0)
