@@ -6,10 +6,12 @@ use crate::cache::Kind;
 use crate::caps::Limit;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::fork;
 use crate::graph::Graph;
 use crate::stream::Stream;
 use crate::sync::lock;
 use shaders::{multiply_add, read};
+use std::sync::MutexGuard;
 use std::time::{Duration, Instant};
 
 mod shaders {
@@ -52,7 +54,7 @@ impl Device {
     /// The device's speed. It is [measured](Self::measure_throughput) at the first request for a device
     /// and driver, and remembered from then on, also in the cache on disk.
     pub fn throughput(&self) -> Result<Throughput> {
-        let mut known = lock(&self.shared.findings.throughput);
+        let mut known = self.known_throughput()?;
         let cache = self.shared.gpu.cache.as_ref();
         let stored =
             || cache.and_then(|cache| Throughput::decode(&cache.folder().load(cache.key(Kind::Throughput, ()))?));
@@ -65,8 +67,13 @@ impl Device {
     /// It blocks for a fraction of a second, and borrows up to 1 GiB, or a quarter of the memory that is
     /// free. Other work on the GPU lowers the result.
     pub fn measure_throughput(&self) -> Result<Throughput> {
-        let mut known = lock(&self.shared.findings.throughput);
+        let mut known = self.known_throughput()?;
         Ok(*known.insert(measure(self)?))
+    }
+
+    fn known_throughput(&self) -> Result<MutexGuard<'_, Option<Throughput>>> {
+        fork::check()?;
+        Ok(lock(&self.shared.findings.throughput))
     }
 }
 

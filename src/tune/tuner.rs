@@ -5,6 +5,7 @@
 use super::search::{Progress, search};
 use crate::cache::{Kind, stable_hash};
 use crate::error::{Error, Result};
+use crate::fork;
 use crate::graph::Graph;
 use crate::stream::Stream;
 use crate::sync::unpoisoned;
@@ -107,6 +108,7 @@ impl Tuner<'_> {
         candidates: &'c [C],
         run: impl FnMut(&Stream, &C) -> Result<()>,
     ) -> Result<Choice<'c, C>> {
+        fork::check()?;
         let searches = &self.stream.device().shared.findings.searches;
         let subject = stable_hash((self.kernel, self.class, candidates));
         let known = unpoisoned(searches.read()).get(&subject).copied();

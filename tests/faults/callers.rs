@@ -28,6 +28,32 @@ fn the_device_goes_on_after_a_panic_in_a_closure_or_a_callback() {
 
 #[test]
 #[cfg(unix)]
+fn a_child_forked_during_a_measurement_does_not_wait_for_its_end() {
+    use lapilli::{Error, Fault};
+
+    in_own_process(&[], || {
+        // The measurement never ends, so it holds its lock from its first submission on.
+        let device = crate::common::builder().allow_software(true).fault(Fault::StalledQueue, 1).build().unwrap();
+        let measuring = device.clone();
+        std::thread::spawn(move || measuring.throughput());
+        while device.faults_injected() == 0 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        // SAFETY: the child only sets a timer, calls lapilli and leaves through `_exit`. `waitpid` writes `status`.
+        unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::alarm(HANG.as_secs() as u32);
+                let results = [device.throughput(), device.measure_throughput()];
+                libc::_exit(i32::from(!results.iter().all(|result| matches!(result, Err(Error::Forked { .. })))));
+            }
+            assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+        }
+    });
+}
+
+#[test]
+#[cfg(unix)]
 fn a_wait_of_a_second_spends_no_cpu() {
     use lapilli::{Error, Fault};
     use std::time::Duration;
