@@ -58,7 +58,7 @@ impl Compiler {
     ///
     /// # Safety
     /// As for [`Module::new`]. Plain GLSL meets that, unless a specialization constant is then given a value that the
-    /// source could not have had, such as zero for the size of an array.
+    /// source could not have had, such as zero for a divisor in the size of an array.
     pub unsafe fn module(&self, device: &Device, name: &str, source: &str) -> Result<Module> {
         if let Some(folder) = &device.shared.dump_dir
             && let Err(error @ Error::Vulkan { .. }) = self.dump(name, source, folder)

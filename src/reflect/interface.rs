@@ -64,13 +64,16 @@ pub struct Interface {
     pub workgroup_size: [u32; 3],
     /// In bytes, without the padding that the driver may add.
     pub shared_memory: u64,
+    /// A length of zero or less that the constants give to some array, which makes the module invalid.
+    pub bad_length: Option<i32>,
 }
 
 impl Interface {
     pub fn new(words: &Words, outline: &Outline, entry: &EntryPoint, constants: &[u32]) -> Parsed<Self> {
         let values = Values::new(words, outline, constants);
         let used = outline.variables_of(entry);
-        let mut interface = Self { workgroup_size: workgroup_size(entry, &values)?, ..Self::default() };
+        let (workgroup_size, bad_length) = (workgroup_size(entry, &values)?, values.bad_length);
+        let mut interface = Self { workgroup_size, bad_length, ..Self::default() };
         let mut bindings = BTreeMap::<u32, Binding>::new();
         for Instruction { op, operands } in words.declarations() {
             let (op::VARIABLE, &[pointer, id, class, ..]) = (op, operands) else { continue };

@@ -19,6 +19,8 @@ pub struct Values<'a> {
     vector_lens: HashMap<Id, u64>,
     members: HashMap<Id, &'a [Id]>,
     pointees: HashMap<Id, Id>,
+    /// The first length of an array that is zero or, read as signed, negative.
+    pub bad_length: Option<i32>,
 }
 
 impl<'a> Values<'a> {
@@ -33,6 +35,7 @@ impl<'a> Values<'a> {
             vector_lens: HashMap::new(),
             members: HashMap::new(),
             pointees: HashMap::new(),
+            bad_length: None,
         };
         for instruction in words.declarations() {
             values.record_shape(instruction);
@@ -68,6 +71,9 @@ impl<'a> Values<'a> {
             }
             (op::TYPE_STRUCT, [id, members @ ..]) => _ = self.members.insert(*id, members),
             (op::TYPE_POINTER, &[id, _, pointee]) => _ = self.pointees.insert(id, pointee),
+            (op::TYPE_ARRAY, &[_, _, len]) => {
+                self.bad_length = self.bad_length.or(self.scalar(len).map(u32::cast_signed).filter(|&len| len <= 0));
+            }
             (op::TYPE_VECTOR, &[id, _, len]) => _ = self.vector_lens.insert(id, len.into()),
             (op::TYPE_MATRIX, &[id, column, columns]) => {
                 self.matrices.extend(self.vector_lens.get(&column).map(|&rows| (id, (rows, columns.into()))));

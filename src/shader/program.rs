@@ -133,6 +133,9 @@ fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {
         let reason = format!("the workgroup size {size:?} is not within [1, 1, 1] and {:?}", caps.workgroup_size);
         return Err(Error::invalid_argument(name, reason));
     }
+    if let Some(length) = interface.bad_length {
+        return Err(Error::invalid_argument(name, format!("with these constants an array has {length} elements")));
+    }
     let uniforms = interface.bindings.iter().filter(|binding| binding.kind == BindingKind::Uniform).count();
     caps.check(Limit::UniformBuffers, uniforms as u64, name)?;
     caps.check(Limit::StorageBuffers, (interface.bindings.len() - uniforms) as u64, name)?;

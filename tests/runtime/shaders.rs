@@ -62,6 +62,8 @@ fn a_kernel_that_cannot_be_made_says_why() {
     assert_invalid(module.kernel("main", &[Constant::new("DEPHT", 1u32)]), "`DEPHT`");
     assert_invalid(module.kernel("main", &[Constant::new("DEPTH", 1.0)]), "`DEPTH` is a u32, not a f32");
     assert_invalid(module.kernel("main", &[width(0)]), "workgroup size [0, 1, 1]");
+    assert_invalid(module.kernel("main", &[width(8), Constant::new("DEPTH", 0u32)]), "an array has 0 elements");
+    assert_invalid(module.kernel("main", &[width(1), Constant::new("DEPTH", u32::MAX)]), "an array has -1 elements");
     assert!(matches!(
         module.kernel("main", &[width(129)]),
         Err(Error::Limit { limit: Limit::WorkgroupInvocations, asked: 129, .. })
