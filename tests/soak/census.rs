@@ -30,6 +30,13 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// Left alone, glibc learns to keep large freed blocks in each thread's arena, which looks like a leak.
+pub fn have_malloc_return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only changes a setting of the allocator, under the allocator's lock.
+    assert_eq!(unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20) }, 1);
+}
+
 struct Count {
     name: &'static str,
     value: u64,

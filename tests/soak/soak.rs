@@ -1,6 +1,6 @@
 //! Sixteen threads on four streams, in phases between which nothing may have piled up.
 
-use crate::census::Census;
+use crate::census::{Census, have_malloc_return_large_blocks};
 use crate::common::device_with;
 use crate::worker::{Tally, Worker};
 use crate::{alone, report, setting};
@@ -61,6 +61,7 @@ fn census_at_rest(device: &Device, baseline: Option<&Census>) -> Result<Census> 
 #[test]
 fn sixteen_threads_of_mixed_operations_get_right_results_and_leak_nothing() -> Result<()> {
     let _alone = alone();
+    have_malloc_return_large_blocks();
     let (operations, seed) =
         (setting("LAPILLI_TEST_SOAK").unwrap_or(30_000), setting("LAPILLI_TEST_SEED").unwrap_or(1));
     // Small rings wrap and fill often.
