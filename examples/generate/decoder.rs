@@ -50,7 +50,6 @@ struct Layer {
 struct State {
     config: Config,
     rope: Rope,
-    attention: Attention,
     token: Buffer<u32>,
     /// The token's position, and the length of the cache with the token in it.
     cursor: Buffer<u32>,
@@ -196,7 +195,9 @@ impl Layer {
         ml::rope_scatter(stream, key, position, keys, &state.rope)?;
         ml::scatter(stream, value, position, TensorMut::new(values, &[cache_rows, config.kv_width()])?)?;
 
-        ml::attention(stream, heads, keys.view(), values.view(), length, heads, &mut state.attention)?;
+        let cache = |rows| Tensor::new(rows, &[cache_rows, config.kv_heads, config.head_dim])?.transpose(0, 1);
+        let query = TensorMut::new(heads, &[config.heads, 1, config.head_dim])?;
+        ml::attention(stream, query, cache(keys)?, cache(values)?, query, Attention::new().length(length))?;
         self.attention_output.accumulate(stream, heads.view(), state.residual.view_mut())
     }
 
@@ -219,7 +220,6 @@ impl State {
         Ok(Self {
             config: *config,
             rope: Rope::builder(config.head_dim).base(config.rope_theta).scaling(config.rope_scaling).build(stream)?,
-            attention: Attention::builder(config.heads, config.head_dim).kv_heads(config.kv_heads).build(stream)?,
             token: stream.zeros(1)?,
             cursor: stream.zeros(2)?,
             residual: stream.zeros(config.width)?,

@@ -56,7 +56,9 @@ mod shaders {
 }
 
 pub use activation::Activation;
-pub use attention::{Attention, AttentionBuilder, attention};
+#[doc(hidden)]
+pub use attention::AttentionPlan;
+pub use attention::{Attention, attention};
 pub use copy::copy;
 pub use dtype::{DType, Element};
 pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};

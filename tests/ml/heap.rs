@@ -1,7 +1,7 @@
 use crate::harness::on_the_device;
 use lapilli::{
     Result, Stream,
-    ml::{self, Activation, Attention, Norm, Reduction, Rope, Softmax, TensorMut, f16},
+    ml::{self, Activation, Attention, Norm, Reduction, Rope, Softmax, Tensor, TensorMut, f16},
 };
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -35,7 +35,7 @@ static ALLOCATOR: Counting = Counting;
 /// Queues every operation for a growing cache, and returns the allocations of each round. A new pipeline would show.
 fn allocations(stream: &Stream) -> Result<Vec<usize>> {
     const WIDTH: usize = 64;
-    let (rope, mut attention) = (Rope::builder(WIDTH).build(stream)?, Attention::builder(1, WIDTH).build(stream)?);
+    let rope = Rope::builder(WIDTH).build(stream)?;
     let (mut x, mut y) = (stream.zeros::<f32>(WIDTH)?, stream.zeros::<f32>(WIDTH)?);
     let (mut cache, mut index) = (stream.zeros::<f16>(5000 * WIDTH)?, stream.zeros::<u32>(1)?);
     let (x, y, cache, index) = (x.view_mut(), y.view_mut(), cache.view_mut(), index.view_mut());
@@ -50,7 +50,9 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
         ml::matvec_add(stream, cache.slice(0..WIDTH * WIDTH)?, y, x, x)?;
         ml::rope(stream, x, index, x, &rope)?;
         ml::rope_scatter(stream, x, index, used, &rope)?;
-        ml::attention(stream, x, used, used, index, y, &mut attention)?;
+        // A longer cache takes scratch memory.
+        let short = Tensor::new(used, &[rows, WIDTH])?.slice(0, 0..rows.min(200))?;
+        ml::attention(stream, x, short, short, y, Attention::new().length(index))?;
         ml::gated(stream, x, y, x, Activation::Silu)?;
         ml::softmax(stream, x, x, Softmax::default().mask(y))?;
         ml::reduce(stream, x, index, Reduction::ArgMax, 0)?;

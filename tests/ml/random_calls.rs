@@ -3,7 +3,9 @@
 use crate::common::outcomes::{Outcomes, size};
 use crate::harness::*;
 use fastrand::Rng;
-use lapilli::ml::{self, Activation, Attention, DType, Norm, Pool2d, Reduction, Rope, Softmax, TensorMut, Unary, f16};
+use lapilli::ml::{
+    self, Activation, Attention, DType, Norm, Pool2d, Reduction, Rope, Softmax, Tensor, TensorMut, Unary, f16,
+};
 use lapilli::{Result, Stream, ViewMut};
 
 /// A view of about `len` elements. It is seldom aligned, and now and then overlaps another.
@@ -75,12 +77,16 @@ fn call(rng: &mut Rng, stream: &Stream, memory: ViewMut<u32>) -> (&'static str, 
         0 => ("matvec_add", ml::matvec_add(stream, x, row, view::<f32>(rng, memory, rows), column)),
         1 => ("rope_scatter", rope(rng).and_then(|rope| ml::rope_scatter(stream, x, indices, table, &rope))),
         _ => {
-            let builder = Attention::builder(size(rng, 4), size(rng, 6)).kv_heads(size(rng, 2)).scale(number(rng));
+            let (heads, kv_heads, keys) = (size(rng, 4), size(rng, 2), slots * 400);
             let [query, out] = [(); 2].map(|()| view::<f32>(rng, memory, 24));
-            let [keys, values] = [(); 2].map(|()| view::<f16>(rng, memory, slots * 400 * 12));
-            let length = view::<u32>(rng, memory, 1);
-            let attend = |mut attention| ml::attention(stream, query, keys, values, length, out, &mut attention);
-            ("attention", builder.build(stream).and_then(attend))
+            let [keys_view, values_view] = [(); 2].map(|()| view::<f16>(rng, memory, keys * 12));
+            let options = Attention::new().scale(number(rng)).length(view::<u32>(rng, memory, 1));
+            let cache = |view| Tensor::new(view, &[keys, kv_heads, 6])?.transpose(0, 1);
+            let attend = || {
+                let (query, out) = (Tensor::new(query, &[heads, 1, 6])?, TensorMut::new(out, &[heads, 1, 6])?);
+                ml::attention(stream, query, cache(keys_view)?, cache(values_view)?, out, options)
+            };
+            ("attention", attend())
         }
     }
 }

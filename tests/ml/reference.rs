@@ -43,24 +43,3 @@ pub fn rms_norm<T: Copy + Into<f64>>(row: &[T], weight: &[T], epsilon: f32) -> V
     let root = (dot(row, row) / row.len() as f64 + f64::from(epsilon)).sqrt();
     row.iter().zip(weight).map(|(&x, &weight)| x.into() / root * weight.into()).collect()
 }
-
-/// `keys` and `values` hold only the rows in use, each of `width` elements.
-pub fn attention<T: Copy + Into<f64>>(
-    query: &[f32],
-    (keys, values): (&[T], &[T]),
-    width: usize,
-    head_size: usize,
-    scale: f64,
-) -> Vec<f64> {
-    let heads_per_key = query.len() / width;
-    let mut out = Vec::new();
-    for (head, query) in query.chunks(head_size).enumerate() {
-        let start = head / heads_per_key * head_size;
-        let scores: Vec<_> = keys.chunks(width).map(|row| scale * dot(query, &row[start..])).collect();
-        let weights = softmax(&scores);
-        for column in start..start + head_size {
-            out.push(values.chunks(width).zip(&weights).map(|(row, weight)| row[column].into() * weight).sum());
-        }
-    }
-    out
-}

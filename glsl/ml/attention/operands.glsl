@@ -1,0 +1,162 @@
+// What the attention kernels share: their operands, which keys a row sees, and what a score is.
+//
+// Scores are in bits, that is times log2(e), so that a weight is exp2(score - top). `top` starts at
+// LOWEST and so stays finite: a hidden key has the score -infinity and the weight 0, never NaN.
+#ifndef ATTENTION_OPERANDS_GLSL
+#define ATTENTION_OPERANDS_GLSL
+
+#include "../packet.glsl"
+#include "../narrow.glsl"
+
+// FORMAT is that of the keys and values. ALIGNED holds for all operands but the mask.
+const uint NO_MASK = 3u;
+layout(constant_id = 10) const uint QUERY_FORMAT = F32;
+layout(constant_id = 11) const uint OUT_FORMAT = F32;
+layout(constant_id = 12) const uint MASK_FORMAT = NO_MASK;
+layout(constant_id = 13) const uint KEY_SIZE = 64u;
+layout(constant_id = 14) const uint VALUE_SIZE = 64u;
+layout(constant_id = 15) const bool CAPPED = false;
+const bool MASKED = MASK_FORMAT != NO_MASK;
+
+// Strides are those of the batch, the head and the row.
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    uvec3 query_strides;
+    uint heads_per_key;
+    uvec3 key_strides;
+    uint rows;
+    uvec3 value_strides;
+    // The keys at the end of the cache that causality hides from the first row. Each row sees one more.
+    uint future;
+    uvec3 mask_strides;
+    // The keys in the whole cache, of which those from `first_key` are bound.
+    uint capacity;
+    uvec3 out_strides;
+    uint first_key;
+    uint bound_keys;
+    // The workgroups that share a cache in decoding.
+    uint splits;
+    // A score is scale * product, or if CAPPED, cap * tanh(scale * product). `scale` is not negative.
+    float scale;
+    float cap;
+} push;
+
+PACKET_INPUT(0, Query, query_packet, QUERY_FORMAT)
+PACKET_INPUT(1, Keys, key_packet, FORMAT)
+PACKET_INPUT(2, Values, value_packet, FORMAT)
+layout(binding = 3) readonly buffer OptionalMask { uint mask_words[]; };
+layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
+layout(binding = 5) buffer Out { uint out_words[]; };
+layout(binding = 5) writeonly buffer OutPairs { uvec2 out_pairs[]; };
+layout(binding = 5) writeonly buffer OutQuads { vec4 out_quads[]; };
+
+const float LOG2_E = 1.442695041;
+#define HIDDEN uintBitsToFloat(0xff800000u)
+
+// Eight elements of a row as they lie in memory. A 16-bit type needs only the first packet.
+struct Octet {
+    uvec4 first, second;
+};
+
+#define LOAD_OCTET(packet, format, start, column, width) \
+    Octet(packet(start, column, width), format == F32 ? packet(start, (column) + 4u, width) : uvec4(0))
+
+vec4 quad_of(uint format, Octet octet, uint quad) {
+    return unpack_quad(format, format == F32 && quad == 1u ? octet.second : octet.first, quad);
+}
+
+uint start_of(uvec3 strides, uvec3 place) {
+    return place.x * strides.x + place.y * strides.y + place.z * strides.z;
+}
+
+// A place is a batch, a head and a row. Past the last row the query is zero.
+Octet load_query(uvec3 place, uint column) {
+    uint start = start_of(push.query_strides, place), width = place.z < push.rows ? KEY_SIZE : 0u;
+    return LOAD_OCTET(query_packet, QUERY_FORMAT, start, column, width);
+}
+
+// Here a place is a batch, a head of the cache and a key. Keys from `end` on are not read, and are zero.
+Octet load_key(uvec3 place, uint column, uint end) {
+    uint start = start_of(push.key_strides, place), width = place.z < end ? KEY_SIZE : 0u;
+    return LOAD_OCTET(key_packet, FORMAT, start, column, width);
+}
+
+Octet load_value(uvec3 place, uint column, uint end) {
+    uint start = start_of(push.value_strides, place), width = place.z < end ? VALUE_SIZE : 0u;
+    return LOAD_OCTET(value_packet, FORMAT, start, column, width);
+}
+
+// Writes what lies in the output of the quad at `column`.
+void store_out(uvec3 place, uint column, vec4 quad) {
+    if (place.z >= push.rows || column >= VALUE_SIZE) return;
+    uint first = FIRST(5, OUT_FORMAT) + start_of(push.out_strides, place) + column;
+    uvec4 bits = floatBitsToUint(quad);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        if (OUT_FORMAT != F32) bits[i] = OUT_FORMAT == F16 ? to_f16(quad[i]) : to_bf16(quad[i]);
+    }
+    if (ALIGNED) {
+        if (OUT_FORMAT == F32) out_quads[first / 4u] = quad;
+        else out_pairs[first / 4u] = bits.xz | bits.yw << 16;
+        return;
+    }
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        if (column + i >= VALUE_SIZE) continue;
+        if (OUT_FORMAT == F32) {
+            out_words[first + i] = bits[i];
+        } else {
+            // The other half of the word may be another invocation's, or outside the tensor.
+            uint shift = (first + i) % 2u * 16u;
+            atomicAnd(out_words[(first + i) / 2u], ~(0xffffu << shift));
+            atomicOr(out_words[(first + i) / 2u], bits[i] << shift);
+        }
+    }
+}
+
+// The grid that the host asked for.
+uvec3 whole_grid() {
+    return push.launch.folded_grid.x == 0u ? gl_NumWorkGroups : push.launch.folded_grid;
+}
+
+uint load_length() {
+    return lapilli_bound(push.launch, 4) ? lengths[FIRST(4, F32)] : push.capacity;
+}
+
+uint less(uint a, uint b) {
+    return a - min(a, b);
+}
+
+// How many of the bound keys a row sees, but for the mask. It is no more than are bound, whatever the length is.
+uint keys_seen(uint row, uint length) {
+    return min(less(less(length, less(push.future, row)), push.first_key), push.bound_keys);
+}
+
+// What is added to a key's score. A row or a key past the last reads the last one's, so that no load needs a branch.
+float load_bias(uvec3 place, uint key, uint length) {
+    place.z = min(place.z, push.rows - 1u);
+    float bias = 0.0;
+    if (MASKED) {
+        uint at = FIRST(3, MASK_FORMAT) + start_of(push.mask_strides, place) + min(key, push.bound_keys - 1u);
+        uint bits = MASK_FORMAT == F32 ? mask_words[at] : mask_words[at / 2u] >> at % 2u * 16u;
+        bias = LOG2_E * unpack_quad(MASK_FORMAT, uvec4(bits), 0u).x;
+    }
+    return key < keys_seen(place.z, length) ? bias : HIDDEN;
+}
+
+// The built-in tanh may have only 11 good bits, which the cap would multiply.
+float score_of(float product) {
+    float x = product * push.scale;
+    if (!CAPPED) return x;
+    float large = 1.0 - 2.0 / (exp2(2.0 * LOG2_E * (x > 20.0 ? 20.0 : x)) + 1.0);
+    return push.cap * (abs(x) < 0.0625 ? x - x * x * x / 3.0 : large);
+}
+
+float score_of(float product, float bias) {
+    return bias <= LOWEST ? HIDDEN : score_of(product) + bias;
+}
+
+// What turns a row's weighted values into their mean. A row that saw no key has sums of zero, and so gives zeros.
+float normalizer(float total, uint length) {
+    return length > push.capacity ? uintBitsToFloat(0x7fc00000u) : 1.0 / max(total, 1e-30);
+}
+
+#endif

@@ -1,0 +1,67 @@
+// The walk that the prefill kernels share. A workgroup takes ROWS rows of one head, and goes along the
+// cache in blocks of COLUMNS keys. The grid is (heads, blocks of rows, batch).
+#ifndef ATTENTION_PREFILL_GLSL
+#define ATTENTION_PREFILL_GLSL
+
+#include "operands.glsl"
+#include "kinds.glsl"
+
+// The heads that run at the same time, whose keys and values should fit in the GPU's last cache.
+layout(constant_id = 22) const uint HEADS_TOGETHER = 8u;
+
+// From attention_mask.comp. They start their buffer, and so have no offset.
+layout(binding = 6) readonly buffer OptionalKinds { uint kinds[]; };
+
+struct Walk {
+    // The batch, head and first row, and the batch and head in the cache.
+    uvec3 place;
+    uvec2 cache;
+    // The length of the cache.
+    uint used;
+    // The keys that the first row sees, and those that the last does.
+    uint common_end, end;
+    uint first_kind;
+};
+
+bool start_walk(out Walk walk) {
+    uvec3 group, grid = whole_grid();
+    if (!lapilli_group(push.launch, group)) return false;
+
+    // Workgroups start in the grid's order. Later rows see more keys, so they go first and short ones fill the tail.
+    uint index = group.y * grid.x + group.x, first_head = index / (HEADS_TOGETHER * grid.y) * HEADS_TOGETHER;
+    uint heads = min(HEADS_TOGETHER, grid.x - first_head), turn = index - first_head * grid.y;
+    uint head = first_head + turn % heads, block = grid.y - 1u - turn / heads;
+
+    walk.place = uvec3(group.z, head, block * ROWS);
+    walk.cache = uvec2(group.z, head / push.heads_per_key);
+    walk.used = load_length();
+    walk.common_end = keys_seen(walk.place.z, walk.used);
+    walk.end = keys_seen(min(walk.place.z + ROWS, push.rows) - 1u, walk.used);
+
+    // A mask that is broadcast along an axis has its kinds only once.
+    uint matrix = push.mask_strides.x == 0u ? 0u : group.z;
+    if (push.mask_strides.y != 0u) matrix = matrix * grid.x + head;
+    walk.first_kind = (matrix * grid.y + block) * ((push.capacity + COLUMNS - 1u) / COLUMNS);
+    return true;
+}
+
+uint kind_at(Walk walk, uint key) {
+    return MASKED ? kinds[walk.first_kind + key / COLUMNS] : SHOWS;
+}
+
+// The first block from `key` on that the mask does not hide, or a key that is not below `walk.end`.
+uint skip_hidden(Walk walk, uint key) {
+    while (MASKED && key < walk.end && (kind_at(walk, key) & SHOWS) == 0u) key += COLUMNS;
+    return key;
+}
+
+// Whether every row sees every key of a block, with no bias.
+bool is_clear(Walk walk, uint key) {
+    return key + COLUMNS <= walk.common_end && kind_at(walk, key) == SHOWS;
+}
+
+uvec3 row_of(Walk walk, uint row) {
+    return walk.place + uvec3(0u, 0u, row);
+}
+
+#endif

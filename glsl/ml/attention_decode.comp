@@ -1,0 +1,228 @@
+#version 460
+// Attention for few rows. The members of a head of the cache are the rows of all the query heads that
+// share it. A workgroup takes GROUP members, and every `splits`th tile of the cache, so that any length
+// is shared evenly. The grid is (splits, groups of each head in turn, batch).
+//
+// A team of LANES invocations has four keys of each tile, with eight columns in each lane, and keeps a
+// running softmax of its own. One more role falls to the first invocations: for each member and team,
+// a scorer adds up the lanes' products and turns them into weights. So an exponential or an element
+// of the mask is dealt with once, and no subgroup operation is needed.
+// @element query: u8
+// @element keys: u8
+// @element values: u8
+// @element mask: u8
+// @element out: u8
+// @element slots: f32
+
+#include "attention/operands.glsl"
+
+// A power of two from 8 to 32.
+layout(constant_id = 20) const uint LANES = 8u;
+layout(constant_id = 21) const uint GROUP = 1u;
+// Up to this many keys, merging takes longer than reading the cache once for each member.
+layout(constant_id = 22) const uint SHORT = 0u;
+// The size of the workgroup again. Metal sizes arrays by the default, and so is given no other value.
+layout(constant_id = 23) const uint ROOM = 128u;
+// One dispatch does the WHOLE work, or else one for each PIECE of the cache fills all the slots, and a MERGE follows.
+const uint WHOLE = 0u, PIECE = 1u, MERGE = 2u;
+layout(constant_id = 24) const uint STAGE = WHOLE;
+// The loads in flight in a loop that is all latency: a power of two up to 16.
+layout(constant_id = 25) const uint AT_ONCE = 16u;
+
+#include "attention/slots.glsl"
+
+#define SELF gl_LocalInvocationIndex
+#define TEAM (SELF / LANES)
+#define LANE (SELF % LANES)
+#define TEAMS (gl_WorkGroupSize.x / LANES)
+#define TILE (4u * TEAMS)
+
+// Unrolled loops leave arrays in registers.
+const uint MAX_GROUP = 4u;
+#define EACH_MEMBER(member) [[unroll]] for (uint member = 0u; member < GROUP; member++) if (member < count)
+#define EACH_STEP(step) [[unroll]] for (uint step = 0u; step < 4u; step++)
+#define EACH_QUAD(quad) [[unroll]] for (uint quad = 0u; quad < 2u; quad++)
+#define EACH_SHARED(i, len)                                              \
+    [[dont_unroll]] for (uint first = 0u; first < len; first += AT_ONCE) \
+        [[unroll]] for (uint next = 0u, i = first; next < min(AT_ONCE, len); next++, i++)
+
+// A scorer's index is member * TEAMS + team. Its lanes' parts lie together, with a gap against bank conflicts.
+const uint SCORERS = ROOM / 8u * MAX_GROUP;
+shared vec4 parts[SCORERS * 9u], weights[SCORERS];
+shared vec2 factors[SCORERS];
+shared float tops[SCORERS], member_tops[MAX_GROUP];
+
+// The workgroup's batch and head of the cache, its first member, and its first slot.
+uvec2 cache;
+uint first_member, first_slot;
+uint length, end;
+
+vec4 query[MAX_GROUP][2], sums[MAX_GROUP][2];
+Octet keys[4], values[4];
+// A scorer's.
+float top = LOWEST, total = 0.0;
+
+// A member past the last has a row past the last, which is neither read nor written.
+uvec3 place_of(uint member) {
+    uint index = first_member + member;
+    return uvec3(cache.x, cache.y * push.heads_per_key + index % push.heads_per_key, index / push.heads_per_key);
+}
+
+void load_keys(uint tile) {
+    EACH_STEP(step) keys[step] = load_key(uvec3(cache, tile + step * TEAMS + TEAM), 8u * LANE, end);
+}
+
+void load_values(uint tile) {
+    EACH_STEP(step) values[step] = load_value(uvec3(cache, tile + step * TEAMS + TEAM), 8u * LANE, end);
+}
+
+// Goes on from where the dispatch for the cache's previous piece stopped.
+void resume(uint count, uint split) {
+    if (TEAM == 0u) EACH_MEMBER(member) EACH_QUAD(quad) {
+        if (2u * LANE + quad < SLOT_QUADS) sums[member][quad] = slots[slot_of(first_slot, member, split) + 2u * LANE + quad];
+    }
+    if (SELF < count * TEAMS && SELF % TEAMS == 0u) {
+        vec4 header = slots[slot_of(first_slot, SELF / TEAMS, split) + SLOT_QUADS];
+        top = header.x;
+        total = header.y;
+    }
+}
+
+void multiply_keys(uint count) {
+    EACH_MEMBER(member) {
+        vec4 products = vec4(0);
+        EACH_STEP(step) EACH_QUAD(quad) {
+            vec4 key = quad_of(FORMAT, keys[step], quad);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) products[step] += key[i] * query[member][quad][i];
+        }
+        parts[(member * TEAMS + TEAM) * (LANES + 1u) + LANE] = products;
+    }
+}
+
+void weigh(vec4 bias) {
+    vec4 scores = vec4(0);
+    EACH_SHARED(lane, LANES) scores += parts[SELF * (LANES + 1u) + lane];
+    EACH_STEP(step) scores[step] = score_of(scores[step], bias[step]);
+    float next = max(max(max(scores.x, scores.y), max(scores.z, scores.w)), top), decay = exp2(top - next);
+    vec4 own = exp2(scores - next);
+    top = next;
+    total = total * decay + dot(own, vec4(1));
+    weights[SELF] = own;
+    factors[SELF] = vec2(decay);
+}
+
+void add_values(uint count) {
+    EACH_MEMBER(member) {
+        vec4 own = weights[member * TEAMS + TEAM];
+        float decay = factors[member * TEAMS + TEAM].x;
+        EACH_QUAD(quad) {
+            sums[member][quad] *= decay;
+            EACH_STEP(step) sums[member][quad] += own[step] * quad_of(FORMAT, values[step], quad);
+        }
+    }
+}
+
+// Sums over the teams, two members at a time, into the output or else the slots of `split`.
+void join_teams(uint count, uint split, bool finishes) {
+    bool scores = SELF < count * TEAMS;
+    if (scores) tops[SELF] = top;
+    barrier();
+    if (scores) {
+        float highest = top;
+        EACH_SHARED(team, TEAMS) highest = max(highest, tops[SELF / TEAMS * TEAMS + team]);
+        factors[SELF] = exp2(top - highest) * vec2(1.0, total);
+        if (SELF % TEAMS == 0u) member_tops[SELF / TEAMS] = highest;
+    }
+    [[unroll]] for (uint pair = 0u; pair < (GROUP + 1u) / 2u; pair++) if (2u * pair < count) {
+        if (pair > 0u) barrier();
+        EACH_MEMBER(member) if (member / 2u == pair) EACH_QUAD(quad) {
+            parts[2u * (member % 2u * gl_WorkGroupSize.x + SELF) + quad] = sums[member][quad];
+        }
+        barrier();
+
+        uint member = 2u * pair + SELF / (2u * LANES), quad = SELF % (2u * LANES);
+        if (member < min(2u * pair + 2u, count) && quad < SLOT_QUADS) {
+            vec4 sum = vec4(0);
+            float whole = 0.0;
+            EACH_SHARED(team, TEAMS) {
+                vec2 factor = factors[member * TEAMS + team];
+                sum += factor.x * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + quad];
+                whole += factor.y;
+            }
+            if (finishes) store_out(place_of(member), 4u * quad, sum * normalizer(whole, length));
+            else store_slot(slot_of(first_slot, member, split), quad, sum, member_tops[member], whole);
+        }
+    }
+}
+
+void start(uint count, uint split) {
+    load_keys(split * TILE);
+    load_values(split * TILE);
+    EACH_MEMBER(member) {
+        Octet octet = load_query(place_of(member), 8u * LANE);
+        EACH_QUAD(quad) {
+            query[member][quad] = quad_of(QUERY_FORMAT, octet, quad);
+            sums[member][quad] = vec4(0);
+        }
+    }
+    if (STAGE == PIECE && push.first_key > 0u) resume(count, split);
+}
+
+// The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
+void take_tiles(uint count, uint split, uint splits) {
+    bool scores = SELF < count * TEAMS;
+    uvec3 scored = place_of(SELF / TEAMS);
+    for (uint tile = split * TILE; tile < end; tile += splits * TILE) {
+        vec4 bias = vec4(0);
+        if (scores) EACH_STEP(step) bias[step] = load_bias(scored, tile + step * TEAMS + SELF % TEAMS, length);
+        multiply_keys(count);
+        load_keys(tile + splits * TILE);
+        barrier();
+        if (scores) weigh(bias);
+        barrier();
+        add_values(count);
+        load_values(tile + splits * TILE);
+    }
+}
+
+void merge(uint splits) {
+    for (uint at = SELF; at < GROUP * SLOT_QUADS; at += gl_WorkGroupSize.x) {
+        uint member = at / SLOT_QUADS, quad = at % SLOT_QUADS;
+        store_out(place_of(member), 4u * quad, merge_slots(slot_of(first_slot, member, 0u), splits, quad, length));
+    }
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    length = load_length();
+    end = keys_seen(push.rows - 1u, length);
+
+    uint groups = (push.heads_per_key * push.rows + GROUP - 1u) / GROUP, split = group.x;
+    uint group_index = group.z * whole_grid().y + group.y;
+    cache = uvec2(group.z, group.y / groups);
+    first_member = group.y % groups * GROUP;
+    first_slot = group_index * GROUP * push.splits;
+    if (STAGE == MERGE) {
+        merge(push.splits);
+        return;
+    }
+
+    uint count = GROUP, splits = push.splits;
+    if (STAGE == WHOLE && end <= SHORT && splits >= GROUP) {
+        if (split >= GROUP) return;
+        first_member += split;
+        split = 0u;
+        count = splits = 1u;
+    } else if (STAGE == WHOLE) {
+        splits = clamp((end + TILE - 1u) / TILE, 1u, lapilli_bound(push.launch, 6) ? splits : 1u);
+        if (split >= splits) return;
+    }
+
+    start(count, split);
+    // With a constant count, the loop has no branch for each member.
+    if (GROUP > 1u && count == GROUP) take_tiles(GROUP, split, splits);
+    else take_tiles(1u, split, splits);
+    join_teams(count, split, STAGE == WHOLE && splits == 1u);
+    if (STAGE == WHOLE && splits > 1u && is_last_to_arrive(group_index, splits)) merge(splits);
+}

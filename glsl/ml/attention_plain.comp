@@ -1,0 +1,136 @@
+#version 460
+// Prefill for any device: two products in register tiles, within 16 KiB of shared memory.
+//
+// The 128 invocations are 16 teams of 8 lanes. A team has every 16th row. Of a block's 32 keys a lane
+// scores every 8th, and of each 32 columns of the output it sums one quad. Both products pass through
+// shared memory 32 columns at a time.
+// @element query: u8
+// @element keys: u8
+// @element values: u8
+// @element mask: u8
+// @element out: u8
+
+#include "attention/prefill.glsl"
+
+const uint TEAMS = 16u, LANES = 8u, CHUNK = 32u;
+// ROWS is 32 or 64, and COLUMNS is CHUNK.
+const uint MAX_OWN = 4u, OWN = ROWS / TEAMS;
+const uint MAX_CHUNKS = 8u, CHUNKS = (VALUE_SIZE + CHUNK - 1u) / CHUNK;
+
+// Rows have a quad of padding, so that neighbouring ones start in different banks.
+const uint STRIDE = CHUNK / 4u + 1u;
+// A chunk of the query or the weights, and one of the keys or the values.
+shared vec4 left[TEAMS * MAX_OWN * STRIDE], right[CHUNK * STRIDE];
+// One number from each lane for each row.
+shared float votes[TEAMS * MAX_OWN * LANES];
+
+#define TEAM (gl_LocalInvocationIndex / LANES)
+#define LANE (gl_LocalInvocationIndex % LANES)
+#define OWN_ROW(i) ((i) * TEAMS + TEAM)
+#define EACH_OWN(i) [[unroll]] for (uint i = 0u; i < OWN; i++)
+
+// Of 32 rows of a chunk, each invocation stages one octet.
+#define STAGED_ROW (gl_LocalInvocationIndex / 4u)
+#define STAGED_COLUMN (gl_LocalInvocationIndex % 4u * 8u)
+#define STAGE(tile, row, format, octet)                                         \
+    [[unroll]] for (uint quad = 0u; quad < 2u; quad++) {                        \
+        tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = quad_of(format, octet, quad); \
+    }
+
+vec4 scores[MAX_OWN], sums[MAX_OWN][MAX_CHUNKS];
+// A total is over this lane's keys alone.
+float tops[MAX_OWN], totals[MAX_OWN];
+
+// The quads at `column` of four rows of `right` that are LANES apart.
+mat4 right_quads(uint row, uint column) {
+    uint at = row * STRIDE + column, apart = LANES * STRIDE;
+    return mat4(right[at], right[at + apart], right[at + 2u * apart], right[at + 3u * apart]);
+}
+
+void multiply_keys(Walk walk, uint key) {
+    EACH_OWN(i) scores[i] = vec4(0);
+    [[dont_unroll]] for (uint first = 0u; first < KEY_SIZE; first += CHUNK) {
+        Octet keys = load_key(uvec3(walk.cache, key + STAGED_ROW), first + STAGED_COLUMN, walk.end), query[2];
+        [[unroll]] for (uint i = 0u; i < ROWS / 32u; i++) {
+            query[i] = load_query(row_of(walk, 32u * i + STAGED_ROW), first + STAGED_COLUMN);
+        }
+        barrier();
+        STAGE(right, STAGED_ROW, FORMAT, keys)
+        [[unroll]] for (uint i = 0u; i < ROWS / 32u; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
+        barrier();
+        [[dont_unroll]] for (uint quad = 0u; quad < CHUNK / 4u; quad++) {
+            mat4 quads = right_quads(LANE, quad);
+            EACH_OWN(i) {
+                vec4 own = left[OWN_ROW(i) * STRIDE + quad];
+                [[unroll]] for (uint j = 0u; j < 4u; j++) scores[i] += own[j] * transpose(quads)[j];
+            }
+        }
+    }
+}
+
+// Leaves the block's weights in `left`.
+void weigh(Walk walk, uint key) {
+    bool clear = is_clear(walk, key);
+    EACH_OWN(i) {
+        vec4 bias = vec4(0);
+        if (!clear) {
+            [[unroll]] for (uint j = 0u; j < 4u; j++) {
+                bias[j] = load_bias(row_of(walk, OWN_ROW(i)), key + j * LANES + LANE, walk.used);
+            }
+        }
+        [[unroll]] for (uint j = 0u; j < 4u; j++) scores[i][j] = score_of(scores[i][j], bias[j]);
+        votes[OWN_ROW(i) * LANES + LANE] = max(max(scores[i].x, scores[i].y), max(scores[i].z, scores[i].w));
+    }
+    barrier();
+    EACH_OWN(i) {
+        float top = tops[i];
+        [[unroll]] for (uint lane = 0u; lane < LANES; lane++) top = max(top, votes[OWN_ROW(i) * LANES + lane]);
+        float decay = exp2(tops[i] - top);
+        vec4 weights = exp2(scores[i] - top);
+        left[OWN_ROW(i) * STRIDE + LANE] = weights;
+        tops[i] = top;
+        totals[i] = totals[i] * decay + dot(weights, vec4(1));
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) sums[i][chunk] *= decay;
+    }
+}
+
+void add_values(Walk walk, uint key) {
+    [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
+        Octet values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
+        if (chunk > 0u) barrier();
+        STAGE(right, STAGED_ROW, FORMAT, values)
+        barrier();
+        [[dont_unroll]] for (uint lane = 0u; lane < LANES; lane++) {
+            mat4 quads = right_quads(lane, LANE);
+            EACH_OWN(i) {
+                vec4 weights = left[OWN_ROW(i) * STRIDE + lane];
+                [[unroll]] for (uint j = 0u; j < 4u; j++) sums[i][chunk] += weights[j] * quads[j];
+            }
+        }
+    }
+}
+
+void main() {
+    Walk walk;
+    if (!start_walk(walk)) return;
+    EACH_OWN(i) {
+        tops[i] = LOWEST;
+        totals[i] = 0.0;
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) sums[i][chunk] = vec4(0);
+    }
+    for (uint key = skip_hidden(walk, 0u); key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
+        multiply_keys(walk, key);
+        weigh(walk, key);
+        add_values(walk, key);
+    }
+
+    EACH_OWN(i) votes[OWN_ROW(i) * LANES + LANE] = totals[i];
+    barrier();
+    EACH_OWN(i) {
+        float total = 0.0;
+        [[unroll]] for (uint lane = 0u; lane < LANES; lane++) total += votes[OWN_ROW(i) * LANES + lane];
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
+            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, sums[i][chunk] * normalizer(total, walk.used));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Attention for few rows, split along the cache: the host's side of `attention_decode.comp`.
+//!
+//! The grid is sized for the cache's capacity, and the kernel uses as much of it as the length is worth. The last
+//! workgroup to finish merges the others' results, so no barrier and no second dispatch follow. A second one does merge
+//! where the cache goes in pieces, or where the device does not promise that one workgroup sees another's writes.
+
+use super::is_software;
+use super::operands::{Operands, buffers, constants};
+use crate::ml::{
+    call::Call,
+    shaders::attention_decode::{Constants, Kernel},
+};
+use crate::{Buffer, Caps, Feature, Limit, Result};
+
+/// The workgroup for which the shader's arrays have room by default, and the bytes that they take for each invocation.
+const DEFAULT_ROOM: u32 = 128;
+const SHARED_BYTES_EACH: u64 = 88;
+
+/// The merge loads these in two rounds.
+const MAX_SPLITS: usize = 32;
+
+/// The tiles that a workgroup takes in one dispatch, which keeps it short and far from lavapipe's cap on loops.
+const MAX_TILES: usize = 256;
+
+/// The operations in one dispatch: a fifth of a second on a weak GPU.
+const MAX_EFFORT: u64 = 1 << 34;
+
+/// The shader's `STAGE`s.
+const WHOLE: u32 = 0;
+const PIECE: u32 = 1;
+const MERGE: u32 = 2;
+
+/// For a device that does not tell.
+const USUAL_UNITS: u32 = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Decode {
+    pub workgroup: u32,
+    /// The most query heads and rows that share a workgroup's loads: up to 4.
+    pub group: u32,
+    /// The workgroups to aim at for each compute unit.
+    pub per_unit: u32,
+    /// A cache of up to this many tiles is not split.
+    pub short_tiles: u32,
+}
+
+impl Decode {
+    pub fn suits(&self, caps: &Caps) -> bool {
+        // Metal, which may not size an array by a specialization constant, never has full subgroups.
+        (self.workgroup == DEFAULT_ROOM || caps.has(Feature::FullSubgroups))
+            && self.workgroup <= caps.max_workgroup_size()[0]
+            && u64::from(self.workgroup) * SHARED_BYTES_EACH <= caps.limit(Limit::SharedMemory)
+    }
+
+    pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {
+        // Half of what binds leaves room for the other heads, where those lie between the rows of one.
+        let (capacity, most) = (operands.capacity(), operands.keys_that_bind());
+        let keys = if capacity <= most { capacity } else { most.div_ceil(2) };
+        let is_too_large =
+            |part: &Operands| part.effort(keys) > MAX_EFFORT || self.slot_floats(part) * size_of::<f32>() > part.room;
+        operands.each_part(keys, &is_too_large, &|part| self.run_part(call, part, keys))
+    }
+
+    /// The members of a group, which are spread evenly, and the groups of each head of the cache.
+    fn groups(&self, part: &Operands) -> (usize, usize) {
+        let members = part.heads_per_key() * part.extent()[2];
+        let groups = members.div_ceil(self.group as usize);
+        (members.div_ceil(groups), groups)
+    }
+
+    /// The scratch memory of one split.
+    fn slot_floats(&self, part: &Operands) -> usize {
+        let ((group, groups), slot) = (self.groups(part), part.sizes()[1].next_multiple_of(4) as usize + 4);
+        part.extent()[0] * part.kv_heads() * groups * group * slot
+    }
+
+    /// Up to `keys` keys of the part bind.
+    fn run_part(&self, call: Call, part: &Operands, keys: usize) -> Result<()> {
+        let (caps, capacity, [key_size, value_size]) = (call.device().caps(), part.capacity(), part.sizes());
+        let lanes = key_size.max(value_size).div_ceil(8).next_power_of_two().max(8);
+        let tile = (4 * self.workgroup / lanes) as usize;
+        let short = self.short_tiles as usize * tile;
+
+        let (group, groups) = self.groups(part);
+        let (batch, groups) = (part.extent()[0], part.kv_heads() * groups);
+        let wanted = (caps.compute_units().unwrap_or(USUAL_UNITS) * self.per_unit) as usize / (batch * groups);
+        let splits = if capacity <= short.min(keys) {
+            // The workgroups take a member each, or else one takes all.
+            if wanted >= group { group } else { 1 }
+        } else {
+            let fitting = part.room / size_of::<f32>() / self.slot_floats(part);
+            wanted.min(keys.div_ceil(tile)).min(fitting).clamp(1, MAX_SPLITS)
+        };
+        let step = keys.min(splits * tile * MAX_TILES).max(1);
+        let is_split = step < capacity || splits > 1 && capacity > short;
+        let merges_later = is_split && (step < capacity || !caps.has(Feature::MemoryModel));
+
+        // lavapipe takes seconds to compile the unrolled loads, and gains nothing by them.
+        let at_once = if is_software(call.device()) { 2 } else { 16 };
+        let constants = constants!(attention_decode, part, {
+            workgroup_size_x: self.workgroup, room: self.workgroup, lanes, group: group as u32, short: short as u32,
+            stage: if merges_later { PIECE } else { WHOLE }, at_once
+        });
+        let kernel = Kernel::new(call.device(), constants)?;
+        let merger = merges_later.then(|| Kernel::new(call.device(), Constants { stage: MERGE, ..constants }));
+        let merger = merger.transpose()?;
+
+        // SAFETY: the kernel writes each slot before it merges or resumes it.
+        let slots = is_split.then(|| unsafe { call.stream.uninit::<f32>(splits * self.slot_floats(part)) });
+        // Nothing but this dispatch waits for the zeros, so they share a barrier with the work that makes its inputs.
+        let counters = (is_split && !merges_later).then(|| call.stream.zeros::<u32>(batch * groups));
+        let (mut slots, mut counters) = (slots.transpose()?, counters.transpose()?);
+        let (slots, counters) = (slots.as_mut().map(Buffer::view_mut), counters.as_mut().map(Buffer::view_mut));
+
+        let dispatch = |kernel: &Kernel, first_key: usize, bound: &Operands, width: usize| {
+            let buffers = buffers!(attention_decode, bound, { slots, counters });
+            let launch = kernel.launch(call.stream, buffers, bound.push(first_key, capacity, splits));
+            let launch = bound.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
+            // SAFETY: the kernel stays within the shapes that it is pushed, whatever the length is. It touches `splits`
+            // slots for each member of each group, a counter for each group, and no optional buffer that it lacks.
+            unsafe { launch.dispatch([width, groups, batch].map(|side| side as u32)) }
+        };
+        // An empty cache is one piece, since the output must be written.
+        for first in (0..capacity.max(1)).step_by(step) {
+            dispatch(&kernel, first, &part.with_keys(first..capacity.min(first + step))?, splits)?;
+        }
+        merger.map_or(Ok(()), |merger| dispatch(&merger, 0, &part.with_keys(0..0)?, 1))
+    }
+}

@@ -1,0 +1,121 @@
+//! Flash attention: a softmax that runs along the cache, so that the scores never reach memory.
+
+mod decode;
+mod operands;
+mod plan;
+mod prefill;
+
+use super::{Tensor, TensorMut, call::Call};
+use crate::{Device, DeviceKind, Result, Stream, View};
+use operands::Operands;
+pub use plan::AttentionPlan;
+use plan::Plan;
+
+/// The options of [`attention`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Attention<'a> {
+    scale: Option<f32>,
+    soft_cap: Option<f32>,
+    is_causal: bool,
+    mask: Option<Tensor<'a>>,
+    length: Option<View<'a, u32>>,
+    plan: Option<AttentionPlan>,
+}
+
+impl<'a> Attention<'a> {
+    /// Every row sees every key, and the scale is `1 / √size`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The factor of the products of the query and the keys. It must not be negative.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Turns each scaled product `x` into `cap · tanh(x / cap)` before the mask is added, as Gemma 2 does.
+    pub fn soft_cap(self, cap: f32) -> Self {
+        Self { soft_cap: Some(cap), ..self }
+    }
+
+    /// Takes the rows for the last positions of the cache: the last row sees every key, and each earlier row one fewer.
+    pub fn causal(self) -> Self {
+        Self { is_causal: true, ..self }
+    }
+
+    /// Adds floats to the scores, where −∞ hides a key. The mask has a column for each key, and its other axes broadcast
+    /// to the query's batch, heads and rows.
+    pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
+        Self { mask: Some(mask.into()), ..self }
+    }
+
+    /// Ends the cache after `length[0]` keys. That is read on the device, so one graph serves every token.
+    ///
+    /// What the keys, the values and the mask hold past the length does not matter. A length past the end of the keys
+    /// gives NaN.
+    pub fn length(self, length: impl Into<View<'a, u32>>) -> Self {
+        Self { length: Some(length.into()), ..self }
+    }
+
+    /// Overrides the choice of a kernel, for this crate's tests and benchmarks. One that does not suit is an error.
+    #[doc(hidden)]
+    pub fn plan(self, plan: AttentionPlan) -> Self {
+        Self { plan: Some(plan), ..self }
+    }
+}
+
+/// `out = softmax(scale · query · keysᵀ + mask) · values`, for each head. A row that sees no key gives zeros.
+///
+/// | Tensor | Shape |
+/// | --- | --- |
+/// | `query` | `[batch, heads, rows, size]` |
+/// | `keys` | `[batch, kv_heads, length, size]` |
+/// | `values` | `[batch, kv_heads, length, value_size]` |
+/// | `out` | `[batch, heads, rows, value_size]`, and it may be `query` |
+///
+/// Leading axes of length 1 may be left out, and a cache with a batch of 1 serves the whole batch. `kv_heads` divides
+/// `heads`, and consecutive query heads share one. Both sizes are from 1 to 256. Each tensor is `F32`, `F16` or `Bf16`,
+/// the keys and the values alike, with any strides but along its last axis.
+///
+/// Sums are `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the weights to the
+/// type of a 16-bit cache. Values that are hidden, but within the length, must be finite.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Attention, Tensor, TensorMut}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (zeros, values) = (stream.zeros::<f32>(3)?, stream.upload(&[2.0f32, 4.0, 9.0])?);
+/// let (mut out, shape) = (stream.zeros::<f32>(3)?, [3, 1]);
+///
+/// // With equal scores, each row is the mean of the values up to its own.
+/// let (zeros, values) = (Tensor::new(&zeros, &shape)?, Tensor::new(&values, &shape)?);
+/// ml::attention(&stream, zeros, zeros, values, TensorMut::new(&mut out, &shape)?, Attention::new().causal())?;
+/// assert!(stream.to_vec(&out)?.iter().zip([2.0, 3.0, 5.0]).all(|(out, mean)| (out - mean).abs() < 1e-5));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn attention<'a>(
+    stream: &Stream,
+    query: impl Into<Tensor<'a>>,
+    keys: impl Into<Tensor<'a>>,
+    values: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Attention<'a>,
+) -> Result<()> {
+    attend(Call::new(stream, "ml::attention"), [query.into(), keys.into(), values.into()], out.into(), options)
+}
+
+fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: Attention<'a>) -> Result<()> {
+    let operands = Operands::new(call, inputs, out, &options)?;
+    if out.tensor().is_empty() {
+        return Ok(());
+    }
+    match plan::choose(call, &operands, options.plan)? {
+        Plan::Decode(plan) => plan.run(call, &operands),
+        Plan::Prefill(plan) => plan.run(call, &operands),
+    }
+}
+
+fn is_software(device: &Device) -> bool {
+    device.adapter().kind() == DeviceKind::Software
+}

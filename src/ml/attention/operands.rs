@@ -1,0 +1,303 @@
+//! The checked arguments of attention, their parts that bind, and how the kernels are told of them.
+
+#![forbid(unsafe_code)]
+
+use super::Attention;
+use crate::ml::{Tensor, TensorMut, call::Call, shaders::attention_plain::Push};
+use crate::{Limit, Result, View};
+use std::{f32::consts::LOG2_E, ops::Range};
+
+const MAX_SIZE: usize = 256;
+
+/// It keeps the index of a key, and that of the tile after it, within 32 bits.
+const MAX_KEYS: usize = 1 << 30;
+
+/// A binding of this many bytes holds a row of any operand, and the scratch memory for it.
+const MIN_RANGE: u64 = 1 << 13;
+
+/// `MASK_FORMAT` without a mask.
+const NO_MASK: u32 = 3;
+
+const BATCH: usize = 0;
+const HEADS: usize = 1;
+const ROWS: usize = 2;
+
+/// Every tensor has four axes, and is broadcast to the output's batch. The mask is to its heads and rows too.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub query: Tensor<'a>,
+    pub keys: Tensor<'a>,
+    pub values: Tensor<'a>,
+    pub mask: Option<Tensor<'a>>,
+    pub length: Option<View<'a, u32>>,
+    pub out: TensorMut<'a>,
+    scale: f32,
+    soft_cap: Option<f32>,
+    /// The keys at the end of the cache that causality hides from the first row.
+    future: usize,
+    /// The bytes that bind, wherever they start.
+    pub room: usize,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: &Attention<'a>) -> Result<Self> {
+        let ([query, keys, values], &Attention { scale, soft_cap, is_causal, mask, length, .. }) = (inputs, options);
+        let named = [("query", query), ("keys", keys), ("values", values), ("out", *out.tensor())];
+        for (name, tensor) in named.into_iter().chain(mask.map(|mask| ("mask", mask))) {
+            call.ensure_float(name, &tensor)?;
+            call.ensure(tensor.layout.has_dense_rows(), format_args!("the last axis of `{name}` must have stride 1"))?;
+            if name != "out" && (name != "query" || query != *out.tensor()) {
+                call.ensure_disjoint(name, &tensor, &out)?;
+            }
+        }
+        call.ensure_dtype("values", &values, keys.dtype())?;
+        if let Some(length) = length {
+            call.ensure(length.len() == 1, format_args!("`length` has {} elements, and must have 1", length.len()))?;
+            call.ensure_disjoint("length", &length.into(), &out)?;
+        }
+
+        let ([batch, heads, rows, size], [cache_batch, kv_heads, capacity, _]) = (query.layout.dims, keys.layout.dims);
+        let value_size = values.layout.dims[3];
+        let cache_batch = if cache_batch == 1 { 1 } else { batch };
+        let shapes = [
+            ("keys", keys, [cache_batch, kv_heads, capacity, size]),
+            ("values", values, [cache_batch, kv_heads, capacity, value_size]),
+            ("out", *out.tensor(), [batch, heads, rows, value_size]),
+        ];
+        for (name, tensor, shape) in shapes {
+            let own = tensor.shape();
+            call.ensure(tensor.layout.dims == shape, format_args!("`{name}` has the shape {own:?}, not {shape:?}"))?;
+        }
+        for (name, size) in [("keys", size), ("values", value_size)] {
+            let allowed = (1..=MAX_SIZE).contains(&size);
+            call.ensure(
+                allowed,
+                format_args!("the head size of `{name}` is {size}, and must be from 1 to {MAX_SIZE}"),
+            )?;
+        }
+        let grouped = heads.is_multiple_of(kv_heads);
+        call.ensure(grouped, format_args!("{heads} query heads cannot share {kv_heads} key-value heads equally"))?;
+        call.ensure(capacity <= MAX_KEYS, format_args!("there are {capacity} keys, and may be {MAX_KEYS}"))?;
+        let columns = mask.map_or(capacity, |mask| mask.layout.dims[3]);
+        call.ensure(columns == capacity, format_args!("`mask` has {columns} columns for {capacity} keys"))?;
+        let mask = mask.map(|mask| call.broadcast("mask", mask, &[batch, heads, rows, capacity])).transpose()?;
+
+        let scale = scale.unwrap_or((size as f32).sqrt().recip());
+        let allowed = scale >= 0.0 && (scale * LOG2_E).is_finite();
+        call.ensure(allowed, format_args!("the scale is {scale}, and must be finite and not negative"))?;
+        if let Some(cap) = soft_cap {
+            let allowed = cap > 0.0 && (cap * LOG2_E).is_finite() && (scale / cap).is_finite();
+            call.ensure(allowed, format_args!("the soft cap is {cap}, and must be finite and positive"))?;
+        }
+
+        let caps = call.device().caps();
+        caps.check(Limit::StorageBufferRange, MIN_RANGE, "ml::attention")?;
+        // A binding starts at the aligned offset below its view, and ends on a whole word.
+        let room = caps.limit(Limit::StorageBufferRange) / 4 * 4 - caps.limit(Limit::OffsetAlignment);
+        Ok(Self {
+            query: query.reshape(&query.layout.dims)?,
+            keys: keys.broadcast_to(&[batch, kv_heads, capacity, size])?,
+            values: values.broadcast_to(&[batch, kv_heads, capacity, value_size])?,
+            mask: mask.filter(|mask| !mask.is_empty()),
+            length,
+            out: out.reshape(&out.tensor().layout.dims)?,
+            scale,
+            soft_cap,
+            future: if is_causal { rows.saturating_sub(1) } else { 0 },
+            room: room as usize,
+        })
+    }
+
+    /// The batch, the query heads and the rows.
+    pub fn extent(&self) -> [usize; 3] {
+        [BATCH, HEADS, ROWS].map(|axis| self.query.layout.dims[axis])
+    }
+
+    pub fn kv_heads(&self) -> usize {
+        self.keys.layout.dims[HEADS]
+    }
+
+    pub fn heads_per_key(&self) -> usize {
+        self.query.layout.dims[HEADS] / self.kv_heads()
+    }
+
+    /// The keys that the cache has room for.
+    pub fn capacity(&self) -> usize {
+        self.keys.layout.dims[ROWS]
+    }
+
+    /// The head size of the keys, and that of the values.
+    pub fn sizes(&self) -> [u32; 2] {
+        [self.keys, self.values].map(|tensor| tensor.layout.dims[3] as u32)
+    }
+
+    pub fn is_capped(&self) -> bool {
+        self.soft_cap.is_some()
+    }
+
+    pub fn mask_format(&self) -> u32 {
+        self.mask.map_or(NO_MASK, |mask| mask.dtype().format())
+    }
+
+    /// Those whose rows are heads.
+    pub fn tensors(&self) -> [Tensor<'a>; 4] {
+        [self.query, self.keys, self.values, *self.out.tensor()]
+    }
+
+    /// The most keys of which one head of the cache and one row of the mask bind.
+    pub fn keys_that_bind(&self) -> usize {
+        let of = |tensor: Tensor, axis: usize| {
+            let element = tensor.dtype().block_bytes();
+            let inner = if axis == ROWS { tensor.layout.dims[3] } else { 1 };
+            (self.room / element - inner).checked_div(tensor.layout.steps[axis]).map_or(usize::MAX, |more| more + 1)
+        };
+        of(self.keys, ROWS).min(of(self.values, ROWS)).min(self.mask.map_or(usize::MAX, |mask| of(mask, 3)))
+    }
+
+    /// The operations for `keys` keys if none were hidden, with the sizes rounded up as kernels do.
+    pub fn effort(&self, keys: usize) -> u64 {
+        let columns: u32 = self.sizes().map(|size| size.next_multiple_of(32)).iter().sum();
+        self.extent().iter().fold(2 * u64::from(columns) * keys as u64, |all, &len| all.saturating_mul(len as u64))
+    }
+
+    /// The bytes and the operations, unless they depend on a length that only the device knows.
+    pub fn work(&self) -> Option<(u64, u64)> {
+        let ([batch, heads, rows], capacity) = (self.extent().map(|len| len as f64), self.capacity() as f64);
+        let hidden = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
+        let columns = f64::from(self.sizes().iter().sum::<u32>());
+        let flops = 2.0 * batch * heads * rows * (capacity - hidden).max(0.0) * columns;
+        let bytes =
+            |tensor: Tensor| tensor.len().saturating_mul(tensor.dtype().block_bytes()).min(tensor.bytes().len());
+        let bytes: usize = self.tensors().into_iter().chain(self.mask).map(bytes).sum();
+        self.length.is_none().then_some((bytes as u64, flops as u64))
+    }
+
+    /// With only a range of the cache.
+    pub fn with_keys(&self, range: Range<usize>) -> Result<Self> {
+        if range.len() == self.capacity() {
+            return Ok(*self);
+        }
+        Ok(Self {
+            keys: self.keys.slice(ROWS, range.clone())?,
+            values: self.values.slice(ROWS, range.clone())?,
+            mask: self.mask.map(|mask| mask.slice(3, range)).transpose()?,
+            ..*self
+        })
+    }
+
+    /// Runs parts of the batch, the heads and the rows. They are halved until they bind with `keys` keys, which is at
+    /// most [`keys_that_bind`](Self::keys_that_bind), and then while they are too large and have several rows.
+    pub fn each_part(
+        &self,
+        keys: usize,
+        is_too_large: &impl Fn(&Self) -> bool,
+        run: &impl Fn(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let outermost = || self.extent().iter().position(|&len| len > 1).filter(|_| is_too_large(self));
+        let Some(axis) = self.with_keys(0..keys)?.axis_that_must_shrink().or_else(outermost) else {
+            return run(self);
+        };
+        // Query heads part where the cache's heads do, until they share one.
+        let unit = if axis == HEADS && self.kv_heads() > 1 { self.heads_per_key() } else { 1 };
+        let len = self.extent()[axis];
+        let middle = (len / unit).next_power_of_two() / 2 * unit;
+        [0..middle, middle..len]
+            .into_iter()
+            .try_for_each(|range| self.part(axis, range)?.each_part(keys, is_too_large, run))
+    }
+
+    /// The axis that reaches farthest in a tensor that does not bind.
+    fn axis_that_must_shrink(&self) -> Option<usize> {
+        let cache = [self.keys, self.values].map(|tensor| (tensor, HEADS));
+        let others = [self.query, *self.out.tensor()].into_iter().chain(self.mask).map(|tensor| (tensor, ROWS));
+        let (tensor, last) = others.chain(cache).find(|(tensor, _)| tensor.bytes().len() > self.room)?;
+        (0..=last).max_by_key(|&axis| (tensor.layout.dims[axis] - 1) * tensor.layout.steps[axis])
+    }
+
+    fn part(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let cache = |tensor: Tensor<'a>| match axis {
+            BATCH => tensor.slice(axis, range.clone()),
+            HEADS => tensor.slice(axis, range.start / self.heads_per_key()..range.end.div_ceil(self.heads_per_key())),
+            _ => Ok(tensor),
+        };
+        Ok(Self {
+            query: self.query.slice(axis, range.clone())?,
+            keys: cache(self.keys)?,
+            values: cache(self.values)?,
+            mask: self.mask.map(|mask| mask.slice(axis, range.clone())).transpose()?,
+            out: self.out.slice(axis, range.clone())?,
+            future: if axis == ROWS { self.future.saturating_sub(range.start) } else { self.future },
+            ..*self
+        })
+    }
+
+    /// The push constants for a part that binds, as any of the kernels' equal types. It has the keys from `first_key` of
+    /// a cache of `capacity`.
+    pub fn push<P: bytemuck::Pod>(&self, first_key: usize, capacity: usize, splits: usize) -> P {
+        bytemuck::cast(Push {
+            query_strides: strides(&self.query),
+            heads_per_key: self.heads_per_key() as u32,
+            key_strides: strides(&self.keys),
+            rows: self.extent()[ROWS] as u32,
+            value_strides: strides(&self.values),
+            future: self.future.try_into().unwrap_or(u32::MAX),
+            mask_strides: self.mask.as_ref().map_or([0; 3], strides),
+            capacity: capacity as u32,
+            out_strides: strides(self.out.tensor()),
+            first_key: first_key as u32,
+            bound_keys: self.capacity() as u32,
+            splits: splits as u32,
+            scale: self.soft_cap.map_or(self.scale * LOG2_E, |cap| self.scale / cap),
+            cap: self.soft_cap.map_or(0.0, |cap| cap * LOG2_E),
+        })
+    }
+}
+
+/// Those of the outer axes of a tensor that binds.
+pub fn strides(tensor: &Tensor) -> [u32; 3] {
+    [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps[axis] as u32)
+}
+
+/// Whether every row starts and ends on a multiple of 16 bytes.
+pub fn is_aligned(tensor: &Tensor) -> bool {
+    let ([batch, head, row, _], packet) = (tensor.layout.steps, 16 / tensor.dtype().block_bytes());
+    let whole = [batch, head, row, tensor.layout.dims[3]].iter().all(|len| len.is_multiple_of(packet));
+    whole && tensor.bytes().byte_offset().is_multiple_of(16)
+}
+
+/// The `Constants` of a shader that includes `operands.glsl`, with those that are its own.
+macro_rules! constants {
+    ($shader:ident, $operands:expr, { $($own:tt)* }) => {{
+        use $crate::ml::shaders::$shader::Constants;
+        let [key_size, value_size] = $operands.sizes();
+        Constants {
+            aligned: $operands.tensors().iter().all($crate::ml::attention::operands::is_aligned),
+            format: $operands.keys.dtype().format(),
+            query_format: $operands.query.dtype().format(),
+            out_format: $operands.out.tensor().dtype().format(),
+            mask_format: $operands.mask_format(),
+            key_size,
+            value_size,
+            capped: $operands.is_capped(),
+            $($own)*,
+            ..Constants::DEFAULT
+        }
+    }};
+}
+pub(super) use constants;
+
+/// The `Buffers` of such a shader, likewise.
+macro_rules! buffers {
+    ($shader:ident, $operands:expr, { $($own:tt)* }) => {
+        $crate::ml::shaders::$shader::Buffers {
+            query: $operands.query.bytes(),
+            keys: $operands.keys.bytes(),
+            values: $operands.values.bytes(),
+            mask: $operands.mask.map(|mask| mask.bytes()),
+            length: $operands.length,
+            out: $operands.out.bytes(),
+            $($own)*
+        }
+    };
+}
+pub(super) use buffers;

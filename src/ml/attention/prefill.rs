@@ -1,0 +1,200 @@
+//! Attention for many rows: the host's side of the kernels that include `prefill.glsl`.
+
+use super::is_software;
+use super::operands::{Operands, buffers, constants, is_aligned, strides};
+use crate::ml::{DType, Tensor, call::Call, shaders, team::PORTABLE_WORKGROUP};
+use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result};
+
+/// The words of an invocation's query, scores and sums, past which a GPU runs out of registers.
+const MAX_REGISTERS: u32 = 208;
+
+/// The sums of the plain kernel's workgroup.
+const MAX_PLAIN_SUMS: u32 = 64 * 128;
+
+/// Every side of a workgroup's matrix is a multiple of this, which suits 128 and 256 invocations.
+const GRANULE: u32 = 32;
+
+/// A workgroup goes along the whole cache. That must stay short, and under lavapipe's cap on loop iterations.
+const MAX_KEYS: usize = 1 << 20;
+const MAX_SOFTWARE_KEYS: usize = 1 << 13;
+
+/// The time of one dispatch, as `Launch::cost` counts it.
+const MAX_COST: u64 = 1 << 33;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// `NV_cooperative_matrix2`, with matrices that span the workgroup.
+    Workgroup,
+    /// `KHR_cooperative_matrix`, with the other extension's conversions.
+    Converted,
+    /// `KHR_cooperative_matrix` alone.
+    Subgroup,
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Prefill {
+    pub path: Path,
+    /// In a workgroup, on the cooperative paths.
+    pub subgroups: u32,
+    /// The rows and the keys of a block.
+    pub rows: u32,
+    pub columns: u32,
+    pub heads_together: u32,
+}
+
+impl Prefill {
+    pub fn suits(&self, device: &Device, operands: &Operands) -> bool {
+        let most = operands.keys_that_bind().min(if is_software(device) { MAX_SOFTWARE_KEYS } else { MAX_KEYS });
+        let binds = operands.capacity() <= most;
+        binds
+            && match self.path {
+                Path::Workgroup => self.suits_workgroup(device.caps(), operands),
+                Path::Converted | Path::Subgroup => self.shape(device.caps(), operands).is_some(),
+                Path::Plain => self.rows * operands.sizes()[1] <= MAX_PLAIN_SUMS,
+            }
+    }
+
+    fn workgroup(&self, caps: &Caps) -> u32 {
+        if self.path == Path::Plain { PORTABLE_WORKGROUP } else { self.subgroups * caps.subgroup_size() }
+    }
+
+    fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
+        let [depth, width] = operands.sizes();
+        self.rows * (depth / 2 + self.columns + width) <= MAX_REGISTERS * self.workgroup(caps)
+    }
+
+    fn suits_workgroup(&self, caps: &Caps, operands: &Operands) -> bool {
+        let loads = |tensor: &Tensor| {
+            let ([.., rows, size], [.., stride, _]) = (tensor.layout.dims, tensor.layout.steps);
+            tensor.dtype() != DType::Bf16 && is_aligned(tensor) && (rows <= 1 || stride >= size)
+        };
+        [Feature::CooperativeMatrix2, Feature::Float16, Feature::Storage16].iter().all(|&feature| caps.has(feature))
+            && matches!(self.workgroup(caps), 128 | 256)
+            && self.workgroup(caps) <= caps.max_workgroup_size()[0]
+            // The driver stages the matrices in shared memory, and the devices that have the extension give it this much.
+            && caps.limit(Limit::SharedMemory) >= 48 << 10
+            && operands.keys.dtype() == DType::F16
+            && operands.tensors().iter().all(loads)
+            && self.fits_registers(caps, operands)
+    }
+
+    /// The largest of the device's shapes with which `attention_subgroup.comp` can run.
+    fn shape(&self, caps: &Caps, operands: &Operands) -> Option<MatrixShape> {
+        let factor = match (operands.keys.dtype(), self.path) {
+            (DType::F16, Path::Converted) if caps.has(Feature::CooperativeMatrix2) => NumberType::F16,
+            (DType::F16, Path::Subgroup) => NumberType::F16,
+            (DType::Bf16, Path::Subgroup) => NumberType::BF16,
+            _ => return None,
+        };
+        let runs = caps.has(Feature::FullSubgroups)
+            && caps.has(Feature::SubgroupBallot)
+            && self.workgroup(caps) <= caps.max_workgroup_size()[0];
+        let fits = |shape: &&MatrixShape| {
+            let own_rows = self.rows / self.subgroups;
+            [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
+                && own_rows.is_multiple_of(shape.m)
+                && [shape.n, shape.k].iter().all(|&side| side >= 8 && self.columns.is_multiple_of(side))
+                && (self.path == Path::Subgroup || shape.n == shape.k)
+                && (own_rows == shape.m || self.fits_registers(caps, operands))
+                && self.shared_bytes(shape, operands) <= caps.limit(Limit::SharedMemory)
+        };
+        caps.matrix_shapes()
+            .iter()
+            .filter(|_| runs)
+            .filter(fits)
+            .max_by_key(|shape| shape.m * shape.n * shape.k)
+            .copied()
+    }
+
+    /// Those of `stage`, `exchange` and `indices` in that shader.
+    fn shared_bytes(&self, &MatrixShape { m, n, k, .. }: &MatrixShape, operands: &Operands) -> u64 {
+        let [depth, width] = operands.sizes();
+        let [key, value] = [depth.next_multiple_of(k), width.next_multiple_of(n)].map(|size| (size / 8) | 1);
+        let stage = (self.rows * key).max(self.columns * (key + value));
+        let exchange = self.subgroups * m * ((n / 4).max(k / 8) | 1);
+        16 * u64::from(stage + exchange + m * n / 4)
+    }
+
+    pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {
+        let is_too_large = |part: &Operands| {
+            let kinds: usize = part.mask.map_or(0, |mask| self.mask_grid(&mask).iter().product());
+            self.cost(part) > MAX_COST || kinds * size_of::<u32>() > part.room
+        };
+        operands.each_part(operands.capacity(), &is_too_large, &|part| self.run_part(call, part))
+    }
+
+    fn cost(&self, part: &Operands) -> u64 {
+        let flops_per_byte = if self.path == Path::Plain { 4 } else { 64 };
+        part.effort(part.capacity()) / flops_per_byte
+    }
+
+    fn run_part(&self, call: Call, part: &Operands) -> Result<()> {
+        let (device, [batch, heads, rows]) = (call.device(), part.extent());
+        let grid = [heads, rows.div_ceil(self.rows as usize), batch].map(|side| side as u32);
+        macro_rules! run {
+            ($shader:ident $(, $variant:expr)?; $($own:tt)*) => {{
+                let constants = constants!($shader, part, {
+                    workgroup_size_x: self.workgroup(device.caps()),
+                    rows: self.rows,
+                    columns: self.columns,
+                    heads_together: self.heads_together
+                    $($own)*
+                });
+                let kernel = shaders::$shader::Kernel::new(device, $($variant,)? constants)?;
+                let kinds = part.mask.map(|mask| self.find_kinds(call, mask)).transpose()?;
+                let buffers = buffers!($shader, part, { kinds: kinds.as_ref().map(Buffer::view) });
+                let launch = kernel.launch(call.stream, buffers, part.push(0, part.capacity(), 1));
+                let launch = part.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
+                // SAFETY: the plan suits the operands, and the kernel stays within the shapes that it is pushed, whatever
+                // the length is. It reads the mask and its kinds, one for each block, only if it has them.
+                unsafe { launch.cost(self.cost(part)).dispatch(grid) }
+            }};
+        }
+        if let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) {
+            use shaders::attention_subgroup::Factors;
+            let factors = match (self.path, a) {
+                (Path::Converted, _) => Factors::Converted,
+                (_, NumberType::BF16) => Factors::Bf16,
+                _ => Factors::F16,
+            };
+            let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
+            run!(attention_subgroup, factors; , m, n, k, subgroup, down, lockstep: is_software(device))
+        } else if self.path == Path::Workgroup {
+            let [depth, width] = part.sizes().map(|size| size.next_multiple_of(GRANULE));
+            run!(attention_workgroup; , depth, width, inner_clamp: u32::from([depth, width] != part.sizes()))
+        } else {
+            run!(attention_plain;)
+        }
+    }
+
+    /// The blocks along a mask's keys and rows, and its heads and batch where it is not broadcast along them.
+    fn mask_grid(&self, mask: &Tensor) -> [usize; 4] {
+        let (dims, steps) = (mask.layout.dims, mask.layout.steps);
+        let [heads, batch] = [1, 0].map(|axis| if steps[axis] == 0 { 1 } else { dims[axis] });
+        [dims[3].div_ceil(self.columns as usize), dims[2].div_ceil(self.rows as usize), heads, batch]
+    }
+
+    /// Sorts the blocks of a mask into hidden, clear and mixed ones.
+    fn find_kinds(&self, call: Call, mask: Tensor) -> Result<Buffer<u32>> {
+        use shaders::attention_mask::{Buffers, Constants, Kernel, Push};
+        let constants = Constants {
+            workgroup_size_x: PORTABLE_WORKGROUP,
+            aligned: is_aligned(&mask),
+            format: mask.dtype().format(),
+            rows: self.rows,
+            columns: self.columns,
+            ..Constants::DEFAULT
+        };
+        let kernel = Kernel::new(call.device(), constants)?;
+        let [across, down, heads, batch] = self.mask_grid(&mask).map(|side| side as u32);
+        // SAFETY: the kernel below writes all of it.
+        let mut kinds = unsafe { call.stream.uninit(self.mask_grid(&mask).iter().product())? };
+        let [.., rows, keys] = mask.layout.dims.map(|len| len as u32);
+        let push = Push { strides: strides(&mask), heads, rows, keys, ..Push::default() };
+        let launch = kernel.launch(call.stream, Buffers { mask: mask.bytes(), kinds: kinds.view_mut() }, push);
+        // SAFETY: a workgroup reads what its block has of the mask, and writes that block's kind.
+        unsafe { launch.dispatch([across, down, heads * batch])? };
+        Ok(kinds)
+    }
+}

@@ -1,0 +1,299 @@
+mod case;
+mod reference;
+
+use crate::{common, harness::*};
+use case::Case;
+use lapilli::ml::DType::{self, Bf16, F16, F32};
+use lapilli::ml::{self, Attention, AttentionPlan, Tensor, TensorMut, f16};
+use lapilli::{DeviceKind, Error, Feature, Limit, Stream};
+
+/// Runs a test for each prefill path that the device has, by taking away the features of the better ones.
+fn on_every_path(test: impl Fn(&Stream) + Sync) {
+    let full = common::device();
+    let features = [Feature::CooperativeMatrix2, Feature::CooperativeMatrix];
+    std::thread::scope(|scope| {
+        for feature in features.into_iter().filter(|&feature| full.caps().has(feature) && !is_software(&full.stream()))
+        {
+            let test = &test;
+            scope.spawn(move || test(&common::device_with(|builder| builder.without(feature)).stream()));
+        }
+        test(&full.stream());
+    });
+}
+
+/// Checks cases on every path. A software device takes its cooperative matrices only when told to, and compiles each
+/// of their products for a long time, so it is given small blocks.
+fn check_on_every_path(cases: &[Case]) {
+    on_every_path(|stream| {
+        let small = AttentionPlan::all().find(|plan| plan.to_string().starts_with("subgroup(4,32,16,"));
+        let is_told = is_software(stream) && stream.device().caps().has(Feature::CooperativeMatrix);
+        for case in cases {
+            case.check(stream);
+            if is_told {
+                Case { plan: Some(small.unwrap()), ..*case }.check(stream);
+            }
+        }
+    });
+}
+
+/// With the merge in the last workgroup, and then in a dispatch of its own and in the smallest workgroups.
+fn with_either_merge(test: impl Fn(&Stream)) {
+    on_the_device(&test);
+    let weak = common::device_with(|builder| {
+        builder
+            .without(Feature::MemoryModel)
+            .limit(Limit::WorkgroupInvocations, 128)
+            .limit(Limit::SharedMemory, 16 << 10)
+    });
+    test(&weak.stream());
+}
+
+/// A token of SmolLM2-135M.
+fn token(length: usize, capacity: usize) -> Case {
+    Case { length: Some(length), is_interleaved: true, ..Case::new([1, 9, 1], 3, capacity, 64) }
+}
+
+/// Runs cases on a few threads, since most of the time goes to compiling their pipelines.
+fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| {
+        for some in cases.chunks(cases.len().div_ceil(8)) {
+            scope.spawn(|| some.iter().for_each(&check));
+        }
+    });
+}
+
+fn is_software(stream: &Stream) -> bool {
+    stream.device().adapter().kind() == DeviceKind::Software
+}
+
+#[test]
+fn the_reference_gives_known_values() {
+    let (ln_3, hidden) = (3f64.ln(), f64::NEG_INFINITY);
+    let rows = [
+        reference::row([(0.0, 0.0, [4.0]), (ln_3, 0.0, [8.0]), (9.0, hidden, [f64::NAN])], None, 1),
+        reference::row([(0.0, ln_3, [4.0]), (1e9, 0.0, [8.0])], Some(ln_3), 1),
+        reference::row([(1.0, hidden, [4.0])], None, 1),
+    ];
+    assert_close(&[7.0f32, 6.0, 0.0], &rows.concat(), 1e-12, 0.0, "weights of 1:3, equal ones, and none");
+}
+
+#[test]
+fn decoding_takes_any_length_whatever_lies_past_it() {
+    with_either_merge(|stream| {
+        for (length, capacity) in
+            [(0, 0), (0, 3000), (1, 1), (37, 200), (300, 300), (5, 3000), (700, 3000), (2999, 3000)]
+        {
+            token(length, capacity).check(stream);
+        }
+        Case { is_in_place: true, ..token(1500, 1500) }.check(stream);
+    });
+}
+
+#[test]
+fn decoding_takes_several_rows_with_masks_and_a_soft_cap() {
+    on_the_device(|stream| {
+        for (length, capacity) in [(3, 40), (600, 610)] {
+            let case = Case { length: Some(length), is_causal: true, ..Case::new([2, 6, 5], 2, capacity, 72) };
+            Case { mask: Some((F16, [2, 1, 5])), soft_cap: Some(5.0), sizes: [72, 40], ..case }.check(stream);
+        }
+    });
+}
+
+#[test]
+fn decoding_takes_every_type_and_size_at_any_offset() {
+    on_the_device(|stream| {
+        let cases = [([Bf16, Bf16, F16], [19, 7], 1), ([F16, F32, Bf16], [256, 256], 0)];
+        in_parallel(&cases, |&(dtypes, sizes, gap)| {
+            for capacity in [45, 700] {
+                Case { dtypes, sizes, gap, cache: [1, 2, capacity], ..Case::new([2, 4, 1], 0, 0, 0) }.check(stream);
+            }
+        });
+    });
+}
+
+#[test]
+fn a_cache_of_a_million_keys_is_read_whole() {
+    on_the_device(|stream| Case { scale: Some(0.01), ..Case::new([1, 1, 1], 1, 1_000_000, 8) }.check(stream));
+}
+
+#[test]
+fn prefill_is_causal_up_to_any_length_whatever_lies_past_it() {
+    let base = Case { is_causal: true, dtypes: [F16; 3], sizes: [16, 8], ..Case::new([1, 2, 150], 1, 400, 0) };
+    check_on_every_path(&[
+        base,
+        Case { length: Some(0), ..base },
+        Case { length: Some(90), ..base },
+        Case { length: Some(333), ..base },
+        Case { extent: [2, 10, 17], cache: [1, 5, 70], is_causal: false, is_interleaved: true, ..base },
+        Case { cache: [1, 1, 0], ..base },
+        Case { scale: Some(0.0), gap: 8, cache: [1, 1, 160], ..base },
+    ]);
+}
+
+#[test]
+fn prefill_adds_masks_that_broadcast_after_a_soft_cap() {
+    let base = Case { soft_cap: Some(5.0), is_interleaved: true, ..Case::new([2, 2, 140], 1, 392, 8) };
+    let masked = |outer| Case { mask: Some((F16, outer)), ..base };
+    check_on_every_path(&[
+        masked([1, 1, 140]),
+        masked([2, 2, 140]),
+        masked([2, 1, 1]),
+        Case { length: Some(301), is_causal: true, is_in_place: true, ..masked([1, 2, 140]) },
+    ]);
+}
+
+#[test]
+fn prefill_takes_odd_sizes_at_any_offset() {
+    let case = Case { dtypes: [Bf16, F16, Bf16], sizes: [7, 11], gap: 1, ..Case::new([1, 3, 33], 3, 301, 0) };
+    check_on_every_path(&[Case { mask: Some((F32, [1, 3, 33])), ..case }]);
+}
+
+#[test]
+fn prefill_takes_large_heads_and_every_type_of_cache() {
+    on_every_path(|stream| {
+        let mut cases = vec![([F32, Bf16, F32], [80, 136])];
+        // These are for the cooperative paths.
+        if !is_software(stream) {
+            cases.extend([32, 40, 64, 72, 80, 96, 112, 128, 256].map(|size| ([F32, F16, F32], [size; 2])));
+            cases.extend([([F16; 3], [192, 128]), ([Bf16; 3], [128; 2]), ([F32; 3], [128; 2])]);
+        }
+        in_parallel(&cases, |&(dtypes, sizes)| {
+            Case { dtypes, sizes, is_causal: true, ..Case::new([1, 2, 70], 1, 201, 0) }.check(stream);
+        });
+    });
+}
+
+#[test]
+fn every_plan_that_suits_a_gpu_gives_the_same_result() {
+    on_the_device(|stream| {
+        // lavapipe takes just one, since it compiles slowly.
+        let mut plans: Vec<_> = AttentionPlan::all().collect();
+        plans.retain(|plan| !is_software(stream) || plan.to_string().starts_with("decode(128,2,"));
+        in_parallel(&plans, |&plan| {
+            let rows = if plan.to_string().starts_with("decode") { 2 } else { 140 };
+            let case =
+                Case { plan: Some(plan), is_causal: true, dtypes: [F16; 3], ..Case::new([1, 2, rows], 1, 601, 128) };
+            let outcome = case.try_check(stream);
+            assert!(
+                outcome.as_ref().err().is_none_or(|error| error.to_string().contains("does not suit")),
+                "{outcome:?}"
+            );
+        });
+    });
+}
+
+#[test]
+fn tensors_larger_than_a_binding_are_split() {
+    // The false hazard of `Case::try_check` would arise between the parts, were they stored as cooperative matrices.
+    let cramped = common::device_with(|builder| {
+        let builder = builder.limit(Limit::StorageBufferRange, CRAMPED_RANGE as u64).limit(Limit::WorkgroupCount, 5);
+        builder.without(Feature::CooperativeMatrix2)
+    });
+    let stream = &cramped.stream();
+    for length in [0, 3, 199] {
+        token(length, 200).check(stream);
+    }
+    let base = Case { is_causal: true, mask: Some((F16, [2, 1, 150])), ..Case::new([2, 4, 150], 2, 400, 8) };
+    base.check(stream);
+    Case { is_interleaved: true, length: Some(355), ..base }.check(stream);
+    // A head of this cache does not bind.
+    Case { extent: [1, 4, 18], cache: [1, 2, 1100], mask: Some((F16, [1, 1, 18])), ..base }.check(stream);
+}
+
+#[test]
+fn a_length_past_the_cache_gives_nan_and_a_huge_score_does_not() {
+    on_every_path(|stream| {
+        for (rows, capacity) in [(1, 3000), (20, 100)] {
+            let (ones, mut cache) = (stream.upload(&vec![f16::ONE; rows * 16]).unwrap(), vec![f16::ONE; capacity * 16]);
+            cache[77 * 16..][..16].fill(f16::from_f32(2.0));
+            let (cache, mut out) = (stream.upload(&cache).unwrap(), stream.zeros::<f16>(rows * 8).unwrap());
+            for length in [capacity as u32, capacity as u32 + 1, u32::MAX] {
+                let (on_device, keys) =
+                    (stream.upload(&[length]).unwrap(), Tensor::new(&cache, &[capacity, 16]).unwrap());
+                let (query, values) = (Tensor::new(&ones, &[rows, 16]).unwrap(), keys.slice(1, 0..8).unwrap());
+                let (target, options) = (TensorMut::new(&mut out, &[rows, 8]).unwrap(), Attention::new().scale(1e3));
+                stream.finish().unwrap();
+                ml::attention(stream, query, keys, values, target, options.length(&on_device)).unwrap();
+                let is_right =
+                    |x: &f16| if length as usize == capacity { (x.to_f32() - 2.0).abs() < 4e-3 } else { x.is_nan() };
+                assert!(stream.to_vec(&out).unwrap().iter().all(is_right), "{rows} rows and the length {length}");
+            }
+        }
+    });
+}
+
+#[test]
+fn one_graph_serves_every_length_with_no_barrier_of_its_own_and_the_same_bits_each_time() {
+    on_the_device(|stream| {
+        let (mut rng, capacity, layers) = (fastrand::Rng::with_seed(1), 4096, 3);
+        let cache = stream.upload(&random::<f16>(&mut rng, capacity * 3 * 64, 1.0)).unwrap();
+        let cache = Tensor::new(&cache, &[capacity, 3, 64]).unwrap().transpose(0, 1).unwrap();
+        let (start, mut length) =
+            (stream.upload(&random::<f32>(&mut rng, 9 * 64, 4.0)).unwrap(), stream.zeros(1).unwrap());
+        let (mut heads, shared_length) = (stream.zeros::<f32>(9 * 64).unwrap(), length.share());
+        let heads = heads.view_mut();
+        let run = |stream: &Stream| {
+            let (both, options) = (TensorMut::new(heads, &[9, 1, 64])?, Attention::new().length(&shared_length));
+            stream.copy(&start, heads)?;
+            (0..layers).try_for_each(|_| ml::attention(stream, both, cache, cache, both, options))
+        };
+        let graph = stream.record(run).unwrap();
+        let merges = if stream.device().caps().has(Feature::MemoryModel) { 0 } else { layers };
+        assert_eq!(graph.barriers(), layers + merges);
+
+        for used in [1, 600, 4096] {
+            stream.write(&mut length, &[used]).unwrap();
+            run(stream).unwrap();
+            let eager = stream.to_vec(heads).unwrap();
+            for _ in 0..if is_software(stream) { 2 } else { 200 } {
+                stream.replay(&graph).unwrap();
+                assert_eq!(stream.to_vec(heads).unwrap(), eager, "{used} keys");
+            }
+        }
+    });
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    on_the_device(|stream| {
+        let (mut memory, lengths) = (stream.zeros::<u8>(1 << 16).unwrap(), stream.zeros::<u32>(2).unwrap());
+        let (inputs, outputs) = memory.view_mut().split_at(1 << 15).unwrap();
+        let bytes = |dtype: DType, shape: &[usize]| ..shape.iter().product::<usize>() * dtype.block_bytes();
+        let typed = |dtype, shape: &[usize]| {
+            Tensor::from_bytes(inputs.slice(bytes(dtype, shape)).unwrap(), dtype, shape).unwrap()
+        };
+        let of = |shape: &[usize]| typed(F32, shape);
+        let out = TensorMut::from_bytes(outputs.slice(bytes(F32, &[4, 3, 8])).unwrap(), F32, &[4, 3, 8]).unwrap();
+        let (query, cache, plain) = (of(&[4, 3, 8]), of(&[2, 5, 8]), Attention::new());
+        let written = out.tensor().reshape(&[2, 6, 8]).unwrap();
+        let huge = of(&[2, 1, 8]).broadcast_to(&[2, 1 << 31, 8]).unwrap();
+        let refusals = [
+            ([typed(DType::U32, &[4, 3, 8]), cache, cache], plain, "`query` is U32"),
+            ([query, cache, typed(F16, &[2, 5, 8])], plain, "`values` is F16"),
+            ([query, of(&[2, 8, 5]).transpose(1, 2).unwrap(), cache], plain, "last axis of `keys`"),
+            ([query, of(&[2, 5, 7]), cache], plain, "`keys` has the shape"),
+            ([query, of(&[2, 2, 5, 8]), cache], plain, "`keys` has the shape"),
+            ([query, cache, of(&[2, 4, 8])], plain, "`values` has the shape"),
+            ([query, cache, of(&[2, 5, 4])], plain, "`out` has the shape"),
+            ([query, of(&[3, 5, 8]), of(&[3, 5, 8])], plain, "cannot share 3"),
+            ([query, of(&[0, 5, 8]), of(&[0, 5, 8])], plain, "cannot share 0"),
+            ([of(&[4, 3, 257]), of(&[2, 5, 257]), cache], plain, "head size of `keys` is 257"),
+            ([query, written, of(&[2, 6, 8])], plain, "`keys` overlaps"),
+            ([query, huge, huge], plain, "2147483648 keys"),
+            ([query, cache, cache], plain.mask(of(&[3, 4])), "4 columns for 5 keys"),
+            ([query, cache, cache], plain.mask(of(&[2, 5])), "`mask` has the shape"),
+            ([query, cache, cache], plain.length(&lengths), "`length` has 2"),
+            ([query, cache, cache], plain.scale(f32::NAN), "scale"),
+            ([query, cache, cache], plain.scale(-1.0), "scale"),
+            ([query, cache, cache], plain.soft_cap(0.0), "soft cap"),
+        ];
+        for ([query, keys, values], options, cause) in refusals {
+            assert_invalid(ml::attention(stream, query, keys, values, out, options), cause);
+        }
+        ml::attention(stream, of(&[4, 0, 8]), cache, cache, out.slice(1, 0..0).unwrap(), plain).unwrap();
+    });
+
+    let tiny = common::device_with(|builder| builder.limit(Limit::StorageBufferRange, 1024));
+    let (x, mut out) = (tiny.stream().zeros::<f32>(256).unwrap(), tiny.stream().zeros::<f32>(256).unwrap());
+    assert!(matches!(ml::attention(&tiny.stream(), &x, &x, &x, &mut out, Attention::new()), Err(Error::Limit { .. })));
+}
