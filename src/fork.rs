@@ -2,8 +2,11 @@
 //!
 //! Such a child has none of our threads or the driver's, and has their locks as they stood. So it must
 //! neither take a lock nor call the driver: its calls fail, and its handles are leaked when dropped.
+//!
+//! Windows has no fork, but leaves an exiting process in the same state, so that counts as a child too.
 
 use crate::error::{Error, Result};
+use crate::windows;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
@@ -29,10 +32,14 @@ pub fn watch() -> Result<()> {
 
 #[inline]
 pub fn is_child() -> bool {
-    cfg!(unix) && IS_CHILD.load(Relaxed)
+    if cfg!(unix) { IS_CHILD.load(Relaxed) } else { windows::is_exiting() }
 }
 
 #[inline]
 pub fn check() -> Result<()> {
-    if is_child() { Err(Error::Forked {}) } else { Ok(()) }
+    match is_child() {
+        false => Ok(()),
+        true if cfg!(unix) => Err(Error::Forked {}),
+        true => Err(Error::lost("the process is exiting")),
+    }
 }

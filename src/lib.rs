@@ -69,6 +69,7 @@ mod tune;
 mod typed;
 mod view;
 mod vulkan;
+mod windows;
 
 pub use adapter::{Adapter, DeviceKind, Selector};
 pub use buffer::Buffer;

@@ -16,6 +16,7 @@ use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
 use crate::tune::Findings;
 use crate::vulkan::{Gpu, Instance, Physical};
+use crate::windows;
 use builder::Settings;
 use reclaim::Reclaimer;
 use std::collections::BTreeMap;
@@ -159,6 +160,8 @@ impl Drop for Device {
     fn drop(&mut self) {
         if fork::is_child() {
             std::mem::forget(self.shared.clone());
+        } else {
+            windows::outlive_loader_lock(&self.shared);
         }
     }
 }

@@ -136,9 +136,10 @@ fn save_at_exit(output: &Arc<Output>) {
     open.push(Arc::downgrade(output));
 }
 
-/// The driver may be half torn down by now, so this saves only what was collected before.
+/// The driver may be half torn down by now, so this saves only what was collected before. Windows may
+/// have killed a thread that held one of its locks.
 extern "C" fn save_all() {
-    if PROCESS.get() == Some(&std::process::id()) {
+    if PROCESS.get() == Some(&std::process::id()) && !crate::windows::is_exiting() {
         lock(&OPEN).iter().filter_map(Weak::upgrade).for_each(|output| _ = output.save(true));
     }
 }

@@ -2,11 +2,11 @@
 
 use crate::common;
 use crate::fixtures::*;
-use crate::watch::HANG;
-use lapilli::{Device, Stream};
+use crate::watch::{HANG, watched};
+use lapilli::{Buffer, Device, Stream};
 use std::cell::OnceCell;
 use std::process::{Stdio, exit};
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 fn open() -> Device {
@@ -91,6 +91,39 @@ fn a_thread_and_then_the_process_end_with_a_busy_device_in_a_thread_local() {
     assert_exits_cleanly(|| {
         std::thread::spawn(work).join().unwrap();
         work();
+        exit(0);
+    });
+}
+
+#[test]
+fn a_device_in_a_thread_local_finishes_its_work_and_closes_when_its_thread_ends() {
+    thread_local!(static BUFFERS: OnceCell<Vec<Buffer<u32>>> = const { OnceCell::new() });
+    let (sender, receiver) = mpsc::channel();
+    watched(
+        |builder| builder,
+        move |device| {
+            let stream = device.stream();
+            BUFFERS.with(|buffers| _ = buffers.set((0..100).map(|_| churn(&stream, 1)).collect()));
+            stream.flush().unwrap().on_complete(move |result| sender.send(result).unwrap());
+        },
+    )
+    .unwrap();
+    assert_eq!(receiver.recv_timeout(HANG), Ok(Ok(())));
+}
+
+#[test]
+fn a_process_exits_with_buffers_in_a_thread_local_while_another_thread_holds_a_lock() {
+    thread_local!(static BUFFERS: OnceCell<Vec<Buffer<u8>>> = const { OnceCell::new() });
+    assert_exits_cleanly(|| {
+        let stream = open().stream();
+        BUFFERS.with(|buffers| _ = buffers.set((0..100).map(|_| stream.zeros(1 << 16).unwrap()).collect()));
+        let device = stream.device().clone();
+        std::thread::spawn(move || {
+            loop {
+                std::hint::black_box(device.memory());
+            }
+        });
+        stream.finish().unwrap();
         exit(0);
     });
 }

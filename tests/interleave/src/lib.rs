@@ -30,6 +30,12 @@ mod vulkan {
     pub use crate::driver::Gpu;
 }
 
+mod windows {
+    pub fn is_exiting() -> bool {
+        false
+    }
+}
+
 mod adapter {
     #[derive(PartialEq)]
     pub enum DeviceKind {
