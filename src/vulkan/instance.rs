@@ -1,13 +1,12 @@
-//! Finding the loader, and the instance with its optional validation layer.
+//! The instance, with its optional validation layer.
 
-use super::LIFECYCLE;
+use super::{LIFECYCLE, loader};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
 use crate::sync::lock;
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -34,7 +33,10 @@ impl Instance {
     /// With a handler, the instance runs under the validation layer, synchronization checks included.
     pub fn new(handler: Option<MessageHandler>) -> Result<Self> {
         crate::fork::watch()?;
-        let entry = entry()?;
+        Self::with_loader(loader::entry()?, handler)
+    }
+
+    pub(super) fn with_loader(entry: &ash::Entry, handler: Option<MessageHandler>) -> Result<Self> {
         let _lifecycle = lock(&LIFECYCLE);
         // SAFETY: the entry is loaded for good, and this call takes no argument.
         let version = unsafe { entry.try_enumerate_instance_version() }.during("vkEnumerateInstanceVersion")?;
@@ -157,34 +159,6 @@ impl Drop for Instance {
 
 fn no_driver() -> Error {
     Error::NoDevice { reason: format!("the loader found no driver for this machine; {INSTALL_DRIVER}") }
-}
-
-/// The loader. It is never unloaded, since drivers' threads may run its code until the process ends.
-fn entry() -> Result<&'static ash::Entry> {
-    static ENTRY: OnceLock<ash::Entry> = OnceLock::new();
-    if let Some(entry) = ENTRY.get() {
-        return Ok(entry);
-    }
-    // SAFETY: these are the system's Vulkan libraries, whose initializers may run on any thread.
-    let loaded = unsafe {
-        ash::Entry::load()
-            .or_else(|error| other_loaders().into_iter().find_map(|path| ash::Entry::load_from(path).ok()).ok_or(error))
-    };
-    let loaded = loaded.map_err(|error| Error::NoLoader { reason: error.to_string() })?;
-    Ok(ENTRY.get_or_init(|| loaded))
-}
-
-/// Where to look if the library is not on the search path under its usual name. macOS searches
-/// neither Homebrew's folders nor the SDK's, and MoltenVK may be there with no loader.
-fn other_loaders() -> Vec<PathBuf> {
-    if !cfg!(target_vendor = "apple") {
-        return Vec::new();
-    }
-    let sdk = std::env::var_os("VULKAN_SDK").map(|sdk| PathBuf::from(sdk).join("lib"));
-    let folders: Vec<_> =
-        sdk.into_iter().chain(["", "/opt/homebrew/lib", "/usr/local/lib"].map(PathBuf::from)).collect();
-    let in_folders = |name| folders.iter().map(move |folder| folder.join(name));
-    ["libvulkan.1.dylib", "libMoltenVK.dylib"].into_iter().flat_map(in_folders).collect()
 }
 
 fn offers(entry: &ash::Entry, layer: Option<&CStr>, extension: &CStr) -> Result<bool> {

@@ -2,8 +2,11 @@
 
 mod debug;
 mod device_fault;
+#[cfg(test)]
+mod disguise;
 mod gpu;
 mod instance;
+mod loader;
 mod matrices;
 mod physical;
 mod pipeline_cache;

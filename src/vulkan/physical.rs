@@ -36,6 +36,8 @@ pub struct Physical {
     pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
     extensions: Vec<CString>,
     uuid: [u8; vk::UUID_SIZE],
+    /// Windows's own name for the GPU.
+    luid: Option<[u8; vk::LUID_SIZE]>,
     driver_id: vk::DriverId,
     driver_version: u32,
 }
@@ -46,10 +48,12 @@ impl Physical {
         let (mut usable, mut refusals) = (Vec::<Self>::new(), Vec::new());
         for raw in instance.physical_devices()? {
             match Self::probe(instance, raw, None) {
-                Ok(new) if usable.iter().any(|old| old.is_other_driver_of(&new)) => {
-                    tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU");
-                }
-                Ok(new) => usable.push(new),
+                Ok(new) => match usable.iter_mut().find(|old| old.is_same_gpu_as(&new)) {
+                    // Dozen runs on Direct3D, and has fewer features than any vendor's own driver.
+                    Some(old) if old.driver_id == vk::DriverId::MESA_DOZEN => *old = new,
+                    Some(_) => tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU"),
+                    None => usable.push(new),
+                },
                 Err(reason) => {
                     tracing::warn!(reason, "skipped a device");
                     refusals.push(reason);
@@ -90,9 +94,12 @@ impl Physical {
         stable_hash((hardware, driver, limits, features))
     }
 
-    /// Some drivers give all their devices one UUID, so equal UUIDs under one driver are distinct GPUs.
-    fn is_other_driver_of(&self, other: &Self) -> bool {
-        self.uuid == other.uuid && self.driver_id != other.driver_id
+    /// No one sign is enough. MoltenVK gives the GPUs of a dual card one UUID, and linked cards share a LUID.
+    /// Yet Dozen has a UUID of its own for each GPU, and Windows can list a GPU twice under one driver.
+    fn is_same_gpu_as(&self, other: &Self) -> bool {
+        let same_uuid = self.uuid == other.uuid && self.uuid != [0; vk::UUID_SIZE];
+        let same_luid = self.luid == other.luid && self.luid.is_some();
+        if self.driver_id == other.driver_id { same_uuid && same_luid } else { same_uuid || same_luid }
     }
 
     /// Takes the given queue family, or else the best. The error says why the device cannot be used.
@@ -164,6 +171,7 @@ impl Physical {
             cache_header: pipeline_cache::header(&properties),
             driver_version: properties.driver_version,
             uuid: report.properties11.device_uuid,
+            luid: (report.properties11.device_luid_valid == vk::TRUE).then_some(report.properties11.device_luid),
             driver_id: report.properties12.driver_id,
             extensions,
         })
