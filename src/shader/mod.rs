@@ -1,5 +1,6 @@
 //! From SPIR-V to pipelines: specialization, and one pipeline for each set of constants.
 
+mod metal;
 mod pipeline;
 mod program;
 mod statistics;

@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+use super::metal;
 use super::pipeline::{Pipeline, Source};
 use crate::caps::{Caps, Feature, Limit};
 use crate::error::{Error, Result};
+use crate::imitation::DeviceProfile;
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::outline::{MAX_CONSTANTS, Outline};
@@ -115,6 +117,14 @@ impl Program {
         let interface = Interface::new(&self.words, &self.outline, entry, values)
             .map_err(|reason| Error::InvalidShader { shader: name.clone(), reason })?;
         check_limits(self.gpu.caps(), &interface, &name)?;
+        if self.gpu.physical.imitated == Some(DeviceProfile::MoltenVk)
+            && let Some(constant) = metal::resizing_constant(&self.words, &self.outline, values)
+        {
+            let constant =
+                constant.names.first().cloned().unwrap_or_else(|| format!("constant_id {}", constant.spec_id));
+            let reason = format!("`{constant}` sizes an array, so under the MoltenVK profile it must keep its default");
+            return Err(Error::invalid_argument(&name, reason));
+        }
         let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
         let source = Source { words: self.words.clone(), entry: entry.name.clone(), constants: constants.collect() };
         let _span = tracing::debug_span!("compile", kernel = name).entered();

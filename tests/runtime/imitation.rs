@@ -2,7 +2,7 @@
 
 use crate::common::{device, device_with};
 use crate::fixtures::*;
-use lapilli::{DeviceProfile, Error, Feature, Limit};
+use lapilli::{Constant, DeviceProfile, Error, Feature, Limit};
 
 #[test]
 fn a_profile_makes_a_device_weaker_and_never_stronger() {
@@ -33,6 +33,18 @@ fn the_environment_names_a_profile_and_can_lower_it_further() {
         assert_eq!(device.caps().max_workgroup_size(), [128, 128, 64]);
         assert!(!device.caps().has(Feature::SubgroupArithmetic));
     });
+}
+
+#[test]
+fn the_moltenvk_profile_refuses_to_resize_an_array_by_a_constant() {
+    let device = device_with(|builder| builder.imitate(DeviceProfile::MoltenVk));
+    let module = device.module(&CONSTANTS).unwrap();
+    module
+        .kernel("main", &[Constant::new("DEPTH", 2u32), Constant::new("SHIFT", 5), Constant::new("FLIP", true)])
+        .unwrap();
+    for name in ["DEPTH", "workgroup_size_x"] {
+        assert_invalid(module.kernel("main", &[Constant::new(name, 4u32)]), "sizes an array");
+    }
 }
 
 #[test]

@@ -1,0 +1,36 @@
+//! The rule of Metal that the MoltenVK profile enforces on kernels.
+//!
+//! Metal cannot size an array by a specialization constant. Older releases of MoltenVK silently give such a constant
+//! its default wherever it is used, so a kernel is right there only if nobody sets it to anything else.
+
+#![forbid(unsafe_code)]
+
+use crate::reflect::outline::{Outline, SpecConstant};
+use crate::reflect::spirv::{Instruction, Words, decoration, op};
+use std::collections::HashMap;
+
+/// A constant that is not at its default, and that the length of an array depends on. `values` has one for each of
+/// the outline's constants.
+pub fn resizing_constant<'a>(words: &Words, outline: &'a Outline, values: &[u32]) -> Option<&'a SpecConstant> {
+    let is_set = |&(constant, &value): &(&SpecConstant, &u32)| value != constant.default;
+    let set: HashMap<_, _> =
+        outline.constants.iter().zip(values).filter(is_set).map(|(constant, _)| (constant.spec_id, constant)).collect();
+    // For each value that one of those goes into, which one. SPIR-V defines a value before it is used.
+    let mut causes = HashMap::new();
+    for Instruction { op, operands } in words.declarations() {
+        let (id, cause) = match (op, operands) {
+            (op::SPEC_CONSTANT | op::SPEC_CONSTANT_TRUE | op::SPEC_CONSTANT_FALSE, [_, id, ..]) => {
+                (id, outline.decoration(*id, decoration::SPEC_ID).and_then(|spec_id| set.get(&spec_id)))
+            }
+            (op::SPEC_CONSTANT_COMPOSITE, [_, id, inputs @ ..]) | (op::SPEC_CONSTANT_OP, [_, id, _, inputs @ ..]) => {
+                (id, inputs.iter().find_map(|input| causes.get(input)))
+            }
+            (op::TYPE_ARRAY, [_, _, len]) if causes.contains_key(len) => return causes.remove(len),
+            _ => continue,
+        };
+        if let Some(&cause) = cause {
+            causes.insert(*id, cause);
+        }
+    }
+    None
+}
