@@ -5,6 +5,7 @@ mod child;
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
+#[cfg(feature = "glsl")]
 mod facts;
 #[allow(dead_code, reason = "the runtime's tests use the rest")]
 #[path = "../runtime/fixtures.rs"]
