@@ -12,8 +12,13 @@ mod reflect;
 use std::{env, path::Path};
 
 /// The folders of `glsl/` that hold shaders, each with the feature that needs it.
-const FOLDERS: [(&str, Option<&str>); 4] =
-    [("core", None), ("ml", Some("CARGO_FEATURE_ML")), ("test", None), ("throughput", None)];
+const FOLDERS: [(&str, Option<&str>); 5] = [
+    ("core", None),
+    ("fft", Some("CARGO_FEATURE_FFT")),
+    ("ml", Some("CARGO_FEATURE_ML")),
+    ("test", None),
+    ("throughput", None),
+];
 
 fn main() -> Result<(), build::Error> {
     for (folder, feature) in FOLDERS {

@@ -20,6 +20,7 @@
 //!
 //! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
 //! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
+//! - `fft`: Fourier transforms and convolution, in the module `fft`.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
 //! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile`
@@ -42,6 +43,8 @@ mod config;
 mod device;
 mod error;
 mod fault;
+#[cfg(feature = "fft")]
+pub mod fft;
 mod fork;
 #[cfg(feature = "glsl")]
 pub mod glsl;
@@ -101,3 +104,7 @@ pub use view::{View, ViewMut};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/graphs.md")]
 struct Guides;
+
+#[cfg(all(doctest, feature = "fft"))]
+#[doc = include_str!("../docs/fft.md")]
+struct FftGuide;

@@ -1,0 +1,167 @@
+#version 460
+// One trip through global memory: each workgroup transforms `LINES` lines of `POINTS` points, in up to four stages.
+//
+// A line has `THREADS` invocations. In a stage each takes every `THREADS`th butterfly, and holds its points in
+// registers. The first stage reads global memory and the last one writes it; shared memory only lies between stages.
+//
+// Metal cannot size an array by a specialization constant, so two variants have a tile of fixed size.
+// @variants BUILD: f32 f64 f32_16k f32_32k
+// @element source: u8
+// @element target: u8
+// @element response: u8
+// @element stage_roots: u8
+// @element pass_roots: u8
+// @element chirp: u8
+// @element chirp_spectrum: u8
+
+#extension GL_EXT_control_flow_attributes : require
+#include <lapilli.glsl>
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint THREADS = 1u;
+layout(constant_id = 2) const uint LINES = 1u;
+// A radix of 1 ends the stages.
+layout(constant_id = 3) const uint RADIX_0 = 1u;
+layout(constant_id = 4) const uint RADIX_1 = 1u;
+layout(constant_id = 5) const uint RADIX_2 = 1u;
+layout(constant_id = 6) const uint RADIX_3 = 1u;
+// The layout of the exchange before each stage.
+layout(constant_id = 7) const uint ROW_PITCH_1 = 0u;
+layout(constant_id = 8) const uint ROW_PITCH_2 = 0u;
+layout(constant_id = 9) const uint ROW_PITCH_3 = 0u;
+layout(constant_id = 10) const uint LINE_PITCH_1 = 0u;
+layout(constant_id = 11) const uint LINE_PITCH_2 = 0u;
+layout(constant_id = 12) const uint LINE_PITCH_3 = 0u;
+layout(constant_id = 13) const uint TILE_LEN = 1u;
+// With 2, real and imaginary parts take turns in the tile, which doubles the points that fit.
+layout(constant_id = 14) const uint TURNS = 1u;
+// With 2, the filtered spectrum is conjugated and transformed again without leaving the registers: a convolution.
+layout(constant_id = 15) const uint REPEATS = 1u;
+// Whether a line's one point is a whole sum of the DFT's definition.
+layout(constant_id = 16) const bool DIRECT = false;
+
+const uint POINTS = RADIX_0 * RADIX_1 * RADIX_2 * RADIX_3;
+
+#include "complex.glsl"
+#include "butterflies.glsl"
+#include "signal.glsl"
+
+// As in `tile.rs` and `tables.rs`.
+const uint MAX_HELD = 32u, ODD_ROOTS = 8u;
+
+#if defined(BUILD_F32_16K)
+shared real tile[4096];
+#elif defined(BUILD_F32_32K)
+shared real tile[8192];
+#else
+shared real tile[TILE_LEN];
+#endif
+const uint IMAGINARY_START = TURNS == 1u ? TILE_LEN / 2u : 0u;
+
+// Neighbouring invocations must touch neighbouring addresses. Those are in one line if its points are contiguous, and
+// otherwise across the lines. The first exchange turns the one order into the other.
+const bool READS_ACROSS = STRIDED || ORDER != ONLY, WRITES_ACROSS = STRIDED || ORDER == LATER;
+
+struct Seat {
+    uint line;
+    uint thread;
+};
+
+Seat seat_of(bool across) {
+    uint index = gl_LocalInvocationID.x;
+    if (LINES == 1u) return Seat(0u, index);
+    return across ? Seat(index % LINES, index / LINES) : Seat(index / THREADS, index % THREADS);
+}
+
+// Where the threads do not divide the butterflies, those with none left repeat the last one and write nothing.
+#define ROUNDS_OF(radix) ((POINTS / radix + THREADS - 1u) / THREADS)
+#define HAS_BUTTERFLY(seat, radix, round) \
+    ((round + 1u) * THREADS <= POINTS / radix || seat.thread + round * THREADS < POINTS / radix)
+#define BUTTERFLY(seat, radix, round) \
+    (HAS_BUTTERFLY(seat, radix, round) ? seat.thread + round * THREADS : POINTS / radix - 1u)
+
+#define OF_STAGE(a, b, c, d) (STAGE == 0 ? (a) : STAGE == 1 ? (b) : STAGE == 2 ? (c) : (d))
+
+const uint FINAL_RADIX = RADIX_3 > 1u ? RADIX_3 : RADIX_2 > 1u ? RADIX_2 : RADIX_1 > 1u ? RADIX_1 : RADIX_0;
+const uint FIRST_ROUNDS = ROUNDS_OF(RADIX_0), FINAL_ROUNDS = ROUNDS_OF(FINAL_RADIX);
+
+// Sums of 64 terms at a time keep the rounding error near an FFT's.
+complex direct_sum(Line line) {
+    complex sum = complex(0);
+    uint power = 0u;
+    for (uint start = 0u; start < push.parts; start += 64u) {
+        complex partial = complex(0);
+        for (uint position = start; position < min(start + 64u, push.parts); position++) {
+            partial += mul(load(line, position), pass_roots[power]);
+            power += line.part;
+            if (power >= push.parts) power -= push.parts;
+        }
+        sum += partial;
+    }
+    return sum;
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    Seat reader = seat_of(READS_ACROSS), writer = seat_of(WRITES_ACROSS);
+    Line line = line_at(group.x * LINES + reader.line);
+
+    // Leg `leg` of this invocation's butterfly `round` is at `round + leg * ROUNDS`.
+    complex held[MAX_HELD];
+    if (DIRECT) {
+        held[0] = direct_sum(line);
+    } else [[unroll]] for (uint round = 0u; round < FIRST_ROUNDS; round++) {
+        uint butterfly = BUTTERFLY(reader, RADIX_0, round);
+        [[unroll]] for (uint leg = 0u; leg < RADIX_0; leg++) {
+            held[round + leg * FIRST_ROUNDS] = load(line, source_position(line, butterfly + leg * (POINTS / RADIX_0)));
+        }
+    }
+
+    // A table of the twiddles between passes would be as long as the signal, so each is the product of two factors.
+    if (ORDER == LATER) [[unroll]] for (uint round = 0u; round < FIRST_ROUNDS; round++) {
+        complex of_butterfly = pass_roots[(RADIX_0 + BUTTERFLY(reader, RADIX_0, round)) * push.span + line.phase];
+        [[unroll]] for (uint leg = 0u; leg < RADIX_0; leg++) {
+            complex z = held[round + leg * FIRST_ROUNDS];
+            if (leg > 0u) z = mul(z, pass_roots[leg * push.span + line.phase]);
+            held[round + leg * FIRST_ROUNDS] = RADIX_1 > 1u ? mul(z, of_butterfly) : z;
+        }
+    }
+    if (READS_ACROSS != WRITES_ACROSS) line = line_at(group.x * LINES + writer.line);
+
+    [[unroll]] for (uint repeat = 0u; repeat < REPEATS; repeat++) {
+        {
+#define STAGE 0
+#include "stage.glsl"
+        }
+        if (RADIX_1 > 1u) {
+#define STAGE 1
+#include "stage.glsl"
+        }
+        if (RADIX_2 > 1u) {
+#define STAGE 2
+#include "stage.glsl"
+        }
+        if (RADIX_3 > 1u) {
+#define STAGE 3
+#include "stage.glsl"
+        }
+
+        if ((CHIRP_FILTER || RESPONSE) && repeat == 0u) [[unroll]] for (uint round = 0u; round < FINAL_ROUNDS; round++) {
+            uint butterfly = BUTTERFLY(writer, FINAL_RADIX, round);
+            [[unroll]] for (uint leg = 0u; leg < FINAL_RADIX; leg++) {
+                uint position = target_position(line, butterfly + leg * (POINTS / FINAL_RADIX));
+                complex z = filtered(line, position, held[round + leg * FINAL_ROUNDS]);
+                held[round + leg * FINAL_ROUNDS] = REPEATS > 1u ? conjugate(z) : z;
+            }
+        }
+    }
+
+    if (group.x * LINES + writer.line >= push.lines) return;
+    [[unroll]] for (uint round = 0u; round < FINAL_ROUNDS; round++) {
+        if (HAS_BUTTERFLY(writer, FINAL_RADIX, round)) [[unroll]] for (uint leg = 0u; leg < FINAL_RADIX; leg++) {
+            uint point = writer.thread + round * THREADS + leg * (POINTS / FINAL_RADIX);
+            store(line, target_position(line, point), held[round + leg * FINAL_ROUNDS]);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+// A pass's side of global memory: where the points of a line are, and what happens to them on the way in and out.
+//
+// An array is slabs × positions × columns, and is transformed along its positions. A pass of `POINTS` points cuts each
+// such signal into `parts` interleaved lines, and writes them in Stockham's order: after the last pass, natural order.
+
+// The pass's place in its transform: the only one, the first of several, or a later one.
+const uint ONLY = 0u, FIRST = 1u, LATER = 2u;
+layout(constant_id = 20) const uint ORDER = ONLY;
+// Whether there are several columns.
+layout(constant_id = 21) const bool STRIDED = false;
+
+// `HALF` is the spectrum of a real signal, up to the middle position. The rest mirrors it.
+const uint COMPLEX = 0u, REAL = 1u, HALF = 2u;
+layout(constant_id = 22) const uint SOURCE_FORMAT = COMPLEX;
+layout(constant_id = 23) const uint TARGET_FORMAT = COMPLEX;
+
+// The three products of Bluestein's algorithm. The first also pads the signal with zeros, and the last cuts it again.
+layout(constant_id = 24) const bool CHIRP_IN = false;
+layout(constant_id = 25) const bool CHIRP_FILTER = false;
+layout(constant_id = 26) const bool CHIRP_OUT = false;
+// Whether the spectrum is multiplied by the caller's.
+layout(constant_id = 27) const bool RESPONSE = false;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    // The factor of the output, as the bits of a `real`.
+    uvec2 scale;
+    // -1 conjugates, which turns a forward transform into an inverse one.
+    float source_sign;
+    float target_sign;
+    uint lines;
+    uint columns;
+    uint parts;
+    // The product of the earlier passes' points.
+    uint span;
+    // The length of the caller's signal.
+    uint len;
+    // The positions that a slab holds, and the elements from one position to the next.
+    uint source_len;
+    uint source_pitch;
+    uint target_len;
+    uint target_pitch;
+    uint response_pitch;
+} push;
+
+layout(binding = 0) readonly buffer Source { complex source[]; };
+layout(binding = 0) readonly buffer SourceReals { real source_reals[]; };
+layout(binding = 1) writeonly buffer Target { complex target[]; };
+layout(binding = 1) writeonly buffer TargetReals { real target_reals[]; };
+layout(binding = 2) readonly restrict buffer OptionalResponse { complex response[]; };
+// The tables are whole buffers, so they have no offset. `tables.rs` gives their contents.
+layout(binding = 3) readonly restrict buffer StageRoots { complex stage_roots[]; };
+layout(binding = 4) readonly restrict buffer OptionalPassRoots { complex pass_roots[]; };
+layout(binding = 5) readonly restrict buffer OptionalChirp { complex chirp[]; };
+layout(binding = 6) readonly restrict buffer OptionalChirpSpectrum { complex chirp_spectrum[]; };
+
+struct Line {
+    uint slab;
+    uint part;
+    uint column;
+    // `part % span`, on which the twiddles depend.
+    uint phase;
+};
+
+// The last workgroup's spare lines repeat the last one, so that loads need no branch.
+Line line_at(uint index) {
+    Line line = Line(min(index, push.lines - 1u), 0u, 0u, 0u);
+    if (STRIDED) {
+        line.column = line.slab % push.columns;
+        line.slab /= push.columns;
+    }
+    if (ORDER != ONLY) {
+        line.part = line.slab % push.parts;
+        line.slab /= push.parts;
+    }
+    if (ORDER == LATER) line.phase = line.part % push.span;
+    return line;
+}
+
+uint source_position(Line line, uint point) {
+    return ORDER == ONLY ? point : line.part + point * push.parts;
+}
+
+uint target_position(Line line, uint point) {
+    return (line.part - line.phase) * POINTS + line.phase + (ORDER == LATER ? point * push.span : point);
+}
+
+// The index of a view's first element in its binding.
+uint first_element(uint binding, uint format) {
+    return lapilli_offset(push.launch, binding) / (format == REAL ? REAL_BYTES : 2u * REAL_BYTES);
+}
+
+complex load(Line line, uint position) {
+    uint within = CHIRP_IN ? min(position, push.len - 1u) : position;
+    bool mirrored = SOURCE_FORMAT == HALF && within >= push.source_len;
+    uint pitch = STRIDED ? push.source_pitch : 1u;
+    uint start = first_element(0u, SOURCE_FORMAT) + line.slab * push.source_len * pitch + line.column;
+    uint index = start + (mirrored ? push.len - within : within) * pitch;
+
+    complex z;
+    if (SOURCE_FORMAT == REAL) {
+        z = complex(source_reals[index], 0);
+    } else {
+        z = source[index];
+        z.y *= mirrored ? -push.source_sign : push.source_sign;
+    }
+    // A real signal's spectrum is real where it mirrors itself, so whatever else is there is ignored.
+    if (SOURCE_FORMAT == HALF && (within == 0u || 2u * within == push.len)) z.y = 0;
+    if (CHIRP_IN) z = mix(complex(0), mul(z, chirp[within]), bvec2(position == within));
+    return z;
+}
+
+complex response_at(Line line, uint position) {
+    bool mirrored = TARGET_FORMAT != COMPLEX && 2u * position > push.len;
+    uint row = (mirrored ? push.len - position : position) * (STRIDED ? push.response_pitch : 1u);
+    complex z = response[first_element(2u, COMPLEX) + row + line.column];
+    return mirrored ? conjugate(z) : z;
+}
+
+// What a point of the pass's first transform is multiplied by.
+complex filtered(Line line, uint position, complex z) {
+    if (CHIRP_FILTER) return mul(z, chirp_spectrum[position]);
+    if (RESPONSE && !CHIRP_OUT) return mul(z, response_at(line, position));
+    return z;
+}
+
+void store(Line line, uint position, complex z) {
+    if ((CHIRP_OUT || TARGET_FORMAT == HALF) && position >= push.target_len) return;
+    if (CHIRP_OUT) z = mul(conjugate(z), chirp[position]);
+    if (CHIRP_OUT && RESPONSE) z = mul(z, response_at(line, position));
+    z *= real_from_bits(push.scale) * complex(1, push.target_sign);
+
+    uint pitch = STRIDED ? push.target_pitch : 1u;
+    uint start = first_element(1u, TARGET_FORMAT) + line.slab * push.target_len * pitch + line.column;
+    if (TARGET_FORMAT == REAL) {
+        target_reals[start + position * pitch] = z.x;
+    } else {
+        target[start + position * pitch] = z;
+    }
+}

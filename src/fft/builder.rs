@@ -1,0 +1,161 @@
+//! The choices that go into a plan.
+
+use super::plan::{Convolution, Plan};
+use super::planner::{PLANNING, Planner, Request};
+use super::program::Program;
+use super::recipe::{Algorithm, Chooser, Job, MAX_DIRECT_LEN};
+use super::sample::{Precision, Sample};
+use super::tuning::{Budget, Tuning};
+use crate::{Buffer, Error, Feature, Limit, Result};
+use std::{marker::PhantomData, sync::Arc};
+
+/// Which direction divides by `n`, the points in a signal. This is numpy's `norm`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scaling {
+    /// The inverse transform divides by `n`.
+    #[default]
+    Backward,
+    /// Each divides by `√n`, and so keeps a signal's energy.
+    Ortho,
+    /// The forward transform divides by `n`.
+    Forward,
+    /// Neither divides, as in FFTW, cuFFT and rustfft.
+    None,
+}
+
+impl Scaling {
+    pub(super) fn factor(self, job: Job, points: usize) -> f64 {
+        match (job, self) {
+            (Job::Convolve, _) | (Job::Forward, Self::Forward) | (Job::Inverse, Self::Backward) => 1.0 / points as f64,
+            (_, Self::Ortho) => (1.0 / points as f64).sqrt(),
+            _ => 1.0,
+        }
+    }
+}
+
+/// The options of a [`Plan`] or a [`Convolution`]. From [`Planner::builder`].
+#[derive(Clone, Debug)]
+#[must_use = "nothing is planned until `build` or `convolution`"]
+pub struct PlanBuilder<'a, S> {
+    planner: &'a Planner,
+    shape: Vec<usize>,
+    scaling: Scaling,
+    chooser: Chooser,
+    tuned_batch: Option<usize>,
+    sample: PhantomData<fn() -> S>,
+}
+
+impl<'a, S: Sample> PlanBuilder<'a, S> {
+    pub(super) fn new(planner: &'a Planner, shape: &[usize]) -> Self {
+        let budget = Budget::new(planner.device.caps(), S::PRECISION);
+        let chooser = Chooser { algorithm: Algorithm::default(), budget, tuning: Tuning::DEFAULT };
+        Self {
+            planner,
+            shape: shape.to_vec(),
+            scaling: Scaling::default(),
+            chooser,
+            tuned_batch: None,
+            sample: PhantomData,
+        }
+    }
+
+    /// How the transforms are scaled. A convolution has no such choice.
+    pub fn scaling(self, scaling: Scaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// Chooses the algorithm by name.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.chooser.algorithm = algorithm;
+        self
+    }
+
+    /// Has the [autotuner](crate::Stream::tune) choose among the [`tunings`](Self::tunings), by timing each on a batch
+    /// of this many signals, in buffers of its own. The winner is remembered on disk.
+    pub fn tune(self, batch: usize) -> Self {
+        Self { tuned_batch: Some(batch), ..self }
+    }
+
+    /// Takes one of the [`tunings`](Self::tunings), in place of the default or of the autotuner's choice.
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        (self.chooser.tuning, self.tuned_batch) = (tuning, None);
+        self
+    }
+
+    /// The tunings that give different plans for this shape, with the default first.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn tunings(&self) -> Result<Vec<Tuning>> {
+        self.check()?;
+        let mut seen = Vec::new();
+        let is_new = |&tuning: &Tuning| {
+            let recipe = Chooser { tuning, ..self.chooser }.recipe(&self.shape, S::IS_REAL, Job::Forward);
+            !seen.contains(&recipe) && {
+                seen.push(recipe);
+                true
+            }
+        };
+        Ok(Tuning::CANDIDATES.into_iter().filter(is_new).collect())
+    }
+
+    /// Makes the plan. The first of its kind compiles pipelines, and blocks meanwhile.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for a shape with no sides or a side of zero, [`Error::Unsupported`] for `f64` on a
+    /// device without it, and [`Error::Limit`] if one signal or spectrum is too large to bind. A side with a prime
+    /// factor above 13 is padded to a little over twice its length, and one such line must bind too.
+    pub fn build(&self) -> Result<Plan<S>> {
+        let tuning = self.choose(Job::Forward)?;
+        let program = |job| self.program(job, tuning);
+        Ok(Plan { forward: program(Job::Forward)?, inverse: program(Job::Inverse)?, sample: PhantomData })
+    }
+
+    /// Makes a convolution instead.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn convolution(&self) -> Result<Convolution<S>> {
+        let program = self.program(Job::Convolve, self.choose(Job::Convolve)?)?;
+        Ok(Convolution { program, sample: PhantomData })
+    }
+
+    fn check(&self) -> Result<()> {
+        let (shape, caps) = (&self.shape, self.planner.device.caps());
+        let invalid = |reason: &str| Err(Error::invalid_argument(PLANNING, format!("the shape {shape:?} {reason}")));
+        let Some((&last, outer)) = shape.split_last() else { return invalid("has no axis") };
+        if shape.contains(&0) {
+            return invalid("has an axis of no points");
+        } else if self.chooser.algorithm == Algorithm::Direct && shape.iter().any(|&len| len > MAX_DIRECT_LEN) {
+            return invalid(&format!("has an axis of over {MAX_DIRECT_LEN} points, too long for the direct DFT"));
+        } else if S::PRECISION == Precision::Double {
+            caps.require(Feature::Float64, PLANNING)?;
+        }
+        // A spectrum is never smaller than its signal.
+        let sides = outer.iter().copied().chain([if S::IS_REAL { last / 2 + 1 } else { last }]);
+        let bytes = sides.fold(size_of::<S::Spectral>() as u64, |bytes, side| bytes.saturating_mul(side as u64));
+        caps.check(Limit::StorageBufferRange, bytes, PLANNING)
+    }
+
+    fn choose(&self, job: Job) -> Result<Tuning> {
+        self.check()?;
+        let Some(batch) = self.tuned_batch else { return Ok(self.chooser.tuning) };
+        let (stream, tunings, mut buffers) = (self.planner.device.stream(), self.tunings()?, None);
+        let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
+        let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {
+            let program = self.program(job, tuning)?;
+            let (input, response, output) = match &mut buffers {
+                Some(buffers) => buffers,
+                None => buffers.insert(program.stand_ins(&stream, batch)?),
+            };
+            program.run(trial, input.view(), response.as_ref().map(Buffer::view), output.view_mut())
+        })?;
+        Ok(*choice.candidate)
+    }
+
+    fn program(&self, job: Job, tuning: Tuning) -> Result<Arc<Program>> {
+        let (shape, chooser) = (self.shape.clone(), Chooser { tuning, ..self.chooser });
+        self.planner.program(Request { shape, is_real: S::IS_REAL, job, scaling: self.scaling, chooser })
+    }
+}

@@ -1,0 +1,186 @@
+//! One pass of a recipe on a device: its kernel, its tables and its dispatch.
+
+use super::recipe::{Format, Pass, Step};
+use super::sample::Precision;
+use super::shaders::pass::{Buffers, Build, Constants, Kernel, Push};
+use super::tables::Table;
+use super::tuning::{Budget, FIXED_TILES};
+use crate::{Buffer, Device, Result, Stream, View, ViewMut};
+
+/// The values of `ORDER` in `signal.glsl`.
+const ONLY: u32 = 0;
+const FIRST: u32 = 1;
+const LATER: u32 = 2;
+
+/// A pass, with its place in its step.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub step: &'a Step,
+    pub index: usize,
+}
+
+/// What a pass needs on the device.
+pub struct Launcher {
+    kernel: Kernel,
+    tables: Tables,
+}
+
+pub struct Tables {
+    stage_roots: Buffer<u8>,
+    pass_roots: Option<Buffer<u8>>,
+    chirp: Option<Buffer<u8>>,
+    chirp_spectrum: Option<Buffer<u8>>,
+}
+
+/// Some columns of some slabs, and the views that start at the first of them. The first pass of a step reads the
+/// caller's layout and the last one writes it; scratch holds only the chunk's columns, at their padded length.
+pub struct Chunk<'a> {
+    pub slabs: usize,
+    pub columns: usize,
+    pub source: View<'a, u8>,
+    pub target: ViewMut<'a, u8>,
+    pub response: Option<View<'a, u8>>,
+    pub scale: f64,
+}
+
+impl<'a> Place<'a> {
+    pub fn all_of(steps: &'a [Step]) -> impl Iterator<Item = Self> {
+        steps.iter().flat_map(|step| (0..step.passes.len()).map(move |index| Self { step, index }))
+    }
+
+    pub fn is_first(self) -> bool {
+        self.index == 0
+    }
+
+    pub fn is_last(self) -> bool {
+        self.index + 1 == self.step.passes.len()
+    }
+
+    fn pass(self) -> &'a Pass {
+        &self.step.passes[self.index]
+    }
+
+    /// The lines that each signal is cut into.
+    fn parts(self) -> usize {
+        self.step.padded / self.pass().tile.points() as usize
+    }
+
+    pub fn kernel(self, device: &Device, budget: &Budget) -> Result<Kernel> {
+        let (step, pass @ Pass { tile, layout, .. }) = (self.step, self.pass());
+        let radix = |stage: usize| tile.radices.get(stage).copied().unwrap_or(1);
+        let build = match budget.precision {
+            Precision::Double => Build::F64,
+            Precision::Single if !budget.fixed_tiles => Build::F32,
+            Precision::Single if 4 * layout.len as usize <= FIXED_TILES[0] => Build::F3216k,
+            Precision::Single => Build::F3232k,
+        };
+        let constants = Constants {
+            workgroup_size_x: tile.invocations(),
+            threads: tile.threads,
+            lines: tile.lines,
+            radix_0: radix(0),
+            radix_1: radix(1),
+            radix_2: radix(2),
+            radix_3: radix(3),
+            row_pitch_1: layout.pitches[0].row,
+            row_pitch_2: layout.pitches[1].row,
+            row_pitch_3: layout.pitches[2].row,
+            line_pitch_1: layout.pitches[0].line,
+            line_pitch_2: layout.pitches[1].line,
+            line_pitch_3: layout.pitches[2].line,
+            tile_len: layout.len,
+            turns: layout.turns,
+            repeats: 1 + u32::from(pass.twice),
+            direct: pass.direct,
+            order: match (pass.span, self.parts()) {
+                (1, 1) => ONLY,
+                (1, _) => FIRST,
+                _ => LATER,
+            },
+            strided: step.columns > 1,
+            source_format: if self.is_first() { step.source } else { Format::Complex } as u32,
+            target_format: if self.is_last() { step.target } else { Format::Complex } as u32,
+            chirp_in: pass.chirp_in,
+            chirp_filter: pass.chirp_filter,
+            chirp_out: pass.chirp_out,
+            response: pass.response,
+        };
+        Kernel::new(device, build, constants)
+    }
+
+    pub fn tables(self, fetch: impl Fn(Table) -> Result<Buffer<u8>>) -> Result<Tables> {
+        let (&Step { len, padded, .. }, pass @ &Pass { ref tile, span, .. }) = (self.step, self.pass());
+        let (points, first_radix) = (tile.points() as usize, tile.radices[0] as usize);
+        let between_passes = (span > 1).then_some(Table::PassRoots { span, points, first_radix });
+        Ok(Tables {
+            stage_roots: fetch(Table::StageRoots { radices: tile.radices.clone() })?,
+            pass_roots: pass.direct.then_some(Table::Powers { len }).or(between_passes).map(&fetch).transpose()?,
+            chirp: (pass.chirp_in || pass.chirp_out).then(|| fetch(Table::Chirp { len })).transpose()?,
+            chirp_spectrum: pass.chirp_filter.then(|| fetch(Table::ChirpSpectrum { len, padded })).transpose()?,
+        })
+    }
+}
+
+impl Launcher {
+    pub fn new(kernel: Kernel, tables: Tables) -> Self {
+        Self { kernel, tables }
+    }
+
+    /// # Safety
+    /// The kernel and the tables are those of `place`. The chunk's views hold its columns of its slabs, in the layout
+    /// that [`Chunk`] gives for this pass, and each starts at a multiple of its element's size. If the pass takes a
+    /// response, the chunk has those columns of one slab of the spectrum.
+    pub unsafe fn dispatch(&self, stream: &Stream, place: Place, precision: Precision, chunk: Chunk) -> Result<()> {
+        let (step, pass) = (place.step, place.pass());
+        let layout = |is_callers: bool, format: Format| match is_callers {
+            true => (format.stored(step.len), step.columns),
+            false => (step.padded, chunk.columns),
+        };
+        let (source_len, source_pitch) = layout(place.is_first(), step.source);
+        let (target_len, target_pitch) = layout(place.is_last(), step.target);
+        let sign = |conjugate| if conjugate { -1.0 } else { 1.0 };
+        let scale = match precision {
+            Precision::Single => (chunk.scale as f32).to_bits().into(),
+            Precision::Double => chunk.scale.to_bits(),
+        };
+        // A chunk binds, so it has under 2^30 points, and no count below overflows.
+        let signals = chunk.slabs * chunk.columns;
+        let push = Push {
+            scale: [scale as u32, (scale >> 32) as u32],
+            source_sign: sign(pass.conjugate_in),
+            target_sign: sign(pass.conjugate_out),
+            lines: (signals * place.parts()) as u32,
+            columns: chunk.columns as u32,
+            parts: place.parts() as u32,
+            span: pass.span as u32,
+            len: step.len as u32,
+            source_len: source_len as u32,
+            source_pitch: source_pitch as u32,
+            target_len: target_len as u32,
+            target_pitch: target_pitch as u32,
+            response_pitch: step.columns as u32,
+        };
+        let Tables { stage_roots, pass_roots, chirp, chirp_spectrum } = &self.tables;
+        let buffers = Buffers {
+            source: chunk.source,
+            target: chunk.target,
+            response: chunk.response.filter(|_| pass.response),
+            stage_roots: stage_roots.view(),
+            pass_roots: pass_roots.as_ref().map(Buffer::view),
+            chirp: chirp.as_ref().map(Buffer::view),
+            chirp_spectrum: chirp_spectrum.as_ref().map(Buffer::view),
+        };
+
+        let bytes = signals as u64 * (source_len + target_len) as u64 * precision.complex_bytes() as u64;
+        let flops_each = match pass.direct {
+            true => 8.0 * step.len as f64,
+            false => 5.0 * f64::from(pass.tile.points()).log2() * if pass.twice { 2.0 } else { 1.0 },
+        };
+        let launch = self.kernel.launch(stream, buffers, push);
+        let launch = launch.work(bytes, (flops_each * (signals * step.padded) as f64) as u64);
+        // SAFETY: the kernel clamps lines, butterflies and padded positions to these counts, which the caller's views
+        // hold. The tables are as long as the same pass's radices and span make their indices, and the recipe's tests
+        // check that its tile stays within the registers and shared memory.
+        unsafe { launch.dispatch(push.lines.div_ceil(pass.tile.lines)) }
+    }
+}

@@ -1,0 +1,336 @@
+//! The planner's choice, as plain data: a step for each axis, and in each step the passes through memory.
+
+#![forbid(unsafe_code)]
+
+use super::banks::Layout;
+use super::tile::{Access, Tile, Wish};
+use super::tuning::{Budget, Tuning};
+use std::fmt;
+
+/// The primes that have a butterfly. A length with a larger factor takes Bluestein's algorithm.
+const PRIMES: [usize; 6] = [2, 3, 5, 7, 11, 13];
+/// Bluestein's algorithm pads to one of these times a power of two. They are few, so that plans share pipelines.
+const PADDED_FACTORS: [usize; 4] = [1, 3, 5, 9];
+
+/// The longest axis of [`Algorithm::Direct`]. An invocation loops over all of it.
+pub const MAX_DIRECT_LEN: usize = 1 << 14;
+/// The terms that a dispatch of the direct DFT sums, and the bytes that any other reads, so that each stays short.
+const MAX_DIRECT_TERMS: usize = 1 << 30;
+const MAX_CHUNK_BYTES: usize = 1 << 30;
+
+/// How a plan computes. All give the same result but for rounding, and all but the default are there for comparison.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// The sums of the definition, in time `n²`, for axes of up to 16,384 points.
+    Direct,
+    /// Stockham passes of radix 2 through global memory. Each other prime factor takes a pass of its own.
+    Radix2,
+    /// The same with radix 4.
+    Radix4,
+    /// The same with radix 8.
+    Radix8,
+    /// Radices of up to 32 in registers, joined through shared memory, in as few passes as fit.
+    #[default]
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Job {
+    Forward,
+    Inverse,
+    /// Forward, times a spectrum, and inverse.
+    Convolve,
+}
+
+impl Job {
+    /// The operation that errors name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "fft::forward",
+            Self::Inverse => "fft::inverse",
+            Self::Convolve => "fft::convolve",
+        }
+    }
+}
+
+/// How an axis is stored. The numbers are those of `signal.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Complex = 0,
+    Real = 1,
+    /// The spectrum of a real signal, up to its middle.
+    Half = 2,
+}
+
+impl Format {
+    /// The points that are stored of an axis of `len`.
+    pub fn stored(self, len: usize) -> usize {
+        if self == Self::Half { len / 2 + 1 } else { len }
+    }
+}
+
+/// One dispatch over a chunk. The flags are the constants of `pass.comp` and `signal.glsl`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pass {
+    pub tile: Tile,
+    pub layout: Layout,
+    /// The product of the points of the transform's earlier passes.
+    pub span: usize,
+    pub direct: bool,
+    pub twice: bool,
+    pub chirp_in: bool,
+    pub chirp_filter: bool,
+    pub chirp_out: bool,
+    pub response: bool,
+    pub conjugate_in: bool,
+    pub conjugate_out: bool,
+}
+
+/// The middle axis of an array that is seen as `slabs` × `len` × `columns`.
+struct Axis {
+    slabs: usize,
+    len: usize,
+    columns: usize,
+    signal: Format,
+    spectrum: Format,
+}
+
+/// The work along one [`Axis`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub slabs: usize,
+    pub len: usize,
+    pub columns: usize,
+    /// The length that the passes transform: more than `len` in Bluestein's algorithm.
+    pub padded: usize,
+    pub source: Format,
+    pub target: Format,
+    pub passes: Vec<Pass>,
+    /// The slabs, and their columns, that go through all the passes before the next ones start.
+    pub chunk_slabs: usize,
+    pub chunk_columns: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recipe {
+    pub signal_len: usize,
+    pub spectrum_len: usize,
+    pub steps: Vec<Step>,
+}
+
+/// All that a recipe depends on, besides the shape and the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Chooser {
+    pub algorithm: Algorithm,
+    pub budget: Budget,
+    pub tuning: Tuning,
+}
+
+impl Chooser {
+    /// `shape` has at least one side, none of them zero, and under 2^32 points.
+    pub fn recipe(&self, shape: &[usize], is_real: bool, job: Job) -> Recipe {
+        let (signal, spectrum) =
+            if is_real { (Format::Real, Format::Half) } else { (Format::Complex, Format::Complex) };
+
+        // From the last axis to the first. Any other of one point needs no work.
+        let (mut axes, signal_len) = (Vec::new(), shape.iter().product());
+        let (mut slabs, mut columns) = (signal_len, 1);
+        for (index, &len) in shape.iter().rev().enumerate() {
+            let (signal, spectrum) = if index == 0 { (signal, spectrum) } else { (Format::Complex, Format::Complex) };
+            slabs /= len;
+            if len > 1 || index == 0 {
+                axes.push(Axis { slabs, len, columns, signal, spectrum });
+            }
+            columns *= spectrum.stored(len);
+        }
+        let forward = |axis: &Axis| self.transform(axis, Job::Forward);
+        let inverse = |axis: &Axis| self.transform(axis, Job::Inverse);
+
+        let steps = match job {
+            // The first step alone reads one buffer and writes another, so only there can strips of columns overlap.
+            Job::Forward if !is_real => axes.iter().rev().map(forward).collect(),
+            Job::Forward => axes.iter().map(forward).collect(),
+            Job::Inverse => axes.iter().rev().map(inverse).collect(),
+            Job::Convolve => {
+                let (inner, outer) = axes.split_at(axes.len() - 1);
+                let middle = self.convolution(&outer[0]);
+                inner.iter().map(forward).chain(middle).chain(inner.iter().rev().map(inverse)).collect()
+            }
+        };
+        Recipe { signal_len, spectrum_len: columns, steps }
+    }
+
+    /// The inverse transform is the conjugate of the forward transform of the conjugate.
+    fn transform(&self, axis: &Axis, job: Job) -> Step {
+        let &Axis { len, columns, .. } = axis;
+        let (padded, mut passes) = match self.algorithm {
+            // Each output needs every input, so a copy comes first, in case the two are one buffer.
+            Algorithm::Direct => {
+                let copy = self.pass(Tile::butterfly(1, &self.budget));
+                (len, vec![copy.clone(), Pass { direct: true, ..copy }])
+            }
+            _ if small_factors(len).is_some() => (len, self.passes(len, columns)),
+            _ => self.bluestein(len, columns),
+        };
+        let last = passes.len() - 1;
+        (passes[0].conjugate_in, passes[last].conjugate_out) = (job == Job::Inverse, job == Job::Inverse);
+        self.step(axis, job, padded, passes)
+    }
+
+    /// Both transforms and the product in one pass if they fit, and else the product in the first one's last pass.
+    fn convolution(&self, axis: &Axis) -> Vec<Step> {
+        if let Some(pass) = self.double_pass(axis.len, axis.columns) {
+            let passes = vec![Pass { response: true, conjugate_out: true, ..pass }];
+            return vec![self.step(axis, Job::Convolve, axis.len, passes)];
+        }
+        let mut there = self.transform(axis, Job::Forward);
+        let last = there.passes.len() - 1;
+        there.passes[last].response = true;
+        vec![there, self.transform(axis, Job::Inverse)]
+    }
+
+    /// With `c[j] = exp(-πi·j²/len)`, the transform of `x` is `c` times the convolution of `c·x` with the conjugate of
+    /// `c`, and that convolution may be padded to any length from `2·len - 1`.
+    fn bluestein(&self, len: usize, columns: usize) -> (usize, Vec<Pass>) {
+        let mut lengths = PADDED_FACTORS.map(|factor| factor * (2 * len - 1).div_ceil(factor).next_power_of_two());
+        lengths.sort_unstable();
+        let fused = lengths.into_iter().find_map(|padded| Some((padded, self.double_pass(padded, columns)?)));
+        if let Some((padded, pass)) = fused {
+            return (padded, vec![Pass { chirp_in: true, chirp_filter: true, chirp_out: true, ..pass }]);
+        }
+        let (mut there, mut back) = (self.passes(lengths[0], columns), self.passes(lengths[0], columns));
+        let last = there.len() - 1;
+        there[0].chirp_in = true;
+        (there[last].chirp_filter, there[last].conjugate_out) = (true, true);
+        back[last].chirp_out = true;
+        there.append(&mut back);
+        (lengths[0], there)
+    }
+
+    /// Two transforms in one pass, if they fit.
+    fn double_pass(&self, len: usize, columns: usize) -> Option<Pass> {
+        let wish = Wish { twice: true, ..self.wish(if columns == 1 { Access::Rows } else { Access::Columns }) };
+        let tile = (self.algorithm == Algorithm::Shared).then(|| wish.tile(len))??;
+        Some(Pass { twice: true, ..self.pass(tile) })
+    }
+
+    /// One transform of a length that has only small factors.
+    fn passes(&self, len: usize, columns: usize) -> Vec<Pass> {
+        let (whole, first) =
+            if columns == 1 { (Access::Rows, Access::Transpose) } else { (Access::Columns, Access::Columns) };
+        let tiles = match self.algorithm {
+            Algorithm::Radix2 => self.butterflies(len, 2),
+            Algorithm::Radix4 => self.butterflies(len, 4),
+            Algorithm::Radix8 => self.butterflies(len, 8),
+            _ => (self.split(len, 1, whole))
+                .or_else(|| (2..=4).find_map(|passes| self.split(len, passes, first)))
+                .unwrap_or_else(|| self.butterflies(len, 16)),
+        };
+        let mut span = 1;
+        let after_the_others = |tile: Tile| {
+            let next = span * tile.points() as usize;
+            Pass { span: std::mem::replace(&mut span, next), ..self.pass(tile) }
+        };
+        tiles.into_iter().map(after_the_others).collect()
+    }
+
+    /// That many tiles whose points multiply to `len`, as near to equal as fit.
+    fn split(&self, len: usize, passes: u32, access: Access) -> Option<Vec<Tile>> {
+        let wish = self.wish(access);
+        if passes == 1 {
+            return Some(vec![wish.tile(len)?]);
+        }
+        let (most, even) = (wish.most_points() as usize, (len as f64).powf(f64::from(passes).recip()));
+        let leaves_little = |points: usize| len / points <= most.saturating_pow(passes - 1);
+        let mut divisors: Vec<_> =
+            (2..=most.min(len / 2)).filter(|&d| len.is_multiple_of(d) && leaves_little(d)).collect();
+        divisors.sort_by_key(|&points| ((points as f64 / even).ln().abs() * 1e6) as u64);
+        divisors.into_iter().find_map(|points| {
+            Some([vec![wish.tile(points)?], self.split(len / points, passes - 1, Access::Columns)?].concat())
+        })
+    }
+
+    /// A tile for each butterfly: of `radix`, of the power of two that is left, and of each odd prime.
+    fn butterflies(&self, len: usize, radix: u32) -> Vec<Tile> {
+        let (twos, bits) = (len.trailing_zeros(), radix.ilog2());
+        let even = (0..twos).step_by(bits as usize).map(|done| 1 << bits.min(twos - done));
+        let odd = small_factors(len >> twos).into_iter().flatten();
+        let radices = even.chain(odd).chain((len == 1).then_some(1));
+        radices.map(|radix| Tile::butterfly(radix, &self.budget)).collect()
+    }
+
+    fn step(&self, axis: &Axis, job: Job, padded: usize, passes: Vec<Pass>) -> Step {
+        let &Axis { slabs, len, columns, signal, spectrum } = axis;
+        let source = if job == Job::Inverse { spectrum } else { signal };
+        let target = if job == Job::Forward { spectrum } else { signal };
+
+        let point_bytes = self.budget.precision.complex_bytes();
+        let bytes = match self.algorithm {
+            Algorithm::Direct => (MAX_DIRECT_TERMS / len).saturating_mul(point_bytes).min(MAX_CHUNK_BYTES),
+            Algorithm::Shared if passes.len() > 1 => (self.tuning.chunk_mib as usize) << 20,
+            _ => MAX_CHUNK_BYTES,
+        };
+        let signals_in = |bytes: usize| (bytes.min(self.budget.binding_bytes) / point_bytes / padded).max(1);
+        // A strip is as wide as a cache line even if that overfills the cache.
+        let strip = (signals_in(bytes) / 16 * 16).max(16).min(signals_in(MAX_CHUNK_BYTES));
+        let chunk_columns = if signals_in(bytes) >= columns { columns } else { strip.min(columns) };
+        let chunk_slabs = (signals_in(bytes) / columns).max(1);
+        Step { slabs, len, columns, padded, source, target, passes, chunk_slabs, chunk_columns }
+    }
+
+    fn wish(&self, access: Access) -> Wish<'_> {
+        Wish { access, twice: false, budget: &self.budget, tuning: &self.tuning }
+    }
+
+    fn pass(&self, tile: Tile) -> Pass {
+        Pass {
+            layout: Layout::new(&tile, &self.budget, &self.tuning),
+            tile,
+            span: 1,
+            direct: false,
+            twice: false,
+            chirp_in: false,
+            chirp_filter: false,
+            chirp_out: false,
+            response: false,
+            conjugate_in: false,
+            conjugate_out: false,
+        }
+    }
+}
+
+/// The prime factors of `len`, if each has a butterfly.
+fn small_factors(mut len: usize) -> Option<Vec<u32>> {
+    let mut factors = Vec::new();
+    for prime in PRIMES {
+        while len.is_multiple_of(prime) {
+            factors.push(prime as u32);
+            len /= prime;
+        }
+    }
+    (len == 1).then_some(factors)
+}
+
+impl fmt::Display for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, step) in self.steps.iter().enumerate() {
+            write!(f, "{}{}", if index > 0 { "; " } else { "" }, step.len)?;
+            if step.padded > step.len {
+                write!(f, " padded to {}", step.padded)?;
+            }
+            for Pass { tile, layout, direct, twice, .. } in &step.passes {
+                let notes = [(*direct, ", direct"), (*twice, ", twice"), (layout.turns > 1, ", in turns")];
+                let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+                write!(f, " [{tile}{notes}]")?;
+            }
+            if step.passes.len() > 1 {
+                write!(f, " by {}x{}", step.chunk_slabs, step.chunk_columns)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,87 @@
+//! What the planner must respect, and what it prefers.
+
+#![forbid(unsafe_code)]
+
+use super::sample::Precision;
+use crate::{Caps, Feature, Limit};
+
+/// The planner's preferences, which change a plan's speed and not its meaning. From
+/// [`PlanBuilder::tunings`](super::PlanBuilder::tunings).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tuning {
+    /// The `f32` points that an invocation holds without a penalty for its registers.
+    pub(super) held: u32,
+    /// The size of a workgroup, where several lines share one.
+    pub(super) invocations: u32,
+    /// The neighbouring columns that a workgroup takes. 16 points of `f32` are a cache line.
+    pub(super) columns: u32,
+    /// Rather than fewer columns than this, a transform takes one more pass. 4 points are a sector of 32 bytes.
+    pub(super) min_columns: u32,
+    /// Whether real and imaginary parts take turns in shared memory even where both fit.
+    pub(super) take_turns: bool,
+    /// A transform of several passes goes through this much data at a time, so that it stays in the cache between them.
+    pub(super) chunk_mib: u32,
+}
+
+impl Tuning {
+    pub(super) const DEFAULT: Self =
+        Self { held: 16, invocations: 256, columns: 16, min_columns: 4, take_turns: false, chunk_mib: 16 };
+
+    pub(super) const CANDIDATES: [Self; 14] = [
+        Self::DEFAULT,
+        Self { take_turns: true, ..Self::DEFAULT },
+        Self { chunk_mib: 256, ..Self::DEFAULT },
+        Self { chunk_mib: 8, ..Self::DEFAULT },
+        Self { held: 32, ..Self::DEFAULT },
+        Self { held: 12, ..Self::DEFAULT },
+        Self { held: 8, ..Self::DEFAULT },
+        Self { invocations: 128, ..Self::DEFAULT },
+        Self { invocations: 512, ..Self::DEFAULT },
+        Self { columns: 4, invocations: 128, ..Self::DEFAULT },
+        Self { columns: 32, ..Self::DEFAULT },
+        Self { min_columns: 2, ..Self::DEFAULT },
+        Self { held: 32, take_turns: true, invocations: 128, ..Self::DEFAULT },
+        Self { held: 12, chunk_mib: 256, ..Self::DEFAULT },
+    ];
+}
+
+/// The sizes, in bytes, of the tiles that `pass.comp` has for Metal.
+pub const FIXED_TILES: [usize; 2] = [16 << 10, 32 << 10];
+
+/// What a device allows, as plain data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Budget {
+    pub precision: Precision,
+    pub invocations: u32,
+    pub shared_bytes: usize,
+    /// Whether a tile must have one of the [`FIXED_TILES`] sizes.
+    pub fixed_tiles: bool,
+    /// The bytes that one binding holds, wherever it starts.
+    pub binding_bytes: usize,
+}
+
+impl Budget {
+    pub fn new(caps: &Caps, precision: Precision) -> Self {
+        let limit = |limit| caps.limit(limit).min(u32::MAX.into()) as usize;
+        let shared_bytes = limit(Limit::SharedMemory);
+        // Metal has no f64, so a device that has it can size its arrays by a constant.
+        let fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes && !caps.has(Feature::Float64));
+        Self {
+            precision,
+            invocations: caps.max_workgroup_size()[0].min(limit(Limit::WorkgroupInvocations) as u32),
+            shared_bytes: fixed.unwrap_or(shared_bytes),
+            fixed_tiles: fixed.is_some(),
+            binding_bytes: limit(Limit::StorageBufferRange).saturating_sub(limit(Limit::OffsetAlignment)),
+        }
+    }
+
+    /// The real numbers that shared memory holds.
+    pub fn shared_len(&self) -> u32 {
+        (self.shared_bytes / self.precision.real_bytes()) as u32
+    }
+
+    /// How many of these points take the room of `count` points of `f32`.
+    pub fn in_place_of(&self, count: u32) -> u32 {
+        (count * 4 / self.precision.real_bytes() as u32).max(1)
+    }
+}

@@ -1,0 +1,54 @@
+//! Several axes, convolution, and work that has to be cut up.
+
+use crate::harness::{C32, Rig, in_parallel};
+use lapilli::{Feature, Limit};
+
+#[test]
+fn arrays_of_several_axes_are_right() {
+    let rig = Rig::new();
+    let mut shapes = vec![vec![1208, 1208], vec![4, 1, 6, 4]];
+    if rig.takes_all() {
+        shapes.extend([vec![4096, 1030], vec![64, 48, 20], vec![2048, 7], vec![4099, 5], vec![30, 1]]);
+    }
+    in_parallel(&shapes, |shape| rig.transforms::<C32>(shape, if shape[0] < 1000 { 3 } else { 1 }));
+}
+
+#[test]
+fn real_arrays_of_several_axes_are_right() {
+    let rig = Rig::new();
+    in_parallel(&[vec![512, 510], vec![4, 4, 3]], |shape| rig.transforms::<f32>(shape, 2));
+}
+
+#[test]
+fn convolutions_are_right() {
+    let rig = Rig::new();
+    let mut shapes = vec![vec![64], vec![17], vec![4, 6]];
+    if rig.takes_all() {
+        shapes.extend([vec![1], vec![1000], vec![4096], vec![1 << 16], vec![20_011], vec![256, 100], vec![19, 3, 8]]);
+    }
+    in_parallel(&shapes, |shape| {
+        rig.convolves::<C32>(shape, 3);
+        rig.convolves::<f32>(shape, 3);
+    });
+}
+
+/// With this little shared memory, short axes take several passes, and short batches several chunks and strips.
+#[test]
+fn work_is_cut_to_fit_a_cramped_device() {
+    let rig = Rig::with(|builder| {
+        builder
+            .limit(Limit::SharedMemory, 1024)
+            .limit(Limit::StorageBufferRange, 1 << 14)
+            .limit(Limit::WorkgroupCount, 5)
+    });
+    rig.transforms::<f32>(&[512], 9);
+    rig.transforms::<C32>(&[37, 50], 2);
+    rig.convolves::<C32>(&[37, 50], 2);
+    rig.convolves::<f32>(&[512], 9);
+}
+
+#[test]
+fn a_device_that_may_be_metal_takes_tiles_of_fixed_size() {
+    let rig = Rig::with(|builder| builder.without(Feature::Float64));
+    in_parallel(&[64, 256], |&len| rig.transforms::<C32>(&[len], 40));
+}
