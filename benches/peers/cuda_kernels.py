@@ -2,8 +2,11 @@
 """GPU time of the CUDA libraries, through PyTorch, for the cases of the kernel benchmarks.
 
 Usage: cuda_kernels.py [CASE...]
+
+A CASE may be a pattern, such as `fft_length_*`.
 """
 
+import fnmatch
 import statistics
 import sys
 from collections.abc import Callable
@@ -53,6 +56,9 @@ N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
 FFTS = [(256, 32768), (1000, 8192), (4096, 2048), (4099, 2048), (65536, 128), (1 << 20, 8)]
+# As in benches/fft: powers of two, other products of small primes, and primes.
+FFT_LENGTHS = [1 << bits for bits in (4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 22)]
+FFT_LENGTHS += [60, 360, 1000, 6561, 44100, 1000000, 127, 1009, 4099, 65537, 1000003]
 CASES = {
     "copy_64M": Case(lambda a, b: b.copy_(a), [(N,), (N,)], moved=8 * N),
     "add_64M": Case(torch.add, [(N,), (N,)], moved=12 * N),
@@ -77,6 +83,7 @@ CASES = {
         channels_last=True,
     ),
     **{f"fft_{length}x{batch}": Case(torch.fft.fft, [(batch, length)], torch.complex64) for length, batch in FFTS},
+    **{f"fft_length_{n}": Case(torch.fft.fft, [((1 << 23) // n, n)], torch.complex64) for n in FFT_LENGTHS},
     "fft_convolve": Case(
         lambda signal, response: torch.fft.ifft(torch.fft.fft(signal) * response),
         [(2048, 4096), (4096,)],
@@ -123,10 +130,10 @@ def run(name: str, case: Case) -> None:
 
 
 def main(names: list[str]) -> None:
-    if unknown := [name for name in names if name not in CASES]:
+    if unknown := [name for name in names if not fnmatch.filter(CASES, name)]:
         sys.exit(f"no case is called {unknown[0]}; there are: {' '.join(CASES)}")
     torch.backends.cuda.matmul.allow_tf32 = False
-    for name in names or CASES:
+    for name in (name for pattern in names or CASES for name in fnmatch.filter(CASES, pattern)):
         run(name, CASES[name])
 
 

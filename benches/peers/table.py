@@ -67,6 +67,14 @@ TARGETS = [
     Target("matvec_q4_k_14336x4096", "lapilli", 0.7, ("copy_64M",)),
     Target("softmax_16384x4096", "cuda", 1),
     Target("rms_norm_16384x4096", "cuda", 1),
+    Target("fft_256x32768", "cuda", 0.95),
+    Target("fft_4096x2048", "cuda", 0.95),
+    Target("fft_1000x8192", "cuda", 0.85),
+    Target("fft_65536x128", "cuda", 0.85),
+    Target("fft_1048576x8", "cuda", 0.85),
+    Target("fft2_4096x4096", "cuda", 0.85),
+    Target("fft_4099x2048", "cuda", 1),
+    Target("fft_convolve", "cuda", 2),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
 ]
 
