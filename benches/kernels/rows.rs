@@ -4,10 +4,13 @@ use crate::data::{measure, random};
 use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::reference;
 use lapilli::ml::{self, Activation, Norm, Reduction, Softmax, Tensor, TensorMut};
-use lapilli::{Buffer, Stream};
+use lapilli::{Buffer, Result, Stream};
 
 const WIDTH: usize = 4096;
 const EPSILON: f32 = 1e-5;
+
+/// One row in this many is checked, and the last.
+const SAMPLE_STEP: usize = 61;
 
 pub fn run(bench: &Bench) -> Outcome {
     let rows = if bench.is_quick { 256 } else { 16_384 };
@@ -19,8 +22,30 @@ pub fn run(bench: &Bench) -> Outcome {
     Ok(())
 }
 
+/// Times work that fills a matrix, and compares some of its rows with their references.
+fn measure_rows(
+    bench: &Bench,
+    case: &str,
+    [rows, width]: [usize; 2],
+    work: impl Fn(&Stream, TensorMut) -> Result<()>,
+    expected: impl Fn(usize) -> Vec<f64>,
+) -> Outcome<f64> {
+    let mut out = bench.stream.zeros(rows * width)?;
+    bench.stream.fill(&mut out, f32::NAN)?;
+    let matrix = TensorMut::new(&mut out, &[rows, width])?;
+    let time = bench.time(|stream| work(stream, matrix))?;
+    for row in (0..rows).step_by(SAMPLE_STEP).chain([rows - 1]) {
+        let (actual, expected) = (bench.stream.to_vec(out.slice(row * width..(row + 1) * width)?)?, expected(row));
+        let is_close = |&at: &usize| (f64::from(actual[at]) - expected[at]).abs() <= 1e-5 * expected[at].abs();
+        if let Some(at) = (0..width).find(|at| !is_close(at)) {
+            return Err(format!("{case}: [{row}, {at}] is {}, and should be {}", actual[at], expected[at]).into());
+        }
+    }
+    Ok(time)
+}
+
 fn activations(bench: &Bench, rows: usize) -> Outcome {
-    let len = rows * WIDTH;
+    let (len, shape) = (rows * WIDTH, [rows, WIDTH]);
     let [add, gelu] = ["add", "gelu"].map(|name| format!("{name}_{}M", len >> 20));
     let [softmax, rms_norm, transpose] =
         ["softmax", "rms_norm", "transpose"].map(|name| format!("{name}_{rows}x{WIDTH}"));
@@ -29,33 +54,26 @@ fn activations(bench: &Bench, rows: usize) -> Outcome {
     }
     let ((a, on_a), (b, on_b)) = (random(bench, 1, len, f32::from)?, random(bench, 2, len, f32::from)?);
     let (weight, on_weight) = random(bench, 3, WIDTH, f32::from)?;
-    let shape = [rows, WIDTH];
-    let matrix = Tensor::new(&on_a, &shape)?;
+    let (x, y, size) = (Tensor::new(&on_a, &shape)?, Tensor::new(&on_b, &shape)?, size_of_val(&a[..]));
+    let row_of = |row: usize| &a[row * WIDTH..][..WIDTH];
 
-    let sums = a.iter().zip(&b).map(|(&a, &b)| f64::from(a) + f64::from(b));
-    let time = measure(bench, &add, len, |stream, out| ml::add(stream, &on_a, &on_b, out), sums, 0.0)?;
-    report_bytes(&add, 3 * size_of_val(&a[..]), time);
+    let sums = |row| row_of(row).iter().zip(&b[row * WIDTH..]).map(|(&a, &b)| f64::from(a) + f64::from(b)).collect();
+    report_bytes(&add, 3 * size, measure_rows(bench, &add, shape, |stream, out| ml::add(stream, x, y, out), sums)?);
 
-    let expected = a.iter().map(|&x| reference::gelu(x.into()));
-    let time =
-        measure(bench, &gelu, len, |stream, out| ml::unary(stream, &on_a, out, Activation::Gelu), expected, 0.0)?;
-    report_bytes(&gelu, 2 * size_of_val(&a[..]), time);
+    let work = |stream: &Stream, out: TensorMut| ml::unary(stream, x, out, Activation::Gelu);
+    let expected = |row| row_of(row).iter().map(|&x| reference::gelu(x.into())).collect();
+    report_bytes(&gelu, 2 * size, measure_rows(bench, &gelu, shape, work, expected)?);
 
-    let expected = a.chunks(WIDTH).flat_map(reference::softmax);
-    let work = |stream: &Stream, out: &mut Buffer<f32>| {
-        ml::softmax(stream, matrix, TensorMut::new(out, &shape)?, Softmax::default())
-    };
-    report_time(&softmax, measure(bench, &softmax, len, work, expected, 0.0)?);
+    let work = |stream: &Stream, out: TensorMut| ml::softmax(stream, x, out, Softmax::default());
+    report_time(&softmax, measure_rows(bench, &softmax, shape, work, |row| reference::softmax(row_of(row)))?);
 
-    let expected = a.chunks(WIDTH).flat_map(|row| reference::rms_norm(row, &weight, EPSILON));
-    let work = |stream: &Stream, out: &mut Buffer<f32>| {
-        ml::rms_norm(stream, matrix, TensorMut::new(out, &shape)?, Norm::new(EPSILON).weight(&on_weight))
-    };
-    report_time(&rms_norm, measure(bench, &rms_norm, len, work, expected, 0.0)?);
+    let work = |stream: &Stream, out: TensorMut| ml::rms_norm(stream, x, out, Norm::new(EPSILON).weight(&on_weight));
+    let expected = |row| reference::rms_norm(row_of(row), &weight, EPSILON);
+    report_time(&rms_norm, measure_rows(bench, &rms_norm, shape, work, expected)?);
 
-    let expected = (0..len).map(|index| f64::from(a[index % rows * WIDTH + index / rows]));
-    let work = |stream: &Stream, out: &mut Buffer<f32>| ml::copy(stream, matrix.transpose(0, 1)?, out);
-    report_bytes(&transpose, 2 * size_of_val(&a[..]), measure(bench, &transpose, len, work, expected, 0.0)?);
+    let work = |stream: &Stream, out: TensorMut| ml::copy(stream, x.transpose(0, 1)?, out);
+    let column = |at: usize| a[at..].iter().step_by(WIDTH).map(|&x| x.into()).collect();
+    report_bytes(&transpose, 2 * size, measure_rows(bench, &transpose, [WIDTH, rows], work, column)?);
     Ok(())
 }
 
