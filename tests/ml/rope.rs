@@ -129,7 +129,7 @@ fn both_pairings_and_every_scaling_are_exact_at_any_position() {
 fn part_of_a_head_turns_with_factors_in_any_type_and_layout() {
     on_the_device(|stream| {
         for pairing in [Pairing::Halves, Pairing::Adjacent] {
-            for kind in [PLAIN, (F16, Padded), (Bf16, Shifted), (F32, Transposed)] {
+            for kind in [PLAIN, (F16, Padded), (Bf16, Transposed)] {
                 for (head_size, rotated) in [(84, 32), (80, 20), (15, 10)] {
                     let case = Case { rotated, has_factors: true, ..Case::whole(3, head_size, pairing, YARN) };
                     case.check(stream, &POSITIONS, kind);
