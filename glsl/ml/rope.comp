@@ -37,7 +37,8 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     // The elements that turn and those that do not are each cut into items of 8.
     uint rest = push.shape.w - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
-    uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, 8u, uvec4(push.shape.xyz, turning + rest));
+    uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
+    uvec4 item = find_item(index, 8u, uvec4(push.shape.xyz, turning + rest));
     if (item.x >= push.shape.x) return;
 
     // Each quad is at a column of a part of the head.

@@ -74,7 +74,8 @@ impl<'a> Call<'a> {
         self.like_output(name, input, output)
     }
 
-    /// As [`Tensor::broadcast_to`], with an error that names the argument. Leading axes of length 1 may also be dropped.
+    /// As [`Tensor::broadcast_to`], with an error that names the argument. Leading axes of length 1 may also be
+    /// dropped.
     pub fn broadcast<'t>(self, name: &str, tensor: Tensor<'t>, shape: &[usize]) -> Result<Tensor<'t>> {
         let own = tensor.shape();
         if own == shape {

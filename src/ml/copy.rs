@@ -20,7 +20,8 @@ const MIN_TILED_LEN: usize = 8;
 /// one part of a concatenation.
 ///
 /// If the two have the same number of elements, their shapes may differ, and elements are paired in row-major order.
-/// Otherwise `x` is broadcast. Float types convert to each other, and a copy within one type, `U32` too, keeps every bit.
+/// Otherwise `x` is broadcast. Float types convert to each other, and a copy within one type, `U32` too, keeps every
+/// bit.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, f16}};

@@ -246,7 +246,8 @@ impl<'a> Operands<'a> {
             parameters: function.parameters,
         };
         let launch = kernel.launch(call.stream, buffers, push).work(moved([&a, out].into_iter().chain(&b)), 0);
-        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access.
+        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
+        // access.
         unsafe { launch.dispatch(groups(quad_count(out), PORTABLE_WORKGROUP * STEPS)) }
     }
 }

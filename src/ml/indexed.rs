@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// The work has two axes of batches, the dense rows, and the table's rows. Each piece of the dense rows meets each piece
-/// of the table, since the host cannot know where an index points.
+/// The work has two axes of batches, the dense rows, and the table's rows. Each piece of the dense rows meets each
+/// piece of the table, since the host cannot know where an index points.
 const TABLE: Axes = [Some(0), Some(1), Some(LAST), None];
 const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
 
@@ -54,8 +54,8 @@ pub fn gather<'a>(
 
 /// Writes row `i` of `x` to row `indices[i]` of `table`. This is how keys and values get into a cache.
 ///
-/// The shapes are those of [`gather`], with `x` for `out`, and the table is not quantized. A row whose index is past the
-/// end of the table is dropped. A row of the table that is named twice gets unspecified values.
+/// The shapes are those of [`gather`], with `x` for `out`, and the table is not quantized. A row whose index is past
+/// the end of the table is dropped. A row of the table that is named twice gets unspecified values.
 pub fn scatter<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
@@ -132,8 +132,9 @@ impl<'a> Lookup<'a> {
         // It touches far less of the table than it binds.
         let touched = table.dtype().bytes(dense.len()).unwrap_or_default() as u64;
         let launch = kernel.launch(call.stream, buffers, push).work(moved([dense]) + touched, 0);
-        // SAFETY: the kernel touches the dense rows and one index for each. It touches a row of the table, which is as long,
-        // only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride 0.
+        // SAFETY: the kernel touches the dense rows and one index for each. It touches a row of the table, which is as
+        // long, only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride
+        // 0.
         unsafe { launch.dispatch(groups(quad_count(dense), PORTABLE_WORKGROUP)) }
     }
 }

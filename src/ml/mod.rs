@@ -2,11 +2,11 @@
 //!
 //! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns.
 //!
-//! - **Types.** Activations and sums are `f32`. Matrices, tables and caches are any [`Float`].
-//! - **Layout.** Rows lie one after another, with no padding. Shapes follow from the lengths of the views.
-//! - **Views** may start at any element and be of any size. Those that start on a multiple of 16 bytes, and whose rows
-//!   do too, are the fastest. A view larger than [`Limit::StorageBufferRange`](crate::Limit) is split between rows.
-//! - **Overlap.** An output may be the very same view as an input where the operation says so. Any other overlap with
+//! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to four axes and any strides. A buffer or a view
+//!   is a tensor of one axis. Kernels compute in `f32`.
+//! - **Layout.** A tensor may start at any element and be of any size. Rows that are contiguous, and start and end on
+//!   multiples of 16 bytes, are the fastest. One past [`Limit::StorageBufferRange`](crate::Limit) is split.
+//! - **Overlap.** An output may be the very same tensor as an input where the operation says so. Any other overlap with
 //!   an input is an error.
 //! - **Indices, positions and lengths** that change from token to token are read on the device, and checked there.
 //!
@@ -27,8 +27,8 @@
 //!
 //! # Errors
 //!
-//! [`Error::InvalidArgument`](crate::Error) for lengths that do not fit together and for a forbidden overlap, and
-//! [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
+//! [`Error::InvalidArgument`](crate::Error) for types or shapes that do not fit together and for a forbidden overlap,
+//! and [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
 
 mod activation;
 mod attention;

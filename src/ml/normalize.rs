@@ -71,7 +71,8 @@ pub fn softmax<'a>(
             scale,
         };
         let launch = kernel.launch(stream, buffers, push).work(moved([&x, out.tensor()].into_iter().chain(&mask)), 0);
-        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access.
+        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
+        // access.
         unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
     }
     Ok(())
@@ -212,8 +213,8 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: b
         epsilon: options.epsilon,
     };
     let moved = moved([&x, out.tensor()].into_iter().chain(optional.iter().flatten()));
-    // SAFETY: the kernel touches the elements of tensors that have this shape, and of two that have one of its rows, each
-    // by its own strides and access.
+    // SAFETY: the kernel touches the elements of tensors that have this shape, and of two that have one of its rows,
+    // each by its own strides and access.
     unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }
 }
 

@@ -25,8 +25,8 @@ const BUSY_LANES: u32 = 256;
 /// A row of this many tiles takes less time than a second dispatch would.
 const SHORT_ROW_TILES: usize = 8;
 
-/// Long rows are cut into chunks for about this many invocations, with a number of tiles between these bounds. The upper
-/// one keeps rounding errors small, and loops within what lavapipe allows.
+/// Long rows are cut into chunks for about this many invocations, with a number of tiles between these bounds. The
+/// upper one keeps rounding errors small, and loops within what lavapipe allows.
 const CHUNKED_INVOCATIONS: usize = 1 << 20;
 const MIN_CHUNK_TILES: usize = 4;
 const MAX_CHUNK_TILES: usize = 64;
@@ -216,9 +216,9 @@ impl Pass<'_> {
         let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides, chunk_len, first_index, factor };
         let grid = [groups(row_count(&x), team.count()), groups(row_len(&x), chunk_len).max(1)];
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([&x])), x.len() as u64);
-        // SAFETY: the kernel reads the elements of `x`, and of `origins` by the same strides. A chunk is a whole row or a
-        // power of two, and so starts on a quad where the access says so. Both outputs have one layout, with an element
-        // for each workgroup along the grid's second side.
+        // SAFETY: the kernel reads the elements of `x`, and of `origins` by the same strides. A chunk is a whole row or
+        // a power of two, and so starts on a quad where the access says so. Both outputs have one layout, with an
+        // element for each workgroup along the grid's second side.
         unsafe { launch.dispatch(grid) }
     }
 }

@@ -74,8 +74,8 @@ impl Shape {
     }
 }
 
-/// [`rope`](super::rope()) and then [`scatter`](super::scatter), in one dispatch: turns each row of `x` to its position, and writes it
-/// to the row of `table` that has that position as its index.
+/// [`rope`](super::rope()) and then [`scatter`](super::scatter), in one dispatch: turns each row of `x` to its
+/// position, and writes it to the row of `table` that has that position as its index.
 pub fn rope_scatter<'a, T: Float>(
     stream: &Stream,
     x: impl Into<View<'a, f32>>,
