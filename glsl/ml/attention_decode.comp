@@ -63,7 +63,7 @@ Octet keys[4], values[4];
 float top = LOWEST, total = 0.0;
 
 // A member past the last has a row past the last, which is neither read nor written.
-uvec3 place_of(uint member) {
+uvec3 member_at(uint member) {
     uint index = first_member + member;
     return uvec3(cache.x, cache.y * push.heads_per_key + index % push.heads_per_key, index / push.heads_per_key);
 }
@@ -149,7 +149,7 @@ void join_teams(uint count, uint split, bool finishes) {
                 sum += factor.x * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + quad];
                 whole += factor.y;
             }
-            if (finishes) store_out(place_of(member), 4u * quad, sum * normalizer(whole, length));
+            if (finishes) store_out(member_at(member), 4u * quad, sum * normalizer(whole, length));
             else store_slot(slot_of(first_slot, member, split), quad, sum, member_tops[member], whole);
         }
     }
@@ -159,7 +159,7 @@ void start(uint count, uint split) {
     load_keys(split * TILE);
     load_values(split * TILE);
     EACH_MEMBER(member) {
-        Octet octet = load_query(place_of(member), 8u * LANE);
+        Octet octet = load_query(member_at(member), 8u * LANE);
         EACH_QUAD(quad) {
             query[member][quad] = quad_of(QUERY_FORMAT, octet, quad);
             sums[member][quad] = vec4(0);
@@ -171,7 +171,7 @@ void start(uint count, uint split) {
 // The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
 void take_tiles(uint count, uint split, uint splits) {
     bool scores = SELF < count * TEAMS;
-    uvec3 scored = place_of(SELF / TEAMS);
+    uvec3 scored = member_at(SELF / TEAMS);
     for (uint tile = split * TILE; tile < end; tile += splits * TILE) {
         vec4 bias = vec4(0);
         if (scores) EACH_STEP(step) bias[step] = load_bias(scored, tile + step * TEAMS + SELF % TEAMS, length);
@@ -188,7 +188,7 @@ void take_tiles(uint count, uint split, uint splits) {
 void merge(uint splits) {
     for (uint at = SELF; at < GROUP * SLOT_QUADS; at += gl_WorkGroupSize.x) {
         uint member = at / SLOT_QUADS, quad = at % SLOT_QUADS;
-        store_out(place_of(member), 4u * quad, merge_slots(slot_of(first_slot, member, 0u), splits, quad, length));
+        store_out(member_at(member), 4u * quad, merge_slots(slot_of(first_slot, member, 0u), splits, quad, length));
     }
 }
 

@@ -5,8 +5,7 @@
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 
-#include "../packet.glsl"
-#include "../narrow.glsl"
+#include "../strided.glsl"
 
 // FORMAT is that of the keys and values. ALIGNED holds for all operands but the mask.
 const uint NO_MASK = 3u;
@@ -46,9 +45,7 @@ PACKET_INPUT(1, Keys, key_packet, FORMAT)
 PACKET_INPUT(2, Values, value_packet, FORMAT)
 layout(binding = 3) readonly buffer OptionalMask { uint mask_words[]; };
 layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
-layout(binding = 5) buffer Out { uint out_words[]; };
-layout(binding = 5) writeonly buffer OutPairs { uvec2 out_pairs[]; };
-layout(binding = 5) writeonly buffer OutQuads { vec4 out_quads[]; };
+STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
 
 const float LOG2_E = 1.442695041;
 #define HIDDEN uintBitsToFloat(0xff800000u)
@@ -88,28 +85,7 @@ Octet load_value(uvec3 place, uint column, uint end) {
 
 // Writes what lies in the output of the quad at `column`.
 void store_out(uvec3 place, uint column, vec4 quad) {
-    if (place.z >= push.rows || column >= VALUE_SIZE) return;
-    uint first = FIRST(5, OUT_FORMAT) + start_of(push.out_strides, place) + column;
-    uvec4 bits = floatBitsToUint(quad);
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        if (OUT_FORMAT != F32) bits[i] = OUT_FORMAT == F16 ? to_f16(quad[i]) : to_bf16(quad[i]);
-    }
-    if (ALIGNED) {
-        if (OUT_FORMAT == F32) out_quads[first / 4u] = quad;
-        else out_pairs[first / 4u] = bits.xz | bits.yw << 16;
-        return;
-    }
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        if (column + i >= VALUE_SIZE) continue;
-        if (OUT_FORMAT == F32) {
-            out_words[first + i] = bits[i];
-        } else {
-            // The other half of the word may be another invocation's, or outside the tensor.
-            uint shift = (first + i) % 2u * 16u;
-            atomicAnd(out_words[(first + i) / 2u], ~(0xffffu << shift));
-            atomicOr(out_words[(first + i) / 2u], bits[i] << shift);
-        }
-    }
+    store_quad(Row(start_of(push.out_strides, place), 1u, place.z < push.rows ? VALUE_SIZE : 0u), column, quad);
 }
 
 // The grid that the host asked for.

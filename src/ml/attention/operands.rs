@@ -52,7 +52,7 @@ impl<'a> Operands<'a> {
         }
         call.ensure_dtype("values", &values, keys.dtype())?;
         if let Some(length) = length {
-            call.ensure(length.len() == 1, format_args!("`length` has {} elements, and must have 1", length.len()))?;
+            call.ensure_len("length", length, 1)?;
             call.ensure_disjoint("length", &length.into(), &out)?;
         }
 
