@@ -75,6 +75,8 @@ TARGETS = [
     Target("fft2_4096x4096", "cuda", 0.85),
     Target("fft_4099x2048", "cuda", 1),
     Target("fft_convolve", "cuda", 2),
+    Target("attention_causal_32x4096x128", "cuda", 0.45),
+    Target("attention_causal_32x4096x128", "cuda", 0.7, required=False),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
 ]
 

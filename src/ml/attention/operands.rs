@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::Attention;
-use crate::ml::{Tensor, TensorMut, call::Call, shaders::attention_plain::Push};
+use crate::ml::{Tensor, TensorMut, call::Call, shaders::attention_plain::Push, strided::moved};
 use crate::{Limit, Result, View};
 use std::{f32::consts::LOG2_E, ops::Range};
 
@@ -166,10 +166,8 @@ impl<'a> Operands<'a> {
         let hidden = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
         let columns = f64::from(self.sizes().iter().sum::<u32>());
         let flops = 2.0 * batch * heads * rows * (capacity - hidden).max(0.0) * columns;
-        let bytes =
-            |tensor: Tensor| tensor.len().saturating_mul(tensor.dtype().block_bytes()).min(tensor.bytes().len());
-        let bytes: usize = self.tensors().into_iter().chain(self.mask).map(bytes).sum();
-        self.length.is_none().then_some((bytes as u64, flops as u64))
+        let bytes = moved(self.tensors().iter().chain(&self.mask));
+        self.length.is_none().then_some((bytes, flops as u64))
     }
 
     /// With only a range of the cache.

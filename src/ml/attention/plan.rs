@@ -4,7 +4,6 @@
 
 use super::{
     decode::Decode,
-    is_software,
     operands::Operands,
     prefill::{Path, Prefill},
 };
@@ -15,7 +14,7 @@ use std::fmt;
 const MAX_DECODED_ROWS: usize = 16;
 
 /// In order of preference: the first that suits is taken. Those that always have a better one before them are there for
-/// the benchmark's sweep.
+/// the benchmark's sweep. The numbers are `Decode`'s fields.
 const DECODE: &[Decode] = &[
     decode(256, 4, 2, 4),
     decode(128, 4, 4, 4),
@@ -30,7 +29,7 @@ const DECODE: &[Decode] = &[
     decode(512, 2, 2, 1),
 ];
 
-/// Likewise.
+/// Likewise. The numbers are the subgroups, the rows and the keys of a block, and the heads that run together.
 const PREFILL: &[Prefill] = &[
     prefill(Path::Workgroup, 4, 64, 64, 8),
     prefill(Path::Workgroup, 4, 64, 32, 8),
@@ -40,10 +39,12 @@ const PREFILL: &[Prefill] = &[
     prefill(Path::Workgroup, 8, 128, 64, 8),
     prefill(Path::Workgroup, 8, 128, 64, 32),
     prefill(Path::Workgroup, 8, 128, 128, 8),
+    prefill(Path::Workgroup, 8, 64, 128, 8),
     prefill(Path::Converted, 8, 128, 64, 8),
     prefill(Path::Converted, 8, 128, 64, 32),
     prefill(Path::Converted, 8, 128, 32, 8),
     prefill(Path::Converted, 4, 64, 64, 8),
+    prefill(Path::Converted, 4, 128, 32, 8),
     prefill(Path::Converted, 4, 64, 32, 8),
     prefill(Path::Converted, 4, 128, 16, 8),
     prefill(Path::Converted, 4, 128, 64, 8),
@@ -106,9 +107,8 @@ pub fn choose(call: Call, operands: &Operands, forced: Option<AttentionPlan>) ->
         call.ensure(suits(&forced.0), format_args!("the plan {forced} does not suit this device or these tensors"))?;
         return Ok(forced.0);
     }
-    // lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
-    let (is_prefill, cooperates) = (operands.extent()[2] > MAX_DECODED_ROWS, !is_software(call.device()));
-    let prefill = PREFILL.iter().filter(|plan| is_prefill && (cooperates || plan.path == Path::Plain));
+    let has_many_rows = operands.extent()[2] > MAX_DECODED_ROWS;
+    let prefill = PREFILL.iter().filter(|plan| has_many_rows && plan.is_worthwhile(call.device(), operands));
     let mut plans = prefill.copied().map(Plan::Prefill).chain(DECODE.iter().copied().map(Plan::Decode));
     // Where none suits, the device is below Vulkan's least limits, and the kernel's error names the limit.
     Ok(plans.find(suits).unwrap_or(Plan::Decode(DECODE[0])))

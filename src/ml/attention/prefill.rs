@@ -55,6 +55,14 @@ impl Prefill {
             }
     }
 
+    /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster. On a GPU, tall
+    /// blocks pay only if there are enough to go round.
+    pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
+        let ([batch, heads, rows], units) = (operands.extent(), device.caps().compute_units().unwrap_or(0));
+        let fills = self.rows <= 64 || batch * heads * (rows / self.rows as usize) >= units as usize;
+        fills && (self.path == Path::Plain || !is_software(device))
+    }
+
     fn workgroup(&self, caps: &Caps) -> u32 {
         if self.path == Path::Plain { PORTABLE_WORKGROUP } else { self.subgroups * caps.subgroup_size() }
     }
