@@ -144,7 +144,8 @@ impl Case {
             }
             // As PyTorch's figure does, this counts half of the square that a causal mask cuts.
             let flops = 2 * heads * rows * (2 * length - rows) * size;
-            if rows == 1 {
+            // A software device's rate would round to zero.
+            if rows == 1 || bench.is_quick {
                 report_time(name, time)
             } else {
                 report_flops(name, flops as f64, time)
