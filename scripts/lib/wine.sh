@@ -49,6 +49,8 @@ log_validation() {
   export VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_KHRONOS_VALIDATION_LOG_FILENAME=/proc/$BASHPID/fd/4
   export VK_KHRONOS_VALIDATION_REPORT_FLAGS=error,warn,perf,info VK_KHRONOS_VALIDATION_VALIDATE_SYNC=true
   export VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC=true
+  # By default the log stops once a program has a messenger of its own.
+  export VK_KHRONOS_VALIDATION_DEBUG_ACTION=VK_DBG_LAYER_ACTION_LOG_MSG
   # Wine's server outlives the command, and would keep the pipe open.
   ("$@" 4>&-)
 }
