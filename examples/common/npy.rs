@@ -76,10 +76,10 @@ pub fn write<T: Pod>(path: &Path, dtype: &str, shape: &[usize], values: &[T]) ->
 
 /// The text of the header, and where the data starts.
 fn header(bytes: &[u8]) -> Result<(String, usize)> {
-    let (len, rest) = match bytes.strip_prefix(MAGIC).context("it is not a .npy file")? {
-        &[1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
-        &[2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
-        &[version @ (0 | 4..), ..] => bail!("its format has the unknown version {version}"),
+    let (len, rest) = match *bytes.strip_prefix(MAGIC).context("it is not a .npy file")? {
+        [1, _, a, b, ref rest @ ..] => (u32::from_le_bytes([a, b, 0, 0]), rest),
+        [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]), rest),
+        [version @ (0 | 4..), ..] => bail!("its format has the unknown version {version}"),
         _ => bail!("its header is cut short"),
     };
     let (text, data) = rest.split_at_checked(len as usize).context("its header is cut short")?;

@@ -6,7 +6,7 @@ use super::program::Program;
 use super::recipe::{Algorithm, Chooser, Job, MAX_DIRECT_LEN};
 use super::sample::{Precision, Sample};
 use super::tuning::{Budget, Tuning};
-use crate::{Buffer, Error, Feature, Limit, Result};
+use crate::{Error, Feature, Limit, Result};
 use std::{marker::PhantomData, sync::Arc};
 
 /// Which direction divides by `n`, the points in a signal. This is numpy's `norm`.
@@ -145,11 +145,11 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
         let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {
             let program = self.program(job, tuning)?;
-            let (input, response, output) = match &mut buffers {
+            let [input, output, response] = match &mut buffers {
                 Some(buffers) => buffers,
                 None => buffers.insert(program.stand_ins(&stream, batch)?),
             };
-            program.run(trial, input.view(), response.as_ref().map(Buffer::view), output.view_mut())
+            program.run(trial, input.view(), (job == Job::Convolve).then(|| response.view()), output.view_mut())
         })?;
         Ok(*choice.candidate)
     }

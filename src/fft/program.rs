@@ -77,12 +77,11 @@ impl Program {
         Ok(())
     }
 
-    /// An input, a response and an output of zeros, to time a batch with.
-    pub fn stand_ins(&self, stream: &Stream, batch: usize) -> Result<(Buffer<u8>, Option<Buffer<u8>>, Buffer<u8>)> {
+    /// An input and an output of zeros to time a batch with, and a spectrum that can serve as the response.
+    pub fn stand_ins(&self, stream: &Stream, batch: usize) -> Result<[Buffer<u8>; 3]> {
         let zeros = |format, arrays: usize| stream.zeros(arrays.saturating_mul(self.array_bytes(format)));
-        let response = (self.job == Job::Convolve).then(|| zeros(Format::Half, 1)).transpose()?;
         let (source, target) = self.formats();
-        Ok((zeros(source, batch)?, response, zeros(target, batch)?))
+        Ok([zeros(source, batch)?, zeros(target, batch)?, zeros(Format::Half, 1)?])
     }
 
     fn run_step(

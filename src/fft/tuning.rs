@@ -27,13 +27,14 @@ impl Tuning {
     pub(super) const DEFAULT: Self =
         Self { held: 16, invocations: 256, columns: 16, min_columns: 4, take_turns: false, chunk_mib: 16 };
 
-    pub(super) const CANDIDATES: [Self; 14] = [
+    pub(super) const CANDIDATES: [Self; 16] = [
         Self::DEFAULT,
         Self { take_turns: true, ..Self::DEFAULT },
         Self { chunk_mib: 256, ..Self::DEFAULT },
+        Self { chunk_mib: 32, ..Self::DEFAULT },
         Self { chunk_mib: 8, ..Self::DEFAULT },
         Self { held: 32, ..Self::DEFAULT },
-        Self { held: 12, ..Self::DEFAULT },
+        Self { held: 10, ..Self::DEFAULT },
         Self { held: 8, ..Self::DEFAULT },
         Self { invocations: 128, ..Self::DEFAULT },
         Self { invocations: 512, ..Self::DEFAULT },
@@ -41,7 +42,8 @@ impl Tuning {
         Self { columns: 32, ..Self::DEFAULT },
         Self { min_columns: 2, ..Self::DEFAULT },
         Self { held: 32, take_turns: true, invocations: 128, ..Self::DEFAULT },
-        Self { held: 12, chunk_mib: 256, ..Self::DEFAULT },
+        Self { take_turns: true, chunk_mib: 256, ..Self::DEFAULT },
+        Self { held: 10, chunk_mib: 256, ..Self::DEFAULT },
     ];
 }
 
