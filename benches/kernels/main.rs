@@ -12,12 +12,14 @@ mod reference;
 mod attention;
 mod data;
 mod matvec;
+mod products;
 mod rows;
 
 fn main() -> std::process::ExitCode {
     kernel::main(&[], |bench| {
         rows::run(bench)?;
         matvec::run(bench)?;
+        products::run(bench)?;
         attention::run(bench)
     })
 }

@@ -20,10 +20,8 @@ impl<T: Float + ml::Element> Matrix for Buffer<T> {
     }
 
     fn multiply(&self, stream: &Stream, x: View<f32>, addend: Option<View<f32>>, out: ViewMut<f32>) -> Result<()> {
-        match addend {
-            Some(addend) => ml::matvec_add(stream, self, x, addend, out),
-            None => ml::matvec(stream, self, x, out),
-        }
+        let (weight, plain) = (ml::Tensor::new(self, &[out.len(), x.len()])?, ml::Matmul::linear());
+        ml::matmul(stream, x, weight, out, addend.map_or(plain, |addend| plain.residual(addend)))
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_PIECE_BYTES: u64 = 1 << 30;
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub stream: &'a Stream,
-    name: &'static str,
+    pub name: &'static str,
 }
 
 impl<'a> Call<'a> {
@@ -132,13 +132,6 @@ impl<'a> Call<'a> {
 
     pub fn ensure_apart<T: Pod, U: Pod>(self, name: &str, input: View<T>, output: View<U>) -> Result<()> {
         self.ensure(!input.overlaps(output), format_args!("`{name}` overlaps the output"))
-    }
-
-    /// Checks an input that has the output's length, and may be the output itself.
-    pub fn ensure_like_output(self, name: &str, input: View<f32>, output: View<f32>) -> Result<()> {
-        self.ensure_len(name, input, output.len())?;
-        let allowed = input == output || !input.overlaps(output);
-        self.ensure(allowed, format_args!("`{name}` overlaps the output, and is not the same view"))
     }
 
     /// The number of rows of `width` elements in a view.

@@ -11,14 +11,14 @@
 //! - **Indices, positions and lengths** that change from token to token are read on the device, and checked there.
 //!
 //! ```
-//! use lapilli::{Device, ml::{self, Reduction, f16}};
+//! use lapilli::{Device, ml::{self, Matmul, Reduction, Tensor, f16}};
 //!
 //! let stream = Device::builder().allow_software(true).build()?.stream();
 //! let matrix = stream.upload(&[1.0, 0.0, 0.0, 2.0, 1.0, -1.0].map(f16::from_f32))?;
 //! let x = stream.upload(&[3.0f32, 4.0])?;
 //! let (mut logits, mut best) = (stream.zeros::<f32>(3)?, stream.zeros::<u32>(1)?);
 //!
-//! ml::matvec(&stream, &matrix, &x, &mut logits)?;
+//! ml::matmul(&stream, &x, Tensor::new(&matrix, &[3, 2])?, &mut logits, Matmul::linear())?;
 //! ml::reduce(&stream, &logits, &mut best, Reduction::ArgMax, 0)?;
 //! assert_eq!(stream.to_vec(&logits)?, [3.0, 8.0, -1.0]);
 //! assert_eq!(stream.to_vec(&best)?, [1]);
@@ -33,12 +33,14 @@
 mod activation;
 mod attention;
 mod call;
+mod conv;
 mod copy;
 mod dtype;
 mod elementwise;
 mod float;
 mod indexed;
 mod layout;
+mod matmul;
 mod matvec;
 mod normalize;
 mod pool;
@@ -59,6 +61,7 @@ pub use activation::Activation;
 #[doc(hidden)]
 pub use attention::AttentionPlan;
 pub use attention::{Attention, attention};
+pub use conv::{Conv2d, conv2d};
 pub use copy::copy;
 pub use dtype::{DType, Element};
 pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};
@@ -66,8 +69,10 @@ pub use float::Float;
 pub use half::{bf16, f16};
 pub use indexed::{gather, scatter};
 #[doc(hidden)]
+pub use matmul::plan::Plan as MatmulPlan;
+pub use matmul::{Matmul, Precision, matmul};
+#[doc(hidden)]
 pub use matvec::Tiling;
-pub use matvec::{matvec, matvec_add};
 pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
 pub use pool::{Pool2d, pool2d};
 pub use project::{Input, Linear, Projection, project, project_gated};

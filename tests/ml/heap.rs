@@ -47,7 +47,8 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
         ml::scatter(stream, x, index, table)?;
         ml::copy(stream, x, table.slice(0, rows - 1..rows)?)?;
         ml::rms_norm(stream, x, y, Norm::new(1e-5).weight(x))?;
-        ml::matvec_add(stream, cache.slice(0..WIDTH * WIDTH)?, y, x, x)?;
+        let weight = Tensor::new(cache.slice(0..WIDTH * WIDTH)?, &[WIDTH, WIDTH])?;
+        ml::matmul(stream, y, weight, x, ml::Matmul::linear().residual(x))?;
         ml::rope(stream, x, index, x, &rope)?;
         ml::rope_scatter(stream, x, index, used, &rope)?;
         // A longer cache takes scratch memory.

@@ -15,6 +15,7 @@ mod indexed;
 mod matvec;
 mod normalize;
 mod pool;
+mod products;
 mod project;
 mod random_calls;
 mod reduce;

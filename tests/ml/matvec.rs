@@ -1,22 +1,33 @@
 use crate::{harness::*, reference};
 use fastrand::Rng;
 use lapilli::{
-    Stream,
-    ml::{self, bf16, f16},
+    Result, Stream, View, ViewMut,
+    ml::{self, Element, Matmul, Tensor, bf16, f16},
 };
 use std::any::type_name;
 
+/// `out = matrix · x`, with what the options add.
+fn matvec<T: Element>(
+    stream: &Stream,
+    matrix: View<T>,
+    x: View<f32>,
+    out: ViewMut<f32>,
+    options: Matmul,
+) -> Result<()> {
+    ml::matmul(stream, x, Tensor::new(matrix, &[out.len(), x.len()])?, out, options)
+}
+
 /// Checks the plain product, and the product added to its own output. `offsets` are the matrix's and the vector's.
-fn check<T: Number>(stream: &Stream, rows: usize, width: usize, offsets: [usize; 2]) {
+fn check<T: Number + Element>(stream: &Stream, rows: usize, width: usize, offsets: [usize; 2]) {
     let mut rng = Rng::with_seed((rows + width) as u64);
     let (weights, vector) = (random::<T>(&mut rng, rows * width, 1.0), random::<f32>(&mut rng, width, 1.0));
     let addend = random::<f32>(&mut rng, rows, 1.0);
     let (matrix, x) = (Guarded::new(stream, &weights, offsets[0]), Guarded::new(stream, &vector, offsets[1]));
     let (mut plain, mut added) = (Guarded::dirty(stream, rows, 1), Guarded::new(stream, &addend, 3));
 
-    ml::matvec(stream, matrix.view(), x.view(), plain.view_mut()).unwrap();
+    matvec(stream, matrix.view(), x.view(), plain.view_mut(), Matmul::linear()).unwrap();
     let residual = added.view_mut();
-    ml::matvec_add(stream, matrix.view(), x.view(), residual, residual).unwrap();
+    matvec(stream, matrix.view(), x.view(), residual, Matmul::linear().residual(residual)).unwrap();
 
     // Rounding errors add up like a random walk.
     let (case, tolerance) = ((type_name::<T>(), rows, width, offsets), 1e-6 * (width as f64).sqrt());
@@ -67,7 +78,7 @@ fn partial_sums_may_pass_the_largest_f16() {
         let row = [[f16::from_f32(60_000.0); 288], [f16::from_f32(-30_000.0); 288]];
         let (matrix, x) = (stream.upload(row.as_flattened()).unwrap(), stream.upload(&[2.0f32; 576]).unwrap());
         let mut out = stream.zeros::<f32>(1).unwrap();
-        ml::matvec(stream, &matrix, &x, &mut out).unwrap();
+        matvec(stream, matrix.view(), x.view(), out.view_mut(), Matmul::linear()).unwrap();
         assert_eq!(stream.to_vec(&out).unwrap(), [288.0 * 60_000.0]);
     });
 }
@@ -78,20 +89,8 @@ fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
         check::<f16>(stream, 193, 576, [0, 0]);
         check::<f16>(stream, 9000, 1, [1, 0]);
         let (matrix, mut out) = (stream.zeros::<f32>(CRAMPED_RANGE).unwrap(), stream.zeros::<f32>(2).unwrap());
-        assert_past_limit(ml::matvec(stream, &matrix, matrix.slice(0..CRAMPED_RANGE / 2).unwrap(), &mut out));
-    });
-}
-
-#[test]
-fn bad_arguments_are_named() {
-    on_the_device(|stream| {
-        let mut buffer = stream.zeros::<f32>(32).unwrap();
-        let all = buffer.view_mut();
-        let part = |range| all.slice(range).unwrap();
-        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(12..14)), "[2, 3]");
-        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(9..12)), "`x` overlaps");
-        assert_invalid(ml::matvec(stream, part(0..9), part(9..12), part(0..3)), "`weight` overlaps");
-        assert_invalid(ml::matvec_add(stream, part(0..9), part(9..12), part(13..16), part(12..15)), "`residual`");
+        let x = matrix.slice(0..CRAMPED_RANGE / 2).unwrap();
+        assert_past_limit(matvec(stream, matrix.view(), x, out.view_mut(), Matmul::linear()));
     });
 }
 
@@ -102,7 +101,7 @@ fn a_profile_gives_a_products_bytes_and_operations() {
     let stream = device.stream();
     let [matrix, x, mut out] = [37 * 100, 100, 37].map(|len| stream.zeros::<f32>(len).unwrap());
     let profiler = device.profile().unwrap();
-    lapilli::ml::matvec(&stream, &matrix, &x, &mut out).unwrap();
+    matvec(&stream, matrix.view(), x.view(), out.view_mut(), Matmul::linear()).unwrap();
     let profile = profiler.finish().unwrap();
     let row = &profile.kernels()[0];
     let intensity = row.flops_per_second().unwrap() / row.bytes_per_second().unwrap();

@@ -74,7 +74,13 @@ fn call(rng: &mut Rng, stream: &Stream, memory: ViewMut<u32>) -> (&'static str, 
     let (indices, table) = (view::<u32>(rng, memory, rows), view::<f16>(rng, memory, slots * width));
     let rope = |rng: &mut Rng| Rope::builder(size(rng, 2)).base(number(rng).into()).build(stream);
     match rng.u32(..3) {
-        0 => ("matvec_add", ml::matvec_add(stream, x, row, view::<f32>(rng, memory, rows), column)),
+        0 => {
+            let options = ml::Matmul::linear().residual(view::<f32>(rng, memory, rows));
+            (
+                "matmul",
+                Tensor::new(x, &[rows, width]).and_then(|weight| ml::matmul(stream, row, weight, column, options)),
+            )
+        }
         1 => ("rope_scatter", rope(rng).and_then(|rope| ml::rope_scatter(stream, x, indices, table, &rope))),
         _ => {
             let (heads, kv_heads, keys) = (size(rng, 4), size(rng, 2), slots * 400);

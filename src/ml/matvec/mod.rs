@@ -8,8 +8,8 @@ mod tiling;
 
 pub use tiling::Tiling;
 
-use super::{Activation, Float, Rope, Tensor, TensorMut, call::Call};
-use crate::{Result, Stream, View, ViewMut};
+use super::{Activation, Rope, Tensor, TensorMut, call::Call};
+use crate::Result;
 use launch::Dispatches;
 
 /// The vectors that share one pass over the matrix.
@@ -56,7 +56,6 @@ impl<'a> Matvec<'a> {
     }
 
     /// Whether the product is thin, and has types and layouts that [`run`](Self::run) takes.
-    #[allow(dead_code)]
     pub fn suits(&self) -> bool {
         let [.., vectors, _] = self.x.layout.dims;
         vectors <= MAX_VECTORS && self.misfit().is_none()
@@ -121,29 +120,4 @@ impl<'a> Matvec<'a> {
             ..self
         })
     }
-}
-
-/// `out = matrix · x`, where `matrix` has `out.len()` rows of `x.len()` elements.
-pub fn matvec<'a, T: Float>(
-    stream: &Stream,
-    matrix: impl Into<View<'a, T>>,
-    x: impl Into<View<'a, f32>>,
-    out: impl Into<ViewMut<'a, f32>>,
-) -> Result<()> {
-    let (x, out) = (x.into(), out.into());
-    let matrix = Tensor::new(matrix, &[out.len(), x.len()])?;
-    Matvec::new(x.into(), matrix, out.into()).run(Call::new(stream, "ml::matvec"))
-}
-
-/// `out = matrix · x + addend`. `out` may be `addend`.
-pub fn matvec_add<'a, T: Float>(
-    stream: &Stream,
-    matrix: impl Into<View<'a, T>>,
-    x: impl Into<View<'a, f32>>,
-    addend: impl Into<View<'a, f32>>,
-    out: impl Into<ViewMut<'a, f32>>,
-) -> Result<()> {
-    let (x, out, residual) = (x.into(), out.into(), Some(addend.into().into()));
-    let matrix = Tensor::new(matrix, &[out.len(), x.len()])?;
-    Matvec { residual, ..Matvec::new(x.into(), matrix, out.into()) }.run(Call::new(stream, "ml::matvec_add"))
 }

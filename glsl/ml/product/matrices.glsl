@@ -1,0 +1,27 @@
+// What the two kernels on cooperative matrices share: the extensions, and the type of the factors.
+#ifndef PRODUCT_MATRICES_GLSL
+#define PRODUCT_MATRICES_GLSL
+
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#ifdef FACTOR_BF16
+#extension GL_EXT_bfloat16 : require
+#define Factor bfloat16_t
+#define FACTOR_FORMAT BF16
+#else
+#define Factor float16_t
+#define FACTOR_FORMAT F16
+#endif
+
+#define NATIVE_HALVES
+#include "tile.glsl"
+
+layout(binding = 0) readonly buffer A { uvec4 a[]; };
+layout(binding = 1) readonly buffer B { uvec4 b[]; };
+
+// The packet of a binding that starts at an element of its view.
+#define PACKET(slot, index) ((FIRST(slot, FACTOR_FORMAT) + (index)) / 8u)
+
+#endif

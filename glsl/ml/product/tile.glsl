@@ -1,0 +1,83 @@
+// The tile of a product that a workgroup sums, and where its factors lie.
+//
+// A factor is contiguous along its lines or across them, in whole packets of 16 bytes. Where a side is
+// no whole number of packets, zeros complete the last. The host packs any factor that is not so.
+#ifndef PRODUCT_TILE_GLSL
+#define PRODUCT_TILE_GLSL
+
+#include "problem.glsl"
+
+layout(constant_id = 7) const uint TILE_ROWS = 64u;
+layout(constant_id = 8) const uint TILE_COLUMNS = 64u;
+// The depth of one step.
+layout(constant_id = 9) const uint TILE_DEPTH = 32u;
+
+// Whether a factor is contiguous along its lines.
+layout(constant_id = 10) const bool A_ALONG = true;
+layout(constant_id = 11) const bool B_ALONG = true;
+// The batches in a row that share one matrix of a factor.
+layout(constant_id = 12) const uint A_REPEAT = 1u;
+layout(constant_id = 13) const uint B_REPEAT = 1u;
+
+// In a convolution the depth runs through a filter's taps, with this many channels for each. Otherwise it is 0.
+layout(constant_id = 14) const uint TAP_DEPTH = 0u;
+layout(constant_id = 15) const uint TAPS_X = 1u;
+layout(constant_id = 16) const uint STRIDE_X = 1u;
+layout(constant_id = 17) const uint STRIDE_Y = 1u;
+layout(constant_id = 18) const uint DILATION_X = 1u;
+layout(constant_id = 19) const uint DILATION_Y = 1u;
+layout(constant_id = 20) const uint PHASES_X = 1u;
+
+// Workgroups go down a band of this many tiles before they move right. Those that run together then cover
+// a block rather than a few long rows, and find most of their factors in the cache.
+const uint BAND = 16u;
+
+struct Tile {
+    uint batch;
+    uint split;
+    uint row;
+    uint column;
+    // The part of the depth to sum.
+    uint begin;
+    uint end;
+    // The first elements of the batch's factors.
+    uint a_start;
+    uint b_start;
+};
+
+// False for a workgroup that has no tile.
+bool find_tile(out Tile tile) {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return false;
+    uint down = (push.rows + TILE_ROWS - 1u) / TILE_ROWS, across = (push.columns + TILE_COLUMNS - 1u) / TILE_COLUMNS;
+    uint top = group.x / (BAND * across) * BAND, within = group.x - top * across, height = min(BAND, down - top);
+
+    tile.batch = group.z;
+    tile.split = group.y;
+    tile.row = (top + within % height) * TILE_ROWS;
+    tile.column = within / height * TILE_COLUMNS;
+    // The rounding changes nothing, and lets the compiler see that loads are aligned.
+    tile.begin = group.y * (push.split_depth / TILE_DEPTH) * TILE_DEPTH;
+    tile.end = min(tile.begin + push.split_depth, push.depth);
+    tile.a_start = group.z / A_REPEAT * push.a_batch_stride;
+    tile.b_start = group.z / B_REPEAT * push.b_batch_stride;
+    return true;
+}
+
+// How far from the start of a row of the left factor its element `k` lies, if the factor is contiguous along it.
+uint a_offset(uint k) {
+    if (TAP_DEPTH == 0u) return k;
+    uint tap = k / max(TAP_DEPTH, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
+    uint phase = y % STRIDE_Y * PHASES_X + x % STRIDE_X;
+    return (phase * push.plane_len + y / STRIDE_Y * push.pitch + x / STRIDE_X) * TAP_DEPTH + (k - tap * TAP_DEPTH);
+}
+
+uint a_index(Tile tile, uint row, uint k) {
+    return tile.a_start + (A_ALONG ? row * push.a_stride + a_offset(k) : k * push.a_stride + row);
+}
+
+uint b_index(Tile tile, uint column, uint k) {
+    return tile.b_start + (B_ALONG ? column * push.b_stride + k : k * push.b_stride + column);
+}
+
+#endif

@@ -1,0 +1,126 @@
+//! A convolution as a matrix product whose left factor is never written out: see `conv_planes.comp`.
+
+use super::operands::{Convolution, Piece};
+use crate::ml::call::Call;
+use crate::ml::matmul::factor::{Factor, OCTET, is_aligned, mover_width, pack, packed_bytes};
+use crate::ml::matmul::kernel::{Job, Planes};
+use crate::ml::matmul::pieces::Need;
+use crate::ml::matmul::plan::{Planner, Size, product};
+use crate::ml::{DType, shaders::conv_planes};
+use crate::{Buffer, Result};
+
+/// The channels of a group, with the zeros that complete their last octet.
+pub fn tap_depth(convolution: &Convolution) -> usize {
+    convolution.group_inputs().div_ceil(OCTET).saturating_mul(OCTET)
+}
+
+pub fn run(call: Call, whole: Convolution, planner: &Planner) -> Result<()> {
+    let (dtype, tap_depth) = (planner.factor_type().unwrap_or(DType::F32), tap_depth(&whole));
+    let ([taps_y, taps_x], [phases_y, phases_x]) = (whole.taps(), phases(&whole));
+    let needs = |Piece { images, lines, groups, filters }| {
+        // With no padding shared, which no piece passes.
+        let (height, width) = (lines + overhang(&whole, 0), whole.out().layout.dims[2] + overhang(&whole, 1));
+        let saturated = |factors: [usize; 3]| usize::try_from(product(factors)).unwrap_or(usize::MAX);
+        let (rows, depth) = (saturated([images, height, width]), saturated([taps_y, taps_x, tap_depth]));
+        let size = Size { batches: groups, rows, columns: filters, depth };
+        let planes = packed_bytes([groups, saturated([1, phases_y, phases_x]), rows, tap_depth], dtype);
+        [
+            Need::Binding(planes),
+            Need::Binding(packed_bytes([1, groups, filters, depth], dtype)),
+            Need::Binding(size.partial_bytes(planner.least_splits(depth))),
+            Need::Budget(planes, planner.panel_bytes()),
+            Need::Budget(size.flops(), planner.max_flops()),
+        ]
+    };
+    whole.for_each_piece(call, needs, |piece| multiply(call, piece, planner, dtype))
+}
+
+fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> Result<()> {
+    let (planes, rows) = arrange(&piece);
+    let (batches, columns, depth) =
+        (piece.groups, piece.group_outputs(), planes.taps[0] * planes.taps[1] * planes.tap_depth);
+    let buffer = write_planes(call, &piece, planes, dtype)?;
+    let batch_stride = buffer.len() / dtype.block_bytes() / batches;
+    let a = Factor { bytes: buffer.view(), dtype, along: true, stride: planes.tap_depth, batch_stride, count: batches };
+
+    let (mut filters, mut scratch) = (piece.filters, None);
+    let has_type = planner.factor_type().is_none_or(|wanted| filters.dtype() == wanted);
+    if !(has_type && filters.is_contiguous() && is_aligned(filters, OCTET)) {
+        filters = pack(call, filters, dtype, &mut scratch)?;
+    }
+    let b = Factor::new(filters.reshape(&[1, batches, columns, depth])?, true);
+
+    let job =
+        Job { size: Size { batches, rows, columns, depth }, a, b, planes: Some(planes), epilogue: piece.epilogue };
+    // SAFETY: a plane reaches as far past the last row as the last tap does, and the filters are contiguous lines of the
+    // whole depth. Rows that are no pixel of the output are not stored. `for_each_piece` found that all of it binds.
+    unsafe { job.run(call, planner) }
+}
+
+/// The remainders by the stride that taps can have.
+fn phases(convolution: &Convolution) -> [usize; 2] {
+    [0, 1].map(|axis| convolution.window.stride[axis].min(convolution.reach(axis) + 1))
+}
+
+/// The places by which the last tap is past its output's own.
+fn overhang(convolution: &Convolution, axis: usize) -> usize {
+    convolution.reach(axis) / convolution.window.stride[axis]
+}
+
+/// The planes, and the rows of the product: the places up to the last pixel of the output.
+fn arrange(convolution: &Convolution) -> (Planes, usize) {
+    let (window, [images, out_size @ .., _]) = (convolution.window, convolution.out().layout.dims);
+    // The padding after a line or an image can be that before the next, as far as both are zeros in every phase.
+    let [height, pitch] = [0, 1].map(|axis| {
+        let (stride, padding, whole) =
+            (window.stride[axis], window.padding[axis], out_size[axis] + overhang(convolution, axis));
+        let filled = (padding + convolution.input.layout.dims[1 + axis]).div_ceil(stride);
+        whole.saturating_sub(padding / stride).max(filled).clamp(out_size[axis], whole)
+    });
+    let rows = ((images - 1) * height + out_size[0] - 1) * pitch + out_size[1];
+    let planes = Planes {
+        taps: convolution.taps(),
+        stride: window.stride,
+        dilation: window.dilation,
+        phases: phases(convolution),
+        tap_depth: tap_depth(convolution),
+        pitch,
+        image_pitch: height * pitch,
+        len: rows + overhang(convolution, 0) * pitch + overhang(convolution, 1),
+    };
+    (planes, rows)
+}
+
+fn write_planes(call: Call, convolution: &Convolution, planes: Planes, dtype: DType) -> Result<Buffer<u8>> {
+    use conv_planes::{Buffers, Constants, Kernel, Push};
+    let (input, channels, workgroup_size_x) = (convolution.input, convolution.group_inputs(), mover_width(call));
+    let (phases, octets) = (planes.phases[0] * planes.phases[1], planes.tap_depth / OCTET);
+    let constants = Constants {
+        workgroup_size_x,
+        source_format: input.dtype().format(),
+        target_format: dtype.format(),
+        aligned: is_aligned(input, 4) && channels.is_multiple_of(4),
+        octets: octets as u32,
+    };
+    let kernel = Kernel::new(call.device(), constants)?;
+
+    let bytes = packed_bytes([convolution.groups, phases, planes.len, channels], dtype);
+    // SAFETY: the kernel writes every place of every plane.
+    let mut buffer = unsafe { call.stream.uninit(bytes as usize) }?;
+    let [images, height, width, _] = input.layout.dims;
+    let push = Push {
+        shape: [images, height, width, channels].map(|side| side as u32),
+        strides: input.layout.steps.map(|step| step as u32),
+        stride: planes.stride.map(|stride| stride as u32),
+        padding: convolution.window.padding.map(|padding| padding as u32),
+        phases: planes.phases.map(|phases| phases as u32),
+        pitch: planes.pitch as u32,
+        image_pitch: planes.image_pitch as u32,
+        plane_len: planes.len as u32,
+    };
+    let grid = [(planes.len * octets).div_ceil(workgroup_size_x as usize), phases, convolution.groups];
+    let launch = kernel.launch(call.stream, Buffers { source: input.bytes(), target: buffer.view_mut() }, push);
+    // SAFETY: the kernel reads only pixels within the input's shape, and the buffer holds all that the grid writes.
+    unsafe { launch.dispatch(grid.map(|side| side as u32)) }?;
+    Ok(buffer)
+}

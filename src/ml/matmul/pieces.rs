@@ -1,0 +1,79 @@
+//! Finds the size of the pieces into which a job is cut, so that each one binds and ends soon.
+
+#![forbid(unsafe_code)]
+
+use crate::ml::{Tensor, call::Call};
+use crate::{Caps, Error, Limit, Result};
+
+/// The bytes that one view may span wherever it starts. Indices into it stay far from 2^32.
+pub fn binding_room(caps: &Caps) -> u64 {
+    let range = caps.limit(Limit::StorageBufferRange).min(caps.limit(Limit::AllocationSize)).min(1 << 31);
+    range / 4 * 4 - caps.limit(Limit::OffsetAlignment)
+}
+
+/// The bytes from the first element to the last of a corner of a tensor.
+pub fn span(tensor: Tensor, corner: [usize; 4]) -> u64 {
+    let (layout, dtype) = (tensor.layout, tensor.dtype());
+    let reach = |axis: usize| corner[axis].min(layout.dims[axis]).saturating_sub(1) * layout.steps[axis];
+    ((1 + (0..4).map(reach).sum::<usize>()).div_ceil(dtype.block_len()) * dtype.block_bytes()) as u64
+}
+
+/// How much of something a piece takes.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// The bytes of a view, which must bind.
+    Binding(u64),
+    /// An amount, and what it should not pass if that can be helped.
+    Budget(u64, u64),
+}
+
+/// Halves the sides of a job until a piece's `needs` are met. A side is cut to a multiple of its `grain`, or to 1.
+///
+/// # Errors
+/// [`Error::Limit`] if no piece is small enough to bind.
+pub fn fit<const N: usize, const NEEDS: usize>(
+    call: Call,
+    mut sides: [usize; N],
+    grain: [usize; N],
+    needs: impl Fn([usize; N]) -> [Need; NEEDS],
+) -> Result<[usize; N]> {
+    let room = binding_room(call.device().caps());
+    let excess = |sides| -> f64 {
+        let over = |need| match need {
+            Need::Binding(bytes) => bytes.saturating_sub(room) as f64 / room as f64,
+            Need::Budget(amount, budget) => amount.saturating_sub(budget) as f64 / budget as f64,
+        };
+        needs(sides).into_iter().map(over).sum()
+    };
+    loop {
+        let now = excess(sides);
+        if now == 0.0 {
+            return Ok(sides);
+        }
+        let halved = |axis: usize| {
+            let mut cut = sides;
+            cut[axis] = halve(sides[axis], grain[axis]);
+            cut
+        };
+        // Of the cuts that help much, that of the longest side keeps the pieces square.
+        let gains: [f64; N] = std::array::from_fn(|axis| now - excess(halved(axis)));
+        let best = gains.into_iter().fold(0.0, f64::max);
+        let helpful = (0..N).filter(|&axis| best > 0.0 && gains[axis] >= best / 2.0);
+        let Some(axis) = helpful.max_by_key(|&axis| sides[axis]) else { break };
+        sides = halved(axis);
+    }
+    let too_large =
+        |need| if let Need::Binding(bytes) = need { Some(bytes).filter(|&bytes| bytes > room) } else { None };
+    match needs(sides).into_iter().find_map(too_large) {
+        Some(asked) => {
+            Err(Error::Limit { what: call.name.into(), limit: Limit::StorageBufferRange, asked, allowed: room })
+        }
+        None => Ok(sides),
+    }
+}
+
+fn halve(side: usize, grain: usize) -> usize {
+    // Long sides stay whole tiles.
+    let unit = if side > 512 && 256usize.is_multiple_of(grain) { 256 } else { grain };
+    if side > unit { side.div_ceil(unit).div_ceil(2) * unit } else { 1 }
+}

@@ -1,0 +1,174 @@
+//! The ways in which a workgroup can sum a tile of a product, and which of them a device can run.
+
+#![forbid(unsafe_code)]
+
+use crate::ml::DType;
+use crate::{Caps, Feature, Limit, MatrixShape, NumberType};
+use Path::{Registers, Subgroup, Workgroup};
+use std::fmt;
+
+/// A kernel, with what only it is told. A patch is the rows and columns that one invocation or subgroup sums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Path {
+    /// `product_workgroup.comp`.
+    Workgroup { invocations: u32, unroll: u32 },
+    /// `product_subgroup.comp`.
+    Subgroup { patch: [u32; 2], stages: u32 },
+    /// `product_registers.comp`.
+    Registers { patch: [u32; 2], stages: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub path: Path,
+    pub rows: u32,
+    pub columns: u32,
+    /// The depth of one step.
+    pub depth: u32,
+    /// Its estimated speed on a large product, in percent of its path's best.
+    pub rating: u32,
+    /// Whether it is for a driver that runs on the CPU, where the length of the code matters most.
+    pub is_compact: bool,
+}
+
+const fn tiling([rows, columns, depth]: [u32; 3], path: Path, rating: u32) -> Tiling {
+    Tiling { path, rows, columns, depth, rating, is_compact: false }
+}
+
+/// The fastest path comes first. Without tuning, a product takes the first path that it can, and the tiling of that path
+/// for which the ratings promise the least time. The `kernels` benchmark's `--sweep` times them all.
+pub const TILINGS: &[Tiling] = &[
+    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 4 }, 100),
+    tiling([128, 128, 64], Workgroup { invocations: 256, unroll: 4 }, 80),
+    tiling([64, 128, 64], Workgroup { invocations: 128, unroll: 4 }, 62),
+    tiling([64, 64, 64], Workgroup { invocations: 128, unroll: 4 }, 45),
+    tiling([32, 64, 64], Workgroup { invocations: 128, unroll: 4 }, 28),
+    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 1 }, 99),
+    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 8 }, 99),
+    tiling([256, 128, 64], Workgroup { invocations: 256, unroll: 4 }, 99),
+    tiling([128, 256, 32], Workgroup { invocations: 256, unroll: 1 }, 90),
+    tiling([256, 128, 32], Workgroup { invocations: 256, unroll: 8 }, 90),
+    tiling([128, 128, 64], Workgroup { invocations: 128, unroll: 1 }, 79),
+    tiling([128, 128, 32], Workgroup { invocations: 128, unroll: 4 }, 75),
+    tiling([64, 64, 32], Workgroup { invocations: 128, unroll: 1 }, 40),
+    tiling([128, 128, 32], Subgroup { patch: [64, 64], stages: 2 }, 100),
+    tiling([128, 256, 32], Subgroup { patch: [64, 64], stages: 1 }, 95),
+    tiling([128, 256, 16], Subgroup { patch: [64, 64], stages: 2 }, 90),
+    tiling([128, 128, 64], Subgroup { patch: [64, 64], stages: 1 }, 90),
+    tiling([128, 128, 32], Subgroup { patch: [64, 32], stages: 2 }, 90),
+    tiling([128, 128, 32], Subgroup { patch: [32, 64], stages: 1 }, 80),
+    tiling([64, 64, 64], Subgroup { patch: [32, 32], stages: 2 }, 60),
+    tiling([64, 64, 32], Subgroup { patch: [32, 32], stages: 1 }, 55),
+    tiling([32, 32, 32], Subgroup { patch: [16, 16], stages: 2 }, 25),
+    tiling([128, 128, 16], Registers { patch: [8, 8], stages: 2 }, 100),
+    tiling([128, 128, 8], Registers { patch: [16, 8], stages: 2 }, 98),
+    tiling([128, 128, 16], Registers { patch: [8, 16], stages: 2 }, 98),
+    tiling([128, 256, 8], Registers { patch: [8, 16], stages: 2 }, 98),
+    tiling([256, 128, 8], Registers { patch: [16, 8], stages: 2 }, 98),
+    tiling([128, 128, 8], Registers { patch: [8, 8], stages: 2 }, 95),
+    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 2 }, 90),
+    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 1 }, 85),
+    tiling([64, 64, 16], Registers { patch: [8, 4], stages: 1 }, 65),
+    tiling([32, 32, 16], Registers { patch: [4, 4], stages: 2 }, 40),
+];
+
+/// Those of a software device. lavapipe takes seconds to compile any of the above.
+pub const COMPACT_TILINGS: &[Tiling] = &[
+    Tiling { is_compact: true, ..tiling([32, 32, 8], Subgroup { patch: [8, 8], stages: 2 }, 25) },
+    Tiling { is_compact: true, ..tiling([32, 32, 16], Registers { patch: [4, 4], stages: 2 }, 40) },
+];
+
+/// The shared memory of the variant of `product_registers.comp` that sizes no array by a constant.
+const FIXED_SHARED_BYTES: u64 = 16 << 10;
+
+/// More fragments than this in a patch would not stay in registers.
+const MAX_FRAGMENTS: u32 = 16;
+
+/// Metal cannot size an array by a specialization constant, and MoltenVK never has full subgroups.
+pub fn can_size_shared_memory(caps: &Caps) -> bool {
+    caps.has(Feature::FullSubgroups)
+}
+
+/// The largest listed shape that multiplies `factors` into `f32` sums, and whose sides are whole packets.
+pub fn fragment(caps: &Caps, factors: DType) -> Option<MatrixShape> {
+    let factor = if factors == DType::Bf16 { NumberType::BF16 } else { NumberType::F16 };
+    let suits = |shape: &MatrixShape| {
+        [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
+            && [shape.m, shape.n, shape.k].iter().all(|side| [8, 16, 32].contains(side))
+    };
+    caps.matrix_shapes().iter().copied().filter(suits).max_by_key(|shape| shape.m * shape.n * shape.k)
+}
+
+impl Tiling {
+    pub fn uses_matrices(&self) -> bool {
+        !matches!(self.path, Registers { .. })
+    }
+
+    pub fn invocations(&self, caps: &Caps) -> u32 {
+        let patches = |[rows, columns]: [u32; 2]| self.rows / rows * (self.columns / columns);
+        match self.path {
+            Workgroup { invocations, .. } => invocations,
+            Subgroup { patch, .. } => patches(patch) * caps.subgroup_size(),
+            Registers { patch, .. } => patches(patch),
+        }
+    }
+
+    /// Whether a device can run it. `narrow` is the 16-bit type in which the factors may be multiplied, if any, and
+    /// `tap_depth` is 0 but for a convolution.
+    pub fn suits(&self, caps: &Caps, narrow: Option<DType>, tap_depth: usize) -> bool {
+        let has = |features: &[Feature]| features.iter().all(|&feature| caps.has(feature));
+        let fits = |bytes: u32| u64::from(bytes) <= caps.limit(Limit::SharedMemory);
+        let fragment = || fragment(caps, narrow.filter(|_| has(&[Feature::Float16, Feature::Storage16]))?);
+        let (lines, depth) = (self.rows + self.columns, self.depth);
+        let is_supported = match self.path {
+            // The driver keeps some shared memory for its own staging.
+            Workgroup { .. } => {
+                has(&[Feature::CooperativeMatrix2, Feature::Int16])
+                    && fits(32 << 10)
+                    && tap_depth.is_multiple_of(depth as usize)
+                    && fragment().is_some()
+            }
+            Subgroup { patch: [rows, columns], stages } => fragment().is_some_and(|MatrixShape { m, n, k, .. }| {
+                // Of the two orientations of a factor, the one with more runs has more padding.
+                let step = 2 * lines * depth + 16 * (self.rows.max(depth) + self.columns.max(depth));
+                let strips = self.invocations(caps) / caps.subgroup_size() * m * (columns + 4) * 4;
+                has(&[Feature::FullSubgroups])
+                    && [rows % m, columns % n, depth % k] == [0; 3]
+                    && rows / m * (columns / n) <= MAX_FRAGMENTS
+                    && fits(strips.max(stages * step))
+            }),
+            Registers { stages, .. } => {
+                let bytes = stages * (4 * lines * depth + 128);
+                fits(bytes) && (can_size_shared_memory(caps) || u64::from(bytes) <= FIXED_SHARED_BYTES)
+            }
+        };
+        is_supported && self.invocations(caps) <= caps.max_workgroup_size()[0]
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tile = format_args!("{}x{}x{}", self.rows, self.columns, self.depth);
+        match self.path {
+            Workgroup { invocations, unroll } => write!(f, "workgroup_{tile}_by{invocations}_unroll{unroll}"),
+            Subgroup { patch: [y, x], stages } => write!(f, "subgroup_{tile}_patch{y}x{x}_stages{stages}"),
+            Registers { patch: [y, x], stages } => write!(f, "registers_{tile}_patch{y}x{x}_stages{stages}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_register_tiling_keeps_to_the_shaders_bounds() {
+        for tiling in TILINGS.iter().chain(COMPACT_TILINGS) {
+            let Registers { patch: [rows, columns], .. } = tiling.path else { continue };
+            let (down, across) = (tiling.rows / rows, tiling.columns / columns);
+            let blocks = (tiling.rows + tiling.columns) * tiling.depth / 16;
+            assert!(down % 4 == 0 && across % 8 == 0 && [8, 16, 32].contains(&tiling.depth), "{tiling}");
+            assert!(rows.max(columns) <= 16 && blocks <= 4 * down * across, "{tiling}");
+        }
+    }
+}

@@ -1,0 +1,273 @@
+use super::operand::{Form, Operand, coarse, dense};
+use super::{is_software, on_every_path};
+use crate::blocks::QUANTIZED;
+use crate::harness::{assert_invalid, assert_past_limit, on_a_cramped_device, on_the_device};
+use crate::{common, reference};
+use fastrand::Rng;
+use lapilli::ml::DType::{Bf16, F16, F32, Q4K, Q8_0};
+use lapilli::ml::{self, Activation, DType, Matmul, MatmulPlan, Precision, Tensor, TensorMut};
+use lapilli::{Result, Stream};
+
+#[derive(Clone, Copy, Debug)]
+enum Residual {
+    None,
+    /// One matrix for all batches.
+    Shared(Form),
+    InPlace,
+}
+
+/// `b` is `[.., N, K]`, as for a linear layer.
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    /// M, N and K.
+    sides: [usize; 3],
+    /// The batches of `a`, `b` and the output.
+    batches: [[usize; 2]; 3],
+    forms: [Form; 3],
+    /// Brings a scale and SiLU with it.
+    bias: Option<DType>,
+    residual: Residual,
+    precision: Precision,
+    plan: MatmulPlan,
+    tune: bool,
+    value: fn(&mut Rng) -> f32,
+    slack: f64,
+}
+
+fn case(sides: [usize; 3], forms: [Form; 3]) -> Case {
+    Case {
+        sides,
+        batches: [[1; 2]; 3],
+        forms,
+        bias: None,
+        residual: Residual::None,
+        precision: Precision::Mixed,
+        plan: MatmulPlan::default(),
+        tune: false,
+        value: coarse,
+        slack: 1e-6,
+    }
+}
+
+impl Case {
+    fn check(self, stream: &Stream) {
+        self.check_with(stream, |work| work(stream));
+    }
+
+    /// Returns the output's bytes.
+    fn check_with(self, stream: &Stream, run: impl FnOnce(&dyn Fn(&Stream) -> Result<()>) -> Result<()>) -> Vec<u8> {
+        let (Self { sides: [m, n, k], batches, forms, .. }, mut rng) = (self, Rng::with_seed(1));
+        let mut operand = |form, [outer, inner]: [usize; 2], [rows, columns]: [usize; 2], value| {
+            Operand::new(stream, &mut rng, form, [outer, inner, rows, columns], value)
+        };
+        let (a, b) =
+            (operand(forms[0], batches[0], [m, k], self.value), operand(forms[1], batches[1], [n, k], self.value));
+        let bias = self.bias.map(|dtype| operand(dense(dtype).spaced(1, 0), [1; 2], [1, n], coarse));
+        let shared =
+            if let Residual::Shared(form) = self.residual { Some(operand(form, [1; 2], [m, n], coarse)) } else { None };
+        let in_place = matches!(self.residual, Residual::InPlace);
+        let mut out = operand(forms[2], batches[2], [m, n], if in_place { coarse } else { |_| f32::NAN });
+
+        let mut options = Matmul::linear().precision(self.precision).plan(self.plan).tune(self.tune);
+        let target = out.tensor_mut();
+        if let Some(bias) = &bias {
+            options = options.scale(0.25).bias(bias.tensor()).activation(Activation::Silu);
+        }
+        if let Some(residual) = shared.as_ref().map(Operand::tensor).or(in_place.then(|| target.into())) {
+            options = options.residual(residual);
+        }
+        run(&|stream| ml::matmul(stream, a.tensor(), b.tensor(), target, options)).unwrap();
+
+        let expected = |index @ [outer, inner, row, column]: [usize; 4]| {
+            let at = |factor: &Operand, line, depth| {
+                factor.at([
+                    outer * factor.shape[0] / batches[2][0],
+                    inner * factor.shape[1] / batches[2][1],
+                    line,
+                    depth,
+                ])
+            };
+            let sum: f64 = (0..k).map(|depth| at(&a, row, depth) * at(&b, column, depth)).sum();
+            let value = bias.as_ref().map_or(sum, |bias| reference::silu(0.25 * sum + bias.at([0, 0, 0, column])));
+            value
+                + if in_place {
+                    out.at(index)
+                } else {
+                    shared.as_ref().map_or(0.0, |rest| rest.at([0, 0, row, column]))
+                }
+        };
+        out.assert_holds(stream, expected, self.slack, self);
+        out.bytes(stream)
+    }
+}
+
+#[test]
+fn either_factor_may_be_transposed_at_sizes_that_fill_no_tile() {
+    on_every_path(|stream| {
+        let (plain, turned) = (dense(F16), dense(F16).transposed());
+        let all = [(plain, turned), (turned, plain), (plain, plain), (turned, turned)];
+        for (a, b) in all.into_iter().take(if is_software(stream) { 2 } else { 4 }) {
+            // The first is read where it lies, and the second is packed.
+            case([72, 40, 88], [a.spaced(8, 8), b, dense(F32)]).check(stream);
+            case([67, 44, 83], [a, b.spaced(1, 0), dense(F32)]).check(stream);
+        }
+    });
+}
+
+#[test]
+fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
+    on_every_path(|stream| {
+        let fused = |case, bias, residual| Case { bias: Some(bias), residual, slack: 1e-5, ..case }.check(stream);
+        fused(case([70, 72, 48], [dense(F32), dense(F16), dense(F16)]), F32, Residual::InPlace);
+        let out = dense(Bf16).spaced(1, 2);
+        fused(case([33, 19, 50], [dense(Bf16), dense(Bf16), out]), Bf16, Residual::Shared(dense(F16).transposed()));
+        let out = dense(F16).transposed().spaced(3, 0);
+        fused(case([13, 9, 7], [dense(F16), dense(F32).transposed(), out]), F16, Residual::Shared(dense(F32)));
+    });
+}
+
+#[test]
+fn every_plan_gives_the_product() {
+    on_every_path(|stream| {
+        // A GPU also gets whole tiles of the largest size, and whole turns of an unrolled loop.
+        let sides = if is_software(stream) { [136, 72, 72] } else { [264, 296, 600] };
+        let plans = MatmulPlan::candidates(stream.device().caps(), F16, F16, Precision::Mixed);
+        let forms = [dense(F16), dense(F16).transposed(), dense(F16)];
+        std::thread::scope(|scope| {
+            // lavapipe takes seconds to compile each of a GPU's tilings, so it gets the smallest.
+            let is_small =
+                |plan: &MatmulPlan| ["_32x32x", "splits4"].iter().any(|name| plan.to_string().contains(name));
+            for plan in plans.into_iter().filter(|plan| !is_software(stream) || is_small(plan)) {
+                scope.spawn(move || Case { plan, residual: Residual::InPlace, ..case(sides, forms) }.check(stream));
+            }
+        });
+    });
+}
+
+#[test]
+fn batches_broadcast_whole_and_in_groups() {
+    on_the_device(|stream| {
+        let (plain, heads_inside) = (dense(F16), dense(F16).ordered([0, 2, 1, 3]));
+        for (batches, a) in [
+            ([[2, 3], [2, 3], [2, 3]], plain),
+            ([[2, 3], [1, 1], [2, 3]], plain),
+            ([[1, 1], [2, 3], [2, 3]], plain),
+            ([[2, 6], [2, 2], [2, 6]], plain),
+            ([[2, 6], [1, 2], [2, 6]], heads_inside),
+            ([[4, 1], [2, 3], [4, 3]], heads_inside.spaced(1, 0)),
+        ] {
+            let residual = Residual::Shared(dense(F32));
+            Case { batches, residual, ..case([11, 12, 16], [a, plain, dense(F32)]) }.check(stream);
+        }
+    });
+}
+
+#[test]
+fn quantized_weights_multiply_many_rows() {
+    on_the_device(|stream| {
+        for dtype in QUANTIZED {
+            // Up to half a unit in the last place of f16 for each weight, or a whole one if the driver truncates.
+            let product =
+                Case { slack: 0.02, ..case([20, 36, 512], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]) };
+            Case { batches: [[1, 2]; 3], ..product }.check(stream);
+        }
+        for (a, b) in [(F32, Q4K), (Q8_0, F32)] {
+            let exact = case([20, 36, 768], [dense(a), dense(b), dense(F32)]);
+            Case { precision: Precision::Exact, slack: 5e-5, ..exact }.check(stream);
+        }
+    });
+}
+
+#[test]
+fn factors_are_rounded_no_further_than_their_precision_allows() {
+    on_the_device(|stream| {
+        let (value, depth) = (|rng: &mut Rng| 2.0 * rng.f32() - 1.0, 256);
+        for (b, precision, unit) in [
+            (F32, Precision::Mixed, 1e-6),
+            (F16, Precision::Exact, 1e-6),
+            (F16, Precision::Mixed, 1e-3),
+            (F32, Precision::F16, 1e-3),
+            (F32, Precision::Bf16, 8e-3),
+        ] {
+            let product = case([24, 24, depth], [dense(F32), dense(b), dense(F32)]);
+            Case { precision, value, slack: unit * (depth as f64).sqrt(), ..product }.check(stream);
+        }
+    });
+}
+
+#[test]
+fn a_long_thin_product_is_split_and_its_sums_pass_the_range_of_f16() {
+    on_every_path(|stream| {
+        // The sums are near 400,000, and lavapipe would not finish one loop over the depth.
+        let large = |rng: &mut Rng| f32::from(rng.u8(0..=2));
+        Case { value: large, ..case([9, 3, 400_001], [dense(F16), dense(F16), dense(F32)]) }.check(stream);
+
+        let fused = Case { bias: Some(F32), residual: Residual::InPlace, ..case([12, 8, 9000], [dense(F16); 3]) };
+        let rough = Case { value: |rng| rng.f32() - 0.5, slack: 1e-4, batches: [[1, 2]; 3], ..fused };
+        assert_eq!(rough.check_with(stream, |work| work(stream)), rough.check_with(stream, |work| work(stream)));
+    });
+}
+
+#[test]
+fn empty_sides_leave_only_the_epilogue() {
+    on_the_device(|stream| {
+        for sides in [[0, 5, 4], [12, 0, 4], [12, 5, 0], [1, 1, 1]] {
+            let product = case(sides, [dense(F32), dense(F16), dense(F32)]);
+            Case { bias: Some(F32), residual: Residual::InPlace, ..product }.check(stream);
+        }
+    });
+}
+
+#[test]
+fn operands_past_the_binding_range_are_cut() {
+    on_a_cramped_device(|stream| {
+        let (plain, turned, out) = (dense(F16), dense(F16).transposed(), dense(F32));
+        let fused = |case| Case { bias: Some(F32), residual: Residual::InPlace, slack: 1e-5, ..case };
+        fused(case([100, 120, 200], [plain, plain, out])).check(stream);
+        fused(case([100, 120, 200], [turned, turned, out])).check(stream);
+        fused(case([10, 5000, 8], [plain, plain, out])).check(stream);
+        Case { batches: [[1, 12], [1, 4], [1, 12]], ..fused(case([24, 40, 64], [plain, plain, out])) }.check(stream);
+        Case { slack: 0.02, ..fused(case([20, 100, 256], [dense(F32), dense(Q8_0), out])) }.check(stream);
+
+        let (row, mut out) = (stream.zeros::<f32>(10 * 5000).unwrap(), stream.upload(&[7.0f32; 100]).unwrap());
+        let (row, target) = (Tensor::new(&row, &[10, 5000]).unwrap(), TensorMut::new(&mut out, &[10, 10]).unwrap());
+        assert_past_limit(ml::matmul(stream, row, row, target, Matmul::linear()));
+        assert_eq!(stream.to_vec(&out).unwrap(), [7.0; 100]);
+    });
+}
+
+#[test]
+fn a_product_is_tuned_while_it_is_recorded() {
+    let device = common::device_with(|builder| builder.tuning_budget(std::time::Duration::ZERO));
+    let (stream, product) = (device.stream(), case([20, 36, 512], [dense(F32), dense(Q8_0), dense(F32)]));
+    Case { tune: true, residual: Residual::InPlace, slack: 0.02, ..product }
+        .check_with(&stream, |work| stream.replay(&stream.record(work)?).map(drop));
+}
+
+#[test]
+fn a_product_that_does_not_fit_together_is_refused() {
+    on_the_device(|stream| {
+        let (input, mut output) = (stream.zeros::<f32>(64).unwrap(), stream.zeros::<f32>(64).unwrap());
+        let (indices, blocks) = (stream.zeros::<u32>(6).unwrap(), stream.zeros::<u8>(34).unwrap());
+        let of = |shape: &[usize]| Tensor::new(input.slice(..shape.iter().product::<usize>()).unwrap(), shape).unwrap();
+        let all = output.view_mut();
+        let out =
+            |shape: &[usize]| TensorMut::new(all.slice(..shape.iter().product::<usize>()).unwrap(), shape).unwrap();
+        let (a, b, c, plain) = (of(&[2, 3]), of(&[3, 4]), out(&[2, 4]), Matmul::new());
+        ml::matmul(stream, a, b, c, plain).unwrap();
+
+        let refused =
+            |a: Tensor, b: Tensor, out, options, cause| assert_invalid(ml::matmul(stream, a, b, out, options), cause);
+        refused(a, b, c, Matmul::linear(), "the transpose of [3, 4]");
+        refused(a, b, out(&[4, 2]), plain, "cannot have the shape [4, 2]");
+        refused(of(&[2, 2, 3]), b, out(&[3, 2, 4]), plain, "cannot have the shape");
+        refused(a, of(&[3]), c, plain, "must be a matrix");
+        refused(Tensor::new(&indices, &[2, 3]).unwrap(), b, c, plain, "`a` is U32");
+        refused(a, Tensor::from_bytes(&blocks, Q8_0, &[1, 32]).unwrap(), c, plain, "Matmul::linear");
+        refused(out(&[2, 3]).into(), b, c, plain, "`a` overlaps");
+        refused(a, b, c, plain.bias(of(&[2])), "4 contiguous floats");
+        refused(a, b, c, plain.bias(out(&[4])), "`bias` overlaps");
+        refused(a, b, c, plain.residual(of(&[4, 2])), "must broadcast");
+        refused(a, b, c, plain.residual(out(&[4])), "not the same tensor");
+    });
+}
