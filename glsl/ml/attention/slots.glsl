@@ -32,6 +32,9 @@ bool is_last_to_arrive(uint counter, uint splits) {
         memoryBarrierBuffer();
         arrivals = atomicAdd(counters[counter], 1u) + 1u;
         memoryBarrierBuffer();
+        // Validation layer 1.4.341 takes a binding that has only atomics to be read, and then reports a false hazard on
+        // what is bound where it is left out. The last arrival has the counter to itself.
+        if (arrivals == splits) counters[counter] = 0u;
     }
     barrier();
     if (arrivals != splits) return false;
