@@ -92,6 +92,24 @@ fn a_layer_norm_adds_its_residual_and_bias_in_place() {
 }
 
 #[test]
+fn independent_calls_that_leave_out_an_output_need_no_barrier() {
+    on_the_device(|stream| {
+        let x = stream.upload(&[2.0f32; 4]).unwrap();
+        let mut outputs = [(); 2].map(|()| (stream.zeros::<f32>(4).unwrap(), stream.zeros::<u32>(1).unwrap()));
+        let graph = stream.record(|recording| {
+            outputs.iter_mut().try_for_each(|(normed, index)| {
+                ml::rms_norm(recording, &x, normed, Norm::new(0.0))?;
+                ml::reduce(recording, &x, index, ml::Reduction::ArgMax, 0)
+            })
+        });
+        let graph = graph.unwrap();
+        stream.replay(&graph).unwrap();
+        assert_eq!(graph.barriers(), 0);
+        assert_close(&stream.to_vec(&outputs[1].0).unwrap(), &[1.0; 4], TOLERANCE, 0.0, "rms_norm");
+    });
+}
+
+#[test]
 fn a_large_mean_does_not_cancel_the_variance() {
     let values: Vec<_> = (0..101).map(|index| 10_000.0 + f64::from(index % 2)).collect();
     on_the_device(|stream| {
