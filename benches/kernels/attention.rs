@@ -45,7 +45,9 @@ pub fn run(bench: &Bench) -> Outcome {
         is_swept,
     };
     let (small, large) = ([9, 3, 64], [32, 8, 128]);
-    let prompt = Case { rows: shrunk(4096), ..token([shrunk(32), shrunk(32), 128], 4096, 4096, 1, true) };
+    // lavapipe would take many minutes to compile every plan for a real head.
+    let size = if bench.is_sweep { shrunk(128) } else { 128 };
+    let prompt = Case { rows: shrunk(4096), ..token([shrunk(32), shrunk(32), size], 4096, 4096, 1, true) };
     let masked = Case { rows: shrunk(512), kv_heads: shrunk(8), is_masked: true, is_swept: false, ..prompt };
     let tokens = [
         token(small, 128, 128, 30, false),

@@ -151,15 +151,15 @@ fn prefill_takes_odd_sizes_at_any_offset() {
 #[test]
 fn prefill_takes_large_heads_and_every_type_of_cache() {
     on_every_path(|stream| {
-        let mut cases = vec![([F32, Bf16, F32], [80, 136])];
+        let case = |dtypes, sizes| Case { dtypes, sizes, is_causal: true, ..Case::new([1, 2, 70], 1, 201, 0) };
+        // The most loop iterations that lavapipe is given.
+        let mut cases = vec![Case { extent: [1, 1, 17], cache: [1, 1, 8192], ..case([F32, Bf16, F32], [256; 2]) }];
         // These are for the cooperative paths.
         if !is_software(stream) {
-            cases.extend([32, 40, 64, 72, 80, 96, 112, 128, 256].map(|size| ([F32, F16, F32], [size; 2])));
-            cases.extend([([F16; 3], [192, 128]), ([Bf16; 3], [128; 2]), ([F32; 3], [128; 2])]);
+            cases.extend([32, 40, 64, 72, 80, 96, 112, 128, 256].map(|size| case([F32, F16, F32], [size; 2])));
+            cases.extend([case([F16; 3], [192, 128]), case([Bf16; 3], [128; 2]), case([F32; 3], [128; 2])]);
         }
-        in_parallel(&cases, |&(dtypes, sizes)| {
-            Case { dtypes, sizes, is_causal: true, ..Case::new([1, 2, 70], 1, 201, 0) }.check(stream);
-        });
+        in_parallel(&cases, |case| case.check(stream));
     });
 }
 
