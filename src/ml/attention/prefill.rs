@@ -199,7 +199,7 @@ impl Prefill {
         // SAFETY: the kernel below writes all of it.
         let mut kinds = unsafe { call.stream.uninit(self.mask_grid(&mask).iter().product())? };
         let [.., rows, keys] = mask.layout.dims.map(|len| len as u32);
-        let push = Push { strides: strides(&mask), heads, rows, keys, ..Push::default() };
+        let push = Push { strides: strides(&mask), heads, rows, keys };
         let launch = kernel.launch(call.stream, Buffers { mask: mask.bytes(), kinds: kinds.view_mut() }, push);
         // SAFETY: a workgroup reads what its block has of the mask, and writes that block's kind.
         unsafe { launch.dispatch([across, down, heads * batch])? };

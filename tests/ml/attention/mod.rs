@@ -164,20 +164,19 @@ fn prefill_takes_large_heads_and_every_type_of_cache() {
 }
 
 #[test]
-fn every_plan_that_suits_a_gpu_gives_the_same_result() {
+fn every_plan_that_suits_the_device_gives_the_same_result() {
     on_the_device(|stream| {
         // lavapipe takes just one, since it compiles slowly.
         let mut plans: Vec<_> = AttentionPlan::all().collect();
         plans.retain(|plan| !is_software(stream) || plan.to_string().starts_with("decode(128,2,"));
         in_parallel(&plans, |&plan| {
-            let rows = if plan.to_string().starts_with("decode") { 2 } else { 140 };
-            let case =
-                Case { plan: Some(plan), is_causal: true, dtypes: [F16; 3], ..Case::new([1, 2, rows], 1, 601, 128) };
-            let outcome = case.try_check(stream);
-            assert!(
-                outcome.as_ref().err().is_none_or(|error| error.to_string().contains("does not suit")),
-                "{outcome:?}"
-            );
+            let name = plan.to_string();
+            let base = Case::new([1, 2, if name.starts_with("decode") { 2 } else { 140 }], 1, 601, 128);
+            if let Err(error) = (Case { plan: Some(plan), is_causal: true, dtypes: [F16; 3], ..base }).try_check(stream)
+            {
+                let suits_all = name.starts_with("plain") || name.starts_with("decode(128,");
+                assert!(!suits_all && error.to_string().contains("does not suit"), "{name}: {error}");
+            }
         });
     });
 }
