@@ -49,7 +49,7 @@ pub struct PlanBuilder<'a, S> {
 impl<'a, S: Sample> PlanBuilder<'a, S> {
     pub(super) fn new(planner: &'a Planner, shape: &[usize]) -> Self {
         let budget = Budget::new(planner.device.caps(), S::PRECISION);
-        let chooser = Chooser { algorithm: Algorithm::default(), budget, tuning: Tuning::DEFAULT };
+        let chooser = Chooser { algorithm: Algorithm::default(), budget, tuning: planner.usual_tuning() };
         Self {
             planner,
             shape: shape.to_vec(),
@@ -97,7 +97,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
                 true
             }
         };
-        Ok(Tuning::CANDIDATES.into_iter().filter(is_new).collect())
+        Ok([self.planner.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect())
     }
 
     /// Makes the plan. The first of its kind compiles pipelines, and blocks meanwhile.

@@ -58,6 +58,10 @@ impl Planner {
         PlanBuilder::new(self, shape)
     }
 
+    pub(super) fn usual_tuning(&self) -> Tuning {
+        Tuning::usual_for(self.device.adapter().kind())
+    }
+
     /// The shape has been checked. No lock is held while a program or a table is made.
     pub(super) fn program(&self, request: Request) -> Result<Arc<Program>> {
         if let Some(known) = lock(&self.programs).get(&request) {
@@ -97,7 +101,7 @@ impl Planner {
         let stream = self.device.stream();
         let mut buffer = stream.upload(&key.0.contents(budget.precision))?;
         if let Table::ChirpSpectrum { padded, .. } = key.0 {
-            let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: Tuning::DEFAULT };
+            let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: self.usual_tuning() };
             // The scale is that of the inverse transform which follows the product with this table.
             let (job, scaling) = (Job::Forward, Scaling::Forward);
             let view = buffer.view_mut();

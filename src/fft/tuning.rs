@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::sample::Precision;
-use crate::{Caps, Feature, Limit};
+use crate::{Caps, DeviceKind, Feature, Limit};
 
 /// The planner's preferences, which change a plan's speed and not its meaning. From
 /// [`PlanBuilder::tunings`](super::PlanBuilder::tunings).
@@ -45,6 +45,12 @@ impl Tuning {
         Self { take_turns: true, chunk_mib: 256, ..Self::DEFAULT },
         Self { held: 10, chunk_mib: 256, ..Self::DEFAULT },
     ];
+
+    /// The default for a kind of device. A CPU has few registers, and lavapipe takes seconds to compile a kernel whose
+    /// invocations hold 32 points.
+    pub(super) fn usual_for(kind: DeviceKind) -> Self {
+        if kind == DeviceKind::Software { Self { held: 4, columns: 4, ..Self::DEFAULT } } else { Self::DEFAULT }
+    }
 }
 
 /// The sizes, in bytes, of the tiles that `pass.comp` has for Metal.

@@ -19,7 +19,7 @@ fn the_reference_gives_known_answers() {
 #[test]
 fn short_signals_are_right() {
     let rig = Rig::new();
-    let lengths = if rig.takes_all() { (1..=512).collect() } else { vec![1, 2, 17, 45, 143, 256, 336] };
+    let lengths = if rig.takes_all() { (1..=512).collect() } else { vec![1, 2, 17, 45, 143, 336] };
     // More lines than a workgroup takes, and not a multiple of that.
     in_parallel(&lengths, |&len| rig.transforms::<C32>(&[len], 4500 / len + 1));
 }
@@ -27,9 +27,10 @@ fn short_signals_are_right() {
 #[test]
 fn long_signals_are_right() {
     let rig = Rig::new();
-    let mut lengths = vec![65_537, 1 << 16, 4099, 4096, 1000];
+    let mut lengths = vec![65_537, 1000];
     if rig.takes_all() {
-        lengths.splice(..0, [4_194_301, 1 << 22, 3usize.pow(13), 1 << 20, 13usize.pow(5), 8192, 7usize.pow(4)]);
+        lengths.splice(..0, [4_194_301, 1 << 22, 3usize.pow(13), 1 << 20, 13usize.pow(5), 7usize.pow(4)]);
+        lengths.extend([1 << 16, 8192, 4099, 4096]);
         let mut rng = fastrand::Rng::with_seed(22);
         for bits in 10..=22 {
             let mut smooth = 1;
@@ -45,9 +46,9 @@ fn long_signals_are_right() {
 #[test]
 fn real_signals_are_right() {
     let rig = Rig::new();
-    let mut lengths = vec![1, 15, 34];
+    let mut lengths = vec![15, 34];
     if rig.takes_all() {
-        lengths.extend([2, 3, 17, 100, 512, 1001, 4096, 4099, 44_100, 65_537, 1 << 18]);
+        lengths.extend([1, 2, 3, 17, 100, 512, 1001, 4096, 4099, 44_100, 65_537, 1 << 18]);
     }
     in_parallel(&lengths, |&len| rig.transforms::<f32>(&[len], 3));
 }
@@ -58,9 +59,9 @@ fn double_precision_is_right_where_the_device_has_it() {
     if !rig.device.caps().has(Feature::Float64) {
         return assert!(matches!(rig.planner.plan::<f64>(&[8]), Err(Error::Unsupported { .. })));
     }
-    let mut lengths = vec![19, 240];
+    let mut lengths = vec![19];
     if rig.takes_all() {
-        lengths.extend([1, 1001, 4096, 4099, 100_000]);
+        lengths.extend([1, 240, 1001, 4096, 4099, 100_000]);
     }
     in_parallel(&lengths, |&len| rig.transforms::<Complex<f64>>(&[len], 3));
     rig.transforms::<f64>(&[4, 6], 2);
@@ -80,7 +81,7 @@ fn every_algorithm_gives_the_same_transform() {
 #[test]
 fn every_tuning_gives_the_same_transform() {
     let rig = Rig::new();
-    let shapes: &[&[usize]] = if rig.takes_all() { &[&[64], &[4096], &[1 << 16]] } else { &[&[64]] };
+    let shapes: &[&[usize]] = if rig.takes_all() { &[&[256], &[4096], &[1 << 16]] } else { &[&[256]] };
     for shape in shapes {
         let builder = rig.planner.builder::<C32>(shape);
         let tunings = builder.tunings().unwrap();
@@ -92,7 +93,7 @@ fn every_tuning_gives_the_same_transform() {
 
 /// The default chunk is 16 MiB, and on a GPU the passes of neighbouring chunks run at the same time.
 #[test]
-fn a_batch_of_many_chunks_is_right_in_place() {
+fn a_batch_of_several_passes_is_right_in_place() {
     let rig = Rig::new();
     let (len, batch) = (1 << 16, if rig.takes_all() { 100 } else { 2 });
     let signals = random::<C32>(1, len * batch);

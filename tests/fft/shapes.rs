@@ -22,9 +22,18 @@ fn real_arrays_of_several_axes_are_right() {
 #[test]
 fn convolutions_are_right() {
     let rig = Rig::new();
-    let mut shapes = vec![vec![64], vec![17], vec![4, 6]];
+    let mut shapes = vec![vec![17], vec![16, 4]];
     if rig.takes_all() {
-        shapes.extend([vec![1], vec![1000], vec![4096], vec![1 << 16], vec![20_011], vec![256, 100], vec![19, 3, 8]]);
+        shapes.extend([
+            vec![1],
+            vec![64],
+            vec![1000],
+            vec![4096],
+            vec![1 << 16],
+            vec![20_011],
+            vec![256, 100],
+            vec![19, 3, 8],
+        ]);
     }
     in_parallel(&shapes, |shape| {
         rig.convolves::<C32>(shape, 3);
@@ -50,5 +59,6 @@ fn work_is_cut_to_fit_a_cramped_device() {
 #[test]
 fn a_device_that_may_be_metal_takes_tiles_of_fixed_size() {
     let rig = Rig::with(|builder| builder.without(Feature::Float64));
-    in_parallel(&[64, 256], |&len| rig.transforms::<C32>(&[len], 40));
+    // One tile of each size.
+    in_parallel(&[64, 4096], |&len| rig.transforms::<C32>(&[len], 3));
 }
