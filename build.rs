@@ -12,9 +12,10 @@ mod reflect;
 use std::{env, path::Path};
 
 /// The folders of `glsl/` that hold shaders, each with the feature that needs it.
-const FOLDERS: [(&str, Option<&str>); 5] = [
+const FOLDERS: [(&str, Option<&str>); 6] = [
     ("core", None),
     ("fft", Some("CARGO_FEATURE_FFT")),
+    ("image", Some("CARGO_FEATURE_IMAGE")),
     ("ml", Some("CARGO_FEATURE_ML")),
     ("test", None),
     ("throughput", None),

@@ -22,6 +22,7 @@
 //! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `fft`: Fourier transforms and convolution, in the module `fft`.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
+//! - `image`: kernels for photographs, in the module `image`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
 //! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile`
 //!   or `LAPILLI_PROFILE`, and names for debuggers.
@@ -50,6 +51,8 @@ mod fork;
 pub mod glsl;
 mod graph;
 mod grid;
+#[cfg(feature = "image")]
+pub mod image;
 mod imitation;
 mod kernel;
 mod launch;

@@ -81,6 +81,13 @@ TARGETS = [
     Target("fft_convolve", "cuda", 2),
     Target("attention_causal_32x4096x128", "cuda", 0.45),
     Target("attention_causal_32x4096x128", "cuda", 0.7, required=False),
+    Target("resize_24MP_to_6MP_bicubic", "cuda", 6),
+    Target("box_blur_24MP_r16", "cuda", 8),
+    Target("box_blur_24MP_r128", "lapilli", FLAT, ("box_blur_24MP_r16",)),
+    *(
+        Target(f"{case}_24MP", "lapilli", 0.85, ("copy_64M",))
+        for case in ("white_balance", "log_luminance", "chroma", "rotate90", "rotate180")
+    ),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
 ]
 

@@ -1,0 +1,112 @@
+//! The pictures, and how a case is timed and checked.
+
+use crate::kernel::{Bench, Outcome, report_bytes, report_time};
+use crate::picture::{Picture, Pixel, is_close};
+use lapilli::Stream;
+use lapilli::image::{Channels, Format, Image, ImageBuffer, ImageMut, Sample, sweep::Candidate};
+use std::{cell::OnceCell, thread};
+
+/// The rows that are checked, and the pixels in each.
+const SAMPLES: u32 = 8;
+
+/// Each is made when a case first needs it.
+pub struct Inputs {
+    pub size: [u32; 2],
+    pictures: [OnceCell<(Picture, ImageBuffer)>; 2],
+}
+
+impl Inputs {
+    pub fn new(bench: &Bench) -> Self {
+        Self { size: if bench.is_quick { [600, 400] } else { [6000, 4000] }, pictures: Default::default() }
+    }
+
+    /// Gray, or else four channels that are filtered alike, as the peer's are.
+    fn get(&self, stream: &Stream, channels: Channels) -> Outcome<&(Picture, ImageBuffer)> {
+        let cell = &self.pictures[usize::from(channels != Channels::Gray)];
+        if let Some(input) = cell.get() {
+            return Ok(input);
+        }
+        let picture = Picture::random(1, self.size, channels);
+        let image = ImageBuffer::upload(stream, &picture.values, self.size, Format::new(channels, Sample::F32))?;
+        Ok(cell.get_or_init(|| (picture, image)))
+    }
+}
+
+/// For the names of cases.
+pub fn pixels([width, height]: [u32; 2]) -> String {
+    let count = width * height;
+    if count < 1_000_000 { format!("{}kP", count / 1000) } else { format!("{}MP", count / 1_000_000) }
+}
+
+/// Queues a case's work once.
+pub type Work<'a> = Box<dyn for<'b> Fn(&Stream, Image<'b>, ImageMut<'b>) -> lapilli::Result<()> + Send + 'a>;
+
+pub struct Case<'a> {
+    pub name: String,
+    pub source: Channels,
+    pub target: ([u32; 2], Channels),
+    /// Whether to report the bytes moved in a second, and not the time.
+    pub is_rate: bool,
+    /// For `--sweep`.
+    pub candidates: Vec<Candidate>,
+    pub prepare: &'a dyn Fn(Candidate) -> lapilli::Result<Work<'a>>,
+    pub expected: &'a dyn Fn(&Picture, i64, i64) -> Pixel,
+}
+
+impl Case<'_> {
+    pub fn run(self, bench: &Bench, inputs: &Inputs) -> Outcome {
+        let candidates = if bench.is_sweep { self.candidates.clone() } else { vec![Candidate::default()] };
+        if !bench.wants(&self.name) || candidates.is_empty() {
+            return Ok(());
+        }
+        let (stream, (picture, source)) = (&bench.stream, inputs.get(&bench.stream, self.source)?);
+        let mut target = ImageBuffer::zeros(stream, self.target.0, Format::new(self.target.1, Sample::F32))?;
+        let moved = source.bytes().len() + target.bytes().len();
+        let expected = self.samples(picture);
+
+        // A first run compiles the pipelines. Any failure comes again when it is timed.
+        let (whole, prepare) = (target.view_mut(), self.prepare);
+        thread::scope(|scope| {
+            for work in candidates.iter().flat_map(|candidate| prepare(candidate.clone())) {
+                scope.spawn(move || work(stream, source.view(), whole).ok());
+            }
+        });
+
+        for candidate in candidates {
+            let name = if bench.is_sweep { format!("{}:{}", self.name, candidate.name) } else { self.name.clone() };
+            let measure = || {
+                let work = prepare(candidate)?;
+                stream.fill(target.bytes_mut(), 0xff)?;
+                let time = bench.time(|stream| work(stream, source.view(), target.view_mut()))?;
+                check(stream, &target, &expected, 1e-5).map(|()| time)
+            };
+            match { measure }() {
+                Ok(time) if self.is_rate => report_bytes(&name, moved, time),
+                Ok(time) => report_time(&name, time),
+                Err(error) if bench.is_sweep => eprintln!("{name}: {error}"),
+                Err(error) => return Err(format!("{name}: {error}").into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Spread over the target, with its corners among them.
+    fn samples(&self, source: &Picture) -> Vec<([u32; 2], Pixel)> {
+        let [across, down] = self.target.0.map(|side| (0..SAMPLES).map(move |step| step * (side - 1) / (SAMPLES - 1)));
+        let places = down.flat_map(|y| across.clone().map(move |x| [x, y]));
+        places.map(|[x, y]| ([x, y], (self.expected)(source, x.into(), y.into()))).collect()
+    }
+}
+
+/// Compares some pixels of an image of f32.
+pub fn check(stream: &Stream, image: &ImageBuffer, expected: &[([u32; 2], Pixel)], tolerance: f64) -> Outcome {
+    let ([width, _], count) = (image.view().size(), image.view().format().channels().count());
+    for &([x, y], expected) in expected {
+        let start = (y * width + x) as usize * count;
+        let actual = stream.to_vec(image.bytes().cast::<f32>()?.slice(start..start + count)?)?;
+        if !actual.iter().zip(expected).all(|(&actual, expected)| is_close(actual.into(), expected, tolerance)) {
+            return Err(format!("pixel {x},{y} is {actual:?}, and should be {:?}", &expected[..count]).into());
+        }
+    }
+    Ok(())
+}

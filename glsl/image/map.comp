@@ -1,0 +1,107 @@
+#version 460
+// Changes each pixel by itself, and writes any of the measures of the result that the next stage needs.
+
+#include "colour.glsl"
+#include "pixel.glsl"
+
+layout(local_size_x_id = 16) in;
+// The pixels that an invocation loads before it uses the first.
+layout(constant_id = 17) const uint STEPS = 1u;
+// Arrays take this size instead, since Metal cannot size one by a specialization constant.
+const uint MAX_STEPS = 4u;
+
+const uint KEEP = 0u, CORRECT = 1u, DEHAZE = 2u, DENOISE = 3u, APPLY_FIT = 4u;
+layout(constant_id = 18) const uint CHANGE = KEEP;
+
+// What goes to `measure`, and to `second_measure`.
+const uint LOG_LUMINANCE = 0u, CHROMA = 1u, DARKEST_CHANNEL = 2u, OPPONENTS = 3u;
+layout(constant_id = 19) const uint MEASURE = LOG_LUMINANCE;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Tile tile;
+} push;
+
+SOURCE(0, source)
+SOURCE(1, fit)
+SOURCE(2, green_red_fit)
+SOURCE(3, blue_yellow_fit)
+TARGET(4, target)
+TARGET(5, lightness)
+TARGET(6, measure)
+TARGET(7, second_measure)
+
+const uint MAX_EYES = 16u;
+
+struct Sliders {
+    vec3 gains;
+    uint eye_count;
+    vec3 airlight;
+    float haze;
+    // The centre, the radius and the strength.
+    vec4 eyes[MAX_EYES];
+    float luminance_noise, colour_noise;
+};
+layout(binding = 8) readonly buffer OptionalSliders { Sliders sliders[]; };
+
+// Haze is never taken to hide more than nine tenths of the scene, since noise grows as it is removed.
+const float LEAST_TRANSMISSION = 0.1;
+
+vec3 correct(vec3 light, vec2 place) {
+    light *= sliders[0].gains;
+    for (uint i = 0u; i < min(sliders[0].eye_count, MAX_EYES); i++) {
+        vec4 eye = sliders[0].eyes[i];
+        vec2 offset = place - eye.xy;
+        if (dot(offset, offset) >= eye.z * eye.z) continue;
+        // Red is about half of the light of skin, and far more of a pupil in a flash.
+        float redness = smoothstep(0.55, 0.7, light.r / max(light.r + light.g + light.b, DARKEST));
+        float inside = 1.0 - smoothstep(0.8, 1.0, length(offset) / eye.z);
+        light.r = mix(light.r, 0.5 * (light.g + light.b), eye.w * redness * inside);
+    }
+    return light;
+}
+
+vec3 change(vec3 light, vec2 place, vec4 fits[3]) {
+    if (CHANGE == KEEP) return light;
+    if (CHANGE == CORRECT) return correct(light, place);
+    if (CHANGE == APPLY_FIT) return vec3(fitted(fits[0], light.x));
+
+    vec3 lab = to_oklab(light);
+    if (CHANGE == DEHAZE) {
+        float transmission = max(1.0 - sliders[0].haze * clamp(fitted(fits[0], lab.x), 0.0, 1.0), LEAST_TRANSMISSION);
+        return light + (light - sliders[0].airlight) * (1.0 / transmission - 1.0);
+    }
+    vec3 smoothed = vec3(fitted(fits[0], lab.x), fitted(fits[1], lab.x), fitted(fits[2], lab.x));
+    vec3 amounts = vec3(sliders[0].luminance_noise, vec2(sliders[0].colour_noise));
+    return amounts == vec3(0) ? light : from_oklab(mix(lab, smoothed, amounts));
+}
+
+float measure(vec3 light, vec3 lab) {
+    if (MEASURE == LOG_LUMINANCE) return log2(max(luminance(light), DARKEST));
+    if (MEASURE == CHROMA) return length(lab.yz);
+    if (MEASURE == OPPONENTS) return lab.y;
+    if (lapilli_bound(push.launch, 8u)) light /= sliders[0].airlight;
+    return min(light.r, min(light.g, light.b));
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    ivec2 first = push.tile.area_first + ivec2(group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex, group.y);
+
+    // Past the end of a row this loads its last pixel, which another invocation may be writing, and stores nothing.
+    vec4 pixels[MAX_STEPS], fits[MAX_STEPS][3];
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
+        pixels[step] = load_source(place);
+        fits[step] = vec4[](load_fit(place), load_green_red_fit(place), load_blue_yellow_fit(place));
+    }
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
+        vec3 light = change(pixels[step].rgb, vec2(place) + 0.5, fits[step]), lab = to_oklab(light);
+        store_target(place, vec4(light, pixels[step].a));
+        store_lightness(place, lab.xxxx);
+        store_measure(place, vec4(measure(light, lab)));
+        store_second_measure(place, lab.zzzz);
+    }
+}

@@ -1,0 +1,91 @@
+#version 460
+// A separable filter from a table of weights, in one trip through memory.
+//
+// A workgroup makes 8 rows of up to 64 pixels. First each invocation filters one column of the source
+// into a strip in shared memory, loading each pixel once for all 8 rows. Then each filters along the
+// strip, for 4 rows. A filter that is wider than the strip takes several rounds.
+
+#include "pixel.glsl"
+
+const int ROWS = 8, COLUMNS = 128;
+layout(local_size_x = COLUMNS) in;
+// The rows that an invocation loads before it uses the first: 2, 4 or 8.
+layout(constant_id = 16) const int BATCH = 8;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Tile tile;
+    // The pixels in a row that a workgroup makes.
+    int width;
+    // Where the spans of the blocks of 8 rows start, after those of the columns.
+    int blocks;
+} push;
+
+SOURCE(0, source)
+TARGET(1, target)
+// The first pixel of the source, the count of pixels, and the index of the first weight.
+layout(binding = 2) readonly buffer Spans { ivec4 spans[]; };
+// A block has 8 weights for each of its source's rows, and then zeros up to a multiple of 8 rows.
+layout(binding = 3) readonly buffer Weights { float weights[]; };
+layout(binding = 3) readonly buffer WeightQuads { vec4 weight_quads[]; };
+
+shared vec4 strip[ROWS * COLUMNS];
+
+// Keeps every second or fourth column, which is what neighbours read when shrinking, on different banks.
+int strip_index(int row, int column) {
+    return row * COLUMNS + (column ^ (column >> 3 & 7));
+}
+
+void filter_column(int column, ivec4 block) {
+    vec4 sums[ROWS];
+    [[unroll]] for (int row = 0; row < ROWS; row++) sums[row] = vec4(0);
+    for (int done = 0; done < block.y; done += BATCH) {
+        vec4 pixels[8];
+        [[unroll]] for (int i = 0; i < BATCH; i++) pixels[i] = load_source(ivec2(column, block.x + min(done + i, block.y - 1)));
+        [[unroll]] for (int i = 0; i < BATCH; i++) {
+            vec4 pixel = premultiplied(source_format, pixels[i]);
+            int quad = block.z / 4 + 2 * (done + i);
+            vec4 upper = weight_quads[quad], lower = weight_quads[quad + 1];
+            // A NaN must not reach the rows that give it no weight.
+            [[unroll]] for (int row = 0; row < 4; row++) {
+                if (upper[row] != 0.0) sums[row] += upper[row] * pixel;
+                if (lower[row] != 0.0) sums[row + 4] += lower[row] * pixel;
+            }
+        }
+    }
+    [[unroll]] for (int row = 0; row < ROWS; row++) strip[strip_index(row, int(gl_LocalInvocationIndex))] = sums[row];
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    int first = push.tile.area_first.x + int(group.x) * push.width;
+    int last = min(first + push.width - 1, push.tile.area_last.x);
+    int block = push.tile.area_first.y / ROWS + int(group.y);
+    int x = first + int(gl_LocalInvocationIndex % 64u), top = int(gl_LocalInvocationIndex / 64u) * 4;
+
+    ivec4 rows = spans[push.blocks + block], own = spans[min(x, last)];
+    int start = spans[first].x, end = spans[last].x + spans[last].y;
+    vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0));
+    for (int left = start; left < end; left += COLUMNS) {
+        if (left > start) barrier();
+        int column = left + int(gl_LocalInvocationIndex);
+        if (column < end) filter_column(column, rows);
+        barrier();
+
+        int to = min(own.x + own.y, left + COLUMNS);
+        for (int from = max(own.x, left); from < to; from += 4) {
+            [[unroll]] for (int i = 0; i < 4; i++) {
+                int tap = min(from + i, to - 1);
+                float weight = weights[own.z + tap - own.x];
+                if (from + i < to && weight != 0.0) {
+                    [[unroll]] for (int row = 0; row < 4; row++) sums[row] += weight * strip[strip_index(top + row, tap - left)];
+                }
+            }
+        }
+    }
+    if (x > last) return;
+    [[unroll]] for (int row = 0; row < 4; row++) {
+        store_target(ivec2(x, block * ROWS + top + row), unpremultiplied(target_format, sums[row]));
+    }
+}

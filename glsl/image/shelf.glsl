@@ -1,0 +1,23 @@
+// 16 KiB of shared memory, the least that a device has, as pixels of 1 to 4 channels. Each channel
+// has a plane of its own, so that neighbouring pixels lie in neighbouring banks.
+#ifndef SHELF_GLSL
+#define SHELF_GLSL
+
+const uint SHELF_LEN = 4096u;
+shared float shelf[SHELF_LEN];
+
+void shelve(uint channels, uint index, vec4 pixel) {
+    [[unroll]] for (uint channel = 0u; channel < channels; channel++) {
+        shelf[SHELF_LEN / channels * channel + index] = pixel[channel];
+    }
+}
+
+vec4 shelved(uint channels, uint index) {
+    vec4 pixel = vec4(0);
+    [[unroll]] for (uint channel = 0u; channel < channels; channel++) {
+        pixel[channel] = shelf[SHELF_LEN / channels * channel + index];
+    }
+    return pixel;
+}
+
+#endif

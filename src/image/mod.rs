@@ -1,0 +1,58 @@
+//! Kernels for photographs: blurs, resizing, geometry, masks and tone, and a photo editor's whole pipeline.
+//!
+//! Every operation is a safe function, `op(&stream, source, target, options)`, that queues its work and returns. Each
+//! can be [recorded](crate::Stream::record).
+//!
+//! - **Images** are views with a size, a stride and a [`Format`]. Kernels compute in linear `f32` and convert as they
+//!   load and store, so a source and its target may have different types of [`Sample`].
+//! - **Edges** repeat the nearest pixel, unless the operation says otherwise.
+//! - **Overlap.** A target may be the very same image as its source where the operation says so. Otherwise the two must
+//!   be apart, each taken from its first byte to its last.
+//! - **Large images** are cut into tiles that fit [`Limit::StorageBufferRange`](crate::Limit), with the same result.
+//!
+//! ```
+//! use lapilli::Device;
+//! use lapilli::image::{self, Filter, Format, ImageBuffer};
+//!
+//! let stream = Device::builder().allow_software(true).build()?.stream();
+//! // An opaque red pixel beside a transparent green one.
+//! let photo = ImageBuffer::upload(&stream, &[255u8, 0, 0, 255, 0, 255, 0, 0], [2, 1], Format::RGBA_SRGB8)?;
+//! let mut small = ImageBuffer::zeros(&stream, [1, 1], Format::RGBA_SRGB8)?;
+//!
+//! image::resize(&stream, &photo, &mut small, Filter::Box)?;
+//! assert_eq!(small.to_vec::<u8>(&stream)?, [255, 0, 0, 128]);
+//! # Ok::<(), lapilli::Error>(())
+//! ```
+//!
+//! # Errors
+//!
+//! [`Error::InvalidArgument`](crate::Error) for sizes, channels or settings that do not fit and for a forbidden
+//! overlap, before any pixel is written. [`Error::Limit`](crate::Error) if the pixels that a single one is made of do
+//! not bind, and [`Error::OutOfMemory`](crate::Error) if there is no room for a temporary image.
+
+mod call;
+mod format;
+mod map;
+mod orient;
+mod rect;
+mod resample;
+mod resize;
+mod shapes;
+#[doc(hidden)]
+pub mod sweep;
+mod tiles;
+mod view;
+mod weights;
+mod window;
+
+mod shaders {
+    include!(concat!(env!("OUT_DIR"), "/image.rs"));
+}
+
+pub use format::{Channels, Format, Sample};
+pub use map::{Eye, MAX_EYES, chroma, log_luminance, remove_red_eye, white_balance};
+pub use orient::{Orientation, convert, orient};
+pub use resize::{Resize, gaussian_blur, resize, subsample};
+pub use view::{Image, ImageBuffer, ImageMut, MAX_SIDE};
+pub use weights::Filter;
+pub use window::box_blur;

@@ -1,0 +1,130 @@
+//! Copies between formats, and the eight orientations.
+
+use super::shaders::orient::{Buffers, Constants, Kernel, Push};
+use super::{Channels, Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
+use crate::{Result, Stream};
+
+/// What must be done to a stored image to show it upright. The order is that of the EXIF values 1 to 8.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Orientation {
+    /// Nothing.
+    #[default]
+    Upright,
+    /// Swap left and right.
+    FlipHorizontal,
+    /// Turn it by half a turn.
+    Rotate180,
+    /// Swap top and bottom.
+    FlipVertical,
+    /// Make rows of its columns.
+    Transpose,
+    /// Turn it clockwise by a quarter.
+    Rotate90,
+    /// Mirror it in the diagonal from the top right to the bottom left.
+    Transverse,
+    /// Turn it anticlockwise by a quarter.
+    Rotate270,
+}
+
+impl Orientation {
+    /// The orientation with an EXIF value, if that is from 1 to 8.
+    pub fn from_exif(value: u32) -> Option<Self> {
+        use Orientation::*;
+        let all = [Upright, FlipHorizontal, Rotate180, FlipVertical, Transpose, Rotate90, Transverse, Rotate270];
+        all.get(value.checked_sub(1)? as usize).copied()
+    }
+
+    /// The size that an image has afterwards.
+    pub fn size(self, [width, height]: [u32; 2]) -> [u32; 2] {
+        if self.transposes() { [height, width] } else { [width, height] }
+    }
+
+    fn transposes(self) -> bool {
+        matches!(self, Self::Transpose | Self::Rotate90 | Self::Transverse | Self::Rotate270)
+    }
+
+    /// Whether the source's x and y run backwards.
+    fn flips(self) -> [bool; 2] {
+        match self {
+            Self::Upright | Self::Transpose => [false, false],
+            Self::FlipHorizontal | Self::Rotate270 => [true, false],
+            Self::FlipVertical | Self::Rotate90 => [false, true],
+            Self::Rotate180 | Self::Transverse => [true, true],
+        }
+    }
+}
+
+/// Copies an image into another format.
+///
+/// Gray becomes three equal channels, a missing alpha becomes 1, and an alpha with no place is dropped. Colour cannot
+/// become gray. Between equal types of sample, values are copied exactly.
+pub fn convert<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
+    Call::new(stream, "image::convert").orient(source.into(), target.into(), Orientation::Upright)
+}
+
+/// Turns or mirrors an image into a target of [`Orientation::size`], and converts it as [`convert`] does.
+pub fn orient<'a>(
+    stream: &Stream,
+    source: impl Into<Image<'a>>,
+    target: impl Into<ImageMut<'a>>,
+    orientation: Orientation,
+) -> Result<()> {
+    Call::new(stream, "image::orient").orient(source.into(), target.into(), orientation)
+}
+
+impl Call<'_> {
+    /// Checks that `pixel.glsl` can make the target's channels of the source's.
+    pub fn ensure_convertible(self, source: Image, target: ImageMut) -> Result<()> {
+        use Channels::*;
+        let allowed: &[_] = match source.format().channels() {
+            Gray => &[Gray, Rgb, Rgba, Premultiplied],
+            Pair => &[Pair],
+            Rgb | Rgba | Premultiplied => &[Rgb, Rgba, Premultiplied],
+        };
+        self.ensure_channels("target", target.view(), allowed)
+    }
+
+    pub fn orient(self, mut source: Image, mut target: ImageMut, orientation: Orientation) -> Result<()> {
+        self.ensure_size("target", target.view(), orientation.size(source.size()))?;
+        self.ensure_convertible(source, target)?;
+        self.ensure_apart("source", source, target)?;
+        let (from, to) = (source.format(), target.format());
+        if from.sample() == to.sample() && (from.channels() == to.channels() || from.channels().count() < 4) {
+            (source, target) = (source.relabelled(Format::uncurved), target.relabelled(Format::uncurved));
+        }
+
+        let (transposes, flips, size) = (orientation.transposes(), orientation.flips(), source.size());
+        let shape = if transposes { self.shapes.transpose } else { self.shapes.mirror };
+        let workgroup = self.workgroup(shape.workgroup);
+        let pixels = shape.workgroup * shape.steps;
+        let reach = |area: Rect| {
+            let Rect { left, top, right, bottom } = if transposes { area.transposed() } else { area };
+            let (left, right) = if flips[0] { (size[0] - right, size[0] - left) } else { (left, right) };
+            let (top, bottom) = if flips[1] { (size[1] - bottom, size[1] - top) } else { (top, bottom) };
+            Rect { left, top, right, bottom }
+        };
+        self.tiles(
+            &Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost: 0 },
+            &|tile| {
+                let constants = Constants {
+                    source_format: tile.format(0),
+                    target_format: tile.format(1),
+                    workgroup_size_x: workgroup,
+                    width: shape.width,
+                    steps: pixels / workgroup,
+                    transposes,
+                };
+                let push = Push {
+                    tile: tile.header(),
+                    corner: [0, 1].map(|axis| if flips[axis] { size[axis] as i32 - 1 } else { 0 }),
+                    direction: flips.map(|flips| if flips { -1 } else { 1 }),
+                };
+                let kernel = Kernel::new(self.device(), constants)?;
+                let launch =
+                    kernel.launch(self.stream, Buffers { source: tile.source(0), target: tile.target(1) }, push);
+                // SAFETY: it has only the tile's images, and a block fits the shelf.
+                unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid([shape.width, pixels / shape.width])) }
+            },
+        )
+    }
+}

@@ -1,0 +1,153 @@
+//! Runs a separable filter from the weights of its two axes.
+
+use super::shaders::resample::{Buffers, Constants, Kernel, Push};
+use super::weights::{Axis, Taps};
+use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
+use crate::{Buffer, Limit, Result};
+
+/// As in `resample.comp`: the rows of a block, the columns of a strip, and the most pixels in a workgroup's row.
+const ROWS: usize = 8;
+const COLUMNS: u32 = 128;
+const MAX_WIDTH: u32 = 64;
+
+/// The most pixels along an axis that a workgroup may draw on. Its loops then stay well below the 65,535 rounds
+/// after which lavapipe ends them.
+const MAX_TAPS: u32 = 1 << 17;
+
+/// Both axes go in one pass only while a workgroup filters this many pixels or fewer, for the same reason, and
+/// while those bind.
+const MAX_FUSED_PIXELS: u64 = 1 << 22;
+
+/// The weights of a filter on the device, for one size of source and one of target.
+#[derive(Debug)]
+pub struct Resampling {
+    /// Both axes, or else the columns, which come first.
+    first: Table,
+    second: Option<Table>,
+}
+
+/// The weights of one pass.
+#[derive(Debug)]
+struct Table {
+    from: [u32; 2],
+    to: [u32; 2],
+    /// For each column of the target and then for each block of rows, as the kernel takes them.
+    spans: Vec<[i32; 4]>,
+    on_device: (Buffer<[i32; 4]>, Buffer<f32>),
+    /// The pixels in a row that a workgroup makes.
+    width: u32,
+    pixel_cost: u64,
+}
+
+impl Resampling {
+    pub fn sizes(&self) -> [[u32; 2]; 2] {
+        [self.first.from, self.second.as_ref().unwrap_or(&self.first).to]
+    }
+}
+
+impl Call<'_> {
+    pub fn resampling(self, from: [u32; 2], [across, down]: [Axis; 2]) -> Result<Resampling> {
+        let (width, rows) = (self.strip_width(&across), down.widest(ROWS));
+        let columns = across.widest(width as usize);
+        let taps = columns.max(rows);
+        self.ensure(taps <= MAX_TAPS, format_args!("the filter is {taps} pixels long, and may be {MAX_TAPS}"))?;
+
+        // In one pass, neighbouring workgroups both filter the columns that they share.
+        let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
+        let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.size() as u64);
+        let is_long = u64::from(columns) * u64::from(rows) > most_pixels;
+        if self.shapes.resample.fuses && !is_redundant && !is_long {
+            return Ok(Resampling { first: self.table(from, &across, &down)?, second: None });
+        }
+        let between = [from[0], down.taps.len() as u32];
+        Ok(Resampling {
+            first: self.table(from, &Axis::identity(between[0]), &down)?,
+            second: Some(self.table(between, &across, &Axis::identity(between[1]))?),
+        })
+    }
+
+    /// As many pixels as one strip serves, unless those would leave most invocations idle.
+    fn strip_width(self, across: &Axis) -> u32 {
+        let mut widths = (MAX_WIDTH / 4..=MAX_WIDTH).rev().filter(|width| width % self.shapes.resample.width_step == 0);
+        let step = across.widest(2) - across.widest(1);
+        let fits = |&width: &u32| {
+            across.widest(width as usize) <= COLUMNS && (width * step >= COLUMNS / 2 || width == MAX_WIDTH)
+        };
+        // Far fewer, where each is made of so many that the workgroup would be long at its work.
+        widths.find(fits).unwrap_or_else(|| (MAX_TAPS / 16 / across.widest(1).max(1)).clamp(1, MAX_WIDTH))
+    }
+
+    fn table(self, from: [u32; 2], across: &Axis, down: &Axis) -> Result<Table> {
+        let span = |first: i32, end: i32, weights: usize| [first, end - first, weights as i32, 0];
+        let mut spans: Vec<_> =
+            across.taps.iter().map(|taps| span(taps.first, taps.end(), taps.weights.start)).collect();
+        let mut weights = across.weights.clone();
+        weights.resize(weights.len().next_multiple_of(4), 0.0);
+
+        let (mut last, mut start): (&[Taps], _) = (&[], 0);
+        for block in down.taps.chunks(ROWS) {
+            let (first, end) = (block[0].first, block[block.len() - 1].end());
+            let is_alike =
+                |(a, b): (&Taps, &Taps)| a.weights == b.weights && a.first - first == b.first - last[0].first;
+            if block.len() != last.len() || !block.iter().zip(last).all(is_alike) {
+                (last, start) = (block, weights.len());
+                weights.resize(start + ((end - first) as usize).next_multiple_of(8) * ROWS, 0.0);
+                for (row, taps) in block.iter().enumerate() {
+                    let slots = weights[start + (taps.first - first) as usize * ROWS + row..].iter_mut().step_by(ROWS);
+                    slots.zip(&down.weights[taps.weights.clone()]).for_each(|(slot, &weight)| *slot = weight);
+                }
+            }
+            spans.push(span(first, end, start));
+        }
+
+        let bytes = size_of_val(&spans[..]).max(size_of_val(&weights[..]));
+        self.device().caps().check(Limit::StorageBufferRange, bytes as u64, self.name)?;
+        let width = self.strip_width(across);
+        Ok(Table {
+            from,
+            to: [across, down].map(|axis| axis.taps.len() as u32),
+            on_device: (self.stream.upload(&spans)?, self.stream.upload(&weights)?),
+            spans,
+            width,
+            pixel_cost: 8 * u64::from(across.widest(width as usize)) * u64::from(down.widest(ROWS).max(8))
+                / u64::from(width),
+        })
+    }
+
+    /// The images have the sizes that the filter was made for.
+    pub fn resample(self, resampling: &Resampling, source: Image, target: ImageMut) -> Result<()> {
+        let Resampling { first, second } = resampling;
+        let Some(second) = second else { return self.resample_pass(first, source, target) };
+        let mut between = self.scratch(first.to, source.format().working())?;
+        self.resample_pass(first, source, between.view_mut())?;
+        self.resample_pass(second, between.view(), target)
+    }
+
+    fn resample_pass(self, table: &Table, source: Image, target: ImageMut) -> Result<()> {
+        assert!(source.size() == table.from && target.size() == table.to);
+        let (columns, blocks) = table.spans.split_at(table.to[0] as usize);
+        let ends = |first: [i32; 4], last: [i32; 4], len: u32| {
+            (first[0].clamp(0, len as i32 - 1) as u32, (last[0] + last[1]).clamp(1, len as i32) as u32)
+        };
+        let reach = |area: Rect| {
+            let (left, right) = ends(columns[area.left as usize], columns[area.right as usize - 1], table.from[0]);
+            let [first, last] = [area.top, area.bottom - 1].map(|row| blocks[row as usize / ROWS]);
+            let (top, bottom) = ends(first, last, table.from[1]);
+            Rect { left, top, right, bottom }
+        };
+        let pixel_cost = table.pixel_cost;
+        self.tiles(&Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost }, &|tile| {
+            let batch = self.shapes.resample.batch as i32;
+            let constants = Constants { source_format: tile.format(0), target_format: tile.format(1), batch };
+            let (spans, weights) = (table.on_device.0.view(), table.on_device.1.view());
+            let buffers = Buffers { source: tile.source(0), target: tile.target(1), spans, weights };
+            let push = Push { tile: tile.header(), width: table.width as i32, blocks: columns.len() as i32 };
+            let rows = tile.area.bottom.div_ceil(ROWS as u32) - tile.area.top / ROWS as u32;
+            let kernel = Kernel::new(self.device(), constants)?;
+            let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0).cost(tile.cost());
+            // SAFETY: besides the tile's images it reads the spans of the area, which is within the size that the table
+            // was made for, and their weights. Both are whole buffers, which nothing writes again.
+            unsafe { launch.dispatch([tile.area.width().div_ceil(table.width), rows]) }
+        })
+    }
+}

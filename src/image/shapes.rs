@@ -1,0 +1,83 @@
+//! How each kernel divides its work among invocations. No shape changes more than the rounding of a result.
+
+use super::call::{Call, PORTABLE_WORKGROUP};
+use crate::Limit;
+
+/// The floats in `shelf.glsl`.
+const SHELF_LEN: u32 = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shapes {
+    /// For one channel, for two, for three or four, and for the four moments of two planes.
+    pub window: [WindowShape; 4],
+    pub resample: ResampleShape,
+    pub mirror: BlockShape,
+    pub transpose: BlockShape,
+    pub map: MapShape,
+}
+
+/// The constants of `window.comp`: powers of two, whose product times the channels fits the shelf.
+#[derive(Clone, Copy, Debug)]
+pub struct WindowShape {
+    pub columns: u32,
+    pub chunks: u32,
+    /// From 4 to 16.
+    pub chunk: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ResampleShape {
+    /// The `BATCH` of `resample.comp`.
+    pub batch: u32,
+    /// A workgroup's width is a multiple of this, where it can be.
+    pub width_step: u32,
+    /// Whether both axes may go in one pass.
+    pub fuses: bool,
+}
+
+/// The constants of `orient.comp`: powers of two, and at most 1,024 pixels in a block.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockShape {
+    pub workgroup: u32,
+    pub width: u32,
+    /// At most 8.
+    pub steps: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MapShape {
+    pub workgroup: u32,
+    /// At most 4.
+    pub steps: u32,
+}
+
+impl Shapes {
+    /// The image benchmark's `--sweep` times the others.
+    pub const DEFAULT: Self = Self {
+        window: [
+            WindowShape { columns: 16, chunks: 16, chunk: 16 },
+            WindowShape { columns: 16, chunks: 16, chunk: 8 },
+            WindowShape { columns: 8, chunks: 16, chunk: 8 },
+            WindowShape { columns: 16, chunks: 8, chunk: 8 },
+        ],
+        resample: ResampleShape { batch: 8, width_step: 4, fuses: true },
+        mirror: BlockShape { workgroup: 128, width: 256, steps: 4 },
+        transpose: BlockShape { workgroup: 256, width: 32, steps: 4 },
+        map: MapShape { workgroup: 128, steps: 2 },
+    };
+}
+
+impl WindowShape {
+    pub fn fits(self, channels: u32) -> bool {
+        self.columns * self.chunks * self.chunk * channels <= SHELF_LEN
+    }
+}
+
+impl Call<'_> {
+    /// A workgroup of the size wanted, or else one that any device allows.
+    pub fn workgroup(self, wanted: u32) -> u32 {
+        let caps = self.device().caps();
+        let most = caps.limit(Limit::WorkgroupInvocations).min(caps.max_workgroup_size()[0].into());
+        if u64::from(wanted) <= most { wanted } else { PORTABLE_WORKGROUP }
+    }
+}

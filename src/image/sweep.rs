@@ -1,0 +1,92 @@
+//! The kernels in each shape that they can take, for the benchmark. No part of the stable interface.
+
+#![allow(missing_docs, reason = "each method is the operation of that name")]
+
+use super::shapes::{BlockShape, MapShape, ResampleShape, Shapes, WindowShape};
+use super::{Filter, Image, ImageMut, Orientation, Resize, call::Call};
+use crate::{Result, Stream};
+
+/// The default shapes, but for one kernel's.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub name: String,
+    shapes: Shapes,
+}
+
+impl Default for Candidate {
+    fn default() -> Self {
+        Self { name: String::new(), shapes: Shapes::DEFAULT }
+    }
+}
+
+impl Candidate {
+    /// The shapes of the box blur. Each is taken for all the numbers of channels that it has room for.
+    pub fn windows(channels: u32) -> Vec<Self> {
+        let sides = [8, 16, 32].into_iter().flat_map(|columns| [4, 8, 16, 32].map(|chunks| (columns, chunks)));
+        let shapes = sides.flat_map(|(columns, chunks)| [4, 8, 16].map(|chunk| WindowShape { columns, chunks, chunk }));
+        let is_likely = |shape: &WindowShape| {
+            let is_roomy = !shape.fits(2 * channels) || channels == 1 && !shape.fits(4);
+            shape.fits(channels) && is_roomy && shape.columns * shape.chunks >= 128 && shape.chunk * channels >= 8
+        };
+        let candidate = |shape: WindowShape| {
+            let mut shapes = Shapes::DEFAULT;
+            for (slot, channels) in shapes.window.iter_mut().zip([1, 2, 4, 4]) {
+                *slot = if shape.fits(channels) { shape } else { *slot };
+            }
+            Self { name: format!("columns={},chunks={},chunk={}", shape.columns, shape.chunks, shape.chunk), shapes }
+        };
+        shapes.filter(is_likely).map(candidate).collect()
+    }
+
+    pub fn resamplings() -> Vec<Self> {
+        let choices = [(8, 1, true), (8, 4, true), (8, 8, true), (4, 4, true), (2, 4, true), (8, 4, false)];
+        let candidate = |(batch, width_step, fuses)| Self {
+            name: format!("batch={batch},width_step={width_step},fuses={fuses}"),
+            shapes: Shapes { resample: ResampleShape { batch, width_step, fuses }, ..Shapes::DEFAULT },
+        };
+        choices.map(candidate).into()
+    }
+
+    pub fn blocks() -> Vec<Self> {
+        let choices =
+            [(128, 32, 8), (256, 32, 4), (512, 32, 2), (256, 64, 4), (128, 16, 2), (128, 256, 4), (256, 256, 1)];
+        let candidate = |(workgroup, width, steps)| {
+            let shape = BlockShape { workgroup, width, steps };
+            let shapes = Shapes { mirror: shape, transpose: shape, ..Shapes::DEFAULT };
+            Self { name: format!("workgroup={workgroup},width={width},steps={steps}"), shapes }
+        };
+        choices.map(candidate).into()
+    }
+
+    pub fn maps() -> Vec<Self> {
+        let candidate = |(workgroup, steps)| Self {
+            name: format!("workgroup={workgroup},steps={steps}"),
+            shapes: Shapes { map: MapShape { workgroup, steps }, ..Shapes::DEFAULT },
+        };
+        [(128, 1), (128, 2), (128, 4), (256, 1), (256, 2), (256, 4)].map(candidate).into()
+    }
+
+    fn call<'a>(&self, stream: &'a Stream) -> Call<'a> {
+        Call { shapes: self.shapes, ..Call::new(stream, "image::sweep") }
+    }
+
+    pub fn box_blur(&self, stream: &Stream, source: Image, target: ImageMut, radius: u32) -> Result<()> {
+        self.call(stream).box_blur(source, target, radius)
+    }
+
+    pub fn plan_resize(&self, stream: &Stream, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Resize> {
+        Resize::planned(self.call(stream), from, to, filter)
+    }
+
+    pub fn resize(&self, stream: &Stream, resize: &Resize, source: Image, target: ImageMut) -> Result<()> {
+        self.call(stream).resize(resize, source, target)
+    }
+
+    pub fn orient(&self, stream: &Stream, source: Image, target: ImageMut, orientation: Orientation) -> Result<()> {
+        self.call(stream).orient(source, target, orientation)
+    }
+
+    pub fn white_balance(&self, stream: &Stream, source: Image, target: ImageMut, gains: [f32; 3]) -> Result<()> {
+        self.call(stream).correct(source, target, gains, &[])
+    }
+}

@@ -1,0 +1,239 @@
+//! Images: views of a buffer with a size, a stride and a format.
+
+use super::{Format, rect::Rect};
+use crate::{Buffer, Error, Result, Stream, View, ViewMut};
+use bytemuck::Pod;
+
+/// The most pixels on a side of an image. Places up to this are exact in `f32` to an eighth of a pixel.
+pub const MAX_SIDE: u32 = 1 << 20;
+
+/// Rows of pixels in a buffer, that may be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Image<'a> {
+    /// From the first pixel to the last.
+    pub(super) bytes: View<'a, u8>,
+    pub(super) layout: Layout,
+}
+
+/// Rows of pixels in a buffer, that may be written. Like a [`ViewMut`], it can be copied freely.
+#[derive(Clone, Copy, Debug)]
+pub struct ImageMut<'a> {
+    pub(super) bytes: ViewMut<'a, u8>,
+    layout: Layout,
+}
+
+/// An image with a buffer of its own, and no gaps between its rows.
+#[derive(Debug)]
+pub struct ImageBuffer {
+    bytes: Buffer<u8>,
+    layout: Layout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Layout {
+    size: [u32; 2],
+    /// In bytes.
+    pub stride: usize,
+    format: Format,
+}
+
+impl Layout {
+    fn packed(size: [u32; 2], format: Format) -> Result<Self> {
+        let [width, height] = size;
+        let layout = Self { size, stride: (width as usize).saturating_mul(format.size()), format };
+        if width.max(height) > MAX_SIDE || layout.span(size) > isize::MAX as u64 {
+            return Err(invalid(format!("{width}×{height} is too large: a side may have {MAX_SIDE} pixels")));
+        }
+        Ok(layout)
+    }
+
+    /// The bytes from the first pixel of a part of this size to its last.
+    pub fn span(self, [width, height]: [u32; 2]) -> u64 {
+        if width == 0 || height == 0 {
+            return 0;
+        }
+        let rows = u64::from(height - 1).saturating_mul(self.stride as u64);
+        rows.saturating_add(u64::from(width) * self.format.size() as u64)
+    }
+
+    fn len(self) -> usize {
+        self.span(self.size) as usize
+    }
+
+    /// Checks rows `stride` elements apart against a view.
+    fn within<T: Pod>(view: View<T>, size: [u32; 2], stride: Option<usize>, format: Format) -> Result<Self> {
+        let (packed, [width, height]) = (Self::packed(size, format)?, size);
+        let layout = Self { stride: stride.map_or(packed.stride, |len| len.saturating_mul(size_of::<T>())), ..packed };
+        let (sample, had, needed) = (format.sample().size(), view.len() * size_of::<T>(), layout.span(size));
+        if layout.stride < packed.stride {
+            Err(invalid(format!("a row has {} bytes, but the stride is {}", packed.stride, layout.stride)))
+        } else if !layout.stride.is_multiple_of(sample) || !view.byte_offset().is_multiple_of(sample as u64) {
+            Err(invalid(format!("every row must start at a multiple of {sample} bytes")))
+        } else if needed > had as u64 || stride.is_none() && needed < had as u64 {
+            Err(invalid(format!("{width}×{height} pixels take {needed} bytes, but the view has {had}")))
+        } else {
+            Ok(layout)
+        }
+    }
+
+    /// The bytes and the layout of a part.
+    fn crop(self, [x, y]: [u32; 2], size: [u32; 2]) -> Result<(std::ops::Range<usize>, Self)> {
+        let ([width, height], [whole_width, whole_height]) = (size, self.size);
+        if x.saturating_add(width) > whole_width || y.saturating_add(height) > whole_height {
+            return Err(invalid(format!("{width}×{height} at {x},{y} is not within {whole_width}×{whole_height}")));
+        }
+        let part = Self { size, ..self };
+        let start = if part.len() == 0 { 0 } else { y as usize * self.stride + x as usize * self.format.size() };
+        Ok((start..start + part.len(), part))
+    }
+}
+
+fn invalid(reason: String) -> Error {
+    Error::invalid_argument("image", reason)
+}
+
+/// What the two kinds of view have in common.
+macro_rules! view_methods {
+    ($view:ident) => {
+        /// Takes all of a view as `[width, height]` pixels, row after row. Its elements may be of any type.
+        ///
+        /// # Errors
+        /// A view of another length or that starts within a sample, and a side above [`MAX_SIDE`].
+        pub fn new<T: Pod>(view: impl Into<$view<'a, T>>, size: [u32; 2], format: Format) -> Result<Self> {
+            Self::checked(view.into(), size, None, format)
+        }
+
+        /// As [`new`](Self::new), with rows that start `stride` elements apart. The view may go on past the last.
+        pub fn strided<T: Pod>(
+            view: impl Into<$view<'a, T>>,
+            size: [u32; 2],
+            stride: usize,
+            format: Format,
+        ) -> Result<Self> {
+            Self::checked(view.into(), size, Some(stride), format)
+        }
+
+        fn checked<T: Pod>(view: $view<'a, T>, size: [u32; 2], stride: Option<usize>, format: Format) -> Result<Self> {
+            let layout = Layout::within(View::from(view), size, stride, format)?;
+            Ok(Self { bytes: view.cast()?.slice(..layout.len())?, layout })
+        }
+
+        /// The part with its top left corner at `[x, y]`. Fails unless all of it is in the image.
+        pub fn crop(self, corner: [u32; 2], size: [u32; 2]) -> Result<Self> {
+            let (bytes, layout) = self.layout.crop(corner, size)?;
+            Ok(Self { bytes: self.bytes.slice(bytes)?, layout })
+        }
+
+        /// The width and the height.
+        pub fn size(self) -> [u32; 2] {
+            self.layout.size
+        }
+
+        /// The layout of each pixel.
+        pub fn format(self) -> Format {
+            self.layout.format
+        }
+
+        pub(super) fn part(self, rect: Rect) -> Result<Self> {
+            self.crop([rect.left, rect.top], rect.size())
+        }
+
+        /// The same bytes in another format, which must have the same sizes.
+        pub(super) fn relabelled(self, change: fn(Format) -> Format) -> Self {
+            Self { layout: Layout { format: change(self.format()), ..self.layout }, ..self }
+        }
+    };
+}
+
+impl<'a> Image<'a> {
+    view_methods!(View);
+
+    /// Whether each pixel is an aligned word, or two, or four.
+    fn is_whole(self) -> bool {
+        let size = self.format().size();
+        matches!(size, 4 | 8 | 16) && (self.bytes.byte_offset() as usize | self.layout.stride).is_multiple_of(size)
+    }
+
+    /// Its format and its stride, as `pixel.glsl` takes them.
+    pub(super) fn code(self) -> (u32, u32) {
+        let unit = if self.is_whole() { self.format().size() } else { self.format().sample().size() };
+        // A stride that is cut short here is that of a single row, since two would not bind.
+        (self.format().code(self.is_whole()), (self.layout.stride / unit) as u32)
+    }
+}
+
+impl<'a> ImageMut<'a> {
+    view_methods!(ViewMut);
+
+    /// The same pixels, to be read.
+    pub fn view(self) -> Image<'a> {
+        Image { bytes: self.bytes.view(), layout: self.layout }
+    }
+}
+
+impl ImageBuffer {
+    /// An image of `[width, height]` pixels that are all zero.
+    pub fn zeros(stream: &Stream, size: [u32; 2], format: Format) -> Result<Self> {
+        let layout = Layout::packed(size, format)?;
+        Ok(Self { bytes: stream.zeros(layout.len())?, layout })
+    }
+
+    /// An image with the bytes of `data`, which must be exactly its pixels.
+    pub fn upload<T: Pod>(stream: &Stream, data: &[T], size: [u32; 2], format: Format) -> Result<Self> {
+        let bytes = stream.upload(bytemuck::cast_slice::<T, u8>(data))?;
+        Ok(Self { layout: Layout::within(bytes.view(), size, None, format)?, bytes })
+    }
+
+    /// An image between two passes.
+    ///
+    /// # Safety
+    /// Each pixel must be written before it is read.
+    pub(super) unsafe fn uninit(stream: &Stream, size: [u32; 2], format: Format) -> Result<Self> {
+        let layout = Layout::packed(size, format)?;
+        // SAFETY: the same promise.
+        Ok(Self { bytes: unsafe { stream.uninit(layout.len())? }, layout })
+    }
+
+    /// Waits for the pixels, and gives their bytes as elements of any type.
+    pub fn to_vec<T: Pod>(&self, stream: &Stream) -> Result<Vec<T>> {
+        stream.to_vec(self.bytes.view().cast::<T>()?)
+    }
+
+    /// Its bytes, for transfers and for other kernels.
+    pub fn bytes(&self) -> View<'_, u8> {
+        self.bytes.view()
+    }
+
+    /// Its bytes, to be written.
+    pub fn bytes_mut(&mut self) -> ViewMut<'_, u8> {
+        self.bytes.view_mut()
+    }
+
+    /// All of it, to be read.
+    pub fn view(&self) -> Image<'_> {
+        Image { bytes: self.bytes.view(), layout: self.layout }
+    }
+
+    /// All of it, to be written.
+    pub fn view_mut(&mut self) -> ImageMut<'_> {
+        ImageMut { bytes: self.bytes.view_mut(), layout: self.layout }
+    }
+}
+
+impl<'a> From<ImageMut<'a>> for Image<'a> {
+    fn from(image: ImageMut<'a>) -> Self {
+        image.view()
+    }
+}
+
+impl<'a> From<&'a ImageBuffer> for Image<'a> {
+    fn from(image: &'a ImageBuffer) -> Self {
+        image.view()
+    }
+}
+
+impl<'a> From<&'a mut ImageBuffer> for ImageMut<'a> {
+    fn from(image: &'a mut ImageBuffer) -> Self {
+        image.view_mut()
+    }
+}

@@ -1,0 +1,134 @@
+//! Means and minima over square windows, at a cost that does not grow with the radius.
+
+pub use super::shaders::window::Window;
+use super::shaders::window::{Buffers, Constants, Kernel, Push};
+use super::tiles::{Pass, Tile};
+use super::{Channels, Format, Image, ImageMut, Sample, call::Call, rect::Rect};
+use crate::{Result, Stream, View};
+
+/// Past this radius, an extra pass for the totals of spans costs less than loading the gap's rows for each window.
+const TOTALS_FROM: u32 = 320;
+
+/// Makes each pixel the mean of the `2·radius + 1` pixels square around it.
+///
+/// It is two passes, through a temporary image of `f32`, whatever the radius. Nothing is subtracted, so the error is
+/// that of one window's sum, and a NaN or an infinity changes only the pixels whose window it is in.
+pub fn box_blur<'a>(
+    stream: &Stream,
+    source: impl Into<Image<'a>>,
+    target: impl Into<ImageMut<'a>>,
+    radius: u32,
+) -> Result<()> {
+    Call::new(stream, "image::box_blur").box_blur(source.into(), target.into(), radius)
+}
+
+/// The size of a window, and a guided filter's epsilon.
+#[derive(Clone, Copy)]
+pub struct Extent<'a> {
+    /// With a slider, its radius is the most that the slider can ask for.
+    pub window: Window,
+    /// What counts, if it is there. It is read on the device.
+    pub slider: Option<View<'a, Window>>,
+}
+
+impl Extent<'_> {
+    pub fn fixed(radius: u32, epsilon: f32) -> Self {
+        Self { window: Window { radius, epsilon }, slider: None }
+    }
+}
+
+/// What is made of a window.
+#[derive(Clone, Copy)]
+#[expect(dead_code, reason = "the dark channel and the guided filter will use the others")]
+pub enum Statistic<'a> {
+    Mean,
+    Minimum,
+    /// The slope and the offset that best give this subject, or else the source itself, from the source.
+    Fit(Option<Image<'a>>),
+}
+
+impl Call<'_> {
+    pub fn box_blur(self, source: Image, target: ImageMut, radius: u32) -> Result<()> {
+        self.ensure_filter(source, target, source.size())?;
+        self.square(Statistic::Mean, source, target, Extent::fixed(radius, 0.0), Sample::F32)
+    }
+
+    /// Both passes, with samples of the type `between` between them. The target may be the source.
+    pub fn square(
+        self,
+        statistic: Statistic,
+        source: Image,
+        target: ImageMut,
+        extent: Extent,
+        between: Sample,
+    ) -> Result<()> {
+        let (channels, subject) = match statistic {
+            Statistic::Fit(None) => (Channels::Pair, None),
+            Statistic::Fit(subject) => (Channels::Premultiplied, subject),
+            _ => (source.format().working().channels(), None),
+        };
+        let [width, height] = source.size();
+        let mut columns = self.scratch([height, width], Format::new(channels, between))?;
+        let (minimum, fits) = (matches!(statistic, Statistic::Minimum), matches!(statistic, Statistic::Fit(_)));
+        let both = Constants { channels: channels.count() as u32, minimum, ..Constants::DEFAULT };
+        self.columns(Constants { loads_moments: fits, ..both }, source, subject, columns.view_mut(), extent)?;
+        self.columns(Constants { stores_fit: fits, ..both }, columns.view(), None, target, extent)
+    }
+
+    /// One pass: down the columns of the source, into the rows of the target.
+    fn columns(
+        self,
+        constants: Constants,
+        source: Image,
+        subject: Option<Image>,
+        target: ImageMut,
+        extent: Extent,
+    ) -> Result<()> {
+        let shape = self.shapes.window[if subject.is_some() { 3 } else { constants.channels.min(3) as usize - 1 }];
+        let workgroup = self.workgroup(shape.columns * shape.chunks);
+        let height = source.size()[1];
+        let radius = extent.window.radius.min(height.saturating_sub(1));
+        let constants = Constants {
+            workgroup_size_x: workgroup,
+            columns: shape.columns as i32,
+            chunks: (workgroup / shape.columns) as i32,
+            chunk: shape.chunk as i32,
+            has_totals: radius > TOTALS_FROM,
+            ..constants
+        };
+        let reach = |area: Rect| area.transposed().grown([0, radius], source.size());
+        let pass = Pass { sources: &[Some(source), subject], targets: &[Some(target)], reach: &reach, pixel_cost: 0 };
+        self.tiles(&pass, &|tile| self.column_tile(tile, constants, extent, height, radius))
+    }
+
+    fn column_tile(self, tile: &Tile, constants: Constants, extent: Extent, height: u32, radius: u32) -> Result<()> {
+        let (span, area) = ((constants.chunks * constants.chunk) as u32, tile.area);
+        let spans = area.right.div_ceil(span) - area.left / span;
+        let spans_with_gap = spans + 2 * radius / span;
+        let len = spans_with_gap as usize * area.height() as usize;
+        // SAFETY: the first dispatch writes all that the second reads.
+        let mut totals = constants.has_totals.then(|| unsafe { self.stream.uninit(len) }).transpose()?;
+
+        let mut dispatch = |makes_totals, spans| {
+            let [source_format, subject_format, target_format] = [0, 1, 2].map(|slot| tile.format(slot));
+            let constants = Constants { source_format, subject_format, target_format, makes_totals, ..constants };
+            let buffers = Buffers {
+                source: tile.source(0),
+                subject: tile.source(1),
+                target: tile.target(2),
+                slider: extent.slider,
+                totals: totals.as_mut().map(|totals| totals.view_mut()),
+            };
+            let push = Push { tile: tile.header(), window: extent.window, height: height as i32, ..Push::default() };
+            let kernel = Kernel::new(self.device(), constants)?;
+            let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0);
+            // SAFETY: besides the tile's images it reads one slider, whose radius it holds to `radius`. So a window
+            // ends within `spans_with_gap`, and each of those has a total for each column. The shape fits the shelf.
+            unsafe { launch.dispatch([area.height().div_ceil(constants.columns as u32), spans]) }
+        };
+        if constants.has_totals {
+            dispatch(true, spans_with_gap)?;
+        }
+        dispatch(false, spans)
+    }
+}
