@@ -4,6 +4,7 @@ use super::mapped;
 use crate::allocation::{Allocation, Bytes, size_of_elements};
 use crate::device::Device;
 use crate::error::Result;
+use crate::memory::Place;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
 use crate::view::{View, ViewMut};
@@ -75,6 +76,16 @@ impl<T: Pod> PinnedBuffer<T> {
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         // SAFETY: no queued transfer is left, and none can be queued during this borrow.
         Ok(mapped::elements_mut(unsafe { self.settled()?.as_mut_slice() }))
+    }
+
+    /// The address of the elements, for a framework that keeps raw pointers. It stays the same while the buffer lives.
+    /// Leave alone what a transfer uses until its ticket is done.
+    ///
+    /// `None` if the buffer is empty, or if the device sees the host's writes only with the accessors' help.
+    pub fn as_mut_ptr(&mut self) -> Option<*mut T> {
+        let (bytes, memory) = (self.view().bytes, &self.allocation.device.shared.memory);
+        let host = bytes.host().filter(|_| memory.pool(Place::Host).is_coherent())?;
+        Some(host.bytes(bytes.region).cast())
     }
 
     fn view(&self) -> View<'_, T> {

@@ -190,6 +190,23 @@ fn a_write_closure_sees_zeros_may_use_the_stream_and_may_panic() {
 }
 
 #[test]
+fn a_pinned_buffer_has_a_pointer_only_where_its_memory_is_coherent() {
+    let device = device();
+    let stream = device.stream();
+    let (mut buffer, mut pinned) = (stream.zeros::<u32>(1).unwrap(), device.pinned::<u32>(2).unwrap());
+    let pointer = pinned.as_mut_ptr().unwrap();
+    // SAFETY: the buffer has two elements, and no transfer is under way at either access.
+    unsafe {
+        pointer.write(7);
+        stream.write_pinned(&mut buffer, &pinned, 0).unwrap();
+        stream.read_pinned(&buffer, &mut pinned, 1).unwrap().wait().unwrap();
+        assert_eq!(pointer.add(1).read(), 7);
+    }
+    let floor = crate::common::device_with(|builder| builder.imitate(lapilli::DeviceProfile::Floor));
+    assert_eq!(floor.pinned::<u32>(2).unwrap().as_mut_ptr(), None);
+}
+
+#[test]
 fn a_pinned_buffer_that_is_dropped_in_flight_is_not_reused_until_its_transfer_ends() {
     let device = device();
     let stream = device.stream();
