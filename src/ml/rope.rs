@@ -115,7 +115,7 @@ pub struct RopeBuilder<'a> {
     base: f64,
     pairing: Pairing,
     scaling: Scaling,
-    factors: Option<&'a [f32]>,
+    factors: Option<Tensor<'a>>,
     attention_factor: f64,
 }
 
@@ -141,9 +141,10 @@ impl<'a> RopeBuilder<'a> {
         Self { scaling, ..self }
     }
 
-    /// A further divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files.
-    pub fn factors(self, factors: &'a [f32]) -> Self {
-        Self { factors: Some(factors), ..self }
+    /// A further divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files:
+    /// contiguous `F32`, positive and finite. They are weights of a model, and so are read on the device, by `build`.
+    pub fn factors(self, factors: impl Into<Tensor<'a>>) -> Self {
+        Self { factors: Some(factors.into()), ..self }
     }
 
     /// The elements that turn are multiplied by this. The default is 1.
@@ -166,21 +167,37 @@ impl<'a> RopeBuilder<'a> {
         call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
         call.ensure(scaling.is_valid(), format_args!("{scaling:?} must be positive and finite, with low below high"))?;
         call.ensure(
-            factors.is_none_or(|all| all.len() == pairs && all.iter().all(|&factor| is_positive(factor.into()))),
-            format_args!("there must be {pairs} factors, each positive and finite"),
+            factors.is_none_or(|all| all.len() == pairs && all.dtype() == DType::F32 && all.is_contiguous()),
+            format_args!("there must be {pairs} factors, contiguous and of F32"),
         )?;
         let magnitude = (attention_factor * scaling.magnitude()) as f32;
         call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
 
         let frequency = |pair: usize| {
-            let factor = factors.map_or(1.0, |factors| f64::from(factors[pair]));
-            let turns = scaling.frequency(base, pair as f64, pairs as f64) / factor;
-            call.ensure(turns.is_finite(), format_args!("the settings give pair {pair} a frequency of {turns}"))?;
+            let turns = scaling.frequency(base, pair as f64, pairs as f64);
+            // Whole turns are dropped, which is right only if nothing divides them later.
+            let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
+            call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
             let fixed = (turns.fract() * 2f64.powi(64)) as u64;
             Ok([fixed as u32, (fixed >> 32) as u32])
         };
-        let frequencies = (0..pairs).map(frequency).collect::<Result<Vec<_>>>()?;
-        Ok(Rope { frequencies: stream.upload(&frequencies)?, head_size, pairing, magnitude })
+        let mut frequencies = stream.upload(&(0..pairs).map(frequency).collect::<Result<Vec<_>>>()?)?;
+        if let Some(factors) = factors {
+            divide(call, &mut frequencies, factors)?;
+        }
+        Ok(Rope { frequencies, head_size, pairing, magnitude })
+    }
+}
+
+/// There is one `f32` factor for each frequency.
+fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Result<()> {
+    use super::shaders::rope_factors::{Buffers, Constants, Kernel, Push};
+    let kernel = Kernel::new(call.device(), Constants { workgroup_size_x: PORTABLE_WORKGROUP })?;
+    let (pairs, buffers) =
+        (factors.len(), Buffers { factors: factors.bytes().cast()?, frequencies: frequencies.view_mut() });
+    // SAFETY: the kernel touches `pairs` elements of each view, and both have that many.
+    unsafe {
+        kernel.launch(call.stream, buffers, Push { pairs: pairs as u32 }).dispatch(groups(pairs, PORTABLE_WORKGROUP))
     }
 }
 

@@ -37,6 +37,7 @@ impl Case {
 
     fn build(self, stream: &Stream) -> Rope {
         let factors: Vec<_> = (0..self.rotated / 2).map(|pair| self.factor(pair)).collect();
+        let factors = stream.upload(&factors).unwrap();
         let plain = Rope::builder(self.head_size).rotated(self.rotated).base(BASE).pairing(self.pairing);
         let builder = if self.has_factors { plain.factors(&factors).attention_factor(1.25) } else { plain };
         builder.scaling(self.scaling).build(stream).unwrap()
@@ -179,8 +180,8 @@ fn bad_arguments_are_named() {
         }
         assert_invalid(Rope::builder(8).base(f64::NAN).build(stream), "base");
         assert_invalid(Rope::builder(8).rotated(10).build(stream), "10 elements turn");
-        assert_invalid(Rope::builder(4).factors(&[1.0]).build(stream), "2 factors");
-        assert_invalid(Rope::builder(4).factors(&[1.0, 0.0]).build(stream), "2 factors");
+        assert_invalid(Rope::builder(4).factors(&stream.zeros::<f32>(1).unwrap()).build(stream), "2 factors");
+        assert_invalid(Rope::builder(4).factors(&stream.zeros::<u32>(2).unwrap()).build(stream), "2 factors");
         assert_invalid(Rope::builder(8).attention_factor(f64::INFINITY).build(stream), "attention factor");
         assert_invalid(Rope::builder(8).scaling(Scaling::Linear { factor: 0.0 }).build(stream), "Linear");
 
