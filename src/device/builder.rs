@@ -240,7 +240,8 @@ impl DeviceBuilder {
     pub fn build(self) -> Result<Device> {
         let (validation, streams) = (self.validation.clone(), self.streams);
         self.build_with(|config, folder, log| {
-            let printer = || Arc::new(|message: &str| log::to_stderr(format_args!("{message}"))) as MessageHandler;
+            let printer =
+                || Arc::new(|message: &str| log::to_stderr(format_args!("validation: {message}"))) as MessageHandler;
             let instance = Instance::new(validation.or_else(|| config.validation?.then(printer)))?;
             let physical = choose(&instance, config)?;
             log.info(format_args!("opening {}", physical.adapter));
