@@ -1,0 +1,151 @@
+//! ggml's tables for a back end, which is a handle on its device's stream, and for events.
+
+use crate::boundary::guard;
+use crate::buffer::with_bytes;
+use crate::gpu::{Gpu, lock};
+use crate::node::{Graph, Node};
+use crate::transfers::Destination;
+use crate::{device, ffi};
+use lapilli::Ticket;
+use std::ffi::{c_char, c_void};
+use std::sync::Mutex;
+use std::{ptr, slice};
+
+static GUID: [u8; 16] = *b"lapilli backend\0";
+
+/// The context of an event: where it was last recorded.
+type Mark = Mutex<Option<Ticket>>;
+
+pub fn new(device: *mut ffi::Device) -> *mut ffi::Backend {
+    Box::into_raw(Box::new(ffi::Backend {
+        guid: &GUID,
+        get_name,
+        free,
+        set_tensor_async,
+        get_tensor_async,
+        set_tensor_2d_async: None,
+        get_tensor_2d_async: None,
+        cpy_tensor_async: None,
+        synchronize,
+        graph_plan_create: None,
+        graph_plan_free: None,
+        graph_plan_update: None,
+        graph_plan_compute: None,
+        graph_compute,
+        event_record,
+        event_wait,
+        graph_optimize: None,
+        device,
+        context: ptr::null_mut(),
+    }))
+}
+
+/// # Safety
+/// The back end is one of ours.
+unsafe fn gpu(backend: *mut ffi::Backend) -> &'static Gpu {
+    // SAFETY: our back ends name our devices.
+    unsafe { device::gpu((*backend).device) }
+}
+
+unsafe extern "C" fn get_name(backend: *mut ffi::Backend) -> *const c_char {
+    // SAFETY: ggml passes our back end.
+    unsafe { gpu(backend) }.name.as_ptr()
+}
+
+unsafe extern "C" fn free(backend: *mut ffi::Backend) {
+    // SAFETY: ggml passes our back end, for the last time.
+    let gpu = unsafe {
+        synchronize(backend);
+        device::gpu(Box::from_raw(backend).device)
+    };
+    // The device stays open until the process ends, which would not wait for the pipelines to be stored.
+    _ = guard("storing the pipelines", || gpu.stream().map(|stream| stream.device().flush_cache()));
+}
+
+unsafe extern "C" fn set_tensor_async(
+    backend: *mut ffi::Backend,
+    tensor: *mut ffi::Tensor,
+    data: *const c_void,
+    at: usize,
+    size: usize,
+) {
+    if size > 0 {
+        // SAFETY: ggml passes our back end, and a tensor and `size` bytes that it leaves alone until it has waited.
+        let (gpu, node, data) = unsafe { (gpu(backend), Node::new(tensor), slice::from_raw_parts(data.cast(), size)) };
+        gpu.or_spoil("writing a tensor", |stream| {
+            with_bytes(gpu, node, at, size, |bytes| gpu.transfers.write(stream, bytes, data))
+        });
+    }
+}
+
+unsafe extern "C" fn get_tensor_async(
+    backend: *mut ffi::Backend,
+    tensor: *const ffi::Tensor,
+    data: *mut c_void,
+    at: usize,
+    size: usize,
+) {
+    if size > 0 {
+        // SAFETY: ggml passes our back end, and a tensor and room that it leaves alone until it has waited.
+        let (gpu, node, data) = unsafe { (gpu(backend), Node::new(tensor), Destination::new(data.cast(), size)) };
+        gpu.or_spoil("reading a tensor", |stream| {
+            with_bytes(gpu, node, at, size, |bytes| gpu.transfers.read(stream, bytes.view(), data))
+        });
+    }
+}
+
+unsafe extern "C" fn synchronize(backend: *mut ffi::Backend) {
+    // SAFETY: ggml passes our back end.
+    let gpu = unsafe { gpu(backend) };
+    gpu.or_spoil("waiting for the device", |_| gpu.transfers.finish());
+}
+
+unsafe extern "C" fn graph_compute(backend: *mut ffi::Backend, graph: *mut ffi::Graph) -> i32 {
+    // SAFETY: ggml passes our back end, and a graph that it leaves alone during the call.
+    let (gpu, graph) = unsafe { (gpu(backend), Graph::new(graph)) };
+    let queued = guard("computing a graph", || {
+        gpu.ensure_unspoiled()?;
+        let (stream, replay) = (gpu.stream()?, gpu.replays.get(gpu, graph)?);
+        gpu.transfers.queue(|| stream.replay(&replay))
+    });
+    queued.err().unwrap_or(ffi::status::SUCCESS)
+}
+
+/// # Safety
+/// The event is one of ours.
+unsafe fn mark<'a>(event: *mut ffi::Event) -> &'a Mark {
+    // SAFETY: `event_new` set the context.
+    unsafe { &*(*event).context.cast() }
+}
+
+pub extern "C" fn event_new(device: *mut ffi::Device) -> *mut ffi::Event {
+    Box::into_raw(Box::new(ffi::Event { device, context: Box::into_raw(Box::<Mark>::default()).cast() }))
+}
+
+pub unsafe extern "C" fn event_free(_: *mut ffi::Device, event: *mut ffi::Event) {
+    // SAFETY: ggml passes our event, for the last time.
+    drop(unsafe { Box::<Mark>::from_raw(Box::from_raw(event).context.cast()) });
+}
+
+unsafe extern "C" fn event_record(backend: *mut ffi::Backend, event: *mut ffi::Event) {
+    // SAFETY: ggml passes our back end, and an event of its device.
+    let (gpu, mark) = unsafe { (gpu(backend), mark(event)) };
+    gpu.or_spoil("recording an event", |stream| stream.flush().map(|ticket| *lock(mark) = Some(ticket)));
+}
+
+pub unsafe extern "C" fn event_synchronize(device: *mut ffi::Device, event: *mut ffi::Event) {
+    // SAFETY: ggml passes our device, and an event of it.
+    let (gpu, ticket) = unsafe { (device::gpu(device), lock(mark(event)).clone()) };
+    gpu.or_spoil("waiting for an event", |_| gpu.transfers.deliver(ticket.map_or(Ok(()), |ticket| ticket.wait())));
+}
+
+unsafe extern "C" fn event_wait(backend: *mut ffi::Backend, event: *mut ffi::Event) {
+    // SAFETY: ggml passes our back end, and an event of any device, whose own table then fits it.
+    unsafe {
+        // A device's work is in order already. For another device's, the host waits.
+        let device = (*event).device;
+        if device != (*backend).device {
+            ((*device).event_synchronize)(device, event);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A back end for ggml on lapilli's public API, which unmodified llama.cpp loads through `GGML_BACKEND_PATH`.
+//!
+//! | Layer | Modules |
+//! | --- | --- |
+//! | ggml's function tables | `registry`, `device`, `buffer`, `backend` |
+//! | One GPU's state | `gpu`, `transfers`, `replays` |
+//! | From ggml's nodes to lapilli's kernels | `support`, `fusion`, `patterns`, `step`, `ops`, `operands`, `node` |
+//! | C | [`ffi`], `library`, `boundary` |
+//!
+//! The `extern "C"` functions rely on ggml's own contract: it passes the objects that the table came with, alive, and
+//! ranges that lie within their tensors.
+
+mod backend;
+mod boundary;
+mod buffer;
+mod device;
+pub mod ffi;
+mod fusion;
+mod gpu;
+mod library;
+mod node;
+mod operands;
+mod ops;
+mod patterns;
+mod registry;
+mod replays;
+mod step;
+mod support;
+mod transfers;
+
+use std::io::{self, Write};
+use std::{panic, ptr};
+
+/// The plug-in's entry point. It returns null, and says why on standard error, under a ggml that it does not fit.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_init() -> *mut ffi::Registry {
+    let outcome = panic::catch_unwind(|| library::connect().map(|()| registry::get()));
+    outcome.unwrap_or_else(|_| Err("a bug in the plug-in".to_owned())).unwrap_or_else(|reason| {
+        _ = writeln!(io::stderr(), "lapilli: {reason}");
+        ptr::null_mut()
+    })
+}

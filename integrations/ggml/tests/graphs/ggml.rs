@@ -1,0 +1,120 @@
+//! The part of ggml's public API that the tests call, looked up in llama.cpp's libraries.
+
+use crate::common;
+use lapilli_ggml::ffi::{Backend, Buffer, BufferType, Device, Event, Graph, Registry, Tensor};
+use libloading::{Library, library_filename};
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::LazyLock;
+
+pub type T = *mut Tensor;
+pub type Context = *mut c_void;
+pub type Compare = unsafe extern "C" fn(c_int, T, T, *mut c_void) -> bool;
+
+#[repr(C)]
+pub struct InitParams {
+    pub size: usize,
+    pub memory: *mut c_void,
+    pub no_alloc: bool,
+}
+
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    // SAFETY: ggml's initializers are harmless. A look-up also searches the libraries that this one needs.
+    unsafe { Library::new(common::prefix().join("lib").join(library_filename("ggml"))) }.unwrap()
+});
+
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
+        #[allow(clippy::too_many_arguments, clippy::not_unsafe_ptr_arg_deref, reason = "only these tests call it")]
+        pub fn $name($($argument: $type),*) $(-> $result)? {
+            let name = concat!("ggml_", stringify!($name), "\0").as_bytes();
+            // SAFETY: the type is that of ggml's header, and the tests keep to its contract.
+            unsafe { LIBRARY.get::<unsafe extern "C" fn($($type),*) $(-> $result)?>(name).unwrap()($($argument),*) }
+        }
+    )*};
+}
+
+functions! {
+    fn type_name(kind: i32) -> *const c_char;
+    fn op_name(op: i32) -> *const c_char;
+    fn unary_op_name(op: i32) -> *const c_char;
+    fn glu_op_name(op: i32) -> *const c_char;
+
+    fn init(params: InitParams) -> Context;
+    fn free(context: Context);
+    fn new_tensor(context: Context, kind: i32, rank: c_int, ne: *const i64) -> T;
+    fn nbytes(tensor: T) -> usize;
+    fn nelements(tensor: T) -> i64;
+    fn set_output(tensor: T);
+    fn new_graph(context: Context) -> *mut Graph;
+    fn build_forward_expand(graph: *mut Graph, tensor: T);
+    fn quantize_chunk(kind: i32, from: *const f32, to: *mut u8, start: i64, rows: i64, width: i64, weights: *const f32) -> usize;
+
+    fn backend_load(path: *const c_char) -> *mut Registry;
+    fn backend_dev_by_name(name: *const c_char) -> *mut Device;
+    fn backend_init_by_name(name: *const c_char, params: *const c_char) -> *mut Backend;
+    fn backend_free(backend: *mut Backend);
+    fn backend_supports_op(backend: *mut Backend, tensor: T) -> bool;
+    fn backend_alloc_buffer(backend: *mut Backend, size: usize) -> *mut Buffer;
+    fn backend_alloc_ctx_tensors(context: Context, backend: *mut Backend) -> *mut Buffer;
+    fn backend_dev_host_buffer_type(device: *mut Device) -> *mut BufferType;
+    fn backend_buft_alloc_buffer(kind: *mut BufferType, size: usize) -> *mut Buffer;
+    fn backend_buffer_get_base(buffer: *mut Buffer) -> *mut u8;
+    fn backend_buffer_is_host(buffer: *mut Buffer) -> bool;
+    fn backend_buffer_clear(buffer: *mut Buffer, value: u8);
+    fn backend_buffer_free(buffer: *mut Buffer);
+    fn backend_tensor_set(tensor: T, data: *const u8, offset: usize, size: usize);
+    fn backend_tensor_get(tensor: T, data: *mut u8, offset: usize, size: usize);
+    fn backend_tensor_memset(tensor: T, value: u8, offset: usize, size: usize);
+    fn backend_tensor_copy(from: T, to: T);
+    fn backend_tensor_set_async(backend: *mut Backend, tensor: T, data: *const u8, offset: usize, size: usize);
+    fn backend_tensor_get_async(backend: *mut Backend, tensor: T, data: *mut u8, offset: usize, size: usize);
+    fn backend_synchronize(backend: *mut Backend);
+    fn backend_event_new(device: *mut Device) -> *mut Event;
+    fn backend_event_record(event: *mut Event, backend: *mut Backend);
+    fn backend_event_synchronize(event: *mut Event);
+    fn backend_event_free(event: *mut Event);
+    fn backend_graph_compute(backend: *mut Backend, graph: *mut Graph) -> i32;
+    fn backend_compare_graph_backend(
+        ours: *mut Backend, theirs: *mut Backend, graph: *mut Graph, compare: Compare, state: *mut c_void,
+        tensors: *const T, count: usize
+    ) -> bool;
+
+    fn add(c: Context, a: T, b: T) -> T;
+    fn sub(c: Context, a: T, b: T) -> T;
+    fn mul(c: Context, a: T, b: T) -> T;
+    fn div(c: Context, a: T, b: T) -> T;
+    fn sqr(c: Context, a: T) -> T;
+    fn sqrt(c: Context, a: T) -> T;
+    fn log(c: Context, a: T) -> T;
+    fn sin(c: Context, a: T) -> T;
+    fn cos(c: Context, a: T) -> T;
+    fn sum(c: Context, a: T) -> T;
+    fn sum_rows(c: Context, a: T) -> T;
+    fn mean(c: Context, a: T) -> T;
+    fn dup(c: Context, a: T) -> T;
+    fn cont(c: Context, a: T) -> T;
+    fn cast(c: Context, a: T, kind: i32) -> T;
+    fn repeat(c: Context, a: T, like: T) -> T;
+    fn concat(c: Context, a: T, b: T, axis: c_int) -> T;
+    fn scale_bias(c: Context, a: T, factor: f32, bias: f32) -> T;
+    fn scale_inplace(c: Context, a: T, factor: f32) -> T;
+    fn clamp(c: Context, a: T, min: f32, max: f32) -> T;
+    fn unary(c: Context, a: T, op: i32) -> T;
+    fn glu(c: Context, a: T, op: i32, swapped: bool) -> T;
+    fn glu_split(c: Context, a: T, b: T, op: i32) -> T;
+    fn norm(c: Context, a: T, epsilon: f32) -> T;
+    fn rms_norm(c: Context, a: T, epsilon: f32) -> T;
+    fn mul_mat(c: Context, weight: T, x: T) -> T;
+    fn get_rows(c: Context, table: T, indices: T) -> T;
+    fn set_rows(c: Context, table: T, rows: T, indices: T) -> T;
+    fn soft_max_ext(c: Context, a: T, mask: T, scale: f32, max_bias: f32) -> T;
+    fn flash_attn_ext(c: Context, q: T, k: T, v: T, mask: T, scale: f32, max_bias: f32, cap: f32) -> T;
+    fn rope_ext(
+        c: Context, a: T, positions: T, factors: T, rotated: c_int, mode: c_int, context: c_int, base: f32, scale: f32,
+        extrapolation: f32, magnitude: f32, beta_fast: f32, beta_slow: f32
+    ) -> T;
+    fn argsort(c: Context, a: T, order: c_int) -> T;
+    fn permute(c: Context, a: T, a0: c_int, a1: c_int, a2: c_int, a3: c_int) -> T;
+    fn reshape_3d(c: Context, a: T, ne0: i64, ne1: i64, ne2: i64) -> T;
+    fn view_2d(c: Context, a: T, ne0: i64, ne1: i64, nb1: usize, offset: usize) -> T;
+}

@@ -1,0 +1,118 @@
+//! Unmodified llama.cpp runs tiny random models on the plug-in, and gets what its CPU back end gets.
+//!
+//! Every run compiles its pipelines, so the ways to run a model are spread over the architectures.
+
+mod architectures;
+mod checks;
+#[path = "../common/mod.rs"]
+mod common;
+mod gguf;
+mod model;
+mod sensitivity;
+mod tools;
+
+use architectures::{bert, gemma2, gemma3, llama, llama3, phi2, phi3, qwen2, qwen3};
+use checks::assert_agrees;
+use model::Model;
+use tools::{DEVICE, ModelFile, Run, TOKENS};
+
+const fn flash(batch: usize) -> Run {
+    Run { batch, flash_attention: true }
+}
+
+const fn unfused(batch: usize) -> Run {
+    Run { batch, flash_attention: false }
+}
+
+#[track_caller]
+fn compare(model: &Model, runs: &[Run]) {
+    let file = ModelFile::new(model);
+    let expected = file.on_cpu();
+    for &run in runs {
+        assert_agrees(&file, run, &expected);
+    }
+}
+
+/// The CPU back end rounds the input of a quantized product to 8 bits, which would hide a mistake of a few per cent. So
+/// it gets the same weights as `f32`. The device takes the last token alone, to use both kinds of product.
+#[track_caller]
+fn compare_quantized(kind: &str) {
+    let file = ModelFile::new(&llama()).converted(kind);
+    assert_agrees(&file, flash(TOKENS - 1), &file.converted("F32").on_cpu());
+}
+
+#[test]
+fn llama_gives_the_cpus_logits() {
+    compare(&llama(), &[unfused(TOKENS)]);
+}
+
+#[test]
+fn llama_with_frequency_factors_gives_the_cpus_logits() {
+    compare(&llama3(), &[flash(1)]);
+}
+
+#[test]
+fn llama_in_q8_0_gives_the_cpus_logits() {
+    compare_quantized("Q8_0");
+}
+
+#[test]
+fn llama_in_q4_k_m_gives_the_cpus_logits() {
+    compare_quantized("Q4_K_M");
+}
+
+#[test]
+fn qwen2_gives_the_cpus_logits() {
+    compare(&qwen2(), &[flash(1)]);
+}
+
+#[test]
+fn qwen3_gives_the_cpus_logits() {
+    compare(&qwen3(), &[unfused(1)]);
+}
+
+#[test]
+fn gemma2_gives_the_cpus_logits() {
+    compare(&gemma2(), &[flash(TOKENS - 1), unfused(1)]);
+}
+
+#[test]
+fn gemma3_gives_the_cpus_logits() {
+    compare(&gemma3(), &[flash(4)]);
+}
+
+#[test]
+fn phi2_gives_the_cpus_logits() {
+    compare(&phi2(), &[unfused(TOKENS - 1)]);
+}
+
+#[test]
+fn phi3_gives_the_cpus_logits() {
+    compare(&phi3(), &[flash(1)]);
+}
+
+#[test]
+fn bert_gives_the_cpus_embeddings() {
+    compare(&bert(), &[flash(TOKENS)]);
+}
+
+#[test]
+fn llama_bench_times_a_model() {
+    let outcome = ModelFile::new(&llama()).bench(&[]);
+    outcome.assert_success();
+    for case in ["pp16", "tg16"] {
+        let is_result = |line: &str| line.contains(case) && line.contains(DEVICE) && line.contains('±');
+        assert!(outcome.log.lines().any(is_result), "no result for {case}:\n{}", outcome.log);
+    }
+}
+
+/// Each token takes a submission at least, so the run cannot end before this one.
+#[test]
+fn a_lost_device_ends_a_tool_with_an_error_that_says_so() {
+    ModelFile::new(&llama()).bench(&[("LAPILLI_FAULT", "device_lost@12")]).assert_error("the device was lost");
+}
+
+#[test]
+fn a_model_that_does_not_fit_ends_a_tool_with_an_error_that_says_so() {
+    ModelFile::new(&llama()).bench(&[("LAPILLI_LIMITS", "heap_size=1MiB")]).assert_error("out of device memory");
+}
