@@ -16,7 +16,7 @@ class Figure(NamedTuple):
     unit: str
 
     def speed(self) -> float:
-        """More is faster. Rates end in `/s`; every other unit is a time."""
+        """More is faster. Rates end in `/s`; every other unit is a cost."""
         return self.value if self.unit.endswith("/s") else 1 / self.value
 
     def __str__(self) -> str:
@@ -89,6 +89,13 @@ TARGETS = [
         for case in ("white_balance", "log_luminance", "chroma", "rotate90", "rotate180")
     ),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
+    Target("tg128_135m", "ggml", 2),
+    Target("tg128_1b", "ggml", 1.5),
+    Target("tg128_8b", "ggml", 1.5),
+    Target("tg128_8b", "ggml", 2, required=False),
+    *(Target(f"pp512_{model}", "ggml", 1.1) for model in ("135m", "1b", "8b")),
+    *(Target(f"{case}_8b_depth_8192", "ggml", 1) for case in ("tg128", "pp512")),
+    Target("memory_8b", "ggml", 1 / 1.05),
 ]
 
 

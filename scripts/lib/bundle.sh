@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Builds folders that run on a GPU host with no cargo and no network. scripts/bundle holds their `run`.
 
-# shellcheck source=scripts/lib/toolchain.sh
-. "${BASH_SOURCE[0]%/*}/toolchain.sh"
+# shellcheck source=scripts/lib/llama.sh
+. "${BASH_SOURCE[0]%/*}/llama.sh"
 
 # cargo_peers SUBCOMMAND ARGS...: wgpu takes minutes to build, so all checkouts share one build folder.
 cargo_peers() (
@@ -17,13 +17,14 @@ cargo_peers() (
   cargo "$@"
 )
 
-# build_executables FOLDER CARGO_ARGS...: puts a stripped copy of each executable into the folder,
-# named `<kind>-<target>`.
+# build_executables FOLDER CARGO_ARGS...: puts a stripped copy of each executable and plug-in into the
+# folder, named `<kind>-<target>`.
 build_executables() {
   local built name path
   need jq
   built=$(cd "$root" && cargo "${@:2}" --message-format=json-render-diagnostics |
-    jq -r 'select(.executable) | "\(.target.kind[0])-\(.target.name) \(.executable)"')
+    jq -r 'select(.executable or .target.kind[0] == "cdylib")
+      | "\(.target.kind[0])-\(.target.name) \(.executable // .filenames[0])"')
   mkdir -p "$1"
   while read -r name path; do strip -o "$1/$name" "$path"; done <<<"$built"
 }
