@@ -90,5 +90,5 @@ fn checked<'a>(name: &str, view: &TensorView<'a>, shape: &[usize]) -> Result<Ten
         other => bail!("{name} has type {other}, which is not supported, only F32, F16 and BF16"),
     };
     ensure!(view.shape() == shape, "{name} has shape {:?}, but {} calls for {shape:?}", view.shape(), files::CONFIG);
-    Ok(Tensor { format, columns: shape[shape.len() - 1], bytes: view.data() })
+    Ok(Tensor::new(format, shape[shape.len() - 1], view.data()))
 }

@@ -7,12 +7,13 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, ensure};
 use lapilli::Device;
+use lapilli::ml::Sampling;
 
 use super::check;
 use super::checkpoint::Checkpoint;
 use super::config::{self, Config};
+use super::continuation::{self, Continuation};
 use super::decoder::Decoder;
-use super::greedy::{self, Continuation};
 use super::hub::Hub;
 use super::options::Options;
 use super::random::{Pool, Size};
@@ -52,11 +53,11 @@ impl Command<'_> {
         let tokenizer = text::read_tokenizer(&folder)?;
         let prompt = text::encode(&tokenizer, &folder, &self.options.prompt, self.options.raw)?;
         let limit = self.limit(&config, prompt.len(), DEFAULT_TOKENS)?;
-        let mut decoder = self.load(&config, &Checkpoint::open(&folder)?.weights(&config)?, prompt.len() + limit)?;
+        let mut decoder = self.load(&config, Checkpoint::open(&folder)?.weights(&config)?, prompt.len() + limit)?;
 
         let continuation = self.profiled(|command| {
             let mut text = TextStream::new(&tokenizer);
-            let continuation = greedy::generate(&mut decoder, &prompt, limit, |token| {
+            let continuation = continuation::generate(&mut decoder, &prompt, limit, |token| {
                 let is_read = command.print(&text.push(token)?)?;
                 Ok(if is_read && !stop_tokens.contains(&token) {
                     ControlFlow::Continue(())
@@ -77,8 +78,8 @@ impl Command<'_> {
     fn time_random_weights(&mut self, size: Size) -> Result<()> {
         let config = size.config();
         let limit = self.limit(&config, 1, TIMED_TOKENS)?;
-        let mut decoder = self.load(&config, &Pool::new(&config).weights(&config)?, limit)?;
-        let mut run = || greedy::generate(&mut decoder, &[0], limit, |_| Ok(ControlFlow::Continue(())));
+        let mut decoder = self.load(&config, Pool::new(&config).weights(&config)?, limit)?;
+        let mut run = || continuation::generate(&mut decoder, &[0], limit, |_| Ok(ControlFlow::Continue(())));
 
         let mut runs: Vec<Continuation> = Vec::new();
         while runs.len() < TIMED_RUNS && runs.iter().map(|run| run.elapsed.as_secs_f64()).sum::<f64>() < TIMED_SECONDS {
@@ -91,6 +92,7 @@ impl Command<'_> {
             let rate = self.profiled(|_| run())?.tokens_per_second();
             self.report(format_args!("with each kernel timed: {rate:.1} tokens/s"));
         }
+        self.report(format_args!("{} barriers for each token", decoder.barriers()));
         runs.sort_by_key(|run| run.elapsed);
         let rate = runs[runs.len() / 2].tokens_per_second();
         self.report(format_args!("{limit} tokens from an empty cache, median of {}: {rate:.1} tokens/s", runs.len()));
@@ -111,11 +113,19 @@ impl Command<'_> {
     }
 
     /// Puts the model on the device, checks it if asked, and compiles its pipelines.
-    fn load(&mut self, config: &Config, weights: &Weights, capacity: usize) -> Result<Decoder> {
-        let decoder = Decoder::new(&self.device.stream(), config, weights, capacity.max(CHECKED_POSITIONS));
+    fn load(&mut self, config: &Config, mut weights: Weights, capacity: usize) -> Result<Decoder> {
+        if let Some(quantization) = self.options.quantize {
+            weights.quantize(quantization);
+        }
+        let decoder = Decoder::new(&self.device.stream(), config, &weights, capacity.max(CHECKED_POSITIONS));
         let mut decoder = decoder.context("cannot put the model on the device")?;
+        if self.options.temperature > 0.0 {
+            let seed = self.options.seed.unwrap_or_else(|| fastrand::u64(..));
+            self.report(format_args!("seed: {seed}"));
+            decoder.set_sampling(Some(Sampling::new(self.options.temperature).seed(seed)));
+        }
         if self.options.check {
-            let error = check::compare(&mut decoder, config, weights, CHECKED_POSITIONS)?;
+            let error = check::compare(&mut decoder, config, &weights, 0..CHECKED_POSITIONS)?;
             self.report(format_args!("check: {CHECKED_POSITIONS} positions match the CPU reference to {error:.1e}"));
         } else {
             decoder.step(0)?;

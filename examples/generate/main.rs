@@ -3,10 +3,11 @@
 //! ```text
 //! scripts/run generate "What is the capital of France?"
 //! scripts/run generate --raw --tokens 16 "The capital of Japan is"
+//! scripts/run generate --quantize q8_0 --temperature 0.8 --seed 1 "Write a short poem."
 //! scripts/run generate --random 135m --check
 //! ```
 //!
-//! `decoder.rs` and `matrix.rs` are the parts that use lapilli, and the place to start reading.
+//! `decoder.rs`, `layer.rs` and `matrix.rs` are the parts that use lapilli, and the place to start reading.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -17,12 +18,14 @@ pub(crate) mod check;
 pub(crate) mod checkpoint;
 pub(crate) mod command;
 pub(crate) mod config;
+pub(crate) mod continuation;
 pub(crate) mod decoder;
 pub(crate) mod files;
-pub(crate) mod greedy;
 pub(crate) mod hub;
+pub(crate) mod layer;
 pub(crate) mod matrix;
 pub(crate) mod options;
+pub(crate) mod quantize;
 pub(crate) mod random;
 pub(crate) mod reference;
 pub(crate) mod text;

@@ -1,85 +1,79 @@
-//! Weight matrices on the device, in the format that they were stored in.
+//! Weights on the device, in the format that they were stored in or quantized.
 
-use lapilli::ml::{self, Float, bf16, f16};
-use lapilli::{Buffer, Result, Stream, View, ViewMut};
+use anyhow::ensure;
+use lapilli::ml::{self, DType, Matmul, Precision, Tensor, TensorMut};
+use lapilli::{Buffer, Result, Stream};
 
-use super::weights::{Format, Linear, Tensor};
+use super::quantize::BLOCK_LEN;
+use super::weights::{self, Format};
 
-/// A buffer of any [`Float`], since a model's format is known only at run time.
-pub trait Matrix {
-    fn gather(&self, stream: &Stream, row: View<u32>, out: ViewMut<f32>) -> Result<()>;
-
-    /// `out = self · x + addend`
-    fn multiply(&self, stream: &Stream, x: View<f32>, addend: Option<View<f32>>, out: ViewMut<f32>) -> Result<()>;
+pub struct Matrix {
+    bytes: Buffer<u8>,
+    dtype: DType,
+    shape: [usize; 2],
 }
 
-impl<T: Float + ml::Element> Matrix for Buffer<T> {
-    fn gather(&self, stream: &Stream, row: View<u32>, out: ViewMut<f32>) -> Result<()> {
-        let table = ml::Tensor::new(self, &[self.len() / out.len(), out.len()])?;
-        ml::gather(stream, table, row, out)
+impl Matrix {
+    pub fn upload(stream: &Stream, matrix: weights::Tensor) -> anyhow::Result<Self> {
+        let shape @ [rows, columns] = [matrix.rows(), matrix.columns];
+        let Some(quantization) = matrix.quantization else {
+            let dtype = match matrix.format {
+                Format::F32 => DType::F32,
+                Format::F16 => DType::F16,
+                Format::Bf16 => DType::Bf16,
+            };
+            return Ok(Self { bytes: stream.upload(matrix.bytes)?, dtype, shape });
+        };
+        ensure!(
+            columns.is_multiple_of(BLOCK_LEN),
+            "cannot quantize rows of {columns} weights, which are not whole blocks of {BLOCK_LEN}"
+        );
+        let mut bytes = Vec::new();
+        (0..rows).for_each(|row| quantization.encode(&matrix.row(row).stored_values(), &mut bytes));
+        Ok(Self { bytes: stream.upload(&bytes)?, dtype: quantization.dtype(), shape })
     }
 
-    fn multiply(&self, stream: &Stream, x: View<f32>, addend: Option<View<f32>>, out: ViewMut<f32>) -> Result<()> {
-        let (weight, plain) = (ml::Tensor::new(self, &[out.len(), x.len()])?, ml::Matmul::linear());
-        ml::matmul(stream, x, weight, out, addend.map_or(plain, |addend| plain.residual(addend)))
+    pub fn tensor(&self) -> Result<Tensor<'_>> {
+        Tensor::from_bytes(&self.bytes, self.dtype, &self.shape)
     }
 }
 
-/// Uploads the rows of all `parts` as one matrix. Parts that differ in format are widened to f32.
-pub fn upload(stream: &Stream, parts: &[Tensor]) -> Result<Box<dyn Matrix>> {
-    let all_are = |format| parts.iter().all(|part| part.format == format);
-    Ok(if all_are(Format::F16) {
-        Box::new(stack::<f16>(stream, parts)?)
-    } else if all_are(Format::Bf16) {
-        Box::new(stack::<bf16>(stream, parts)?)
-    } else if all_are(Format::F32) {
-        Box::new(stack::<f32>(stream, parts)?)
-    } else {
-        Box::new(widen(stream, parts)?)
-    })
+/// Uploads a vector as f32.
+pub fn widen(stream: &Stream, vector: weights::Tensor) -> Result<Buffer<f32>> {
+    stream.upload(&vector.to_f32())
 }
 
-/// Uploads `parts` one after another, as f32.
-pub fn widen(stream: &Stream, parts: &[Tensor]) -> Result<Buffer<f32>> {
-    stream.upload(&parts.iter().flat_map(|part| part.to_f32()).collect::<Vec<_>>())
-}
-
-/// Copies straight from the mapped file, as bytes, since a tensor there need not be aligned.
-fn stack<T: Float>(stream: &Stream, parts: &[Tensor]) -> Result<Buffer<T>> {
-    let mut buffer = stream.zeros::<T>(parts.iter().map(|part| part.bytes.len() / size_of::<T>()).sum())?;
-    let mut rest = buffer.view_mut().cast::<u8>()?;
-    for part in parts {
-        let (first, others) = rest.split_at(part.bytes.len())?;
-        stream.write(first, part.bytes)?;
-        rest = others;
-    }
-    Ok(buffer)
-}
-
-/// Linear layers that take the same input, stacked so that one dispatch computes them all.
-pub struct Projection {
-    weight: Box<dyn Matrix>,
+pub struct Linear {
+    weight: Matrix,
     bias: Option<Buffer<f32>>,
 }
 
-impl Projection {
-    /// Either all of `parts` have a bias, or none has.
-    pub fn upload(stream: &Stream, parts: &[Linear]) -> Result<Self> {
-        let weights: Vec<_> = parts.iter().map(|part| part.weight).collect();
-        let biases: Option<Vec<_>> = parts.iter().map(|part| part.bias).collect();
-        Ok(Self { weight: upload(stream, &weights)?, bias: biases.map(|biases| widen(stream, &biases)).transpose()? })
+impl Linear {
+    pub fn upload(stream: &Stream, linear: weights::Linear) -> anyhow::Result<Self> {
+        let bias = linear.bias.map(|bias| widen(stream, bias)).transpose()?;
+        Ok(Self { weight: Matrix::upload(stream, linear.weight)?, bias })
     }
 
-    /// `out = weight · x + bias`
-    pub fn apply(&self, stream: &Stream, x: View<f32>, out: ViewMut<f32>) -> Result<()> {
-        self.weight.multiply(stream, x, self.bias.as_ref().map(Buffer::view), out)
+    /// As the fused projections take it.
+    pub fn fused(&self) -> Result<ml::Linear<'_>> {
+        let linear = ml::Linear::new(self.weight.tensor()?);
+        Ok(self.bias.as_ref().map_or(linear, |bias| linear.bias(bias)))
     }
 
-    /// `sum += weight · x + bias`
-    pub fn accumulate(&self, stream: &Stream, x: View<f32>, sum: ViewMut<f32>) -> Result<()> {
-        if let Some(bias) = &self.bias {
-            ml::add(stream, sum, bias, sum)?;
-        }
-        self.weight.multiply(stream, x, Some(sum.view()), sum)
+    /// `out = x · weightᵀ + bias`
+    pub fn apply(&self, stream: &Stream, x: TensorMut, out: TensorMut) -> Result<()> {
+        ml::matmul(stream, x, self.weight.tensor()?, out, self.options())
+    }
+
+    /// `sum += x · weightᵀ + bias`
+    pub fn accumulate(&self, stream: &Stream, x: TensorMut, sum: TensorMut) -> Result<()> {
+        ml::matmul(stream, x, self.weight.tensor()?, sum, self.options().residual(sum))
+    }
+
+    fn options(&self) -> Matmul<'_> {
+        // Matrix units would round a prompt's activations to the weights' type. With bf16's 8 bits that changes the text.
+        let precision = if self.weight.dtype == DType::Bf16 { Precision::Exact } else { Precision::Mixed };
+        let options = Matmul::linear().precision(precision);
+        self.bias.as_ref().map_or(options, |bias| options.bias(bias))
     }
 }

@@ -72,7 +72,7 @@ impl Pool {
                 [_] => (Format::F32, bytemuck::cast_slice(&self.vectors[window])),
                 _ => (Format::F16, bytemuck::cast_slice(&self.matrices[window])),
             };
-            Ok(Tensor { format, columns: shape[shape.len() - 1], bytes })
+            Ok(Tensor::new(format, shape[shape.len() - 1], bytes))
         })
     }
 }

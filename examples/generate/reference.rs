@@ -1,7 +1,7 @@
 //! The same decoder on the CPU, in f64 and as plainly as it can be written, to check the device against.
 
 use std::f64::consts::TAU;
-use std::iter::zip;
+use std::iter::{self, zip};
 
 use lapilli::ml::Scaling;
 
@@ -15,9 +15,10 @@ pub struct Reference<'a> {
     caches: Vec<Vec<Entry>>,
 }
 
-struct Entry {
-    key: Vec<f64>,
-    value: Vec<f64>,
+#[derive(Clone)]
+pub struct Entry {
+    pub key: Vec<f64>,
+    pub value: Vec<f64>,
 }
 
 impl<'a> Reference<'a> {
@@ -26,30 +27,39 @@ impl<'a> Reference<'a> {
     }
 
     /// Takes the next token, and gives the logits of the one after it.
+    #[allow(dead_code, reason = "the tests use it")]
     pub fn step(&mut self, token: u32) -> Vec<f64> {
-        let (config, weights) = (self.config, self.weights);
+        self.step_with_cache(token, iter::empty()).0
+    }
+
+    /// The same, but each layer caches the next of `kept`, if there is one. Also gives what the layers would have cached.
+    pub fn step_with_cache(&mut self, token: u32, mut kept: impl Iterator<Item = Entry>) -> (Vec<f64>, Vec<Entry>) {
+        let (config, weights, mut entries) = (self.config, self.weights, Vec::new());
         let mut x = values(weights.embedding.row(token as usize));
         for (layer, cache) in zip(&weights.layers, &mut self.caches) {
-            x = add(&x, &attention(config, layer, cache, &rms_norm(config, layer.attention_norm, &x)));
+            let normed = rms_norm(config, layer.attention_norm, &x);
+            let key = rotate(config, cache.len(), project(layer.key, &normed));
+            let entry = Entry { key, value: project(layer.value, &normed) };
+            cache.push(kept.next().unwrap_or_else(|| entry.clone()));
+            entries.push(entry);
+            x = add(&x, &attention(config, layer, cache, &normed));
             x = add(&x, &mlp(layer, &rms_norm(config, layer.mlp_norm, &x)));
         }
         let output = Linear { weight: weights.output.unwrap_or(weights.embedding), bias: None };
-        project(output, &rms_norm(config, weights.norm, &x))
+        (project(output, &rms_norm(config, weights.norm, &x)), entries)
     }
 }
 
-fn attention(config: &Config, layer: &Layer, cache: &mut Vec<Entry>, x: &[f64]) -> Vec<f64> {
-    let position = cache.len();
-    let queries = rotate(config, position, project(layer.query, x));
-    cache.push(Entry { key: rotate(config, position, project(layer.key, x)), value: project(layer.value, x) });
-
+/// For the last token in the cache.
+fn attention(config: &Config, layer: &Layer, cache: &[Entry], x: &[f64]) -> Vec<f64> {
+    let queries = rotate(config, cache.len() - 1, project(layer.query, x));
     let dim = config.head_dim;
     let mut mixed = Vec::new();
     for (head, query) in queries.chunks(dim).enumerate() {
         let start = head / (config.heads / config.kv_heads) * dim;
         let scores = cache.iter().map(|entry| dot(query, &entry.key[start..][..dim]) / (dim as f64).sqrt());
         let shares = softmax(&scores.collect::<Vec<_>>());
-        let mix = |i: usize| zip(&shares, &*cache).map(|(share, entry)| share * entry.value[i]).sum::<f64>();
+        let mix = |i: usize| zip(&shares, cache).map(|(share, entry)| share * entry.value[i]).sum::<f64>();
         mixed.extend((start..start + dim).map(mix));
     }
     project(layer.attention_output, &mixed)

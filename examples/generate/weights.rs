@@ -4,6 +4,7 @@ use anyhow::Result;
 use lapilli::ml::{bf16, f16};
 
 use super::config::Config;
+use super::quantize::Quantization;
 
 pub const OUTPUT: &str = "lm_head.weight";
 
@@ -29,9 +30,15 @@ pub struct Tensor<'a> {
     pub format: Format,
     pub columns: usize,
     pub bytes: &'a [u8],
+    /// What the values are to be rounded to.
+    pub quantization: Option<Quantization>,
 }
 
-impl Tensor<'_> {
+impl<'a> Tensor<'a> {
+    pub fn new(format: Format, columns: usize, bytes: &'a [u8]) -> Self {
+        Self { format, columns, bytes, quantization: None }
+    }
+
     pub fn rows(&self) -> usize {
         self.bytes.len() / self.format.size() / self.columns
     }
@@ -41,7 +48,15 @@ impl Tensor<'_> {
         Self { bytes: &self.bytes[index * size..][..size], ..*self }
     }
 
+    /// The values that the model computes with.
     pub fn to_f32(self) -> Vec<f32> {
+        match self.quantization {
+            Some(quantization) => quantization.round(&self.stored_values()),
+            None => self.stored_values(),
+        }
+    }
+
+    pub fn stored_values(self) -> Vec<f32> {
         match self.format {
             Format::F32 => self.decode(f32::from_le_bytes),
             Format::F16 => self.decode(|bytes| f16::from_le_bytes(bytes).to_f32()),
@@ -92,6 +107,19 @@ impl<'a> Weights<'a> {
             norm: tensor("model.norm.weight", &[config.width])?,
             output: (!config.tied).then(|| tensor(OUTPUT, &table)).transpose()?,
         })
+    }
+
+    /// Has every matrix quantized as it is used.
+    pub fn quantize(&mut self, quantization: Quantization) {
+        for Layer { query, key, value, attention_output, gate, up, down, .. } in &mut self.layers {
+            for linear in [query, key, value, attention_output, gate, up, down] {
+                linear.weight.quantization = Some(quantization);
+            }
+        }
+        // An error in these goes straight into the logits, so they keep 8 bits.
+        for table in self.output.iter_mut().chain([&mut self.embedding]) {
+            table.quantization = Some(Quantization::Q8_0);
+        }
     }
 }
 

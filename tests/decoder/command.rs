@@ -85,6 +85,46 @@ fn the_text_is_the_same_under_lowered_limits_and_every_profile() {
 }
 
 #[test]
+fn a_seed_decides_the_sampled_text_and_is_logged_if_it_was_not_given() {
+    let (device, folder) = (common::device(), Tiny::plain().write());
+    let text_and_log = |arguments: &[&str]| {
+        let mut output = Vec::new();
+        let log = run_on(&device, folder.path(), &[&["--tokens", "12"], arguments].concat(), &mut output).unwrap();
+        (output, log)
+    };
+    let text = |temperature, seed| text_and_log(&["--temperature", temperature, "--seed", seed]).0;
+    let ((greedy, _), (sampled, log)) = (text_and_log(&[]), text_and_log(&["--temperature", "2"]));
+    assert_eq!(text("2", log.lines().find_map(|line| line.strip_prefix("seed: ")).unwrap()), sampled);
+    assert_ne!(text("2", "1"), text("2", "2"));
+    assert_eq!([text("0", "1"), text("1e-6", "1")], [greedy.clone(), greedy]);
+}
+
+#[test]
+fn quantized_weights_pass_the_check_and_change_the_text() {
+    let (device, folder) = (common::device(), Tiny::new(json!({ "hidden_size": 96, "intermediate_size": 64 })).write());
+    let text = |arguments: &[&str]| {
+        let mut output = Vec::new();
+        run_on(&device, folder.path(), &[&["--tokens", "20", "--check"], arguments].concat(), &mut output).unwrap();
+        output
+    };
+    assert_ne!(text(&["--quantize", "q4_0"]), text(&["--quantize", "q8_0"]));
+}
+
+#[test]
+fn a_bad_temperature_seed_or_quantization_is_named() {
+    let (device, folder) = (common::device(), Tiny::plain().write());
+    for (arguments, expected) in [
+        (["--temperature", "-1"], "from 0 to a million"),
+        (["--temperature", "NaN"], "from 0 to a million"),
+        (["--seed", "1"], "--temperature"),
+        (["--quantize", "q3"], "q8_0, q4_0"),
+        (["--quantize", "q8_0"], "rows of 60 weights"),
+    ] {
+        assert_fails_with(run_on(&device, folder.path(), &arguments, &mut io::sink()), expected);
+    }
+}
+
+#[test]
 fn a_model_that_is_larger_than_the_heap_is_an_error_before_any_text() {
     let (device, mut output) = (common::device_with(|builder| builder.limit(Limit::HeapSize, 256 << 10)), Vec::new());
     assert_fails_with(run_on(&device, Tiny::plain().write().path(), &[], &mut output), "out of device memory");

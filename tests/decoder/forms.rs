@@ -9,6 +9,7 @@ use crate::generate::check;
 use crate::generate::checkpoint::Checkpoint;
 use crate::generate::config::Config;
 use crate::generate::decoder::Decoder;
+use crate::generate::quantize::Quantization;
 use crate::generate::random::{Pool, Size};
 use crate::tiny::Tiny;
 use crate::{assert_fails_with, common};
@@ -20,7 +21,7 @@ fn assert_matches_on(device: &Device, tiny: &Tiny, positions: usize) -> Config {
     let (config, checkpoint) = (Config::read(folder.path()).unwrap(), Checkpoint::open(folder.path()).unwrap());
     let weights = checkpoint.weights(&config).unwrap();
     let mut decoder = Decoder::new(&device.stream(), &config, &weights, positions).unwrap();
-    check::compare(&mut decoder, &config, &weights, positions).unwrap();
+    check::compare(&mut decoder, &config, &weights, 0..positions).unwrap();
     config
 }
 
@@ -139,6 +140,42 @@ fn a_text_may_span_several_blocks_of_the_cache() {
 }
 
 #[test]
+fn a_prompt_is_taken_in_batches_with_the_weights_as_they_are_or_quantized() {
+    let sizes = json!({ "hidden_size": 96, "intermediate_size": 160, "num_key_value_heads": 2, "model_type": "qwen2" });
+    let (device, folder) = (common::device(), Tiny::new(sizes).storing("", Dtype::BF16).write());
+    let (config, checkpoint) = (Config::read(folder.path()).unwrap(), Checkpoint::open(folder.path()).unwrap());
+    // A full batch and a few tokens, one batch of many, and one of a few.
+    for (prompt, quantization) in [(259, None), (21, Some(Quantization::Q4_0)), (2, Some(Quantization::Q8_0))] {
+        let mut weights = checkpoint.weights(&config).unwrap();
+        quantization.inspect(|&quantization| weights.quantize(quantization));
+        let mut decoder = Decoder::new(&device.stream(), &config, &weights, prompt + 3).unwrap();
+        check::compare(&mut decoder, &config, &weights, prompt..prompt + 3).unwrap();
+    }
+}
+
+#[test]
+fn quantized_weights_are_within_a_step_of_the_stored_ones() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let weights: Vec<_> = (0..320).map(|at| if at < 32 { 0.0 } else { 2.0 * rng.f32() - 1.0 }).collect();
+    for (quantization, step) in [(Quantization::Q8_0, 1.0 / 127.0), (Quantization::Q4_0, 1.0 / 8.0)] {
+        let errors = weights.iter().zip(quantization.round(&weights)).map(|(weight, rounded)| (weight - rounded).abs());
+        assert!(errors.clone().all(|error| error <= step), "{quantization:?}");
+        assert!(errors.sum::<f32>() / 320.0 < 0.3 * step, "{quantization:?}");
+    }
+}
+
+#[test]
+fn a_layer_takes_five_barriers() {
+    let device = common::device();
+    let barriers = |layers: usize| {
+        let config = Config { layers, vocabulary: 2000, ..Size::Small.config() };
+        let mut decoder = Decoder::new(&device.stream(), &config, &Pool::new(&config).weights(&config)?, 4)?;
+        decoder.step(0).map(|_| decoder.barriers())
+    };
+    assert_eq!(barriers(2).unwrap() - barriers(1).unwrap(), 5);
+}
+
+#[test]
 fn a_weak_device_gives_the_same_logits() {
     let device = common::device_with(|builder| {
         builder.limit(Limit::StorageBufferRange, 1 << 14).without(Feature::SubgroupArithmetic)
@@ -152,7 +189,7 @@ fn random_weights_give_the_logits_of_the_reference() {
     let (device, pool) = (common::device(), Pool::new(&config));
     let weights = pool.weights(&config).unwrap();
     let mut decoder = Decoder::new(&device.stream(), &config, &weights, 4).unwrap();
-    check::compare(&mut decoder, &config, &weights, 4).unwrap();
+    check::compare(&mut decoder, &config, &weights, 0..4).unwrap();
 }
 
 #[test]
@@ -162,5 +199,5 @@ fn the_check_notices_a_slightly_different_model() {
     let weights = checkpoint.weights(&config).unwrap();
     let mut decoder = Decoder::new(&device.stream(), &config, &weights, 4).unwrap();
     let other = Config { rope_theta: 1.1 * config.rope_theta, ..config };
-    assert_fails_with(check::compare(&mut decoder, &other, &weights, 4), "mismatch at position 1");
+    assert_fails_with(check::compare(&mut decoder, &other, &weights, 0..4), "mismatch at position 1");
 }

@@ -25,6 +25,8 @@ use serde::Deserialize;
 
 /// The logits reach 30, and both sides sum in f32 through 30 layers.
 const TOLERANCE: f64 = 1e-3;
+/// The device's cache is f16, which moves them by up to 0.013.
+const DEVICE_TOLERANCE: f64 = 3e-2;
 
 #[derive(Deserialize)]
 struct Reference {
@@ -62,17 +64,17 @@ fn assert_prints_the_reference_text(device: &Device, case: &Case) {
     assert_eq!(String::from_utf8(output).unwrap(), case.text, "after {:?}", case.prompt);
 }
 
-fn assert_has_the_reference_logits(mut step: impl FnMut(u32) -> Vec<f64>, positions: usize) {
+fn assert_has_the_reference_logits(mut step: impl FnMut(u32) -> Vec<f64>, positions: usize, tolerance: f64) {
     let case = &REFERENCE.cases[0];
     let tokens = case.prompt_ids.iter().chain(&case.continuation_ids);
     for (position, (&token, expected)) in zip(tokens, &REFERENCE.logits[..positions]).enumerate() {
         let logits = step(token);
         for (&id, value) in zip(&expected.ids, &expected.values) {
             let actual = logits[id];
-            assert!((actual - value).abs() <= TOLERANCE, "logit {id} at position {position} is {actual}, not {value}");
+            assert!((actual - value).abs() <= tolerance, "logit {id} at position {position} is {actual}, not {value}");
         }
         let log_sum_exp = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
-        assert!((log_sum_exp - expected.log_sum_exp).abs() <= TOLERANCE, "log-sum-exp at position {position}");
+        assert!((log_sum_exp - expected.log_sum_exp).abs() <= tolerance, "log-sum-exp at position {position}");
     }
 }
 
@@ -85,6 +87,7 @@ fn the_device_gives_the_logits_of_transformers() {
     assert_has_the_reference_logits(
         |token| decoder.step(token).unwrap().into_iter().map(f64::from).collect(),
         positions,
+        DEVICE_TOLERANCE,
     );
 }
 
@@ -93,7 +96,7 @@ fn the_cpu_reference_gives_the_logits_of_transformers() {
     let (config, checkpoint) = (Config::read(&FOLDER).unwrap(), Checkpoint::open(&FOLDER).unwrap());
     let weights = checkpoint.weights(&config).unwrap();
     let mut reference = generate::reference::Reference::new(&config, &weights);
-    assert_has_the_reference_logits(|token| reference.step(token), 3);
+    assert_has_the_reference_logits(|token| reference.step(token), 3, TOLERANCE);
 }
 
 #[test]

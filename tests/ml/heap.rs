@@ -40,6 +40,9 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
     let (mut cache, mut index) = (stream.zeros::<f16>(5000 * WIDTH)?, stream.zeros::<u32>(1)?);
     let (x, y, cache, index) = (x.view_mut(), y.view_mut(), cache.view_mut(), index.view_mut());
 
+    let square = stream.zeros::<f16>(WIDTH * WIDTH)?;
+    let square = Tensor::new(&square, &[WIDTH, WIDTH])?;
+
     let round = |rows: usize| {
         let (before, used) = (ALLOCATIONS.get(), cache.slice(0..rows * WIDTH)?);
         let table = TensorMut::new(used, &[rows, WIDTH])?;
@@ -47,10 +50,10 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
         ml::scatter(stream, x, index, table)?;
         ml::copy(stream, x, table.slice(0, rows - 1..rows)?)?;
         ml::rms_norm(stream, x, y, Norm::new(1e-5).weight(x))?;
-        let weight = Tensor::new(cache.slice(0..WIDTH * WIDTH)?, &[WIDTH, WIDTH])?;
-        ml::matmul(stream, y, weight, x, ml::Matmul::linear().residual(x))?;
+        ml::matmul(stream, y, square, x, ml::Matmul::linear().residual(x))?;
         ml::rope(stream, x, index, x, &rope)?;
-        ml::rope_scatter(stream, x, index, used, &rope)?;
+        let normed = ml::Input::new(x).rms_norm(y, 1e-5);
+        ml::project(stream, normed, square, table, ml::Projection::new().rope(&rope, index).scatter(index))?;
         // A longer cache takes scratch memory.
         let short = Tensor::new(used, &[rows, WIDTH])?.slice(0, 0..rows.min(200))?;
         ml::attention(stream, x, short, short, y, Attention::new().length(index))?;

@@ -21,4 +21,5 @@ mod random_calls;
 mod reduce;
 mod reference;
 mod rope;
+mod sample;
 mod tensor;

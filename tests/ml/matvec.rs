@@ -1,75 +1,107 @@
-use crate::{harness::*, reference};
-use fastrand::Rng;
-use lapilli::{
-    Result, Stream, View, ViewMut,
-    ml::{self, Element, Matmul, Tensor, bf16, f16},
-};
-use std::any::type_name;
+//! Thin products, which `matmul` gives to the matrix-vector kernels. `project.rs` has more formats and tilings.
 
-/// `out = matrix · x`, with what the options add.
-fn matvec<T: Element>(
-    stream: &Stream,
-    matrix: View<T>,
-    x: View<f32>,
-    out: ViewMut<f32>,
-    options: Matmul,
-) -> Result<()> {
-    ml::matmul(stream, x, Tensor::new(matrix, &[out.len(), x.len()])?, out, options)
-}
+use crate::{blocks::random_weights, harness::*, reference};
+use fastrand::Rng;
+use lapilli::Stream;
+use lapilli::ml::{self, Activation, DType, Matmul, Tensor, TensorMut, f16};
 
 /// Checks the plain product, and the product added to its own output. `offsets` are the matrix's and the vector's.
-fn check<T: Number + Element>(stream: &Stream, rows: usize, width: usize, offsets: [usize; 2]) {
+fn check(stream: &Stream, dtype: DType, [rows, width]: [usize; 2], offsets: [usize; 2]) {
     let mut rng = Rng::with_seed((rows + width) as u64);
-    let (weights, vector) = (random::<T>(&mut rng, rows * width, 1.0), random::<f32>(&mut rng, width, 1.0));
+    let ((bytes, weights), vector) =
+        (random_weights(&mut rng, dtype, rows * width), random::<f32>(&mut rng, width, 1.0));
     let addend = random::<f32>(&mut rng, rows, 1.0);
-    let (matrix, x) = (Guarded::new(stream, &weights, offsets[0]), Guarded::new(stream, &vector, offsets[1]));
-    let (mut plain, mut added) = (Guarded::dirty(stream, rows, 1), Guarded::new(stream, &addend, 3));
+    let matrix = Guarded::new(stream, &bytes, 8 + offsets[0] * dtype.block_bytes());
+    let (matrix, x) =
+        (Tensor::from_bytes(matrix.view(), dtype, &[rows, width]).unwrap(), Guarded::new(stream, &vector, offsets[1]));
+    let (mut plain, mut added) = (Guarded::<f32>::dirty(stream, rows, 1), Guarded::new(stream, &addend, 3));
 
-    matvec(stream, matrix.view(), x.view(), plain.view_mut(), Matmul::linear()).unwrap();
+    ml::matmul(stream, x.view(), matrix, plain.view_mut(), Matmul::linear()).unwrap();
     let residual = added.view_mut();
-    matvec(stream, matrix.view(), x.view(), residual, Matmul::linear().residual(residual)).unwrap();
+    ml::matmul(stream, x.view(), matrix, residual, Matmul::linear().residual(residual)).unwrap();
 
     // Rounding errors add up like a random walk.
-    let (case, tolerance) = ((type_name::<T>(), rows, width, offsets), 1e-6 * (width as f64).sqrt());
+    let (case, tolerance) = ((dtype, rows, width, offsets), 1e-6 * (width as f64).sqrt());
     let mut expected: Vec<_> = (0..rows).map(|row| reference::dot(&weights[row * width..], &vector)).collect();
     assert_close(&plain.read(), &expected, 1e-6, tolerance, case);
     expected.iter_mut().zip(addend).for_each(|(sum, addend)| *sum += f64::from(addend));
     assert_close(&added.read(), &expected, 1e-6, tolerance, case);
 }
 
-#[test]
-fn products_of_any_shape_match_the_reference() {
-    on_a_full_and_a_weak_device(|stream| {
-        for (rows, width) in
-            [(0, 8), (3, 0), (1, 1), (131, 7), (193, 576), (37, 1536), (5, 9000), (8195, 64), (515, 77)]
-        {
-            check::<f16>(stream, rows, width, [0, 0]);
-        }
+/// Checks a product with a scale, a bias, an activation and a residual that the vectors share. `batches` are those of
+/// the output, of `x` and of the matrix. The output's outer axes are swapped in memory, and its rows are strided.
+fn check_batches(stream: &Stream, dtype: DType, batches: [[usize; 2]; 3], [vectors, rows, width]: [usize; 3]) {
+    let (rng, [all, of_x, of_matrix]) = (&mut Rng::with_seed(1), batches);
+    let shape = |[outer, inner]: [usize; 2], rows, width| [outer, inner, rows, width];
+    let (x_shape, matrix_shape) = (shape(of_x, vectors, width), shape(of_matrix, rows, width));
+    let x = random::<f32>(rng, x_shape.iter().product(), 1.0);
+    let (bytes, weights) = random_weights(rng, dtype, matrix_shape.iter().product());
+    let (bias, residual) = (random::<f32>(rng, rows, 1.0), random::<f32>(rng, all[0] * all[1] * rows, 1.0));
+    let [on_x, on_bias, on_residual] = [&x, &bias, &residual].map(|values| Guarded::new(stream, values, 0));
+    let on_matrix = Guarded::new(stream, &bytes, 8);
+    let mut out = Guarded::<f32>::dirty(stream, residual.len() * vectors, 1);
+
+    let options = Matmul::linear().scale(0.5).bias(on_bias.view()).activation(Activation::Silu);
+    ml::matmul(
+        stream,
+        Tensor::new(on_x.view(), &x_shape).unwrap(),
+        Tensor::from_bytes(on_matrix.view(), dtype, &matrix_shape).unwrap(),
+        TensorMut::new(out.view_mut(), &[all[1], all[0], rows, vectors]).unwrap().permute(&[1, 0, 3, 2]).unwrap(),
+        options.residual(Tensor::new(on_residual.view(), &shape(all, 1, rows)).unwrap()),
+    )
+    .unwrap();
+
+    let expected = (0..residual.len() * vectors).map(|at| {
+        let (vector, row, batch) = (at % vectors, at / vectors % rows, at / vectors / rows);
+        let (outer, inner) = (batch % all[0], batch / all[0]);
+        let batch_of = |own: [usize; 2]| outer * own[0] / all[0] * own[1] + inner * own[1] / all[1];
+        let x = &x[(batch_of(of_x) * vectors + vector) * width..][..width];
+        let sum = reference::dot(&weights[(batch_of(of_matrix) * rows + row) * width..], x);
+        reference::silu(0.5 * sum + f64::from(bias[row])) + f64::from(residual[batch_of(all) * rows + row])
     });
+    let tolerance = if dtype.is_quantized() { 2e-5 } else { 1e-6 } * (width as f64).sqrt();
+    assert_close(&out.read(), &expected.collect::<Vec<_>>(), 2e-6, tolerance, (dtype, batches));
 }
 
 #[test]
-fn a_matrix_that_is_both_tall_and_wide_matches_the_reference() {
-    on_the_device(|stream| check::<f16>(stream, 4097, 8200, [0, 0]));
+fn products_of_any_shape_match_the_reference() {
+    on_a_full_and_a_weak_device(|stream| {
+        for shape in [[0, 8], [3, 0], [1, 1], [131, 7], [37, 1536], [8195, 64]] {
+            check(stream, DType::F16, shape, [0, 0]);
+        }
+    });
 }
 
 #[test]
 fn every_type_works_at_any_offset() {
     on_the_device(|stream| {
         for (width, offsets) in [(576, [0, 0]), (576, [1, 0]), (576, [0, 1]), (580, [4, 0]), (577, [3, 2])] {
-            check::<f32>(stream, 11, width, offsets);
-            check::<f16>(stream, 11, width, offsets);
-            check::<bf16>(stream, 11, width, offsets);
+            [DType::F32, DType::F16, DType::Bf16]
+                .into_iter()
+                .for_each(|dtype| check(stream, dtype, [11, width], offsets));
         }
     });
 }
 
 #[test]
-fn a_row_of_a_million_elements_is_summed_whole() {
-    on_a_full_and_a_weak_device(|stream| {
-        check::<f32>(stream, 2, 1_000_000, [0, 0]);
-        check::<f16>(stream, 2, 1_000_001, [0, 0]);
+fn batches_may_share_matrices_or_vectors() {
+    on_the_device(|stream| {
+        for (batches, vectors) in [
+            ([[2, 3], [2, 3], [2, 3]], 2),
+            ([[2, 3], [1, 3], [2, 1]], 2),
+            ([[2, 2], [2, 1], [1, 1]], 1),
+            ([[4, 6], [4, 6], [2, 3]], 1),
+            ([[2, 6], [1, 1], [1, 2]], 2),
+        ] {
+            check_batches(stream, DType::F16, batches, [vectors, 13, 64]);
+        }
+        check_batches(stream, DType::Q4_1, [[2, 4], [2, 4], [2, 2]], [2, 13, 96]);
     });
+}
+
+#[test]
+fn a_row_of_a_million_elements_is_summed_whole() {
+    on_a_full_and_a_weak_device(|stream| check(stream, DType::F16, [2, 1_000_001], [0, 0]));
 }
 
 #[test]
@@ -78,19 +110,16 @@ fn partial_sums_may_pass_the_largest_f16() {
         let row = [[f16::from_f32(60_000.0); 288], [f16::from_f32(-30_000.0); 288]];
         let (matrix, x) = (stream.upload(row.as_flattened()).unwrap(), stream.upload(&[2.0f32; 576]).unwrap());
         let mut out = stream.zeros::<f32>(1).unwrap();
-        matvec(stream, matrix.view(), x.view(), out.view_mut(), Matmul::linear()).unwrap();
+        ml::matmul(stream, &x, Tensor::new(&matrix, &[1, 576]).unwrap(), &mut out, Matmul::linear()).unwrap();
         assert_eq!(stream.to_vec(&out).unwrap(), [288.0 * 60_000.0]);
     });
 }
 
 #[test]
-fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
+fn rows_and_batches_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
-        check::<f16>(stream, 193, 576, [0, 0]);
-        check::<f16>(stream, 9000, 1, [1, 0]);
-        let (matrix, mut out) = (stream.zeros::<f32>(CRAMPED_RANGE).unwrap(), stream.zeros::<f32>(2).unwrap());
-        let x = matrix.slice(0..CRAMPED_RANGE / 2).unwrap();
-        assert_past_limit(matvec(stream, matrix.view(), x, out.view_mut(), Matmul::linear()));
+        check(stream, DType::F16, [9000, 1], [1, 0]);
+        check_batches(stream, DType::F16, [[3, 4], [3, 4], [3, 2]], [2, 150, 64]);
     });
 }
 
@@ -101,7 +130,7 @@ fn a_profile_gives_a_products_bytes_and_operations() {
     let stream = device.stream();
     let [matrix, x, mut out] = [37 * 100, 100, 37].map(|len| stream.zeros::<f32>(len).unwrap());
     let profiler = device.profile().unwrap();
-    matvec(&stream, matrix.view(), x.view(), out.view_mut(), Matmul::linear()).unwrap();
+    ml::matmul(&stream, &x, Tensor::new(&matrix, &[37, 100]).unwrap(), &mut out, Matmul::linear()).unwrap();
     let profile = profiler.finish().unwrap();
     let row = &profile.kernels()[0];
     let intensity = row.flops_per_second().unwrap() / row.bytes_per_second().unwrap();

@@ -1,4 +1,4 @@
-//! Greedy generation, with the device kept one token ahead of the host.
+//! Generation, with the device kept one token ahead of the host.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -29,10 +29,7 @@ pub fn generate(
 ) -> Result<Continuation> {
     let (&last, earlier) = prompt.split_last().context("the prompt is empty")?;
     decoder.clear();
-    for &token in earlier {
-        decoder.set_token(token)?;
-        decoder.advance()?;
-    }
+    decoder.take_in(earlier)?;
     decoder.set_token(last)?;
     decoder.stream().finish()?;
 

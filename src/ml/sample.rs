@@ -1,0 +1,67 @@
+//! Drawing a token from logits.
+
+use super::call::{Call, groups};
+use super::shaders::gumbel::{Buffers, Constants, Kernel, Push};
+use super::split::WHOLE;
+use super::team::PORTABLE_WORKGROUP;
+use super::{DType, Reduction, Tensor, TensorMut, reduce};
+use crate::{Result, Stream};
+
+/// The options of [`sample`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Sampling {
+    temperature: f32,
+    seed: u64,
+}
+
+impl Sampling {
+    /// The logits are divided by `temperature`. At 0, the largest is taken.
+    pub fn new(temperature: f32) -> Self {
+        Self { temperature, seed: 0 }
+    }
+
+    /// The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+}
+
+/// Draws an index with the probabilities `softmax(logits / temperature)`. One whose logit is −∞ is never drawn, unless
+/// all are.
+///
+/// `logits` is one contiguous row of `f32`, and `draw` and `out` are one `u32` each. The random numbers depend on the
+/// seed and on `draw` alone. That is read on the device, so a graph that passes the token's position draws anew at each
+/// replay, and the token can feed [`gather`](super::gather) with no wait. It takes scratch memory the size of the logits.
+pub fn sample<'a>(
+    stream: &Stream,
+    logits: impl Into<Tensor<'a>>,
+    draw: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    sampling: Sampling,
+) -> Result<()> {
+    let (call, logits, draw, out) = (Call::new(stream, "ml::sample"), logits.into(), draw.into(), out.into());
+    let (Sampling { temperature, seed }, len) = (sampling, logits.len());
+    call.ensure(
+        temperature.is_finite() && temperature >= 0.0,
+        format_args!("the temperature is {temperature}, and must be finite and not negative"),
+    )?;
+    call.ensure_dtype("logits", &logits, DType::F32)?;
+    let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims[3] == len;
+    call.ensure(is_row, format_args!("`logits` is a {logits:?}, and must be one contiguous row that is not empty"))?;
+    for (name, tensor) in [("draw", &draw), ("out", out.tensor())] {
+        call.ensure_dtype(name, tensor, DType::U32)?;
+        call.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))?;
+    }
+    call.split([1; 4], [(logits, WHOLE)])?;
+
+    let constants = Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT };
+    let kernel = Kernel::new(call.device(), constants)?;
+    // SAFETY: the kernel writes every element before anything reads it.
+    let mut noisy = unsafe { stream.uninit::<f32>(len) }?;
+    let buffers = Buffers { logits: logits.bytes().cast()?, draw: draw.bytes().cast()?, out: noisy.view_mut() };
+    let push = Push { seed: [seed as u32, (seed >> 32) as u32], len: len as u32, temperature };
+    // SAFETY: the kernel touches `len` elements of `logits` and `noisy`, and one of `draw`.
+    unsafe { kernel.launch(stream, buffers, push).dispatch(groups(len, 4 * PORTABLE_WORKGROUP)) }?;
+    reduce(stream, &noisy, out.reshape(&[1])?, Reduction::ArgMax, 0)
+}
