@@ -15,10 +15,6 @@ uvec2 places_of(uint pair, uint head_size) {
     return ADJACENT ? 2u * pair + uvec2(0, 1) : pair + uvec2(0, head_size / 2u);
 }
 
-uint pair_of(uint place, uint head_size) {
-    return ADJACENT ? place / 2u : place - (place < head_size / 2u ? 0u : head_size / 2u);
-}
-
 // `frequency` is a 64-bit fraction of a turn, low word first.
 // The table of frequencies is a whole buffer, and so has no offset.
 vec2 rotate(vec2 pair, uvec2 frequency, uint position) {

@@ -247,13 +247,6 @@ impl Rope {
     pub(super) fn is_adjacent(&self) -> bool {
         self.pairing == Pairing::Adjacent
     }
-
-    pub(super) fn ensure_whole_heads(&self, call: Call, width: usize) -> Result<()> {
-        let size = self.head_size();
-        let plain = self.rotated() == size && self.magnitude() == 1.0;
-        call.ensure(plain, format_args!("it turns whole heads alone, with no attention factor"))?;
-        call.ensure(width.is_multiple_of(size), format_args!("a row of {width} elements is not whole heads of {size}"))
-    }
 }
 
 /// Turns every head of `x` to its token's position. `out` may be `x`.

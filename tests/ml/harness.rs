@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use fastrand::Rng;
 use lapilli::{
     Buffer, Error, Feature, Limit, Result, Stream, View, ViewMut,
-    ml::{Float, bf16, f16},
+    ml::{Element, bf16, f16},
 };
 use std::{fmt::Debug, ops::Range};
 
@@ -34,8 +34,8 @@ pub fn on_a_cramped_device(test: impl FnOnce(&Stream)) {
     test(&cramped.stream());
 }
 
-/// A [`Float`] that the host can make and widen.
-pub trait Number: Float + Into<f64> + Debug {
+/// A float type that the host can make and widen.
+pub trait Number: Element + Into<f64> + Debug {
     fn round(value: f32) -> Self;
 }
 

@@ -71,8 +71,7 @@ fn call(rng: &mut Rng, stream: &Stream, memory: ViewMut<u32>) -> (&'static str, 
     let (rows, width, slots) = (rng.usize(..5), rng.choice([6, 5000]).unwrap(), rng.usize(..4));
     let x = view::<f32>(rng, memory, rows * width);
     let (row, column) = (view::<f32>(rng, memory, width), view::<f32>(rng, memory, rows));
-    let (indices, table) = (view::<u32>(rng, memory, rows), view::<f16>(rng, memory, slots * width));
-    let rope = |rng: &mut Rng| Rope::builder(size(rng, 2)).base(number(rng).into()).build(stream);
+    let indices = view::<u32>(rng, memory, rows);
     match rng.u32(..3) {
         0 => {
             let options = ml::Matmul::linear().residual(view::<f32>(rng, memory, rows));
@@ -81,7 +80,18 @@ fn call(rng: &mut Rng, stream: &Stream, memory: ViewMut<u32>) -> (&'static str, 
                 Tensor::new(x, &[rows, width]).and_then(|weight| ml::matmul(stream, row, weight, column, options)),
             )
         }
-        1 => ("rope_scatter", rope(rng).and_then(|rope| ml::rope_scatter(stream, x, indices, table, &rope))),
+        1 => {
+            let (outputs, epsilon) = (rng.usize(..5), number(rng));
+            let (weight, cache) =
+                (view::<f16>(rng, memory, outputs * width), view::<f16>(rng, memory, slots * outputs));
+            let project = |rope| {
+                let normed = ml::Input::new(Tensor::new(x, &[rows, width])?).rms_norm(row, epsilon);
+                let (weight, cache) =
+                    (Tensor::new(weight, &[outputs, width])?, TensorMut::new(cache, &[slots, outputs])?);
+                ml::project(stream, normed, weight, cache, ml::Projection::new().rope(&rope, indices).scatter(indices))
+            };
+            ("project", Rope::builder(size(rng, 2)).build(stream).and_then(project))
+        }
         _ => {
             let (heads, kv_heads, keys) = (size(rng, 4), size(rng, 2), slots * 400);
             let [query, out] = [(); 2].map(|()| view::<f32>(rng, memory, 24));

@@ -3,7 +3,7 @@ use crate::{harness::*, reference::widen};
 use fastrand::Rng;
 use lapilli::{
     Stream,
-    ml::{self, DType::*, Pairing, Rope, Scaling, f16},
+    ml::{self, DType::*, Pairing, Rope, Scaling},
 };
 use std::f64::consts::TAU;
 
@@ -97,18 +97,6 @@ impl Case {
         out.assert_close(&expected, 0.0, 4e-6, self);
         x.assert_close(&expected, 0.0, 4e-6, self);
     }
-
-    /// Rotates rows into a cache in reverse order.
-    fn check_scatter<T: Number>(self, stream: &Stream, rows: usize, offset: usize, precision: f64) {
-        let width = self.heads * self.head_size;
-        let (values, positions) = (random(&mut Rng::with_seed(2), rows * width, 1.0), (0..rows as u32).rev());
-        let positions: Vec<_> = positions.collect();
-        let (x, at) = (Guarded::new(stream, &values, offset), Guarded::new(stream, &positions, offset));
-        let mut cache = Guarded::<T>::dirty(stream, values.len(), offset);
-        ml::rope_scatter(stream, x.view(), at.view(), cache.view_mut(), &self.build(stream)).unwrap();
-        let expected: Vec<_> = self.reference(&values, &positions).rchunks(width).flatten().copied().collect();
-        assert_close(&cache.read(), &expected, precision, 4e-6, self);
-    }
 }
 
 #[test]
@@ -151,24 +139,10 @@ fn the_first_pair_turns_by_one_radian_a_position() {
 }
 
 #[test]
-fn rotated_rows_go_straight_into_a_cache() {
-    on_the_device(|stream| {
-        for pairing in [Pairing::Halves, Pairing::Adjacent] {
-            for (head_size, offset) in [(64, 0), (6, 1)] {
-                let case = Case::whole(3, head_size, pairing, LLAMA3);
-                case.check_scatter::<f32>(stream, 7, offset, 0.0);
-                case.check_scatter::<f16>(stream, 7, offset, 1.0 / 2048.0);
-            }
-        }
-    });
-}
-
-#[test]
 fn rows_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
         let case = Case::whole(3, 64, Pairing::Halves, Scaling::None);
         case.check(stream, &Vec::from_iter(0..100), PLAIN);
-        case.check_scatter::<f16>(stream, 100, 0, 1.0 / 2048.0);
     });
 }
 
@@ -188,7 +162,6 @@ fn bad_arguments_are_named() {
         let (rope, positions) = (Rope::builder(8).build(stream).unwrap(), stream.zeros::<u32>(2).unwrap());
         let (x, mut out) = (stream.zeros::<f32>(24).unwrap(), stream.zeros::<f32>(24).unwrap());
         assert_invalid(ml::rope(stream, &x, &positions, &mut out, &rope), "the head size is 8");
-        assert_invalid(ml::rope_scatter(stream, &x, &positions, &mut out, &rope), "not whole heads of 8");
         assert_invalid(
             ml::rope(stream, x.slice(..8).unwrap(), &positions, out.slice_mut(..8).unwrap(), &rope),
             "`positions`",
