@@ -70,7 +70,8 @@ impl<'a> Place<'a> {
         let radix = |stage: usize| tile.radices.get(stage).copied().unwrap_or(1);
         let build = match budget.precision {
             Precision::Double => Build::F64,
-            Precision::Single if !budget.fixed_tiles => Build::F32,
+            // A single stage needs no tile, and leaves its length at the default.
+            Precision::Single if !budget.fixed_tiles || tile.radices.len() == 1 => Build::F32,
             Precision::Single if 4 * layout.len as usize <= FIXED_TILES[0] => Build::F3216k,
             Precision::Single => Build::F3232k,
         };

@@ -73,12 +73,13 @@ impl Budget {
         let limit = |limit| caps.limit(limit).min(u32::MAX.into()) as usize;
         let shared_bytes = limit(Limit::SharedMemory);
         // Metal has no f64, so a device that has it can size its arrays by a constant.
-        let fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes && !caps.has(Feature::Float64));
+        let fixed_tiles = !caps.has(Feature::Float64);
+        let largest_fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes).unwrap_or(0);
         Self {
             precision,
             invocations: caps.max_workgroup_size()[0].min(limit(Limit::WorkgroupInvocations) as u32),
-            shared_bytes: fixed.unwrap_or(shared_bytes),
-            fixed_tiles: fixed.is_some(),
+            shared_bytes: if fixed_tiles { largest_fixed } else { shared_bytes },
+            fixed_tiles,
             binding_bytes: limit(Limit::StorageBufferRange).saturating_sub(limit(Limit::OffsetAlignment)),
         }
     }
