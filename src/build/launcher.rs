@@ -12,7 +12,8 @@ use crate::reflect::constant::Scalar;
 use std::collections::BTreeSet;
 
 /// The lints that depend on how a shader names things, and on what it is used for.
-const ALLOWED: &str = "dead_code, clippy::enum_variant_names, clippy::module_inception, clippy::too_many_arguments";
+const ALLOWED: &str = "dead_code, clippy::enum_variant_names, clippy::module_inception, clippy::too_many_arguments, \
+                       clippy::type_complexity";
 
 /// The whole generated file, which finds its SPIR-V in `folder` beside itself.
 pub fn file<'a>(
