@@ -111,3 +111,7 @@ struct Guides;
 #[cfg(all(doctest, feature = "fft"))]
 #[doc = include_str!("../docs/fft.md")]
 struct FftGuide;
+
+#[cfg(all(doctest, feature = "image"))]
+#[doc = include_str!("../docs/image.md")]
+struct ImageGuide;

@@ -62,7 +62,8 @@ impl Case<'_> {
         let (stream, (picture, source)) = (&bench.stream, inputs.get(&bench.stream, self.source)?);
         let mut target = ImageBuffer::zeros(stream, self.target.0, Format::new(self.target.1, Sample::F32))?;
         let moved = source.bytes().len() + target.bytes().len();
-        let expected = self.samples(picture);
+        let sample = |[x, y]: [u32; 2]| ([x, y], (self.expected)(picture, x.into(), y.into()));
+        let expected: Vec<_> = spread(self.target.0).map(sample).collect();
 
         // A first run compiles the pipelines. Any failure comes again when it is timed.
         let (whole, prepare) = (target.view_mut(), self.prepare);
@@ -89,23 +90,28 @@ impl Case<'_> {
         }
         Ok(())
     }
-
-    /// Spread over the target, with its corners among them.
-    fn samples(&self, source: &Picture) -> Vec<([u32; 2], Pixel)> {
-        let [across, down] = self.target.0.map(|side| (0..SAMPLES).map(move |step| step * (side - 1) / (SAMPLES - 1)));
-        let places = down.flat_map(|y| across.clone().map(move |x| [x, y]));
-        places.map(|[x, y]| ([x, y], (self.expected)(source, x.into(), y.into()))).collect()
-    }
 }
 
-/// Compares some pixels of an image of f32.
-pub fn check(stream: &Stream, image: &ImageBuffer, expected: &[([u32; 2], Pixel)], tolerance: f64) -> Outcome {
+/// Places all over an image, with its corners among them.
+pub fn spread(size: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
+    let [across, down] = size.map(|side| (0..SAMPLES).map(move |step| step * (side - 1) / (SAMPLES - 1)));
+    down.flat_map(move |y| across.clone().map(move |x| [x, y]))
+}
+
+/// From an image of f32. The channels that it lacks are zero.
+pub fn read_pixel(stream: &Stream, image: &ImageBuffer, [x, y]: [u32; 2]) -> Outcome<Pixel> {
     let ([width, _], count) = (image.view().size(), image.view().format().channels().count());
-    for &([x, y], expected) in expected {
-        let start = (y * width + x) as usize * count;
-        let actual = stream.to_vec(image.bytes().cast::<f32>()?.slice(start..start + count)?)?;
-        if !actual.iter().zip(expected).all(|(&actual, expected)| is_close(actual.into(), expected, tolerance)) {
-            return Err(format!("pixel {x},{y} is {actual:?}, and should be {:?}", &expected[..count]).into());
+    let start = (y * width + x) as usize * count;
+    let values = stream.to_vec(image.bytes().cast::<f32>()?.slice(start..start + count)?)?;
+    Ok(std::array::from_fn(|channel| values.get(channel).map_or(0.0, |&value| value.into())))
+}
+
+pub fn check(stream: &Stream, image: &ImageBuffer, expected: &[([u32; 2], Pixel)], tolerance: f64) -> Outcome {
+    let count = image.view().format().channels().count();
+    for &(place, expected) in expected {
+        let (actual, expected) = (&read_pixel(stream, image, place)?[..count], &expected[..count]);
+        if !actual.iter().zip(expected).all(|(&actual, &expected)| is_close(actual, expected, tolerance)) {
+            return Err(format!("pixel {place:?} is {actual:?}, and should be {expected:?}").into());
         }
     }
     Ok(())

@@ -37,6 +37,8 @@ Results = dict[tuple[str, str], Figure]
 
 # A cost counts as flat if a hundred times the live buffers raise it by no more than half.
 FLAT = 1 / 1.5
+# The targets that have no peer.
+BUDGETS: Results = {("budget", "pipeline_24MP"): Figure(10, "ms")}
 TARGETS = [
     Target("start", "wgpu", 1),
     Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
@@ -88,6 +90,7 @@ TARGETS = [
         Target(f"{case}_24MP", "lapilli", 0.85, ("copy_64M",))
         for case in ("white_balance", "log_luminance", "chroma", "rotate90", "rotate180")
     ),
+    Target("pipeline_24MP", "budget", 1),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
     Target("tg128_135m", "ggml", 2),
     Target("tg128_1b", "ggml", 1.5),
@@ -100,7 +103,7 @@ TARGETS = [
 
 
 def read(paths: list[str]) -> Results:
-    results = {}
+    results = dict(BUDGETS)
     for path in paths:
         for number, line in enumerate(Path(path).read_text().splitlines(), 1):
             try:

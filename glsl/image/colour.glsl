@@ -29,6 +29,11 @@ vec3 from_oklab(vec3 lab) {
                                         -0.0041960863, -0.7034186147, 1.7076147010);
 }
 
+// `smoothstep`, but for equal edges too.
+float ramp(float from, float to, float value) {
+    return smoothstep(0.0, 1.0, (value - from) / max(to - from, 1e-6));
+}
+
 // A guided filter's result, from the slope and the offset that it fitted and from its guide.
 float fitted(vec4 fit, float guide) {
     return fit.x * guide + fit.y;

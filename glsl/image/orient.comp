@@ -23,6 +23,9 @@ layout(push_constant) uniform Push {
 SOURCE(0, source)
 TARGET(1, target)
 
+const bool CHANGES_ALPHA =
+    CHANNELS_OF(target_format) == 4u && HAS_STRAIGHT_ALPHA(source_format) != HAS_STRAIGHT_ALPHA(target_format);
+
 uvec2 in_block(uint step, uint width) {
     uint index = step * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     return uvec2(index % width, index / width);
@@ -44,15 +47,21 @@ void main() {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         ivec2 place = (TRANSPOSES ? first.yx : first) + ivec2(in_block(step, TRANSPOSES ? height : WIDTH));
         pixels[step] = load_source(push.corner + push.direction * place);
-        if (CHANNELS_OF(target_format) == 4u && HAS_STRAIGHT_ALPHA(source_format) != HAS_STRAIGHT_ALPHA(target_format)) {
+        if (CHANGES_ALPHA) {
             pixels[step] = unpremultiplied(target_format, premultiplied(source_format, pixels[step]));
         }
     }
     if (TRANSPOSES) {
         const uint channels = CHANNELS_OF(target_format);
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) shelve(channels, shelf_index(in_block(step, height).yx), pixels[step]);
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            shelve(channels, shelf_index(in_block(step, height).yx), pixels[step]);
+        }
         barrier();
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) pixels[step] = shelved(channels, shelf_index(in_block(step, WIDTH)));
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            pixels[step] = shelved(channels, shelf_index(in_block(step, WIDTH)));
+        }
     }
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) store_target(first + ivec2(in_block(step, WIDTH)), pixels[step]);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        store_target(first + ivec2(in_block(step, WIDTH)), pixels[step]);
+    }
 }

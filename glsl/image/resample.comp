@@ -41,7 +41,9 @@ void filter_column(int column, ivec4 block) {
     [[unroll]] for (int row = 0; row < ROWS; row++) sums[row] = vec4(0);
     for (int done = 0; done < block.y; done += BATCH) {
         vec4 pixels[8];
-        [[unroll]] for (int i = 0; i < BATCH; i++) pixels[i] = load_source(ivec2(column, block.x + min(done + i, block.y - 1)));
+        [[unroll]] for (int i = 0; i < BATCH; i++) {
+            pixels[i] = load_source(ivec2(column, block.x + min(done + i, block.y - 1)));
+        }
         [[unroll]] for (int i = 0; i < BATCH; i++) {
             vec4 pixel = premultiplied(source_format, pixels[i]);
             int quad = block.z / 4 + 2 * (done + i);
@@ -79,7 +81,9 @@ void main() {
                 int tap = min(from + i, to - 1);
                 float weight = weights[own.z + tap - own.x];
                 if (from + i < to && weight != 0.0) {
-                    [[unroll]] for (int row = 0; row < 4; row++) sums[row] += weight * strip[strip_index(top + row, tap - left)];
+                    [[unroll]] for (int row = 0; row < 4; row++) {
+                        sums[row] += weight * strip[strip_index(top + row, tap - left)];
+                    }
                 }
             }
         }

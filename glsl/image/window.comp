@@ -117,7 +117,8 @@ void main() {
     if (MAKES_TOTALS) {
         shelve(CHANNELS, place_of(NEAR, chunk), load_chunk(near));
         barrier();
-        if (chunk == 0 && column <= push.tile.area_last.y) totals[total_of(span)] = join_chunks(nothing(), NEAR, 0, CHUNKS);
+        if (chunk > 0 || column > push.tile.area_last.y) return;
+        totals[total_of(span)] = join_chunks(nothing(), NEAR, 0, CHUNKS);
         return;
     }
 
@@ -174,12 +175,12 @@ void main() {
     [[unroll]] for (int i = 0; i < CHUNK; i++) {
         vec4 result = join(results[i], middle) * scale;
         result = STORES_FIT ? fit(result, window.epsilon) : unpremultiplied(target_format, result);
-        shelve(CHANNELS_OF(target_format), uint(lane * SPAN + (chunk * CHUNK + i ^ lane)), result);
+        shelve(CHANNELS_OF(target_format), uint(lane * SPAN + ((chunk * CHUNK + i) ^ (lane & (SPAN - 1)))), result);
     }
     barrier();
     [[unroll]] for (uint i = 0u; i < uint(CHUNK); i++) {
         uint index = i * gl_WorkGroupSize.x + gl_LocalInvocationIndex, across = index / uint(SPAN);
         ivec2 place = ivec2(span * SPAN, left) + ivec2(index % uint(SPAN), across);
-        store_target(place, shelved(CHANNELS_OF(target_format), index ^ across));
+        store_target(place, shelved(CHANNELS_OF(target_format), index ^ across % uint(SPAN)));
     }
 }

@@ -1,6 +1,6 @@
 //! One call of an operation, and the checks of its arguments.
 
-use super::{Channels, Format, Image, ImageBuffer, ImageMut, shapes::Shapes};
+use super::{Channels, Format, Image, ImageBuffer, ImageMut, tuning::Tuning};
 use crate::{Device, Error, Result, Stream};
 use std::fmt;
 
@@ -12,16 +12,21 @@ pub const PORTABLE_WORKGROUP: u32 = 128;
 pub struct Call<'a> {
     pub stream: &'a Stream,
     pub name: &'static str,
-    pub shapes: Shapes,
+    pub tuning: Tuning,
 }
 
 impl<'a> Call<'a> {
     pub fn new(stream: &'a Stream, name: &'static str) -> Self {
-        Self { stream, name, shapes: Shapes::DEFAULT }
+        Self { stream, name, tuning: Tuning::DEFAULT }
     }
 
     pub fn device(self) -> &'a Device {
         self.stream.device()
+    }
+
+    /// Runs a part of the call under a label, for profiles.
+    pub fn scoped<T>(self, label: &str, part: impl FnOnce(Call) -> T) -> T {
+        part(Call { stream: &self.stream.scope(label), ..self })
     }
 
     /// An image for a pass to fill, and for later ones to read.

@@ -67,6 +67,9 @@ pub enum Change {
     #[default]
     Keep,
     Correct,
+    Dehaze,
+    Denoise,
+    ApplyFit,
 }
 
 /// The `MEASURE` of `map.comp`.
@@ -75,6 +78,10 @@ pub enum Measure {
     #[default]
     LogLuminance,
     Chroma,
+    /// As a share of the airlight, if there are sliders.
+    DarkestChannel,
+    /// The two axes of OKLab's colour, one to each target.
+    Opponents,
 }
 
 /// A pass of `map.comp`. Its images have one size, and each target is apart from the sources or is one of them.
@@ -91,12 +98,17 @@ pub struct Map<'a> {
 }
 
 impl Call<'_> {
-    pub fn ensure_colour_map(self, source: Image, target: ImageMut) -> Result<()> {
+    /// Checks that the target can take the source's colour and alpha as they are.
+    pub fn ensure_colours(self, source: Image, target: ImageMut) -> Result<()> {
         self.ensure_channels("source", source, READS_COLOUR)?;
         let is_premultiplied = source.format().channels() == Channels::Premultiplied;
         let allowed: &[_] =
             if is_premultiplied { &[Channels::Premultiplied] } else { &[Channels::Rgb, Channels::Rgba] };
-        self.ensure_channels("target", target.view(), allowed)?;
+        self.ensure_channels("target", target.view(), allowed)
+    }
+
+    pub fn ensure_colour_map(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_colours(source, target)?;
         self.ensure_in_step("source", source, target)
     }
 
@@ -133,7 +145,7 @@ impl Call<'_> {
     }
 
     pub fn map(self, source: Image, map: Map) -> Result<()> {
-        let (workgroup, steps) = (self.workgroup(self.shapes.map.workgroup), self.shapes.map.steps);
+        let (workgroup, steps) = (self.workgroup(self.tuning.map.workgroup), self.tuning.map.steps);
         let sources = [Some(source), map.fits[0], map.fits[1], map.fits[2]];
         let targets = [map.target, map.lightness, map.measures[0], map.measures[1]];
         self.tiles(&Pass { sources: &sources, targets: &targets, reach: &|area| area, pixel_cost: 0 }, &|tile| {

@@ -31,17 +31,28 @@
 //! not bind, and [`Error::OutOfMemory`](crate::Error) if there is no room for a temporary image.
 
 mod call;
+mod curve;
+mod edit;
+mod finish;
 mod format;
+mod guided;
 mod map;
+mod mask;
+mod median;
 mod orient;
+mod pipeline;
 mod rect;
 mod resample;
 mod resize;
-mod shapes;
+mod restore;
+mod shape;
 #[doc(hidden)]
 pub mod sweep;
 mod tiles;
+mod tone;
+mod tuning;
 mod view;
+mod warp;
 mod weights;
 mod window;
 
@@ -49,10 +60,20 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/image.rs"));
 }
 
+pub use edit::Edit;
+pub use finish::{MAX_MASKS, finish};
 pub use format::{Channels, Format, Sample};
+pub use guided::guided_filter;
 pub use map::{Eye, MAX_EYES, chroma, log_luminance, remove_red_eye, white_balance};
+pub use mask::{Mask, draw_mask};
+pub use median::median;
 pub use orient::{Orientation, convert, orient};
+pub use pipeline::Pipeline;
 pub use resize::{Resize, gaussian_blur, resize, subsample};
+pub use restore::{Haze, Noise, dark_channel, dehaze, denoise};
+pub use shape::Shape;
+pub use tone::{Adjustments, Finish, Hue};
 pub use view::{Image, ImageBuffer, ImageMut, MAX_SIDE};
+pub use warp::{Warp, warp, warp_with_coverage};
 pub use weights::Filter;
 pub use window::box_blur;

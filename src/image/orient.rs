@@ -94,7 +94,7 @@ impl Call<'_> {
         }
 
         let (transposes, flips, size) = (orientation.transposes(), orientation.flips(), source.size());
-        let shape = if transposes { self.shapes.transpose } else { self.shapes.mirror };
+        let shape = if transposes { self.tuning.transpose } else { self.tuning.mirror };
         let workgroup = self.workgroup(shape.workgroup);
         let pixels = shape.workgroup * shape.steps;
         let reach = |area: Rect| {

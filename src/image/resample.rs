@@ -56,7 +56,7 @@ impl Call<'_> {
         let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
         let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.size() as u64);
         let is_long = u64::from(columns) * u64::from(rows) > most_pixels;
-        if self.shapes.resample.fuses && !is_redundant && !is_long {
+        if self.tuning.resample.fuses && !is_redundant && !is_long {
             return Ok(Resampling { first: self.table(from, &across, &down)?, second: None });
         }
         let between = [from[0], down.taps.len() as u32];
@@ -68,7 +68,7 @@ impl Call<'_> {
 
     /// As many pixels as one strip serves, unless those would leave most invocations idle.
     fn strip_width(self, across: &Axis) -> u32 {
-        let mut widths = (MAX_WIDTH / 4..=MAX_WIDTH).rev().filter(|width| width % self.shapes.resample.width_step == 0);
+        let mut widths = (MAX_WIDTH / 4..=MAX_WIDTH).rev().filter(|width| width % self.tuning.resample.width_step == 0);
         let step = across.widest(2) - across.widest(1);
         let fits = |&width: &u32| {
             across.widest(width as usize) <= COLUMNS && (width * step >= COLUMNS / 2 || width == MAX_WIDTH)
@@ -137,7 +137,7 @@ impl Call<'_> {
         };
         let pixel_cost = table.pixel_cost;
         self.tiles(&Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost }, &|tile| {
-            let batch = self.shapes.resample.batch as i32;
+            let batch = self.tuning.resample.batch as i32;
             let constants = Constants { source_format: tile.format(0), target_format: tile.format(1), batch };
             let (spans, weights) = (table.on_device.0.view(), table.on_device.1.view());
             let buffers = Buffers { source: tile.source(0), target: tile.target(1), spans, weights };

@@ -2,20 +2,20 @@
 
 #![allow(missing_docs, reason = "each method is the operation of that name")]
 
-use super::shapes::{BlockShape, MapShape, ResampleShape, Shapes, WindowShape};
+use super::tuning::{BlockShape, MapShape, ResampleShape, Tuning, WindowShape};
 use super::{Filter, Image, ImageMut, Orientation, Resize, call::Call};
 use crate::{Result, Stream};
 
-/// The default shapes, but for one kernel's.
+/// The default tuning, but for one kernel's shape.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub name: String,
-    shapes: Shapes,
+    tuning: Tuning,
 }
 
 impl Default for Candidate {
     fn default() -> Self {
-        Self { name: String::new(), shapes: Shapes::DEFAULT }
+        Self { name: String::new(), tuning: Tuning::DEFAULT }
     }
 }
 
@@ -29,11 +29,11 @@ impl Candidate {
             shape.fits(channels) && is_roomy && shape.columns * shape.chunks >= 128 && shape.chunk * channels >= 8
         };
         let candidate = |shape: WindowShape| {
-            let mut shapes = Shapes::DEFAULT;
-            for (slot, channels) in shapes.window.iter_mut().zip([1, 2, 4, 4]) {
+            let mut tuning = Tuning::DEFAULT;
+            for (slot, channels) in tuning.window.iter_mut().zip([1, 2, 4, 4]) {
                 *slot = if shape.fits(channels) { shape } else { *slot };
             }
-            Self { name: format!("columns={},chunks={},chunk={}", shape.columns, shape.chunks, shape.chunk), shapes }
+            Self { name: format!("columns={},chunks={},chunk={}", shape.columns, shape.chunks, shape.chunk), tuning }
         };
         shapes.filter(is_likely).map(candidate).collect()
     }
@@ -42,7 +42,7 @@ impl Candidate {
         let choices = [(8, 1, true), (8, 4, true), (8, 8, true), (4, 4, true), (2, 4, true), (8, 4, false)];
         let candidate = |(batch, width_step, fuses)| Self {
             name: format!("batch={batch},width_step={width_step},fuses={fuses}"),
-            shapes: Shapes { resample: ResampleShape { batch, width_step, fuses }, ..Shapes::DEFAULT },
+            tuning: Tuning { resample: ResampleShape { batch, width_step, fuses }, ..Tuning::DEFAULT },
         };
         choices.map(candidate).into()
     }
@@ -52,8 +52,8 @@ impl Candidate {
             [(128, 32, 8), (256, 32, 4), (512, 32, 2), (256, 64, 4), (128, 16, 2), (128, 256, 4), (256, 256, 1)];
         let candidate = |(workgroup, width, steps)| {
             let shape = BlockShape { workgroup, width, steps };
-            let shapes = Shapes { mirror: shape, transpose: shape, ..Shapes::DEFAULT };
-            Self { name: format!("workgroup={workgroup},width={width},steps={steps}"), shapes }
+            let tuning = Tuning { mirror: shape, transpose: shape, ..Tuning::DEFAULT };
+            Self { name: format!("workgroup={workgroup},width={width},steps={steps}"), tuning }
         };
         choices.map(candidate).into()
     }
@@ -61,13 +61,13 @@ impl Candidate {
     pub fn maps() -> Vec<Self> {
         let candidate = |(workgroup, steps)| Self {
             name: format!("workgroup={workgroup},steps={steps}"),
-            shapes: Shapes { map: MapShape { workgroup, steps }, ..Shapes::DEFAULT },
+            tuning: Tuning { map: MapShape { workgroup, steps }, ..Tuning::DEFAULT },
         };
         [(128, 1), (128, 2), (128, 4), (256, 1), (256, 2), (256, 4)].map(candidate).into()
     }
 
     fn call<'a>(&self, stream: &'a Stream) -> Call<'a> {
-        Call { shapes: self.shapes, ..Call::new(stream, "image::sweep") }
+        Call { tuning: self.tuning, ..Call::new(stream, "image::sweep") }
     }
 
     pub fn box_blur(&self, stream: &Stream, source: Image, target: ImageMut, radius: u32) -> Result<()> {

@@ -7,7 +7,7 @@ use super::{Channels, Format, Image, ImageMut, Sample, call::Call, rect::Rect};
 use crate::{Result, Stream, View};
 
 /// Past this radius, an extra pass for the totals of spans costs less than loading the gap's rows for each window.
-const TOTALS_FROM: u32 = 320;
+pub const TOTALS_FROM: u32 = 320;
 
 /// Makes each pixel the mean of the `2·radius + 1` pixels square around it.
 ///
@@ -33,13 +33,18 @@ pub struct Extent<'a> {
 
 impl Extent<'_> {
     pub fn fixed(radius: u32, epsilon: f32) -> Self {
-        Self { window: Window { radius, epsilon }, slider: None }
+        Window { radius, epsilon }.into()
+    }
+}
+
+impl From<Window> for Extent<'_> {
+    fn from(window: Window) -> Self {
+        Self { window, slider: None }
     }
 }
 
 /// What is made of a window.
 #[derive(Clone, Copy)]
-#[expect(dead_code, reason = "the dark channel and the guided filter will use the others")]
 pub enum Statistic<'a> {
     Mean,
     Minimum,
@@ -84,7 +89,7 @@ impl Call<'_> {
         target: ImageMut,
         extent: Extent,
     ) -> Result<()> {
-        let shape = self.shapes.window[if subject.is_some() { 3 } else { constants.channels.min(3) as usize - 1 }];
+        let shape = self.tuning.window[if subject.is_some() { 3 } else { constants.channels.min(3) as usize - 1 }];
         let workgroup = self.workgroup(shape.columns * shape.chunks);
         let height = source.size()[1];
         let radius = extent.window.radius.min(height.saturating_sub(1));
@@ -119,7 +124,7 @@ impl Call<'_> {
                 slider: extent.slider,
                 totals: totals.as_mut().map(|totals| totals.view_mut()),
             };
-            let push = Push { tile: tile.header(), window: extent.window, height: height as i32, ..Push::default() };
+            let push = Push { tile: tile.header(), window: extent.window, height: height as i32 };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0);
             // SAFETY: besides the tile's images it reads one slider, whose radius it holds to `radius`. So a window

@@ -73,3 +73,21 @@ fn a_gaussian_blur_matches_its_definition_at_any_size() {
         }
     }
 }
+
+#[test]
+fn the_median_is_the_middle_of_its_window_at_any_size_and_radius() {
+    let device = common::device();
+    let stream = &device.stream();
+    let small = SIZES.into_iter().flat_map(|size| [0, 1, 2, 3].map(|radius| (size, radius)));
+    for (size, radius) in small.chain([([7, 5], 40), ([20, 13], 11)]) {
+        let mut source = Picture::random(6, size, RGBA);
+        // Both signs, with ties in one channel and a wide range in another.
+        for pixel in source.values.chunks_mut(4) {
+            [pixel[0], pixel[1], pixel[2]] =
+                [pixel[0] - 0.5, (4.0 * pixel[1]).floor(), (80.0 * pixel[2] - 40.0).sinh()];
+        }
+        source.values[3] = f32::NAN;
+        let median = apply(stream, &source, |source, target| image::median(stream, source, target, radius));
+        check(radius, &median, 0.0, |x, y| reference::median(&source, radius, x, y));
+    }
+}

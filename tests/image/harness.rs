@@ -4,7 +4,7 @@ use crate::common::{self, TestDevice};
 use crate::picture::{Picture, Pixel, is_close, places};
 use half::f16;
 use lapilli::image::{Channels, Format, Image, ImageMut, Sample};
-use lapilli::{Buffer, Limit, Result, Stream};
+use lapilli::{Buffer, Error, Limit, Result, Stream};
 
 pub const GRAY: Channels = Channels::Gray;
 pub const RGB: Channels = Channels::Rgb;
@@ -13,6 +13,9 @@ pub const FOUR: Channels = Channels::Premultiplied;
 
 /// On either side of the kernels' blocks, and lines.
 pub const SIZES: [[u32; 2]; 7] = [[1, 1], [2, 1], [1, 3], [7, 5], [33, 17], [130, 9], [9, 270]];
+
+/// For the stages that keep planes in f16 between their passes.
+pub const HALF_TOLERANCE: f64 = 5e-3;
 
 /// As f32 and as f16, this is NaN.
 const DIRT: u8 = 0xff;
@@ -118,7 +121,7 @@ pub fn apply_into(
     stream: &Stream,
     source: &Picture,
     (size, channels): ([u32; 2], Channels),
-    operation: impl for<'a> FnOnce(Image<'a>, ImageMut<'a>) -> Result<()>,
+    operation: impl FnOnce(Image, ImageMut) -> Result<()>,
 ) -> Picture {
     let (source, mut target) =
         (Canvas::of(stream, source), Canvas::dirty(stream, size, Format::new(channels, Sample::F32)));
@@ -127,11 +130,7 @@ pub fn apply_into(
 }
 
 /// The same, with the source's size and channels.
-pub fn apply(
-    stream: &Stream,
-    source: &Picture,
-    operation: impl for<'a> FnOnce(Image<'a>, ImageMut<'a>) -> Result<()>,
-) -> Picture {
+pub fn apply(stream: &Stream, source: &Picture, operation: impl FnOnce(Image, ImageMut) -> Result<()>) -> Picture {
     apply_into(stream, source, (source.size, source.channels), operation)
 }
 
@@ -142,4 +141,16 @@ pub fn check(case: impl std::fmt::Debug, actual: &Picture, tolerance: f64, expec
         let is_right = (0..actual.channels.count()).all(|c| is_close(pixel[c], expected[c], tolerance));
         assert!(is_right, "{case:?}: {x},{y} of {:?} is {pixel:?}, and should be {expected:?}", actual.size);
     }
+}
+
+#[track_caller]
+pub fn check_picture(case: impl std::fmt::Debug, actual: &Picture, tolerance: f64, expected: &Picture) {
+    assert_eq!(actual.size, expected.size);
+    check(case, actual, tolerance, |x, y| expected.at(x, y));
+}
+
+#[track_caller]
+pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
+    let error = result.unwrap_err();
+    assert!(matches!(error, Error::InvalidArgument { .. }) && error.to_string().contains(words), "{error}");
 }

@@ -4,10 +4,17 @@
 mod common;
 
 mod blur;
+mod editing;
 mod formats;
+mod full_edit;
+mod geometry;
 mod harness;
 mod maps;
+mod peers;
 mod picture;
 mod reference;
+mod refusals;
 mod resize;
+mod restore;
+mod stages;
 mod tiles;

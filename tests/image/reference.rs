@@ -25,7 +25,7 @@ pub fn mean(source: &Picture, across: &Taps, down: &Taps) -> Pixel {
 }
 
 /// Each pixel of a line, as often as a window holds it.
-fn window(centre: i64, radius: u32, len: u32) -> Taps {
+pub fn window(centre: i64, radius: u32, len: u32) -> Taps {
     let (first, last, end) = (centre - i64::from(radius), centre + i64::from(radius), i64::from(len) - 1);
     let extra = |at| (if at == 0 { (-first).max(0) } else { 0 }) + if at == end { (last - end).max(0) } else { 0 };
     (first.max(0)..=last.min(end)).map(|at| (at, (1 + extra(at)) as f64)).collect()
@@ -78,6 +78,23 @@ pub fn subsample(source: &Picture, factor: u32, x: i64, y: i64) -> Pixel {
     mean(source, &taps(x, source.size[0]), &taps(y, source.size[1]))
 }
 
+/// At a place between the pixels' centres, with a filter that reaches 2 pixels at most.
+pub fn sample(source: &Picture, weight: fn(f64) -> f64, place: [f64; 2]) -> Pixel {
+    let [across, down] = place
+        .map(|at| at.clamp(-1e9, 1e9) - 0.5)
+        .map(|at| (at.floor() as i64 - 1..=at.floor() as i64 + 2).map(|tap| (tap, weight(tap as f64 - at))).collect());
+    mean(source, &across, &down)
+}
+
+pub fn median(source: &Picture, radius: u32, x: i64, y: i64) -> Pixel {
+    let offsets = || -i64::from(radius)..=radius.into();
+    array::from_fn(|c| {
+        let mut window: Vec<_> = offsets().flat_map(|v| offsets().map(move |u| source.at(x + u, y + v)[c])).collect();
+        let middle = window.len() / 2;
+        *window.select_nth_unstable_by(middle, f64::total_cmp).1
+    })
+}
+
 pub fn orient(source: &Picture, orientation: Orientation, x: i64, y: i64) -> Pixel {
     let [right, bottom] = source.size.map(|side| i64::from(side) - 1);
     match orientation {
@@ -121,6 +138,20 @@ fn times(matrix: [[f64; 3]; 3], vector: [f64; 3]) -> [f64; 3] {
 
 pub fn oklab([red, green, blue, _]: Pixel) -> [f64; 3] {
     times(TO_OKLAB, times(TO_CONES, [red, green, blue]).map(f64::cbrt))
+}
+
+/// By Cramer's rule.
+fn solve(matrix: [[f64; 3]; 3], result: [f64; 3]) -> [f64; 3] {
+    let determinant = |[a, b, c]: [[f64; 3]; 3]| {
+        (0..3).map(|i| a[i] * (b[(i + 1) % 3] * c[(i + 2) % 3] - b[(i + 2) % 3] * c[(i + 1) % 3])).sum::<f64>()
+    };
+    let with =
+        |column| array::from_fn(|row| array::from_fn(|at| if at == column { result[row] } else { matrix[row][at] }));
+    array::from_fn(|column| determinant(with(column)) / determinant(matrix))
+}
+
+pub fn from_oklab(lab: [f64; 3]) -> [f64; 3] {
+    solve(TO_CONES, solve(TO_OKLAB, lab).map(|cone| cone.powi(3)))
 }
 
 pub fn chroma(pixel: Pixel) -> Pixel {

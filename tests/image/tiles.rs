@@ -2,15 +2,15 @@
 
 use crate::harness::*;
 use crate::picture::Picture;
-use crate::{common, resize::resized};
+use crate::{common, editing::edited, full_edit::FullEdit, resize::resized};
 use lapilli::Stream;
-use lapilli::image::{self, Filter, Orientation};
+use lapilli::image::{self, Filter, Orientation, Warp};
 
 #[track_caller]
-pub fn assert_same_in_tiles(work: impl Fn(&Stream) -> Vec<Picture>) {
+fn assert_same_in_tiles(work: impl Fn(&Stream) -> Vec<Picture>) {
     let (whole, cramped) = (common::device(), cramped_device());
     for (index, (whole, tiled)) in work(&whole.stream()).iter().zip(work(&cramped.stream())).enumerate() {
-        check(index, &tiled, 0.0, |x, y| whole.at(x, y));
+        check_picture(index, &tiled, 0.0, whole);
     }
 }
 
@@ -35,8 +35,17 @@ fn filters_are_the_same_in_tiles_even_if_taller_than_the_rows_that_bind() {
             resized(stream, &photo, [41, 33], Filter::Lanczos3),
             resized(stream, &photo, [150, 101], Filter::Bicubic),
             resized(stream, &photo, [2, 1], Filter::Bicubic),
+            apply(stream, &photo, |source, target| image::median(stream, source, target, 7)),
+            apply(stream, &wide, |from, to| image::warp(stream, from, to, Warp::crop([550.0, 1.0], wide.size, 3.1))),
             turned(Orientation::Rotate90),
             turned(Orientation::Rotate180),
         ]
     });
+}
+
+#[test]
+fn a_pipeline_is_the_same_in_tiles() {
+    let mut edit = FullEdit { size: [90, 70], radius: 6 }.edit();
+    edit.finish.grain = 0.3;
+    assert_same_in_tiles(|stream| edited(stream, [90, 70], std::slice::from_ref(&edit)));
 }

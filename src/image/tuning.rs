@@ -1,4 +1,4 @@
-//! How each kernel divides its work among invocations. No shape changes more than the rounding of a result.
+//! How each kernel divides its work among invocations. No choice changes more than the rounding of a result.
 
 use super::call::{Call, PORTABLE_WORKGROUP};
 use crate::Limit;
@@ -7,7 +7,7 @@ use crate::Limit;
 const SHELF_LEN: u32 = 4096;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Shapes {
+pub struct Tuning {
     /// For one channel, for two, for three or four, and for the four moments of two planes.
     pub window: [WindowShape; 4],
     pub resample: ResampleShape,
@@ -51,7 +51,7 @@ pub struct MapShape {
     pub steps: u32,
 }
 
-impl Shapes {
+impl Tuning {
     /// The image benchmark's `--sweep` times the others.
     pub const DEFAULT: Self = Self {
         window: [

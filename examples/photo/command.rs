@@ -1,0 +1,138 @@
+//! Takes a picture through the stages that the flags ask for.
+
+use crate::files::{Kind, Photo};
+use crate::options::{Filters, Geometry, Map, Options};
+use crate::scene;
+use anyhow::{Context, Result};
+use lapilli::Stream;
+use lapilli::image::{self, Channels, Format, Haze, Image, ImageBuffer, ImageMut, Orientation, Pipeline, Sample};
+use std::fs;
+
+pub fn run(stream: &Stream, options: &Options) -> Result<()> {
+    let (Options { input, output, .. }, kind) = (options, Kind::of(&options.output)?);
+    let has_alpha = options.alpha || kind != Kind::Npy;
+    let photo = if input.as_os_str() == "scene" { scene::landscape() } else { Photo::read(input, has_alpha)? };
+    let image = ImageBuffer::upload(stream, &photo.pixels, photo.size, photo.format)?;
+    let mut work = Work { stream, image, is_changed: false };
+
+    work.orient(photo.orientation)?;
+    work.reshape(&options.geometry)?;
+    work.filter(&options.filters)?;
+    let (edit, stored) = (options.edit(), kind.sample(photo.format.sample()));
+    if let Some(edit) = &edit {
+        let channels = if work.channels() == Channels::Gray { Channels::Rgb } else { work.channels() };
+        // The pipeline dithers as it encodes, so it writes the file's samples unless more is to come.
+        let format = Format::new(channels, if options.show.is_some() { Sample::F32 } else { stored });
+        work.step(work.size(), format, |from, to| Pipeline::new(stream, from, to, edit)?.run(stream, edit).map(drop))?;
+    }
+    if let Some(map) = options.show {
+        work.show(map, options)?;
+    }
+
+    // Encoding a JPEG again would change it, and so would taking an array of doubles through f32.
+    if !work.is_changed && Kind::of(input).is_ok_and(|own| own == kind) {
+        return fs::write(output, fs::read(input)?).with_context(|| format!("cannot write {}", output.display()));
+    }
+    if kind == Kind::Jpeg && work.channels() == Channels::Rgba {
+        work.convert(Format::new(Channels::Premultiplied, Sample::F32))?;
+        work.convert(Format::new(Channels::Rgb, stored))?;
+    }
+    work.convert(Format::new(work.channels(), stored))?;
+    let (size, format, pixels) = (work.size(), work.image.view().format(), work.image.to_vec(stream)?);
+    Photo { size, format, pixels, ..photo }.write(output, options.quality)
+}
+
+/// The picture so far.
+struct Work<'a> {
+    stream: &'a Stream,
+    image: ImageBuffer,
+    is_changed: bool,
+}
+
+impl Work<'_> {
+    fn size(&self) -> [u32; 2] {
+        self.image.view().size()
+    }
+
+    fn channels(&self) -> Channels {
+        self.image.view().format().channels()
+    }
+
+    fn step(
+        &mut self,
+        size: [u32; 2],
+        format: Format,
+        stage: impl FnOnce(Image, ImageMut) -> lapilli::Result<()>,
+    ) -> Result<()> {
+        let mut next = ImageBuffer::zeros(self.stream, size, format)?;
+        stage(self.image.view(), next.view_mut())?;
+        (self.image, self.is_changed) = (next, true);
+        Ok(())
+    }
+
+    /// A step into f32 with the same channels.
+    fn linear(&mut self, size: [u32; 2], stage: impl FnOnce(Image, ImageMut) -> lapilli::Result<()>) -> Result<()> {
+        self.step(size, Format::new(self.channels(), Sample::F32), stage)
+    }
+
+    fn convert(&mut self, format: Format) -> Result<()> {
+        let (stream, is_needed) = (self.stream, format != self.image.view().format());
+        if is_needed { self.step(self.size(), format, |from, to| image::convert(stream, from, to)) } else { Ok(()) }
+    }
+
+    fn orient(&mut self, orientation: Orientation) -> Result<()> {
+        if orientation == Orientation::Upright {
+            return Ok(());
+        }
+        let (stream, format) = (self.stream, self.image.view().format());
+        self.step(orientation.size(self.size()), format, |from, to| image::orient(stream, from, to, orientation))
+    }
+
+    fn reshape(&mut self, geometry: &Geometry) -> Result<()> {
+        let stream = self.stream;
+        self.orient(geometry.orient.unwrap_or_default())?;
+        if let Some(warp) = geometry.warp(self.size()) {
+            self.linear(self.size(), |from, to| image::warp(stream, from, to, warp))?;
+        }
+        if let Some([size, corner]) = geometry.crop {
+            self.image.view().crop(corner, size).context("--crop")?;
+            self.linear(size, |from, to| image::convert(stream, from.crop(corner, size)?, to))?;
+        }
+        if let Some(factor) = geometry.subsample {
+            let size = self.size().map(|side| side.div_ceil(factor));
+            self.linear(size, |from, to| image::subsample(stream, from, to, factor))?;
+        }
+        if let Some(size) = geometry.resize {
+            self.linear(size, |from, to| image::resize(stream, from, to, geometry.filter))?;
+        }
+        Ok(())
+    }
+
+    fn filter(&mut self, filters: &Filters) -> Result<()> {
+        let (stream, size) = (self.stream, self.size());
+        if let Some(radius) = filters.median {
+            self.linear(size, |from, to| image::median(stream, from, to, radius))?;
+        }
+        if let Some(radius) = filters.box_blur {
+            self.linear(size, |from, to| image::box_blur(stream, from, to, radius))?;
+        }
+        if let Some(sigma) = filters.gaussian_blur {
+            self.linear(size, |from, to| image::gaussian_blur(stream, from, to, sigma))?;
+        }
+        if let Some(radius) = filters.guided {
+            self.linear(size, |from, to| image::guided_filter(stream, from, from, to, radius, filters.epsilon))?;
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, map: Map, options: &Options) -> Result<()> {
+        let (stream, mask) = (self.stream, options.effects.local.first().map(|(mask, _)| mask));
+        self.step(self.size(), Format::GRAY_F32, |from, to| match (map, mask) {
+            (Map::LogLuminance, _) => image::log_luminance(stream, from, to),
+            (Map::Chroma, _) => image::chroma(stream, from, to),
+            (Map::DarkChannel, _) => image::dark_channel(stream, from, to, Haze::new(0.0).radius),
+            (Map::Mask, Some(mask)) => image::draw_mask(stream, from, to, mask),
+            (Map::Mask, None) => Err(lapilli::Error::invalid_argument("--show mask", "it needs a --local")),
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! The command line.
+
+use crate::arguments::{self, numbers};
+use crate::local;
+use clap::{Args, Parser, ValueEnum};
+use lapilli::image::{Adjustments, Edit, Eye, Filter, Haze, Hue, Mask, Noise, Orientation, Warp};
+use std::path::PathBuf;
+
+/// Edits a PNG, a JPEG or a .npy array of floats on the GPU.
+///
+/// The stages run in the order of this help, in linear light, and edges repeat the nearest pixel. With no flags the
+/// picture is only turned upright, as its EXIF data says. An array is H×W or H×W×C, and is read and written as it is.
+#[derive(Parser)]
+#[command(name = "photo")]
+pub struct Options {
+    /// A .png, .jpg or .npy file, or the word `scene` for a generated landscape
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+    /// A .png, .jpg or .npy file
+    #[arg(value_name = "OUT")]
+    pub output: PathBuf,
+    /// Takes an array's fourth channel as straight alpha, and not as one more plane
+    #[arg(long)]
+    pub alpha: bool,
+    /// Of a JPEG
+    #[arg(long, default_value_t = 92, value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub quality: u8,
+
+    #[command(flatten, next_help_heading = "Geometry")]
+    pub geometry: Geometry,
+    #[command(flatten, next_help_heading = "Filters")]
+    pub filters: Filters,
+    #[command(flatten, next_help_heading = "Corrections")]
+    pub corrections: Corrections,
+    #[command(flatten, next_help_heading = "Adjustments, from -1 to 1")]
+    pub tone: Tone,
+    #[command(flatten, next_help_heading = "Finish")]
+    pub effects: Effects,
+
+    /// Writes a map of the result in its place
+    #[arg(long, value_name = "MAP", help_heading = "Maps")]
+    pub show: Option<Map>,
+}
+
+#[derive(Args)]
+pub struct Geometry {
+    /// Turns or mirrors it, as this EXIF orientation says
+    #[arg(long, value_name = "1..8", value_parser = arguments::orientation)]
+    pub orient: Option<Orientation>,
+    /// Turns it clockwise about its centre
+    #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, conflicts_with = "perspective")]
+    rotate: Option<f32>,
+    /// Fills the frame with a quadrilateral, whose corners go clockwise from the top left
+    #[arg(long, value_name = "X,Y,X,Y,X,Y,X,Y", allow_hyphen_values = true, value_parser = numbers::<8>)]
+    perspective: Option<[f32; 8]>,
+    /// Undoes a lens's distortion. A barrel takes a negative K1
+    #[arg(long, value_name = "K1,K2,K3", allow_hyphen_values = true, value_parser = numbers::<3>)]
+    lens: Option<[f32; 3]>,
+    /// Makes what those three bring in from outside transparent, or black with no alpha
+    #[arg(long)]
+    fade_outside: bool,
+    /// Keeps a part
+    #[arg(long, value_name = "WxH+X+Y", value_parser = arguments::area)]
+    pub crop: Option<[[u32; 2]; 2]>,
+    /// Takes the mean of each square of this side
+    #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..))]
+    pub subsample: Option<u32>,
+    /// Scales it to this size
+    #[arg(long, value_name = "WxH", value_parser = arguments::size)]
+    pub resize: Option<[u32; 2]>,
+    /// For --resize: nearest, box, bilinear, bicubic or lanczos3
+    #[arg(long, value_name = "NAME", default_value = "bicubic", value_parser = arguments::filter)]
+    pub filter: Filter,
+}
+
+#[derive(Args)]
+pub struct Filters {
+    /// The median of a square of 2·RADIUS + 1
+    #[arg(long, value_name = "RADIUS")]
+    pub median: Option<u32>,
+    /// The mean of such a square
+    #[arg(long, value_name = "RADIUS")]
+    pub box_blur: Option<u32>,
+    /// A Gaussian of this deviation
+    #[arg(long, value_name = "SIGMA")]
+    pub gaussian_blur: Option<f32>,
+    /// Smooths a gray picture within its own edges
+    #[arg(long, value_name = "RADIUS")]
+    pub guided: Option<u32>,
+    /// For --guided: the variance that counts as an edge
+    #[arg(long, default_value_t = 0.01)]
+    pub epsilon: f32,
+}
+
+#[derive(Args)]
+pub struct Corrections {
+    /// Multiplies each channel
+    #[arg(long, value_name = "R,G,B", value_parser = numbers::<3>)]
+    white_balance: Option<[f32; 3]>,
+    /// Darkens a red pupil within a circle. May be repeated
+    #[arg(long, value_name = "X,Y,RADIUS", value_parser = numbers::<3>)]
+    red_eye: Vec<[f32; 3]>,
+    /// Removes this share of the haze
+    #[arg(long, value_name = "AMOUNT", allow_hyphen_values = true)]
+    dehaze: Option<f32>,
+    /// For --dehaze: the haze's linear colour
+    #[arg(long, value_name = "R,G,B", default_value = "1,1,1", value_parser = numbers::<3>)]
+    airlight: [f32; 3],
+    /// Reduces noise. Each amount is from 0 to 1
+    #[arg(long, value_name = "LUMINANCE,COLOUR", value_parser = numbers::<2>)]
+    denoise: Option<[f32; 2]>,
+}
+
+#[derive(Args)]
+pub struct Tone {
+    /// In stops, from -16 to 16
+    #[arg(long, allow_hyphen_values = true)]
+    exposure: Option<f32>,
+    /// About middle gray
+    #[arg(long, allow_hyphen_values = true)]
+    contrast: Option<f32>,
+    /// Lightens or darkens bright regions
+    #[arg(long, allow_hyphen_values = true)]
+    highlights: Option<f32>,
+    /// The same for dark ones
+    #[arg(long, allow_hyphen_values = true)]
+    shadows: Option<f32>,
+    /// Contrast of broad detail
+    #[arg(long, allow_hyphen_values = true)]
+    clarity: Option<f32>,
+    /// Contrast of fine detail
+    #[arg(long, allow_hyphen_values = true)]
+    texture: Option<f32>,
+    /// Contrast between neighbours, up to 8
+    #[arg(long, allow_hyphen_values = true)]
+    sharpen: Option<f32>,
+    /// -1 leaves gray
+    #[arg(long, allow_hyphen_values = true)]
+    saturation: Option<f32>,
+    /// Towards red and towards yellow. 0.05 is strong
+    #[arg(long, value_name = "A,B", allow_hyphen_values = true, value_parser = numbers::<2>)]
+    tint: Option<[f32; 2]>,
+}
+
+#[derive(Args)]
+pub struct Effects {
+    /// A mask and the adjustments under it, as in 'radial=300,200,90,60,0,0.5 invert exposure=-1'. May be repeated
+    ///
+    /// Shapes: linear=X,Y,X,Y  radial=X,Y,RADIUS,RADIUS,DEGREES,SOFTNESS  brush=RADIUS,SOFTNESS,X,Y…
+    /// luminance=LOW,HIGH,SOFTNESS  colour=R,G,B,TOLERANCE,SOFTNESS. Before one may come add, subtract or intersect.
+    /// Then invert, feather=RADIUS, refine=RADIUS, and any adjustment as NAME=VALUE.
+    #[arg(long, value_name = "WORDS", value_parser = local::parse)]
+    pub local: Vec<(Mask, Adjustments)>,
+    /// The points of a curve of lightness, from 0 to 1
+    #[arg(long, value_name = "FROM,TO,FROM,TO…", value_parser = arguments::points)]
+    curve: Option<Box<[[f32; 2]]>>,
+    /// Changes red, orange, yellow, green, aqua, blue, purple or magenta. May be repeated
+    #[arg(long, value_name = "NAME=DEGREES,SATURATION,LIGHTNESS", value_parser = arguments::hue)]
+    hue: Vec<(usize, [f32; 3])>,
+    /// As --tint, in the shadows
+    #[arg(long, value_name = "A,B", allow_hyphen_values = true, value_parser = numbers::<2>)]
+    shadow_tint: Option<[f32; 2]>,
+    /// The stops that are added in the corners
+    #[arg(long, value_name = "STOPS", allow_hyphen_values = true)]
+    vignette: Option<f32>,
+    /// From 0 to 1
+    #[arg(long, value_name = "AMOUNT")]
+    grain: Option<f32>,
+    /// Rounds an edited picture to the nearest value
+    #[arg(long)]
+    no_dither: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Map {
+    LogLuminance,
+    Chroma,
+    DarkChannel,
+    /// That of the first --local
+    Mask,
+}
+
+impl Geometry {
+    /// For a picture of this size, which it keeps.
+    pub fn warp(&self, size: [u32; 2]) -> Option<Warp> {
+        let turn =
+            self.rotate.map(|degrees| Warp::crop(size.map(|side| side as f32 / 2.0), size, degrees.to_radians()));
+        let flatten = self.perspective.map(|corners| Warp::perspective(bytemuck::cast(corners), size));
+        let warp = turn.or(flatten).or(self.lens.map(|_| Warp::default()))?.lens(self.lens.unwrap_or_default());
+        Some(if self.fade_outside { warp.fade_outside() } else { warp })
+    }
+}
+
+impl Tone {
+    pub fn adjustments(&self) -> Adjustments {
+        let (mut by, or_zero) = (Adjustments::default(), Option::unwrap_or_default);
+        [by.exposure, by.contrast, by.highlights, by.shadows] =
+            [self.exposure, self.contrast, self.highlights, self.shadows].map(or_zero);
+        [by.clarity, by.texture, by.sharpening, by.saturation] =
+            [self.clarity, self.texture, self.sharpen, self.saturation].map(or_zero);
+        by.tint = self.tint.unwrap_or_default();
+        by
+    }
+}
+
+impl Options {
+    /// What follows the filters, if anything does.
+    pub fn edit(&self) -> Option<Edit> {
+        let (Self { corrections, effects, .. }, mut edit) = (self, Edit::default());
+        edit.gains = corrections.white_balance.unwrap_or(edit.gains);
+        edit.eyes = corrections.red_eye.iter().map(|&[x, y, radius]| Eye::new([x, y], radius)).collect();
+        if let Some(amount) = corrections.dehaze {
+            edit.haze.insert(Haze::new(amount)).airlight = corrections.airlight;
+        }
+        edit.noise = corrections.denoise.map(|[luminance, colour]| Noise::new(luminance, colour));
+        edit.locals = effects.local.clone();
+
+        let finish = &mut edit.finish;
+        finish.adjustments = self.tone.adjustments();
+        finish.curve = effects.curve.clone().unwrap_or_default().into();
+        for &(index, changes) in &effects.hue {
+            let Hue { shift, saturation, lightness, .. } = &mut finish.hues[index];
+            [*shift, *saturation, *lightness] = changes;
+        }
+        finish.shadow_tint = effects.shadow_tint.unwrap_or_default();
+        [finish.vignette, finish.grain] = [effects.vignette, effects.grain].map(Option::unwrap_or_default);
+        if edit == Edit::default() {
+            return None;
+        }
+        edit.finish.dither = !effects.no_dither;
+        Some(edit)
+    }
+}

@@ -1,0 +1,115 @@
+#version 460
+// Draws a mask from a list of steps, each of which joins a shape to the mask so far.
+
+#include "colour.glsl"
+#include "pixel.glsl"
+
+// A workgroup draws a square of 32 pixels.
+const int SIDE = 32, ROWS = 8;
+layout(local_size_x = SIDE, local_size_y = SIDE / ROWS) in;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Tile tile;
+} push;
+
+SOURCE(0, source)
+TARGET(1, target)
+
+// The segments of a brush stroke only gather its shape. The step after them joins it.
+const uint LINEAR = 0u, RADIAL = 1u, LUMINANCE = 2u, COLOUR = 3u, SEGMENT = 4u, STROKE = 5u;
+const uint ADD = 0u, SUBTRACT = 1u, INTERSECT = 2u, INVERT = 3u;
+
+struct Step {
+    // Two points; a centre and two radii; two lightnesses; or a colour.
+    vec4 geometry;
+    // A segment's radius, an ellipse's angle or a colour's tolerance.
+    float size;
+    float softness;
+    uint shape;
+    uint operation;
+};
+
+struct Outline {
+    uint steps;
+    uint reads_colour;
+};
+
+layout(binding = 2) readonly buffer Outlines { Outline outlines[]; };
+layout(binding = 3) readonly buffer Steps { Step steps[]; };
+
+// A bit for each step that matters here. Most segments of a stroke are far from any one square.
+const uint MAX_STEPS = 4096u, INVOCATIONS = 128u;
+shared uint matters[MAX_STEPS / 32u];
+
+float distance_to_segment(vec4 ends, vec2 place) {
+    vec2 along = ends.zw - ends.xy, offset = place - ends.xy;
+    return length(offset - along * clamp(dot(offset, along) / max(dot(along, along), 1e-12), 0.0, 1.0));
+}
+
+// From 1 inside a radius to 0 outside it, over the share `softness` of it, and over no less than a pixel.
+float disc(float share, float radius, float softness) {
+    return 1.0 - ramp(1.0 - max(softness, 1.0 / max(radius, 1.0)), 1.0, share);
+}
+
+float cover(Step step, vec2 place, vec3 lab) {
+    vec4 geometry = step.geometry;
+    vec2 offset = place - geometry.xy;
+    if (step.shape == SEGMENT) return disc(distance_to_segment(geometry, place) / step.size, step.size, step.softness);
+    if (step.shape == LINEAR) {
+        vec2 along = geometry.zw - geometry.xy;
+        return 1.0 - ramp(0.0, 1.0, dot(offset, along) / max(dot(along, along), 1e-12));
+    }
+    if (step.shape == RADIAL) {
+        vec2 axis = vec2(cos(step.size), sin(step.size));
+        vec2 turned = vec2(dot(offset, axis), dot(offset, vec2(-axis.y, axis.x)));
+        return disc(length(turned / geometry.zw), min(geometry.z, geometry.w), step.softness);
+    }
+    if (step.shape == LUMINANCE) return 1.0 - ramp(0.0, step.softness, max(geometry.x - lab.x, lab.x - geometry.y));
+    // Lightness counts for half, so that a colour is found in light and in shade.
+    return 1.0 - ramp(0.0, step.softness, length((lab - to_oklab(geometry.rgb)) * vec3(0.5, 1, 1)) - step.size);
+}
+
+float join(uint operation, float mask, float shape) {
+    if (operation == ADD) return mask + shape - mask * shape;
+    if (operation == SUBTRACT) return mask * (1.0 - shape);
+    return operation == INTERSECT ? mask * shape : 1.0 - mask;
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    ivec2 corner = push.tile.area_first + ivec2(group.xy) * SIDE;
+    ivec2 first = corner + ivec2(gl_LocalInvocationID.xy) * ivec2(1, ROWS);
+    uint count = min(outlines[0].steps, MAX_STEPS);
+
+    vec3 labs[ROWS];
+    float masks[ROWS], strokes[ROWS];
+    [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = vec3(masks[row] = strokes[row] = 0.0);
+    if (outlines[0].reads_colour != 0u) {
+        [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = load_source(first + ivec2(0, row)).rgb;
+        [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = to_oklab(labs[row]);
+    }
+
+    matters[gl_LocalInvocationIndex] = 0u;
+    barrier();
+    for (uint i = gl_LocalInvocationIndex; i < count; i += INVOCATIONS) {
+        // No pixel is three quarters of a side from the square's centre.
+        float gap = distance_to_segment(steps[i].geometry, vec2(corner + SIDE / 2)) - 0.75 * float(SIDE);
+        if (steps[i].shape != SEGMENT || gap < steps[i].size) atomicOr(matters[i / 32u], 1u << i % 32u);
+    }
+    barrier();
+
+    for (uint word = 0u; 32u * word < count; word++) {
+        for (uint bits = matters[word]; bits != 0u; bits &= bits - 1u) {
+            Step step = steps[32u * word + uint(findLSB(bits))];
+            [[unroll]] for (int row = 0; row < ROWS; row++) {
+                vec2 place = vec2(first + ivec2(0, row)) + 0.5;
+                float shape = step.shape == STROKE ? strokes[row] : cover(step, place, labs[row]);
+                if (step.shape != SEGMENT) masks[row] = join(step.operation, masks[row], shape);
+                strokes[row] = step.shape == SEGMENT ? max(strokes[row], shape) : 0.0;
+            }
+        }
+    }
+    [[unroll]] for (int row = 0; row < ROWS; row++) store_target(first + ivec2(0, row), vec4(masks[row]));
+}

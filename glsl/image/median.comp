@@ -1,0 +1,89 @@
+#version 460
+// The median of a square window, for each channel by itself.
+
+#include "pixel.glsl"
+
+layout(local_size_x = 16, local_size_y = 8) in;
+// A radius of 1 or 2, whose window fits in registers, or else 0.
+layout(constant_id = 16) const int SMALL_RADIUS = 0;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Tile tile;
+    int radius;
+} push;
+
+SOURCE(0, source)
+TARGET(1, target)
+
+ivec2 centre;
+
+// Turns the bits of a float into an integer of the same order, and back. Unlike floats, those have
+// an order even with NaN among them.
+ivec4 flip(ivec4 bits) {
+    return bits ^ (bits >> 31 & 0x7fffffff);
+}
+
+ivec4 key(int x, int y) {
+    return flip(floatBitsToInt(load_source(centre + ivec2(x, y))));
+}
+
+void order(inout ivec4 low, inout ivec4 high) {
+    ivec4 least = min(low, high);
+    high = max(low, high);
+    low = least;
+}
+
+// Of two more than half of the window, neither the least nor the greatest can be the median. So both
+// are dropped, and the next pixel comes in, until one is left.
+ivec4 select_in_registers() {
+    const int side = 2 * SMALL_RADIUS + 1, last = side * side / 2 + 1;
+    ivec4 kept[14];
+    [[unroll]] for (int i = 0; i < last; i++) kept[i] = key(i % side - SMALL_RADIUS, i / side - SMALL_RADIUS);
+    [[unroll]] for (int first = 0; first < last - 1; first++) {
+        kept[last] = key((last + first) % side - SMALL_RADIUS, (last + first) / side - SMALL_RADIUS);
+        [[unroll]] for (int i = 1; i <= last; i++) {
+            if (i > first) order(kept[first], kept[i]);
+        }
+        [[unroll]] for (int i = 1; i < last; i++) {
+            if (i > first) order(kept[i], kept[last]);
+        }
+    }
+    return kept[last - 1];
+}
+
+// Halves the range that holds the median, at most 32 times. Each new bound moves in to the nearest
+// key that is there, so it mostly takes about log2 of the window's size.
+ivec4 select_by_bisection() {
+    const ivec4 least = ivec4(0x80000000), most = ivec4(0x7fffffff);
+    int radius = push.radius, rank = 2 * radius * (radius + 1);
+    ivec4 low = least, high = most;
+    // Channels that the image lacks are settled from the start.
+    high = mix(low, high, lessThan(uvec4(0, 1, 2, 3), uvec4(CHANNELS_OF(source_format))));
+    while (low != high) {
+        ivec4 pivot = (low & high) + ((low ^ high) >> 1), count = ivec4(0), below = low, above = high;
+        for (int y = -radius; y <= radius; y++) {
+            for (int from = -radius; from <= radius; from += 4) {
+                [[unroll]] for (int x = 0; x < 4; x++) {
+                    ivec4 value = from + x <= radius ? key(from + x, y) : most;
+                    bvec4 is_below = lessThanEqual(value, pivot);
+                    count += ivec4(is_below);
+                    below = max(below, mix(least, value, is_below));
+                    above = min(above, mix(value, most, is_below));
+                }
+            }
+        }
+        bvec4 is_lower = greaterThan(count, ivec4(rank));
+        low = mix(above, low, is_lower);
+        high = mix(high, below, is_lower);
+    }
+    return low;
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    centre = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
+    if (!IN_AREA(centre)) return;
+    store_target(centre, intBitsToFloat(flip(SMALL_RADIUS > 0 ? select_in_registers() : select_by_bisection())));
+}

@@ -1,0 +1,53 @@
+//! All that is done to a photograph, as plain data.
+
+use super::window::Window;
+use super::{Adjustments, Eye, Finish, Haze, MAX_MASKS, Mask, Noise, Warp};
+
+/// The settings of every stage of a [`Pipeline`](super::Pipeline), in the order in which they apply. The default
+/// changes nothing. Eyes and masks are placed in the target, after the warp.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Edit {
+    /// As for [`warp`](super::warp()). Without one, the target has the source's size.
+    pub warp: Option<Warp>,
+    /// As for [`white_balance`](super::white_balance).
+    pub gains: [f32; 3],
+    /// As for [`remove_red_eye`](super::remove_red_eye).
+    pub eyes: Vec<Eye>,
+    /// As for [`dehaze`](super::dehaze).
+    pub haze: Option<Haze>,
+    /// As for [`denoise`](super::denoise).
+    pub noise: Option<Noise>,
+    /// Up to [`MAX_MASKS`] masks, each with the adjustments that it adds.
+    pub locals: Vec<(Mask, Adjustments)>,
+    /// As for [`finish`](super::finish()).
+    pub finish: Finish,
+}
+
+impl Default for Edit {
+    fn default() -> Self {
+        let (eyes, locals, finish) = Default::default();
+        Self { warp: None, gains: [1.0; 3], eyes, haze: None, noise: None, locals, finish }
+    }
+}
+
+/// The places in [`Windows`]. Each mask has one, from `MASKS` on.
+pub const HAZE: usize = 0;
+pub const NOISE: usize = 1;
+pub const FINISH: usize = 2;
+pub const MASKS: usize = 3;
+
+/// Two for each stage, where the edit uses them.
+pub type Windows = [[Option<Window>; 2]; MASKS + MAX_MASKS];
+
+impl Edit {
+    pub(super) fn windows(&self) -> Windows {
+        let both = |windows: Option<[Window; 2]>| windows.map_or([None; 2], |windows| windows.map(Some));
+        std::array::from_fn(|stage| match stage {
+            HAZE => both(self.haze.map(Haze::windows)),
+            NOISE => both(self.noise.map(Noise::windows)),
+            FINISH => both(Some(self.finish.windows())),
+            _ => self.locals.get(stage - MASKS).map_or([None; 2], |(mask, _)| mask.windows()),
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The guided filter of He, Sun and Tang, which smooths a plane but keeps the edges of its guide.
+
+use super::map::{Change, Map};
+use super::window::{Extent, Statistic};
+use super::{Channels, Format, Image, ImageBuffer, ImageMut, Sample, call::Call};
+use crate::{Result, Stream};
+
+/// Smooths `source` within the edges of `guide`. All three images are gray and of one size, and any may be the same.
+///
+/// In each window of `2·radius + 1` pixels square it fits a line from the guide to the source. Where the guide's
+/// variance is well below `epsilon`, which must be above 0, that is a blur; well above it, edges stay. It is five
+/// passes, whatever the radius, and they are lighter if the guide is the source.
+pub fn guided_filter<'a>(
+    stream: &Stream,
+    guide: impl Into<Image<'a>>,
+    source: impl Into<Image<'a>>,
+    target: impl Into<ImageMut<'a>>,
+    radius: u32,
+    epsilon: f32,
+) -> Result<()> {
+    let (call, guide, source) = (Call::new(stream, "image::guided_filter"), guide.into(), source.into());
+    let target = target.into();
+    call.ensure(epsilon.is_normal() && epsilon > 0.0, format_args!("`epsilon` is {epsilon}, and must be above 0"))?;
+    call.ensure_channels("target", target.view(), &[Channels::Gray])?;
+    for (name, image) in [("guide", guide), ("source", source)] {
+        call.ensure_channels(name, image, &[Channels::Gray])?;
+        call.ensure_in_step(name, image, target)?;
+    }
+    let subject = Some(source).filter(|&source| source != guide);
+    let fit = call.fit_in(Sample::F32, guide, subject, Extent::fixed(radius, epsilon))?;
+    call.apply_fit(guide, fit.view(), target)
+}
+
+impl Call<'_> {
+    /// A guided filter less its last step, which its user fuses: for each pixel, the slope and the offset that give the
+    /// result from the guide. With no subject, that is the guide.
+    ///
+    /// This is for the stages of an edit, whose guide is a lightness and whose epsilon is above 10⁻⁴. `f16` between the
+    /// passes halves their traffic, and changes such a result by about 10⁻³.
+    pub fn fit(self, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
+        self.fit_in(Sample::F16, guide, subject, extent)
+    }
+
+    fn fit_in(self, sample: Sample, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
+        let mut fit = self.scratch(guide.size(), Format::new(Channels::Pair, sample))?;
+        let target = fit.view_mut();
+        // A plane that guides itself is there to have small variances told apart, and has only two moments.
+        let moments = if subject.is_some() { sample } else { Sample::F32 };
+        self.square(Statistic::Fit(subject), guide, target, extent, moments)?;
+        self.square(Statistic::Mean, target.view(), target, extent, sample)?;
+        Ok(fit)
+    }
+
+    pub fn apply_fit(self, guide: Image, fit: Image, target: ImageMut) -> Result<()> {
+        let fits = [Some(fit), None, None];
+        self.map(guide, Map { change: Change::ApplyFit, fits, target: Some(target), ..Map::default() })
+    }
+
+    /// A plane of an image's lightness, which guides the stages of an edit.
+    pub fn lightness(self, source: Image) -> Result<ImageBuffer> {
+        let mut lightness = self.scratch(source.size(), Format::GRAY_F32)?;
+        self.map(source, Map { lightness: Some(lightness.view_mut()), ..Map::default() })?;
+        Ok(lightness)
+    }
+}

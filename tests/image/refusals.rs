@@ -1,0 +1,87 @@
+use crate::common;
+use crate::harness::*;
+use lapilli::image::*;
+
+#[test]
+fn a_view_must_hold_its_pixels() {
+    let device = common::device();
+    let buffer = device.stream().zeros::<f32>(12).unwrap();
+    let gray = Format::GRAY_F32;
+    assert_refused(Image::new(&buffer, [5, 2], gray), "take 40 bytes, but the view has 48");
+    assert_refused(Image::strided(&buffer, [5, 3], 5, gray), "take 60 bytes");
+    assert_refused(Image::strided(&buffer, [5, 2], 4, gray), "the stride is 16");
+    assert_refused(Image::strided(&buffer, [1, 2], usize::MAX / 4, gray), "but the view has 48");
+    assert_refused(Image::new(&buffer, [u32::MAX; 2], gray), "too large");
+    let bytes = buffer.view().cast::<u8>().unwrap();
+    assert_refused(Image::new(bytes.slice(1..5).unwrap(), [1, 1], gray), "multiple of 4");
+    let image = Image::strided(&buffer, [5, 2], 7, gray).unwrap();
+    assert_refused(image.crop([u32::MAX, 0], [2, 1]), "not within 5×2");
+    assert_eq!(image.crop([5, 2], [0, 0]).unwrap().size(), [0, 0]);
+}
+
+#[test]
+fn bad_arguments_are_named_and_nothing_is_written() {
+    let device = common::device();
+    let stream = &device.stream();
+    let canvas = |size, format| Canvas::dirty(stream, size, format);
+    let (mut colour, mut gray) = (canvas([6, 4], Format::RGBA_F32), canvas([6, 4], Format::GRAY_F32));
+    let (other, plane) = (canvas([6, 4], Format::RGBA_F32), canvas([6, 4], Format::GRAY_F32));
+    let (source, plane, target, to_plane) = (other.view(), plane.view(), colour.view_mut(), gray.view_mut());
+    let [left, right] = [0, 1].map(|x| target.crop([x, 0], [5, 4]).unwrap());
+    let empty = source.crop([0, 0], [0, 4]).unwrap();
+
+    assert_refused(box_blur(stream, target, target, 1), "`source` overlaps the target");
+    assert_refused(box_blur(stream, source, left, 1), "`target` is 5×4, and must be 6×4");
+    assert_refused(box_blur(stream, source, to_plane, 1), "`target` is Gray");
+    assert_refused(white_balance(stream, left, right, [1.0; 3]), "not the same image");
+    assert_refused(white_balance(stream, source, target, [1.0, f32::NAN, 1.0]), "`gains` is not finite");
+    assert_refused(gaussian_blur(stream, source, target, -1.0), "`sigma` is -1");
+    assert_refused(median(stream, source, target, 41), "`radius` is 41");
+    assert_refused(subsample(stream, source, target, 0), "`factor` is 0");
+    assert_refused(resize(stream, empty, target, Filter::Box), "0×4 cannot be resized to 6×4");
+    assert_refused(Resize::new(stream, [MAX_SIDE, 1], [1, 1], Filter::Box), "pixels long");
+    assert_refused(
+        Resize::new(stream, [3, 3], [6, 4], Filter::Box).unwrap().run(stream, source, target),
+        "must be 3×3",
+    );
+    assert_refused(orient(stream, source, target, Orientation::Rotate90), "must be 4×6");
+    assert_refused(convert(stream, source, to_plane), "`target` is Gray");
+    assert_refused(guided_filter(stream, plane, plane, to_plane, 1, 0.0), "`epsilon` is 0");
+    assert_refused(guided_filter(stream, source, plane, to_plane, 1, 0.1), "`guide` is Rgba");
+    assert_refused(dehaze(stream, source, target, Haze::new(2.0)), "is 2");
+    assert_refused(remove_red_eye(stream, source, target, &[Eye::new([0.0; 2], 1.0); 17]), "17 eyes");
+    assert_refused(warp(stream, empty, target, Warp::default()), "`source` is empty");
+    assert_refused(warp(stream, source, target, Warp::default().filter(Filter::Lanczos3)), "not Lanczos3");
+    assert_refused(warp(stream, source, target, Warp::perspective([[1.0; 2]; 4], [6, 4])), "not finite");
+    let drawn = |shape| draw_mask(stream, source, to_plane, &Mask::new(shape));
+    assert_refused(drawn(Shape::linear([1.0; 2], [1.0; 2])), "ends are the same");
+    assert_refused(drawn(Shape::radial([1.0; 2], [0.0, 1.0], 0.0, 0.5)), "radius` is 0");
+    assert_refused(drawn(Shape::brush(&[[1.0; 2]; 5000], 1.0, 0.5)), "may have 4096");
+    assert_refused(
+        finish(stream, source, target, &Finish::default(), &[(plane, Adjustments::default()); 9]),
+        "9 masks",
+    );
+    assert!([colour, gray].iter().all(|canvas| canvas.read(stream).values.iter().all(|value| value.is_nan())));
+}
+
+#[test]
+fn an_empty_image_is_no_work() {
+    let device = common::device();
+    let stream = &device.stream();
+    for size in [[0, 0], [0, 5], [5, 0]] {
+        let image = |format| ImageBuffer::zeros(stream, size, format).unwrap();
+        let (source, mut target, mut plane) =
+            (image(Format::RGBA_F32), image(Format::RGBA_F32), image(Format::GRAY_F32));
+        box_blur(stream, &source, &mut target, 3).unwrap();
+        gaussian_blur(stream, &source, &mut target, 3.0).unwrap();
+        median(stream, &source, &mut target, 3).unwrap();
+        resize(stream, &source, &mut target, Filter::Nearest).unwrap();
+        resize(stream, &ImageBuffer::zeros(stream, [2, 2], Format::RGBA_F32).unwrap(), &mut target, Filter::Box)
+            .unwrap();
+        subsample(stream, &source, &mut target, 1).unwrap();
+        draw_mask(stream, &source, &mut plane, &Mask::default().refine(2)).unwrap();
+        let mut edit = Edit::default();
+        (edit.warp, edit.haze) = (Some(Warp::default()), Some(Haze::new(0.5)));
+        Pipeline::new(stream, &source, &mut target, &edit).unwrap().run(stream, &edit).unwrap();
+    }
+}
