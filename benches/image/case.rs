@@ -74,22 +74,31 @@ impl Case<'_> {
         });
 
         for candidate in candidates {
-            let name = if bench.is_sweep { format!("{}:{}", self.name, candidate.name) } else { self.name.clone() };
-            let measure = || {
-                let work = prepare(candidate)?;
+            attempt(bench, &self.name, &candidate, |name| {
+                let work = prepare(candidate.clone())?;
                 stream.fill(target.bytes_mut(), 0xff)?;
                 let time = bench.time(|stream| work(stream, source.view(), target.view_mut()))?;
-                check(stream, &target, &expected, 1e-5).map(|()| time)
-            };
-            match { measure }() {
-                Ok(time) if self.is_rate => report_bytes(&name, moved, time),
-                Ok(time) => report_time(&name, time),
-                Err(error) if bench.is_sweep => eprintln!("{name}: {error}"),
-                Err(error) => return Err(format!("{name}: {error}").into()),
-            }
+                check(stream, &target, &expected, 1e-5)?;
+                if self.is_rate {
+                    report_bytes(name, moved, time)
+                } else {
+                    report_time(name, time)
+                }
+                Ok(())
+            })?;
         }
         Ok(())
     }
+}
+
+/// Measures a candidate under its name. A sweep goes on after a failure.
+pub fn attempt(bench: &Bench, case: &str, candidate: &Candidate, measure: impl FnOnce(&str) -> Outcome) -> Outcome {
+    let name = if bench.is_sweep { format!("{case}:{}", candidate.name) } else { case.to_owned() };
+    match measure(&name) {
+        Err(error) if bench.is_sweep => eprintln!("{name}: {error}"),
+        outcome => outcome.map_err(|error| format!("{name}: {error}"))?,
+    }
+    Ok(())
 }
 
 /// Places all over an image, with its corners among them.

@@ -1,49 +1,66 @@
 //! A replay of the whole pipeline: RGBA in f32, every stage on, radii of 32, and four masks that are all feathered and
 //! refined.
 
-use crate::case::{check, pixels, read_pixel, spread};
+use crate::case::{attempt, check, pixels, read_pixel, spread};
 use crate::full_edit::FullEdit;
 use crate::kernel::{Bench, Outcome, report};
 use crate::stages;
 use lapilli::Stream;
-use lapilli::image::{self, Edit, Filter, Format, ImageBuffer, Pipeline};
+use lapilli::image::{self, Edit, Filter, Format, ImageBuffer, sweep::Candidate};
+use std::thread;
 
 const RADIUS: u32 = 32;
 /// The pipeline keeps planes in f16 between passes.
 const TOLERANCE: f64 = 1e-2;
 
+const SMALL: FullEdit = FullEdit { size: [96, 64], radius: RADIUS };
+
+/// The reference would take minutes at full size. So it checks the same kernels on a small picture, and the large one
+/// is checked against the stages run one by one.
 pub fn run(bench: &Bench, size: [u32; 2]) -> Outcome {
-    let (name, stream) = (format!("pipeline_{}", pixels(size)), &bench.stream);
-    if bench.is_sweep || !bench.wants(&name) {
+    let (case, stream) = (format!("pipeline_{}", pixels(size)), &bench.stream);
+    if !bench.wants(&case) {
         return Ok(());
     }
-    // The reference would take minutes at full size. So it checks the same kernels on a small picture, and the large
-    // one is checked against the stages run one by one.
-    let (small, scene) = (FullEdit { size: [96, 64], radius: RADIUS }, stages::scene([96, 64]));
-    let thumbnail = ImageBuffer::upload(stream, &scene.values, small.size, Format::RGBA_F32)?;
-    let mut result = ImageBuffer::zeros(stream, small.size, Format::RGBA_F32)?;
-    Pipeline::new(stream, &thumbnail, &mut result, &small.edit())?.run(stream, &small.edit())?;
-    let expected = small.expected(&scene);
-    let expected: Vec<_> = spread(small.size).map(|[x, y]| ([x, y], expected.at(x.into(), y.into()))).collect();
-    check(stream, &result, &expected, TOLERANCE).map_err(|error| format!("{name}, small: {error}"))?;
-
-    let mut edit = FullEdit { size, radius: RADIUS }.edit();
-    edit.finish.grain = 0.2;
+    let candidates = if bench.is_sweep { Candidate::pipelines() } else { vec![Candidate::default()] };
+    let scene = stages::scene(SMALL.size);
+    let thumbnail = ImageBuffer::upload(stream, &scene.values, SMALL.size, Format::RGBA_F32)?;
     let image = || ImageBuffer::zeros(stream, size, Format::RGBA_F32);
     let (mut source, mut target) = (image()?, image()?);
     image::resize(stream, &thumbnail, &mut source, Filter::Bilinear)?;
-    let mut pipeline = Pipeline::new(stream, &source, &mut target, &edit)?;
-    let time = bench.time(|stream| pipeline.run(stream, &edit).map(drop))?;
-    let graph = pipeline.graph();
-    eprintln!("{name}: {} commands, {} MB between stages", graph.commands(), graph.temporary_bytes() / 1_000_000);
-    drop(pipeline);
+    let mut edit = FullEdit { size, radius: RADIUS }.edit();
+    edit.finish.grain = 0.2;
 
-    let staged = one_by_one(stream, &source, &edit)?;
+    // The threads are there to compile pipelines side by side.
+    let (small_results, staged) = thread::scope(|scope| {
+        let threads: Vec<_> =
+            candidates.iter().map(|each| scope.spawn(|| run_small(stream, each, &thumbnail))).collect();
+        let staged = one_by_one(stream, &source, &edit);
+        (threads.into_iter().map(|thread| thread.join().expect("no panic")).collect::<Vec<_>>(), staged)
+    });
+    let (reference, staged) = (SMALL.expected(&scene), staged?);
+    let small_expected: Vec<_> = spread(SMALL.size).map(|[x, y]| ([x, y], reference.at(x.into(), y.into()))).collect();
     let expected = spread(size).map(|place| Ok((place, read_pixel(stream, &staged, place)?)));
-    check(stream, &target, &expected.collect::<Outcome<Vec<_>>>()?, TOLERANCE)
-        .map_err(|error| format!("{name}: {error}"))?;
-    report(&name, time / 1e3, "ms");
+    let expected = expected.collect::<Outcome<Vec<_>>>()?;
+
+    for (candidate, small_result) in candidates.iter().zip(small_results) {
+        attempt(bench, &case, candidate, |name| {
+            check(stream, &small_result?, &small_expected, TOLERANCE)?;
+            stream.fill(target.bytes_mut(), 0xff)?;
+            let mut pipeline = candidate.pipeline(stream, source.view(), target.view_mut(), &edit)?;
+            let time = bench.time(|stream| pipeline.run(stream, &edit).map(drop))?;
+            check(stream, &target, &expected, TOLERANCE)?;
+            report(name, time / 1e3, "ms");
+            Ok(())
+        })?;
+    }
     Ok(())
+}
+
+fn run_small(stream: &Stream, candidate: &Candidate, source: &ImageBuffer) -> Outcome<ImageBuffer> {
+    let (mut result, edit) = (ImageBuffer::zeros(stream, SMALL.size, Format::RGBA_F32)?, SMALL.edit());
+    candidate.pipeline(stream, source.view(), result.view_mut(), &edit)?.run(stream, &edit)?;
+    Ok(result)
 }
 
 fn one_by_one(stream: &Stream, source: &ImageBuffer, edit: &Edit) -> Outcome<ImageBuffer> {

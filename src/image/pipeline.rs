@@ -63,15 +63,18 @@ impl Pipeline {
         target: impl Into<ImageMut<'a>>,
         edit: &Edit,
     ) -> Result<Self> {
-        let (call, source, target) = (Call::new(stream, NAME), source.into(), target.into());
+        Self::recorded(Call::new(stream, NAME), source.into(), target.into(), edit)
+    }
+
+    pub(super) fn recorded(call: Call, source: Image, target: ImageMut, edit: &Edit) -> Result<Self> {
         call.ensure_colours(source, target)?;
         call.ensure_apart("source", source, target)?;
         if edit.warp.is_none() {
             call.ensure_size("target", target.view(), source.size())?;
         }
-        let mut controls = Controls::new(stream, edit)?;
+        let mut controls = Controls::new(call, edit)?;
         controls.set(call, edit)?;
-        let graph = stream.record(|recording| controls.record(Call::new(recording, NAME), source, target))?;
+        let graph = call.stream.record(|stream| controls.record(Call { stream, ..call }, source, target))?;
         Ok(Self { graph, controls })
     }
 
@@ -93,8 +96,8 @@ impl Pipeline {
 const NAME: &str = "image::Pipeline";
 
 impl Controls {
-    fn new(stream: &Stream, edit: &Edit) -> Result<Self> {
-        let steps = Call::new(stream, NAME).most_steps();
+    fn new(call: Call, edit: &Edit) -> Result<Self> {
+        let (stream, steps) = (call.stream, call.most_steps());
         let masks = edit.locals.iter().take(MAX_MASKS).map(|_| Ok((stream.zeros(1)?, stream.zeros(steps)?)));
         // Up to this radius a wider limit costs nothing.
         let widen = |window: Window| Window { radius: window.radius.max(TOTALS_FROM), ..window };

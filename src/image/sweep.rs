@@ -3,7 +3,7 @@
 #![allow(missing_docs, reason = "each method is the operation of that name")]
 
 use super::tuning::{BlockShape, MapShape, ResampleShape, Tuning, WindowShape};
-use super::{Filter, Image, ImageMut, Orientation, Resize, call::Call};
+use super::{Edit, Filter, Image, ImageMut, Orientation, Pipeline, Resize, call::Call};
 use crate::{Result, Stream};
 
 /// The default tuning, but for one kernel's shape.
@@ -15,7 +15,7 @@ pub struct Candidate {
 
 impl Default for Candidate {
     fn default() -> Self {
-        Self { name: String::new(), tuning: Tuning::DEFAULT }
+        Self { name: "default".to_owned(), tuning: Tuning::DEFAULT }
     }
 }
 
@@ -66,6 +66,18 @@ impl Candidate {
         [(128, 1), (128, 2), (128, 4), (256, 1), (256, 2), (256, 4)].map(candidate).into()
     }
 
+    /// The default, and then other shapes for each of the guided filters' passes.
+    pub fn pipelines() -> Vec<Self> {
+        let pairs = [(1, 16, 8, 16), (1, 32, 8, 8), (1, 8, 16, 16)];
+        let fours = [(2, 16, 8, 8), (2, 16, 16, 4), (3, 8, 16, 8), (3, 16, 16, 4), (3, 32, 4, 8)];
+        let candidate = |(slot, columns, chunks, chunk): (usize, _, _, _)| {
+            let mut tuning = Tuning::DEFAULT;
+            tuning.window[slot] = WindowShape { columns, chunks, chunk };
+            Self { name: format!("window[{slot}]:columns={columns},chunks={chunks},chunk={chunk}"), tuning }
+        };
+        [Self::default()].into_iter().chain(pairs.into_iter().chain(fours).map(candidate)).collect()
+    }
+
     fn call<'a>(&self, stream: &'a Stream) -> Call<'a> {
         Call { tuning: self.tuning, ..Call::new(stream, "image::sweep") }
     }
@@ -84,6 +96,10 @@ impl Candidate {
 
     pub fn orient(&self, stream: &Stream, source: Image, target: ImageMut, orientation: Orientation) -> Result<()> {
         self.call(stream).orient(source, target, orientation)
+    }
+
+    pub fn pipeline(&self, stream: &Stream, source: Image, target: ImageMut, edit: &Edit) -> Result<Pipeline> {
+        Pipeline::recorded(self.call(stream), source, target, edit)
     }
 
     pub fn white_balance(&self, stream: &Stream, source: Image, target: ImageMut, gains: [f32; 3]) -> Result<()> {
