@@ -18,7 +18,8 @@ uvec2 places_of(uint pair, uint head_size) {
 // `frequency` is a 64-bit fraction of a turn, low word first.
 // The table of frequencies is a whole buffer, and so has no offset.
 vec2 rotate(vec2 pair, uvec2 frequency, uint position) {
-    vec2 turn = direction(phase_of(frequency, position));
+    // A negative position is 2^32 less than its bits say.
+    vec2 turn = direction(phase_of(frequency, position) - (int(position) < 0 ? frequency.x : 0u));
     return vec2(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
 }
 

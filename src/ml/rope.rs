@@ -203,7 +203,7 @@ fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Re
 
 /// The frequencies of a rotary embedding, on the device. One serves every layer of a model.
 ///
-/// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³² − 1 as at position 1.
+/// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³¹ − 1 as at position 1.
 #[derive(Debug)]
 pub struct Rope {
     frequencies: Buffer<[u32; 2]>,
@@ -252,7 +252,7 @@ impl Rope {
 /// Turns every head of `x` to its token's position. `out` may be `x`.
 ///
 /// `x` and `out` are `[batches, tokens, heads, head_size]`, or have fewer leading axes. `positions` is broadcast to
-/// `[batches, tokens]`.
+/// `[batches, tokens]`. They are `U32`, read as `i32`: a negative one turns back, as when a cache is shifted.
 pub fn rope<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,

@@ -7,7 +7,7 @@ use lapilli::{
 };
 use std::f64::consts::TAU;
 
-const POSITIONS: [u32; 6] = [0, 1, 777, 100_000, 16_777_217, u32::MAX];
+const POSITIONS: [u32; 6] = [0, 1, -777i32 as u32, 100_000, 16_777_217, i32::MAX as u32];
 const BASE: f64 = 500_000.0;
 const LLAMA3: Scaling =
     Scaling::Llama3 { factor: 8.0, low_frequency_factor: 1.0, high_frequency_factor: 4.0, original_context: 8192 };
@@ -73,7 +73,7 @@ impl Case {
                 let (i, j) =
                     if self.pairing == Pairing::Halves { (pair, pair + half) } else { (2 * pair, 2 * pair + 1) };
                 let position = positions[index / self.heads % positions.len()];
-                let (sine, cosine) = (f64::from(position) * self.frequency(pair)).sin_cos();
+                let (sine, cosine) = (f64::from(position as i32) * self.frequency(pair)).sin_cos();
                 let (x, y) = (head[i] * magnitude, head[j] * magnitude);
                 (head[i], head[j]) = (x * cosine - y * sine, x * sine + y * cosine);
             }
