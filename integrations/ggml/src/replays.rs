@@ -69,7 +69,8 @@ fn describe(graph: Graph) -> Vec<usize> {
         node.describe(&mut key, |tensor| [tensor.buffer().map_or(0, address), tensor.address()]);
         // Fusions go by which node a source is, and by who else needs it.
         key.extend(node.sources().map(|source| order.get(&source.id()).copied().unwrap_or(usize::MAX)));
-        key.extend([graph.uses(node).unwrap_or(usize::MAX), node.has(ffi::flag::OUTPUT).into()]);
+        key.push(graph.uses(node).unwrap_or(usize::MAX));
+        key.extend([node.has(ffi::flag::OUTPUT), node.root().0 == node].map(usize::from));
         order.insert(node.id(), position);
     }
     key

@@ -3,9 +3,9 @@
 #![forbid(unsafe_code)]
 
 use crate::node::Node;
-use crate::ops::{Lowering, gate_activation, last_axes};
+use crate::ops::{Lowering, gate_activation, last_axes, product_options};
 use lapilli::Result;
-use lapilli::ml::{self, Input, Matmul, Projection};
+use lapilli::ml::{self, Input, Projection};
 
 /// A `NORM` or an `RMS_NORM`, with the operands of the `MUL` and the `ADD` that follow it.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl Step<'_> {
         match self.fusion {
             Fusion::Norm(Normalized { norm, weight, bias }) => lowering.normalize(norm, weight, bias, self.out),
             Fusion::Product { linear: Linear { product, bias }, residual } => {
-                let mut options = Matmul::linear();
+                let mut options = product_options(product);
                 if let Some(bias) = bias {
                     options = options.bias(operands.row(bias)?);
                 }

@@ -62,7 +62,7 @@ fn norms_softmax_and_rope_agree() {
     with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
         let (c, x, mask) = (case.c, case.random(F32, &[40, 3, 5]), case.mask(&[40, 4]));
-        let (positions, factors) = (case.indices(&[0, 1, 7, 30, 101]), case.positive(&[16]));
+        let (positions, factors) = (case.indices(&[0, 1, -7, 30, 101]), case.positive(&[16]));
         let outputs = [
             norm(c, x, 1e-5),
             rms_norm(c, x, 1e-2),

@@ -39,4 +39,11 @@ fn assert_no_fallback(log: &str) {
     let refusals: Vec<_> = log.lines().filter(|line| line.contains("cannot compute")).collect();
     assert!(fallbacks.is_empty(), "not on the device:\n{}\n{}", fallbacks.join("\n"), refusals.join("\n"));
     assert!(!on_device.is_empty(), "the scheduler listed no node on the device");
+
+    // A weight that was left on the host would cut the graph wherever it is used. BERT has several embeddings.
+    let most = if log.contains("position_embd") { 4 } else { 2 };
+    assert!(
+        log.contains("## SPLIT #1:") && !log.contains(&format!("## SPLIT #{most}:")),
+        "the graph has too many parts"
+    );
 }
