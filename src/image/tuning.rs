@@ -52,15 +52,16 @@ pub struct MapShape {
 }
 
 impl Tuning {
-    /// The image benchmark's `--sweep` times the others.
+    /// The image benchmark's `--sweep` times the others. On an H100 a blur of one plane takes 185 µs with 32 columns, 204
+    /// with 16 and 216 with 8; of four, 587 µs with 16 and 641 with 8. A resize takes 231 µs in batches of 4, 254 of 8.
     pub const DEFAULT: Self = Self {
         window: [
-            WindowShape { columns: 16, chunks: 16, chunk: 16 },
+            WindowShape { columns: 32, chunks: 8, chunk: 16 },
             WindowShape { columns: 16, chunks: 16, chunk: 8 },
-            WindowShape { columns: 8, chunks: 16, chunk: 8 },
+            WindowShape { columns: 16, chunks: 8, chunk: 8 },
             WindowShape { columns: 16, chunks: 8, chunk: 8 },
         ],
-        resample: ResampleShape { batch: 8, width_step: 4, fuses: true },
+        resample: ResampleShape { batch: 4, width_step: 4, fuses: true },
         mirror: BlockShape { workgroup: 128, width: 256, steps: 4 },
         transpose: BlockShape { workgroup: 256, width: 32, steps: 4 },
         map: MapShape { workgroup: 128, steps: 2 },
