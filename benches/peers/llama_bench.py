@@ -3,7 +3,8 @@
 
 Usage: llama_bench.py LLAMA_BENCH DEVICE MODEL.gguf [OPTION...]
 
-The options go to llama-bench. The cases end in the model's name. With nvidia-smi, one is the most memory that the run took.
+The options go to llama-bench. The cases end in the model's name. With nvidia-smi, one is the most memory that the
+run took.
 """
 
 import json

@@ -9,8 +9,8 @@ use std::{env, fs};
 
 #[test]
 fn every_constant_has_the_name_that_ggml_gives_it() {
-    let enums: [(_, fn(i32) -> *const c_char); 4] = [
-        (kind::NAMES, ggml::type_name),
+    let enums = [
+        (kind::NAMES, ggml::type_name as fn(i32) -> *const c_char),
         (op::NAMES, ggml::op_name),
         (unary_op::NAMES, ggml::unary_op_name),
         (glu_op::NAMES, ggml::glu_op_name),
