@@ -5,11 +5,8 @@
 // The extension hides which invocation has which element, so a reduction along a row goes through
 // shared memory. It is seldom needed: `top` only has to keep the weights in range, so it is left alone
 // until a score passes it by SLACK, and the weights are summed along the rows just once, at the end.
-//
-// The variant `converted` needs N = K and NV_cooperative_matrix2, with which the weights become a left
-// factor without passing through shared memory.
 // @target vulkan1.3
-// @variants FACTORS: f16 converted bf16
+// @variants FACTORS: f16 bf16
 // @element query: u8
 // @element keys: u8
 // @element values: u8
@@ -26,9 +23,6 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define Factor float16_t
 #endif
-#ifdef FACTORS_CONVERTED
-#extension GL_NV_cooperative_matrix2 : require
-#endif
 #include "attention/prefill.glsl"
 
 // Powers of two. N and K are at least 8, so that a tile's rows start on packets.
@@ -40,9 +34,6 @@ layout(constant_id = 34) const uint DOWN = 1u;
 // lavapipe (Mesa 26.2) takes a subgroup's barrier for the workgroup's, and so goes wrong where only some subgroups
 // reach one. Its subgroups are vectors, and need none.
 layout(constant_id = 35) const bool LOCKSTEP = false;
-#ifdef FACTORS_CONVERTED
-#define K N
-#endif
 
 #define Left coopmat<Factor, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Right coopmat<Factor, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
@@ -62,7 +53,7 @@ const uint SLAB = LARGER(N, K);
 
 // An odd number of packets between rows puts any eight of them in different banks.
 const uint KEY_STRIDE = KEY_PACKETS | 1u, VALUE_STRIDE = VALUE_PACKETS | 1u;
-const uint EXCHANGE_STRIDE = LARGER(N / 4u, SLAB / 8u) | 1u;
+const uint EXCHANGE_STRIDE = SLAB / 4u | 1u;
 const uint FIRST_VALUE = COLUMNS * KEY_STRIDE;
 // First the query, and from then on a block's keys and its values.
 shared uvec4 stage[LARGER(ROWS * KEY_STRIDE, FIRST_VALUE + COLUMNS * VALUE_STRIDE)];
@@ -214,26 +205,50 @@ Sums weigh(uint down, uint across, float factor) {
     return weights;
 }
 
+uint round_pair(uvec2 bits) {
+    vec2 pair = uintBitsToFloat(bits);
+#ifdef FACTORS_BF16
+    return to_bf16(pair.x) | to_bf16(pair.y) << 16;
+#else
+    return packFloat2x16(f16vec2(pair));
+#endif
+}
+
+// Rounds the slab of floats in the exchange to factors. A conversion of the matrices would take an accumulator of
+// the factors' type, which a device need not list: an H100 has none in bf16.
+void round_slab() {
+    const uint PACKETS = SLAB / 8u, TURNS = (M * PACKETS + SUBGROUP - 1u) / SUBGROUP;
+    uvec4 rounded[TURNS];
+    exchange_barrier();
+    EACH(turn, TURNS) {
+        uint at = (turn * SUBGROUP + gl_SubgroupInvocationID) % (M * PACKETS);
+        uint first = OWN_EXCHANGE + at % M * EXCHANGE_STRIDE + at / M * 2u;
+        uvec4 low = exchange[first], high = exchange[first + 1u];
+        rounded[turn] = uvec4(round_pair(low.xy), round_pair(low.zw), round_pair(high.xy), round_pair(high.zw));
+    }
+    exchange_barrier();
+    EACH(turn, TURNS) {
+        uint at = turn * SUBGROUP + gl_SubgroupInvocationID;
+        if (at < M * PACKETS) exchange[OWN_EXCHANGE + at % M * EXCHANGE_STRIDE + at / M] = rounded[turn];
+    }
+    exchange_barrier();
+}
+
 // A slab is weighed just before it is used, so that its exponentials overlap the products of the one before.
 void add_values(float factor) {
     EACH(slab, COLUMNS / SLAB) {
         Left weights[DOWN][SLAB / K];
         EACH(down, DOWN) {
-#ifdef FACTORS_CONVERTED
-            weights[down][0] = Left(weigh(down, slab, factor));
-#else
             exchange_barrier();
             EACH(part, SLAB / N) {
-                coopmat<Factor, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator> rounded =
-                    coopmat<Factor, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(weigh(down, slab * SLAB / N + part, factor));
-                coopMatStore(rounded, exchange, OWN_EXCHANGE + part * N / 8u, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+                Sums tile = weigh(down, slab * SLAB / N + part, factor);
+                coopMatStore(tile, exchange, OWN_EXCHANGE + part * N / 4u, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
             }
-            exchange_barrier();
+            round_slab();
             EACH(part, SLAB / K) {
                 uint first = OWN_EXCHANGE + part * K / 8u;
                 coopMatLoad(weights[down][part], exchange, first, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
             }
-#endif
         }
         EACH(part, SLAB / K) EACH(tile, VALUE_TILES) {
             Right values;

@@ -22,6 +22,9 @@ layout(constant_id = 30) const uint DEPTH = 64u;
 layout(constant_id = 31) const uint WIDTH = 64u;
 // The clamp mode of the blocks within the cache: none, which is faster, unless a size was rounded up.
 layout(constant_id = 32) const uint INNER_CLAMP = 0u;
+// The least width of a matrix, which is that of those with one number for each row. Were they as wide as the scores,
+// they would spill registers: 156 TFLOP/s on an H100, against 179.
+layout(constant_id = 33) const uint NARROW = 16u;
 #define ZERO_OUTSIDE gl_CooperativeMatrixClampModeConstantNV
 
 layout(binding = 0) readonly buffer QuerySingles { float query_singles[]; };
@@ -34,18 +37,19 @@ layout(binding = 5) writeonly buffer OutHalves { float16_t out_halves[]; };
 #define Tile(type, columns) coopmat<type, gl_ScopeWorkgroup, ROWS, columns, gl_MatrixUseAccumulator>
 #define Scores Tile(float, COLUMNS)
 #define Sums Tile(float, WIDTH)
+#define Column Tile(float, NARROW)
 #define Left(columns) coopmat<float16_t, gl_ScopeWorkgroup, ROWS, columns, gl_MatrixUseA>
 #define Right(rows, columns) coopmat<float16_t, gl_ScopeWorkgroup, rows, columns, gl_MatrixUseB>
 
 // Changes nothing, but tells the compiler that it may use wide loads.
 #define ON_PACKET(elements, format) ((elements) & ~(16u / element_bytes(format) - 1u))
 
-// `count` rows from `first` and `padded` columns, of a head with `rows` rows of `size` elements.
-#define BLOCK(clamp, format, strides, rows, size, first, count, padded)                                \
-    sliceTensorLayoutNV(                                                                               \
-        setTensorLayoutStrideNV(                                                                       \
-            setTensorLayoutDimensionNV(createTensorLayoutNV(2, clamp), rows, size), ON_PACKET(strides.z, format), 1u), \
-        first, count, 0u, padded)
+// A head with `rows` rows of `size` elements.
+#define LAYOUT(clamp, format, strides, rows, size) \
+    setTensorLayoutStrideNV(setTensorLayoutDimensionNV(createTensorLayoutNV(2, clamp), rows, size), ON_PACKET(strides.z, format), 1u)
+// The workgroup's rows of the query or the output, in `padded` columns.
+#define OWN_ROWS(format, strides, size, padded) \
+    sliceTensorLayoutNV(LAYOUT(ZERO_OUTSIDE, format, strides, push.rows, size), walk.place.z, ROWS, 0u, padded)
 #define HEAD(slot, format, strides, head) ON_PACKET(FIRST(slot, format) + start_of(strides, uvec3(head, 0u)), format)
 
 float larger(const in float a, const in float b) {
@@ -82,18 +86,9 @@ float normalizer_at(const in uint row, const in uint column, const in float tota
     return normalizer(total, length);
 }
 
-// Takes in one block. Every row sees all the keys of an `inner` one, but for the mask.
-void attend(Walk walk, uint key, bool inner, Left(DEPTH) query, inout Scores top, inout Scores total, inout Sums sums) {
-#define KEYS(clamp) BLOCK(clamp, F16, push.key_strides, walk.end, KEY_SIZE, key, COLUMNS, DEPTH)
-#define VALUES(clamp) BLOCK(clamp, F16, push.value_strides, walk.end, VALUE_SIZE, key, COLUMNS, WIDTH)
-    uint key_head = HEAD(1, F16, push.key_strides, walk.cache), value_head = HEAD(2, F16, push.value_strides, walk.cache);
-
-    Right(DEPTH, COLUMNS) keys;
-    tensorViewNV<2, false, 1, 0> transposed = createTensorViewNV(2, false, 1, 0);
-    if (inner) coopMatLoadTensorNV(keys, key_halves, key_head, KEYS(INNER_CLAMP), transposed);
-    else coopMatLoadTensorNV(keys, key_halves, key_head, KEYS(ZERO_OUTSIDE), transposed);
-    Scores scores = coopMatMulAdd(query, keys, Scores(0.0));
-
+// Turns a block's products into weights, and scales the sums to the new top. Every row sees all the keys of an `inner`
+// block, but for the mask.
+Scores weigh(Walk walk, uint key, bool inner, Scores scores, inout Column top, inout Column total, inout Sums sums) {
     // The factor that the scores still lack, which costs no instruction of its own.
     float factor = 1.0;
     if (!inner || kind_at(walk, key) != SHOWS) {
@@ -104,25 +99,24 @@ void attend(Walk walk, uint key, bool inner, Left(DEPTH) query, inout Scores top
         factor = push.scale;
     }
 
-    Scores peak, next, decay, weights, weight;
+    Column peak, next, decay, weight;
+    Scores wide_next, weights;
+    Sums wide_decay;
     coopMatReduceNV(peak, scores, gl_CooperativeMatrixReduceRowNV, larger);
     coopMatPerElementNV(next, peak * factor, larger_at, top);
     coopMatPerElementNV(decay, top - next, exp2_at);
-    coopMatPerElementNV(weights, scores * factor - next, exp2_at);
+    coopMatReduceNV(wide_next, next, gl_CooperativeMatrixReduceRowNV, either);
+    coopMatPerElementNV(weights, scores * factor - wide_next, exp2_at);
     coopMatReduceNV(weight, weights, gl_CooperativeMatrixReduceRowNV, added);
+    coopMatReduceNV(wide_decay, decay, gl_CooperativeMatrixReduceRowNV, either);
     top = next;
     total = total * decay + weight;
-
-    Right(COLUMNS, WIDTH) values;
-    if (inner) coopMatLoadTensorNV(values, value_halves, value_head, VALUES(INNER_CLAMP));
-    else coopMatLoadTensorNV(values, value_halves, value_head, VALUES(ZERO_OUTSIDE));
-    Sums wide_decay;
-    coopMatReduceNV(wide_decay, decay, gl_CooperativeMatrixReduceRowNV, either);
-    sums = coopMatMulAdd(Left(COLUMNS)(weights), values, sums * wide_decay);
+    sums = sums * wide_decay;
+    return weights;
 }
 
 Left(DEPTH) load_query(Walk walk) {
-#define QUERY BLOCK(ZERO_OUTSIDE, QUERY_FORMAT, push.query_strides, push.rows, KEY_SIZE, walk.place.z, ROWS, DEPTH)
+#define QUERY OWN_ROWS(QUERY_FORMAT, push.query_strides, KEY_SIZE, DEPTH)
     uint head = HEAD(0, QUERY_FORMAT, push.query_strides, walk.place.xy);
     Left(DEPTH) query;
     if (QUERY_FORMAT == F16) {
@@ -136,27 +130,41 @@ Left(DEPTH) load_query(Walk walk) {
 }
 
 void store_out(Walk walk, Sums result) {
-#define OUT BLOCK(ZERO_OUTSIDE, OUT_FORMAT, push.out_strides, push.rows, VALUE_SIZE, walk.place.z, ROWS, WIDTH)
+#define OUT OWN_ROWS(OUT_FORMAT, push.out_strides, VALUE_SIZE, WIDTH)
     uint head = HEAD(5, OUT_FORMAT, push.out_strides, walk.place.xy);
     if (OUT_FORMAT == F16) coopMatStoreTensorNV(Tile(float16_t, WIDTH)(result), out_halves, head, OUT);
     else coopMatStoreTensorNV(result, out_singles, head, OUT);
 }
 
+// Takes in the blocks from `key` on while a condition holds. It is a macro for the reason that
+// `product_workgroup.comp` gives: each load must go straight to its product.
+#define ATTEND_WHILE(condition, clamp, inner)                                                                          \
+    {                                                                                                                  \
+        tensorLayoutNV<2, clamp> all_keys = LAYOUT(clamp, F16, push.key_strides, walk.end, KEY_SIZE);                  \
+        tensorLayoutNV<2, clamp> all_values = LAYOUT(clamp, F16, push.value_strides, walk.end, VALUE_SIZE);            \
+        [[dont_unroll]] for (; condition; key = skip_hidden(walk, key + COLUMNS)) {                                    \
+            Right(DEPTH, COLUMNS) keys;                                                                                \
+            coopMatLoadTensorNV(keys, key_halves, key_head, sliceTensorLayoutNV(all_keys, key, COLUMNS, 0u, DEPTH), turned); \
+            Scores weights = weigh(walk, key, inner, coopMatMulAdd(query, keys, Scores(0.0)), top, total, sums);       \
+            Right(COLUMNS, WIDTH) values;                                                                              \
+            coopMatLoadTensorNV(values, value_halves, value_head, sliceTensorLayoutNV(all_values, key, COLUMNS, 0u, WIDTH)); \
+            sums = coopMatMulAdd(Left(COLUMNS)(weights), values, sums);                                                \
+        }                                                                                                              \
+    }
+
 void main() {
     Walk walk;
     if (!start_walk(walk)) return;
     Left(DEPTH) query = load_query(walk);
-    Scores top = Scores(LOWEST), total = Scores(0.0);
+    Column top = Column(LOWEST), total = Column(0.0);
     Sums sums = Sums(0.0);
+    uint key_head = HEAD(1, F16, push.key_strides, walk.cache), value_head = HEAD(2, F16, push.value_strides, walk.cache);
+    tensorViewNV<2, false, 1, 0> turned = createTensorViewNV(2, false, 1, 0);
 
     // Two loops, so that the long one has no clamp and, without a mask, no branch.
     uint key = skip_hidden(walk, 0u);
-    [[dont_unroll]] for (; key + COLUMNS <= walk.common_end; key = skip_hidden(walk, key + COLUMNS)) {
-        attend(walk, key, true, query, top, total, sums);
-    }
-    [[dont_unroll]] for (; key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
-        attend(walk, key, false, query, top, total, sums);
-    }
+    ATTEND_WHILE(key + COLUMNS <= walk.common_end, INNER_CLAMP, true)
+    ATTEND_WHILE(key < walk.end, ZERO_OUTSIDE, false)
 
     Sums factors;
     coopMatPerElementNV(total, total, normalizer_at, walk.used);

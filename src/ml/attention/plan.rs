@@ -13,57 +13,38 @@ use std::fmt;
 /// Up to this many rows, the prefill kernels would have too few workgroups and mostly empty tiles.
 const MAX_DECODED_ROWS: usize = 16;
 
-/// In order of preference: the first that suits is taken. Those that always have a better one before them are there for
-/// the benchmark's sweep. The numbers are `Decode`'s fields.
-const DECODE: &[Decode] = &[
-    decode(256, 4, 2, 4),
-    decode(128, 4, 4, 4),
-    decode(256, 4, 1, 2),
-    decode(256, 2, 2, 4),
-    decode(256, 2, 4, 8),
-    decode(256, 1, 4, 4),
-    decode(128, 4, 3, 8),
-    decode(128, 2, 6, 2),
-    decode(512, 4, 1, 2),
-    decode(512, 4, 1, 4),
-    decode(512, 2, 2, 1),
-];
+/// The numbers are `Decode`'s fields. The first is for a small problem, which waits less where each query head has its
+/// own workgroups. The second is for any other and any device, and the third is the sweep's. On an H100, in µs:
+///
+/// | Heads × keys × size | First | Second | Third |
+/// | --- | --- | --- | --- |
+/// | 9 × 400 of 2048 × 64 | 6.8 | 7.7 | 8.9 |
+/// | 32 × 8192 × 128 | 36.0 | 21.9 | 22.6 |
+const DECODE: &[Decode] = &[decode(256, 1, 4, 4), decode(128, 4, 4, 4), decode(256, 4, 1, 2)];
 
-/// Likewise. The numbers are the subgroups, the rows and the keys of a block, and the heads that run together.
+/// The elements of keys that all the heads and rows of a small problem read. It lies between the two above.
+const MAX_SMALL_READS: usize = 1 << 22;
+
+/// In order of preference: the first that suits is taken. The numbers are the subgroups, and the rows and the keys of a
+/// block. The comments are TFLOP/s on an H100, for 32 causal heads of 4096 × 128. Those with none are for other shapes
+/// of matrices.
 const PREFILL: &[Prefill] = &[
-    prefill(Path::Workgroup, 4, 64, 64, 8),
-    prefill(Path::Workgroup, 4, 64, 32, 8),
-    prefill(Path::Workgroup, 4, 64, 128, 8),
-    prefill(Path::Workgroup, 4, 128, 64, 8),
-    prefill(Path::Workgroup, 8, 128, 32, 8),
-    prefill(Path::Workgroup, 8, 128, 64, 8),
-    prefill(Path::Workgroup, 8, 128, 64, 32),
-    prefill(Path::Workgroup, 8, 128, 128, 8),
-    prefill(Path::Workgroup, 8, 64, 128, 8),
-    prefill(Path::Converted, 8, 128, 64, 8),
-    prefill(Path::Converted, 8, 128, 64, 32),
-    prefill(Path::Converted, 8, 128, 32, 8),
-    prefill(Path::Converted, 4, 64, 64, 8),
-    prefill(Path::Converted, 4, 128, 32, 8),
-    prefill(Path::Converted, 4, 64, 32, 8),
-    prefill(Path::Converted, 4, 128, 16, 8),
-    prefill(Path::Converted, 4, 128, 64, 8),
-    prefill(Path::Subgroup, 8, 128, 64, 8),
-    prefill(Path::Subgroup, 4, 64, 32, 8),
-    prefill(Path::Subgroup, 8, 64, 32, 8),
-    prefill(Path::Subgroup, 2, 32, 16, 8),
-    prefill(Path::Subgroup, 4, 32, 16, 8),
-    prefill(Path::Subgroup, 1, 64, 64, 8),
-    prefill(Path::Plain, 0, 64, 32, 8),
-    prefill(Path::Plain, 0, 32, 32, 8),
+    prefill(Path::Workgroup, 4, 64, 64),  // 157
+    prefill(Path::Workgroup, 4, 64, 32),  // 155
+    prefill(Path::Workgroup, 8, 128, 64), // 148
+    prefill(Path::Subgroup, 2, 32, 16),   // 56
+    prefill(Path::Subgroup, 4, 64, 32),   // 47
+    prefill(Path::Subgroup, 4, 32, 16),
+    prefill(Path::Subgroup, 1, 64, 64),
+    prefill(Path::Plain, 0, 32, 32), // 15
 ];
 
 const fn decode(workgroup: u32, group: u32, per_unit: u32, short_tiles: u32) -> Decode {
     Decode { workgroup, group, per_unit, short_tiles }
 }
 
-const fn prefill(path: Path, subgroups: u32, rows: u32, columns: u32, heads_together: u32) -> Prefill {
-    Prefill { path, subgroups, rows, columns, heads_together }
+const fn prefill(path: Path, subgroups: u32, rows: u32, columns: u32) -> Prefill {
+    Prefill { path, subgroups, rows, columns }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +54,7 @@ pub enum Plan {
 }
 
 /// One of the ways in which attention can run. It prints as a word that starts with its path: `decode`, `workgroup`,
-/// `converted`, `subgroup` or `plain`.
+/// `subgroup` or `plain`.
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionPlan(Plan);
 
@@ -90,8 +71,8 @@ impl fmt::Display for AttentionPlan {
             Plan::Decode(Decode { workgroup, group, per_unit, short_tiles }) => {
                 write!(f, "decode({workgroup},{group},{per_unit},{short_tiles})")
             }
-            Plan::Prefill(Prefill { path, subgroups, rows, columns, heads_together }) => {
-                write!(f, "{}({subgroups},{rows},{columns},{heads_together})", format!("{path:?}").to_lowercase())
+            Plan::Prefill(Prefill { path, subgroups, rows, columns }) => {
+                write!(f, "{}({subgroups},{rows},{columns})", format!("{path:?}").to_lowercase())
             }
         }
     }
@@ -108,8 +89,11 @@ pub fn choose(call: Call, operands: &Operands, forced: Option<AttentionPlan>) ->
         return Ok(forced.0);
     }
     let has_many_rows = operands.extent()[2] > MAX_DECODED_ROWS;
-    let prefill = PREFILL.iter().filter(|plan| has_many_rows && plan.is_worthwhile(call.device(), operands));
-    let mut plans = prefill.copied().map(Plan::Prefill).chain(DECODE.iter().copied().map(Plan::Decode));
+    let prefill = PREFILL.iter().filter(|plan| has_many_rows && plan.is_worthwhile(call.device()));
+    let keys = operands.capacity().saturating_mul(operands.sizes()[0] as usize);
+    let is_small = operands.extent().into_iter().fold(keys, usize::saturating_mul) <= MAX_SMALL_READS;
+    let decode = &DECODE[usize::from(!is_small)..];
+    let mut plans = prefill.copied().map(Plan::Prefill).chain(decode.iter().copied().map(Plan::Decode));
     // Where none suits, the device is below Vulkan's least limits, and the kernel's error names the limit.
-    Ok(plans.find(suits).unwrap_or(Plan::Decode(DECODE[0])))
+    Ok(plans.find(suits).unwrap_or(Plan::Decode(DECODE[1])))
 }

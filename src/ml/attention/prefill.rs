@@ -11,7 +11,7 @@ const MAX_REGISTERS: u32 = 208;
 /// The sums of the plain kernel's workgroup.
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
 
-/// Every side of a workgroup's matrix is a multiple of this, which suits 128 and 256 invocations.
+/// The sides of a workgroup's matrices are multiples of this. With 128 invocations, a width may be half of it.
 const GRANULE: u32 = 32;
 
 /// A workgroup goes along the whole cache. That must stay short, and under lavapipe's cap on loop iterations.
@@ -25,9 +25,7 @@ const MAX_COST: u64 = 1 << 33;
 pub enum Path {
     /// `NV_cooperative_matrix2`, with matrices that span the workgroup.
     Workgroup,
-    /// `KHR_cooperative_matrix`, with the other extension's conversions.
-    Converted,
-    /// `KHR_cooperative_matrix` alone.
+    /// `KHR_cooperative_matrix`.
     Subgroup,
     Plain,
 }
@@ -40,7 +38,6 @@ pub struct Prefill {
     /// The rows and the keys of a block.
     pub rows: u32,
     pub columns: u32,
-    pub heads_together: u32,
 }
 
 impl Prefill {
@@ -50,17 +47,14 @@ impl Prefill {
         binds
             && match self.path {
                 Path::Workgroup => self.suits_workgroup(device.caps(), operands),
-                Path::Converted | Path::Subgroup => self.shape(device.caps(), operands).is_some(),
+                Path::Subgroup => self.shape(device.caps(), operands).is_some(),
                 Path::Plain => self.rows * operands.sizes()[1] <= MAX_PLAIN_SUMS,
             }
     }
 
-    /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster. On a GPU, tall
-    /// blocks pay only if there are enough to go round.
-    pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
-        let ([batch, heads, rows], units) = (operands.extent(), device.caps().compute_units().unwrap_or(0));
-        let fills = self.rows <= 64 || batch * heads * (rows / self.rows as usize) >= units as usize;
-        fills && (self.path == Path::Plain || !is_software(device))
+    /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
+    pub fn is_worthwhile(&self, device: &Device) -> bool {
+        self.path == Path::Plain || !is_software(device)
     }
 
     fn workgroup(&self, caps: &Caps) -> u32 {
@@ -90,7 +84,6 @@ impl Prefill {
     /// The largest of the device's shapes with which `attention_subgroup.comp` can run.
     fn shape(&self, caps: &Caps, operands: &Operands) -> Option<MatrixShape> {
         let factor = match (operands.keys.dtype(), self.path) {
-            (DType::F16, Path::Converted) if caps.has(Feature::CooperativeMatrix2) => NumberType::F16,
             (DType::F16, Path::Subgroup) => NumberType::F16,
             (DType::Bf16, Path::Subgroup) => NumberType::BF16,
             _ => return None,
@@ -103,7 +96,6 @@ impl Prefill {
             [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
                 && own_rows.is_multiple_of(shape.m)
                 && [shape.n, shape.k].iter().all(|&side| side >= 8 && self.columns.is_multiple_of(side))
-                && (self.path == Path::Subgroup || shape.n == shape.k)
                 && (own_rows == shape.m || self.fits_registers(caps, operands))
                 && self.shared_bytes(shape, operands) <= caps.limit(Limit::SharedMemory)
         };
@@ -120,7 +112,7 @@ impl Prefill {
         let [depth, width] = operands.sizes();
         let [key, value] = [depth.next_multiple_of(k), width.next_multiple_of(n)].map(|size| (size / 8) | 1);
         let stage = (self.rows * key).max(self.columns * (key + value));
-        let exchange = self.subgroups * m * ((n / 4).max(k / 8) | 1);
+        let exchange = self.subgroups * m * ((n.max(k) / 4) | 1);
         16 * u64::from(stage + exchange + m * n / 4)
     }
 
@@ -145,8 +137,7 @@ impl Prefill {
                 let constants = constants!($shader, part, {
                     workgroup_size_x: self.workgroup(device.caps()),
                     rows: self.rows,
-                    columns: self.columns,
-                    heads_together: self.heads_together
+                    columns: self.columns
                     $($own)*
                 });
                 let kernel = shaders::$shader::Kernel::new(device, $($variant,)? constants)?;
@@ -161,16 +152,13 @@ impl Prefill {
         }
         if let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) {
             use shaders::attention_subgroup::Factors;
-            let factors = match (self.path, a) {
-                (Path::Converted, _) => Factors::Converted,
-                (_, NumberType::BF16) => Factors::Bf16,
-                _ => Factors::F16,
-            };
+            let factors = if a == NumberType::BF16 { Factors::Bf16 } else { Factors::F16 };
             let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
             run!(attention_subgroup, factors; , m, n, k, subgroup, down, lockstep: is_software(device))
         } else if self.path == Path::Workgroup {
             let [depth, width] = part.sizes().map(|size| size.next_multiple_of(GRANULE));
-            run!(attention_workgroup; , depth, width, inner_clamp: u32::from([depth, width] != part.sizes()))
+            let narrow = if self.workgroup(device.caps()) == 128 { GRANULE / 2 } else { GRANULE };
+            run!(attention_workgroup; , depth, width, narrow, inner_clamp: u32::from([depth, width] != part.sizes()))
         } else {
             run!(attention_plain;)
         }
