@@ -22,6 +22,12 @@ layout(constant_id = 25) const uint PATCH_COLUMNS = 2u;
 layout(constant_id = 26) const uint STAGES = 1u;
 layout(constant_id = 27) const uint LANES = 32u;
 
+layout(binding = 0) readonly buffer A { uvec4 a[]; };
+layout(binding = 1) readonly buffer B { uvec4 b[]; };
+
+// The packet of a binding that holds an element of its view.
+#define PACKET(slot, index) ((FIRST(slot, FACTOR_FORMAT) + (index)) / 8u)
+
 #define Left coopmat<Factor, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA>
 #define Right coopmat<Factor, gl_ScopeSubgroup, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator>
@@ -52,37 +58,39 @@ uint stashed_at(uint line, uint k, bool along, uint run) {
     return along ? line * (run + 1u) + k / 8u : k * (run + 1u) + line / 8u;
 }
 
-uint packet_of(uint round) {
-    return round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS;
-}
+// In each round an invocation moves the packet `round * INVOCATIONS + OWN`. All sizes are powers of two, so the places
+// of the two terms add up, and the first is a constant.
+#define OWN (gl_LocalInvocationID.x % INVOCATIONS)
 
 uvec4 fetched_a[A_ROUNDS], fetched_b[B_ROUNDS];
 
 void fetch(Tile tile, uint step) {
+    uvec2 own_a = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_RUN);
     [[unroll]] for (uint round = 0u; round < A_ROUNDS; round++) {
-        uvec2 at = uvec2(tile.row, step) + place_of(packet_of(round), A_ALONG, A_RUN);
+        uvec2 at = own_a + place_of(round * INVOCATIONS, A_ALONG, A_RUN);
         fetched_a[round] = uvec4(0);
-        if (packet_of(round) < A_PACKETS && at.x < push.rows && at.y < tile.end) {
-            fetched_a[round] = a[PACKET(0, a_index(tile, at.x, at.y))];
-        }
+        if (is_summed(tile, at.y)) fetched_a[round] = a[PACKET(0, a_index(tile, at.x, at.y))];
     }
+    uvec2 own_b = uvec2(tile.column, step) + place_of(OWN, B_ALONG, B_RUN);
     [[unroll]] for (uint round = 0u; round < B_ROUNDS; round++) {
-        uvec2 at = uvec2(tile.column, step) + place_of(packet_of(round), B_ALONG, B_RUN);
+        uvec2 at = own_b + place_of(round * INVOCATIONS, B_ALONG, B_RUN);
         fetched_b[round] = uvec4(0);
-        if (packet_of(round) < B_PACKETS && at.x < push.columns && at.y < tile.end) {
-            fetched_b[round] = b[PACKET(1, b_index(tile, at.x, at.y))];
-        }
+        if (is_summed(tile, at.y)) fetched_b[round] = b[PACKET(1, b_index(tile, at.x, at.y))];
     }
+}
+
+uint padded(uint packet, uint run) {
+    return packet + packet / run;
 }
 
 void stash(uint stage) {
     [[unroll]] for (uint round = 0u; round < A_ROUNDS; round++) {
-        uint packet = packet_of(round);
-        if (packet < A_PACKETS) stages[stage + packet + packet / A_RUN] = fetched_a[round];
+        uint at = stage + padded(OWN, A_RUN) + padded(round * INVOCATIONS, A_RUN);
+        if (INVOCATIONS <= A_PACKETS || OWN < A_PACKETS) stages[at] = fetched_a[round];
     }
     [[unroll]] for (uint round = 0u; round < B_ROUNDS; round++) {
-        uint packet = packet_of(round);
-        if (packet < B_PACKETS) stages[stage + B_START + packet + packet / B_RUN] = fetched_b[round];
+        uint at = stage + B_START + padded(OWN, B_RUN) + padded(round * INVOCATIONS, B_RUN);
+        if (INVOCATIONS <= B_PACKETS || OWN < B_PACKETS) stages[at] = fetched_b[round];
     }
 }
 
@@ -101,7 +109,7 @@ void main() {
     [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
         stash(stage);
         barrier();
-        fetch(tile, step + TILE_DEPTH);
+        if (step + TILE_DEPTH < tile.end) fetch(tile, step + TILE_DEPTH);
 
         [[unroll]] for (uint k = 0u; k < TILE_DEPTH; k += FRAGMENT_DEPTH) {
             Right rights[PATCH_COLUMNS];

@@ -32,8 +32,15 @@ fn recipes(is_quick: bool) -> Vec<Recipe> {
     [&[Recipe::Square(F16, 4096), Recipe::Square(F32, 4096), Recipe::Conv([32, 256, 56])], &layers[..]].concat()
 }
 
+/// Each layer would take a sweep a dozen pipelines, so two stand for the rest.
+fn is_swept(recipe: Recipe) -> bool {
+    let Recipe::Linear { weight, sides: [_, columns, depth] } = recipe else { return true };
+    matches!((weight, columns, depth), (F16, 1536, _) | (Q4K, ..=4096, ..=4096))
+}
+
 pub fn run(bench: &Bench) -> Outcome {
     let wanted = recipes(bench.is_quick).into_iter().filter(|recipe| bench.wants(&recipe.name()));
+    let wanted = wanted.filter(|recipe| !bench.is_sweep || is_swept(*recipe));
     let cases = wanted.map(|recipe| Case::new(&bench.stream, recipe)).collect::<Outcome<Vec<_>>>()?;
     let plans = |case: &Case| if bench.is_sweep { case.plans(&bench.stream) } else { vec![MatmulPlan::default()] };
     let runs: Vec<_> = cases.iter().flat_map(|case| plans(case).into_iter().map(move |plan| (case, plan))).collect();

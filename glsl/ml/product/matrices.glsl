@@ -18,10 +18,4 @@
 #define NATIVE_HALVES
 #include "tile.glsl"
 
-layout(binding = 0) readonly buffer A { uvec4 a[]; };
-layout(binding = 1) readonly buffer B { uvec4 b[]; };
-
-// The packet of a binding that starts at an element of its view.
-#define PACKET(slot, index) ((FIRST(slot, FACTOR_FORMAT) + (index)) / 8u)
-
 #endif

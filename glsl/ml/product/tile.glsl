@@ -28,6 +28,9 @@ layout(constant_id = 18) const uint DILATION_X = 1u;
 layout(constant_id = 19) const uint DILATION_Y = 1u;
 layout(constant_id = 20) const uint PHASES_X = 1u;
 
+// Whether the depth is zero, or no whole number of steps. Only then does a load need a condition.
+layout(constant_id = 30) const bool RAGGED = false;
+
 // Workgroups go down a band of this many tiles before they move right. Those that run together then cover
 // a block rather than a few long rows, and find most of their factors in the cache.
 const uint BAND = 16u;
@@ -72,12 +75,25 @@ uint a_offset(uint k) {
     return (phase * push.plane_len + y / STRIDE_Y * push.pitch + x / STRIDE_X) * TAP_DEPTH + (k - tap * TAP_DEPTH);
 }
 
+// The next two are always within their factor, so that loads need no bounds. What a line past the last then reads
+// reaches only sums that are dropped. What lies past the depth must not be summed: see `is_summed`.
 uint a_index(Tile tile, uint row, uint k) {
-    return tile.a_start + (A_ALONG ? row * push.a_stride + a_offset(k) : k * push.a_stride + row);
+    uvec2 corner = uvec2(push.rows, push.depth) - 1u;
+    if (!A_ALONG) corner = corner.yx;
+    uint last = TAP_DEPTH == 0u ? corner.x * push.a_stride + corner.y : push.a_batch_stride - 1u;
+    return tile.a_start + min(A_ALONG ? row * push.a_stride + a_offset(k) : k * push.a_stride + row, last);
 }
 
 uint b_index(Tile tile, uint column, uint k) {
-    return tile.b_start + (B_ALONG ? column * push.b_stride + k : k * push.b_stride + column);
+    uvec2 corner = uvec2(push.columns, push.depth) - 1u;
+    if (!B_ALONG) corner = corner.yx;
+    uint last = corner.x * push.b_stride + corner.y;
+    return tile.b_start + min(B_ALONG ? column * push.b_stride + k : k * push.b_stride + column, last);
+}
+
+// For a depth within one of the tile's steps.
+bool is_summed(Tile tile, uint k) {
+    return !RAGGED || k < tile.end;
 }
 
 #endif

@@ -187,13 +187,14 @@ impl Job<'_> {
                     dilation_x: planes.dilation[1] as u32,
                     dilation_y: planes.dilation[0] as u32,
                     phases_x: planes.phases[1] as u32,
+                    ragged: size.depth == 0 || !size.depth.is_multiple_of(tiling.depth as usize),
                     $($own)*
                 });
                 let kernel = $module::Kernel::new(device, $variant, constants)?;
                 let buffers = $module::Buffers { a: a.bytes, b: b.bytes, bias, residual, out: epilogue.out.bytes() };
                 let launch = kernel.launch(call.stream, buffers, push!($module, self, pixels, split_depth));
-                // SAFETY: the tiling suits the device. The kernel reads only the lines and the depth of `size`, and
-                // writes only its rows and columns, all of which the caller vouches for.
+                // SAFETY: the tiling suits the device. The kernel reads nothing past the last line and depth of `size`,
+                // and writes only its rows and columns, all of which the caller vouches for.
                 unsafe { launch.work(moved, size.flops()).dispatch(grid) }
             }};
         }
@@ -202,11 +203,14 @@ impl Job<'_> {
         match tiling.path {
             Path::Workgroup { unroll, .. } => {
                 use product_workgroup::Factor::{Bf16, F16};
+                let [rows, columns, turn] =
+                    [tiling.rows, tiling.columns, unroll * tiling.depth].map(|len| len as usize);
                 launch!(product_workgroup, if is_bf16 { Bf16 } else { F16 }, {
                     unroll,
-                    a_short: size.rows < tiling.rows as usize,
-                    b_short: size.columns < tiling.columns as usize,
-                    ragged: !size.depth.is_multiple_of(tiling.depth as usize),
+                    uneven: !(size.depth.is_multiple_of(turn) && split_depth.is_multiple_of(turn)),
+                    a_clamp: u32::from(size.rows < rows),
+                    b_clamp: u32::from(size.columns < columns),
+                    tiled: size.rows.is_multiple_of(rows) && size.columns.is_multiple_of(columns),
                 })
             }
             Path::Subgroup { patch: [rows, columns], stages } => {

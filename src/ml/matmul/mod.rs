@@ -1,6 +1,6 @@
 //! Matrix products.
 //!
-//! Three kernels sum tiles: on workgroup-wide cooperative matrices, on a subgroup's, and in registers. They take only
+//! Three kernels sum tiles: on a subgroup's cooperative matrices, on workgroup-wide ones, and in registers. They take only
 //! aligned factors of a float type, and any other factor is first packed into scratch memory, a panel at a time. That
 //! keeps one fast loop for every layout and for every quantized type. Products of a few rows go to `matvec`.
 

@@ -25,7 +25,7 @@ pub struct Tiling {
     pub columns: u32,
     /// The depth of one step.
     pub depth: u32,
-    /// Its estimated speed on a large product, in percent of its path's best.
+    /// Its speed on a large product, in percent of its path's best.
     pub rating: u32,
     /// Whether it is for a driver that runs on the CPU, where the length of the code matters most.
     pub is_compact: bool,
@@ -35,41 +35,31 @@ const fn tiling([rows, columns, depth]: [u32; 3], path: Path, rating: u32) -> Ti
     Tiling { path, rows, columns, depth, rating, is_compact: false }
 }
 
-/// The fastest path comes first. Without tuning, a product takes the first path that it can, and the tiling of that path
-/// for which the ratings promise the least time. The `kernels` benchmark's `--sweep` times them all.
+/// Without tuning, a product takes the first path that it can, and the tiling of that path for which the ratings promise
+/// the least time. Every side is a power of two. The `kernels` benchmark's `--sweep` times them all.
+///
+/// The comments are TFLOP/s on an H100, for sides of 4096. Ratings without one are estimates.
 pub const TILINGS: &[Tiling] = &[
-    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 4 }, 100),
-    tiling([128, 128, 64], Workgroup { invocations: 256, unroll: 4 }, 80),
-    tiling([64, 128, 64], Workgroup { invocations: 128, unroll: 4 }, 62),
-    tiling([64, 64, 64], Workgroup { invocations: 128, unroll: 4 }, 45),
-    tiling([32, 64, 64], Workgroup { invocations: 128, unroll: 4 }, 28),
-    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 1 }, 99),
-    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 8 }, 99),
-    tiling([256, 128, 64], Workgroup { invocations: 256, unroll: 4 }, 99),
-    tiling([128, 256, 32], Workgroup { invocations: 256, unroll: 1 }, 90),
-    tiling([256, 128, 32], Workgroup { invocations: 256, unroll: 8 }, 90),
-    tiling([128, 128, 64], Workgroup { invocations: 128, unroll: 1 }, 79),
-    tiling([128, 128, 32], Workgroup { invocations: 128, unroll: 4 }, 75),
-    tiling([64, 64, 32], Workgroup { invocations: 128, unroll: 1 }, 40),
-    tiling([128, 128, 32], Subgroup { patch: [64, 64], stages: 2 }, 100),
-    tiling([128, 256, 32], Subgroup { patch: [64, 64], stages: 1 }, 95),
-    tiling([128, 256, 16], Subgroup { patch: [64, 64], stages: 2 }, 90),
-    tiling([128, 128, 64], Subgroup { patch: [64, 64], stages: 1 }, 90),
-    tiling([128, 128, 32], Subgroup { patch: [64, 32], stages: 2 }, 90),
-    tiling([128, 128, 32], Subgroup { patch: [32, 64], stages: 1 }, 80),
-    tiling([64, 64, 64], Subgroup { patch: [32, 32], stages: 2 }, 60),
-    tiling([64, 64, 32], Subgroup { patch: [32, 32], stages: 1 }, 55),
+    tiling([128, 128, 64], Subgroup { patch: [64, 64], stages: 1 }, 100), // 278
+    tiling([128, 128, 32], Subgroup { patch: [64, 64], stages: 2 }, 94),  // 262
+    tiling([128, 256, 32], Subgroup { patch: [64, 64], stages: 1 }, 81),  // 224
+    tiling([128, 256, 16], Subgroup { patch: [64, 64], stages: 2 }, 75),
+    tiling([128, 128, 32], Subgroup { patch: [64, 32], stages: 2 }, 64), // 178
+    tiling([128, 128, 32], Subgroup { patch: [32, 64], stages: 1 }, 58),
+    tiling([64, 64, 64], Subgroup { patch: [32, 32], stages: 2 }, 54), // 150
+    tiling([64, 64, 32], Subgroup { patch: [32, 32], stages: 1 }, 45),
     tiling([32, 32, 32], Subgroup { patch: [16, 16], stages: 2 }, 25),
-    tiling([128, 128, 16], Registers { patch: [8, 8], stages: 2 }, 100),
-    tiling([128, 128, 8], Registers { patch: [16, 8], stages: 2 }, 98),
-    tiling([128, 128, 16], Registers { patch: [8, 16], stages: 2 }, 98),
-    tiling([128, 256, 8], Registers { patch: [8, 16], stages: 2 }, 98),
-    tiling([256, 128, 8], Registers { patch: [16, 8], stages: 2 }, 98),
-    tiling([128, 128, 8], Registers { patch: [8, 8], stages: 2 }, 95),
-    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 2 }, 90),
-    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 1 }, 85),
-    tiling([64, 64, 16], Registers { patch: [8, 4], stages: 1 }, 65),
-    tiling([32, 32, 16], Registers { patch: [4, 4], stages: 2 }, 40),
+    // These figures are of the kernel's main loop with a plain store.
+    tiling([128, 128, 64], Workgroup { invocations: 128, unroll: 4 }, 100), // 323
+    tiling([128, 256, 64], Workgroup { invocations: 256, unroll: 8 }, 82),  // 265
+    tiling([64, 128, 64], Workgroup { invocations: 128, unroll: 4 }, 71),   // 228
+    tiling([128, 128, 16], Registers { patch: [8, 16], stages: 2 }, 100),   // 44
+    tiling([128, 128, 8], Registers { patch: [8, 8], stages: 2 }, 86),      // 38
+    tiling([128, 128, 8], Registers { patch: [16, 8], stages: 2 }, 80),     // 35
+    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 2 }, 77),      // 34
+    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 1 }, 72),
+    tiling([64, 64, 16], Registers { patch: [8, 4], stages: 1 }, 55),
+    tiling([32, 32, 16], Registers { patch: [4, 4], stages: 2 }, 35),
 ];
 
 /// Those of a software device. lavapipe takes seconds to compile any of the above.
