@@ -132,11 +132,8 @@ impl Operands {
         let (Case { kind, dtype, rows, .. }, stream) = (self.case, &bench.stream);
         let mut tilings = vec![None];
         if bench.is_sweep {
-            tilings.extend(Tiling::candidates(dtype).into_iter().map(Some).step_by(if bench.is_quick {
-                15
-            } else {
-                1
-            }));
+            let step = if bench.is_quick { 4 } else { 1 };
+            tilings.extend(Tiling::candidates(dtype).into_iter().map(Some).step_by(step));
         }
         // Recording compiles the pipelines.
         let graphs = thread::scope(|scope| {

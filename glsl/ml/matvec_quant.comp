@@ -45,7 +45,8 @@ void main() {
     FetchedRun fetched;
     if (!RESTAGE) fetched = fetch(work, 0u, invocation());
     QuantBits bits[MAX_ROWS];
-    load_rows(work, lane(), bits);
+    uvec4 starts = row_starts(work);
+    load_rows(starts, lane(), bits);
     if (!RESTAGE) stage(work, 0u, fetched);
 
     [[dont_unroll]] for (uint couple = group.x * TEAMS * COUPLES; couple < couples; couple += stride) {
@@ -63,8 +64,8 @@ void main() {
             [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row]);
 
             bool ends_row = tile + LANES >= pairs;
-            Work next = Work(work.batch, work.first_vector, work.first_couple + (ends_row ? stride : 0u));
-            if (!ends_row || couple + stride < couples) load_rows(next, (ends_row ? 0u : tile + LANES) + lane(), bits);
+            if (ends_row) starts = row_starts(Work(work.batch, work.first_vector, work.first_couple + stride));
+            if (!ends_row || couple + stride < couples) load_rows(starts, (ends_row ? 0u : tile + LANES) + lane(), bits);
             if (tile + lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + lane(), sums);
         }
         finish(work, ending, sums);

@@ -35,12 +35,16 @@ uint packets_of_block(uint size) {
 QUANT_INPUT(0, Matrix, load_matrix)
 QUANT_INPUT(1, OptionalGate, load_gate)
 
+uvec4 row_starts(Work work) {
+    return uvec4(row_start(work, 0u), row_start(work, 1u), row_start(work, 2u), row_start(work, 3u));
+}
+
 // Asks for a pair of runs of each of the team's rows. Past the end of the rows it gives their last.
-void load_rows(Work work, uint pair, out QuantBits bits[MAX_ROWS]) {
+void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
     pair = min(pair, push.width / QUANT_PAIR_LEN - 1u);
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-        if (is_of_gate(row)) bits[row] = load_gate(row_start(work, row), pair);
-        else bits[row] = load_matrix(row_start(work, row), pair);
+        if (is_of_gate(row)) bits[row] = load_gate(starts[row], pair);
+        else bits[row] = load_matrix(starts[row], pair);
     }
 }
 

@@ -52,16 +52,14 @@ impl Tiling {
 
     /// Those that may be the fastest on a GPU.
     pub fn candidates(dtype: DType) -> Vec<Self> {
-        let mut all = Vec::new();
-        for (lanes, rows) in [16, 32, 64, 128].into_iter().flat_map(|lanes| [(lanes, 2), (lanes, 4)]) {
-            let base = Self { lanes, rows, ..Self::PLAIN };
-            if !dtype.is_quantized() {
-                all.extend([2, 4].map(|steps| Self { steps, ..base }));
-            } else if lanes > 16 {
-                let grids = [(256, None), (256, Some(512)), (512, Some(512)), (512, Some(1024))];
-                all.extend(grids.map(|(workgroup, resident)| Self { workgroup, resident, ..base }));
-            }
+        let tiling = |(workgroup, lanes, rows, resident)| Self { workgroup, lanes, rows, resident, ..Self::PLAIN };
+        let mut all = if dtype.is_quantized() {
+            [(256, 16, 4, Some(512)), (256, 32, 4, Some(512)), (256, 32, 4, None), (256, 64, 2, None)]
+        } else {
+            [(128, 32, 4, None), (128, 64, 2, None), (128, 128, 2, None), (256, 256, 2, None)]
         }
+        .map(tiling)
+        .to_vec();
         if dtype.block_len() == 32 {
             all.extend(all.clone().into_iter().map(|tiling| Self { wide: true, ..tiling }));
         }
@@ -99,6 +97,13 @@ impl Problem {
         // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
         let widest = if self.vectors > 1 && rows >= 4096 { 32 } else { 128 };
         if !self.dtype.is_quantized() {
+            // A product that is resident all at once only waits, and least with a lane for each packet. On an H100 in
+            // f16, 576 × 576 with a norm takes 4.0 µs with 128 lanes and 5.3 with 32, and 576 × 1536 takes 4.3 µs with
+            // 256 and 5.0 with 64.
+            let lanes = at_most(loads, 256);
+            if self.vectors == 1 && rows / 2 <= 2048 * compute_units(device) / lanes as usize {
+                return Tiling { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
+            }
             // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
             let shares = (self.norm || self.vectors > 1) && rows >= 2048;
             let steps = if self.vectors > 1 { 2 } else { 4 - u32::from(self.norm) };
@@ -106,14 +111,17 @@ impl Problem {
             return Tiling { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain };
         }
 
-        // Memory is fastest where a team reads long stretches, so teams are as wide as leaves few lanes idle.
+        // Reductions cost instructions, so teams are the narrowest that fill the device with four rows each, or else the
+        // widest that leave few lanes idle. On an H100 at 14336 × 4096, in GB/s with 16, 32, 64 and 128 lanes, Q4_K
+        // gives 1,989, 1,917, 1,760 and 1,731. With the last three, Q8_0 as packets gives 2,435, 2,263 and 2,309.
+        let narrowest = if self.dtype == DType::Q4K && self.vectors == 1 { 16 } else { 32 };
         let is_busy = |&lanes: &u32| lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
-        let lanes = [128, 64, 32].into_iter().filter(|&lanes| lanes <= widest).find(is_busy);
-        let lanes = lanes.unwrap_or(at_most(loads, 32));
-        let fills = |rows_each: usize| rows / rows_each * lanes as usize >= 512 * compute_units(device);
-        let workgroup = if self.vectors == 1 && fills(2) { 512 } else { 256 };
+        let fills = |&lanes: &u32| rows / 4 >= 384 * compute_units(device) / lanes as usize;
+        let mut teams =
+            [16, 32, 64, 128].into_iter().filter(|lanes| (narrowest..=widest).contains(lanes)).filter(is_busy);
+        let lanes = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or(at_most(loads, 32));
         let wide = self.dtype == DType::Q8_0;
-        Tiling { workgroup, lanes, rows: if fills(4) { 4 } else { 2 }, resident: Some(512), wide, ..plain }
+        Tiling { workgroup: 256, lanes, rows: if fills(&lanes) { 4 } else { 2 }, resident: Some(512), wide, ..plain }
     }
 
     /// The packets in a row, or its pairs of runs.
