@@ -28,6 +28,11 @@ impl Default for Softmax<'_> {
 }
 
 impl<'a> Softmax<'a> {
+    /// The plain softmax.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// What `x` is multiplied by. The default is 1.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }

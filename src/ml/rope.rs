@@ -17,6 +17,7 @@ const MAX_HEAD_SIZE: usize = 1 << 16;
 
 /// Which two elements of a head turn together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pairing {
     /// `i` and `i + rotated / 2`, as in GPT-NeoX and the Llama of transformers.
     #[default]
