@@ -1,37 +1,70 @@
 //! Devices, inputs and comparisons that the tests share.
 
-use crate::common;
+use crate::common::{self, TestDevice};
 use bytemuck::Pod;
 use fastrand::Rng;
 use lapilli::{
-    Buffer, Error, Feature, Limit, Result, Stream, View, ViewMut,
+    Buffer, DeviceBuilder, DeviceKind, Error, Feature, Limit, Result, Stream, View, ViewMut,
     ml::{Element, bf16, f16},
 };
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt::Debug, ops::Range};
 
 /// The binding range of [`on_a_cramped_device`].
 pub const CRAMPED_RANGE: usize = 1 << 14;
 
+/// A kind of device. Tests that run at the same time share one, and so its pipelines: a GPU takes 0.3 s to open, and up
+/// to a second for a pipeline. The last of them to end fails if the validation layer had a message.
+pub struct Shared {
+    configure: fn(DeviceBuilder) -> DeviceBuilder,
+    open: Mutex<Weak<TestDevice>>,
+}
+
+impl Shared {
+    pub const fn new(configure: fn(DeviceBuilder) -> DeviceBuilder) -> Self {
+        Self { configure, open: Mutex::new(Weak::new()) }
+    }
+
+    pub fn run(&self, test: impl FnOnce(&Stream)) {
+        let mut open = self.open.lock().unwrap();
+        let device = open.upgrade().unwrap_or_else(|| Arc::new(common::device_with(self.configure)));
+        *open = Arc::downgrade(&device);
+        drop(open);
+        test(&device.stream());
+    }
+}
+
+pub static WITHOUT_MATRICES: Shared = Shared::new(|builder| builder.without(Feature::CooperativeMatrix));
+
 pub fn on_the_device(test: impl FnOnce(&Stream)) {
-    test(&common::device().stream());
+    static FULL: Shared = Shared::new(|builder| builder);
+    FULL.run(test);
 }
 
 /// Runs a test on the device as it is, and then with no more than Vulkan promises.
 pub fn on_a_full_and_a_weak_device(test: impl Fn(&Stream)) {
-    on_the_device(&test);
-    let weak = common::device_with(|builder| {
+    static WEAK: Shared = Shared::new(|builder| {
         let builder = builder.without(Feature::SubgroupArithmetic).without(Feature::Storage16);
+        let builder = builder.without(Feature::MemoryModel);
         builder.limit(Limit::WorkgroupInvocations, 128).limit(Limit::SharedMemory, 16 << 10)
     });
-    test(&weak.stream());
+    on_the_device(&test);
+    WEAK.run(test);
 }
 
 /// Runs a test where small inputs already need several bindings and a folded grid.
 pub fn on_a_cramped_device(test: impl FnOnce(&Stream)) {
-    let cramped = common::device_with(|builder| {
-        builder.limit(Limit::StorageBufferRange, CRAMPED_RANGE as u64).limit(Limit::WorkgroupCount, 5)
+    // The validation layer would report the false hazard of attention's `Case::try_check` between the parts of a call,
+    // were they stored as a workgroup's matrices.
+    static CRAMPED: Shared = Shared::new(|builder| {
+        let builder = builder.limit(Limit::StorageBufferRange, CRAMPED_RANGE as u64).limit(Limit::WorkgroupCount, 5);
+        builder.without(Feature::CooperativeMatrix2)
     });
-    test(&cramped.stream());
+    CRAMPED.run(test);
+}
+
+pub fn is_software(stream: &Stream) -> bool {
+    stream.device().adapter().kind() == DeviceKind::Software
 }
 
 /// A float type that the host can make and widen.

@@ -1,4 +1,4 @@
-use crate::harness::on_the_device;
+use crate::common;
 use lapilli::{
     Result, Stream,
     ml::{self, Activation, Attention, Norm, Reduction, Rope, Softmax, Tensor, TensorMut, f16},
@@ -58,7 +58,7 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
         let short = Tensor::new(used, &[rows, WIDTH])?.slice(0, 0..rows.min(200))?;
         ml::attention(stream, x, short, short, y, Attention::new().length(index))?;
         ml::gated(stream, x, y, x, Activation::Silu)?;
-        ml::softmax(stream, x, x, Softmax::default().mask(y))?;
+        ml::softmax(stream, x, x, Softmax::new().mask(y))?;
         ml::reduce(stream, x, index, Reduction::ArgMax, 0)?;
         let made = ALLOCATIONS.get() - before;
         stream.finish().map(|()| made)
@@ -68,8 +68,8 @@ fn allocations(stream: &Stream) -> Result<Vec<usize>> {
 
 #[test]
 fn warm_operations_allocate_nothing_as_the_cache_grows() {
-    on_the_device(|stream| {
-        let rounds = allocations(stream).unwrap();
-        assert!(rounds[0] > 0 && rounds[4..] == [0; 5], "{rounds:?}");
-    });
+    // It has a device to itself, since a thread may also tidy up after others.
+    let device = common::device();
+    let rounds = allocations(&device.stream()).unwrap();
+    assert!(rounds[0] > 0 && rounds[4..] == [0; 5], "{rounds:?}");
 }

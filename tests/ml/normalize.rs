@@ -15,7 +15,7 @@ fn rows<'a>(values: &'a [f64], shape: &[usize]) -> impl Iterator<Item = &'a [f64
 }
 
 fn check_softmax(stream: &Stream, x: &Array, scale: f32, mask: Option<&Array>, kind: Kind) {
-    let (mut out, options) = (Array::dirty(stream, kind, &x.shape), Softmax::default().scale(scale));
+    let (mut out, options) = (Array::dirty(stream, kind, &x.shape), Softmax::new().scale(scale));
     ml::softmax(stream, x.tensor(), out.tensor_mut(), mask.map_or(options, |mask| options.mask(mask.tensor())))
         .unwrap();
     let added = mask.map_or(vec![0.0; x.values.len()], |mask| mask.broadcast(&x.shape));
@@ -156,9 +156,9 @@ fn rows_are_split_between_bindings_and_a_row_that_cannot_bind_is_an_error() {
         check_fused(stream, &[500, 31], [(F16, Shifted); 4]);
         let mut x = stream.zeros::<f32>(CRAMPED_RANGE / 4 + 1).unwrap();
         let x = x.view_mut();
-        assert_past_limit(ml::softmax(stream, x, x, Softmax::default()));
+        assert_past_limit(ml::softmax(stream, x, x, Softmax::new()));
         let fits = x.slice(0..CRAMPED_RANGE / 4).unwrap();
-        ml::softmax(stream, fits, fits, Softmax::default()).unwrap();
+        ml::softmax(stream, fits, fits, Softmax::new()).unwrap();
     });
 }
 
@@ -168,7 +168,7 @@ fn bad_arguments_are_named() {
         let mut buffer = stream.zeros::<f32>(32).unwrap();
         let all = TensorMut::from(&mut buffer);
         let part = |range| all.slice(0, range).unwrap();
-        let (x, out, softmax, norm) = (part(0..8), part(8..16), Softmax::default(), Norm::new(EPSILON));
+        let (x, out, softmax, norm) = (part(0..8), part(8..16), Softmax::new(), Norm::new(EPSILON));
         assert_invalid(ml::softmax(stream, x, out, softmax.mask(part(16..19))), "`mask` has the shape [3]");
         assert_invalid(ml::softmax(stream, x, out, softmax.scale(f32::NAN)), "scale");
         assert_invalid(ml::softmax(stream, x, part(4..12), softmax), "`x` overlaps");

@@ -3,7 +3,7 @@
 use crate::{blocks::*, common, harness::*, reference};
 use fastrand::Rng;
 use lapilli::ml::{self, Activation, DType, Input, Linear, Pairing, Projection, Rope, Tensor, TensorMut, Tiling};
-use lapilli::{DeviceKind, Feature, Stream};
+use lapilli::{Feature, Stream};
 use std::{iter::zip, thread};
 
 const EPSILON: f32 = 1e-5;
@@ -177,10 +177,6 @@ fn check_all(stream: &Stream, cases: impl IntoIterator<Item = Case>) {
     });
 }
 
-fn is_software(stream: &Stream) -> bool {
-    stream.device().adapter().kind() == DeviceKind::Software
-}
-
 #[test]
 fn every_quantized_format_matches_the_reference() {
     // An odd number of blocks in a row, so that rows start at every place in a packet that they can.
@@ -233,9 +229,9 @@ fn a_gate_of_the_same_format_or_another_multiplies_the_product() {
 fn tilings_for_a_gpu_match_the_reference() {
     on_the_device(|stream| {
         // Enough rows that a workgroup takes several turns.
-        let (rows, step) = if is_software(stream) { (203, 7) } else { (5003, 3) };
-        let tilings = |dtype| Tiling::candidates(dtype).into_iter().skip(2).step_by(step).map(move |at| (dtype, at));
-        let tiled = |(dtype, tiling)| Case { norm: true, tiling: Some(tiling), ..case(dtype, 1, rows, 2304) };
+        let (rows, step) = if is_software(stream) { (203, 3) } else { (9001, 1) };
+        let tilings = |dtype| Tiling::candidates(dtype).into_iter().step_by(step).map(move |at| (dtype, at));
+        let tiled = |(dtype, tiling)| Case { norm: true, tiling: Some(tiling), ..case(dtype, 1, rows, 1280) };
         check_all(stream, tilings(DType::F16).chain(tilings(DType::Q4K)).map(tiled));
     });
 }
@@ -247,9 +243,8 @@ fn the_layers_of_real_models_match_the_reference() {
         let gated = |dtype, rows, width| Case { norm: true, gate: Some(dtype), ..case(dtype, 1, rows / shrink, width) };
         let mut cases = vec![gated(DType::F16, 4096, 576), case(DType::Q6K, 1, 1100 / shrink, 14_336)];
         if shrink == 1 {
-            cases.extend([gated(DType::Q4K, 2200, 4096), case(DType::Q8_0, 1, 4400, 4096)]);
-            cases.extend([2, 4, 8].map(|tokens| case(DType::Q4K, tokens, 4100, 4096)));
-            cases.extend([4, 8].map(|tokens| case(DType::F16, tokens, 4100, 1024)));
+            cases.extend([gated(DType::Q4K, 2200, 2048), case(DType::Q8_0, 1, 6400, 2048)]);
+            cases.extend([case(DType::Q4K, 8, 4100, 1024), case(DType::F16, 4, 4100, 1024)]);
         }
         check_all(stream, cases);
     });

@@ -49,7 +49,7 @@ fn tensor_call(rng: &mut Rng, stream: &Stream, memory: ViewMut<u32>) -> Result<(
         1 => ("unary", ml::unary(stream, x, out, Unary::Clamp { min: value, max: 1.0 })),
         2 => ("gated", ml::gated(stream, x, out, out, Activation::Gelu)),
         3 => ("copy", ml::copy(stream, x, other(DType::F16, &[width, rows, batches])?)),
-        4 => ("softmax", ml::softmax(stream, x, out, Softmax::default().scale(value).mask(row))),
+        4 => ("softmax", ml::softmax(stream, x, out, Softmax::new().scale(value).mask(row))),
         5 => ("layer_norm", ml::layer_norm(stream, x, out, Norm::new(value).weight(row).residual(out).sum(x))),
         6 => ("sum", ml::reduce(stream, x, other(DType::F16, &[batches, rows])?, Reduction::Sum, axis)),
         7 => ("argmax", ml::reduce(stream, x, indices, Reduction::ArgMax, axis)),

@@ -1,7 +1,7 @@
 //! One call of attention on random tensors, and its check.
 
-use super::{is_software, reference};
-use crate::harness::{Guarded, poison};
+use super::reference;
+use crate::harness::{Guarded, is_software, poison};
 use fastrand::Rng;
 use lapilli::ml::{self, Attention, AttentionPlan, DType, Tensor, TensorMut, bf16, f16};
 use lapilli::{Feature, Result, Stream};

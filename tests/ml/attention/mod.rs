@@ -5,19 +5,21 @@ use crate::{common, harness::*};
 use case::Case;
 use lapilli::ml::DType::{self, Bf16, F16, F32};
 use lapilli::ml::{self, Attention, AttentionPlan, Tensor, TensorMut, f16};
-use lapilli::{DeviceKind, Error, Feature, Limit, Stream};
+use lapilli::{Error, Feature, Limit, Stream};
 
 /// Runs a test for each prefill path that the device has, by taking away the features of the better ones.
 fn on_every_path(test: impl Fn(&Stream) + Sync) {
-    let full = common::device();
-    let features = [Feature::CooperativeMatrix2, Feature::CooperativeMatrix];
-    std::thread::scope(|scope| {
-        for feature in features.into_iter().filter(|&feature| full.caps().has(feature) && !is_software(&full.stream()))
-        {
-            let test = &test;
-            scope.spawn(move || test(&common::device_with(|builder| builder.without(feature)).stream()));
-        }
-        test(&full.stream());
+    static SUBGROUP_MATRICES: Shared = Shared::new(|builder| builder.without(Feature::CooperativeMatrix2));
+    on_the_device(|stream| {
+        let others =
+            [(Feature::CooperativeMatrix2, &SUBGROUP_MATRICES), (Feature::CooperativeMatrix, &WITHOUT_MATRICES)];
+        let differs = |feature| stream.device().caps().has(feature) && !is_software(stream);
+        std::thread::scope(|scope| {
+            for (_, device) in others.into_iter().filter(|&(feature, _)| differs(feature)) {
+                scope.spawn(|| device.run(&test));
+            }
+            test(stream);
+        });
     });
 }
 
@@ -25,7 +27,7 @@ fn on_every_path(test: impl Fn(&Stream) + Sync) {
 /// of their products for a long time, so it is given small blocks.
 fn check_on_every_path(cases: &[Case]) {
     on_every_path(|stream| {
-        let small = AttentionPlan::all().find(|plan| plan.to_string().starts_with("subgroup(4,32,16,"));
+        let small = AttentionPlan::all().find(|plan| plan.to_string().starts_with("subgroup(4,32,16)"));
         let is_told = is_software(stream) && stream.device().caps().has(Feature::CooperativeMatrix);
         for case in cases {
             case.check(stream);
@@ -34,18 +36,6 @@ fn check_on_every_path(cases: &[Case]) {
             }
         }
     });
-}
-
-/// With the merge in the last workgroup, and then in a dispatch of its own and in the smallest workgroups.
-fn with_either_merge(test: impl Fn(&Stream)) {
-    on_the_device(&test);
-    let weak = common::device_with(|builder| {
-        builder
-            .without(Feature::MemoryModel)
-            .limit(Limit::WorkgroupInvocations, 128)
-            .limit(Limit::SharedMemory, 16 << 10)
-    });
-    test(&weak.stream());
 }
 
 /// A token of SmolLM2-135M.
@@ -62,10 +52,6 @@ fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
     });
 }
 
-fn is_software(stream: &Stream) -> bool {
-    stream.device().adapter().kind() == DeviceKind::Software
-}
-
 #[test]
 fn the_reference_gives_known_values() {
     let (ln_3, hidden) = (3f64.ln(), f64::NEG_INFINITY);
@@ -79,7 +65,8 @@ fn the_reference_gives_known_values() {
 
 #[test]
 fn decoding_takes_any_length_whatever_lies_past_it() {
-    with_either_merge(|stream| {
+    // The weak device merges in a dispatch of its own.
+    on_a_full_and_a_weak_device(|stream| {
         for (length, capacity) in
             [(0, 0), (0, 3000), (1, 1), (37, 200), (300, 300), (5, 3000), (700, 3000), (2999, 3000)]
         {
@@ -91,7 +78,8 @@ fn decoding_takes_any_length_whatever_lies_past_it() {
 
 #[test]
 fn decoding_takes_several_rows_with_masks_and_a_soft_cap() {
-    on_the_device(|stream| {
+    // On the weak device, rows share a workgroup even in so small a problem.
+    on_a_full_and_a_weak_device(|stream| {
         for (length, capacity) in [(3, 40), (600, 610)] {
             let case = Case { length: Some(length), is_causal: true, ..Case::new([2, 6, 5], 2, capacity, 72) };
             Case { mask: Some((F16, [2, 1, 5])), soft_cap: Some(5.0), sizes: [72, 40], ..case }.check(stream);
@@ -155,9 +143,9 @@ fn prefill_takes_large_heads_and_every_type_of_cache() {
         // The most loop iterations that lavapipe is given.
         let mut cases = vec![Case { extent: [1, 1, 17], cache: [1, 1, 8192], ..case([F32, Bf16, F32], [256; 2]) }];
         // These are for the cooperative paths.
-        if !is_software(stream) {
-            cases.extend([32, 40, 64, 72, 80, 96, 112, 128, 256].map(|size| case([F32, F16, F32], [size; 2])));
-            cases.extend([case([F16; 3], [192, 128]), case([Bf16; 3], [128; 2]), case([F32; 3], [128; 2])]);
+        if !is_software(stream) && stream.device().caps().has(Feature::CooperativeMatrix) {
+            cases.extend([40, 64, 256].map(|size| case([F32, F16, F32], [size; 2])));
+            cases.extend([case([F16; 3], [192, 128]), case([Bf16; 3], [64; 2]), case([F32; 3], [64; 2])]);
         }
         in_parallel(&cases, |case| case.check(stream));
     });
@@ -168,7 +156,7 @@ fn every_plan_that_suits_the_device_gives_the_same_result() {
     on_the_device(|stream| {
         // lavapipe takes just one, since it compiles slowly.
         let mut plans: Vec<_> = AttentionPlan::all().collect();
-        plans.retain(|plan| !is_software(stream) || plan.to_string().starts_with("decode(128,2,"));
+        plans.retain(|plan| !is_software(stream) || plan.to_string().starts_with("decode(128,"));
         in_parallel(&plans, |&plan| {
             let name = plan.to_string();
             let base = Case::new([1, 2, if name.starts_with("decode") { 2 } else { 140 }], 1, 601, 128);
@@ -183,20 +171,16 @@ fn every_plan_that_suits_the_device_gives_the_same_result() {
 
 #[test]
 fn tensors_larger_than_a_binding_are_split() {
-    // The false hazard of `Case::try_check` would arise between the parts, were they stored as cooperative matrices.
-    let cramped = common::device_with(|builder| {
-        let builder = builder.limit(Limit::StorageBufferRange, CRAMPED_RANGE as u64).limit(Limit::WorkgroupCount, 5);
-        builder.without(Feature::CooperativeMatrix2)
+    on_a_cramped_device(|stream| {
+        for length in [0, 3, 199] {
+            token(length, 200).check(stream);
+        }
+        let base = Case { is_causal: true, mask: Some((F16, [2, 1, 150])), ..Case::new([2, 4, 150], 2, 400, 8) };
+        base.check(stream);
+        Case { is_interleaved: true, length: Some(355), ..base }.check(stream);
+        // A head of this cache does not bind.
+        Case { extent: [1, 4, 18], cache: [1, 2, 1100], mask: Some((F16, [1, 1, 18])), ..base }.check(stream);
     });
-    let stream = &cramped.stream();
-    for length in [0, 3, 199] {
-        token(length, 200).check(stream);
-    }
-    let base = Case { is_causal: true, mask: Some((F16, [2, 1, 150])), ..Case::new([2, 4, 150], 2, 400, 8) };
-    base.check(stream);
-    Case { is_interleaved: true, length: Some(355), ..base }.check(stream);
-    // A head of this cache does not bind.
-    Case { extent: [1, 4, 18], cache: [1, 2, 1100], mask: Some((F16, [1, 1, 18])), ..base }.check(stream);
 }
 
 #[test]

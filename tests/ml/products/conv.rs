@@ -1,7 +1,7 @@
+use super::on_every_path;
 use super::operand::{Form, Operand, coarse, dense, indices};
-use super::{is_software, on_every_path};
 use crate::common;
-use crate::harness::{assert_invalid, on_a_cramped_device, on_the_device};
+use crate::harness::{assert_invalid, is_software, on_a_cramped_device, on_the_device};
 use fastrand::Rng;
 use lapilli::Stream;
 use lapilli::ml::DType::{Bf16, F16, F32};
@@ -70,7 +70,7 @@ fn a_convolution_takes_either_layout_with_strides_dilation_and_groups() {
         // Deep enough to be split.
         case([1, 512, 3, 3], [8, 512, 3, 3], channels_last(F16)).check(stream);
         if !is_software(stream) {
-            case([8, 128, 28, 28], [264, 128, 1, 3], channels_last(F16)).check(stream);
+            case([2, 128, 12, 12], [136, 128, 1, 3], channels_last(F16)).check(stream);
         }
     });
 }

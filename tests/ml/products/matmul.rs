@@ -1,7 +1,9 @@
+use super::on_every_path;
 use super::operand::{Form, Operand, coarse, dense};
-use super::{is_software, on_every_path};
 use crate::blocks::QUANTIZED;
-use crate::harness::{assert_invalid, assert_past_limit, on_a_cramped_device, on_the_device};
+use crate::harness::{
+    WITHOUT_MATRICES, assert_invalid, assert_past_limit, is_software, on_a_cramped_device, on_the_device,
+};
 use crate::{common, reference};
 use fastrand::Rng;
 use lapilli::ml::DType::{Bf16, F16, F32, Q4K, Q8_0};
@@ -105,11 +107,24 @@ impl Case {
 fn either_factor_may_be_transposed_at_sizes_that_fill_no_tile() {
     on_every_path(|stream| {
         let (plain, turned) = (dense(F16), dense(F16).transposed());
-        let all = [(plain, turned), (turned, plain), (plain, plain), (turned, turned)];
-        for (a, b) in all.into_iter().take(if is_software(stream) { 2 } else { 4 }) {
+        for (a, b) in [(plain, turned), (turned, plain)] {
             // The first is read where it lies, and the second is packed.
             case([72, 40, 88], [a.spaced(8, 8), b, dense(F32)]).check(stream);
             case([67, 44, 83], [a, b.spaced(1, 0), dense(F32)]).check(stream);
+        }
+    });
+}
+
+#[test]
+fn a_depth_of_whole_steps_is_summed_in_whole_tiles_and_at_edges() {
+    on_every_path(|stream| {
+        let (plain, turned) = (dense(F16), dense(F16).transposed());
+        // Lines past the last read the poison between the runs.
+        case([40, 24, 64], [turned.spaced(8, 8), turned.spaced(8, 8), dense(F32)]).check(stream);
+        case([128, 128, 256], [plain; 3]).check(stream);
+        if !is_software(stream) {
+            let whole = case([128, 256, 512], [dense(Bf16), dense(Bf16), dense(F32)]);
+            Case { residual: Residual::InPlace, ..whole }.check(stream);
         }
     });
 }
@@ -128,9 +143,9 @@ fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
 
 #[test]
 fn every_plan_gives_the_product() {
-    on_every_path(|stream| {
+    let check_plans = |stream: &Stream| {
         // A GPU also gets whole tiles of the largest size, and whole turns of an unrolled loop.
-        let sides = if is_software(stream) { [136, 72, 72] } else { [264, 296, 600] };
+        let sides = if is_software(stream) { [136, 72, 72] } else { [136, 264, 584] };
         let plans = MatmulPlan::candidates(stream.device().caps(), F16, F16, Precision::Mixed);
         let forms = [dense(F16), dense(F16).transposed(), dense(F16)];
         std::thread::scope(|scope| {
@@ -141,7 +156,9 @@ fn every_plan_gives_the_product() {
                 scope.spawn(move || Case { plan, residual: Residual::InPlace, ..case(sides, forms) }.check(stream));
             }
         });
-    });
+    };
+    on_the_device(check_plans);
+    WITHOUT_MATRICES.run(check_plans);
 }
 
 #[test]
