@@ -3,6 +3,8 @@
 #ifndef ACTIVATION_GLSL
 #define ACTIVATION_GLSL
 
+#include "nan.glsl"
+
 // The values of `Activation::kind`.
 const uint IDENTITY = 0u, RELU = 1u, SIGMOID = 2u, TANH = 3u, SILU = 4u, GELU = 5u, GELU_ERF = 6u, GELU_QUICK = 7u;
 
@@ -28,8 +30,7 @@ vec4 normal_cdf(vec4 x) {
 }
 
 vec4 activate(uint kind, vec4 x) {
-    // `max` would leave NaN to the driver.
-    if (kind == RELU) return mix(x, vec4(0), lessThan(x, vec4(0)));
+    if (kind == RELU) return keep_nan(x, max(x, 0.0));
     if (kind == SIGMOID) return sigmoid(x);
     if (kind == TANH) return finite_tanh(x);
     if (kind == SILU) return x * sigmoid(x);

@@ -7,6 +7,7 @@
 #include "strided.glsl"
 #include "activation.glsl"
 #include "circle.glsl"
+#include "nan.glsl"
 
 // The values of `Operation` in `elementwise.rs`.
 const uint COPY = 0u, ADD = 1u, SUB = 2u, MUL = 3u, DIV = 4u, MINIMUM = 5u, MAXIMUM = 6u, GATE = 7u, ACTIVATE = 8u;
@@ -34,15 +35,7 @@ STRIDED_INPUT(0, A, load_a, A_ACCESS)
 STRIDED_INPUT(1, OptionalB, load_b, B_ACCESS)
 STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
 
-// GLSL leaves NaN in `min` and `max`, and arguments outside a function's domain, to the driver.
-vec4 minimum(vec4 a, vec4 b) {
-    return mix(mix(a, b, lessThan(b, a)), b, isnan(b));
-}
-
-vec4 maximum(vec4 a, vec4 b) {
-    return mix(mix(a, b, greaterThan(b, a)), b, isnan(b));
-}
-
+// GLSL leaves arguments outside a function's domain to the driver.
 vec4 nan_if_negative(vec4 x, vec4 result) {
     return mix(vec4(uintBitsToFloat(0x7fc00000u)), result, greaterThanEqual(x, vec4(0)));
 }

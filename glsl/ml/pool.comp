@@ -4,6 +4,7 @@
 // @element out: any
 
 #include "strided.glsl"
+#include "nan.glsl"
 
 const uint MAXIMUM = 0u, MEAN_OF_WINDOW = 1u, MEAN_OF_IMAGE = 2u;
 layout(constant_id = 8) const uint OPERATION = MAXIMUM;
@@ -59,9 +60,7 @@ void main() {
         for (uint column = 0u; column < push.window.y; column++) {
             bvec4 in_image;
             vec4 tap = load_tap(item, corner + uvec2(row, column) * push.dilation, in_image);
-            // `max` would leave NaN to the driver.
-            vec4 larger = mix(mix(result, tap, greaterThan(tap, result)), tap, isnan(tap));
-            result = OPERATION == MAXIMUM ? mix(result, larger, in_image) : result + tap;
+            result = OPERATION == MAXIMUM ? mix(result, maximum(result, tap), in_image) : result + tap;
             count += OPERATION == MEAN_OF_IMAGE ? vec4(in_image) : vec4(1);
         }
     }
