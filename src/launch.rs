@@ -282,7 +282,7 @@ impl<'a> Launch<'a> {
     fn bind(&self, binding: &Binding, arg: &Arg, header: &mut LaunchHeader) -> Result<Region> {
         let (device, name) = (self.stream.device(), &binding.name);
         let written = binding.kind == BindingKind::Write;
-        let placeholder = || Ok(device.shared.memory.placeholder(written));
+        let placeholder = || Ok(device.shared.memory.placeholder(written.then_some(self.stream.index)));
         let view = match arg.bytes {
             Some(bytes) => self.stream.admit(bytes, &self.pipeline.name)?.region,
             None if binding.optional => return placeholder(),

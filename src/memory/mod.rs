@@ -70,14 +70,16 @@ impl Memory {
             device: for_each_stream(device, limit),
             spill: for_each_stream(host, limit.min(HOST_POOL_LIMIT)),
             host: Pool::new(source.clone(), host, None, limit.min(HOST_POOL_LIMIT)),
-            placeholder: source.allocate(&MemoryType { account: Account::Placeholder, ..device }, 2 * BLOCK)?,
+            placeholder: source
+                .allocate(&MemoryType { account: Account::Placeholder, ..device }, (1 + streams as u64) * BLOCK)?,
         })
     }
 
     /// What is bound in place of an empty view or a buffer left out, since Vulkan wants something. It has
-    /// no bytes, and so conflicts with nothing. The validation layer sees a byte, so readers get their own.
-    pub fn placeholder(&self, written: bool) -> Region {
-        self.placeholder.region.part(u64::from(written) * BLOCK, 0)
+    /// no bytes, and so conflicts with nothing. The validation layer sees a byte, and would report a race on
+    /// it, so readers get their own, and so do the writers on each stream.
+    pub fn placeholder(&self, writer: Option<usize>) -> Region {
+        self.placeholder.region.part(writer.map_or(0, |stream| 1 + stream as u64) * BLOCK, 0)
     }
 
     #[inline]

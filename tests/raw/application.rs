@@ -52,6 +52,9 @@ impl Application {
                 properties.device_name_as_c_str().unwrap().to_str() == Ok(model.adapter().name())
             };
             let physical = instance.enumerate_physical_devices().unwrap().into_iter().find(is_model).unwrap();
+            // The layer allows only the families that this instance has listed.
+            let families = instance.get_physical_device_queue_family_properties(physical);
+            assert!(families[family as usize].queue_flags.contains(vk::QueueFlags::COMPUTE));
             let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0])];
             let extensions = cfg!(target_vendor = "apple").then_some(khr::portability_subset::NAME.as_ptr());
             let mut features =

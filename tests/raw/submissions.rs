@@ -129,6 +129,15 @@ fn a_stream_stays_behind_a_semaphore_until_it_is_signalled() {
 }
 
 #[test]
+fn streams_that_give_out_their_queues_at_once_share_no_memory() {
+    let device = device_with(|builder| builder.streams(2));
+    let _busy: Vec<_> = device.streams().map(|stream| churn(&stream, 50)).collect();
+    // SAFETY: nothing is submitted. The layer reports a race if the commands that stand in for it have one.
+    let queues = device.streams().map(|stream| unsafe { raw::with_queue(&stream, &[], |queue| queue) }.unwrap());
+    assert_eq!(queues.filter(|&queue| queue != vk::Queue::null()).count(), 2);
+}
+
+#[test]
 fn a_recording_has_no_queue() {
     let device = device();
     // SAFETY: nothing is submitted.
