@@ -21,6 +21,12 @@ pub fn builder() -> DeviceBuilder {
     Device::builder().read_config_file(false).cache(false)
 }
 
+/// The step from one place that a sweep of faults tries to the next. Each place opens a device, which takes some
+/// drivers a third of a second, so `LAPILLI_TEST_STRIDE` can raise it.
+pub fn stride() -> usize {
+    std::env::var("LAPILLI_TEST_STRIDE").map_or(1, |stride| stride.parse().unwrap())
+}
+
 pub fn device() -> TestDevice {
     device_with(|builder| builder)
 }

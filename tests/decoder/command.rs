@@ -201,7 +201,7 @@ fn a_device_lost_at_any_submission_gives_an_error_and_no_wrong_text() {
     run(folder.path(), &arguments, &mut expected).unwrap();
     let common = ["generate", "--raw", PROMPT, "--model", folder.path().to_str().unwrap()];
     let options = Options::try_parse_from(common.iter().chain(&arguments)).unwrap();
-    for at in 1.. {
+    for at in (1..).step_by(common::stride()) {
         let builder = common::builder().allow_software(true).fault(lapilli::Fault::DeviceLost, at);
         let (device, mut output) = (builder.build().unwrap(), Vec::new());
         let result = Command { options: &options, device: &device, output: &mut output, log: &mut io::sink() }.run();

@@ -1,5 +1,6 @@
 //! One workload, with a fault at each place in turn.
 
+use crate::common::stride;
 use crate::fixtures::{affine, affine_on_cpu};
 use crate::watch::watched;
 use lapilli::{Device, Error, Fault, Result};
@@ -39,7 +40,7 @@ fn workload(device: &Device) -> Result<()> {
 fn sweep(fault: Fault) -> Vec<Error> {
     let (mut errors, mut clean_runs) = (Vec::new(), 0);
     // Threads race, so the count of calls varies a little, and closing makes a few more.
-    for at in 1.. {
+    for at in (1..).step_by(stride()) {
         let run = move |device: &Device| {
             let (result, injected) = (workload(device), device.faults_injected());
             // An error that is not fatal promises that the device still works. Memory stays full, though.
@@ -56,7 +57,7 @@ fn sweep(fault: Fault) -> Vec<Error> {
         assert!(injected > 0 || result.is_ok(), "{result:?} with no fault");
         errors.extend(result.err());
         clean_runs = if injected == 0 { clean_runs + 1 } else { 0 };
-        if clean_runs == if fault == Fault::FailedCall { 4 } else { 1 } {
+        if clean_runs == if fault == Fault::FailedCall { 4usize.div_ceil(stride()) } else { 1 } {
             break;
         }
     }
@@ -65,7 +66,7 @@ fn sweep(fault: Fault) -> Vec<Error> {
 
 #[track_caller]
 fn assert_all(errors: &[Error], at_least: usize, is_right: impl Fn(&Error) -> bool) {
-    assert!(errors.len() >= at_least && errors.iter().all(is_right), "{errors:#?}");
+    assert!(errors.len() >= (at_least / stride()).max(1) && errors.iter().all(is_right), "{errors:#?}");
 }
 
 #[test]
@@ -94,9 +95,10 @@ fn any_pipeline_may_fail() {
 
 #[test]
 fn memory_may_run_out_at_any_allocation() {
-    for (fault, expected) in [(Fault::OutOfDeviceMemory, true), (Fault::OutOfHostMemory, false)] {
+    // On a card, one chunk holds all the memory that the host maps.
+    for (fault, expected, at_least) in [(Fault::OutOfDeviceMemory, true, 2), (Fault::OutOfHostMemory, false, 1)] {
         let is_right =
             |error: &Error| matches!(error, Error::OutOfMemory { on_device, asked: 1.., .. } if *on_device == expected);
-        assert_all(&sweep(fault), 2, is_right);
+        assert_all(&sweep(fault), at_least, is_right);
     }
 }

@@ -40,7 +40,10 @@ fn rates_come_from_declared_work_and_the_time_of_the_commands_that_declared_it()
     let device = device_with(|builder| builder.without(Feature::UnifiedMemory));
     let (stream, kernel) = (device.stream().scope("all"), kernel(&device, &CHURN));
     let profiler = device.profile().unwrap();
-    let (mut state, mut copy) = (stream.upload(&vec![1u32; 1 << 16]).unwrap(), stream.zeros(1 << 16).unwrap());
+    let mut state = stream.upload(&vec![1u32; 1 << 16]).unwrap();
+    // Beside the upload, the fill could end first, and would then have no time of its own.
+    stream.finish().unwrap();
+    let mut copy = stream.zeros(1 << 16).unwrap();
     stream.copy(&state, &mut copy).unwrap();
     let args = [Arg::write(&mut state)];
     for _ in 0..3 {

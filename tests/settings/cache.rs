@@ -1,7 +1,7 @@
 use crate::child::{User, assert_says, files, finish, write};
 use crate::common::device_with;
 use crate::fixtures::{AFFINE, affine, affine_on_cpu};
-use lapilli::{Constant, Device};
+use lapilli::{Constant, Device, Feature};
 use std::fs;
 
 const FOUND: &str = "found `affine` in the cache";
@@ -14,8 +14,9 @@ fn compute(device: &Device) {
     assert_eq!(stream.to_vec(&result).unwrap(), [affine_on_cpu(5, 2)]);
 }
 
+/// It takes two pipelines on any device, since a kernel makes its transfers.
 fn program() {
-    compute(&device_with(|builder| builder.cache(true)));
+    compute(&device_with(|builder| builder.cache(true).without(Feature::UnifiedMemory)));
 }
 
 fn compile(device: &Device, multipliers: std::ops::Range<u32>) {
@@ -29,7 +30,7 @@ fn compile(device: &Device, multipliers: std::ops::Range<u32>) {
 fn the_next_run_finds_a_pipeline_unless_the_device_differs() {
     let user = User::of(program);
     assert!(!user.run(&[]).contains(FOUND));
-    assert_eq!(files(user.cache_dir(), "pipeline").len(), 1);
+    assert_eq!(files(user.cache_dir(), "pipeline").len(), 2);
     assert_says(&user.run(&[]), FOUND);
     assert!(!user.run(&[("LAPILLI_LIMITS", "max_workgroup_count=99")]).contains(FOUND));
 }
@@ -39,13 +40,18 @@ fn a_pipeline_that_is_truncated_corrupt_or_from_another_driver_is_ignored_and_re
     let user = User::of(program);
     user.run(&[]);
     user.run(&[("LAPILLI_LIMITS", "max_workgroup_count=99"), ("LAPILLI_CACHE_DIR", &user.path("other"))]);
-    let path = files(user.cache_dir(), "pipeline").remove(0);
-    let sound = fs::read(&path).unwrap();
-    let mut corrupt = sound.clone();
-    *corrupt.last_mut().unwrap() ^= 1;
     let foreign = fs::read(&files(user.path("other"), "pipeline")[0]).unwrap();
-    for damaged in [&[][..], &sound[..sound.len() / 2], &corrupt, &foreign] {
-        write(&path, damaged);
+    type Damage<'a> = &'a dyn Fn(&mut Vec<u8>);
+    let damages: [Damage; 4] =
+        [&Vec::clear, &|bytes| bytes.truncate(bytes.len() / 2), &|bytes| *bytes.last_mut().unwrap() ^= 1, &|bytes| {
+            bytes.clone_from(&foreign)
+        }];
+    for damage in damages {
+        for path in files(user.cache_dir(), "pipeline") {
+            let mut bytes = fs::read(&path).unwrap();
+            damage(&mut bytes);
+            write(&path, bytes);
+        }
         let output = user.run(&[]);
         assert!(output.contains("warning: ignored") && !output.contains(FOUND), "{output}");
         assert_says(&user.run(&[]), FOUND);

@@ -316,7 +316,8 @@ impl Worker {
         for (pinned, range) in self.pinned_reads.drain(..) {
             assert_eq!(*pinned.as_slice()?, words[range], "a pinned read went wrong");
         }
-        let found = self.stream.to_vec(buffer.slice(..words.len())?)?;
+        // In one piece. `to_vec` would wait behind all other threads' work for each piece of the small ring.
+        let found = self.stream.read(buffer.slice(..words.len())?)?.wait()?;
         if let Some(i) = found.iter().zip(&*words).position(|(found, expected)| found != expected) {
             let (start, kind) = self.entries.iter().rfind(|(start, _)| *start <= i).unwrap();
             panic!("word {} of a {kind} is {:#x}, not {:#x}", i - start, found[i], words[i]);
