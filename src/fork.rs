@@ -40,6 +40,6 @@ pub fn check() -> Result<()> {
     match is_child() {
         false => Ok(()),
         true if cfg!(unix) => Err(Error::Forked {}),
-        true => Err(Error::lost("the process is exiting")),
+        true => Err(Error::lost(crate::gate::EXITING)),
     }
 }

@@ -47,6 +47,7 @@ mod fault;
 #[cfg(feature = "fft")]
 pub mod fft;
 mod fork;
+mod gate;
 #[cfg(feature = "glsl")]
 pub mod glsl;
 mod graph;

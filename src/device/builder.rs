@@ -9,6 +9,7 @@ use crate::caps::{Feature, Limit, Restriction};
 use crate::clock::MAX_STREAMS;
 use crate::config::{self, Config, Origin, Sources};
 use crate::error::{Error, Result};
+use crate::gate;
 use crate::imitation::DeviceProfile;
 use crate::log::{self, Log};
 use crate::vulkan::{Gpu, Instance, MessageHandler, Physical};
@@ -252,6 +253,7 @@ impl DeviceBuilder {
     /// Gathers the settings, and starts a device on what `open` makes of them.
     pub(crate) fn build_with(self, open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>) -> Result<Device> {
         crate::fork::watch()?;
+        let _pass = gate::enter()?;
         self.check()?;
         let config = self.config.complete(&self.sources)?;
         let log = Log { verbose: config.verbose.unwrap_or(false) };

@@ -11,6 +11,7 @@ use crate::adapter::Adapter;
 use crate::caps::{Caps, Limit};
 use crate::error::Result;
 use crate::fork;
+use crate::gate;
 use crate::memory::{Memory, MemoryStats, Staging};
 use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
@@ -76,6 +77,7 @@ impl Device {
     /// [`Error::NoLoader`](crate::Error::NoLoader) or [`Error::NoDevice`](crate::Error::NoDevice),
     /// rather than an empty list.
     pub fn adapters() -> Result<Vec<Adapter>> {
+        let _pass = gate::enter()?;
         Ok(Physical::list(&Instance::new(None)?)?.into_iter().map(|physical| physical.adapter).collect())
     }
 
@@ -158,7 +160,7 @@ impl fmt::Debug for Device {
 impl Drop for Device {
     #[inline]
     fn drop(&mut self) {
-        if fork::is_child() {
+        if gate::is_closed() {
             std::mem::forget(self.shared.clone());
         } else {
             windows::outlive_loader_lock(&self.shared);

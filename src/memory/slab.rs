@@ -7,6 +7,7 @@ use super::{
 };
 use crate::caps::{Feature, Limit};
 use crate::error::{During, Error, Result};
+use crate::gate;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -88,6 +89,7 @@ impl HostPointer {
     /// # Safety
     /// The slab is alive, and the region lies within it.
     pub unsafe fn flush(self, gpu: &Gpu, region: Region) -> Result<()> {
+        let _pass = gate::enter()?;
         // SAFETY: the range is mapped, by the caller's promise, and is made of whole atoms. No frame
         // uses bytes that the host has written and not yet flushed.
         unsafe {
@@ -108,6 +110,7 @@ impl HostPointer {
     /// As for `flush`. In the blocks that the region touches, the host has no unflushed write,
     /// and no frame is writing.
     pub unsafe fn invalidate(self, gpu: &Gpu, region: Region) -> Result<()> {
+        let _pass = gate::enter()?;
         // SAFETY: the range is mapped and at rest, by the caller's promise, and is made of whole atoms.
         unsafe {
             match self.coherence {
@@ -169,6 +172,7 @@ impl SlabSource {
 
     /// A slab of `size` bytes, a multiple of [`BLOCK`].
     pub fn allocate(self: &Arc<Self>, kind: &MemoryType, size: u64) -> Result<Slab> {
+        let _pass = gate::enter()?;
         let mut slab = self.unbound(size)?;
         let request = AllocationCreateDesc {
             name: "lapilli slab",
@@ -274,6 +278,8 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
+        // The allocator would free what is left when it goes.
+        let Ok(_pass) = gate::enter() else { return std::mem::forget(self.source.clone()) };
         // SAFETY: the pool keeps a slab until the last frame that uses it has ended.
         unsafe { self.source.gpu.raw.destroy_buffer(self.region.buffer, None) };
         if let Some((allocation, account)) = self.allocation.take() {

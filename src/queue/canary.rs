@@ -5,6 +5,7 @@
 //! buffer, so it needs no barrier of its own.
 
 use crate::error::{During, Result};
+use crate::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -50,8 +51,10 @@ impl Canary {
     /// # Safety
     /// `commands` is recording, for a queue that can compute, and the canary's owner is alive.
     pub unsafe fn encode(self, gpu: &Gpu, commands: vk::CommandBuffer) {
+        // To a driver this stage means the same as the bottom of the pipe. The validation layer does not see the
+        // host's reset, and with any other stage it may take this for a race with the event's last setting.
         // SAFETY: by the caller's promise.
-        unsafe { gpu.raw.cmd_set_event(commands, self.event, vk::PipelineStageFlags::BOTTOM_OF_PIPE) };
+        unsafe { gpu.raw.cmd_set_event(commands, self.event, vk::PipelineStageFlags::ALL_COMMANDS) };
     }
 
     /// Whether its frame ran. It is then ready for another.
@@ -69,6 +72,7 @@ impl Canary {
 
 impl Drop for Canaries {
     fn drop(&mut self) {
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: its owner goes only when every queue has drained.
         unsafe {
             self.gpu.raw.destroy_command_pool(self.pool, None);

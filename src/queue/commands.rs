@@ -7,7 +7,7 @@ use super::hazard::Hazards;
 use super::labels::Labels;
 use super::packet::Batch;
 use crate::error::{During, Result};
-use crate::fork;
+use crate::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -109,9 +109,7 @@ impl Commands {
 
 impl Drop for Commands {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
-        }
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: a slot goes only when its queue has drained, and a replay only when no slot holds it.
         unsafe { self.gpu.raw.destroy_command_pool(self.pool, None) };
     }

@@ -1,7 +1,7 @@
 //! Binds a dispatch's buffers: by push descriptors, or from a command buffer's descriptor pool.
 
 use crate::error::{During, Result};
-use crate::fork;
+use crate::gate;
 use crate::memory::Region;
 use crate::shader::{MAX_BINDINGS, Pipeline};
 use crate::vulkan::Gpu;
@@ -92,9 +92,7 @@ impl Descriptors {
 
 impl Drop for Descriptors {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
-        }
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: a command buffer is dropped only when it is not pending. The pool may be null.
         unsafe { self.gpu.raw.destroy_descriptor_pool(self.pool, None) };
     }

@@ -1,16 +1,17 @@
-//! Stopping the queues of the devices that are still open when the process exits.
+//! The exit handler, which closes the [gate](crate::gate) and stops the queues of the devices that are still open.
 //!
-//! On Unix, `exit` runs the driver's destructors while other threads go on, and a thread that is in the
-//! driver then crashes. Windows ends the other threads first.
+//! It is for Unix. Windows ends the other threads before it runs any destructor.
 
 use super::Scheduler;
-use crate::fork;
+use crate::gate;
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-/// How long an exit waits for the frames that the driver has. Each is short enough for a 2 s watchdog.
-const PATIENCE: Duration = Duration::from_secs(6);
+/// How long an exit waits for other threads to leave the driver, where they may be compiling a kernel.
+const CALL_PATIENCE: Duration = Duration::from_secs(20);
+/// How long it then waits for callbacks and for the frames that the driver has. Each is short enough for a 2 s watchdog.
+const FRAME_PATIENCE: Duration = Duration::from_secs(6);
 
 static OPEN: Mutex<Vec<Weak<Scheduler>>> = Mutex::new(Vec::new());
 
@@ -20,7 +21,8 @@ struct Vanguard;
 
 impl Drop for Vanguard {
     fn drop(&mut self) {
-        if !fork::is_child() && !lock(&OPEN).is_empty() {
+        // Even with no device open, since another thread may be opening or closing one.
+        if !gate::is_closed() {
             register();
         }
     }
@@ -59,18 +61,24 @@ pub fn forget(scheduler: &Arc<Scheduler>) {
 }
 
 extern "C" fn stop_all() {
-    if fork::is_child() {
-        return;
-    }
+    // There is none for a forked child, or once this has run.
+    let Ok(pass) = gate::enter() else { return };
+    pass.close_gate();
     let open: Vec<_> = lock(&OPEN).drain(..).filter_map(|open| open.upgrade()).collect();
-    let deadline = Instant::now() + PATIENCE;
-    open.iter().for_each(|scheduler| scheduler.close("the process is exiting"));
+    open.iter().for_each(|scheduler| scheduler.close(gate::EXITING));
+    wait_until(Instant::now() + CALL_PATIENCE, || pass.is_alone());
+
+    let deadline = Instant::now() + FRAME_PATIENCE;
     for scheduler in &open {
-        while scheduler.is_busy() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(200));
-        }
         _ = scheduler.drain(deadline.saturating_duration_since(Instant::now()).min(scheduler.timeout));
     }
+    wait_until(deadline, || !open.iter().any(|scheduler| scheduler.is_busy()));
     // Another thread may have dropped its device meanwhile, and this is no time to destroy one.
     std::mem::forget(open);
+}
+
+fn wait_until(deadline: Instant, is_done: impl Fn() -> bool) {
+    while !is_done() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(200));
+    }
 }

@@ -1,7 +1,7 @@
 //! A pool of GPU timestamps.
 
 use crate::error::{During, Result};
-use crate::fork;
+use crate::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -45,6 +45,7 @@ impl Timestamps {
     /// # Safety
     /// A frame that has ended wrote as many timestamps as `stamps` holds, at least one.
     pub unsafe fn read(&self, stamps: &mut [u64]) -> Result<()> {
+        let _pass = gate::enter()?;
         // SAFETY: by the caller's promise.
         unsafe { self.gpu.raw.get_query_pool_results(self.pool, 0, stamps, vk::QueryResultFlags::TYPE_64) }
             .during("vkGetQueryPoolResults")
@@ -64,9 +65,7 @@ impl Timestamps {
 
 impl Drop for Timestamps {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
-        }
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: its owner is a slot of a drained queue, or a replay that no slot holds.
         unsafe { self.gpu.raw.destroy_query_pool(self.pool, None) };
     }
@@ -76,6 +75,7 @@ impl Drop for Timestamps {
 #[cfg(feature = "profile")]
 pub fn read_counter(gpu: &Gpu) -> Option<(std::time::Instant, u64)> {
     let extension = gpu.calibrated_timestamps.as_ref()?;
+    let _pass = gate::enter().ok()?;
     let info = [vk::CalibratedTimestampInfoEXT::default().time_domain(vk::TimeDomainEXT::DEVICE)];
     let read = || {
         let before = std::time::Instant::now();

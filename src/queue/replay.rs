@@ -4,6 +4,7 @@ use super::commands::{Commands, Observer};
 use super::packet::Batch;
 use super::queries::Timestamps;
 use crate::error::Result;
+use crate::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ impl Replay {
     /// The batch is not empty, and its commands are valid. A timed replay needs a queue with
     /// timestamps, and is never in flight twice at once.
     pub unsafe fn new(gpu: &Arc<Gpu>, batch: Arc<Batch>, timed: bool) -> Result<Self> {
+        let _pass = gate::enter()?;
         let packets = batch.packets().len();
         let mut commands = Commands::new(gpu, packets, batch.region_count())?;
         let timestamps = timed.then(|| Timestamps::new(gpu, 2)).transpose()?;

@@ -10,6 +10,7 @@ use super::timeline::Wait;
 use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::{During, Result};
+use crate::gate;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -99,6 +100,7 @@ impl Queue<'_> {
                 }
             };
             if submitter.claimed.load(Ordering::Acquire) + 1 == next {
+                let _pass = gate::enter()?;
                 // SAFETY: the slot's last frame has ended, as waited for above.
                 let recorded = unsafe { self.record(&mut slot, next) };
                 drop(slot);

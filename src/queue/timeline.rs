@@ -5,6 +5,7 @@ use super::threading::Instant;
 use super::threading::atomic::{AtomicU64, Ordering};
 use crate::adapter::DeviceKind;
 use crate::error::{During, Error, Result};
+use crate::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
@@ -40,6 +41,10 @@ pub struct Wait {
 impl Wait {
     pub fn new(timeout: Duration, waiting: Waiting) -> Self {
         Self { start: Instant::now(), timeout, waiting }
+    }
+
+    fn left(self) -> Duration {
+        self.timeout.saturating_sub(self.start.elapsed())
     }
 
     /// Fails if the time is up.
@@ -90,6 +95,7 @@ impl Timeline {
 
     pub fn poll(&self) -> Result<u64> {
         self.check()?;
+        let _pass = gate::enter()?;
         // SAFETY: the semaphore is a timeline, and is alive.
         let value = unsafe { self.gpu.raw.get_semaphore_counter_value(self.semaphore) };
         self.advance(value.during("vkGetSemaphoreCounterValue"))
@@ -107,7 +113,8 @@ impl Timeline {
                 continue;
             }
             self.check()?;
-            let left = wait.timeout.saturating_sub(wait.start.elapsed());
+            let _pass = gate::enter()?;
+            let left = wait.left();
             match self.sleep(frame, left.min(SLICE)) {
                 Err(vk::Result::TIMEOUT) if left <= SLICE => {
                     return Err(Error::Timeout { waited: wait.timeout, work: None });
@@ -122,9 +129,17 @@ impl Timeline {
     }
 
     /// Whether the GPU is done with the frames up to this one, or will be within `timeout`. Unlike
-    /// `wait` it works after a failure, and a lost device counts as done.
+    /// `wait` it works after a failure, and a lost device counts as done. It gives up when another thread exits.
     pub fn drain(&self, frame: u64, timeout: Duration) -> bool {
-        matches!(self.sleep(frame, timeout), Ok(()) | Err(vk::Result::ERROR_DEVICE_LOST))
+        let wait = Wait::new(timeout, Waiting::Background);
+        while let Ok(_pass) = gate::enter() {
+            let left = wait.left();
+            match self.sleep(frame, left.min(SLICE)) {
+                Err(vk::Result::TIMEOUT) if left > SLICE => {}
+                result => return matches!(result, Ok(()) | Err(vk::Result::ERROR_DEVICE_LOST)),
+            }
+        }
+        false
     }
 
     fn sleep(&self, frame: u64, timeout: Duration) -> Result<(), vk::Result> {
@@ -149,6 +164,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: a queue is dropped only when it has drained, and is leaked otherwise.
         unsafe { self.gpu.raw.destroy_semaphore(self.semaphore, None) };
     }

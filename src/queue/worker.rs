@@ -22,6 +22,8 @@ const STAY_AWAKE: Duration = Duration::from_millis(5);
 thread_local! {
     /// Set on our own threads. Unlike `thread::current`, it can be read while a thread or the process exits.
     static OWN_ID: Cell<Option<ThreadId>> = const { Cell::new(None) };
+    /// The scheduler that this thread serves.
+    static SERVED: Cell<*const Scheduler> = const { Cell::new(std::ptr::null()) };
 }
 
 pub struct Threads {
@@ -46,6 +48,7 @@ impl Threads {
         scheduler.running.fetch_add(1, Ordering::Relaxed);
         let handle = thread::Builder::new().name(name.to_owned()).spawn(move || {
             OWN_ID.with(|id| id.set(Some(thread::current().id())));
+            SERVED.with(|served| served.set(Arc::as_ptr(&scheduler)));
             exit::watch_this_thread();
             body(scheduler.queue(index));
             scheduler.running.fetch_sub(1, Ordering::Release);
@@ -96,7 +99,7 @@ impl Scheduler {
 
     /// Whether a frame is being submitted, or any of its threads still runs, but for the caller's own.
     pub(super) fn is_busy(&self) -> bool {
-        self.running.load(Ordering::Acquire) > usize::from(OWN_ID.with(Cell::get).is_some())
+        self.running.load(Ordering::Acquire) > usize::from(std::ptr::eq(SERVED.with(Cell::get), self))
             || self.lanes.iter().any(|lane| lane.submitter.is_busy())
     }
 

@@ -15,6 +15,7 @@ pub use queue::{TimelinePoint, semaphore, timeline_point, wait_for, with_queue};
 use crate::caps::Feature;
 use crate::device::Device;
 use crate::error::Result;
+use crate::gate;
 use crate::memory::Region;
 use crate::view::View;
 use ash::vk;
@@ -107,6 +108,7 @@ pub unsafe fn address<'a, T: Pod>(view: impl Into<View<'a, T>>) -> Result<u64> {
     if region.size == 0 {
         return Ok(0);
     }
+    let _pass = gate::enter()?;
     let info = vk::BufferDeviceAddressInfo::default().buffer(region.buffer);
     // SAFETY: the view keeps its slab alive, and with this feature every slab is made with an address.
     Ok(unsafe { gpu.raw.get_buffer_device_address(&info) } + region.offset)

@@ -1,6 +1,7 @@
 //! The application's own submissions, in order with a stream's.
 
 use crate::error::{During, Result};
+use crate::gate;
 use crate::launch::Arg;
 use crate::stream::Stream;
 use crate::sync::lock;
@@ -52,9 +53,10 @@ pub unsafe fn with_queue<T>(stream: &Stream, views: &[Arg], submit: impl FnOnce(
     let queue = stream.queue("raw::with_queue")?;
     stream.stand_in(views, "raw")?;
     queue.hand_over(queue.last_frame())?;
-    let locked = lock(queue.raw());
-    let result = submit(*locked);
-    drop(locked);
+    let result = {
+        let (_pass, locked) = (gate::enter()?, lock(queue.raw()));
+        submit(*locked)
+    };
     // A frame's signal covers all that its queue was given earlier, so this frame stands for those commands.
     stream.stand_in(views, "raw")?;
     Ok(result)

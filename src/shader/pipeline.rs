@@ -2,7 +2,7 @@
 
 use crate::caps::Feature;
 use crate::error::{During, Error, Result};
-use crate::fork;
+use crate::gate;
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
@@ -41,6 +41,7 @@ impl BindingKind {
 impl Pipeline {
     /// `interface` is that of `source`, and is within the device's limits.
     pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: Source) -> Result<Self> {
+        let _pass = gate::enter()?;
         // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
         let (raw, layout, set_layout) = Default::default();
         let mut pipeline = Self { name, interface, raw, layout, set_layout, source, gpu: gpu.clone() };
@@ -137,9 +138,7 @@ impl Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return;
-        }
+        let Ok(_pass) = gate::enter() else { return };
         // SAFETY: no frame holds this pipeline any more, and each handle is ours or null.
         unsafe {
             self.gpu.raw.destroy_pipeline(self.raw, None);

@@ -3,6 +3,7 @@
 use super::pipeline::Pipeline;
 use crate::caps::Feature;
 use crate::error::{During, Result};
+use crate::gate;
 use ash::{khr, vk};
 use std::{ffi::CStr, fmt};
 
@@ -29,6 +30,7 @@ impl Pipeline {
     /// Compiles a twin that captures statistics, since capturing may bypass the driver's caches.
     pub fn statistics(&self) -> Result<Vec<Statistic>> {
         self.gpu.caps().require(Feature::KernelStatistics, &self.name)?;
+        let _pass = gate::enter()?;
         let twin = self.compile(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
         let extension = khr::pipeline_executable_properties::Device::new(&self.gpu.instance.raw, &self.gpu.raw);
         // SAFETY: the feature is enabled, and the twin was made to capture.

@@ -4,6 +4,7 @@ use super::mapped;
 use crate::allocation::{Allocation, Bytes, size_of_elements};
 use crate::device::Device;
 use crate::error::Result;
+use crate::gate;
 use crate::memory::Place;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
@@ -50,6 +51,7 @@ impl Device {
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let allocation = Allocation::on_host(self, size_of_elements::<T>(len, "pinned")?)?;
         let mut pinned = PinnedBuffer { allocation, len, stale: AtomicBool::new(false), element: PhantomData };
+        let _pass = gate::enter()?;
         bytemuck::fill_zeroes(pinned.as_mut_slice()?);
         Ok(pinned)
     }

@@ -3,6 +3,7 @@
 use super::{check_lengths, lanes, mapped};
 use crate::allocation::{Allocation, Bytes, Direction};
 use crate::error::{Error, Result};
+use crate::gate;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
 use crate::view::View;
@@ -41,6 +42,7 @@ impl Stream {
 
     fn read_bytes(&self, from: Bytes, target: &mut [u8]) -> Result<()> {
         let (queue, piece) = (self.queue("read_into")?, self.piece());
+        let _pass = gate::enter()?;
         if from.is_readable_in_place() {
             from.allocation.wait()?;
             if let Some(_loan) = self.device().shared.scheduler.lend(&from.allocation.usage)? {

@@ -3,6 +3,7 @@
 use super::{check_lengths, lanes, mapped};
 use crate::allocation::{Allocation, Bytes, Direction};
 use crate::error::Result;
+use crate::gate;
 use crate::stream::Stream;
 use crate::view::ViewMut;
 use bytemuck::Pod;
@@ -58,7 +59,7 @@ impl Stream {
     }
 
     pub(super) fn write_bytes(&self, to: Bytes, data: &[u8]) -> Result<()> {
-        let piece = self.piece();
+        let (_pass, piece) = (gate::enter()?, self.piece());
         if self.recorder.is_none()
             && to.is_writable_in_place()
             && let Some(_loan) = self.device().shared.scheduler.lend(&to.allocation.usage)?

@@ -1,6 +1,7 @@
 //! What a driver with `VK_EXT_device_fault` knows about why it lost a device.
 
 use super::{Gpu, Instance};
+use crate::gate;
 use ash::{ext, vk};
 use std::ffi::{CStr, CString};
 
@@ -25,6 +26,7 @@ impl Gpu {
         let mut records = [vk::DeviceFaultVendorInfoEXT::default(); MAX_RECORDS];
         let mut counts = vk::DeviceFaultCountsEXT::default();
         let query = self.get_fault_info?;
+        let _pass = gate::enter().ok()?;
         // SAFETY: the device is lost, and with no `info` the call only writes the counts.
         unsafe { query(self.raw.handle(), &mut counts, std::ptr::null_mut()) }.result().ok()?;
         counts.address_info_count = counts.address_info_count.min(MAX_RECORDS as u32);

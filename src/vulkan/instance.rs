@@ -2,6 +2,7 @@
 
 use super::{LIFECYCLE, loader};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
+use crate::gate;
 use crate::sync::lock;
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, c_void};
@@ -24,7 +25,7 @@ pub struct Instance {
     pub has_debug_utils: bool,
     messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
     /// The layer holds this box's address until the instance is destroyed.
-    _handler: Option<Box<MessageHandler>>,
+    handler: Option<Box<MessageHandler>>,
     /// Present if the instance and the device are the application's, and so not ours to destroy.
     owner: Option<Owner>,
 }
@@ -93,15 +94,9 @@ impl Instance {
             unsafe { utils.create_debug_utils_messenger(&messenger_info(handler), None) }.map(|made| (utils, made))
         });
         match messenger.transpose().during("vkCreateDebugUtilsMessengerEXT") {
-            Ok(messenger) => Ok(Self {
-                entry: entry.clone(),
-                raw,
-                api_version,
-                has_debug_utils,
-                messenger,
-                _handler: handler,
-                owner: None,
-            }),
+            Ok(messenger) => {
+                Ok(Self { entry: entry.clone(), raw, api_version, has_debug_utils, messenger, handler, owner: None })
+            }
             Err(error) => {
                 // SAFETY: nothing was made from the instance.
                 unsafe { raw.destroy_instance(None) };
@@ -118,7 +113,7 @@ impl Instance {
         has_debug_utils: bool,
         owner: Owner,
     ) -> Self {
-        Self { entry, raw, api_version, has_debug_utils, messenger: None, _handler: None, owner: Some(owner) }
+        Self { entry, raw, api_version, has_debug_utils, messenger: None, handler: None, owner: Some(owner) }
     }
 
     pub fn validates(&self) -> bool {
@@ -143,6 +138,10 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
+        let Ok(_pass) = gate::enter() else {
+            // The layer may still call the one, and the other would destroy a device that has our objects.
+            return std::mem::forget((self.handler.take(), self.owner.take()));
+        };
         if self.is_borrowed() {
             return;
         }

@@ -7,6 +7,8 @@ mod common;
 mod fixtures;
 
 mod callers;
+#[cfg(target_os = "linux")]
+mod exiting;
 mod kinds;
 mod process;
 mod sweep;

@@ -9,7 +9,7 @@ use std::process::{Stdio, exit};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-fn open() -> Device {
+pub fn open() -> Device {
     common::builder().allow_software(true).build().unwrap()
 }
 
@@ -23,7 +23,7 @@ fn keep_busy(stream: &Stream) {
 }
 
 /// Runs `program` in other processes, which must end with 0 and say nothing. `LAPILLI_TEST_EXITS` says how many.
-fn assert_exits_cleanly(program: impl FnOnce()) {
+pub fn assert_exits_cleanly(program: impl FnOnce()) {
     if common::child::is_child() {
         return program();
     }

@@ -26,6 +26,17 @@ mod sync {
     }
 }
 
+/// The process outlives each run, so the gate stays open.
+mod gate {
+    pub const EXITING: &str = "the process is exiting";
+
+    pub struct Pass;
+
+    pub fn enter() -> crate::error::Result<Pass> {
+        Ok(Pass)
+    }
+}
+
 mod vulkan {
     pub use crate::driver::Gpu;
 }

@@ -48,7 +48,7 @@ pub mod exit {
     pub(super) fn forget(_: &Scheduler) {}
 
     pub fn close(scheduler: &Scheduler) {
-        scheduler.close("the process is exiting");
+        scheduler.close(crate::gate::EXITING);
     }
 
     pub fn is_busy(scheduler: &Scheduler) -> bool {
