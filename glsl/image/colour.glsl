@@ -14,7 +14,8 @@ vec3 to_oklab(vec3 light) {
     vec3 cones = light * mat3(0.4122214708, 0.5363325363, 0.0514459929,
                               0.2119034982, 0.6806995451, 0.1073969566,
                               0.0883024619, 0.2817188376, 0.6299787005);
-    cones = sign(cones) * pow(max(abs(cones), 1e-30), vec3(1.0 / 3.0));
+    // A cube root. As a product it is NaN for any light that is not finite, whatever the driver's `max` makes of NaN.
+    cones *= pow(max(abs(cones), 1e-30), vec3(-2.0 / 3.0));
     return cones * mat3(0.2104542553, 0.7936177850, -0.0040720468,
                         1.9779984951, -2.4285922050, 0.4505937099,
                         0.0259040371, 0.7827717662, -0.8086757660);
@@ -32,11 +33,6 @@ vec3 from_oklab(vec3 lab) {
 // `smoothstep`, but for equal edges too.
 float ramp(float from, float to, float value) {
     return smoothstep(0.0, 1.0, (value - from) / max(to - from, 1e-6));
-}
-
-// A guided filter's result, from the slope and the offset that it fitted and from its guide.
-float fitted(vec4 fit, float guide) {
-    return fit.x * guide + fit.y;
 }
 
 #endif

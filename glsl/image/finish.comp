@@ -3,6 +3,7 @@
 
 #define IMAGES 14
 #include "colour.glsl"
+#include "guide.glsl"
 #include "pixel.glsl"
 
 layout(local_size_x = 32, local_size_y = 4) in;
@@ -61,12 +62,12 @@ const float TURN = 6.283185307;
 
 void add_local(inout Amounts amounts, int index, uint format, vec4 mask, float lightness) {
     if (format == 0u) return;
-    float weight = clamp(CHANNELS_OF(format) == 1u ? mask.x : fitted(mask, lightness), 0.0, 1.0);
+    float weight = clamp(CHANNELS_OF(format) == 1u ? mask.x : fitted(mask, as_guide(lightness)), 0.0, 1.0);
     amounts.tone += weight * sliders[0].amounts[1 + index].tone;
     amounts.presence += weight * sliders[0].amounts[1 + index].presence;
     amounts.tint += weight * sliders[0].amounts[1 + index].tint;
 }
-#define ADD_LOCAL(index) add_local(amounts, index, mask_##index##_format, load_mask_##index(place), lab.x)
+#define ADD_LOCAL(index) add_local(amounts, index, mask_##index##_format, load_mask_##index(place), lightness)
 
 // Weighted 1, 2, 1 along each axis.
 float neighbourhood(ivec2 place) {
@@ -108,15 +109,16 @@ void main() {
     ivec2 place = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
     if (!IN_AREA(place)) return;
     vec4 pixel = load_source(place);
-    vec3 lab = to_oklab(pixel.rgb), random = noise(place);
+    vec3 lab = to_oklab(colour_of(source_format, pixel)), random = noise(place);
+    float lightness = bounded(lab).x;
 
     Amounts amounts = sliders[0].amounts[0];
     ADD_LOCAL(0); ADD_LOCAL(1); ADD_LOCAL(2); ADD_LOCAL(3);
     ADD_LOCAL(4); ADD_LOCAL(5); ADD_LOCAL(6); ADD_LOCAL(7);
     float exposure = amounts.tone.x, contrast = amounts.tone.y, highlights = amounts.tone.z, shadows = amounts.tone.w;
 
-    float base = fitted(load_base(place), lab.x);
-    lab.x += dot(amounts.presence.xyz, lab.x - vec3(base, load_blurred(place).x, neighbourhood(place)));
+    float base = fitted(load_base(place), lightness);
+    lab.x += dot(amounts.presence.xyz, lightness - vec3(base, load_blurred(place).x, neighbourhood(place)));
 
     // Scaling the light scales all of OKLab by its cube root. Going by the base keeps the detail within a shadow.
     base *= exp2(exposure / 3.0);
@@ -132,5 +134,6 @@ void main() {
     lab.yz += lab.x * (amounts.tint + sliders[0].shadow_tint * (1.0 - ramp(0.0, 0.7, lab.x)));
     lab.x += 0.1 * sliders[0].grain * (random.x - random.y);
 
-    store_target(place, vec4(from_oklab(lab), pixel.a), sliders[0].dither * (random.z - 0.5));
+    if (!is_clear(source_format, pixel)) pixel = recoloured(source_format, pixel, from_oklab(lab));
+    store_target(place, pixel, sliders[0].dither * (random.z - 0.5));
 }

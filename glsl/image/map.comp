@@ -2,6 +2,7 @@
 // Changes each pixel by itself, and writes any of the measures of the result that the next stage needs.
 
 #include "colour.glsl"
+#include "guide.glsl"
 #include "pixel.glsl"
 
 layout(local_size_x_id = 16) in;
@@ -14,7 +15,7 @@ const uint KEEP = 0u, CORRECT = 1u, DEHAZE = 2u, DENOISE = 3u, APPLY_FIT = 4u;
 layout(constant_id = 18) const uint CHANGE = KEEP;
 
 // What goes to `measure`, and to `second_measure`.
-const uint LOG_LUMINANCE = 0u, CHROMA = 1u, DARKEST_CHANNEL = 2u, OPPONENTS = 3u;
+const uint LOG_LUMINANCE = 0u, CHROMA = 1u, DARKEST_CHANNEL = 2u, OPPONENTS = 3u, HAZE = 4u;
 layout(constant_id = 19) const uint MEASURE = LOG_LUMINANCE;
 
 layout(push_constant) uniform Push {
@@ -46,6 +47,8 @@ layout(binding = 8) readonly buffer OptionalSliders { Sliders sliders[]; };
 
 // Haze is never taken to hide more than nine tenths of the scene, since noise grows as it is removed.
 const float LEAST_TRANSMISSION = 0.1;
+// In airlights. Haze is at its thickest at 1, and the moments of far more would overflow f16.
+const float MAX_HAZE = 4.0;
 
 vec3 correct(vec3 light, vec2 place) {
     light *= sliders[0].gains;
@@ -61,27 +64,40 @@ vec3 correct(vec3 light, vec2 place) {
     return light;
 }
 
-vec3 change(vec3 light, vec2 place, vec4 fits[3]) {
-    if (CHANGE == KEEP) return light;
-    if (CHANGE == CORRECT) return correct(light, place);
-    if (CHANGE == APPLY_FIT) return vec3(fitted(fits[0], light.x));
-
-    vec3 lab = to_oklab(light);
+vec3 restore(vec3 light, vec4 fits[3]) {
+    vec3 lab = to_oklab(light), planes = bounded(lab);
+    float guide = as_guide(planes.x);
     if (CHANGE == DEHAZE) {
-        float transmission = max(1.0 - sliders[0].haze * clamp(fitted(fits[0], lab.x), 0.0, 1.0), LEAST_TRANSMISSION);
+        float transmission = max(1.0 - sliders[0].haze * clamp(fitted(fits[0], guide), 0.0, 1.0), LEAST_TRANSMISSION);
         return light + (light - sliders[0].airlight) * (1.0 / transmission - 1.0);
     }
-    vec3 smoothed = vec3(fitted(fits[0], lab.x), fitted(fits[1], lab.x), fitted(fits[2], lab.x));
+    vec3 smoothed = vec3(fitted(fits[0], planes.x), fitted(fits[1], guide), fitted(fits[2], guide));
     vec3 amounts = vec3(sliders[0].luminance_noise, vec2(sliders[0].colour_noise));
-    return amounts == vec3(0) ? light : from_oklab(mix(lab, smoothed, amounts));
+    return amounts == vec3(0) ? light : from_oklab(lab + amounts * (smoothed - planes));
 }
 
-float measure(vec3 light, vec3 lab) {
-    if (MEASURE == LOG_LUMINANCE) return log2(max(luminance(light), DARKEST));
-    if (MEASURE == CHROMA) return length(lab.yz);
-    if (MEASURE == OPPONENTS) return lab.y;
-    if (lapilli_bound(push.launch, 8u)) light /= sliders[0].airlight;
+vec4 change(vec4 pixel, vec2 place, vec4 fits[3]) {
+    if (CHANGE == KEEP) return pixel;
+    // A correction only scales light, so alpha does not matter to it.
+    if (CHANGE == CORRECT) return vec4(correct(pixel.rgb, place), pixel.a);
+    // As in `window.comp`, a fit in f16 is an edit's.
+    if (CHANGE == APPLY_FIT) return vec4(fitted(fits[0], SAMPLE_BYTES(fit_format) == 2u ? as_guide(pixel.x) : pixel.x));
+    if (is_clear(source_format, pixel)) return pixel;
+    return recoloured(source_format, pixel, restore(colour_of(source_format, pixel), fits));
+}
+
+float least(vec3 light) {
     return min(light.r, min(light.g, light.b));
+}
+
+// The first three are a user's maps, of the pixel as it is. The others guide an edit, and go by its straight colour.
+float measure(vec4 pixel, vec3 light, vec3 lab) {
+    if (MEASURE == LOG_LUMINANCE) return log2(max(luminance(pixel.rgb), DARKEST));
+    if (MEASURE == CHROMA) return length(to_oklab(pixel.rgb).yz);
+    if (MEASURE == DARKEST_CHANNEL) return least(pixel.rgb);
+    if (MEASURE == OPPONENTS) return bounded(lab).y;
+    // A pixel that is not finite must not be the darkest of its window.
+    return is_finite(lab.x) ? clamp(least(light / sliders[0].airlight), -MAX_HAZE, MAX_HAZE) : MAX_HAZE;
 }
 
 void main() {
@@ -98,10 +114,11 @@ void main() {
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
-        vec3 light = change(pixels[step].rgb, vec2(place) + 0.5, fits[step]), lab = to_oklab(light);
-        store_target(place, vec4(light, pixels[step].a));
-        store_lightness(place, lab.xxxx);
-        store_measure(place, vec4(measure(light, lab)));
-        store_second_measure(place, lab.zzzz);
+        vec4 pixel = change(pixels[step], vec2(place) + 0.5, fits[step]);
+        vec3 light = colour_of(source_format, pixel), lab = to_oklab(light);
+        store_target(place, pixel);
+        store_lightness(place, bounded(lab).xxxx);
+        store_measure(place, vec4(measure(pixel, light, lab)));
+        store_second_measure(place, bounded(lab).zzzz);
     }
 }

@@ -2,6 +2,7 @@
 // Draws a mask from a list of steps, each of which joins a shape to the mask so far.
 
 #include "colour.glsl"
+#include "guide.glsl"
 #include "pixel.glsl"
 
 // A workgroup draws a square of 32 pixels.
@@ -87,8 +88,10 @@ void main() {
     float masks[ROWS], strokes[ROWS];
     [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = vec3(masks[row] = strokes[row] = 0.0);
     if (outlines[0].reads_colour != 0u) {
-        [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = load_source(first + ivec2(0, row)).rgb;
-        [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = to_oklab(labs[row]);
+        [[unroll]] for (int row = 0; row < ROWS; row++) {
+            labs[row] = colour_of(source_format, load_source(first + ivec2(0, row)));
+        }
+        [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = bounded(to_oklab(labs[row]));
     }
 
     matters[gl_LocalInvocationIndex] = 0u;

@@ -28,6 +28,7 @@ struct Tile {
 #define IS_INTEGER(format) ((format & 64u) != 0u)
 #define IS_SRGB(format) ((format & 128u) != 0u)
 #define HAS_STRAIGHT_ALPHA(format) ((format & 256u) != 0u)
+#define IS_PREMULTIPLIED(format) (CHANNELS_OF(format) == 4u && !HAS_STRAIGHT_ALPHA(format))
 // Whether each pixel is an aligned word, or two, or four.
 #define IS_WHOLE(format) ((format & 512u) != 0u)
 #define PIXEL_BYTES(format) (CHANNELS_OF(format) * SAMPLE_BYTES(format))
@@ -50,6 +51,24 @@ vec4 unpremultiplied(uint format, vec4 pixel) {
     return vec4(abs(pixel.a) < 1e-30 ? vec3(0) : pixel.rgb / pixel.a, pixel.a);
 }
 
+// Edits are not linear, so they take premultiplied colour apart from its alpha. A clear pixel has none to take.
+bool is_clear(uint format, vec4 pixel) {
+    return IS_PREMULTIPLIED(format) && pixel.a < 1e-30;
+}
+
+// What a pixel's colour has been multiplied by.
+float colour_weight(uint format, vec4 pixel) {
+    return IS_PREMULTIPLIED(format) && !is_clear(format, pixel) ? pixel.a : 1.0;
+}
+
+vec3 colour_of(uint format, vec4 pixel) {
+    return IS_PREMULTIPLIED(format) ? pixel.rgb / colour_weight(format, pixel) : pixel.rgb;
+}
+
+vec4 recoloured(uint format, vec4 pixel, vec3 colour) {
+    return vec4(colour * colour_weight(format, pixel), pixel.a);
+}
+
 // From samples in the low bits of four words.
 vec4 decode(uint format, uvec4 bits) {
     vec4 pixel = uintBitsToFloat(bits);
@@ -70,8 +89,9 @@ vec4 decode(uint format, uvec4 bits) {
 // `dither` is in steps of an integer sample, and less than half of one.
 uvec4 encode(uint format, vec4 pixel, float dither) {
     if (IS_INTEGER(format)) {
-        // Unlike `clamp`, this is sure to make NaN zero.
-        pixel = mix(vec4(0), min(pixel, 1.0), greaterThan(pixel, vec4(0)));
+        // NaN and all that is negative have bits above infinity's. A test of floats could be compiled to a `min`
+        // and a `max`, which may make NaN 1.
+        pixel = mix(min(pixel, 1.0), vec4(0), greaterThan(floatBitsToUint(pixel), uvec4(0x7f800000u)));
         if (IS_SRGB(format)) pixel.rgb = to_srgb(pixel.rgb);
         float white = SAMPLE_BYTES(format) == 1u ? 255.0 : 65535.0;
         return uvec4(min(pixel * white + vec4(vec3(0.5 + dither), 0.5), white));

@@ -8,6 +8,7 @@
 // near and far rows. So a pixel is loaded twice, whatever the radius, until windows outgrow the
 // workgroup's span of rows. The gap that then opens is bridged by totals of whole spans.
 
+#include "guide.glsl"
 #include "pixel.glsl"
 #include "shelf.glsl"
 
@@ -63,6 +64,8 @@ vec4 load(int row) {
     vec4 pixel = load_source(ivec2(column, row));
     if (!LOADS_MOMENTS) return premultiplied(source_format, pixel);
     float guide = pixel.x, subject = load_subject(ivec2(column, row)).x;
+    // Only an edit keeps moments in f16, and only those of a plane that its lightness guides.
+    if (SAMPLE_BYTES(target_format) == 2u) guide = as_guide(guide);
     return vec4(guide, guide * guide, subject, guide * subject);
 }
 

@@ -8,7 +8,7 @@ use super::{Adjustments, Eye, Finish, Haze, MAX_MASKS, Mask, Noise, Warp};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Edit {
-    /// As for [`warp`](super::warp()). Without one, the target has the source's size.
+    /// As for [`warp`](super::warp()), so the target keeps any alpha. Without one, it has the source's size.
     pub warp: Option<Warp>,
     /// As for [`white_balance`](super::white_balance).
     pub gains: [f32; 3],

@@ -31,6 +31,7 @@ pub enum Channels {
     /// Colour and straight alpha, as in PNG. Blurs and resampling weigh the colour by alpha.
     Rgba,
     /// Four that filters treat alike: colour that is already multiplied by its alpha, or any four planes.
+    /// Masks and the stages of an edit take the fourth as alpha.
     Premultiplied,
 }
 

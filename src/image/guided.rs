@@ -36,7 +36,8 @@ impl Call<'_> {
     /// result from the guide. With no subject, that is the guide.
     ///
     /// This is for the stages of an edit, whose guide is a lightness and whose epsilon is above 10⁻⁴. `f16` between the
-    /// passes halves their traffic, and changes such a result by about 10⁻³.
+    /// passes halves their traffic, and changes such a result by about 10⁻³. The planes are bounded so that
+    /// they fit it: see `guide.glsl`.
     pub fn fit(self, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
         self.fit_in(Sample::F16, guide, subject, extent)
     }

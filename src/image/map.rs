@@ -78,10 +78,11 @@ pub enum Measure {
     #[default]
     LogLuminance,
     Chroma,
-    /// As a share of the airlight, if there are sliders.
     DarkestChannel,
     /// The two axes of OKLab's colour, one to each target.
     Opponents,
+    /// The darkest channel as a share of the sliders' airlight.
+    Haze,
 }
 
 /// A pass of `map.comp`. Its images have one size, and each target is apart from the sources or is one of them.
@@ -176,7 +177,7 @@ impl Call<'_> {
             };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, Push { tile: tile.header() }).work(tile.bytes(), 0);
-            // SAFETY: besides the tile's images it reads one `Sliders`, which every change that needs it is given.
+            // SAFETY: besides the tile's images it reads one `Sliders`, which each pass that needs it is given.
             unsafe { launch.dispatch(tile.grid([workgroup * steps, 1])) }
         })
     }

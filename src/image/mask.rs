@@ -23,7 +23,7 @@ enum Operation {
     Invert,
 }
 
-/// Tuning that are joined from first to last. The result is then feathered, and then refined.
+/// Shapes that are joined from first to last. The result is then feathered, and then refined.
 ///
 /// It holds up to 4,096 shapes, where a brush counts once for each of its points. The default is 0 everywhere.
 ///

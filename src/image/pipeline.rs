@@ -69,7 +69,9 @@ impl Pipeline {
     pub(super) fn recorded(call: Call, source: Image, target: ImageMut, edit: &Edit) -> Result<Self> {
         call.ensure_colours(source, target)?;
         call.ensure_apart("source", source, target)?;
-        if edit.warp.is_none() {
+        if edit.warp.is_some() {
+            call.ensure_alpha_kept(source, target)?;
+        } else {
             call.ensure_size("target", target.view(), source.size())?;
         }
         let mut controls = Controls::new(call, edit)?;

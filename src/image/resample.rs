@@ -49,8 +49,10 @@ impl Call<'_> {
     pub fn resampling(self, from: [u32; 2], [across, down]: [Axis; 2]) -> Result<Resampling> {
         let (width, rows) = (self.strip_width(&across), down.widest(ROWS));
         let columns = across.widest(width as usize);
-        let taps = columns.max(rows);
-        self.ensure(taps <= MAX_TAPS, format_args!("the filter is {taps} pixels long, and may be {MAX_TAPS}"))?;
+        for (taps, part) in [(columns, "a column"), (rows, "a block of rows")] {
+            let reason = format_args!("the filter of {part} is {taps} pixels long, and may be {MAX_TAPS}");
+            self.ensure(taps <= MAX_TAPS, reason)?;
+        }
 
         // In one pass, neighbouring workgroups both filter the columns that they share.
         let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
@@ -73,8 +75,8 @@ impl Call<'_> {
         let fits = |&width: &u32| {
             across.widest(width as usize) <= COLUMNS && (width * step >= COLUMNS / 2 || width == MAX_WIDTH)
         };
-        // Far fewer, where each is made of so many that the workgroup would be long at its work.
-        widths.find(fits).unwrap_or_else(|| (MAX_TAPS / 16 / across.widest(1).max(1)).clamp(1, MAX_WIDTH))
+        // Far fewer, where each is made of so many, or they lie so far apart, that the workgroup would be long at it.
+        widths.find(fits).unwrap_or_else(|| (MAX_TAPS / 16 / across.widest(1).max(step).max(1)).clamp(1, MAX_WIDTH))
     }
 
     fn table(self, from: [u32; 2], across: &Axis, down: &Axis) -> Result<Table> {

@@ -17,8 +17,8 @@ impl Resize {
     /// Works out and uploads the weights.
     ///
     /// # Errors
-    /// A side above [`MAX_SIDE`], an empty source for a target that is not empty, and a reduction so steep that a pixel
-    /// would be made of more than 131,072 along an axis.
+    /// A side above [`MAX_SIDE`], an empty source for a target that is not empty, and a reduction so steep that one
+    /// column of the target would span more than 131,072 of the source's, or 8 rows in a run more than 131,072 rows.
     pub fn new(stream: &Stream, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Self> {
         Self::planned(Call::new(stream, "image::resize"), from, to, filter)
     }
@@ -27,7 +27,12 @@ impl Resize {
         let reason = format_args!("{}×{} cannot be resized to {}×{}", from[0], from[1], to[0], to[1]);
         let are_sides = from.iter().chain(&to).all(|&side| side <= MAX_SIDE);
         call.ensure(are_sides && (to.contains(&0) || !from.contains(&0)), reason)?;
-        Ok(Self { resampling: call.resampling(from, [0, 1].map(|at| Axis::resize(from[at], to[at], filter)))?, filter })
+        // An empty target takes no weights, and its source may have no pixels to weigh.
+        let axis = |at: usize| match to.contains(&0) {
+            true => Axis::identity(to[at]),
+            false => Axis::resize(from[at], to[at], filter),
+        };
+        Ok(Self { resampling: call.resampling(from, [0, 1].map(axis))?, filter })
     }
 
     /// As [`resize`], for images of the sizes that this was made for.

@@ -157,7 +157,7 @@ impl Call<'_> {
             let other = planes.2.as_mut().map(ImageBuffer::view_mut);
             let map = Map {
                 change,
-                measure: if stage == Stage::Noise { Measure::Opponents } else { Measure::DarkestChannel },
+                measure: if stage == Stage::Noise { Measure::Opponents } else { Measure::Haze },
                 fits: views(&fits),
                 target: (!matches!(change, Change::Keep)).then_some(target),
                 lightness: Some(lightness),

@@ -120,6 +120,12 @@ impl Call<'_> {
         self.warp(source, target, coverage, warp.filter, sliders.view())
     }
 
+    /// A warp fades a source with alpha by that alpha, so the target must have the same kind.
+    pub fn ensure_alpha_kept(self, source: Image, target: ImageMut) -> Result<()> {
+        let channels = source.format().channels();
+        if channels.count() == 4 { self.ensure_channels("target", target.view(), &[channels]) } else { Ok(()) }
+    }
+
     /// The sliders are a whole buffer of one element.
     pub fn warp(
         self,
@@ -129,12 +135,10 @@ impl Call<'_> {
         filter: Filter,
         sliders: View<Sliders>,
     ) -> Result<()> {
-        let (size, channels) = (source.size(), source.format().channels());
+        let size = source.size();
         self.ensure(!size.contains(&0) || target.size().contains(&0), format_args!("`source` is empty"))?;
         self.ensure_convertible(source, target)?;
-        if channels.count() == 4 {
-            self.ensure_channels("target", target.view(), &[channels])?;
-        }
+        self.ensure_alpha_kept(source, target)?;
         self.ensure_apart("source", source, target)?;
         let taps = [(Filter::Nearest, 1), (Filter::Bilinear, 2), (Filter::Bicubic, 4)];
         let taps = taps.into_iter().find_map(|(known, taps)| (known == filter).then_some(taps)).unwrap_or(0);

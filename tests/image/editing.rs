@@ -7,7 +7,7 @@ use crate::{common, stages};
 use lapilli::image::{self, Edit, Finish, Format, Haze, ImageBuffer, Mask, Pipeline, Shape};
 use lapilli::{Error, Limit, Stream};
 
-fn drawn(stream: &Stream, source: &Picture, mask: &Mask) -> Picture {
+pub fn drawn(stream: &Stream, source: &Picture, mask: &Mask) -> Picture {
     apply_into(stream, source, (source.size, GRAY), |source, target| image::draw_mask(stream, source, target, mask))
 }
 

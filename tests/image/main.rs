@@ -5,6 +5,7 @@ mod common;
 
 mod blur;
 mod editing;
+mod extremes;
 mod formats;
 mod full_edit;
 mod geometry;

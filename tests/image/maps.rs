@@ -8,7 +8,8 @@ fn the_point_maps_match_their_definitions() {
     let device = common::device();
     let stream = &device.stream();
     for size in SIZES.into_iter().chain([[1100, 2]]) {
-        let mut source = Picture::random(1, size, RGBA);
+        // These maps take the samples as they are, even if premultiplied.
+        let mut source = Picture::random(1, size, FOUR);
         source.values[..3].copy_from_slice(&[0.0, -0.5, 0.0]);
         let gains = [1.9, 1.0, 0.6];
         let balanced = apply(stream, &source, |source, target| image::white_balance(stream, source, target, gains));

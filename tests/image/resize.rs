@@ -45,6 +45,14 @@ fn a_constant_stays_constant_and_a_transparent_edge_has_no_fringe() {
 }
 
 #[test]
+fn the_nearest_pixels_may_lie_far_apart() {
+    let device = common::device();
+    let source = Picture::random(3, [200_000, 1], GRAY);
+    let picked = resized(&device.stream(), &source, [64, 1], Filter::Nearest);
+    check("nearest", &picked, 0.0, |x, _| source.at(3125 * x + 1562, 0));
+}
+
+#[test]
 fn subsampling_takes_the_mean_of_each_square() {
     let device = common::device();
     let stream = &device.stream();

@@ -1,7 +1,7 @@
 use crate::harness::*;
 use crate::picture::Picture;
 use crate::{common, stages};
-use lapilli::image::{self, Eye, Haze, Noise};
+use lapilli::image::{self, Eye, Format, Haze, Noise};
 
 #[test]
 fn the_guided_filter_matches_its_definition_with_its_own_guide_and_with_another() {
@@ -49,6 +49,20 @@ fn haze_removal_and_noise_reduction_match_their_definitions() {
 
         let unchanged = apply(stream, &source, |from, to| image::denoise(stream, from, to, Noise::new(0.0, 0.0)));
         assert_eq!(unchanged, source);
+    }
+}
+
+#[test]
+fn a_recorded_operation_keeps_its_settings_and_reads_new_pixels_at_each_replay() {
+    let device = common::device();
+    let stream = &device.stream();
+    let (size, haze) = ([33, 17], Haze::new(0.7));
+    let [mut source, mut target] = [(); 2].map(|()| Canvas::dirty(stream, size, Format::RGBA_F32));
+    let graph = stream.record(|stream| image::dehaze(stream, source.view(), target.view_mut(), haze)).unwrap();
+    for picture in [stages::scene(size), Picture::random(5, size, RGBA)] {
+        source = source.holding(stream, &picture);
+        stream.replay(&graph).unwrap();
+        assert_eq!(target.read(stream), apply(stream, &picture, |from, to| image::dehaze(stream, from, to, haze)));
     }
 }
 

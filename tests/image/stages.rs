@@ -24,6 +24,11 @@ pub fn lightness(source: &Picture) -> Picture {
     plane(source, |pixel| oklab(pixel)[0])
 }
 
+/// The lightness as it guides other planes.
+pub fn guide(source: &Picture) -> Picture {
+    plane(source, |pixel| oklab(pixel)[0].min(4.0))
+}
+
 /// One axis at a time, which is quick enough for whole pictures.
 pub fn blurred(source: &Picture, radius: u32) -> Picture {
     let pass = |source: &Picture, axis: usize| {
@@ -88,7 +93,8 @@ pub fn remove_red_eye(source: &Picture, eyes: &[Eye]) -> Picture {
 }
 
 pub fn dehaze(source: &Picture, haze: Haze) -> Picture {
-    let dark = guided(&lightness(source), &dark_channel(source, haze.airlight, haze.radius), haze.refine_radius, 4e-3);
+    let dark = plane(&dark_channel(source, haze.airlight, haze.radius), |dark| dark[0].min(4.0));
+    let dark = guided(&guide(source), &dark, haze.refine_radius, 4e-3);
     recoloured(source, |pixel, x, y| {
         let transmission = (1.0 - f64::from(haze.amount) * dark.at(x, y)[0].clamp(0.0, 1.0)).max(0.1);
         array::from_fn(|c| (pixel[c] - f64::from(haze.airlight[c])) / transmission + f64::from(haze.airlight[c]))
@@ -101,7 +107,9 @@ pub fn denoise(source: &Picture, noise: Noise) -> Picture {
         0 => (noise.luminance, noise.luminance_radius, 9e-4),
         _ => (noise.colour, noise.colour_radius, 2e-3),
     };
-    let smooth = [0, 1, 2].map(|axis| guided(&planes[0], &planes[axis], settings(axis).1, settings(axis).2));
+    let (own, other) = (&planes[0], &guide(source));
+    let smooth =
+        [0, 1, 2].map(|axis| guided([own, other, other][axis], &planes[axis], settings(axis).1, settings(axis).2));
     recoloured(source, |pixel, x, y| {
         let lab = oklab(pixel);
         from_oklab(array::from_fn(|axis| {
