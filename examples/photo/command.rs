@@ -8,6 +8,10 @@ use lapilli::Stream;
 use lapilli::image::{self, Channels, Format, Haze, Image, ImageBuffer, ImageMut, Orientation, Pipeline, Sample};
 use std::fs;
 
+const JPEG_QUALITY: u8 = 92;
+/// The least that `image::log_luminance` gives.
+const DARKEST_STOPS: f32 = -16.0;
+
 pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     let (Options { input, output, .. }, kind) = (options, Kind::of(&options.output)?);
     let has_alpha = options.alpha || kind != Kind::Npy;
@@ -19,6 +23,9 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     work.reshape(&options.geometry)?;
     work.filter(&options.filters)?;
     let (edit, stored) = (options.edit(), kind.sample(photo.format.sample()));
+    if edit.is_some() || options.show.is_some() {
+        work.set_fourth_plane_aside()?;
+    }
     if let Some(edit) = &edit {
         let channels = if work.channels() == Channels::Gray { Channels::Rgb } else { work.channels() };
         // The pipeline dithers as it encodes, so it writes the file's samples unless more is to come.
@@ -27,10 +34,14 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     }
     if let Some(map) = options.show {
         work.show(map, options)?;
+        if matches!(map, Map::LogLuminance) && kind != Kind::Npy {
+            work.shade_stops()?;
+        }
     }
 
     // Encoding a JPEG again would change it, and so would taking an array of doubles through f32.
-    if !work.is_changed && Kind::of(input).is_ok_and(|own| own == kind) {
+    let must_encode = work.is_changed || (options.quality.is_some() && kind != Kind::Npy);
+    if !must_encode && photo.kind == Some(kind) {
         return fs::write(output, fs::read(input)?).with_context(|| format!("cannot write {}", output.display()));
     }
     if kind == Kind::Jpeg && work.channels() == Channels::Rgba {
@@ -39,7 +50,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     }
     work.convert(Format::new(work.channels(), stored))?;
     let (size, format, pixels) = (work.size(), work.image.view().format(), work.image.to_vec(stream)?);
-    Photo { size, format, pixels, ..photo }.write(output, options.quality)
+    Photo { size, format, pixels, ..photo }.write(output, options.quality.unwrap_or(JPEG_QUALITY))
 }
 
 /// The picture so far.
@@ -122,6 +133,25 @@ impl Work<'_> {
         if let Some(radius) = filters.guided {
             self.linear(size, |from, to| image::guided_filter(stream, from, from, to, radius, filters.epsilon))?;
         }
+        Ok(())
+    }
+
+    /// An edit would divide three planes by a fourth that is no alpha. Straight alpha it only passes on.
+    fn set_fourth_plane_aside(&mut self) -> Result<()> {
+        if self.channels() == Channels::Premultiplied {
+            let format = Format::new(Channels::Rgba, self.image.view().format().sample());
+            let mut straight = ImageBuffer::zeros(self.stream, self.size(), format)?;
+            self.stream.copy(self.image.bytes(), straight.bytes_mut())?;
+            self.image = straight;
+        }
+        Ok(())
+    }
+
+    /// Stops below white are negative, which a picture cannot hold. This spreads them evenly over its grays.
+    fn shade_stops(&mut self) -> Result<()> {
+        let shade = |stops: f32| (255.0 * (1.0 - stops / DARKEST_STOPS)).round() as u8;
+        let grays: Vec<_> = self.image.to_vec(self.stream)?.into_iter().map(shade).collect();
+        self.image = ImageBuffer::upload(self.stream, &grays, self.size(), Format::new(Channels::Gray, Sample::Srgb8))?;
         Ok(())
     }
 

@@ -22,6 +22,8 @@ pub struct Photo {
     pub format: Format,
     pub pixels: Vec<u8>,
     pub orientation: Orientation,
+    /// That of the file it came from, by its contents.
+    pub kind: Option<Kind>,
     /// Whether it came as H×W×1, and so goes back as that.
     pub has_channel_axis: bool,
     /// Whether it came as doubles.
@@ -50,7 +52,15 @@ impl Kind {
 
 impl Photo {
     pub fn new(size: [u32; 2], format: Format, pixels: Vec<u8>) -> Self {
-        Self { size, format, pixels, orientation: Orientation::Upright, has_channel_axis: false, is_wide: false }
+        Self {
+            size,
+            format,
+            pixels,
+            orientation: Orientation::Upright,
+            kind: None,
+            has_channel_axis: false,
+            is_wide: false,
+        }
     }
 
     /// `has_alpha` says whether the last of an array's four channels is straight alpha.
@@ -60,8 +70,15 @@ impl Photo {
             return Self::from_array(npy::Array::read(path)?, has_alpha).with_context(context);
         }
         let bytes = fs::read(path).with_context(context)?;
-        let photo = if bytes.starts_with(b"\x89PNG") { Self::from_png(&bytes) } else { Self::from_jpeg(&bytes) };
-        Ok(Self { orientation: orientation(&bytes).unwrap_or_default(), ..photo.with_context(context)? })
+        let (kind, photo) = match bytes.starts_with(b"\x89PNG") {
+            true => (Kind::Png, Self::from_png(&bytes)),
+            false => (Kind::Jpeg, Self::from_jpeg(&bytes)),
+        };
+        Ok(Self {
+            kind: Some(kind),
+            orientation: orientation(&bytes).unwrap_or_default(),
+            ..photo.with_context(context)?
+        })
     }
 
     pub fn write(&self, path: &Path, quality: u8) -> Result<()> {
@@ -91,7 +108,12 @@ impl Photo {
             dtype => bail!("it holds {dtype}, and not floats"),
         };
         let size = [width.try_into()?, height.try_into()?];
-        Ok(Self { has_channel_axis, is_wide, ..Self::new(size, Format::new(channels, sample), pixels) })
+        Ok(Self {
+            kind: Some(Kind::Npy),
+            has_channel_axis,
+            is_wide,
+            ..Self::new(size, Format::new(channels, sample), pixels)
+        })
     }
 
     fn write_array(&self, path: &Path) -> Result<()> {

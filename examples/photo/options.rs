@@ -9,7 +9,9 @@ use std::path::PathBuf;
 /// Edits a PNG, a JPEG or a .npy array of floats on the GPU.
 ///
 /// The stages run in the order of this help, in linear light, and edges repeat the nearest pixel. With no flags the
-/// picture is only turned upright, as its EXIF data says. An array is H×W or H×W×C, and is read and written as it is.
+/// picture is only turned upright, as its EXIF data says. A file that needs no change is copied, metadata and all; any
+/// other is written with none. An array is H×W or H×W×C, and gets no colour conversion. The corrections, the
+/// adjustments and the finish work in colour, so they make three channels of one.
 #[derive(Parser)]
 #[command(name = "photo")]
 pub struct Options {
@@ -22,9 +24,9 @@ pub struct Options {
     /// Takes an array's fourth channel as straight alpha, and not as one more plane
     #[arg(long)]
     pub alpha: bool,
-    /// Of a JPEG
-    #[arg(long, default_value_t = 92, value_parser = clap::value_parser!(u8).range(1..=100))]
-    pub quality: u8,
+    /// Of a JPEG, 92 by default. With it, a picture is encoded again even if nothing else changes
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub quality: Option<u8>,
 
     #[command(flatten, next_help_heading = "Geometry")]
     pub geometry: Geometry,
@@ -173,10 +175,11 @@ pub struct Effects {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Map {
+    /// In stops. A picture shows -16 as black and 0 as white
     LogLuminance,
     Chroma,
     DarkChannel,
-    /// That of the first --local
+    /// That of the first --local, as it is applied: after the corrections, and before any adjustment
     Mask,
 }
 
@@ -213,6 +216,10 @@ impl Options {
             edit.haze.insert(Haze::new(amount)).airlight = corrections.airlight;
         }
         edit.noise = corrections.denoise.map(|[luminance, colour]| Noise::new(luminance, colour));
+        if matches!(self.show, Some(Map::Mask)) {
+            // Masks are drawn on the picture as it is at this point.
+            return (edit != Edit::default()).then_some(edit);
+        }
         edit.locals = effects.local.clone();
 
         let finish = &mut edit.finish;

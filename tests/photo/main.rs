@@ -28,7 +28,7 @@ mod picture;
 mod reference;
 
 use clap::Parser;
-use files::Photo;
+use files::{Kind, Photo};
 use harness::*;
 use lapilli::image::{Filter, Format, Sample};
 use options::Options;
@@ -53,6 +53,10 @@ impl Folder {
             &Options::try_parse_from(files.into_iter().chain(flags.iter().map(Into::into)))?,
         )?;
         Photo::read(&self.path(output), false)
+    }
+
+    fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
     }
 
     fn put(&self, name: &str, size: [u32; 2], format: Format) -> Photo {
@@ -86,6 +90,85 @@ fn a_jpeg_is_turned_as_its_exif_data_says() {
     let upright = folder.run("tagged.jpg", "a.png", &[]).unwrap();
     assert_eq!(upright.size, [8, 16]);
     assert_eq!(upright.pixels, folder.run("plain.jpg", "b.png", &["--orient", "6"]).unwrap().pixels);
+}
+
+#[test]
+fn a_file_is_copied_only_if_it_is_of_the_kind_asked_for_and_no_quality_is_given() {
+    let folder = Folder::new();
+    folder.put("plain.jpg", [16, 8], Format::new(RGB, Sample::Srgb8));
+    let plain = folder.bytes("plain.jpg");
+    let commented = [&plain[..2], b"\xff\xfe\0\x08secret", &plain[2..]].concat();
+    for name in ["in.jpg", "misnamed.png"] {
+        fs::write(folder.path(name), &commented).unwrap();
+        folder.run(name, "out.jpg", &[]).unwrap();
+        assert_eq!(folder.bytes("out.jpg"), commented);
+        assert!(folder.run(name, "out.png", &[]).unwrap().kind == Some(Kind::Png));
+    }
+    folder.run("in.jpg", "out.jpg", &["--quality", "10"]).unwrap();
+    let encoded = folder.bytes("out.jpg");
+    assert!(encoded.len() < plain.len() && !encoded.windows(6).any(|word| word == b"secret"));
+}
+
+#[test]
+fn gray_and_palette_pngs_keep_their_colours_and_their_alpha() {
+    let folder = Folder::new();
+    let cases: [(_, &[u8], &[u8]); 3] = [
+        (png::ColorType::Grayscale, &[10, 200], &[200, 10]),
+        (png::ColorType::GrayscaleAlpha, &[10, 20, 200, 255], &[200, 200, 200, 255, 10, 10, 10, 20]),
+        (png::ColorType::Indexed, &[0, 1], &[40, 50, 60, 255, 1, 2, 3, 99]),
+    ];
+    for (colours, samples, mirrored) in cases {
+        let mut encoder = png::Encoder::new(fs::File::create(folder.path("in.png")).unwrap(), 2, 1);
+        encoder.set_color(colours);
+        if colours == png::ColorType::Indexed {
+            encoder.set_palette(&[1, 2, 3, 40, 50, 60][..]);
+            encoder.set_trns(&[99][..]);
+        }
+        encoder.write_header().unwrap().write_image_data(samples).unwrap();
+        assert_eq!(folder.run("in.png", "out.png", &["--orient", "2"]).unwrap().pixels, mirrored, "{colours:?}");
+    }
+}
+
+#[test]
+fn a_jpeg_shows_what_is_transparent_over_black() {
+    let folder = Folder::new();
+    for (alpha, gray) in [(255, 255), (128, 188), (0, 0)] {
+        let white = Photo::new([8, 8], Format::RGBA_SRGB8, [255, 255, 255, alpha].repeat(64));
+        white.write(&folder.path("in.png"), 90).unwrap();
+        let flat = folder.run("in.png", "out.jpg", &[]).unwrap().pixels;
+        assert!(flat.len() == 3 * 64 && flat.iter().all(|sample| sample.abs_diff(gray) <= 1), "{flat:?}");
+    }
+}
+
+#[test]
+fn doubles_come_back_as_doubles_and_are_rounded_only_by_a_stage() {
+    let folder = Folder::new();
+    npy::write(&folder.path("in.npy"), "float64", &[1, 2], &[0.1f64, -7.3]).unwrap();
+    for (flags, expected) in [(&[][..], [0.1, -7.3]), (&["--orient", "2"], [-7.3f32, 0.1].map(f64::from))] {
+        folder.run("in.npy", "out.npy", flags).unwrap();
+        let array = npy::Array::read(&folder.path("out.npy")).unwrap();
+        assert_eq!((array.dtype.as_str(), &array.shape[..]), ("float64", &[1, 2][..]));
+        assert_eq!(array.into_vec::<f64>(), expected);
+    }
+}
+
+#[test]
+fn maps_can_be_seen_in_a_picture_and_a_mask_is_shown_as_it_is_applied() {
+    let folder = Folder::new();
+    // The fourth plane is no alpha, so it does not change the mask.
+    let grays = [0.0, 1.0 / 16.0, 1.0].map(|gray: f32| [gray, gray, gray, 0.5]);
+    npy::write(&folder.path("in.npy"), "float32", &[1, 3, 4], grays.as_flattened()).unwrap();
+    assert_eq!(folder.run("in.npy", "out.png", &["--show", "log-luminance"]).unwrap().pixels, [0, 191, 255]);
+
+    let shows = |flags: &[&str], expected: [f64; 3]| {
+        let values = bytemuck::pod_collect_to_vec(&folder.run("in.npy", "out.npy", flags).unwrap().pixels);
+        check(flags, &Picture { size: [3, 1], channels: GRAY, values }, 1e-4, |x, _| [expected[x as usize]; 4]);
+    };
+    shows(&["--show", "log-luminance"], [-16.0, -4.0, 0.0]);
+    shows(&["--show", "chroma"], [0.0; 3]);
+    let bright = ["--show", "mask", "--local", "luminance=0.9,1.1,0.01 exposure=-3"];
+    shows(&bright, [0.0, 0.0, 1.0]);
+    shows(&[&bright[..], &["--white-balance", "16,16,16"]].concat(), [0.0, 1.0, 0.0]);
 }
 
 #[test]
