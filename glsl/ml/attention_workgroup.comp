@@ -170,4 +170,7 @@ void main() {
     coopMatPerElementNV(total, total, normalizer_at, walk.used);
     coopMatReduceNV(factors, total, gl_CooperativeMatrixReduceRowNV, either);
     store_out(walk, sums * factors);
+
+    // Never true: see the end of `product_workgroup.comp`.
+    if (push.rows == 0u) out_singles[0] = query_singles[0] + float(key_halves[0]) + float(value_halves[0]);
 }
