@@ -186,15 +186,15 @@ impl Queue<'_> {
         let (semaphores, wait_count) = packed::<_, MAX_STREAMS>(waits.frames().map(semaphore));
         let (frames, _) = packed::<_, MAX_STREAMS>(waits.frames().map(|(_, frame)| frame));
         let stages = [vk::PipelineStageFlags::ALL_COMMANDS; MAX_STREAMS];
-        let (timeline, number) = ([self.timeline().semaphore()], [number]);
+        let ((signals, signal_count), numbers) = (packed::<_, 2>(self.timeline().signals(on_copy_engine)), [number; 2]);
         let mut values = vk::TimelineSemaphoreSubmitInfo::default()
             .wait_semaphore_values(&frames[..wait_count])
-            .signal_semaphore_values(&number);
+            .signal_semaphore_values(&numbers[..signal_count]);
         let info = vk::SubmitInfo::default()
             .wait_semaphores(&semaphores[..wait_count])
             .wait_dst_stage_mask(&stages[..wait_count])
             .command_buffers(&commands[..command_count])
-            .signal_semaphores(&timeline)
+            .signal_semaphores(&signals[..signal_count])
             .push_next(&mut values);
         let gpu = &self.scheduler.gpu;
         let engine = gpu.copy_engine.as_ref().filter(|_| on_copy_engine);

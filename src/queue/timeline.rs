@@ -59,6 +59,11 @@ impl Wait {
 
 pub struct Timeline {
     semaphore: vk::Semaphore,
+    /// Under the validation layer, if frames go to two Vulkan queues: a semaphore for each, the copy engine's second.
+    ///
+    /// The layer (1.4.341) applies a value that the host has seen only to the queue that signalled it, and so can report
+    /// a race with an earlier frame that ended on the other. These can go when it treats semaphores as it does fences.
+    echoes: Vec<vk::Semaphore>,
     completed: AtomicU64,
     queue: usize,
     health: Arc<Health>,
@@ -70,8 +75,19 @@ impl Timeline {
         let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
         let info = vk::SemaphoreCreateInfo::default().push_next(&mut kind);
         // SAFETY: the device was opened with timeline semaphores.
-        let semaphore = unsafe { gpu.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore")?;
-        Ok(Self { semaphore, completed: AtomicU64::new(0), queue, health: health.clone(), gpu: gpu.clone() })
+        let create = || unsafe { gpu.raw.create_semaphore(&info, None) }.during("vkCreateSemaphore");
+        let (semaphore, completed) = (create()?, AtomicU64::new(0));
+        let mut timeline =
+            Self { semaphore, echoes: Vec::new(), completed, queue, health: health.clone(), gpu: gpu.clone() };
+        if gpu.copy_engine.is_some() && gpu.instance.validates() {
+            (0..2).try_for_each(|_| create().map(|echo| timeline.echoes.push(echo)))?;
+        }
+        Ok(timeline)
+    }
+
+    /// The semaphores that a frame signals with its number.
+    pub fn signals(&self, on_copy_engine: bool) -> impl Iterator<Item = vk::Semaphore> {
+        [self.semaphore].into_iter().chain(self.echoes.get(usize::from(on_copy_engine)).copied())
     }
 
     pub fn semaphore(&self) -> vk::Semaphore {
@@ -98,6 +114,10 @@ impl Timeline {
         let _pass = gate::enter()?;
         // SAFETY: the semaphore is a timeline, and is alive.
         let value = unsafe { self.gpu.raw.get_semaphore_counter_value(self.semaphore) };
+        for &echo in &self.echoes {
+            // SAFETY: as above. The call is only for the layer to see.
+            _ = unsafe { self.gpu.raw.get_semaphore_counter_value(echo) };
+        }
         self.advance(value.during("vkGetSemaphoreCounterValue"))
     }
 
@@ -165,7 +185,9 @@ impl Timeline {
 impl Drop for Timeline {
     fn drop(&mut self) {
         let Ok(_pass) = gate::enter() else { return };
-        // SAFETY: a queue is dropped only when it has drained, and is leaked otherwise.
-        unsafe { self.gpu.raw.destroy_semaphore(self.semaphore, None) };
+        for &semaphore in self.echoes.iter().chain([&self.semaphore]) {
+            // SAFETY: a queue is dropped only when it has drained, and is leaked otherwise.
+            unsafe { self.gpu.raw.destroy_semaphore(semaphore, None) };
+        }
     }
 }

@@ -19,6 +19,15 @@ pub struct Gpu {
     pub(crate) copy_engine: Option<CopyEngine>,
     pub(crate) has_canaries: bool,
     pub(crate) physical: Physical,
+    pub(crate) instance: Instance,
+}
+
+pub(crate) struct Instance;
+
+impl Instance {
+    pub fn validates(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct CopyEngine {
@@ -45,6 +54,7 @@ impl Gpu {
             queues: (0..rng.gen_range(1..=2)).map(queue).collect(),
             copy_engine: rng.r#gen::<bool>().then(|| CopyEngine { family: 1, queues: vec![queue(2)] }),
             has_canaries: true,
+            instance: Instance,
             physical: Physical { adapter: Adapter { kind } },
         }
     }
