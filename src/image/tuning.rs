@@ -54,10 +54,11 @@ pub struct MapShape {
 impl Tuning {
     /// The image benchmark's `--sweep` times the others. On an H100 a blur of one plane takes 185 µs with 32 columns, 204
     /// with 16 and 216 with 8; of four, 587 µs with 16 and 641 with 8. A resize takes 231 µs in batches of 4, 254 of 8.
+    /// The pipeline takes 9.6 ms with 32 columns for two planes, and 9.9 with 16.
     pub const DEFAULT: Self = Self {
         window: [
             WindowShape { columns: 32, chunks: 8, chunk: 16 },
-            WindowShape { columns: 16, chunks: 16, chunk: 8 },
+            WindowShape { columns: 32, chunks: 8, chunk: 8 },
             WindowShape { columns: 16, chunks: 8, chunk: 8 },
             WindowShape { columns: 16, chunks: 8, chunk: 8 },
         ],
