@@ -67,7 +67,7 @@ impl Drop for TraceFile {
         }
         // A lost device has no more times to give, and the earlier ones are still worth having.
         _ = self.output.scheduler.collect();
-        if let Some(capture) = self.output.save(true) {
+        if let Some((capture, _)) = self.output.save(true) {
             self.log.info(format_args!("the device's time went to:\n{}", Profile::new(capture)));
         }
     }
@@ -79,14 +79,17 @@ impl Output {
         while closing.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
             let state = self.scheduler.with_capture(Reader::File, |capture| (capture.len(), capture.dropped > 0));
             if state != saved {
-                self.save(false);
-                (period, saved) = (longest.min(2 * period), state);
+                // A save may fail only for now: Windows cannot replace a file that a viewer is reading.
+                if let Some((_, true)) = self.save(false) {
+                    saved = state;
+                }
+                period = longest.min(2 * period);
             }
         }
     }
 
-    /// Returns what it saved. It makes no call to Vulkan.
-    fn save(&self, is_last: bool) -> Option<Capture> {
+    /// Returns the capture, and whether it was written. It makes no call to Vulkan.
+    fn save(&self, is_last: bool) -> Option<(Capture, bool)> {
         let mut is_final = lock(&self.is_final);
         if *is_final {
             return None;
@@ -99,8 +102,9 @@ impl Output {
         if let Err(error) = written.and_then(|()| fs::rename(&temporary, &self.path)) {
             _ = fs::remove_file(&temporary);
             log::to_stderr(format_args!("warning: the trace was not written to {}: {error}", self.path.display()));
+            return Some((capture, false));
         }
-        Some(capture)
+        Some((capture, true))
     }
 }
 
