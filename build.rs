@@ -1,33 +1,145 @@
-//! Compiles each folder of `glsl/` to SPIR-V and launchers, with the files of `lapilli::build`.
+//! Puts the SPIR-V and the launchers of each folder of `glsl/` into `OUT_DIR`.
+//!
+//! With the feature `from-source` it compiles them, with the files of `lapilli::build`. Without it, it copies those
+//! that `scripts/package` put in `spirv/`. Each folder's output has a stamp, which ties it to the sources.
 
 #![allow(dead_code, reason = "the library uses the rest of these modules")]
 
+#[cfg(feature = "from-source")]
 #[path = "src/build/mod.rs"]
 mod build;
+#[cfg(feature = "from-source")]
 #[path = "src/compiler.rs"]
 mod compiler;
+#[cfg(feature = "from-source")]
 #[path = "src/reflect/mod.rs"]
 mod reflect;
 
-use std::{env, path::Path};
+use std::error::Error;
+use std::hash::Hasher;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs, io};
+use twox_hash::XxHash64;
 
-/// The folders of `glsl/` that hold shaders, each with the feature that needs it.
-const FOLDERS: [(&str, Option<&str>); 6] = [
-    ("core", None),
-    ("fft", Some("CARGO_FEATURE_FFT")),
-    ("image", Some("CARGO_FEATURE_IMAGE")),
-    ("ml", Some("CARGO_FEATURE_ML")),
-    ("test", None),
-    ("throughput", None),
+/// The folders of `glsl/` that hold shaders, and whether this build needs them.
+const FOLDERS: [(&str, bool); 6] = [
+    ("core", true),
+    ("fft", cfg!(feature = "fft")),
+    ("image", cfg!(feature = "image")),
+    ("ml", cfg!(feature = "ml")),
+    ("test", true),
+    ("throughput", true),
 ];
 
-fn main() -> Result<(), build::Error> {
-    for (folder, feature) in FOLDERS {
-        let sources = Path::new("glsl").join(folder);
-        if feature.is_none_or(|feature| env::var_os(feature).is_some()) && sources.is_dir() {
-            let compiler = build::Compiler::new().include_dir("glsl/include");
-            build::Shaders::new(sources).compiler(compiler).generate(folder)?;
+/// All that the output depends on, but for shaderc itself.
+const SOURCES: [&str; 5] = ["build.rs", "glsl", "src/build", "src/compiler.rs", "src/reflect"];
+
+const SHIPPED: &str = "spirv";
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    println!("cargo::rerun-if-changed=glsl");
+    let sources = digest(Path::new("."), &SOURCES)?;
+    for (name, _) in FOLDERS.into_iter().filter(|&(_, needed)| needed) {
+        let output = Output { name, sources };
+        // The SPIR-V of a shader that is gone would be shipped.
+        if out.join(name).exists() {
+            fs::remove_dir_all(out.join(name))?;
         }
+        #[cfg(feature = "from-source")]
+        output.compile(&out)?;
+        #[cfg(not(feature = "from-source"))]
+        output.copy_shipped(&out).map_err(|cause| format!("{cause}. Turn on lapilli's feature `from-source`."))?;
     }
     Ok(())
+}
+
+/// What one folder of shaders becomes: `NAME.rs`, `NAME/*.spv` and `NAME.stamp`.
+struct Output {
+    name: &'static str,
+    /// The digest of [`SOURCES`].
+    sources: u64,
+}
+
+impl Output {
+    #[cfg(feature = "from-source")]
+    fn compile(&self, out: &Path) -> Result<()> {
+        let name = self.name;
+        let compiler = build::Compiler::new().include_dir("glsl/include");
+        match build::Shaders::new(Path::new("glsl").join(name)).compiler(compiler).generate(name) {
+            Ok(()) => fs::write(out.join(name).with_extension("stamp"), self.stamp(out)?)?,
+            // These very sources have compiled before, so this shaderc is too old for them.
+            Err(error) if self.copy_shipped(out).is_ok() => {
+                let cause = error.log.lines().next().unwrap_or_default();
+                println!(
+                    "cargo::warning=using the shipped SPIR-V, as this shaderc cannot compile glsl/{name}: {cause}"
+                );
+            }
+            Err(error) if error.log.contains("extension not supported") => {
+                return Err(format!("{error}\nlapilli's kernels need shaderc 2025.3 or later").into());
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn copy_shipped(&self, out: &Path) -> Result<()> {
+        let (name, shipped) = (self.name, Path::new(SHIPPED));
+        let stamp = fs::read_to_string(shipped.join(name).with_extension("stamp"))
+            .map_err(|_| "this copy of lapilli has no shipped SPIR-V, which only a published package has")?;
+        println!("cargo::rerun-if-changed={SHIPPED}");
+        if self.stamp(shipped).ok() != Some(stamp) {
+            return Err(format!("{SHIPPED}/{name} is damaged, or its sources have changed since it was made").into());
+        }
+        fs::create_dir_all(out.join(name))?;
+        // Not `fs::copy`, which would keep a read-only source's permissions, and so fail the next build.
+        for file in files(shipped, &[name, &format!("{name}.rs"), &format!("{name}.stamp")])? {
+            fs::write(out.join(&file), fs::read(shipped.join(&file))?)?;
+        }
+        Ok(())
+    }
+
+    /// The stamp of this output as it lies in `folder`.
+    fn stamp(&self, folder: &Path) -> io::Result<String> {
+        let output = digest(folder, &[self.name, &format!("{}.rs", self.name)])?;
+        Ok(format!("version 1, sources {:016x}, output {output:016x}", self.sources))
+    }
+}
+
+/// A hash of the names and contents of files, which is the same on every system and with either kind of line end.
+fn digest(root: &Path, paths: &[&str]) -> io::Result<u64> {
+    let mut hasher = XxHash64::with_seed(0);
+    for file in files(root, paths)? {
+        let mut bytes = fs::read(root.join(&file))?;
+        if !file.ends_with(".spv") {
+            bytes.retain(|&byte| byte != b'\r');
+        }
+        hasher.write(format!("{file} {}\n", bytes.len()).as_bytes());
+        hasher.write(&bytes);
+    }
+    Ok(hasher.finish())
+}
+
+/// The files at and below `paths`, in order and relative to `root`. Hidden ones are those that editors leave.
+fn files(root: &Path, paths: &[&str]) -> io::Result<Vec<String>> {
+    let (mut pending, mut found): (Vec<_>, _) = (paths.iter().map(|&path| path.to_owned()).collect(), Vec::new());
+    while let Some(path) = pending.pop() {
+        if !root.join(&path).is_dir() {
+            found.push(path);
+            continue;
+        }
+        for entry in fs::read_dir(root.join(&path))? {
+            let name = entry?.file_name();
+            pending.extend(name.to_str().filter(|name| !name.starts_with('.')).map(|name| format!("{path}/{name}")));
+        }
+    }
+    found.sort();
+    Ok(found)
 }

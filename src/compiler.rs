@@ -4,6 +4,7 @@
 
 use crate::reflect::constant::{Scalar, Value};
 use shaderc::{CompilationArtifact, CompileOptions, EnvVersion, IncludeType, ResolvedInclude, ShaderKind, TargetEnv};
+use shaderc_rs as shaderc;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -29,7 +29,7 @@ use crate::compiler::{Failure, Job, Source};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::kernel::Module;
-use shaderc::CompilationArtifact;
+use shaderc_rs::CompilationArtifact;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};

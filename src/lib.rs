@@ -21,6 +21,8 @@
 //! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
 //! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `fft`: Fourier transforms and convolution, in the module `fft`.
+//! - `from-source`, the default: compiles the built-in kernels with shaderc. Without it, the SPIR-V that is shipped in
+//!   the package is used, and the build needs Rust alone.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `image`: kernels for photographs, in the module `image`.
 //! - `ml`: kernels for neural networks, in the module `ml`.

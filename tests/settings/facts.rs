@@ -1,17 +1,14 @@
-//! The kernels here are compiled by the tests, since the library must build with an older compiler too.
+//! What a device says of itself, against kernels that use each feature.
 
 use crate::common::{device, device_with};
+use lapilli::glsl::Compiler;
 use lapilli::{Arg, Constant, Device, Error, Feature, Limit, Module, NumberType};
 
 /// The module, or `None` if the device lacks its feature. Without the feature, it must be refused by name.
 fn module_with(device: &Device, feature: Feature, glsl: &str) -> Option<Module> {
-    let mut options = shaderc::CompileOptions::new().unwrap();
-    options.set_target_env(shaderc::TargetEnv::Vulkan, shaderc::EnvVersion::Vulkan1_2 as u32);
-    let compiler = shaderc::Compiler::new().unwrap();
-    let spirv =
-        compiler.compile_into_spirv(glsl, shaderc::ShaderKind::Compute, "test", "main", Some(&options)).unwrap();
+    let spirv = Compiler::new().compile("test", glsl).unwrap();
     // SAFETY: it is shaderc's output.
-    let load = |device: &Device| unsafe { Module::new(device, "test", spirv.as_binary_u8()) };
+    let load = |device: &Device| unsafe { Module::new(device, "test", &spirv) };
     let refusal = load(&device_with(|builder| builder.without(feature))).unwrap_err();
     assert!(matches!(refusal, Error::Unsupported { feature: missing, .. } if missing == feature), "{refusal}");
     device.caps().has(feature).then(|| load(device).unwrap())
