@@ -73,7 +73,11 @@ pub fn compile(stream: &Stream, recording: &mut Recording) -> Result<Compiled> {
         };
         match segments.last_mut().filter(has_room) {
             Some(last) => last.push(&packet),
-            None => segments.push_mut(Batch::default()).push(&packet),
+            None => {
+                let mut next = Batch::default();
+                next.push(&packet);
+                segments.push(next);
+            }
         }
     }
     Ok(Compiled { segments, arenas })

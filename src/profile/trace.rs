@@ -143,10 +143,8 @@ impl<W: Write> Trace<'_, W> {
                     format_args!(r#""ph":"i","s":"t","cat":"barrier","name":"barrier","ts":{}"#, Micros(bounds[0]));
                 self.event(barriers, fields)?;
             }
-            let work = fmt::from_fn(|f| match sample.work.is_declared() {
-                true => write!(f, r#","bytes":{},"flops":{}"#, sample.work.bytes, sample.work.flops),
-                false => Ok(()),
-            });
+            let work = format_args!(r#","bytes":{},"flops":{}"#, sample.work.bytes, sample.work.flops);
+            let work = if sample.work.is_declared() { work } else { format_args!("") };
             let rest = format_args!(r#","args":{{"invocations":{}{work}}}"#, sample.invocations);
             self.slice(track, "command", kernels.name(*kernel), bounds[0]..bounds[1], rest)?;
         }
