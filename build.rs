@@ -72,7 +72,7 @@ impl Output {
     #[cfg(feature = "from-source")]
     fn compile(&self, out: &Path) -> Result<()> {
         let name = self.name;
-        let compiler = build::Compiler::new().include_dir("glsl/include");
+        let compiler = compiler::Compiler::new().include_dir("glsl/include");
         match build::Shaders::new(Path::new("glsl").join(name)).compiler(compiler).generate(name) {
             Ok(()) => fs::write(out.join(name).with_extension("stamp"), self.stamp(out)?)?,
             // These very sources have compiled before, so this shaderc is too old for them.

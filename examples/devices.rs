@@ -35,8 +35,8 @@ fn print(measures: bool, out: &mut impl Write) -> Result<(), Box<dyn Error>> {
             let device = Device::builder().adapter(index).build()?;
             writeln!(out, "  {:28} {:.1} GiB", "free_memory", device.memory().free as f64 / f64::from(1 << 30))?;
             let throughput = device.measure_throughput()?;
-            writeln!(out, "  {:28} {:.1} GFLOP/s", "f32_speed", throughput.flops / 1e9)?;
-            writeln!(out, "  {:28} {:.1} GB/s", "read_bandwidth", throughput.bandwidth / 1e9)?;
+            writeln!(out, "  {:28} {:.1} GFLOP/s", "f32_speed", throughput.flops_per_second / 1e9)?;
+            writeln!(out, "  {:28} {:.1} GB/s", "read_bandwidth", throughput.bytes_per_second / 1e9)?;
         }
     }
     Ok(())

@@ -81,6 +81,12 @@ impl From<&str> for Selector {
     }
 }
 
+impl From<String> for Selector {
+    fn from(name: String) -> Self {
+        Self::Name(name)
+    }
+}
+
 /// The order in which adapters are listed: the best first.
 pub(crate) fn rank(adapter: &Adapter) -> impl Ord + use<> {
     (adapter.kind as u8, Reverse(adapter.caps.limit(Limit::HeapSize)))

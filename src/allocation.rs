@@ -136,7 +136,9 @@ impl Allocation {
         });
         match span {
             Ok(span) => Ok(Self::new(device, Home::Pool(place), span)),
-            Err(Error::OutOfMemory { on_device, free, .. }) => Err(Error::OutOfMemory { on_device, asked: size, free }),
+            Err(Error::OutOfMemory { on_device, free, .. }) => {
+                Err(Error::OutOfMemory { on_device, asked: Some(size), free })
+            }
             Err(error) => Err(error),
         }
     }

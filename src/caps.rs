@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Error, Result};
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use crate::matrix::MatrixShape;
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -52,13 +52,13 @@ named_enum! {
         /// The invocations in a workgroup.
         WorkgroupInvocations = "max_workgroup_invocations",
         /// The bytes of shared memory in a workgroup.
-        SharedMemory = "max_shared_memory_size",
+        SharedMemorySize = "max_shared_memory_size",
         /// The bytes in a push-constant block.
         PushConstantsSize = "max_push_constants_size",
         /// The storage bindings of one kernel.
-        StorageBuffers = "max_storage_buffers",
+        StorageBufferCount = "max_storage_buffers",
         /// The uniform bindings of one kernel.
-        UniformBuffers = "max_uniform_buffers",
+        UniformBufferCount = "max_uniform_buffers",
         /// The bytes in one buffer.
         AllocationSize = "max_memory_allocation_size",
         /// The allocations made from the driver. Many buffers share one.
@@ -130,13 +130,13 @@ impl Limit {
     /// The lowest value at which the runtime itself still works.
     fn floor(self) -> u64 {
         match self {
-            Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemory => 1024,
+            Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemorySize => 1024,
             Self::WorkgroupInvocations | Self::PushConstantsSize => 64,
             Self::AllocationSize | Self::HeapSize => 64 << 10,
             // The placeholder, two sizes of each ring, and a chunk of each kind of memory take seven.
             Self::AllocationCount => 8,
-            Self::StorageBuffers => 4,
-            Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBuffers => 1,
+            Self::StorageBufferCount => 4,
+            Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBufferCount => 1,
         }
     }
 }
@@ -241,6 +241,12 @@ impl Caps {
         self.workgroup_size.map(|side| self.limit(Limit::WorkgroupInvocations).min(side.into()) as u32)
     }
 
+    /// The bytes that a view can have and be sure to fit a storage binding, wherever it starts. That is a little under
+    /// [`Limit::StorageBufferRange`], as a binding starts at the aligned offset below its view and ends on a whole word.
+    pub fn max_view_bytes(&self) -> u64 {
+        self.limit(Limit::StorageBufferRange) / 4 * 4 - self.limit(Limit::OffsetAlignment)
+    }
+
     /// The workgroups that each dimension of a grid can hold without folding.
     pub fn max_workgroup_count(&self) -> [u32; 3] {
         self.workgroup_count
@@ -257,16 +263,20 @@ impl Caps {
         &self.matrix_shapes
     }
 
-    /// Fails with [`Error::Limit`], naming `what`, if `asked` is above a limit.
+    /// Fails with [`Error::Limit`], naming `operation`, if `asked` is above a limit.
     #[inline]
-    pub fn check(&self, limit: Limit, asked: u64, what: &str) -> Result<()> {
+    pub fn check(&self, limit: Limit, asked: u64, operation: &str) -> Result<()> {
         let allowed = self.limit(limit);
-        if asked <= allowed { Ok(()) } else { Err(Error::Limit { what: what.to_owned(), limit, asked, allowed }) }
+        if asked <= allowed {
+            Ok(())
+        } else {
+            Err(Error::Limit { operation: operation.to_owned(), limit, asked, allowed })
+        }
     }
 
-    /// Fails with [`Error::Unsupported`], naming `what`, if the device lacks a feature.
-    pub fn require(&self, feature: Feature, what: &str) -> Result<()> {
-        if self.has(feature) { Ok(()) } else { Err(Error::Unsupported { what: what.to_owned(), feature }) }
+    /// Fails with [`Error::Unsupported`], naming `operation`, if the device lacks a feature.
+    pub fn require(&self, feature: Feature, operation: &str) -> Result<()> {
+        if self.has(feature) { Ok(()) } else { Err(Error::Unsupported { operation: operation.to_owned(), feature }) }
     }
 
     /// Removes the features and shapes that need a missing feature.
@@ -283,8 +293,8 @@ impl Caps {
                 self.features[feature as usize] = false;
                 self.drop_unfounded();
             }
-            Restriction::Profile(profile) => {
-                let figures = profile.figures();
+            Restriction::Imitate(imitation) => {
+                let figures = imitation.figures();
                 figures.limits.iter().for_each(|&(limit, value)| self.restrict(Restriction::Limit(limit, value)));
                 let missing = Feature::ALL.iter().filter(|&&feature| !(figures.has)(feature));
                 missing.for_each(|&feature| self.restrict(Restriction::Without(feature)));
@@ -306,7 +316,7 @@ impl Caps {
 pub(crate) enum Restriction {
     Limit(Limit, u64),
     Without(Feature),
-    Profile(DeviceProfile),
+    Imitate(Imitation),
 }
 
 impl Restriction {
@@ -329,10 +339,10 @@ mod tests {
 
     #[test]
     fn what_rests_on_a_feature_goes_with_it() {
-        use crate::NumberType::{BF16, F16, F32};
+        use crate::NumberType::{Bf16, F16, F32};
         let shape = |a| MatrixShape { m: 16, n: 16, k: 16, a, b: a, c: F32, result: F32, saturating: false };
         let mut caps = Caps::new(|_| 64, |_| true, [64; 3], [64; 3], 32);
-        caps.matrix_shapes = vec![shape(F16), shape(BF16)];
+        caps.matrix_shapes = vec![shape(F16), shape(Bf16)];
         caps.restrict(Restriction::Without(Feature::BFloat16));
         assert_eq!(caps.matrix_shapes(), [shape(F16)]);
         assert!(!caps.has(Feature::BFloat16DotProduct) && caps.has(Feature::CooperativeMatrix2));
@@ -343,7 +353,7 @@ mod tests {
     #[test]
     fn a_restriction_never_strengthens_a_device() {
         let mut caps = Caps::new(|_| 64, |_| true, [1000, 64, 64], [64; 3], 32);
-        caps.restrict(Restriction::Limit(Limit::SharedMemory, 4096));
+        caps.restrict(Restriction::Limit(Limit::SharedMemorySize, 4096));
         caps.restrict(Restriction::Limit(Limit::OffsetAlignment, 16));
         caps.restrict(Restriction::Limit(Limit::WorkgroupCount, 100));
         assert!(Limit::ALL.iter().all(|&limit| caps.limit(limit) == 64));

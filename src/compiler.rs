@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::reflect::constant::{Scalar, Value};
+use crate::reflect::constant::{ConstantValue, Scalar};
 use shaderc::{CompilationArtifact, CompileOptions, EnvVersion, IncludeType, ResolvedInclude, ShaderKind, TargetEnv};
 use shaderc_rs as shaderc;
 use std::cell::RefCell;
@@ -40,7 +40,6 @@ pub enum Macro {
 
 /// Why shaders could not be built. It prints as the compiler's own messages do, even from `main`.
 pub struct Failure {
-    /// Where the first error is.
     pub(crate) file: String,
     pub(crate) line: Option<u32>,
     pub(crate) log: String,
@@ -87,7 +86,7 @@ impl Compiler {
 
     /// Defines a macro as a `bool`, `i32`, `u32` or `f32` literal of exactly this value. A build script also puts it
     /// among the launchers as a Rust `const`.
-    pub fn constant<V: Value>(mut self, name: impl Into<String>, value: V) -> Self {
+    pub fn constant<V: ConstantValue>(mut self, name: impl Into<String>, value: V) -> Self {
         self.macros.insert(name.into(), Macro::Constant(V::SCALAR, value.bits()));
         self
     }
@@ -213,6 +212,19 @@ impl Failure {
     pub(crate) fn new(file: impl fmt::Display, line: Option<u32>, reason: impl fmt::Display) -> Self {
         let place = line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"));
         Self { file: file.to_string(), line, log: format!("{place}: error: {reason}") }
+    }
+}
+
+#[cfg_attr(not(feature = "build"), allow(dead_code, reason = "only build scripts see this type"))]
+impl Failure {
+    /// Where the first error is: a shader, a file that it includes, or a file that could not be read or written.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// That error's line, counted from 1, if it has one.
+    pub fn line(&self) -> Option<u32> {
+        self.line
     }
 }
 

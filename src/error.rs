@@ -2,7 +2,7 @@
 
 use crate::caps::{Feature, Limit};
 use ash::vk;
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,6 +24,19 @@ pub(crate) const INSTALL_DRIVER: &str = if cfg!(target_vendor = "apple") {
 };
 
 /// Why a call failed. The fields say what was asked for and what was available.
+///
+/// ```
+/// use lapilli::{Device, Error, Limit};
+///
+/// let device = Device::builder().allow_software(true).limit(Limit::AllocationSize, 1 << 20).build()?;
+/// let stream = device.stream();
+/// let buffer = match stream.zeros::<u8>(3 << 20) {
+///     Err(Error::Limit { allowed, .. }) => stream.zeros(allowed as usize)?,
+///     result => result?,
+/// };
+/// assert_eq!(buffer.len(), 1 << 20);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -76,11 +89,11 @@ pub enum Error {
     },
 
     /// A request is past one of the device's limits. Split the job.
-    #[error("{what} needs {asked}, but the device's {limit} is {allowed}")]
+    #[error("{operation} needs {asked}, but the device's {limit} is {allowed}")]
     #[non_exhaustive]
     Limit {
-        /// What made the request.
-        what: String,
+        /// The call or kernel that made the request.
+        operation: String,
         /// The limit that it passes.
         limit: Limit,
         /// The amount asked for.
@@ -90,11 +103,11 @@ pub enum Error {
     },
 
     /// A request needs an optional feature that the device lacks.
-    #[error("{what} needs the feature {feature}, which the device lacks")]
+    #[error("{operation} needs the feature {feature}, which the device lacks")]
     #[non_exhaustive]
     Unsupported {
-        /// What made the request.
-        what: String,
+        /// The call or kernel that made the request.
+        operation: String,
         /// The missing feature.
         feature: Feature,
     },
@@ -105,10 +118,10 @@ pub enum Error {
     OutOfMemory {
         /// Whether it is the device's memory, rather than the host's.
         on_device: bool,
-        /// The bytes asked for, or 0 where the driver ran out within a call of its own.
-        asked: u64,
-        /// The bytes free, or 0 where that is not known.
-        free: u64,
+        /// The bytes asked for, unless the driver ran out within a call of its own.
+        asked: Option<u64>,
+        /// The bytes free, where that is known.
+        free: Option<u64>,
     },
 
     /// A wait gave up. The work goes on, and may be waited for again.
@@ -146,13 +159,23 @@ pub enum Error {
     #[non_exhaustive]
     Forked {},
 
-    /// A call to the driver or the system failed in another way.
-    #[error("{call} failed: {reason}")]
+    /// A call to the driver failed in another way.
+    #[error("{operation} failed: {reason}")]
     #[non_exhaustive]
     Vulkan {
         /// The call.
-        call: &'static str,
+        operation: String,
         /// What it returned.
+        reason: String,
+    },
+
+    /// The operating system refused something, such as a thread or a file.
+    #[error("{operation} failed: {reason}")]
+    #[non_exhaustive]
+    System {
+        /// What lapilli was doing.
+        operation: String,
+        /// What the system said.
         reason: String,
     },
 }
@@ -169,6 +192,16 @@ impl Error {
         matches!(self, Self::DeviceLost { .. } | Self::WorkDropped { .. } | Self::Forked { .. })
     }
 
+    #[cold]
+    pub(crate) fn vulkan(operation: &str, reason: impl Display) -> Self {
+        Self::Vulkan { operation: operation.to_owned(), reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn system(operation: &str, reason: impl Display) -> Self {
+        Self::System { operation: operation.to_owned(), reason: reason.to_string() }
+    }
+
     /// A loss that the driver did not report itself.
     #[cold]
     pub(crate) fn lost(details: &str) -> Self {
@@ -176,8 +209,12 @@ impl Error {
     }
 }
 
-fn shortfall(asked: u64, free: u64) -> String {
-    if asked == 0 { " within the driver".to_owned() } else { format!(": {asked} bytes asked for, {free} free") }
+fn shortfall(asked: Option<u64>, free: Option<u64>) -> String {
+    match (asked, free) {
+        (Some(asked), Some(free)) => format!(": {asked} bytes asked for, {free} free"),
+        (Some(asked), None) => format!(": {asked} bytes asked for"),
+        (None, _) => " within the driver".to_owned(),
+    }
 }
 
 fn part(before: &str, text: &Option<String>) -> String {
@@ -193,9 +230,9 @@ impl<T> During<T> for Result<T, vk::Result> {
     fn during(self, call: &'static str) -> Result<T> {
         self.map_err(|code| match code {
             vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost { work: None, details: None },
-            vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => Error::OutOfMemory { on_device: true, asked: 0, free: 0 },
-            vk::Result::ERROR_OUT_OF_HOST_MEMORY => Error::OutOfMemory { on_device: false, asked: 0, free: 0 },
-            code => Error::Vulkan { call, reason: format!("{code:?}") },
+            vk::Result::ERROR_OUT_OF_DEVICE_MEMORY => Error::OutOfMemory { on_device: true, asked: None, free: None },
+            vk::Result::ERROR_OUT_OF_HOST_MEMORY => Error::OutOfMemory { on_device: false, asked: None, free: None },
+            code => Error::vulkan(call, format_args!("{code:?}")),
         })
     }
 }

@@ -61,7 +61,7 @@ impl Compiler {
     /// source could not have had, such as zero for a divisor in the size of an array.
     pub unsafe fn module(&self, device: &Device, name: &str, source: &str) -> Result<Module> {
         if let Some(folder) = &device.shared.dump_dir
-            && let Err(error @ Error::Vulkan { .. }) = self.dump(name, source, folder)
+            && let Err(error @ Error::System { .. }) = self.dump(name, source, folder)
         {
             device.shared.gpu.log.warn(format_args!("{error}"));
         }
@@ -92,7 +92,7 @@ impl Compiler {
     /// and different sources of one name are kept apart.
     ///
     /// # Errors
-    /// [`Error::Vulkan`] if a file cannot be written. [`Error::Compile`] comes after the source has been written.
+    /// [`Error::System`] if a file cannot be written. [`Error::Compile`] comes after the source has been written.
     pub fn dump(&self, name: &str, source: &str, folder: impl AsRef<Path>) -> Result<PathBuf> {
         let (folder, expanded) = (folder.as_ref(), self.preprocess(name, source));
         let mut hasher = DefaultHasher::new();
@@ -103,10 +103,9 @@ impl Compiler {
 
         let write = |extension: &str, bytes: &[u8]| {
             let path = path.with_extension(extension);
-            fs::create_dir_all(folder).and_then(|()| fs::write(&path, bytes)).map_err(|error| Error::Vulkan {
-                call: "dumping a shader",
-                reason: format!("{}: {error}", path.display()),
-            })
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, bytes))
+                .map_err(|error| Error::system("dumping a shader", format_args!("{}: {error}", path.display())))
         };
         write("comp", source.as_bytes())?;
         write("glsl", expanded?.as_bytes())?;

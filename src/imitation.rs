@@ -8,7 +8,7 @@ use std::fmt;
 
 named_enum! {
     /// A kind of device that another can be made to [imitate](crate::DeviceBuilder::imitate).
-    DeviceProfile {
+    Imitation {
         /// The weakest device that lapilli accepts: the least that Vulkan 1.2 allows, with 16 storage bindings,
         /// 36-bit timestamps, and host memory that is either cached or coherent.
         Floor = "floor",
@@ -19,7 +19,7 @@ named_enum! {
     }
 }
 
-/// What the device of a profile reports.
+/// What the imitated device reports.
 pub struct Figures {
     /// Those left out are above any that lapilli uses.
     pub limits: &'static [(Limit, u64)],
@@ -35,7 +35,7 @@ pub struct Figures {
     pub atom: u64,
 }
 
-impl DeviceProfile {
+impl Imitation {
     pub(crate) fn figures(self) -> &'static Figures {
         match self {
             Self::Floor => &FLOOR,
@@ -64,10 +64,10 @@ const FLOOR: Figures = Figures {
         (Limit::OffsetAlignment, 256),
         (Limit::WorkgroupCount, 65_535),
         (Limit::WorkgroupInvocations, 128),
-        (Limit::SharedMemory, 16 * KIB),
+        (Limit::SharedMemorySize, 16 * KIB),
         (Limit::PushConstantsSize, 128),
-        (Limit::StorageBuffers, 16),
-        (Limit::UniformBuffers, 12),
+        (Limit::StorageBufferCount, 16),
+        (Limit::UniformBufferCount, 12),
         (Limit::AllocationSize, GIB),
         (Limit::AllocationCount, 4096),
         (Limit::HeapSize, 2 * GIB),
@@ -85,9 +85,9 @@ const MOLTEN_VK: Figures = Figures {
     limits: &[
         (Limit::WorkgroupCount, 1 << 30),
         (Limit::WorkgroupInvocations, 1024),
-        (Limit::SharedMemory, 32 * KIB),
-        (Limit::StorageBuffers, 31),
-        (Limit::UniformBuffers, 31),
+        (Limit::SharedMemorySize, 32 * KIB),
+        (Limit::StorageBufferCount, 31),
+        (Limit::UniformBufferCount, 31),
         (Limit::AllocationSize, 4 * GIB),
         (Limit::AllocationCount, 1 << 30),
         (Limit::HeapSize, 8 * GIB),
@@ -114,7 +114,7 @@ const SMALL_BAR: Figures = Figures {
     limits: &[
         (Limit::WorkgroupCount, 65_535),
         (Limit::WorkgroupInvocations, 1024),
-        (Limit::SharedMemory, 32 * KIB),
+        (Limit::SharedMemorySize, 32 * KIB),
         (Limit::PushConstantsSize, 128),
         (Limit::AllocationSize, 2 * GIB),
         (Limit::AllocationCount, 4096),

@@ -8,6 +8,19 @@ use crate::sync::unpoisoned;
 use std::{fmt, sync::Arc};
 
 /// SPIR-V that is built into the program. [`Device::module`] loads it once for each device.
+///
+/// ```
+/// use lapilli::Spirv;
+///
+/// # const BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/test/increment.spv"));
+/// // SAFETY: `BYTES` is a GLSL compiler's output, from `include_bytes!`.
+/// static INCREMENT: Spirv = unsafe { Spirv::new("increment", BYTES) };
+///
+/// # let device = lapilli::Device::builder().allow_software(true).build()?;
+/// let kernel = || device.module(&INCREMENT)?.kernel("main", &[]);
+/// assert_eq!(kernel()?, kernel()?);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub struct Spirv {
     name: &'static str,
     bytes: &'static [u8],
@@ -51,6 +64,19 @@ impl Device {
 }
 
 /// A SPIR-V module on a device, with one or more compute entry points.
+///
+/// ```
+/// use lapilli::{Constant, Module};
+///
+/// # let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/affine.spv"));
+/// # let device = lapilli::Device::builder().allow_software(true).build()?;
+/// // SAFETY: `spirv` is a GLSL compiler's output.
+/// let module = unsafe { Module::new(&device, "affine", spirv)? };
+/// assert!(module.entry_points().eq(["main"]) && module.constants().any(|name| name == "MULTIPLIER"));
+/// let times = |factor: u32| module.kernel("main", &[Constant::new("MULTIPLIER", factor)]);
+/// assert_ne!(times(2)?, times(3)?);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Module {
     program: Arc<Program>,
@@ -106,6 +132,19 @@ impl fmt::Debug for Module {
 
 /// A compiled entry point, ready for [`Stream::launch`](crate::Stream::launch). Two kernels are equal
 /// if they are the same pipeline.
+///
+/// ```
+/// use lapilli::{BindingKind, Constant, Module};
+///
+/// # let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/affine.spv"));
+/// # let device = lapilli::Device::builder().allow_software(true).build()?;
+/// // SAFETY: `spirv` is a GLSL compiler's output.
+/// let module = unsafe { Module::new(&device, "affine", spirv)? };
+/// let kernel = module.kernel("main", &[Constant::new("workgroup_size_x", 64u32)])?;
+/// assert_eq!((kernel.workgroup_size(), kernel.push_size()), ([64, 1, 1], 8));
+/// assert_eq!(kernel.bindings()[2].kind, BindingKind::Write);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) pipeline: Arc<Pipeline>,

@@ -52,7 +52,7 @@ impl fmt::Debug for Arg<'_> {
 /// A dispatch that is being put together. From [`Stream::launch`].
 ///
 /// ```
-/// use lapilli::{Arg, Device, Module};
+/// use lapilli::{Arg, Device, Module, ValidationMessage};
 ///
 /// # let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/increment.spv"));
 /// let device = Device::builder().allow_software(true).build()?;
@@ -88,7 +88,7 @@ impl Stream {
     /// Starts a dispatch of a kernel.
     #[inline]
     pub fn launch<'a>(&'a self, kernel: &'a Kernel) -> Launch<'a> {
-        Launch { is_foreign: !kernel.device.is(self.device()), ..Launch::new(self, &kernel.pipeline, &self.tag) }
+        Launch { is_foreign: kernel.device != *self.device(), ..Launch::new(self, &kernel.pipeline, &self.tag) }
     }
 }
 
@@ -324,7 +324,7 @@ impl<'a> Launch<'a> {
         let allowed = device.caps().limit(limit);
         if size > allowed {
             return Err(Error::Limit {
-                what: format!("`{name}` of {}", self.pipeline.name),
+                operation: format!("`{name}` of {}", self.pipeline.name),
                 limit,
                 asked: size,
                 allowed,
@@ -340,7 +340,7 @@ impl<'a> Launch<'a> {
         let Some((side, limit)) = grid.excess(limits) else { return Ok(grid.0) };
         header.folded_grid = grid.0;
         grid.fold(limits).filter(|_| self.pipeline.interface.has_header).ok_or_else(|| Error::Limit {
-            what: format!("the grid {:?} of {}", grid.0, self.pipeline.name),
+            operation: format!("the grid {:?} of {}", grid.0, self.pipeline.name),
             limit: Limit::WorkgroupCount,
             asked: side.into(),
             allowed: limit.into(),
@@ -362,17 +362,17 @@ impl fmt::Debug for Launch<'_> {
 #[cfg(test)]
 mod tests {
     use crate::queue::MAX_COST;
-    use crate::{Arg, BindingKind, Device, Module};
+    use crate::{Arg, BindingKind, Device, Module, ValidationMessage};
     use std::sync::{Arc, Mutex};
 
     /// What the validation layer says of dispatches that each read the last one's result, if the
     /// hazard tracker takes the result's binding to be of this kind.
-    fn messages_when_tracked_as(kind: BindingKind) -> Vec<String> {
+    fn messages_when_tracked_as(kind: BindingKind) -> Vec<ValidationMessage> {
         let messages = Arc::new(Mutex::new(Vec::new()));
         let sink = messages.clone();
         let builder = Device::builder()
             .allow_software(true)
-            .validation(move |message| sink.lock().unwrap().push(message.to_owned()));
+            .validation(move |message| sink.lock().unwrap().push(message.clone()));
         let stream = builder.build().unwrap().stream();
         let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/affine.spv"));
         // SAFETY: it is shaderc's output.
@@ -393,9 +393,12 @@ mod tests {
     /// Every other test relies on the layer for this, since a software device hides the race itself.
     #[test]
     fn the_validation_layer_notices_a_barrier_that_is_taken_out() {
-        assert_eq!(messages_when_tracked_as(BindingKind::Write), [""; 0]);
+        assert_eq!(messages_when_tracked_as(BindingKind::Write), []);
         let messages = messages_when_tracked_as(BindingKind::Read);
-        assert!(messages.iter().any(|message| message.contains("READ_AFTER_WRITE")), "{messages:?}");
+        let is_the_race = |message: &ValidationMessage| {
+            message.is_error && message.id.starts_with("SYNC-HAZARD") && message.text.contains("READ_AFTER_WRITE")
+        };
+        assert!(messages.iter().any(is_the_race), "{messages:?}");
     }
 
     #[test]

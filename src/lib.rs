@@ -90,20 +90,21 @@ pub use error::{Error, Result};
 pub use fault::Fault;
 pub use graph::Graph;
 pub use grid::Grid;
-pub use imitation::DeviceProfile;
+pub use imitation::Imitation;
 pub use kernel::{Kernel, Module, Spirv};
 pub use launch::{Arg, Launch};
 pub use matrix::{MatrixShape, NumberType};
 pub use memory::MemoryStats;
 #[cfg(feature = "profile")]
 pub use profile::{Profile, ProfileRow, Profiler};
-pub use shader::{Binding, BindingKind, Constant, Statistic};
+pub use shader::{Binding, BindingKind, Constant, ConstantValue, Statistic};
 pub use stream::Stream;
-pub use ticket::Ticket;
-pub use transfer::{PendingRead, PinnedBuffer, ReadGuard};
+pub use ticket::{Ticket, TicketFuture};
+pub use transfer::{PendingRead, PinnedBuffer, ReadFuture, ReadGuard};
 pub use tune::{Choice, Throughput, Tuner};
 pub use typed::TypedLaunch;
 pub use view::{View, ViewMut};
+pub use vulkan::ValidationMessage;
 
 /// Runs the programs in the README and the guides as tests.
 #[cfg(all(doctest, feature = "ml"))]

@@ -11,7 +11,7 @@ named_enum! {
         /// IEEE half precision.
         F16 = "f16",
         /// The upper half of an `f32`.
-        BF16 = "bf16",
+        Bf16 = "bf16",
         /// Single precision.
         F32 = "f32",
         /// Double precision.
@@ -40,7 +40,7 @@ impl NumberType {
     fn feature(self) -> Feature {
         match self {
             Self::F16 => Feature::Float16,
-            Self::BF16 => Feature::CooperativeMatrixBFloat16,
+            Self::Bf16 => Feature::CooperativeMatrixBFloat16,
             Self::F64 => Feature::Float64,
             Self::I8 | Self::U8 => Feature::Int8,
             Self::I16 | Self::U16 => Feature::Int16,

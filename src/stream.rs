@@ -23,7 +23,7 @@ use std::{fmt, sync::Arc};
 /// # let device = lapilli::Device::builder().allow_software(true).build()?;
 /// let stream = device.stream();
 /// let mut buffer = stream.zeros::<f32>(4)?;
-/// stream.write(buffer.slice_mut(2..)?, &[1.5, 2.5])?;
+/// stream.write(&[1.5, 2.5], buffer.slice_mut(2..)?)?;
 /// let values = smol::block_on(async { stream.read(&buffer)?.await })?;
 /// assert_eq!(*values, [0.0, 0.0, 1.5, 2.5]);
 /// # Ok::<(), lapilli::Error>(())
@@ -69,7 +69,7 @@ impl Stream {
     /// before the device has it.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         let mut buffer = Buffer::allocate(self, data.len(), "upload")?;
-        self.write(&mut buffer, data)?;
+        self.write(data, &mut buffer)?;
         Ok(buffer)
     }
 
@@ -105,7 +105,7 @@ impl Stream {
     /// Makes the work queued from now on wait, on the GPU, for a ticket of another of the device's
     /// streams. Work that shares a buffer needs no such call.
     pub fn wait_for(&self, ticket: &Ticket) -> Result<()> {
-        if !ticket.device.is(&self.device) {
+        if ticket.device != self.device {
             return Err(Error::invalid_argument("wait_for", "the ticket belongs to another device"));
         }
         self.queue("wait_for")?.wait_for(ticket.stream, ticket.frame)
@@ -144,7 +144,7 @@ impl Stream {
     #[inline]
     pub(crate) fn admit<'a>(&self, bytes: Bytes<'a>, operation: &str) -> Result<Bytes<'a>> {
         let reason = match bytes.allocation.home {
-            _ if !bytes.allocation.device.is(&self.device) => "a buffer belongs to another device",
+            _ if bytes.allocation.device != self.device => "a buffer belongs to another device",
             Home::Recording(number) if self.recorder.as_ref().is_none_or(|recorder| recorder.number != number) => {
                 "a buffer was made while a graph was recorded, and exists only within that graph"
             }
@@ -189,7 +189,7 @@ impl fmt::Debug for Stream {
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         let place = |stream: &Self| (stream.index, stream.recorder.as_ref().map(|recorder| recorder.number));
-        self.device.is(&other.device) && place(self) == place(other)
+        self.device == other.device && place(self) == place(other)
     }
 }
 

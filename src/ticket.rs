@@ -6,7 +6,9 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::queue::{Patience, Queue};
 use crate::stream::Stream;
+use std::fmt;
 use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 /// Stands for the work that a stream had been given at some point. From [`Stream::flush`].
@@ -66,16 +68,34 @@ impl Ticket {
 
 impl IntoFuture for Ticket {
     type Output = Result<()>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+    type IntoFuture = TicketFuture;
 
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
+    fn into_future(self) -> TicketFuture {
+        TicketFuture(Box::pin(async move {
             if self.is_done()? {
                 return Ok(());
             }
             let (sender, receiver) = smol::channel::bounded(1);
             self.on_complete(move |result| _ = sender.try_send(result));
             receiver.recv().await.unwrap_or_else(|_| Err(Error::lost("it was closed")))
-        })
+        }))
+    }
+}
+
+/// What awaiting a [`Ticket`] waits on.
+#[must_use = "a future does nothing until it is awaited"]
+pub struct TicketFuture(Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>);
+
+impl Future for TicketFuture {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+impl fmt::Debug for TicketFuture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TicketFuture").finish_non_exhaustive()
     }
 }

@@ -10,6 +10,14 @@ use std::{fmt, marker::PhantomData};
 
 /// A range of a [`Buffer`](crate::Buffer) that may be read. It can start at any element.
 ///
+/// ```
+/// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+/// let buffer = stream.upload(&[1u16, 2, 3, 4, 5, 6])?;
+/// let pairs = buffer.slice(1..5)?.cast::<[u16; 2]>()?;
+/// assert_eq!(stream.to_vec(pairs)?, [[2, 3], [4, 5]]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+///
 /// Two views are equal if they are the same range of the same memory. A view cannot outlive its buffer:
 ///
 /// ```compile_fail,E0505

@@ -4,7 +4,8 @@
 #[path = "common/child.rs"]
 mod child;
 
-use lapilli::build::{Compiler, Shaders};
+use lapilli::build::Shaders;
+use lapilli::glsl::Compiler;
 use std::{fs, path::Path};
 use tempfile::TempDir;
 
@@ -122,6 +123,11 @@ fn an_error_shows_its_file_and_line() {
     let source = format!("{HEADER}void main() {{}}\n");
     assert!(generate(&[("a-b.comp", &source), ("a_b.comp", &source)]).unwrap_err().contains("named `A_B`"));
     assert!(generate(&[]).unwrap_err().contains("no `.comp` file"));
+
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("bad.comp"), format!("{HEADER}typo;")).unwrap();
+    let error = Shaders::new(folder.path()).out_dir(folder.path()).generate("shaders").unwrap_err();
+    assert_eq!((Path::new(error.file()), error.line()), (&*folder.path().join("bad.comp"), Some(3)));
 }
 
 #[test]

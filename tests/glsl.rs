@@ -120,7 +120,7 @@ fn a_dump_stays_in_its_folder_whatever_the_name() {
     assert!(matches!(compiler.dump("k", "#error no", &broken), Err(Error::Compile { .. })));
     assert_eq!(fs::read_to_string(broken.join(&files_in(&broken)[0])).unwrap(), "#error no");
     let blocked = compiler.dump("k", &text, broken.join(&files_in(&broken)[0])).unwrap_err();
-    assert!(blocked.to_string().contains("dumping a shader"), "{blocked}");
+    assert!(matches!(&blocked, Error::System { operation, .. } if operation == "dumping a shader"), "{blocked}");
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn once_warm_neither_a_dispatch_nor_a_round_trip_allocates_on_any_thread() {
     let work = |dispatches: usize| {
         stream.tune("affine").shape(&[4]).choose(&[1], |trial, _| trial.fill(whole, 1)).unwrap();
         let mut first = [1; 4];
-        stream.write(whole.slice(..4).unwrap(), &first).unwrap();
+        stream.write(&first, whole.slice(..4).unwrap()).unwrap();
         for i in 0..dispatches {
             let view = whole.slice(i % 1000 * 64..).unwrap().slice(..4).unwrap();
             fixtures::affine(&stream, view.view(), 1, None, view).unwrap();

@@ -1,12 +1,12 @@
 //! The shaders that MoltenVK can be given, through spirv-cross, which is how it turns them into Metal.
 //!
 //! They are found in the build's output, so a new shader is checked with no change here. Specialization plays no
-//! part, since Metal sets constants after translation. It cannot set one that sizes an array: the profile itself
+//! part, since Metal sets constants after translation. It cannot set one that sizes an array: the imitation itself
 //! refuses that, in each pipeline that the kernels' tests make under it.
 
 mod common;
 
-use lapilli::{DeviceProfile, Error, Feature, Module};
+use lapilli::{Error, Feature, Imitation, Module};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,10 +45,10 @@ fn check(path: &Path, entry: &str) -> Result<(), String> {
 }
 
 #[test]
-fn every_shader_that_the_moltenvk_profile_can_load_translates_to_metal() {
+fn every_shader_that_moltenvk_can_load_translates_to_metal() {
     // Debian 12's spirv-cross predates integer dot products. Our kernels use them only with full subgroups.
     let device =
-        common::device_with(|builder| builder.imitate(DeviceProfile::MoltenVk).without(Feature::IntegerDotProduct));
+        common::device_with(|builder| builder.imitate(Imitation::MoltenVk).without(Feature::IntegerDotProduct));
     let (mut checked, mut failures) = (0, Vec::new());
     for path in built_shaders() {
         let name = path.strip_prefix(env!("OUT_DIR")).unwrap().display().to_string();

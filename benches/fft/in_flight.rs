@@ -29,7 +29,7 @@ impl Lane {
     fn start(&mut self, plan: &Plan<C32>) -> lapilli::Result<()> {
         let data = self.on_device.view_mut();
         self.stream.finish()?;
-        self.stream.write_pinned(data, &self.signals, 0)?;
+        self.stream.write_pinned(&self.signals, 0, data)?;
         plan.forward(&self.stream, data, data)?;
         self.stream.read_pinned(data, &mut self.spectra, 0).map(drop)
     }

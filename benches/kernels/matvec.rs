@@ -111,7 +111,7 @@ impl Operands {
         let (period, weights) = random_weights(&mut Rng::with_seed(1), case.dtype, PERIOD * case.width);
         let mut pool = stream.zeros::<u8>(matrices * size)?;
         let (all, mut filled) = (pool.view_mut(), period.len());
-        stream.write(all.slice(..filled)?, &period)?;
+        stream.write(&period, all.slice(..filled)?)?;
         while filled < all.len() {
             let more = filled.min(all.len() - filled);
             stream.copy(all.slice(..more)?, all.slice(filled..filled + more)?)?;

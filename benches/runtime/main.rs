@@ -32,7 +32,7 @@ impl Gpu {
     }
 
     fn round_trip(&self, buffer: &mut Buffer<u32>, message: &mut Message) -> Outcome {
-        self.stream.write(buffer.view_mut(), message)?;
+        self.stream.write(message, buffer.view_mut())?;
         self.increment(&self.stream, buffer.view_mut())?;
         Ok(self.stream.read_into(buffer.view(), message)?)
     }
@@ -47,7 +47,7 @@ impl Allocator for Gpu {
     }
 
     fn write_word(&self, buffer: &mut Buffer<u32>, index: usize, word: u32) -> Outcome {
-        Ok(self.stream.write(buffer.slice_mut(index..index + 1)?, &[word])?)
+        Ok(self.stream.write(&[word], buffer.slice_mut(index..index + 1)?)?)
     }
 
     fn read_word(&self, buffer: &Buffer<u32>, index: usize) -> Outcome<u32> {
@@ -80,7 +80,7 @@ fn pageable_transfers(stream: &Stream, bytes: usize) -> Outcome {
     let (sent, mut received) = (common::pattern(bytes, 1), vec![0; bytes]);
     let mut buffer = stream.zeros::<u8>(bytes)?;
     let up = common::time_transfer(bytes, || {
-        stream.write(&mut buffer, &sent)?;
+        stream.write(&sent, &mut buffer)?;
         Ok(stream.finish()?)
     })?;
     let down = common::time_transfer(bytes, || Ok(stream.read_into(&buffer, &mut received)?))?;
@@ -91,7 +91,7 @@ fn pinned_transfers(stream: &Stream, bytes: usize) -> Outcome {
     let sent = common::pattern(bytes, 2);
     let (mut buffer, mut pinned) = (stream.zeros::<u8>(bytes)?, stream.device().pinned::<u8>(bytes)?);
     pinned.as_mut_slice()?.copy_from_slice(&sent);
-    let up = common::time_transfer(bytes, || Ok(stream.write_pinned(&mut buffer, &pinned, 0)?.wait()?))?;
+    let up = common::time_transfer(bytes, || Ok(stream.write_pinned(&pinned, 0, &mut buffer)?.wait()?))?;
     pinned.as_mut_slice()?.fill(0);
     let down = common::time_transfer(bytes, || Ok(stream.read_pinned(&buffer, &mut pinned, 0)?.wait()?))?;
     common::report_transfers("pinned", [up, down], &sent, pinned.as_slice()?)

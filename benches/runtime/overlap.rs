@@ -20,7 +20,7 @@ pub fn run(Options { sizes, .. }: &Options) -> Outcome {
         streams[1].fill(&mut to, 0)?;
         let seconds = common::median_seconds(9, || {
             if uploads {
-                streams[0].write_pinned(&mut uploaded, &pinned, 0)?;
+                streams[0].write_pinned(&pinned, 0, &mut uploaded)?;
             }
             (0..copies).try_for_each(|_| streams[1].copy(&from, &mut to))?;
             Ok(streams.iter().try_for_each(|stream| stream.finish())?)

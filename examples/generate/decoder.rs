@@ -94,7 +94,7 @@ impl Decoder {
         for &token in tokens {
             ensure!((token as usize) < vocabulary, "token {token} is outside the model's vocabulary of {vocabulary}");
         }
-        Ok(self.stream.write(self.model.tokens.slice_mut(..tokens.len())?, tokens)?)
+        Ok(self.stream.write(tokens, self.model.tokens.slice_mut(..tokens.len())?)?)
     }
 
     /// Gives the next `count` positions to the tokens that follow, and returns the rows of the cache that hold them.
@@ -121,7 +121,7 @@ impl Decoder {
 
     /// The most barriers in a step so far.
     pub fn barriers(&self) -> usize {
-        self.graphs.values().map(Graph::barriers).max().unwrap_or(0)
+        self.graphs.values().map(Graph::barrier_count).max().unwrap_or(0)
     }
 
     /// Submits the queued work, with a read of the current token at its end.

@@ -143,7 +143,7 @@ impl State {
     /// Those of the next batch, which are the last in the cache.
     pub fn set_positions(&mut self, stream: &Stream, positions: Range<usize>) -> Result<()> {
         let cursor: Vec<_> = iter::once(positions.end).chain(positions).map(|position| position as u32).collect();
-        stream.write(self.cursor.slice_mut(..cursor.len())?, &cursor)
+        stream.write(&cursor, self.cursor.slice_mut(..cursor.len())?)
     }
 
     pub fn batch(&mut self, tokens: usize) -> Result<Batch<'_>> {

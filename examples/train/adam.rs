@@ -33,7 +33,7 @@ impl Adam {
     pub fn schedule(&self, stream: &Stream, step: u32, rate: f32) -> Result<()> {
         // The means start at zero, and so are too small at first.
         let filled = |decay: f32| 1.0 - decay.powf(step as f32);
-        stream.write(&mut self.step_size.buffer(), &[rate * filled(SQUARE_DECAY).sqrt() / filled(MEAN_DECAY)])
+        stream.write(&[rate * filled(SQUARE_DECAY).sqrt() / filled(MEAN_DECAY)], &mut self.step_size.buffer())
     }
 
     /// One dispatch for each parameter.

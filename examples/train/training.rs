@@ -63,8 +63,8 @@ impl Step {
 
     /// Does not wait: the next batch is made while the device works on this one. Steps count from 1.
     pub fn replay(&self, stream: &Stream, step: u32, rate: f32, batch: &[Point]) -> Result<()> {
-        stream.write(&mut self.inputs.buffer(), &spiral::positions(batch))?;
-        stream.write(&mut self.targets.buffer(), &spiral::targets(batch))?;
+        stream.write(&spiral::positions(batch), &mut self.inputs.buffer())?;
+        stream.write(&spiral::targets(batch), &mut self.targets.buffer())?;
         self.adam.schedule(stream, step, rate)?;
         stream.replay(&self.graph).map(drop)
     }
@@ -87,7 +87,8 @@ pub fn train(device: &Device, &Options { steps, seed }: &Options, output: &mut i
     let step = Step::record(&mut backend, &stream, &network, BATCH)?;
     let (kernels, graph) = (backend.fused_kernels(), &step.graph);
     writeln!(output, "generated {kernels} fused kernels and tuned the products in {:.2?}", start.elapsed())?;
-    let (commands, barriers, kib) = (graph.commands(), graph.barriers(), graph.temporary_bytes().div_ceil(1024));
+    let (commands, barriers, kib) =
+        (graph.command_count(), graph.barrier_count(), graph.temporary_bytes().div_ceil(1024));
     writeln!(output, "one step: {commands} commands, {barriers} barriers, {kib} KiB of temporaries")?;
 
     let start = Instant::now();

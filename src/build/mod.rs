@@ -2,7 +2,8 @@
 //!
 //! ```no_run
 //! // build.rs
-//! use lapilli::build::{Compiler, Error, Shaders};
+//! use lapilli::build::{Error, Shaders};
+//! use lapilli::glsl::Compiler;
 //!
 //! fn main() -> Result<(), Error> {
 //!     let compiler = Compiler::new().include_dir("shaders/include").constant("TILE", 16u32);
@@ -43,9 +44,9 @@ mod signature;
 mod source;
 mod structs;
 
-pub use crate::compiler::{Compiler, Failure as Error};
+pub use crate::compiler::Failure as Error;
 
-use crate::compiler::{Macro, is_identifier};
+use crate::compiler::{Compiler, Macro, is_identifier};
 use source::Compiled;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

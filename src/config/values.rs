@@ -4,7 +4,7 @@ use super::json::{self, Value};
 use crate::adapter::Selector;
 use crate::caps::{Feature, Limit, Restriction};
 use crate::fault::Fault;
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -108,9 +108,9 @@ fn restriction(name: &str, value: &Value) -> Result<Restriction, String> {
         let off = (flag(value) == Ok(false)).then_some(Restriction::Without(feature));
         off.ok_or_else(|| format!("{name}: {}", expected("only 0 or false", value)))
     } else if name == "imitate" {
-        let (given, all) = (value.to_string(), DeviceProfile::ALL.iter().copied());
-        let names: Vec<_> = all.clone().map(DeviceProfile::name).collect();
-        let found = all.clone().find(|profile| profile.name() == given).map(Restriction::Profile);
+        let (given, all) = (value.to_string(), Imitation::ALL.iter().copied());
+        let names: Vec<_> = all.clone().map(Imitation::name).collect();
+        let found = all.clone().find(|imitation| imitation.name() == given).map(Restriction::Imitate);
         found.ok_or_else(|| format!("{name}: {}", super::unknown(&given, &names)))
     } else {
         let names =

@@ -10,9 +10,9 @@ use crate::clock::MAX_STREAMS;
 use crate::config::{self, Config, Origin, Sources};
 use crate::error::{Error, Result};
 use crate::gate;
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use crate::log::{self, Log};
-use crate::vulkan::{Gpu, Instance, MessageHandler, Physical};
+use crate::vulkan::{Gpu, Instance, MessageHandler, Physical, ValidationMessage};
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 /// Opens a [`Device`].
@@ -174,14 +174,14 @@ impl DeviceBuilder {
     /// It is for tests: transfers may be far slower.
     ///
     /// ```
-    /// use lapilli::{Device, DeviceProfile, Feature};
+    /// use lapilli::{Device, Imitation, Feature};
     ///
-    /// let device = Device::builder().allow_software(true).imitate(DeviceProfile::MoltenVk).build()?;
+    /// let device = Device::builder().allow_software(true).imitate(Imitation::MoltenVk).build()?;
     /// assert!(!device.caps().has(Feature::Float64));
     /// # Ok::<(), lapilli::Error>(())
     /// ```
-    pub fn imitate(mut self, profile: DeviceProfile) -> Self {
-        self.config.limits.push(Restriction::Profile(profile));
+    pub fn imitate(mut self, imitation: Imitation) -> Self {
+        self.config.limits.push(Restriction::Imitate(imitation));
         self
     }
 
@@ -203,7 +203,7 @@ impl DeviceBuilder {
     /// Runs under the Khronos validation layer, with its synchronization checks, and passes its
     /// warnings and errors to `handler`. That is called inside Vulkan calls, on any thread, and must
     /// not use the device. Opening fails if the layer is not installed.
-    pub fn validation(mut self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    pub fn validation(mut self, handler: impl Fn(&ValidationMessage) + Send + Sync + 'static) -> Self {
         self.validation = Some(Arc::new(handler));
         self
     }
@@ -241,8 +241,10 @@ impl DeviceBuilder {
     pub fn build(self) -> Result<Device> {
         let (validation, streams) = (self.validation.clone(), self.streams);
         self.build_with(|config, folder, log| {
-            let printer =
-                || Arc::new(|message: &str| log::to_stderr(format_args!("validation: {message}"))) as MessageHandler;
+            let printer = || {
+                Arc::new(|message: &ValidationMessage| log::to_stderr(format_args!("validation: {message}")))
+                    as MessageHandler
+            };
             let instance = Instance::new(validation.or_else(|| config.validation?.then(printer)))?;
             let physical = choose(&instance, config)?;
             log.info(format_args!("opening {}", physical.adapter));

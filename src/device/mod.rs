@@ -22,9 +22,10 @@ use builder::Settings;
 use reclaim::Reclaimer;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock, RwLock};
 
-/// An open GPU. Clones are handles on the same one.
+/// An open GPU. Clones are handles on the same one, and only they are equal.
 ///
 /// Streams, buffers, kernels and tickets each keep the device open. When the last of them is
 /// dropped, queued work is finished and everything is freed. If the GPU does not finish within the
@@ -143,11 +144,20 @@ impl Device {
         }
         Ok(())
     }
+}
 
-    /// Whether both handles are on the same open device.
+impl PartialEq for Device {
     #[inline]
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.shared).hash(state);
     }
 }
 

@@ -9,8 +9,11 @@ mod table;
 #[cfg(feature = "fault")]
 pub use injector::Injector;
 
+use std::fmt;
+
 /// A way for a device to fail, for a program to test its fallbacks with. Each comes at the Nth event of
-/// its kind, counted from 1 as the device opens. `LAPILLI_FAULT` takes the name in brackets, as in `device_lost@3`.
+/// its kind, counted from 1 as the device opens. `LAPILLI_FAULT` takes the name in brackets, as in `device_lost@3`,
+/// and a fault displays as that name.
 ///
 /// ```
 /// use lapilli::{Device, Error, Fault};
@@ -18,9 +21,10 @@ pub use injector::Injector;
 /// let stream = Device::builder().allow_software(true).fault(Fault::DeviceLost, 1).build()?.stream();
 /// let result = stream.zeros::<f32>(100).and_then(|buffer| stream.to_vec(&buffer));
 /// assert!(matches!(result, Err(Error::DeviceLost { .. })));
+/// assert_eq!(Fault::DeviceLost.to_string(), "device_lost");
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fault {
     /// The device is lost at a submission (`device_lost`).
@@ -50,6 +54,12 @@ impl Fault {
         ("dropped_work", Self::DroppedWork),
         ("failed_call", Self::FailedCall),
     ];
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(Self::NAMES.iter().find(|(_, fault)| fault == self).map_or("", |(name, _)| name))
+    }
 }
 
 #[cfg(feature = "fault")]

@@ -71,7 +71,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(caps: &Caps, precision: Precision) -> Self {
         let limit = |limit| caps.limit(limit).min(u32::MAX.into()) as usize;
-        let shared_bytes = limit(Limit::SharedMemory);
+        let shared_bytes = limit(Limit::SharedMemorySize);
         // Metal has no f64, so a device that has it can size its arrays by a constant.
         let fixed_tiles = !caps.has(Feature::Float64);
         let largest_fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes).unwrap_or(0);
@@ -80,7 +80,7 @@ impl Budget {
             invocations: caps.max_workgroup_size()[0].min(limit(Limit::WorkgroupInvocations) as u32),
             shared_bytes: if fixed_tiles { largest_fixed } else { shared_bytes },
             fixed_tiles,
-            binding_bytes: limit(Limit::StorageBufferRange).saturating_sub(limit(Limit::OffsetAlignment)),
+            binding_bytes: caps.max_view_bytes() as usize,
         }
     }
 

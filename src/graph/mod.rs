@@ -29,7 +29,7 @@ use std::{fmt, time::Duration};
 /// let (mut input, mut output) = (stream.zeros::<u32>(2)?, stream.zeros::<u32>(2)?);
 /// let graph = stream.record(|recording| recording.copy(&input, &mut output))?;
 /// for step in 0..3 {
-///     stream.write(&mut input, &[step, step + 1])?;
+///     stream.write(&[step, step + 1], &mut input)?;
 ///     stream.replay(&graph)?;
 ///     assert_eq!(stream.to_vec(&output)?, [step, step + 1]);
 /// }
@@ -91,12 +91,12 @@ impl Stream {
 
 impl Graph {
     /// The number of commands in it.
-    pub fn commands(&self) -> usize {
+    pub fn command_count(&self) -> usize {
         self.segments.iter().map(|segment| segment.batch().packets().len()).sum()
     }
 
     /// The barriers between its commands. Small work takes about 2 µs for each.
-    pub fn barriers(&self) -> usize {
+    pub fn barrier_count(&self) -> usize {
         self.segments.iter().map(|segment| segment.barriers() + 1).sum::<usize>().saturating_sub(1)
     }
 
@@ -107,7 +107,7 @@ impl Graph {
 
     fn queue_of<'a>(&self, stream: &'a Stream, operation: &str) -> Result<Queue<'a>> {
         crate::fork::check()?;
-        if !self.device.is(stream.device()) {
+        if self.device != *stream.device() {
             return Err(Error::invalid_argument(operation, "the graph belongs to another device"));
         }
         stream.queue(operation)
@@ -156,8 +156,8 @@ impl Graph {
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Graph")
-            .field("commands", &self.commands())
-            .field("barriers", &self.barriers())
+            .field("commands", &self.command_count())
+            .field("barriers", &self.barrier_count())
             .field("temporary_bytes", &self.temporary_bytes())
             .finish()
     }

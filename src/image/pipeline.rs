@@ -128,15 +128,15 @@ impl Controls {
 
         let stream = call.stream;
         if let Some((_, sliders)) = &mut self.warp {
-            stream.write(sliders, &[warp])?;
+            stream.write(&[warp], sliders)?;
         }
-        stream.write(&mut self.restoration, &[restoration])?;
-        stream.write(&mut self.finish, &[finish])?;
-        stream.write(&mut self.windows, windows.as_flattened())?;
+        stream.write(&[restoration], &mut self.restoration)?;
+        stream.write(&[finish], &mut self.finish)?;
+        stream.write(windows.as_flattened(), &mut self.windows)?;
         for (index, (outline, steps)) in self.masks.iter_mut().enumerate() {
             let mask = edit.locals.get(index).map_or(&[][..], |(mask, _)| &mask.steps);
-            stream.write(outline, &[outlines[index]])?;
-            stream.write(steps.slice_mut(..mask.len())?, mask)?;
+            stream.write(&[outlines[index]], outline)?;
+            stream.write(mask, steps.slice_mut(..mask.len())?)?;
         }
         Ok(())
     }

@@ -92,8 +92,7 @@ impl Call<'_> {
     /// The bytes that a view can have and be sure to bind, wherever it starts.
     pub fn room(self) -> u64 {
         let caps = self.device().caps();
-        // A binding starts at the aligned offset below its view, and ends on a whole word.
-        caps.limit(Limit::StorageBufferRange).min(MAX_BINDING) / 4 * 4 - caps.limit(Limit::OffsetAlignment)
+        caps.max_view_bytes().min(MAX_BINDING - caps.limit(Limit::OffsetAlignment))
     }
 
     /// Has `dispatch` run the kernel on tiles that cover the targets, each pixel once.

@@ -59,7 +59,7 @@ impl Memory {
         let unified = caps.has(Feature::UnifiedMemory);
         let real = types::choose(properties, source.buffer_memory_types()?, unified)?;
         let (device, host) =
-            gpu.physical.imitated.map_or(Ok(real), |profile| types::imitate(profile, real, unified))?;
+            gpu.physical.imitated.map_or(Ok(real), |imitation| types::imitate(imitation, real, unified))?;
         let heap_size = caps.limit(Limit::HeapSize);
         let limit = pool_limit.unwrap_or((heap_size / 8).min(2 << 30));
         let device = MemoryType { capacity: device.capacity.min(heap_size), ..device };

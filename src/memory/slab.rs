@@ -160,8 +160,7 @@ impl SlabSource {
             buffer_device_address: gpu.caps().has(Feature::BufferAddresses),
             allocation_sizes: Default::default(),
         });
-        let allocator =
-            allocator.map_err(|error| Error::Vulkan { call: "gpu-allocator", reason: error.to_string() })?;
+        let allocator = allocator.map_err(|error| Error::vulkan("gpu-allocator", error))?;
         Ok(Self { ledger: Mutex::new(Ledger { allocator, slabs: 0, held: [0; 3] }), gpu: gpu.clone() })
     }
 
@@ -186,18 +185,18 @@ impl SlabSource {
         // Past its budget, a driver may page memory out silently rather than fail, so we refuse first.
         let free = self.free_given(&ledger, kind);
         if size > free {
-            return Err(kind.exhausted(size, free));
+            return Err(kind.exhausted(size, Some(free)));
         }
-        let on_host = Error::OutOfMemory { on_device: false, asked: size, free: 0 };
+        let on_host = Error::OutOfMemory { on_device: false, asked: Some(size), free: None };
         let allocation = ledger.allocator.allocate(&request).map_err(|error| match error {
-            AllocationError::OutOfMemory => kind.exhausted(size, free),
+            AllocationError::OutOfMemory => kind.exhausted(size, Some(free)),
             AllocationError::FailedToMap(_) => on_host,
             // gpu-allocator reports these codes only as text.
             AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => on_host,
             AllocationError::Internal(text) if text.contains("DEVICE_LOST") => {
                 Error::DeviceLost { work: None, details: None }
             }
-            error => Error::Vulkan { call: "vkAllocateMemory", reason: error.to_string() },
+            error => Error::vulkan("vkAllocateMemory", error),
         })?;
         ledger.slabs += 1;
         ledger.held[kind.account as usize] += size;
@@ -211,7 +210,8 @@ impl SlabSource {
         slab.host = mapped.map(|base| HostPointer { base: base.cast(), coherence });
         slab.allocation = Some((allocation, kind.account));
         if let Some((host, atom)) = slab.host.as_mut().zip(kind.feigned_atom) {
-            let shadow = Shadow::new(host.base, size as usize, atom as usize).ok_or_else(|| kind.exhausted(size, 0))?;
+            let shadow =
+                Shadow::new(host.base, size as usize, atom as usize).ok_or_else(|| kind.exhausted(size, None))?;
             let shadow = &**slab.shadow.insert(Arc::new(shadow));
             *host = HostPointer { base: shadow.base(), coherence: Coherence::Feigned(shadow.into()) };
         }

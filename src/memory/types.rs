@@ -6,7 +6,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Error, Result};
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 use std::cmp::Reverse;
 
@@ -31,8 +31,8 @@ pub struct MemoryType {
 }
 
 impl MemoryType {
-    pub fn exhausted(&self, asked: u64, free: u64) -> Error {
-        Error::OutOfMemory { on_device: self.flags.contains(Flags::DEVICE_LOCAL), asked, free }
+    pub fn exhausted(&self, asked: u64, free: Option<u64>) -> Error {
+        Error::OutOfMemory { on_device: self.flags.contains(Flags::DEVICE_LOCAL), asked: Some(asked), free }
     }
 }
 
@@ -75,13 +75,13 @@ pub fn choose(
         .ok_or_else(|| Error::NoDevice { reason: "the driver offers no memory for storage buffers".to_owned() })
 }
 
-/// Makes the choice that a profile's device would lead to, and puts the `real` types behind it.
+/// Makes the choice that the imitated device would lead to, and puts the `real` types behind it.
 pub fn imitate(
-    profile: DeviceProfile,
+    imitation: Imitation,
     real: (MemoryType, MemoryType),
     unified: bool,
 ) -> Result<(MemoryType, MemoryType)> {
-    let figures = profile.figures();
+    let figures = imitation.figures();
     let (device, host) = choose(&properties(figures.heaps, figures.memory_types), !0, unified)?;
     let disguise = |real: MemoryType, feigned: MemoryType| {
         let flags = real.flags & feigned.flags;
@@ -128,17 +128,17 @@ mod tests {
     }
 
     #[test]
-    fn a_profile_takes_properties_from_the_real_memory_and_adds_none() {
-        let imitated = |profile, real: &[(u32, Flags)], unified| {
+    fn an_imitation_takes_properties_from_the_real_memory_and_adds_none() {
+        let imitated = |imitation, real: &[(u32, Flags)], unified| {
             let real = choose(&properties(&[1 << 40], real), !0, unified).unwrap();
-            let (device, host) = imitate(profile, real, unified).unwrap();
+            let (device, host) = imitate(imitation, real, unified).unwrap();
             (device.flags, host.flags, host.feigned_atom, host.capacity >> 30)
         };
         let all = LOCAL | COHERENT | CACHED;
-        assert_eq!(imitated(DeviceProfile::Floor, &[(0, all)], false), (LOCAL, CACHED, Some(256), 2));
-        assert_eq!(imitated(DeviceProfile::MoltenVk, &[(0, all)], true), (all, all, None, 8));
-        assert_eq!(imitated(DeviceProfile::SmallBar, &[(0, all)], false), (LOCAL, COHERENT | CACHED, None, 8));
-        assert_eq!(imitated(DeviceProfile::SmallBar, &[(0, LOCAL), (0, CACHED)], false), (LOCAL, CACHED, None, 8));
+        assert_eq!(imitated(Imitation::Floor, &[(0, all)], false), (LOCAL, CACHED, Some(256), 2));
+        assert_eq!(imitated(Imitation::MoltenVk, &[(0, all)], true), (all, all, None, 8));
+        assert_eq!(imitated(Imitation::SmallBar, &[(0, all)], false), (LOCAL, COHERENT | CACHED, None, 8));
+        assert_eq!(imitated(Imitation::SmallBar, &[(0, LOCAL), (0, CACHED)], false), (LOCAL, CACHED, None, 8));
     }
 
     #[test]

@@ -95,7 +95,7 @@ impl<'a> Call<'a> {
         tensors: impl IntoIterator<Item = (Tensor<'t>, Axes)>,
     ) -> Result<Split> {
         let caps = self.device().caps();
-        let (range, alignment) = (caps.limit(Limit::StorageBufferRange), caps.limit(Limit::OffsetAlignment));
+        let alignment = caps.limit(Limit::OffsetAlignment);
         let mut split = Split::uncut(lens);
         if lens.contains(&0) {
             return Ok(split);
@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
         for (tensor, axes) in tensors {
             // A binding starts at the aligned offset below its view, and ends on a whole word.
             let lead = if can_be_cut(&tensor, axes) { alignment } else { tensor.bytes().byte_offset() % alignment };
-            let bytes = split.fit(&tensor, axes, (range / 4 * 4).saturating_sub(lead));
+            let bytes = split.fit(&tensor, axes, caps.max_view_bytes() + alignment - lead);
             caps.check(Limit::StorageBufferRange, (lead + bytes).next_multiple_of(4), self.name)?;
         }
         Ok(split)

@@ -53,7 +53,9 @@ impl TraceFile {
         let (sender, closing) = mpsc::channel();
         let saver = thread::Builder::new().name("lapilli-trace".to_owned());
         let shared = output.clone();
-        let saver = saver.spawn(move || shared.save_until(&closing)).map_err(invalid)?;
+        let saver = saver
+            .spawn(move || shared.save_until(&closing))
+            .map_err(|error| Error::system("starting a thread", error))?;
         save_at_exit(&output);
         Ok(Self { output, saver: Some((sender, saver)), log })
     }

@@ -53,8 +53,7 @@ impl Threads {
             body(scheduler.queue(index));
             scheduler.running.fetch_sub(1, Ordering::Release);
         });
-        self.handles
-            .push(handle.map_err(|error| Error::Vulkan { call: "starting a thread", reason: error.to_string() })?);
+        self.handles.push(handle.map_err(|error| Error::system("starting a thread", error))?);
         Ok(())
     }
 

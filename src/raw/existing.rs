@@ -85,16 +85,16 @@ impl ExistingDevice {
         self
     }
 
-    /// States that the instance was made for Vulkan 1.3 or later, and the device with the `maintenance4`
-    /// feature. Kernels may then be SPIR-V 1.6.
-    pub fn vulkan_1_3(mut self) -> Self {
-        self.api_version = vk::API_VERSION_1_3;
+    /// States the version of Vulkan that the instance was made for, such as [`vk::API_VERSION_1_3`]. The default, and
+    /// the least, is 1.2. From 1.3 on, the device must have the `maintenance4` feature, and kernels may be SPIR-V 1.6.
+    pub fn api_version(mut self, version: u32) -> Self {
+        self.api_version = version;
         self
     }
 
-    /// States that the instance has `VK_EXT_debug_utils`, which [debug labels](DeviceBuilder::debug_labels) need.
-    pub fn debug_utils(mut self) -> Self {
-        self.has_debug_utils = true;
+    /// States whether the instance has `VK_EXT_debug_utils`, which [debug labels](DeviceBuilder::debug_labels) need.
+    pub fn debug_utils(mut self, enabled: bool) -> Self {
+        self.has_debug_utils = enabled;
         self
     }
 
@@ -108,7 +108,7 @@ impl ExistingDevice {
     /// Opens a [`Device`] on it. Of the builder's settings, the choice of a device and validation have no effect.
     ///
     /// # Errors
-    /// As for [`DeviceBuilder::build`], if there is no queue, and if the physical device lacks a stated feature.
+    /// As for [`DeviceBuilder::build`], if there is no queue or the version is too old, and if the physical device lacks a stated feature.
     ///
     /// # Safety
     /// The handles are valid and belong together, and all that was stated is true. They stay valid
@@ -116,6 +116,8 @@ impl ExistingDevice {
     pub unsafe fn open(self, builder: DeviceBuilder) -> Result<Device> {
         if self.queues.is_empty() {
             return Err(Error::invalid_argument("ExistingDevice::open", "it was given no queue"));
+        } else if self.api_version < vk::API_VERSION_1_2 {
+            return Err(Error::invalid_argument("ExistingDevice::open", "the API version is below Vulkan 1.2"));
         }
         let instance =
             Instance::borrowed(self.entry, self.instance, self.api_version, self.has_debug_utils, self.owner);

@@ -22,15 +22,19 @@ impl Scalar {
     }
 }
 
-/// The types that a constant can have. Callers cannot name this trait, so the list can grow.
-pub trait Value {
+/// The types that a [`Constant`] can have: `bool`, `i32`, `u32` and `f32`. It is sealed, so that the list can grow.
+pub trait ConstantValue: Copy + Sealed {}
+
+pub trait Sealed {
     const SCALAR: Scalar;
     fn bits(self) -> u32;
 }
 
 macro_rules! value {
     ($($type:ty => $scalar:ident by $bits:path),*) => {$(
-        impl Value for $type {
+        impl ConstantValue for $type {}
+
+        impl Sealed for $type {
             const SCALAR: Scalar = Scalar::$scalar;
             fn bits(self) -> u32 {
                 $bits(self)
@@ -60,12 +64,12 @@ pub struct Constant<'a> {
 impl<'a> Constant<'a> {
     /// Sets the constant of this name. Those behind `local_size_x_id` and its kin are the `u32`s
     /// `workgroup_size_x`, `workgroup_size_y` and `workgroup_size_z`.
-    pub fn new<V: Value>(name: &'a str, value: V) -> Self {
+    pub fn new<V: ConstantValue>(name: &'a str, value: V) -> Self {
         Self { key: Key::Name(name), scalar: V::SCALAR, bits: value.bits() }
     }
 
     /// Sets the constant with this `constant_id`, for modules that were stripped of their names.
-    pub fn with_id<V: Value>(id: u32, value: V) -> Self {
+    pub fn with_id<V: ConstantValue>(id: u32, value: V) -> Self {
         Self { key: Key::Id(id), scalar: V::SCALAR, bits: value.bits() }
     }
 }

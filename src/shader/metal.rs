@@ -1,4 +1,4 @@
-//! The rule of Metal that the MoltenVK profile enforces on kernels.
+//! The rule of Metal that the imitation of MoltenVK enforces on kernels.
 //!
 //! Metal cannot size an array by a specialization constant. Older releases of MoltenVK silently give such a constant
 //! its default wherever it is used, so a kernel is right there only if nobody sets it to anything else.

@@ -5,7 +5,7 @@ mod pipeline;
 mod program;
 mod statistics;
 
-pub use crate::reflect::constant::Constant;
+pub use crate::reflect::constant::{Constant, ConstantValue};
 pub use crate::reflect::interface::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, OFFSET_BINDINGS};
 pub use pipeline::Pipeline;
 pub use program::Program;

@@ -128,8 +128,8 @@ impl Pipeline {
             false => create(vk::PipelineCache::null()),
         };
         match made.map_err(|(_, code)| code).during("vkCreateComputePipelines") {
-            Err(Error::Vulkan { call, reason }) => {
-                Err(Error::Vulkan { call, reason: format!("{reason}, for the kernel `{}`", self.name) })
+            Err(Error::Vulkan { operation, reason }) => {
+                Err(Error::Vulkan { operation, reason: format!("{reason}, for the kernel `{}`", self.name) })
             }
             made => Ok(made?[0]),
         }

@@ -6,7 +6,7 @@ use super::metal;
 use super::pipeline::{Pipeline, Source};
 use crate::caps::{Caps, Feature, Limit};
 use crate::error::{Error, Result};
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::outline::{MAX_CONSTANTS, Outline};
@@ -117,12 +117,12 @@ impl Program {
         let interface = Interface::new(&self.words, &self.outline, entry, values)
             .map_err(|reason| Error::InvalidShader { shader: name.clone(), reason })?;
         check_limits(self.gpu.caps(), &interface, &name)?;
-        if self.gpu.physical.imitated == Some(DeviceProfile::MoltenVk)
+        if self.gpu.physical.imitated == Some(Imitation::MoltenVk)
             && let Some(constant) = metal::resizing_constant(&self.words, &self.outline, values)
         {
             let constant =
                 constant.names.first().cloned().unwrap_or_else(|| format!("constant_id {}", constant.spec_id));
-            let reason = format!("`{constant}` sizes an array, so under the MoltenVK profile it must keep its default");
+            let reason = format!("`{constant}` sizes an array, so under MoltenVK it must keep its default");
             return Err(Error::invalid_argument(&name, reason));
         }
         let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
@@ -147,10 +147,10 @@ fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {
         return Err(Error::invalid_argument(name, format!("with these constants an array has {length} elements")));
     }
     let uniforms = interface.bindings.iter().filter(|binding| binding.kind == BindingKind::Uniform).count();
-    caps.check(Limit::UniformBuffers, uniforms as u64, name)?;
-    caps.check(Limit::StorageBuffers, (interface.bindings.len() - uniforms) as u64, name)?;
+    caps.check(Limit::UniformBufferCount, uniforms as u64, name)?;
+    caps.check(Limit::StorageBufferCount, (interface.bindings.len() - uniforms) as u64, name)?;
     caps.check(Limit::PushConstantsSize, interface.push_size, name)?;
-    caps.check(Limit::SharedMemory, interface.shared_memory, name)
+    caps.check(Limit::SharedMemorySize, interface.shared_memory, name)
 }
 
 /// What a SPIR-V capability needs: nothing, a feature, or (`None`) something that we never enable.

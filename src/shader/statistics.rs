@@ -4,8 +4,9 @@ use super::pipeline::Pipeline;
 use crate::caps::Feature;
 use crate::error::{During, Result};
 use crate::gate;
+use crate::vulkan::text;
 use ash::{khr, vk};
-use std::{ffi::CStr, fmt};
+use std::fmt;
 
 /// One of a driver's figures for a kernel, such as its registers or spills. Each driver has its own names. See
 /// [`Kernel::statistics`](crate::Kernel::statistics).
@@ -73,7 +74,6 @@ fn convert(raw: &vk::PipelineExecutableStatisticKHR) -> Option<Statistic> {
             _ => return None,
         }
     };
-    let text = |text: Option<&CStr>| text.unwrap_or_default().to_string_lossy().into_owned();
     Some(Statistic { name: text(raw.name_as_c_str().ok()), description: text(raw.description_as_c_str().ok()), value })
 }
 

@@ -22,7 +22,7 @@ impl Stream {
     ) -> Result<()> {
         const OPERATION: &str = "copy_across";
         let (source, target) = (source.into(), target.into());
-        if from.device().is(self.device()) {
+        if from.device() == self.device() {
             return self.copy(source, target);
         }
         check_lengths(OPERATION, source.len(), target.len())?;

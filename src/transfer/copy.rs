@@ -78,7 +78,7 @@ impl Stream {
         let (caps, kernel, tag) = (self.device().caps(), self.copy_kernel()?, self.tag.named(name));
         let per_group = VECTOR * u64::from(kernel.invocations());
         // A piece binds wherever it starts, and its grid folds into two dimensions.
-        let most = (caps.limit(Limit::StorageBufferRange) / BLOCK - 1) * BLOCK;
+        let most = caps.max_view_bytes() / BLOCK * BLOCK;
         let most = most.min(MAX_COMMAND).min(per_group.saturating_mul(caps.limit(Limit::WorkgroupCount).pow(2)));
         for (offset, size) in pieces(to.size(), most) {
             let (from, to) = (from.map(|from| from.part(offset, size)), to.part(offset, size));
@@ -101,9 +101,8 @@ impl Stream {
         if let Some(kernel) = device.shared.copy_kernel.get() {
             return Ok(kernel);
         }
-        let width =
-            device.caps().limit(Limit::WorkgroupInvocations).min(device.caps().workgroup_size[0].into()).min(256);
-        let kernel = copy::Kernel::new(device, copy::Constants { workgroup_size_x: width as u32 })?;
+        let width = device.caps().max_workgroup_size()[0].min(256);
+        let kernel = copy::Kernel::new(device, copy::Constants { workgroup_size_x: width })?;
         Ok(device.shared.copy_kernel.get_or_init(|| kernel.pipeline.clone()))
     }
 }

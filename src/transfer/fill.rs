@@ -23,7 +23,8 @@ impl Stream {
         let from_host = |offset: u64, len: u64| match len {
             0 => Ok(()),
             _ => self.stage(to.part(offset, len), "fill", |bytes| {
-                (offset..).zip(bytes).for_each(|(i, slot)| *slot = byte(i))
+                (offset..).zip(bytes).for_each(|(i, slot)| *slot = byte(i));
+                Ok(())
             }),
         };
 

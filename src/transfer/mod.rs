@@ -10,7 +10,7 @@ mod read;
 mod write;
 
 pub use pinned::PinnedBuffer;
-pub use read::{PendingRead, ReadGuard};
+pub use read::{PendingRead, ReadFuture, ReadGuard};
 
 use crate::error::{Error, Result};
 

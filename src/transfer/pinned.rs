@@ -23,7 +23,7 @@ use std::{fmt, marker::PhantomData};
 /// let mut pinned = device.pinned::<i32>(4)?;
 /// pinned.as_mut_slice()?[..2].copy_from_slice(&[7, 8]);
 /// let mut buffer = stream.zeros::<i32>(2)?;
-/// stream.write_pinned(&mut buffer, &pinned, 0)?;
+/// stream.write_pinned(&pinned, 0, &mut buffer)?;
 /// stream.read_pinned(&buffer, &mut pinned, 2)?;
 /// assert_eq!(pinned.as_slice()?, [7, 8, 7, 8]);
 /// # Ok::<(), lapilli::Error>(())
@@ -111,12 +111,12 @@ impl<T: Pod> PinnedBuffer<T> {
 }
 
 impl Stream {
-    /// Fills a view from a pinned buffer's elements, from `start` on.
+    /// Copies a pinned buffer's elements, from `start` on, into a view.
     pub fn write_pinned<'a, T: Pod>(
         &self,
-        target: impl Into<ViewMut<'a, T>>,
         source: &PinnedBuffer<T>,
         start: usize,
+        target: impl Into<ViewMut<'a, T>>,
     ) -> Result<Ticket> {
         self.queue("write_pinned")?;
         let (target, on) = (target.into().view(), |bytes| self.admit(bytes, "write_pinned"));

@@ -8,13 +8,14 @@ use crate::stream::Stream;
 use crate::ticket::Ticket;
 use crate::view::View;
 use bytemuck::Pod;
+use std::task::{Context, Poll};
 use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};
 
 impl Stream {
     /// Waits for the work that writes a view, and returns its elements.
     pub fn to_vec<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
-        let exhausted = |()| Error::OutOfMemory { on_device: false, asked: source.bytes.size(), free: 0 };
+        let exhausted = |()| Error::OutOfMemory { on_device: false, asked: Some(source.bytes.size()), free: None };
         let mut elements = bytemuck::try_zeroed_vec(source.len()).map_err(exhausted)?;
         self.read_into(source, &mut elements)?;
         Ok(elements)
@@ -102,6 +103,15 @@ impl Arrived {
 }
 
 /// A read that is under way. From [`Stream::read`]. [`wait`](Self::wait) for it, or await it on any executor.
+///
+/// ```
+/// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+/// let mut buffer = stream.upload(&[1, 2, 3])?;
+/// let pending = stream.read(&buffer)?;
+/// stream.fill(&mut buffer, 0)?;
+/// assert_eq!(*pending.wait()?, [1, 2, 3]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[must_use = "the data is reached by waiting for it"]
 pub struct PendingRead<T> {
     snapshot: Snapshot,
@@ -121,21 +131,39 @@ impl<T: Pod> PendingRead<T> {
     }
 }
 
-impl<T: Pod> IntoFuture for PendingRead<T> {
-    type Output = Result<ReadGuard<T>>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            self.ticket.clone().await?;
-            self.wait()
-        })
-    }
-}
-
 impl<T> fmt::Debug for PendingRead<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PendingRead").field("ticket", &self.ticket).finish_non_exhaustive()
+    }
+}
+
+impl<T: Pod> IntoFuture for PendingRead<T> {
+    type Output = Result<ReadGuard<T>>;
+    type IntoFuture = ReadFuture<T>;
+
+    fn into_future(self) -> ReadFuture<T> {
+        ReadFuture(Box::pin(async move {
+            self.ticket.clone().await?;
+            self.wait()
+        }))
+    }
+}
+
+/// What awaiting a [`PendingRead`] waits on.
+#[must_use = "a future does nothing until it is awaited"]
+pub struct ReadFuture<T>(Pin<Box<dyn Future<Output = Result<ReadGuard<T>>> + Send + Sync>>);
+
+impl<T> Future for ReadFuture<T> {
+    type Output = Result<ReadGuard<T>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(context)
+    }
+}
+
+impl<T> fmt::Debug for ReadFuture<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReadFuture").finish_non_exhaustive()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{check_lengths, lanes, mapped};
 use crate::allocation::{Allocation, Bytes, Direction};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gate;
 use crate::stream::Stream;
 use crate::view::ViewMut;
@@ -10,15 +10,15 @@ use bytemuck::Pod;
 use std::sync::Arc;
 
 impl Stream {
-    /// Copies `data` into a view of the same length. It returns once `data` has been read, which may
+    /// Copies a slice into a view of the same length. It returns once `source` has been read, which may
     /// be before the device has it.
     ///
     /// The data goes through the upload ring in pieces, so a transfer of any size takes no more host
     /// memory than the ring. From 8 MiB on, several threads copy.
-    pub fn write<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, data: &[T]) -> Result<()> {
+    pub fn write<'a, T: Pod>(&self, source: &[T], target: impl Into<ViewMut<'a, T>>) -> Result<()> {
         let target = target.into().view();
-        check_lengths("write", data.len(), target.len())?;
-        self.write_bytes(self.admit(target.bytes, "write")?, bytemuck::cast_slice(data))
+        check_lengths("write", source.len(), target.len())?;
+        self.write_bytes(self.admit(target.bytes, "write")?, bytemuck::cast_slice(source))
     }
 
     /// Writes a view through a closure on the mapped bytes of the upload ring, which saves a copy when
@@ -28,26 +28,31 @@ impl Stream {
     /// A piece starts out zeroed.
     ///
     /// ```
+    /// use std::{error::Error, io::Read};
+    ///
     /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
-    /// let mut squares = stream.zeros::<u64>(4)?;
-    /// stream.write_with(&mut squares, |start, piece| {
-    ///     (start as u64..).zip(piece).for_each(|(i, element)| *element = i * i);
-    /// })?;
-    /// assert_eq!(stream.to_vec(&squares)?, [0, 1, 4, 9]);
-    /// # Ok::<(), lapilli::Error>(())
+    /// let mut file = &b"weights"[..];
+    /// let mut weights = stream.zeros::<u8>(7)?;
+    /// stream.write_with(&mut weights, |_, piece| file.read_exact(piece).map_err(Box::<dyn Error>::from))?;
+    /// assert_eq!(stream.to_vec(&weights)?, b"weights");
+    /// # Ok::<(), Box<dyn Error>>(())
     /// ```
-    pub fn write_with<'a, T: Pod>(
+    ///
+    /// # Errors
+    /// The first that `produce` returns, and lapilli's own converted to that type. Earlier pieces are written, and
+    /// the rest of the view stays as it was.
+    pub fn write_with<'a, T: Pod, E: From<Error>>(
         &self,
         target: impl Into<ViewMut<'a, T>>,
-        mut produce: impl FnMut(usize, &mut [T]),
-    ) -> Result<()> {
+        mut produce: impl FnMut(usize, &mut [T]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let target = target.into().view();
         self.admit(target.bytes, "write_with")?;
         let piece = (self.piece() / size_of::<T>()).max(1);
         for start in (0..target.len()).step_by(piece) {
             self.stage(target.slice(start..target.len().min(start + piece))?.bytes, "upload", |bytes| {
                 bytes.fill(0);
-                produce(start, mapped::elements_mut(bytes));
+                produce(start, mapped::elements_mut(bytes))
             })?;
         }
         Ok(())
@@ -70,7 +75,8 @@ impl Stream {
         lanes::run(data.len(), data.chunks(piece).enumerate(), |pieces| {
             for (index, part) in pieces {
                 self.stage(to.part((index * piece) as u64, part.len() as u64), "upload", |bytes| {
-                    bytes.copy_from_slice(part)
+                    bytes.copy_from_slice(part);
+                    Ok::<_, Error>(())
                 })?;
             }
             Ok(())
@@ -78,7 +84,12 @@ impl Stream {
     }
 
     /// Has `produce` write a segment of the upload ring, and queues its copy to `to`.
-    pub(super) fn stage(&self, to: Bytes, name: &'static str, produce: impl FnOnce(&mut [u8])) -> Result<()> {
+    pub(super) fn stage<E: From<Error>>(
+        &self,
+        to: Bytes,
+        name: &'static str,
+        produce: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (segment, kept);
         let from = if self.recorder.is_none() {
             segment = Allocation::staged(self.device(), self.index, Direction::Upload, to.size())?;
@@ -89,8 +100,8 @@ impl Stream {
             kept.shared_bytes(to.size())
         };
         // SAFETY: the memory is mapped, no frame uses it yet, and nobody else can name it.
-        produce(unsafe { from.as_mut_slice() });
+        produce(unsafe { from.as_mut_slice() })?;
         from.flush()?;
-        self.copy_bytes(from, to, name)
+        Ok(self.copy_bytes(from, to, name)?)
     }
 }

@@ -34,19 +34,19 @@ const WARM_UP: Duration = Duration::from_millis(100);
 #[non_exhaustive]
 pub struct Throughput {
     /// `f32` operations a second, with a multiply-add counted as two. Cooperative matrices can be much faster.
-    pub flops: f64,
+    pub flops_per_second: f64,
     /// The bytes a second that a kernel reads from device memory.
-    pub bandwidth: f64,
+    pub bytes_per_second: f64,
 }
 
 impl Throughput {
     fn encode(self) -> Vec<u8> {
-        [self.flops, self.bandwidth].map(f64::to_le_bytes).concat()
+        [self.flops_per_second, self.bytes_per_second].map(f64::to_le_bytes).concat()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (&[flops, bandwidth], []) = bytes.as_chunks() else { return None };
-        Some(Self { flops: f64::from_le_bytes(flops), bandwidth: f64::from_le_bytes(bandwidth) })
+        Some(Self { flops_per_second: f64::from_le_bytes(flops), bytes_per_second: f64::from_le_bytes(bandwidth) })
     }
 }
 
@@ -79,12 +79,12 @@ impl Device {
 
 fn measure(device: &Device) -> Result<Throughput> {
     let stream = device.stream().scope("throughput");
-    let throughput = Throughput { flops: flops(&stream)?, bandwidth: bandwidth(&stream)? };
+    let throughput = Throughput { flops_per_second: flops(&stream)?, bytes_per_second: bandwidth(&stream)? };
     let gpu = &device.shared.gpu;
     gpu.log.info(format_args!(
         "measured {:.1} GFLOP/s and {:.1} GB/s",
-        throughput.flops / 1e9,
-        throughput.bandwidth / 1e9
+        throughput.flops_per_second / 1e9,
+        throughput.bytes_per_second / 1e9
     ));
     if let Some(cache) = &gpu.cache {
         cache.folder().store(cache.key(Kind::Throughput, ()), &throughput.encode());
@@ -141,7 +141,10 @@ fn bandwidth(stream: &Stream) -> Result<f64> {
     let (vectors, reads) = ((piece / 16) as usize, reads as usize);
     // SAFETY: all of it is written next.
     let mut data = unsafe { stream.uninit::<u32>((size / 4) as usize)? };
-    stream.write_with(&mut data, |start, words| words.iter_mut().zip(start..).for_each(|(to, i)| *to = word(i)))?;
+    stream.write_with(&mut data, |start, words| {
+        words.iter_mut().zip(start..).for_each(|(to, i)| *to = word(i));
+        Ok::<_, Error>(())
+    })?;
     let mut sums = stream.zeros::<u32>(data.len() / 4 / reads)?;
     let graph = stream.record(|stream| {
         (0..data.len() / 4).step_by(vectors).try_for_each(|first| {
@@ -180,6 +183,6 @@ fn results<T: bytemuck::Pod>(stream: &Stream, graph: &Graph, output: &Buffer<T>)
 }
 
 fn check(is_right: bool) -> Result<()> {
-    let wrong = || Error::Vulkan { call: "measuring throughput", reason: "the device gave a wrong result".to_owned() };
+    let wrong = || Error::vulkan("measuring throughput", "the device gave a wrong result");
     is_right.then_some(()).ok_or_else(wrong)
 }

@@ -61,6 +61,15 @@ pub struct Choice<'a, C> {
     pub is_final: bool,
 }
 
+// Derived, these would ask the same of `C`.
+impl<C> Clone for Choice<'_, C> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<C> Copy for Choice<'_, C> {}
+
 impl Stream {
     /// Starts to choose among the variants of a kernel. All programs share one cache, so a library
     /// should put its own name in `kernel`.

@@ -43,7 +43,7 @@ impl Gpu {
             return None;
         }
 
-        let text = |text: Option<&CStr>| text.unwrap_or_default().to_string_lossy().trim().to_owned();
+        let text = |text: Option<&CStr>| super::text(text).trim().to_owned();
         let addresses = addresses.iter().take(counts.address_info_count as usize).map(|address| {
             let vk::DeviceFaultAddressInfoEXT { address_type, reported_address, address_precision } = address;
             format!("{address_type:?} at {reported_address:#x}, to within {address_precision} bytes")

@@ -1,18 +1,14 @@
 //! The instance, with its optional validation layer.
 
+use super::validation::{MessageHandler, messenger_info};
 use super::{LIFECYCLE, loader};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
 use crate::gate;
 use crate::sync::lock;
 use ash::{ext, khr, vk};
-use std::ffi::{CStr, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::ffi::CStr;
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
-
-/// Receives the validation layer's warnings and errors.
-pub type MessageHandler = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Whatever keeps an application's instance and device alive.
 pub type Owner = Box<dyn Send + Sync>;
@@ -170,27 +166,4 @@ fn offers(entry: &ash::Entry, layer: Option<&CStr>, extension: &CStr) -> Result<
         result => result.during("vkEnumerateInstanceExtensionProperties")?,
     };
     Ok(offered.iter().any(|offer| offer.extension_name_as_c_str() == Ok(extension)))
-}
-
-fn messenger_info(handler: &MessageHandler) -> vk::DebugUtilsMessengerCreateInfoEXT<'static> {
-    use vk::{DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as Kind};
-
-    unsafe extern "system" fn forward(
-        _: Severity,
-        _: Kind,
-        data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
-        handler: *mut c_void,
-    ) -> vk::Bool32 {
-        // SAFETY: the layer passes valid data, and the pointer that `messenger_info` gave it.
-        let (message, handler) = unsafe { ((*data).message_as_c_str(), &*handler.cast::<MessageHandler>()) };
-        // A panic must not unwind into the layer. The panic hook has reported it by now.
-        _ = catch_unwind(AssertUnwindSafe(|| handler(&message.unwrap_or_default().to_string_lossy())));
-        vk::FALSE
-    }
-
-    vk::DebugUtilsMessengerCreateInfoEXT::default()
-        .message_severity(Severity::WARNING | Severity::ERROR)
-        .message_type(Kind::VALIDATION | Kind::PERFORMANCE)
-        .pfn_user_callback(Some(forward))
-        .user_data(std::ptr::from_ref(handler).cast_mut().cast())
 }

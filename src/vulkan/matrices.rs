@@ -159,7 +159,7 @@ fn number_type(component: vk::ComponentTypeKHR) -> Option<NumberType> {
     use vk::ComponentTypeKHR as Component;
     Some(match component {
         Component::FLOAT16 => NumberType::F16,
-        COMPONENT_TYPE_BFLOAT16 => NumberType::BF16,
+        COMPONENT_TYPE_BFLOAT16 => NumberType::Bf16,
         Component::FLOAT32 => NumberType::F32,
         Component::FLOAT64 => NumberType::F64,
         Component::SINT8 => NumberType::I8,

@@ -11,14 +11,22 @@ mod matrices;
 mod physical;
 mod pipeline_cache;
 mod units;
+mod validation;
 
 pub use debug::with_c_name;
 pub use gpu::Gpu;
-pub use instance::{Instance, MessageHandler, Owner};
+pub use instance::{Instance, Owner};
 pub use physical::Physical;
+pub use validation::{MessageHandler, ValidationMessage};
 
+use std::ffi::CStr;
 use std::sync::Mutex;
 
 /// Held while an instance or a device is made or destroyed. Loaders and drivers load and unload
 /// libraries in those calls, and NVIDIA's has crashed when several threads make them at once.
 static LIFECYCLE: Mutex<()> = Mutex::new(());
+
+/// A driver's text, or nothing where it gave none.
+pub fn text(text: Option<&CStr>) -> String {
+    text.unwrap_or_default().to_string_lossy().into_owned()
+}

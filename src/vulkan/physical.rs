@@ -1,12 +1,12 @@
 //! What a physical device reports, and what we make of it.
 
 use super::matrices::MatrixFeatures;
-use super::{Instance, device_fault, pipeline_cache, units};
+use super::{Instance, device_fault, pipeline_cache, text, units};
 use crate::adapter::{self, Adapter, DeviceKind};
 use crate::cache::stable_hash;
 use crate::caps::{Caps, Feature, Limit, Restriction};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
-use crate::imitation::DeviceProfile;
+use crate::imitation::Imitation;
 use crate::matrix::MatrixShape;
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, CString};
@@ -21,7 +21,7 @@ pub struct Physical {
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     /// The device whose memory types stand in for those.
-    pub imitated: Option<DeviceProfile>,
+    pub imitated: Option<Imitation>,
     pub family: u32,
     /// The queues in that family.
     pub queue_count: u32,
@@ -67,13 +67,13 @@ impl Physical {
         Ok(usable)
     }
 
-    /// Makes the device weaker, never stronger. Of several profiles, the first gives the memory types.
+    /// Makes the device weaker, never stronger. Of several imitations, the first gives the memory types.
     pub fn restrict(&mut self, restriction: Restriction) {
         self.adapter.caps.restrict(restriction);
-        if let Restriction::Profile(profile) = restriction {
-            self.imitated.get_or_insert(profile);
-            self.timestamp_bits = self.timestamp_bits.min(profile.figures().timestamp_bits);
-            self.uniform_alignment = self.uniform_alignment.max(profile.figures().uniform_alignment);
+        if let Restriction::Imitate(imitation) = restriction {
+            self.imitated.get_or_insert(imitation);
+            self.timestamp_bits = self.timestamp_bits.min(imitation.figures().timestamp_bits);
+            self.uniform_alignment = self.uniform_alignment.max(imitation.figures().uniform_alignment);
         }
     }
 
@@ -185,10 +185,6 @@ fn has_readable_clock(instance: &Instance, raw: vk::PhysicalDevice, extensions: 
         let domains = unsafe { extension.get_physical_device_calibrateable_time_domains(raw) };
         domains.is_ok_and(|domains| domains.contains(&vk::TimeDomainEXT::DEVICE))
     }
-}
-
-fn text(text: Option<&CStr>) -> String {
-    text.unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// A device's answers. A structure that it does not know stays zeroed.
@@ -304,10 +300,10 @@ impl Report<'_> {
                     .into()
             }
             Limit::WorkgroupInvocations => limits.max_compute_work_group_invocations.into(),
-            Limit::SharedMemory => limits.max_compute_shared_memory_size.into(),
+            Limit::SharedMemorySize => limits.max_compute_shared_memory_size.into(),
             Limit::PushConstantsSize => limits.max_push_constants_size.min(256).into(),
-            Limit::StorageBuffers => limits.max_per_stage_descriptor_storage_buffers.min(32).into(),
-            Limit::UniformBuffers => limits.max_per_stage_descriptor_uniform_buffers.min(32).into(),
+            Limit::StorageBufferCount => limits.max_per_stage_descriptor_storage_buffers.min(32).into(),
+            Limit::UniformBufferCount => limits.max_per_stage_descriptor_uniform_buffers.min(32).into(),
             Limit::AllocationSize => match self.maintenance4.max_buffer_size {
                 0 => self.properties11.max_memory_allocation_size,
                 buffer_size => self.properties11.max_memory_allocation_size.min(buffer_size),

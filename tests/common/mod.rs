@@ -36,7 +36,7 @@ pub fn device_with(configure: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> Te
     let mut builder = builder().allow_software(true);
     if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
         let messages = messages.clone();
-        builder = builder.validation(move |message| messages.lock().unwrap().push(message.to_owned()));
+        builder = builder.validation(move |message| messages.lock().unwrap().push(message.to_string()));
     }
     let device = configure(builder).build().unwrap_or_else(|error| panic!("{error}"));
     TestDevice { device: Some(device), messages }

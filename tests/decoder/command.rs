@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Parser;
-use lapilli::{Device, DeviceProfile, Limit};
+use lapilli::{Device, Imitation, Limit};
 use serde_json::json;
 
 use crate::generate::checkpoint::Checkpoint;
@@ -79,7 +79,7 @@ fn the_text_is_the_same_under_lowered_limits_and_every_profile() {
     for (limit, value) in [(Limit::StorageBufferRange, 8192), (Limit::WorkgroupCount, 4), (Limit::AllocationCount, 8)] {
         assert_eq!(text_on(&common::device_with(|builder| builder.limit(limit, value))), expected, "{limit}");
     }
-    for &profile in DeviceProfile::ALL {
+    for &profile in Imitation::ALL {
         assert_eq!(text_on(&common::device_with(|builder| builder.imitate(profile))), expected, "{profile}");
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::fixtures::*;
 use crate::watch::{HANG, round_trip, watched};
-use lapilli::Device;
+use lapilli::{Device, Error};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
@@ -13,7 +13,10 @@ fn the_device_goes_on_after_a_panic_in_a_closure_or_a_callback() {
         let mut buffer = stream.zeros::<u8>(100).unwrap();
         // More pieces are abandoned than the ring holds.
         for _ in 0..20 {
-            assert!(catch_unwind(AssertUnwindSafe(|| stream.write_with(&mut buffer, |_, _| panic!("meant")))).is_err());
+            assert!(
+                catch_unwind(AssertUnwindSafe(|| stream.write_with::<_, Error>(&mut buffer, |_, _| panic!("meant"))))
+                    .is_err()
+            );
         }
         assert!(catch_unwind(AssertUnwindSafe(|| stream.record(|_| panic!("meant")))).is_err());
         let (_busy, ticket, (sender, receiver)) = (churn(&stream, 10), stream.flush().unwrap(), mpsc::channel());

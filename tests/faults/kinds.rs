@@ -29,7 +29,7 @@ fn a_loss_reaches_every_thread_future_and_callback_and_a_new_device_works() {
             unsafe { lapilli::raw::timeline_point(ticket) }.unwrap();
             let [for_callback, for_thread, for_future] = [(); 3].map(|()| sender.clone());
             let (waited, mut future) = (ticket.clone(), ticket.clone().into_future());
-            assert!(future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+            assert!(std::pin::Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop())).is_pending());
             ticket.on_complete(move |result| for_callback.send(result).unwrap());
             std::thread::spawn(move || for_thread.send(waited.wait()).unwrap());
             std::thread::spawn(move || for_future.send(smol::block_on(future)).unwrap());
@@ -103,7 +103,10 @@ fn memory_that_ran_out_can_be_freed_and_had_again() {
         let allocate = |len| unsafe { device.stream().uninit::<u8>(len) };
         let first = allocate(80 * MIB).unwrap();
         let error = allocate(70 * MIB).unwrap_err();
-        assert!(matches!(error, Error::OutOfMemory { on_device: true, asked, .. } if asked == 70 << 20), "{error}");
+        assert!(
+            matches!(error, Error::OutOfMemory { on_device: true, asked: Some(asked), .. } if asked == 70 << 20),
+            "{error}"
+        );
         drop(first);
         allocate(70 * MIB).map(drop)
     };

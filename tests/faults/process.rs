@@ -156,7 +156,7 @@ fn a_forked_child_gets_errors_and_its_parent_goes_on() {
             ticket.on_complete(move |result| _ = sender.send(result));
             let results = [
                 stream.zeros::<u8>(1).map(drop),
-                stream.write(&mut buffer, &[1]),
+                stream.write(&[1], &mut buffer),
                 stream.fill(&mut buffer, 1),
                 stream.to_vec(&buffer).map(drop),
                 stream.replay(&graph).map(drop),

@@ -97,8 +97,7 @@ fn any_pipeline_may_fail() {
 fn memory_may_run_out_at_any_allocation() {
     // On a card, one chunk holds all the memory that the host maps.
     for (fault, expected, at_least) in [(Fault::OutOfDeviceMemory, true, 2), (Fault::OutOfHostMemory, false, 1)] {
-        let is_right =
-            |error: &Error| matches!(error, Error::OutOfMemory { on_device, asked: 1.., .. } if *on_device == expected);
+        let is_right = |error: &Error| matches!(error, Error::OutOfMemory { on_device, asked: Some(1..), .. } if *on_device == expected);
         assert_all(&sweep(fault), at_least, is_right);
     }
 }

@@ -22,7 +22,7 @@ pub fn watched<T: Send + 'static>(
     if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
         builder = builder.validation(move |message| {
             let _ = &alive;
-            messages_of_layer.lock().unwrap().push(message.to_owned());
+            messages_of_layer.lock().unwrap().push(message.to_string());
         });
     } else {
         drop(alive);

@@ -37,7 +37,7 @@ fn a_real_transform_may_overwrite_its_input() {
     let mut buffer = stream.zeros::<C32>(5 * 1000).unwrap();
     let spectra = buffer.view_mut();
     let reals = spectra.cast::<f32>().unwrap().slice(..signals.len()).unwrap();
-    stream.write(reals, &signals).unwrap();
+    stream.write(&signals, reals).unwrap();
     plan.forward(stream, reals, spectra).unwrap();
     assert_close(&stream.to_vec(spectra).unwrap(), &reference::forward(&signals, &[8]), "forward");
     plan.inverse(stream, spectra, reals).unwrap();
@@ -53,7 +53,7 @@ fn a_plan_made_while_recording_runs_in_the_graph_and_outlives_it() {
     assert!(graph.temporary_bytes() > 0);
     for seed in 0..2 {
         let signals = random::<C32>(seed, 34);
-        stream.write(&mut input, &signals).unwrap();
+        stream.write(&signals, &mut input).unwrap();
         stream.replay(&graph).unwrap();
         assert_close(&stream.to_vec(&output).unwrap(), &reference::forward(&signals, &[17]), "replayed");
     }

@@ -46,7 +46,7 @@ impl Rig {
 
         // No real signal has this spectrum, which shows that the same parts are ignored as by numpy.
         let spectra = random::<S::Spectral>(batch, batch * plan.spectrum_len());
-        stream.write(output.view_mut(), &spectra).unwrap();
+        stream.write(&spectra, output.view_mut()).unwrap();
         plan.inverse(stream, output.view(), input.view_mut()).unwrap();
         let expected = reference::inverse::<S>(&widen(&spectra), shape);
         assert_close(&input.read(), &expected, format_args!("the inverse of {shape:?} by {plan}"));

@@ -46,7 +46,7 @@ fn convolutions_are_right() {
 fn work_is_cut_to_fit_a_cramped_device() {
     let rig = Rig::with(|builder| {
         builder
-            .limit(Limit::SharedMemory, 1024)
+            .limit(Limit::SharedMemorySize, 1024)
             .limit(Limit::StorageBufferRange, 1 << 14)
             .limit(Limit::WorkgroupCount, 5)
     });

@@ -20,7 +20,7 @@ use generate::decoder::Decoder;
 use generate::hub::Hub;
 use generate::options::{DEFAULT_MODEL, Options};
 use generate::text::{self, TextStream};
-use lapilli::{Device, DeviceProfile, Limit};
+use lapilli::{Device, Imitation, Limit};
 use serde::Deserialize;
 
 /// The logits reach 30, and both sides sum in f32 through 30 layers.
@@ -127,7 +127,7 @@ fn the_capital_of_japan_is_continued_as_by_transformers() {
 #[ignore = "is slow on a software device"]
 fn the_text_is_the_same_with_small_bindings_few_workgroups_and_few_allocations() {
     let device = common::device_with(|builder| {
-        let builder = builder.imitate(DeviceProfile::Floor).limit(Limit::StorageBufferRange, 1 << 20);
+        let builder = builder.imitate(Imitation::Floor).limit(Limit::StorageBufferRange, 1 << 20);
         builder.limit(Limit::WorkgroupCount, 16).limit(Limit::AllocationCount, 12)
     });
     assert_prints_the_reference_text(&device, &REFERENCE.cases[0]);

@@ -60,7 +60,7 @@ impl Canvas {
                 _ => bytes[at..][..2].copy_from_slice(&(white(65535.0) as u16).to_le_bytes()),
             }
         }
-        stream.write(&mut self.bytes, &bytes).unwrap();
+        stream.write(&bytes, &mut self.bytes).unwrap();
         self
     }
 

@@ -46,7 +46,7 @@ pub fn on_a_full_and_a_weak_device(test: impl Fn(&Stream)) {
     static WEAK: Shared = Shared::new(|builder| {
         let builder = builder.without(Feature::SubgroupArithmetic).without(Feature::Storage16);
         let builder = builder.without(Feature::MemoryModel);
-        builder.limit(Limit::WorkgroupInvocations, 128).limit(Limit::SharedMemory, 16 << 10)
+        builder.limit(Limit::WorkgroupInvocations, 128).limit(Limit::SharedMemorySize, 16 << 10)
     });
     on_the_device(&test);
     WEAK.run(test);

@@ -104,7 +104,7 @@ fn independent_calls_that_leave_out_an_output_need_no_barrier() {
         });
         let graph = graph.unwrap();
         stream.replay(&graph).unwrap();
-        assert_eq!(graph.barriers(), 0);
+        assert_eq!(graph.barrier_count(), 0);
         assert_close(&stream.to_vec(&outputs[1].0).unwrap(), &[1.0; 4], TOLERANCE, 0.0, "rms_norm");
     });
 }

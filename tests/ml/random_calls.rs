@@ -115,7 +115,7 @@ fn run(steps: usize, calls: usize, step: impl Fn(&mut Rng, &Stream, ViewMut<u32>
         let mut memory = stream.upload(&words).unwrap();
         for index in 0..steps {
             if index % 20 == 0 {
-                stream.write(&mut memory, &words).unwrap();
+                stream.write(&words, &mut memory).unwrap();
             }
             step(&mut rng, stream, memory.view_mut(), &mut outcomes);
         }

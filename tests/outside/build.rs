@@ -1,6 +1,7 @@
 //! Compiles the guide's shaders, and those that try the generator.
 
-use lapilli::build::{Compiler, Error, Shaders};
+use lapilli::build::{Error, Shaders};
+use lapilli::glsl::Compiler;
 
 fn main() -> Result<(), Error> {
     let compiler = Compiler::new().constant("WORKGROUP", 64u32);

@@ -14,7 +14,7 @@ fn list(stream: &Stream, values: impl IntoIterator<Item = u64>) -> Vec<Buffer<No
         let mut node = unsafe { stream.uninit(1) }.unwrap();
         // SAFETY: `sum` declares every node.
         let own = unsafe { raw::address(&node) }.unwrap();
-        stream.write(&mut node, &[[next.replace(own).unwrap_or(own), value]]).unwrap();
+        stream.write(&[[next.replace(own).unwrap_or(own), value]], &mut node).unwrap();
         node
     };
     values.into_iter().map(node).collect()
@@ -68,7 +68,7 @@ fn a_graph_places_barriers_by_reached_views_and_keeps_them_alive() {
     let mut target = front[0].share();
     let dependent =
         stream.record(|recording| sum(recording, &back, value_of(&mut target)).and(sum(recording, &front, a))).unwrap();
-    assert_eq!((independent.barriers(), dependent.barriers()), (0, 1));
+    assert_eq!((independent.barrier_count(), dependent.barrier_count()), (0, 1));
 
     stream.fill(value_of(&mut front[1]), 5).unwrap();
     let in_use = device.memory().in_use;

@@ -49,6 +49,10 @@ fn a_missing_queue_a_wrong_family_and_an_absent_feature_are_named() {
     // SAFETY: the handles are valid, and each mistake is found before the device is used.
     let open = |existing: ExistingDevice| unsafe { existing.open(builder()) };
     assert_invalid(open(ExistingDevice::new(entry, instance, *physical, device, *family)), "no queue");
+    assert_invalid(
+        open(application.existing().api_version(lapilli::raw::ash::vk::API_VERSION_1_1)),
+        "below Vulkan 1.2",
+    );
     let error = open(ExistingDevice::new(entry, instance, *physical, device, 99).queue(queue.clone())).unwrap_err();
     assert!(error.to_string().contains("no compute queue in family 99"), "{error}");
 

@@ -57,7 +57,7 @@ fn a_debugger_gets_the_names_of_kernels_and_scopes_only_when_they_are_on() {
     let seen_with = |builder| {
         let existing = ExistingDevice::new(entry, &watched, *physical, device, *family).queue(queue.clone());
         // SAFETY: the application has the extension, and is dropped last.
-        let stream = unsafe { existing.debug_utils().open(builder) }.unwrap().stream();
+        let stream = unsafe { existing.debug_utils(true).open(builder) }.unwrap().stream();
         let graph = stream.record(|recording| {
             let mut buffer = recording.scope(&"é".repeat(200)).zeros::<u32>(4)?;
             let (view, layer) = (buffer.view_mut(), recording.scope("layer").scope("a\0b"));

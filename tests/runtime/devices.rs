@@ -6,7 +6,7 @@ use lapilli::{Device, DeviceKind, Error, Feature, Limit};
 fn every_adapter_is_described_and_opens_by_index_and_by_name() {
     for (index, adapter) in Device::adapters().unwrap().iter().enumerate() {
         assert!(!adapter.name().is_empty() && !adapter.driver().trim().is_empty());
-        assert!(adapter.caps().limit(Limit::HeapSize) > 0 && adapter.caps().limit(Limit::StorageBuffers) >= 16);
+        assert!(adapter.caps().limit(Limit::HeapSize) > 0 && adapter.caps().limit(Limit::StorageBufferCount) >= 16);
         assert_eq!(device_with(|builder| builder.adapter(index)).adapter().name(), adapter.name());
         assert_eq!(
             device_with(|builder| builder.adapter(&*adapter.name().to_uppercase())).adapter().name(),
@@ -107,12 +107,13 @@ fn eight_threads_open_and_drop_devices_with_work_in_flight() {
 fn one_device_refuses_what_belongs_to_another() {
     let (ours, theirs) = (device(), device());
     let stream = ours.stream();
+    assert_eq!(std::collections::HashSet::from([&*ours, stream.device(), &*theirs]).len(), 2);
     let (mut own, mut foreign) = (stream.zeros::<u32>(256).unwrap(), theirs.stream().zeros::<u32>(256).unwrap());
     assert_invalid(stream.copy(&foreign, &mut own), "another device");
-    assert_invalid(stream.write(&mut foreign, &[0; 256]), "another device");
+    assert_invalid(stream.write(&[0; 256], &mut foreign), "another device");
     assert_invalid(stream.fill(&mut foreign, 1), "another device");
     assert_invalid(stream.read(&foreign), "another device");
-    assert_invalid(stream.write_pinned(&mut own, &theirs.pinned(256).unwrap(), 0), "another device");
+    assert_invalid(stream.write_pinned(&theirs.pinned(256).unwrap(), 0, &mut own), "another device");
     assert_invalid(affine(&stream, foreign.view(), 0, None, own.view_mut()), "another device");
     let kernel = kernel(&theirs, &INCREMENT);
     // SAFETY: one workgroup touches 256 words.

@@ -61,7 +61,7 @@ fn a_kernel_takes_sixteen_buffers_and_a_uniform_block() {
     let (mut sum, mut weights) = (stream.zeros::<u32>(1).unwrap(), stream.zeros::<u32>(16).unwrap());
     // More bindings than one frame holds.
     for round in 0..300 {
-        stream.write(&mut weights, &std::array::from_fn::<_, 16, _>(|i| round + i as u32)).unwrap();
+        stream.write(&std::array::from_fn::<_, 16, _>(|i| round + i as u32), &mut weights).unwrap();
         let args: Vec<_> = terms.iter().map(Arg::read).chain([Arg::write(&mut sum), Arg::read(&weights)]).collect();
         // SAFETY: every block has a fixed size, which the dispatch checks.
         unsafe { stream.launch(&kernel).args(&args).dispatch(1) }.unwrap();
@@ -135,7 +135,7 @@ fn a_plain_kernel_sees_the_length_of_its_view_and_empty_views_conflict_with_noth
     let graph = graph.unwrap();
     stream.replay(&graph).unwrap();
     assert!(stream.to_vec(&counts).unwrap().into_iter().step_by(64).eq([0, 5, 0]));
-    assert_eq!(graph.barriers(), 0);
+    assert_eq!(graph.barrier_count(), 0);
 }
 
 #[test]
@@ -152,4 +152,15 @@ fn a_view_past_the_binding_range_gives_both_numbers_and_a_part_of_it_binds() {
     let (front, back) = whole.split_at(1024).unwrap();
     affine(&stream, front.view(), 1, None, back).unwrap();
     assert_eq!(stream.to_vec(&buffer).unwrap(), [[0; 1024], [1; 1024]].concat());
+}
+
+#[test]
+fn a_view_of_the_stated_size_binds_wherever_it_starts() {
+    let device =
+        device_with(|builder| builder.limit(Limit::StorageBufferRange, 4099).limit(Limit::OffsetAlignment, 256));
+    let (stream, len) = (device.stream(), device.caps().max_view_bytes() as usize / 4);
+    let mut buffer = stream.zeros::<u32>(len + 63).unwrap();
+    let view = buffer.slice_mut(63..).unwrap();
+    affine(&stream, view.view(), 1, None, view).unwrap();
+    assert_eq!(stream.to_vec(view).unwrap(), [1; 960]);
 }

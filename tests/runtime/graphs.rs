@@ -24,7 +24,7 @@ fn three_replays_in_flight_each_use_their_own_parameters_and_grid() {
 
     let _busy = churn(&stream, 200);
     let reads = [[5, 1, 1, 1], [6, 3, 2, 1], [7, 0, 1, 1]].map(|values| {
-        stream.write(&mut parameters, &values).unwrap();
+        stream.write(&values, &mut parameters).unwrap();
         stream.replay(&graph).unwrap();
         stream.read(&cells).unwrap()
     });
@@ -47,7 +47,7 @@ fn chains_that_are_recorded_one_after_another_share_their_barriers() {
         Ok(())
     });
     let graph = graph.unwrap();
-    assert_eq!((graph.commands(), graph.barriers(), graph.temporary_bytes()), (640, 9, 0));
+    assert_eq!((graph.command_count(), graph.barrier_count(), graph.temporary_bytes()), (640, 9, 0));
     assert_eq!(stream.to_vec(&buffer).unwrap(), [0; 64 * 64], "recording runs nothing");
     stream.replay(&graph).unwrap();
     let expected = (0..64 * 64).map(|i| (0..10).fold(0, |word, _| affine_on_cpu(word, i / 64)));
@@ -125,7 +125,7 @@ fn what_a_graph_cannot_hold_is_refused_and_the_stream_goes_on() {
     let graph = stream.record(|recording| {
         assert_invalid(recording.to_vec(&buffer), "cannot be recorded");
         assert_invalid(recording.read(&buffer), "cannot be recorded");
-        assert_invalid(recording.write_pinned(&mut buffer, &pinned, 0), "cannot be recorded");
+        assert_invalid(recording.write_pinned(&pinned, 0, &mut buffer), "cannot be recorded");
         assert_invalid(recording.read_pinned(&buffer, &mut pinned, 0), "cannot be recorded");
         assert_invalid(recording.flush(), "cannot be recorded");
         assert_invalid(recording.replay(&empty), "cannot be recorded");

@@ -1,34 +1,35 @@
-//! Named profiles, and the faults that their devices bring out.
+//! Imitated devices, and the faults that they bring out.
 
 use crate::common::{device, device_with};
 use crate::fixtures::*;
-use lapilli::{Constant, DeviceProfile, Error, Feature, Limit};
+use lapilli::{Constant, Error, Feature, Imitation, Limit};
 
 #[test]
-fn a_profile_makes_a_device_weaker_and_never_stronger() {
+fn an_imitation_makes_a_device_weaker_and_never_stronger() {
     let real = device();
-    for &profile in DeviceProfile::ALL {
-        let device = device_with(|builder| builder.imitate(profile));
+    for &imitation in Imitation::ALL {
+        let device = device_with(|builder| builder.imitate(imitation));
         let (caps, real) = (device.caps(), real.caps());
-        assert!(Feature::ALL.iter().all(|&feature| real.has(feature) || !caps.has(feature)), "{profile}");
+        assert!(Feature::ALL.iter().all(|&feature| real.has(feature) || !caps.has(feature)), "{imitation}");
         // Some drivers derive the sizes of memory from what is free at the time.
         for &limit in Limit::ALL.iter().filter(|limit| !matches!(limit, Limit::HeapSize | Limit::AllocationSize)) {
             let (weak, strong) = (caps.limit(limit), real.limit(limit));
             assert!(
                 if limit == Limit::OffsetAlignment { weak >= strong } else { weak <= strong },
-                "{profile}: {limit}"
+                "{imitation}: {limit}"
             );
         }
-        assert!(caps.limit(Limit::SharedMemory) <= 32 << 10, "{profile}");
-        assert!(!caps.has(Feature::Float16) || !caps.has(Feature::Float64), "{profile}");
+        assert!(caps.limit(Limit::SharedMemorySize) <= 32 << 10, "{imitation}");
+        assert!(!caps.has(Feature::Float16) || !caps.has(Feature::Float64), "{imitation}");
     }
 }
 
 #[test]
-fn the_environment_names_a_profile_and_can_lower_it_further() {
+fn the_environment_names_an_imitation_and_can_lower_it_further() {
     in_own_process(&[("LAPILLI_LIMITS", "max_workgroup_count=9, imitate=floor")], || {
         let device = device();
-        let limits = [Limit::WorkgroupCount, Limit::StorageBufferRange, Limit::StorageBuffers, Limit::OffsetAlignment];
+        let limits =
+            [Limit::WorkgroupCount, Limit::StorageBufferRange, Limit::StorageBufferCount, Limit::OffsetAlignment];
         assert_eq!(limits.map(|limit| device.caps().limit(limit)), [9, 128 << 20, 16, 256]);
         assert_eq!(device.caps().max_workgroup_size(), [128, 128, 64]);
         assert!(!device.caps().has(Feature::SubgroupArithmetic));
@@ -36,8 +37,8 @@ fn the_environment_names_a_profile_and_can_lower_it_further() {
 }
 
 #[test]
-fn the_moltenvk_profile_refuses_to_resize_an_array_by_a_constant() {
-    let device = device_with(|builder| builder.imitate(DeviceProfile::MoltenVk));
+fn the_imitation_of_moltenvk_refuses_to_resize_an_array_by_a_constant() {
+    let device = device_with(|builder| builder.imitate(Imitation::MoltenVk));
     let module = device.module(&CONSTANTS).unwrap();
     module
         .kernel("main", &[Constant::new("DEPTH", 2u32), Constant::new("SHIFT", 5), Constant::new("FLIP", true)])
@@ -49,10 +50,10 @@ fn the_moltenvk_profile_refuses_to_resize_an_array_by_a_constant() {
 
 #[test]
 fn three_bytes_at_offset_five_of_non_coherent_memory_leave_their_neighbours() {
-    let device = device_with(|builder| builder.imitate(DeviceProfile::Floor));
+    let device = device_with(|builder| builder.imitate(Imitation::Floor));
     let stream = device.stream();
     let (mut buffer, mut pinned) = (stream.upload(&[9u8; 10]).unwrap(), device.pinned::<u8>(10).unwrap());
-    stream.write(buffer.slice_mut(5..8).unwrap(), &[1, 2, 3]).unwrap();
+    stream.write(&[1, 2, 3], buffer.slice_mut(5..8).unwrap()).unwrap();
     assert_eq!(stream.to_vec(&buffer).unwrap(), [9, 9, 9, 9, 9, 1, 2, 3, 9, 9]);
 
     // The host's bytes and those of two transfers share one atom.
@@ -62,13 +63,13 @@ fn three_bytes_at_offset_five_of_non_coherent_memory_leave_their_neighbours() {
     assert_eq!(pinned.as_slice().unwrap(), [7, 9, 7, 7, 7, 1, 2, 3, 7, 7]);
 
     pinned.as_mut_slice().unwrap()[6] = 4;
-    stream.write_pinned(buffer.slice_mut(1..4).unwrap(), &pinned, 5).unwrap();
+    stream.write_pinned(&pinned, 5, buffer.slice_mut(1..4).unwrap()).unwrap();
     assert_eq!(*stream.read(&buffer).unwrap().wait().unwrap(), [9, 1, 4, 3, 9, 1, 2, 3, 9, 9]);
 }
 
 #[test]
 fn unflushed_writes_of_a_dropped_pinned_buffer_do_not_spoil_a_later_read() {
-    let device = device_with(|builder| builder.imitate(DeviceProfile::Floor).ring_size(4096));
+    let device = device_with(|builder| builder.imitate(Imitation::Floor).ring_size(4096));
     let (stream, data) = (device.stream(), random_bytes(3, 10_000));
     let buffer = stream.upload(&data).unwrap();
     device.pinned::<u8>(data.len()).unwrap().as_mut_slice().unwrap().fill(0xff);
@@ -78,7 +79,7 @@ fn unflushed_writes_of_a_dropped_pinned_buffer_do_not_spoil_a_later_read() {
 
 #[test]
 fn host_memory_is_not_bounded_by_a_small_bar() {
-    let device = device_with(|builder| builder.imitate(DeviceProfile::SmallBar));
+    let device = device_with(|builder| builder.imitate(Imitation::SmallBar));
     let (stream, len) = (device.stream(), 257 * MIB);
     let (mut pinned, buffer) = (device.pinned::<u8>(len).unwrap(), stream.upload(&[1u8, 2, 3]).unwrap());
     stream.read_pinned(&buffer, &mut pinned, len - 3).unwrap();
@@ -87,7 +88,7 @@ fn host_memory_is_not_bounded_by_a_small_bar() {
 
 #[test]
 fn indices_past_two_and_four_gibibytes_are_right_or_the_buffer_is_refused() {
-    for device in [device(), device_with(|builder| builder.imitate(DeviceProfile::Floor))] {
+    for device in [device(), device_with(|builder| builder.imitate(Imitation::Floor))] {
         let stream = device.stream();
         for edge in [1usize << 31, 1 << 32] {
             // SAFETY: only the bytes that are written below are read.
@@ -95,13 +96,13 @@ fn indices_past_two_and_four_gibibytes_are_right_or_the_buffer_is_refused() {
                 Err(Error::Limit { limit: Limit::AllocationSize, allowed, .. }) if allowed < edge as u64 + 4096 => {
                     continue;
                 }
-                Err(Error::OutOfMemory { asked, free, .. }) if asked > free => continue,
+                Err(Error::OutOfMemory { asked: Some(asked), free: Some(free), .. }) if asked > free => continue,
                 result => result.unwrap(),
             };
             let whole = buffer.view_mut();
             let (start, across) = (whole.slice(..16).unwrap(), whole.slice(edge - 8..edge + 8).unwrap());
             stream.fill(start, 1).unwrap();
-            stream.write(across, &[2; 16]).unwrap();
+            stream.write(&[2; 16], across).unwrap();
             stream.fill(across.slice(7..9).unwrap(), 3).unwrap();
             stream.copy(start.slice(..3).unwrap(), across.slice(9..12).unwrap()).unwrap();
             let last = across.slice(12..).unwrap().cast::<u32>().unwrap();

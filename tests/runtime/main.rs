@@ -6,6 +6,7 @@ mod devices;
 mod dispatch;
 mod fixtures;
 mod graphs;
+mod handles;
 mod imitation;
 mod memory;
 #[cfg(feature = "profile")]

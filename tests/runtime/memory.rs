@@ -9,7 +9,7 @@ fn a_hundred_thousand_tiny_buffers_share_a_few_allocations() {
     // SAFETY: only the buffers that are written below are read.
     let mut buffers: Vec<_> = (0..100_000).map(|_| unsafe { stream.uninit::<u32>(1) }.unwrap()).collect();
     assert_eq!(device.memory().in_use, 100_000 * 256);
-    (0..).zip(&mut buffers).step_by(199).for_each(|(i, buffer)| stream.write(buffer, &[i]).unwrap());
+    (0..).zip(&mut buffers).step_by(199).for_each(|(i, buffer)| stream.write(&[i], buffer).unwrap());
     (0..).zip(&buffers).step_by(199).for_each(|(i, buffer)| assert_eq!(stream.to_vec(buffer).unwrap(), [i]));
 }
 
@@ -81,7 +81,7 @@ fn a_full_heap_reports_its_numbers_loses_nothing_and_recovers() {
         }
     };
     assert!(
-        matches!(error, Error::OutOfMemory { on_device: true, asked, free, .. } if [asked, free] == [7 << 20, 1 << 20]),
+        matches!(error, Error::OutOfMemory { on_device: true, asked, free, .. } if [asked, free] == [Some(7 << 20), Some(1 << 20)]),
         "{error:?}"
     );
     assert_eq!(device.memory().free, MIB as u64);

@@ -107,7 +107,7 @@ fn run(program: &[Step], streams: &[Stream], lasting: &[Buffer<u32>]) -> Result<
             }
             Step::Copy { from, to, len } => stream.copy(view(from, len), view(to, len))?,
             Step::Fill { to, len } => stream.fill(view(to, len).cast::<u8>()?.slice(1..)?, number as u8)?,
-            Step::Write { to, len } => stream.write(view(to, len), &(number..).take(len).collect::<Vec<_>>())?,
+            Step::Write { to, len } => stream.write(&(number..).take(len).collect::<Vec<_>>(), view(to, len))?,
             Step::Renew(buffer) => buffers[buffer] = stream.zeros(LEN)?,
         }
     }

@@ -5,24 +5,6 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 #[test]
-fn handles_can_go_to_any_thread() {
-    fn check<T: Send + Sync + 'static>(_: T) {}
-    let device = device();
-    let (stream, buffer) = (device.stream(), device.stream().zeros::<u8>(1).unwrap());
-    let guard = stream.read(&buffer).unwrap().wait().unwrap();
-    assert_eq!(*guard, [0]);
-    check((
-        guard,
-        stream.read(&buffer),
-        stream.flush(),
-        device.pinned::<u8>(1),
-        device.module(&VISIT),
-        kernel(&device, &VISIT),
-    ));
-    check((buffer, stream, device.clone()));
-}
-
-#[test]
 fn a_wait_times_out_and_can_be_made_again() {
     let device = device();
     let stream = device.stream();
@@ -60,7 +42,7 @@ fn futures_end_in_any_order_and_may_be_dropped_half_way() {
     let stream = device.stream();
     let read = |steps| stream.read(&churn(&stream, steps)).unwrap().into_future();
     let mut abandoned = read(100);
-    _ = abandoned.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    _ = std::pin::Pin::new(&mut abandoned).poll(&mut Context::from_waker(Waker::noop()));
     drop(abandoned);
 
     let executor = smol::Executor::new();

@@ -4,7 +4,7 @@ use crate::common::device_with;
 use crate::common::outcomes::{Outcomes, size};
 use bytemuck::Pod;
 use fastrand::Rng;
-use lapilli::{Buffer, DeviceBuilder, DeviceProfile, Graph, Limit, PendingRead, Result, Stream, Ticket, ViewMut};
+use lapilli::{Buffer, DeviceBuilder, Graph, Imitation, Limit, PendingRead, Result, Stream, Ticket, ViewMut};
 
 /// The calls draw on two devices, and on handles that other calls left, temporaries of graphs among them.
 struct Caller {
@@ -91,15 +91,21 @@ impl Caller {
         let pinned_len = size(rng, len + 1);
         let pinned = || other.device().pinned::<T>(pinned_len);
         let (call, result) = match rng.u32(..10) {
-            0 => ("write", stream.write(a, &host)),
-            1 => ("write_with", stream.write_with(a, |_, piece| piece.fill(value))),
+            0 => ("write", stream.write(&host, a)),
+            1 => (
+                "write_with",
+                stream.write_with(a, |_, piece| {
+                    piece.fill(value);
+                    Ok(())
+                }),
+            ),
             2 => ("fill", stream.fill(a, value)),
             3 => ("copy", stream.copy(a, b)),
             4 => ("copy_across", stream.copy_across(&other, a, b)),
             5 => ("read_into", stream.read_into(a, &mut host)),
             6 => ("to_vec", stream.to_vec(a).map(drop)),
             7 => ("read", stream.read(a.cast::<u8>().unwrap()).map(|read| keep(rng, reads, Some(read)))),
-            8 => ("write_pinned", pinned().and_then(|pinned| stream.write_pinned(a, &pinned, start)).map(drop)),
+            8 => ("write_pinned", pinned().and_then(|pinned| stream.write_pinned(&pinned, start, a)).map(drop)),
             _ => ("read_pinned", pinned().and_then(|mut pinned| stream.read_pinned(a, &mut pinned, start)).map(drop)),
         };
         outcomes.note(call, result);
@@ -138,7 +144,7 @@ fn random_calls_succeed_or_are_refused() {
 #[test]
 fn random_calls_succeed_or_are_refused_on_a_cramped_device() {
     call_at_random(2, |builder| {
-        let builder = builder.imitate(DeviceProfile::Floor).ring_size(4096).limit(Limit::HeapSize, 256 << 10);
+        let builder = builder.imitate(Imitation::Floor).ring_size(4096).limit(Limit::HeapSize, 256 << 10);
         builder.limit(Limit::StorageBufferRange, 1024).limit(Limit::WorkgroupCount, 2)
     });
 }

@@ -54,7 +54,7 @@ fn each_set_of_constants_has_one_pipeline_that_sees_them() {
 #[test]
 fn a_kernel_that_cannot_be_made_says_why() {
     let device = device_with(|builder| {
-        builder.limit(Limit::SharedMemory, 4096).limit(Limit::WorkgroupInvocations, 128).without(Feature::Storage8)
+        builder.limit(Limit::SharedMemorySize, 4096).limit(Limit::WorkgroupInvocations, 128).without(Feature::Storage8)
     });
     let module = device.module(&CONSTANTS).unwrap();
     let width = |width: u32| Constant::new("workgroup_size_x", width);
@@ -70,7 +70,7 @@ fn a_kernel_that_cannot_be_made_says_why() {
     ));
     let deep = module.kernel("main", &[width(100), Constant::new("DEPTH", 3u32)]);
     assert!(
-        matches!(deep, Err(Error::Limit { limit: Limit::SharedMemory, asked: 4800, allowed: 4096, .. })),
+        matches!(deep, Err(Error::Limit { limit: Limit::SharedMemorySize, asked: 4800, allowed: 4096, .. })),
         "{deep:?}"
     );
     assert!(matches!(device.module(&BYTES), Err(Error::Unsupported { feature: Feature::Storage8, .. })));

@@ -99,10 +99,10 @@ fn long_transfers_stay_in_order_with_the_kernels_and_replays_around_them() {
     for round in 0..8 {
         let [writer, runner, reader] = [0, 1, 2].map(|bit| &streams[round >> bit & 1]);
         let data: Vec<u32> = (round as u32..).take(LEN).collect();
-        writer.write(view, &data).unwrap();
+        writer.write(&data, view).unwrap();
         affine(runner, view.view(), 1, None, view).unwrap();
         reader.read_pinned(view, &mut pinned, 0).unwrap();
-        writer.write_pinned(view, &pinned, 0).unwrap();
+        writer.write_pinned(&pinned, 0, view).unwrap();
         runner.replay(&graph).unwrap();
         let expected = data.into_iter().map(|word| affine_on_cpu(affine_on_cpu(word, 1), 2));
         assert!(reader.to_vec(view).unwrap().into_iter().eq(expected), "round {round}");

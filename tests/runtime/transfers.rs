@@ -1,6 +1,6 @@
 use crate::common::{device, device_with};
 use crate::fixtures::*;
-use lapilli::{DeviceProfile, Feature, Limit, Stream};
+use lapilli::{Error, Feature, Imitation, Limit, Stream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[test]
@@ -14,7 +14,7 @@ fn random_transfers_at_any_byte_offset_match_a_cpu_model() {
             .limit(Limit::WorkgroupInvocations, 64)
             .limit(Limit::OffsetAlignment, 256)
     };
-    let non_coherent = device_with(|builder| builder.imitate(DeviceProfile::Floor).ring_size(16 << 10));
+    let non_coherent = device_with(|builder| builder.imitate(Imitation::Floor).ring_size(16 << 10));
     for (seed, device) in (0..).zip([device(), device_with(cramped), non_coherent]) {
         let (stream, mut random) = (device.stream(), fastrand::Rng::with_seed(seed));
         let mut model = random_bytes(seed, LEN);
@@ -27,14 +27,18 @@ fn random_transfers_at_any_byte_offset_match_a_cpu_model() {
             let whole = buffer.view_mut();
             let view = whole.slice(range.clone()).unwrap();
             match random.u32(..8) {
-                0 => stream.write(view, &data).map(|()| model[range].copy_from_slice(&data)).unwrap(),
+                0 => stream.write(&data, view).map(|()| model[range].copy_from_slice(&data)).unwrap(),
                 1 => {
-                    stream.write_with(view, |at, piece| piece.copy_from_slice(&data[at..][..piece.len()])).unwrap();
+                    let produce = |at, piece: &mut [u8]| {
+                        piece.copy_from_slice(&data[at..][..piece.len()]);
+                        Ok::<_, Error>(())
+                    };
+                    stream.write_with(view, produce).unwrap();
                     model[range].copy_from_slice(&data);
                 }
                 2 => {
                     pinned.as_mut_slice().unwrap()[other..][..len].copy_from_slice(&data);
-                    stream.write_pinned(view, &pinned, other).unwrap();
+                    stream.write_pinned(&pinned, other, view).unwrap();
                     model[range].copy_from_slice(&data);
                 }
                 3 => stream.fill(view, step as u8).map(|()| model[range].fill(step as u8)).unwrap(),
@@ -96,7 +100,7 @@ fn a_gibibyte_of_uploads_with_no_wait_takes_no_more_host_memory_than_the_ring() 
     let mut buffer = stream.zeros::<u8>(data.len()).unwrap();
     for round in 0..16 {
         data.iter_mut().step_by(MIB).for_each(|byte| *byte = round);
-        stream.write(&mut buffer, &data).unwrap();
+        stream.write(&data, &mut buffer).unwrap();
         assert_eq!(device.memory().host, 20 << 20);
     }
     assert!(stream.to_vec(&buffer).unwrap() == data);
@@ -119,7 +123,7 @@ fn guards_are_snapshots_and_more_of_them_than_the_ring_holds_block_nothing() {
     let mut alias = buffer.share();
     let mut guards = Vec::new();
     for i in 0..40 {
-        stream.write(&mut buffer, &[i; 700]).unwrap();
+        stream.write(&[i; 700], &mut buffer).unwrap();
         let read = stream.read(&buffer).unwrap();
         stream.fill(&mut alias, u32::MAX).unwrap();
         guards.push((i, read.wait().unwrap()));
@@ -140,8 +144,8 @@ fn empty_buffers_and_views_do_nothing() {
     for view in [empty.view_mut(), full.slice_mut(1..).unwrap()] {
         stream.fill(view, 1).unwrap();
         stream.copy(view, view).unwrap();
-        stream.write_with(view, |_, _| panic!("there is nothing to write")).unwrap();
-        stream.write_pinned(view, &pinned, 0).unwrap().wait().unwrap();
+        stream.write_with::<_, Error>(view, |_, _| panic!("there is nothing to write")).unwrap();
+        stream.write_pinned(&pinned, 0, view).unwrap().wait().unwrap();
         stream.read_pinned(view, &mut pinned, 0).unwrap().wait().unwrap();
         affine(&stream, view.view(), 1, None, view).unwrap();
         assert!(stream.to_vec(view).unwrap().is_empty() && stream.read(view).unwrap().wait().unwrap().is_empty());
@@ -155,12 +159,25 @@ fn lengths_that_differ_are_refused() {
     let device = device();
     let stream = device.stream();
     let (mut three, four) = (stream.upload(&[1, 2, 3]).unwrap(), stream.zeros::<i32>(4).unwrap());
-    assert_invalid(stream.write(&mut three, &[0; 2]), "2 elements, and the target 3");
+    assert_invalid(stream.write(&[0; 2], &mut three), "2 elements, and the target 3");
     assert_invalid(stream.read_into(&three, &mut [0; 4]), "3 elements, and the target 4");
     assert_invalid(stream.copy(&four, &mut three), "4 elements, and the target 3");
-    assert_invalid(stream.write_pinned(&mut three, &device.pinned(4).unwrap(), 2), "within 4");
+    assert_invalid(stream.write_pinned(&device.pinned(4).unwrap(), 2, &mut three), "within 4");
     assert_invalid(stream.read_pinned(&three, &mut device.pinned(4).unwrap(), usize::MAX), "within 4");
     assert_eq!(stream.to_vec(&three).unwrap(), [1, 2, 3]);
+}
+
+#[test]
+fn a_write_closure_that_fails_leaves_the_rest_of_the_view_alone() {
+    let device = device_with(|builder| builder.ring_size(4096));
+    let stream = device.stream();
+    let mut buffer = stream.upload(&[9u32; 200]).unwrap();
+    let result = stream.write_with(&mut buffer, |start, piece| {
+        piece.fill(1);
+        if start == 0 { Ok(()) } else { Err(Box::<dyn std::error::Error>::from("the file ended")) }
+    });
+    assert_eq!(result.unwrap_err().to_string(), "the file ended");
+    assert_eq!(stream.to_vec(&buffer).unwrap(), [&[1; 64][..], &[9; 136]].concat());
 }
 
 #[test]
@@ -170,14 +187,14 @@ fn a_write_closure_sees_zeros_may_use_the_stream_and_may_panic() {
     let mut buffer = stream.upload(&[9u32; 5000]).unwrap();
     for _ in 0..40 {
         catch_unwind(AssertUnwindSafe(|| {
-            stream.write_with(&mut buffer, |_, _| std::panic::resume_unwind(Box::new(())))
+            stream.write_with::<_, Error>(&mut buffer, |_, _| std::panic::resume_unwind(Box::new(())))
         }))
         .unwrap_err();
     }
     let alias = buffer.share();
     stream
         .write_with(&mut buffer, |start, piece| {
-            piece[0] += stream.to_vec(alias.slice(start..=start).unwrap()).unwrap()[0]
+            stream.to_vec(alias.slice(start..=start)?).map(|first| piece[0] += first[0])
         })
         .unwrap();
     assert!(
@@ -198,11 +215,11 @@ fn a_pinned_buffer_has_a_pointer_only_where_its_memory_is_coherent() {
     // SAFETY: the buffer has two elements, and no transfer is under way at either access.
     unsafe {
         pointer.write(7);
-        stream.write_pinned(&mut buffer, &pinned, 0).unwrap();
+        stream.write_pinned(&pinned, 0, &mut buffer).unwrap();
         stream.read_pinned(&buffer, &mut pinned, 1).unwrap().wait().unwrap();
         assert_eq!(pointer.add(1).read(), 7);
     }
-    let floor = crate::common::device_with(|builder| builder.imitate(lapilli::DeviceProfile::Floor));
+    let floor = crate::common::device_with(|builder| builder.imitate(lapilli::Imitation::Floor));
     assert_eq!(floor.pinned::<u32>(2).unwrap().as_mut_ptr(), None);
 }
 
@@ -213,7 +230,7 @@ fn a_pinned_buffer_that_is_dropped_in_flight_is_not_reused_until_its_transfer_en
     let (mut buffer, mut pinned) = (stream.zeros::<u32>(1000).unwrap(), device.pinned::<u32>(1000).unwrap());
     pinned.as_mut_slice().unwrap().fill(1);
     let _busy = churn(&stream, 200);
-    stream.write_pinned(&mut buffer, &pinned, 0).unwrap();
+    stream.write_pinned(&pinned, 0, &mut buffer).unwrap();
     drop(pinned);
     device.pinned::<u32>(1000).unwrap().as_mut_slice().unwrap().fill(2);
     assert_eq!(stream.to_vec(&buffer).unwrap(), [1; 1000]);

@@ -10,7 +10,7 @@ const UNLIMITED: Duration = Duration::MAX;
 /// A candidate is a number of dependent dispatches, and 0 is one that fails.
 fn steps(stream: &Stream, count: u32, state: &mut Buffer<u32>) -> Result<()> {
     let kernel = kernel(stream.device(), &CHURN);
-    stream.device().caps().check(Limit::SharedMemory, if count == 0 { u64::MAX } else { 0 }, "no steps")?;
+    stream.device().caps().check(Limit::SharedMemorySize, if count == 0 { u64::MAX } else { 0 }, "no steps")?;
     // SAFETY: the kernel touches one word.
     (0..count).try_for_each(|_| unsafe { stream.launch(&kernel).args(&[Arg::write(&mut *state)]).dispatch(1) })
 }
@@ -102,7 +102,8 @@ fn a_changed_list_a_damaged_file_or_a_weaker_device_means_a_new_search() {
     write(&files(&folder, "tuning")[0], "damaged");
     assert_eq!([run(&[1, 50]).2, run(&[1, 50]).2, run(&[1, 60]).2], [vec![1, 50], vec![], vec![1, 60]]);
 
-    let device = device_with(|builder| builder.cache(true).cache_dir(folder.path()).limit(Limit::SharedMemory, 2048));
+    let device =
+        device_with(|builder| builder.cache(true).cache_dir(folder.path()).limit(Limit::SharedMemorySize, 2048));
     let stream = device.stream();
     assert_eq!(choose(&stream, stream.tune("steps").budget(UNLIMITED), &[1, 50]).2, [1, 50]);
 }
@@ -180,7 +181,7 @@ fn a_search_within_a_recording_adds_nothing_to_the_graph_and_cannot_use_its_temp
         steps(recording, *choice.candidate, &mut state)
     });
     // Clearing the temporary, and the winner's one step.
-    assert_eq!((graph.unwrap().commands(), stream.to_vec(&state).unwrap()), (2, vec![1]));
+    assert_eq!((graph.unwrap().command_count(), stream.to_vec(&state).unwrap()), (2, vec![1]));
     assert_eq!(choose(&stream, stream.tune("steps"), &[50, 1]), (1, true, vec![]));
 }
 
@@ -194,7 +195,10 @@ fn throughput_is_measured_once_and_then_comes_from_the_cache() {
     let folder = tempfile::tempdir().unwrap();
     let open = || device_with(|builder| small(builder).cache(true).cache_dir(folder.path()));
     let first = open().throughput().unwrap();
-    assert!((1e6..1e16).contains(&first.flops) && (1e6..1e14).contains(&first.bandwidth), "{first:?}");
+    assert!(
+        (1e6..1e16).contains(&first.flops_per_second) && (1e6..1e14).contains(&first.bytes_per_second),
+        "{first:?}"
+    );
 
     let device = open();
     assert_eq!((device.throughput().unwrap(), device.memory().allocations), (first, open().memory().allocations));
@@ -210,5 +214,5 @@ fn throughput_is_measured_on_the_weakest_device() {
         weakest.into_iter().fold(small(builder).without(Feature::Timestamps), |b, (limit, value)| b.limit(limit, value))
     });
     let throughput = device.throughput().unwrap();
-    assert!(throughput.flops.is_normal() && throughput.bandwidth.is_normal(), "{throughput:?}");
+    assert!(throughput.flops_per_second.is_normal() && throughput.bytes_per_second.is_normal(), "{throughput:?}");
 }

@@ -18,7 +18,7 @@ fn fill_memory(stream: &Stream) -> Result<Vec<Buffer<u32>>> {
                 stream.fill(&mut buffer, buffers.len() as u32)?;
                 buffers.push(buffer);
             }
-            Err(Error::OutOfMemory { on_device: true, asked, .. }) if asked == size as u64 => size /= 4,
+            Err(Error::OutOfMemory { on_device: true, asked, .. }) if asked == Some(size as u64) => size /= 4,
             Err(error) => return Err(error),
         }
     }
@@ -78,7 +78,7 @@ fn work_past(stream: &Stream, edge: usize) -> Result<()> {
     let (mut source, mut target) = (stream.zeros::<u32>(len)?, stream.zeros::<u32>(len)?);
     // The ranges are longer than `edge` too, and an index that wrapped would land on the first words.
     stream.fill(source.slice_mut(2..len - 2)?, 7)?;
-    stream.write(source.slice_mut(edge - 2..edge + 2)?, &[1, 2, 3, 4])?;
+    stream.write(&[1, 2, 3, 4], source.slice_mut(edge - 2..edge + 2)?)?;
     stream.copy(source.slice(..len - 1)?, target.slice_mut(1..)?)?;
     affine(stream, source.slice(edge..edge + 3)?, 5, None, target.slice_mut(edge + 501..edge + 504)?)?;
     stream.fill(target.slice_mut(edge + 600..edge + 604)?.cast::<u8>()?.slice(7..9)?, 0)?;
@@ -113,7 +113,7 @@ fn a_buffer_above_four_gibibytes_works_or_is_refused_by_name() -> Result<()> {
         Ok(()) => report(format_args!("a buffer above 4 GiB works")),
         Err(
             error @ (Error::Limit { limit: Limit::AllocationSize, asked, allowed: room, .. }
-            | Error::OutOfMemory { on_device: true, asked, free: room, .. }),
+            | Error::OutOfMemory { on_device: true, asked: Some(asked), free: Some(room), .. }),
         ) if asked > room => {
             report(format_args!("a buffer above 4 GiB is refused: {error}"));
         }

@@ -18,7 +18,7 @@ const WARM_UP: u64 = 3;
 fn open_rings(device: &Device) -> Result<()> {
     device.streams().try_for_each(|stream| {
         let mut buffer = stream.zeros::<u32>(1)?;
-        stream.write_with(&mut buffer, |_, _| ())?;
+        stream.write_with(&mut buffer, |_, _| Result::<()>::Ok(()))?;
         stream.read(&buffer)?.wait().map(drop)
     })
 }

@@ -184,7 +184,7 @@ impl Worker {
     fn write(&mut self, len: usize) -> Result<()> {
         let words = self.random_words(len);
         let to = self.expect("write", &words);
-        self.stream.write(self.log.buffer.slice_mut(to)?, &words)
+        self.stream.write(&words, self.log.buffer.slice_mut(to)?)
     }
 
     fn fill(&mut self, len: usize) -> Result<()> {
@@ -261,7 +261,7 @@ impl Worker {
         let (words, mut pinned) = (self.random_words(len), self.stream.device().pinned(len)?);
         pinned.as_mut_slice()?.copy_from_slice(&words);
         let to = self.expect("pinned write", &words);
-        self.stream.write_pinned(self.log.buffer.slice_mut(to)?, &pinned, 0).map(drop)
+        self.stream.write_pinned(&pinned, 0, self.log.buffer.slice_mut(to)?).map(drop)
     }
 
     /// Up and down on the copy engine, with a kernel before and a kernel between.
@@ -269,7 +269,7 @@ impl Worker {
         let (first, mut pinned) = (self.rng.u32(..u32::MAX / 2), self.stream.device().pinned(LONG)?);
         pinned.as_mut_slice()?.iter_mut().zip(first..).for_each(|(word, value)| *word = value);
         let mut buffer = self.stream.zeros(LONG)?;
-        self.stream.write_pinned(&mut buffer, &pinned, 0)?;
+        self.stream.write_pinned(&pinned, 0, &mut buffer)?;
         let end = buffer.slice_mut(LONG - SHORT..)?;
         affine(&self.stream, &self.kernel, end.view(), 1, end)?;
         self.stream.read_pinned(&buffer, &mut pinned, 0)?;

@@ -93,7 +93,7 @@ fn record(gpu: &Gpu, graph: Graph) -> Result<lapilli::Graph> {
         None => refuse(format!("{node} is not on this device")),
     };
     let recorded = fusion::record(gpu.stream()?, Operands(&memory), graph)?;
-    let (nodes, commands, barriers) = (graph.nodes().count(), recorded.commands(), recorded.barriers());
+    let (nodes, commands, barriers) = (graph.nodes().count(), recorded.command_count(), recorded.barrier_count());
     library::log(ffi::log_level::DEBUG, &format!("recorded {nodes} nodes as {commands} commands, {barriers} barriers"));
     Ok(recorded)
 }

@@ -77,9 +77,9 @@ impl Transfers {
         let state = &mut *lock(&self.0);
         match holder(&mut state.pinned, data) {
             Some((address, pinned)) => {
-                state.last = Some(stream.write_pinned(target, pinned, data.as_ptr().addr() - address)?)
+                state.last = Some(stream.write_pinned(pinned, data.as_ptr().addr() - address, target)?)
             }
-            None => stream.write(target, data)?,
+            None => stream.write(data, target)?,
         }
         Ok(())
     }

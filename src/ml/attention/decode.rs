@@ -49,7 +49,7 @@ impl Decode {
         // Metal, which may not size an array by a specialization constant, never has full subgroups.
         (self.workgroup == DEFAULT_ROOM || caps.has(Feature::FullSubgroups))
             && self.workgroup <= caps.max_workgroup_size()[0]
-            && u64::from(self.workgroup) * SHARED_BYTES_EACH <= caps.limit(Limit::SharedMemory)
+            && u64::from(self.workgroup) * SHARED_BYTES_EACH <= caps.limit(Limit::SharedMemorySize)
     }
 
     pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {

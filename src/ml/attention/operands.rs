@@ -92,8 +92,7 @@ impl<'a> Operands<'a> {
 
         let caps = call.device().caps();
         caps.check(Limit::StorageBufferRange, MIN_RANGE, "ml::attention")?;
-        // A binding starts at the aligned offset below its view, and ends on a whole word.
-        let room = caps.limit(Limit::StorageBufferRange) / 4 * 4 - caps.limit(Limit::OffsetAlignment);
+        let room = caps.max_view_bytes();
         Ok(Self {
             query: query.reshape(&query.layout.dims)?,
             keys: keys.broadcast_to(&[batch, kv_heads, capacity, size])?,

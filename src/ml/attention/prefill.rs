@@ -75,7 +75,7 @@ impl Prefill {
             && matches!(self.workgroup(caps), 128 | 256)
             && self.workgroup(caps) <= caps.max_workgroup_size()[0]
             // The driver stages the matrices in shared memory, and the devices that have the extension give it this much.
-            && caps.limit(Limit::SharedMemory) >= 48 << 10
+            && caps.limit(Limit::SharedMemorySize) >= 48 << 10
             && operands.keys.dtype() == DType::F16
             && operands.tensors().iter().all(loads)
             && self.fits_registers(caps, operands)
@@ -85,7 +85,7 @@ impl Prefill {
     fn shape(&self, caps: &Caps, operands: &Operands) -> Option<MatrixShape> {
         let factor = match (operands.keys.dtype(), self.path) {
             (DType::F16, Path::Subgroup) => NumberType::F16,
-            (DType::Bf16, Path::Subgroup) => NumberType::BF16,
+            (DType::Bf16, Path::Subgroup) => NumberType::Bf16,
             _ => return None,
         };
         let runs = caps.has(Feature::FullSubgroups)
@@ -97,7 +97,7 @@ impl Prefill {
                 && own_rows.is_multiple_of(shape.m)
                 && [shape.n, shape.k].iter().all(|&side| side >= 8 && self.columns.is_multiple_of(side))
                 && (own_rows == shape.m || self.fits_registers(caps, operands))
-                && self.shared_bytes(shape, operands) <= caps.limit(Limit::SharedMemory)
+                && self.shared_bytes(shape, operands) <= caps.limit(Limit::SharedMemorySize)
         };
         caps.matrix_shapes()
             .iter()
@@ -152,7 +152,7 @@ impl Prefill {
         }
         if let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) {
             use shaders::attention_subgroup::Factors;
-            let factors = if a == NumberType::BF16 { Factors::Bf16 } else { Factors::F16 };
+            let factors = if a == NumberType::Bf16 { Factors::Bf16 } else { Factors::F16 };
             let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
             run!(attention_subgroup, factors; , m, n, k, subgroup, down, lockstep: is_software(device))
         } else if self.path == Path::Workgroup {

@@ -7,8 +7,8 @@ use crate::{Caps, Error, Limit, Result};
 
 /// The bytes that one view may span wherever it starts. Indices into it stay far from 2^32.
 pub fn binding_room(caps: &Caps) -> u64 {
-    let range = caps.limit(Limit::StorageBufferRange).min(caps.limit(Limit::AllocationSize)).min(1 << 31);
-    range / 4 * 4 - caps.limit(Limit::OffsetAlignment)
+    let largest = caps.limit(Limit::AllocationSize).min(1 << 31);
+    caps.max_view_bytes().min(largest - caps.limit(Limit::OffsetAlignment))
 }
 
 /// The bytes from the first element to the last of a corner of a tensor.
@@ -66,7 +66,7 @@ pub fn fit<const N: usize, const NEEDS: usize>(
         |need| if let Need::Binding(bytes) = need { Some(bytes).filter(|&bytes| bytes > room) } else { None };
     match needs(sides).into_iter().find_map(too_large) {
         Some(asked) => {
-            Err(Error::Limit { what: call.name.into(), limit: Limit::StorageBufferRange, asked, allowed: room })
+            Err(Error::Limit { operation: call.name.into(), limit: Limit::StorageBufferRange, asked, allowed: room })
         }
         None => Ok(sides),
     }

@@ -81,7 +81,7 @@ pub fn can_size_shared_memory(caps: &Caps) -> bool {
 
 /// The largest listed shape that multiplies `factors` into `f32` sums, and whose sides are whole packets.
 pub fn fragment(caps: &Caps, factors: DType) -> Option<MatrixShape> {
-    let factor = if factors == DType::Bf16 { NumberType::BF16 } else { NumberType::F16 };
+    let factor = if factors == DType::Bf16 { NumberType::Bf16 } else { NumberType::F16 };
     let suits = |shape: &MatrixShape| {
         [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
             && [shape.m, shape.n, shape.k].iter().all(|side| [8, 16, 32].contains(side))
@@ -107,7 +107,7 @@ impl Tiling {
     /// `tap_depth` is 0 but for a convolution.
     pub fn suits(&self, caps: &Caps, narrow: Option<DType>, tap_depth: usize) -> bool {
         let has = |features: &[Feature]| features.iter().all(|&feature| caps.has(feature));
-        let fits = |bytes: u32| u64::from(bytes) <= caps.limit(Limit::SharedMemory);
+        let fits = |bytes: u32| u64::from(bytes) <= caps.limit(Limit::SharedMemorySize);
         let fragment = || fragment(caps, narrow.filter(|_| has(&[Feature::Float16, Feature::Storage16]))?);
         let (lines, depth) = (self.rows + self.columns, self.depth);
         let is_supported = match self.path {

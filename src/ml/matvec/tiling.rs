@@ -181,7 +181,7 @@ impl Setup {
 
 /// The pairs of runs that a workgroup can stage: at least one for each lane that finishes eight vectors.
 fn staged_pairs(caps: &Caps, subgroup: u32) -> u32 {
-    let free = caps.limit(Limit::SharedMemory).min(MAX_SHARED_BYTES).saturating_sub(SUMS_BYTES);
+    let free = caps.limit(Limit::SharedMemorySize).min(MAX_SHARED_BYTES).saturating_sub(SUMS_BYTES);
     if subgroup > 1 { ((free / STAGED_PAIR_BYTES) as u32).max(STAGED_FLOAT_PAIRS) } else { STAGED_FLOAT_PAIRS }
 }
 

@@ -222,10 +222,10 @@ fn one_graph_serves_every_length_with_no_barrier_of_its_own_and_the_same_bits_ea
         };
         let graph = stream.record(run).unwrap();
         let merges = if stream.device().caps().has(Feature::MemoryModel) { 0 } else { layers };
-        assert_eq!(graph.barriers(), layers + merges);
+        assert_eq!(graph.barrier_count(), layers + merges);
 
         for used in [1, 600, 4096] {
-            stream.write(&mut length, &[used]).unwrap();
+            stream.write(&[used], &mut length).unwrap();
             run(stream).unwrap();
             let eager = stream.to_vec(heads).unwrap();
             for _ in 0..if is_software(stream) { 2 } else { 200 } {
