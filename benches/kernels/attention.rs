@@ -117,7 +117,7 @@ impl Case {
         let options = match (rows, self.is_masked) {
             (1, _) => Attention::new().length(&used),
             (_, true) => Attention::new().mask(Tensor::new(&mask, &[rows, capacity])?),
-            (_, false) => Attention::new().causal(),
+            (_, false) => Attention::new().causal(true),
         };
 
         let mut out = stream.zeros::<T>(heads * rows * size)?;

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use lapilli::ml::Scaling;
+use lapilli::ml::RopeScaling;
 use serde::Deserialize;
 
 use super::files;
@@ -26,7 +26,7 @@ pub struct Config {
     pub context: usize,
     pub norm_epsilon: f32,
     pub rope_theta: f64,
-    pub rope_scaling: Scaling,
+    pub rope_scaling: RopeScaling,
     pub biases: Biases,
     /// Whether the embedding may stand in for the output matrix.
     pub tied: bool,
@@ -213,22 +213,18 @@ impl ConfigFile {
         old_layout.or_else(|| self.rope_parameters.clone()).unwrap_or_default()
     }
 
-    fn rope_scaling(&self, rope: &RopeParameters, positions: usize) -> Result<Scaling> {
+    fn rope_scaling(&self, rope: &RopeParameters, positions: usize) -> Result<RopeScaling> {
         Ok(match rope.rope_type.as_deref().or(rope.legacy_type.as_deref()).unwrap_or("default") {
             // Dynamic scaling sets in only past `max_position_embeddings`, where we stop.
-            "default" | "dynamic" => Scaling::None,
-            "linear" => Scaling::Linear { factor: positive("factor", rope.factor)? },
+            "default" | "dynamic" => RopeScaling::None,
+            "linear" => RopeScaling::linear(positive("factor", rope.factor)?),
             "llama3" => {
                 let low = positive("low_freq_factor", rope.low_freq_factor)?;
                 let high = positive("high_freq_factor", rope.high_freq_factor)?;
                 ensure!(low < high, "low_freq_factor must be less than high_freq_factor");
                 let original = self.original_max_position_embeddings.or(rope.original_max_position_embeddings);
-                Scaling::Llama3 {
-                    factor: positive("factor", rope.factor)?,
-                    low_frequency_factor: low,
-                    high_frequency_factor: high,
-                    original_context: size("original_max_position_embeddings", original.unwrap_or(positions))?,
-                }
+                let original = size("original_max_position_embeddings", original.unwrap_or(positions))?;
+                RopeScaling::llama3(positive("factor", rope.factor)?, low, high, original)
             }
             other => bail!("rope_type \"{other}\" is not supported, only default, linear, dynamic and llama3"),
         })

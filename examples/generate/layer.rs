@@ -73,7 +73,7 @@ impl Layer {
         }
 
         let by_head = |rows| heads(rows)?.transpose(0, 1);
-        let options = Attention::new().causal().length(batch.length);
+        let options = Attention::new().causal(true).length(batch.length);
         ml::attention(stream, by_head(query)?, by_head(keys)?, by_head(values)?, by_head(query)?, options)?;
         self.attention_output.accumulate(stream, query, residual)
     }
@@ -171,6 +171,6 @@ fn rows<T: ml::Element>(buffer: &mut Buffer<T>, count: usize, width: usize) -> R
 
 /// Rows as `[rows, heads, size]`.
 fn heads(rows: TensorMut<'_>, size: usize) -> Result<TensorMut<'_>> {
-    let shape = rows.tensor().shape();
+    let shape = rows.shape();
     rows.reshape(&[shape[0], shape[1] / size, size])
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use lapilli::ml::{Scaling, f16};
+use lapilli::ml::{RopeScaling, f16};
 
 use super::config::{Biases, Config};
 use super::weights::{Format, Tensor, Weights};
@@ -39,7 +39,7 @@ impl Size {
             context: 8192,
             norm_epsilon: 1e-5,
             rope_theta: 10_000.0,
-            rope_scaling: Scaling::None,
+            rope_scaling: RopeScaling::None,
             biases: Biases::default(),
             tied: false,
         }

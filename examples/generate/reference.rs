@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 use std::iter::{self, zip};
 
-use lapilli::ml::Scaling;
+use lapilli::ml::RopeScaling;
 
 use super::config::Config;
 use super::weights::{Layer, Linear, Tensor, Weights};
@@ -85,9 +85,15 @@ fn rotate(config: &Config, position: usize, mut x: Vec<f64>) -> Vec<f64> {
 fn frequency(config: &Config, pair: usize) -> f64 {
     let plain = config.rope_theta.powf(-2.0 * pair as f64 / config.head_dim as f64);
     match config.rope_scaling {
-        Scaling::None => plain,
-        Scaling::Linear { factor } => plain / factor,
-        Scaling::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
+        RopeScaling::None => plain,
+        RopeScaling::Linear { factor, .. } => plain / factor,
+        RopeScaling::Llama3 {
+            factor,
+            low_frequency_factor: low,
+            high_frequency_factor: high,
+            original_context,
+            ..
+        } => {
             let turns = original_context as f64 * plain / TAU;
             let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
             kept * plain + (1.0 - kept) * plain / factor

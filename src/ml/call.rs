@@ -5,8 +5,7 @@ use super::{
     layout::MAX_RANK,
     split::{Axes, Piece, Split, can_be_cut},
 };
-use crate::{Device, Error, Limit, Result, Stream, View};
-use bytemuck::Pod;
+use crate::{Device, Error, Limit, Result, Stream};
 use std::{fmt, ops::Range};
 
 /// One call of an operation. Its errors carry the operation's name.
@@ -42,6 +41,11 @@ impl<'a> Call<'a> {
         self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
     }
 
+    pub fn ensure_one_u32(self, name: &str, tensor: &Tensor) -> Result<()> {
+        self.ensure_dtype(name, tensor, DType::U32)?;
+        self.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))
+    }
+
     /// Floats convert to each other, and `U32` to itself.
     pub fn ensure_converts(self, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
         if source.1.dtype() == DType::U32 {
@@ -52,13 +56,13 @@ impl<'a> Call<'a> {
 
     /// Tensors are taken to overlap if the bytes from their first elements to their last do.
     pub fn ensure_disjoint(self, name: &str, input: &Tensor, output: &TensorMut) -> Result<()> {
-        self.ensure(!input.bytes().overlaps(output.tensor().bytes()), format_args!("`{name}` overlaps the output"))
+        self.ensure(!input.bytes().overlaps(output.view().bytes()), format_args!("`{name}` overlaps the output"))
     }
 
     /// An input with the output's shape, to which it is broadcast. It may be the output itself.
     pub fn like_output<'t>(self, name: &str, input: Tensor<'t>, output: &TensorMut) -> Result<Tensor<'t>> {
-        let input = self.broadcast(name, input, output.tensor().shape())?;
-        let allowed = input == *output.tensor() || !input.bytes().overlaps(output.tensor().bytes());
+        let input = self.broadcast(name, input, output.shape())?;
+        let allowed = input == output.view() || !input.bytes().overlaps(output.view().bytes());
         self.ensure(allowed, format_args!("`{name}` overlaps the output, and is not the same tensor"))?;
         Ok(input)
     }
@@ -84,7 +88,7 @@ impl<'a> Call<'a> {
     /// Cuts work with the lengths `lens` into pieces in which every tensor binds, or gives a limit error.
     ///
     /// ```text
-    /// let split = call.split(x.layout.dims, [(x, ELEMENTS), (*out.tensor(), ELEMENTS)])?;
+    /// let split = call.split(x.layout.dims, [(x, ELEMENTS), (out.view(), ELEMENTS)])?;
     /// for piece in split.shortened(|lens| lens.iter().product()).pieces() {
     ///     launch(piece.of(x, ELEMENTS)?, piece.of_mut(out, ELEMENTS)?)?;
     /// }
@@ -118,10 +122,6 @@ impl<'a> Call<'a> {
         let [outer, middle, inner, width] = like.layout.dims;
         let split = self.split([outer, middle, inner, width.min(1)], tensors)?;
         Ok(split.shortened(|lens| lens.iter().product::<usize>() * width).pieces())
-    }
-
-    pub fn ensure_len<T: Pod>(self, name: &str, view: View<T>, len: usize) -> Result<()> {
-        self.ensure(view.len() == len, format_args!("`{name}` has {} elements, and must have {len}", view.len()))
     }
 }
 

@@ -34,11 +34,11 @@ const MIN_TILED_LEN: usize = 8;
 /// ```
 pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<TensorMut<'a>>) -> Result<()> {
     let (call, x, out) = (Call::new(stream, "ml::copy"), x.into(), out.into());
-    call.ensure_converts(("x", &x), ("out", out.tensor()))?;
-    if x.len() != out.tensor().len() || x.shape() == out.tensor().shape() {
+    call.ensure_converts(("x", &x), ("out", &out.view()))?;
+    if x.len() != out.len() || x.shape() == out.shape() {
         return copy_alike(call, x, out);
     }
-    if let Ok(x) = x.reshape(out.tensor().shape()) {
+    if let Ok(x) = x.reshape(out.shape()) {
         return copy_alike(call, x, out);
     }
     if let Ok(out) = out.reshape(x.shape()) {
@@ -47,12 +47,12 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
 
     // No strides give either the other's shape, but a contiguous tensor takes both.
     call.ensure_disjoint("x", &x, &out)?;
-    let dtype = out.tensor().dtype();
+    let dtype = out.dtype();
     // SAFETY: the first copy writes every element before the second reads it.
     let mut scratch = unsafe { stream.uninit::<u8>(x.len() * dtype.block_bytes())? };
     let packed = TensorMut::from_bytes(&mut scratch, dtype, x.shape())?;
     copy_alike(call, x, packed)?;
-    copy_alike(call, packed.reshape(out.tensor().shape())?.into(), out)
+    copy_alike(call, packed.reshape(out.shape())?.into(), out)
 }
 
 fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
@@ -74,15 +74,15 @@ fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
         workgroup_size_x: PORTABLE_WORKGROUP,
         steps: SIDE * SIDE / (PORTABLE_WORKGROUP * QUAD as u32),
         x_access: access(&x),
-        out_access: access(out.tensor()),
+        out_access: access(&out.view()),
         ..Constants::DEFAULT
     };
     let kernel = Kernel::new(call.device(), constants)?;
-    let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(out.tensor()) };
+    let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(&out.view()) };
     let [outer, inner, rows, columns] = x.layout.dims;
     let tiles = (outer * inner) as u32 * groups(rows, SIDE) * groups(columns, SIDE);
     let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
     // SAFETY: the kernel touches the elements of both tensors, each by its own strides and access, and there is one
     // workgroup for each tile.
-    unsafe { launch.work(moved([&x, out.tensor()]), 0).dispatch(tiles) }
+    unsafe { launch.work(moved([x, out.view()]), 0).dispatch(tiles) }
 }

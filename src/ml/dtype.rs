@@ -85,7 +85,6 @@ impl DType {
     }
 
     /// The value of a shader's `FORMAT` constant.
-    #[allow(dead_code)]
     pub(super) const fn format(self) -> u32 {
         self as u32
     }

@@ -1,7 +1,7 @@
 //! Operations on each element by itself.
 
 use super::{
-    Activation, Tensor, TensorMut,
+    Activation, Gating, Tensor, TensorMut,
     call::{Call, groups},
     shaders::elementwise::{Buffers, Constants, Kernel, Push},
     split::ELEMENTS,
@@ -173,14 +173,14 @@ pub fn gated<'a>(
     gate: impl Into<Tensor<'a>>,
     up: impl Into<Tensor<'a>>,
     out: impl Into<TensorMut<'a>>,
-    activation: Activation,
+    gating: impl Into<Gating>,
 ) -> Result<()> {
-    let function = Function { activation, ..Operation::Gate.into() };
+    let function = Function { activation: gating.into().activation, ..Operation::Gate.into() };
     map(Call::new(stream, "ml::gated"), function, ("gate", gate.into()), Some(("up", up.into())), out.into())
 }
 
 fn map(call: Call, function: Function, a: (&str, Tensor), b: Option<(&str, Tensor)>, out: TensorMut) -> Result<()> {
-    call.ensure_float("out", out.tensor())?;
+    call.ensure_float("out", &out.view())?;
     let (a, b) = (call.float_like_output(a.0, a.1, &out)?, b.map(|(name, b)| call.float_like_output(name, b, &out)));
     Operands::merged(a, b.transpose()?, out)?.map(call, function)
 }
@@ -196,14 +196,14 @@ pub struct Operands<'a> {
 impl<'a> Operands<'a> {
     /// The tensors have one shape.
     pub fn merged(a: Tensor<'a>, b: Option<Tensor<'a>>, out: TensorMut<'a>) -> Result<Self> {
-        let merger = Merger::new(&[out.tensor(), &a, b.as_ref().unwrap_or(&a)], LAST + 1);
+        let merger = Merger::new(&[&out.view(), &a, b.as_ref().unwrap_or(&a)], LAST + 1);
         Ok(Self { a: merger.apply(a)?, b: b.map(|b| merger.apply(b)).transpose()?, out: merger.apply_mut(out)? })
     }
 
     /// Calls `launch` with pieces that bind.
     pub fn for_each_piece(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
         let Self { a, b, out } = self;
-        let tensors = [a, *out.tensor()].into_iter().chain(b).map(|tensor| (tensor, ELEMENTS));
+        let tensors = [a, out.view()].into_iter().chain(b).map(|tensor| (tensor, ELEMENTS));
         call.split(a.layout.dims, tensors)?.shortened(|lens| lens.iter().product()).pieces().try_for_each(|piece| {
             let b = b.map(|b| piece.of(b, ELEMENTS)).transpose()?;
             launch(Self { a: piece.of(a, ELEMENTS)?, b, out: piece.of_mut(out, ELEMENTS)? })
@@ -224,7 +224,7 @@ impl<'a> Operands<'a> {
     }
 
     fn launch(self, call: Call, function: Function) -> Result<()> {
-        let (Self { a, b, .. }, out) = (self, self.out.tensor());
+        let (Self { a, b, .. }, out) = (self, &self.out.view());
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             steps: STEPS,
@@ -245,7 +245,7 @@ impl<'a> Operands<'a> {
             out_strides: strides(out),
             parameters: function.parameters,
         };
-        let launch = kernel.launch(call.stream, buffers, push).work(moved([&a, out].into_iter().chain(&b)), 0);
+        let launch = kernel.launch(call.stream, buffers, push).work(moved([a, *out].into_iter().chain(b)), 0);
         // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
         // access.
         unsafe { launch.dispatch(groups(quad_count(out), PORTABLE_WORKGROUP * STEPS)) }

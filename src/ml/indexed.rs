@@ -40,9 +40,9 @@ pub fn gather<'a>(
 ) -> Result<()> {
     let (call, table, indices, out) = (Call::new(stream, "ml::gather"), table.into(), indices.into(), out.into());
     if table.dtype().is_quantized() {
-        call.ensure_float("out", out.tensor())?;
+        call.ensure_float("out", &out.view())?;
     } else {
-        call.ensure_converts(("table", &table), ("out", out.tensor()))?;
+        call.ensure_converts(("table", &table), ("out", &out.view()))?;
     }
     call.ensure_disjoint("table", &table, &out)?;
     call.ensure_disjoint("indices", &indices, &out)?;
@@ -63,11 +63,11 @@ pub fn scatter<'a>(
     table: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
     let (call, x, indices, table) = (Call::new(stream, "ml::scatter"), x.into(), indices.into(), table.into());
-    call.ensure_converts(("x", &x), ("table", table.tensor()))?;
+    call.ensure_converts(("x", &x), ("table", &table.view()))?;
     call.ensure_disjoint("x", &x, &table)?;
     call.ensure_disjoint("indices", &indices, &table)?;
     let lookup = Lookup::new(call, ("x", x), indices, table.into())?;
-    if table.tensor().is_empty() {
+    if table.is_empty() {
         return Ok(());
     }
     lookup
@@ -108,13 +108,13 @@ impl<'a> Lookup<'a> {
     }
 
     fn launch(&self, call: Call, piece: Piece, scatters: bool, source: Tensor, target: TensorMut) -> Result<()> {
-        let (dense, table) = if scatters { (&source, target.tensor()) } else { (target.tensor(), &source) };
+        let (dense, table) = if scatters { (&source, &target.view()) } else { (&target.view(), &source) };
         let (indices, dtype) = (piece.of(self.indices, INDICES)?, source.dtype());
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             scatters,
             source_access: if dtype.is_quantized() { 0 } else { access(&source) },
-            target_access: access(target.tensor()),
+            target_access: access(&target.view()),
             quantized: if dtype.is_quantized() { dtype.format() } else { 0 },
             ..Constants::DEFAULT
         };
@@ -131,7 +131,7 @@ impl<'a> Lookup<'a> {
         };
         // It touches far less of the table than it binds.
         let touched = table.dtype().bytes(dense.len()).unwrap_or_default() as u64;
-        let launch = kernel.launch(call.stream, buffers, push).work(moved([dense]) + touched, 0);
+        let launch = kernel.launch(call.stream, buffers, push).work(moved([*dense]) + touched, 0);
         // SAFETY: the kernel touches the dense rows and one index for each. It touches a row of the table, which is as
         // long, only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride
         // 0.

@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use std::{array, fmt, ops::Range};
+use std::ops::{Bound, RangeBounds};
+use std::{array, fmt};
 
 pub const MAX_RANK: usize = 4;
 
@@ -131,10 +132,23 @@ impl Layout {
     }
 
     /// A range along an axis, and the index of its first element.
-    pub fn slice(&self, axis: usize, range: Range<usize>) -> Result<(Self, usize), String> {
-        if range.start > range.end || range.end > self.axis_len(axis)? {
-            return Err(format!("{range:?} is not a range within axis {axis} of the shape {:?}", self.shape()));
+    pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<(Self, usize), String> {
+        // Wider than `usize`, so that no bound overflows.
+        let (len, bound) = (self.axis_len(axis)? as u128, |bound: Bound<&usize>| bound.map(|&index| index as u128));
+        let start = match bound(range.start_bound()) {
+            Bound::Included(first) => first,
+            Bound::Excluded(before) => before + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match bound(range.end_bound()) {
+            Bound::Included(last) => last + 1,
+            Bound::Excluded(end) => end,
+            Bound::Unbounded => len,
+        };
+        if start > end || end > len {
+            return Err(format!("{start}..{end} is not a range within axis {axis} of the shape {:?}", self.shape()));
         }
+        let range = start as usize..end as usize;
         let mut part = *self;
         part.dims[MAX_RANK - self.rank + axis] = range.len();
         let first = if range.is_empty() { 0 } else { range.start * self.strides()[axis] };

@@ -56,9 +56,7 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/ml.rs"));
 }
 
-pub use activation::Activation;
-#[doc(hidden)]
-pub use attention::AttentionPlan;
+pub use activation::{Activation, Gating};
 pub use attention::{Attention, attention};
 pub use conv::{Conv2d, conv2d};
 pub use copy::copy;
@@ -66,15 +64,15 @@ pub use dtype::{DType, Element};
 pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};
 pub use half::{bf16, f16};
 pub use indexed::{gather, scatter};
-#[doc(hidden)]
-pub use matmul::plan::Plan as MatmulPlan;
 pub use matmul::{Matmul, Precision, matmul};
-#[doc(hidden)]
-pub use matvec::Tiling;
 pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
 pub use pool::{Pool2d, pool2d};
 pub use project::{Input, Linear, Projection, project, project_gated};
 pub use reduce::{Reduction, reduce};
-pub use rope::{Pairing, Rope, RopeBuilder, Scaling, rope};
+pub use rope::{Rope, RopeBuilder, RopePairing, RopeScaling, rope};
 pub use sample::{Sampling, sample};
 pub use tensor::{Tensor, TensorMut};
+
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+pub use {attention::AttentionPlan, matmul::plan::Plan as MatmulPlan, matvec::Tiling};

@@ -48,6 +48,17 @@ impl<'a> Softmax<'a> {
 ///
 /// An element of −∞ is masked, and a row that is masked whole gives zeros. A row that fits in a workgroup's registers
 /// (16,384 elements on most GPUs) is read once, and a longer one twice.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Softmax}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (scores, mask) = (stream.upload(&[2.0f32, 9.0, 2.0])?, stream.upload(&[0.0, f32::NEG_INFINITY, 0.0])?);
+/// let mut weights = stream.zeros::<f32>(3)?;
+/// ml::softmax(&stream, &scores, &mut weights, Softmax::new().scale(0.125).mask(&mask))?;
+/// assert!(stream.to_vec(&weights)?.iter().zip([0.5, 0.0, 0.5]).all(|(got, wanted)| (got - wanted).abs() < 1e-5));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub fn softmax<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
@@ -56,7 +67,7 @@ pub fn softmax<'a>(
 ) -> Result<()> {
     let (call, out, scale) = (Call::new(stream, "ml::softmax"), out.into(), options.scale);
     call.ensure(scale.is_finite(), format_args!("the scale is {scale}, and must be finite"))?;
-    call.ensure_float("out", out.tensor())?;
+    call.ensure_float("out", &out.view())?;
     let x = call.float_like_output("x", x.into(), &out)?;
     let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
 
@@ -64,7 +75,7 @@ pub fn softmax<'a>(
         let (x, out) = (piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?);
         let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
         let (team, one_tile) = team_for(call, &x)?;
-        let (x_access, out_access) = (access(&x), access(out.tensor()));
+        let (x_access, out_access) = (access(&x), access(&out.view()));
         let mask_access = mask.as_ref().map_or(ABSENT, access);
         let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
         let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
@@ -72,10 +83,10 @@ pub fn softmax<'a>(
             shape: shape(&x),
             x_strides: strides(&x),
             mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
-            out_strides: strides(out.tensor()),
+            out_strides: strides(&out.view()),
             scale,
         };
-        let launch = kernel.launch(stream, buffers, push).work(moved([&x, out.tensor()].into_iter().chain(&mask)), 0);
+        let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
         // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
         // access.
         unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
@@ -162,9 +173,9 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
     let Norm { epsilon, weight, bias, residual, sum } = options;
     let valid = epsilon.is_finite() && epsilon >= 0.0;
     call.ensure(valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))?;
-    call.ensure_float("out", out.tensor())?;
-    if let Some(sum) = sum.as_ref().map(TensorMut::tensor) {
-        let (own, shape) = (sum.shape(), out.tensor().shape());
+    call.ensure_float("out", &out.view())?;
+    if let Some(sum) = &sum.map(TensorMut::view) {
+        let (own, shape) = (sum.shape(), out.shape());
         call.ensure(own == shape, format_args!("`sum` has the shape {own:?}, and must have {shape:?}"))?;
         call.ensure_float("sum", sum)?;
         call.ensure_disjoint("sum", sum, &out)?;
@@ -174,7 +185,7 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
     let row = |name, tensor: Tensor<'a>| {
         call.ensure_float(name, &tensor)?;
         outputs().try_for_each(|out| call.ensure_disjoint(name, &tensor, &out))?;
-        call.broadcast(name, tensor, &[row_len(out.tensor())])
+        call.broadcast(name, tensor, &[row_len(&out.view())])
     };
     let (x, residual) = (addend("x", x)?, residual.map(|residual| addend("residual", residual)).transpose()?);
     let weight = weight.map(|weight| row("weight", weight)).transpose()?;
@@ -193,7 +204,7 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
 fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: bool) -> Result<()> {
     let (team, one_tile) = team_for(call, &x)?;
     let optional = [options.residual, options.weight, options.bias, options.sum.map(Tensor::from)];
-    let (x_access, out_access) = (access(&x), access(out.tensor()));
+    let (x_access, out_access) = (access(&x), access(&out.view()));
     let [residual_access, weight_access, bias_access, sum_access] =
         optional.map(|tensor| tensor.as_ref().map_or(ABSENT, access));
     let kernel = team_kernel!(
@@ -212,12 +223,12 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: b
         x_strides: strides(&x),
         residual_strides,
         sum_strides,
-        out_strides: strides(out.tensor()),
+        out_strides: strides(&out.view()),
         weight_step: weight_strides[LAST],
         bias_step: bias_strides[LAST],
         epsilon: options.epsilon,
     };
-    let moved = moved([&x, out.tensor()].into_iter().chain(optional.iter().flatten()));
+    let moved = moved([x, out.view()].into_iter().chain(optional.into_iter().flatten()));
     // SAFETY: the kernel touches the elements of tensors that have this shape, and of two that have one of its rows,
     // each by its own strides and access.
     unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }

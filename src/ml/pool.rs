@@ -99,7 +99,7 @@ pub fn pool2d<'a>(
 ) -> Result<()> {
     let (call, x, out) = (Call::new(stream, "ml::pool2d"), x.into(), out.into());
     call.ensure_float("x", &x)?;
-    call.ensure_float("out", out.tensor())?;
+    call.ensure_float("out", &out.view())?;
     call.ensure_disjoint("x", &x, &out)?;
     let ([images, channels, height, width], window) = (x.layout.dims, options.window);
     let taps = window[0].saturating_mul(window[1]);
@@ -108,11 +108,11 @@ pub fn pool2d<'a>(
     let (rows, columns) = windows.ok_or_else(|| {
         call.invalid(format!("{options:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
     })?;
-    let (lens, own) = ([images, channels, rows, columns], out.tensor().shape());
-    call.ensure(out.tensor().layout.dims == lens, format_args!("`out` has the shape {own:?}, and must have {lens:?}"))?;
+    let (lens, own) = ([images, channels, rows, columns], out.shape());
+    call.ensure(out.view().layout.dims == lens, format_args!("`out` has the shape {own:?}, and must have {lens:?}"))?;
 
     let (x, out) = (x.reshape(&x.layout.dims)?, out.reshape(&lens)?);
-    let steps = out.tensor().layout.steps;
+    let steps = out.view().layout.steps;
     let channels_last = steps[1] == 1;
     let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
     // A dispatch binds whole images, of which it may need only some windows.
@@ -126,7 +126,7 @@ pub fn pool2d<'a>(
             operation: options.operation as u32,
             channels_last,
             x_access: if channels_last { access(&x) } else { element_access(&x) },
-            out_access: access(out.tensor()),
+            out_access: access(&out.view()),
             ..Constants::DEFAULT
         };
         let kernel = Kernel::new(call.device(), constants)?;
@@ -135,9 +135,9 @@ pub fn pool2d<'a>(
         let origin =
             |axis: usize| (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis]);
         let push = Push {
-            shape: shape(out.tensor()),
+            shape: shape(&out.view()),
             x_strides: strides(&x),
-            out_strides: strides(out.tensor()),
+            out_strides: strides(&out.view()),
             image,
             window,
             stride,
@@ -145,10 +145,10 @@ pub fn pool2d<'a>(
             origin: array::from_fn(|axis| origin(axis) as u32),
         };
         let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-        let (loads, grid) = ((out.tensor().len() * taps) as u64, groups(quad_count(out.tensor()), PORTABLE_WORKGROUP));
+        let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
         // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only at
         // places that it has found to lie in the image.
-        unsafe { launch.work(moved([&x, out.tensor()]), loads).cost(4 * loads).dispatch(grid)? };
+        unsafe { launch.work(moved([x, out.view()]), loads).cost(4 * loads).dispatch(grid)? };
     }
     Ok(())
 }

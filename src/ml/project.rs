@@ -5,7 +5,7 @@
 
 use super::call::Call;
 use super::matvec::{Fused, Matvec, Tiling};
-use super::{Activation, Rope, Tensor, TensorMut};
+use super::{Gating, Rope, Tensor, TensorMut};
 use crate::{Result, Stream};
 
 /// What a projection multiplies: rows of `f32`, one for each token. A tensor converts to it.
@@ -28,6 +28,7 @@ impl<'a> Input<'a> {
         Self { norm: Some((weight.into(), epsilon)), ..self }
     }
 
+    #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn tiling(self, tiling: Option<Tiling>) -> Self {
         Self { tiling, ..self }
@@ -133,14 +134,28 @@ pub fn project<'a>(
 ///
 /// `out` is `[tokens, outputs]` of `f32`. This is one dispatch if the two weights have the same type and strides, and two
 /// dependent ones otherwise. Like [`project`], it is meant for a few tokens.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Activation, Tensor}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, mut out) = (stream.upload(&[1.0f32, 2.0])?, stream.zeros::<f32>(2)?);
+/// let (gate, up) = (stream.upload(&[1.0f32, 1.0, 1.0, -1.0])?, stream.upload(&[0.0f32, 2.0, 5.0, 0.0])?);
+///
+/// let (gate, up) = (Tensor::new(&gate, &[2, 2])?, Tensor::new(&up, &[2, 2])?);
+/// ml::project_gated(&stream, &x, gate, up, &mut out, Activation::Relu)?;
+/// assert_eq!(stream.to_vec(&out)?, [12.0, 0.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub fn project_gated<'a>(
     stream: &Stream,
     input: impl Into<Input<'a>>,
     gate: impl Into<Linear<'a>>,
     up: impl Into<Linear<'a>>,
     out: impl Into<TensorMut<'a>>,
-    activation: Activation,
+    gating: impl Into<Gating>,
 ) -> Result<()> {
+    let Gating { activation } = gating.into();
     let (mut product, gate) = (Matvec { activation, ..input.into().times(up.into(), out.into()) }, gate.into());
     (product.fused.gate, product.fused.gate_bias) = (Some(gate.weight), gate.bias);
     product.run(Call::new(stream, "ml::project_gated"))

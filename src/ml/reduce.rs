@@ -94,12 +94,12 @@ pub fn reduce<'a>(
         Reduction::Min | Reduction::ArgMin => (Operation::Smallest, reduction == Reduction::ArgMin),
     };
     if finds_index {
-        call.ensure_dtype("out", out.tensor(), DType::U32)?;
+        call.ensure_dtype("out", &out.view(), DType::U32)?;
         call.ensure(u32::try_from(len).is_ok(), format_args!("the axis has {len} elements: too many for a `u32`"))?;
     } else {
-        call.ensure_float("out", out.tensor())?;
+        call.ensure_float("out", &out.view())?;
     }
-    if out.tensor().is_empty() {
+    if out.is_empty() {
         return Ok(());
     }
     call.ensure(len > 0 || operation == Operation::Sum, format_args!("the axis is empty, so it has no {reduction:?}"))?;
@@ -116,7 +116,7 @@ fn with_axis_last<'a>(
     out: TensorMut<'a>,
     axis: usize,
 ) -> Result<(Tensor<'a>, TensorMut<'a>)> {
-    let (shape, own, rank) = (x.shape(), out.tensor().shape(), x.shape().len());
+    let (shape, own, rank) = (x.shape(), out.shape(), x.shape().len());
     call.ensure(axis < rank, format_args!("`x` has the shape {shape:?}, and so no axis {axis}"))?;
     let mut kept = x.layout.dims;
     let kept = &mut kept[MAX_RANK - rank..];
@@ -126,7 +126,7 @@ fn with_axis_last<'a>(
         format_args!("`out` has the shape {own:?}, and must have {kept:?}, with or without axis {axis}"),
     )?;
     let (x, out) = (x.transpose(axis, rank - 1)?, out.reshape(kept)?.transpose(axis, rank - 1)?);
-    let merger = Merger::new(&[&x, out.tensor()], LAST);
+    let merger = Merger::new(&[&x, &out.view()], LAST);
     Ok((merger.apply(x)?, merger.apply_mut(out)?))
 }
 
@@ -181,13 +181,13 @@ impl Pass<'_> {
         })
     }
 
-    fn outputs(&self) -> impl Iterator<Item = &Tensor<'_>> {
-        self.values.iter().chain(&self.indices).map(TensorMut::tensor)
+    fn outputs(&self) -> impl Iterator<Item = Tensor<'_>> {
+        self.values.into_iter().chain(self.indices).map(TensorMut::view)
     }
 
     fn launch_in_pieces(self, call: Call, team: Team, chunk_len: usize, first_index: usize) -> Result<()> {
         let [outer, middle, inner, len] = self.x.layout.dims;
-        let tensors = [&self.x].into_iter().chain(&self.origins).chain(self.outputs()).map(|&tensor| (tensor, ROWS));
+        let tensors = [self.x].into_iter().chain(self.origins).chain(self.outputs()).map(|tensor| (tensor, ROWS));
         let split = call.split([outer, middle, inner, 1], tensors)?;
         split.shortened(|lens| lens.iter().product::<usize>() * len.max(1)).pieces().try_for_each(|piece| {
             let part = Self {
@@ -204,7 +204,7 @@ impl Pass<'_> {
     fn launch(self, call: Call, team: Team, chunk_len: u32, first_index: u32) -> Result<()> {
         let Self { operation, factor, x, origins, values, indices } = self;
         let (operation, x_access, finds_index) = (operation as u32, access(&x), indices.is_some());
-        let values_access = values.map_or(ABSENT, |values| element_access(values.tensor()));
+        let values_access = values.map_or(ABSENT, |values| element_access(&values.view()));
         let kernel = team_kernel!(call, team, reduce { operation, x_access, values_access, finds_index })?;
         let buffers = Buffers {
             x: x.bytes(),
@@ -212,10 +212,10 @@ impl Pass<'_> {
             values: values.as_ref().map(TensorMut::bytes),
             indices: indices.as_ref().map(TensorMut::bytes),
         };
-        let out_strides = self.outputs().next().map(strides).unwrap_or_default();
+        let out_strides = self.outputs().next().as_ref().map(strides).unwrap_or_default();
         let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides, chunk_len, first_index, factor };
         let grid = [groups(row_count(&x), team.count()), groups(row_len(&x), chunk_len).max(1)];
-        let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([&x])), x.len() as u64);
+        let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([x])), x.len() as u64);
         // SAFETY: the kernel reads the elements of `x`, and of `origins` by the same strides. A chunk is a whole row or
         // a power of two, and so starts on a quad where the access says so. Both outputs have one layout, with an
         // element for each workgroup along the grid's second side.

@@ -33,6 +33,17 @@ impl Sampling {
 /// `logits` is one contiguous row of `f32`, and `draw` and `out` are one `u32` each. The random numbers depend on the
 /// seed and on `draw` alone. That is read on the device, so a graph that passes the token's position draws anew at each
 /// replay, and the token can feed [`gather`](super::gather) with no wait. It takes scratch memory the size of the logits.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Sampling}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let logits = stream.upload(&[f32::NEG_INFINITY, 0.5, 1.5])?;
+/// let (position, mut token) = (stream.upload(&[7u32])?, stream.zeros::<u32>(1)?);
+/// ml::sample(&stream, &logits, &position, &mut token, Sampling::new(0.8).seed(42))?;
+/// assert!(matches!(stream.to_vec(&token)?[..], [1 | 2]));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub fn sample<'a>(
     stream: &Stream,
     logits: impl Into<Tensor<'a>>,
@@ -49,10 +60,8 @@ pub fn sample<'a>(
     call.ensure_dtype("logits", &logits, DType::F32)?;
     let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims[3] == len;
     call.ensure(is_row, format_args!("`logits` is a {logits:?}, and must be one contiguous row that is not empty"))?;
-    for (name, tensor) in [("draw", &draw), ("out", out.tensor())] {
-        call.ensure_dtype(name, tensor, DType::U32)?;
-        call.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))?;
-    }
+    call.ensure_one_u32("draw", &draw)?;
+    call.ensure_one_u32("out", &out.view())?;
     call.split([1; 4], [(logits, WHOLE)])?;
 
     let constants = Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT };

@@ -134,7 +134,7 @@ impl Piece {
 
     /// As [`of`](Self::of).
     pub fn of_mut<'a>(&self, tensor: TensorMut<'a>, axes: Axes) -> Result<TensorMut<'a>> {
-        self.cuts(tensor.tensor(), axes).try_fold(tensor, |part, (axis, range)| part.slice(axis, range))
+        self.cuts(&tensor.view(), axes).try_fold(tensor, |part, (axis, range)| part.slice(axis, range))
     }
 
     fn cuts(&self, tensor: &Tensor, axes: Axes) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {

@@ -56,8 +56,8 @@ pub fn quad_count(tensor: &Tensor) -> usize {
 }
 
 /// The bytes of some tensors' elements, to declare as a dispatch's work. What is broadcast counts once.
-pub fn moved<'a>(tensors: impl IntoIterator<Item = &'a Tensor<'a>>) -> u64 {
-    let bytes = |tensor: &Tensor| tensor.dtype().bytes(tensor.len()).unwrap_or(usize::MAX).min(tensor.bytes().len());
+pub fn moved<'a>(tensors: impl IntoIterator<Item = Tensor<'a>>) -> u64 {
+    let bytes = |tensor: Tensor| tensor.dtype().bytes(tensor.len()).unwrap_or(usize::MAX).min(tensor.bytes().len());
     tensors.into_iter().map(|tensor| bytes(tensor) as u64).sum()
 }
 
@@ -101,8 +101,8 @@ impl Merger {
 
     /// As [`apply`](Self::apply).
     pub fn apply_mut<'a>(&self, tensor: TensorMut<'a>) -> Result<TensorMut<'a>> {
-        let (dims, steps) = self.layout(tensor.tensor());
-        TensorMut::strided(tensor.bytes(), tensor.tensor().dtype(), &dims, &steps)
+        let (dims, steps) = self.layout(&tensor.view());
+        TensorMut::strided(tensor.bytes(), tensor.dtype(), &dims, &steps)
     }
 
     fn layout(&self, tensor: &Tensor) -> ([usize; MAX_RANK], [usize; MAX_RANK]) {

@@ -5,7 +5,7 @@
 use super::layout::{Layout, MAX_RANK, Outcome};
 use super::{DType, Element};
 use crate::{Buffer, Error, Result, View, ViewMut};
-use std::{fmt, ops::Range};
+use std::{fmt, ops::RangeBounds};
 
 /// A [`View`] with a [`DType`], a shape of up to four axes, and strides. It owns no memory, and is cheap to copy.
 ///
@@ -31,6 +31,21 @@ pub struct Tensor<'a> {
 }
 
 /// A [`Tensor`] that may be written. No two of its elements share memory.
+///
+/// Like a [`ViewMut`], it comes from a mutable borrow and can then be copied, so one tensor can be both an input and the
+/// output of an operation that works in place.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, TensorMut}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let mut buffer = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+/// // Squares all but the first column.
+/// let columns = TensorMut::new(&mut buffer, &[2, 3])?.slice(1, 1..)?;
+/// ml::mul(&stream, columns, columns, columns)?;
+/// assert_eq!(stream.to_vec(&buffer)?, [1.0, 4.0, 9.0, 4.0, 25.0, 36.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct TensorMut<'a> {
     tensor: Tensor<'a>,
@@ -110,7 +125,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// A range along one axis. Along a quantized tensor's rows it must be whole blocks.
-    pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument("Tensor::slice", reason);
         let (layout, first) = self.layout.slice(axis, range).map_err(refuse)?;
         let start = self.dtype.bytes(first).filter(|_| first.is_multiple_of(self.dtype.block_len()));
@@ -180,9 +195,39 @@ impl<'a> TensorMut<'a> {
         Self::within(bytes, tensor)
     }
 
-    /// The same tensor, to be read or asked for its type and shape.
-    pub fn tensor(&self) -> &Tensor<'a> {
-        &self.tensor
+    /// The same tensor, to be read.
+    pub fn view(self) -> Tensor<'a> {
+        self.tensor
+    }
+
+    /// As [`Tensor::dtype`].
+    pub fn dtype(&self) -> DType {
+        self.tensor.dtype()
+    }
+
+    /// As [`Tensor::shape`].
+    pub fn shape(&self) -> &[usize] {
+        self.tensor.shape()
+    }
+
+    /// As [`Tensor::strides`].
+    pub fn strides(&self) -> &[usize] {
+        self.tensor.strides()
+    }
+
+    /// As [`Tensor::len`].
+    pub fn len(&self) -> usize {
+        self.tensor.len()
+    }
+
+    /// As [`Tensor::is_empty`].
+    pub fn is_empty(&self) -> bool {
+        self.tensor.is_empty()
+    }
+
+    /// As [`Tensor::is_contiguous`].
+    pub fn is_contiguous(&self) -> bool {
+        self.tensor.is_contiguous()
     }
 
     /// As [`Tensor::bytes`].
@@ -206,7 +251,7 @@ impl<'a> TensorMut<'a> {
     }
 
     /// As [`Tensor::slice`].
-    pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self> {
+    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         Self::within(self.bytes, self.tensor.slice(axis, range)?)
     }
 
@@ -238,6 +283,12 @@ impl<'a, T: Element> From<ViewMut<'a, T>> for Tensor<'a> {
 impl<'a, T: Element> From<&'a Buffer<T>> for Tensor<'a> {
     fn from(buffer: &'a Buffer<T>) -> Self {
         buffer.view().into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for Tensor<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self::from(&*buffer)
     }
 }
 

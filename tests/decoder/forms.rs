@@ -1,6 +1,6 @@
 //! Every supported form of model gives the logits of the CPU reference.
 
-use lapilli::ml::Scaling;
+use lapilli::ml::RopeScaling;
 use lapilli::{Device, Feature, Limit};
 use safetensors::Dtype;
 use serde_json::{Value, json};
@@ -90,13 +90,12 @@ fn rotary_settings_are_read_from_the_old_layout_and_the_new() {
         "rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
         "original_max_position_embeddings": 32,
     });
-    let blend =
-        Scaling::Llama3 { factor: 8.0, low_frequency_factor: 1.0, high_frequency_factor: 4.0, original_context: 32 };
+    let blend = RopeScaling::llama3(8.0, 1.0, 4.0, 32);
     let device = common::device();
     for (mut rope, scaling) in [
-        (json!({ "rope_type": "default" }), Scaling::None),
-        (json!({ "type": "dynamic", "factor": 2.0 }), Scaling::None),
-        (json!({ "type": "linear", "factor": 4 }), Scaling::Linear { factor: 4.0 }),
+        (json!({ "rope_type": "default" }), RopeScaling::None),
+        (json!({ "type": "dynamic", "factor": 2.0 }), RopeScaling::None),
+        (json!({ "type": "linear", "factor": 4 }), RopeScaling::linear(4.0)),
         (llama3, blend),
     ] {
         let old = assert_matches_on(&device, &Tiny::new(json!({ "rope_theta": 500, "rope_scaling": rope })), POSITIONS);

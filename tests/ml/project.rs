@@ -2,7 +2,7 @@
 
 use crate::{blocks::*, common, harness::*, reference};
 use fastrand::Rng;
-use lapilli::ml::{self, Activation, DType, Input, Linear, Pairing, Projection, Rope, Tensor, TensorMut, Tiling};
+use lapilli::ml::{self, Activation, DType, Input, Linear, Projection, Rope, RopePairing, Tensor, TensorMut, Tiling};
 use lapilli::{Feature, Stream};
 use std::{iter::zip, thread};
 
@@ -21,7 +21,7 @@ struct Case {
     bias: bool,
     gate: Option<DType>,
     /// The head size, and the elements of a head that turn.
-    rope: Option<(usize, usize, Pairing)>,
+    rope: Option<(usize, usize, RopePairing)>,
     /// The rows of the table.
     scatter: Option<usize>,
     out: DType,
@@ -98,10 +98,11 @@ impl Layer {
     }
 }
 
-fn turn(row: &mut [f64], position: u32, (size, rotated, pairing): (usize, usize, Pairing)) {
+fn turn(row: &mut [f64], position: u32, (size, rotated, pairing): (usize, usize, RopePairing)) {
     for (head, pair) in (0..row.len()).step_by(size).flat_map(|head| (0..rotated / 2).map(move |pair| (head, pair))) {
         let (sin, cos) = (f64::from(position) * 1e4f64.powf(-2.0 * pair as f64 / rotated as f64)).sin_cos();
-        let (i, j) = if pairing == Pairing::Adjacent { (2 * pair, 2 * pair + 1) } else { (pair, pair + rotated / 2) };
+        let (i, j) =
+            if pairing == RopePairing::Adjacent { (2 * pair, 2 * pair + 1) } else { (pair, pair + rotated / 2) };
         let (a, b) = (MAGNITUDE * row[head + i], MAGNITUDE * row[head + j]);
         (row[head + i], row[head + j]) = (a * cos - b * sin, a * sin + b * cos);
     }
@@ -210,9 +211,9 @@ fn the_projections_of_attention_turn_their_heads_and_write_a_cache() {
     let attention = |dtype, tokens, rows| Case { norm: true, bias: true, ..case(dtype, tokens, rows, 576) };
     let cached = |case, out| Case { scatter: Some(7), out, ..case };
     let cases = [
-        Case { rope: Some((64, 64, Pairing::Halves)), ..attention(DType::F16, 1, 576) },
-        cached(Case { rope: Some((10, 6, Pairing::Halves)), skew: 1, ..attention(DType::F32, 3, 30) }, DType::F16),
-        cached(Case { rope: Some((16, 8, Pairing::Adjacent)), ..attention(DType::Q8_0, 2, 48) }, DType::F16),
+        Case { rope: Some((64, 64, RopePairing::Halves)), ..attention(DType::F16, 1, 576) },
+        cached(Case { rope: Some((10, 6, RopePairing::Halves)), skew: 1, ..attention(DType::F32, 3, 30) }, DType::F16),
+        cached(Case { rope: Some((16, 8, RopePairing::Adjacent)), ..attention(DType::Q8_0, 2, 48) }, DType::F16),
         cached(attention(DType::F16, 1, 33), DType::Bf16),
     ];
     on_the_device(|stream| check_all(stream, cases));
@@ -252,7 +253,7 @@ fn the_layers_of_real_models_match_the_reference() {
 
 #[test]
 fn weights_and_caches_are_split_between_bindings() {
-    let rope = Some((6, 6, Pairing::Halves));
+    let rope = Some((6, 6, RopePairing::Halves));
     let cached = Case { bias: true, rope, scatter: Some(300), out: DType::F16, ..case(DType::Q4_0, 3, 150, 512) };
     on_a_cramped_device(|stream| check(stream, cached));
 }

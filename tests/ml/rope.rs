@@ -3,31 +3,29 @@ use crate::{harness::*, reference::widen};
 use fastrand::Rng;
 use lapilli::{
     Stream,
-    ml::{self, DType::*, Pairing, Rope, Scaling},
+    ml::{self, DType::*, Rope, RopePairing, RopeScaling},
 };
 use std::f64::consts::TAU;
 
 const POSITIONS: [u32; 6] = [0, 1, -777i32 as u32, 100_000, 16_777_217, i32::MAX as u32];
 const BASE: f64 = 500_000.0;
-const LLAMA3: Scaling =
-    Scaling::Llama3 { factor: 8.0, low_frequency_factor: 1.0, high_frequency_factor: 4.0, original_context: 8192 };
+const LLAMA3: RopeScaling = RopeScaling::llama3(8.0, 1.0, 4.0, 8192);
 
-const YARN: Scaling =
-    Scaling::Yarn { factor: 4.0, extrapolation: 0.75, beta_fast: 32.0, beta_slow: 1.0, original_context: 4096 };
+const YARN: RopeScaling = RopeScaling::yarn(4.0, 0.75, 32.0, 1.0, 4096);
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
     heads: usize,
     head_size: usize,
     rotated: usize,
-    pairing: Pairing,
-    scaling: Scaling,
+    pairing: RopePairing,
+    scaling: RopeScaling,
     /// Whether there is a factor for each pair, and an attention factor.
     has_factors: bool,
 }
 
 impl Case {
-    fn whole(heads: usize, head_size: usize, pairing: Pairing, scaling: Scaling) -> Self {
+    fn whole(heads: usize, head_size: usize, pairing: RopePairing, scaling: RopeScaling) -> Self {
         Self { heads, head_size, rotated: head_size, pairing, scaling, has_factors: false }
     }
 
@@ -48,7 +46,7 @@ impl Case {
         let size = self.rotated as f64;
         let plain = 1.0 / BASE.powf(2.0 * pair as f64 / size);
         let scaled = match (self.scaling, TAU / plain) {
-            (Scaling::Linear { factor }, _) => plain / factor,
+            (RopeScaling::Linear { factor, .. }, _) => plain / factor,
             (LLAMA3, wavelength) if wavelength > 8192.0 => plain / 8.0,
             (LLAMA3, wavelength) if wavelength > 8192.0 / 4.0 => {
                 let blend = (8192.0 / wavelength - 1.0) / 3.0;
@@ -71,7 +69,7 @@ impl Case {
         for (index, head) in out.chunks_mut(self.head_size).enumerate() {
             for pair in 0..half {
                 let (i, j) =
-                    if self.pairing == Pairing::Halves { (pair, pair + half) } else { (2 * pair, 2 * pair + 1) };
+                    if self.pairing == RopePairing::Halves { (pair, pair + half) } else { (2 * pair, 2 * pair + 1) };
                 let position = positions[index / self.heads % positions.len()];
                 let (sine, cosine) = (f64::from(position as i32) * self.frequency(pair)).sin_cos();
                 let (x, y) = (head[i] * magnitude, head[j] * magnitude);
@@ -102,8 +100,8 @@ impl Case {
 #[test]
 fn both_pairings_and_every_scaling_are_exact_at_any_position() {
     on_the_device(|stream| {
-        for pairing in [Pairing::Halves, Pairing::Adjacent] {
-            for scaling in [Scaling::None, Scaling::Linear { factor: 2.5 }, LLAMA3, YARN] {
+        for pairing in [RopePairing::Halves, RopePairing::Adjacent] {
+            for scaling in [RopeScaling::None, RopeScaling::linear(2.5), LLAMA3, YARN] {
                 for (heads, head_size) in [(9, 64), (3, 6), (1, 2), (2, 256)] {
                     let case = Case::whole(heads, head_size, pairing, scaling);
                     case.check(stream, &POSITIONS, PLAIN);
@@ -117,7 +115,7 @@ fn both_pairings_and_every_scaling_are_exact_at_any_position() {
 #[test]
 fn part_of_a_head_turns_with_factors_in_any_type_and_layout() {
     on_the_device(|stream| {
-        for pairing in [Pairing::Halves, Pairing::Adjacent] {
+        for pairing in [RopePairing::Halves, RopePairing::Adjacent] {
             for kind in [PLAIN, (F16, Padded), (Bf16, Transposed)] {
                 for (head_size, rotated) in [(84, 32), (80, 20), (15, 10)] {
                     let case = Case { rotated, has_factors: true, ..Case::whole(3, head_size, pairing, YARN) };
@@ -141,7 +139,7 @@ fn the_first_pair_turns_by_one_radian_a_position() {
 #[test]
 fn rows_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
-        let case = Case::whole(3, 64, Pairing::Halves, Scaling::None);
+        let case = Case::whole(3, 64, RopePairing::Halves, RopeScaling::None);
         case.check(stream, &Vec::from_iter(0..100), PLAIN);
     });
 }
@@ -157,7 +155,7 @@ fn bad_arguments_are_named() {
         assert_invalid(Rope::builder(4).factors(&stream.zeros::<f32>(1).unwrap()).build(stream), "2 factors");
         assert_invalid(Rope::builder(4).factors(&stream.zeros::<u32>(2).unwrap()).build(stream), "2 factors");
         assert_invalid(Rope::builder(8).attention_factor(f64::INFINITY).build(stream), "attention factor");
-        assert_invalid(Rope::builder(8).scaling(Scaling::Linear { factor: 0.0 }).build(stream), "Linear");
+        assert_invalid(Rope::builder(8).scaling(RopeScaling::linear(0.0)).build(stream), "Linear");
 
         let (rope, positions) = (Rope::builder(8).build(stream).unwrap(), stream.zeros::<u32>(2).unwrap());
         let (x, mut out) = (stream.zeros::<f32>(24).unwrap(), stream.zeros::<f32>(24).unwrap());

@@ -8,8 +8,21 @@ fn a_tensor_spans_just_its_elements() {
     let mut buffer = common::device().stream().zeros::<f32>(24).unwrap();
     let part = TensorMut::new(&mut buffer, &[4, 6]).unwrap().slice(0, 1..3).unwrap().slice(1, 2..5).unwrap();
     assert_eq!((part.bytes().byte_offset(), part.bytes().len()), (4 * 8, 4 * 9));
-    assert_eq!(part.bytes().view(), part.transpose(0, 1).unwrap().tensor().bytes());
+    assert_eq!(part.bytes().view(), part.transpose(0, 1).unwrap().view().bytes());
     assert!(part.slice(0, 2..2).unwrap().bytes().is_empty());
+}
+
+#[test]
+fn a_slice_takes_any_kind_of_range() {
+    let mut buffer = common::device().stream().zeros::<f32>(6).unwrap();
+    let all = Tensor::from(&mut buffer).reshape(&[2, 3]).unwrap();
+    assert_eq!(all.slice(1, ..).unwrap(), all);
+    assert_eq!(all.slice(1, 1..).unwrap(), all.slice(1, 1..=2).unwrap());
+    assert_eq!(all.slice(1, ..2).unwrap().shape(), [2, 2]);
+    let endless = all.slice(0, ..1).unwrap().slice(1, ..1).unwrap().broadcast_to(&[1, usize::MAX]).unwrap();
+    for refused in [all.slice(1, 4..), all.slice(2, ..), all.slice(1, ..=3), endless.slice(1, ..=usize::MAX)] {
+        assert!(refused.is_err(), "{refused:?}");
+    }
 }
 
 #[test]

@@ -9,8 +9,8 @@ use crate::boundary::refuse;
 use crate::ffi::{DEFAULT_PRECISION, glu_op, kind, op, rope_type, unary_op};
 use crate::{node::Node, operands::Operands};
 use lapilli::ml::{
-    self, Activation, Attention, DType, Matmul, Norm, Pairing, Precision, Reduction, Rope, Scaling, Softmax, Tensor,
-    Unary,
+    self, Activation, Attention, DType, Matmul, Norm, Precision, Reduction, Rope, RopePairing, RopeScaling, Softmax,
+    Tensor, Unary,
 };
 use lapilli::{Result, Stream};
 use std::collections::hash_map::{Entry, HashMap};
@@ -112,17 +112,17 @@ impl<'s, 'a> Lowering<'s, 'a> {
             Entry::Vacant(entry) => entry,
         };
         let pairing = match node.int(2) {
-            rope_type::NORMAL => Pairing::Adjacent,
-            rope_type::NEOX => Pairing::Halves,
+            rope_type::NORMAL => RopePairing::Adjacent,
+            rope_type::NEOX => RopePairing::Halves,
             other => return refuse(format!("RoPE of the type {other} is not supported")),
         };
         let [base, scale, extrapolation, magnitude, beta_fast, beta_slow] =
             [5, 6, 7, 8, 9, 10].map(|index| f64::from(node.float(index)));
         let (factor, original_context) = (1.0 / scale, node.int(4) as usize);
         let scaling = if extrapolation == 0.0 {
-            Scaling::Linear { factor }
+            RopeScaling::linear(factor)
         } else {
-            Scaling::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context }
+            RopeScaling::yarn(factor, extrapolation, beta_fast, beta_slow, original_context)
         };
         let rotated = node.int(1) as usize;
         let mut builder = Rope::builder(head_size)

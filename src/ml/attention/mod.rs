@@ -6,7 +6,7 @@ mod plan;
 mod prefill;
 
 use super::{Tensor, TensorMut, call::Call};
-use crate::{Device, DeviceKind, Result, Stream, View};
+use crate::{Device, DeviceKind, Result, Stream};
 use operands::Operands;
 pub use plan::AttentionPlan;
 use plan::Plan;
@@ -19,7 +19,7 @@ pub struct Attention<'a> {
     soft_cap: Option<f32>,
     is_causal: bool,
     mask: Option<Tensor<'a>>,
-    length: Option<View<'a, u32>>,
+    length: Option<Tensor<'a>>,
     plan: Option<AttentionPlan>,
 }
 
@@ -39,9 +39,9 @@ impl<'a> Attention<'a> {
         Self { soft_cap: Some(cap), ..self }
     }
 
-    /// Takes the rows for the last positions of the cache: the last row sees every key, and each earlier row one fewer.
-    pub fn causal(self) -> Self {
-        Self { is_causal: true, ..self }
+    /// Whether the rows are the last positions of the cache: the last row sees every key, and each earlier row one fewer.
+    pub fn causal(self, is_causal: bool) -> Self {
+        Self { is_causal, ..self }
     }
 
     /// Adds floats to the scores, where −∞ hides a key. The mask has a column for each key, and its other axes broadcast
@@ -50,15 +50,16 @@ impl<'a> Attention<'a> {
         Self { mask: Some(mask.into()), ..self }
     }
 
-    /// Ends the cache after `length[0]` keys. That is read on the device, so one graph serves every token.
+    /// Ends the cache after `length` keys: one `U32`. That is read on the device, so one graph serves every token.
     ///
     /// What the keys, the values and the mask hold past the length does not matter. A length past the end of the keys
     /// gives NaN.
-    pub fn length(self, length: impl Into<View<'a, u32>>) -> Self {
+    pub fn length(self, length: impl Into<Tensor<'a>>) -> Self {
         Self { length: Some(length.into()), ..self }
     }
 
     /// Overrides the choice of a kernel, for this crate's tests and benchmarks. One that does not suit is an error.
+    #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: AttentionPlan) -> Self {
         Self { plan: Some(plan), ..self }
@@ -90,7 +91,7 @@ impl<'a> Attention<'a> {
 ///
 /// // With equal scores, each row is the mean of the values up to its own.
 /// let (zeros, values) = (Tensor::new(&zeros, &shape)?, Tensor::new(&values, &shape)?);
-/// ml::attention(&stream, zeros, zeros, values, TensorMut::new(&mut out, &shape)?, Attention::new().causal())?;
+/// ml::attention(&stream, zeros, zeros, values, TensorMut::new(&mut out, &shape)?, Attention::new().causal(true))?;
 /// assert!(stream.to_vec(&out)?.iter().zip([2.0, 3.0, 5.0]).all(|(out, mean)| (out - mean).abs() < 1e-5));
 /// # Ok::<(), lapilli::Error>(())
 /// ```
@@ -107,7 +108,7 @@ pub fn attention<'a>(
 
 fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: Attention<'a>) -> Result<()> {
     let operands = Operands::new(call, inputs, out, &options)?;
-    if out.tensor().is_empty() {
+    if out.is_empty() {
         return Ok(());
     }
     match plan::choose(call, &operands, options.plan)? {

@@ -42,18 +42,18 @@ pub struct Operands<'a> {
 impl<'a> Operands<'a> {
     pub fn new(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: &Attention<'a>) -> Result<Self> {
         let ([query, keys, values], &Attention { scale, soft_cap, is_causal, mask, length, .. }) = (inputs, options);
-        let named = [("query", query), ("keys", keys), ("values", values), ("out", *out.tensor())];
+        let named = [("query", query), ("keys", keys), ("values", values), ("out", out.view())];
         for (name, tensor) in named.into_iter().chain(mask.map(|mask| ("mask", mask))) {
             call.ensure_float(name, &tensor)?;
             call.ensure(tensor.layout.has_dense_rows(), format_args!("the last axis of `{name}` must have stride 1"))?;
-            if name != "out" && (name != "query" || query != *out.tensor()) {
+            if name != "out" && (name != "query" || query != out.view()) {
                 call.ensure_disjoint(name, &tensor, &out)?;
             }
         }
         call.ensure_dtype("values", &values, keys.dtype())?;
         if let Some(length) = length {
-            call.ensure_len("length", length, 1)?;
-            call.ensure_disjoint("length", &length.into(), &out)?;
+            call.ensure_one_u32("length", &length)?;
+            call.ensure_disjoint("length", &length, &out)?;
         }
 
         let ([batch, heads, rows, size], [cache_batch, kv_heads, capacity, _]) = (query.layout.dims, keys.layout.dims);
@@ -62,7 +62,7 @@ impl<'a> Operands<'a> {
         let shapes = [
             ("keys", keys, [cache_batch, kv_heads, capacity, size]),
             ("values", values, [cache_batch, kv_heads, capacity, value_size]),
-            ("out", *out.tensor(), [batch, heads, rows, value_size]),
+            ("out", out.view(), [batch, heads, rows, value_size]),
         ];
         for (name, tensor, shape) in shapes {
             let own = tensor.shape();
@@ -98,8 +98,8 @@ impl<'a> Operands<'a> {
             keys: keys.broadcast_to(&[batch, kv_heads, capacity, size])?,
             values: values.broadcast_to(&[batch, kv_heads, capacity, value_size])?,
             mask: mask.filter(|mask| !mask.is_empty()),
-            length,
-            out: out.reshape(&out.tensor().layout.dims)?,
+            length: length.map(|length| length.bytes().cast()).transpose()?,
+            out: out.reshape(&out.view().layout.dims)?,
             scale,
             soft_cap,
             future: if is_causal { rows.saturating_sub(1) } else { 0 },
@@ -140,7 +140,7 @@ impl<'a> Operands<'a> {
 
     /// Those whose rows are heads.
     pub fn tensors(&self) -> [Tensor<'a>; 4] {
-        [self.query, self.keys, self.values, *self.out.tensor()]
+        [self.query, self.keys, self.values, self.out.view()]
     }
 
     /// The most keys of which one head of the cache and one row of the mask bind.
@@ -165,7 +165,7 @@ impl<'a> Operands<'a> {
         let hidden = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
         let columns = f64::from(self.sizes().iter().sum::<u32>());
         let flops = 2.0 * batch * heads * rows * (capacity - hidden).max(0.0) * columns;
-        let bytes = moved(self.tensors().iter().chain(&self.mask));
+        let bytes = moved(self.tensors().into_iter().chain(self.mask));
         self.length.is_none().then_some((bytes, flops as u64))
     }
 
@@ -206,7 +206,7 @@ impl<'a> Operands<'a> {
     /// The axis that reaches farthest in a tensor that does not bind.
     fn axis_that_must_shrink(&self) -> Option<usize> {
         let cache = [self.keys, self.values].map(|tensor| (tensor, HEADS));
-        let others = [self.query, *self.out.tensor()].into_iter().chain(self.mask).map(|tensor| (tensor, ROWS));
+        let others = [self.query, self.out.view()].into_iter().chain(self.mask).map(|tensor| (tensor, ROWS));
         let (tensor, last) = others.chain(cache).find(|(tensor, _)| tensor.bytes().len() > self.room)?;
         (0..=last).max_by_key(|&axis| (tensor.layout.dims[axis] - 1) * tensor.layout.steps[axis])
     }
@@ -240,7 +240,7 @@ impl<'a> Operands<'a> {
             future: self.future.try_into().unwrap_or(u32::MAX),
             mask_strides: self.mask.as_ref().map_or([0; 3], strides),
             capacity: capacity as u32,
-            out_strides: strides(self.out.tensor()),
+            out_strides: strides(&self.out.view()),
             first_key: first_key as u32,
             bound_keys: self.capacity() as u32,
             splits: splits as u32,
@@ -271,7 +271,7 @@ macro_rules! constants {
             aligned: $operands.tensors().iter().all($crate::ml::attention::operands::is_aligned),
             format: $operands.keys.dtype().format(),
             query_format: $operands.query.dtype().format(),
-            out_format: $operands.out.tensor().dtype().format(),
+            out_format: $operands.out.dtype().format(),
             mask_format: $operands.mask_format(),
             key_size,
             value_size,

@@ -58,6 +58,7 @@ pub enum Plan {
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionPlan(Plan);
 
+#[cfg(feature = "unstable")]
 impl AttentionPlan {
     /// Every plan, those for prefill first.
     pub fn all() -> impl Iterator<Item = Self> {

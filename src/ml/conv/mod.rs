@@ -86,6 +86,7 @@ impl<'a> Conv2d<'a> {
         Self { tune, ..self }
     }
 
+    #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: Plan) -> Self {
         Self { plan, ..self }
@@ -135,7 +136,7 @@ pub fn conv2d<'a>(
     let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());
     let plan = tune(
         call,
-        [input, filters, *epilogue.out.tensor()],
+        [input, filters, epilogue.out.view()],
         options.precision,
         key,
         |call, input, filters, out, plan| {
@@ -153,7 +154,7 @@ fn check<'a>(
     out: TensorMut<'a>,
     options: Conv2d<'a>,
 ) -> Result<Option<Convolution<'a>>> {
-    let (Conv2d { window, groups, bias, activation, .. }, result) = (options, *out.tensor());
+    let (Conv2d { window, groups, bias, activation, .. }, result) = (options, out.view());
     for (name, tensor) in [("input", input), ("filters", filters)] {
         let is_valid = tensor.dtype().is_float() && tensor.shape().len() == 4;
         call.ensure(is_valid, format_args!("`{name}` is a {tensor:?}, and must be floats with four axes"))?;

@@ -42,7 +42,7 @@ pub struct Piece {
 
 impl<'a> Convolution<'a> {
     pub fn out(&self) -> Tensor<'a> {
-        *self.epilogue.out.tensor()
+        self.epilogue.out.view()
     }
 
     pub fn taps(&self) -> [usize; 2] {

@@ -75,7 +75,7 @@ pub struct Job<'a> {
 macro_rules! push {
     ($module:ident, $job:expr, $pixels:expr, $split_depth:expr) => {{
         let Job { size, a, b, epilogue, .. } = $job;
-        let (planes, out) = ($job.planes.unwrap_or(Planes::NONE), epilogue.out.tensor().layout);
+        let (planes, out) = ($job.planes.unwrap_or(Planes::NONE), epilogue.out.view().layout);
         let residual = epilogue.residual.map_or([0; 4], |residual| residual.layout.steps);
         $module::Push {
             rows: size.rows as u32,
@@ -109,7 +109,7 @@ macro_rules! push {
 macro_rules! constants {
     ($module:ident, $job:expr, $pixels:expr, { $($own:tt)* }) => {{
         let Epilogue { out, bias, residual, activation, .. } = $job.epilogue;
-        let (out, unit) = (*out.tensor(), 16 / out.tensor().dtype().block_bytes());
+        let (out, unit) = (out.view(), 16 / out.dtype().block_bytes());
         $module::Constants {
             out_format: out.dtype().format(),
             out_aligned: is_aligned(out, unit) && $job.size.columns.is_multiple_of(unit),

@@ -122,6 +122,7 @@ impl<'a> Matmul<'a> {
         Self { tune, ..self }
     }
 
+    #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: Plan) -> Self {
         Self { plan, ..self }
@@ -174,7 +175,7 @@ pub fn matmul<'a>(
     if !options.tune {
         return run(call, product, options.plan);
     }
-    let tensors = [product.a, product.b, *product.epilogue.out.tensor()];
+    let tensors = [product.a, product.b, product.epilogue.out.view()];
     let plan = tune(call, tensors, options.precision, (), |call, a, b, out, plan| {
         run(call, Product { a, b, epilogue: Epilogue::plain(out) }, plan)
     })?;
@@ -198,7 +199,7 @@ fn check<'a>(
     out: TensorMut<'a>,
     options: Matmul<'a>,
 ) -> Result<Option<Product<'a>>> {
-    let (Matmul { transpose_b, scale, bias, activation, residual, .. }, result) = (options, *out.tensor());
+    let (Matmul { transpose_b, scale, bias, activation, residual, .. }, result) = (options, out.view());
     for (name, factor) in [("a", a), ("b", b)] {
         let dtype = factor.dtype();
         call.ensure(
@@ -237,7 +238,7 @@ pub(super) fn check_epilogue<'a>(
     bias: Option<Tensor<'a>>,
     len: usize,
 ) -> Result<Option<Tensor<'a>>> {
-    call.ensure_float("out", out.tensor())?;
+    call.ensure_float("out", &out.view())?;
     let Some(bias) = bias else { return Ok(None) };
     let is_vector = bias.dtype().is_float() && bias.len() == len && bias.is_contiguous();
     call.ensure(is_vector, format_args!("`bias` is a {bias:?}, and must be {len} contiguous floats"))?;

@@ -26,8 +26,7 @@ const UNIT_BYTES_PER_NANOSECOND: f32 = 25.0;
 /// For a device that does not tell.
 const USUAL_UNITS: u32 = 16;
 
-/// One way to run a product or a convolution. What it leaves open is estimated. For tests and benchmarks.
-#[doc(hidden)]
+/// One way to run a product or a convolution. What it leaves open is estimated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Plan {
     tiling: Option<Tiling>,

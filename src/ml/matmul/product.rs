@@ -88,7 +88,7 @@ impl<'a> Product<'a> {
     }
 
     pub fn dims(&self) -> [usize; 4] {
-        self.epilogue.out.tensor().layout.dims
+        self.epilogue.out.view().layout.dims
     }
 
     fn size(&self) -> Size {
@@ -97,13 +97,13 @@ impl<'a> Product<'a> {
     }
 
     fn can_merge_output(&self, axis: usize) -> bool {
-        self.epilogue.residual.into_iter().chain([*self.epilogue.out.tensor()]).all(|tensor| can_merge(tensor, axis))
+        self.epilogue.residual.into_iter().chain([self.epilogue.out.view()]).all(|tensor| can_merge(tensor, axis))
     }
 
     fn merged(self, axis: usize) -> Result<Self> {
         let (Epilogue { out, residual, .. }, merge) =
             (self.epilogue, |tensor: Tensor<'a>| tensor.reshape(&merged(tensor, axis)));
-        let (out, residual) = (out.reshape(&merged(*out.tensor(), axis))?, residual.map(merge).transpose()?);
+        let (out, residual) = (out.reshape(&merged(out.view(), axis))?, residual.map(merge).transpose()?);
         Ok(Self { a: merge(self.a)?, b: merge(self.b)?, epilogue: Epilogue { out, residual, ..self.epilogue } })
     }
 
@@ -143,7 +143,7 @@ impl<'a> Product<'a> {
             let [a, a_panel] = needs(self.a, batches.div_ceil(a_repeat), rows);
             let [b, b_panel] = needs(self.b, batches.div_ceil(b_repeat), columns);
             let (size, corner) = (Size { batches, rows, columns, ..whole }, [1, batches, rows, columns]);
-            let [out, bias, residual] = [Some(*out.tensor()), bias, residual]
+            let [out, bias, residual] = [Some(out.view()), bias, residual]
                 .map(|tensor| Need::Binding(tensor.map_or(0, |tensor| span(tensor, corner))));
             let partials = Need::Binding(size.partial_bytes(planner.least_splits(size.depth)));
             [a, a_panel, b, b_panel, out, bias, residual, partials, Need::Budget(size.flops(), planner.max_flops())]

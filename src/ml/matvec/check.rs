@@ -8,7 +8,7 @@ impl<'a> Matvec<'a> {
     /// Which operand has a type or a layout that the kernels do not take, and what it must be.
     pub(super) fn misfit(&self) -> Option<(&'static str, &'static str)> {
         let Fused { norm, gate, gate_bias, rope, indices, .. } = self.fused;
-        let (out, all) = (self.out.tensor().dtype(), self.out.tensor().layout.dims);
+        let (out, all) = (self.out.dtype(), self.out.view().layout.dims);
 
         type Kind = (fn(&Tensor) -> bool, &'static str);
         let floats: Kind = (|t| t.dtype() == DType::F32 && t.layout.has_dense_rows(), "F32, with no gaps in a row");
@@ -76,7 +76,7 @@ impl<'a> Matvec<'a> {
         Ok(Self {
             x: lift(self.x)?,
             matrix: lift(self.matrix)?,
-            out: self.out.reshape(&self.out.tensor().layout.dims)?,
+            out: self.out.reshape(&self.out.view().layout.dims)?,
             residual: residual.transpose()?,
             fused: Fused { gate: gate.map(lift).transpose()?, ..self.fused },
             ..self
@@ -84,7 +84,7 @@ impl<'a> Matvec<'a> {
     }
 
     fn ensure_shapes(&self, call: Call) -> Result<()> {
-        let (Self { x, matrix, fused, .. }, out) = (self, self.out.tensor());
+        let (Self { x, matrix, fused, .. }, out) = (self, &self.out.view());
         let ([.., vectors, width], [.., rows, _]) = (x.layout.dims, matrix.layout.dims);
         let (own, all) = (matrix.layout.dims, out.layout.dims);
         call.ensure(

@@ -4,7 +4,7 @@ use super::tiling::{Problem, Setup};
 use super::{Fused, MAX_VECTORS, Matvec};
 use crate::ml::shaders::{matvec, matvec_quant};
 use crate::ml::split::{Axes, ELEMENTS, Piece, ROWS, Split, WHOLE};
-use crate::ml::{DType, Tensor, call::Call};
+use crate::ml::{DType, Tensor, call::Call, strided::moved};
 use crate::{Result, View};
 use bytemuck::Pod;
 
@@ -58,7 +58,7 @@ impl<'a> Dispatches<'a> {
                     rows: setup.rows,
                     vectors: setup.vectors,
                     format: dtype.format(),
-                    out_format: out.tensor().dtype().format(),
+                    out_format: out.dtype().format(),
                     aligned,
                     batched: batches > 1,
                     norm,
@@ -93,7 +93,7 @@ impl<'a> Dispatches<'a> {
 
     fn queue_piece(&self, piece: Piece) -> Result<()> {
         let Matvec { x, matrix, out, scale, bias, residual, fused, .. } = self.product.piece(piece)?;
-        let ([outers, inners, table_rows, rows], [.., vectors, width]) = (out.tensor().layout.dims, x.layout.dims);
+        let ([outers, inners, table_rows, rows], [.., vectors, width]) = (out.view().layout.dims, x.layout.dims);
         let (norm, positions) = (fused.norm.map(|(weight, _)| weight), fused.rope.map(|(_, positions)| positions));
         // A stride within a tensor that binds fits in 32 bits, if it counts blocks.
         let strides = |tensor: Option<Tensor>| {
@@ -104,9 +104,9 @@ impl<'a> Dispatches<'a> {
 
         let weights = (1 + u64::from(fused.gate.is_some())) * (rows * width) as u64;
         let flops = 2 * weights * (outers * inners * vectors) as u64;
-        let read = [Some(matrix), fused.gate, Some(x), norm, bias, residual].into_iter().flatten().map(dense_bytes);
-        let written = (outers * inners * vectors * rows * out.tensor().dtype().block_bytes()) as u64;
-        let moved = read.sum::<u64>() + written;
+        let read = [Some(matrix), fused.gate, Some(x), norm, bias, residual].into_iter().flatten();
+        let written = (outers * inners * vectors * rows * out.dtype().block_bytes()) as u64;
+        let moved = moved(read) + written;
         let grid = self.setup.grid(outers * inners, vectors, rows, fused.gate.is_some());
 
         macro_rules! dispatch {
@@ -165,7 +165,7 @@ impl<'a> Matvec<'a> {
     }
 
     fn split(&self, call: Call) -> Result<Split> {
-        let (Fused { norm, gate, gate_bias, rope, indices, .. }, out) = (self.fused, *self.out.tensor());
+        let (Fused { norm, gate, gate_bias, rope, indices, .. }, out) = (self.fused, self.out.view());
         let ([outers, inners, table_rows, rows], [.., vectors, width]) = (out.layout.dims, self.x.layout.dims);
         let tensors = [
             (Some(self.matrix), MATRIX),
@@ -219,11 +219,6 @@ fn is_in_packets(tensor: &Tensor) -> bool {
     let ([outer, inner, row, _], [.., width]) = (tensor.layout.steps, tensor.layout.dims);
     let is_whole = |len| tensor.dtype().bytes(len).is_some_and(|bytes| bytes.is_multiple_of(16));
     tensor.bytes().byte_offset().is_multiple_of(16) && [outer, inner, row, width].into_iter().all(is_whole)
-}
-
-/// The size of a tensor's elements, without its gaps and its repeats.
-fn dense_bytes(tensor: Tensor) -> u64 {
-    tensor.dtype().bytes(tensor.len()).unwrap_or(usize::MAX).min(tensor.bytes().len()) as u64
 }
 
 fn elements<T: Pod>(tensor: Option<Tensor<'_>>) -> Result<Option<View<'_, T>>> {

@@ -64,14 +64,14 @@ impl<'a> Matvec<'a> {
     /// Checks every argument, and queues the product.
     pub fn run(self, call: Call) -> Result<()> {
         let product = self.checked(call)?;
-        if product.out.tensor().is_empty() || product.x.layout.dims[2] == 0 {
+        if product.out.is_empty() || product.x.layout.dims[2] == 0 {
             return Ok(());
         }
         let differs = |gate: &Tensor| (gate.dtype(), gate.layout) != (product.matrix.dtype(), product.matrix.layout);
         if let Some(gate) = product.fused.gate.filter(differs) {
             return product.run_gate_apart(call, gate);
         }
-        let (own, all) = (product.matrix.layout.dims, product.out.tensor().layout.dims);
+        let (own, all) = (product.matrix.layout.dims, product.out.view().layout.dims);
         if (0..2).all(|axis| own[axis] == 1 || own[axis] == all[axis]) {
             return Dispatches::new(call, product.with_batches_as_vectors()?, false)?.queue();
         }
@@ -90,7 +90,7 @@ impl<'a> Matvec<'a> {
 
     /// One outer batch, with the inner axis split in two: the matrices, and the batches that share each.
     fn grouped(self, outer: usize) -> Result<Self> {
-        let ([outers, groups, ..], all) = (self.matrix.layout.dims, self.out.tensor().layout.dims);
+        let ([outers, groups, ..], all) = (self.matrix.layout.dims, self.out.view().layout.dims);
         let shape = |[.., rows, width]: [usize; 4], repeats| [groups, repeats, rows, width];
         let (repeats, own) = (all[1] / groups, outer / (all[0] / outers));
         let part = |tensor: Tensor<'a>| {
@@ -109,7 +109,7 @@ impl<'a> Matvec<'a> {
 
     /// Batches of one vector that share a matrix become one batch, which reads it once.
     fn with_batches_as_vectors(self) -> Result<Self> {
-        let ([outers, _, vectors, width], [_, inners, ..]) = (self.x.layout.dims, self.out.tensor().layout.dims);
+        let ([outers, _, vectors, width], [_, inners, ..]) = (self.x.layout.dims, self.out.view().layout.dims);
         if vectors > 1 || inners == 1 || self.matrix.layout.dims[1] > 1 {
             return Ok(self);
         }

@@ -30,9 +30,7 @@ pub struct Problem {
     pub matrix_in_packets: bool,
 }
 
-/// The wishes for a product's kernel, which are then fitted to the device and the product. Public for the tests and the
-/// benchmark's sweep alone.
-#[doc(hidden)]
+/// The wishes for a product's kernel, which are then fitted to the device and the product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiling {
     workgroup: u32,
@@ -51,6 +49,7 @@ impl Tiling {
     const PLAIN: Self = Self { workgroup: 128, lanes: 128, rows: 2, steps: 4, resident: None, wide: false };
 
     /// Those that may be the fastest on a GPU.
+    #[cfg(feature = "unstable")]
     pub fn candidates(dtype: DType) -> Vec<Self> {
         let tiling = |(workgroup, lanes, rows, resident)| Self { workgroup, lanes, rows, resident, ..Self::PLAIN };
         let mut all = if dtype.is_quantized() {

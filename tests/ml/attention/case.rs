@@ -154,7 +154,7 @@ impl Case {
         let mut out = Operand::new(on, out_type, (extent, value_size), |_, _| None);
         let on_device = Guarded::new(stream, &[length as u32], self.gap);
 
-        let mut options = if self.is_causal { Attention::new().causal() } else { Attention::new() };
+        let mut options = Attention::new().causal(self.is_causal);
         options = self.length.map_or(options, |_| options.length(on_device.view()));
         options = mask.as_ref().map_or(options, |mask| options.mask(mask.tensor()));
         options = self.soft_cap.map_or(options, |cap| options.soft_cap(cap));

@@ -248,7 +248,7 @@ fn bad_arguments_are_named() {
         let of = |shape: &[usize]| typed(F32, shape);
         let out = TensorMut::from_bytes(outputs.slice(bytes(F32, &[4, 3, 8])).unwrap(), F32, &[4, 3, 8]).unwrap();
         let (query, cache, plain) = (of(&[4, 3, 8]), of(&[2, 5, 8]), Attention::new());
-        let written = out.tensor().reshape(&[2, 6, 8]).unwrap();
+        let written = out.view().reshape(&[2, 6, 8]).unwrap();
         let huge = of(&[2, 1, 8]).broadcast_to(&[2, 1 << 31, 8]).unwrap();
         let refusals = [
             ([typed(DType::U32, &[4, 3, 8]), cache, cache], plain, "`query` is U32"),

@@ -1,0 +1,116 @@
+//! The frequency of each pair, under the schemes that stretch a context.
+
+#![forbid(unsafe_code)]
+
+use std::f64::consts::TAU;
+
+/// How frequencies are lowered to stretch a model's context. Each scheme has a constructor, which takes its fields in
+/// their order.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum RopeScaling {
+    /// The frequencies are left as they are.
+    #[default]
+    None,
+    /// Every frequency is divided by a factor.
+    #[non_exhaustive]
+    Linear {
+        /// The divisor.
+        factor: f64,
+    },
+    /// Llama 3's scheme: low frequencies are divided by a factor, high ones are kept, and those between are blended.
+    #[non_exhaustive]
+    Llama3 {
+        /// The divisor of the low frequencies.
+        factor: f64,
+        /// A frequency is low if it makes fewer turns than this in the original context.
+        low_frequency_factor: f64,
+        /// A frequency is high if it makes more turns than this in the original context.
+        high_frequency_factor: f64,
+        /// The length of the context before it was stretched.
+        original_context: usize,
+    },
+    /// YaRN: a blend like Llama 3's, but linear in the index of the pair. It also multiplies the elements that turn by
+    /// `1 + ln(factor) / 10`.
+    #[non_exhaustive]
+    Yarn {
+        /// The divisor of the low frequencies.
+        factor: f64,
+        /// How far the high frequencies are kept: 1 as a rule, and 0 divides them like the low ones.
+        extrapolation: f64,
+        /// A frequency is high if it makes more turns than this in the original context: 32 as a rule.
+        beta_fast: f64,
+        /// A frequency is low if it makes fewer turns than this in the original context: 1 as a rule.
+        beta_slow: f64,
+        /// The length of the context before it was stretched.
+        original_context: usize,
+    },
+}
+
+impl RopeScaling {
+    /// Makes a [`Linear`](Self::Linear).
+    pub const fn linear(factor: f64) -> Self {
+        Self::Linear { factor }
+    }
+
+    /// Makes a [`Llama3`](Self::Llama3). Llama 3.1 has `llama3(8.0, 1.0, 4.0, 8192)`.
+    pub const fn llama3(
+        factor: f64,
+        low_frequency_factor: f64,
+        high_frequency_factor: f64,
+        original_context: usize,
+    ) -> Self {
+        Self::Llama3 { factor, low_frequency_factor, high_frequency_factor, original_context }
+    }
+
+    /// Makes a [`Yarn`](Self::Yarn): as a rule `yarn(factor, 1.0, 32.0, 1.0, original_context)`.
+    pub const fn yarn(
+        factor: f64,
+        extrapolation: f64,
+        beta_fast: f64,
+        beta_slow: f64,
+        original_context: usize,
+    ) -> Self {
+        Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context }
+    }
+
+    pub(super) fn is_valid(self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Linear { factor } => is_positive(factor),
+            Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
+                [factor, low, high - low].into_iter().all(is_positive) && original_context > 0
+            }
+            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, .. } => {
+                [factor, beta_fast, beta_slow].into_iter().all(is_positive) && (0.0..=1.0).contains(&extrapolation)
+            }
+        }
+    }
+
+    /// The turns for each position that `pair` makes, of `pairs` whose frequencies fall by powers of `base`.
+    pub(super) fn frequency(self, base: f64, pair: f64, pairs: f64) -> f64 {
+        let plain = base.powf(-pair / pairs) / TAU;
+        let (factor, kept) = match self {
+            Self::None => (1.0, 1.0),
+            Self::Linear { factor } => (factor, 0.0),
+            Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
+                (factor, ((plain * original_context as f64 - low) / (high - low)).clamp(0.0, 1.0))
+            }
+            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context } => {
+                let pair_that_makes = |turns: f64| pairs * (original_context as f64 / (turns * TAU)).log(base);
+                let first = pair_that_makes(beta_fast).floor().max(0.0);
+                let last = pair_that_makes(beta_slow).ceil().min(2.0 * pairs - 1.0);
+                (factor, extrapolation * (1.0 - ((pair - first) / (last - first).max(0.001)).clamp(0.0, 1.0)))
+            }
+        };
+        plain * (kept + (1.0 - kept) / factor)
+    }
+
+    pub(super) fn magnitude(self) -> f64 {
+        if let Self::Yarn { factor, .. } = self { 1.0 + factor.ln() / 10.0 } else { 1.0 }
+    }
+}
+
+pub(super) fn is_positive(value: f64) -> bool {
+    value.is_normal() && value > 0.0
+}

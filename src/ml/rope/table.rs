@@ -1,0 +1,178 @@
+//! A model's settings for the embedding, and the table of frequencies that they make on the device.
+
+use super::scaling::{RopeScaling, is_positive};
+use crate::ml::call::{Call, groups};
+use crate::ml::{DType, Tensor, team::PORTABLE_WORKGROUP};
+use crate::{Buffer, Result, Stream, View};
+
+/// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
+const MAX_HEAD_SIZE: usize = 1 << 16;
+
+/// Which two elements of a head turn together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RopePairing {
+    /// `i` and `i + rotated / 2`, as in GPT-NeoX and the Llama of transformers.
+    #[default]
+    Halves,
+    /// `2i` and `2i + 1`, as in GPT-J and the Llama of GGUF files.
+    Adjacent,
+}
+
+/// The settings of a [`Rope`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RopeBuilder<'a> {
+    head_size: usize,
+    rotated: usize,
+    base: f64,
+    pairing: RopePairing,
+    scaling: RopeScaling,
+    factors: Option<Tensor<'a>>,
+    attention_factor: f64,
+}
+
+impl<'a> RopeBuilder<'a> {
+    /// Only this many elements at the start of each head turn, and the rest are left as they are. The default is all.
+    pub fn rotated(self, rotated: usize) -> Self {
+        Self { rotated, ..self }
+    }
+
+    /// Pair `i` turns by `base^(−2i / rotated)` radians for each position. Models call it `rope_theta`. The default
+    /// is 10,000.
+    pub fn base(self, base: f64) -> Self {
+        Self { base, ..self }
+    }
+
+    /// The default is [`RopePairing::Halves`].
+    pub fn pairing(self, pairing: RopePairing) -> Self {
+        Self { pairing, ..self }
+    }
+
+    /// The default is [`RopeScaling::None`].
+    pub fn scaling(self, scaling: RopeScaling) -> Self {
+        Self { scaling, ..self }
+    }
+
+    /// A further divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files:
+    /// contiguous `F32`, positive and finite. They are weights of a model, and so are read on the device, by `build`.
+    pub fn factors(self, factors: impl Into<Tensor<'a>>) -> Self {
+        Self { factors: Some(factors.into()), ..self }
+    }
+
+    /// The elements that turn are multiplied by this. The default is 1.
+    pub fn attention_factor(self, attention_factor: f64) -> Self {
+        Self { attention_factor, ..self }
+    }
+
+    /// Computes the frequencies and uploads them.
+    pub fn build(self, stream: &Stream) -> Result<Rope> {
+        let Self { head_size, rotated, base, pairing, scaling, factors, attention_factor } = self;
+        let (call, pairs) = (Call::new(stream, "ml::Rope"), rotated / 2);
+        call.ensure(
+            (2..=MAX_HEAD_SIZE).contains(&head_size),
+            format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
+        )?;
+        call.ensure(
+            rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
+            format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
+        )?;
+        call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
+        call.ensure(scaling.is_valid(), format_args!("{scaling:?} must be positive and finite, with low below high"))?;
+        call.ensure(
+            factors.is_none_or(|all| all.len() == pairs && all.dtype() == DType::F32 && all.is_contiguous()),
+            format_args!("there must be {pairs} factors, contiguous and of F32"),
+        )?;
+        let magnitude = (attention_factor * scaling.magnitude()) as f32;
+        call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
+
+        let frequency = |pair: usize| {
+            let turns = scaling.frequency(base, pair as f64, pairs as f64);
+            // Whole turns are dropped, which is right only if nothing divides them later.
+            let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
+            call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
+            let fixed = (turns.fract() * 2f64.powi(64)) as u64;
+            Ok([fixed as u32, (fixed >> 32) as u32])
+        };
+        let mut frequencies = stream.upload(&(0..pairs).map(frequency).collect::<Result<Vec<_>>>()?)?;
+        if let Some(factors) = factors {
+            divide(call, &mut frequencies, factors)?;
+        }
+        Ok(Rope { frequencies, head_size, pairing, magnitude })
+    }
+}
+
+/// There is one `f32` factor for each frequency.
+fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Result<()> {
+    use crate::ml::shaders::rope_factors::{Buffers, Constants, Kernel, Push};
+    let kernel = Kernel::new(call.device(), Constants { workgroup_size_x: PORTABLE_WORKGROUP })?;
+    let (pairs, buffers) =
+        (factors.len(), Buffers { factors: factors.bytes().cast()?, frequencies: frequencies.view_mut() });
+    // SAFETY: the kernel touches `pairs` elements of each view, and both have that many.
+    unsafe {
+        kernel.launch(call.stream, buffers, Push { pairs: pairs as u32 }).dispatch(groups(pairs, PORTABLE_WORKGROUP))
+    }
+}
+
+/// The frequencies of a rotary embedding, on the device. One serves every layer of a model.
+///
+/// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³¹ − 1 as at position 1.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Rope, RopePairing}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let rope = Rope::builder(2).pairing(RopePairing::Adjacent).build(&stream)?;
+/// let (mut head, position) = (stream.upload(&[1.0f32, 0.0])?, stream.upload(&[3u32])?);
+///
+/// // The first pair of a head turns by one radian for each position.
+/// let head = head.view_mut();
+/// ml::rope(&stream, head, &position, head, &rope)?;
+/// let turned = stream.to_vec(head)?;
+/// assert!((turned[0] - 3f32.cos()).abs() < 1e-5 && (turned[1] - 3f32.sin()).abs() < 1e-5);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Rope {
+    frequencies: Buffer<[u32; 2]>,
+    head_size: usize,
+    pairing: RopePairing,
+    magnitude: f32,
+}
+
+impl Rope {
+    /// Starts the settings for heads of `head_size` elements.
+    pub fn builder<'a>(head_size: usize) -> RopeBuilder<'a> {
+        RopeBuilder {
+            head_size,
+            rotated: head_size,
+            base: 10_000.0,
+            pairing: RopePairing::default(),
+            scaling: RopeScaling::default(),
+            factors: None,
+            attention_factor: 1.0,
+        }
+    }
+
+    pub(in crate::ml) fn frequencies(&self) -> View<'_, [u32; 2]> {
+        self.frequencies.view()
+    }
+
+    pub(in crate::ml) fn head_size(&self) -> usize {
+        self.head_size
+    }
+
+    /// The elements at the start of a head that turn.
+    pub(in crate::ml) fn rotated(&self) -> usize {
+        2 * self.frequencies.len()
+    }
+
+    /// What the elements that turn are multiplied by.
+    pub(in crate::ml) fn magnitude(&self) -> f32 {
+        self.magnitude
+    }
+
+    pub(in crate::ml) fn is_adjacent(&self) -> bool {
+        self.pairing == RopePairing::Adjacent
+    }
+}
