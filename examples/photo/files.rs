@@ -183,14 +183,14 @@ impl Photo {
     }
 
     fn to_jpeg(&self, quality: u8) -> Result<Vec<u8>> {
-        let colours = match self.format.channels() {
+        let colors = match self.format.channels() {
             Channels::Gray => jpeg_encoder::ColorType::Luma,
             Channels::Rgb => jpeg_encoder::ColorType::Rgb,
             _ => bail!("two channels make no picture"),
         };
         let [Ok(width), Ok(height)] = self.size.map(u16::try_from) else { bail!("a JPEG's sides end at 65,535") };
         let mut bytes = Vec::new();
-        jpeg_encoder::Encoder::new(&mut bytes, quality).encode(&self.pixels, width, height, colours)?;
+        jpeg_encoder::Encoder::new(&mut bytes, quality).encode(&self.pixels, width, height, colors)?;
         Ok(bytes)
     }
 }

@@ -43,7 +43,9 @@ fn shape(name: &str, value: &str) -> Result<Option<Shape>> {
             numbers(value).map(|[x, y, a, b, turn, soft]| Shape::radial([x, y], [a, b], turn.to_radians(), soft))?
         }
         "luminance" => numbers(value).map(|[low, high, soft]| Shape::luminance(low, high, soft))?,
-        "colour" => numbers(value).map(|[r, g, b, tolerance, soft]| Shape::colour([r, g, b], tolerance, soft))?,
+        "color" | "colour" => {
+            numbers(value).map(|[r, g, b, tolerance, soft]| Shape::color([r, g, b], tolerance, soft))?
+        }
         "brush" => match list(value)?.as_chunks() {
             ([[radius, soft], points @ ..], []) => Shape::brush(points, *radius, *soft),
             _ => bail!("`brush` takes a radius, a softness and points"),

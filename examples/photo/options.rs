@@ -10,8 +10,8 @@ use std::path::PathBuf;
 ///
 /// The stages run in the order of this help, in linear light, and edges repeat the nearest pixel. With no flags the
 /// picture is only turned upright, as its EXIF data says. A file that needs no change is copied, metadata and all; any
-/// other is written with none. An array is H×W or H×W×C, and gets no colour conversion. The corrections, the
-/// adjustments and the finish work in colour, so they make three channels of one.
+/// other is written with none. An array is H×W or H×W×C, and gets no color conversion. The corrections, the
+/// adjustments and the finish work in color, so they make three channels of one.
 #[derive(Parser)]
 #[command(name = "photo")]
 pub struct Options {
@@ -49,7 +49,7 @@ pub struct Geometry {
     /// Turns or mirrors it, as this EXIF orientation says
     #[arg(long, value_name = "1..8", value_parser = arguments::orientation)]
     pub orient: Option<Orientation>,
-    /// Turns it clockwise about its centre
+    /// Turns it clockwise about its center
     #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, conflicts_with = "perspective")]
     rotate: Option<f32>,
     /// Fills the frame with a quadrilateral, whose corners go clockwise from the top left
@@ -105,11 +105,11 @@ pub struct Corrections {
     /// Removes this share of the haze
     #[arg(long, value_name = "AMOUNT", allow_hyphen_values = true)]
     dehaze: Option<f32>,
-    /// For --dehaze: the haze's linear colour
+    /// For --dehaze: the haze's linear color
     #[arg(long, value_name = "R,G,B", default_value = "1,1,1", value_parser = numbers::<3>)]
     airlight: [f32; 3],
     /// Reduces noise. Each amount is from 0 to 1
-    #[arg(long, value_name = "LUMINANCE,COLOUR", value_parser = numbers::<2>)]
+    #[arg(long, value_name = "LUMINANCE,COLOR", value_parser = numbers::<2>)]
     denoise: Option<[f32; 2]>,
 }
 
@@ -133,7 +133,7 @@ pub struct Tone {
     /// Contrast of fine detail
     #[arg(long, allow_hyphen_values = true)]
     texture: Option<f32>,
-    /// Contrast between neighbours, up to 8
+    /// Contrast between neighbors, up to 8
     #[arg(long, allow_hyphen_values = true)]
     sharpen: Option<f32>,
     /// -1 leaves gray
@@ -149,7 +149,7 @@ pub struct Effects {
     /// A mask and the adjustments under it, as in 'radial=300,200,90,60,0,0.5 invert exposure=-1'. May be repeated
     ///
     /// Shapes: linear=X,Y,X,Y  radial=X,Y,RADIUS,RADIUS,DEGREES,SOFTNESS  brush=RADIUS,SOFTNESS,X,Y…
-    /// luminance=LOW,HIGH,SOFTNESS  colour=R,G,B,TOLERANCE,SOFTNESS. Before one may come add, subtract or intersect.
+    /// luminance=LOW,HIGH,SOFTNESS  color=R,G,B,TOLERANCE,SOFTNESS. Before one may come add, subtract or intersect.
     /// Then invert, feather=RADIUS, refine=RADIUS, and any adjustment as NAME=VALUE.
     #[arg(long, value_name = "WORDS", value_parser = local::parse)]
     pub local: Vec<(Mask, Adjustments)>,
@@ -215,7 +215,7 @@ impl Options {
         if let Some(amount) = corrections.dehaze {
             edit.haze.insert(Haze::new(amount)).airlight = corrections.airlight;
         }
-        edit.noise = corrections.denoise.map(|[luminance, colour]| Noise::new(luminance, colour));
+        edit.noise = corrections.denoise.map(|[luminance, color]| Noise::new(luminance, color));
         if matches!(self.show, Some(Map::Mask)) {
             // Masks are drawn on the picture as it is at this point.
             return (edit != Edit::default()).then_some(edit);

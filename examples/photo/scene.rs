@@ -4,10 +4,10 @@ use crate::files::Photo;
 use lapilli::image::{Channels, Format, Sample};
 use std::array;
 
-type Colour = [f32; 3];
+type Color = [f32; 3];
 
 const SIZE: [u32; 2] = [1200, 800];
-const HAZE: Colour = [0.74, 0.76, 0.8];
+const HAZE: Color = [0.74, 0.76, 0.8];
 const SUN: [f32; 2] = [1.1, 0.24];
 /// As a share of the height, as all places here are.
 const SHORE: f32 = 0.7;
@@ -25,7 +25,7 @@ pub fn landscape() -> Photo {
     Photo::new(SIZE, Format::new(Channels::Rgb, Sample::F32), pixels)
 }
 
-fn view(x: f32, y: f32) -> Colour {
+fn view(x: f32, y: f32) -> Color {
     let bank = 0.8 + 0.2 * x + 0.1 * (rough(3.0 * x, 40.0) - 0.5) - 0.03 * smooth(150.0 * x, 3.0);
     if y > bank {
         let grass = mix([0.01, 0.025, 0.005], [0.09, 0.11, 0.015], rough(60.0 * x, 25.0 * y));
@@ -40,7 +40,7 @@ fn view(x: f32, y: f32) -> Colour {
 }
 
 /// Ridges from near to far, each with its level, its height and its haze, and behind them the sky.
-fn land(x: f32, y: f32) -> Colour {
+fn land(x: f32, y: f32) -> Color {
     for (level, height, haze) in [(0.66, 0.14, 0.14), (0.57, 0.28, 0.3), (0.44, 0.46, 0.48)] {
         if y > level - height * (rough(2.6 * x + 9.0 * level, 50.0 * level) - 0.5) {
             let texture = rough(22.0 * x + 14.0 * y, 18.0 * y);
@@ -55,7 +55,7 @@ fn land(x: f32, y: f32) -> Colour {
     mix(mix(sky, HAZE, 0.35), [2.2, 1.7, 1.0], glow)
 }
 
-fn mix(from: Colour, to: Colour, share: f32) -> Colour {
+fn mix(from: Color, to: Color, share: f32) -> Color {
     array::from_fn(|channel| from[channel] + share * (to[channel] - from[channel]))
 }
 

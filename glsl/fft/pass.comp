@@ -58,7 +58,7 @@ shared real tile[TILE_LEN];
 #endif
 const uint IMAGINARY_START = TURNS == 1u ? TILE_LEN / 2u : 0u;
 
-// Neighbouring invocations must touch neighbouring addresses. Those are in one line if its points are contiguous, and
+// Neighboring invocations must touch neighboring addresses. Those are in one line if its points are contiguous, and
 // otherwise across the lines. The first exchange turns the one order into the other.
 const bool READS_ACROSS = STRIDED || ORDER != ONLY, WRITES_ACROSS = STRIDED || ORDER == LATER;
 

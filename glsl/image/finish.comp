@@ -1,8 +1,8 @@
 #version 460
-// Tone, colour, detail and effects, in OKLab, in the order that `docs/image.md` gives.
+// Tone, color, detail and effects, in OKLab, in the order that `docs/image.md` gives.
 
 #define IMAGES 14
-#include "colour.glsl"
+#include "color.glsl"
 #include "guide.glsl"
 #include "pixel.glsl"
 
@@ -70,7 +70,7 @@ void add_local(inout Amounts amounts, int index, uint format, vec4 mask, float l
 #define ADD_LOCAL(index) add_local(amounts, index, mask_##index##_format, load_mask_##index(place), lightness)
 
 // Weighted 1, 2, 1 along each axis.
-float neighbourhood(ivec2 place) {
+float neighborhood(ivec2 place) {
     float sum = 0.0;
     [[unroll]] for (int i = 0; i < 9; i++) {
         ivec2 offset = ivec2(i % 3, i / 3) - 1, weights = 2 - abs(offset);
@@ -109,7 +109,7 @@ void main() {
     ivec2 place = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
     if (!IN_AREA(place)) return;
     vec4 pixel = load_source(place);
-    vec3 lab = to_oklab(colour_of(source_format, pixel)), random = noise(place);
+    vec3 lab = to_oklab(color_of(source_format, pixel)), random = noise(place);
     float lightness = bounded(lab).x;
 
     Amounts amounts = sliders[0].amounts[0];
@@ -118,13 +118,13 @@ void main() {
     float exposure = amounts.tone.x, contrast = amounts.tone.y, highlights = amounts.tone.z, shadows = amounts.tone.w;
 
     float base = fitted(load_base(place), lightness);
-    lab.x += dot(amounts.presence.xyz, lightness - vec3(base, load_blurred(place).x, neighbourhood(place)));
+    lab.x += dot(amounts.presence.xyz, lightness - vec3(base, load_blurred(place).x, neighborhood(place)));
 
     // Scaling the light scales all of OKLab by its cube root. Going by the base keeps the detail within a shadow.
     base *= exp2(exposure / 3.0);
-    float from_centre = length((2.0 * vec2(place) + 1.0) / vec2(push.size) - 1.0) * inversesqrt(2.0);
+    float from_center = length((2.0 * vec2(place) + 1.0) / vec2(push.size) - 1.0) * inversesqrt(2.0);
     float stops = exposure + 2.0 * highlights * ramp(0.5, 1.0, base) + 2.0 * shadows * (1.0 - ramp(0.0, 0.7, base));
-    lab *= exp2((stops + sliders[0].vignette * ramp(0.3, 1.0, from_centre)) / 3.0);
+    lab *= exp2((stops + sliders[0].vignette * ramp(0.3, 1.0, from_center)) / 3.0);
 
     if (lab.x > 0.0) lab.x = MIDDLE * pow(lab.x / MIDDLE, exp2(0.5 * contrast));
     lab.x = apply_curve(lab.x);
@@ -134,6 +134,6 @@ void main() {
     lab.yz += lab.x * (amounts.tint + sliders[0].shadow_tint * (1.0 - ramp(0.0, 0.7, lab.x)));
     lab.x += 0.1 * sliders[0].grain * (random.x - random.y);
 
-    if (!is_clear(source_format, pixel)) pixel = recoloured(source_format, pixel, from_oklab(lab));
+    if (!is_clear(source_format, pixel)) pixel = recolored(source_format, pixel, from_oklab(lab));
     store_target(place, pixel, sliders[0].dither * (random.z - 0.5));
 }

@@ -13,7 +13,7 @@ bool is_finite(float value) {
     return (floatBitsToUint(value) & 0x7f800000u) != 0x7f800000u;
 }
 
-// A colour in OKLab as the planes hold it. One that is not finite counts as black.
+// A color in OKLab as the planes hold it. One that is not finite counts as black.
 vec3 bounded(vec3 lab) {
     return is_finite(lab.x) ? clamp(lab, vec3(-MAX_GUIDE, -MAX_LAB, -MAX_LAB), vec3(MAX_LAB)) : vec3(0);
 }

@@ -1,7 +1,7 @@
 #version 460
 // Changes each pixel by itself, and writes any of the measures of the result that the next stage needs.
 
-#include "colour.glsl"
+#include "color.glsl"
 #include "guide.glsl"
 #include "pixel.glsl"
 
@@ -39,9 +39,9 @@ struct Sliders {
     uint eye_count;
     vec3 airlight;
     float haze;
-    // The centre, the radius and the strength.
+    // The center, the radius and the strength.
     vec4 eyes[MAX_EYES];
-    float luminance_noise, colour_noise;
+    float luminance_noise, color_noise;
 };
 layout(binding = 8) readonly buffer OptionalSliders { Sliders sliders[]; };
 
@@ -72,7 +72,7 @@ vec3 restore(vec3 light, vec4 fits[3]) {
         return light + (light - sliders[0].airlight) * (1.0 / transmission - 1.0);
     }
     vec3 smoothed = vec3(fitted(fits[0], planes.x), fitted(fits[1], guide), fitted(fits[2], guide));
-    vec3 amounts = vec3(sliders[0].luminance_noise, vec2(sliders[0].colour_noise));
+    vec3 amounts = vec3(sliders[0].luminance_noise, vec2(sliders[0].color_noise));
     return amounts == vec3(0) ? light : from_oklab(lab + amounts * (smoothed - planes));
 }
 
@@ -83,14 +83,14 @@ vec4 change(vec4 pixel, vec2 place, vec4 fits[3]) {
     // As in `window.comp`, a fit in f16 is an edit's.
     if (CHANGE == APPLY_FIT) return vec4(fitted(fits[0], SAMPLE_BYTES(fit_format) == 2u ? as_guide(pixel.x) : pixel.x));
     if (is_clear(source_format, pixel)) return pixel;
-    return recoloured(source_format, pixel, restore(colour_of(source_format, pixel), fits));
+    return recolored(source_format, pixel, restore(color_of(source_format, pixel), fits));
 }
 
 float least(vec3 light) {
     return min(light.r, min(light.g, light.b));
 }
 
-// The first three are a user's maps, of the pixel as it is. The others guide an edit, and go by its straight colour.
+// The first three are a user's maps, of the pixel as it is. The others guide an edit, and go by its straight color.
 float measure(vec4 pixel, vec3 light, vec3 lab) {
     if (MEASURE == LOG_LUMINANCE) return log2(max(luminance(pixel.rgb), DARKEST));
     if (MEASURE == CHROMA) return length(to_oklab(pixel.rgb).yz);
@@ -115,7 +115,7 @@ void main() {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
         vec4 pixel = change(pixels[step], vec2(place) + 0.5, fits[step]);
-        vec3 light = colour_of(source_format, pixel), lab = to_oklab(light);
+        vec3 light = color_of(source_format, pixel), lab = to_oklab(light);
         store_target(place, pixel);
         store_lightness(place, bounded(lab).xxxx);
         store_measure(place, vec4(measure(pixel, light, lab)));

@@ -1,7 +1,7 @@
 #version 460
 // Draws a mask from a list of steps, each of which joins a shape to the mask so far.
 
-#include "colour.glsl"
+#include "color.glsl"
 #include "guide.glsl"
 #include "pixel.glsl"
 
@@ -18,13 +18,13 @@ SOURCE(0, source)
 TARGET(1, target)
 
 // The segments of a brush stroke only gather its shape. The step after them joins it.
-const uint LINEAR = 0u, RADIAL = 1u, LUMINANCE = 2u, COLOUR = 3u, SEGMENT = 4u, STROKE = 5u;
+const uint LINEAR = 0u, RADIAL = 1u, LUMINANCE = 2u, COLOR = 3u, SEGMENT = 4u, STROKE = 5u;
 const uint ADD = 0u, SUBTRACT = 1u, INTERSECT = 2u, INVERT = 3u;
 
 struct Step {
-    // Two points; a centre and two radii; two lightnesses; or a colour.
+    // Two points; a center and two radii; two lightnesses; or a color.
     vec4 geometry;
-    // A segment's radius, an ellipse's angle or a colour's tolerance.
+    // A segment's radius, an ellipse's angle or a color's tolerance.
     float size;
     float softness;
     uint shape;
@@ -33,7 +33,7 @@ struct Step {
 
 struct Outline {
     uint steps;
-    uint reads_colour;
+    uint reads_color;
 };
 
 layout(binding = 2) readonly buffer Outlines { Outline outlines[]; };
@@ -67,7 +67,7 @@ float cover(Step step, vec2 place, vec3 lab) {
         return disc(length(turned / geometry.zw), min(geometry.z, geometry.w), step.softness);
     }
     if (step.shape == LUMINANCE) return 1.0 - ramp(0.0, step.softness, max(geometry.x - lab.x, lab.x - geometry.y));
-    // Lightness counts for half, so that a colour is found in light and in shade.
+    // Lightness counts for half, so that a color is found in light and in shade.
     return 1.0 - ramp(0.0, step.softness, length((lab - to_oklab(geometry.rgb)) * vec3(0.5, 1, 1)) - step.size);
 }
 
@@ -87,9 +87,9 @@ void main() {
     vec3 labs[ROWS];
     float masks[ROWS], strokes[ROWS];
     [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = vec3(masks[row] = strokes[row] = 0.0);
-    if (outlines[0].reads_colour != 0u) {
+    if (outlines[0].reads_color != 0u) {
         [[unroll]] for (int row = 0; row < ROWS; row++) {
-            labs[row] = colour_of(source_format, load_source(first + ivec2(0, row)));
+            labs[row] = color_of(source_format, load_source(first + ivec2(0, row)));
         }
         [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = bounded(to_oklab(labs[row]));
     }
@@ -97,7 +97,7 @@ void main() {
     matters[gl_LocalInvocationIndex] = 0u;
     barrier();
     for (uint i = gl_LocalInvocationIndex; i < count; i += INVOCATIONS) {
-        // No pixel is three quarters of a side from the square's centre.
+        // No pixel is three quarters of a side from the square's center.
         float gap = distance_to_segment(steps[i].geometry, vec2(corner + SIDE / 2)) - 0.75 * float(SIDE);
         if (steps[i].shape != SEGMENT || gap < steps[i].size) atomicOr(matters[i / 32u], 1u << i % 32u);
     }

@@ -16,7 +16,7 @@ layout(push_constant) uniform Push {
 SOURCE(0, source)
 TARGET(1, target)
 
-ivec2 centre;
+ivec2 center;
 
 // Turns the bits of a float into an integer of the same order, and back. Unlike floats, those have
 // an order even with NaN among them.
@@ -25,7 +25,7 @@ ivec4 flip(ivec4 bits) {
 }
 
 ivec4 key(int x, int y) {
-    return flip(floatBitsToInt(load_source(centre + ivec2(x, y))));
+    return flip(floatBitsToInt(load_source(center + ivec2(x, y))));
 }
 
 void order(inout ivec4 low, inout ivec4 high) {
@@ -83,7 +83,7 @@ ivec4 select_by_bisection() {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    centre = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
-    if (!IN_AREA(centre)) return;
-    store_target(centre, intBitsToFloat(flip(SMALL_RADIUS > 0 ? select_in_registers() : select_by_bisection())));
+    center = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
+    if (!IN_AREA(center)) return;
+    store_target(center, intBitsToFloat(flip(SMALL_RADIUS > 0 ? select_in_registers() : select_by_bisection())));
 }

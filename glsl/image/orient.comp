@@ -42,7 +42,7 @@ void main() {
     uint height = gl_WorkGroupSize.x * STEPS / WIDTH;
     ivec2 first = push.tile.area_first + ivec2(group.xy * uvec2(WIDTH, height));
 
-    // Neighbours load along a row of the source, and store along a row of the target.
+    // Neighbors load along a row of the source, and store along a row of the target.
     vec4 pixels[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         ivec2 place = (TRANSPOSES ? first.yx : first) + ivec2(in_block(step, TRANSPOSES ? height : WIDTH));

@@ -41,7 +41,7 @@ vec3 to_srgb(vec3 light) {
     return mix(1.055 * pow(light, vec3(1.0 / 2.4)) - 0.055, 12.92 * light, lessThanEqual(light, vec3(0.0031308)));
 }
 
-// Filters weigh colour by alpha, so that what is transparent leaves no fringe.
+// Filters weigh color by alpha, so that what is transparent leaves no fringe.
 vec4 premultiplied(uint format, vec4 pixel) {
     return HAS_STRAIGHT_ALPHA(format) ? vec4(pixel.rgb * pixel.a, pixel.a) : pixel;
 }
@@ -51,22 +51,22 @@ vec4 unpremultiplied(uint format, vec4 pixel) {
     return vec4(abs(pixel.a) < 1e-30 ? vec3(0) : pixel.rgb / pixel.a, pixel.a);
 }
 
-// Edits are not linear, so they take premultiplied colour apart from its alpha. A clear pixel has none to take.
+// Edits are not linear, so they take premultiplied color apart from its alpha. A clear pixel has none to take.
 bool is_clear(uint format, vec4 pixel) {
     return IS_PREMULTIPLIED(format) && pixel.a < 1e-30;
 }
 
-// What a pixel's colour has been multiplied by.
-float colour_weight(uint format, vec4 pixel) {
+// What a pixel's color has been multiplied by.
+float color_weight(uint format, vec4 pixel) {
     return IS_PREMULTIPLIED(format) && !is_clear(format, pixel) ? pixel.a : 1.0;
 }
 
-vec3 colour_of(uint format, vec4 pixel) {
-    return IS_PREMULTIPLIED(format) ? pixel.rgb / colour_weight(format, pixel) : pixel.rgb;
+vec3 color_of(uint format, vec4 pixel) {
+    return IS_PREMULTIPLIED(format) ? pixel.rgb / color_weight(format, pixel) : pixel.rgb;
 }
 
-vec4 recoloured(uint format, vec4 pixel, vec3 colour) {
-    return vec4(colour * colour_weight(format, pixel), pixel.a);
+vec4 recolored(uint format, vec4 pixel, vec3 color) {
+    return vec4(color * color_weight(format, pixel), pixel.a);
 }
 
 // From samples in the low bits of four words.

@@ -31,7 +31,7 @@ layout(binding = 3) readonly buffer WeightQuads { vec4 weight_quads[]; };
 
 shared vec4 strip[ROWS * COLUMNS];
 
-// Keeps every second or fourth column, which is what neighbours read when shrinking, on different banks.
+// Keeps every second or fourth column, which is what neighbors read when shrinking, on different banks.
 int strip_index(int row, int column) {
     return row * COLUMNS + (column ^ (column >> 3 & 7));
 }

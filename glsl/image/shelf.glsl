@@ -1,5 +1,5 @@
 // 16 KiB of shared memory, the least that a device has, as pixels of 1 to 4 channels. Each channel
-// has a plane of its own, so that neighbouring pixels lie in neighbouring banks.
+// has a plane of its own, so that neighboring pixels lie in neighboring banks.
 #ifndef SHELF_GLSL
 #define SHELF_GLSL
 

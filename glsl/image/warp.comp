@@ -32,7 +32,7 @@ struct Sliders {
 };
 layout(binding = 3) readonly buffer Settings { Sliders sliders[]; };
 
-// From the taps' centres to a place that is `t` past the middle of them.
+// From the taps' centers to a place that is `t` past the middle of them.
 vec4 weights(float t) {
     if (TAPS == 1) return vec4(1);
     if (TAPS == 2) return vec4(1.0 - t, t, 0, 0);
@@ -46,9 +46,9 @@ void main() {
     ivec2 pixel = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
     Sliders warp = sliders[0];
 
-    vec3 centre = vec3(vec2(pixel) + 0.5, 1);
-    float w = dot(warp.to_w, centre);
-    vec2 size = vec2(push.size), place = vec2(dot(warp.to_x, centre), dot(warp.to_y, centre)) / w;
+    vec3 center = vec3(vec2(pixel) + 0.5, 1);
+    float w = dot(warp.to_w, center);
+    vec2 size = vec2(push.size), place = vec2(dot(warp.to_x, center), dot(warp.to_y, center)) / w;
     vec2 offset = place - 0.5 * size;
     float square = 4.0 * dot(offset, offset) / dot(size, size);
     place += offset * square * (warp.lens_2 + square * (warp.lens_4 + square * warp.lens_6));

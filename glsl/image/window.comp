@@ -2,7 +2,7 @@
 // The mean or the minimum of a window down each column, written transposed. Twice makes a square.
 //
 // A running sum would drift, and carry a NaN or a huge value on past its window, so nothing is ever
-// subtracted. An invocation takes a chunk of neighbouring windows. Each of them is a suffix of the
+// subtracted. An invocation takes a chunk of neighboring windows. Each of them is a suffix of the
 // `near` rows where they start, a middle that all share, and a prefix of the `far` rows where they
 // end. The middle is made of chunks that the workgroup's other invocations have summed as their own
 // near and far rows. So a pixel is loaded twice, whatever the radius, until windows outgrow the

@@ -1,4 +1,4 @@
-//! Lays a tile out in shared memory, so that neighbouring invocations meet in no bank.
+//! Lays a tile out in shared memory, so that neighboring invocations meet in no bank.
 //!
 //! The addresses are those of `exchange.glsl`. No formula suits every radix, so each padding is tried on a model.
 

@@ -18,9 +18,9 @@ const USUAL_TILE_POINTS: u32 = 4096;
 /// How the lines lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// The points of a line are neighbours.
+    /// The points of a line are neighbors.
     Rows,
-    /// The lines are neighbours.
+    /// The lines are neighbors.
     Columns,
     /// Columns are read, and rows written.
     Transpose,
@@ -111,7 +111,7 @@ impl Wish<'_> {
         let usual = self.budget.in_place_of(self.tuning.held);
         let registers = 1.0 + 0.4 * f64::from(tile.held().saturating_sub(usual)) / f64::from(usual);
 
-        // Along a row, fewer than 8 neighbouring invocations use only a part of each cache line at a time.
+        // Along a row, fewer than 8 neighboring invocations use only a part of each cache line at a time.
         let run = tile.threads.min(tile.points() / tile.radices[0].max(tile.final_radix()));
         let scatter = if self.access == Access::Rows && run < 8 { 0.7 + 2.4 / f64::from(run) } else { 1.0 };
         ((100.0 * work * registers * scatter) as u32, tile.threads)

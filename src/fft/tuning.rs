@@ -13,7 +13,7 @@ pub struct Tuning {
     pub(super) held: u32,
     /// The size of a workgroup, where several lines share one.
     pub(super) invocations: u32,
-    /// The neighbouring columns that a workgroup takes. 16 points of `f32` are a cache line.
+    /// The neighboring columns that a workgroup takes. 16 points of `f32` are a cache line.
     pub(super) columns: u32,
     /// Rather than fewer columns than this, a transform takes one more pass. 4 points are a sector of 32 bytes.
     pub(super) min_columns: u32,

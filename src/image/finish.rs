@@ -1,4 +1,4 @@
-//! The last stage: tone, colour, detail, effects and encoding, in one kernel.
+//! The last stage: tone, color, detail, effects and encoding, in one kernel.
 
 pub use super::shaders::finish::Sliders;
 use super::shaders::finish::{Buffers, Constants, Kernel, Push};
@@ -21,7 +21,7 @@ pub fn finish<'a>(
     locals: &[(Image<'a>, Adjustments)],
 ) -> Result<()> {
     let (call, source, target) = (Call::new(stream, "image::finish"), source.into(), target.into());
-    call.ensure_colour_map(source, target)?;
+    call.ensure_color_map(source, target)?;
     for &(mask, _) in locals {
         call.ensure_size("mask", mask, source.size())?;
         call.ensure_channels("mask", mask, &[Channels::Gray])?;

@@ -24,13 +24,13 @@ pub enum Sample {
 pub enum Channels {
     /// One: gray, a mask or any other plane.
     Gray,
-    /// Two that are not a colour.
+    /// Two that are not a color.
     Pair,
     /// Red, green and blue.
     Rgb,
-    /// Colour and straight alpha, as in PNG. Blurs and resampling weigh the colour by alpha.
+    /// Color and straight alpha, as in PNG. Blurs and resampling weigh the color by alpha.
     Rgba,
-    /// Four that filters treat alike: colour that is already multiplied by its alpha, or any four planes.
+    /// Four that filters treat alike: color that is already multiplied by its alpha, or any four planes.
     /// Masks and the stages of an edit take the fourth as alpha.
     Premultiplied,
 }
@@ -93,7 +93,7 @@ impl Format {
         self.channels.count() * self.sample.size()
     }
 
-    /// The same, for a kernel that must not weigh colour by alpha.
+    /// The same, for a kernel that must not weigh color by alpha.
     pub(super) fn unweighted(self) -> Self {
         if self.channels == Channels::Rgba { Self { channels: Channels::Premultiplied, ..self } } else { self }
     }

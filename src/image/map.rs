@@ -8,15 +8,15 @@ use crate::{Result, Stream, View};
 /// The most eyes that one call corrects.
 pub const MAX_EYES: usize = 16;
 
-/// The channels that a colour can be read from.
-pub const READS_COLOUR: &[Channels] = &[Channels::Gray, Channels::Rgb, Channels::Rgba, Channels::Premultiplied];
+/// The channels that a color can be read from.
+pub const READS_COLOR: &[Channels] = &[Channels::Gray, Channels::Rgb, Channels::Rgba, Channels::Premultiplied];
 
 /// A circle in which to look for a red pupil.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Eye {
-    /// In pixels from the image's top left corner, so that the first pixel's centre is at 0.5, 0.5.
-    pub centre: [f32; 2],
+    /// In pixels from the image's top left corner, so that the first pixel's center is at 0.5, 0.5.
+    pub center: [f32; 2],
     /// In pixels. The correction fades over the outer fifth.
     pub radius: f32,
     /// From 0 to 1.
@@ -25,8 +25,8 @@ pub struct Eye {
 
 impl Eye {
     /// At full strength.
-    pub fn new(centre: [f32; 2], radius: f32) -> Self {
-        Self { centre, radius, strength: 1.0 }
+    pub fn new(center: [f32; 2], radius: f32) -> Self {
+        Self { center, radius, strength: 1.0 }
     }
 }
 
@@ -56,7 +56,7 @@ pub fn log_luminance<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: 
     Call::new(stream, "image::log_luminance").measure(source.into(), target.into(), Measure::LogLuminance)
 }
 
-/// Writes the chroma in OKLab, which is 0 for gray and about 0.3 for the purest colours, to a gray image.
+/// Writes the chroma in OKLab, which is 0 for gray and about 0.3 for the purest colors, to a gray image.
 pub fn chroma<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::chroma").measure(source.into(), target.into(), Measure::Chroma)
 }
@@ -79,7 +79,7 @@ pub enum Measure {
     LogLuminance,
     Chroma,
     DarkestChannel,
-    /// The two axes of OKLab's colour, one to each target.
+    /// The two axes of OKLab's color, one to each target.
     Opponents,
     /// The darkest channel as a share of the sliders' airlight.
     Haze,
@@ -99,22 +99,22 @@ pub struct Map<'a> {
 }
 
 impl Call<'_> {
-    /// Checks that the target can take the source's colour and alpha as they are.
-    pub fn ensure_colours(self, source: Image, target: ImageMut) -> Result<()> {
-        self.ensure_channels("source", source, READS_COLOUR)?;
+    /// Checks that the target can take the source's color and alpha as they are.
+    pub fn ensure_colors(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_channels("source", source, READS_COLOR)?;
         let is_premultiplied = source.format().channels() == Channels::Premultiplied;
         let allowed: &[_] =
             if is_premultiplied { &[Channels::Premultiplied] } else { &[Channels::Rgb, Channels::Rgba] };
         self.ensure_channels("target", target.view(), allowed)
     }
 
-    pub fn ensure_colour_map(self, source: Image, target: ImageMut) -> Result<()> {
-        self.ensure_colours(source, target)?;
+    pub fn ensure_color_map(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_colors(source, target)?;
         self.ensure_in_step("source", source, target)
     }
 
     pub fn ensure_measure(self, source: Image, target: ImageMut) -> Result<()> {
-        self.ensure_channels("source", source, READS_COLOUR)?;
+        self.ensure_channels("source", source, READS_COLOR)?;
         self.ensure_channels("target", target.view(), &[Channels::Gray])?;
         self.ensure_in_step("source", source, target)
     }
@@ -124,8 +124,8 @@ impl Call<'_> {
         self.ensure_finite("gains", &gains)?;
         self.ensure(eyes.len() <= MAX_EYES, format_args!("there are {} eyes, and may be {MAX_EYES}", eyes.len()))?;
         let mut slots = [[0.0; 4]; MAX_EYES];
-        for (slot, &Eye { centre: [x, y], radius, strength }) in slots.iter_mut().zip(eyes) {
-            self.ensure_finite("an eye's centre", &[x, y])?;
+        for (slot, &Eye { center: [x, y], radius, strength }) in slots.iter_mut().zip(eyes) {
+            self.ensure_finite("an eye's center", &[x, y])?;
             self.ensure_within("an eye's radius", radius, 0.0, super::MAX_SIDE as f32)?;
             self.ensure_within("an eye's strength", strength, 0.0, 1.0)?;
             *slot = [x, y, radius, strength];
@@ -134,7 +134,7 @@ impl Call<'_> {
     }
 
     pub fn correct(self, source: Image, target: ImageMut, gains: [f32; 3], eyes: &[Eye]) -> Result<()> {
-        self.ensure_colour_map(source, target)?;
+        self.ensure_color_map(source, target)?;
         let sliders = self.stream.upload(&[self.corrections(gains, eyes)?])?;
         let sliders = Some(sliders.view());
         self.map(source, Map { change: Change::Correct, target: Some(target), sliders, ..Map::default() })

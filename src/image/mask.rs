@@ -95,7 +95,7 @@ impl Mask {
         let (steps, most) = (self.steps.len(), call.most_steps());
         call.ensure(steps <= most, format_args!("a mask has {steps} shapes and brush points, and may have {most}"))?;
         self.steps.iter().try_for_each(|step| step.check(call))?;
-        Ok(Outline { steps: steps as u32, reads_colour: self.steps.iter().any(Step::reads_colour).into() })
+        Ok(Outline { steps: steps as u32, reads_color: self.steps.iter().any(Step::reads_color).into() })
     }
 }
 

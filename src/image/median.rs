@@ -20,7 +20,7 @@ pub fn median<'a>(
     call.ensure(radius <= MAX_RADIUS, format_args!("`radius` is {radius}, and may be {MAX_RADIUS}"))?;
     call.ensure_filter(source, target, source.size())?;
     if source.format() == target.format() {
-        (source, target) = (source.relabelled(Format::uncurved), target.relabelled(Format::uncurved));
+        (source, target) = (source.relabeled(Format::uncurved), target.relabeled(Format::uncurved));
     }
 
     let small_radius = if radius <= 2 { radius as i32 } else { 0 };

@@ -22,7 +22,7 @@ pub enum Orientation {
     Rotate90,
     /// Mirror it in the diagonal from the top right to the bottom left.
     Transverse,
-    /// Turn it anticlockwise by a quarter.
+    /// Turn it counterclockwise by a quarter.
     Rotate270,
 }
 
@@ -56,7 +56,7 @@ impl Orientation {
 
 /// Copies an image into another format.
 ///
-/// Gray becomes three equal channels, a missing alpha becomes 1, and an alpha with no place is dropped. Colour cannot
+/// Gray becomes three equal channels, a missing alpha becomes 1, and an alpha with no place is dropped. Color cannot
 /// become gray. Between equal types of sample, values are copied exactly.
 pub fn convert<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::convert").orient(source.into(), target.into(), Orientation::Upright)
@@ -90,7 +90,7 @@ impl Call<'_> {
         self.ensure_apart("source", source, target)?;
         let (from, to) = (source.format(), target.format());
         if from.sample() == to.sample() && (from.channels() == to.channels() || from.channels().count() < 4) {
-            (source, target) = (source.relabelled(Format::uncurved), target.relabelled(Format::uncurved));
+            (source, target) = (source.relabeled(Format::uncurved), target.relabeled(Format::uncurved));
         }
 
         let (transposes, flips, size) = (orientation.transposes(), orientation.flips(), source.size());

@@ -67,7 +67,7 @@ impl Pipeline {
     }
 
     pub(super) fn recorded(call: Call, source: Image, target: ImageMut, edit: &Edit) -> Result<Self> {
-        call.ensure_colours(source, target)?;
+        call.ensure_colors(source, target)?;
         call.ensure_apart("source", source, target)?;
         if edit.warp.is_some() {
             call.ensure_alpha_kept(source, target)?;

@@ -54,7 +54,7 @@ impl Call<'_> {
             self.ensure(taps <= MAX_TAPS, reason)?;
         }
 
-        // In one pass, neighbouring workgroups both filter the columns that they share.
+        // In one pass, neighboring workgroups both filter the columns that they share.
         let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
         let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.size() as u64);
         let is_long = u64::from(columns) * u64::from(rows) > most_pixels;

@@ -97,7 +97,7 @@ impl Call<'_> {
         self.ensure_size("source", source, from)?;
         self.ensure_filter(source, target, to)?;
         if resize.filter == Filter::Nearest {
-            (source, target) = (source.relabelled(Format::unweighted), target.relabelled(Format::unweighted));
+            (source, target) = (source.relabeled(Format::unweighted), target.relabeled(Format::unweighted));
         }
         self.resample(&resize.resampling, source, target)
     }

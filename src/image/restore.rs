@@ -8,7 +8,7 @@ use crate::{Result, Stream, View};
 /// The epsilons of the guided filters: the square of the least step in lightness that counts as an edge.
 const HAZE_EPSILON: f32 = 4e-3;
 const LUMINANCE_EPSILON: f32 = 9e-4;
-const COLOUR_EPSILON: f32 = 2e-3;
+const COLOR_EPSILON: f32 = 2e-3;
 
 /// The settings of [`dehaze`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,7 +16,7 @@ const COLOUR_EPSILON: f32 = 2e-3;
 pub struct Haze {
     /// The share of the haze to remove, up to 1. Down to −1, it adds haze.
     pub amount: f32,
-    /// The linear colour of the thickest haze. White by default.
+    /// The linear color of the thickest haze. White by default.
     pub airlight: [f32; 3],
     /// That of the dark channel. 7 by default.
     pub radius: u32,
@@ -30,12 +30,12 @@ pub struct Haze {
 pub struct Noise {
     /// How far the lightness goes towards its smoothed value, from 0 to 1.
     pub luminance: f32,
-    /// The same for the colour.
-    pub colour: f32,
+    /// The same for the color.
+    pub color: f32,
     /// 2 by default.
     pub luminance_radius: u32,
     /// 8 by default.
-    pub colour_radius: u32,
+    pub color_radius: u32,
 }
 
 impl Haze {
@@ -57,19 +57,19 @@ impl Haze {
 
 impl Noise {
     /// With the default radii.
-    pub const fn new(luminance: f32, colour: f32) -> Self {
-        Self { luminance, colour, luminance_radius: 2, colour_radius: 8 }
+    pub const fn new(luminance: f32, color: f32) -> Self {
+        Self { luminance, color, luminance_radius: 2, color_radius: 8 }
     }
 
     pub(super) fn windows(self) -> [Window; 2] {
         let luminance = Window { radius: self.luminance_radius, epsilon: LUMINANCE_EPSILON };
-        [luminance, Window { radius: self.colour_radius, epsilon: COLOUR_EPSILON }]
+        [luminance, Window { radius: self.color_radius, epsilon: COLOR_EPSILON }]
     }
 
     pub(super) fn set(self, call: Call, sliders: Sliders) -> Result<Sliders> {
         call.ensure_within("luminance", self.luminance, 0.0, 1.0)?;
-        call.ensure_within("colour", self.colour, 0.0, 1.0)?;
-        Ok(Sliders { luminance_noise: self.luminance, colour_noise: self.colour, ..sliders })
+        call.ensure_within("color", self.color, 0.0, 1.0)?;
+        Ok(Sliders { luminance_noise: self.luminance, color_noise: self.color, ..sliders })
     }
 }
 
@@ -101,7 +101,7 @@ pub fn dehaze<'a>(
     call.restore_once(source.into(), target.into(), haze.set(call, Sliders::default())?, Stage::Haze, haze.windows())
 }
 
-/// Smooths the lightness and the colour in OKLab, each within the edges of the lightness. The target may be the source.
+/// Smooths the lightness and the color in OKLab, each within the edges of the lightness. The target may be the source.
 pub fn denoise<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -137,7 +137,7 @@ impl Call<'_> {
         stage: Stage,
         windows: [Window; 2],
     ) -> Result<()> {
-        self.ensure_colour_map(source, target)?;
+        self.ensure_color_map(source, target)?;
         let (sliders, stages) = (self.stream.upload(&[sliders])?, &[(stage, windows.map(Extent::from))]);
         self.restore(
             source,

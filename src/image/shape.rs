@@ -9,13 +9,13 @@ use std::f32::consts::{PI, TAU};
 const LINEAR: u32 = 0;
 const RADIAL: u32 = 1;
 const LUMINANCE: u32 = 2;
-const COLOUR: u32 = 3;
+const COLOR: u32 = 3;
 const SEGMENT: u32 = 4;
 const STROKE: u32 = 5;
 
 /// A part of a [`Mask`](super::Mask): 1 inside, 0 outside, and a smooth step between.
 ///
-/// Places are in pixels from the image's top left corner, so that the first pixel's centre is at 0.5, 0.5. The numbers
+/// Places are in pixels from the image's top left corner, so that the first pixel's center is at 0.5, 0.5. The numbers
 /// are checked when the mask is drawn.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
@@ -30,10 +30,10 @@ impl Shape {
     }
 
     /// An ellipse, turned clockwise by `angle` in radians. It fades over the outer share `softness`, from 0 to 1.
-    pub fn radial(centre: [f32; 2], radii: [f32; 2], angle: f32, softness: f32) -> Self {
+    pub fn radial(center: [f32; 2], radii: [f32; 2], angle: f32, softness: f32) -> Self {
         // A device's sine is only accurate within half a turn of zero.
         let angle = (angle + PI).rem_euclid(TAU) - PI;
-        Self { steps: vec![step(RADIAL, [centre[0], centre[1], radii[0], radii[1]], angle, softness)] }
+        Self { steps: vec![step(RADIAL, [center[0], center[1], radii[0], radii[1]], angle, softness)] }
     }
 
     /// What a round brush covers on its way through some points. It fades over the outer share `softness`.
@@ -48,10 +48,10 @@ impl Shape {
         Self { steps: vec![step(LUMINANCE, [low, high, 0.0, 0.0], 0.0, softness)] }
     }
 
-    /// The pixels within `tolerance` of a linear colour, in OKLab with lightness counted by half. It fades over
+    /// The pixels within `tolerance` of a linear color, in OKLab with lightness counted by half. It fades over
     /// `softness` beyond that.
-    pub fn colour([red, green, blue]: [f32; 3], tolerance: f32, softness: f32) -> Self {
-        Self { steps: vec![step(COLOUR, [red, green, blue, 0.0], tolerance, softness)] }
+    pub fn color([red, green, blue]: [f32; 3], tolerance: f32, softness: f32) -> Self {
+        Self { steps: vec![step(COLOR, [red, green, blue, 0.0], tolerance, softness)] }
     }
 }
 
@@ -65,8 +65,8 @@ pub fn stroke() -> Step {
 }
 
 impl Step {
-    pub(super) fn reads_colour(&self) -> bool {
-        matches!(self.shape, LUMINANCE | COLOUR)
+    pub(super) fn reads_color(&self) -> bool {
+        matches!(self.shape, LUMINANCE | COLOR)
     }
 
     pub(super) fn check(&self, call: Call) -> Result<()> {
@@ -80,7 +80,7 @@ impl Step {
             LINEAR => call.ensure(geometry[..2] != geometry[2..], format_args!("a gradient's two ends are the same")),
             RADIAL => call.ensure_within("an ellipse's radius", geometry[2].min(geometry[3]), 0.01, far),
             SEGMENT => call.ensure_within("a brush's radius", size, 0.01, far),
-            COLOUR => call.ensure_within("a colour's tolerance", size, 0.0, far),
+            COLOR => call.ensure_within("a color's tolerance", size, 0.0, far),
             LUMINANCE => call.ensure_within("a range's upper lightness", geometry[1], geometry[0], far),
             _ => Ok(()),
         }

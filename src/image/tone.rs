@@ -10,7 +10,7 @@ use std::array;
 const BASE_EPSILON: f32 = 1e-2;
 
 /// The hues in OKLab of red, orange, yellow, green, aqua, blue, purple and magenta, in degrees.
-const HUE_CENTRES: [f32; 8] = [30.0, 60.0, 110.0, 145.0, 195.0, 265.0, 295.0, 330.0];
+const HUE_CENTERS: [f32; 8] = [30.0, 60.0, 110.0, 145.0, 195.0, 265.0, 295.0, 330.0];
 
 /// What can be set for the whole image, and added under a mask. 0 changes nothing, and the range is −1 to 1 unless it
 /// says otherwise.
@@ -29,7 +29,7 @@ pub struct Adjustments {
     pub clarity: f32,
     /// Contrast within [`Finish::texture_radius`].
     pub texture: f32,
-    /// Contrast with the eight neighbours, from −1 to 8.
+    /// Contrast with the eight neighbors, from −1 to 8.
     pub sharpening: f32,
     /// −1 leaves gray.
     pub saturation: f32,
@@ -37,7 +37,7 @@ pub struct Adjustments {
     pub tint: [f32; 2],
 }
 
-/// A change to the colours near one hue.
+/// A change to the colors near one hue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Hue {
@@ -149,10 +149,10 @@ impl Finish {
 
     /// The blend of the two nearest hues.
     fn hue_at(&self, degrees: f32) -> [f32; 4] {
-        let next = HUE_CENTRES.partition_point(|&centre| centre <= degrees) % HUE_CENTRES.len();
-        let last = (next + HUE_CENTRES.len() - 1) % HUE_CENTRES.len();
-        let past_last = |degrees: f32| (degrees - HUE_CENTRES[last]).rem_euclid(360.0);
-        let share = past_last(degrees) / past_last(HUE_CENTRES[next]);
+        let next = HUE_CENTERS.partition_point(|&center| center <= degrees) % HUE_CENTERS.len();
+        let last = (next + HUE_CENTERS.len() - 1) % HUE_CENTERS.len();
+        let past_last = |degrees: f32| (degrees - HUE_CENTERS[last]).rem_euclid(360.0);
+        let share = past_last(degrees) / past_last(HUE_CENTERS[next]);
         let [last, next] =
             [self.hues[last], self.hues[next]].map(|hue| [hue.shift.to_radians(), hue.saturation, hue.lightness, 0.0]);
         array::from_fn(|index| last[index] + share * (next[index] - last[index]))

@@ -139,7 +139,7 @@ macro_rules! view_methods {
         }
 
         /// The same bytes in another format, which must have the same sizes.
-        pub(super) fn relabelled(self, change: fn(Format) -> Format) -> Self {
+        pub(super) fn relabeled(self, change: fn(Format) -> Format) -> Self {
             Self { layout: Layout { format: change(self.format()), ..self.layout }, ..self }
         }
     };

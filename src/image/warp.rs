@@ -5,12 +5,12 @@ use super::shaders::warp::{Buffers, Constants, Kernel, Push};
 use super::{Channels, Filter, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
 use crate::{Result, Stream, View};
 
-/// The pixels that the widest filter reaches, on each side of the one under its centre.
+/// The pixels that the widest filter reaches, on each side of the one under its center.
 const HALO: u32 = 2;
 
 /// Where in the source each place of the target comes from: by a perspective map, and then through a lens.
 ///
-/// Places are in pixels from an image's top left corner, so that the first pixel's centre is at 0.5, 0.5. A warp does
+/// Places are in pixels from an image's top left corner, so that the first pixel's center is at 0.5, 0.5. A warp does
 /// not antialias: to shrink by more than about half, [`resize`](super::resize()) first. The default changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -40,10 +40,10 @@ impl Warp {
     }
 
     /// A crop of `size` pixels about a place in the source, with the picture turned clockwise by `angle` in radians.
-    pub fn crop(centre: [f32; 2], size: [u32; 2], angle: f32) -> Self {
+    pub fn crop(center: [f32; 2], size: [u32; 2], angle: f32) -> Self {
         let ((sin, cos), [x, y]) = (f64::from(angle).sin_cos(), size.map(|side| f64::from(side) / 2.0));
-        let row = |a: f64, b: f64, centre: f32| [a, b, f64::from(centre) - a * x - b * y].map(|value| value as f32);
-        Self::affine([row(cos, sin, centre[0]), row(-sin, cos, centre[1])])
+        let row = |a: f64, b: f64, center: f32| [a, b, f64::from(center) - a * x - b * y].map(|value| value as f32);
+        Self::affine([row(cos, sin, center[0]), row(-sin, cos, center[1])])
     }
 
     /// Fills a target of `size` pixels with a quadrilateral of the source. Its corners go clockwise from top left.
@@ -61,7 +61,7 @@ impl Warp {
         Self::projective([row(first[0], right[0], below[0]), row(first[1], right[1], below[1]), row(1.0, 1.0, 1.0)])
     }
 
-    /// Then moves each place from the source's centre by the factor `1 + k₁r² + k₂r⁴ + k₃r⁶`, where `r` is 1 at a
+    /// Then moves each place from the source's center by the factor `1 + k₁r² + k₂r⁴ + k₃r⁶`, where `r` is 1 at a
     /// corner. A negative `k₁` straightens a barrel.
     pub fn lens(self, coefficients: [f32; 3]) -> Self {
         Self { lens: coefficients, ..self }
@@ -86,7 +86,7 @@ impl Warp {
     }
 }
 
-/// Fills a target of any size from a source that is not empty. The target may add colour or alpha to the source's.
+/// Fills a target of any size from a source that is not empty. The target may add color or alpha to the source's.
 pub fn warp<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,

@@ -8,9 +8,9 @@ use std::{f64::consts::PI, ops::Range};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Filter {
-    /// The pixel under its centre, unchanged. This alone is not antialiased.
+    /// The pixel under its center, unchanged. This alone is not antialiased.
     Nearest,
-    /// The mean of the pixels whose centres it covers.
+    /// The mean of the pixels whose centers it covers.
     Box,
     /// A triangle.
     Bilinear,
@@ -41,7 +41,7 @@ impl Filter {
             Self::Bilinear => 1.0 - x,
             Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
             Self::Bicubic => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
-            // Rounding would leave a little weight at the other pixels' centres.
+            // Rounding would leave a little weight at the other pixels' centers.
             Self::Lanczos3 if x >= 1.0 && x.fract() == 0.0 => 0.0,
             Self::Lanczos3 => sinc(x) * sinc(x / 3.0),
         }
@@ -79,21 +79,21 @@ impl Axis {
         if filter != Filter::Nearest {
             return Self::scaled(from, to, scale, filter);
         }
-        // Pillow steps from centre to centre, and its rounding settles those that fall between two pixels.
-        let centres = std::iter::successors(Some(scale / 2.0), |centre| Some(centre + scale));
-        let taps = |centre: f64| Taps { first: (centre as i32).min(from as i32 - 1), weights: 0..1 };
-        Self { taps: centres.take(to as usize).map(taps).collect(), weights: vec![1.0] }
+        // Pillow steps from center to center, and its rounding settles those that fall between two pixels.
+        let centers = std::iter::successors(Some(scale / 2.0), |center| Some(center + scale));
+        let taps = |center: f64| Taps { first: (center as i32).min(from as i32 - 1), weights: 0..1 };
+        Self { taps: centers.take(to as usize).map(taps).collect(), weights: vec![1.0] }
     }
 
     /// With `scale` pixels of the source to each of the result. What would lie past the ends is left out.
     pub fn scaled(from: u32, to: u32, scale: f64, filter: Filter) -> Self {
         let (stretch, mut axis, mut weights) = (scale.max(1.0), Self::default(), Vec::new());
         let support = filter.support() * stretch;
-        for centre in (0..to).map(|pixel| (f64::from(pixel) + 0.5) * scale) {
-            let (first, end) = ((centre - support + 0.5) as u32, ((centre + support + 0.5) as u32).min(from));
+        for center in (0..to).map(|pixel| (f64::from(pixel) + 0.5) * scale) {
+            let (first, end) = ((center - support + 0.5) as u32, ((center + support + 0.5) as u32).min(from));
             weights.clear();
             weights
-                .extend((first..end).map(|pixel| filter.weight((f64::from(pixel) - centre + 0.5) * stretch.recip())));
+                .extend((first..end).map(|pixel| filter.weight((f64::from(pixel) - center + 0.5) * stretch.recip())));
             axis.push(first as i32, &weights);
         }
         axis
@@ -117,7 +117,7 @@ impl Axis {
         Self { taps: (0..len as i32).map(taps).collect(), weights: normalized(weights).collect() }
     }
 
-    /// Neighbours with equal weights share them.
+    /// Neighbors with equal weights share them.
     fn push(&mut self, first: i32, weights: &[f64]) {
         let last = self.taps.last().map(|taps| taps.weights.clone());
         let shared = last.filter(|last| normalized(weights).eq(self.weights[last.clone()].iter().copied()));
@@ -128,7 +128,7 @@ impl Axis {
         self.taps.push(Taps { first, weights });
     }
 
-    /// The most pixels of the source that `count` neighbours are made of.
+    /// The most pixels of the source that `count` neighbors are made of.
     pub fn widest(&self, count: usize) -> u32 {
         let runs = self.taps.windows(count.min(self.taps.len()).max(1));
         runs.map(|run| (run[run.len() - 1].end() - run[0].first) as u32).max().unwrap_or(0)

@@ -120,7 +120,7 @@ impl<S: Number> Guarded<S> {
     pub fn read(&self) -> Vec<S> {
         let mut all = self.stream.to_vec(&self.buffer).unwrap();
         let after = all.split_off(all.len() - GUARD);
-        assert!(all.drain(..GUARD).chain(after).all(|guard| guard.widen().re.is_nan()), "a neighbour was written");
+        assert!(all.drain(..GUARD).chain(after).all(|guard| guard.widen().re.is_nan()), "a neighbor was written");
         all
     }
 }

@@ -91,7 +91,7 @@ fn every_tuning_gives_the_same_transform() {
     }
 }
 
-/// The default chunk is 16 MiB, and on a GPU the passes of neighbouring chunks run at the same time.
+/// The default chunk is 16 MiB, and on a GPU the passes of neighboring chunks run at the same time.
 #[test]
 fn a_batch_of_several_passes_is_right_in_place() {
     let rig = Rig::new();

@@ -1,4 +1,4 @@
-//! Edits of light that is not finite or is far above white, and of premultiplied colour.
+//! Edits of light that is not finite or is far above white, and of premultiplied color.
 
 use crate::editing::drawn;
 use crate::full_edit::FullEdit;
@@ -75,7 +75,7 @@ fn light_far_above_white_is_edited_as_defined_and_stays_finite() {
 }
 
 #[test]
-fn premultiplied_colour_is_edited_as_straight_colour_is_and_a_clear_pixel_gains_none() {
+fn premultiplied_color_is_edited_as_straight_color_is_and_a_clear_pixel_gains_none() {
     let device = common::device();
     let stream = &device.stream();
     let premultiplied = |straight: &Picture| {
@@ -87,8 +87,8 @@ fn premultiplied_colour_is_edited_as_straight_colour_is_and_a_clear_pixel_gains_
     let scene = stages::scene(SIZE);
     let straight = Picture::from_fn(SIZE, RGBA, |x, y| if y < 40 { scene.at(x, y) } else { [0.0; 4] });
     let edited = piped(stream, &premultiplied(&straight));
-    // Near the clear part the two differ, since straight colour is edited there too, and guides the later stages.
+    // Near the clear part the two differ, since straight color is edited there too, and guides the later stages.
     let expected = premultiplied(&piped(stream, &straight));
-    check("colour", &edited, 2.0 * HALF_TOLERANCE, |x, y| if y < 20 { &expected } else { &edited }.at(x, y));
+    check("color", &edited, 2.0 * HALF_TOLERANCE, |x, y| if y < 20 { &expected } else { &edited }.at(x, y));
     check("clear", &edited, 0.0, |x, y| if y < 40 { edited.at(x, y) } else { [0.0; 4] });
 }

@@ -18,7 +18,7 @@ fn each_orientation_moves_each_pixel_to_its_place() {
 }
 
 #[test]
-fn each_format_is_stored_and_loaded_at_any_offset_and_its_neighbours_are_untouched() {
+fn each_format_is_stored_and_loaded_at_any_offset_and_its_neighbors_are_untouched() {
     let device = common::device();
     let stream = &device.stream();
     // The tolerance is half a step at white. The gap is in samples.

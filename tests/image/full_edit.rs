@@ -5,7 +5,7 @@ use crate::reference::{self, oklab};
 use crate::stages::{self, ramp};
 use lapilli::image::{Adjustments, Channels, Edit, Eye, Haze, Mask, Noise, Shape, Warp};
 
-const COLOUR: [f32; 3] = [0.25, 0.1, 0.03];
+const COLOR: [f32; 3] = [0.25, 0.1, 0.03];
 
 /// Its places scale with the image's size, and all of its windows have one radius.
 pub struct FullEdit {
@@ -28,7 +28,7 @@ impl FullEdit {
             Mask::new(Shape::linear(self.at(0.0, 0.1), self.at(0.1, 0.6))).intersect(Shape::luminance(0.7, 1.0, 0.2)),
             Mask::new(ellipse.clone()).invert(),
             Mask::new(Shape::brush(&self.stroke(), self.at(0.06, 0.0)[0], 0.5)).subtract(ellipse),
-            Mask::new(Shape::colour(COLOUR, 0.03, 0.1)).add(Shape::linear(self.at(1.0, 0.0), self.at(0.7, 0.0))),
+            Mask::new(Shape::color(COLOR, 0.03, 0.1)).add(Shape::linear(self.at(1.0, 0.0), self.at(0.7, 0.0))),
         ]
     }
 
@@ -52,13 +52,13 @@ impl FullEdit {
         };
         let radius = f64::from(self.at(0.06, 0.0)[0]);
         let brush = disc(self.stroke().windows(2).map(gap).fold(f64::MAX, f64::min) / radius, radius, 0.5);
-        let wanted = oklab([COLOUR[0], COLOUR[1], COLOUR[2], 1.0].map(f64::from));
-        let colour = ramp(0.13, 0.03, ((lab[0] - wanted[0]) / 2.0).hypot(lab[1] - wanted[1]).hypot(lab[2] - wanted[2]));
+        let wanted = oklab([COLOR[0], COLOR[1], COLOR[2], 1.0].map(f64::from));
+        let color = ramp(0.13, 0.03, ((lab[0] - wanted[0]) / 2.0).hypot(lab[1] - wanted[1]).hypot(lab[2] - wanted[2]));
         [
             linear(self.at(0.0, 0.1), self.at(0.1, 0.6)) * ramp(0.5, 0.7, lab[0]) * ramp(1.2, 1.0, lab[0]),
             1.0 - ellipse,
             brush * (1.0 - ellipse),
-            1.0 - (1.0 - colour) * (1.0 - linear(self.at(1.0, 0.0), self.at(0.7, 0.0))),
+            1.0 - (1.0 - color) * (1.0 - linear(self.at(1.0, 0.0), self.at(0.7, 0.0))),
         ]
     }
 
@@ -74,7 +74,7 @@ impl FullEdit {
         edit.gains = [1.1, 1.0, 0.9];
         edit.eyes = vec![Eye::new(self.at(0.85, 0.2), self.at(0.1, 0.0)[0]), Eye::new(self.at(0.7, 0.2), 3.0)];
         let (haze, noise) = (edit.haze.insert(Haze::new(0.4)), edit.noise.insert(Noise::new(0.6, 0.8)));
-        (haze.radius, haze.refine_radius, noise.luminance_radius, noise.colour_radius) =
+        (haze.radius, haze.refine_radius, noise.luminance_radius, noise.color_radius) =
             (radius, radius, radius, radius);
 
         let finish = &mut edit.finish;

@@ -7,7 +7,7 @@ use std::{array, f64::consts::PI};
 /// Places along an axis, each with its weight.
 pub type Taps = Vec<(i64, f64)>;
 
-/// The weighted mean of some pixels, with straight alpha as a further weight of their colour.
+/// The weighted mean of some pixels, with straight alpha as a further weight of their color.
 pub fn mean(source: &Picture, across: &Taps, down: &Taps) -> Pixel {
     let (mut sum, mut total, is_straight) = ([0.0; 4], 0.0, source.channels == Channels::Rgba);
     for (&(x, first), &(y, second)) in down.iter().flat_map(|row| across.iter().map(move |column| (column, row))) {
@@ -25,8 +25,8 @@ pub fn mean(source: &Picture, across: &Taps, down: &Taps) -> Pixel {
 }
 
 /// Each pixel of a line, as often as a window holds it.
-pub fn window(centre: i64, radius: u32, len: u32) -> Taps {
-    let (first, last, end) = (centre - i64::from(radius), centre + i64::from(radius), i64::from(len) - 1);
+pub fn window(center: i64, radius: u32, len: u32) -> Taps {
+    let (first, last, end) = (center - i64::from(radius), center + i64::from(radius), i64::from(len) - 1);
     let extra = |at| (if at == 0 { (-first).max(0) } else { 0 }) + if at == end { (last - end).max(0) } else { 0 };
     (first.max(0)..=last.min(end)).map(|at| (at, (1 + extra(at)) as f64)).collect()
 }
@@ -39,7 +39,7 @@ pub fn gaussian_blur(source: &Picture, sigma: f64, x: i64, y: i64) -> Pixel {
     let radius = (4.0 * sigma).round() as i64;
     let weight =
         |offset: i64| if offset == 0 { 1.0 } else { (-(offset * offset) as f64 / (2.0 * sigma * sigma)).exp() };
-    let taps = |centre| (-radius..=radius).map(|offset| (centre + offset, weight(offset))).collect();
+    let taps = |center| (-radius..=radius).map(|offset| (center + offset, weight(offset))).collect();
     mean(source, &taps(x), &taps(y))
 }
 
@@ -78,7 +78,7 @@ pub fn subsample(source: &Picture, factor: u32, x: i64, y: i64) -> Pixel {
     mean(source, &taps(x, source.size[0]), &taps(y, source.size[1]))
 }
 
-/// At a place between the pixels' centres, with a filter that reaches 2 pixels at most.
+/// At a place between the pixels' centers, with a filter that reaches 2 pixels at most.
 pub fn sample(source: &Picture, weight: fn(f64) -> f64, place: [f64; 2]) -> Pixel {
     let [across, down] = place
         .map(|at| at.clamp(-1e9, 1e9) - 0.5)

@@ -24,9 +24,9 @@ fn bad_arguments_are_named_and_nothing_is_written() {
     let device = common::device();
     let stream = &device.stream();
     let canvas = |size, format| Canvas::dirty(stream, size, format);
-    let (mut colour, mut gray) = (canvas([6, 4], Format::RGBA_F32), canvas([6, 4], Format::GRAY_F32));
+    let (mut color, mut gray) = (canvas([6, 4], Format::RGBA_F32), canvas([6, 4], Format::GRAY_F32));
     let (other, plane) = (canvas([6, 4], Format::RGBA_F32), canvas([6, 4], Format::GRAY_F32));
-    let (source, plane, target, to_plane) = (other.view(), plane.view(), colour.view_mut(), gray.view_mut());
+    let (source, plane, target, to_plane) = (other.view(), plane.view(), color.view_mut(), gray.view_mut());
     let [left, right] = [0, 1].map(|x| target.crop([x, 0], [5, 4]).unwrap());
     let empty = source.crop([0, 0], [0, 4]).unwrap();
 
@@ -65,7 +65,7 @@ fn bad_arguments_are_named_and_nothing_is_written() {
         finish(stream, source, target, &Finish::default(), &[(plane, Adjustments::default()); 9]),
         "9 masks",
     );
-    assert!([colour, gray].iter().all(|canvas| canvas.read(stream).values.iter().all(|value| value.is_nan())));
+    assert!([color, gray].iter().all(|canvas| canvas.read(stream).values.iter().all(|value| value.is_nan())));
 }
 
 #[test]

@@ -28,13 +28,13 @@ fn resizing_matches_its_definition_between_any_two_sizes() {
 fn a_constant_stays_constant_and_a_transparent_edge_has_no_fringe() {
     let device = common::device();
     let stream = &device.stream();
-    let colour = [0.8, 0.4, 0.1, 1.0];
-    let edge = Picture::from_fn([40, 30], RGBA, |x, y| if x + y < 33 { colour } else { [0.0, 1.0, 0.0, 0.0] });
+    let color = [0.8, 0.4, 0.1, 1.0];
+    let edge = Picture::from_fn([40, 30], RGBA, |x, y| if x + y < 33 { color } else { [0.0, 1.0, 0.0, 0.0] });
     for filter in FILTERS {
         for size in [[1, 1], [17, 13], [91, 77]] {
             for from in [[1, 1], [40, 30]] {
-                let constant = Picture::from_fn(from, RGBA, |_, _| colour);
-                check(filter, &resized(stream, &constant, size, filter), 4e-6, |_, _| colour);
+                let constant = Picture::from_fn(from, RGBA, |_, _| color);
+                check(filter, &resized(stream, &constant, size, filter), 4e-6, |_, _| color);
             }
             let edge = resized(stream, &edge, size, filter);
             let visible = |x, y| edge.at(x, y)[3].abs() > 1e-3;

@@ -10,9 +10,9 @@ pub fn scene(size: [u32; 2]) -> Picture {
     let (noise, [width, height]) = (Picture::random(7, size, Channels::Rgba), size.map(f64::from));
     Picture::from_fn(size, Channels::Rgba, |x, y| {
         let (u, v, noise) = (x as f64 / width, y as f64 / height, noise.at(x, y));
-        let colour =
+        let color =
             if u + 0.3 * v < 0.6 { [0.5 + 0.3 * v, 0.6, 0.9 - 0.4 * u] } else { [0.3 * u, 0.15 * v + 0.02, 0.03] };
-        array::from_fn(|c| if c < 3 { colour[c] * (0.9 + 0.2 * noise[c]) } else { 0.5 + 0.5 * u })
+        array::from_fn(|c| if c < 3 { color[c] * (0.9 + 0.2 * noise[c]) } else { 0.5 + 0.5 * u })
     })
 }
 
@@ -70,18 +70,18 @@ pub fn dark_channel(source: &Picture, airlight: [f32; 3], radius: u32) -> Pictur
     pass(&pass(&darkest, [1, 0]), [0, 1])
 }
 
-/// A picture with each colour changed, and its alpha kept.
-fn recoloured(source: &Picture, colour: impl Fn(Pixel, i64, i64) -> [f64; 3]) -> Picture {
+/// A picture with each color changed, and its alpha kept.
+fn recolored(source: &Picture, color: impl Fn(Pixel, i64, i64) -> [f64; 3]) -> Picture {
     Picture::from_fn(source.size, source.channels, |x, y| {
-        let [red, green, blue] = colour(source.at(x, y), x, y);
+        let [red, green, blue] = color(source.at(x, y), x, y);
         [red, green, blue, source.at(x, y)[3]]
     })
 }
 
 pub fn remove_red_eye(source: &Picture, eyes: &[Eye]) -> Picture {
-    recoloured(source, |[mut red, green, blue, _], x, y| {
+    recolored(source, |[mut red, green, blue, _], x, y| {
         for eye in eyes {
-            let distance = (x as f64 + 0.5 - f64::from(eye.centre[0])).hypot(y as f64 + 0.5 - f64::from(eye.centre[1]));
+            let distance = (x as f64 + 0.5 - f64::from(eye.center[0])).hypot(y as f64 + 0.5 - f64::from(eye.center[1]));
             let inside = ramp(1.0, 0.8, distance / f64::from(eye.radius));
             red += ((green + blue) / 2.0 - red)
                 * f64::from(eye.strength)
@@ -95,7 +95,7 @@ pub fn remove_red_eye(source: &Picture, eyes: &[Eye]) -> Picture {
 pub fn dehaze(source: &Picture, haze: Haze) -> Picture {
     let dark = plane(&dark_channel(source, haze.airlight, haze.radius), |dark| dark[0].min(4.0));
     let dark = guided(&guide(source), &dark, haze.refine_radius, 4e-3);
-    recoloured(source, |pixel, x, y| {
+    recolored(source, |pixel, x, y| {
         let transmission = (1.0 - f64::from(haze.amount) * dark.at(x, y)[0].clamp(0.0, 1.0)).max(0.1);
         array::from_fn(|c| (pixel[c] - f64::from(haze.airlight[c])) / transmission + f64::from(haze.airlight[c]))
     })
@@ -105,12 +105,12 @@ pub fn denoise(source: &Picture, noise: Noise) -> Picture {
     let planes = [0, 1, 2].map(|axis| plane(source, |pixel| oklab(pixel)[axis]));
     let settings = |axis| match axis {
         0 => (noise.luminance, noise.luminance_radius, 9e-4),
-        _ => (noise.colour, noise.colour_radius, 2e-3),
+        _ => (noise.color, noise.color_radius, 2e-3),
     };
     let (own, other) = (&planes[0], &guide(source));
     let smooth =
         [0, 1, 2].map(|axis| guided([own, other, other][axis], &planes[axis], settings(axis).1, settings(axis).2));
-    recoloured(source, |pixel, x, y| {
+    recolored(source, |pixel, x, y| {
         let lab = oklab(pixel);
         from_oklab(array::from_fn(|axis| {
             lab[axis] + f64::from(settings(axis).0) * (smooth[axis].at(x, y)[0] - lab[axis])
@@ -123,7 +123,7 @@ pub fn finish(source: &Picture, finish: &Finish, locals: &[(Picture, Adjustments
     let lightness = lightness(source);
     let (base, fine) =
         (guided(&lightness, &lightness, finish.radius, 1e-2), blurred(&lightness, finish.texture_radius));
-    recoloured(source, |pixel, x, y| {
+    recolored(source, |pixel, x, y| {
         let amount = |field: fn(&Adjustments) -> f32| {
             let local = |(mask, local): &(Picture, _)| mask.at(x, y)[0].clamp(0.0, 1.0) * f64::from(field(local));
             f64::from(field(&finish.adjustments)) + locals.iter().map(local).sum::<f64>()
@@ -137,11 +137,11 @@ pub fn finish(source: &Picture, finish: &Finish, locals: &[(Picture, Adjustments
 
         let (exposure, [width, height]) = (amount(|by| by.exposure), source.size.map(f64::from));
         let base = base * exposure.exp2().cbrt();
-        let from_centre = ((x as f64 + 0.5) / width - 0.5).hypot((y as f64 + 0.5) / height - 0.5) / 0.5f64.hypot(0.5);
+        let from_center = ((x as f64 + 0.5) / width - 0.5).hypot((y as f64 + 0.5) / height - 0.5) / 0.5f64.hypot(0.5);
         let stops = exposure
             + 2.0 * amount(|by| by.highlights) * ramp(0.5, 1.0, base)
             + 2.0 * amount(|by| by.shadows) * ramp(0.7, 0.0, base)
-            + f64::from(finish.vignette) * ramp(0.3, 1.0, from_centre);
+            + f64::from(finish.vignette) * ramp(0.3, 1.0, from_center);
         let [mut l, a, b] = [l, a, b].map(|value| value * stops.exp2().cbrt());
 
         if l > 0.0 {
@@ -163,10 +163,10 @@ pub fn finish(source: &Picture, finish: &Finish, locals: &[(Picture, Adjustments
 }
 
 fn hue_change(finish: &Finish, degrees: f64) -> [f64; 3] {
-    let centres = [30.0, 60.0, 110.0, 145.0, 195.0, 265.0, 295.0, 330.0, 390.0];
+    let centers = [30.0, 60.0, 110.0, 145.0, 195.0, 265.0, 295.0, 330.0, 390.0];
     let degrees = (degrees - 30.0).rem_euclid(360.0) + 30.0;
-    let band = (0..8).rfind(|&band| centres[band] <= degrees).unwrap();
-    let share = (degrees - centres[band]) / (centres[band + 1] - centres[band]);
+    let band = (0..8).rfind(|&band| centers[band] <= degrees).unwrap();
+    let share = (degrees - centers[band]) / (centers[band + 1] - centers[band]);
     let [from, to] =
         [band, band + 1].map(|at| finish.hues[at % 8]).map(|hue| [hue.shift, hue.saturation, hue.lightness]);
     array::from_fn(|i| f64::from(from[i]) * (1.0 - share) + f64::from(to[i]) * share)

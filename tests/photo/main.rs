@@ -110,22 +110,22 @@ fn a_file_is_copied_only_if_it_is_of_the_kind_asked_for_and_no_quality_is_given(
 }
 
 #[test]
-fn gray_and_palette_pngs_keep_their_colours_and_their_alpha() {
+fn gray_and_palette_pngs_keep_their_colors_and_their_alpha() {
     let folder = Folder::new();
     let cases: [(_, &[u8], &[u8]); 3] = [
         (png::ColorType::Grayscale, &[10, 200], &[200, 10]),
         (png::ColorType::GrayscaleAlpha, &[10, 20, 200, 255], &[200, 200, 200, 255, 10, 10, 10, 20]),
         (png::ColorType::Indexed, &[0, 1], &[40, 50, 60, 255, 1, 2, 3, 99]),
     ];
-    for (colours, samples, mirrored) in cases {
+    for (colors, samples, mirrored) in cases {
         let mut encoder = png::Encoder::new(fs::File::create(folder.path("in.png")).unwrap(), 2, 1);
-        encoder.set_color(colours);
-        if colours == png::ColorType::Indexed {
+        encoder.set_color(colors);
+        if colors == png::ColorType::Indexed {
             encoder.set_palette(&[1, 2, 3, 40, 50, 60][..]);
             encoder.set_trns(&[99][..]);
         }
         encoder.write_header().unwrap().write_image_data(samples).unwrap();
-        assert_eq!(folder.run("in.png", "out.png", &["--orient", "2"]).unwrap().pixels, mirrored, "{colours:?}");
+        assert_eq!(folder.run("in.png", "out.png", &["--orient", "2"]).unwrap().pixels, mirrored, "{colors:?}");
     }
 }
 

@@ -1,6 +1,6 @@
 // Measures of linear light with the primaries of sRGB.
-#ifndef COLOUR_GLSL
-#define COLOUR_GLSL
+#ifndef COLOR_GLSL
+#define COLOR_GLSL
 
 // Darker than this counts as this, wherever a logarithm or a ratio is taken.
 const float DARKEST = 1.0 / 65536.0;
