@@ -54,7 +54,11 @@ impl Case {
     }
 
     pub fn plan(&self, builder: &PlanBuilder<C32>) -> lapilli::Result<Work> {
-        if self.convolves { builder.convolution().map(Work::Convolve) } else { builder.build().map(Work::Transform) }
+        if self.convolves {
+            builder.build_convolution().map(Work::Convolve)
+        } else {
+            builder.build().map(Work::Transform)
+        }
     }
 
     /// The last signal and, if they are short, some others; or two columns of an image.

@@ -109,14 +109,14 @@ pub fn spread(size: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
 
 /// From an image of f32. The channels that it lacks are zero.
 pub fn read_pixel(stream: &Stream, image: &ImageBuffer, [x, y]: [u32; 2]) -> Outcome<Pixel> {
-    let ([width, _], count) = (image.view().size(), image.view().format().channels().count());
+    let ([width, _], count) = (image.size(), image.format().channels().count());
     let start = (y * width + x) as usize * count;
     let values = stream.to_vec(image.bytes().cast::<f32>()?.slice(start..start + count)?)?;
     Ok(std::array::from_fn(|channel| values.get(channel).map_or(0.0, |&value| value.into())))
 }
 
 pub fn check(stream: &Stream, image: &ImageBuffer, expected: &[([u32; 2], Pixel)], tolerance: f64) -> Outcome {
-    let count = image.view().format().channels().count();
+    let count = image.format().channels().count();
     for &(place, expected) in expected {
         let (actual, expected) = (&read_pixel(stream, image, place)?[..count], &expected[..count]);
         if !actual.iter().zip(expected).all(|(&actual, &expected)| is_close(actual, expected, tolerance)) {

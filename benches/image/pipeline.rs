@@ -6,7 +6,7 @@ use crate::full_edit::FullEdit;
 use crate::kernel::{Bench, Outcome, report};
 use crate::stages;
 use lapilli::Stream;
-use lapilli::image::{self, Edit, Filter, Format, ImageBuffer, sweep::Candidate};
+use lapilli::image::{self, Edit, Filter, Format, ImageBuffer, Local, sweep::Candidate};
 use std::thread;
 
 const RADIUS: u32 = 32;
@@ -64,7 +64,7 @@ fn run_small(stream: &Stream, candidate: &Candidate, source: &ImageBuffer) -> Ou
 }
 
 fn one_by_one(stream: &Stream, source: &ImageBuffer, edit: &Edit) -> Outcome<ImageBuffer> {
-    let size = source.view().size();
+    let size = source.size();
     let mut result = ImageBuffer::zeros(stream, size, Format::RGBA_F32)?;
     let image = result.view_mut();
     image::warp(stream, source, image, edit.warp.unwrap_or_default())?;
@@ -73,7 +73,7 @@ fn one_by_one(stream: &Stream, source: &ImageBuffer, edit: &Edit) -> Outcome<Ima
     image::dehaze(stream, image, image, edit.haze.ok_or("no haze")?)?;
     image::denoise(stream, image, image, edit.noise.ok_or("no noise")?)?;
     let mut planes = Vec::new();
-    for (mask, adjustments) in &edit.locals {
+    for Local { mask, adjustments, .. } in &edit.locals {
         let mut plane = ImageBuffer::zeros(stream, size, Format::GRAY_F32)?;
         image::draw_mask(stream, image, &mut plane, mask)?;
         planes.push((plane, *adjustments));

@@ -49,7 +49,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
         work.convert(Format::new(Channels::Rgb, stored))?;
     }
     work.convert(Format::new(work.channels(), stored))?;
-    let (size, format, pixels) = (work.size(), work.image.view().format(), work.image.to_vec(stream)?);
+    let (size, format, pixels) = (work.size(), work.image.format(), work.image.to_vec(stream)?);
     Photo { size, format, pixels, ..photo }.write(output, options.quality.unwrap_or(JPEG_QUALITY))
 }
 
@@ -62,11 +62,11 @@ struct Work<'a> {
 
 impl Work<'_> {
     fn size(&self) -> [u32; 2] {
-        self.image.view().size()
+        self.image.size()
     }
 
     fn channels(&self) -> Channels {
-        self.image.view().format().channels()
+        self.image.format().channels()
     }
 
     fn step(
@@ -87,7 +87,7 @@ impl Work<'_> {
     }
 
     fn convert(&mut self, format: Format) -> Result<()> {
-        let (stream, is_needed) = (self.stream, format != self.image.view().format());
+        let (stream, is_needed) = (self.stream, format != self.image.format());
         if is_needed { self.step(self.size(), format, |from, to| image::convert(stream, from, to)) } else { Ok(()) }
     }
 
@@ -95,7 +95,7 @@ impl Work<'_> {
         if orientation == Orientation::Upright {
             return Ok(());
         }
-        let (stream, format) = (self.stream, self.image.view().format());
+        let (stream, format) = (self.stream, self.image.format());
         self.step(orientation.size(self.size()), format, |from, to| image::orient(stream, from, to, orientation))
     }
 
@@ -139,7 +139,7 @@ impl Work<'_> {
     /// An edit would divide three planes by a fourth that is no alpha. Straight alpha it only passes on.
     fn set_fourth_plane_aside(&mut self) -> Result<()> {
         if self.channels() == Channels::Premultiplied {
-            let format = Format::new(Channels::Rgba, self.image.view().format().sample());
+            let format = Format::new(Channels::Rgba, self.image.format().sample());
             let mut straight = ImageBuffer::zeros(self.stream, self.size(), format)?;
             self.stream.copy(self.image.bytes(), straight.bytes_mut())?;
             self.image = straight;
@@ -156,7 +156,7 @@ impl Work<'_> {
     }
 
     fn show(&mut self, map: Map, options: &Options) -> Result<()> {
-        let (stream, mask) = (self.stream, options.effects.local.first().map(|(mask, _)| mask));
+        let (stream, mask) = (self.stream, options.effects.local.first().map(|local| &local.mask));
         self.step(self.size(), Format::GRAY_F32, |from, to| match (map, mask) {
             (Map::LogLuminance, _) => image::log_luminance(stream, from, to),
             (Map::Chroma, _) => image::chroma(stream, from, to),

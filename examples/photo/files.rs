@@ -144,7 +144,7 @@ impl Photo {
             _ => Channels::Rgba,
         };
         if frame.color_type == png::ColorType::GrayscaleAlpha {
-            let pairs = pixels.chunks(2 * sample.size()).map(|pixel| pixel.split_at(sample.size()));
+            let pairs = pixels.chunks(2 * sample.bytes()).map(|pixel| pixel.split_at(sample.bytes()));
             pixels = pairs.flat_map(|(gray, alpha)| [gray, gray, gray, alpha]).flatten().copied().collect();
         }
         Ok(Self::new([frame.width, frame.height], Format::new(channels, sample), swap_big_endian(pixels, sample)))
@@ -197,7 +197,7 @@ impl Photo {
 
 /// Between PNG's byte order and this machine's.
 fn swap_big_endian(mut pixels: Vec<u8>, sample: Sample) -> Vec<u8> {
-    if sample.size() == 2 {
+    if sample.bytes() == 2 {
         pixels.as_chunks_mut().0.iter_mut().for_each(|pair| *pair = u16::from_be_bytes(*pair).to_ne_bytes());
     }
     pixels

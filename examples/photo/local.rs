@@ -4,7 +4,7 @@ use crate::arguments::{list, numbers};
 use crate::options::Tone;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use lapilli::image::{Adjustments, Mask, Shape};
+use lapilli::image::{Local, Mask, Shape};
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
@@ -13,7 +13,7 @@ struct Flags {
     tone: Tone,
 }
 
-pub fn parse(text: &str) -> Result<(Mask, Adjustments)> {
+pub fn parse(text: &str) -> Result<Local> {
     let (mut mask, mut flags) = (Mask::default(), Vec::new());
     let mut join: fn(Mask, Shape) -> Mask = Mask::add;
     for word in text.split_whitespace() {
@@ -33,7 +33,7 @@ pub fn parse(text: &str) -> Result<(Mask, Adjustments)> {
         }
     }
     let flags = Flags::try_parse_from(&flags).ok().with_context(|| format!("{flags:?} are not all adjustments"))?;
-    Ok((mask, flags.tone.adjustments()))
+    Ok(Local::new(mask, flags.tone.adjustments()))
 }
 
 fn shape(name: &str, value: &str) -> Result<Option<Shape>> {

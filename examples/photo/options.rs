@@ -3,7 +3,7 @@
 use crate::arguments::{self, numbers};
 use crate::local;
 use clap::{Args, Parser, ValueEnum};
-use lapilli::image::{Adjustments, Edit, Eye, Filter, Haze, Hue, Mask, Noise, Orientation, Warp};
+use lapilli::image::{Adjustments, Edit, Eye, Filter, Haze, Hue, Local, Noise, Orientation, Warp};
 use std::path::PathBuf;
 
 /// Edits a PNG, a JPEG or a .npy array of floats on the GPU.
@@ -152,7 +152,7 @@ pub struct Effects {
     /// luminance=LOW,HIGH,SOFTNESS  color=R,G,B,TOLERANCE,SOFTNESS. Before one may come add, subtract or intersect.
     /// Then invert, feather=RADIUS, refine=RADIUS, and any adjustment as NAME=VALUE.
     #[arg(long, value_name = "WORDS", value_parser = local::parse)]
-    pub local: Vec<(Mask, Adjustments)>,
+    pub local: Vec<Local>,
     /// The points of a curve of lightness, from 0 to 1
     #[arg(long, value_name = "FROM,TO,FROM,TO…", value_parser = arguments::points)]
     curve: Option<Box<[[f32; 2]]>>,
@@ -190,7 +190,7 @@ impl Geometry {
             self.rotate.map(|degrees| Warp::crop(size.map(|side| side as f32 / 2.0), size, degrees.to_radians()));
         let flatten = self.perspective.map(|corners| Warp::perspective(bytemuck::cast(corners), size));
         let warp = turn.or(flatten).or(self.lens.map(|_| Warp::default()))?.lens(self.lens.unwrap_or_default());
-        Some(if self.fade_outside { warp.fade_outside() } else { warp })
+        Some(warp.fade_outside(self.fade_outside))
     }
 }
 

@@ -36,7 +36,7 @@ impl Scaling {
 
 /// The options of a [`Plan`] or a [`Convolution`]. From [`Planner::builder`].
 #[derive(Clone, Debug)]
-#[must_use = "nothing is planned until `build` or `convolution`"]
+#[must_use = "nothing is planned until `build` or `build_convolution`"]
 pub struct PlanBuilder<'a, S> {
     planner: &'a Planner,
     shape: Vec<usize>,
@@ -71,33 +71,10 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         self
     }
 
-    /// Has the [autotuner](crate::Stream::tune) choose among the [`tunings`](Self::tunings), by timing each on a batch
-    /// of this many signals, in buffers of its own. The winner is remembered on disk.
-    pub fn tune(self, batch: usize) -> Self {
+    /// Has the [autotuner](crate::Stream::tune) choose the radices, the workgroups and the chunks, by timing each
+    /// choice on this many signals, in buffers of its own. The winner is kept on disk. The plan still takes any batch.
+    pub fn tune_for_batch(self, batch: usize) -> Self {
         Self { tuned_batch: Some(batch), ..self }
-    }
-
-    /// Takes one of the [`tunings`](Self::tunings), in place of the default or of the autotuner's choice.
-    pub fn tuning(mut self, tuning: Tuning) -> Self {
-        (self.chooser.tuning, self.tuned_batch) = (tuning, None);
-        self
-    }
-
-    /// The tunings that give different plans for this shape, with the default first.
-    ///
-    /// # Errors
-    /// As for [`build`](Self::build).
-    pub fn tunings(&self) -> Result<Vec<Tuning>> {
-        self.check()?;
-        let mut seen = Vec::new();
-        let is_new = |&tuning: &Tuning| {
-            let recipe = Chooser { tuning, ..self.chooser }.recipe(&self.shape, S::IS_REAL, Job::Forward);
-            !seen.contains(&recipe) && {
-                seen.push(recipe);
-                true
-            }
-        };
-        Ok([self.planner.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect())
     }
 
     /// Makes the plan. The first of its kind compiles pipelines, and blocks meanwhile.
@@ -116,7 +93,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     ///
     /// # Errors
     /// As for [`build`](Self::build).
-    pub fn convolution(&self) -> Result<Convolution<S>> {
+    pub fn build_convolution(&self) -> Result<Convolution<S>> {
         let program = self.program(Job::Convolve, self.choose(Job::Convolve)?)?;
         Ok(Convolution { program, sample: PhantomData })
     }
@@ -138,10 +115,23 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         caps.check(Limit::StorageBufferRange, bytes, PLANNING)
     }
 
+    /// The tunings that give different plans for this shape, with the default first. The shape has been checked.
+    fn candidates(&self) -> Vec<Tuning> {
+        let mut seen = Vec::new();
+        let is_new = |&tuning: &Tuning| {
+            let recipe = Chooser { tuning, ..self.chooser }.recipe(&self.shape, S::IS_REAL, Job::Forward);
+            !seen.contains(&recipe) && {
+                seen.push(recipe);
+                true
+            }
+        };
+        [self.planner.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect()
+    }
+
     fn choose(&self, job: Job) -> Result<Tuning> {
         self.check()?;
         let Some(batch) = self.tuned_batch else { return Ok(self.chooser.tuning) };
-        let (stream, tunings, mut buffers) = (self.planner.device.stream(), self.tunings()?, None);
+        let (stream, tunings, mut buffers) = (self.planner.device.stream(), self.candidates(), None);
         let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
         let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {
             let program = self.program(job, tuning)?;
@@ -157,5 +147,20 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     fn program(&self, job: Job, tuning: Tuning) -> Result<Arc<Program>> {
         let (shape, chooser) = (self.shape.clone(), Chooser { tuning, ..self.chooser });
         self.planner.program(Request { shape, is_real: S::IS_REAL, job, scaling: self.scaling, chooser })
+    }
+}
+
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+impl<S: Sample> PlanBuilder<'_, S> {
+    /// The autotuner's candidates, with the default first.
+    pub fn tunings(&self) -> Result<Vec<Tuning>> {
+        self.check().map(|()| self.candidates())
+    }
+
+    /// Takes one of the [`tunings`](Self::tunings), in place of the default or of the autotuner's choice.
+    pub fn tuning(mut self, tuning: Tuning) -> Self {
+        (self.chooser.tuning, self.tuned_batch) = (tuning, None);
+        self
     }
 }

@@ -56,4 +56,6 @@ pub use plan::{Convolution, Plan};
 pub use planner::Planner;
 pub use recipe::Algorithm;
 pub use sample::Sample;
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
 pub use tuning::Tuning;

@@ -9,7 +9,23 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 /// [`Planner`](super::Planner).
 ///
 /// It is cheap to clone, and any number of threads and streams may use it at once. It displays as the passes that it
-/// takes, for people to read.
+/// takes, for people to read: that text may change in any version.
+///
+/// ```
+/// use lapilli::{Device, fft::{Complex, Planner}};
+///
+/// let device = Device::builder().allow_software(true).build()?;
+/// let (stream, plan) = (device.stream(), Planner::new(&device).plan::<Complex<f32>>(&[2, 2])?);
+///
+/// // One image of 2 × 2, there and back in place.
+/// let mut image = stream.upload(&[1.0, 2.0, 3.0, 4.0].map(Complex::from))?;
+/// let image = image.view_mut();
+/// plan.forward(&stream, image, image)?;
+/// assert_eq!(stream.to_vec(image)?, [10.0, -2.0, -4.0, 0.0].map(Complex::from));
+/// plan.inverse(&stream, image, image)?;
+/// assert_eq!(stream.to_vec(image)?, [1.0, 2.0, 3.0, 4.0].map(Complex::from));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Plan<S> {
     pub(super) forward: Arc<Program>,
@@ -50,7 +66,8 @@ impl<S: Sample> Plan<S> {
     }
 }
 
-/// Circular convolution of signals of one shape. From [`PlanBuilder::convolution`](super::PlanBuilder::convolution).
+/// Circular convolution of signals of one shape. From
+/// [`PlanBuilder::build_convolution`](super::PlanBuilder::build_convolution).
 ///
 /// The multiplication is part of a transform's pass. Where a signal fits in shared memory, so is the inverse transform,
 /// and the whole takes one trip through memory.
@@ -60,7 +77,7 @@ impl<S: Sample> Plan<S> {
 ///
 /// let device = Device::builder().allow_software(true).build()?;
 /// let (stream, planner) = (device.stream(), Planner::new(&device));
-/// let (plan, convolution) = (planner.plan::<f32>(&[4])?, planner.builder::<f32>(&[4]).convolution()?);
+/// let (plan, convolution) = (planner.plan::<f32>(&[4])?, planner.builder::<f32>(&[4]).build_convolution()?);
 ///
 /// let (delay, mut response) = (stream.upload(&[0.0, 1.0, 0.0, 0.0])?, stream.zeros(plan.spectrum_len())?);
 /// plan.forward(&stream, &delay, &mut response)?;

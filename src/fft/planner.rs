@@ -23,6 +23,17 @@ const COMPILER_STACK: usize = 8 << 20;
 ///
 /// The first plan of a shape compiles pipelines, which the device keeps, and computes tables, which the planner keeps
 /// until it is dropped. So keep one planner for plans that repeat. Threads may share it, and plans outlive it.
+///
+/// ```
+/// use lapilli::{Device, fft::{Complex, Planner, Scaling}};
+///
+/// let planner = Planner::new(&Device::builder().allow_software(true).build()?);
+/// let complex = planner.plan::<Complex<f32>>(&[8])?;
+/// let real = planner.builder::<f32>(&[4, 8]).scaling(Scaling::Ortho).build()?;
+/// assert_eq!((complex.signal_len(), complex.spectrum_len()), (8, 8));
+/// assert_eq!((real.signal_len(), real.spectrum_len()), (4 * 8, 4 * 5));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub struct Planner {
     pub(super) device: Device,
     programs: Mutex<HashMap<Request, Arc<Program>>>,

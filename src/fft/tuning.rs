@@ -5,8 +5,7 @@
 use super::sample::Precision;
 use crate::{Caps, DeviceKind, Feature, Limit};
 
-/// The planner's preferences, which change a plan's speed and not its meaning. From
-/// [`PlanBuilder::tunings`](super::PlanBuilder::tunings).
+/// The planner's preferences, which change a plan's speed and not its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tuning {
     /// The `f32` points that an invocation holds without a penalty for its registers.

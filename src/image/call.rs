@@ -63,13 +63,13 @@ impl<'a> Call<'a> {
     }
 
     pub fn ensure_apart(self, name: &str, source: Image, target: ImageMut) -> Result<()> {
-        self.ensure(!target.bytes.overlaps(source.bytes), format_args!("`{name}` overlaps the target"))
+        self.ensure(!target.bytes().overlaps(source.bytes()), format_args!("`{name}` overlaps the target"))
     }
 
     /// Checks the source of an operation that reads a pixel only to write the same one.
     pub fn ensure_in_step(self, name: &str, source: Image, target: ImageMut) -> Result<()> {
         self.ensure_size("target", target.view(), source.size())?;
-        let allowed = source == target.view() || !target.bytes.overlaps(source.bytes);
+        let allowed = source == target.view() || !target.bytes().overlaps(source.bytes());
         self.ensure(allowed, format_args!("`{name}` overlaps the target, and is not the same image"))
     }
 

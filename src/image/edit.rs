@@ -1,7 +1,7 @@
 //! All that is done to a photograph, as plain data.
 
 use super::window::Window;
-use super::{Adjustments, Eye, Finish, Haze, MAX_MASKS, Mask, Noise, Warp};
+use super::{Adjustments, Eye, Finish, Haze, Mask, Noise, Warp, finish::MAX_MASKS};
 
 /// The settings of every stage of a [`Pipeline`](super::Pipeline), in the order in which they apply. The default
 /// changes nothing. Eyes and masks are placed in the target, after the warp.
@@ -18,8 +18,8 @@ pub struct Edit {
     pub haze: Option<Haze>,
     /// As for [`denoise`](super::denoise).
     pub noise: Option<Noise>,
-    /// Up to [`MAX_MASKS`] masks, each with the adjustments that it adds.
-    pub locals: Vec<(Mask, Adjustments)>,
+    /// Up to 8 masks, each with its adjustments.
+    pub locals: Vec<Local>,
     /// As for [`finish`](super::finish()).
     pub finish: Finish,
 }
@@ -28,6 +28,23 @@ impl Default for Edit {
     fn default() -> Self {
         let (eyes, locals, finish) = Default::default();
         Self { warp: None, gains: [1.0; 3], eyes, haze: None, noise: None, locals, finish }
+    }
+}
+
+/// Adjustments to a part of an image.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Local {
+    /// Where they apply.
+    pub mask: Mask,
+    /// Added to those of the whole image, in proportion to the mask.
+    pub adjustments: Adjustments,
+}
+
+impl Local {
+    /// These adjustments under this mask.
+    pub fn new(mask: Mask, adjustments: Adjustments) -> Self {
+        Self { mask, adjustments }
     }
 }
 
@@ -47,7 +64,7 @@ impl Edit {
             HAZE => both(self.haze.map(Haze::windows)),
             NOISE => both(self.noise.map(Noise::windows)),
             FINISH => both(Some(self.finish.windows())),
-            _ => self.locals.get(stage - MASKS).map_or([None; 2], |(mask, _)| mask.windows()),
+            _ => self.locals.get(stage - MASKS).map_or([None; 2], |local| local.mask.windows()),
         })
     }
 }

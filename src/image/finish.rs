@@ -11,7 +11,7 @@ pub const MAX_MASKS: usize = 8;
 
 /// Applies a [`Finish`], and encodes the result in the target's format. The target may be the source.
 ///
-/// Each of up to [`MAX_MASKS`] `locals` is a gray image of the same size, and adjustments that are added to those of
+/// Each of up to 8 `locals` is a gray image of the same size, and adjustments that are added to those of
 /// the whole image in proportion to it. Alpha is unchanged.
 pub fn finish<'a>(
     stream: &Stream,

@@ -43,8 +43,8 @@ pub struct Format {
 }
 
 impl Sample {
-    /// The size in bytes.
-    pub const fn size(self) -> usize {
+    /// The bytes in one sample.
+    pub const fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::Srgb8 => 1,
             Self::F16 | Self::U16 | Self::Srgb16 => 2,
@@ -88,9 +88,9 @@ impl Format {
         self.sample
     }
 
-    /// The size of a pixel in bytes.
-    pub const fn size(self) -> usize {
-        self.channels.count() * self.sample.size()
+    /// The bytes in one pixel.
+    pub const fn pixel_bytes(self) -> usize {
+        self.channels.count() * self.sample.bytes()
     }
 
     /// The same, for a kernel that must not weigh color by alpha.
@@ -117,7 +117,7 @@ impl Format {
     pub(super) fn code(self, is_whole: bool) -> u32 {
         let is_integer = !matches!(self.sample, Sample::F32 | Sample::F16);
         let flags = [is_integer, self != self.uncurved(), self != self.unweighted(), is_whole];
-        let sizes = (self.channels.count() | self.sample.size() << 3) as u32;
+        let sizes = (self.channels.count() | self.sample.bytes() << 3) as u32;
         (6..).zip(flags).fold(sizes, |code, (bit, flag)| code | u32::from(flag) << bit)
     }
 }

@@ -2,11 +2,11 @@
 
 pub use super::shaders::map::Sliders;
 use super::shaders::map::{Buffers, Constants, Kernel, Push};
-use super::{Channels, Image, ImageMut, call::Call, tiles::Pass};
+use super::{Channels, Image, ImageMut, call::Call, tiles::Pass, view::MAX_SIDE};
 use crate::{Result, Stream, View};
 
 /// The most eyes that one call corrects.
-pub const MAX_EYES: usize = 16;
+const MAX_EYES: usize = 16;
 
 /// The channels that a color can be read from.
 pub const READS_COLOR: &[Channels] = &[Channels::Gray, Channels::Rgb, Channels::Rgba, Channels::Premultiplied];
@@ -40,7 +40,7 @@ pub fn white_balance<'a>(
     Call::new(stream, "image::white_balance").correct(source.into(), target.into(), gains, &[])
 }
 
-/// Within up to [`MAX_EYES`] circles, takes the red of strongly red pixels down to the mean of their green and blue.
+/// Within up to 16 circles, takes the red of strongly red pixels down to the mean of their green and blue.
 /// The target may be the source.
 pub fn remove_red_eye<'a>(
     stream: &Stream,
@@ -126,7 +126,7 @@ impl Call<'_> {
         let mut slots = [[0.0; 4]; MAX_EYES];
         for (slot, &Eye { center: [x, y], radius, strength }) in slots.iter_mut().zip(eyes) {
             self.ensure_finite("an eye's center", &[x, y])?;
-            self.ensure_within("an eye's radius", radius, 0.0, super::MAX_SIDE as f32)?;
+            self.ensure_within("an eye's radius", radius, 0.0, MAX_SIDE as f32)?;
             self.ensure_within("an eye's strength", strength, 0.0, 1.0)?;
             *slot = [x, y, radius, strength];
         }

@@ -9,6 +9,7 @@
 //! - **Overlap.** A target may be the very same image as its source where the operation says so. Otherwise the two must
 //!   be apart, each taken from its first byte to its last.
 //! - **Large images** are cut into tiles that fit [`Limit::StorageBufferRange`](crate::Limit), with the same result.
+//! - **Limits** that an operation states, such as the most masks or the largest radius, may rise in a later version.
 //!
 //! ```
 //! use lapilli::Device;
@@ -46,6 +47,7 @@ mod resample;
 mod resize;
 mod restore;
 mod shape;
+#[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod sweep;
 mod tiles;
@@ -60,11 +62,11 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/image.rs"));
 }
 
-pub use edit::Edit;
-pub use finish::{MAX_MASKS, finish};
+pub use edit::{Edit, Local};
+pub use finish::finish;
 pub use format::{Channels, Format, Sample};
 pub use guided::guided_filter;
-pub use map::{Eye, MAX_EYES, chroma, log_luminance, remove_red_eye, white_balance};
+pub use map::{Eye, chroma, log_luminance, remove_red_eye, white_balance};
 pub use mask::{Mask, draw_mask};
 pub use median::median;
 pub use orient::{Orientation, convert, orient};
@@ -73,7 +75,7 @@ pub use resize::{Resize, gaussian_blur, resize, subsample};
 pub use restore::{Haze, Noise, dark_channel, dehaze, denoise};
 pub use shape::Shape;
 pub use tone::{Adjustments, Finish, Hue};
-pub use view::{Image, ImageBuffer, ImageMut, MAX_SIDE};
+pub use view::{Image, ImageBuffer, ImageMut};
 pub use warp::{Warp, warp, warp_with_coverage};
 pub use weights::Filter;
 pub use window::box_blur;

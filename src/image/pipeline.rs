@@ -1,12 +1,12 @@
 //! Every stage of an edit as one graph, which takes its settings from buffers.
 
 use super::edit::{Edit, FINISH, HAZE, MASKS, NOISE, Windows};
-use super::finish::{self, Finishing};
+use super::finish::{self, Finishing, MAX_MASKS};
 use super::map::{self, Change};
 use super::mask::{Drawing, Outline};
 use super::restore::{Restoration, Stage};
 use super::window::{Extent, TOTALS_FROM, Window};
-use super::{Filter, Format, Haze, Image, ImageBuffer, ImageMut, MAX_MASKS, Noise, Sample};
+use super::{Filter, Format, Haze, Image, ImageBuffer, ImageMut, Noise, Sample};
 use super::{call::Call, shape::Step, warp};
 use crate::{Buffer, Graph, Result, Stream, Ticket};
 
@@ -116,14 +116,14 @@ impl Controls {
 
     /// Checks all of an edit, and then writes it. A stage that it leaves out gets settings that change nothing.
     fn set(&mut self, call: Call, edit: &Edit) -> Result<()> {
-        let finish = edit.finish.sliders(call, edit.locals.iter().map(|local| local.1))?;
+        let finish = edit.finish.sliders(call, edit.locals.iter().map(|local| local.adjustments))?;
         let windows = self.fit_windows(call, edit)?;
         let warp = edit.warp.unwrap_or_default().sliders(call)?;
         let restoration = edit.haze.unwrap_or(Haze::new(0.0)).set(call, call.corrections(edit.gains, &edit.eyes)?)?;
         let restoration = edit.noise.unwrap_or(Noise::new(0.0, 0.0)).set(call, restoration)?;
         let mut outlines = [Outline::default(); MAX_MASKS];
-        for (outline, (mask, _)) in outlines.iter_mut().zip(&edit.locals) {
-            *outline = mask.outline(call)?;
+        for (outline, local) in outlines.iter_mut().zip(&edit.locals) {
+            *outline = local.mask.outline(call)?;
         }
 
         let stream = call.stream;
@@ -134,7 +134,7 @@ impl Controls {
         stream.write(&[finish], &mut self.finish)?;
         stream.write(windows.as_flattened(), &mut self.windows)?;
         for (index, (outline, steps)) in self.masks.iter_mut().enumerate() {
-            let mask = edit.locals.get(index).map_or(&[][..], |(mask, _)| &mask.steps);
+            let mask = edit.locals.get(index).map_or(&[][..], |local| &local.mask.steps);
             stream.write(&[outlines[index]], outline)?;
             stream.write(mask, steps.slice_mut(..mask.len())?)?;
         }

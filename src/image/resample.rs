@@ -56,7 +56,7 @@ impl Call<'_> {
 
         // In one pass, neighboring workgroups both filter the columns that they share.
         let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
-        let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.size() as u64);
+        let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.pixel_bytes() as u64);
         let is_long = u64::from(columns) * u64::from(rows) > most_pixels;
         if self.tuning.resample.fuses && !is_redundant && !is_long {
             return Ok(Resampling { first: self.table(from, &across, &down)?, second: None });

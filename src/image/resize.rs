@@ -1,12 +1,28 @@
 //! The operations that are a separable filter: resizing, subsampling and the Gaussian blur.
 
-use super::{Filter, Format, Image, ImageMut, MAX_SIDE, call::Call, resample::Resampling, weights::Axis};
+use super::{Filter, Format, Image, ImageMut, call::Call, resample::Resampling, view::MAX_SIDE, weights::Axis};
 use crate::{Result, Stream};
 
 /// The largest deviation of a Gaussian blur, in pixels.
 const MAX_SIGMA: f32 = 10_000.0;
 
 /// The weights for resizing from one size to another, kept on the device for many images.
+///
+/// ```
+/// use lapilli::Device;
+/// use lapilli::image::{Filter, Format, ImageBuffer, Resize};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let halve = Resize::new(&stream, [4, 1], [2, 1], Filter::Box)?;
+/// let mut small = ImageBuffer::zeros(&stream, [2, 1], Format::GRAY_F32)?;
+///
+/// for (pixels, means) in [([1.0f32, 3.0, 5.0, 7.0], [2.0, 6.0]), ([0.0, 1.0, 1.0, 1.0], [0.5, 1.0])] {
+///     let frame = ImageBuffer::upload(&stream, &pixels, [4, 1], Format::GRAY_F32)?;
+///     halve.run(&stream, &frame, &mut small)?;
+///     assert_eq!(small.to_vec::<f32>(&stream)?, means);
+/// }
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Resize {
     resampling: Resampling,
@@ -17,7 +33,7 @@ impl Resize {
     /// Works out and uploads the weights.
     ///
     /// # Errors
-    /// A side above [`MAX_SIDE`], an empty source for a target that is not empty, and a reduction so steep that one
+    /// A side above 2²⁰, an empty source for a target that is not empty, and a reduction so steep that one
     /// column of the target would span more than 131,072 of the source's, or 8 rows in a run more than 131,072 rows.
     pub fn new(stream: &Stream, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Self> {
         Self::planned(Call::new(stream, "image::resize"), from, to, filter)

@@ -1,7 +1,7 @@
 //! The shapes that masks are made of.
 
 pub use super::shaders::mask::Step;
-use super::{MAX_SIDE, call::Call};
+use super::{call::Call, view::MAX_SIDE};
 use crate::Result;
 use std::f32::consts::{PI, TAU};
 
@@ -18,6 +18,7 @@ const STROKE: u32 = 5;
 /// Places are in pixels from the image's top left corner, so that the first pixel's center is at 0.5, 0.5. The numbers
 /// are checked when the mask is drawn.
 #[derive(Clone, Debug, PartialEq)]
+#[must_use]
 pub struct Shape {
     /// The last is the one that joins the shape to the mask.
     pub(super) steps: Vec<Step>,

@@ -1,4 +1,4 @@
-//! The kernels in each shape that they can take, for the benchmark. No part of the stable interface.
+//! The kernels in each shape that they can take, for the benchmark and the tests. Not part of the API.
 
 #![allow(missing_docs, reason = "each method is the operation of that name")]
 

@@ -55,11 +55,11 @@ impl Tile<'_> {
     }
 
     pub fn source(&self, slot: usize) -> Option<View<'_, u8>> {
-        self.sources[slot].map(|image| image.bytes)
+        self.sources[slot].map(|image| image.bytes())
     }
 
     pub fn target(&self, slot: usize) -> Option<ViewMut<'_, u8>> {
-        self.targets[slot - self.sources.len()].map(|image| image.bytes)
+        self.targets[slot - self.sources.len()].map(|image| image.bytes())
     }
 
     /// The `Tile` of `pixel.glsl`, of which each launcher has a type of its own.
@@ -79,7 +79,7 @@ impl Tile<'_> {
 
     /// The bytes in its pixels.
     pub fn bytes(&self) -> u64 {
-        let bytes = |image: Image| Rect::of(image.size()).pixels() * image.format().size() as u64;
+        let bytes = |image: Image| Rect::of(image.size()).pixels() * image.format().pixel_bytes() as u64;
         (0..MAX_IMAGES).filter_map(|slot| self.image(slot)).map(bytes).sum()
     }
 
@@ -126,15 +126,15 @@ impl Call<'_> {
 
     fn cut(self, pass: &Pass, area: Rect, cuts: &mut Vec<Cut>) -> Result<()> {
         let (room, sources) = (self.room(), || pass.sources.iter().flatten());
-        let in_place = |area| sources().map(|source| source.layout.span((pass.reach)(area).size())).max().unwrap_or(0);
-        let pixel_size = sources().map(|source| source.format().size() as u64).max().unwrap_or(0);
-        let copied = |area| (pass.reach)(area).pixels() * pixel_size;
+        let in_place = |area| sources().map(|source| source.span((pass.reach)(area).size())).max().unwrap_or(0);
+        let pixel_bytes = sources().map(|source| source.format().pixel_bytes() as u64).max().unwrap_or(0);
+        let copied = |area| (pass.reach)(area).pixels() * pixel_bytes;
         // The halves of which the larger needs least.
         let best = |need: &dyn Fn(Rect) -> u64| {
             area.halves().map(|halves| (halves, need(halves[0]).max(need(halves[1])))).min_by_key(|&(_, need)| need)
         };
 
-        let halves = if pass.targets.iter().flatten().any(|target| target.view().layout.span(area.size()) > room) {
+        let halves = if pass.targets.iter().flatten().any(|target| target.view().span(area.size()) > room) {
             area.halves().next()
         } else if area.pixels().saturating_mul(pass.pixel_cost) > MAX_COST {
             best(&|half| half.width().max(half.height()).into()).map(|(halves, _)| halves)

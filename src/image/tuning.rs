@@ -70,10 +70,15 @@ impl Tuning {
 }
 
 impl WindowShape {
-    pub fn fits(self, channels: u32) -> bool {
+    pub const fn fits(self, channels: u32) -> bool {
         self.columns * self.chunks * self.chunk * channels <= SHELF_LEN
     }
 }
+
+const _: () = {
+    let [one, two, four, moments] = Tuning::DEFAULT.window;
+    assert!(one.fits(1) && two.fits(2) && four.fits(4) && moments.fits(4));
+};
 
 impl Call<'_> {
     /// A workgroup of the size wanted, or else one that any device allows.

@@ -8,21 +8,52 @@ use bytemuck::Pod;
 pub const MAX_SIDE: u32 = 1 << 20;
 
 /// Rows of pixels in a buffer, that may be read.
+///
+/// ```
+/// use lapilli::Device;
+/// use lapilli::image::{self, Format, Image, ImageMut};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// // Two rows of three pixels, with one element of padding after each.
+/// let rows = stream.upload(&[1.0f32, 2.0, 3.0, 0.0, 4.0, 5.0, 6.0, 0.0])?;
+/// let right = Image::strided(&rows, [3, 2], 4, Format::GRAY_F32)?.crop([1, 0], [2, 2])?;
+/// assert_eq!((right.size(), right.stride()), ([2, 2], 16));
+///
+/// let mut packed = stream.zeros::<f32>(4)?;
+/// image::convert(&stream, right, ImageMut::new(&mut packed, [2, 2], Format::GRAY_F32)?)?;
+/// assert_eq!(stream.to_vec(&packed)?, [2.0, 3.0, 5.0, 6.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Image<'a> {
-    /// From the first pixel to the last.
-    pub(super) bytes: View<'a, u8>,
-    pub(super) layout: Layout,
+    bytes: View<'a, u8>,
+    layout: Layout,
 }
 
 /// Rows of pixels in a buffer, that may be written. Like a [`ViewMut`], it can be copied freely.
 #[derive(Clone, Copy, Debug)]
 pub struct ImageMut<'a> {
-    pub(super) bytes: ViewMut<'a, u8>,
+    bytes: ViewMut<'a, u8>,
     layout: Layout,
 }
 
 /// An image with a buffer of its own, and no gaps between its rows.
+///
+/// An operation takes `&image` as a source, and `&mut image` as a target.
+///
+/// ```
+/// use lapilli::Device;
+/// use lapilli::image::{self, Format, ImageBuffer};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let photo = ImageBuffer::upload(&stream, &[[0u8, 188, 255, 255]; 6], [3, 2], Format::RGBA_SRGB8)?;
+/// let mut linear = ImageBuffer::zeros(&stream, photo.size(), Format::RGBA_F32)?;
+///
+/// image::convert(&stream, &photo, &mut linear)?;
+/// let [_, green, ..] = linear.to_vec::<[f32; 4]>(&stream)?[0];
+/// assert!((green - 0.5).abs() < 0.01);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ImageBuffer {
     bytes: Buffer<u8>,
@@ -30,30 +61,29 @@ pub struct ImageBuffer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Layout {
+struct Layout {
     size: [u32; 2],
     /// In bytes.
-    pub stride: usize,
+    stride: usize,
     format: Format,
 }
 
 impl Layout {
     fn packed(size: [u32; 2], format: Format) -> Result<Self> {
         let [width, height] = size;
-        let layout = Self { size, stride: (width as usize).saturating_mul(format.size()), format };
+        let layout = Self { size, stride: (width as usize).saturating_mul(format.pixel_bytes()), format };
         if width.max(height) > MAX_SIDE || layout.span(size) > isize::MAX as u64 {
             return Err(invalid(format!("{width}×{height} is too large: a side may have {MAX_SIDE} pixels")));
         }
         Ok(layout)
     }
 
-    /// The bytes from the first pixel of a part of this size to its last.
-    pub fn span(self, [width, height]: [u32; 2]) -> u64 {
+    fn span(self, [width, height]: [u32; 2]) -> u64 {
         if width == 0 || height == 0 {
             return 0;
         }
         let rows = u64::from(height - 1).saturating_mul(self.stride as u64);
-        rows.saturating_add(u64::from(width) * self.format.size() as u64)
+        rows.saturating_add(u64::from(width) * self.format.pixel_bytes() as u64)
     }
 
     fn len(self) -> usize {
@@ -64,7 +94,7 @@ impl Layout {
     fn within<T: Pod>(view: View<T>, size: [u32; 2], stride: Option<usize>, format: Format) -> Result<Self> {
         let (packed, [width, height]) = (Self::packed(size, format)?, size);
         let layout = Self { stride: stride.map_or(packed.stride, |len| len.saturating_mul(size_of::<T>())), ..packed };
-        let (sample, had, needed) = (format.sample().size(), view.len() * size_of::<T>(), layout.span(size));
+        let (sample, had, needed) = (format.sample().bytes(), view.len() * size_of::<T>(), layout.span(size));
         if layout.stride < packed.stride {
             Err(invalid(format!("a row has {} bytes, but the stride is {}", packed.stride, layout.stride)))
         } else if !layout.stride.is_multiple_of(sample) || !view.byte_offset().is_multiple_of(sample as u64) {
@@ -83,7 +113,7 @@ impl Layout {
             return Err(invalid(format!("{width}×{height} at {x},{y} is not within {whole_width}×{whole_height}")));
         }
         let part = Self { size, ..self };
-        let start = if part.len() == 0 { 0 } else { y as usize * self.stride + x as usize * self.format.size() };
+        let start = if part.len() == 0 { 0 } else { y as usize * self.stride + x as usize * self.format.pixel_bytes() };
         Ok((start..start + part.len(), part))
     }
 }
@@ -98,7 +128,7 @@ macro_rules! view_methods {
         /// Takes all of a view as `[width, height]` pixels, row after row. Its elements may be of any type.
         ///
         /// # Errors
-        /// A view of another length or that starts within a sample, and a side above [`MAX_SIDE`].
+        /// A view of another length or that starts within a sample, and a side above 2²⁰.
         pub fn new<T: Pod>(view: impl Into<$view<'a, T>>, size: [u32; 2], format: Format) -> Result<Self> {
             Self::checked(view.into(), size, None, format)
         }
@@ -134,6 +164,16 @@ macro_rules! view_methods {
             self.layout.format
         }
 
+        /// The bytes from the start of one row to that of the next.
+        pub fn stride(self) -> usize {
+            self.layout.stride
+        }
+
+        /// The bytes from its first pixel to its last, with whatever lies between the rows.
+        pub fn bytes(self) -> $view<'a, u8> {
+            self.bytes
+        }
+
         pub(super) fn part(self, rect: Rect) -> Result<Self> {
             self.crop([rect.left, rect.top], rect.size())
         }
@@ -148,15 +188,20 @@ macro_rules! view_methods {
 impl<'a> Image<'a> {
     view_methods!(View);
 
+    /// The bytes from the first pixel of a part of this size to its last.
+    pub(super) fn span(self, size: [u32; 2]) -> u64 {
+        self.layout.span(size)
+    }
+
     /// Whether each pixel is an aligned word, or two, or four.
     fn is_whole(self) -> bool {
-        let size = self.format().size();
+        let size = self.format().pixel_bytes();
         matches!(size, 4 | 8 | 16) && (self.bytes.byte_offset() as usize | self.layout.stride).is_multiple_of(size)
     }
 
     /// Its format and its stride, as `pixel.glsl` takes them.
     pub(super) fn code(self) -> (u32, u32) {
-        let unit = if self.is_whole() { self.format().size() } else { self.format().sample().size() };
+        let unit = if self.is_whole() { self.format().pixel_bytes() } else { self.format().sample().bytes() };
         // A stride that is cut short here is that of a single row, since two would not bind.
         (self.format().code(self.is_whole()), (self.layout.stride / unit) as u32)
     }
@@ -194,6 +239,16 @@ impl ImageBuffer {
         Ok(Self { bytes: unsafe { stream.uninit(layout.len())? }, layout })
     }
 
+    /// The width and the height.
+    pub fn size(&self) -> [u32; 2] {
+        self.layout.size
+    }
+
+    /// The layout of each pixel.
+    pub fn format(&self) -> Format {
+        self.layout.format
+    }
+
     /// Waits for the pixels, and gives their bytes as elements of any type.
     pub fn to_vec<T: Pod>(&self, stream: &Stream) -> Result<Vec<T>> {
         stream.to_vec(self.bytes.view().cast::<T>()?)
@@ -228,6 +283,12 @@ impl<'a> From<ImageMut<'a>> for Image<'a> {
 
 impl<'a> From<&'a ImageBuffer> for Image<'a> {
     fn from(image: &'a ImageBuffer) -> Self {
+        image.view()
+    }
+}
+
+impl<'a> From<&'a mut ImageBuffer> for Image<'a> {
+    fn from(image: &'a mut ImageBuffer) -> Self {
         image.view()
     }
 }

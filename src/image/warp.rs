@@ -12,6 +12,23 @@ const HALO: u32 = 2;
 ///
 /// Places are in pixels from an image's top left corner, so that the first pixel's center is at 0.5, 0.5. A warp does
 /// not antialias: to shrink by more than about half, [`resize`](super::resize()) first. The default changes nothing.
+///
+/// ```
+/// use lapilli::Device;
+/// use lapilli::image::{self, Filter, Format, ImageBuffer, Warp};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let row = ImageBuffer::upload(&stream, &[1.0f32, 2.0, 3.0], [3, 1], Format::GRAY_F32)?;
+/// let mut moved = ImageBuffer::zeros(&stream, [3, 1], Format::GRAY_F32)?;
+///
+/// // Each pixel comes from the one to its left, so the picture moves to the right.
+/// let shift = Warp::affine([[1.0, 0.0, -1.0], [0.0, 1.0, 0.0]]).filter(Filter::Nearest);
+/// image::warp(&stream, &row, &mut moved, shift)?;
+/// assert_eq!(moved.to_vec::<f32>(&stream)?, [1.0, 1.0, 2.0]);
+/// image::warp(&stream, &row, &mut moved, shift.fade_outside(true))?;
+/// assert_eq!(moved.to_vec::<f32>(&stream)?, [0.0, 1.0, 2.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Warp {
@@ -72,9 +89,9 @@ impl Warp {
         Self { filter, ..self }
     }
 
-    /// Makes what falls outside the source transparent, or black with no alpha. By default edges repeat.
-    pub fn fade_outside(self) -> Self {
-        Self { fades_outside: true, ..self }
+    /// Whether what falls outside the source is transparent, or black with no alpha. By default edges repeat instead.
+    pub fn fade_outside(self, fades: bool) -> Self {
+        Self { fades_outside: fades, ..self }
     }
 
     pub(super) fn sliders(self, call: Call) -> Result<Sliders> {
@@ -173,10 +190,10 @@ impl Call<'_> {
     /// Parts of an image that each fit a binding with their halo: bands of rows, or squares if few rows fit.
     fn cells(self, source: Image) -> impl Iterator<Item = Rect> {
         let ([width, height], room) = (source.size(), self.room());
-        let rows = (room / source.layout.stride.max(1) as u64) as u32;
-        let side = (room / source.format().size() as u64).isqrt() as u32 - 2 * HALO;
+        let rows = (room / source.stride().max(1) as u64) as u32;
+        let side = (room / source.format().pixel_bytes() as u64).isqrt() as u32 - 2 * HALO;
         let [across, down] = match rows {
-            _ if source.layout.span(source.size()) <= room => [width.max(1), height.max(1)],
+            _ if source.span(source.size()) <= room => [width.max(1), height.max(1)],
             rows if rows >= 4 * HALO => [width, rows - 2 * HALO],
             _ => [side; 2],
         };

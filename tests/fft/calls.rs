@@ -77,7 +77,8 @@ fn a_shape_that_cannot_be_planned_is_an_error_that_says_why() {
 #[test]
 fn views_that_do_not_fit_the_plan_are_refused_with_nothing_written() {
     let Rig { planner, stream, .. } = &Rig::new();
-    let (plan, convolution) = (planner.plan::<C32>(&[2]).unwrap(), planner.builder::<C32>(&[2]).convolution().unwrap());
+    let (plan, convolution) =
+        (planner.plan::<C32>(&[2]).unwrap(), planner.builder::<C32>(&[2]).build_convolution().unwrap());
     let mut buffer = stream.upload(&[C32::ONE; 12]).unwrap();
     let all = buffer.view_mut();
     let part = |start: usize, len: usize| all.slice(start..start + len).unwrap();

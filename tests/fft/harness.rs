@@ -55,7 +55,7 @@ impl Rig {
 
     /// Checks a convolution into another buffer, and then in place.
     pub fn convolves<S: Signal>(&self, shape: &[usize], batch: usize) {
-        let (stream, convolution) = (&self.stream, self.planner.builder::<S>(shape).convolution().unwrap());
+        let (stream, convolution) = (&self.stream, self.planner.builder::<S>(shape).build_convolution().unwrap());
         let len: usize = shape.iter().product();
         let response: Vec<_> =
             reference::forward(&random::<S>(1, len), shape).into_iter().map(Number::narrow).collect();

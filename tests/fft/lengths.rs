@@ -87,7 +87,7 @@ fn every_tuning_gives_the_same_transform() {
         let tunings = builder.tunings().unwrap();
         assert!(tunings.len() > 1);
         in_parallel(&tunings, |&tuning| rig.transforms_by(&builder.clone().tuning(tuning), shape, 5));
-        rig.transforms_by(&builder.tune(5), shape, 5);
+        rig.transforms_by(&builder.tune_for_batch(5), shape, 5);
     }
 }
 

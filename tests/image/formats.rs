@@ -37,7 +37,7 @@ fn each_format_is_stored_and_loaded_at_any_offset_and_its_neighbors_are_untouche
     ];
     for (channels, sample, gap, tolerance) in cases {
         let (format, picture) = (Format::new(channels, sample), Picture::random(2, [37, 5], channels));
-        let mut narrow = Canvas::with_gap(stream, picture.size, format, gap * sample.size());
+        let mut narrow = Canvas::with_gap(stream, picture.size, format, gap * sample.bytes());
         let wide = apply(stream, &picture, |source, target| {
             image::convert(stream, source, narrow.view_mut())?;
             image::convert(stream, narrow.view(), target)
@@ -54,7 +54,7 @@ fn every_srgb_value_survives_a_trip_through_linear_light() {
     let stream = &device.stream();
     let (bytes, words): (Vec<u8>, Vec<u16>) = ((0..=u8::MAX).collect(), (0..=u16::MAX).collect());
     for (sample, data) in [(Sample::Srgb8, &bytes[..]), (Sample::Srgb16, bytemuck::cast_slice(&words))] {
-        let (size, format) = ([(data.len() / sample.size()) as u32, 1], Format::new(GRAY, sample));
+        let (size, format) = ([(data.len() / sample.bytes()) as u32, 1], Format::new(GRAY, sample));
         let source = ImageBuffer::upload(stream, data, size, format).unwrap();
         let mut linear = ImageBuffer::zeros(stream, size, Format::GRAY_F32).unwrap();
         let mut back = ImageBuffer::zeros(stream, size, format).unwrap();

@@ -3,7 +3,7 @@
 use crate::picture::Picture;
 use crate::reference::{self, oklab};
 use crate::stages::{self, ramp};
-use lapilli::image::{Adjustments, Channels, Edit, Eye, Haze, Mask, Noise, Shape, Warp};
+use lapilli::image::{Adjustments, Channels, Edit, Eye, Haze, Local, Mask, Noise, Shape, Warp};
 
 const COLOR: [f32; 3] = [0.25, 0.1, 0.03];
 
@@ -85,7 +85,7 @@ impl FullEdit {
         for (hue, step) in finish.hues.iter_mut().zip([3.0, -2.0, 1.0, 0.0, -3.0, 2.0, -1.0, 1.5]) {
             (hue.shift, hue.saturation, hue.lightness) = (4.0 * step, -0.1 * step, 0.1 * step);
         }
-        let local = |(mask, scale): (Mask, f32)| (mask.feather(radius).refine(radius), adjustments(scale));
+        let local = |(mask, scale): (Mask, f32)| Local::new(mask.feather(radius).refine(radius), adjustments(scale));
         edit.locals = self.masks().into_iter().zip([-0.4, 0.2, 0.5, -0.3]).map(local).collect();
         edit
     }
@@ -103,7 +103,11 @@ impl FullEdit {
         let lightness = stages::lightness(&image);
         let refined = |(_, mask)| stages::guided(&lightness, &stages::blurred(&mask, self.radius), self.radius, 2e-3);
         let masks = self.drawings(&image).into_iter().map(refined);
-        stages::finish(&image, &edit.finish, &masks.zip(edit.locals.iter().map(|local| local.1)).collect::<Vec<_>>())
+        stages::finish(
+            &image,
+            &edit.finish,
+            &masks.zip(edit.locals.iter().map(|local| local.adjustments)).collect::<Vec<_>>(),
+        )
     }
 }
 

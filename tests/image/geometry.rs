@@ -48,7 +48,7 @@ fn crops_quarter_turns_and_quadrilaterals_land_where_they_should() {
     check("crop", &crop, 0.0, |x, y| source.at(x + 10, y + 5));
     let turned = warped(&source, [20, 30], Warp::crop([15.0, 10.0], [20, 30], FRAC_PI_2).filter(Filter::Nearest));
     check("turn", &turned, 0.0, |x, y| reference::orient(&source, Orientation::Rotate90, x, y));
-    let moved = warped(&source, [30, 20], Warp::affine([[1.0, 0.0, -4.0], [0.0, 1.0, 0.0]]).fade_outside());
+    let moved = warped(&source, [30, 20], Warp::affine([[1.0, 0.0, -4.0], [0.0, 1.0, 0.0]]).fade_outside(true));
     check("fade", &moved, 1e-6, |x, y| {
         std::array::from_fn(|c| if c == 3 && x < 4 { 0.0 } else { source.at(x - 4, y)[c] })
     });

@@ -36,11 +36,11 @@ pub struct Canvas {
 impl Canvas {
     /// With gaps of a pixel, so that wide loads work.
     pub fn dirty(stream: &Stream, size: [u32; 2], format: Format) -> Self {
-        Self::with_gap(stream, size, format, format.size())
+        Self::with_gap(stream, size, format, format.pixel_bytes())
     }
 
     pub fn with_gap(stream: &Stream, size: [u32; 2], format: Format, gap: usize) -> Self {
-        let len = (gap + size[0] as usize * format.size()) * size[1] as usize + gap;
+        let len = (gap + size[0] as usize * format.pixel_bytes()) * size[1] as usize + gap;
         Self { bytes: stream.upload(&vec![DIRT; len]).unwrap(), size, format, gap }
     }
 
@@ -68,7 +68,7 @@ impl Canvas {
     pub fn read(&self, stream: &Stream) -> Picture {
         let mut bytes = stream.to_vec(&self.bytes).unwrap();
         let value = |(index, at): (usize, usize)| {
-            let bytes = &mut bytes[at..][..self.format.sample().size()];
+            let bytes = &mut bytes[at..][..self.format.sample().bytes()];
             let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
             bytes.fill(DIRT);
             match self.format.sample() {
@@ -89,12 +89,12 @@ impl Canvas {
     }
 
     fn stride(&self) -> usize {
-        self.gap + self.size[0] as usize * self.format.size()
+        self.gap + self.size[0] as usize * self.format.pixel_bytes()
     }
 
     /// The offset of each.
     fn samples(&self) -> impl Iterator<Item = usize> {
-        let row = |y| (y * self.stride() + self.gap..(y + 1) * self.stride()).step_by(self.format.sample().size());
+        let row = |y| (y * self.stride() + self.gap..(y + 1) * self.stride()).step_by(self.format.sample().bytes());
         (0..self.size[1] as usize).flat_map(row)
     }
 

@@ -16,6 +16,9 @@ fn a_view_must_hold_its_pixels() {
     assert_refused(Image::new(bytes.slice(1..5).unwrap(), [1, 1], gray), "multiple of 4");
     let image = Image::strided(&buffer, [5, 2], 7, gray).unwrap();
     assert_refused(image.crop([u32::MAX, 0], [2, 1]), "not within 5×2");
+    let part = image.crop([1, 0], [3, 2]).unwrap();
+    assert_eq!(Image::strided(part.bytes(), part.size(), part.stride(), gray).unwrap(), part);
+    assert_eq!(part.bytes(), bytes.slice(4..44).unwrap());
     assert_eq!(image.crop([5, 2], [0, 0]).unwrap().size(), [0, 0]);
 }
 
@@ -39,7 +42,7 @@ fn bad_arguments_are_named_and_nothing_is_written() {
     assert_refused(median(stream, source, target, 41), "`radius` is 41");
     assert_refused(subsample(stream, source, target, 0), "`factor` is 0");
     assert_refused(resize(stream, empty, target, Filter::Box), "0×4 cannot be resized to 6×4");
-    assert_refused(Resize::new(stream, [MAX_SIDE, 1], [1, 1], Filter::Box), "a column is 1048576 pixels long");
+    assert_refused(Resize::new(stream, [1 << 20, 1], [1, 1], Filter::Box), "a column is 1048576 pixels long");
     assert_refused(Resize::new(stream, [1, 200_000], [1, 8], Filter::Box), "rows is 200000 pixels long");
     assert_refused(
         Resize::new(stream, [3, 3], [6, 4], Filter::Box).unwrap().run(stream, source, target),
@@ -55,7 +58,7 @@ fn bad_arguments_are_named_and_nothing_is_written() {
     assert_refused(warp(stream, source, target, Warp::default().filter(Filter::Lanczos3)), "not Lanczos3");
     assert_refused(warp(stream, source, target, Warp::perspective([[1.0; 2]; 4], [6, 4])), "not finite");
     let (mut opaque, mut fade) = (canvas([6, 4], Format::new(RGB, Sample::F32)), Edit::default());
-    fade.warp = Some(Warp::default().fade_outside());
+    fade.warp = Some(Warp::default().fade_outside(true));
     assert_refused(Pipeline::new(stream, source, opaque.view_mut(), &fade), "`target` is Rgb");
     let drawn = |shape| draw_mask(stream, source, to_plane, &Mask::new(shape));
     assert_refused(drawn(Shape::linear([1.0; 2], [1.0; 2])), "ends are the same");
@@ -88,7 +91,7 @@ fn an_empty_image_is_no_work() {
         (edit.warp, edit.haze) = (Some(Warp::default()), Some(Haze::new(0.5)));
         Pipeline::new(stream, &source, &mut target, &edit).unwrap().run(stream, &edit).unwrap();
     }
-    for (from, to) in [([0, 0], [0, 5]), ([4, 0], [0, 5]), ([0, 4], [5, 0]), ([1, MAX_SIDE], [0, 1])] {
+    for (from, to) in [([0, 0], [0, 5]), ([4, 0], [0, 5]), ([0, 4], [5, 0]), ([1, 1 << 20], [0, 1])] {
         let [source, mut target] = [from, to].map(|size| ImageBuffer::zeros(stream, size, Format::GRAY_F32).unwrap());
         resize(stream, &source, &mut target, Filter::Bicubic).unwrap();
     }

@@ -60,7 +60,7 @@ impl Folder {
     }
 
     fn put(&self, name: &str, size: [u32; 2], format: Format) -> Photo {
-        let len = (size[0] * size[1]) as usize * format.size();
+        let len = (size[0] * size[1]) as usize * format.pixel_bytes();
         let mut random = fastrand::Rng::with_seed(1);
         let photo = Photo::new(size, format, (0..len).map(|_| random.u8(..)).collect());
         photo.write(&self.path(name), 90).unwrap();
