@@ -32,6 +32,22 @@ const FOLDERS: [(&str, bool); 6] = [
     ("throughput", true),
 ];
 
+/// The numbers that a folder's kernels and their Rust code must agree on. Each becomes a macro in the GLSL, and a
+/// `const` among the launchers.
+const CONSTANTS: &[(&str, &str, u32)] = &[
+    // The most points of `f32` in one invocation's registers.
+    ("fft", "MAX_HELD", 32),
+    // The roots that are kept for the odd factor of each stage's radix.
+    ("fft", "ODD_ROOTS", 8),
+    // The shared memory of the two variants for Metal.
+    ("fft", "SMALL_TILE_BYTES", 16 << 10),
+    ("fft", "LARGE_TILE_BYTES", 32 << 10),
+    // The floats in `shelf.glsl`.
+    ("image", "SHELF_LEN", 4096),
+    // The shapes and brush points of a mask. `mask.comp` has a word of bits for each of its invocations.
+    ("image", "MAX_MASK_STEPS", 4096),
+];
+
 /// All that the output depends on, but for shaderc itself.
 const SOURCES: [&str; 5] = ["build.rs", "glsl", "src/build", "src/compiler.rs", "src/reflect"];
 
@@ -72,7 +88,10 @@ impl Output {
     #[cfg(feature = "from-source")]
     fn compile(&self, out: &Path) -> Result<()> {
         let name = self.name;
-        let compiler = compiler::Compiler::new().include_dir("glsl/include");
+        let mut compiler = compiler::Compiler::new().include_dir("glsl/include");
+        for &(_, constant, value) in CONSTANTS.iter().filter(|&&(folder, ..)| folder == name) {
+            compiler = compiler.constant(constant, value);
+        }
         match build::Shaders::new(Path::new("glsl").join(name)).compiler(compiler).generate(name) {
             Ok(()) => fs::write(out.join(name).with_extension("stamp"), self.stamp(out)?)?,
             // These very sources have compiled before, so this shaderc is too old for them.

@@ -46,13 +46,11 @@ const uint POINTS = RADIX_0 * RADIX_1 * RADIX_2 * RADIX_3;
 #include "butterflies.glsl"
 #include "signal.glsl"
 
-// As in `tile.rs` and `tables.rs`.
-const uint MAX_HELD = 32u, ODD_ROOTS = 8u;
-
+// `build.rs` defines `MAX_HELD`, `ODD_ROOTS` and the sizes of the fixed tiles.
 #if defined(BUILD_F32_16K)
-shared real tile[4096];
+shared real tile[SMALL_TILE_BYTES / REAL_BYTES];
 #elif defined(BUILD_F32_32K)
-shared real tile[8192];
+shared real tile[LARGE_TILE_BYTES / REAL_BYTES];
 #else
 shared real tile[TILE_LEN];
 #endif

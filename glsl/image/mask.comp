@@ -40,8 +40,9 @@ layout(binding = 2) readonly buffer Outlines { Outline outlines[]; };
 layout(binding = 3) readonly buffer Steps { Step steps[]; };
 
 // A bit for each step that matters here. Most segments of a stroke are far from any one square.
-const uint MAX_STEPS = 4096u, INVOCATIONS = 128u;
-shared uint matters[MAX_STEPS / 32u];
+// `build.rs` defines `MAX_MASK_STEPS`.
+const uint INVOCATIONS = 128u;
+shared uint matters[MAX_MASK_STEPS / 32u];
 
 float distance_to_segment(vec4 ends, vec2 place) {
     vec2 along = ends.zw - ends.xy, offset = place - ends.xy;
@@ -82,7 +83,7 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     ivec2 corner = push.tile.area_first + ivec2(group.xy) * SIDE;
     ivec2 first = corner + ivec2(gl_LocalInvocationID.xy) * ivec2(1, ROWS);
-    uint count = min(outlines[0].steps, MAX_STEPS);
+    uint count = min(outlines[0].steps, MAX_MASK_STEPS);
 
     vec3 labs[ROWS];
     float masks[ROWS], strokes[ROWS];

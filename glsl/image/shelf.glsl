@@ -3,7 +3,7 @@
 #ifndef SHELF_GLSL
 #define SHELF_GLSL
 
-const uint SHELF_LEN = 4096u;
+// `build.rs` defines `SHELF_LEN`.
 shared float shelf[SHELF_LEN];
 
 void shelve(uint channels, uint index, vec4 pixel) {

@@ -3,12 +3,10 @@
 #![forbid(unsafe_code)]
 
 use super::sample::Precision;
-use super::tile::{MAX_ODD, odd_part};
+use super::shaders::ODD_ROOTS;
+use super::tile::odd_part;
 use num_complex::Complex64;
 use std::f64::consts::FRAC_PI_4;
-
-/// The roots that are kept for the odd factor of each stage's radix.
-const ODD_ROOTS: usize = MAX_ODD as usize / 2 + 1;
 
 /// What a table holds. `w(n)` is `exp(-2πi/n)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +44,7 @@ impl Table {
                     values.extend(rows(1..radix as usize, values.len(), radix as usize));
                 }
                 let odd = radices.iter().map(|&radix| odd_part(radix).into());
-                values.extend(odd.flat_map(|odd| (0..ODD_ROOTS as u64).map(move |power| root(power, odd))));
+                values.extend(odd.flat_map(|odd| (0..u64::from(ODD_ROOTS)).map(move |power| root(power, odd))));
                 values
             }
             Self::PassRoots { span, points, first_radix } => {

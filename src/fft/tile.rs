@@ -2,14 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+use super::shaders::{MAX_HELD, ODD_ROOTS};
 use super::tuning::{Budget, Tuning};
 use std::fmt;
 
 pub const MAX_STAGES: usize = 4;
-/// The most points of `f32` in one invocation's registers.
-pub const MAX_HELD: u32 = 32;
-/// A radix is a power of two times an odd number up to this.
-pub const MAX_ODD: u32 = 15;
+/// A radix is a power of two times an odd number up to this. The upper half of its roots mirrors the lower.
+pub const MAX_ODD: u32 = 2 * ODD_ROOTS - 1;
 
 /// The points of `f32` that a workgroup holds: at most half of a register file of 256 KiB, and by choice an eighth.
 const MAX_TILE_POINTS: u32 = 16_384;

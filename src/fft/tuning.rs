@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::sample::Precision;
+use super::shaders::{LARGE_TILE_BYTES, SMALL_TILE_BYTES};
 use crate::{Caps, DeviceKind, Feature, Limit};
 
 /// The planner's preferences, which change a plan's speed and not its meaning.
@@ -53,7 +54,7 @@ impl Tuning {
 }
 
 /// The sizes, in bytes, of the tiles that `pass.comp` has for Metal.
-pub const FIXED_TILES: [usize; 2] = [16 << 10, 32 << 10];
+pub const FIXED_TILES: [usize; 2] = [SMALL_TILE_BYTES as usize, LARGE_TILE_BYTES as usize];
 
 /// What a device allows, as plain data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,7 +77,7 @@ impl Budget {
         let largest_fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes).unwrap_or(0);
         Self {
             precision,
-            invocations: caps.max_workgroup_size()[0].min(limit(Limit::WorkgroupInvocations) as u32),
+            invocations: caps.max_workgroup_size()[0],
             shared_bytes: if fixed_tiles { largest_fixed } else { shared_bytes },
             fixed_tiles,
             binding_bytes: caps.max_view_bytes() as usize,

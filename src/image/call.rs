@@ -5,7 +5,10 @@ use crate::{Device, Error, Result, Stream};
 use std::fmt;
 
 /// The invocations that a workgroup can have on any device.
-pub const PORTABLE_WORKGROUP: u32 = 128;
+const PORTABLE_WORKGROUP: u32 = 128;
+
+/// The channels that a color can be read from.
+const READS_COLOR: &[Channels] = &[Channels::Gray, Channels::Rgb, Channels::Rgba, Channels::Premultiplied];
 
 /// Its errors carry the operation's name.
 #[derive(Clone, Copy)]
@@ -22,6 +25,11 @@ impl<'a> Call<'a> {
 
     pub fn device(self) -> &'a Device {
         self.stream.device()
+    }
+
+    /// A workgroup of the size wanted, or else one that any device allows.
+    pub fn workgroup(self, wanted: u32) -> u32 {
+        if wanted <= self.device().caps().max_workgroup_size()[0] { wanted } else { PORTABLE_WORKGROUP }
     }
 
     /// Runs a part of the call under a label, for profiles.
@@ -78,5 +86,36 @@ impl<'a> Call<'a> {
         self.ensure_size("target", target.view(), size)?;
         self.ensure_channels("target", target.view(), &[source.format().channels()])?;
         self.ensure_apart("source", source, target)
+    }
+
+    /// Checks that `pixel.glsl` can make the target's channels of the source's.
+    pub fn ensure_convertible(self, source: Image, target: ImageMut) -> Result<()> {
+        use Channels::*;
+        let allowed: &[_] = match source.format().channels() {
+            Gray => &[Gray, Rgb, Rgba, Premultiplied],
+            Pair => &[Pair],
+            Rgb | Rgba | Premultiplied => &[Rgb, Rgba, Premultiplied],
+        };
+        self.ensure_channels("target", target.view(), allowed)
+    }
+
+    /// Checks that the target can take the source's color and alpha as they are.
+    pub fn ensure_colors(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_channels("source", source, READS_COLOR)?;
+        let is_premultiplied = source.format().channels() == Channels::Premultiplied;
+        let allowed: &[_] =
+            if is_premultiplied { &[Channels::Premultiplied] } else { &[Channels::Rgb, Channels::Rgba] };
+        self.ensure_channels("target", target.view(), allowed)
+    }
+
+    pub fn ensure_color_map(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_colors(source, target)?;
+        self.ensure_in_step("source", source, target)
+    }
+
+    pub fn ensure_measure(self, source: Image, target: ImageMut) -> Result<()> {
+        self.ensure_channels("source", source, READS_COLOR)?;
+        self.ensure_channels("target", target.view(), &[Channels::Gray])?;
+        self.ensure_in_step("source", source, target)
     }
 }

@@ -1,13 +1,15 @@
 //! The last stage: tone, color, detail, effects and encoding, in one kernel.
 
 pub use super::shaders::finish::Sliders;
-use super::shaders::finish::{Buffers, Constants, Kernel, Push};
+use super::shaders::finish::{Amounts, Buffers, Constants, Kernel, Push};
 use super::window::{Extent, Statistic};
 use super::{Adjustments, Channels, Finish, Format, Image, ImageMut, Sample, call::Call, rect::Rect, tiles::Pass};
 use crate::{Result, Stream, View};
 
 /// The most masks that adjustments can be under.
 pub const MAX_MASKS: usize = 8;
+// The kernel has amounts for so many.
+const _: fn(Sliders) -> [Amounts; 1 + MAX_MASKS] = |sliders| sliders.amounts;
 
 /// Applies a [`Finish`], and encodes the result in the target's format. The target may be the source.
 ///
@@ -94,7 +96,7 @@ impl Call<'_> {
             let launch =
                 kernel.launch(self.stream, buffers, Push { tile: tile.header(), size: size.map(u32::cast_signed) });
             // SAFETY: besides the tile's images it reads one `Sliders`, and clamps each index into that.
-            unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid([32, 4])) }
+            unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid_of(&kernel)) }
         })
     }
 }

@@ -1,15 +1,12 @@
 //! Masks: planes from 0 to 1 that say where an adjustment applies.
 
+use super::shaders::MAX_MASK_STEPS;
 pub use super::shaders::mask::Outline;
 use super::shaders::mask::{Buffers, Constants, Kernel, Push};
 use super::shape::{self, Shape, Step};
 use super::window::{Extent, Statistic, Window};
 use super::{Format, Image, ImageBuffer, ImageMut, Sample, call::Call, tiles::Pass};
 use crate::{Result, Stream, View};
-
-/// As in `mask.comp`.
-const MAX_STEPS: usize = 4096;
-const SIDE: u32 = 32;
 
 /// That of the guided filter which refines a mask.
 const EPSILON: f32 = 2e-3;
@@ -129,7 +126,7 @@ pub struct Drawing<'a> {
 
 impl Call<'_> {
     pub fn most_steps(self) -> usize {
-        MAX_STEPS.min(self.room() as usize / size_of::<Step>())
+        (MAX_MASK_STEPS as usize).min(self.room() as usize / size_of::<Step>())
     }
 
     pub fn drawn(self, source: Image, drawing: Drawing) -> Result<ImageBuffer> {
@@ -148,8 +145,10 @@ impl Call<'_> {
             let buffers = Buffers { source: tile.source(0), target: tile.target(1), outlines: outline, steps };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, Push { tile: tile.header() });
+            // A workgroup draws a square as wide as itself.
+            let [side, ..] = kernel.workgroup_size();
             // SAFETY: besides the tile's images it reads the outline, and the steps that this counts.
-            unsafe { launch.work(tile.bytes(), 0).cost(tile.cost()).dispatch(tile.grid([SIDE; 2])) }
+            unsafe { launch.work(tile.bytes(), 0).cost(tile.cost()).dispatch(tile.grid([side; 2])) }
         })?;
         feather.map_or(Ok(()), |feather| self.square(Statistic::Mean, target.view(), target, feather, Sample::F32))
     }

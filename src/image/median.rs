@@ -33,6 +33,6 @@ pub fn median<'a>(
         let kernel = Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(stream, buffers, push).work(tile.bytes(), 0).cost(tile.cost());
         // SAFETY: it has only the tile's images, and each round of its search halves a range of 32 bits.
-        unsafe { launch.dispatch(tile.grid([16, 8])) }
+        unsafe { launch.dispatch(tile.grid_of(&kernel)) }
     })
 }

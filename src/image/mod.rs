@@ -32,13 +32,16 @@
 //! not bind, and [`Error::OutOfMemory`](crate::Error) if there is no room for a temporary image.
 
 mod call;
+mod correct;
 mod curve;
 mod edit;
 mod finish;
 mod format;
+mod gather;
 mod guided;
 mod map;
 mod mask;
+mod measure;
 mod median;
 mod orient;
 mod pipeline;
@@ -62,17 +65,18 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/image.rs"));
 }
 
+pub use correct::{Eye, remove_red_eye, white_balance};
 pub use edit::{Edit, Local};
 pub use finish::finish;
 pub use format::{Channels, Format, Sample};
 pub use guided::guided_filter;
-pub use map::{Eye, chroma, log_luminance, remove_red_eye, white_balance};
 pub use mask::{Mask, draw_mask};
+pub use measure::{chroma, dark_channel, log_luminance};
 pub use median::median;
 pub use orient::{Orientation, convert, orient};
 pub use pipeline::Pipeline;
 pub use resize::{Resize, gaussian_blur, resize, subsample};
-pub use restore::{Haze, Noise, dark_channel, dehaze, denoise};
+pub use restore::{Haze, Noise, dehaze, denoise};
 pub use shape::Shape;
 pub use tone::{Adjustments, Finish, Hue};
 pub use view::{Image, ImageBuffer, ImageMut};

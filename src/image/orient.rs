@@ -1,7 +1,7 @@
 //! Copies between formats, and the eight orientations.
 
 use super::shaders::orient::{Buffers, Constants, Kernel, Push};
-use super::{Channels, Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
+use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
 use crate::{Result, Stream};
 
 /// What must be done to a stored image to show it upright. The order is that of the EXIF values 1 to 8.
@@ -73,17 +73,6 @@ pub fn orient<'a>(
 }
 
 impl Call<'_> {
-    /// Checks that `pixel.glsl` can make the target's channels of the source's.
-    pub fn ensure_convertible(self, source: Image, target: ImageMut) -> Result<()> {
-        use Channels::*;
-        let allowed: &[_] = match source.format().channels() {
-            Gray => &[Gray, Rgb, Rgba, Premultiplied],
-            Pair => &[Pair],
-            Rgb | Rgba | Premultiplied => &[Rgb, Rgba, Premultiplied],
-        };
-        self.ensure_channels("target", target.view(), allowed)
-    }
-
     pub fn orient(self, mut source: Image, mut target: ImageMut, orientation: Orientation) -> Result<()> {
         self.ensure_size("target", target.view(), orientation.size(source.size()))?;
         self.ensure_convertible(source, target)?;
@@ -103,28 +92,25 @@ impl Call<'_> {
             let (top, bottom) = if flips[1] { (size[1] - bottom, size[1] - top) } else { (top, bottom) };
             Rect { left, top, right, bottom }
         };
-        self.tiles(
-            &Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost: 0 },
-            &|tile| {
-                let constants = Constants {
-                    source_format: tile.format(0),
-                    target_format: tile.format(1),
-                    workgroup_size_x: workgroup,
-                    width: shape.width,
-                    steps: pixels / workgroup,
-                    transposes,
-                };
-                let push = Push {
-                    tile: tile.header(),
-                    corner: [0, 1].map(|axis| if flips[axis] { size[axis] as i32 - 1 } else { 0 }),
-                    direction: flips.map(|flips| if flips { -1 } else { 1 }),
-                };
-                let kernel = Kernel::new(self.device(), constants)?;
-                let launch =
-                    kernel.launch(self.stream, Buffers { source: tile.source(0), target: tile.target(1) }, push);
-                // SAFETY: it has only the tile's images, and a block fits the shelf.
-                unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid([shape.width, pixels / shape.width])) }
-            },
-        )
+        let pass = Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost: 0 };
+        self.tiles_in_place(&pass, &|tile| {
+            let constants = Constants {
+                source_format: tile.format(0),
+                target_format: tile.format(1),
+                workgroup_size_x: workgroup,
+                width: shape.width,
+                steps: pixels / workgroup,
+                transposes,
+            };
+            let push = Push {
+                tile: tile.header(),
+                corner: [0, 1].map(|axis| if flips[axis] { size[axis] as i32 - 1 } else { 0 }),
+                direction: flips.map(|flips| if flips { -1 } else { 1 }),
+            };
+            let kernel = Kernel::new(self.device(), constants)?;
+            let launch = kernel.launch(self.stream, Buffers { source: tile.source(0), target: tile.target(1) }, push);
+            // SAFETY: it has only the tile's images, and a block fits the shelf.
+            unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid([shape.width, pixels / shape.width])) }
+        })
     }
 }

@@ -73,23 +73,6 @@ impl Noise {
     }
 }
 
-/// Writes the least of red, green and blue in the `2·radius + 1` pixels square around each pixel, to a gray image.
-///
-/// The cost does not grow with the radius.
-pub fn dark_channel<'a>(
-    stream: &Stream,
-    source: impl Into<Image<'a>>,
-    target: impl Into<ImageMut<'a>>,
-    radius: u32,
-) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::dark_channel"), source.into(), target.into());
-    call.ensure_measure(source, target)?;
-    let mut darkest = call.scratch(source.size(), Format::GRAY_F32)?;
-    let measures = [Some(darkest.view_mut()), None];
-    call.map(source, Map { measure: Measure::DarkestChannel, measures, ..Map::default() })?;
-    call.square(Statistic::Minimum, darkest.view(), target, Extent::fixed(radius, 0.0), Sample::F32)
-}
-
 /// Removes haze, which it takes to be as thick as the dark channel is bright. The target may be the source.
 pub fn dehaze<'a>(
     stream: &Stream,

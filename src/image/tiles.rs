@@ -1,14 +1,12 @@
 //! Cuts a pass into dispatches whose images bind, and that are short.
 //!
-//! A tile is bound in place, from its first row to its last, where that fits. Under a filter that is taller than the
-//! rows which fit, the part of the source that a tile reaches is first copied into an image as narrow as that part.
+//! A tile is bound in place, from its first row to its last. Under a filter that is taller than the rows which fit, no
+//! cut is enough: such a tile is *spread*, and its sources bind only once they are gathered.
 
-use super::{Image, ImageBuffer, ImageMut, Orientation, call::Call, rect::Rect};
-use crate::{Limit, Result, View, ViewMut};
+use super::{Image, ImageMut, call::Call, rect::Rect};
+use crate::{Kernel, Limit, Result, View, ViewMut};
 use bytemuck::Pod;
-
-/// The largest `IMAGES` of any kernel: see `pixel.glsl`.
-const MAX_IMAGES: usize = 14;
+use std::slice;
 
 /// No binding is larger, so that indices stay far from 2^32.
 const MAX_BINDING: u64 = 1 << 30;
@@ -29,8 +27,11 @@ pub struct Pass<'a> {
 }
 
 /// What one dispatch gets.
+#[derive(Clone, Copy)]
 pub struct Tile<'a> {
     pub area: Rect,
+    /// Whether its sources' rows lie too far apart to bind.
+    pub is_spread: bool,
     reach: Rect,
     pixel_cost: u64,
     sources: &'a [Option<Image<'a>>],
@@ -39,10 +40,19 @@ pub struct Tile<'a> {
 
 struct Cut {
     area: Rect,
-    is_copied: bool,
+    is_spread: bool,
 }
 
-impl Tile<'_> {
+impl<'a> Tile<'a> {
+    pub fn sources(&self) -> &'a [Option<Image<'a>>] {
+        self.sources
+    }
+
+    /// The same tile, from copies of its sources that have no gaps between their rows.
+    pub fn gathered(self, sources: &'a [Option<Image<'a>>]) -> Self {
+        Self { sources, is_spread: false, ..self }
+    }
+
     fn image(&self, slot: usize) -> Option<Image<'_>> {
         match self.sources.get(slot) {
             Some(&source) => source,
@@ -65,11 +75,19 @@ impl Tile<'_> {
     /// The `Tile` of `pixel.glsl`, of which each launcher has a type of its own.
     pub fn header<T: Pod>(&self) -> T {
         let corners = |rect: Rect| [rect.left, rect.top, rect.right - 1, rect.bottom - 1];
-        let strides: [_; MAX_IMAGES] = std::array::from_fn(|slot| self.image(slot).map_or(0, |image| image.code().1));
-        let mut words = [0; 8 + MAX_IMAGES];
-        words[..8].copy_from_slice([corners(self.area), corners(self.reach)].as_flattened());
-        words[8..].copy_from_slice(&strides);
-        bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&words)[..size_of::<T>()])
+        let mut header = T::zeroed();
+        let (places, strides) = bytemuck::cast_slice_mut::<T, u32>(slice::from_mut(&mut header)).split_at_mut(8);
+        places.copy_from_slice([corners(self.area), corners(self.reach)].as_flattened());
+        for (slot, stride) in strides.iter_mut().enumerate() {
+            *stride = self.image(slot).map_or(0, |image| image.code().1);
+        }
+        header
+    }
+
+    /// The workgroups that cover the area, with a pixel for each invocation.
+    pub fn grid_of(&self, kernel: &Kernel) -> [u32; 2] {
+        let [width, height, _] = kernel.workgroup_size();
+        self.grid([width, height])
     }
 
     /// The workgroups that cover the area, with so many pixels each.
@@ -80,7 +98,7 @@ impl Tile<'_> {
     /// The bytes in its pixels.
     pub fn bytes(&self) -> u64 {
         let bytes = |image: Image| Rect::of(image.size()).pixels() * image.format().pixel_bytes() as u64;
-        (0..MAX_IMAGES).filter_map(|slot| self.image(slot)).map(bytes).sum()
+        (0..self.sources.len() + self.targets.len()).filter_map(|slot| self.image(slot)).map(bytes).sum()
     }
 
     pub fn cost(&self) -> u64 {
@@ -95,40 +113,30 @@ impl Call<'_> {
         caps.max_view_bytes().min(MAX_BINDING - caps.limit(Limit::OffsetAlignment))
     }
 
-    /// Has `dispatch` run the kernel on tiles that cover the targets, each pixel once.
+    /// Gives `dispatch` tiles that cover the targets, each pixel once. None is spread if each pixel is made from one.
     ///
     /// A kernel is safe with a tile's header, formats and views, if it reaches them only through `pixel.glsl`.
-    pub fn tiles(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
+    pub fn tiles_in_place(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
         let mut cuts = Vec::new();
         if let Some(whole) = pass.targets.iter().flatten().map(|target| Rect::of(target.size())).next()
             && whole.pixels() > 0
         {
             self.cut(pass, whole, &mut cuts)?;
         }
-        for Cut { area, is_copied } in cuts {
-            let reach = (pass.reach)(area);
-            let mut sources = each(pass.sources, |source| source.part(reach))?;
-            let copies = if is_copied { each(&sources, |source| self.copy(source))? } else { Vec::new() };
-            for (source, copy) in sources.iter_mut().zip(&copies) {
-                *source = copy.as_ref().map(ImageBuffer::view);
-            }
+        for Cut { area, is_spread } in cuts {
+            let (reach, pixel_cost) = ((pass.reach)(area), pass.pixel_cost);
+            let sources = each(pass.sources, |source| source.part(reach))?;
             let targets = each(pass.targets, |target| target.part(area))?;
-            dispatch(&Tile { area, reach, pixel_cost: pass.pixel_cost, sources: &sources, targets: &targets })?;
+            dispatch(&Tile { area, is_spread, reach, pixel_cost, sources: &sources, targets: &targets })?;
         }
         Ok(())
-    }
-
-    fn copy(self, source: Image) -> Result<ImageBuffer> {
-        let mut copy = self.scratch(source.size(), source.format())?;
-        self.orient(source, copy.view_mut(), Orientation::Upright)?;
-        Ok(copy)
     }
 
     fn cut(self, pass: &Pass, area: Rect, cuts: &mut Vec<Cut>) -> Result<()> {
         let (room, sources) = (self.room(), || pass.sources.iter().flatten());
         let in_place = |area| sources().map(|source| source.span((pass.reach)(area).size())).max().unwrap_or(0);
         let pixel_bytes = sources().map(|source| source.format().pixel_bytes() as u64).max().unwrap_or(0);
-        let copied = |area| (pass.reach)(area).pixels() * pixel_bytes;
+        let gathered = |area| (pass.reach)(area).pixels() * pixel_bytes;
         // The halves of which the larger needs least.
         let best = |need: &dyn Fn(Rect) -> u64| {
             area.halves().map(|halves| (halves, need(halves[0]).max(need(halves[1])))).min_by_key(|&(_, need)| need)
@@ -144,18 +152,18 @@ impl Call<'_> {
             Some(halves)
         } else {
             // What is left is mostly the filter's own height, which no cut makes less.
-            best(&copied).filter(|_| copied(area) > room).map(|(halves, _)| halves)
+            best(&gathered).filter(|_| gathered(area) > room).map(|(halves, _)| halves)
         };
         if let Some(halves) = halves {
             return halves.into_iter().try_for_each(|half| self.cut(pass, half, cuts));
         }
         let caps = self.device().caps();
-        caps.check(Limit::StorageBufferRange, copied(area) + caps.limit(Limit::OffsetAlignment), self.name)?;
-        cuts.push(Cut { area, is_copied: in_place(area) > room });
+        caps.check(Limit::StorageBufferRange, gathered(area) + caps.limit(Limit::OffsetAlignment), self.name)?;
+        cuts.push(Cut { area, is_spread: in_place(area) > room });
         Ok(())
     }
 }
 
-fn each<T: Copy, U>(images: &[Option<T>], change: impl Fn(T) -> Result<U>) -> Result<Vec<Option<U>>> {
+pub fn each<T: Copy, U>(images: &[Option<T>], change: impl Fn(T) -> Result<U>) -> Result<Vec<Option<U>>> {
     images.iter().map(|image| image.map(&change).transpose()).collect()
 }

@@ -1,10 +1,6 @@
 //! How each kernel divides its work among invocations. No choice changes more than the rounding of a result.
 
-use super::call::{Call, PORTABLE_WORKGROUP};
-use crate::Limit;
-
-/// The floats in `shelf.glsl`.
-const SHELF_LEN: u32 = 4096;
+use super::shaders::SHELF_LEN;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -79,12 +75,3 @@ const _: () = {
     let [one, two, four, moments] = Tuning::DEFAULT.window;
     assert!(one.fits(1) && two.fits(2) && four.fits(4) && moments.fits(4));
 };
-
-impl Call<'_> {
-    /// A workgroup of the size wanted, or else one that any device allows.
-    pub fn workgroup(self, wanted: u32) -> u32 {
-        let caps = self.device().caps();
-        let most = caps.limit(Limit::WorkgroupInvocations).min(caps.max_workgroup_size()[0].into());
-        if u64::from(wanted) <= most { wanted } else { PORTABLE_WORKGROUP }
-    }
-}

@@ -180,8 +180,9 @@ impl Call<'_> {
                 };
                 let kernel =
                     Kernel::new(self.device(), Constants { source_format, target_format, coverage_format, taps })?;
+                let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0);
                 // SAFETY: besides the tile's images it reads one `Sliders`.
-                unsafe { kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0).dispatch(tile.grid([16, 8])) }
+                unsafe { launch.dispatch(tile.grid_of(&kernel)) }
             })?;
         }
         Ok(())

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::fft::sample::Precision;
-use crate::fft::tile::{MAX_HELD, MAX_ODD, MAX_STAGES, odd_part};
+use crate::fft::shaders::MAX_HELD;
+use crate::fft::tile::{MAX_ODD, MAX_STAGES, odd_part};
 
 /// An H100.
 pub const LARGE: Budget = Budget {

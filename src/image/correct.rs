@@ -1,0 +1,69 @@
+//! White balance and red-eye removal, which are one pass.
+
+use super::map::{Change, Map, Sliders};
+use super::{Image, ImageMut, call::Call, view::MAX_SIDE};
+use crate::{Result, Stream};
+
+/// A circle in which to look for a red pupil.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Eye {
+    /// In pixels from the image's top left corner, so that the first pixel's center is at 0.5, 0.5.
+    pub center: [f32; 2],
+    /// In pixels. The correction fades over the outer fifth.
+    pub radius: f32,
+    /// From 0 to 1.
+    pub strength: f32,
+}
+
+impl Eye {
+    /// At full strength.
+    pub fn new(center: [f32; 2], radius: f32) -> Self {
+        Self { center, radius, strength: 1.0 }
+    }
+}
+
+/// Multiplies red, green and blue by their gains. The target may be the source.
+pub fn white_balance<'a>(
+    stream: &Stream,
+    source: impl Into<Image<'a>>,
+    target: impl Into<ImageMut<'a>>,
+    gains: [f32; 3],
+) -> Result<()> {
+    Call::new(stream, "image::white_balance").correct(source.into(), target.into(), gains, &[])
+}
+
+/// Within up to 16 circles, takes the red of strongly red pixels down to the mean of their green and blue.
+/// The target may be the source.
+pub fn remove_red_eye<'a>(
+    stream: &Stream,
+    source: impl Into<Image<'a>>,
+    target: impl Into<ImageMut<'a>>,
+    eyes: &[Eye],
+) -> Result<()> {
+    Call::new(stream, "image::remove_red_eye").correct(source.into(), target.into(), [1.0; 3], eyes)
+}
+
+impl Call<'_> {
+    /// The sliders of [`Change::Correct`].
+    pub fn corrections(self, gains: [f32; 3], eyes: &[Eye]) -> Result<Sliders> {
+        self.ensure_finite("gains", &gains)?;
+        let mut sliders = Sliders { gains, eye_count: eyes.len() as u32, ..Sliders::default() };
+        let (count, most) = (eyes.len(), sliders.eyes.len());
+        self.ensure(count <= most, format_args!("there are {count} eyes, and may be {most}"))?;
+        for (slot, &Eye { center: [x, y], radius, strength }) in sliders.eyes.iter_mut().zip(eyes) {
+            self.ensure_finite("an eye's center", &[x, y])?;
+            self.ensure_within("an eye's radius", radius, 0.0, MAX_SIDE as f32)?;
+            self.ensure_within("an eye's strength", strength, 0.0, 1.0)?;
+            *slot = [x, y, radius, strength];
+        }
+        Ok(sliders)
+    }
+
+    pub fn correct(self, source: Image, target: ImageMut, gains: [f32; 3], eyes: &[Eye]) -> Result<()> {
+        self.ensure_color_map(source, target)?;
+        let sliders = self.stream.upload(&[self.corrections(gains, eyes)?])?;
+        let sliders = Some(sliders.view());
+        self.map(source, Map { change: Change::Correct, target: Some(target), sliders, ..Map::default() })
+    }
+}
