@@ -1,44 +1,20 @@
 //! The choices that go into a plan.
 
 use super::plan::{Convolution, Plan};
-use super::planner::{PLANNING, Planner, Request};
 use super::program::Program;
 use super::recipe::{Algorithm, Chooser, Job, MAX_DIRECT_LEN};
 use super::sample::{Precision, Sample};
+use super::scaling::Scaling;
+use super::store::{PLANNING, Request, Store};
 use super::tuning::{Budget, Tuning};
 use crate::{Error, Feature, Limit, Result};
 use std::{marker::PhantomData, sync::Arc};
 
-/// Which direction divides by `n`, the points in a signal. This is numpy's `norm`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Scaling {
-    /// The inverse transform divides by `n`.
-    #[default]
-    Backward,
-    /// Each divides by `√n`, and so keeps a signal's energy.
-    Ortho,
-    /// The forward transform divides by `n`.
-    Forward,
-    /// Neither divides, as in FFTW, cuFFT and rustfft.
-    None,
-}
-
-impl Scaling {
-    pub(super) fn factor(self, job: Job, points: usize) -> f64 {
-        match (job, self) {
-            (Job::Convolve, _) | (Job::Forward, Self::Forward) | (Job::Inverse, Self::Backward) => 1.0 / points as f64,
-            (_, Self::Ortho) => (1.0 / points as f64).sqrt(),
-            _ => 1.0,
-        }
-    }
-}
-
-/// The options of a [`Plan`] or a [`Convolution`]. From [`Planner::builder`].
+/// The options of a [`Plan`] or a [`Convolution`]. From [`Planner::builder`](super::Planner::builder).
 #[derive(Clone, Debug)]
 #[must_use = "nothing is planned until `build` or `build_convolution`"]
 pub struct PlanBuilder<'a, S> {
-    planner: &'a Planner,
+    store: &'a Store,
     shape: Vec<usize>,
     scaling: Scaling,
     chooser: Chooser,
@@ -47,11 +23,11 @@ pub struct PlanBuilder<'a, S> {
 }
 
 impl<'a, S: Sample> PlanBuilder<'a, S> {
-    pub(super) fn new(planner: &'a Planner, shape: &[usize]) -> Self {
-        let budget = Budget::new(planner.device.caps(), S::PRECISION);
-        let chooser = Chooser { algorithm: Algorithm::default(), budget, tuning: planner.usual_tuning() };
+    pub(super) fn new(store: &'a Store, shape: &[usize]) -> Self {
+        let budget = Budget::new(store.device.caps(), S::PRECISION);
+        let chooser = Chooser { algorithm: Algorithm::default(), budget, tuning: store.usual_tuning() };
         Self {
-            planner,
+            store,
             shape: shape.to_vec(),
             scaling: Scaling::default(),
             chooser,
@@ -85,8 +61,8 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// factor above 13 is padded to a little over twice its length, and one such line must bind too.
     pub fn build(&self) -> Result<Plan<S>> {
         let tuning = self.choose(Job::Forward)?;
-        let program = |job| self.program(job, tuning);
-        Ok(Plan { forward: program(Job::Forward)?, inverse: program(Job::Inverse)?, sample: PhantomData })
+        let [forward, inverse] = self.programs([Job::Forward, Job::Inverse], tuning)?;
+        Ok(Plan { forward, inverse, sample: PhantomData })
     }
 
     /// Makes a convolution instead.
@@ -94,12 +70,12 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// # Errors
     /// As for [`build`](Self::build).
     pub fn build_convolution(&self) -> Result<Convolution<S>> {
-        let program = self.program(Job::Convolve, self.choose(Job::Convolve)?)?;
+        let [program] = self.programs([Job::Convolve], self.choose(Job::Convolve)?)?;
         Ok(Convolution { program, sample: PhantomData })
     }
 
     fn check(&self) -> Result<()> {
-        let (shape, caps) = (&self.shape, self.planner.device.caps());
+        let (shape, caps) = (&self.shape, self.store.device.caps());
         let invalid = |reason: &str| Err(Error::invalid_argument(PLANNING, format!("the shape {shape:?} {reason}")));
         let Some((&last, outer)) = shape.split_last() else { return invalid("has no axis") };
         if shape.contains(&0) {
@@ -125,16 +101,16 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
                 true
             }
         };
-        [self.planner.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect()
+        [self.store.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect()
     }
 
     fn choose(&self, job: Job) -> Result<Tuning> {
         self.check()?;
         let Some(batch) = self.tuned_batch else { return Ok(self.chooser.tuning) };
-        let (stream, tunings, mut buffers) = (self.planner.device.stream(), self.candidates(), None);
+        let (stream, tunings, mut buffers) = (self.store.device.stream(), self.candidates(), None);
         let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
         let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {
-            let program = self.program(job, tuning)?;
+            let [program] = self.programs([job], tuning)?;
             let [input, output, response] = match &mut buffers {
                 Some(buffers) => buffers,
                 None => buffers.insert(program.stand_ins(&stream, batch)?),
@@ -144,9 +120,10 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         Ok(*choice.candidate)
     }
 
-    fn program(&self, job: Job, tuning: Tuning) -> Result<Arc<Program>> {
-        let (shape, chooser) = (self.shape.clone(), Chooser { tuning, ..self.chooser });
-        self.planner.program(Request { shape, is_real: S::IS_REAL, job, scaling: self.scaling, chooser })
+    fn programs<const N: usize>(&self, jobs: [Job; N], tuning: Tuning) -> Result<[Arc<Program>; N]> {
+        let (scaling, chooser) = (self.scaling, Chooser { tuning, ..self.chooser });
+        let request = |job| Request { shape: self.shape.clone(), is_real: S::IS_REAL, job, scaling, chooser };
+        self.store.programs(jobs.map(request))
     }
 }
 

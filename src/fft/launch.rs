@@ -19,6 +19,13 @@ pub struct Place<'a> {
     pub index: usize,
 }
 
+/// The pipeline of a pass. Many passes have the same one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Variant {
+    build: Build,
+    constants: Constants,
+}
+
 /// What a pass needs on the device.
 pub struct Launcher {
     kernel: Kernel,
@@ -65,7 +72,7 @@ impl<'a> Place<'a> {
         self.step.padded / self.pass().tile.points() as usize
     }
 
-    pub fn kernel(self, device: &Device, budget: &Budget) -> Result<Kernel> {
+    pub fn variant(self, budget: &Budget) -> Variant {
         let (step, pass @ Pass { tile, layout, .. }) = (self.step, self.pass());
         let radix = |stage: usize| tile.radices.get(stage).copied().unwrap_or(1);
         let build = match budget.precision {
@@ -106,7 +113,7 @@ impl<'a> Place<'a> {
             chirp_out: pass.chirp_out,
             response: pass.response,
         };
-        Kernel::new(device, build, constants)
+        Variant { build, constants }
     }
 
     pub fn tables(self, fetch: impl Fn(Table) -> Result<Buffer<u8>>) -> Result<Tables> {
@@ -119,6 +126,13 @@ impl<'a> Place<'a> {
             chirp: (pass.chirp_in || pass.chirp_out).then(|| fetch(Table::Chirp { len })).transpose()?,
             chirp_spectrum: pass.chirp_filter.then(|| fetch(Table::ChirpSpectrum { len, padded })).transpose()?,
         })
+    }
+}
+
+impl Variant {
+    /// Finds or compiles it.
+    pub fn kernel(self, device: &Device) -> Result<Kernel> {
+        Kernel::new(device, self.build, self.constants)
     }
 }
 

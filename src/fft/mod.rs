@@ -42,6 +42,8 @@ mod planner;
 mod program;
 mod recipe;
 mod sample;
+mod scaling;
+mod store;
 mod tables;
 mod tile;
 mod tuning;
@@ -50,12 +52,13 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/fft.rs"));
 }
 
-pub use builder::{PlanBuilder, Scaling};
+pub use builder::PlanBuilder;
 pub use num_complex::Complex;
 pub use plan::{Convolution, Plan};
 pub use planner::Planner;
 pub use recipe::Algorithm;
 pub use sample::Sample;
+pub use scaling::Scaling;
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub use tuning::Tuning;
