@@ -28,15 +28,14 @@ pub enum Table {
 impl Table {
     /// The bytes to upload.
     pub fn contents(&self, precision: Precision) -> Vec<u8> {
-        let values = self.values();
-        let parts: &[f64] = bytemuck::cast_slice(&values);
         match precision {
-            Precision::Single => parts.iter().flat_map(|&part| (part as f32).to_ne_bytes()).collect(),
-            Precision::Double => bytemuck::cast_slice(parts).to_vec(),
+            Precision::Single => self.entries::<8>(|z| bytemuck::cast([z.re as f32, z.im as f32])).into_flattened(),
+            Precision::Double => self.entries::<16>(bytemuck::cast).into_flattened(),
         }
     }
 
-    fn values(&self) -> Vec<Complex64> {
+    /// Each is encoded as it is made, since a long table spends as much time on fresh memory as on sines.
+    fn entries<const BYTES: usize>(&self, encode: impl Fn(Complex64) -> [u8; BYTES]) -> Vec<[u8; BYTES]> {
         match *self {
             Self::StageRoots { ref radices } => {
                 let mut values = vec![Complex64::ONE];
@@ -45,23 +44,30 @@ impl Table {
                 }
                 let odd = radices.iter().map(|&radix| odd_part(radix).into());
                 values.extend(odd.flat_map(|odd| (0..u64::from(ODD_ROOTS)).map(move |power| root(power, odd))));
-                values
+                values.into_iter().map(encode).collect()
             }
             Self::PassRoots { span, points, first_radix } => {
                 let butterflies = points / first_radix;
-                rows((0..points).step_by(butterflies).chain(0..butterflies), span, points).collect()
+                rows((0..points).step_by(butterflies).chain(0..butterflies), span, points).map(encode).collect()
             }
-            Self::Powers { len } => (0..len as u64).map(|power| root(power, len as u64)).collect(),
-            Self::Chirp { len } => (0..len as u64).map(|j| root(j * j, 2 * len as u64)).collect(),
+            Self::Powers { len } => (0..len as u64).map(|power| encode(root(power, len as u64))).collect(),
+            Self::Chirp { len } => chirp(len).map(encode).collect(),
             Self::ChirpSpectrum { len, padded } => {
-                let mut values = vec![Complex64::ZERO; padded];
-                for (j, chirp) in (Self::Chirp { len }).values().into_iter().enumerate() {
-                    (values[j], values[(padded - j) % padded]) = (chirp.conj(), chirp.conj());
+                let mut entries = vec![[0; BYTES]; padded];
+                for (j, entry) in chirp(len).map(|z| encode(z.conj())).enumerate() {
+                    (entries[j], entries[if j == 0 { 0 } else { padded - j }]) = (entry, entry);
                 }
-                values
+                entries
             }
         }
     }
+}
+
+/// `exp(-πi·j²/len)` for each `j` below `len`. The second half mirrors the first, negated if `len` is odd.
+fn chirp(len: usize) -> impl Iterator<Item = Complex64> {
+    let half: Vec<_> = (0..=len as u64 / 2).map(|j| root(j * j, 2 * len as u64)).collect();
+    let sign = if len.is_multiple_of(2) { 1.0 } else { -1.0 };
+    (0..len).map(move |j| half.get(j).copied().unwrap_or_else(|| half[len - j] * sign))
 }
 
 /// For each point, `w(span·points)^(point·phase)` at every phase below `span`.
@@ -83,6 +89,13 @@ fn root(power: u64, order: u64) -> Complex64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_chirps_mirrored_half_is_exactly_its_definition() {
+        for len in [1, 2, 17, 34, 68, 4099] {
+            assert!(chirp(len as usize).eq((0..len).map(|j| root(j * j, 2 * len))), "{len}");
+        }
+    }
 
     #[test]
     fn roots_are_exact_on_the_axes_and_right_in_every_octant() {
