@@ -58,7 +58,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// # Errors
     /// [`Error::InvalidArgument`] for a shape with no sides or a side of zero, [`Error::Unsupported`] for `f64` on a
     /// device without it, and [`Error::Limit`] if one signal or spectrum is too large to bind. A side with a prime
-    /// factor above 13 is padded to a little over twice its length, and one such line must bind too.
+    /// factor above 13 is padded to 2 to 2.7 times its length, and one such line must bind too.
     pub fn build(&self) -> Result<Plan<S>> {
         let tuning = self.choose(Job::Forward)?;
         let [forward, inverse] = self.programs([Job::Forward, Job::Inverse], tuning)?;
