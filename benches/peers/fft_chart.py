@@ -9,12 +9,13 @@ It takes the `fft_length_N` cases of the results files that table.py reads.
 import math
 import sys
 
+from svg import WIDTH, bar, picture, text
 from table import Results, read
 
 # The points in each case's batch, as in benches/fft and cuda_kernels.py.
 POINTS = 1 << 23
 SOURCES = {"lapilli": ("lapilli", "#c2410c"), "cuda": ("cuFFT", "#2563eb")}
-WIDTH, LEFT, RIGHT, TOP, ROW = 720, 90, 60, 56, 22
+LEFT, RIGHT, TOP, ROW = 90, 60, 56, 22
 
 
 def kind(length: int) -> str:
@@ -34,29 +35,24 @@ def speeds(results: Results) -> dict[int, dict[str, float]]:
     return found
 
 
-def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{words}</text>'
-
-
 def draw(found: dict[int, dict[str, float]]) -> str:
     scale = (WIDTH - LEFT - RIGHT) / max(speed for row in found.values() for speed in row.values())
     parts = [text(8, 20, "Complex f32 transforms, in billions of points a second", 'font-size="14"')]
-    for index, (name, colour) in enumerate(SOURCES.values()):
-        parts.append(text(8 + 70 * index, 40, f"■ {name}", f'fill="{colour}"'))
+    for index, (name, color) in enumerate(SOURCES.values()):
+        parts.append(text(8 + 70 * index, 40, f"■ {name}", f'fill="{color}"'))
     y = TOP
     for group in ("Powers of two", "Products of small primes", "Primes"):
         parts.append(text(8, y + 12, group, 'font-weight="bold"'))
         y += ROW
         for length in sorted(length for length in found if kind(length) == group):
             parts.append(text(LEFT - 8, y + 13, f"{length:,}", 'text-anchor="end"'))
-            for index, (source, (_, colour)) in enumerate(SOURCES.items()):
+            for index, (source, (_, color)) in enumerate(SOURCES.items()):
                 if speed := found[length].get(source):
                     top, width = y + 9 * index, speed * scale
-                    parts.append(f'<rect x="{LEFT}" y="{top}" width="{width:.1f}" height="8" fill="{colour}"/>')
+                    parts.append(bar(LEFT, top, width, 8, color))
                     parts.append(text(LEFT + width + 4, top + 7, f"{speed:.3g}", 'font-size="9"'))
             y += ROW
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {y}" font-family="sans-serif" font-size="12">'
-    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>"])
+    return picture(parts, y)
 
 
 if __name__ == "__main__":
