@@ -9,6 +9,7 @@
 
 conda=$cache/vulkan
 links=$cache/links
+pinned_rust=$cache/pinned
 
 use_rust() {
   need c++ build-essential
@@ -24,6 +25,9 @@ use_rust() {
     die "Rust is missing: install it with rustup"
   fi
 }
+
+# install_pinned_rust [PACKAGE...]: puts one version of Rust into $pinned_rust, for what needs its unstable options.
+install_pinned_rust() { conda_install "${pinned_rust##*/}" rust=1.96.0 "$@"; }
 
 # Installs conda-forge's Vulkan packages and links to them. Fails where they cannot be had.
 install_conda_vulkan() {
