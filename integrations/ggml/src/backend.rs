@@ -2,10 +2,9 @@
 
 use crate::boundary::guard;
 use crate::buffer::with_bytes;
-use crate::gpu::{Gpu, lock};
 use crate::node::{Graph, Node};
 use crate::transfers::Destination;
-use crate::{device, ffi};
+use crate::{context, ffi, gpu::Gpu, recording, sync::lock};
 use lapilli::Ticket;
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
@@ -44,7 +43,7 @@ pub fn new(device: *mut ffi::Device) -> *mut ffi::Backend {
 /// The back end is one of ours.
 unsafe fn gpu(backend: *mut ffi::Backend) -> &'static Gpu {
     // SAFETY: our back ends name our devices.
-    unsafe { device::gpu((*backend).device) }
+    unsafe { context::gpu((*backend).device) }
 }
 
 unsafe extern "C" fn get_name(backend: *mut ffi::Backend) -> *const c_char {
@@ -56,7 +55,7 @@ unsafe extern "C" fn free(backend: *mut ffi::Backend) {
     // SAFETY: ggml passes our back end, for the last time.
     let gpu = unsafe {
         synchronize(backend);
-        device::gpu(Box::from_raw(backend).device)
+        context::gpu(Box::from_raw(backend).device)
     };
     // The device stays open until the process ends, which would not wait for the pipelines to be stored.
     _ = guard("storing the pipelines", || gpu.stream().map(|stream| stream.device().flush_cache()));
@@ -105,7 +104,7 @@ unsafe extern "C" fn graph_compute(backend: *mut ffi::Backend, graph: *mut ffi::
     let (gpu, graph) = unsafe { (gpu(backend), Graph::new(graph)) };
     let queued = guard("computing a graph", || {
         gpu.ensure_unspoiled()?;
-        let (stream, replay) = (gpu.stream()?, gpu.replays.get(gpu, graph)?);
+        let (stream, replay) = (gpu.stream()?, gpu.replays.get(graph, || recording::record(gpu, graph))?);
         gpu.transfers.queue(|| stream.replay(&replay))
     });
     queued.err().unwrap_or(ffi::status::SUCCESS)
@@ -135,7 +134,7 @@ unsafe extern "C" fn event_record(backend: *mut ffi::Backend, event: *mut ffi::E
 
 pub unsafe extern "C" fn event_synchronize(device: *mut ffi::Device, event: *mut ffi::Event) {
     // SAFETY: ggml passes our device, and an event of it.
-    let (gpu, ticket) = unsafe { (device::gpu(device), lock(mark(event)).clone()) };
+    let (gpu, ticket) = unsafe { (context::gpu(device), lock(mark(event)).clone()) };
     gpu.or_spoil("waiting for an event", |_| gpu.transfers.deliver(ticket.map_or(Ok(()), |ticket| ticket.wait())));
 }
 

@@ -2,7 +2,7 @@
 
 use crate::boundary::{guard, refuse};
 use crate::transfers::Destination;
-use crate::{device, ffi, gpu::Gpu, library::ggml, node::Node};
+use crate::{context, ffi, gpu::Gpu, library::ggml, node::Node};
 use lapilli::{Buffer, Limit, Result, Stream, ViewMut};
 use std::ffi::{c_char, c_void};
 use std::{ptr, slice};
@@ -57,7 +57,7 @@ pub fn with_bytes(
 /// The buffer is one of ours.
 unsafe fn gpu(buffer: *mut ffi::Buffer) -> &'static Gpu {
     // SAFETY: our buffer types name our devices.
-    unsafe { device::gpu((*(*buffer).buft).device) }
+    unsafe { context::gpu((*(*buffer).buft).device) }
 }
 
 unsafe extern "C" fn get_name(kind: *mut ffi::BufferType) -> *const c_char {
@@ -71,19 +71,19 @@ extern "C" fn get_alignment(_: *mut ffi::BufferType) -> usize {
 
 unsafe extern "C" fn get_max_size(kind: *mut ffi::BufferType) -> usize {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { device::gpu((*kind).device) };
+    let gpu = unsafe { context::gpu((*kind).device) };
     let limit = guard("opening the device", || Ok(gpu.stream()?.device().caps().limit(Limit::AllocationSize)));
     limit.map_or(usize::MAX, |limit| limit as usize / ALIGNMENT * ALIGNMENT)
 }
 
 unsafe extern "C" fn is_host(kind: *mut ffi::BufferType) -> bool {
     // SAFETY: ggml passes our buffer type.
-    unsafe { get_name(kind) == device::gpu((*kind).device).host_name.as_ptr() }
+    unsafe { get_name(kind) == context::gpu((*kind).device).host_name.as_ptr() }
 }
 
 unsafe extern "C" fn allocate(kind: *mut ffi::BufferType, size: usize) -> *mut ffi::Buffer {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { device::gpu((*kind).device) };
+    let gpu = unsafe { context::gpu((*kind).device) };
     let Ok(buffer) = guard("allocating a buffer", || gpu.stream()?.zeros::<u8>(size)) else { return ptr::null_mut() };
     let table = ffi::BufferTable {
         free_buffer: Some(free),
@@ -180,7 +180,7 @@ unsafe extern "C" fn cpy_tensor(
 /// One of ggml's own host buffers, over pinned memory.
 unsafe extern "C" fn allocate_pinned(kind: *mut ffi::BufferType, size: usize) -> *mut ffi::Buffer {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { device::gpu((*kind).device) };
+    let gpu = unsafe { context::gpu((*kind).device) };
     let Ok(Some(start)) = guard("pinning memory", || gpu.transfers.pin(gpu.stream()?, size)) else {
         // SAFETY: neither call has a precondition. Pageable memory serves as well, if more slowly.
         return unsafe {

@@ -1,6 +1,7 @@
 //! ggml's table for a device.
 
 use crate::boundary::guard;
+use crate::context::{Context, context, gpu};
 use crate::node::Node;
 use crate::{backend, buffer, ffi, gpu::Gpu};
 use lapilli::{DeviceKind, Limit};
@@ -9,13 +10,6 @@ use std::ptr;
 
 /// From this many rows on, a product repays the upload of a weight that is kept on the host.
 const ROWS_WORTH_AN_UPLOAD: usize = 32;
-
-/// The context of a device.
-struct Context {
-    gpu: &'static Gpu,
-    buffer_type: *mut ffi::BufferType,
-    host_buffer_type: *mut ffi::BufferType,
-}
 
 /// A device that is never freed.
 pub fn new(gpu: Gpu, reg: *mut ffi::Registry) -> *mut ffi::Device {
@@ -43,20 +37,6 @@ pub fn new(gpu: Gpu, reg: *mut ffi::Registry) -> *mut ffi::Device {
     // SAFETY: nothing reads the device yet.
     unsafe { (*device).context = Box::into_raw(Box::new(Context { gpu, buffer_type, host_buffer_type })).cast() };
     device
-}
-
-/// # Safety
-/// The device is one of ours.
-unsafe fn context(device: *mut ffi::Device) -> &'static Context {
-    // SAFETY: `new` set the context, and never frees it.
-    unsafe { &*(*device).context.cast() }
-}
-
-/// # Safety
-/// The device is one of ours.
-pub unsafe fn gpu(device: *mut ffi::Device) -> &'static Gpu {
-    // SAFETY: by the caller's promise.
-    unsafe { context(device) }.gpu
 }
 
 unsafe extern "C" fn get_name(device: *mut ffi::Device) -> *const c_char {

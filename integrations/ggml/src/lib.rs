@@ -2,10 +2,12 @@
 //!
 //! | Layer | Modules |
 //! | --- | --- |
-//! | ggml's function tables | `registry`, `device`, `buffer`, `backend` |
+//! | ggml's function tables | `registry`, `device`, `backend`, `recording`, `buffer`, `context` |
 //! | One GPU's state | `gpu`, `transfers`, `replays` |
-//! | From ggml's nodes to lapilli's kernels | `support`, `fusion`, `patterns`, `step`, `ops`, `operands`, `node` |
-//! | C | [`ffi`], `library`, `boundary` |
+//! | From ggml's nodes to lapilli's kernels | `fusion`, `support`, `patterns`, `step`, `ops`, `operands`, `node` |
+//! | Base | `boundary`, `library`, [`ffi`], `sync` |
+//!
+//! Each module uses only those that come after it.
 //!
 //! The `extern "C"` functions rely on ggml's own contract: it passes the objects that the table came with, alive, and
 //! ranges that lie within their tensors.
@@ -13,6 +15,7 @@
 mod backend;
 mod boundary;
 mod buffer;
+mod context;
 mod device;
 pub mod ffi;
 mod fusion;
@@ -22,10 +25,12 @@ mod node;
 mod operands;
 mod ops;
 mod patterns;
+mod recording;
 mod registry;
 mod replays;
 mod step;
 mod support;
+mod sync;
 mod transfers;
 
 use std::io::{self, Write};

@@ -2,12 +2,8 @@
 //!
 //! llama.cpp pads its cache's length and passes positions in tensors, so one recording serves hundreds of tokens.
 
-use crate::boundary::refuse;
-use crate::buffer::locate;
-use crate::gpu::{Gpu, lock};
-use crate::node::{Graph, Node};
-use crate::{ffi, fusion, library, operands::Operands};
-use lapilli::{Buffer, Result};
+use crate::{ffi, node::Graph, sync::lock};
+use lapilli::Result;
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
 use std::sync::{Arc, Mutex};
@@ -29,7 +25,8 @@ struct Replay {
 }
 
 impl Replays {
-    pub fn get(&self, gpu: &Gpu, graph: Graph) -> Result<Arc<lapilli::Graph>> {
+    /// Calls `record` unless a replay that fits is kept.
+    pub fn get(&self, graph: Graph, record: impl FnOnce() -> Result<lapilli::Graph>) -> Result<Arc<lapilli::Graph>> {
         let (replays, uid) = (&mut *lock(&self.0), graph.uid());
         let mut take = |wanted: &dyn Fn(&Replay) -> bool| replays.remove(replays.iter().position(wanted)?);
         let replay = match take(&|replay| uid.is_some() && replay.uid == uid) {
@@ -40,7 +37,7 @@ impl Replays {
                     Some(replay) => Replay { uid, ..replay },
                     None => {
                         evict(replays);
-                        Replay { uid, key, graph: Arc::new(record(gpu, graph)?) }
+                        Replay { uid, key, graph: Arc::new(record()?) }
                     }
                 }
             }
@@ -76,24 +73,6 @@ fn describe(graph: Graph) -> Vec<usize> {
     key
 }
 
-fn address<T>(value: &T) -> usize {
+pub fn address<T>(value: &T) -> usize {
     ptr::from_ref(value).addr()
-}
-
-fn record(gpu: &Gpu, graph: Graph) -> Result<lapilli::Graph> {
-    // Handles of our own, through which any tensor may be written.
-    let mut buffers = BTreeMap::<usize, Buffer<u8>>::new();
-    for (buffer, _) in graph.nodes().flat_map(|node| node.sources().chain([node])).filter_map(|node| locate(gpu, node))
-    {
-        buffers.entry(address(buffer)).or_insert_with(|| buffer.share());
-    }
-    let views: BTreeMap<_, _> = buffers.iter_mut().map(|(&address, buffer)| (address, buffer.view_mut())).collect();
-    let memory = |node: Node| match locate(gpu, node) {
-        Some((buffer, offset)) => views[&address(buffer)].slice(offset..),
-        None => refuse(format!("{node} is not on this device")),
-    };
-    let recorded = fusion::record(gpu.stream()?, Operands(&memory), graph)?;
-    let (nodes, commands, barriers) = (graph.nodes().count(), recorded.command_count(), recorded.barrier_count());
-    library::log(ffi::log_level::DEBUG, &format!("recorded {nodes} nodes as {commands} commands, {barriers} barriers"));
-    Ok(recorded)
 }

@@ -3,7 +3,7 @@
 //! So the answer comes from the code that would run, with this device's limits, and no second list can disagree with it.
 
 use crate::boundary::refuse;
-use crate::{ffi, gpu::lock, library, node::Node, operands::Operands, ops::Lowering};
+use crate::{ffi, library, node::Node, operands::Operands, ops::Lowering, sync::lock};
 use lapilli::{Error, Result, Stream};
 use std::collections::HashMap;
 use std::sync::Mutex;

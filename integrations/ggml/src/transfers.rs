@@ -1,6 +1,6 @@
 //! Transfers that ggml does not wait for, and the pinned memory that makes them direct.
 
-use crate::gpu::lock;
+use crate::sync::lock;
 use lapilli::{PendingRead, PinnedBuffer, Result, Stream, Ticket, View, ViewMut};
 use std::collections::BTreeMap;
 use std::ptr;
