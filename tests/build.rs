@@ -1,6 +1,5 @@
 //! `lapilli::build`, on sources that these tests write. `tests/outside` compiles and runs what it generates.
 
-#[expect(dead_code, reason = "the child is told apart by its folder")]
 #[path = "common/child.rs"]
 mod child;
 

@@ -1,8 +1,7 @@
 //! Kernels compiled at run time.
 
 mod common;
-#[allow(dead_code, reason = "these tests use few of the kernels")]
-#[path = "runtime/fixtures.rs"]
+#[path = "common/fixtures.rs"]
 mod fixtures;
 
 use common::device;
@@ -126,7 +125,7 @@ fn a_dump_stays_in_its_folder_whatever_the_name() {
 #[test]
 fn the_environment_can_have_every_module_dumped() {
     let folder = TempDir::new().unwrap();
-    fixtures::in_own_process(&[("LAPILLI_DUMP_DIR", folder.path().to_str().unwrap())], || {
+    common::child::in_own_process(&[("LAPILLI_DUMP_DIR", folder.path().to_str().unwrap())], || {
         kernel(&device(), &Compiler::new(), &source("", "1u"), &[]);
         let files = files_in(std::env::var("LAPILLI_DUMP_DIR").unwrap().as_ref());
         assert!(files.len() == 4 && files.iter().all(|file| file.starts_with("words-")), "{files:?}");
@@ -161,7 +160,7 @@ impl<F: Fn() + Send + Sync + 'static> tracing::Subscriber for Interrupter<F> {
 
 #[test]
 fn other_threads_compile_and_run_while_a_compilation_is_held_up() {
-    fixtures::in_own_process(&[], || {
+    common::child::in_own_process(&[], || {
         let device = device();
         let (other, (sender, results)) = (device.clone(), mpsc::channel());
         let work = move || run(&other, &kernel(&other, &Compiler::new(), &source("", "2u"), &[]), 1);

@@ -1,33 +1,13 @@
 //! Counts heap allocations on every thread, so it has a process to itself.
 
 mod common;
-#[allow(dead_code, reason = "this test uses one kernel")]
-#[path = "runtime/fixtures.rs"]
+#[path = "common/counting.rs"]
+mod counting;
+#[path = "common/fixtures.rs"]
 mod fixtures;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: every call goes to the system's allocator as it is.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise, passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise, passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use counting::ALLOCATIONS;
+use std::sync::atomic::Ordering;
 
 #[test]
 fn once_warm_neither_a_dispatch_nor_a_round_trip_allocates_on_any_thread() {

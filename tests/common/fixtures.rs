@@ -1,7 +1,10 @@
-//! The kernels of `glsl/test` behind safe calls, and what else the tests share.
+//! The kernels of `glsl/test` behind safe calls, and data for them.
+//!
+//! It is no part of `mod.rs`, which crates that lack these kernels use too.
 
-use crate::common;
-use lapilli::{Arg, Buffer, Constant, Device, Error, Kernel, Result, Spirv, Stream, View, ViewMut};
+#![allow(dead_code, reason = "each test executable uses a part of this")]
+
+use lapilli::{Arg, Buffer, Constant, Device, Kernel, Result, Spirv, Stream, View, ViewMut};
 
 mod shaders {
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
@@ -57,20 +60,4 @@ pub fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
-}
-
-#[track_caller]
-pub fn assert_invalid<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
-    let error = result.unwrap_err();
-    assert!(matches!(error, Error::InvalidArgument { .. }) && error.to_string().contains(cause), "{error:?}");
-}
-
-/// Runs `body` in a process of its own, with these environment variables, by running the calling test again.
-pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
-    if common::child::is_child() {
-        return body();
-    }
-    let output = common::child::command().envs(variables.iter().copied()).output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && text.contains("1 passed"), "{}: {text}", output.status);
 }

@@ -5,7 +5,7 @@
 pub mod child;
 pub mod outcomes;
 
-use lapilli::{Device, DeviceBuilder};
+use lapilli::{Device, DeviceBuilder, Error, Result};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
@@ -27,6 +27,11 @@ pub fn stride() -> usize {
     std::env::var("LAPILLI_TEST_STRIDE").map_or(1, |stride| stride.parse().unwrap())
 }
 
+/// Whether tests run under the validation layer.
+pub fn validates() -> bool {
+    std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0")
+}
+
 pub fn device() -> TestDevice {
     device_with(|builder| builder)
 }
@@ -34,7 +39,7 @@ pub fn device() -> TestDevice {
 pub fn device_with(configure: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> TestDevice {
     let messages = Arc::new(Mutex::new(Vec::new()));
     let mut builder = builder().allow_software(true);
-    if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
+    if validates() {
         let messages = messages.clone();
         builder = builder.validation(move |message| messages.lock().unwrap().push(message.to_string()));
     }
@@ -61,4 +66,10 @@ impl Drop for TestDevice {
             finished.unwrap();
         }
     }
+}
+
+#[track_caller]
+pub fn assert_invalid<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
+    let error = result.unwrap_err();
+    assert!(matches!(error, Error::InvalidArgument { .. }) && error.to_string().contains(cause), "{error:?}");
 }

@@ -1,6 +1,6 @@
 //! What each kind of fault tells a caller, and whom it reaches.
 
-use crate::common;
+use crate::common::{self, assert_invalid, child::in_own_process};
 use crate::fixtures::*;
 use crate::watch::{HANG, round_trip, watched};
 use lapilli::{Device, Error, Fault, Result, Stream};

@@ -2,8 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code, unused_imports)]
-#[path = "../runtime/fixtures.rs"]
+#[path = "../common/fixtures.rs"]
 mod fixtures;
 
 mod callers;

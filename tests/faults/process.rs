@@ -1,6 +1,6 @@
 //! Processes that exit or fork with a device open.
 
-use crate::common;
+use crate::common::{self, child::in_own_process};
 use crate::fixtures::*;
 use crate::watch::{HANG, watched};
 use lapilli::{Buffer, Device, Stream};

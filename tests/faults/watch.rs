@@ -19,7 +19,7 @@ pub fn watched<T: Send + 'static>(
     // The handler lives as long as the instance. The layer itself reports a leak of any other object.
     let (alive, gone) = mpsc::channel::<()>();
     let (ended, messages_of_layer) = (alive.clone(), messages.clone());
-    if std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0") {
+    if common::validates() {
         builder = builder.validation(move |message| {
             let _ = &alive;
             messages_of_layer.lock().unwrap().push(message.to_string());

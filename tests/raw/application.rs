@@ -25,7 +25,7 @@ impl Application {
         let _lifecycle = LIFECYCLE.lock();
         // The loader, the GPU and the family that lapilli would choose.
         let model = crate::common::builder().allow_software(true).build().unwrap();
-        let validates = std::env::var_os("LAPILLI_TEST_VALIDATION").is_none_or(|value| value != "0");
+        let validates = crate::common::validates();
         let messages = Box::<Mutex<Vec<String>>>::default();
         // SAFETY: these are valid calls, and `drop` destroys what they make before the messages go.
         unsafe {

@@ -1,5 +1,5 @@
 use crate::application::Application;
-use crate::common::builder;
+use crate::common::{assert_invalid, builder};
 use crate::fixtures::*;
 use lapilli::raw::{self, ExistingDevice};
 use lapilli::{Error, Feature};

@@ -5,8 +5,7 @@ mod application;
 #[path = "../common/mod.rs"]
 mod common;
 mod existing;
-#[path = "../runtime/fixtures.rs"]
-#[allow(dead_code, reason = "the runtime's tests use the rest")]
+#[path = "../common/fixtures.rs"]
 mod fixtures;
 mod submissions;
 #[cfg(feature = "profile")]

@@ -1,4 +1,4 @@
-use crate::common::{device, device_with};
+use crate::common::{assert_invalid, device, device_with};
 use crate::fixtures::*;
 use lapilli::raw::{self, TimelinePoint, ash::vk};
 use lapilli::{Arg, Device, Error, View, ViewMut};

@@ -1,4 +1,4 @@
-use crate::common::{builder, device, device_with};
+use crate::common::{assert_invalid, builder, child::in_own_process, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Device, DeviceKind, Error, Feature, Limit};
 

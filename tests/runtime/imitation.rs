@@ -1,6 +1,6 @@
 //! Imitated devices, and the faults that they bring out.
 
-use crate::common::{device, device_with};
+use crate::common::{assert_invalid, child::in_own_process, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Constant, Error, Feature, Imitation, Limit};
 

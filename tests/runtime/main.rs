@@ -4,6 +4,7 @@
 mod common;
 mod devices;
 mod dispatch;
+#[path = "../common/fixtures.rs"]
 mod fixtures;
 mod graphs;
 mod handles;

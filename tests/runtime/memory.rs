@@ -1,4 +1,4 @@
-use crate::common::{device, device_with};
+use crate::common::{assert_invalid, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Buffer, Error, Feature, Limit};
 

@@ -1,7 +1,7 @@
 #[path = "../common/trace.rs"]
 mod reader;
 
-use crate::common::{builder, device, device_with};
+use crate::common::{assert_invalid, builder, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Device, Feature};
 use reader::{Event, Trace};

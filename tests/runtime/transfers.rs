@@ -1,4 +1,4 @@
-use crate::common::{device, device_with};
+use crate::common::{assert_invalid, device, device_with};
 use crate::fixtures::*;
 use lapilli::{Error, Feature, Imitation, Limit, Stream};
 use std::panic::{AssertUnwindSafe, catch_unwind};

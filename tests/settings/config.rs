@@ -1,6 +1,5 @@
 use crate::child::{User, assert_says, write};
-use crate::common::{builder, device_with};
-use crate::fixtures::assert_invalid;
+use crate::common::{assert_invalid, builder, device_with};
 use lapilli::{Device, DeviceBuilder, Feature, Limit};
 
 /// Prints the size of a ring and whether a limit was lowered, or else the error.

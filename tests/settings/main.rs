@@ -7,8 +7,7 @@ mod common;
 mod config;
 #[cfg(feature = "glsl")]
 mod facts;
-#[allow(dead_code, reason = "the runtime's tests use the rest")]
-#[path = "../runtime/fixtures.rs"]
+#[path = "../common/fixtures.rs"]
 mod fixtures;
 mod trace;
 mod tuner;

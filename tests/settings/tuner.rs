@@ -1,6 +1,6 @@
 use crate::child::{User, assert_says, files, finish, write};
-use crate::common::{device, device_with};
-use crate::fixtures::{CHURN, affine, assert_invalid, kernel};
+use crate::common::{assert_invalid, device, device_with};
+use crate::fixtures::{CHURN, affine, kernel};
 use lapilli::{Arg, Buffer, DeviceBuilder, Error, Feature, Limit, Result, Stream, Tuner};
 use std::path::Path;
 use std::time::Duration;

@@ -8,8 +8,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code, unused_imports)]
-#[path = "../runtime/fixtures.rs"]
+#[path = "../common/counting.rs"]
+mod counting;
+#[path = "../common/fixtures.rs"]
 mod fixtures;
 
 mod census;
