@@ -1,6 +1,6 @@
 //! The crate's one error type.
 
-use crate::caps::{Feature, Limit};
+use crate::names::{Feature, Limit};
 use ash::vk;
 use std::{fmt::Display, time::Duration};
 

@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::error::Result;
-use crate::fork;
+use crate::process::fork;
 use crate::shader::{Binding, Constant, Pipeline, Program, Statistic};
 use crate::sync::unpoisoned;
 use std::{fmt, sync::Arc};

@@ -33,7 +33,6 @@
 extern crate self as lapilli;
 
 mod adapter;
-mod allocation;
 mod buffer;
 #[cfg(feature = "build")]
 pub mod build;
@@ -48,22 +47,20 @@ mod error;
 mod fault;
 #[cfg(feature = "fft")]
 pub mod fft;
-mod fork;
-mod gate;
+mod files;
 #[cfg(feature = "glsl")]
 pub mod glsl;
 mod graph;
-mod grid;
 #[cfg(feature = "image")]
 pub mod image;
-mod imitation;
 mod kernel;
 mod launch;
 mod log;
-mod matrix;
 mod memory;
 #[cfg(feature = "ml")]
 pub mod ml;
+mod names;
+mod process;
 #[cfg(feature = "profile")]
 mod profile;
 mod queue;
@@ -75,35 +72,29 @@ mod sync;
 mod ticket;
 mod transfer;
 mod tune;
-mod typed;
-mod view;
 mod vulkan;
-mod windows;
 
 pub use adapter::{Adapter, DeviceKind, Selector};
-pub use buffer::Buffer;
+pub use buffer::{Buffer, View, ViewMut};
 pub use bytemuck;
-pub use caps::{Caps, Feature, Limit};
-pub use device::{Device, DeviceBuilder};
+pub use caps::{Caps, Feature, Imitation, Limit, MatrixShape, NumberType};
+#[cfg(feature = "profile")]
+pub use device::Profiler;
+pub use device::{Device, DeviceBuilder, Throughput};
 pub use error::{Error, Result};
 #[cfg(feature = "fault")]
 pub use fault::Fault;
 pub use graph::Graph;
-pub use grid::Grid;
-pub use imitation::Imitation;
 pub use kernel::{Kernel, Module, Spirv};
-pub use launch::{Arg, Launch};
-pub use matrix::{MatrixShape, NumberType};
+pub use launch::{Arg, Grid, Launch, TypedLaunch};
 pub use memory::MemoryStats;
 #[cfg(feature = "profile")]
-pub use profile::{Profile, ProfileRow, Profiler};
+pub use profile::{Profile, ProfileRow};
 pub use shader::{Binding, BindingKind, Constant, ConstantValue, Statistic};
 pub use stream::Stream;
 pub use ticket::{Ticket, TicketFuture};
 pub use transfer::{PendingRead, PinnedBuffer, ReadFuture, ReadGuard};
-pub use tune::{Choice, Throughput, Tuner};
-pub use typed::TypedLaunch;
-pub use view::{View, ViewMut};
+pub use tune::{Choice, Tuner};
 pub use vulkan::ValidationMessage;
 
 /// Runs the programs in the README and the guides as tests.

@@ -5,13 +5,12 @@
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::queue::{Patience, Queue};
-use crate::stream::Stream;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-/// Stands for the work that a stream had been given at some point. From [`Stream::flush`].
+/// Stands for the work that a stream had been given at some point. From [`Stream::flush`](crate::Stream::flush).
 ///
 /// It can be awaited on any executor. Dropping it, or its future, does not cancel the work.
 ///
@@ -31,8 +30,8 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(crate) fn new(stream: &Stream, frame: u64) -> Self {
-        Self { device: stream.device().clone(), stream: stream.index, frame }
+    pub(crate) fn new(device: &Device, stream: usize, frame: u64) -> Self {
+        Self { device: device.clone(), stream, frame }
     }
 
     /// Whether the work has ended. It does not block.

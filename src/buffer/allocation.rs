@@ -1,13 +1,11 @@
 //! Owned memory, from a pool or a staging ring, and untyped ranges of it.
 
-#![forbid(unsafe_code)]
-
 use crate::caps::Limit;
 use crate::clock::Clock;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::fork;
 use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
+use crate::process::fork;
 use crate::queue::{Patience, Touch, Usage};
 use std::sync::Arc;
 
@@ -178,7 +176,7 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline]
     fn drop(&mut self) {
-        if fork::is_child() {
+        if fork::threads_are_gone() {
             return;
         }
         let (shared, last_use) = (&*self.device.shared, self.usage.last_use());

@@ -1,17 +1,20 @@
-//! Typed device memory.
+//! Typed device memory, the views of it, and the allocations beneath both.
 
 #![forbid(unsafe_code)]
 
-use crate::allocation::{Allocation, size_of_elements};
+mod allocation;
+mod view;
+
+pub use allocation::{Allocation, Bytes, Direction, Home, size_of_elements};
+pub use view::{View, ViewMut};
+
 use crate::device::Device;
 use crate::error::Result;
-use crate::stream::Stream;
-use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
-/// An array in device memory, made by [`Stream::upload`] or
-/// [`Stream::zeros`].
+/// An array in device memory, made by [`Stream::upload`](crate::Stream::upload) or
+/// [`Stream::zeros`](crate::Stream::zeros).
 ///
 /// Dropping it never waits. Work already queued still sees its contents, and later work can reuse
 /// its memory at once.
@@ -38,11 +41,10 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// Its contents are whatever was there.
+    /// The allocation has room for `len` elements.
     #[inline]
-    pub(crate) fn allocate(stream: &Stream, len: usize, operation: &str) -> Result<Self> {
-        let allocation = stream.allocate(size_of_elements::<T>(len, operation)?)?;
-        Ok(Self { allocation, len, element: PhantomData })
+    pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
+        Self { allocation, len, element: PhantomData }
     }
 
     /// The number of elements.
@@ -88,7 +90,7 @@ impl<T: Pod> Buffer<T> {
     /// with the last handle, and work through any of them is ordered as through one.
     #[must_use]
     pub fn share(&self) -> Self {
-        Self { allocation: self.allocation.clone(), len: self.len, element: PhantomData }
+        Self::new(self.allocation.clone(), self.len)
     }
 }
 

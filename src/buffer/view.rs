@@ -1,8 +1,6 @@
 //! Borrowed ranges of a buffer.
 
-#![forbid(unsafe_code)]
-
-use crate::allocation::{Bytes, size_of_elements};
+use super::allocation::{Bytes, size_of_elements};
 use crate::error::{Error, Result};
 use bytemuck::Pod;
 use std::ops::{Bound, RangeBounds};

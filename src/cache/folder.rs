@@ -1,11 +1,12 @@
 //! The cache's files: atomic writes, a lock for updates, and the bound on their size.
 
 use super::record::{self, Key};
+use crate::files;
 use crate::log::Log;
 use crate::sync::lock;
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -99,9 +100,7 @@ impl Folder {
 
         // Process ids repeat across containers that share a folder, so the name is random.
         let temporary = self.path.join(format!("{}.{:x}.tmp", key.file_name(), RandomState::new().hash_one(())));
-        let written =
-            fs::write(&temporary, record).and_then(|()| fs::rename(&temporary, self.path.join(key.file_name())));
-        written.inspect_err(|_| _ = fs::remove_file(&temporary))
+        files::replace(&self.path.join(key.file_name()), &temporary, |mut file| file.write_all(record))
     }
 
     /// Removes the records that have gone unused for longest, until there is room for the bytes that it

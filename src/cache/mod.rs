@@ -12,7 +12,6 @@ mod record;
 pub use folder::Folder;
 pub use record::{Key, Kind};
 
-use crate::device::Device;
 use crate::sync::{lock, unpoisoned};
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Condvar, Mutex};
@@ -66,7 +65,8 @@ impl Cache {
         }
     }
 
-    fn flush(&self) {
+    /// Waits for the records that were to be stored soon.
+    pub fn flush(&self) {
         drop(unpoisoned(self.shared.idle.wait_while(lock(&self.shared.backlog), |backlog| backlog.is_some())));
     }
 }
@@ -88,19 +88,5 @@ impl Shared {
 impl Drop for Cache {
     fn drop(&mut self) {
         self.flush();
-    }
-}
-
-impl Device {
-    /// Waits until the pipelines compiled so far are in the cache on disk.
-    ///
-    /// Each is written in the background as soon as it is compiled, and dropping the device waits for
-    /// that. So this matters only just before a program exits with its device still open.
-    pub fn flush_cache(&self) {
-        if let Some(cache) = &self.shared.gpu.cache
-            && !crate::fork::is_child()
-        {
-            cache.flush();
-        }
     }
 }

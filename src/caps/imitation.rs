@@ -1,10 +1,7 @@
 //! Named devices to imitate. `docs/configuration.md` gives the source of each figure.
 
-#![forbid(unsafe_code)]
-
-use crate::caps::{Feature, Limit, named_enum};
+use crate::names::{Feature, Limit, named_enum};
 use ash::vk::MemoryPropertyFlags as Flags;
-use std::fmt;
 
 named_enum! {
     /// A kind of device that another can be made to [imitate](crate::DeviceBuilder::imitate).

@@ -1,8 +1,6 @@
 //! The matrix products that a subgroup can do in one instruction.
 
-#![forbid(unsafe_code)]
-
-use crate::caps::{Feature, named_enum};
+use crate::names::{Feature, named_enum};
 use std::fmt;
 
 named_enum! {

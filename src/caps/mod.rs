@@ -2,144 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+mod imitation;
+mod matrix;
+mod restriction;
+
+pub use crate::names::{Feature, Limit};
+pub use imitation::Imitation;
+pub use matrix::{MatrixShape, NumberType};
+pub use restriction::Restriction;
+
 use crate::error::{Error, Result};
-use crate::imitation::Imitation;
-use crate::matrix::MatrixShape;
-use std::fmt;
 use std::ops::RangeInclusive;
-
-/// Declares an enum whose variants have names, for messages and for `LAPILLI_LIMITS`.
-macro_rules! named_enum {
-    ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum $enum {
-            $($(#[$doc])* #[doc = concat!("\n\nNamed `", $name, "`.")] $variant,)*
-        }
-
-        impl $enum {
-            /// Every variant. Later releases may add more.
-            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
-
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-
-        impl fmt::Display for $enum {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(self.name())
-            }
-        }
-    };
-}
-pub(crate) use named_enum;
-
-named_enum! {
-    /// A number that bounds what a device accepts. See [`Caps::limit`].
-    Limit {
-        /// The bytes that one storage binding can cover.
-        StorageBufferRange = "max_storage_buffer_range",
-        /// The bytes that one uniform binding can cover.
-        UniformBufferRange = "max_uniform_buffer_range",
-        /// A binding starts at a multiple of this many bytes: a power of two from 16 to 256.
-        OffsetAlignment = "min_offset_alignment",
-        /// The workgroups that every dimension of a grid can hold without folding.
-        WorkgroupCount = "max_workgroup_count",
-        /// The invocations in a workgroup.
-        WorkgroupInvocations = "max_workgroup_invocations",
-        /// The bytes of shared memory in a workgroup.
-        SharedMemorySize = "max_shared_memory_size",
-        /// The bytes in a push-constant block.
-        PushConstantsSize = "max_push_constants_size",
-        /// The storage bindings of one kernel.
-        StorageBufferCount = "max_storage_buffers",
-        /// The uniform bindings of one kernel.
-        UniformBufferCount = "max_uniform_buffers",
-        /// The bytes in one buffer.
-        AllocationSize = "max_memory_allocation_size",
-        /// The allocations made from the driver. Many buffers share one.
-        AllocationCount = "max_memory_allocation_count",
-        /// The bytes of device memory.
-        HeapSize = "heap_size",
-    }
-}
-
-named_enum! {
-    /// Something that only some devices offer. See [`Caps::has`].
-    Feature {
-        /// Sums, products, minima and maxima across a subgroup.
-        SubgroupArithmetic = "subgroup_arithmetic",
-        /// Subgroup votes and ballots.
-        SubgroupBallot = "subgroup_ballot",
-        /// Subgroup shuffles, the relative ones included.
-        SubgroupShuffle = "subgroup_shuffle",
-        /// Reductions over part of a subgroup.
-        SubgroupClustered = "subgroup_clustered",
-        /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`] runs in full subgroups of that size.
-        FullSubgroups = "full_subgroups",
-        /// 8-bit types in storage buffers.
-        Storage8 = "storage_8bit",
-        /// 16-bit types in storage buffers.
-        Storage16 = "storage_16bit",
-        /// Arithmetic on `float16_t`.
-        Float16 = "float16",
-        /// Arithmetic on `double`.
-        Float64 = "float64",
-        /// Arithmetic on 8-bit integers.
-        Int8 = "int8",
-        /// Arithmetic on 16-bit integers.
-        Int16 = "int16",
-        /// Arithmetic on 64-bit integers.
-        Int64 = "int64",
-        /// `bfloat16_t`, to be stored and converted.
-        BFloat16 = "bfloat16",
-        /// Dot products of `bfloat16_t` vectors.
-        BFloat16DotProduct = "bfloat16_dot_product",
-        /// Dot products of integer vectors, and of four bytes packed in a word. A driver may emulate them.
-        IntegerDotProduct = "integer_dot_product",
-        /// Matrix products by a subgroup (`GL_KHR_cooperative_matrix`), in the [shapes](Caps::matrix_shapes) listed.
-        CooperativeMatrix = "cooperative_matrix",
-        /// Cooperative matrices of `bfloat16_t`.
-        CooperativeMatrixBFloat16 = "cooperative_matrix_bfloat16",
-        /// All of `GL_NV_cooperative_matrix2`: workgroup scope, flexible sizes, tensor addressing and the rest.
-        CooperativeMatrix2 = "cooperative_matrix2",
-        /// The Vulkan memory model, with device scope.
-        MemoryModel = "memory_model",
-        /// Kernels can follow pointers (`GL_EXT_buffer_reference`), which come from [`raw::address`](crate::raw::address).
-        BufferAddresses = "buffer_addresses",
-        /// Buffers are bound without descriptor pools.
-        PushDescriptors = "push_descriptors",
-        /// The host reaches device memory directly, so that transfers can skip the staging rings.
-        UnifiedMemory = "unified_memory",
-        /// The driver reports a kernel's registers and spills, through [`Kernel::statistics`](crate::Kernel::statistics).
-        KernelStatistics = "kernel_statistics",
-        /// GPU timestamps, which profiling needs.
-        Timestamps = "timestamps",
-        /// The host can read the GPU's clock, which places its work more exactly on a profile's timeline.
-        CalibratedTimestamps = "calibrated_timestamps",
-        /// The driver reports free memory, net of what other programs use.
-        MemoryBudget = "memory_budget",
-    }
-}
-
-impl Limit {
-    /// The lowest value at which the runtime itself still works.
-    fn floor(self) -> u64 {
-        match self {
-            Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemorySize => 1024,
-            Self::WorkgroupInvocations | Self::PushConstantsSize => 64,
-            Self::AllocationSize | Self::HeapSize => 64 << 10,
-            // The placeholder, two sizes of each ring, and a chunk of each kind of memory take seven.
-            Self::AllocationCount => 8,
-            Self::StorageBufferCount => 4,
-            Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBufferCount => 1,
-        }
-    }
-}
 
 impl Feature {
     /// Whether a device has it only if it was asked for when the device was made.
@@ -284,79 +157,5 @@ impl Caps {
         let founded = |&feature: &Feature| self.has(feature) && feature.foundations().iter().all(|&f| self.has(f));
         self.features = std::array::from_fn(|i| founded(&Feature::ALL[i]));
         self.matrix_shapes.retain(|shape| shape.features().all(|feature| self.features[feature as usize]));
-    }
-
-    /// Makes the device weaker, never stronger.
-    pub(crate) fn restrict(&mut self, restriction: Restriction) {
-        match restriction {
-            Restriction::Without(feature) => {
-                self.features[feature as usize] = false;
-                self.drop_unfounded();
-            }
-            Restriction::Imitate(imitation) => {
-                let figures = imitation.figures();
-                figures.limits.iter().for_each(|&(limit, value)| self.restrict(Restriction::Limit(limit, value)));
-                let missing = Feature::ALL.iter().filter(|&&feature| !(figures.has)(feature));
-                missing.for_each(|&feature| self.restrict(Restriction::Without(feature)));
-                self.workgroup_size = std::array::from_fn(|i| self.workgroup_size[i].min(figures.workgroup_size[i]));
-            }
-            Restriction::Limit(limit, value) => {
-                let own = &mut self.limits[limit as usize];
-                *own = if limit == Limit::OffsetAlignment { value.max(*own) } else { value.min(*own) };
-                if limit == Limit::WorkgroupCount {
-                    self.workgroup_count = self.workgroup_count.map(|count| value.min(count.into()) as u32);
-                }
-            }
-        }
-    }
-}
-
-/// One way in which a device is made to look weaker than it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Restriction {
-    Limit(Limit, u64),
-    Without(Feature),
-    Imitate(Imitation),
-}
-
-impl Restriction {
-    pub fn checked(self) -> Result<Self, String> {
-        match self {
-            Self::Limit(limit @ Limit::OffsetAlignment, value) if !value.is_power_of_two() || value > 256 => {
-                Err(format!("{limit} must be a power of two up to 256, not {value}"))
-            }
-            Self::Limit(limit, value) if value < limit.floor() => {
-                Err(format!("{limit} must be at least {}, not {value}", limit.floor()))
-            }
-            _ => Ok(self),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_rests_on_a_feature_goes_with_it() {
-        use crate::NumberType::{Bf16, F16, F32};
-        let shape = |a| MatrixShape { m: 16, n: 16, k: 16, a, b: a, c: F32, result: F32, saturating: false };
-        let mut caps = Caps::new(|_| 64, |_| true, [64; 3], [64; 3], 32);
-        caps.matrix_shapes = vec![shape(F16), shape(Bf16)];
-        caps.restrict(Restriction::Without(Feature::BFloat16));
-        assert_eq!(caps.matrix_shapes(), [shape(F16)]);
-        assert!(!caps.has(Feature::BFloat16DotProduct) && caps.has(Feature::CooperativeMatrix2));
-        caps.restrict(Restriction::Without(Feature::MemoryModel));
-        assert!(caps.matrix_shapes().is_empty() && !caps.has(Feature::CooperativeMatrix2));
-    }
-
-    #[test]
-    fn a_restriction_never_strengthens_a_device() {
-        let mut caps = Caps::new(|_| 64, |_| true, [1000, 64, 64], [64; 3], 32);
-        caps.restrict(Restriction::Limit(Limit::SharedMemorySize, 4096));
-        caps.restrict(Restriction::Limit(Limit::OffsetAlignment, 16));
-        caps.restrict(Restriction::Limit(Limit::WorkgroupCount, 100));
-        assert!(Limit::ALL.iter().all(|&limit| caps.limit(limit) == 64));
-        assert_eq!(caps.workgroup_count, [100, 64, 64]);
     }
 }

@@ -2,9 +2,8 @@
 
 use super::json::{self, Value};
 use crate::adapter::Selector;
-use crate::caps::{Feature, Limit, Restriction};
+use crate::caps::{Feature, Imitation, Limit, Restriction};
 use crate::fault::Fault;
-use crate::imitation::Imitation;
 use std::path::PathBuf;
 use std::time::Duration;
 

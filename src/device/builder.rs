@@ -1,21 +1,14 @@
 //! The settings with which a device is opened.
 
-#![forbid(unsafe_code)]
-
-use super::Device;
-use crate::adapter::{self, Selector};
-use crate::cache::Folder;
-use crate::caps::{Feature, Limit, Restriction};
-use crate::clock::MAX_STREAMS;
-use crate::config::{self, Config, Origin, Sources};
-use crate::error::{Error, Result};
-use crate::gate;
-use crate::imitation::Imitation;
-use crate::log::{self, Log};
-use crate::vulkan::{Gpu, Instance, MessageHandler, Physical, ValidationMessage};
+use crate::adapter::Selector;
+use crate::caps::{Feature, Imitation, Limit, Restriction};
+use crate::config::{Config, Sources};
+#[cfg(feature = "fault")]
+use crate::fault::Fault;
+use crate::vulkan::{MessageHandler, ValidationMessage};
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-/// Opens a [`Device`].
+/// Opens a [`Device`](crate::Device).
 ///
 /// ```
 /// use lapilli::{Device, Error};
@@ -35,24 +28,10 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 #[derive(Clone)]
 #[must_use]
 pub struct DeviceBuilder {
-    config: Config,
-    sources: Sources,
-    streams: usize,
-    validation: Option<MessageHandler>,
-}
-
-/// What an open device keeps of its builder.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub pool_limit: Option<u64>,
-    pub spill: bool,
-    pub streams: usize,
-    pub ring_size: u64,
-    pub timeout: Duration,
-    pub tuning_budget: Duration,
-    pub dump_dir: Option<PathBuf>,
-    #[cfg(feature = "profile")]
-    pub trace: Option<PathBuf>,
+    pub(super) config: Config,
+    pub(super) sources: Sources,
+    pub(super) streams: usize,
+    pub(super) validation: Option<MessageHandler>,
 }
 
 impl DeviceBuilder {
@@ -61,7 +40,7 @@ impl DeviceBuilder {
         Self { config: Config::default(), sources, streams: 1, validation: None }
     }
 
-    /// Opens the adapter with this index in [`Device::adapters`], or the first whose name contains
+    /// Opens the adapter with this index in [`Device::adapters`](crate::Device::adapters), or the first whose name contains
     /// this text, rather than the best one. Either may be a software device.
     pub fn adapter(mut self, selector: impl Into<Selector>) -> Self {
         self.config.device = Some(selector.into());
@@ -75,7 +54,7 @@ impl DeviceBuilder {
         self
     }
 
-    /// How many [streams](Device::streams) to open: from 1, the default, to 4. Each gets a hardware
+    /// How many [streams](crate::Device::streams) to open: from 1, the default, to 4. Each gets a hardware
     /// queue of its own while the device has one to spare, and they share those that it has otherwise.
     pub fn streams(mut self, count: usize) -> Self {
         self.streams = count;
@@ -104,7 +83,7 @@ impl DeviceBuilder {
     }
 
     /// How long a blocking call or a future goes on waiting while the device finishes nothing,
-    /// before it fails with [`Error::Timeout`]. The default is a minute.
+    /// before it fails with [`Error::Timeout`](crate::Error::Timeout). The default is a minute.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.config.timeout = Some(timeout);
         self
@@ -186,7 +165,7 @@ impl DeviceBuilder {
     }
 
     /// Whether each submission ends by setting an event, so that work which the driver drops gives
-    /// [`Error::WorkDropped`] rather than wrong numbers. On by default.
+    /// [`Error::WorkDropped`](crate::Error::WorkDropped) rather than wrong numbers. On by default.
     pub fn canary(mut self, check: bool) -> Self {
         self.config.canary = Some(check);
         self
@@ -195,7 +174,7 @@ impl DeviceBuilder {
     /// Makes the device fail at an event of the fault's kind, counted from 1. Several faults may be asked
     /// for, and they replace those in `LAPILLI_FAULT`.
     #[cfg(feature = "fault")]
-    pub fn fault(mut self, fault: crate::Fault, at: u64) -> Self {
+    pub fn fault(mut self, fault: Fault, at: u64) -> Self {
         self.config.fault.get_or_insert_default().push((fault, at));
         self
     }
@@ -232,85 +211,6 @@ impl DeviceBuilder {
         self.sources.environment = read;
         self
     }
-
-    /// Opens the device.
-    ///
-    /// # Errors
-    /// [`Error::NoLoader`] if Vulkan is not installed, and [`Error::NoDevice`] if it has no device
-    /// that these settings allow. [`Error::InvalidArgument`] names a bad setting, with its variable or file.
-    pub fn build(self) -> Result<Device> {
-        let (validation, streams) = (self.validation.clone(), self.streams);
-        self.build_with(|config, folder, log| {
-            let printer = || {
-                Arc::new(|message: &ValidationMessage| log::to_stderr(format_args!("validation: {message}")))
-                    as MessageHandler
-            };
-            let instance = Instance::new(validation.or_else(|| config.validation?.then(printer)))?;
-            let physical = choose(&instance, config)?;
-            log.info(format_args!("opening {}", physical.adapter));
-            Gpu::open(instance, physical, streams, folder, log)
-        })
-    }
-
-    /// Gathers the settings, and starts a device on what `open` makes of them.
-    pub(crate) fn build_with(self, open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>) -> Result<Device> {
-        crate::fork::watch()?;
-        let _pass = gate::enter()?;
-        self.check()?;
-        let config = self.config.complete(&self.sources)?;
-        let log = Log { verbose: config.verbose.unwrap_or(false) };
-        for Origin { key, value, source } in &config.origins {
-            log.info(format_args!("{key} is {value}, from {source}"));
-        }
-        let settings = Settings {
-            pool_limit: config.pool_limit,
-            spill: config.spill_to_host.unwrap_or(false),
-            streams: self.streams,
-            ring_size: config.ring_size.unwrap_or(64 << 20),
-            timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
-            tuning_budget: config.tuning_budget.unwrap_or(Duration::from_secs(1)),
-            dump_dir: config.dump_dir.clone(),
-            #[cfg(feature = "profile")]
-            trace: config.profile.clone(),
-        };
-        let mut gpu = open(&config, cache_folder(&config, log), log)?;
-        if cfg!(feature = "profile") {
-            gpu.choose_debug_labels(config.debug_labels);
-        } else if config.profile.is_some() || config.debug_labels == Some(true) {
-            let warning = "there will be no trace or debug labels: lapilli was built without its `profile` feature";
-            Log { verbose: true }.warn(format_args!("{warning}"));
-        }
-        gpu.has_canaries &= config.canary.unwrap_or(true);
-        match config.fault.as_deref().unwrap_or_default() {
-            [] => {}
-            #[cfg(feature = "fault")]
-            plan if !gpu.instance.is_borrowed() => gpu.inject(plan),
-            _ => {
-                let warning = "no fault will come: that takes lapilli's `fault` feature, and a device that it opened";
-                Log { verbose: true }.warn(format_args!("{warning}"));
-            }
-        }
-        Device::new(gpu, settings)
-    }
-
-    /// The other sources check their values as they parse them.
-    fn check(&self) -> Result<()> {
-        let invalid = |setting| move |reason| Error::invalid_argument(setting, reason);
-        self.config.ring_size.map(config::checked_ring_size).transpose().map_err(invalid("ring_size"))?;
-        if !(1..=MAX_STREAMS).contains(&self.streams) {
-            return Err(Error::invalid_argument(
-                "streams",
-                format!("there can be 1 to {MAX_STREAMS}, not {}", self.streams),
-            ));
-        }
-        if self.config.fault.iter().flatten().any(|&(_, at)| at == 0) {
-            return Err(Error::invalid_argument("fault", "events are counted from 1"));
-        }
-        if self.config.cache_dir.as_ref().is_some_and(|folder| folder.as_os_str().is_empty()) {
-            return Err(Error::invalid_argument("cache_dir", "the path is empty"));
-        }
-        self.config.limits.iter().try_for_each(|limit| limit.checked().map(drop)).map_err(invalid("limit"))
-    }
 }
 
 impl fmt::Debug for DeviceBuilder {
@@ -320,35 +220,4 @@ impl fmt::Debug for DeviceBuilder {
             .field("sources", &self.sources)
             .finish_non_exhaustive()
     }
-}
-
-/// The device to open, with its limits lowered.
-fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
-    let mut found = Physical::list(instance)?;
-    let adapters: Vec<_> = found.iter().map(|physical| &physical.adapter).collect();
-    let chosen = adapter::choose(&adapters, config.device.as_ref(), config.allow_software.unwrap_or(false));
-    let position =
-        chosen.map_err(|error| match (error, config.origins.iter().find(|origin| origin.key == "device")) {
-            (Error::NoDevice { reason }, Some(origin)) => {
-                Error::NoDevice { reason: format!("{reason}; the choice comes from {}", origin.source) }
-            }
-            (error, _) => error,
-        })?;
-    let mut physical = found.swap_remove(position);
-    config.limits.iter().for_each(|&restriction| physical.restrict(restriction));
-    Ok(physical)
-}
-
-/// This does not touch the disk.
-fn cache_folder(config: &Config, log: Log) -> Option<Folder> {
-    if config.cache == Some(false) {
-        return None;
-    }
-    // The program may change its working folder later.
-    let path = config.cache_dir.clone().or_else(config::cache_folder).and_then(|path| std::path::absolute(path).ok());
-    match &path {
-        Some(path) => log.info(format_args!("the cache is in {}", path.display())),
-        None => log.warn(format_args!("there is no folder for the cache; set LAPILLI_CACHE_DIR")),
-    }
-    Some(Folder::new(path?, config.cache_size.unwrap_or(256 << 20), log))
 }

@@ -3,22 +3,29 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod findings;
+mod open;
+#[cfg(feature = "profile")]
+mod profiler;
 mod reclaim;
+#[cfg(feature = "profile")]
+mod trace_file;
 
 pub use builder::DeviceBuilder;
+pub use findings::{Progress, Throughput};
+#[cfg(feature = "profile")]
+pub use profiler::Profiler;
 
 use crate::adapter::Adapter;
 use crate::caps::{Caps, Limit};
 use crate::error::Result;
-use crate::fork;
-use crate::gate;
 use crate::memory::{Memory, MemoryStats, Staging};
+use crate::process::{fork, gate, windows};
 use crate::queue::{Scheduler, Threads};
 use crate::shader::{Pipeline, Program};
-use crate::tune::Findings;
 use crate::vulkan::{Gpu, Instance, Physical};
-use crate::windows;
-use builder::Settings;
+use findings::Findings;
+use open::Settings;
 use reclaim::Reclaimer;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -49,7 +56,7 @@ pub struct Device {
 pub(crate) struct Shared {
     threads: Threads,
     #[cfg(feature = "profile")]
-    _trace: Option<crate::profile::TraceFile>,
+    _trace: Option<trace_file::TraceFile>,
     pub scheduler: Arc<Scheduler>,
     pub memory: Arc<Memory>,
     pub reclaimer: Arc<Reclaimer>,
@@ -91,10 +98,7 @@ impl Device {
             threads,
             reclaimer: Reclaimer::new(&scheduler, &memory),
             #[cfg(feature = "profile")]
-            _trace: settings
-                .trace
-                .map(|path| crate::profile::TraceFile::start(&scheduler, &path, gpu.log))
-                .transpose()?,
+            _trace: settings.trace.map(|path| trace_file::TraceFile::start(&scheduler, &path, gpu.log)).transpose()?,
             scheduler,
             memory,
             rings: (0..settings.streams).map(|_| [ring(), ring()]).collect(),
@@ -121,13 +125,32 @@ impl Device {
 
     /// How much memory is in use, pooled and free.
     pub fn memory(&self) -> MemoryStats {
-        if fork::is_child() { MemoryStats::default() } else { self.shared.memory.stats() }
+        if fork::threads_are_gone() { MemoryStats::default() } else { self.shared.memory.stats() }
     }
 
     /// Gives pooled memory back to the driver, first waiting for the work that still uses it. Chunks
     /// that hold a live buffer stay, and so do the staging rings.
     pub fn trim(&self) -> Result<()> {
         self.trim_pools(true)
+    }
+
+    /// Waits until the pipelines compiled so far are in the cache on disk.
+    ///
+    /// Each is written in the background as soon as it is compiled, and dropping the device waits for
+    /// that. So this matters only just before a program exits with its device still open.
+    pub fn flush_cache(&self) {
+        if let Some(cache) = &self.shared.gpu.cache
+            && !fork::threads_are_gone()
+        {
+            cache.flush();
+        }
+    }
+
+    /// How many of the [faults asked for](DeviceBuilder::fault) have come. A test that raises N until a
+    /// run has none has tried them all.
+    #[cfg(feature = "fault")]
+    pub fn faults_injected(&self) -> usize {
+        self.shared.gpu.injector.as_ref().map_or(0, |injector| injector.injected())
     }
 
     pub(crate) fn trim_pools(&self, host_too: bool) -> Result<()> {

@@ -1,7 +1,5 @@
 //! Frees memory that waits for the GPU, even if the device is never used again.
 
-#![forbid(unsafe_code)]
-
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::Error;
 use crate::memory::Memory;

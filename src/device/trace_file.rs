@@ -3,13 +3,14 @@
 //! It is written when the device closes. Many programs never close theirs, so it is also written when
 //! the process exits, and from time to time in case the process is killed.
 
-use super::{Capture, Profile, trace};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::log::{self, Log};
+use crate::process::{at_exit, windows};
+use crate::profile::{Capture, Profile, write_trace};
 use crate::queue::{Reader, Scheduler};
 use crate::sync::lock;
-use std::ffi::c_int;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -100,9 +101,7 @@ impl Output {
         // From a copy, so that the queues do not wait for the disk.
         let capture = self.scheduler.with_capture(Reader::File, Capture::clone)?;
         let temporary = self.path.with_added_extension("tmp");
-        let written = File::create(&temporary).and_then(|file| trace::write(&capture, file));
-        if let Err(error) = written.and_then(|()| fs::rename(&temporary, &self.path)) {
-            _ = fs::remove_file(&temporary);
+        if let Err(error) = files::replace(&self.path, &temporary, |file| write_trace(&capture, file)) {
             log::to_stderr(format_args!("warning: the trace was not written to {}: {error}", self.path.display()));
             return Some((capture, false));
         }
@@ -129,12 +128,9 @@ fn claim(wanted: &Path) -> io::Result<PathBuf> {
 }
 
 fn save_at_exit(output: &Arc<Output>) {
-    unsafe extern "C" {
-        safe fn atexit(callback: extern "C" fn()) -> c_int;
-    }
     PROCESS.get_or_init(|| {
         // If this fails, the saves from time to time remain.
-        atexit(save_all);
+        at_exit(save_all);
         std::process::id()
     });
     let mut open = lock(&OPEN);
@@ -145,7 +141,7 @@ fn save_at_exit(output: &Arc<Output>) {
 /// The driver may be half torn down by now, so this saves only what was collected before. Windows may
 /// have killed a thread that held one of its locks.
 extern "C" fn save_all() {
-    if PROCESS.get() == Some(&std::process::id()) && !crate::windows::is_exiting() {
+    if PROCESS.get() == Some(&std::process::id()) && !windows::is_exiting() {
         lock(&OPEN).iter().filter_map(Weak::upgrade).for_each(|output| _ = output.save(true));
     }
 }

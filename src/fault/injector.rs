@@ -46,7 +46,7 @@ pub(super) enum Submission {
 }
 
 impl Injector {
-    pub(super) fn new(driver: ash::Device, memory: vk::PhysicalDeviceMemoryProperties, plan: &[(Fault, u64)]) -> Self {
+    pub fn new(driver: ash::Device, memory: vk::PhysicalDeviceMemoryProperties, plan: &[(Fault, u64)]) -> Self {
         let state = Mutex::new(State { pending: plan.to_vec(), ..State::default() });
         Self { driver, submitting: Mutex::new(()), memory, state }
     }

@@ -7,7 +7,10 @@ mod injector;
 mod table;
 
 #[cfg(feature = "fault")]
-pub use injector::Injector;
+pub use {
+    injector::Injector,
+    table::{get_fault_info, interpose},
+};
 
 use std::fmt;
 
@@ -59,14 +62,5 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(Self::NAMES.iter().find(|(_, fault)| fault == self).map_or("", |(name, _)| name))
-    }
-}
-
-#[cfg(feature = "fault")]
-impl crate::Device {
-    /// How many of the [faults asked for](crate::DeviceBuilder::fault) have come. A test that raises N until a
-    /// run has none has tried them all.
-    pub fn faults_injected(&self) -> usize {
-        self.shared.gpu.injector.as_ref().map_or(0, |injector| injector.injected())
     }
 }

@@ -3,10 +3,8 @@
 //!
 //! Each function here may assume what Vulkan demands of a caller of the one that it stands in for.
 
-use super::Fault;
 use super::injector::{Call, Injector, Submission};
 use crate::sync::lock;
-use crate::vulkan::Gpu;
 use ash::vk::{self, Handle};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -42,20 +40,11 @@ macro_rules! guard {
     })*};
 }
 
-impl Gpu {
-    /// The device is new and is ours alone, and no count in the plan is zero.
-    pub fn inject(&mut self, plan: &[(Fault, u64)]) {
-        let injector = Arc::new(Injector::new(self.raw.clone(), self.physical.memory, plan));
-        let queues = self.queues.iter().chain(self.copy_engine.iter().flat_map(|engine| &engine.queues));
-        register([self.raw.handle()], &injector);
-        register(queues.map(|queue| *lock(queue)), &injector);
-        self.raw = interposed(&self.raw);
-        self.get_fault_info = Some(get_fault_info);
-        self.injector = Some(injector);
-    }
-}
-
-fn interposed(driver: &ash::Device) -> ash::Device {
+/// The table to use in place of the driver's, for the injector's device. That is new, and has these queues.
+pub fn interpose(injector: &Arc<Injector>, queues: impl IntoIterator<Item = vk::Queue>) -> ash::Device {
+    let driver = &injector.driver;
+    register([driver.handle()], injector);
+    register(queues, injector);
     let mut v1_0 = ash::DeviceFnV1_0 {
         allocate_command_buffers,
         allocate_memory,
@@ -131,7 +120,8 @@ unsafe extern "system" fn queue_submit(
     code(unsafe { driver.queue_submit(queue, &infos, fence) })
 }
 
-unsafe extern "system" fn get_fault_info(
+/// Stands in for `vkGetDeviceFaultInfoEXT`, which the driver may lack.
+pub unsafe extern "system" fn get_fault_info(
     _: vk::Device,
     counts: *mut vk::DeviceFaultCountsEXT,
     info: *mut vk::DeviceFaultInfoEXT,

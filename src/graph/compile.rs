@@ -4,13 +4,12 @@
 
 use super::layout::{self, Life};
 use super::levels;
-use super::recorder::Recording;
-use crate::allocation::Allocation;
+use crate::buffer::Allocation;
 use crate::caps::Limit;
 use crate::error::Result;
 use crate::memory::{BLOCK, Region};
 use crate::queue::{Access, Batch, MAX_COST};
-use crate::stream::Stream;
+use crate::stream::{Recording, Stream};
 use ash::vk::Handle;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Times a graph, and leaves its buffers as they were.
 
 use super::Graph;
-use crate::allocation::Bytes;
+use crate::buffer::Bytes;
 use crate::caps::Feature;
 use crate::error::Result;
 use crate::queue::{Patience, Replay};

@@ -4,18 +4,15 @@ mod compile;
 mod layout;
 mod levels;
 mod measure;
-mod recorder;
 
-pub use recorder::Recorder;
-
-use crate::allocation::Allocation;
+use crate::buffer::Allocation;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::process::fork;
 use crate::queue::{Patience, Queue, Replay, Touch};
-use crate::stream::Stream;
+use crate::stream::{Kept, Recorder, Stream};
 use crate::sync::lock;
 use crate::ticket::Ticket;
-use recorder::Kept;
 use std::sync::{Arc, Mutex, TryLockError};
 use std::{fmt, time::Duration};
 
@@ -56,7 +53,7 @@ impl Stream {
     /// not keep its contents between replays, and shares memory with temporaries that are not in use at the same time.
     pub fn record(&self, record: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
         self.queue("record")?;
-        crate::fork::check()?;
+        fork::check()?;
         let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
         stream.recorder = Some(recorder.clone());
         let result = record(&stream);
@@ -76,7 +73,7 @@ impl Stream {
     /// call, it blocks only if the stream is several frames behind.
     pub fn replay(&self, graph: &Graph) -> Result<Ticket> {
         let queue = graph.queue_of(self, "replay")?;
-        Ok(Ticket::new(self, graph.enqueue(queue, Patience::WhileProgressing)?))
+        Ok(self.ticket(graph.enqueue(queue, Patience::WhileProgressing)?))
     }
 
     /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
@@ -84,7 +81,7 @@ impl Stream {
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
         match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO, .. }) => Ok(None),
-            result => Ok(Some(Ticket::new(self, result?))),
+            result => Ok(Some(self.ticket(result?))),
         }
     }
 }
@@ -106,7 +103,7 @@ impl Graph {
     }
 
     fn queue_of<'a>(&self, stream: &'a Stream, operation: &str) -> Result<Queue<'a>> {
-        crate::fork::check()?;
+        fork::check()?;
         if self.device != *stream.device() {
             return Err(Error::invalid_argument(operation, "the graph belongs to another device"));
         }

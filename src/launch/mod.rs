@@ -1,53 +1,26 @@
-//! Checks a dispatch against its kernel's reflection, and queues it.
+//! Putting a dispatch together.
 
-use crate::allocation::Bytes;
-use crate::caps::Limit;
-use crate::error::{Error, Result};
-use crate::grid::Grid;
+mod arg;
+mod enqueue;
+mod grid;
+mod typed;
+
+pub use arg::Arg;
+pub use grid::Grid;
+pub use typed::TypedLaunch;
+
+use crate::buffer::View;
+use crate::error::Result;
 use crate::kernel::Kernel;
-use crate::memory::Region;
-use crate::queue::{Command, Effort, Groups, Packet, Tag};
-use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE, OFFSET_BINDINGS, Pipeline};
+use crate::queue::{Effort, Tag};
+use crate::shader::{OFFSET_BINDINGS, Pipeline};
 use crate::stream::Stream;
-use crate::view::{View, ViewMut};
 use bytemuck::Pod;
+use enqueue::Size;
 use std::{fmt, sync::Arc};
 
 /// The operations that a weak GPU does in the time that it takes to move a byte.
 const FLOPS_PER_BYTE: u64 = 8;
-
-/// What is passed for one of a kernel's bindings.
-#[derive(Clone, Copy)]
-pub struct Arg<'a> {
-    pub(crate) bytes: Option<Bytes<'a>>,
-    pub(crate) writable: bool,
-}
-
-impl<'a> Arg<'a> {
-    /// For a uniform or `readonly` binding.
-    #[inline]
-    pub fn read<T: Pod>(view: impl Into<View<'a, T>>) -> Self {
-        Self { bytes: Some(view.into().bytes), writable: false }
-    }
-
-    /// For any binding.
-    #[inline]
-    pub fn write<T: Pod>(view: impl Into<ViewMut<'a, T>>) -> Self {
-        Self { bytes: Some(view.into().view().bytes), writable: true }
-    }
-
-    /// Leaves out an [optional](Binding::optional) binding.
-    #[inline]
-    pub fn none() -> Self {
-        Self { bytes: None, writable: false }
-    }
-}
-
-impl fmt::Debug for Arg<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Arg").field("size", &self.bytes.map(Bytes::size)).field("writable", &self.writable).finish()
-    }
-}
 
 /// A dispatch that is being put together. From [`Stream::launch`].
 ///
@@ -77,11 +50,6 @@ pub struct Launch<'a> {
     push: &'a [u8],
     cost: Option<u64>,
     work: Effort,
-}
-
-enum Size<'a> {
-    Direct(Grid),
-    Indirect(Bytes<'a>),
 }
 
 impl Stream {
@@ -153,9 +121,9 @@ impl<'a> Launch<'a> {
     /// Queues the dispatch, with no heap allocation. A grid with a side of zero does nothing.
     ///
     /// # Errors
-    /// Arguments or push constants that do not match the kernel, and [`Error::Limit`] for a view past
+    /// Arguments or push constants that do not match the kernel, and [`Error::Limit`](crate::Error::Limit) for a view past
     /// the binding range. A kernel with no `LapilliLaunch` (see `lapilli.glsl`) also refuses a view
-    /// that does not start at a multiple of [`Limit::OffsetAlignment`], and a grid past the device's limits.
+    /// that does not start at a multiple of [`Limit::OffsetAlignment`](crate::Limit::OffsetAlignment), and a grid past the device's limits.
     ///
     /// # Safety
     /// With these arguments the kernel must end, and must touch no byte outside its views, bound or
@@ -175,7 +143,7 @@ impl<'a> Launch<'a> {
     ///
     /// # Safety
     /// As for [`dispatch`](Self::dispatch), with the grid that the words then hold. Such a grid is
-    /// not folded, so no side of it may be above [`Limit::WorkgroupCount`].
+    /// not folded, so no side of it may be above [`Limit::WorkgroupCount`](crate::Limit::WorkgroupCount).
     pub unsafe fn dispatch_indirect(self, grid: impl Into<View<'a, u32>>) -> Result<()> {
         let grid = grid.into();
         if grid.len() != 3 {
@@ -183,173 +151,6 @@ impl<'a> Launch<'a> {
         }
         // SAFETY: the same promise.
         unsafe { self.enqueue(Size::Indirect(self.stream.admit(grid.bytes, &self.pipeline.name)?)) }
-    }
-
-    /// # Safety
-    /// As for `dispatch` or `dispatch_indirect`.
-    unsafe fn enqueue(&self, size: Size<'a>) -> Result<()> {
-        let interface = &self.pipeline.interface;
-        self.check_shape()?;
-        let mut header = LaunchHeader::default();
-        let mut regions = [Region::default(); MAX_BINDINGS];
-        let regions = &mut regions[..self.args.len()];
-        for ((region, binding), arg) in regions.iter_mut().zip(&interface.bindings).zip(self.args) {
-            *region = self.bind(binding, arg, &mut header)?;
-        }
-        let (groups, grid) = match size {
-            Size::Direct(grid) if grid.0.contains(&0) => return Ok(()),
-            Size::Direct(grid) => (Groups::Direct(self.fit(grid, &mut header)?), None),
-            Size::Indirect(grid) => (Groups::Indirect(grid.region), Some((grid, false))),
-        };
-
-        let mut push = [0; MAX_PUSH_SIZE];
-        if interface.has_header {
-            push[..size_of::<LaunchHeader>()].copy_from_slice(bytemuck::bytes_of(&header));
-        }
-        push[interface.header_size()..][..self.push.len()].copy_from_slice(self.push);
-        let push = &push[..interface.push_size as usize];
-
-        let cost = self.cost.unwrap_or_else(|| regions.iter().map(|region| region.size).sum());
-        let packet = Packet {
-            command: Command::Dispatch { pipeline: self.pipeline, regions, push, groups, reached: &[] },
-            cost,
-            work: self.work,
-            tag: self.tag,
-        };
-        let bound = self.args.iter().zip(&interface.bindings);
-        let memory =
-            bound.filter_map(|(arg, binding)| Some((arg.bytes?, binding.kind == BindingKind::Write))).chain(grid);
-        // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
-        // its memory, and the caller vouches for what the kernel does.
-        unsafe {
-            if self.reached.is_empty() {
-                self.stream.enqueue(&packet, memory)
-            } else {
-                self.enqueue_reaching(&packet, memory)
-            }
-        }
-    }
-
-    /// Adds the views that are reached by address to a dispatch, and queues it.
-    ///
-    /// # Safety
-    /// As for `Stream::enqueue`, but for those views.
-    #[cold]
-    unsafe fn enqueue_reaching(
-        &self,
-        packet: &Packet,
-        bound: impl Iterator<Item = (Bytes<'a>, bool)> + Clone,
-    ) -> Result<()> {
-        let (name, views) =
-            (&self.pipeline.name, self.reached.iter().filter_map(|arg| Some((arg.bytes?, arg.writable))));
-        let (mut packet, mut accesses) = (*packet, Vec::with_capacity(self.reached.len()));
-        for (bytes, writes) in views.clone() {
-            let region = self.stream.admit(bytes, name)?.placed(name)?;
-            accesses.extend((region.size > 0).then(|| region.access(writes)));
-            packet.cost = self.cost.unwrap_or(packet.cost.saturating_add(region.size));
-        }
-        if let Command::Dispatch { reached, .. } = &mut packet.command {
-            *reached = &accesses;
-        }
-        // SAFETY: by the caller's promise, and these views were admitted too.
-        unsafe { self.stream.enqueue(&packet, bound.chain(views)) }
-    }
-
-    #[inline]
-    fn check_shape(&self) -> Result<()> {
-        let interface = &self.pipeline.interface;
-        let push_size = interface.caller_push_size();
-        if self.is_foreign {
-            Err(self.invalid("the kernel belongs to another device".to_owned()))
-        } else if self.args.len() != interface.bindings.len() {
-            let names: Vec<_> = interface.bindings.iter().map(|binding| binding.name.as_str()).collect();
-            Err(self.invalid(format!(
-                "it takes {} buffers ({}), but got {}",
-                names.len(),
-                names.join(", "),
-                self.args.len()
-            )))
-        } else if self.push.len().next_multiple_of(4) != push_size {
-            Err(self.invalid(format!("it takes {push_size} bytes of push constants, but got {}", self.push.len())))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The region to bind for an argument: its view, which for a kernel that takes offsets is widened to
-    /// an aligned start and a whole last word.
-    #[inline]
-    fn bind(&self, binding: &Binding, arg: &Arg, header: &mut LaunchHeader) -> Result<Region> {
-        let (device, name) = (self.stream.device(), &binding.name);
-        let written = binding.kind == BindingKind::Write;
-        let placeholder = || Ok(device.shared.memory.placeholder(written.then_some(self.stream.index)));
-        let view = match arg.bytes {
-            Some(bytes) => self.stream.admit(bytes, &self.pipeline.name)?.region,
-            None if binding.optional => return placeholder(),
-            None => return Err(self.invalid(format!("`{name}` is not optional"))),
-        };
-        if written && !arg.writable {
-            return Err(self.invalid(format!("`{name}` is not `readonly`, so it takes `Arg::write`")));
-        } else if view.size < binding.min_size {
-            return Err(self.invalid(format!("`{name}` needs {} bytes, but got {}", binding.min_size, view.size)));
-        }
-        header.bound |= 1 << binding.number;
-        if view.size == 0 {
-            return placeholder();
-        }
-
-        let (alignment, limit, offset) = match binding.kind {
-            BindingKind::Uniform => (device.shared.gpu.physical.uniform_alignment, Limit::UniformBufferRange, None),
-            _ => {
-                let offset =
-                    header.offsets.get_mut(binding.number as usize).filter(|_| self.pipeline.interface.has_header);
-                (device.caps().limit(Limit::OffsetAlignment), Limit::StorageBufferRange, offset)
-            }
-        };
-        let remainder = view.offset & (alignment - 1);
-        let size = match offset {
-            Some(offset) => {
-                *offset = remainder as u8;
-                (remainder + view.size).next_multiple_of(4)
-            }
-            None if remainder == 0 => view.size,
-            None => {
-                let reason =
-                    format!("`{name}` must start at a multiple of {alignment} bytes, but is {remainder} past one");
-                return Err(
-                    self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch need not")
-                );
-            }
-        };
-        let allowed = device.caps().limit(limit);
-        if size > allowed {
-            return Err(Error::Limit {
-                operation: format!("`{name}` of {}", self.pipeline.name),
-                limit,
-                asked: size,
-                allowed,
-            });
-        }
-        Ok(Region { buffer: view.buffer, offset: view.offset - remainder, size })
-    }
-
-    /// The grid to give the device.
-    #[inline]
-    fn fit(&self, grid: Grid, header: &mut LaunchHeader) -> Result<[u32; 3]> {
-        let limits = self.stream.device().caps().workgroup_count;
-        let Some((side, limit)) = grid.excess(limits) else { return Ok(grid.0) };
-        header.folded_grid = grid.0;
-        grid.fold(limits).filter(|_| self.pipeline.interface.has_header).ok_or_else(|| Error::Limit {
-            operation: format!("the grid {:?} of {}", grid.0, self.pipeline.name),
-            limit: Limit::WorkgroupCount,
-            asked: side.into(),
-            allowed: limit.into(),
-        })
-    }
-
-    #[cold]
-    fn invalid(&self, reason: String) -> Error {
-        Error::invalid_argument(&self.pipeline.name, reason)
     }
 }
 

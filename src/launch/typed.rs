@@ -1,9 +1,8 @@
 //! What generated launchers need of the runtime.
 
+use super::{Arg, Grid, Launch};
+use crate::buffer::View;
 use crate::error::Result;
-use crate::grid::Grid;
-use crate::launch::{Arg, Launch};
-use crate::view::View;
 use bytemuck::Pod;
 
 /// A [`Launch`] that owns its `N` arguments and its push constants. A generated launcher's `launch` returns one.

@@ -5,8 +5,10 @@
 
 mod bits;
 mod chunks;
+mod mapping;
 mod pool;
 mod recent;
+mod region;
 mod ring;
 mod runs;
 mod shadow;
@@ -14,9 +16,10 @@ mod slab;
 mod staging;
 mod types;
 
+pub use mapping::HostPointer;
 pub use pool::{Pool, Span};
+pub use region::Region;
 pub use ring::Reservation;
-pub use slab::{HostPointer, Region};
 pub use staging::Staging;
 
 use crate::caps::{Feature, Limit};

@@ -2,11 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-use super::BLOCK;
 use super::chunks::{self, Chunks};
 use super::recent::RecentFirst;
-use super::slab::{HostPointer, Region, Slab, SlabSource};
+use super::slab::{Slab, SlabSource};
 use super::types::MemoryType;
+use super::{BLOCK, HostPointer, Region};
 use crate::caps::Limit;
 use crate::clock::Clock;
 use crate::error::{Error, Result};

@@ -5,8 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use crate::caps::Imitation;
 use crate::error::{Error, Result};
-use crate::imitation::Imitation;
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 use std::cmp::Reverse;
 

@@ -3,11 +3,14 @@
 //! Such a child has none of our threads or the driver's, and has their locks as they stood. So it must
 //! neither take a lock nor call the driver: its calls fail, and its handles are leaked when dropped.
 //!
-//! Windows has no fork, but leaves an exiting process in the same state, so that counts as a child too.
+//! Windows has no fork, but leaves an exiting process in the same state.
 
+use super::windows;
 use crate::error::{Error, Result};
-use crate::windows;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Why calls fail during an exit.
+pub const EXITING: &str = "the process is exiting";
 
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
@@ -30,16 +33,17 @@ pub fn watch() -> Result<()> {
     Ok(())
 }
 
+/// Whether this is such a child, or such an exiting process.
 #[inline]
-pub fn is_child() -> bool {
+pub fn threads_are_gone() -> bool {
     if cfg!(unix) { IS_CHILD.load(Relaxed) } else { windows::is_exiting() }
 }
 
 #[inline]
 pub fn check() -> Result<()> {
-    match is_child() {
+    match threads_are_gone() {
         false => Ok(()),
         true if cfg!(unix) => Err(Error::Forked {}),
-        true => Err(Error::lost(crate::gate::EXITING)),
+        true => Err(Error::lost(EXITING)),
     }
 }

@@ -8,15 +8,12 @@
 
 #![forbid(unsafe_code)]
 
+use super::fork::{self, EXITING};
 use crate::error::{Error, Result};
-use crate::fork;
 use crossbeam_utils::CachePadded;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
-/// Why calls fail once the gate is closed.
-pub const EXITING: &str = "the process is exiting";
 
 /// Threads are spread over this many counts, so that those which poll do not fight over a cache line.
 const COUNTS: usize = 32;
@@ -78,5 +75,5 @@ impl Pass {
 /// Whether the driver is out of reach, because of an exit or a fork. It may lag.
 #[inline]
 pub fn is_closed() -> bool {
-    fork::is_child() || IS_CLOSED.load(Ordering::Relaxed)
+    fork::threads_are_gone() || IS_CLOSED.load(Ordering::Relaxed)
 }

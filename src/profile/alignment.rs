@@ -5,8 +5,6 @@
 //! also bounds its neighbours, so the tightest one places them all. The result is never late, and is
 //! early by the shortest delay nearby: that of a driver call with calibration, and of a submission without.
 
-#![forbid(unsafe_code)]
-
 /// How far the two clocks may run apart. Quartz oscillators are well within it.
 const MAX_DRIFT: f64 = 1e-4;
 /// Sightings further apart, in nanoseconds, say nothing of each other: an idle GPU may power down and

@@ -1,10 +1,7 @@
 //! All that a profile has gathered, in bounded memory. Times are nanoseconds from its start.
 
-#![forbid(unsafe_code)]
-
 use super::alignment::{Counter, Sighting};
 use super::labels::{Label, Labels};
-use crate::queue::Effort;
 use std::ops::Range;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -24,6 +21,23 @@ pub enum Activity {
     Wait,
     /// The stream is too far behind to take more work.
     WaitForRoom,
+}
+
+/// The work that a command declares. By default it declares none.
+#[derive(Clone, Copy, Default)]
+pub struct Effort {
+    pub bytes: u64,
+    pub flops: u64,
+}
+
+impl Effort {
+    pub fn new(bytes: u64, flops: u64) -> Self {
+        Self { bytes, flops }
+    }
+
+    pub fn is_declared(self) -> bool {
+        self.bytes > 0 || self.flops > 0
+    }
 }
 
 /// What is known of a command that has run.
@@ -74,7 +88,7 @@ pub struct Capture {
     pub(super) commands: Vec<Command>,
     pub(super) host_events: Vec<HostEvent>,
     pub(super) calibrations: Vec<Sighting>,
-    pub(super) dropped: u64,
+    pub dropped: u64,
     /// False if the queues have no timestamps, or those of a frame all read zero.
     pub(super) has_times: bool,
 }
@@ -100,7 +114,7 @@ impl Capture {
     }
 
     /// The events that were kept.
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.frames.len() + self.commands.len() + self.host_events.len() + self.calibrations.len()
     }
 

@@ -1,7 +1,5 @@
 //! A bounded table of names, with the totals of the commands under each.
 
-#![forbid(unsafe_code)]
-
 use super::capture::Sample;
 use std::collections::BTreeMap;
 

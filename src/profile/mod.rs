@@ -1,78 +1,16 @@
 //! Where the time goes: a summary by kernel and by scope, and a timeline. `docs/profiling.md` is the guide.
 //!
-//! The queues (`queue/timing.rs`) fill a [`Capture`]. Everything else here reads one.
+//! The queues (`queue/timing.rs`) fill a [`Capture`]. Everything else here reads one, and all of it is plain data.
+
+#![forbid(unsafe_code)]
 
 mod alignment;
 mod capture;
-mod file;
 mod labels;
 mod summary;
 mod trace;
 
 pub use alignment::Counter;
-pub use capture::{Activity, Capture, Sample};
-pub use file::TraceFile;
+pub use capture::{Activity, Capture, Effort, Sample};
 pub use summary::{Profile, ProfileRow};
-
-use crate::caps::Feature;
-use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::queue::Reader;
-
-/// A profile that is being taken. From [`Device::profile`]. Dropping it discards the profile.
-///
-/// ```
-/// # let device = lapilli::Device::builder().allow_software(true).build()?;
-/// let profiler = device.profile()?;
-/// let buffer = device.stream().scope("set-up").zeros::<f32>(1 << 20)?;
-/// let profile = profiler.finish()?;
-/// assert_eq!((profile.kernels()[0].name(), profile.scopes()[0].name()), ("fill", "set-up"));
-/// println!("{profile}");
-/// # Ok::<(), lapilli::Error>(())
-/// ```
-#[derive(Debug)]
-#[must_use = "dropping it ends the profile"]
-pub struct Profiler {
-    /// Taken by `finish`.
-    device: Option<Device>,
-}
-
-impl Device {
-    /// Waits for the work queued so far, and then times every dispatch and transfer that the GPU runs,
-    /// and the host's submissions and waits. It is independent of a [trace file](crate::DeviceBuilder::profile).
-    ///
-    /// # Errors
-    /// If the device lacks [`Feature::Timestamps`], or a profile is being taken already.
-    pub fn profile(&self) -> Result<Profiler> {
-        self.caps().require(Feature::Timestamps, "profiling")?;
-        self.shared.scheduler.finish()?;
-        if !self.shared.scheduler.start_capture(Reader::Profiler) {
-            return Err(Error::invalid_argument("profile", "a profile of this device is being taken already"));
-        }
-        Ok(Profiler { device: Some(self.clone()) })
-    }
-}
-
-impl Profiler {
-    /// Waits for the work queued so far, and returns its times.
-    pub fn finish(mut self) -> Result<Profile> {
-        crate::fork::check()?;
-        let device = self.device.take().expect("only this call takes the device");
-        let scheduler = &device.shared.scheduler;
-        // A frame can end before the thread that submitted it has noted that.
-        let noted = || scheduler.queues().try_for_each(|queue| queue.hand_over(queue.completed()));
-        let collected = scheduler.finish().and_then(|()| noted()).and_then(|()| scheduler.collect());
-        let capture = scheduler.stop_capture(Reader::Profiler).expect("a profiler owns its capture");
-        collected.map(|()| Profile::new(capture))
-    }
-}
-
-impl Drop for Profiler {
-    fn drop(&mut self) {
-        if let Some(device) = &self.device
-            && !crate::fork::is_child()
-        {
-            device.shared.scheduler.stop_capture(Reader::Profiler);
-        }
-    }
-}
+pub use trace::write as write_trace;

@@ -1,7 +1,5 @@
 //! A finished profile, and its table.
 
-#![forbid(unsafe_code)]
-
 use super::labels::{Labels, Total};
 use super::{Capture, trace};
 use std::{cmp::Reverse, fmt, io, sync::Arc, time::Duration};
@@ -18,7 +16,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub(super) fn new(capture: Capture) -> Self {
+    pub(crate) fn new(capture: Capture) -> Self {
         let all = capture.kernels.rows().map(|(_, total)| total.nanoseconds).sum();
         let rows = |labels: &Labels| {
             let mut rows: Vec<_> =

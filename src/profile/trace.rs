@@ -1,7 +1,5 @@
 //! Writes a capture as JSON, in Chrome's trace event format.
 
-#![forbid(unsafe_code)]
-
 use super::alignment::Sighting;
 use super::capture::{Activity, Capture, Command, Frame, HostEvent, MAX_EVENTS};
 use super::labels::MAX_LABELS;

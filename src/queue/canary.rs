@@ -5,7 +5,7 @@
 //! buffer, so it needs no barrier of its own.
 
 use crate::error::{During, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use super::hazard::Hazards;
 use super::labels::Labels;
 use super::packet::Batch;
 use crate::error::{During, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;

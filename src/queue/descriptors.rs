@@ -1,8 +1,8 @@
 //! Binds a dispatch's buffers: by push descriptors, or from a command buffer's descriptor pool.
 
 use crate::error::{During, Result};
-use crate::gate;
 use crate::memory::Region;
+use crate::process::gate;
 use crate::shader::{MAX_BINDINGS, Pipeline};
 use crate::vulkan::Gpu;
 use ash::vk;

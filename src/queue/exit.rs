@@ -1,9 +1,9 @@
-//! The exit handler, which closes the [gate](crate::gate) and stops the queues of the devices that are still open.
+//! The exit handler, which closes the [gate](crate::process::gate) and stops the queues of the devices that are still open.
 //!
 //! It is for Unix. Windows ends the other threads before it runs any destructor.
 
 use super::Scheduler;
-use crate::gate;
+use crate::process::{at_exit, fork, gate};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ impl Drop for Vanguard {
     fn drop(&mut self) {
         // Even with no device open, since another thread may be opening or closing one.
         if !gate::is_closed() {
-            register();
+            at_exit(stop_all);
         }
     }
 }
@@ -38,7 +38,7 @@ static WATCH_MAIN_THREAD: extern "C" fn() = watch_this_thread;
 pub fn watch(scheduler: &Arc<Scheduler>) {
     if cfg!(unix) {
         lock(&OPEN).push(Arc::downgrade(scheduler));
-        register();
+        at_exit(stop_all);
         watch_this_thread();
     }
 }
@@ -47,13 +47,6 @@ pub fn watch(scheduler: &Arc<Scheduler>) {
 pub extern "C" fn watch_this_thread() {
     thread_local!(static VANGUARD: Vanguard = const { Vanguard });
     _ = VANGUARD.try_with(|_| ());
-}
-
-fn register() {
-    unsafe extern "C" {
-        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
-    }
-    atexit(stop_all);
 }
 
 pub fn forget(scheduler: &Arc<Scheduler>) {
@@ -65,7 +58,7 @@ extern "C" fn stop_all() {
     let Ok(pass) = gate::enter() else { return };
     pass.close_gate();
     let open: Vec<_> = lock(&OPEN).drain(..).filter_map(|open| open.upgrade()).collect();
-    open.iter().for_each(|scheduler| scheduler.close(gate::EXITING));
+    open.iter().for_each(|scheduler| scheduler.close(fork::EXITING));
     wait_until(Instant::now() + CALL_PATIENCE, || pass.is_alone());
 
     let deadline = Instant::now() + FRAME_PATIENCE;

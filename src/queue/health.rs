@@ -8,7 +8,7 @@ use super::submit::SLOTS;
 use super::threading::{Mutex, OnceLock};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::fork;
+use crate::process::fork;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use std::sync::Arc;

@@ -25,13 +25,15 @@ mod hazard;
 mod health;
 mod labels;
 mod packet;
-mod queries;
 mod replay;
 mod retire;
 mod scheduler;
 mod submit;
+#[cfg_attr(not(feature = "profile"), path = "tag_off.rs")]
+mod tag;
 mod threading;
 mod timeline;
+mod timestamps;
 #[cfg_attr(not(feature = "profile"), path = "timing_off.rs")]
 mod timing;
 mod usage;
@@ -41,9 +43,9 @@ pub use hazard::Access;
 pub use packet::{Batch, Command, Groups, MAX_COST, Packet};
 pub use replay::Replay;
 pub use scheduler::{Queue, Scheduler};
+pub use tag::{Effort, Tag};
 pub use timeline::Patience;
 #[cfg(feature = "profile")]
 pub use timing::Reader;
-pub use timing::{Effort, Tag};
 pub use usage::{Touch, Usage};
 pub use worker::Threads;

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::hazard::Access;
-use super::timing::{Effort, Tag};
+use super::tag::{Effort, Tag};
 use crate::memory::Region;
 use crate::shader::{BindingKind, Pipeline};
 use ash::vk::Handle;

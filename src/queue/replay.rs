@@ -2,9 +2,9 @@
 
 use super::commands::{Commands, Observer};
 use super::packet::Batch;
-use super::queries::Timestamps;
+use super::timestamps::Timestamps;
 use crate::error::Result;
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;

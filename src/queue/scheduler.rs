@@ -12,7 +12,7 @@ use super::timing::{Activity, Profiling};
 use super::worker::Threads;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::fork;
+use crate::process::fork;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;

@@ -10,7 +10,7 @@ use super::timeline::Wait;
 use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::{During, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;

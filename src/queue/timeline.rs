@@ -5,7 +5,7 @@ use super::threading::Instant;
 use super::threading::atomic::{AtomicU64, Ordering};
 use crate::adapter::DeviceKind;
 use crate::error::{During, Error, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! A pool of GPU timestamps.
 
 use crate::error::{During, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;

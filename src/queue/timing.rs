@@ -6,7 +6,7 @@
 
 use super::commands::Observer;
 use super::packet::{Batch, Command, Groups, MAX_PACKETS, Packet};
-use super::queries::{self, Timestamps};
+use super::timestamps::{self, Timestamps};
 use super::{Queue, Scheduler};
 use crate::caps::Feature;
 use crate::error::Result;
@@ -18,50 +18,6 @@ use ash::vk;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
-
-/// What a command counts as in a profile.
-#[derive(Clone, Debug, Default)]
-pub struct Tag {
-    scope: Option<Arc<str>>,
-    /// Stands in for the name of the kernel, where one carries out a transfer.
-    name: Option<&'static str>,
-}
-
-impl Tag {
-    pub fn within(&self, scope: &str) -> Self {
-        let scope = self.scope.as_ref().map_or_else(|| scope.into(), |outer| format!("{outer}/{scope}").into());
-        Self { scope: Some(scope), name: self.name }
-    }
-
-    pub fn named(&self, name: &'static str) -> Self {
-        Self { scope: self.scope.clone(), name: Some(name) }
-    }
-
-    pub fn scope(&self) -> Option<&str> {
-        self.scope.as_deref()
-    }
-
-    pub fn name(&self) -> Option<&'static str> {
-        self.name
-    }
-}
-
-/// The work that a command declares. By default it declares none.
-#[derive(Clone, Copy, Default)]
-pub struct Effort {
-    pub bytes: u64,
-    pub flops: u64,
-}
-
-impl Effort {
-    pub fn new(bytes: u64, flops: u64) -> Self {
-        Self { bytes, flops }
-    }
-
-    pub fn is_declared(self) -> bool {
-        self.bytes > 0 || self.flops > 0
-    }
-}
 
 /// Who a capture is for. Each may have one at a time.
 #[derive(Clone, Copy)]
@@ -174,7 +130,7 @@ impl Timer {
         self.frame = timed.then(|| ((queue.index, number), Instant::now()));
         if timed
             && lock(&profiling.captures).iter().flatten().any(Capture::wants_calibration)
-            && let Some((before, ticks)) = queries::read_counter(&self.gpu)
+            && let Some((before, ticks)) = timestamps::read_counter(&self.gpu)
         {
             profiling.update(|capture| capture.add_calibration(before, ticks));
         }

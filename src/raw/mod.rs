@@ -12,12 +12,12 @@ pub use ash;
 pub use existing::ExistingDevice;
 pub use queue::{TimelinePoint, semaphore, timeline_point, wait_for, with_queue};
 
+use crate::buffer::View;
 use crate::caps::Feature;
 use crate::device::Device;
 use crate::error::Result;
-use crate::gate;
 use crate::memory::Region;
-use crate::view::View;
+use crate::process::gate;
 use ash::vk;
 use bytemuck::Pod;
 use std::fmt;

@@ -1,8 +1,8 @@
 //! The application's own submissions, in order with a stream's.
 
 use crate::error::{During, Result};
-use crate::gate;
 use crate::launch::Arg;
+use crate::process::gate;
 use crate::stream::Stream;
 use crate::sync::lock;
 use crate::ticket::Ticket;

@@ -2,7 +2,7 @@
 
 use crate::caps::Feature;
 use crate::error::{During, Error, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;

@@ -4,9 +4,8 @@
 
 use super::metal;
 use super::pipeline::{Pipeline, Source};
-use crate::caps::{Caps, Feature, Limit};
+use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
-use crate::imitation::Imitation;
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::outline::{MAX_CONSTANTS, Outline};

@@ -3,7 +3,7 @@
 use super::pipeline::Pipeline;
 use crate::caps::Feature;
 use crate::error::{During, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::vulkan::text;
 use ash::{khr, vk};
 use std::fmt;

@@ -1,10 +1,12 @@
 //! The handle through which work is queued. Its transfers are in `transfer`, and its dispatches in `launch`.
 
-use crate::allocation::{Allocation, Bytes, Home};
-use crate::buffer::Buffer;
+mod recorder;
+
+pub use recorder::{Kept, Recorder, Recording};
+
+use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::graph::Recorder;
 use crate::queue::{Packet, Queue, Tag};
 use crate::ticket::Ticket;
 use bytemuck::Pod;
@@ -65,23 +67,6 @@ impl Stream {
         &self.device
     }
 
-    /// A buffer that holds a copy of `data`. It returns once `data` has been read, which may be
-    /// before the device has it.
-    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        let mut buffer = Buffer::allocate(self, data.len(), "upload")?;
-        self.write(data, &mut buffer)?;
-        Ok(buffer)
-    }
-
-    /// A buffer of `len` elements whose bytes are all zero.
-    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = Buffer::<T>::allocate(self, len, "zeros")?;
-        let bytes = buffer.view().bytes;
-        // An allocation is made of whole blocks, so the last word is ours too.
-        self.fill_words(Bytes { region: bytes.allocation.bytes(bytes.size().next_multiple_of(4)).region, ..bytes }, 0)?;
-        Ok(buffer)
-    }
-
     /// A buffer of `len` elements that are not initialized. It queues no work.
     ///
     /// # Safety
@@ -89,12 +74,12 @@ impl Stream {
     /// element before anything reads it.
     #[inline]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate(self, len, "uninit")
+        self.new_buffer(len, "uninit")
     }
 
     /// Submits the work queued so far without delay, and returns a ticket for it.
     pub fn flush(&self) -> Result<Ticket> {
-        Ok(Ticket::new(self, self.queue("flush")?.flush()?))
+        Ok(self.ticket(self.queue("flush")?.flush()?))
     }
 
     /// Waits for all the work queued so far.
@@ -130,6 +115,16 @@ impl Stream {
             None => Ok(self.device.shared.scheduler.queue(self.index)),
             Some(_) => Err(Error::invalid_argument(operation, "it cannot be recorded in a graph")),
         }
+    }
+
+    pub(crate) fn ticket(&self, frame: u64) -> Ticket {
+        Ticket::new(&self.device, self.index, frame)
+    }
+
+    /// Its contents are whatever was there.
+    #[inline]
+    pub(crate) fn new_buffer<T: Pod>(&self, len: usize, operation: &str) -> Result<Buffer<T>> {
+        Ok(Buffer::new(self.allocate(size_of_elements::<T>(len, operation)?)?, len))
     }
 
     #[inline]

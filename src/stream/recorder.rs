@@ -1,6 +1,6 @@
 //! Collects the work of a recording stream.
 
-use crate::allocation::{Allocation, Bytes, Home};
+use crate::buffer::{Allocation, Bytes, Home};
 use crate::caps::Limit;
 use crate::device::Device;
 use crate::error::{Error, Result};

@@ -3,9 +3,9 @@
 #![forbid(unsafe_code)]
 
 use super::{check_lengths, lanes};
+use crate::buffer::{View, ViewMut};
 use crate::error::Result;
 use crate::stream::Stream;
-use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 
 impl Stream {

@@ -1,7 +1,7 @@
 //! Copies that the GPU makes: by a kernel where that is faster, and by its copy engine otherwise.
 
 use super::check_lengths;
-use crate::allocation::{Bytes, Home};
+use crate::buffer::{Bytes, Home, View, ViewMut};
 use crate::caps::Limit;
 use crate::error::{Error, Result};
 use crate::launch::{Arg, Launch};
@@ -9,7 +9,6 @@ use crate::memory::{BLOCK, Place};
 use crate::queue::{Command, Effort, Packet};
 use crate::shader::Pipeline;
 use crate::stream::Stream;
-use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use std::sync::Arc;
 

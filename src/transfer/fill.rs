@@ -2,16 +2,24 @@
 
 #![forbid(unsafe_code)]
 
-use crate::allocation::Bytes;
+use crate::buffer::{Buffer, Bytes, ViewMut};
 use crate::error::Result;
 use crate::stream::Stream;
-use crate::view::ViewMut;
 use bytemuck::Pod;
 
 /// About the bytes of a pattern that the host writes, before the GPU takes over by doubling them.
 const SEED: u64 = 16 << 10;
 
 impl Stream {
+    /// A buffer of `len` elements whose bytes are all zero.
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let buffer = self.new_buffer::<T>(len, "zeros")?;
+        let bytes = buffer.view().bytes;
+        // An allocation is made of whole blocks, so the last word is ours too.
+        self.fill_words(Bytes { region: bytes.allocation.bytes(bytes.size().next_multiple_of(4)).region, ..bytes }, 0)?;
+        Ok(buffer)
+    }
+
     /// Sets every element of a view to `value`.
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
         self.fill_bytes(self.admit(target.into().view().bytes, "fill")?, bytemuck::bytes_of(&value))

@@ -1,6 +1,6 @@
 //! The host's access to mapped memory.
 
-use crate::allocation::{Bytes, Home};
+use crate::buffer::{Bytes, Home};
 use crate::caps::Feature;
 use crate::error::Result;
 use crate::memory::{Place, Pool};

@@ -1,14 +1,13 @@
 //! Host memory that the GPU reaches directly.
 
 use super::mapped;
-use crate::allocation::{Allocation, Bytes, size_of_elements};
+use crate::buffer::{Allocation, Bytes, View, ViewMut, size_of_elements};
 use crate::device::Device;
 use crate::error::Result;
-use crate::gate;
 use crate::memory::Place;
+use crate::process::gate;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
-use crate::view::{View, ViewMut};
 use bytemuck::Pod;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, marker::PhantomData};

@@ -1,12 +1,11 @@
 //! From the device to the host.
 
 use super::{check_lengths, lanes, mapped};
-use crate::allocation::{Allocation, Bytes, Direction};
+use crate::buffer::{Allocation, Bytes, Direction, View};
 use crate::error::{Error, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::stream::Stream;
 use crate::ticket::Ticket;
-use crate::view::View;
 use bytemuck::Pod;
 use std::task::{Context, Poll};
 use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};

@@ -1,15 +1,22 @@
 //! From the host's own memory to the device.
 
 use super::{check_lengths, lanes, mapped};
-use crate::allocation::{Allocation, Bytes, Direction};
+use crate::buffer::{Allocation, Buffer, Bytes, Direction, ViewMut};
 use crate::error::{Error, Result};
-use crate::gate;
+use crate::process::gate;
 use crate::stream::Stream;
-use crate::view::ViewMut;
 use bytemuck::Pod;
 use std::sync::Arc;
 
 impl Stream {
+    /// A buffer that holds a copy of `data`. It returns once `data` has been read, which may be
+    /// before the device has it.
+    pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.new_buffer(data.len(), "upload")?;
+        self.write(data, &mut buffer)?;
+        Ok(buffer)
+    }
+
     /// Copies a slice into a view of the same length. It returns once `source` has been read, which may
     /// be before the device has it.
     ///

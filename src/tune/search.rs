@@ -1,27 +1,8 @@
 //! The order of a search, apart from any device: each candidate in turn challenges the fastest so far.
 
+use crate::device::Progress;
 use crate::error::{Error, Result};
 use std::time::Duration;
-
-/// How far a search has come. It holds no times: the next run may have another shape of the same class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
-    /// The candidates before this index have been tried.
-    pub tried: u32,
-    pub leader: u32,
-}
-
-impl Progress {
-    pub fn encode(self) -> [u8; 8] {
-        bytemuck::cast([self.tried, self.leader].map(u32::to_le))
-    }
-
-    /// `None` unless it fits a list of `count` candidates.
-    pub fn decode(bytes: &[u8], count: u32) -> Option<Self> {
-        let [tried, leader] = bytemuck::try_pod_read_unaligned::<[u32; 2]>(bytes).ok()?.map(u32::from_le);
-        (leader < tried && tried <= count).then_some(Self { tried, leader })
-    }
-}
 
 /// Goes on from `start` until all `count` candidates are tried or the budget `is_spent`, but always
 /// tries one more, and as many as it takes to find one that works. `count` is above `start.tried`.
@@ -125,14 +106,5 @@ mod tests {
             let time = |index, _| if index == 1 { Err(error.clone()) } else { Ok(Duration::from_micros(1)) };
             assert_eq!(search(None, 3, time, || false), Err(error));
         }
-    }
-
-    #[test]
-    fn stored_progress_that_does_not_fit_the_list_is_refused() {
-        let progress = Progress { tried: 3, leader: 2 };
-        assert_eq!(Progress::decode(&[3, 0, 0, 0, 2, 0, 0, 0], 3), Some(progress));
-        assert_eq!(Progress::decode(&progress.encode(), 2), None);
-        assert_eq!(Progress::decode(&progress.encode()[..7], 3), None);
-        assert_eq!(Progress::decode(&Progress { leader: 3, ..progress }.encode(), 9), None);
     }
 }

@@ -4,10 +4,10 @@ use crate::adapter::DeviceKind;
 use crate::buffer::Buffer;
 use crate::cache::Kind;
 use crate::caps::Limit;
-use crate::device::Device;
+use crate::device::{Device, Throughput};
 use crate::error::{Error, Result};
-use crate::fork;
 use crate::graph::Graph;
+use crate::process::fork;
 use crate::stream::Stream;
 use crate::sync::lock;
 use shaders::{multiply_add, read};
@@ -28,27 +28,6 @@ const READS: u64 = 32;
 const LONG_ENOUGH: Duration = Duration::from_millis(4);
 /// How long each kernel is kept running, so that an idle GPU reaches its full clock.
 const WARM_UP: Duration = Duration::from_millis(100);
-
-/// How fast a device is, for a scheduler that divides work. From [`Device::throughput`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Throughput {
-    /// `f32` operations a second, with a multiply-add counted as two. Cooperative matrices can be much faster.
-    pub flops_per_second: f64,
-    /// The bytes a second that a kernel reads from device memory.
-    pub bytes_per_second: f64,
-}
-
-impl Throughput {
-    fn encode(self) -> Vec<u8> {
-        [self.flops_per_second, self.bytes_per_second].map(f64::to_le_bytes).concat()
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let (&[flops, bandwidth], []) = bytes.as_chunks() else { return None };
-        Some(Self { flops_per_second: f64::from_le_bytes(flops), bytes_per_second: f64::from_le_bytes(bandwidth) })
-    }
-}
 
 impl Device {
     /// The device's speed. It is [measured](Self::measure_throughput) at the first request for a device

@@ -2,11 +2,12 @@
 
 #![forbid(unsafe_code)]
 
-use super::search::{Progress, search};
+use super::search::search;
 use crate::cache::{Kind, stable_hash};
+use crate::device::Progress;
 use crate::error::{Error, Result};
-use crate::fork;
 use crate::graph::Graph;
+use crate::process::fork;
 use crate::stream::Stream;
 use crate::sync::unpoisoned;
 use std::fmt::Debug;

@@ -1,7 +1,7 @@
 //! What a driver with `VK_EXT_device_fault` knows about why it lost a device.
 
 use super::{Gpu, Instance};
-use crate::gate;
+use crate::process::gate;
 use ash::{ext, vk};
 use std::ffi::{CStr, CString};
 

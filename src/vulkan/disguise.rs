@@ -1,4 +1,6 @@
-//! Tests of drivers that this machine lacks: a wrapper of the real loader changes its answers to theirs.
+//! Tests of how other drivers are listed and opened. A wrapper makes the installed driver answer as they do.
+
+#![cfg(test)]
 
 use super::{Gpu, Instance, Physical, loader};
 use crate::Device;

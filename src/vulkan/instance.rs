@@ -3,7 +3,7 @@
 use super::validation::{MessageHandler, messenger_info};
 use super::{LIFECYCLE, loader};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
-use crate::gate;
+use crate::process::{fork, gate};
 use crate::sync::lock;
 use ash::{ext, khr, vk};
 use std::ffi::CStr;
@@ -29,7 +29,7 @@ pub struct Instance {
 impl Instance {
     /// With a handler, the instance runs under the validation layer, synchronization checks included.
     pub fn new(handler: Option<MessageHandler>) -> Result<Self> {
-        crate::fork::watch()?;
+        fork::watch()?;
         Self::with_loader(loader::entry()?, handler)
     }
 

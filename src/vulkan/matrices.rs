@@ -1,8 +1,7 @@
 //! The extensions for matrix products: cooperative matrices, bfloat16 and integer dot products.
 
 use super::Instance;
-use crate::caps::{Caps, Feature};
-use crate::matrix::{MatrixShape, NumberType};
+use crate::caps::{Caps, Feature, MatrixShape, NumberType};
 use ash::{khr, vk};
 use std::ffi::{CStr, c_void};
 

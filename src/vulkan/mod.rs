@@ -2,7 +2,6 @@
 
 mod debug;
 mod device_fault;
-#[cfg(test)]
 mod disguise;
 mod gpu;
 mod instance;
@@ -10,6 +9,7 @@ mod loader;
 mod matrices;
 mod physical;
 mod pipeline_cache;
+mod report;
 mod units;
 mod validation;
 

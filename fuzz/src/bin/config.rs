@@ -4,7 +4,7 @@
 
 #[path = "../../../src/adapter.rs"]
 mod adapter;
-#[path = "../../../src/caps.rs"]
+#[path = "../../../src/caps/mod.rs"]
 mod caps;
 #[path = "../../../src/config/mod.rs"]
 mod config;
@@ -12,10 +12,8 @@ mod config;
 mod error;
 #[path = "../../../src/fault/mod.rs"]
 mod fault;
-#[path = "../../../src/imitation.rs"]
-mod imitation;
-#[path = "../../../src/matrix.rs"]
-mod matrix;
+#[path = "../../../src/names.rs"]
+mod names;
 
 use config::{Config, Sources};
 use std::{env, fs, process};

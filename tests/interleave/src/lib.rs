@@ -8,10 +8,14 @@
 pub mod clock;
 #[path = "../../../src/error.rs"]
 pub mod error;
-#[path = "../../../src/fork.rs"]
-mod fork;
+#[path = "../../../src/memory/region.rs"]
+pub mod memory;
+#[path = "../../../src/names.rs"]
+#[allow(unused_imports)]
+mod names;
 
 pub mod driver;
+mod process;
 pub mod queue;
 
 mod sync {
@@ -26,25 +30,8 @@ mod sync {
     }
 }
 
-/// The process outlives each run, so the gate stays open.
-mod gate {
-    pub const EXITING: &str = "the process is exiting";
-
-    pub struct Pass;
-
-    pub fn enter() -> crate::error::Result<Pass> {
-        Ok(Pass)
-    }
-}
-
 mod vulkan {
     pub use crate::driver::Gpu;
-}
-
-mod windows {
-    pub fn is_exiting() -> bool {
-        false
-    }
 }
 
 mod adapter {
@@ -52,26 +39,6 @@ mod adapter {
     pub enum DeviceKind {
         Discrete,
         Software,
-    }
-}
-
-mod caps {
-    pub type Feature = &'static str;
-    pub type Limit = &'static str;
-}
-
-pub mod memory {
-    #[derive(Clone, Copy, Default)]
-    pub struct Region {
-        pub buffer: ash::vk::Buffer,
-        pub offset: u64,
-        pub size: u64,
-    }
-
-    impl Region {
-        pub fn end(self) -> u64 {
-            self.offset + self.size
-        }
     }
 }
 

@@ -18,6 +18,8 @@ mod retire;
 mod scheduler;
 #[path = "../../../../src/queue/submit.rs"]
 mod submit;
+#[path = "../../../../src/queue/tag_off.rs"]
+mod tag;
 #[path = "../../../../src/queue/timeline.rs"]
 mod timeline;
 #[path = "../../../../src/queue/timing_off.rs"]
@@ -34,8 +36,8 @@ pub use commands::Replay;
 use commands::{self as canary, self as replay};
 pub use packet::{Batch, Command, LONG_COPY, MAX_COST, Packet};
 pub use scheduler::{Queue, Scheduler};
+pub use tag::{Effort, Tag};
 pub use timeline::Patience;
-pub use timing::{Effort, Tag};
 pub use usage::{Touch, Usage};
 pub use worker::Threads;
 
@@ -48,7 +50,7 @@ pub mod exit {
     pub(super) fn forget(_: &Scheduler) {}
 
     pub fn close(scheduler: &Scheduler) {
-        scheduler.close(crate::gate::EXITING);
+        scheduler.close(crate::process::fork::EXITING);
     }
 
     pub fn is_busy(scheduler: &Scheduler) -> bool {

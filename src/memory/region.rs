@@ -1,0 +1,30 @@
+//! Ranges of device memory.
+
+#![forbid(unsafe_code)]
+
+use ash::vk;
+
+/// A range of bytes in a slab, as the GPU names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Region {
+    pub buffer: vk::Buffer,
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl Region {
+    #[inline]
+    pub fn part(self, offset: u64, size: u64) -> Self {
+        debug_assert!(offset + size <= self.size);
+        Self { buffer: self.buffer, offset: self.offset + offset, size }
+    }
+
+    #[inline]
+    pub fn end(self) -> u64 {
+        self.offset + self.size
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.buffer == other.buffer && self.offset.max(other.offset) < self.end().min(other.end())
+    }
+}

@@ -1,0 +1,121 @@
+//! The names of limits and optional features. They stand apart from `caps`, since errors hold them too.
+
+#![forbid(unsafe_code)]
+
+/// Declares an enum whose variants have names, for messages and for `LAPILLI_LIMITS`.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $enum {
+            $($(#[$doc])* #[doc = concat!("\n\nNamed `", $name, "`.")] $variant,)*
+        }
+
+        impl $enum {
+            /// Every variant. Later releases may add more.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $enum {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+pub(crate) use named_enum;
+
+named_enum! {
+    /// A number that bounds what a device accepts. See [`Caps::limit`](crate::Caps::limit).
+    Limit {
+        /// The bytes that one storage binding can cover.
+        StorageBufferRange = "max_storage_buffer_range",
+        /// The bytes that one uniform binding can cover.
+        UniformBufferRange = "max_uniform_buffer_range",
+        /// A binding starts at a multiple of this many bytes: a power of two from 16 to 256.
+        OffsetAlignment = "min_offset_alignment",
+        /// The workgroups that every dimension of a grid can hold without folding.
+        WorkgroupCount = "max_workgroup_count",
+        /// The invocations in a workgroup.
+        WorkgroupInvocations = "max_workgroup_invocations",
+        /// The bytes of shared memory in a workgroup.
+        SharedMemorySize = "max_shared_memory_size",
+        /// The bytes in a push-constant block.
+        PushConstantsSize = "max_push_constants_size",
+        /// The storage bindings of one kernel.
+        StorageBufferCount = "max_storage_buffers",
+        /// The uniform bindings of one kernel.
+        UniformBufferCount = "max_uniform_buffers",
+        /// The bytes in one buffer.
+        AllocationSize = "max_memory_allocation_size",
+        /// The allocations made from the driver. Many buffers share one.
+        AllocationCount = "max_memory_allocation_count",
+        /// The bytes of device memory.
+        HeapSize = "heap_size",
+    }
+}
+
+named_enum! {
+    /// Something that only some devices offer. See [`Caps::has`](crate::Caps::has).
+    Feature {
+        /// Sums, products, minima and maxima across a subgroup.
+        SubgroupArithmetic = "subgroup_arithmetic",
+        /// Subgroup votes and ballots.
+        SubgroupBallot = "subgroup_ballot",
+        /// Subgroup shuffles, the relative ones included.
+        SubgroupShuffle = "subgroup_shuffle",
+        /// Reductions over part of a subgroup.
+        SubgroupClustered = "subgroup_clustered",
+        /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`](crate::Caps::subgroup_size) runs in full subgroups of that size.
+        FullSubgroups = "full_subgroups",
+        /// 8-bit types in storage buffers.
+        Storage8 = "storage_8bit",
+        /// 16-bit types in storage buffers.
+        Storage16 = "storage_16bit",
+        /// Arithmetic on `float16_t`.
+        Float16 = "float16",
+        /// Arithmetic on `double`.
+        Float64 = "float64",
+        /// Arithmetic on 8-bit integers.
+        Int8 = "int8",
+        /// Arithmetic on 16-bit integers.
+        Int16 = "int16",
+        /// Arithmetic on 64-bit integers.
+        Int64 = "int64",
+        /// `bfloat16_t`, to be stored and converted.
+        BFloat16 = "bfloat16",
+        /// Dot products of `bfloat16_t` vectors.
+        BFloat16DotProduct = "bfloat16_dot_product",
+        /// Dot products of integer vectors, and of four bytes packed in a word. A driver may emulate them.
+        IntegerDotProduct = "integer_dot_product",
+        /// Matrix products by a subgroup (`GL_KHR_cooperative_matrix`), in the [shapes](crate::Caps::matrix_shapes) listed.
+        CooperativeMatrix = "cooperative_matrix",
+        /// Cooperative matrices of `bfloat16_t`.
+        CooperativeMatrixBFloat16 = "cooperative_matrix_bfloat16",
+        /// All of `GL_NV_cooperative_matrix2`: workgroup scope, flexible sizes, tensor addressing and the rest.
+        CooperativeMatrix2 = "cooperative_matrix2",
+        /// The Vulkan memory model, with device scope.
+        MemoryModel = "memory_model",
+        /// Kernels can follow pointers (`GL_EXT_buffer_reference`), which come from [`raw::address`](crate::raw::address).
+        BufferAddresses = "buffer_addresses",
+        /// Buffers are bound without descriptor pools.
+        PushDescriptors = "push_descriptors",
+        /// The host reaches device memory directly, so that transfers can skip the staging rings.
+        UnifiedMemory = "unified_memory",
+        /// The driver reports a kernel's registers and spills, through [`Kernel::statistics`](crate::Kernel::statistics).
+        KernelStatistics = "kernel_statistics",
+        /// GPU timestamps, which profiling needs.
+        Timestamps = "timestamps",
+        /// The host can read the GPU's clock, which places its work more exactly on a profile's timeline.
+        CalibratedTimestamps = "calibrated_timestamps",
+        /// The driver reports free memory, net of what other programs use.
+        MemoryBudget = "memory_budget",
+    }
+}

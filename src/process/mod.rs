@@ -1,0 +1,13 @@
+//! The times at which a process cannot use the driver: after a fork, during its exit, and under Windows's loader lock.
+
+pub mod fork;
+pub mod gate;
+pub mod windows;
+
+/// Has `exit` call a handler, before those that were registered earlier. It may fail silently.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    atexit(handler);
+}

@@ -1,0 +1,31 @@
+//! Stands in for `tag.rs` without the `profile` feature, so that a packet carries nothing.
+
+#[derive(Clone, Debug, Default)]
+pub struct Tag {}
+
+impl Tag {
+    pub fn within(&self, _scope: &str) -> Self {
+        Self {}
+    }
+
+    pub fn named(&self, _name: &'static str) -> Self {
+        Self {}
+    }
+
+    pub fn scope(&self) -> Option<&str> {
+        None
+    }
+
+    pub fn name(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Effort {}
+
+impl Effort {
+    pub fn new(_bytes: u64, _flops: u64) -> Self {
+        Self {}
+    }
+}

@@ -1,0 +1,195 @@
+//! From what a physical device reports to its limits and features.
+
+use super::matrices::MatrixFeatures;
+use super::{Instance, units};
+use crate::adapter::DeviceKind;
+use crate::caps::{Caps, Feature, Limit, MatrixShape};
+use ash::{ext, khr, vk};
+use std::ffi::{CStr, CString};
+
+/// A device's answers. A structure that it does not know stays zeroed.
+#[derive(Default)]
+pub struct Report<'a> {
+    properties: vk::PhysicalDeviceProperties,
+    pub properties11: vk::PhysicalDeviceVulkan11Properties<'a>,
+    pub properties12: vk::PhysicalDeviceVulkan12Properties<'a>,
+    subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'a>,
+    push_descriptors: vk::PhysicalDevicePushDescriptorPropertiesKHR<'a>,
+    maintenance4: vk::PhysicalDeviceMaintenance4Properties<'a>,
+    features: vk::PhysicalDeviceFeatures,
+    features11: vk::PhysicalDeviceVulkan11Features<'a>,
+    pub features12: vk::PhysicalDeviceVulkan12Features<'a>,
+    subgroup_control: vk::PhysicalDeviceSubgroupSizeControlFeatures<'a>,
+    memory: vk::PhysicalDeviceMemoryProperties,
+    queue: vk::QueueFamilyProperties,
+    budget: bool,
+    readable_clock: bool,
+    pub matrices: MatrixFeatures,
+    compute_units: Option<u32>,
+    executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
+}
+
+impl Report<'_> {
+    pub fn query(
+        instance: &Instance,
+        raw: vk::PhysicalDevice,
+        properties: vk::PhysicalDeviceProperties,
+        memory: vk::PhysicalDeviceMemoryProperties,
+        queue: vk::QueueFamilyProperties,
+        extensions: &[CString],
+    ) -> Self {
+        let offers = |extension: &CStr| extensions.iter().any(|offered| **offered == *extension);
+        let has_1_3 = properties.api_version >= vk::API_VERSION_1_3;
+        let mut report =
+            Self { properties, memory, queue, budget: offers(ext::memory_budget::NAME), ..Self::default() };
+
+        let mut properties = vk::PhysicalDeviceProperties2::default()
+            .push_next(&mut report.properties11)
+            .push_next(&mut report.properties12);
+        let mut features =
+            vk::PhysicalDeviceFeatures2::default().push_next(&mut report.features11).push_next(&mut report.features12);
+        if has_1_3 || offers(ext::subgroup_size_control::NAME) {
+            properties = properties.push_next(&mut report.subgroup_sizes);
+            features = features.push_next(&mut report.subgroup_control);
+        }
+        if has_1_3 {
+            properties = properties.push_next(&mut report.maintenance4);
+        }
+        if offers(khr::pipeline_executable_properties::NAME) {
+            features = features.push_next(&mut report.executables);
+        }
+        if offers(khr::push_descriptor::NAME) {
+            properties = properties.push_next(&mut report.push_descriptors);
+        }
+        // SAFETY: `raw` came from this instance, and the chains hold only structures that it knows.
+        unsafe {
+            instance.raw.get_physical_device_properties2(raw, &mut properties);
+            instance.raw.get_physical_device_features2(raw, &mut features);
+        }
+        report.features = features.features;
+        report.matrices = MatrixFeatures::query(&instance.raw, raw, has_1_3, offers);
+        report.compute_units = units::count(&instance.raw, raw, offers);
+        report.readable_clock = has_readable_clock(instance, raw, extensions);
+        report
+    }
+
+    pub fn kind(&self) -> DeviceKind {
+        match self.properties.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+            vk::PhysicalDeviceType::VIRTUAL_GPU => DeviceKind::Virtual,
+            vk::PhysicalDeviceType::CPU => DeviceKind::Software,
+            _ => DeviceKind::Other,
+        }
+    }
+
+    pub fn caps(&self, matrix_shapes: Vec<MatrixShape>) -> Caps {
+        let limits = &self.properties.limits;
+        let (count, size) = (limits.max_compute_work_group_count, limits.max_compute_work_group_size);
+        let usual = self.properties11.subgroup_size;
+        let mut caps = Caps::new(|limit| self.limit(limit), |feature| self.has(feature), count, size, usual);
+        if self.subgroup_sizes.min_subgroup_size > 0 {
+            caps.subgroup_sizes = self.subgroup_sizes.min_subgroup_size..=self.subgroup_sizes.max_subgroup_size;
+        }
+        caps.compute_units = self.compute_units;
+        caps.matrix_shapes = matrix_shapes;
+        caps.drop_unfounded();
+        caps
+    }
+
+    /// The index and size of the largest heap on the device.
+    fn main_heap(&self) -> (u32, u64) {
+        let heaps = (0..).zip(self.memory.memory_heaps_as_slice());
+        let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        local.map(|(index, heap)| (index, heap.size)).max_by_key(|&(_, size)| size).unwrap_or_default()
+    }
+
+    fn limit(&self, limit: Limit) -> u64 {
+        let limits = &self.properties.limits;
+        match limit {
+            Limit::StorageBufferRange => limits.max_storage_buffer_range.into(),
+            Limit::UniformBufferRange => limits.max_uniform_buffer_range.into(),
+            // At least 16, so that a kernel can read any binding as vectors.
+            Limit::OffsetAlignment => limits.min_storage_buffer_offset_alignment.max(16),
+            Limit::WorkgroupCount => limits.max_compute_work_group_count.into_iter().fold(u32::MAX, u32::min).into(),
+            // Every workgroup that is allowed must be able to have its subgroup size pinned.
+            Limit::WorkgroupInvocations if self.has(Feature::FullSubgroups) => {
+                let subgroups = self.subgroup_sizes.max_compute_workgroup_subgroups;
+                limits
+                    .max_compute_work_group_invocations
+                    .min(subgroups.saturating_mul(self.properties11.subgroup_size))
+                    .into()
+            }
+            Limit::WorkgroupInvocations => limits.max_compute_work_group_invocations.into(),
+            Limit::SharedMemorySize => limits.max_compute_shared_memory_size.into(),
+            Limit::PushConstantsSize => limits.max_push_constants_size.min(256).into(),
+            Limit::StorageBufferCount => limits.max_per_stage_descriptor_storage_buffers.min(32).into(),
+            Limit::UniformBufferCount => limits.max_per_stage_descriptor_uniform_buffers.min(32).into(),
+            Limit::AllocationSize => match self.maintenance4.max_buffer_size {
+                0 => self.properties11.max_memory_allocation_size,
+                buffer_size => self.properties11.max_memory_allocation_size.min(buffer_size),
+            },
+            Limit::AllocationCount => limits.max_memory_allocation_count.into(),
+            Limit::HeapSize => self.main_heap().1,
+        }
+    }
+
+    fn has(&self, feature: Feature) -> bool {
+        use vk::{MemoryPropertyFlags as Memory, SubgroupFeatureFlags as Subgroup};
+        let on = |flag| flag == vk::TRUE;
+        let subgroups = |operations| self.properties11.subgroup_supported_operations.contains(operations);
+        match feature {
+            Feature::SubgroupArithmetic => subgroups(Subgroup::ARITHMETIC),
+            Feature::SubgroupBallot => subgroups(Subgroup::VOTE | Subgroup::BALLOT),
+            Feature::SubgroupShuffle => subgroups(Subgroup::SHUFFLE | Subgroup::SHUFFLE_RELATIVE),
+            Feature::SubgroupClustered => subgroups(Subgroup::CLUSTERED),
+            Feature::FullSubgroups => {
+                let sizes = &self.subgroup_sizes;
+                on(self.subgroup_control.subgroup_size_control)
+                    && on(self.subgroup_control.compute_full_subgroups)
+                    && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
+                    && (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(&self.properties11.subgroup_size)
+            }
+            Feature::Storage8 => on(self.features12.storage_buffer8_bit_access),
+            Feature::Storage16 => on(self.features11.storage_buffer16_bit_access),
+            Feature::Float16 => on(self.features12.shader_float16),
+            Feature::Float64 => on(self.features.shader_float64),
+            Feature::Int8 => on(self.features12.shader_int8),
+            Feature::Int16 => on(self.features.shader_int16),
+            Feature::Int64 => on(self.features.shader_int64),
+            Feature::BFloat16
+            | Feature::BFloat16DotProduct
+            | Feature::IntegerDotProduct
+            | Feature::CooperativeMatrix
+            | Feature::CooperativeMatrixBFloat16
+            | Feature::CooperativeMatrix2 => self.matrices.has(feature),
+            Feature::MemoryModel => {
+                on(self.features12.vulkan_memory_model) && on(self.features12.vulkan_memory_model_device_scope)
+            }
+            Feature::BufferAddresses => on(self.features12.buffer_device_address),
+            Feature::PushDescriptors => self.push_descriptors.max_push_descriptors >= 32,
+            // A card with a large BAR has such memory too, but the host reads it across the bus, uncached.
+            Feature::UnifiedMemory => {
+                let mappable = |kind: &vk::MemoryType| {
+                    kind.heap_index == self.main_heap().0
+                        && kind.property_flags.contains(Memory::HOST_VISIBLE | Memory::HOST_COHERENT)
+                };
+                matches!(self.kind(), DeviceKind::Integrated | DeviceKind::Software)
+                    && self.memory.memory_types_as_slice().iter().any(mappable)
+            }
+            Feature::KernelStatistics => on(self.executables.pipeline_executable_info),
+            Feature::Timestamps => self.queue.timestamp_valid_bits > 0,
+            Feature::CalibratedTimestamps => self.readable_clock,
+            Feature::MemoryBudget => self.budget,
+        }
+    }
+}
+
+fn has_readable_clock(instance: &Instance, raw: vk::PhysicalDevice, extensions: &[CString]) -> bool {
+    extensions.iter().any(|offered| **offered == *ext::calibrated_timestamps::NAME) && {
+        let extension = ext::calibrated_timestamps::Instance::new(&instance.entry, &instance.raw);
+        // SAFETY: `raw` came from this instance, and has the extension.
+        let domains = unsafe { extension.get_physical_device_calibrateable_time_domains(raw) };
+        domains.is_ok_and(|domains| domains.contains(&vk::TimeDomainEXT::DEVICE))
+    }
+}
