@@ -11,19 +11,32 @@ conda=$cache/vulkan
 links=$cache/links
 pinned_rust=$cache/pinned
 
-use_rust() {
-  need c++ build-essential
+in_version_order() { printf '%s\n' "$@" | sort --version-sort --check=quiet; }
+
+find_or_install_rust() {
   have cargo && return
   PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
   have cargo && return
   if conda_install rust rust; then
     # The compilers that come with it stay behind the system's.
     PATH=$PATH:$cache/rust/bin
-  elif apt_install rustup ca-certificates; then
+  elif apt_install rustup; then
     installer rustup default stable
   else
-    die "Rust is missing: install it with rustup"
+    # Debian 12 has no rustup, but its security updates have a recent Rust for building browsers.
+    apt_install cargo-web rustfmt-web rust-web-clippy || die "Rust is missing: install it with rustup"
   fi
+}
+
+use_rust() {
+  local oldest found
+  need c++ build-essential
+  # Cargo, and the examples that download, need the certificates.
+  [[ -e /etc/ssl/certs/ca-certificates.crt ]] || ! have apt-get || apt_install ca-certificates || true
+  find_or_install_rust
+  oldest=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+  read -r _ found _ < <(cargo --version) || die "cargo does not run"
+  in_version_order "$oldest" "$found" || die "lapilli needs Rust $oldest, and this is $found: get a newer one with rustup"
 }
 
 # install_pinned_rust [PACKAGE...]: puts one version of Rust into $pinned_rust, for what needs its unstable options.
@@ -44,7 +57,7 @@ link_conda_vulkan() {
   # A process has one libstdc++, and only the newer of the two serves both sides.
   ours=$(realpath "$conda/lib/libstdc++.so.6")
   system=$(realpath "$(system_library libstdc++.so.6)")
-  if printf '%s\n' "${system##*/}" "${ours##*/}" | sort --version-sort --check=quiet; then
+  if in_version_order "${system##*/}" "${ours##*/}"; then
     ln -sf "$ours" "$links/shaderc/libstdc++.so.6"
   else
     rm -f "$links/shaderc/libstdc++.so.6"
