@@ -1,16 +1,10 @@
 //! Scaling, overlap, graphs, and what is refused.
 
+use crate::common::assert_invalid;
 use crate::harness::{C32, Rig, assert_close};
 use crate::reference::{self, random, widen};
 use lapilli::fft::{Algorithm, Scaling};
-use lapilli::{Error, Limit, Result};
-use std::fmt::Debug;
-
-#[track_caller]
-fn assert_invalid<T: Debug>(result: Result<T>, cause: &str) {
-    let error = result.unwrap_err();
-    assert!(matches!(error, Error::InvalidArgument { .. }) && error.to_string().contains(cause), "{error}");
-}
+use lapilli::{Error, Limit};
 
 #[test]
 fn each_scaling_divides_as_numpys_norm_does() {

@@ -1,5 +1,6 @@
 //! Masks, the last stage, and the pipeline.
 
+use crate::common::assert_invalid;
 use crate::full_edit::{FullEdit, adjustments};
 use crate::harness::*;
 use crate::picture::{Picture, places};
@@ -123,7 +124,7 @@ fn a_pipeline_refuses_what_it_was_not_made_for_and_goes_on() {
         let mut edit = Edit::default();
         edit.gains = [2.0; 3];
         change(&mut edit);
-        assert_refused(pipeline.run(stream, &edit), words);
+        assert_invalid(pipeline.run(stream, &edit), words);
     };
     refused(|edit| edit.haze = Some(Haze::new(0.5)), "without haze removal");
     refused(|edit| edit.warp = Some(Default::default()), "without a warp");

@@ -4,7 +4,7 @@ use crate::common::{self, TestDevice};
 use crate::picture::{Picture, Pixel, is_close, places};
 use half::f16;
 use lapilli::image::{Channels, Format, Image, ImageMut, Sample};
-use lapilli::{Buffer, Error, Limit, Result, Stream};
+use lapilli::{Buffer, Limit, Result, Stream};
 
 pub const GRAY: Channels = Channels::Gray;
 pub const RGB: Channels = Channels::Rgb;
@@ -147,10 +147,4 @@ pub fn check(case: impl std::fmt::Debug, actual: &Picture, tolerance: f64, expec
 pub fn check_picture(case: impl std::fmt::Debug, actual: &Picture, tolerance: f64, expected: &Picture) {
     assert_eq!(actual.size, expected.size);
     check(case, actual, tolerance, |x, y| expected.at(x, y));
-}
-
-#[track_caller]
-pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, words: &str) {
-    let error = result.unwrap_err();
-    assert!(matches!(error, Error::InvalidArgument { .. }) && error.to_string().contains(words), "{error}");
 }

@@ -1,4 +1,4 @@
-use crate::common;
+use crate::common::{self, assert_invalid};
 use crate::harness::*;
 use lapilli::image::*;
 
@@ -7,15 +7,15 @@ fn a_view_must_hold_its_pixels() {
     let device = common::device();
     let buffer = device.stream().zeros::<f32>(12).unwrap();
     let gray = Format::GRAY_F32;
-    assert_refused(Image::new(&buffer, [5, 2], gray), "take 40 bytes, but the view has 48");
-    assert_refused(Image::strided(&buffer, [5, 3], 5, gray), "take 60 bytes");
-    assert_refused(Image::strided(&buffer, [5, 2], 4, gray), "the stride is 16");
-    assert_refused(Image::strided(&buffer, [1, 2], usize::MAX / 4, gray), "but the view has 48");
-    assert_refused(Image::new(&buffer, [u32::MAX; 2], gray), "too large");
+    assert_invalid(Image::new(&buffer, [5, 2], gray), "take 40 bytes, but the view has 48");
+    assert_invalid(Image::strided(&buffer, [5, 3], 5, gray), "take 60 bytes");
+    assert_invalid(Image::strided(&buffer, [5, 2], 4, gray), "the stride is 16");
+    assert_invalid(Image::strided(&buffer, [1, 2], usize::MAX / 4, gray), "but the view has 48");
+    assert_invalid(Image::new(&buffer, [u32::MAX; 2], gray), "too large");
     let bytes = buffer.view().cast::<u8>().unwrap();
-    assert_refused(Image::new(bytes.slice(1..5).unwrap(), [1, 1], gray), "multiple of 4");
+    assert_invalid(Image::new(bytes.slice(1..5).unwrap(), [1, 1], gray), "multiple of 4");
     let image = Image::strided(&buffer, [5, 2], 7, gray).unwrap();
-    assert_refused(image.crop([u32::MAX, 0], [2, 1]), "not within 5×2");
+    assert_invalid(image.crop([u32::MAX, 0], [2, 1]), "not within 5×2");
     let part = image.crop([1, 0], [3, 2]).unwrap();
     assert_eq!(Image::strided(part.bytes(), part.size(), part.stride(), gray).unwrap(), part);
     assert_eq!(part.bytes(), bytes.slice(4..44).unwrap());
@@ -33,38 +33,38 @@ fn bad_arguments_are_named_and_nothing_is_written() {
     let [left, right] = [0, 1].map(|x| target.crop([x, 0], [5, 4]).unwrap());
     let empty = source.crop([0, 0], [0, 4]).unwrap();
 
-    assert_refused(box_blur(stream, target, target, 1), "`source` overlaps the target");
-    assert_refused(box_blur(stream, source, left, 1), "`target` is 5×4, and must be 6×4");
-    assert_refused(box_blur(stream, source, to_plane, 1), "`target` is Gray");
-    assert_refused(white_balance(stream, left, right, [1.0; 3]), "not the same image");
-    assert_refused(white_balance(stream, source, target, [1.0, f32::NAN, 1.0]), "`gains` is not finite");
-    assert_refused(gaussian_blur(stream, source, target, -1.0), "`sigma` is -1");
-    assert_refused(median(stream, source, target, 41), "`radius` is 41");
-    assert_refused(subsample(stream, source, target, 0), "`factor` is 0");
-    assert_refused(resize(stream, empty, target, Filter::Box), "0×4 cannot be resized to 6×4");
-    assert_refused(Resize::new(stream, [1 << 20, 1], [1, 1], Filter::Box), "a column is 1048576 pixels long");
-    assert_refused(Resize::new(stream, [1, 200_000], [1, 8], Filter::Box), "rows is 200000 pixels long");
-    assert_refused(
+    assert_invalid(box_blur(stream, target, target, 1), "`source` overlaps the target");
+    assert_invalid(box_blur(stream, source, left, 1), "`target` is 5×4, and must be 6×4");
+    assert_invalid(box_blur(stream, source, to_plane, 1), "`target` is Gray");
+    assert_invalid(white_balance(stream, left, right, [1.0; 3]), "not the same image");
+    assert_invalid(white_balance(stream, source, target, [1.0, f32::NAN, 1.0]), "`gains` is not finite");
+    assert_invalid(gaussian_blur(stream, source, target, -1.0), "`sigma` is -1");
+    assert_invalid(median(stream, source, target, 41), "`radius` is 41");
+    assert_invalid(subsample(stream, source, target, 0), "`factor` is 0");
+    assert_invalid(resize(stream, empty, target, Filter::Box), "0×4 cannot be resized to 6×4");
+    assert_invalid(Resize::new(stream, [1 << 20, 1], [1, 1], Filter::Box), "a column is 1048576 pixels long");
+    assert_invalid(Resize::new(stream, [1, 200_000], [1, 8], Filter::Box), "rows is 200000 pixels long");
+    assert_invalid(
         Resize::new(stream, [3, 3], [6, 4], Filter::Box).unwrap().run(stream, source, target),
         "must be 3×3",
     );
-    assert_refused(orient(stream, source, target, Orientation::Rotate90), "must be 4×6");
-    assert_refused(convert(stream, source, to_plane), "`target` is Gray");
-    assert_refused(guided_filter(stream, plane, plane, to_plane, 1, 0.0), "`epsilon` is 0");
-    assert_refused(guided_filter(stream, source, plane, to_plane, 1, 0.1), "`guide` is Rgba");
-    assert_refused(dehaze(stream, source, target, Haze::new(2.0)), "is 2");
-    assert_refused(remove_red_eye(stream, source, target, &[Eye::new([0.0; 2], 1.0); 17]), "17 eyes");
-    assert_refused(warp(stream, empty, target, Warp::default()), "`source` is empty");
-    assert_refused(warp(stream, source, target, Warp::default().filter(Filter::Lanczos3)), "not Lanczos3");
-    assert_refused(warp(stream, source, target, Warp::perspective([[1.0; 2]; 4], [6, 4])), "not finite");
+    assert_invalid(orient(stream, source, target, Orientation::Rotate90), "must be 4×6");
+    assert_invalid(convert(stream, source, to_plane), "`target` is Gray");
+    assert_invalid(guided_filter(stream, plane, plane, to_plane, 1, 0.0), "`epsilon` is 0");
+    assert_invalid(guided_filter(stream, source, plane, to_plane, 1, 0.1), "`guide` is Rgba");
+    assert_invalid(dehaze(stream, source, target, Haze::new(2.0)), "is 2");
+    assert_invalid(remove_red_eye(stream, source, target, &[Eye::new([0.0; 2], 1.0); 17]), "17 eyes");
+    assert_invalid(warp(stream, empty, target, Warp::default()), "`source` is empty");
+    assert_invalid(warp(stream, source, target, Warp::default().filter(Filter::Lanczos3)), "not Lanczos3");
+    assert_invalid(warp(stream, source, target, Warp::perspective([[1.0; 2]; 4], [6, 4])), "not finite");
     let (mut opaque, mut fade) = (canvas([6, 4], Format::new(RGB, Sample::F32)), Edit::default());
     fade.warp = Some(Warp::default().fade_outside(true));
-    assert_refused(Pipeline::new(stream, source, opaque.view_mut(), &fade), "`target` is Rgb");
+    assert_invalid(Pipeline::new(stream, source, opaque.view_mut(), &fade), "`target` is Rgb");
     let drawn = |shape| draw_mask(stream, source, to_plane, &Mask::new(shape));
-    assert_refused(drawn(Shape::linear([1.0; 2], [1.0; 2])), "ends are the same");
-    assert_refused(drawn(Shape::radial([1.0; 2], [0.0, 1.0], 0.0, 0.5)), "radius` is 0");
-    assert_refused(drawn(Shape::brush(&[[1.0; 2]; 5000], 1.0, 0.5)), "may have 4096");
-    assert_refused(
+    assert_invalid(drawn(Shape::linear([1.0; 2], [1.0; 2])), "ends are the same");
+    assert_invalid(drawn(Shape::radial([1.0; 2], [0.0, 1.0], 0.0, 0.5)), "radius` is 0");
+    assert_invalid(drawn(Shape::brush(&[[1.0; 2]; 5000], 1.0, 0.5)), "may have 4096");
+    assert_invalid(
         finish(stream, source, target, &Finish::default(), &[(plane, Adjustments::default()); 9]),
         "9 masks",
     );

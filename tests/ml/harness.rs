@@ -1,5 +1,6 @@
 //! Devices, inputs and comparisons that the tests share.
 
+pub use crate::common::assert_invalid;
 use crate::common::{self, TestDevice};
 use bytemuck::Pod;
 use fastrand::Rng;
@@ -148,13 +149,6 @@ pub fn assert_close<T: Number>(actual: &[T], expected: &[f64], relative: f64, ab
         let close = (actual.into() - expected).abs() <= relative * expected.abs() + absolute;
         assert!(close, "{case:?}: element {index} is {actual:?}, and should be {expected}");
     }
-}
-
-#[track_caller]
-pub fn assert_invalid<T: Debug>(result: Result<T>, cause: &str) {
-    let error = result.unwrap_err();
-    assert!(matches!(error, Error::InvalidArgument { .. }), "{error:?}");
-    assert!(error.to_string().contains(cause), "\"{error}\" does not mention \"{cause}\"");
 }
 
 #[track_caller]
