@@ -4,6 +4,7 @@
 // @element mask: u8
 
 #include "packet.glsl"
+#include "workgroup.glsl"
 #include "attention/kinds.glsl"
 
 layout(push_constant) uniform Push {
@@ -37,7 +38,7 @@ void main() {
         uvec4 packet = load_mask(start + row * push.strides.z, key, push.keys);
         [[unroll]] for (uint i = 0u; i < PACKET_LEN; i++) {
             uint bits = floatBitsToUint(unpack_quad(FORMAT, packet, i / 4u)[i % 4u]);
-            if (key + i < push.keys && bits != 0xff800000u) seen |= SHOWS;
+            if (key + i < push.keys && bits != MINUS_INFINITY_BITS) seen |= SHOWS;
             if (bits << 1 != 0u) seen |= SHIFTS;
         }
     }

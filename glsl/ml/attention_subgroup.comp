@@ -101,7 +101,7 @@ uvec4 to_factors(Octet octet) {
     EACH(i, 4u) {
         vec4 quad = quad_of(QUERY_FORMAT, octet, i / 2u);
         vec2 pair = i % 2u == 0u ? quad.xy : quad.zw;
-        words[i] = FORMAT == F16 ? packHalf2x16(pair) : to_bf16(pair.x) | to_bf16(pair.y) << 16;
+        words[i] = to_factor_pair(FORMAT, pair);
     }
     return words;
 }
@@ -208,7 +208,7 @@ Sums weigh(uint down, uint across, float factor) {
 uint round_pair(uvec2 bits) {
     vec2 pair = uintBitsToFloat(bits);
 #ifdef FACTORS_BF16
-    return to_bf16(pair.x) | to_bf16(pair.y) << 16;
+    return to_bf16_pair(pair);
 #else
     return packFloat2x16(f16vec2(pair));
 #endif

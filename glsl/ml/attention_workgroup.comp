@@ -42,7 +42,7 @@ layout(binding = 5) writeonly buffer OutHalves { float16_t out_halves[]; };
 #define Right(rows, columns) coopmat<float16_t, gl_ScopeWorkgroup, rows, columns, gl_MatrixUseB>
 
 // Changes nothing, but tells the compiler that it may use wide loads.
-#define ON_PACKET(elements, format) ((elements) & ~(16u / element_bytes(format) - 1u))
+#define ON_PACKET(elements, format) ((elements) & ~(16u / ELEMENT_BYTES(format) - 1u))
 
 // A head with `rows` rows of `size` elements.
 #define LAYOUT(clamp, format, strides, rows, size) \

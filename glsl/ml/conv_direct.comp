@@ -76,7 +76,7 @@ vec4 inputs_under(uvec4 first, uvec2 tap, uint channel) {
         at.w = at.w / GROUP_OUTPUTS * GROUP_INPUTS + channel;
         if (any(greaterThanEqual(at.yz, push.size))) continue;
         // The host sets `ALIGNED` only where each of the four outputs reads its own channel.
-        if (ALIGNED) inputs = widen_quad(SOURCE_FORMAT, source_quad(index_of(at, push.strides)));
+        if (ALIGNED) inputs = unpack_quad(SOURCE_FORMAT, source_quad(index_of(at, push.strides)), 0u);
         else inputs[i] = source_at(index_of(at, push.strides));
     }
     return inputs;

@@ -56,7 +56,7 @@ vec4 apply(vec4 a, vec4 b) {
     if (OPERATION == SQUARE) return a * a;
     if (OPERATION == SQRT) return nan_if_negative(a, sqrt(a));
     if (OPERATION == EXP) return exp(a);
-    if (OPERATION == LOG) return nan_if_negative(a, mix(log(a), vec4(uintBitsToFloat(0xff800000u)), equal(a, vec4(0))));
+    if (OPERATION == LOG) return nan_if_negative(a, mix(log(a), vec4(MINUS_INFINITY), equal(a, vec4(0))));
     [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = direction_of_radians(a[i])[OPERATION == COS ? 0 : 1];
     return a;
 }

@@ -1,7 +1,9 @@
 #version 460
 // Adds Gumbel noise to logits, after which their largest is a sample of their softmax. An invocation takes four.
+// @element logits: any
+// @element out: any
 
-#include "packet.glsl"
+#include "strided.glsl"
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -10,9 +12,9 @@ layout(push_constant) uniform Push {
     float temperature;
 } push;
 
-QUAD_INPUT(0, Logits, load_logits)
+STRIDED_INPUT(0, Logits, load_logits, F32)
 layout(binding = 1) readonly buffer Draw { uint draw[]; };
-QUAD_OUTPUT(2, Out, store)
+STRIDED_OUTPUT(2, Out, store, F32)
 
 // Philox 4x32-10, of Salmon, Moraes, Dror and Shaw: random bits as a function of a counter and a key.
 uvec4 philox(uvec4 counter, uvec2 key) {
@@ -37,5 +39,6 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     vec4 noise = gumbel(philox(uvec4(quad, draw[FIRST(1, F32)], 0, 0), push.seed));
-    store(0u, 4u * quad, push.len, load_logits(0u, 4u * quad, push.len) + push.temperature * noise);
+    Row row = Row(0u, 1u, push.len);
+    store(row, 4u * quad, load_logits(row, 4u * quad) + push.temperature * noise);
 }

@@ -37,8 +37,7 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     uint pairs = push.width / QUANT_PAIR_LEN, couples = GATED ? push.rows : (push.rows + 1u) / 2u;
-    uint grid = push.launch.folded_grid.x == 0u ? gl_NumWorkGroups.x : push.launch.folded_grid.x;
-    uint stride = grid * TEAMS * COUPLES;
+    uint stride = WHOLE_GRID.x * TEAMS * COUPLES;
 
     // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
     Work work = find_work(group);

@@ -1,7 +1,8 @@
-// From f32 to the bits of the 16-bit types, rounding to the nearest even. `packHalf2x16` leaves the
-// rounding to the driver.
+// From f32 to the bits of the 16-bit types, rounding to the nearest even, and stores of single ones.
 #ifndef NARROW_GLSL
 #define NARROW_GLSL
+
+#include "format.glsl"
 
 // Drops the low `count` bits: from 1 to 31.
 uint round_off(uint bits, uint count) {
@@ -21,5 +22,24 @@ uint to_f16(float value) {
     if (exponent > 112u) return sign | min(round_off(magnitude - (112u << 23), 13u), 0x7c00u);
     return sign | round_off(magnitude & 0x7fffffu | 0x800000u, min(126u - exponent, 31u));
 }
+
+uint to_bf16_pair(vec2 pair) {
+    return to_bf16(pair.x) | to_bf16(pair.y) << 16;
+}
+
+// For the factors of a product. It leaves the rounding to f16 to the driver, whose one instruction keeps a copy at the
+// speed of memory.
+uint to_factor_pair(uint format, vec2 pair) {
+    return format == F16 ? packHalf2x16(pair) : to_bf16_pair(pair);
+}
+
+// Stores element `index` of 16 bits in an array of words. The other half of its word may be another invocation's, or
+// lie outside the view, and atomics leave it alone.
+#define STORE_HALF(words, index, bits)                          \
+    {                                                           \
+        uint half_shift = index % 2u * 16u;                     \
+        atomicAnd(words[index / 2u], ~(0xffffu << half_shift)); \
+        atomicOr(words[index / 2u], (bits) << half_shift);      \
+    }
 
 #endif

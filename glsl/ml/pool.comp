@@ -55,7 +55,7 @@ void main() {
     if (item.w >= push.shape.w) return;
     uvec2 corner = push.origin + (CHANNELS_LAST ? item.yz : item.zw) * push.stride;
 
-    vec4 result = vec4(OPERATION == MAXIMUM ? uintBitsToFloat(0xff800000u) : 0.0), count = vec4(0);
+    vec4 result = vec4(OPERATION == MAXIMUM ? MINUS_INFINITY : 0.0), count = vec4(0);
     for (uint row = 0u; row < push.window.x; row++) {
         for (uint column = 0u; column < push.window.y; column++) {
             bvec4 in_image;

@@ -76,7 +76,7 @@ void fetch(Tile tile, uint step) {
 
 void stash_block(uint start, uvec2 place, uint format, bool along, uvec4 words[4]) {
     mat4 block;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) block[i] = widen_quad(format, words[i]);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) block[i] = unpack_quad(format, words[i], 0u);
     if (along) block = transpose(block);
     [[unroll]] for (uint i = 0u; i < 4u; i++) stages[start + depth_start(4u * place.y) + i * PITCH + place.x] = block[i];
 }

@@ -4,7 +4,7 @@
 // Every format decodes to *runs*: 16 weights in a row, each `scale · code + offset` with a code of one signed byte.
 //
 //     QUANT_READER(load_run, FORMAT, matrix_words, matrix_packets)
-//     QuantRun run = load_run(lapilli_offset(push.launch, 0u) + quant_bytes(FORMAT, row * stride), column);
+//     QuantRun run = load_run(lapilli_offset(push.launch, 0u) + row * row_bytes, column);
 //     vec4 first_four = quant_quad(run, 0u);
 //
 // Most formats keep two runs in the two halves of the same bytes, so what is loaded is a *pair* of runs. A kernel that
@@ -39,11 +39,6 @@ QuantLayout quant_layout(uint format) {
     if (format == QUANT_Q4_K) return Q4_K_LAYOUT;
     if (format == QUANT_Q5_K) return Q5_K_LAYOUT;
     return Q6_K_LAYOUT;
-}
-
-// The size of the whole blocks among `len` weights.
-uint quant_bytes(uint format, uint len) {
-    return len / quant_layout(format).block_len * quant_layout(format).block_bytes;
 }
 
 // The column at which a run starts: run 0 or 1 of a pair. A row has one pair for every 32 weights.

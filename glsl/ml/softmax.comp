@@ -35,7 +35,7 @@ void load_tile(uvec3 place, uint tile) {
         // Were this product fused into `x - top`, the largest element would no longer give exactly 0.
         precise vec4 score = x[step] * push.scale;
         if (MASK_ACCESS != ABSENT) score += mask[step];
-        x[step] = mix(vec4(uintBitsToFloat(0xff800000u)), score, in_row(X_ACCESS, row, column_of(tile, step)));
+        x[step] = mix(vec4(MINUS_INFINITY), score, in_row(X_ACCESS, row, column_of(tile, step)));
     }
 }
 

@@ -4,12 +4,13 @@
 #ifndef STRIDED_GLSL
 #define STRIDED_GLSL
 
-#include "packet.glsl"
+#include "format.glsl"
 #include "narrow.glsl"
+#include "workgroup.glsl"
 
 // Each tensor has an *access*: a specialization constant that is its format, plus WHOLE_QUADS if every quad is one
 // aligned load. An optional tensor that is left out is ABSENT.
-const uint WHOLE_QUADS = 4u, ABSENT = 8u;
+const uint WHOLE_QUADS = 4u;
 
 uint format_of(uint access) {
     return access % WHOLE_QUADS;
@@ -98,8 +99,7 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
 
 // Declares a binding, `name(row, column, vec4)`, and `name_bits(row, column, uvec4)`.
 //
-// A word of a 16-bit type is stored whole only where both its halves are in the quad. Otherwise the other half belongs
-// to another invocation or another tensor, and atomics leave it alone.
+// A word of a 16-bit type is stored whole only where both its halves are in the quad.
 #define STRIDED_OUTPUT(slot, Block, name, access)                                                  \
     STRIDED_BINDING(slot, , Block, name)                                                           \
     void name##_bits(Row row, uint column, uvec4 bits) {                                           \
@@ -117,8 +117,7 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
             if (format == F32) {                                                                   \
                 name##_words[index] = bits[i];                                                     \
             } else if (row.step != 1u || (shift == 0u ? !has_next : i == 0u)) {                    \
-                atomicAnd(name##_words[index / 2u], ~(0xffffu << shift));                          \
-                atomicOr(name##_words[index / 2u], bits[i] << shift);                              \
+                STORE_HALF(name##_words, index, bits[i])                                           \
             } else if (shift == 0u) {                                                              \
                 name##_words[index / 2u] = bits[i] | bits[(i + 1u) % 4u] << 16;                    \
             }                                                                                      \

@@ -10,6 +10,7 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
 #include "packet.glsl"
+#include "workgroup.glsl"
 
 // Powers of two, as is the size of the workgroup. SUBGROUP is 1 in the `shared` variant.
 layout(constant_id = 4) const uint SUBGROUP = 1u;

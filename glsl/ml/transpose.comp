@@ -20,7 +20,7 @@ layout(push_constant) uniform Push {
 STRIDED_INPUT(0, X, load, X_ACCESS)
 STRIDED_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// `transpose.rs` has the same side, and a workgroup that takes a tile in STEPS quads for each invocation.
+// `copy.rs` has the same side, and a workgroup that takes a tile in STEPS quads for each invocation.
 const uint SIDE = 32u;
 // With the spare column, 32 neighbouring invocations reach 32 banks in either direction.
 shared uint tile[SIDE][SIDE + 1u];

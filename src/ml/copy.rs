@@ -75,7 +75,6 @@ fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
         steps: SIDE * SIDE / (PORTABLE_WORKGROUP * QUAD as u32),
         x_access: access(&x),
         out_access: access(&out.view()),
-        ..Constants::DEFAULT
     };
     let kernel = Kernel::new(call.device(), constants)?;
     let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(&out.view()) };

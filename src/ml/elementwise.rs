@@ -234,7 +234,6 @@ impl<'a> Operands<'a> {
             a_access: access(&a),
             b_access: b.as_ref().map_or(ABSENT, access),
             out_access: access(out),
-            ..Constants::DEFAULT
         };
         let kernel = Kernel::new(call.device(), constants)?;
         let buffers = Buffers { a: a.bytes(), b: b.as_ref().map(Tensor::bytes), out: self.out.bytes() };

@@ -35,6 +35,7 @@ mod attention;
 mod call;
 mod conv;
 mod copy;
+mod device;
 mod dtype;
 mod elementwise;
 mod indexed;

@@ -68,7 +68,7 @@ pub fn sample<'a>(
     let kernel = Kernel::new(call.device(), constants)?;
     // SAFETY: the kernel writes every element before anything reads it.
     let mut noisy = unsafe { stream.uninit::<f32>(len) }?;
-    let buffers = Buffers { logits: logits.bytes().cast()?, draw: draw.bytes().cast()?, out: noisy.view_mut() };
+    let buffers = Buffers { logits: logits.bytes(), draw: draw.bytes().cast()?, out: noisy.view_mut() };
     let push = Push { seed: [seed as u32, (seed >> 32) as u32], len: len as u32, temperature };
     // SAFETY: the kernel touches `len` elements of `logits` and `noisy`, and one of `draw`.
     unsafe { kernel.launch(stream, buffers, push).dispatch(groups(len, 4 * PORTABLE_WORKGROUP)) }?;

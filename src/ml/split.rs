@@ -46,12 +46,10 @@ impl Split {
             return tensor.bytes().len() as u64;
         }
         loop {
-            let reach = |axis: usize| {
-                let len = axes[axis].map_or(dims[axis], |along| self.piece[along].min(dims[axis]));
-                len.saturating_sub(1) * steps[axis]
-            };
-            let span = 1 + (0..MAX_RANK).map(reach).sum::<usize>();
-            let bytes = span.div_ceil(tensor.dtype().block_len()) as u64 * tensor.dtype().block_bytes() as u64;
+            let corner =
+                array::from_fn(|axis| axes[axis].map_or(dims[axis], |along| self.piece[along].min(dims[axis])));
+            let (bytes, reach) =
+                (tensor.corner_bytes(corner), |axis: usize| corner[axis].saturating_sub(1) * steps[axis]);
             let cuts = (0..MAX_RANK).filter_map(|axis| Some((reach(axis), axes[axis]?)));
             match cuts.max() {
                 Some((1.., along)) if bytes > room => self.piece[along] = halved(self.piece[along]),

@@ -14,16 +14,17 @@ pub const LAST: usize = MAX_RANK - 1;
 
 const WHOLE_QUADS: u32 = 4;
 
-/// The access of an optional tensor that is left out.
-pub const ABSENT: u32 = 8;
+/// The access or the format of an optional tensor that is left out.
+pub const ABSENT: u32 = 256;
+
+/// The format constant of an optional tensor.
+pub fn format_of(tensor: Option<Tensor>) -> u32 {
+    tensor.map_or(ABSENT, |tensor| tensor.dtype().format())
+}
 
 /// A tensor's access constant. `U32` travels as `F32`, whose format is 0.
 pub fn access(tensor: &Tensor) -> u32 {
-    let (dims, steps, dtype) = (tensor.layout.dims, tensor.layout.steps, tensor.dtype());
-    let whole = steps[LAST] == 1
-        && steps[..LAST].iter().chain([&dims[LAST]]).all(|len| len.is_multiple_of(QUAD))
-        && tensor.bytes().byte_offset().is_multiple_of((QUAD * dtype.block_bytes()) as u64);
-    element_access(tensor) + if whole { WHOLE_QUADS } else { 0 }
+    element_access(tensor) + if tensor.is_in_runs_of(QUAD) { WHOLE_QUADS } else { 0 }
 }
 
 /// An access constant that takes elements one by one, and so suits any column.

@@ -1,7 +1,7 @@
 //! How the invocations of a workgroup share rows: the host's side of `team.glsl`.
 
-use super::call::Call;
-use crate::{Caps, DeviceKind, Feature, Limit, Result};
+use super::{call::Call, device::is_software};
+use crate::{Caps, Feature, Result};
 
 /// Every Vulkan device allows a workgroup of this size.
 pub const PORTABLE_WORKGROUP: u32 = 128;
@@ -45,7 +45,7 @@ impl Team {
     pub fn tiles(self, call: Call, packets: usize) -> Result<usize> {
         let tiles = packets.div_ceil((self.lanes * self.steps) as usize);
         call.ensure(
-            tiles <= MAX_SOFTWARE_TILES || call.device().adapter().kind() != DeviceKind::Software,
+            tiles <= MAX_SOFTWARE_TILES || !is_software(call.device()),
             format_args!("a row takes {tiles} loop iterations, and a software device allows {MAX_SOFTWARE_TILES}"),
         )?;
         Ok(tiles)
@@ -77,5 +77,21 @@ pub fn max_workgroup(caps: &Caps) -> u32 {
         1 => MAX_PLAIN_WORKGROUP,
         size => size * MAX_SUBGROUPS,
     };
-    1 << caps.limit(Limit::WorkgroupInvocations).clamp(PORTABLE_WORKGROUP.into(), ours.into()).ilog2()
+    widest_workgroup(caps).min(ours)
+}
+
+/// The largest power of two that the device allows along x. Below Vulkan's least, the kernel's error names the limit.
+pub fn widest_workgroup(caps: &Caps) -> u32 {
+    1 << caps.max_workgroup_size()[0].max(PORTABLE_WORKGROUP).ilog2()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_team_is_no_wider_than_the_device_allows_along_x() {
+        let caps = Caps::new(|_| 1024, |_| true, [65_535; 3], [256, 256, 64], 32);
+        assert_eq!(Team::new(&caps, 1 << 20, 4, u32::MAX).workgroup, 256);
+    }
 }

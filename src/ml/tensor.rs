@@ -138,6 +138,32 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::broadcast_to", self.bytes, self.dtype, self.layout.broadcast_to(shape))
     }
 
+    /// The bytes from the first element to the last of a corner with these lengths, or the tensor's own if shorter.
+    pub(super) fn corner_bytes(&self, corner: [usize; MAX_RANK]) -> u64 {
+        let Layout { dims, steps, .. } = self.layout;
+        let reach = |axis: usize| corner[axis].min(dims[axis]).saturating_sub(1) * steps[axis];
+        let span = 1 + (0..MAX_RANK).map(reach).sum::<usize>();
+        span.div_ceil(self.dtype.block_len()) as u64 * self.dtype.block_bytes() as u64
+    }
+
+    /// Whether each row has no gaps, and starts and ends on a multiple of `len` elements of its buffer.
+    pub(super) fn is_in_runs_of(&self, len: usize) -> bool {
+        self.has_rows_aligned_to(len * self.dtype.block_bytes())
+    }
+
+    /// Whether each row has no gaps, and starts and ends on a multiple of 16 bytes.
+    pub(super) fn is_in_packets(&self) -> bool {
+        self.has_rows_aligned_to(16)
+    }
+
+    fn has_rows_aligned_to(&self, alignment: usize) -> bool {
+        let ([outer, inner, row, _], [.., width]) = (self.layout.steps, self.layout.dims);
+        let is_whole = |len| self.dtype.bytes(len).is_some_and(|bytes| bytes.is_multiple_of(alignment));
+        self.layout.has_dense_rows()
+            && self.bytes.byte_offset().is_multiple_of(alignment as u64)
+            && [outer, inner, row, width].into_iter().all(is_whole)
+    }
+
     /// Makes every tensor but a plain vector, so what it checks holds for all.
     fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument(operation, reason);

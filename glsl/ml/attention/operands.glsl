@@ -5,17 +5,17 @@
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 
+#include "../packet.glsl"
 #include "../strided.glsl"
 
 // FORMAT is that of the keys and values. ALIGNED holds for all operands but the mask.
-const uint NO_MASK = 3u;
 layout(constant_id = 10) const uint QUERY_FORMAT = F32;
 layout(constant_id = 11) const uint OUT_FORMAT = F32;
-layout(constant_id = 12) const uint MASK_FORMAT = NO_MASK;
+layout(constant_id = 12) const uint MASK_FORMAT = ABSENT;
 layout(constant_id = 13) const uint KEY_SIZE = 64u;
 layout(constant_id = 14) const uint VALUE_SIZE = 64u;
 layout(constant_id = 15) const bool CAPPED = false;
-const bool MASKED = MASK_FORMAT != NO_MASK;
+const bool MASKED = MASK_FORMAT != ABSENT;
 
 // Strides are those of the batch, the head and the row.
 layout(push_constant) uniform Push {
@@ -48,7 +48,6 @@ layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
 STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
 
 const float LOG2_E = 1.442695041;
-#define HIDDEN uintBitsToFloat(0xff800000u)
 
 // Eight elements of a row as they lie in memory. A 16-bit type needs only the first packet.
 struct Octet {
@@ -88,11 +87,6 @@ void store_out(uvec3 place, uint column, vec4 quad) {
     store_quad(Row(start_of(push.out_strides, place), 1u, place.z < push.rows ? VALUE_SIZE : 0u), column, quad);
 }
 
-// The grid that the host asked for.
-uvec3 whole_grid() {
-    return push.launch.folded_grid.x == 0u ? gl_NumWorkGroups : push.launch.folded_grid;
-}
-
 uint load_length() {
     return lapilli_bound(push.launch, 4) ? lengths[FIRST(4, F32)] : push.capacity;
 }
@@ -115,7 +109,7 @@ float load_bias(uvec3 place, uint key, uint length) {
         uint bits = MASK_FORMAT == F32 ? mask_words[at] : mask_words[at / 2u] >> at % 2u * 16u;
         bias = LOG2_E * unpack_quad(MASK_FORMAT, uvec4(bits), 0u).x;
     }
-    return key < keys_seen(place.z, length) ? bias : HIDDEN;
+    return key < keys_seen(place.z, length) ? bias : MINUS_INFINITY;
 }
 
 // The built-in tanh may have only 11 good bits, which the cap would multiply.
@@ -127,7 +121,7 @@ float score_of(float product) {
 }
 
 float score_of(float product, float bias) {
-    return bias <= LOWEST ? HIDDEN : score_of(product) + bias;
+    return bias <= LOWEST ? MINUS_INFINITY : score_of(product) + bias;
 }
 
 // What turns a row's weighted values into their mean. A row that saw no key has sums of zero, and so gives zeros.

@@ -112,10 +112,7 @@ void store(uint index, float value) {
         out_words[index] = floatBitsToUint(value);
         return;
     }
-    // The other half of the word may be another invocation's, or lie outside the view.
-    uint shift = index % 2u * 16u;
-    atomicAnd(out_words[index / 2u], ~(0xffffu << shift));
-    atomicOr(out_words[index / 2u], (OUT_FORMAT == F16 ? to_f16(value) : to_bf16(value)) << shift);
+    STORE_HALF(out_words, index, OUT_FORMAT == F16 ? to_f16(value) : to_bf16(value))
 }
 
 // The whole workgroup must call it.

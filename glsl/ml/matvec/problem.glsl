@@ -51,8 +51,8 @@ layout(push_constant) uniform Push {
     uint table_rows;
 } push;
 
-QUAD_INPUT(2, X, load_x)
-QUAD_INPUT(3, OptionalNorm, load_norm)
+F32_PACKET_INPUT(2, X, load_x)
+F32_PACKET_INPUT(3, OptionalNorm, load_norm)
 
 struct Work {
     uvec2 batch;

@@ -3,7 +3,7 @@
 #ifndef PRODUCT_OUTPUT_GLSL
 #define PRODUCT_OUTPUT_GLSL
 
-#include "elements.glsl"
+#include "../narrow.glsl"
 
 layout(constant_id = 1) const uint OUT_FORMAT = F32;
 
@@ -15,7 +15,7 @@ layout(binding = 4) buffer OutHalves { uint16_t out_halves[]; };
 #endif
 
 uint narrow_pair(vec2 pair) {
-    if (OUT_FORMAT == BF16) return to_bf16(pair.x) | to_bf16(pair.y) << 16;
+    if (OUT_FORMAT == BF16) return to_bf16_pair(pair);
 #ifdef NATIVE_HALVES
     return packFloat2x16(f16vec2(pair));
 #else
@@ -33,10 +33,7 @@ void store_element(uint index, float value) {
 #ifdef NATIVE_HALVES
     out_halves[index] = uint16_t(bits);
 #else
-    // The other half of the word may be another invocation's, or lie outside the view.
-    uint shift = index % 2u * 16u;
-    atomicAnd(out_words[index / 2u], ~(0xffffu << shift));
-    atomicOr(out_words[index / 2u], bits << shift);
+    STORE_HALF(out_words, index, bits)
 #endif
 }
 

@@ -4,6 +4,7 @@
 #define PRODUCT_PACKED_GLSL
 
 #include "elements.glsl"
+#include "../narrow.glsl"
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SOURCE_FORMAT = F32;
@@ -14,14 +15,10 @@ layout(binding = 1) writeonly buffer Target { uvec4 target[]; };
 // The packets of 16 bytes in an octet.
 const uint OCTET_PACKETS = TARGET_FORMAT == F32 ? 2u : 1u;
 
-// The driver's rounding to f16 is one instruction, which keeps these kernels at the speed of memory.
-uint narrow_pair(vec2 pair) {
-    return TARGET_FORMAT == F16 ? packHalf2x16(pair) : to_bf16(pair.x) | to_bf16(pair.y) << 16;
-}
-
 uvec4 packet_of(mat2x4 octet, uint packet) {
     if (TARGET_FORMAT == F32) return floatBitsToUint(octet[packet]);
-    return uvec4(narrow_pair(octet[0].xy), narrow_pair(octet[0].zw), narrow_pair(octet[1].xy), narrow_pair(octet[1].zw));
+    return uvec4(to_factor_pair(TARGET_FORMAT, octet[0].xy), to_factor_pair(TARGET_FORMAT, octet[0].zw),
+                 to_factor_pair(TARGET_FORMAT, octet[1].xy), to_factor_pair(TARGET_FORMAT, octet[1].zw));
 }
 
 void store_packet(uint index, uvec4 packet) {

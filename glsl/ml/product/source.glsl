@@ -12,7 +12,7 @@ QUAD_INPUT(0, SourceQuads, source_quad, SOURCE_FORMAT)
 vec4 load_quad(uint start, uint stride, uint first, uint len) {
     vec4 quad = vec4(0);
     if (ALIGNED) {
-        if (first < len) quad = widen_quad(SOURCE_FORMAT, source_quad(start + first));
+        if (first < len) quad = unpack_quad(SOURCE_FORMAT, source_quad(start + first), 0u);
         return quad;
     }
     [[unroll]] for (uint i = 0u; i < 4u; i++) {

@@ -4,10 +4,10 @@
 //! workgroup to finish merges the others' results, so no barrier and no second dispatch follow. A second one does merge
 //! where the cache goes in pieces, or where the device does not promise that one workgroup sees another's writes.
 
-use super::is_software;
 use super::operands::{Operands, buffers, constants};
 use crate::ml::{
     call::Call,
+    device::is_software,
     shaders::attention_decode::{Constants, Kernel},
 };
 use crate::{Buffer, Caps, Feature, Limit, Result};

@@ -6,7 +6,7 @@ mod plan;
 mod prefill;
 
 use super::{Tensor, TensorMut, call::Call};
-use crate::{Device, DeviceKind, Result, Stream};
+use crate::{Result, Stream};
 use operands::Operands;
 pub use plan::AttentionPlan;
 use plan::Plan;
@@ -115,8 +115,4 @@ fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: 
         Plan::Decode(plan) => plan.run(call, &operands),
         Plan::Prefill(plan) => plan.run(call, &operands),
     }
-}
-
-fn is_software(device: &Device) -> bool {
-    device.adapter().kind() == DeviceKind::Software
 }

@@ -15,9 +15,6 @@ const MAX_KEYS: usize = 1 << 30;
 /// A binding of this many bytes holds a row of any operand, and the scratch memory for it.
 const MIN_RANGE: u64 = 1 << 13;
 
-/// `MASK_FORMAT` without a mask.
-const NO_MASK: u32 = 3;
-
 const BATCH: usize = 0;
 const HEADS: usize = 1;
 const ROWS: usize = 2;
@@ -132,10 +129,6 @@ impl<'a> Operands<'a> {
 
     pub fn is_capped(&self) -> bool {
         self.soft_cap.is_some()
-    }
-
-    pub fn mask_format(&self) -> u32 {
-        self.mask.map_or(NO_MASK, |mask| mask.dtype().format())
     }
 
     /// Those whose rows are heads.
@@ -255,24 +248,17 @@ pub fn strides(tensor: &Tensor) -> [u32; 3] {
     [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps[axis] as u32)
 }
 
-/// Whether every row starts and ends on a multiple of 16 bytes.
-pub fn is_aligned(tensor: &Tensor) -> bool {
-    let ([batch, head, row, _], packet) = (tensor.layout.steps, 16 / tensor.dtype().block_bytes());
-    let whole = [batch, head, row, tensor.layout.dims[3]].iter().all(|len| len.is_multiple_of(packet));
-    whole && tensor.bytes().byte_offset().is_multiple_of(16)
-}
-
 /// The `Constants` of a shader that includes `operands.glsl`, with those that are its own.
 macro_rules! constants {
     ($shader:ident, $operands:expr, { $($own:tt)* }) => {{
         use $crate::ml::shaders::$shader::Constants;
         let [key_size, value_size] = $operands.sizes();
         Constants {
-            aligned: $operands.tensors().iter().all($crate::ml::attention::operands::is_aligned),
+            aligned: $operands.tensors().iter().all($crate::ml::Tensor::is_in_packets),
             format: $operands.keys.dtype().format(),
             query_format: $operands.query.dtype().format(),
             out_format: $operands.out.dtype().format(),
-            mask_format: $operands.mask_format(),
+            mask_format: $crate::ml::strided::format_of($operands.mask),
             key_size,
             value_size,
             capped: $operands.is_capped(),

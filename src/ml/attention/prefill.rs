@@ -1,8 +1,7 @@
 //! Attention for many rows: the host's side of the kernels that include `prefill.glsl`.
 
-use super::is_software;
-use super::operands::{Operands, buffers, constants, is_aligned, strides};
-use crate::ml::{DType, Tensor, call::Call, shaders, team::PORTABLE_WORKGROUP};
+use super::operands::{Operands, buffers, constants, strides};
+use crate::ml::{DType, Tensor, call::Call, device::is_software, shaders, team::PORTABLE_WORKGROUP};
 use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result};
 
 /// The words of an invocation's query, scores and sums, past which a GPU runs out of registers.
@@ -69,7 +68,7 @@ impl Prefill {
     fn suits_workgroup(&self, caps: &Caps, operands: &Operands) -> bool {
         let loads = |tensor: &Tensor| {
             let ([.., rows, size], [.., stride, _]) = (tensor.layout.dims, tensor.layout.steps);
-            tensor.dtype() != DType::Bf16 && is_aligned(tensor) && (rows <= 1 || stride >= size)
+            tensor.dtype() != DType::Bf16 && tensor.is_in_packets() && (rows <= 1 || stride >= size)
         };
         [Feature::CooperativeMatrix2, Feature::Float16, Feature::Storage16].iter().all(|&feature| caps.has(feature))
             && matches!(self.workgroup(caps), 128 | 256)
@@ -176,7 +175,7 @@ impl Prefill {
         use shaders::attention_mask::{Buffers, Constants, Kernel, Push};
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
-            aligned: is_aligned(&mask),
+            aligned: mask.is_in_packets(),
             format: mask.dtype().format(),
             rows: self.rows,
             columns: self.columns,

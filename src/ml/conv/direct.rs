@@ -3,9 +3,10 @@
 use super::operands::{Convolution, Piece};
 use crate::Result;
 use crate::ml::call::Call;
-use crate::ml::matmul::factor::{is_aligned, mover_width};
-use crate::ml::matmul::{kernel::format_of, pieces::Need, plan::product};
+use crate::ml::matmul::factor::mover_width;
+use crate::ml::matmul::{pieces::Need, plan::product};
 use crate::ml::shaders::conv_direct::{Buffers, Constants, Kernel, Push};
+use crate::ml::strided::format_of;
 
 /// The most channels that a group reads or writes.
 const MAX_CHANNELS: usize = 4;
@@ -40,7 +41,7 @@ fn launch(call: Call, piece: Convolution) -> Result<()> {
         workgroup_size_x,
         out_format: out.dtype().format(),
         source_format: input.dtype().format(),
-        aligned: channels_last && is_depthwise && is_aligned(input, 4),
+        aligned: channels_last && is_depthwise && input.is_in_runs_of(4),
         filter_format: filters.dtype().format(),
         bias_format: format_of(epilogue.bias),
         activation: epilogue.activation.kind(),
@@ -49,7 +50,7 @@ fn launch(call: Call, piece: Convolution) -> Result<()> {
         group_inputs: piece.group_inputs() as u32,
         group_outputs: piece.group_outputs() as u32,
         channels_last,
-        out_aligned: is_aligned(runs, 4),
+        out_aligned: runs.is_in_runs_of(4),
     };
     let kernel = Kernel::new(call.device(), constants)?;
 

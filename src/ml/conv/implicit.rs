@@ -2,7 +2,7 @@
 
 use super::operands::{Convolution, Piece};
 use crate::ml::call::Call;
-use crate::ml::matmul::factor::{Factor, OCTET, is_aligned, mover_width, pack, packed_bytes};
+use crate::ml::matmul::factor::{Factor, OCTET, mover_width, pack, packed_bytes};
 use crate::ml::matmul::kernel::{Job, Planes};
 use crate::ml::matmul::pieces::Need;
 use crate::ml::matmul::plan::{Planner, Size, product};
@@ -45,7 +45,7 @@ fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> 
 
     let (mut filters, mut scratch) = (piece.filters, None);
     let has_type = planner.factor_type().is_none_or(|wanted| filters.dtype() == wanted);
-    if !(has_type && filters.is_contiguous() && is_aligned(filters, OCTET)) {
+    if !(has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET)) {
         filters = pack(call, filters, dtype, &mut scratch)?;
     }
     let b = Factor::new(filters.reshape(&[1, batches, columns, depth])?, true);
@@ -99,7 +99,7 @@ fn write_planes(call: Call, convolution: &Convolution, planes: Planes, dtype: DT
         workgroup_size_x,
         source_format: input.dtype().format(),
         target_format: dtype.format(),
-        aligned: is_aligned(input, 4) && channels.is_multiple_of(4),
+        aligned: input.is_in_runs_of(4) && channels.is_multiple_of(4),
         octets: octets as u32,
     };
     let kernel = Kernel::new(call.device(), constants)?;

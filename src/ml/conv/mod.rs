@@ -4,7 +4,7 @@ mod direct;
 mod implicit;
 mod operands;
 
-use super::matmul::plan::{Plan, Planner, tune};
+use super::matmul::plan::{Planner, Strategy};
 use super::matmul::{check_epilogue, kernel::Epilogue};
 use super::{Activation, Precision, Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
@@ -21,9 +21,7 @@ pub struct Conv2d<'a> {
     groups: usize,
     bias: Option<Tensor<'a>>,
     activation: Activation,
-    precision: Precision,
-    tune: bool,
-    plan: Plan,
+    strategy: Strategy,
 }
 
 impl Default for Conv2d<'_> {
@@ -33,9 +31,7 @@ impl Default for Conv2d<'_> {
             groups: 1,
             bias: None,
             activation: Activation::Identity,
-            precision: Precision::Mixed,
-            tune: false,
-            plan: Plan::default(),
+            strategy: Strategy::default(),
         }
     }
 }
@@ -78,18 +74,18 @@ impl<'a> Conv2d<'a> {
 
     /// The default is [`Precision::Mixed`].
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { strategy: Strategy { precision, ..self.strategy }, ..self }
     }
 
     /// As [`Matmul::tune`](super::Matmul::tune).
     pub fn tune(self, tune: bool) -> Self {
-        Self { tune, ..self }
+        Self { strategy: Strategy { tune, ..self.strategy }, ..self }
     }
 
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
-    pub fn plan(self, plan: Plan) -> Self {
-        Self { plan, ..self }
+    pub fn plan(self, plan: super::MatmulPlan) -> Self {
+        Self { strategy: Strategy { plan, ..self.strategy }, ..self }
     }
 }
 
@@ -124,20 +120,16 @@ pub fn conv2d<'a>(
     if direct::suits(&convolution) {
         return direct::run(call, convolution);
     }
-    let narrow = options.precision.narrow_type(convolution.input.dtype(), convolution.filters.dtype());
+    let narrow = options.strategy.precision.narrow_type(convolution.input.dtype(), convolution.filters.dtype());
     let run = |call: Call, convolution: Convolution, plan| match convolution.as_product()? {
         Some(product) => product.simplified()?.run(call, &Planner::new(call, plan, narrow, 0)?),
         None => implicit::run(call, convolution, &Planner::new(call, plan, narrow, implicit::tap_depth(&convolution))?),
     };
-    if !options.tune {
-        return run(call, convolution, options.plan);
-    }
     let Convolution { input, filters, epilogue, window, groups } = convolution;
     let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());
-    let plan = tune(
+    let plan = options.strategy.plan_for(
         call,
         [input, filters, epilogue.out.view()],
-        options.precision,
         key,
         |call, input, filters, out, plan| {
             run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)

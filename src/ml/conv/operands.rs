@@ -6,7 +6,7 @@ use crate::Result;
 use crate::ml::Tensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::matmul::kernel::Epilogue;
-use crate::ml::matmul::pieces::{Need, fit, span};
+use crate::ml::matmul::pieces::{Need, fit};
 use crate::ml::matmul::product::{Product, can_merge, merged};
 use std::ops::Range;
 
@@ -87,9 +87,9 @@ impl<'a> Convolution<'a> {
             // Several groups are taken only with all their filters, so that they stay evenly spaced.
             let filters = if groups > 1 { outputs } else { filters };
             let (input_lines, count) = ((lines - 1) * self.window.stride[0] + self.reach(0) + 1, groups * filters);
-            let input = span(self.input, [images, input_lines, usize::MAX, groups * self.group_inputs()]);
-            let (out, all) = (span(self.out(), [images, lines, width, count]), usize::MAX);
-            let weights = span(self.filters, [count, all, all, all]).max(4 * count as u64);
+            let input = self.input.corner_bytes([images, input_lines, usize::MAX, groups * self.group_inputs()]);
+            let (out, all) = (self.out().corner_bytes([images, lines, width, count]), usize::MAX);
+            let weights = self.filters.corner_bytes([count, all, all, all]).max(4 * count as u64);
             let [a, b, c, d, e] = needs(Piece { images, lines, groups, filters });
             [Need::Binding(input), Need::Binding(out), Need::Binding(weights), a, b, c, d, e]
         };

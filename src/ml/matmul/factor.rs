@@ -1,9 +1,9 @@
 //! The factors of a product as its kernels take them, and the packing of those that come in another form.
 
-use super::pieces::{Need, binding_room, span};
+use super::pieces::Need;
 use super::plan::{Planner, product};
 use crate::ml::shaders::{product_dequantize, product_pack};
-use crate::ml::{DType, Tensor, call::Call};
+use crate::ml::{DType, Tensor, call::Call, device::binding_room};
 use crate::{Buffer, Result, View, ViewMut};
 
 /// Packed runs are a multiple of this many elements: 16 bytes of a 16-bit type.
@@ -46,14 +46,14 @@ impl Form {
         let has_type = wanted.map_or(tensor.dtype().is_float(), |wanted| tensor.dtype() == wanted);
         let unit = if wanted.is_some() { OCTET } else { 4 };
         let is_ready = if along {
-            has_type && is_aligned(tensor, unit) && (lines == 1 || line_step >= depth)
+            has_type && tensor.is_in_runs_of(unit) && (lines == 1 || line_step >= depth)
         } else {
             // A cut across the runs must leave them aligned, and hardly shortens what a piece spans.
             has_type
-                && tensor.transpose(2, 3).is_ok_and(|runs| is_aligned(runs, unit))
+                && tensor.transpose(2, 3).is_ok_and(|runs| runs.is_in_runs_of(unit))
                 && (depth == 1 || depth_step >= lines)
                 && (step >= lines || step.is_multiple_of(OCTET))
-                && span(tensor, [1, 1, lines, depth]) <= binding_room(planner.caps())
+                && tensor.corner_bytes([1, 1, lines, depth]) <= binding_room(planner.caps())
         };
         Self { along, packed_as: (!is_ready && depth > 0).then(|| wanted.unwrap_or(DType::F32)) }
     }
@@ -66,7 +66,7 @@ impl Form {
             Some(dtype) if self.along => ([1, 1, 1, depth], packed_bytes([1, count, lines, depth], dtype)),
             Some(dtype) => ([1, 1, lines, 1], packed_bytes([1, count, depth, lines], dtype)),
         };
-        [Need::Binding(span(tensor, bound).max(copy)), Need::Budget(copy, planner.panel_bytes())]
+        [Need::Binding(tensor.corner_bytes(bound).max(copy)), Need::Budget(copy, planner.panel_bytes())]
     }
 
     /// A piece as a factor. If it is packed, its buffer is left in `scratch`.
@@ -74,13 +74,6 @@ impl Form {
         let runs = if self.along { piece } else { piece.transpose(2, 3)? };
         Ok(Factor::new(self.packed_as.map_or(Ok(runs), |dtype| pack(call, runs, dtype, scratch))?, self.along))
     }
-}
-
-/// Whether the runs along the last axis are contiguous, and start and end on multiples of `unit` elements.
-pub fn is_aligned(tensor: Tensor, unit: usize) -> bool {
-    let ([.., len], [outer @ .., step]) = (tensor.layout.dims, tensor.layout.steps);
-    let offset = tensor.bytes().byte_offset() / tensor.dtype().block_bytes() as u64;
-    step == 1 && offset.is_multiple_of(unit as u64) && outer.iter().chain([&len]).all(|side| side.is_multiple_of(unit))
 }
 
 /// The size of a tensor of this shape once it is packed.
@@ -126,7 +119,7 @@ fn pack_into(call: Call, source: Tensor, dtype: DType, target: ViewMut<u8>) -> R
         unsafe { launch.work(moved, 0).dispatch(grid(32)) }
     } else {
         use product_pack::{Buffers, Constants, Kernel, Push};
-        let aligned = is_aligned(source, 4);
+        let aligned = source.is_in_runs_of(4);
         let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format, aligned })?;
         let push = Push { shape, strides: steps.map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);

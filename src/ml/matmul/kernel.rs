@@ -1,10 +1,10 @@
 //! Launches the kernels of one product whose factors are ready and whose operands all bind.
 
-use super::factor::{Factor, is_aligned, mover_width};
+use super::factor::{Factor, mover_width};
 use super::plan::{Planner, Size};
 use super::tiling::{Path, Tiling, can_size_shared_memory, fragment};
 use crate::ml::shaders::{product_merge, product_registers, product_subgroup, product_workgroup};
-use crate::ml::{Activation, DType, Tensor, TensorMut, call::Call};
+use crate::ml::{Activation, DType, Tensor, TensorMut, call::Call, strided::format_of};
 use crate::{Error, Result};
 
 /// What becomes of the sums: `out = activation(scale · sum + bias) + residual`.
@@ -54,11 +54,6 @@ impl Planes {
         image_pitch: 0,
         len: 0,
     };
-}
-
-/// The `FORMAT` of an optional operand.
-pub fn format_of(operand: Option<Tensor>) -> u32 {
-    operand.map_or(u32::MAX, |operand| operand.dtype().format())
 }
 
 /// A batch of products.
@@ -112,7 +107,7 @@ macro_rules! constants {
         let (out, unit) = (out.view(), 16 / out.dtype().block_bytes());
         $module::Constants {
             out_format: out.dtype().format(),
-            out_aligned: is_aligned(out, unit) && $job.size.columns.is_multiple_of(unit),
+            out_aligned: out.is_in_runs_of(unit) && $job.size.columns.is_multiple_of(unit),
             out_pixels: $pixels,
             bias_format: format_of(bias),
             residual_format: format_of(residual),

@@ -14,7 +14,7 @@ mod tiling;
 use super::{Activation, DType, Tensor, TensorMut, call::Call, matvec::Matvec};
 use crate::{Result, Stream};
 use kernel::Epilogue;
-use plan::{Plan, Planner, tune};
+use plan::{Plan, Planner, Strategy};
 use product::Product;
 
 /// How far the factors of a product may be rounded so that the device's matrix units can take them. Sums are always kept
@@ -59,9 +59,7 @@ pub struct Matmul<'a> {
     bias: Option<Tensor<'a>>,
     activation: Activation,
     residual: Option<Tensor<'a>>,
-    precision: Precision,
-    tune: bool,
-    plan: Plan,
+    strategy: Strategy,
 }
 
 impl Default for Matmul<'_> {
@@ -72,9 +70,7 @@ impl Default for Matmul<'_> {
             bias: None,
             activation: Activation::Identity,
             residual: None,
-            precision: Precision::Mixed,
-            tune: false,
-            plan: Plan::default(),
+            strategy: Strategy::default(),
         }
     }
 }
@@ -113,19 +109,19 @@ impl<'a> Matmul<'a> {
 
     /// The default is [`Precision::Mixed`].
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { strategy: Strategy { precision, ..self.strategy }, ..self }
     }
 
     /// Whether the [autotuner](Stream::tune) picks the tiles, rather than an estimate. The first call for a class of
     /// shapes on a machine then blocks while it searches, and needs room for a second set of operands.
     pub fn tune(self, tune: bool) -> Self {
-        Self { tune, ..self }
+        Self { strategy: Strategy { tune, ..self.strategy }, ..self }
     }
 
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: Plan) -> Self {
-        Self { plan, ..self }
+        Self { strategy: Strategy { plan, ..self.strategy }, ..self }
     }
 }
 
@@ -165,30 +161,28 @@ pub fn matmul<'a>(
     let call = Call::new(stream, "ml::matmul");
     let Some(product) = check(call, a.into(), b.into(), out.into(), options)? else { return Ok(()) };
     // With no depth there is only the epilogue, which any path can do.
-    let narrow = options.precision.narrow_type(product.a.dtype(), product.b.dtype()).filter(|_| !product.a.is_empty());
+    let narrow =
+        options.strategy.precision.narrow_type(product.a.dtype(), product.b.dtype()).filter(|_| !product.a.is_empty());
     let run = |call: Call, product: Product, plan| product.run(call, &Planner::new(call, plan, narrow, 0)?);
 
     let product = product.simplified()?;
-    if let Some(thin) = as_matvec(product, options) {
+    if let Some(thin) = as_matvec(product, options.strategy) {
         return thin.run(call);
     }
-    if !options.tune {
-        return run(call, product, options.plan);
-    }
     let tensors = [product.a, product.b, product.epilogue.out.view()];
-    let plan = tune(call, tensors, options.precision, (), |call, a, b, out, plan| {
+    let plan = options.strategy.plan_for(call, tensors, (), |call, a, b, out, plan| {
         run(call, Product { a, b, epilogue: Epilogue::plain(out) }, plan)
     })?;
     run(call, product, plan)
 }
 
 /// A product of a few rows is bound by memory, and has kernels of its own.
-fn as_matvec<'a>(product: Product<'a>, options: Matmul) -> Option<Matvec<'a>> {
+fn as_matvec(product: Product<'_>, strategy: Strategy) -> Option<Matvec<'_>> {
     let Product { a, b, epilogue: Epilogue { out, bias, residual, scale, activation } } = product;
     let thin = Matvec { bias, residual, scale, activation, ..Matvec::new(a, b, out) };
     // For quantized weights they may round `a` to integers.
-    let is_precise = options.precision != Precision::Exact || !b.dtype().is_quantized();
-    (thin.suits() && is_precise && options.plan == Plan::default()).then_some(thin)
+    let is_precise = strategy.precision != Precision::Exact || !b.dtype().is_quantized();
+    (thin.suits() && is_precise && strategy.plan == Plan::default()).then_some(thin)
 }
 
 /// The operands with rank 4, or `None` if the output is empty.

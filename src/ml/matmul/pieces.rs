@@ -1,22 +1,12 @@
 //! Finds the size of the pieces into which a job is cut, so that each one binds and ends soon.
+//!
+//! This is for jobs whose scratch memory depends on the piece. [`Split`](crate::ml::split::Split) serves those that only
+//! bind their tensors.
 
 #![forbid(unsafe_code)]
 
-use crate::ml::{Tensor, call::Call};
-use crate::{Caps, Error, Limit, Result};
-
-/// The bytes that one view may span wherever it starts. Indices into it stay far from 2^32.
-pub fn binding_room(caps: &Caps) -> u64 {
-    let largest = caps.limit(Limit::AllocationSize).min(1 << 31);
-    caps.max_view_bytes().min(largest - caps.limit(Limit::OffsetAlignment))
-}
-
-/// The bytes from the first element to the last of a corner of a tensor.
-pub fn span(tensor: Tensor, corner: [usize; 4]) -> u64 {
-    let (layout, dtype) = (tensor.layout, tensor.dtype());
-    let reach = |axis: usize| corner[axis].min(layout.dims[axis]).saturating_sub(1) * layout.steps[axis];
-    ((1 + (0..4).map(reach).sum::<usize>()).div_ceil(dtype.block_len()) * dtype.block_bytes()) as u64
-}
+use crate::ml::{call::Call, device::binding_room};
+use crate::{Error, Limit, Result};
 
 /// How much of something a piece takes.
 #[derive(Clone, Copy)]

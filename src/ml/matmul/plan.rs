@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 
 use super::Precision;
-use super::pieces::binding_room;
 use super::tiling::{COMPACT_TILINGS, TILINGS, Tiling};
+use crate::ml::device::{binding_room, is_software};
 use crate::ml::{DType, Tensor, TensorMut, call::Call};
-use crate::{Buffer, Caps, Device, DeviceKind, Error, Result, Stream};
+use crate::{Buffer, Caps, Device, Error, Result, Stream};
 use std::{fmt, hash::Hash, mem::discriminant};
 
 /// The scratch memory for one factor. Larger panels fill a large GPU better, and smaller ones stay in its cache.
@@ -172,35 +172,47 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn is_software(device: &Device) -> bool {
-    device.adapter().kind() == DeviceKind::Software
+/// The settings that decide how a product or a convolution runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strategy {
+    pub precision: Precision,
+    pub tune: bool,
+    pub plan: Plan,
 }
 
-/// The fastest plan for two factors and an output. `run` is given stand-ins for them, since the real ones may be the
-/// temporaries of a graph that is being recorded. `key` is whatever else the winner depends on.
-pub fn tune(
-    call: Call,
-    tensors: [Tensor; 3],
-    precision: Precision,
-    key: impl Hash,
-    run: impl Fn(Call, Tensor, Tensor, TensorMut, Plan) -> Result<()>,
-) -> Result<Plan> {
-    let candidates = Plan::candidates(call.device().caps(), tensors[0].dtype(), tensors[1].dtype(), precision);
-    let tuner = call.stream.tune(call.name).key((env!("CARGO_PKG_VERSION"), precision, key));
-    let tuner = tensors.iter().fold(tuner, |tuner, tensor| {
-        tuner.shape(tensor.shape()).key((tensor.dtype(), tensor.layout.steps.map(|step| step == 1)))
-    });
+impl Strategy {
+    /// The plan for two factors and an output. The autotuner gives `run` stand-ins for them, since the real ones may be
+    /// the temporaries of a graph that is being recorded. `key` is whatever else the winner depends on.
+    pub fn plan_for(
+        self,
+        call: Call,
+        tensors: [Tensor; 3],
+        key: impl Hash,
+        run: impl Fn(Call, Tensor, Tensor, TensorMut, Plan) -> Result<()>,
+    ) -> Result<Plan> {
+        // An empty factor is in the class of shapes of one with a single element, whose winner need not suit it.
+        if !self.tune || tensors.iter().any(Tensor::is_empty) {
+            return Ok(self.plan);
+        }
+        let precision = self.precision;
+        let candidates = Plan::candidates(call.device().caps(), tensors[0].dtype(), tensors[1].dtype(), precision);
+        let tuner = call.stream.tune(call.name).key((env!("CARGO_PKG_VERSION"), precision, key));
+        let tuner = tensors.iter().fold(tuner, |tuner, tensor| {
+            tuner.shape(tensor.shape()).key((tensor.dtype(), tensor.layout.steps.map(|step| step == 1)))
+        });
 
-    let mut stand_ins: Option<[Buffer<u8>; 3]> = None;
-    let time = |trial: &Stream, &plan: &Plan| {
-        let zeros = |index: usize| trial.device().stream().zeros(tensors[index].bytes().len());
-        let [a, b, out] = match &mut stand_ins {
-            Some(buffers) => buffers,
-            None => stand_ins.insert([zeros(0)?, zeros(1)?, zeros(2)?]),
+        let mut stand_ins: Option<[Buffer<u8>; 3]> = None;
+        let time = |trial: &Stream, &plan: &Plan| {
+            let zeros = |index: usize| trial.device().stream().zeros(tensors[index].bytes().len());
+            let [a, b, out] = match &mut stand_ins {
+                Some(buffers) => buffers,
+                None => stand_ins.insert([zeros(0)?, zeros(1)?, zeros(2)?]),
+            };
+            let like =
+                |buffer, tensor: Tensor| Tensor::strided(buffer, tensor.dtype(), tensor.shape(), tensor.strides());
+            let out = TensorMut::strided(out, tensors[2].dtype(), tensors[2].shape(), tensors[2].strides())?;
+            run(Call::new(trial, call.name), like(&*a, tensors[0])?, like(&*b, tensors[1])?, out, plan)
         };
-        let like = |buffer, tensor: Tensor| Tensor::strided(buffer, tensor.dtype(), tensor.shape(), tensor.strides());
-        let out = TensorMut::strided(out, tensors[2].dtype(), tensors[2].shape(), tensors[2].strides())?;
-        run(Call::new(trial, call.name), like(&*a, tensors[0])?, like(&*b, tensors[1])?, out, plan)
-    };
-    Ok(*tuner.choose(&candidates, time)?.candidate)
+        Ok(*tuner.choose(&candidates, time)?.candidate)
+    }
 }

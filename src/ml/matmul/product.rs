@@ -2,7 +2,7 @@
 
 use super::factor::{Form, OCTET};
 use super::kernel::{Epilogue, Job};
-use super::pieces::{Need, fit, span};
+use super::pieces::{Need, fit};
 use super::plan::{Planner, Size};
 use crate::Result;
 use crate::ml::Tensor;
@@ -144,7 +144,7 @@ impl<'a> Product<'a> {
             let [b, b_panel] = needs(self.b, batches.div_ceil(b_repeat), columns);
             let (size, corner) = (Size { batches, rows, columns, ..whole }, [1, batches, rows, columns]);
             let [out, bias, residual] = [Some(out.view()), bias, residual]
-                .map(|tensor| Need::Binding(tensor.map_or(0, |tensor| span(tensor, corner))));
+                .map(|tensor| Need::Binding(tensor.map_or(0, |tensor| tensor.corner_bytes(corner))));
             let partials = Need::Binding(size.partial_bytes(planner.least_splits(size.depth)));
             [a, a_panel, b, b_panel, out, bias, residual, partials, Need::Budget(size.flops(), planner.max_flops())]
         })

@@ -41,7 +41,7 @@ impl<'a> Dispatches<'a> {
         // With no columns nothing is read, and only the kernel for floats can do that.
         let dtype = if width == 0 { DType::F32 } else { matrix.dtype() };
         let norm = fused.norm.map(|(weight, _)| weight).filter(|_| width > 0);
-        let in_packets = |tensors: [Option<Tensor>; 2]| tensors.iter().flatten().all(is_in_packets);
+        let in_packets = |tensors: [Option<Tensor>; 2]| tensors.iter().flatten().all(Tensor::is_in_packets);
         let (matrix_in_packets, x_in_packets) = (in_packets([Some(matrix), fused.gate]), in_packets([Some(x), norm]));
         let aligned = x_in_packets && (matrix_in_packets || dtype.is_quantized());
         let (gated, norm) = (fused.gate.is_some(), norm.is_some());
@@ -212,13 +212,6 @@ impl<'a> Matvec<'a> {
             ..self
         })
     }
-}
-
-/// Whether every row starts and ends on a multiple of 16 bytes.
-fn is_in_packets(tensor: &Tensor) -> bool {
-    let ([outer, inner, row, _], [.., width]) = (tensor.layout.steps, tensor.layout.dims);
-    let is_whole = |len| tensor.dtype().bytes(len).is_some_and(|bytes| bytes.is_multiple_of(16));
-    tensor.bytes().byte_offset().is_multiple_of(16) && [outer, inner, row, width].into_iter().all(is_whole)
 }
 
 fn elements<T: Pod>(tensor: Option<Tensor<'_>>) -> Result<Option<View<'_, T>>> {

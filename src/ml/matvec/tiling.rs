@@ -1,9 +1,9 @@
 //! How a product is shared among invocations.
 
 use super::MAX_VECTORS;
-use crate::ml::team::{PORTABLE_WORKGROUP, Team, subgroup};
-use crate::ml::{DType, call::Call};
-use crate::{Caps, Device, DeviceKind, Feature, Limit, Result};
+use crate::ml::team::{Team, subgroup, widest_workgroup};
+use crate::ml::{DType, call::Call, device::is_software};
+use crate::{Caps, Device, Feature, Limit, Result};
 
 /// The runs of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
 const MAX_SUMMED_RUNS: u32 = 128;
@@ -90,7 +90,7 @@ impl Problem {
 
         // On a CPU a reduction costs more than a short row, so lanes take whole rows where those fill a workgroup. For
         // 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms this way and 5.0 ms the other.
-        if device.adapter().kind() == DeviceKind::Software && rows >= 512 && loads <= 1024 {
+        if is_software(device) && rows >= 512 && loads <= 1024 {
             return Tiling { lanes: 1, rows: 4, steps: 1, ..plain };
         }
         // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
@@ -133,9 +133,7 @@ impl Problem {
         let (device, loads, is_quantized) = (call.device(), self.loads(), self.dtype.is_quantized());
         let (caps, tiling) = (device.caps(), tiling.unwrap_or_else(|| self.tiling(device)));
         let subgroup = if is_quantized && !caps.has(Feature::IntegerDotProduct) { 1 } else { subgroup(caps) };
-        let allowed = caps.limit(Limit::WorkgroupInvocations).min(caps.max_workgroup_size()[0].into());
-        let allowed = 1 << allowed.max(PORTABLE_WORKGROUP.into()).ilog2().min(10);
-        let workgroup = tiling.workgroup.min(allowed).min(MAX_SUMMED_RUNS * subgroup);
+        let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
         let vectors = at_most(self.vectors, MAX_VECTORS as u32);
         let room = if is_quantized { staged_pairs(caps, subgroup) / vectors } else { u32::MAX };
@@ -186,7 +184,7 @@ fn staged_pairs(caps: &Caps, subgroup: u32) -> u32 {
 
 /// For a GPU that does not tell, it errs on the high side: workgroups to spare cost less than idle units.
 fn compute_units(device: &Device) -> usize {
-    let guess = if device.adapter().kind() == DeviceKind::Software { 2 } else { 64 };
+    let guess = if is_software(device) { 2 } else { 64 };
     device.caps().compute_units().map_or(guess, |units| (units as usize).max(1))
 }
 

@@ -230,7 +230,7 @@ fn empty_sides_leave_only_the_epilogue() {
     on_the_device(|stream| {
         for sides in [[0, 5, 4], [12, 0, 4], [12, 5, 0], [1, 1, 1]] {
             let product = case(sides, [dense(F32), dense(F16), dense(F32)]);
-            Case { bias: Some(F32), residual: Residual::InPlace, ..product }.check(stream);
+            Case { bias: Some(F32), residual: Residual::InPlace, tune: sides[2] == 0, ..product }.check(stream);
         }
     });
 }

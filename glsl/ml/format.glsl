@@ -1,0 +1,34 @@
+// The float types as every kernel reads them. The 16-bit ones travel inside 32-bit words, so that no device needs
+// 16-bit storage. `narrow.glsl` is the way back.
+#ifndef FORMAT_GLSL
+#define FORMAT_GLSL
+
+#extension GL_EXT_control_flow_attributes : require
+#include <lapilli.glsl>
+
+// The values of `DType::format`, and what stands for that of an optional operand which was left out.
+const uint F32 = 0u, F16 = 1u, BF16 = 2u, ABSENT = 256u;
+
+// The lowest finite f32.
+const float LOWEST = -3.402823466e38;
+const uint MINUS_INFINITY_BITS = 0xff800000u;
+#define MINUS_INFINITY uintBitsToFloat(MINUS_INFINITY_BITS)
+
+#define ELEMENT_BYTES(format) ((format) == F32 ? 4u : 2u)
+
+// The index of a view's first element in its binding. The push-constant block must be named `push`.
+#define FIRST(slot, format) (lapilli_offset(push.launch, slot) / ELEMENT_BYTES(format))
+
+// The two elements in a word of a 16-bit type.
+vec2 unpack_pair(uint format, uint word) {
+    return format == F16 ? unpackHalf2x16(word) : uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
+}
+
+// Four elements of 16 bytes, which hold one such quad of f32, or quads 0 and 1 of a 16-bit type.
+vec4 unpack_quad(uint format, uvec4 packet, uint quad) {
+    if (format == F32) return uintBitsToFloat(packet);
+    uvec2 words = quad == 0u ? packet.xy : packet.zw;
+    return vec4(unpack_pair(format, words.x), unpack_pair(format, words.y));
+}
+
+#endif
