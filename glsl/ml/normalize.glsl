@@ -2,7 +2,7 @@
 #ifndef NORMALIZE_GLSL
 #define NORMALIZE_GLSL
 
-#include "team.glsl"
+#include "team_reduce.glsl"
 #include "strided.glsl"
 
 // Whether a row is one tile, which then stays in registers between the passes.

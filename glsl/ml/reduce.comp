@@ -6,7 +6,7 @@
 // @element values: any
 // @element indices: any
 
-#include "team.glsl"
+#include "team_reduce.glsl"
 #include "strided.glsl"
 
 const uint SUM = 0u, LARGEST = 1u, SMALLEST = 2u;

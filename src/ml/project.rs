@@ -92,7 +92,8 @@ impl<'a> Projection<'a> {
     }
 
     /// The output is a table such as a cache, and each token's row goes to its index, as in
-    /// [`scatter`](super::scatter). A row whose index is past the table is dropped.
+    /// [`scatter`](super::scatter). A row whose index is past the table is dropped, and a row of the table that is
+    /// named twice gets unspecified values.
     pub fn scatter(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
     }

@@ -6,7 +6,7 @@ use crate::{Caps, Feature, Result};
 /// Every Vulkan device allows a workgroup of this size.
 pub const PORTABLE_WORKGROUP: u32 = 128;
 
-/// The size of the shared array in `team.glsl`, with and without subgroup operations.
+/// The size of the shared array in `team_reduce.glsl`, with and without subgroup operations.
 const MAX_SUBGROUPS: u32 = 32;
 const MAX_PLAIN_WORKGROUP: u32 = 256;
 
@@ -71,7 +71,7 @@ pub fn subgroup(caps: &Caps) -> u32 {
     if usable && (4..=PORTABLE_WORKGROUP).contains(&caps.subgroup_size()) { caps.subgroup_size() } else { 1 }
 }
 
-/// The largest workgroup that both the device and `team.glsl` allow: a power of two.
+/// The largest workgroup that both the device and `team_reduce.glsl` allow: a power of two.
 pub fn max_workgroup(caps: &Caps) -> u32 {
     let ours = match subgroup(caps) {
         1 => MAX_PLAIN_WORKGROUP,

@@ -207,6 +207,12 @@ fn batches_of_tokens_match_the_reference() {
 }
 
 #[test]
+fn staged_tokens_may_fill_the_shared_memory() {
+    // With lavapipe's 32 KiB, fewer than 256 bytes are left.
+    on_the_device(|stream| check(stream, case(DType::Q4_0, 1, 512, 10_944)));
+}
+
+#[test]
 fn the_projections_of_attention_turn_their_heads_and_write_a_cache() {
     let attention = |dtype, tokens, rows| Case { norm: true, bias: true, ..case(dtype, tokens, rows, 576) };
     let cached = |case, out| Case { scatter: Some(7), out, ..case };
