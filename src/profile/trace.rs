@@ -137,9 +137,8 @@ impl<W: Write> Trace<'_, W> {
         )?;
         for (Command { kernel, sample, .. }, bounds) in commands.iter().zip(bounds.windows(2)) {
             if sample.after_barrier {
-                let fields =
-                    format_args!(r#""ph":"i","s":"t","cat":"barrier","name":"barrier","ts":{}"#, Micros(bounds[0]));
-                self.event(barriers, fields)?;
+                let time = Micros(bounds[0]);
+                self.event(barriers, format_args!(r#""ph":"i","s":"t","cat":"barrier","name":"barrier","ts":{time}"#))?;
             }
             let work = format_args!(r#","bytes":{},"flops":{}"#, sample.work.bytes, sample.work.flops);
             let work = if sample.work.is_declared() { work } else { format_args!("") };
