@@ -17,7 +17,7 @@ pub const MAX_SIDE: u32 = 1 << 20;
 /// // Two rows of three pixels, with one element of padding after each.
 /// let rows = stream.upload(&[1.0f32, 2.0, 3.0, 0.0, 4.0, 5.0, 6.0, 0.0])?;
 /// let right = Image::strided(&rows, [3, 2], 4, Format::GRAY_F32)?.crop([1, 0], [2, 2])?;
-/// assert_eq!((right.size(), right.stride()), ([2, 2], 16));
+/// assert_eq!((right.size(), right.stride_bytes()), ([2, 2], 16));
 ///
 /// let mut packed = stream.zeros::<f32>(4)?;
 /// image::convert(&stream, right, ImageMut::new(&mut packed, [2, 2], Format::GRAY_F32)?)?;
@@ -165,7 +165,7 @@ macro_rules! view_methods {
         }
 
         /// The bytes from the start of one row to that of the next.
-        pub fn stride(self) -> usize {
+        pub fn stride_bytes(self) -> usize {
             self.layout.stride
         }
 

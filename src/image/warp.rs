@@ -191,7 +191,7 @@ impl Call<'_> {
     /// Parts of an image that each fit a binding with their halo: bands of rows, or squares if few rows fit.
     fn cells(self, source: Image) -> impl Iterator<Item = Rect> {
         let ([width, height], room) = (source.size(), self.room());
-        let rows = (room / source.stride().max(1) as u64) as u32;
+        let rows = (room / source.stride_bytes().max(1) as u64) as u32;
         let side = (room / source.format().pixel_bytes() as u64).isqrt() as u32 - 2 * HALO;
         let [across, down] = match rows {
             _ if source.span(source.size()) <= room => [width.max(1), height.max(1)],

@@ -17,7 +17,7 @@ fn a_view_must_hold_its_pixels() {
     let image = Image::strided(&buffer, [5, 2], 7, gray).unwrap();
     assert_invalid(image.crop([u32::MAX, 0], [2, 1]), "not within 5×2");
     let part = image.crop([1, 0], [3, 2]).unwrap();
-    assert_eq!(Image::strided(part.bytes(), part.size(), part.stride(), gray).unwrap(), part);
+    assert_eq!(Image::strided(part.bytes(), part.size(), part.stride_bytes(), gray).unwrap(), part);
     assert_eq!(part.bytes(), bytes.slice(4..44).unwrap());
     assert_eq!(image.crop([5, 2], [0, 0]).unwrap().size(), [0, 0]);
 }
