@@ -108,6 +108,12 @@ impl Compiler {
         let fail = |reason: String| Failure::new(source.name, None, reason);
         let shaderc = SHADERC.as_ref().map_err(|error| fail(error.to_string()))?;
         let (name, text) = (label(source.name), checked(source.name, source.text)?);
+        // With no version, glslang would print thousands of lines on standard output before its error.
+        if !matches!(job, Job::Assemble)
+            && !text.split('#').skip(1).any(|rest| rest.trim_start().starts_with("version"))
+        {
+            return Err(Failure::new(source.name, Some(1), "a shader must start with a line such as `#version 460`"));
+        }
         let files = Files::new(source.path.iter().map(|&path| (name.clone(), path.to_owned())).collect());
 
         // No optimization: it strips the names that reflection reports, and every driver optimizes again.

@@ -88,6 +88,7 @@ fn an_error_gives_its_file_and_line() {
         (&plain, "k", source("#include <absent.glsl>", "1u"), ("k", Some(2)), "absent.glsl"),
         (&plain, "k", source("\0", "1u"), ("k", Some(2)), "NUL"),
         (&plain, "k", "#version 460\n".to_owned(), ("k", None), "entry point"),
+        (&plain, "k", "void main() {}".to_owned(), ("k", Some(1)), "must start with"),
         (&plain.clone().define("A B", "1"), "k", source("", "1u"), ("k", None), "\"A B\""),
         (&plain.clone().define("A", "1\0"), "k", source("", "1u"), ("k", None), "one line"),
     ] {
