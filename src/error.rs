@@ -89,7 +89,10 @@ pub enum Error {
     },
 
     /// A request is past one of the device's limits. Split the job.
-    #[error("{operation} needs {asked}, but the device's {limit} is {allowed}")]
+    ///
+    /// A binding starts a little before its view, so split a view that is too long for one by
+    /// [`Caps::max_view_bytes`](crate::Caps::max_view_bytes), not by `allowed`.
+    #[error("{operation} needs {asked}{}, but the device's {limit} is {allowed}", unit(*.limit))]
     #[non_exhaustive]
     Limit {
         /// The call or kernel that made the request.
@@ -206,6 +209,15 @@ impl Error {
     #[cold]
     pub(crate) fn lost(details: &str) -> Self {
         Self::DeviceLost { work: None, details: Some(details.to_owned()) }
+    }
+}
+
+fn unit(limit: Limit) -> &'static str {
+    use Limit::*;
+    match limit {
+        WorkgroupCount | WorkgroupInvocations | StorageBufferCount | UniformBufferCount | AllocationCount => "",
+        StorageBufferRange | UniformBufferRange | OffsetAlignment | SharedMemorySize | PushConstantsSize => " bytes",
+        AllocationSize | HeapSize => " bytes",
     }
 }
 

@@ -66,7 +66,8 @@ impl SlabSource {
         }
         let on_host = Error::OutOfMemory { on_device: false, asked: Some(size), free: None };
         let allocation = ledger.allocator.allocate(&request).map_err(|error| match error {
-            AllocationError::OutOfMemory => kind.exhausted(size, Some(free)),
+            // The driver has shown `free` to be wrong.
+            AllocationError::OutOfMemory => kind.exhausted(size, None),
             AllocationError::FailedToMap(_) => on_host,
             // gpu-allocator reports these codes only as text.
             AllocationError::Internal(text) if text.contains("OUT_OF_HOST_MEMORY") => on_host,

@@ -8,15 +8,16 @@ use crate::stream::Stream;
 use crate::ticket::Ticket;
 use bytemuck::Pod;
 use std::task::{Context, Poll};
-use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};
+use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin, slice};
 
 impl Stream {
     /// Waits for the work that writes a view, and returns its elements.
     pub fn to_vec<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
+        let from = self.admit(source.bytes, "to_vec")?;
         let exhausted = |()| Error::OutOfMemory { on_device: false, asked: Some(source.bytes.size()), free: None };
         let mut elements = bytemuck::try_zeroed_vec(source.len()).map_err(exhausted)?;
-        self.read_into(source, &mut elements)?;
+        self.read_bytes(from, bytemuck::cast_slice_mut(&mut elements), "to_vec")?;
         Ok(elements)
     }
 
@@ -27,7 +28,7 @@ impl Stream {
     pub fn read_into<'a, T: Pod>(&self, source: impl Into<View<'a, T>>, target: &mut [T]) -> Result<()> {
         let source = source.into();
         check_lengths("read_into", source.len(), target.len())?;
-        self.read_bytes(self.admit(source.bytes, "read_into")?, bytemuck::cast_slice_mut(target))
+        self.read_bytes(self.admit(source.bytes, "read_into")?, bytemuck::cast_slice_mut(target), "read_into")
     }
 
     /// Queues a copy of a view to mapped host memory, and returns without waiting. Wait for the result,
@@ -40,8 +41,8 @@ impl Stream {
         Ok(PendingRead { snapshot, ticket: self.flush()?, element: PhantomData })
     }
 
-    fn read_bytes(&self, from: Bytes, target: &mut [u8]) -> Result<()> {
-        let (queue, piece) = (self.queue("read_into")?, self.piece());
+    fn read_bytes(&self, from: Bytes, target: &mut [u8], operation: &str) -> Result<()> {
+        let (queue, piece) = (self.queue(operation)?, self.piece());
         let _pass = gate::enter()?;
         if from.is_readable_in_place() {
             from.allocation.wait()?;
@@ -177,6 +178,21 @@ impl<T: Pod> Deref for ReadGuard<T> {
 
     fn deref(&self) -> &[T] {
         mapped::elements(self.arrived.as_slice())
+    }
+}
+
+impl<T: Pod> AsRef<[T]> for ReadGuard<T> {
+    fn as_ref(&self) -> &[T] {
+        self
+    }
+}
+
+impl<'a, T: Pod> IntoIterator for &'a ReadGuard<T> {
+    type Item = &'a T;
+    type IntoIter = slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
     }
 }
 

@@ -104,7 +104,7 @@ fn memory_that_ran_out_can_be_freed_and_had_again() {
         let first = allocate(80 * MIB).unwrap();
         let error = allocate(70 * MIB).unwrap_err();
         assert!(
-            matches!(error, Error::OutOfMemory { on_device: true, asked: Some(asked), .. } if asked == 70 << 20),
+            matches!(error, Error::OutOfMemory { on_device: true, asked: Some(asked), free: None, .. } if asked == 70 << 20),
             "{error}"
         );
         drop(first);

@@ -211,7 +211,11 @@ fn check<'a>(
     let divides = |axis: usize| [left, right].iter().all(|factor| dims[axis].is_multiple_of(factor[axis]));
     let (a_shape, b_shape, form) = (a.shape(), b.shape(), if transpose_b { "the transpose of " } else { "" });
     call.ensure(
-        [left[2], right[2], left[3]] == [dims[2], dims[3], right[3]] && divides(0) && divides(1),
+        left[3] == right[3],
+        format_args!("the inner sizes of {a_shape:?} and {form}{b_shape:?} differ: {} and {}", left[3], right[3]),
+    )?;
+    call.ensure(
+        [left[2], right[2]] == [dims[2], dims[3]] && divides(0) && divides(1),
         format_args!("the product of {a_shape:?} and {form}{b_shape:?} cannot have the shape {:?}", result.shape()),
     )?;
 

@@ -275,7 +275,7 @@ fn a_product_that_does_not_fit_together_is_refused() {
 
         let refused =
             |a: Tensor, b: Tensor, out, options, cause| assert_invalid(ml::matmul(stream, a, b, out, options), cause);
-        refused(a, b, c, Matmul::linear(), "the transpose of [3, 4]");
+        refused(a, b, c, Matmul::linear(), "the transpose of [3, 4] differ: 3 and 4");
         refused(a, b, out(&[4, 2]), plain, "cannot have the shape [4, 2]");
         refused(of(&[2, 2, 3]), b, out(&[3, 2, 4]), plain, "cannot have the shape");
         refused(a, of(&[3]), c, plain, "must be a matrix");
