@@ -76,6 +76,7 @@ mod vulkan;
 
 pub use adapter::{Adapter, DeviceKind, Selector};
 pub use buffer::{Buffer, View, ViewMut};
+/// Its derives need `#[bytemuck(crate = "lapilli::bytemuck")]`, unless your crate depends on it too.
 pub use bytemuck;
 pub use caps::{Caps, Feature, Imitation, Limit, MatrixShape, NumberType};
 #[cfg(feature = "profile")]
@@ -100,6 +101,7 @@ pub use vulkan::ValidationMessage;
 /// Runs the programs in the README and the guides as tests.
 #[cfg(all(doctest, feature = "ml"))]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/buffers.md")]
 #[doc = include_str!("../docs/graphs.md")]
 struct Guides;
 

@@ -24,7 +24,7 @@ use std::{fmt, time::Duration};
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
 /// let (mut input, mut output) = (stream.zeros::<u32>(2)?, stream.zeros::<u32>(2)?);
-/// let graph = stream.record(|recording| recording.copy(&input, &mut output))?;
+/// let graph = stream.record(|stream| stream.copy(&input, &mut output))?;
 /// for step in 0..3 {
 ///     stream.write(&[step, step + 1], &mut input)?;
 ///     stream.replay(&graph)?;
@@ -45,6 +45,9 @@ pub struct Graph {
 
 impl Stream {
     /// Makes a graph of the work that `record` gives to the stream that it is passed. None of it runs yet.
+    ///
+    /// Work given to any other handle, `self` too, runs at once and is no part of the graph. Give the closure's
+    /// argument the outer stream's name, as in `stream.record(|stream| …)`, and the two cannot be mixed up.
     ///
     /// Dispatches, copies, fills and writes can be recorded; a write records the data as it is now.
     /// Reads, pinned transfers and waits cannot. Commands are regrouped to need the fewest barriers.
