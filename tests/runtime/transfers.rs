@@ -132,7 +132,10 @@ fn guards_are_snapshots_and_more_of_them_than_the_ring_holds_block_nothing() {
             guards.remove(1);
         }
     }
-    guards.iter().for_each(|(i, guard)| assert_eq!(**guard, [*i; 700]));
+    for (i, guard) in &guards {
+        assert_eq!(guard.as_ref(), [*i; 700]);
+        assert!(guard.into_iter().eq(&[*i; 700]));
+    }
 }
 
 #[test]
