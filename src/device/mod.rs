@@ -203,7 +203,9 @@ impl Drop for Device {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !self.threads.shut_down() {
+        if self.threads.shut_down() {
+            self.gpu.settle();
+        } else {
             tracing::error!("the device did not finish its work, so its memory is leaked");
             std::mem::forget((self.scheduler.clone(), self.memory.clone()));
         }
