@@ -97,7 +97,7 @@ use_shaderc() {
       need ninja ninja-build
       need python3
       need git
-      say "compiling shaderc into $SHADERC_LIB_DIR; this takes several minutes, once"
+      say "compiling shaderc into $SHADERC_LIB_DIR; this takes many minutes, once"
       installer build_shaderc || die "shaderc did not compile"
     fi
   fi
