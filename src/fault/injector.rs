@@ -73,11 +73,17 @@ impl Injector {
         if lock(&self.state).is_due(Fault::FailedPipeline) { Err(vk::Result::ERROR_UNKNOWN) } else { Ok(()) }
     }
 
-    pub(super) fn admit_submission(&self) -> Result<Submission, vk::Result> {
+    /// One that is empty is not counted, since only the passing of time brings it.
+    pub(super) fn admit_submission(&self, is_empty: bool) -> Result<Submission, vk::Result> {
         self.admit(Call::Watchful)?;
         let state = &mut *lock(&self.state);
-        Ok(match [Fault::DeviceLost, Fault::StalledQueue, Fault::DroppedWork].map(|fault| state.is_due(fault)) {
+        if state.injected.contains(&Fault::HiddenLoss) {
+            return Ok(Submission::Lose);
+        }
+        let faults = [Fault::DeviceLost, Fault::HiddenLoss, Fault::StalledQueue, Fault::DroppedWork];
+        Ok(match faults.map(|fault| !is_empty && state.is_due(fault)) {
             [true, ..] => Submission::Lose,
+            [_, true, ..] => Submission::Stall,
             _ if state.injected.contains(&Fault::StalledQueue) => Submission::Stall,
             [.., true] => Submission::Drop,
             _ => Submission::Run,

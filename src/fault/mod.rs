@@ -32,6 +32,8 @@ use std::fmt;
 pub enum Fault {
     /// The device is lost at a submission (`device_lost`).
     DeviceLost,
+    /// The device is lost at a submission, and waits hide that until another one is made (`hidden_loss`).
+    HiddenLoss,
     /// The device's memory is full at an allocation from the driver, and from then on only what is freed
     /// can be allocated (`out_of_device_memory`). Opening a device makes the first allocation.
     OutOfDeviceMemory,
@@ -48,8 +50,9 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(crate) const NAMES: [(&str, Self); 7] = [
+    pub(crate) const NAMES: [(&str, Self); 8] = [
         ("device_lost", Self::DeviceLost),
+        ("hidden_loss", Self::HiddenLoss),
         ("out_of_device_memory", Self::OutOfDeviceMemory),
         ("out_of_host_memory", Self::OutOfHostMemory),
         ("failed_pipeline", Self::FailedPipeline),

@@ -37,6 +37,7 @@ mod timestamps;
 #[cfg_attr(not(feature = "profile"), path = "timing_off.rs")]
 mod timing;
 mod usage;
+mod watchdog;
 mod worker;
 
 pub use hazard::Access;

@@ -143,6 +143,11 @@ impl<'a> Queue<'a> {
         &queues[self.index % queues.len()]
     }
 
+    /// Its queue of the copy engine, likewise.
+    pub(super) fn raw_for_copies(self) -> Option<&'a Mutex<vk::Queue>> {
+        self.scheduler.gpu.copy_engine.as_ref().map(|engine| &*engine.queues[self.index % engine.queues.len()])
+    }
+
     /// Returns when the driver has a frame that has work.
     pub fn hand_over(self, frame: u64) -> Result<()> {
         self.timeline().check()?;

@@ -196,12 +196,10 @@ impl Queue<'_> {
             .command_buffers(&commands[..command_count])
             .signal_semaphores(&signals[..signal_count])
             .push_next(&mut values);
-        let gpu = &self.scheduler.gpu;
-        let engine = gpu.copy_engine.as_ref().filter(|_| on_copy_engine);
-        let queue = lock(engine.map_or(self.raw(), |engine| &engine.queues[self.index % engine.queues.len()]));
+        let queue = lock(self.raw_for_copies().filter(|_| on_copy_engine).unwrap_or(self.raw()));
         // SAFETY: the slot keeps the commands until the frame ends, frames come here in the order of
         // their numbers, and those waited for were submitted before.
-        unsafe { gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")
+        unsafe { self.scheduler.gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")
     }
 }
 

@@ -6,10 +6,12 @@ use super::completion::{self, Request};
 use super::threading::thread::{self, JoinHandle, ThreadId};
 use super::threading::{Instant, Parker, atomic::Ordering, channel::Receiver, thread_local};
 use super::timeline::{Wait, Waiting};
+use super::watchdog::{self, Watchdog};
 use super::{Queue, Scheduler, exit};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +38,10 @@ impl Threads {
     pub(super) fn spawn(scheduler: &Arc<Scheduler>, ends: Vec<(Parker, Receiver<Request>)>) -> Result<Self> {
         let mut threads = Self { scheduler: scheduler.clone(), handles: Vec::new() };
         for (index, (parker, requests)) in ends.into_iter().enumerate() {
-            threads.add("lapilli-queue", index, move |queue| work(queue, &parker))?;
+            threads.add("lapilli-queue", index, move |queue| {
+                let Err(error) = work(queue, &parker);
+                queue.timeline().fail(error);
+            })?;
             threads.add("lapilli-complete", index, move |queue| completion::serve(queue, &requests))?;
         }
         exit::watch(scheduler);
@@ -108,10 +113,13 @@ impl Scheduler {
     }
 }
 
-fn work(queue: Queue, parker: &Parker) {
+/// It ends only with an error, which may be that the device was closed.
+fn work(queue: Queue, parker: &Parker) -> Result<Infallible> {
     // The last frame seen to have work, and when it was first seen.
     let (mut seen, mut since) = (0, Instant::now());
-    while queue.timeline().check().is_ok() {
+    let mut watchdog = Watchdog::new();
+    loop {
+        queue.timeline().check()?;
         let mut backlogs = lock(&queue.scheduler.backlogs);
         let backlog = &mut backlogs[queue.index];
         let (oldest, last, is_ripe) = (backlog.oldest(), backlog.last_frame(), backlog.is_ripe());
@@ -124,17 +132,17 @@ fn work(queue: Queue, parker: &Parker) {
         drop(backlogs);
 
         if is_ripe || has_work && since.elapsed() >= LINGER {
-            if let Err(error) = queue.claim_through(oldest, Wait::new(Duration::MAX, Waiting::Background)) {
-                queue.timeline().fail(error);
+            match queue.claim_through(oldest, Wait::new(watchdog::PATIENCE, Waiting::Background)) {
+                Err(Error::Timeout { .. }) => watchdog.look(queue)?,
+                result => result?,
             }
-        } else if sleeps {
-            match queue.retire(last) {
-                Ok(true) => parker.park(),
-                Ok(false) => parker.park_timeout(STAY_AWAKE),
-                Err(error) => _ = queue.timeline().fail(error),
-            }
-        } else {
+        } else if !sleeps {
             parker.park_timeout(LINGER);
+        } else if queue.retire(last)? {
+            parker.park();
+        } else {
+            watchdog.look(queue)?;
+            parker.park_timeout(STAY_AWAKE);
         }
     }
 }

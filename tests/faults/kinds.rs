@@ -52,6 +52,19 @@ fn a_loss_reaches_every_thread_future_and_callback_and_a_new_device_works() {
 }
 
 #[test]
+fn a_hidden_loss_reaches_a_caller_that_only_polls() {
+    let body = |device: &Device| {
+        let ticket = submit(&device.stream())?;
+        while !ticket.is_done()? {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    };
+    let result: Result<()> = watched(|builder| builder.fault(Fault::HiddenLoss, 1), body).unwrap();
+    assert!(matches!(result, Err(Error::DeviceLost { work: Some(_), .. })), "{result:?}");
+}
+
+#[test]
 fn dropped_work_is_named_and_only_the_canary_finds_it() {
     let body = |device: &Device| [(); 3].map(|()| submit(&device.stream())?.wait());
     let [first, second, third] = watched(|builder| builder.fault(Fault::DroppedWork, 2), body).unwrap();

@@ -84,6 +84,11 @@ fn the_device_may_be_lost_at_any_submission() {
 }
 
 #[test]
+fn the_driver_may_hide_a_loss_at_any_submission() {
+    assert_all(&sweep(Fault::HiddenLoss), 4, |error| matches!(error, Error::DeviceLost { work: Some(_), .. }));
+}
+
+#[test]
 fn any_submission_may_be_dropped() {
     assert_all(&sweep(Fault::DroppedWork), 4, |error| matches!(error, Error::WorkDropped { .. }));
 }

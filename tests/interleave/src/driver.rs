@@ -220,6 +220,10 @@ impl Driver {
 
     pub(crate) unsafe fn queue_submit(&self, queue: vk::Queue, infos: &[vk::SubmitInfo], _: vk::Fence) -> VkResult<()> {
         let [info] = infos else { panic!("a frame is one submission") };
+        // The watchdog's question.
+        if info.signal_semaphore_count == 0 {
+            return self.0.read(State::check);
+        }
         // SAFETY: the scheduler chains the timeline's values alone, signals one semaphore, and gives true counts.
         let submission = unsafe {
             let values = &*info.p_next.cast::<vk::TimelineSemaphoreSubmitInfo>();

@@ -26,6 +26,8 @@ mod timeline;
 mod timing;
 #[path = "../../../../src/queue/usage.rs"]
 mod usage;
+#[path = "../../../../src/queue/watchdog.rs"]
+mod watchdog;
 #[path = "../../../../src/queue/worker.rs"]
 mod worker;
 
