@@ -39,6 +39,9 @@ layout(constant_id = 14) const uint TURNS = 1u;
 layout(constant_id = 15) const uint REPEATS = 1u;
 // Whether a line's one point is a whole sum of the DFT's definition.
 layout(constant_id = 16) const bool DIRECT = false;
+// Whether the runtime unrolls the kernel itself, which is quicker than a driver. Then the constants must decide every
+// loop, every index into a variable, and every early return but `main`'s.
+layout(constant_id = 17) const bool LAPILLI_FLATTEN = false;
 
 const uint POINTS = RADIX_0 * RADIX_1 * RADIX_2 * RADIX_3;
 
@@ -161,7 +164,8 @@ void main() {
     [[unroll]] for (uint round = 0u; round < FINAL_ROUNDS; round++) {
         if (HAS_BUTTERFLY(writer, FINAL_RADIX, round)) [[unroll]] for (uint leg = 0u; leg < FINAL_RADIX; leg++) {
             uint point = writer.thread + round * THREADS + leg * (POINTS / FINAL_RADIX);
-            store(line, target_position(line, point), held[round + leg * FINAL_ROUNDS]);
+            uint position = target_position(line, point);
+            if (is_kept(position)) store(line, position, held[round + leg * FINAL_ROUNDS]);
         }
     }
 }

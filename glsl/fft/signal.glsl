@@ -133,8 +133,12 @@ complex filtered(Line line, uint position, complex z) {
     return z;
 }
 
+// Whether the target has a place for this position.
+bool is_kept(uint position) {
+    return !(CHIRP_OUT || TARGET_FORMAT == HALF) || position < push.target_len;
+}
+
 void store(Line line, uint position, complex z) {
-    if ((CHIRP_OUT || TARGET_FORMAT == HALF) && position >= push.target_len) return;
     if (CHIRP_OUT) z = mul(conjugate(z), chirp[position]);
     if (CHIRP_OUT && RESPONSE) z = mul(z, response_at(line, position));
     z *= real_from_bits(push.scale) * complex(1, push.target_sign);

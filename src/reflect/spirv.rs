@@ -1,4 +1,4 @@
-//! The SPIR-V instruction stream, and the few numbers of its specification that reflection needs.
+//! The SPIR-V instruction stream, and the few numbers of its specification that we need.
 //!
 //! Instructions that reflection does not know are skipped by their length, so a module that uses a
 //! newer extension still loads.
@@ -13,16 +13,20 @@ pub type Id = u32;
 /// The largest module accepted.
 const MAX_BYTES: usize = 64 << 20;
 const MAGIC: u32 = 0x0723_0203;
-const HEADER_WORDS: usize = 5;
+pub const HEADER_WORDS: usize = 5;
 
+#[cfg_attr(not(feature = "fft"), allow(dead_code, reason = "some are for flattening"))]
 pub mod op {
+    pub const UNDEF: u16 = 1;
     pub const NAME: u16 = 5;
     pub const MEMBER_NAME: u16 = 6;
+    pub const LINE: u16 = 8;
     pub const EXT_INST: u16 = 12;
     pub const MEMORY_MODEL: u16 = 14;
     pub const ENTRY_POINT: u16 = 15;
     pub const EXECUTION_MODE: u16 = 16;
     pub const CAPABILITY: u16 = 17;
+    pub const TYPE_VOID: u16 = 19;
     pub const TYPE_BOOL: u16 = 20;
     pub const TYPE_INT: u16 = 21;
     pub const TYPE_FLOAT: u16 = 22;
@@ -32,6 +36,7 @@ pub mod op {
     pub const TYPE_RUNTIME_ARRAY: u16 = 29;
     pub const TYPE_STRUCT: u16 = 30;
     pub const TYPE_POINTER: u16 = 32;
+    pub const TYPE_FUNCTION: u16 = 33;
     pub const TYPE_FORWARD_POINTER: u16 = 39;
     pub const CONSTANT_TRUE: u16 = 41;
     pub const CONSTANT_FALSE: u16 = 42;
@@ -43,6 +48,7 @@ pub mod op {
     pub const SPEC_CONSTANT_COMPOSITE: u16 = 51;
     pub const SPEC_CONSTANT_OP: u16 = 52;
     pub const FUNCTION: u16 = 54;
+    pub const FUNCTION_PARAMETER: u16 = 55;
     pub const FUNCTION_END: u16 = 56;
     pub const FUNCTION_CALL: u16 = 57;
     pub const VARIABLE: u16 = 59;
@@ -54,14 +60,22 @@ pub mod op {
     pub const DECORATE: u16 = 71;
     pub const MEMBER_DECORATE: u16 = 72;
     pub const DECORATION_GROUP: u16 = 73;
+    pub const COMPOSITE_CONSTRUCT: u16 = 80;
     pub const COMPOSITE_EXTRACT: u16 = 81;
     pub const COPY_OBJECT: u16 = 83;
+    pub const CONVERT_F_TO_U: u16 = 109;
+    pub const F_CONVERT: u16 = 115;
+    pub const BITCAST: u16 = 124;
+    pub const S_NEGATE: u16 = 126;
     pub const I_ADD: u16 = 128;
     pub const I_SUB: u16 = 130;
     pub const I_MUL: u16 = 132;
     pub const U_DIV: u16 = 134;
     pub const S_DIV: u16 = 135;
     pub const U_MOD: u16 = 137;
+    pub const VECTOR_TIMES_SCALAR: u16 = 142;
+    pub const LOGICAL_EQUAL: u16 = 164;
+    pub const LOGICAL_NOT_EQUAL: u16 = 165;
     pub const LOGICAL_OR: u16 = 166;
     pub const LOGICAL_AND: u16 = 167;
     pub const LOGICAL_NOT: u16 = 168;
@@ -81,10 +95,22 @@ pub mod op {
     pub const SHIFT_LEFT_LOGICAL: u16 = 196;
     pub const BITWISE_OR: u16 = 197;
     pub const BITWISE_AND: u16 = 199;
+    pub const NOT: u16 = 200;
+    pub const CONTROL_BARRIER: u16 = 224;
     pub const ATOMIC_LOAD: u16 = 227;
     pub const ATOMIC_STORE: u16 = 228;
     pub const ATOMIC_XOR: u16 = 242;
+    pub const PHI: u16 = 245;
+    pub const LOOP_MERGE: u16 = 246;
+    pub const SELECTION_MERGE: u16 = 247;
+    pub const LABEL: u16 = 248;
+    pub const BRANCH: u16 = 249;
+    pub const BRANCH_CONDITIONAL: u16 = 250;
+    pub const RETURN: u16 = 253;
+    pub const RETURN_VALUE: u16 = 254;
+    pub const NO_LINE: u16 = 317;
     pub const EXECUTION_MODE_ID: u16 = 331;
+    pub const COPY_LOGICAL: u16 = 400;
 }
 
 pub mod decoration {
@@ -100,10 +126,13 @@ pub mod decoration {
     pub const OFFSET: u32 = 35;
 }
 
+#[cfg_attr(not(feature = "fft"), allow(dead_code, reason = "some are for flattening"))]
 pub mod storage {
     pub const UNIFORM_CONSTANT: u32 = 0;
+    pub const INPUT: u32 = 1;
     pub const UNIFORM: u32 = 2;
     pub const WORKGROUP: u32 = 4;
+    pub const PRIVATE: u32 = 6;
     pub const PUSH_CONSTANT: u32 = 9;
     pub const STORAGE_BUFFER: u32 = 12;
 }

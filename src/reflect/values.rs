@@ -26,6 +26,12 @@ pub struct Values<'a> {
 impl<'a> Values<'a> {
     /// `constants` has a value for each of the outline's.
     pub fn new(words: &'a Words, outline: &'a Outline, constants: &[u32]) -> Self {
+        let ids = outline.constants.iter().map(|constant| constant.spec_id);
+        Self::with_ids(words, outline, &ids.zip(constants.iter().copied()).collect::<Vec<_>>())
+    }
+
+    /// `constants` are pairs of a `constant_id` and its value. The others keep their defaults.
+    pub fn with_ids(words: &'a Words, outline: &'a Outline, constants: &[(u32, u32)]) -> Self {
         let mut values = Self {
             outline,
             scalars: HashMap::new(),
@@ -82,7 +88,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn evaluate(&self, Instruction { op, operands }: Instruction, constants: &[u32]) -> Option<(Id, u32)> {
+    fn evaluate(&self, Instruction { op, operands }: Instruction, constants: &[(u32, u32)]) -> Option<(Id, u32)> {
         let [_, id, rest @ ..] = operands else { return None };
         let declared = match (op, rest) {
             (op::CONSTANT_TRUE | op::SPEC_CONSTANT_TRUE, []) => 1,
@@ -92,46 +98,17 @@ impl<'a> Values<'a> {
             _ => return None,
         };
         let spec_id = self.outline.decoration(*id, decoration::SPEC_ID);
-        let set = self.outline.constants.iter().zip(constants).find(|(constant, _)| Some(constant.spec_id) == spec_id);
-        Some((*id, set.map_or(declared, |(_, &value)| value)))
+        let set = constants.iter().find(|&&(set, _)| Some(set) == spec_id);
+        Some((*id, set.map_or(declared, |&(_, value)| value)))
     }
 
     fn apply(&self, operation: u16, inputs: &[u32]) -> Option<u32> {
         let input = |index: usize| self.scalar(*inputs.get(index)?);
         match (operation, inputs) {
-            (op::COMPOSITE_EXTRACT, &[whole, index]) => {
-                return self.scalar(*self.composites.get(&whole)?.get(index as usize)?);
-            }
-            (op::SELECT, _) => return input(if input(0)? != 0 { 1 } else { 2 }),
-            (op::LOGICAL_NOT, _) => return Some((input(0)? == 0).into()),
-            _ => {}
+            (op::COMPOSITE_EXTRACT, &[whole, index]) => self.scalar(*self.composites.get(&whole)?.get(index as usize)?),
+            (op::SELECT, _) => input(if input(0)? != 0 { 1 } else { 2 }),
+            _ => fold(operation, &(0..inputs.len()).map(input).collect::<Option<Vec<_>>>()?),
         }
-        let (a, b) = (input(0)?, input(1)?);
-        let (signed_a, signed_b) = (a.cast_signed(), b.cast_signed());
-        Some(match operation {
-            op::I_ADD => a.wrapping_add(b),
-            op::I_SUB => a.wrapping_sub(b),
-            op::I_MUL => a.wrapping_mul(b),
-            op::U_DIV => a.checked_div(b)?,
-            op::S_DIV => signed_a.checked_div(signed_b)?.cast_unsigned(),
-            op::U_MOD => a.checked_rem(b)?,
-            op::SHIFT_LEFT_LOGICAL => a.checked_shl(b)?,
-            op::SHIFT_RIGHT_LOGICAL => a.checked_shr(b)?,
-            op::SHIFT_RIGHT_ARITHMETIC => signed_a.checked_shr(b)?.cast_unsigned(),
-            op::BITWISE_OR | op::LOGICAL_OR => a | b,
-            op::BITWISE_AND | op::LOGICAL_AND => a & b,
-            op::I_EQUAL => (a == b).into(),
-            op::I_NOT_EQUAL => (a != b).into(),
-            op::U_GREATER_THAN => (a > b).into(),
-            op::U_GREATER_THAN_EQUAL => (a >= b).into(),
-            op::U_LESS_THAN => (a < b).into(),
-            op::U_LESS_THAN_EQUAL => (a <= b).into(),
-            op::S_GREATER_THAN => (signed_a > signed_b).into(),
-            op::S_GREATER_THAN_EQUAL => (signed_a >= signed_b).into(),
-            op::S_LESS_THAN => (signed_a < signed_b).into(),
-            op::S_LESS_THAN_EQUAL => (signed_a <= signed_b).into(),
-            _ => return None,
-        })
     }
 
     fn measure(&self, Instruction { op, operands }: Instruction) -> Option<(Id, u64)> {
@@ -169,4 +146,39 @@ impl<'a> Values<'a> {
             _ => self.size(member),
         }
     }
+}
+
+/// The result of an instruction on `bool`s or 32-bit integers, if it is one of these and is defined for them.
+pub fn fold(operation: u16, inputs: &[u32]) -> Option<u32> {
+    let (a, b) = match (operation, inputs) {
+        (op::LOGICAL_NOT, &[a]) => return Some((a == 0).into()),
+        (op::NOT, &[a]) => return Some(!a),
+        (_, &[a, b]) => (a, b),
+        _ => return None,
+    };
+    let (signed_a, signed_b) = (a.cast_signed(), b.cast_signed());
+    Some(match operation {
+        op::I_ADD => a.wrapping_add(b),
+        op::I_SUB => a.wrapping_sub(b),
+        op::I_MUL => a.wrapping_mul(b),
+        op::U_DIV => a.checked_div(b)?,
+        op::S_DIV => signed_a.checked_div(signed_b)?.cast_unsigned(),
+        op::U_MOD => a.checked_rem(b)?,
+        op::SHIFT_LEFT_LOGICAL => a.checked_shl(b)?,
+        op::SHIFT_RIGHT_LOGICAL => a.checked_shr(b)?,
+        op::SHIFT_RIGHT_ARITHMETIC => signed_a.checked_shr(b)?.cast_unsigned(),
+        op::BITWISE_OR | op::LOGICAL_OR => a | b,
+        op::BITWISE_AND | op::LOGICAL_AND => a & b,
+        op::I_EQUAL | op::LOGICAL_EQUAL => (a == b).into(),
+        op::I_NOT_EQUAL | op::LOGICAL_NOT_EQUAL => (a != b).into(),
+        op::U_GREATER_THAN => (a > b).into(),
+        op::U_GREATER_THAN_EQUAL => (a >= b).into(),
+        op::U_LESS_THAN => (a < b).into(),
+        op::U_LESS_THAN_EQUAL => (a <= b).into(),
+        op::S_GREATER_THAN => (signed_a > signed_b).into(),
+        op::S_GREATER_THAN_EQUAL => (signed_a >= signed_b).into(),
+        op::S_LESS_THAN => (signed_a < signed_b).into(),
+        op::S_LESS_THAN_EQUAL => (signed_a <= signed_b).into(),
+        _ => return None,
+    })
 }

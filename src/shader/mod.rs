@@ -1,5 +1,7 @@
 //! From SPIR-V to pipelines: specialization, and one pipeline for each set of constants.
 
+#[cfg(feature = "fft")]
+mod flatten;
 mod metal;
 mod pipeline;
 mod program;

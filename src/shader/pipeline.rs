@@ -8,6 +8,7 @@ use crate::reflect::outline::FOLDED_ID;
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
 use ash::vk;
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
@@ -18,6 +19,23 @@ pub struct Source {
     pub entry: String,
     /// Pairs of a `constant_id` and its value.
     pub constants: Vec<(u32, u32)>,
+    /// Whether it asks to be [flattened](super::flatten).
+    #[cfg(feature = "fft")]
+    pub flattens: bool,
+}
+
+impl Source {
+    /// What the driver is given.
+    fn code(&self) -> Cow<'_, [u32]> {
+        #[cfg(feature = "fft")]
+        if self.flattens {
+            match super::flatten::flatten(&self.words, &self.constants) {
+                Ok(flat) => return flat.into(),
+                Err(reason) => tracing::debug!(reason, "a kernel could not be flattened"),
+            }
+        }
+        self.words.as_slice().into()
+    }
 }
 
 /// A frame holds an `Arc` of each pipeline that it uses, so none is destroyed while in flight.
@@ -70,8 +88,8 @@ impl Pipeline {
 
     /// A new pipeline of this one's source and layout, which the caller must destroy.
     pub(super) fn compile(&self, flags: vk::PipelineCreateFlags) -> Result<vk::Pipeline> {
-        let gpu = &self.gpu;
-        let info = vk::ShaderModuleCreateInfo::default().code(self.source.words.as_slice());
+        let (gpu, code) = (&self.gpu, self.source.code());
+        let info = vk::ShaderModuleCreateInfo::default().code(&code);
         // SAFETY: the code is valid, and the device has the capabilities that it declares.
         let module = unsafe { gpu.raw.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
         let compiled = self.compile_module(module, flags);

@@ -125,7 +125,13 @@ impl Program {
             return Err(Error::invalid_argument(&name, reason));
         }
         let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
-        let source = Source { words: self.words.clone(), entry: entry.name.clone(), constants: constants.collect() };
+        let source = Source {
+            words: self.words.clone(),
+            entry: entry.name.clone(),
+            constants: constants.collect(),
+            #[cfg(feature = "fft")]
+            flattens: super::flatten::is_wanted(&self.outline, values),
+        };
         let _span = tracing::debug_span!("compile", kernel = name).entered();
         Pipeline::new(&self.gpu, name, interface, source)
     }

@@ -1,0 +1,197 @@
+//! The flat function, as it is written down.
+
+use super::BOUND_WORD;
+use super::value::{Form, Type, Types, Value};
+use crate::reflect::spirv::{Id, Parsed, op};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+pub struct Code<'a> {
+    pub types: &'a Types<'a>,
+    next_id: Id,
+    /// By their type and bits. One with no bits is undefined. The order keeps the output the same from run to run.
+    constants: BTreeMap<(Id, Option<u32>), Id>,
+    /// The function's body, and then each arm of an `if` that the next line is within.
+    open: Vec<Block>,
+}
+
+/// Lines that run one after another, but for the `if`s that lie wholly among them.
+pub struct Block {
+    pub first_label: Id,
+    pub last_label: Id,
+    lines: Vec<Line>,
+    /// The results of the pure instructions, by their opcode, type and inputs.
+    results: HashMap<(u16, Id, Vec<u32>), Id>,
+}
+
+struct Line {
+    op: u16,
+    operands: Vec<u32>,
+    /// The result of an instruction that may be left out if nothing uses it.
+    only_makes: Option<Id>,
+}
+
+impl<'a> Code<'a> {
+    /// The ids from `bound` on are free.
+    pub fn new(types: &'a Types<'a>, bound: Id) -> Self {
+        let mut code = Self { types, next_id: bound, constants: BTreeMap::new(), open: Vec::new() };
+        code.open_arm();
+        code
+    }
+
+    pub fn new_id(&mut self) -> Id {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
+    /// The count of `if`s around the next line.
+    pub fn depth(&self) -> usize {
+        self.open.len() - 1
+    }
+
+    pub fn open_arm(&mut self) {
+        let label = self.new_id();
+        self.open.push(Block { first_label: label, last_label: label, lines: Vec::new(), results: HashMap::new() });
+        self.label(label);
+    }
+
+    pub fn close_arm(&mut self) -> Block {
+        self.open.pop().expect("an arm is open")
+    }
+
+    /// Has `write` add to the end of a closed arm.
+    pub fn within<T>(&mut self, arm: &mut Block, write: impl FnOnce(&mut Self) -> T) -> T {
+        self.open.push(Block {
+            lines: std::mem::take(&mut arm.lines),
+            results: std::mem::take(&mut arm.results),
+            ..*arm
+        });
+        let result = write(self);
+        *arm = self.close_arm();
+        result
+    }
+
+    pub fn add_arm(&mut self, arm: Block) {
+        self.block().lines.extend(arm.lines);
+    }
+
+    pub fn label(&mut self, label: Id) {
+        self.block().last_label = label;
+        self.effect(op::LABEL, &[label]);
+    }
+
+    /// An instruction that stays whether or not anything uses it.
+    pub fn effect(&mut self, op: u16, operands: &[u32]) {
+        self.block().lines.push(Line { op, operands: operands.to_vec(), only_makes: None });
+    }
+
+    pub fn phi(&mut self, operands: [Id; 6]) {
+        self.block().lines.push(Line { op: op::PHI, operands: operands.to_vec(), only_makes: Some(operands[1]) });
+    }
+
+    /// An instruction whose result depends on its inputs alone, and so is made once.
+    pub fn pure(&mut self, op: u16, ty: Id, inputs: Vec<u32>) -> Value {
+        let key = (op, ty, inputs);
+        let id = self.open.iter().find_map(|block| block.results.get(&key).copied()).unwrap_or_else(|| {
+            let id = self.new_id();
+            self.block().lines.push(Line { op, operands: [&[ty, id], &key.2[..]].concat(), only_makes: Some(id) });
+            self.block().results.insert(key, id);
+            id
+        });
+        Value { ty, form: Form::Computed(id) }
+    }
+
+    /// The id by which an instruction can take a value.
+    pub fn id_of(&mut self, value: &Value) -> Parsed<Id> {
+        match &value.form {
+            Form::Undefined => Ok(self.constant(value.ty, None)),
+            Form::Known(bits) => Ok(self.constant(value.ty, Some(*bits))),
+            Form::Computed(id) => Ok(*id),
+            Form::Parts(parts) => {
+                let ids = self.ids_of(parts)?;
+                let whole = self.pure(op::COMPOSITE_CONSTRUCT, value.ty, ids);
+                self.id_of(&whole)
+            }
+            Form::Place(..) => Err("a pointer to a variable is used as a value".to_owned()),
+        }
+    }
+
+    pub fn ids_of(&mut self, values: &[Value]) -> Parsed<Vec<Id>> {
+        values.iter().map(|value| self.id_of(value)).collect()
+    }
+
+    pub fn parts(&mut self, whole: Value) -> Parsed<Vec<Value>> {
+        if let Form::Parts(parts) = whole.form {
+            return Ok(parts);
+        }
+        (0..self.types.parts(whole.ty)?.len()).map(|index| self.part(&whole, &[index])).collect()
+    }
+
+    /// What lies at these indices, one within the other.
+    pub fn part(&mut self, whole: &Value, path: &[usize]) -> Parsed<Value> {
+        let [index, rest @ ..] = path else { return Ok(whole.clone()) };
+        if let Form::Parts(parts) = &whole.form {
+            return self.part(parts.get(*index).ok_or(PAST_THE_END)?, rest);
+        }
+        let ty = *self.types.parts(whole.ty)?.get(*index).ok_or(PAST_THE_END)?;
+        let part = match whole.form {
+            Form::Computed(id) => self.pure(op::COMPOSITE_EXTRACT, ty, vec![id, *index as u32]),
+            _ => Value { ty, form: Form::Undefined },
+        };
+        self.part(&part, rest)
+    }
+
+    pub fn set_part(&mut self, whole: &mut Value, path: &[usize], new: Value) -> Parsed<()> {
+        let [index, rest @ ..] = path else {
+            *whole = new;
+            return Ok(());
+        };
+        let mut parts =
+            self.parts(Value { ty: whole.ty, form: std::mem::replace(&mut whole.form, Form::Undefined) })?;
+        self.set_part(parts.get_mut(*index).ok_or(PAST_THE_END)?, rest, new)?;
+        whole.form = Form::Parts(parts);
+        Ok(())
+    }
+
+    /// Appends the constants and the function to a module's declarations. `signature` is its `OpFunction`'s operands.
+    pub fn finish(mut self, signature: &[u32], module: &mut Vec<u32>) {
+        module[BOUND_WORD] = self.next_id;
+        for (&(ty, bits), &id) in &self.constants {
+            match (bits, self.types.get(ty)) {
+                (None, _) => append(module, op::UNDEF, &[ty, id]),
+                (Some(0), Some(Type::Bool)) => append(module, op::CONSTANT_FALSE, &[ty, id]),
+                (Some(_), Some(Type::Bool)) => append(module, op::CONSTANT_TRUE, &[ty, id]),
+                (Some(bits), _) => append(module, op::CONSTANT, &[ty, id, bits]),
+            }
+        }
+        // With no loops, every use comes after what it uses. A literal that looks like an id only keeps a line.
+        let (mut lines, mut used) = (self.close_arm().lines, HashSet::new());
+        lines.reverse();
+        lines.retain(|line| {
+            let stays = line.only_makes.is_none_or(|id| used.contains(&id));
+            used.extend(line.operands.iter().copied().filter(|_| stays));
+            stays
+        });
+        append(module, op::FUNCTION, signature);
+        lines.iter().rev().for_each(|line| append(module, line.op, &line.operands));
+        append(module, op::FUNCTION_END, &[]);
+    }
+
+    fn constant(&mut self, ty: Id, bits: Option<u32>) -> Id {
+        self.constants.get(&(ty, bits)).copied().unwrap_or_else(|| {
+            let id = self.new_id();
+            self.constants.insert((ty, bits), id);
+            id
+        })
+    }
+
+    fn block(&mut self) -> &mut Block {
+        self.open.last_mut().expect("the function's body is open")
+    }
+}
+
+const PAST_THE_END: &str = "an index is past the end of its array";
+
+pub fn append(module: &mut Vec<u32>, op: u16, operands: &[u32]) {
+    module.push((operands.len() as u32 + 1) << 16 | u32::from(op));
+    module.extend(operands);
+}

@@ -1,0 +1,72 @@
+//! What is known of a value while a kernel is being flattened, and the types that give it its shape.
+
+use crate::reflect::spirv::{Id, Instruction, Parsed, Words, op};
+use crate::reflect::values::Values;
+use std::collections::HashMap;
+
+#[derive(Clone, PartialEq)]
+pub struct Value {
+    pub ty: Id,
+    pub form: Form,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Form {
+    /// It is in a variable that nothing has written.
+    Undefined,
+    /// A `bool` or a 32-bit integer that the constants decide.
+    Known(u32),
+    /// The result of this instruction of the flat module.
+    Computed(Id),
+    /// A composite that is put together only where an instruction needs it whole.
+    Parts(Vec<Value>),
+    /// A pointer into a variable of the invocation's own: the variable, and the indices within it.
+    Place(Id, Vec<usize>),
+}
+
+pub enum Type<'a> {
+    Bool,
+    Int32,
+    /// A vector or an array: the type of its elements, and their count.
+    Repeated(Id, usize),
+    Struct(&'a [Id]),
+    /// The storage class, and the type pointed to.
+    Pointer(u32, Id),
+}
+
+/// Those that flattening looks into.
+pub struct Types<'a>(HashMap<Id, Type<'a>>);
+
+impl<'a> Types<'a> {
+    pub fn new(words: &'a Words, values: &Values) -> Self {
+        let parse = |Instruction { op, operands }: Instruction<'a>| match (op, operands) {
+            (op::TYPE_BOOL, &[id]) => Some((id, Type::Bool)),
+            (op::TYPE_INT, &[id, 32, _]) => Some((id, Type::Int32)),
+            (op::TYPE_VECTOR, &[id, element, len]) => Some((id, Type::Repeated(element, len as usize))),
+            (op::TYPE_ARRAY, &[id, element, len]) => Some((id, Type::Repeated(element, values.scalar(len)? as usize))),
+            (op::TYPE_STRUCT, [id, members @ ..]) => Some((*id, Type::Struct(members))),
+            (op::TYPE_POINTER, &[id, class, pointee]) => Some((id, Type::Pointer(class, pointee))),
+            _ => None,
+        };
+        Self(words.declarations().filter_map(parse).collect())
+    }
+
+    pub fn get(&self, ty: Id) -> Option<&Type<'a>> {
+        self.0.get(&ty)
+    }
+
+    /// The types of a composite's parts.
+    pub fn parts(&self, ty: Id) -> Parsed<Vec<Id>> {
+        match self.get(ty) {
+            Some(&Type::Repeated(element, len)) => Ok(vec![element; len]),
+            Some(Type::Struct(members)) => Ok(members.to_vec()),
+            _ => Err(format!("the parts of the type {ty} are not known")),
+        }
+    }
+}
+
+impl Value {
+    pub fn known(&self) -> Option<u32> {
+        if let Form::Known(bits) = self.form { Some(bits) } else { None }
+    }
+}
