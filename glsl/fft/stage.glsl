@@ -22,6 +22,8 @@ odd_roots[0] = complex(1, 0);
 
 [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
     uint phase = BUTTERFLY(writer, RADIX, round) % SPAN;
+    // This adds 0. A compiler that saw so would keep the first transform's roots for the second, in 48 more registers.
+    if (repeat > 0u) phase += push.lines >> 31;
     complex grid[MAX_HELD];
 
     [[unroll]] for (uint odd = 0u; odd < ODD; odd++) {

@@ -7,7 +7,7 @@ use crate::reflect::spirv::{Id, Instruction, Parsed, Words, op, storage};
 use crate::reflect::values::{Values, fold};
 use std::collections::{BTreeMap, HashMap};
 
-/// The most instructions that are run, which ends a loop that never does. The largest FFT takes a tenth of them.
+/// The most instructions that are run, which ends a loop that never does.
 const FUEL: usize = 1 << 20;
 /// `min` of unsigned integers and `packDouble2x32`, in GLSL's extended instructions.
 const PURE_EXTENDED: [u32; 2] = [38, 59];
