@@ -67,6 +67,7 @@ mod queue;
 pub mod raw;
 mod reflect;
 mod shader;
+mod start;
 mod stream;
 mod sync;
 mod ticket;

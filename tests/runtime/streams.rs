@@ -123,3 +123,19 @@ fn a_copy_between_devices_goes_through_bounded_rings() {
     assert_invalid(to.copy_across(&from, &source, &mut target), "elements");
     assert_invalid(from.copy_across(&to, &source, target.slice_mut(1..).unwrap()), "another device");
 }
+
+/// On a busy H100, one such device in twelve was lost if its streams had run nothing before. `LAPILLI_TEST_OPENS` says
+/// how many to try.
+#[test]
+fn a_kernel_that_is_made_while_the_streams_start_runs_on_each() {
+    const LEN: usize = 1 << 18;
+    for _ in 0..std::env::var("LAPILLI_TEST_OPENS").map_or(1, |count| count.parse().unwrap()) {
+        let device = device_with(|builder| builder.streams(2));
+        let mut work: Vec<_> = device.streams().map(|stream| (stream.zeros::<u32>(LEN).unwrap(), stream)).collect();
+        for (buffer, stream) in work.iter_mut().rev() {
+            let view = buffer.view_mut();
+            affine(stream, view.view(), 7, None, view).unwrap();
+            assert!(stream.to_vec(view.view()).unwrap().iter().all(|&word| word == 7));
+        }
+    }
+}
