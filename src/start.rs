@@ -1,4 +1,4 @@
-//! The last step of opening a device, which takes the operations that `device` knows nothing of.
+//! The last step of opening a device, which is here because it launches a kernel.
 
 use crate::device::{Device, DeviceBuilder};
 use crate::error::Result;
@@ -10,6 +10,7 @@ impl DeviceBuilder {
     /// [`Error::NoLoader`](crate::Error::NoLoader) if Vulkan is not installed, and
     /// [`Error::NoDevice`](crate::Error::NoDevice) if it has no device that these settings allow.
     /// [`Error::InvalidArgument`](crate::Error::InvalidArgument) names a bad setting, with its variable or file.
+    /// A device with several [streams](Self::streams) runs a kernel on each, and can fail as any work can.
     pub fn build(self) -> Result<Device> {
         let device = self.open()?;
         if device.streams().len() > 1 {

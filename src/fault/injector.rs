@@ -75,9 +75,11 @@ impl Injector {
 
     /// One that is empty is not counted, since only the passing of time brings it.
     pub(super) fn admit_submission(&self, is_empty: bool) -> Result<Submission, vk::Result> {
-        self.admit(Call::Watchful)?;
+        if !is_empty {
+            self.admit(Call::Watchful)?;
+        }
         let state = &mut *lock(&self.state);
-        if state.injected.contains(&Fault::HiddenLoss) {
+        if state.is_lost || state.injected.contains(&Fault::HiddenLoss) {
             return Ok(Submission::Lose);
         }
         let faults = [Fault::DeviceLost, Fault::HiddenLoss, Fault::StalledQueue, Fault::DroppedWork];

@@ -103,7 +103,10 @@ unsafe extern "system" fn queue_submit(
     let (driver, _submitting) = (&injector.driver, lock(&injector.submitting));
     // SAFETY: the caller passes `count` of them.
     let mut infos: Vec<_> = (0..count as usize).map(|index| unsafe { *infos.add(index) }).collect();
-    match injector.admit_submission(infos.iter().all(|info| info.signal_semaphore_count == 0)) {
+    let is_empty = |info: &vk::SubmitInfo| {
+        [info.wait_semaphore_count, info.command_buffer_count, info.signal_semaphore_count] == [0; 3]
+    };
+    match injector.admit_submission(infos.iter().all(is_empty)) {
         Ok(Submission::Run) => {}
         Ok(Submission::Drop) => infos.iter_mut().for_each(|info| info.command_buffer_count = 0),
         Ok(Submission::Stall) => return vk::Result::SUCCESS,

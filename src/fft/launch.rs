@@ -100,7 +100,8 @@ impl<'a> Place<'a> {
             turns: layout.turns,
             repeats: 1 + u32::from(pass.twice),
             direct: pass.direct,
-            // A direct sum's loops end at run time, and only the shipped form is known to translate to Metal.
+            // A direct sum's loops end at run time, and a device with fixed tiles may be Metal, for which only the
+            // shipped form is checked.
             lapilli_flatten: !pass.direct && !budget.fixed_tiles,
             order: match (pass.span, self.parts()) {
                 (1, 1) => ONLY,

@@ -11,11 +11,11 @@ use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
 use crate::error::{During, Result};
 use crate::process::gate;
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 use crate::vulkan::Gpu;
 use ash::vk;
 use crossbeam_utils::CachePadded;
-use std::sync::{Arc, TryLockError};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The frames in flight: one runs, one waits behind it, and one is being recorded.
@@ -75,7 +75,7 @@ impl Submitter {
 
     /// Whether a thread is in the middle of giving the driver a frame.
     pub fn is_busy(&self) -> bool {
-        matches!(self.ready.try_lock(), Err(TryLockError::WouldBlock))
+        try_lock(&self.ready).is_none()
     }
 }
 
@@ -90,14 +90,10 @@ impl Queue<'_> {
             }
             self.timeline().wait(next.saturating_sub(SLOTS as u64), wait)?;
             self.timeline().check()?;
-            let mut slot = match submitter.slots[next as usize % SLOTS].try_lock() {
-                Ok(slot) => slot,
-                Err(TryLockError::Poisoned(slot)) => slot.into_inner(),
+            let Some(mut slot) = try_lock(&submitter.slots[next as usize % SLOTS]) else {
                 // Its holder is about to claim this frame, and then the next one is ours to record.
-                Err(TryLockError::WouldBlock) => {
-                    backoff.snooze();
-                    continue;
-                }
+                backoff.snooze();
+                continue;
             };
             if submitter.claimed.load(Ordering::Acquire) + 1 == next {
                 let _pass = gate::enter()?;

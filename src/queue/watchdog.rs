@@ -7,6 +7,7 @@ use super::Queue;
 use super::threading::Instant;
 use crate::error::{During, Error, Result};
 use crate::process::gate;
+use crate::sync::try_lock;
 use ash::vk;
 use std::time::Duration;
 
@@ -31,18 +32,19 @@ impl Watchdog {
         let frame = Some(queue.completed() + 1).filter(|&frame| frame <= queue.lane().submitter.submitted());
         if frame.is_none() || frame != self.frame {
             *self = Self { frame, ..Self::new() };
-        } else if self.since.elapsed() >= self.patience {
+        } else if self.since.elapsed() >= self.patience && ask(queue)? {
             self.patience = self.since.elapsed() * 2;
-            ask(queue)?;
         }
         Ok(())
     }
 }
 
-fn ask(queue: Queue) -> Result<()> {
+/// The result is false if other threads held the Vulkan queues.
+fn ask(queue: Queue) -> Result<bool> {
     let _pass = gate::enter()?;
-    // Whoever holds a queue is submitting, and so asks too.
-    for raw in [queue.raw()].into_iter().chain(queue.raw_for_copies()).filter_map(|raw| raw.try_lock().ok()) {
+    let mut has_asked = false;
+    for raw in [queue.raw()].into_iter().chain(queue.raw_for_copies()).filter_map(try_lock) {
+        has_asked = true;
         // SAFETY: the queue is locked, and the submission refers to nothing.
         let answer = unsafe { queue.scheduler.gpu.raw.queue_submit(*raw, &[Default::default()], vk::Fence::null()) };
         // No work depends on this call, so no other failure of it matters.
@@ -50,5 +52,5 @@ fn ask(queue: Queue) -> Result<()> {
             return Err(error);
         }
     }
-    Ok(())
+    Ok(has_asked)
 }

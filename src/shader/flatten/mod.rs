@@ -38,6 +38,10 @@ pub fn is_wanted(outline: &Outline, values: &[u32]) -> bool {
 pub fn flatten(words: &Words, constants: &[(u32, u32)]) -> Parsed<Vec<u32>> {
     let outline = Outline::new(words)?;
     let [entry] = &outline.entry_points[..] else { return Err("it has several entry points".to_owned()) };
+    // These are `Shader` and `Float64`. Integers of other widths would be folded wrongly.
+    if outline.capabilities.iter().any(|capability| ![1, 10].contains(capability)) {
+        return Err("it needs an optional feature".to_owned());
+    }
     let values = Values::with_ids(words, &outline, constants);
     let types = Types::new(words, &values);
     let mut module = words.as_slice()[..HEADER_WORDS].to_vec();
