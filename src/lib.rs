@@ -67,7 +67,6 @@ mod queue;
 pub mod raw;
 mod reflect;
 mod shader;
-mod start;
 mod stream;
 mod sync;
 mod ticket;

@@ -56,7 +56,6 @@ impl DeviceBuilder {
 
     /// How many [streams](crate::Device::streams) to open: from 1, the default, to 4. Each gets a hardware
     /// queue of its own while the device has one to spare, and they share those that it has otherwise.
-    /// If there are several, the first submission of each is an empty kernel, `warm_up`, as the device opens.
     pub fn streams(mut self, count: usize) -> Self {
         self.streams = count;
         self

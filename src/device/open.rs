@@ -26,8 +26,12 @@ pub struct Settings {
 }
 
 impl DeviceBuilder {
-    /// Makes an instance and a device of our own. Nothing has been queued on it.
-    pub(crate) fn open(self) -> Result<Device> {
+    /// Opens the device.
+    ///
+    /// # Errors
+    /// [`Error::NoLoader`] if Vulkan is not installed, and [`Error::NoDevice`] if it has no device
+    /// that these settings allow. [`Error::InvalidArgument`] names a bad setting, with its variable or file.
+    pub fn build(self) -> Result<Device> {
         let (validation, streams) = (self.validation.clone(), self.streams);
         self.build_with(|config, folder, log| {
             let printer = || {

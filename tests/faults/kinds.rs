@@ -8,9 +8,6 @@ use std::sync::mpsc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-/// The submissions that opening a device with two streams makes: the first of each.
-const WARM_UPS: u64 = 2;
-
 /// Queues one submission.
 fn submit(stream: &Stream) -> Result<lapilli::Ticket> {
     // SAFETY: the graph writes all of it, and nothing reads it.
@@ -46,14 +43,12 @@ fn a_loss_reaches_every_thread_future_and_callback_and_a_new_device_works() {
         round_trip(&common::device()).unwrap();
         error
     };
-    let (stall, loss) = (WARM_UPS + 1, WARM_UPS + 3);
-    let error =
-        watched(|builder| builder.streams(2).fault(Fault::StalledQueue, stall).fault(Fault::DeviceLost, loss), body);
+    let error = watched(|builder| builder.streams(2).fault(Fault::StalledQueue, 1).fault(Fault::DeviceLost, 3), body);
     let (error, details) = (error.unwrap(), ": an injected fault; WRITE_INVALID at 0xdead0000, to within 4096 bytes");
     let message = error.to_string();
     assert!(matches!(error, Error::DeviceLost { .. }) && error.is_fatal());
-    assert!(message.starts_with("the device was lost at submission 2 of stream 0 (2 commands, from `"), "{message}");
-    assert!(message.contains(" and submission 2 of stream 1 (") && message.ends_with(details), "{message}");
+    assert!(message.starts_with("the device was lost at submission 1 of stream 0 (2 commands, from `"), "{message}");
+    assert!(message.contains(" and submission 1 of stream 1 (") && message.ends_with(details), "{message}");
 }
 
 #[test]
@@ -89,7 +84,7 @@ fn a_stream_that_waited_for_dropped_work_gives_no_result() {
         let written = streams[0].zeros::<u32>(8)?;
         streams[1].read(&written)?.wait().map(drop)
     };
-    let result = watched(|builder| builder.streams(2).fault(Fault::DroppedWork, WARM_UPS + 1), body).unwrap();
+    let result = watched(|builder| builder.streams(2).fault(Fault::DroppedWork, 1), body).unwrap();
     assert!(matches!(&result, Err(Error::WorkDropped { work, .. }) if work.contains("stream 0")), "{result:?}");
 }
 
