@@ -7,6 +7,7 @@ use crate::process::{fork, gate};
 use crate::sync::lock;
 use ash::{ext, khr, vk};
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -30,7 +31,15 @@ impl Instance {
     /// With a handler, the instance runs under the validation layer, synchronization checks included.
     pub fn new(handler: Option<MessageHandler>) -> Result<Self> {
         fork::watch()?;
-        Self::with_loader(loader::entry()?, handler)
+        let entry = loader::entry()?;
+        let instance = Self::with_loader(entry, handler)?;
+        // The loader unloads a driver with its last instance, and NVIDIA's (580) fails to start after 30 such rounds.
+        // So a process that comes back for a second instance keeps one for good.
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        if MADE.fetch_add(1, Ordering::Relaxed) == 1 {
+            std::mem::forget(Self::with_loader(entry, None));
+        }
+        Ok(instance)
     }
 
     pub(super) fn with_loader(entry: &ash::Entry, handler: Option<MessageHandler>) -> Result<Self> {

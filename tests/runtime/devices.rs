@@ -150,3 +150,12 @@ fn an_idle_device_never_wakes_and_a_dropped_one_leaves_no_thread() {
         assert!((0..100).inspect(|_| pause()).any(|_| switches().is_empty()));
     });
 }
+
+/// Alone in its process, so that no other test's device keeps the driver loaded.
+#[test]
+fn the_driver_is_still_found_after_many_instances_have_come_and_gone() {
+    in_own_process(&[], || {
+        let first = Device::adapters().unwrap().len();
+        (0..40).for_each(|round| assert_eq!(Device::adapters().map(|found| found.len()), Ok(first), "{round}"));
+    });
+}
