@@ -193,6 +193,7 @@ impl Queue<'_> {
             .signal_semaphores(&signals[..signal_count])
             .push_next(&mut values);
         let queue = lock(self.raw_for_copies().filter(|_| on_copy_engine).unwrap_or(self.raw()));
+        let _turn = self.scheduler.gpu.between_pipelines();
         // SAFETY: the slot keeps the commands until the frame ends, frames come here in the order of
         // their numbers, and those waited for were submitted before.
         unsafe { self.scheduler.gpu.raw.queue_submit(*queue, &[info], vk::Fence::null()) }.during("vkQueueSubmit")

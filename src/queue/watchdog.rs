@@ -45,6 +45,7 @@ fn ask(queue: Queue) -> Result<bool> {
     let mut has_asked = false;
     for raw in [queue.raw()].into_iter().chain(queue.raw_for_copies()).filter_map(try_lock) {
         has_asked = true;
+        let _turn = queue.scheduler.gpu.between_pipelines();
         // SAFETY: the queue is locked, and the submission refers to nothing.
         let answer = unsafe { queue.scheduler.gpu.raw.queue_submit(*raw, &[Default::default()], vk::Fence::null()) };
         // No work depends on this call, so no other failure of it matters.

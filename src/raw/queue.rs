@@ -55,6 +55,7 @@ pub unsafe fn with_queue<T>(stream: &Stream, views: &[Arg], submit: impl FnOnce(
     queue.hand_over(queue.last_frame())?;
     let result = {
         let (_pass, locked) = (gate::enter()?, lock(queue.raw()));
+        let _turn = stream.device().shared.gpu.between_pipelines();
         submit(*locked)
     };
     // A frame's signal covers all that its queue was given earlier, so this frame stands for those commands.

@@ -160,17 +160,20 @@ impl Pipeline {
         if self.gpu.drops_bounds_checks {
             info = info.push_next(&mut unchecked);
         }
-        // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
-        let create = |cache| unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) };
+        let create = |cache| {
+            // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
+            let made = unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) };
+            made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code)
+        };
         let made = match flags.is_empty() {
             true => self.gpu.with_pipeline_cache(&self.name, &self.source, create),
             false => create(vk::PipelineCache::null()),
         };
-        match made.map_err(|(_, code)| code).during("vkCreateComputePipelines") {
+        match made.during("vkCreateComputePipelines") {
             Err(Error::Vulkan { operation, reason }) => {
                 Err(Error::Vulkan { operation, reason: format!("{reason}, for the kernel `{}`", self.name) })
             }
-            made => Ok(made?[0]),
+            made => made,
         }
     }
 }

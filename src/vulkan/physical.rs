@@ -37,7 +37,7 @@ pub struct Physical {
     uuid: [u8; vk::UUID_SIZE],
     /// Windows's own name for the GPU.
     luid: Option<[u8; vk::LUID_SIZE]>,
-    driver_id: vk::DriverId,
+    pub(super) driver_id: vk::DriverId,
     driver_version: u32,
 }
 

@@ -2,50 +2,87 @@
 //!
 //! One cache for a whole device would have to be read before the first kernel, however large it had
 //! grown, and could shrink only by being thrown away.
+//!
+//! NVIDIA's driver (580) must not be given a submission while it makes a pipeline. A kernel that runs just then can leave
+//! the new one's address stale in the GPU's instruction cache, and the device is lost to an illegal instruction. So there
+//! a pipeline is compiled once to fill its cache, while the queues go on, and then made again from that while they wait.
 
 use super::Gpu;
 use crate::cache::Kind;
+use crate::sync::unpoisoned;
+use ash::prelude::VkResult;
 use ash::vk;
 use std::hash::Hash;
+use std::sync::RwLockReadGuard;
 
 impl Gpu {
-    /// Calls `create` with a cache that holds what it made in an earlier run, or with a null handle.
+    /// To be held across each submission, and taken after the queue's lock.
+    #[must_use]
+    pub fn between_pipelines(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        self.making_pipeline.as_ref().map(|lock| unpoisoned(lock.read()))
+    }
+
+    /// Calls `create`, perhaps twice, with a cache that holds what it made before, or with a null handle.
     /// `subject` is all that the pipeline is made from.
-    pub fn with_pipeline_cache<T, E>(
+    pub fn with_pipeline_cache(
         &self,
         name: &str,
         subject: impl Hash,
-        create: impl FnOnce(vk::PipelineCache) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let Some(cache) = &self.cache else { return create(vk::PipelineCache::null()) };
-        let key = cache.key(Kind::Pipeline, subject);
+        create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>,
+    ) -> VkResult<vk::Pipeline> {
+        let entry = self.cache.as_ref().map(|cache| (cache, cache.key(Kind::Pipeline, subject)));
+        let stored = entry.and_then(|(cache, key)| cache.folder().load(key));
         // Drivers should refuse another's data themselves, but some crash on it.
-        let stored = cache.folder().load(key).filter(|data| is_for(&self.physical.cache_header, data));
-        let stored = stored.unwrap_or_default();
+        let stored = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
+        let (pipeline, data) = match &self.making_pipeline {
+            None if entry.is_none() => return create(vk::PipelineCache::null()),
+            None => self.through_cache(&stored, &create)?,
+            Some(lock) => {
+                let compiled = stored.is_empty().then(|| self.compile_only(&create)).transpose()?;
+                let _alone = unpoisoned(lock.write());
+                self.through_cache(compiled.as_ref().unwrap_or(&stored), &create)?
+            }
+        };
+        if !stored.is_empty() {
+            self.log.info(format_args!("found `{name}` in the cache"));
+        }
+        // The data grows if the driver had to compile after all.
+        if let Some((cache, key)) = entry.filter(|_| data.len() > stored.len()) {
+            cache.store_soon(key, data);
+        }
+        Ok(pipeline)
+    }
+
+    /// The data of a cache that has the pipeline.
+    fn compile_only(&self, create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>) -> VkResult<Vec<u8>> {
+        let (pipeline, data) = self.through_cache(&[], create)?;
+        // SAFETY: nothing has used it.
+        unsafe { self.raw.destroy_pipeline(pipeline, None) };
+        Ok(data)
+    }
+
+    /// The pipeline, and what its cache then holds. `data` is empty, or is this driver's. A cache that fails is done without.
+    fn through_cache(
+        &self,
+        data: &[u8],
+        create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>,
+    ) -> VkResult<(vk::Pipeline, Vec<u8>)> {
         let new_cache = |data: &[u8]| {
             let mut info = vk::PipelineCacheCreateInfo::default();
             if !data.is_empty() {
                 info = info.initial_data(data);
             }
-            // SAFETY: by its checksum and its header, the data is what this driver gave us.
+            // SAFETY: the data is what this driver gave us: just now, or by its checksum and its header.
             unsafe { self.raw.create_pipeline_cache(&info, None) }
         };
-        let Ok(raw) = new_cache(&stored).or_else(|_| new_cache(&[])) else { return create(vk::PipelineCache::null()) };
-
-        let made = create(raw);
-        if made.is_ok() && !stored.is_empty() {
-            self.log.info(format_args!("found `{name}` in the cache"));
-        }
+        let Ok(cache) = new_cache(data).or_else(|_| new_cache(&[])) else {
+            return Ok((create(vk::PipelineCache::null())?, Vec::new()));
+        };
         // SAFETY: the cache is this device's, and no other thread knows of it.
-        let data = made.is_ok().then(|| unsafe { self.raw.get_pipeline_cache_data(raw) });
-        // The data grows if the driver had to compile after all.
-        if let Some(Ok(data)) = data
-            && data.len() > stored.len()
-        {
-            cache.store_soon(key, data);
-        }
+        let made =
+            create(cache).map(|made| (made, unsafe { self.raw.get_pipeline_cache_data(cache) }.unwrap_or_default()));
         // SAFETY: a pipeline does not refer to its cache.
-        unsafe { self.raw.destroy_pipeline_cache(raw, None) };
+        unsafe { self.raw.destroy_pipeline_cache(cache, None) };
         made
     }
 }

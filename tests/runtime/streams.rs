@@ -124,10 +124,14 @@ fn a_copy_between_devices_goes_through_bounded_rings() {
     assert_invalid(from.copy_across(&to, &source, target.slice_mut(1..).unwrap()), "another device");
 }
 
-/// On a busy H100, one such device in twelve was lost if its streams had run nothing before. `LAPILLI_TEST_OPENS` says
-/// how many to try.
+/// NVIDIA's driver loses up to one such device in twelve unless submissions wait for the pipeline. It takes other threads
+/// that hold up this one in the driver. `LAPILLI_TEST_OPENS` says how many devices each tries.
 #[test]
-fn a_kernel_that_is_made_while_the_streams_start_runs_on_each() {
+fn a_kernel_that_is_made_while_work_is_submitted_runs() {
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(make_kernels_behind_work)));
+}
+
+fn make_kernels_behind_work() {
     const LEN: usize = 1 << 18;
     for _ in 0..std::env::var("LAPILLI_TEST_OPENS").map_or(1, |count| count.parse().unwrap()) {
         let device = device_with(|builder| builder.streams(2));

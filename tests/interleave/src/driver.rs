@@ -59,6 +59,11 @@ impl Gpu {
         }
     }
 
+    /// No pipeline is made here.
+    pub(crate) fn between_pipelines(&self) -> Option<()> {
+        None
+    }
+
     pub(crate) unsafe fn fault_details(&self) -> Option<String> {
         None
     }
