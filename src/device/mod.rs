@@ -36,7 +36,8 @@ use std::sync::{Arc, OnceLock, RwLock};
 ///
 /// Streams, buffers, kernels and tickets each keep the device open. When the last of them is
 /// dropped, queued work is finished and everything is freed. If the GPU does not finish within the
-/// [timeout](DeviceBuilder::timeout), what it may still use is leaked instead.
+/// [timeout](DeviceBuilder::timeout), what it may still use is leaked instead. A process that opens or
+/// lists devices more than once keeps the driver loaded.
 ///
 /// ```
 /// let device = lapilli::Device::builder().allow_software(true).build()?;

@@ -134,8 +134,9 @@ fn a_kernel_that_is_made_while_work_is_submitted_runs() {
 fn make_kernels_behind_work() {
     const LEN: usize = 1 << 18;
     for _ in 0..std::env::var("LAPILLI_TEST_OPENS").map_or(1, |count| count.parse().unwrap()) {
-        let device = device_with(|builder| builder.streams(2));
-        let mut work: Vec<_> = device.streams().map(|stream| (stream.zeros::<u32>(LEN).unwrap(), stream)).collect();
+        let device = device_with(|builder| builder.streams(4));
+        let mut work: Vec<_> =
+            device.streams().take(2).map(|stream| (stream.zeros::<u32>(LEN).unwrap(), stream)).collect();
         for (buffer, stream) in work.iter_mut().rev() {
             let view = buffer.view_mut();
             affine(stream, view.view(), 7, None, view).unwrap();
