@@ -11,9 +11,9 @@ use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Patience, Queue, Replay, Touch};
 use crate::stream::{Kept, Recorder, Stream};
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::{Arc, Mutex};
 use std::{fmt, time::Duration};
 
 /// Dispatches and copies that were recorded once, with their buffers bound. From [`Stream::record`].
@@ -134,14 +134,10 @@ impl Graph {
 
     /// `segments` are the graph's own, or others of the same batches.
     fn enqueue_segments(&self, queue: Queue, segments: &[Arc<Replay>], mut patience: Patience) -> Result<u64> {
-        let _queuing = match (self.queuing.try_lock(), patience) {
-            (Ok(guard), _) => guard,
+        let _queuing = match patience {
             // Its holder may be waiting for the GPU.
-            (Err(TryLockError::WouldBlock), Patience::For(waited)) => {
-                return Err(Error::Timeout { waited, work: None });
-            }
-            (Err(TryLockError::Poisoned(guard)), _) => guard.into_inner(),
-            (Err(TryLockError::WouldBlock), Patience::WhileProgressing) => lock(&self.queuing),
+            Patience::For(waited) => try_lock(&self.queuing).ok_or(Error::Timeout { waited, work: None })?,
+            Patience::WhileProgressing => lock(&self.queuing),
         };
         let mut last = None;
         for segment in segments {
