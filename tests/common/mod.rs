@@ -21,10 +21,15 @@ pub fn builder() -> DeviceBuilder {
     Device::builder().read_config_file(false).cache(false)
 }
 
+/// The number in an environment variable, if that is set.
+pub fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|error| panic!("{variable}: {error}")))
+}
+
 /// The step from one place that a sweep of faults tries to the next. Each place opens a device, which takes some
 /// drivers a third of a second, so `LAPILLI_TEST_STRIDE` can raise it.
 pub fn stride() -> usize {
-    std::env::var("LAPILLI_TEST_STRIDE").map_or(1, |stride| stride.parse().unwrap())
+    setting("LAPILLI_TEST_STRIDE").unwrap_or(1) as usize
 }
 
 /// Whether tests run under the validation layer.

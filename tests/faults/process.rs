@@ -27,7 +27,7 @@ pub fn assert_exits_cleanly(program: impl FnOnce()) {
     if common::child::is_child() {
         return program();
     }
-    for run in 0..std::env::var("LAPILLI_TEST_EXITS").map_or(4, |count| count.parse().unwrap()) {
+    for run in 0..common::setting("LAPILLI_TEST_EXITS").unwrap_or(4) {
         let mut command = common::child::command();
         // Without its cache, lavapipe is still compiling when the process exits.
         command.env("MESA_SHADER_CACHE_DISABLE", (run % 2 == 0).to_string());

@@ -1,4 +1,4 @@
-use crate::common::{assert_invalid, device, device_with};
+use crate::common::{assert_invalid, device, device_with, setting};
 use crate::fixtures::*;
 use lapilli::{Device, Stream};
 
@@ -133,7 +133,7 @@ fn a_kernel_that_is_made_while_work_is_submitted_runs() {
 
 fn make_kernels_behind_work() {
     const LEN: usize = 1 << 18;
-    for _ in 0..std::env::var("LAPILLI_TEST_OPENS").map_or(1, |count| count.parse().unwrap()) {
+    for _ in 0..setting("LAPILLI_TEST_OPENS").unwrap_or(1) {
         let device = device_with(|builder| builder.streams(4));
         let mut work: Vec<_> =
             device.streams().take(2).map(|stream| (stream.zeros::<u32>(LEN).unwrap(), stream)).collect();

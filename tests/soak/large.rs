@@ -1,8 +1,8 @@
 //! All of a device's memory, and buffers above 4 GiB.
 
-use crate::common::{device, device_with};
+use crate::common::{device, device_with, setting};
 use crate::fixtures::{MIB, affine, affine_on_cpu};
-use crate::{alone, report, setting};
+use crate::{alone, report};
 use lapilli::{Buffer, Error, Limit, Result, Stream};
 use std::time::Instant;
 

@@ -27,10 +27,6 @@ fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn setting(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|error| panic!("{variable}: {error}")))
-}
-
 /// Prints past the harness's capture, so that a run which is cut short still tells how far it got.
 fn report(line: std::fmt::Arguments) {
     _ = writeln!(std::io::stderr(), "{line}");

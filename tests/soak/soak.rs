@@ -1,9 +1,9 @@
 //! Sixteen threads on four streams, in phases between which nothing may have piled up.
 
 use crate::census::{Census, have_malloc_return_large_blocks};
-use crate::common::device_with;
+use crate::common::{device_with, setting};
 use crate::worker::{Tally, Worker};
-use crate::{alone, report, setting};
+use crate::{alone, report};
 use fastrand::Rng;
 use lapilli::{Device, Result};
 use std::thread;
