@@ -8,8 +8,8 @@
 //! Any thread may claim a frame. The worker does so in the background, and a caller that is about to
 //! block does it rather than wait for the worker; the two then record different frames at once.
 //!
-//! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue, then the profile. None is held
-//! while waiting for the GPU.
+//! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue, then the profile or
+//! `Gpu::between_pipelines`. None is held while waiting for the GPU.
 //!
 //! `tests/interleave` runs this protocol under shuttle.
 
