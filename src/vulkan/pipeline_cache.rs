@@ -34,7 +34,7 @@ impl Gpu {
         let stored = entry.and_then(|(cache, key)| cache.folder().load(key));
         // Drivers should refuse another's data themselves, but some crash on it.
         let stored = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
-        let (pipeline, data) = match &self.making_pipeline {
+        let (pipeline, filled) = match &self.making_pipeline {
             None if entry.is_none() => return create(vk::PipelineCache::null()),
             None => self.through_cache(&stored, &create)?,
             Some(lock) => {
@@ -46,27 +46,30 @@ impl Gpu {
         if !stored.is_empty() {
             self.log.info(format_args!("found `{name}` in the cache"));
         }
-        // The data grows if the driver had to compile after all.
-        if let Some((cache, key)) = entry.filter(|_| data.len() > stored.len()) {
-            cache.store_soon(key, data);
+        if let Some((cache, key)) = entry {
+            let data = filled.data();
+            // The data grows if the driver had to compile after all.
+            if data.len() > stored.len() {
+                cache.store_soon(key, data);
+            }
         }
         Ok(pipeline)
     }
 
     /// The data of a cache that has the pipeline.
     fn compile_only(&self, create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>) -> VkResult<Vec<u8>> {
-        let (pipeline, data) = self.through_cache(&[], create)?;
+        let (pipeline, filled) = self.through_cache(&[], create)?;
         // SAFETY: nothing has used it.
         unsafe { self.raw.destroy_pipeline(pipeline, None) };
-        Ok(data)
+        Ok(filled.data())
     }
 
-    /// The pipeline, and what its cache then holds. `data` is empty, or is this driver's. A cache that fails is done without.
+    /// The pipeline, and the cache that it came through. `data` is empty, or is this driver's.
     fn through_cache(
         &self,
         data: &[u8],
         create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>,
-    ) -> VkResult<(vk::Pipeline, Vec<u8>)> {
+    ) -> VkResult<(vk::Pipeline, DriverCache<'_>)> {
         let new_cache = |data: &[u8]| {
             let mut info = vk::PipelineCacheCreateInfo::default();
             if !data.is_empty() {
@@ -75,15 +78,30 @@ impl Gpu {
             // SAFETY: the data is what this driver gave us: just now, or by its checksum and its header.
             unsafe { self.raw.create_pipeline_cache(&info, None) }
         };
-        let Ok(cache) = new_cache(data).or_else(|_| new_cache(&[])) else {
-            return Ok((create(vk::PipelineCache::null())?, Vec::new()));
-        };
-        // SAFETY: the cache is this device's, and no other thread knows of it.
-        let made =
-            create(cache).map(|made| (made, unsafe { self.raw.get_pipeline_cache_data(cache) }.unwrap_or_default()));
-        // SAFETY: a pipeline does not refer to its cache.
-        unsafe { self.raw.destroy_pipeline_cache(cache, None) };
-        made
+        let cache = DriverCache { gpu: self, raw: new_cache(data).or_else(|_| new_cache(&[])).ok() };
+        Ok((create(cache.raw.unwrap_or_default())?, cache))
+    }
+}
+
+/// A `VkPipelineCache` that one thread knows of. One that the driver failed to make is done without.
+struct DriverCache<'a> {
+    gpu: &'a Gpu,
+    raw: Option<vk::PipelineCache>,
+}
+
+impl DriverCache<'_> {
+    fn data(&self) -> Vec<u8> {
+        // SAFETY: the cache is this device's.
+        self.raw.and_then(|raw| unsafe { self.gpu.raw.get_pipeline_cache_data(raw) }.ok()).unwrap_or_default()
+    }
+}
+
+impl Drop for DriverCache<'_> {
+    fn drop(&mut self) {
+        if let Some(raw) = self.raw {
+            // SAFETY: a pipeline does not refer to its cache.
+            unsafe { self.gpu.raw.destroy_pipeline_cache(raw, None) };
+        }
     }
 }
 
