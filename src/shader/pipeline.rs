@@ -10,10 +10,11 @@ use crate::vulkan::Gpu;
 use ash::vk;
 use std::borrow::Cow;
 use std::ffi::CString;
+use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
 /// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub struct Source {
     pub words: Arc<Words>,
     pub entry: String,
@@ -25,6 +26,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// What tells it from every other, whichever features the crate is built with.
+    fn identity(&self) -> impl Hash {
+        (&self.words, &self.entry, &self.constants)
+    }
+
     /// What the driver is given.
     fn code(&self) -> Cow<'_, [u32]> {
         #[cfg(feature = "fft")]
@@ -166,7 +172,7 @@ impl Pipeline {
             made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code)
         };
         let made = match flags.is_empty() {
-            true => self.gpu.with_pipeline_cache(&self.name, &self.source, create),
+            true => self.gpu.with_pipeline_cache(&self.name, self.source.identity(), create),
             false => create(vk::PipelineCache::null()),
         };
         match made.during("vkCreateComputePipelines") {
