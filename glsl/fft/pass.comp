@@ -117,7 +117,9 @@ void main() {
     } else [[unroll]] for (uint round = 0u; round < FIRST_ROUNDS; round++) {
         uint butterfly = BUTTERFLY(reader, RADIX_0, round);
         [[unroll]] for (uint leg = 0u; leg < RADIX_0; leg++) {
-            held[round + leg * FIRST_ROUNDS] = load(line, source_position(line, butterfly + leg * (POINTS / RADIX_0)));
+            uint point = butterfly + leg * (POINTS / RADIX_0);
+            if (SHORTCUT) held[round + leg * FIRST_ROUNDS] = shortcut_load(line, point);
+            else held[round + leg * FIRST_ROUNDS] = load(line, source_position(line, point));
         }
     }
 

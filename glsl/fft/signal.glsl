@@ -20,6 +20,8 @@ layout(constant_id = 25) const bool CHIRP_FILTER = false;
 layout(constant_id = 26) const bool CHIRP_OUT = false;
 // Whether the spectrum is multiplied by the caller's.
 layout(constant_id = 27) const bool RESPONSE = false;
+// Whether a later pass does the work of a first one of radix 4 as it loads. Four lines then read the same points.
+layout(constant_id = 28) const bool SHORTCUT = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -62,25 +64,25 @@ struct Line {
     uint phase;
 };
 
-// Several passes take strips of this many columns one after another, so that what they finish last is whole signals.
+// Several passes take strips of this many columns one after another. So what they finish last is whole signals, and the
+// lines of a shortcut find each other's points in the cache.
 const uint STRIP = 128u;
 
 // The last workgroup's spare lines repeat the last one, so that loads need no branch.
 Line line_at(uint index) {
-    Line line = Line(min(index, push.lines - 1u), 0u, 0u, 0u);
-    bool has_strips = STRIDED && ORDER != ONLY && push.columns % STRIP == 0u;
-    if (STRIDED) {
-        uint width = has_strips ? STRIP : push.columns;
-        line.column = line.slab % width;
-        line.slab /= width;
-    }
-    if (ORDER != ONLY) {
-        line.part = line.slab % push.parts;
-        line.slab /= push.parts;
-    }
-    if (has_strips) {
-        line.column += line.slab % (push.columns / STRIP) * STRIP;
-        line.slab /= push.columns / STRIP;
+    index = min(index, push.lines - 1u);
+    uint columns = STRIDED ? push.columns : 1u, parts = ORDER == ONLY ? 1u : push.parts;
+    Line line = Line(index / (parts * columns), 0u, 0u, 0u);
+    index %= parts * columns;
+    if (ORDER == ONLY) {
+        line.column = index;
+    } else if (STRIDED) {
+        uint first = index / parts / STRIP * STRIP, width = min(STRIP, columns - first);
+        index -= first * parts;
+        line.column = first + index % width;
+        line.part = index / width;
+    } else {
+        line.part = index;
     }
     if (ORDER == LATER) line.phase = line.part % push.span;
     return line;
@@ -117,6 +119,15 @@ complex load(Line line, uint position) {
     if (SOURCE_FORMAT == HALF && (within == 0u || 2u * within == push.len)) z.y = 0;
     if (CHIRP_IN) z = mix(complex(0), mul(z, chirp[within]), bvec2(position == within));
     return z;
+}
+
+// What a first pass of radix 4 would have left for a point of a line: output `part` of that point's butterfly.
+complex shortcut_load(Line line, uint point) {
+    bool is_odd = line.part % 2u == 1u;
+    real inner_sign = is_odd ? -1 : 1, outer_sign = line.part >= 2u ? -1 : 1;
+    complex even = load(line, point) + inner_sign * load(line, point + 2u * POINTS);
+    complex odd = load(line, point + POINTS) + inner_sign * load(line, point + 3u * POINTS);
+    return even + outer_sign * mix(odd, -times_i(odd), bvec2(is_odd));
 }
 
 complex response_at(Line line, uint position) {

@@ -117,14 +117,16 @@ impl<'a> Exchange<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fft::{recipe::tests::LARGE, tile::Wish};
+    use crate::fft::{recipe::tests::LARGE, shaders::MAX_HELD, tile::Wish};
 
     #[test]
     fn powers_of_two_meet_in_no_bank() {
         // A transposing tile of 2,048 points has only 4 lines, and no padding rids its first exchange of pairs.
         for (access, longest) in [(Access::Rows, 13), (Access::Columns, 11), (Access::Transpose, 10)] {
             for len in (8..=longest).map(|bits| 1 << bits) {
-                let tile = Wish { access, twice: false, budget: &LARGE, tuning: &Tuning::DEFAULT }.tile(len).unwrap();
+                let tile = Wish { access, twice: false, most_held: MAX_HELD, budget: &LARGE, tuning: &Tuning::DEFAULT }
+                    .tile(len)
+                    .unwrap();
                 let layout = Layout::new(&tile, &LARGE, &Tuning::DEFAULT);
                 for (stage, pitches) in (1..tile.radices.len()).zip(layout.pitches) {
                     let exchange = Exchange::new(&tile, stage, &LARGE);

@@ -1,6 +1,6 @@
 //! One pass of a recipe on a device: its kernel, its tables and its dispatch.
 
-use super::recipe::{Format, Pass, Step};
+use super::recipe::{Format, Pass, Recipe, Step};
 use super::sample::Precision;
 use super::shaders::pass::{Buffers, Build, Constants, Kernel, Push};
 use super::tables::Table;
@@ -51,8 +51,10 @@ pub struct Chunk<'a> {
 }
 
 impl<'a> Place<'a> {
-    pub fn all_of(steps: &'a [Step]) -> impl Iterator<Item = Self> {
-        steps.iter().flat_map(|step| (0..step.passes.len()).map(move |index| Self { step, index }))
+    /// The passes of each step, and last the shortcut.
+    pub fn all_of(recipe: &'a Recipe) -> impl Iterator<Item = Self> {
+        let steps = recipe.steps.iter().chain(&recipe.shortcut);
+        steps.flat_map(|step| (0..step.passes.len()).map(move |index| Self { step, index }))
     }
 
     pub fn is_first(self) -> bool {
@@ -115,6 +117,7 @@ impl<'a> Place<'a> {
             chirp_filter: pass.chirp_filter,
             chirp_out: pass.chirp_out,
             response: pass.response,
+            shortcut: pass.shortcut,
         };
         Variant { build, constants }
     }

@@ -8,7 +8,7 @@ use crate::{Buffer, Error, Limit, Result, Stream, View, ViewMut};
 pub struct Program {
     pub job: Job,
     pub recipe: Recipe,
-    /// One for each pass of each step.
+    /// One for each of [`Place::all_of`].
     pub launchers: Vec<Launcher>,
     pub precision: Precision,
     /// The factor of the output.
@@ -46,7 +46,7 @@ impl Program {
         let spectrum_bytes = if needs_spectrum { arrays * self.array_bytes(Format::Half) } else { 0 };
         let in_place = input == output.view() && source == target;
         let copy_bytes = if input.overlaps(output.view()) && !in_place { input.len() } else { 0 };
-        let [front, back] = self.scratch_bytes(arrays);
+        let [front, back] = self.scratch_bytes(arrays, in_place);
         // SAFETY: the copy, a step or a pass writes each part of these before the next one reads it.
         let borrow = |bytes| unsafe { stream.uninit::<u8>(bytes) };
         let (mut spectrum, mut copy) = (borrow(spectrum_bytes)?, borrow(copy_bytes)?);
@@ -68,13 +68,23 @@ impl Program {
         if !copy.is_empty() {
             stream.copy(input, copy)?;
         }
-        let mut launchers = &self.launchers[..];
-        for (index, step) in steps.iter().enumerate() {
-            let (ours, rest) = launchers.split_at(step.passes.len());
-            self.run_step(&mut call, step, ours, views(index), if rest.is_empty() { self.scale } else { 1.0 })?;
-            launchers = rest;
+        for (index, (step, launchers)) in self.route(in_place).enumerate() {
+            let scale = if index + 1 == steps.len() { self.scale } else { 1.0 };
+            self.run_step(&mut call, step, launchers, views(index), scale)?;
         }
         Ok(())
+    }
+
+    /// The steps that a call takes, with their launchers. A shortcut in place would overwrite what it has yet to read.
+    fn route(&self, in_place: bool) -> impl Iterator<Item = (&Step, &[Launcher])> {
+        let shortcut = self.recipe.shortcut.as_ref().filter(|_| !in_place);
+        let mut shortcut = shortcut.zip(self.launchers.last().map(std::slice::from_ref));
+        let mut rest = &self.launchers[..];
+        self.recipe.steps.iter().map(move |step| {
+            let launchers;
+            (launchers, rest) = rest.split_at(step.passes.len());
+            shortcut.take().unwrap_or((step, launchers))
+        })
     }
 
     /// An input and an output of zeros to time a batch with, and a spectrum that can serve as the response.
@@ -161,9 +171,9 @@ impl Program {
         caps.check(Limit::StorageBufferRange, lead + slab as u64, self.job.name())
     }
 
-    fn scratch_bytes(&self, arrays: usize) -> [usize; 2] {
+    fn scratch_bytes(&self, arrays: usize, in_place: bool) -> [usize; 2] {
         let mut bytes = [0; 2];
-        for step in &self.recipe.steps {
+        for (step, _) in self.route(in_place) {
             let slabs = arrays * step.slabs;
             let chunks = slabs.div_ceil(step.chunk_slabs) * step.columns.div_ceil(step.chunk_columns);
             let chunk = slabs.min(step.chunk_slabs) * step.chunk_columns * step.padded * self.precision.complex_bytes();

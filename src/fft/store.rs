@@ -50,7 +50,7 @@ impl Store {
         let recipes = missing.map(|request| Ok((request, self.recipe(request)?))).collect::<Result<Vec<_>>>()?;
         let mut variants = Vec::new();
         for (request, recipe) in &recipes {
-            for variant in Place::all_of(&recipe.steps).map(|place| place.variant(&request.chooser.budget)) {
+            for variant in Place::all_of(recipe).map(|place| place.variant(&request.chooser.budget)) {
                 if !variants.contains(&variant) {
                     variants.push(variant);
                 }
@@ -80,7 +80,7 @@ impl Store {
 
     /// Makes a program, and keeps it. Every table comes before the first wait for a pipeline.
     fn prepare(&self, request: &Request, recipe: Recipe) -> Result<()> {
-        let (job, budget, places) = (request.job, &request.chooser.budget, || Place::all_of(&recipe.steps));
+        let (job, budget, places) = (request.job, &request.chooser.budget, || Place::all_of(&recipe));
         let tables = places().map(|place| place.tables(|table| self.table(table, budget)));
         let tables = tables.collect::<Result<Vec<_>>>()?;
         let launcher =

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::shaders::{MAX_HELD, ODD_ROOTS};
+use super::shaders::ODD_ROOTS;
 use super::tuning::{Budget, Tuning};
 use std::fmt;
 
@@ -40,6 +40,8 @@ pub struct Wish<'a> {
     pub access: Access,
     /// Whether a second transform starts from the registers in which the first one ends.
     pub twice: bool,
+    /// The most points of `f32` that an invocation may hold, up to `MAX_HELD`.
+    pub most_held: u32,
     pub budget: &'a Budget,
     pub tuning: &'a Tuning,
 }
@@ -51,7 +53,7 @@ impl Wish<'_> {
         let mut columns = if self.access == Access::Rows { 1 } else { self.budget.in_place_of(self.tuning.columns) };
         loop {
             let mut best = None;
-            for_each_factoring(points, self.budget.in_place_of(MAX_HELD), &mut Vec::new(), &mut |radices| {
+            for_each_factoring(points, self.budget.in_place_of(self.most_held), &mut Vec::new(), &mut |radices| {
                 self.improve(&mut best, radices, columns);
             });
             if best.is_some() || columns <= self.fewest_lines() {
@@ -63,7 +65,7 @@ impl Wish<'_> {
 
     /// No longer line has a tile.
     pub fn most_points(self) -> u32 {
-        (self.budget.shared_len() / self.fewest_lines()).max(MAX_HELD)
+        (self.budget.shared_len() / self.fewest_lines()).max(self.most_held)
     }
 
     fn fewest_lines(self) -> u32 {
@@ -73,7 +75,7 @@ impl Wish<'_> {
     /// Tries each number of threads that gives some stage a whole number of rounds.
     fn improve(self, best: &mut Option<((u32, u32), Tile)>, radices: &[u32], columns: u32) {
         let mut tile = Tile { access: self.access, radices: radices.to_vec(), threads: 1, lines: 1 };
-        let (points, most_held) = (tile.points(), self.budget.in_place_of(MAX_HELD));
+        let (points, most_held) = (tile.points(), self.budget.in_place_of(self.most_held));
         for &radix in radices {
             for rounds in 1..=most_held / radix {
                 tile.threads = (points / radix).div_ceil(rounds);
@@ -94,7 +96,7 @@ impl Wish<'_> {
 
     fn fits(self, tile: &Tile) -> bool {
         let (budget, held) = (self.budget, tile.held());
-        held <= budget.in_place_of(MAX_HELD)
+        held <= budget.in_place_of(self.most_held)
             && tile.invocations() <= budget.invocations
             && tile.invocations() * held <= budget.in_place_of(MAX_TILE_POINTS)
             && (tile.radices.len() == 1 || tile.lines * tile.points() <= without_padding(budget.shared_len()))

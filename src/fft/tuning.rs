@@ -22,15 +22,25 @@ pub struct Tuning {
     /// A transform of several passes goes through this much data at a time, which bounds its scratch memory. A chunk that
     /// stays in the cache between passes takes more barriers, and on an H100 loses a tenth by them.
     pub(super) chunk_mib: u32,
+    /// Whether long columns are read four times over, mostly from the cache, where that saves a pass.
+    pub(super) shortcut: bool,
 }
 
 impl Tuning {
-    pub(super) const DEFAULT: Self =
-        Self { held: 16, invocations: 256, columns: 16, min_columns: 4, take_turns: false, chunk_mib: 128 };
+    pub(super) const DEFAULT: Self = Self {
+        held: 16,
+        invocations: 256,
+        columns: 16,
+        min_columns: 4,
+        take_turns: false,
+        chunk_mib: 128,
+        shortcut: true,
+    };
 
-    pub(super) const CANDIDATES: [Self; 14] = [
+    pub(super) const CANDIDATES: [Self; 15] = [
         Self::DEFAULT,
         Self { take_turns: true, ..Self::DEFAULT },
+        Self { shortcut: false, ..Self::DEFAULT },
         Self { chunk_mib: 16, ..Self::DEFAULT },
         Self { chunk_mib: 32, ..Self::DEFAULT },
         Self { chunk_mib: 8, ..Self::DEFAULT },

@@ -53,6 +53,19 @@ impl Rig {
         assert!(widen(&output.read()) == widen(&spectra), "{shape:?}: the inverse's input changed");
     }
 
+    /// Checks both directions of the default plan, with one view as input and output.
+    pub fn transforms_in_place(&self, shape: &[usize], batch: usize) {
+        let (stream, plan) = (&self.stream, self.planner.plan::<C32>(shape).unwrap());
+        let signals = random::<C32>(3, batch * plan.signal_len());
+        let mut data = Guarded::new(stream, &signals);
+        let view = data.view_mut();
+        plan.forward(stream, view, view).unwrap();
+        assert_close(&data.read(), &reference::forward(&signals, shape), format_args!("{shape:?} in place by {plan}"));
+        let view = data.view_mut();
+        plan.inverse(stream, view, view).unwrap();
+        assert_close(&data.read(), &widen(&signals), format_args!("{shape:?} there and back in place by {plan}"));
+    }
+
     /// Checks a convolution into another buffer, and then in place.
     pub fn convolves<S: Signal>(&self, shape: &[usize], batch: usize) {
         let (stream, convolution) = (&self.stream, self.planner.builder::<S>(shape).build_convolution().unwrap());

@@ -1,7 +1,7 @@
 //! Several axes, convolution, and work that has to be cut up.
 
 use crate::harness::{C32, Rig, in_parallel};
-use lapilli::{Feature, Limit};
+use lapilli::{Feature, Limit, fft::Complex};
 
 #[test]
 fn arrays_of_several_axes_are_right() {
@@ -57,9 +57,20 @@ fn work_is_cut_to_fit_a_cramped_device() {
 }
 
 #[test]
-fn several_passes_along_an_outer_axis_reach_every_strip_of_columns() {
+fn long_columns_are_right_by_the_shortcut_and_in_place() {
     let rig = Rig::with(|builder| builder.limit(Limit::SharedMemorySize, 2048));
-    rig.transforms::<C32>(&[256, 384], 2);
+    // The last strip of columns is short.
+    let shape = [160, 520];
+    rig.transforms::<C32>(&shape, 2);
+    rig.transforms_in_place(&shape, 2);
+    rig.transforms::<f32>(&[160, 1024], 1);
+
+    // Any other device has tiles of fixed size, none of which fits.
+    if rig.device.caps().has(Feature::Float64) {
+        rig.transforms::<Complex<f64>>(&shape, 1);
+        assert!(rig.planner.plan::<C32>(&shape).unwrap().to_string().contains("shortcut"));
+        assert!(rig.planner.plan::<Complex<f64>>(&shape).unwrap().to_string().contains("shortcut"));
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::banks::Layout;
+use super::shaders::MAX_HELD;
 use super::tile::{Access, Tile, Wish};
 use super::tuning::{Budget, Tuning};
 use std::fmt;
@@ -11,6 +12,10 @@ use std::fmt;
 const PRIMES: [usize; 6] = [2, 3, 5, 7, 11, 13];
 /// Bluestein's algorithm pads to one of these times a power of two. They are few, so that plans share pipelines.
 const PADDED_FACTORS: [usize; 4] = [1, 3, 5, 9];
+/// The radix of the first pass that a shortcut does as it loads, as in `signal.glsl`.
+const SHORTCUT_RADIX: usize = 4;
+/// With fewer, its large tiles leave a GPU idle. On an H100 it loses 8% at 4,096 × 256, and gains 5% at 4,096 × 1,024.
+const MIN_SHORTCUT_COLUMNS: usize = 512;
 
 /// The longest axis of [`Algorithm::Direct`]. An invocation loops over all of it.
 pub const MAX_DIRECT_LEN: usize = 1 << 14;
@@ -79,6 +84,7 @@ pub struct Pass {
     pub span: usize,
     pub direct: bool,
     pub twice: bool,
+    pub shortcut: bool,
     pub chirp_in: bool,
     pub chirp_filter: bool,
     pub chirp_out: bool,
@@ -117,6 +123,8 @@ pub struct Recipe {
     pub signal_len: usize,
     pub spectrum_len: usize,
     pub steps: Vec<Step>,
+    /// The first step in one pass instead of two, for a call that is not in place.
+    pub shortcut: Option<Step>,
 }
 
 /// All that a recipe depends on, besides the shape and the job.
@@ -147,8 +155,9 @@ impl Chooser {
         let forward = |axis: &Axis| self.transform(axis, Job::Forward);
         let inverse = |axis: &Axis| self.transform(axis, Job::Inverse);
 
-        let steps = match job {
-            // The first step alone reads one buffer and writes another, so only there can strips of columns overlap.
+        let steps: Vec<_> = match job {
+            // The first step alone reads one buffer and writes another, so only there can strips of columns overlap, and
+            // only it can take a shortcut.
             Job::Forward if !is_real => axes.iter().rev().map(forward).collect(),
             Job::Forward => axes.iter().map(forward).collect(),
             Job::Inverse => axes.iter().rev().map(inverse).collect(),
@@ -158,7 +167,8 @@ impl Chooser {
                 inner.iter().map(forward).chain(middle).chain(inner.iter().rev().map(inverse)).collect()
             }
         };
-        Recipe { signal_len, spectrum_len: columns, steps }
+        let shortcut = self.shortcut(&steps[0], job);
+        Recipe { signal_len, spectrum_len: columns, steps, shortcut }
     }
 
     /// The inverse transform is the conjugate of the forward transform of the conjugate.
@@ -176,6 +186,22 @@ impl Chooser {
         let last = passes.len() - 1;
         (passes[0].conjugate_in, passes[last].conjugate_out) = (job == Job::Inverse, job == Job::Inverse);
         self.step(axis, job, padded, passes)
+    }
+
+    /// Columns that are too long for one tile, as four tiles that each read all of them. Three of those reads come from
+    /// the cache, which is quicker than another trip through memory if each takes a few sectors of a row.
+    fn shortcut(&self, usual: &Step, job: Job) -> Option<Step> {
+        let &Step { slabs, len, columns, .. } = usual;
+        let is_wanted = self.tuning.shortcut && self.algorithm == Algorithm::Shared && columns >= MIN_SHORTCUT_COLUMNS;
+        let is_possible = usual.passes.len() > 1 && usual.padded == len && len.is_multiple_of(SHORTCUT_RADIX);
+        let tuning = Tuning { min_columns: 2 * self.tuning.min_columns, ..self.tuning };
+        // Each point takes four loads, and more points would take long to compile.
+        let wish = Wish { tuning: &tuning, most_held: MAX_HELD / 2, ..self.wish(Access::Columns) };
+        let pass = self.pass((is_wanted && is_possible).then(|| wish.tile(len / SHORTCUT_RADIX))??);
+        let (conjugate_in, conjugate_out) = (job == Job::Inverse, job == Job::Inverse);
+        let pass = Pass { span: SHORTCUT_RADIX, shortcut: true, conjugate_in, conjugate_out, ..pass };
+        let axis = Axis { slabs, len, columns, signal: Format::Complex, spectrum: Format::Complex };
+        Some(self.step(&axis, job, len, vec![pass]))
     }
 
     /// Both transforms and the product in one pass if they fit, and else the product in the first one's last pass.
@@ -280,7 +306,7 @@ impl Chooser {
     }
 
     fn wish(&self, access: Access) -> Wish<'_> {
-        Wish { access, twice: false, budget: &self.budget, tuning: &self.tuning }
+        Wish { access, twice: false, most_held: MAX_HELD, budget: &self.budget, tuning: &self.tuning }
     }
 
     fn pass(&self, tile: Tile) -> Pass {
@@ -290,6 +316,7 @@ impl Chooser {
             span: 1,
             direct: false,
             twice: false,
+            shortcut: false,
             chirp_in: false,
             chirp_filter: false,
             chirp_out: false,
@@ -314,19 +341,27 @@ fn small_factors(mut len: usize) -> Option<Vec<u32>> {
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, step) in self.steps.iter().enumerate() {
-            write!(f, "{}{}", if index > 0 { "; " } else { "" }, step.len)?;
-            if step.padded > step.len {
-                write!(f, " padded to {}", step.padded)?;
-            }
-            for Pass { tile, layout, direct, twice, .. } in &step.passes {
-                let notes = [(*direct, ", direct"), (*twice, ", twice"), (layout.turns > 1, ", in turns")];
-                let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
-                write!(f, " [{tile}{notes}]")?;
-            }
-            if step.passes.len() > 1 {
-                write!(f, " by {}x{}", step.chunk_slabs, step.chunk_columns)?;
-            }
+        if let Some(shortcut) = &self.shortcut {
+            write!(f, "{shortcut}, or in place ")?;
+        }
+        f.write_str(&self.steps.iter().map(Step::to_string).collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.len)?;
+        if self.padded > self.len {
+            write!(f, " padded to {}", self.padded)?;
+        }
+        for &Pass { ref tile, layout, direct, twice, shortcut, .. } in &self.passes {
+            let notes =
+                [(direct, ", direct"), (twice, ", twice"), (shortcut, ", shortcut"), (layout.turns > 1, ", in turns")];
+            let notes: String = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+            write!(f, " [{tile}{notes}]")?;
+        }
+        if self.passes.len() > 1 {
+            write!(f, " by {}x{}", self.chunk_slabs, self.chunk_columns)?;
         }
         Ok(())
     }

@@ -37,8 +37,11 @@ fn check_tile(Pass { tile, layout, twice, .. }: &Pass, budget: &Budget) {
 }
 
 fn check(chooser: &Chooser, shape: &[usize], job: Job) {
-    for step in chooser.recipe(shape, false, job).steps {
-        let (mut span, mut transforms) = (1, 0);
+    let Recipe { steps, shortcut, .. } = chooser.recipe(shape, false, job);
+    let ends = |step: &Step| (step.slabs, step.len, step.columns, step.source, step.target);
+    assert!(shortcut.as_ref().is_none_or(|shortcut| ends(shortcut) == ends(&steps[0]) && job != Job::Convolve));
+    for step in steps.into_iter().chain(shortcut) {
+        let (mut span, mut transforms) = (if step.passes[0].shortcut { SHORTCUT_RADIX } else { 1 }, 0);
         for pass in &step.passes {
             check_tile(pass, &chooser.budget);
             assert_eq!(pass.span, span, "{step:?}");
@@ -81,19 +84,25 @@ fn seeded_shapes_have_sound_recipes_under_every_tuning_and_algorithm() {
             budget: rng.choice([LARGE, FLOOR, DOUBLE]).unwrap(),
             tuning: rng.choice(Tuning::CANDIDATES).unwrap(),
         };
-        check(&chooser, &[len, rng.usize(1..4)], rng.choice([Job::Forward, Job::Inverse, Job::Convolve]).unwrap());
+        check(
+            &chooser,
+            &[len, if len < 1 << 14 && rng.bool() { 600 } else { rng.usize(1..4) }],
+            rng.choice([Job::Forward, Job::Inverse, Job::Convolve]).unwrap(),
+        );
     }
 }
 
 #[test]
 fn a_large_gpu_takes_few_trips_through_memory() {
     let passes = |shape: &[usize], job| -> usize {
-        chooser(LARGE).recipe(shape, false, job).steps.iter().map(|step| step.passes.len()).sum()
+        let Recipe { steps, shortcut, .. } = chooser(LARGE).recipe(shape, false, job);
+        [shortcut.as_ref().unwrap_or(&steps[0])].into_iter().chain(&steps[1..]).map(|step| step.passes.len()).sum()
     };
     for (len, expected) in [(256, 1), (1000, 1), (4096, 1), (4099, 1), (8192, 1), (1 << 16, 2), (1 << 22, 2)] {
         assert_eq!(passes(&[len], Job::Forward), expected, "{len}");
     }
     assert_eq!(passes(&[2048, 2048], Job::Forward), 2);
+    assert_eq!(passes(&[4096, 4096], Job::Forward), 2);
     assert_eq!(passes(&[4096], Job::Convolve), 1);
     assert_eq!(passes(&[512, 512], Job::Convolve), 3);
 }

@@ -28,7 +28,8 @@ fn every_kind_of_pass_is_flattened_the_same_way_twice() {
         named.extend(["TURNS", "REPEATS"].map(|name| (name, random.u32(1..=2))));
         named.extend(["ORDER", "SOURCE_FORMAT", "TARGET_FORMAT"].map(|name| (name, random.u32(..3))));
         named.extend(
-            ["STRIDED", "CHIRP_IN", "CHIRP_FILTER", "CHIRP_OUT", "RESPONSE"].map(|name| (name, random.u32(..2))),
+            ["STRIDED", "CHIRP_IN", "CHIRP_FILTER", "CHIRP_OUT", "RESPONSE", "SHORTCUT"]
+                .map(|name| (name, random.u32(..2))),
         );
         let constants = [with_ids(&words, &named), vec![(FOLDED_ID, random.u32(..2))]].concat();
 
