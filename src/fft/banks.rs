@@ -117,7 +117,7 @@ impl<'a> Exchange<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fft::{recipe::tests::LARGE, shaders::MAX_HELD, tile::Wish};
+    use crate::fft::{chooser::tests::LARGE, shaders::MAX_HELD, tile::Wish};
 
     #[test]
     fn powers_of_two_meet_in_no_bank() {

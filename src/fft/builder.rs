@@ -1,8 +1,9 @@
 //! The choices that go into a plan.
 
+use super::chooser::{Algorithm, Chooser, MAX_DIRECT_LEN};
 use super::plan::{Convolution, Plan};
 use super::program::Program;
-use super::recipe::{Algorithm, Chooser, Job, MAX_DIRECT_LEN};
+use super::recipe::Job;
 use super::sample::{Precision, Sample};
 use super::scaling::Scaling;
 use super::store::{PLANNING, Request, Store};

@@ -200,7 +200,7 @@ impl Launcher {
         let launch = self.kernel.launch(stream, buffers, push);
         let launch = launch.work(bytes, (flops_each * (signals * step.padded) as f64) as u64);
         // SAFETY: the kernel clamps lines, butterflies and padded positions to these counts, which the caller's views
-        // hold. The tables are as long as the same pass's radices and span make their indices, and the recipe's tests
+        // hold. The tables are as long as the same pass's radices and span make their indices, and the chooser's tests
         // check that its tile stays within the registers and shared memory.
         unsafe { launch.dispatch(push.lines.div_ceil(pass.tile.lines)) }
     }

@@ -36,6 +36,7 @@
 
 mod banks;
 mod builder;
+mod chooser;
 mod launch;
 mod plan;
 mod planner;
@@ -53,10 +54,10 @@ mod shaders {
 }
 
 pub use builder::PlanBuilder;
+pub use chooser::Algorithm;
 pub use num_complex::Complex;
 pub use plan::{Convolution, Plan};
 pub use planner::Planner;
-pub use recipe::Algorithm;
 pub use sample::Sample;
 pub use scaling::Scaling;
 #[cfg(feature = "unstable")]

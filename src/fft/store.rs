@@ -1,8 +1,9 @@
 //! Makes recipes ready on a device, and keeps them and the tables that they share.
 
+use super::chooser::{Algorithm, Chooser};
 use super::launch::{Launcher, Place};
 use super::program::Program;
-use super::recipe::{Algorithm, Chooser, Job, Recipe};
+use super::recipe::{Job, Recipe};
 use super::sample::Precision;
 use super::scaling::Scaling;
 use super::tables::Table;

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::fft::sample::Precision;
-use crate::fft::shaders::MAX_HELD;
 use crate::fft::tile::{MAX_ODD, MAX_STAGES, odd_part};
 
 /// An H100.
