@@ -124,8 +124,8 @@ fn a_copy_between_devices_goes_through_bounded_rings() {
     assert_invalid(from.copy_across(&to, &source, target.slice_mut(1..).unwrap()), "another device");
 }
 
-/// NVIDIA's driver loses up to one such device in twelve unless submissions wait for the pipeline. It takes other threads
-/// that hold up this one in the driver. `LAPILLI_TEST_OPENS` says how many devices each tries.
+/// NVIDIA's driver can lose such a device unless submissions wait for the pipeline. The thread must be held up in the driver,
+/// so give the test two cores of a busy machine. `LAPILLI_TEST_OPENS` says how many devices each thread tries.
 #[test]
 fn a_kernel_that_is_made_while_work_is_submitted_runs() {
     std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(make_kernels_behind_work)));
