@@ -36,7 +36,8 @@ pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
     Ok(TimelinePoint { semaphore: queue.semaphore(), value: ticket.frame })
 }
 
-/// Submits the stream's work so far, and calls `submit` with its queue, whose lock is held meanwhile.
+/// Submits the stream's work so far, and calls `submit` with its queue, whose lock is held meanwhile. On NVIDIA's driver
+/// the making of kernels waits for it too, and every stream may wait behind that.
 ///
 /// What `submit` gives the queue then counts as a command of the stream that uses `views`: it follows
 /// other streams' work on them, and later work, reads, tickets and the reuse of their memory follow it.
@@ -46,9 +47,10 @@ pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
 /// On a recording stream, for a view that the stream cannot use, and if the device has failed.
 ///
 /// # Safety
-/// `submit` must not call lapilli or keep the queue, and no other thread may use the views meanwhile.
-/// Its commands must end, and must touch no memory of lapilli's outside the views. They must finish
-/// with a memory barrier for all later commands, unless they signal a semaphore that goes to [`wait_for`].
+/// `submit` must not call lapilli, keep the queue, or wait for the GPU or another thread: wait once this has returned.
+/// No other thread may use the views meanwhile. The commands must end, and must touch no memory of lapilli's outside
+/// the views. They must finish with a memory barrier for all later commands, unless they signal a semaphore that goes to
+/// [`wait_for`].
 pub unsafe fn with_queue<T>(stream: &Stream, views: &[Arg], submit: impl FnOnce(vk::Queue) -> T) -> Result<T> {
     let queue = stream.queue("raw::with_queue")?;
     stream.stand_in(views, "raw")?;
