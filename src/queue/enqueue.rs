@@ -32,7 +32,13 @@ impl<'a> Queue<'a> {
         patience: Patience,
     ) -> Result<u64> {
         let frame = self.append(Work::Replay(replay), touches, patience)?;
-        self.lane().worker.unpark();
+        // An idle GPU starts 22 µs sooner if it need not wait for the worker. But a caller with a timeout must not wait
+        // for whoever holds Vulkan's queue.
+        if self.completed() + 1 == frame && matches!(patience, Patience::WhileProgressing) {
+            self.with_patience(patience, Waiting::Background, |wait| self.claim_through(frame, wait))?;
+        } else {
+            self.lane().worker.unpark();
+        }
         Ok(frame)
     }
 

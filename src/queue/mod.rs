@@ -6,7 +6,8 @@
 //! caller that finds no room has to wait for the GPU: that is the back-pressure.
 //!
 //! Any thread may claim a frame. The worker does so in the background, and a caller that is about to
-//! block does it rather than wait for the worker; the two then record different frames at once.
+//! block, or that gives an idle queue a replay, does it rather than wait for the worker; the two then record
+//! different frames at once.
 //!
 //! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue, then the profile or
 //! `Gpu::between_pipelines`. None is held while waiting for the GPU.

@@ -24,12 +24,16 @@ struct Device {
 impl Device {
     /// Appends a copy or a replay that writes the memory of `usage`. Two copies fill a frame.
     fn give(&self, queue: usize, job: u64, usage: &Usage) -> Result<()> {
+        self.give_as(thread_rng().gen_ratio(1, 4), queue, job, usage)
+    }
+
+    fn give_as(&self, is_replay: bool, queue: usize, job: u64, usage: &Usage) -> Result<()> {
         let mut rng = thread_rng();
         let to = Region { offset: job, size: if rng.gen_ratio(1, 3) { LONG_COPY } else { 4 }, ..Region::default() };
         let (command, tag) = (Command::Copy { from: to, to }, Tag::default());
         let packet = Packet { command, cost: MAX_COST / 2, work: Effort::default(), tag: &tag };
         let (queue, touches) = (self.scheduler.queue(queue), std::iter::once(Touch { usage, writes: true }));
-        if rng.gen_ratio(3, 4) {
+        if !is_replay {
             // SAFETY: the driver touches no memory.
             return unsafe { queue.enqueue(&packet, touches) };
         }
@@ -120,6 +124,20 @@ fn work_starts_with_no_flush_whenever_the_worker_falls_asleep() {
             }
         }));
         assert!(shut_down(threads));
+    });
+}
+
+#[test]
+fn a_replay_on_an_idle_queue_runs_once_whoever_claims_it() {
+    explore(1, false, |device, threads| {
+        for job in 0..3 {
+            sleep(Duration::ZERO);
+            device.give_as(true, 0, job, &unused()).unwrap();
+            device.gpu.raw.wait_for_job(job);
+            device.scheduler.finish().unwrap();
+        }
+        assert!(shut_down(threads));
+        assert_eq!((device.gpu.raw.jobs(), device.gpu.raw.submissions()), (vec![0, 1, 2], 3));
     });
 }
 
