@@ -5,8 +5,14 @@
 . "${BASH_SOURCE[0]%/*}/toolchain.sh"
 
 install_wine() {
-  have wine && have x86_64-w64-mingw32-gcc && have Xvfb && return
-  apt_install wine wine64 gcc-mingw-w64-x86-64-win32 xvfb
+  if ! { have wine && have x86_64-w64-mingw32-gcc && have Xvfb; }; then
+    apt_install wine wine64 gcc-mingw-w64-x86-64-win32 xvfb || return
+  fi
+  # Debian packs the preloader apart. Without it, one process in a few thousand fails to start, as it finds one of
+  # Windows's fixed addresses taken.
+  if [[ -e /usr/lib/wine/wine64 ]] && ! exists /usr/lib/wine/wine64-preloader; then
+    apt_install wine64-preloader || say "without its preloader, Wine now and then fails to start a process"
+  fi
 }
 
 make_wine_prefix() {
