@@ -1,5 +1,6 @@
 //! Callers that panic or wait, on a sound device.
 
+#[cfg(unix)]
 use crate::common::child::in_own_process;
 use crate::fixtures::*;
 use crate::watch::{HANG, round_trip, watched};

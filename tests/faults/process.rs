@@ -1,6 +1,8 @@
 //! Processes that exit or fork with a device open.
 
-use crate::common::{self, child::in_own_process};
+use crate::common;
+#[cfg(unix)]
+use crate::common::child::in_own_process;
 use crate::fixtures::*;
 use crate::watch::{HANG, watched};
 use lapilli::{Buffer, Device, Stream};
