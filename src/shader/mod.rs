@@ -2,6 +2,7 @@
 
 #[cfg(feature = "fft")]
 mod flatten;
+mod float_controls;
 mod metal;
 mod pipeline;
 mod program;

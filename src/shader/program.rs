@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::float_controls::{self, ROUNDING_MODE_RTE, SIGNED_ZERO_INF_NAN_PRESERVE};
 use super::metal;
 use super::pipeline::{Pipeline, Source};
 use crate::caps::{Caps, Feature, Imitation, Limit};
@@ -36,7 +37,12 @@ impl Program {
     /// Reflects a module and checks it against the device. The driver sees none of it yet.
     pub fn new(gpu: &Arc<Gpu>, name: &str, bytes: &[u8]) -> Result<Self> {
         let invalid = |reason| Error::InvalidShader { shader: name.to_owned(), reason };
-        let words = Arc::new(Words::new(bytes).map_err(invalid)?);
+        let mut words = Words::new(bytes).map_err(invalid)?;
+        if let Some(supported) = float_controls::without_unsupported(&words, gpu.physical.float_controls) {
+            tracing::warn!(shader = name, "the device lacks a float control that the shader declares");
+            words = Words::new(bytemuck::cast_slice(&supported)).map_err(invalid)?;
+        }
+        let words = Arc::new(words);
         let outline = Outline::new(&words).map_err(invalid)?;
         let newest = if gpu.physical.api_version >= vk::API_VERSION_1_3 { 6 } else { 5 };
         let (major, minor) = words.version();
@@ -163,6 +169,7 @@ fn feature_for(capability: u32) -> Option<Option<Feature>> {
     Some(Some(match capability {
         // Matrix, Shader, GroupNonUniform and DeviceGroup.
         0 | 1 | 61 | 4437 => return Some(None),
+        SIGNED_ZERO_INF_NAN_PRESERVE | ROUNDING_MODE_RTE => return Some(None),
         9 => Feature::Float16,
         10 => Feature::Float64,
         11 => Feature::Int64,

@@ -17,6 +17,7 @@ pub use debug::with_c_name;
 pub use gpu::Gpu;
 pub use instance::{Instance, Owner};
 pub use physical::Physical;
+pub use report::FloatControls;
 pub use validation::{MessageHandler, ValidationMessage};
 
 use std::ffi::CStr;

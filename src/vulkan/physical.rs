@@ -1,6 +1,6 @@
 //! The physical devices that can be used, and what tells them apart.
 
-use super::report::Report;
+use super::report::{FloatControls, Report};
 use super::{Instance, device_fault, pipeline_cache, text};
 use crate::adapter::{self, Adapter};
 use crate::cache::stable_hash;
@@ -30,6 +30,7 @@ pub struct Physical {
     pub timestamp_period: f32,
     pub subgroup_extended_types: bool,
     pub uniform_alignment: u64,
+    pub float_controls: FloatControls,
     pub(super) reports_faults: bool,
     pub(super) can_drop_bounds_checks: bool,
     pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
@@ -165,6 +166,7 @@ impl Physical {
             timestamp_period: properties.limits.timestamp_period,
             subgroup_extended_types: report.features12.shader_subgroup_extended_types == vk::TRUE,
             uniform_alignment: properties.limits.min_uniform_buffer_offset_alignment,
+            float_controls: report.float_controls(),
             reports_faults: device_fault::is_offered(instance, raw, &extensions),
             can_drop_bounds_checks: report.robustness.pipeline_robustness == vk::TRUE,
             cache_header: pipeline_cache::header(&properties),

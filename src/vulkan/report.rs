@@ -30,6 +30,15 @@ pub struct Report<'a> {
     pub robustness: vk::PhysicalDevicePipelineRobustnessFeaturesEXT<'a>,
 }
 
+/// The execution modes that a shader may declare, for floats of 16, 32 and 64 bits.
+#[derive(Clone, Copy)]
+pub struct FloatControls {
+    /// `SignedZeroInfNanPreserve`.
+    pub preserves_specials: [bool; 3],
+    /// `RoundingModeRTE`.
+    pub rounds_to_even: [bool; 3],
+}
+
 impl Report<'_> {
     pub fn query(
         instance: &Instance,
@@ -99,6 +108,24 @@ impl Report<'_> {
         caps.matrix_shapes = matrix_shapes;
         caps.drop_unfounded();
         caps
+    }
+
+    pub fn float_controls(&self) -> FloatControls {
+        let properties = &self.properties12;
+        let preserves_specials = [
+            properties.shader_signed_zero_inf_nan_preserve_float16,
+            properties.shader_signed_zero_inf_nan_preserve_float32,
+            properties.shader_signed_zero_inf_nan_preserve_float64,
+        ];
+        let rounds_to_even = [
+            properties.shader_rounding_mode_rte_float16,
+            properties.shader_rounding_mode_rte_float32,
+            properties.shader_rounding_mode_rte_float64,
+        ];
+        FloatControls {
+            preserves_specials: preserves_specials.map(|flag| flag == vk::TRUE),
+            rounds_to_even: rounds_to_even.map(|flag| flag == vk::TRUE),
+        }
     }
 
     /// The index and size of the largest heap on the device.
