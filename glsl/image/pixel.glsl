@@ -7,6 +7,7 @@
 #define PIXEL_GLSL
 
 #extension GL_EXT_control_flow_attributes : require
+#include <ieee.glsl>
 #include <lapilli.glsl>
 
 // A kernel with more images defines this first. They are its first bindings.
@@ -97,8 +98,7 @@ uvec4 encode(uint format, vec4 pixel, float dither) {
         return uvec4(min(pixel * white + vec4(vec3(0.5 + dither), 0.5), white));
     }
     if (SAMPLE_BYTES(format) == 4u) return floatBitsToUint(pixel);
-    uvec2 words = uvec2(packHalf2x16(pixel.rg), packHalf2x16(pixel.ba));
-    return uvec4(words & 0xffffu, words >> 16).xzyw;
+    return uvec4(to_f16(pixel.r), to_f16(pixel.g), to_f16(pixel.b), to_f16(pixel.a));
 }
 
 // The index of a whole pixel in its binding, or else that of its first sample.

@@ -14,7 +14,7 @@
 // @element out: u8
 // @element slots: f32
 
-#include "attention/operands.glsl"
+#include "attention/running.glsl"
 
 // A power of two from 8 to 32.
 layout(constant_id = 20) const uint LANES = 8u;
@@ -59,10 +59,10 @@ uvec2 cache;
 uint first_member, first_slot;
 uint length, end;
 
-vec4 query[MAX_GROUP][2], sums[MAX_GROUP][2];
+vec4 query[MAX_GROUP][2], means[MAX_GROUP][2];
 Octet keys[4], values[4];
-// A scorer's.
-float top = LOWEST, total = 0.0;
+// A scorer's row.
+Running scored = NO_KEYS;
 
 // A member past the last has a row past the last, which is neither read nor written.
 uvec3 member_at(uint member) {
@@ -76,18 +76,6 @@ void load_keys(uint tile, uint end) {
 
 void load_values(uint tile, uint end) {
     EACH_STEP(step) values[step] = load_value(uvec3(cache, tile + step * TEAMS + TEAM), 8u * LANE, end);
-}
-
-// Goes on from where the dispatch for the cache's previous piece stopped.
-void resume(uint count, uint split) {
-    if (TEAM == 0u) EACH_MEMBER(member) EACH_QUAD(quad) {
-        if (2u * LANE + quad < SLOT_QUADS) sums[member][quad] = slots[slot_of(first_slot, member, split) + 2u * LANE + quad];
-    }
-    if (SELF < count * TEAMS && SELF % TEAMS == 0u) {
-        vec4 header = slots[slot_of(first_slot, SELF / TEAMS, split) + SLOT_QUADS];
-        top = header.x;
-        total = header.y;
-    }
 }
 
 void multiply_keys(uint count) {
@@ -105,55 +93,72 @@ void weigh(vec4 bias) {
     vec4 scores = vec4(0);
     EACH_SHARED(lane, LANES) scores += parts[SELF * (LANES + 1u) + lane];
     EACH_STEP(step) scores[step] = score_of(scores[step], bias[step]);
-    float next = max(max(max(scores.x, scores.y), max(scores.z, scores.w)), top), decay = exp2(top - next);
-    vec4 own = exp2(scores - next);
-    top = next;
-    total = total * decay + dot(own, vec4(1));
-    weights[SELF] = own;
-    factors[SELF] = vec2(decay);
+    raise_top(scored, max(max(scores.x, scores.y), max(scores.z, scores.w)));
+    vec4 own = weight_of(scores - scored.top);
+    factors[SELF] = add_weight(scored, dot(own, vec4(1)));
+    weights[SELF] = own * normalizer(scored.total);
 }
 
 void add_values(uint count) {
     EACH_MEMBER(member) {
         vec4 own = weights[member * TEAMS + TEAM];
-        float decay = factors[member * TEAMS + TEAM].x;
         EACH_QUAD(quad) {
-            sums[member][quad] *= decay;
-            EACH_STEP(step) sums[member][quad] += own[step] * quad_of(FORMAT, values[step], quad);
+            vec4 block = own[0] * quad_of(FORMAT, values[0], quad);
+            EACH_STEP(step) if (step > 0u) block += own[step] * quad_of(FORMAT, values[step], quad);
+            means[member][quad] = blend(means[member][quad], block, factors[member * TEAMS + TEAM]);
         }
     }
 }
 
-// Sums over the teams, two members at a time, into the output or else the slots of `split`.
+// One quad of a member's mean over all teams. `earlier` is the slot's header, if the slot is resumed.
+void finish_quad(uint member, uint quad, uint slot, bool finishes, bool resumes, Running earlier) {
+    vec4 sum = vec4(0);
+    float total = 0.0;
+    EACH_SHARED(team, TEAMS) {
+        float weight = factors[member * TEAMS + team].x;
+        sum += weight * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + quad];
+        total += weight;
+    }
+    if (finishes) {
+        store_out(member_at(member), 4u * quad, sum * (normalizer(total) * validity(length)));
+    } else if (resumes) {
+        raise_top(earlier, member_tops[member]);
+        float rescale = weight_of(member_tops[member] - earlier.top);
+        vec2 blending = add_weight(earlier, total * rescale);
+        vec4 block = sum * (rescale * normalizer(earlier.total));
+        store_slot(slot, quad, blend(slots[slot + quad], block, blending), earlier);
+    } else {
+        store_slot(slot, quad, sum * normalizer(total), Running(member_tops[member], total, 0.0));
+    }
+}
+
+// Averages over the teams, two members at a time, into the output or else the slots of `split`.
 void join_teams(uint count, uint split, bool finishes) {
     bool scores = SELF < count * TEAMS;
-    if (scores) tops[SELF] = top;
+    if (scores) tops[SELF] = scored.top;
     barrier();
     if (scores) {
-        float highest = top;
+        float highest = scored.top;
         EACH_SHARED(team, TEAMS) highest = max(highest, tops[SELF / TEAMS * TEAMS + team]);
-        factors[SELF] = exp2(top - highest) * vec2(1.0, total);
+        factors[SELF].x = weight_of(scored.top - highest) * scored.total;
         if (SELF % TEAMS == 0u) member_tops[SELF / TEAMS] = highest;
     }
     [[unroll]] for (uint pair = 0u; pair < (GROUP + 1u) / 2u; pair++) if (2u * pair < count) {
+        uint member = 2u * pair + SELF / (2u * LANES), quad = SELF % (2u * LANES);
+        uint slot = slot_of(first_slot, member, split);
+        bool joins = member < min(2u * pair + 2u, count) && quad < SLOT_QUADS;
+        // The dispatch for the cache's previous piece left its result in the slot. It is read before the barrier, after
+        // which another invocation writes the header.
+        bool resumes = joins && STAGE == PIECE && push.first_key > 0u;
+        Running earlier = NO_KEYS;
+        if (resumes) earlier = load_header(slot);
+
         if (pair > 0u) barrier();
-        EACH_MEMBER(member) if (member / 2u == pair) EACH_QUAD(quad) {
-            parts[2u * (member % 2u * gl_WorkGroupSize.x + SELF) + quad] = sums[member][quad];
+        EACH_MEMBER(own) if (own / 2u == pair) EACH_QUAD(half_octet) {
+            parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_octet] = means[own][half_octet];
         }
         barrier();
-
-        uint member = 2u * pair + SELF / (2u * LANES), quad = SELF % (2u * LANES);
-        if (member < min(2u * pair + 2u, count) && quad < SLOT_QUADS) {
-            vec4 sum = vec4(0);
-            float whole = 0.0;
-            EACH_SHARED(team, TEAMS) {
-                vec2 factor = factors[member * TEAMS + team];
-                sum += factor.x * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + quad];
-                whole += factor.y;
-            }
-            if (finishes) store_out(member_at(member), 4u * quad, sum * normalizer(whole, length));
-            else store_slot(slot_of(first_slot, member, split), quad, sum, member_tops[member], whole);
-        }
+        if (joins) finish_quad(member, quad, slot, finishes, resumes, earlier);
     }
 }
 
@@ -165,22 +170,21 @@ void start(uint count, uint split) {
         Octet octet = load_query(member_at(member), 8u * LANE);
         EACH_QUAD(quad) {
             query[member][quad] = quad_of(QUERY_FORMAT, octet, quad);
-            sums[member][quad] = vec4(0);
+            means[member][quad] = vec4(0);
         }
     }
     if (!SPLITS) EACH_STEP(step) {
         if (step * TEAMS + TEAM >= end) values[step] = Octet(uvec4(0), uvec4(0));
     }
-    if (STAGE == PIECE && push.first_key > 0u) resume(count, split);
 }
 
 // The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
 void take_tiles(uint count, uint split, uint splits) {
     bool scores = SELF < count * TEAMS;
-    uvec3 scored = member_at(SELF / TEAMS);
+    uvec3 place = member_at(SELF / TEAMS);
     for (uint tile = split * TILE; tile < end; tile += splits * TILE) {
         vec4 bias = vec4(0);
-        if (scores) EACH_STEP(step) bias[step] = load_bias(scored, tile + step * TEAMS + SELF % TEAMS, length);
+        if (scores) EACH_STEP(step) bias[step] = load_bias(place, tile + step * TEAMS + SELF % TEAMS, length);
         multiply_keys(count);
         load_keys(tile + splits * TILE, end);
         barrier();
@@ -194,7 +198,8 @@ void take_tiles(uint count, uint split, uint splits) {
 void merge(uint splits) {
     for (uint at = SELF; at < GROUP * SLOT_QUADS; at += gl_WorkGroupSize.x) {
         uint member = at / SLOT_QUADS, quad = at % SLOT_QUADS;
-        store_out(member_at(member), 4u * quad, merge_slots(slot_of(first_slot, member, 0u), splits, quad, length));
+        vec4 mean = merge_slots(slot_of(first_slot, member, 0u), splits, quad);
+        store_out(member_at(member), 4u * quad, mean * validity(length));
     }
 }
 

@@ -11,6 +11,7 @@
 // @element out: u8
 
 #include "attention/prefill.glsl"
+#include "attention/running.glsl"
 
 const uint TEAMS = 16u, LANES = 8u, CHUNK = 32u;
 // ROWS is 32 or 64, and COLUMNS is CHUNK.
@@ -37,9 +38,8 @@ shared float votes[TEAMS * MAX_OWN * LANES];
         tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = quad_of(format, octet, quad); \
     }
 
-vec4 scores[MAX_OWN], sums[MAX_OWN][MAX_CHUNKS];
-// A total is over this lane's keys alone.
-float tops[MAX_OWN], totals[MAX_OWN];
+vec4 scores[MAX_OWN], means[MAX_OWN][MAX_CHUNKS];
+Running own_rows[MAX_OWN];
 
 // The quads at `column` of four rows of `right` that are LANES apart.
 mat4 right_quads(uint row, uint column) {
@@ -83,29 +83,33 @@ void weigh(Walk walk, uint key) {
     }
     barrier();
     EACH_OWN(i) {
-        float top = tops[i];
-        [[unroll]] for (uint lane = 0u; lane < LANES; lane++) top = max(top, votes[OWN_ROW(i) * LANES + lane]);
-        float decay = exp2(tops[i] - top);
-        vec4 weights = exp2(scores[i] - top);
-        left[OWN_ROW(i) * STRIDE + LANE] = weights;
-        tops[i] = top;
-        totals[i] = totals[i] * decay + dot(weights, vec4(1));
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) sums[i][chunk] *= decay;
+        float peak = LOWEST;
+        [[unroll]] for (uint lane = 0u; lane < LANES; lane++) peak = max(peak, votes[OWN_ROW(i) * LANES + lane]);
+        raise_top(own_rows[i], peak);
+        left[OWN_ROW(i) * STRIDE + LANE] = weight_of(scores[i] - own_rows[i].top);
     }
 }
 
 void add_values(Walk walk, uint key) {
+    vec2 factors[MAX_OWN];
     [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
         Octet values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
         if (chunk > 0u) barrier();
         STAGE(right, STAGED_ROW, FORMAT, values)
         barrier();
+        vec4 sums[MAX_OWN], totals = vec4(0);
+        EACH_OWN(i) sums[i] = vec4(0);
         [[dont_unroll]] for (uint lane = 0u; lane < LANES; lane++) {
             mat4 quads = right_quads(lane, LANE);
             EACH_OWN(i) {
                 vec4 weights = left[OWN_ROW(i) * STRIDE + lane];
-                [[unroll]] for (uint j = 0u; j < 4u; j++) sums[i][chunk] += weights[j] * quads[j];
+                [[unroll]] for (uint j = 0u; j < 4u; j++) sums[i] += weights[j] * quads[j];
+                if (chunk == 0u) totals[i] += dot(weights, vec4(1));
             }
+        }
+        EACH_OWN(i) {
+            if (chunk == 0u) factors[i] = add_weight(own_rows[i], totals[i]);
+            means[i][chunk] = blend(means[i][chunk], sums[i] * normalizer(own_rows[i].total), factors[i]);
         }
     }
 }
@@ -114,23 +118,17 @@ void main() {
     Walk walk;
     if (!start_walk(walk)) return;
     EACH_OWN(i) {
-        tops[i] = LOWEST;
-        totals[i] = 0.0;
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) sums[i][chunk] = vec4(0);
+        own_rows[i] = NO_KEYS;
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) means[i][chunk] = vec4(0);
     }
     for (uint key = skip_hidden(walk, 0u); key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
         multiply_keys(walk, key);
         weigh(walk, key);
         add_values(walk, key);
     }
-
-    EACH_OWN(i) votes[OWN_ROW(i) * LANES + LANE] = totals[i];
-    barrier();
     EACH_OWN(i) {
-        float total = 0.0;
-        [[unroll]] for (uint lane = 0u; lane < LANES; lane++) total += votes[OWN_ROW(i) * LANES + lane];
         [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
-            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, sums[i][chunk] * normalizer(total, walk.used));
+            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, means[i][chunk] * validity(walk.used));
         }
     }
 }

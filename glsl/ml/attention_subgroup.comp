@@ -31,6 +31,7 @@
 #define NATIVE_F16
 #endif
 #include "attention/prefill.glsl"
+#include "row_scale.glsl"
 
 // Powers of two. N and K are at least 8, so that a tile's rows start on packets.
 layout(constant_id = 30) const uint M = 16u;
@@ -90,15 +91,46 @@ void fetch_values(Walk walk, uint key) {
     FETCH(value_packet, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
 }
 
-uvec4 to_factors(Octet octet) {
+// A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
+// block takes the path of masked ones, which knows each score's row.
+const bool NARROWS = FORMAT == F16 && QUERY_FORMAT != F16;
+shared uint query_peaks[ROWS], rows_out_of_range;
+bool is_scaled = false;
+
+uvec4 stageable_query(Walk walk, uint row, uint packet) {
+    Octet octet = load_query(row_of(walk, row), 8u * packet);
     if (QUERY_FORMAT == FORMAT) return octet.first;
-    uvec4 words;
-    EACH(i, 4u) {
-        vec4 quad = quad_of(QUERY_FORMAT, octet, i / 2u);
-        vec2 pair = i % 2u == 0u ? quad.xy : quad.zw;
-        words[i] = to_factor_pair(FORMAT, pair);
+    mat2x4 quads = mat2x4(quad_of(QUERY_FORMAT, octet, 0u), quad_of(QUERY_FORMAT, octet, 1u));
+    if (is_scaled) quads *= row_scale(query_peaks[row]);
+    else if (NARROWS) atomicMax(query_peaks[row], max(peak_of(quads[0]), peak_of(quads[1])));
+    return uvec4(to_operand_pair(FORMAT, quads[0].xy), to_operand_pair(FORMAT, quads[0].zw),
+                 to_operand_pair(FORMAT, quads[1].xy), to_operand_pair(FORMAT, quads[1].zw));
+}
+
+// Ends with a barrier.
+void stage_query(Walk walk) {
+    if (NARROWS) {
+        for (uint row = SELF; row < ROWS; row += INVOCATIONS) query_peaks[row] = 0u;
+        if (SELF == 0u) rows_out_of_range = 0u;
+        barrier();
     }
-    return words;
+    EACH_PACKET(ROWS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = stageable_query(walk, row, packet))
+    barrier();
+    if (!NARROWS) return;
+
+    // Below 2^-10, f16's subnormal numbers would cost a row more precision than rounding does.
+    for (uint row = SELF; row < ROWS; row += INVOCATIONS) {
+        float peak = uintBitsToFloat(query_peaks[row]);
+        if (peak > 65504.0 || query_peaks[row] != 0u && peak < 1.0 / 1024.0) atomicAdd(rows_out_of_range, 1u);
+    }
+    barrier();
+    is_scaled = rows_out_of_range != 0u;
+    if (!is_scaled) return;
+    [[dont_unroll]] for (uint at = SELF; at < ROWS * KEY_PACKETS; at += INVOCATIONS) {
+        uint row = at / KEY_PACKETS, packet = at % KEY_PACKETS;
+        stage[row * KEY_STRIDE + packet] = stageable_query(walk, row, packet);
+    }
+    barrier();
 }
 
 Left staged_query(uint down, uint tile) {
@@ -119,7 +151,7 @@ Right staged_values(uint key, uint tile) {
     return values;
 }
 
-Sums capped(Sums products) {
+Sums unmasked(Sums products) {
     EACH_ELEMENT(i, products) products[i] = score_of(products[i]);
     return products;
 }
@@ -129,6 +161,7 @@ Sums masked(Sums products, Walk walk, uint row, uint key) {
     coopMatLoad(own, indices, 0u, N / 4u, gl_CooperativeMatrixLayoutRowMajor);
     EACH_ELEMENT(i, products) {
         uint index = uint(own[i]);
+        if (NARROWS) products[i] *= is_scaled ? inverse_row_scale(query_peaks[row + index / N]) : 1.0;
         products[i] = score_of(products[i], load_bias(row_of(walk, row + index / N), key + index % N, walk.used));
     }
     return products;
@@ -139,13 +172,13 @@ Sums larger_of(Sums a, Sums b) {
     return a;
 }
 
-Sums exp2_of(Sums tile) {
-    EACH_ELEMENT(i, tile) tile[i] = exp2(tile[i]);
+Sums weights_of(Sums tile) {
+    EACH_ELEMENT(i, tile) tile[i] = weight_of(tile[i]);
     return tile;
 }
 
 Sums normalizers(Sums totals, uint length) {
-    EACH_ELEMENT(i, totals) totals[i] = normalizer(totals[i], length);
+    EACH_ELEMENT(i, totals) totals[i] = normalizer(totals[i]) * validity(length);
     return totals;
 }
 
@@ -162,9 +195,8 @@ void main() {
     if (!start_walk(walk)) return;
     uint key = skip_hidden(walk, 0u);
     if (key < walk.end) fetch_keys(walk, key);
-    EACH_PACKET(ROWS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = to_factors(load_query(row_of(walk, row), 8u * packet)))
     for (uint quad = SELF; quad < M * N / 4u; quad += INVOCATIONS) indices[quad] = vec4(4u * quad + uvec4(0, 1, 2, 3));
-    barrier();
+    stage_query(walk);
 
     Left query[DOWN][KEY_TILES];
     // All of a row of `tops` is the same, and a row of `totals` adds up to the total weight.
@@ -181,7 +213,7 @@ void main() {
     EACH(loop, (MASKED ? 1u : 2u)) {
         bool is_inner = !MASKED && loop == 0u;
         // Each barrier publishes one half of the stage, and frees the other.
-        [[dont_unroll]] while (is_inner ? key + COLUMNS <= walk.common_end : key < walk.end) {
+        [[dont_unroll]] while (is_inner ? !is_scaled && key + COLUMNS <= walk.common_end : key < walk.end) {
             uint next = skip_hidden(walk, key + COLUMNS);
             EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = ahead[i])
             fetch_values(walk, key);
@@ -193,23 +225,21 @@ void main() {
                 Right keys = staged_keys(across * N, tile);
                 EACH(down, DOWN) scores[down][across] = coopMatMulAdd(query[down][tile], keys, scores[down][across]);
             }
-            // What the scores still lack, which then costs no instruction of its own.
-            float factor = 1.0;
-            if (!is_inner && !is_clear(walk, key)) {
+            if (!is_inner && (is_scaled || !is_clear(walk, key))) {
                 EACH(down, DOWN) EACH(across, ACROSS) {
                     scores[down][across] = masked(scores[down][across], walk, OWN_ROW(down), key + across * N);
                 }
-            } else if (CAPPED) {
-                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = capped(scores[down][across]);
             } else {
-                factor = push.scale;
+                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = unmasked(scores[down][across]);
             }
 
             EACH(down, DOWN) {
                 Sums peaks = scores[down][0];
                 EACH(across, ACROSS) if (across > 0u) peaks = larger_of(peaks, scores[down][across]);
-                if (!must_raise(tops[down], peaks * factor)) continue;
-                Sums raised = larger_of(tops[down], reduce_rows(peaks * factor, false)), decay = exp2_of(tops[down] - raised);
+                if (!must_raise(tops[down], peaks)) continue;
+                // The largest weight becomes 2^7, so that f16 still holds those that are 2^30 times smaller.
+                Sums raised = larger_of(tops[down], reduce_rows(peaks, false) - Sums(7.0 * SCORE_BIT));
+                Sums decay = weights_of(tops[down] - raised);
                 tops[down] = raised;
                 totals[down] = totals[down] * decay;
                 EACH(tile, VALUE_TILES) sums[down][tile] = sums[down][tile] * decay;
@@ -225,7 +255,7 @@ void main() {
                 EACH(down, DOWN) {
                     Sums parts[SLAB / N];
                     EACH(part, SLAB / N) {
-                        parts[part] = exp2_of(scores[down][slab * SLAB / N + part] * factor - tops[down]);
+                        parts[part] = weights_of(scores[down][slab * SLAB / N + part] - tops[down]);
                         totals[down] = totals[down] + parts[part];
                     }
                     TO_FACTORS(parts, weights[down])

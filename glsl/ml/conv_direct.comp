@@ -8,6 +8,7 @@
 
 #include "product/elements.glsl"
 #include "activation.glsl"
+#include "compensated.glsl"
 
 layout(local_size_x_id = 0) in;
 
@@ -88,15 +89,18 @@ void main() {
     uvec4 first = first_output(group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x);
     if (first.x >= push.out_shape.x) return;
 
-    vec4 sums = vec4(0);
-    for (uint tap = 0u; tap < TAPS_Y * TAPS_X * GROUP_INPUTS; tap++) {
+    const uint TERMS = TAPS_Y * TAPS_X * GROUP_INPUTS, TERMS_PER_FOLD = 64u;
+    vec4 totals = vec4(0), sums = vec4(0);
+    for (uint tap = 0u; tap < TERMS; tap++) {
         uvec3 at = uvec3(tap / GROUP_INPUTS / TAPS_X, tap / GROUP_INPUTS % TAPS_X, tap % GROUP_INPUTS);
         vec4 weights;
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
             weights[i] = filter_at(index_of(uvec4(output_at(first, i).w, at), push.filter_strides));
         }
         sums = fma(inputs_under(first, at.xy, at.z), weights, sums);
+        if (TERMS > TERMS_PER_FOLD && (tap + 1u) % TERMS_PER_FOLD == 0u) fold(totals, sums);
     }
+    if (TERMS > TERMS_PER_FOLD) sums += totals;
     if (BIAS_FORMAT != ABSENT) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) sums[i] += bias_at(output_at(first, i).w);
     }

@@ -27,9 +27,13 @@ layout(push_constant) uniform Push {
 
 #include "product/packed.glsl"
 #include "product/source.glsl"
+#include "row_scale.glsl"
 
 // Those of one place.
 layout(constant_id = 4) const uint OCTETS = 1u;
+
+// For an input that is rounded to f16, one for each image. They start their buffer.
+layout(binding = 2) readonly buffer OptionalPeaks { uint peaks[]; };
 
 void main() {
     uvec3 group;
@@ -47,6 +51,7 @@ void main() {
 
     uvec4 terms = uvec4(image, pixel, group.z * push.shape.w) * push.strides;
     mat2x4 values = load_octet(terms.x + terms.y + terms.z + terms.w, push.strides.w, 8u * octet, exists ? push.shape.w : 0u);
+    if (TARGET_FORMAT == F16 && SOURCE_FORMAT != F16 && exists) values *= row_scale(peaks[image]);
     uint plane = group.z * push.phases.x * push.phases.y + group.y;
     store_octet((plane * push.plane_len + place) * OCTETS + octet, values);
 }

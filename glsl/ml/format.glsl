@@ -4,6 +4,7 @@
 #define FORMAT_GLSL
 
 #extension GL_EXT_control_flow_attributes : require
+#include <ieee.glsl>
 #include <lapilli.glsl>
 
 // The values of `DType::format`, and what stands for that of an optional operand which was left out.

@@ -40,5 +40,7 @@ void main() {
     uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     vec4 noise = gumbel(philox(uvec4(quad, draw[FIRST(1, F32)], 0, 0), push.seed));
     Row row = Row(0u, 1u, push.len);
-    store(row, 4u * quad, load_logits(row, 4u * quad) + push.temperature * noise);
+    vec4 logits = load_logits(row, 4u * quad);
+    // Both forms have the same largest element, and neither can overflow.
+    store(row, 4u * quad, push.temperature > 1.0 ? logits / min(push.temperature, 1e37) + noise : logits + push.temperature * noise);
 }

@@ -50,12 +50,15 @@ void main() {
     Work work = find_work(group);
     Ending ending = load_ending(work);
 
-    Sums sums[MAX_VECTORS];
-    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = Sums(vec4(0), 0.0);
+    Sums totals[MAX_VECTORS], sums[MAX_VECTORS];
+    clear(totals);
+    clear(sums);
     uint tile = 0u;
     [[dont_unroll]] do {
         add_tile(work, tile, sums);
+        if (COMPENSATED) fold(totals, sums);
         tile += TILE;
     } while (!ONCE && tile < push.width);
+    if (COMPENSATED) sums = totals;
     finish(work, ending, sums);
 }

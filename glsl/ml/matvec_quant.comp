@@ -9,6 +9,7 @@
 
 #ifdef DOT_INTEGER
 #extension GL_EXT_integer_dot_product : require
+#extension GL_KHR_shader_subgroup_vote : require
 #define REDUCE_SUBGROUP
 #endif
 
@@ -33,6 +34,26 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout Sums sums[MAX_VECT
     }
 }
 
+// Adds, in f32, the runs of the staged chunk that have an outlier. The loops stay rolled, since this is rare.
+void add_outliers(Work work, uint first_pair, inout Sums sums[MAX_VECTORS]) {
+    uint pairs = min(CHUNK, push.width / QUANT_PAIR_LEN - first_pair);
+    [[dont_unroll]] for (uint item = lane(); item < STAGED_RUNS; item += LANES) {
+        uint pair = item % CHUNK, run = item / CHUNK % 2u, vector = item / (2u * CHUNK);
+        if (pair >= pairs || staged_totals[slot_of(vector, run, pair)].x != 0.0) continue;
+        uint column = quant_column(FORMAT, first_pair + pair, run);
+        [[dont_unroll]] for (uint row = 0u; row < ROWS; row++) {
+            QuantRun weights = load_run(work, row, column);
+            float sum = 0.0;
+            [[unroll]] for (uint i = 0u; i < 4u; i++) {
+                vec4 x = load_x(vector_start(work, vector), column + 4u * i, push.width);
+                sum += dot(quant_quad(weights, i), NORM ? x * load_norm(0u, column + 4u * i, push.width) : x);
+            }
+            vec4 products = mix(vec4(0), vec4(sum), equal(uvec4(row), uvec4(0, 1, 2, 3)));
+            [[unroll]] for (uint i = 0u; i < VECTORS; i++) sums[i].products += i == vector ? products : vec4(0);
+        }
+    }
+}
+
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
@@ -46,7 +67,7 @@ void main() {
     QuantBits bits[MAX_ROWS];
     uvec4 starts = row_starts(work);
     load_rows(starts, lane(), bits);
-    if (!RESTAGE) stage(work, 0u, fetched);
+    bool has_outliers = !RESTAGE && stage(work, 0u, fetched);
 
     uint couple = group.x * TEAMS * COUPLES;
     bool goes_on;
@@ -54,14 +75,15 @@ void main() {
         couple += stride;
         goes_on = !ONCE && couple < couples;
         Ending ending = load_ending(work);
-        Sums sums[MAX_VECTORS];
-        [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = Sums(vec4(0), 0.0);
+        Sums totals[MAX_VECTORS], sums[MAX_VECTORS];
+        clear(totals);
+        clear(sums);
 
         [[dont_unroll]] for (uint tile = 0u; tile < pairs; tile += LANES) {
             if (RESTAGE && tile % CHUNK == 0u) {
                 fetched = fetch(work, tile, invocation());
                 barrier();  // The last chunk may still be being read.
-                stage(work, tile, fetched);
+                if (stage(work, tile, fetched)) add_outliers(work, tile, sums);
             }
             QuantRun weights[MAX_ROWS][2];
             uint pair = LANES % BLOCK_PAIRS == 0u ? lane() : tile + lane();
@@ -71,7 +93,10 @@ void main() {
             if (!ONCE && ends_row) starts = row_starts(Work(work.batch, work.first_vector, work.first_couple + stride));
             if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + LANES) + lane(), bits);
             if (tile + lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + lane(), sums);
+            if (COMPENSATED) fold(totals, sums);
         }
+        if (COMPENSATED) sums = totals;
+        if (has_outliers) add_outliers(work, 0u, sums);
         finish(work, ending, sums);
         work.first_couple += stride;
     } while (goes_on);

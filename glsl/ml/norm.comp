@@ -56,7 +56,46 @@ void load_tile(uint tile) {
 }
 
 float mean_of(vec4 sums) {
-    return sum_over(LANES, dot(sums, vec4(1))) / float(push.shape.w);
+    return sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w)) / float(push.shape.w);
+}
+
+// The element of the largest magnitude. Rotating the sign into the lowest bit lets one integer maximum find it.
+float find_peak() {
+    uvec4 keys = uvec4(0);
+    FOR_EACH_TILE(tile) {
+        if (!ONE_TILE) load_tile(tile);
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            uvec4 bits = floatBitsToUint(x[step]);
+            keys = max(keys, bits << 1 | bits >> 31);
+        }
+    }
+    uint key = reduce(UINT_MAX, max(max(keys.x, keys.y), max(keys.z, keys.w)), LANES);
+    return uintBitsToFloat(key >> 1 | key << 31);
+}
+
+// The statistics are those of `x * scale`, where `scale` is a power of two that keeps their squares within f32's range.
+float scale;
+
+vec4 deviation(uint step, float center) {
+    precise vec4 result = CENTERED ? x[step] * scale - center : x[step] * scale;
+    return result;
+}
+
+// This lane's sums of the row's deviations from a center, and of their squares.
+mat2x4 moments(float center) {
+    mat2x4 totals = mat2x4(0), partials = mat2x4(0);
+    FOR_EACH_TILE(tile) {
+        if (!ONE_TILE) load_tile(tile);
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            vec4 terms = deviation(step, center);
+            if (CENTERED) terms = mix(vec4(0), terms, in_row(X_ACCESS, row_of(push.x_strides), column_of(tile, step)));
+            partials[0] += terms;
+            partials[1] += terms * terms;
+        }
+        if (ONE_TILE) return partials;
+        [[unroll]] for (uint i = 0u; i < 2u; i++) fold(totals[i], partials[i]);
+    }
+    return totals;
 }
 
 void main() {
@@ -65,27 +104,21 @@ void main() {
     place = team_place(group, push.shape);
     if (ONE_TILE) load_tile(0u);
 
-    // The mean has a pass of its own. The mean of squares less its square would cancel where the mean is large.
-    float mean = 0.0;
-    if (CENTERED) {
-        vec4 sums = vec4(0);
-        FOR_EACH_TILE(tile) {
-            if (!ONE_TILE) load_tile(tile);
-            [[unroll]] for (uint step = 0u; step < STEPS; step++) sums += x[step];
-        }
-        mean = mean_of(sums);
-    }
+    float peak = find_peak();
+    int exponent = int(floatBitsToUint(max(abs(peak), sqrt(push.epsilon))) >> 23) - 127;
+    scale = power_of_two(-clamp(exponent, -126, 126));
 
-    vec4 squares = vec4(0);
-    FOR_EACH_TILE(tile) {
-        if (!ONE_TILE) load_tile(tile);
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            bvec4 counts = in_row(X_ACCESS, row_of(push.x_strides), column_of(tile, step));
-            vec4 deviation = CENTERED ? mix(vec4(0), x[step] - mean, counts) : x[step];
-            squares += deviation * deviation;
-        }
-    }
-    float factor = inversesqrt(mean_of(squares) + push.epsilon);
+    // The mean is `center + correction`, since one f32 cannot hold it finely enough for a row with a large offset.
+    // The center starts from an element, so that the deviations of a constant row are exactly zero.
+    float center = 0.0, correction = 0.0;
+    if (CENTERED) center = peak * scale + mean_of(moments(peak * scale)[0]);
+    mat2x4 sums = moments(center);
+    if (CENTERED) correction = mean_of(sums[0]);
+    float variance = mean_of(sums[1]) - correction * correction;
+
+    // An epsilon that the scale makes underflow must still keep a constant row from being divided by zero.
+    precise float epsilon = push.epsilon * scale * scale;
+    float factor = inversesqrt(variance + (push.epsilon > 0.0 ? max(epsilon, 1e-30) : 0.0));
 
     // Only this pass stores, so either output may be either input.
     FOR_EACH_TILE(tile) {
@@ -96,7 +129,8 @@ void main() {
             if (BIAS_ACCESS != ABSENT) bias[step] = load_bias(row, column_of(tile, step));
         }
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            vec4 result = (CENTERED ? x[step] - mean : x[step]) * factor;
+            precise vec4 normalized = (deviation(step, center) - correction) * factor;
+            vec4 result = normalized;
             if (WEIGHT_ACCESS != ABSENT) result *= weight[step];
             if (BIAS_ACCESS != ABSENT) result += bias[step];
             if (SUM_ACCESS != ABSENT) store_sum(row_of(push.sum_strides), column_of(tile, step), x[step]);

@@ -4,6 +4,7 @@
 
 #include "team_reduce.glsl"
 #include "strided.glsl"
+#include "compensated.glsl"
 
 // Whether a row is one tile, which then stays in registers between the passes.
 layout(constant_id = 8) const bool ONE_TILE = false;

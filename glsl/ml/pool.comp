@@ -4,6 +4,7 @@
 // @element out: any
 
 #include "strided.glsl"
+#include "compensated.glsl"
 #include "nan.glsl"
 
 const uint MAXIMUM = 0u, MEAN_OF_WINDOW = 1u, MEAN_OF_IMAGE = 2u;
@@ -55,12 +56,17 @@ void main() {
     if (item.w >= push.shape.w) return;
     uvec2 corner = push.origin + (CHANNELS_LAST ? item.yz : item.zw) * push.stride;
 
-    vec4 result = vec4(OPERATION == MAXIMUM ? MINUS_INFINITY : 0.0), count = vec4(0);
+    vec4 result = vec4(OPERATION == MAXIMUM ? MINUS_INFINITY : 0.0), partial = vec4(0), count = vec4(0);
     for (uint row = 0u; row < push.window.x; row++) {
         for (uint column = 0u; column < push.window.y; column++) {
             bvec4 in_image;
             vec4 tap = load_tap(item, corner + uvec2(row, column) * push.dilation, in_image);
-            result = OPERATION == MAXIMUM ? mix(result, maximum(result, tap), in_image) : result + tap;
+            if (OPERATION == MAXIMUM) {
+                result = mix(result, maximum(result, tap), in_image);
+                continue;
+            }
+            partial += tap;
+            fold(result, partial);
             count += OPERATION == MEAN_OF_IMAGE ? vec4(in_image) : vec4(1);
         }
     }

@@ -1,20 +1,12 @@
 #version 460
-// Decodes a quantized tensor into a contiguous one of floats. An invocation decodes a pair of runs, and shared
-// memory puts them in order, so that neighbours write neighbouring packets. The grid is the pairs of the last
-// two axes, by the second axis, by the first. A workgroup is a multiple of 8 invocations, and at most 128.
+// Decodes a quantized tensor into a contiguous one of floats. Lines that become f16 are scaled into its range.
+// An invocation decodes a pair of runs, and shared memory puts them in order, so that neighbours write neighbouring
+// packets.
 // @element source: u8
 // @element target: u8
+// @element peaks: u8
 
-#include <lapilli.glsl>
-
-layout(push_constant) uniform Push {
-    LapilliLaunch launch;
-    uvec4 shape;
-    // In bytes.
-    uvec4 strides;
-} push;
-
-#include "product/packed.glsl"
+#include "product/lines.glsl"
 #include "quant.glsl"
 
 layout(binding = 0) readonly buffer Source { uint source_words[]; };
@@ -22,36 +14,60 @@ layout(binding = 0) readonly buffer SourcePackets { uvec4 source_packets[]; };
 QUANT_READER(load_run, SOURCE_FORMAT, source_words, source_packets)
 
 const uint PAIR_PACKETS = QUANT_PAIR_LEN / 8u * OCTET_PACKETS;
-shared uvec4 decoded[1024];
+// Room for 128 pairs of a 16-bit type, or 64 of f32.
+shared uvec4 decoded[512];
 
 // Spreads both the strided writes and the contiguous reads over the banks.
 uint slot(uint packet) {
+    packet += TEAM * LANES * PAIR_PACKETS;
     return packet ^ (packet / 8u % 8u);
+}
+
+// This lane's pair of the tile that starts at pair `first`. Past the end of the line it is the last.
+QuantBits load_tile(Line line, uint first) {
+    uint pair = min(first + LANE, push.shape.w / QUANT_PAIR_LEN - 1u);
+    return load_run_pair(lapilli_offset(push.launch, 0u) + line.start, pair);
+}
+
+// An upper bound that needs no codes, so that only the block's scales are loaded for it.
+uint peak_of(QuantBits bits) {
+    QuantRun first = quant_decode(SOURCE_FORMAT, bits, 0u), second = quant_decode(SOURCE_FORMAT, bits, 1u);
+    return peak_of(vec4(quant_bound(first), quant_bound(second), 0.0, 0.0));
 }
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint row_pairs = push.shape.w / QUANT_PAIR_LEN, pairs = push.shape.z * row_pairs;
-    uint first = group.x * gl_WorkGroupSize.x, own = gl_LocalInvocationID.x;
+    Line line = find_line(group);
+    uint pairs = push.shape.w / QUANT_PAIR_LEN;
+    QuantBits bits = load_tile(line, 0u);
 
-    if (first + own < pairs) {
-        uint row = (first + own) / row_pairs;
-        uint start = group.z * push.strides.x + group.y * push.strides.y + row * push.strides.z;
-        QuantBits bits = load_run_pair(lapilli_offset(push.launch, 0u) + start, first + own - row * row_pairs);
+    float scale = 1.0;
+    if (TARGET_FORMAT == F16) {
+        clear_peaks();
+        uint peak = 0u;
+        for (uint first = LANES; first < pairs; first += LANES) peak = max(peak, peak_of(load_tile(line, first)));
+        scale = scale_line(line, max(peak, peak_of(bits)));
+    }
+
+    [[dont_unroll]] for (uint first = 0u; first < pairs; first += LANES) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
             QuantRun run = quant_decode(SOURCE_FORMAT, bits, i / 2u);
+            run = QuantRun(run.codes, run.scale * scale, run.offset * scale);
             mat2x4 octet = mat2x4(quant_quad(run, i % 2u * 2u), quant_quad(run, i % 2u * 2u + 1u));
-            // The workgroup's pairs are whole blocks, so they lie as those of one row would.
-            uint at = (quant_column(SOURCE_FORMAT, own, i / 2u) / 8u + i % 2u) * OCTET_PACKETS;
+            // A tile is whole blocks, so its pairs lie as the line's first ones do.
+            uint at = (quant_column(SOURCE_FORMAT, LANE, i / 2u) / 8u + i % 2u) * OCTET_PACKETS;
             [[unroll]] for (uint j = 0u; j < OCTET_PACKETS; j++) decoded[slot(at + j)] = packet_of(octet, j);
         }
-    }
-    barrier();
+        bool goes_on = first + LANES < pairs;
+        if (goes_on) bits = load_tile(line, first + LANES);
+        barrier();
 
-    uint start = ((group.z * push.shape.y + group.y) * pairs + first) * PAIR_PACKETS;
-    [[unroll]] for (uint i = 0u; i < PAIR_PACKETS; i++) {
-        uint packet = i * gl_WorkGroupSize.x + own;
-        if (first + packet / PAIR_PACKETS < pairs) store_packet(start + packet, decoded[slot(packet)]);
+        uint start = (line.index * pairs + first) * PAIR_PACKETS;
+        [[unroll]] for (uint i = 0u; i < PAIR_PACKETS; i++) {
+            uint packet = i * LANES + LANE;
+            if (line.exists && first + packet / PAIR_PACKETS < pairs) store_packet(start + packet, decoded[slot(packet)]);
+        }
+        if (goes_on) barrier();
     }
 }

@@ -7,6 +7,7 @@
 // @element out: u8
 
 #include "product/problem.glsl"
+#include "compensated.glsl"
 
 QUAD_INPUT(0, A, partial_quad, F32)
 
@@ -16,9 +17,10 @@ void main() {
     uint index = 4u * (group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x), row = index / push.a_stride;
     if (row >= push.rows) return;
 
-    vec4 sums = vec4(0);
+    vec4 sums = vec4(0), partial = vec4(0);
     for (uint split = 0u; split < push.depth; split++) {
-        sums += uintBitsToFloat(partial_quad(group.z * push.a_batch_stride + split * push.rows * push.a_stride + index));
+        partial += uintBitsToFloat(partial_quad(group.z * push.a_batch_stride + split * push.rows * push.a_stride + index));
+        fold(sums, partial);
     }
     finish_quad(group.z, 0u, row, index - row * push.a_stride, sums);
 }

@@ -92,7 +92,9 @@ void stash(uint stage) {
     }
 }
 
-vec4 sums[4u * MAX_PATCH][MAX_PATCH];
+vec4 sums[4u * MAX_PATCH][MAX_PATCH], totals[4u * MAX_PATCH][MAX_PATCH];
+#define EACH_SUM(i, j) \
+    [[unroll]] for (uint i = 0u; i < 4u * PATCH_ROWS; i++) [[unroll]] for (uint j = 0u; j < PATCH_COLUMNS; j++)
 
 // Adds the products of one depth to the patch at `y` and `x`.
 void accumulate(uint start, uint y, uint x) {
@@ -122,9 +124,7 @@ void main() {
     // Each 32 invocations are 4 down and 8 across, in an order that lets pairs of them share a read.
     uint lane = gl_LocalInvocationID.x % 32u, team = gl_LocalInvocationID.x / 32u;
     uint y = team / (ACROSS / 8u) * 4u + lane / 16u * 2u + lane % 2u, x = team % (ACROSS / 8u) * 8u + lane / 2u % 8u;
-    [[unroll]] for (uint i = 0u; i < 4u * PATCH_ROWS; i++) {
-        [[unroll]] for (uint j = 0u; j < PATCH_COLUMNS; j++) sums[i][j] = vec4(0);
-    }
+    EACH_SUM(i, j) sums[i][j] = totals[i][j] = vec4(0);
 
     uint stage = 0u;
     if (!ROLLED) fetch(tile, tile.begin);
@@ -140,7 +140,9 @@ void main() {
         }
         if (STAGES == 1u) barrier();
         else stage = STAGE - stage;
+        if (folds_after(step)) EACH_SUM(i, j) fold(totals[i][j], sums[i][j]);
     }
+    if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
     // Only a constant index leaves the sums in registers, so a rolled loop moves each row to the front.
     if (ROLLED) {

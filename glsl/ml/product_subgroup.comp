@@ -10,7 +10,23 @@
 // @element out: u8
 
 #extension GL_KHR_shader_subgroup_basic : require
-#include "product/matrices.glsl"
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#ifdef FACTOR_BF16
+#extension GL_EXT_bfloat16 : require
+#define Factor bfloat16_t
+#define FACTOR_FORMAT BF16
+#else
+#define Factor float16_t
+#define FACTOR_FORMAT F16
+#endif
+
+#define NATIVE_F16
+#define STORES_HALVES
+#include "product/tile.glsl"
+#include "row_scale.glsl"
 
 layout(constant_id = 21) const uint FRAGMENT_ROWS = 16u;
 layout(constant_id = 22) const uint FRAGMENT_COLUMNS = 16u;
@@ -25,9 +41,15 @@ layout(constant_id = 27) const uint LANES = 32u;
 layout(constant_id = 31) const bool BORDERED = false;
 layout(constant_id = 32) const uint PADDING_X = 0u;
 layout(constant_id = 33) const uint PADDING_Y = 0u;
+// Whether an operand was scaled into f16's range, and so comes with its peaks: see `row_scale.glsl`.
+layout(constant_id = 34) const bool A_SCALED = false;
+layout(constant_id = 35) const bool B_SCALED = false;
 
 layout(binding = 0) readonly buffer A { uvec4 a[]; };
 layout(binding = 1) readonly buffer B { uvec4 b[]; };
+// One for each line of each matrix, or for each image of a convolution's input. They start their buffers.
+layout(binding = 5) readonly buffer OptionalAPeaks { uint a_peaks[]; };
+layout(binding = 6) readonly buffer OptionalBPeaks { uint b_peaks[]; };
 
 // The packet of a binding that holds an element of its view.
 #define PACKET(slot, index) ((FIRST(slot, FACTOR_FORMAT) + (index)) / 8u)
@@ -143,6 +165,28 @@ Right load_right(uint stage, uint column, uint k) {
     return fragment;
 }
 
+// Undoes the operands' scales in four neighbouring sums. Those that will be dropped take the scales of the last.
+vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
+    if (!A_SCALED && !B_SCALED) return sums;
+    row = min(row, push.rows - 1u);
+    uint a_peak = A_SCALED ? a_peaks[TAP_DEPTH == 0u ? tile.matrices.x * push.rows + row : row / push.image_pitch] : 0u;
+    if (!B_SCALED) return sums * inverse_row_scale(a_peak);
+    EACH(i, 4u) {
+        uint b_peak = b_peaks[tile.matrices.y * push.columns + min(column + i, push.columns - 1u)];
+        sums[i] = A_SCALED ? unscaled(sums[i], a_peak, b_peak) : sums[i] * inverse_row_scale(b_peak);
+    }
+    return sums;
+}
+
+void fold(inout Sums total, inout Sums partial) {
+    [[unroll]] for (int i = 0; i < total.length(); i++) {
+        float own_total = total[i], own_partial = partial[i];
+        fold(own_total, own_partial);
+        total[i] = own_total;
+        partial[i] = own_partial;
+    }
+}
+
 #define MULTIPLY EACH(i, PATCH_ROWS) EACH(j, PATCH_COLUMNS) sums[i][j] = coopMatMulAdd(lefts[i], rights[j], sums[i][j]);
 
 void main() {
@@ -151,8 +195,8 @@ void main() {
     if (BORDERED) find_borders(tile);
     uint top = gl_SubgroupID / ACROSS * PATCH_HEIGHT, left = gl_SubgroupID % ACROSS * PATCH_WIDTH;
 
-    Sums sums[PATCH_ROWS][PATCH_COLUMNS];
-    EACH(i, PATCH_ROWS) EACH(j, PATCH_COLUMNS) sums[i][j] = Sums(0.0);
+    Sums sums[PATCH_ROWS][PATCH_COLUMNS], totals[PATCH_ROWS][PATCH_COLUMNS];
+    EACH(i, PATCH_ROWS) EACH(j, PATCH_COLUMNS) sums[i][j] = totals[i][j] = Sums(0.0);
 
     uint stage = 0u;
     fetch(tile, tile.begin);
@@ -180,7 +224,9 @@ void main() {
             stage = STAGE - stage;
         }
         MULTIPLY
+        if (folds_after(step)) EACH(i, PATCH_ROWS) EACH(j, PATCH_COLUMNS) fold(totals[i][j], sums[i][j]);
     }
+    if (COMPENSATED) EACH(i, PATCH_ROWS) EACH(j, PATCH_COLUMNS) sums[i][j] = sums[i][j] + totals[i][j];
 
     // Which invocation holds which sum is the driver's secret, so they go through shared memory.
     uint strip = gl_SubgroupID * STRIP;
@@ -194,7 +240,8 @@ void main() {
         for (uint quad = gl_SubgroupInvocationID; quad < FRAGMENT_ROWS * STRIP_QUADS; quad += LANES) {
             uint y = quad / STRIP_QUADS, x = quad % STRIP_QUADS;
             uint row = tile.row + top + i * FRAGMENT_ROWS + y, column = tile.column + left + 4u * x;
-            finish_quad(tile.batch, tile.split, row, column, uintBitsToFloat(stages[strip + y * STRIP_PITCH + x]));
+            vec4 own = uintBitsToFloat(stages[strip + y * STRIP_PITCH + x]);
+            finish_quad(tile.batch, tile.split, row, column, unscaled(tile, row, column, own));
         }
     }
 }

@@ -72,6 +72,11 @@ vec4 quant_quad(QuantRun run, uint quad) {
     return run.scale * quant_codes(run, quad) + run.offset;
 }
 
+// No weight of the run is larger in magnitude.
+float quant_bound(QuantRun run) {
+    return min(128.0 * abs(run.scale) + abs(run.offset), 3.4e38);
+}
+
 // The index of the word or packet that is load `i` of a pair.
 uint quant_source(uint format, QuantBits bits, uint i) {
     if (format == QUANT_Q4_K) return q4_k_packet(bits, i);

@@ -8,12 +8,16 @@
 
 #include "team_reduce.glsl"
 #include "strided.glsl"
+#include "compensated.glsl"
 
 const uint SUM = 0u, LARGEST = 1u, SMALLEST = 2u;
 layout(constant_id = 8) const uint OPERATION = SUM;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint VALUES_ACCESS = ABSENT;
 layout(constant_id = 11) const bool FINDS_INDEX = false;
+// Whether the index is NO_INDEX where the winner is NaN or minus infinity.
+layout(constant_id = 12) const bool MAY_FIND_NONE = false;
+const uint NO_INDEX = 0xffffffffu;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -54,7 +58,7 @@ void main() {
     Row row = row_at(place, uvec4(push.shape.xyz, width), push.x_strides);
     row.start += skipped * row.step;
 
-    vec4 sums = vec4(0);
+    vec4 sums = vec4(0), partial = vec4(0);
     uint best = 0u, index = 0u;
     for (uint tile = 0u; tile < width; tile += TILE) {
         vec4 x[MAX_STEPS];
@@ -62,12 +66,13 @@ void main() {
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
             uint column = column_of(tile, step);
             uvec4 keys = mix(uvec4(0), keys_of(x[step]), in_row(X_ACCESS, row, column));
-            sums += x[step];
+            partial += x[step];
             [[unroll]] for (uint i = 0u; i < 4u; i++) {
                 index = keys[i] > best ? column + i : index;
                 best = max(best, keys[i]);
             }
         }
+        fold(sums, partial);
     }
 
     float value;
@@ -86,5 +91,7 @@ void main() {
     if (!FINDS_INDEX) return;
     if (lapilli_bound(push.launch, 1u)) index = origins[FIRST(1, F32) + row.start + index * row.step];
     else index += push.first_index + skipped;
+    uint bits = floatBitsToUint(value);
+    if (MAY_FIND_NONE && (bits == MINUS_INFINITY_BITS || (bits & MAGNITUDE_BITS) > INFINITY_BITS)) index = NO_INDEX;
     indices[FIRST(3, F32) + start] = index;
 }

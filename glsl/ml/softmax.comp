@@ -21,6 +21,9 @@ STRIDED_INPUT(0, X, load_x, X_ACCESS)
 STRIDED_INPUT(1, OptionalMask, load_mask, MASK_ACCESS)
 STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
 
+// A lane rescales its sum only for an element this far above its top, since each rescaling adds an error.
+const float SLACK = 4.0;
+
 vec4 x[MAX_STEPS];
 
 // Elements past the end of the row are masked.
@@ -45,15 +48,20 @@ void main() {
     uvec3 place = team_place(group, push.shape);
 
     // Each lane keeps the sum of exp(x - top). `top` stays finite, so that a masked element gives 0.
-    float top = LOWEST, sum = 0.0;
+    float top = LOWEST, sum = 0.0, partial = 0.0;
     FOR_EACH_TILE(tile) {
         load_tile(place, tile);
         vec4 tops = vec4(top), sums = vec4(0);
         [[unroll]] for (uint step = 0u; step < STEPS; step++) tops = max(tops, x[step]);
         float next = max(max(tops.x, tops.y), max(tops.z, tops.w));
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) sums += exp(x[step] - next);
-        sum = sum * exp(top - next) + dot(sums, vec4(1));
-        top = next;
+        if (ONE_TILE || next - top > SLACK) {
+            sum = (sum + partial) * exp(top - next);
+            partial = 0.0;
+            top = next;
+        }
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) sums += exp(x[step] - top);
+        partial += dot(sums, vec4(1));
+        fold(sum, partial);
     }
     float row_top = max_over(LANES, top);
     sum = sum_over(LANES, sum * exp(top - row_top));

@@ -55,7 +55,7 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
     copy_alike(call, packed.reshape(out.shape())?.into(), out)
 }
 
-fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
+pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let operands = Operands::merged(call.like_output("x", x, &out)?, None, out)?;
     let (dims, steps) = (operands.a.layout.dims, operands.a.layout.steps);
     let is_crosswise = |axis: &usize| steps[*axis] == 1 && dims[*axis].min(dims[LAST]) >= MIN_TILED_LEN;

@@ -134,7 +134,8 @@ impl<'a> Norm<'a> {
 
 /// `out = x / √(mean(x²) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
 ///
-/// It reads its rows as [`softmax`] does.
+/// It keeps f32's whole range, though the squares may not. A row that fits in a workgroup's registers is read once, and
+/// a longer one three times.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Norm}};
@@ -159,7 +160,7 @@ pub fn rms_norm<'a>(
 
 /// `out = (x − mean(x)) / √(variance(x) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
 ///
-/// A row that fits in a workgroup's registers is read once, and a longer one three times.
+/// A row that fits in a workgroup's registers is read once, and a longer one four times.
 pub fn layer_norm<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,

@@ -82,7 +82,22 @@ pub fn reduce<'a>(
     reduction: Reduction,
     axis: usize,
 ) -> Result<()> {
-    let (call, x, out) = (Call::new(stream, "ml::reduce"), x.into(), out.into());
+    reduce_along(Call::new(stream, "ml::reduce"), x.into(), out.into(), reduction, axis, false)
+}
+
+/// The index of the largest score of each row, or `u32::MAX` if the row has a NaN or nothing above −∞.
+pub(super) fn best_index<'a>(call: Call, scores: Tensor<'a>, out: TensorMut<'a>) -> Result<()> {
+    reduce_along(call, scores, out, Reduction::ArgMax, scores.shape().len() - 1, true)
+}
+
+fn reduce_along<'a>(
+    call: Call,
+    x: Tensor<'a>,
+    out: TensorMut<'a>,
+    reduction: Reduction,
+    axis: usize,
+    may_find_none: bool,
+) -> Result<()> {
     call.ensure_float("x", &x)?;
     call.ensure_disjoint("x", &x, &out)?;
     let (x, out) = with_axis_last(call, x, out, axis)?;
@@ -106,7 +121,7 @@ pub fn reduce<'a>(
 
     let factor = if reduction == Reduction::Mean { (len as f64).recip() as f32 } else { 1.0 };
     let (values, indices) = if finds_index { (None, Some(out)) } else { (Some(out), None) };
-    Pass { operation, factor, x, origins: None, values, indices }.run(call)
+    Pass { operation, factor, may_find_none, x, origins: None, values, indices }.run(call)
 }
 
 /// Checks the shapes, and gives both tensors at rank 4 with the reduced axis last.
@@ -136,6 +151,8 @@ struct Pass<'a> {
     operation: Operation,
     /// What a sum is multiplied by.
     factor: f32,
+    /// Whether a winner that is NaN or −∞ has the index `u32::MAX`.
+    may_find_none: bool,
     x: Tensor<'a>,
     /// Where `x` holds the winners of an earlier pass, their indices, in the same layout.
     origins: Option<Tensor<'a>>,
@@ -202,10 +219,11 @@ impl Pass<'_> {
     }
 
     fn launch(self, call: Call, team: Team, chunk_len: u32, first_index: u32) -> Result<()> {
-        let Self { operation, factor, x, origins, values, indices } = self;
+        let Self { operation, factor, may_find_none, x, origins, values, indices } = self;
         let (operation, x_access, finds_index) = (operation as u32, access(&x), indices.is_some());
         let values_access = values.map_or(ABSENT, |values| element_access(&values.view()));
-        let kernel = team_kernel!(call, team, reduce { operation, x_access, values_access, finds_index })?;
+        let kernel =
+            team_kernel!(call, team, reduce { operation, x_access, values_access, finds_index, may_find_none })?;
         let buffers = Buffers {
             x: x.bytes(),
             origins: origins.as_ref().map(Tensor::bytes),

@@ -4,7 +4,7 @@ use super::call::{Call, groups};
 use super::shaders::gumbel::{Buffers, Constants, Kernel, Push};
 use super::split::WHOLE;
 use super::team::PORTABLE_WORKGROUP;
-use super::{DType, Reduction, Tensor, TensorMut, reduce};
+use super::{DType, Tensor, TensorMut, reduce::best_index};
 use crate::{Result, Stream};
 
 /// The options of [`sample`].
@@ -27,8 +27,10 @@ impl Sampling {
     }
 }
 
-/// Draws an index with the probabilities `softmax(logits / temperature)`. One whose logit is −∞ is never drawn, unless
-/// all are.
+/// Draws an index with the probabilities `softmax(logits / temperature)`. One whose logit is −∞ is never drawn.
+///
+/// If a logit is NaN, or all are −∞, there are no such probabilities, and the result is `u32::MAX`. That is past every
+/// vocabulary, so [`gather`](super::gather) turns it into a row of NaN.
 ///
 /// `logits` is one contiguous row of `f32`, and `draw` and `out` are one `u32` each. The random numbers depend on the
 /// seed and on `draw` alone. That is read on the device, so a graph that passes the token's position draws anew at each
@@ -72,5 +74,5 @@ pub fn sample<'a>(
     let push = Push { seed: [seed as u32, (seed >> 32) as u32], len: len as u32, temperature };
     // SAFETY: the kernel touches `len` elements of `logits` and `noisy`, and one of `draw`.
     unsafe { kernel.launch(stream, buffers, push).dispatch(groups(len, 4 * PORTABLE_WORKGROUP)) }?;
-    reduce(stream, &noisy, out.reshape(&[1])?, Reduction::ArgMax, 0)
+    best_index(call, noisy.view().into(), out.reshape(&[1])?)
 }

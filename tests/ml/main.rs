@@ -14,6 +14,7 @@ mod heap;
 mod indexed;
 mod matvec;
 mod normalize;
+mod numbers;
 mod pool;
 mod products;
 mod project;

@@ -130,7 +130,7 @@ impl Case {
 
     pub fn plans(&self, stream: &Stream) -> Vec<MatmulPlan> {
         let [a, b] = self.recipe.dtypes();
-        MatmulPlan::candidates(stream.device().caps(), a, b, Precision::Mixed)
+        MatmulPlan::candidates(stream.device(), a, b, Precision::Mixed)
     }
 
     pub fn run(&self, stream: &Stream, plan: MatmulPlan) -> Result<()> {

@@ -54,9 +54,6 @@ bool must_raise(Sums tops, Sums peaks) {
 
 #else
 
-// In bits. Weights reach 256, which f16 holds as exactly as it does 1.
-const float SLACK = 8.0;
-
 Sums reduce_rows(Sums tile, bool adds) {
     publish(tile);
     EACH(turn, (M + SUBGROUP - 1u) / SUBGROUP) {
@@ -75,10 +72,10 @@ Sums reduce_rows(Sums tile, bool adds) {
     return tile;
 }
 
-// A top only has to keep the weights in range, so it is left alone until a score passes it by SLACK.
+// A top only has to keep the weights in f16's range, so it is left alone until a weight would pass 2^15.
 bool must_raise(Sums tops, Sums peaks) {
     bool passes = false;
-    EACH_ELEMENT(i, peaks) passes = passes || peaks[i] - tops[i] > SLACK;
+    EACH_ELEMENT(i, peaks) passes = passes || peaks[i] - tops[i] > 15.0 * SCORE_BIT;
     return subgroupAny(passes);
 }
 

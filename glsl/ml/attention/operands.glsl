@@ -1,7 +1,7 @@
 // What the attention kernels share: their operands, which keys a row sees, and what a score is.
 //
-// Scores are in bits, that is times log2(e), so that a weight is exp2(score - top). `top` starts at
-// LOWEST and so stays finite: a hidden key has the score -infinity and the weight 0, never NaN.
+// A key's weight is `weight_of(score - top)`. `top` starts at LOWEST and so stays finite: a masked key has the
+// score -infinity and the weight 0, never NaN.
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 
@@ -48,6 +48,20 @@ layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
 STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
 
 const float LOG2_E = 1.442695041;
+
+// Scores are multiplied by this. With log2(e), a weight takes one instruction less, but a mask of f32's lowest number
+// would overflow to -infinity.
+#define SCORE_UNIT (MASKED ? 1.0 : LOG2_E)
+// One bit, that is a factor of two in a weight, as a difference of scores.
+#define SCORE_BIT (SCORE_UNIT / LOG2_E)
+
+float weight_of(float difference) {
+    return exp2(MASKED ? difference * LOG2_E : difference);
+}
+
+vec4 weight_of(vec4 differences) {
+    return exp2(MASKED ? differences * LOG2_E : differences);
+}
 
 // Eight elements of a row as they lie in memory. A 16-bit type needs only the first packet.
 struct Octet {
@@ -107,26 +121,34 @@ float load_bias(uvec3 place, uint key, uint length) {
     if (MASKED) {
         uint at = FIRST(3, MASK_FORMAT) + start_of(push.mask_strides, place) + min(key, push.bound_keys - 1u);
         uint bits = MASK_FORMAT == F32 ? mask_words[at] : mask_words[at / 2u] >> at % 2u * 16u;
-        bias = LOG2_E * unpack_quad(MASK_FORMAT, uvec4(bits), 0u).x;
+        bias = unpack_quad(MASK_FORMAT, uvec4(bits), 0u).x;
     }
     return key < keys_seen(place.z, length) ? bias : MINUS_INFINITY;
 }
 
 // The built-in tanh may have only 11 good bits, which the cap would multiply.
 float score_of(float product) {
-    float x = product * push.scale;
+    // Were this product fused into `score - top`, a large top score would be far from its own rounded value.
+    precise float x = product * (CAPPED ? push.scale : push.scale * SCORE_UNIT);
     if (!CAPPED) return x;
     float large = 1.0 - 2.0 / (exp2(2.0 * LOG2_E * (x > 20.0 ? 20.0 : x)) + 1.0);
-    return push.cap * (abs(x) < 0.0625 ? x - x * x * x / 3.0 : large);
+    float ratio = abs(x) < 0.0625 ? x - x * x * x / 3.0 : large;
+    precise float score = push.cap * SCORE_UNIT * ratio;
+    return score;
 }
 
 float score_of(float product, float bias) {
-    return bias <= LOWEST ? MINUS_INFINITY : score_of(product) + bias;
+    return floatBitsToUint(bias) == MINUS_INFINITY_BITS ? MINUS_INFINITY : score_of(product) + bias;
 }
 
 // What turns a row's weighted values into their mean. A row that saw no key has sums of zero, and so gives zeros.
-float normalizer(float total, uint length) {
-    return length > push.capacity ? uintBitsToFloat(0x7fc00000u) : 1.0 / max(total, 1e-30);
+float normalizer(float total) {
+    return 1.0 / max(total, 1e-30);
+}
+
+// What the output is multiplied by: NaN for a length past the cache.
+float validity(uint length) {
+    return length > push.capacity ? uintBitsToFloat(0x7fc00000u) : 1.0;
 }
 
 #endif

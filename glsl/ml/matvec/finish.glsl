@@ -103,9 +103,15 @@ Sums sum_team(Sums sums[MAX_VECTORS]) {
         }
         barrier();
         if (is_own) {
-            for (uint i = 0u; i < LANES / NEAR_LANES; i++) {
-                own.products += run_products[team() * (LANES / NEAR_LANES) + i];
-                if (NORM) own.squares += run_squares[team() * (LANES / NEAR_LANES) + i];
+            // In groups, so that the rounding errors of up to 128 equal terms do not add up.
+            const uint RUNS = LANES / NEAR_LANES, GROUP = RUNS < 16u ? RUNS : 16u;
+            for (uint first = team() * RUNS; first < (team() + 1u) * RUNS; first += GROUP) {
+                Sums group = Sums(run_products[first], NORM ? run_squares[first] : 0.0);
+                [[unroll]] for (uint i = 1u; i < GROUP; i++) {
+                    group.products += run_products[first + i];
+                    if (NORM) group.squares += run_squares[first + i];
+                }
+                own = Sums(own.products + group.products, own.squares + group.squares);
             }
         }
     }
@@ -121,14 +127,41 @@ void store(uint index, float value) {
     STORE_HALF(out_words, index, OUT_FORMAT == F16 ? to_f16(value) : to_bf16(value))
 }
 
+// What the norm divides a vector by, as two factors whose product may be outside f32's range. It is zero until found.
+vec2 extreme_inverse_rms = vec2(0);
+
+// For a vector whose squares overflow or underflow. That is rare, so a lane sums them again by itself, scaled, and
+// keeps the result for its later rows.
+vec2 find_extreme_inverse_rms(Work work, bool is_huge) {
+    if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
+    float scale = power_of_two(is_huge ? -80 : 80);
+    vec4 totals = vec4(0), squares = vec4(0);
+    [[dont_unroll]] for (uint column = 0u; column < push.width; column += 16u) {
+        [[unroll]] for (uint quad = 0u; quad < 4u; quad++) {
+            precise vec4 x = scale * load_x(vector_start(work, lane() / COUPLES), column + 4u * quad, push.width);
+            squares += x * x;
+        }
+        fold(totals, squares);
+    }
+    precise float epsilon = push.epsilon * scale * scale;
+    return extreme_inverse_rms = vec2(scale, inversesqrt(dot(totals, vec4(1)) / float(push.width) + epsilon));
+}
+
 // The whole workgroup must call it.
 void finish(Work work, Ending ending, Sums sums[MAX_VECTORS]) {
     Sums own = sum_team(sums);
     uint target = ending.target - push.first_table_row, pair;
     if (!ending.exists || target >= push.table_rows) return;
 
-    float scale = NORM ? push.scale * inversesqrt(own.squares / float(push.width) + push.epsilon) : push.scale;
-    vec2 values = scale * (lane() % COUPLES == 0u ? own.products.xy : own.products.zw) + ending.bias;
+    vec2 values = lane() % COUPLES == 0u ? own.products.xy : own.products.zw;
+    if (NORM) {
+        float mean_square = own.squares / float(push.width) + push.epsilon;
+        vec2 factors = vec2(1.0, inversesqrt(mean_square));
+        if (mean_square > -LOWEST || mean_square < 1e-30) factors = find_extreme_inverse_rms(work, mean_square > 1.0);
+        precise vec2 normalized = values * factors.x * factors.y;
+        values = normalized;
+    }
+    values = push.scale * values + ending.bias;
     vec2 activated = activate(ACTIVATION, values.xyxy).xy;
     if (GATED) values.x = activated.x * values.y;
     else values = MULTIPLY ? activated * ending.residual : activated + ending.residual;

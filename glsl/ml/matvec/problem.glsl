@@ -9,6 +9,7 @@
 
 #include "../team.glsl"
 #include "../rotary.glsl"
+#include "../compensated.glsl"
 
 // 2 or 4.
 layout(constant_id = 10) const uint ROWS = 2u;
@@ -27,6 +28,8 @@ layout(constant_id = 15) const uint ROTATED = 0u;
 layout(constant_id = 16) const uint HEAD_SIZE = 2u;
 // Whether the kernel's outer loop has only one turn, and so needs no jump.
 layout(constant_id = 28) const bool ONCE = false;
+// Whether a lane adds so many terms that its sums must be compensated.
+layout(constant_id = 29) const bool COMPENSATED = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -100,5 +103,16 @@ struct Sums {
     vec4 products;
     float squares;
 };
+
+void clear(out Sums sums[MAX_VECTORS]) {
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = Sums(vec4(0), 0.0);
+}
+
+void fold(inout Sums totals[MAX_VECTORS], inout Sums partials[MAX_VECTORS]) {
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
+        fold(totals[vector].products, partials[vector].products);
+        fold(totals[vector].squares, partials[vector].squares);
+    }
+}
 
 #endif

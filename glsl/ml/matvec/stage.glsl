@@ -2,6 +2,9 @@
 //
 // With integer dot products, a run is rounded to 16 bits of its largest element and kept as high and low bytes. That
 // takes two instructions for four weights, where 8 bits would take one, but has an error 256 times smaller.
+//
+// An outlier would leave the rest of its run too few bits. Such a run is staged with a unit of zero, and its share of
+// the sums is added afterwards in f32.
 #ifndef MATVEC_STAGE_GLSL
 #define MATVEC_STAGE_GLSL
 
@@ -30,6 +33,8 @@ struct StagedRun {
 shared uvec4 staged_planes[PLANES * CAPACITY];
 shared vec2 staged_totals[CAPACITY];
 shared float staged_squares[CAPACITY];
+// For each subgroup, whether it staged a run with an outlier.
+shared uint staged_outliers[128];
 
 // `pair` counts from the start of the chunk.
 uint slot_of(uint vector, uint run, uint pair) {
@@ -53,10 +58,18 @@ int dot_codes(uvec4 codes, StagedRun x) {
 
 StagedRun encode(vec4 quads[4]) {
     // Magnitudes are compared as integers, so that an infinity or a NaN becomes the unit and reaches the result.
-    uvec4 largest = uvec4(floatBitsToUint(1e-30));
-    [[unroll]] for (uint i = 0u; i < 4u; i++) largest = max(largest, floatBitsToUint(quads[i]) & 0x7fffffffu);
-    float unit = uintBitsToFloat(max(max(largest.x, largest.y), max(largest.z, largest.w))) * (1.0 / LARGEST_CODE);
-    float inverse = 1.0 / unit;
+    uvec4 magnitudes[4], largest = uvec4(floatBitsToUint(1e-30));
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        magnitudes[i] = floatBitsToUint(quads[i]) & MAGNITUDE_BITS;
+        largest = max(largest, magnitudes[i]);
+    }
+    uint peak = max(max(largest.x, largest.y), max(largest.z, largest.w));
+    float unit = uintBitsToFloat(peak) * (1.0 / LARGEST_CODE), inverse = 1.0 / unit;
+
+    // The peak is an outlier if half the run is not zero, but 2^10 times smaller. Zero wraps to the largest integer.
+    uvec4 dwarfed = uvec4(0);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) dwarfed += uvec4(lessThan(magnitudes[i] - 1u, uvec4(peak - (10u << 23))));
+    if (dwarfed.x + dwarfed.y + dwarfed.z + dwarfed.w >= QUANT_RUN_LEN / 2u) unit = 0.0;
 
     StagedRun run;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
@@ -109,7 +122,8 @@ FetchedRun fetch(Work work, uint first_pair, uint item) {
     return run;
 }
 
-void put(uint item, FetchedRun fetched) {
+// Returns whether the run has an outlier.
+bool put(uint item, FetchedRun fetched) {
     float squares = 0.0;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
         squares += dot(fetched.x[i], fetched.x[i]);
@@ -120,17 +134,29 @@ void put(uint item, FetchedRun fetched) {
     [[unroll]] for (uint i = 0u; i < PLANES; i++) staged_planes[i * CAPACITY + slot] = run.planes[i];
     staged_totals[slot] = run.totals;
     if (NORM) staged_squares[slot] = squares;
+    return run.totals.x == 0.0;
 }
 
 // Stages the chunk that starts at a pair. `first` is `fetch(work, first_pair, invocation())`, which the caller may ask
-// for earlier. The whole workgroup must call it.
-void stage(Work work, uint first_pair, FetchedRun first) {
-    if (invocation() < STAGED_RUNS) put(invocation(), first);
+// for earlier. Returns whether any run has an outlier. The whole workgroup must call it.
+bool stage(Work work, uint first_pair, FetchedRun first) {
+    bool has_outliers = invocation() < STAGED_RUNS && put(invocation(), first);
     [[dont_unroll]] for (uint done = gl_WorkGroupSize.x; done < STAGED_RUNS; done += gl_WorkGroupSize.x) {
         uint item = done + invocation();
-        if (item < STAGED_RUNS) put(item, fetch(work, first_pair, item));
+        if (item < STAGED_RUNS && put(item, fetch(work, first_pair, item))) has_outliers = true;
     }
+#ifdef DOT_INTEGER
+    has_outliers = subgroupAny(has_outliers);
+    if (gl_SubgroupInvocationID == 0u) staged_outliers[gl_SubgroupID] = uint(has_outliers);
     barrier();
+    for (uint i = gl_SubgroupInvocationID; i < gl_WorkGroupSize.x / SUBGROUP; i += SUBGROUP) {
+        has_outliers = has_outliers || staged_outliers[i] != 0u;
+    }
+    return subgroupAny(has_outliers);
+#else
+    barrier();
+    return false;
+#endif
 }
 
 StagedRun staged(uint slot) {

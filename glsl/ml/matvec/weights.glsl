@@ -50,6 +50,13 @@ void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
     }
 }
 
+// The run of one of the team's rows that holds a column.
+QuantRun load_run(Work work, uint row, uint column) {
+    uint start = row_start(work, row) * quant_layout(FORMAT).block_bytes;
+    if (is_of_gate(row)) return load_gate_run(lapilli_offset(push.launch, 1u) + start, column);
+    return load_matrix_run(lapilli_offset(push.launch, 0u) + start, column);
+}
+
 // Both runs of what was loaded for a row, as the given pair.
 QuantRun[2] decode_pair(QuantBits bits, uint pair) {
     // It is that already, but the compiler now sees that all rows share it, and often that it never changes.

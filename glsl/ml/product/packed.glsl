@@ -17,8 +17,8 @@ const uint OCTET_PACKETS = TARGET_FORMAT == F32 ? 2u : 1u;
 
 uvec4 packet_of(mat2x4 octet, uint packet) {
     if (TARGET_FORMAT == F32) return floatBitsToUint(octet[packet]);
-    return uvec4(to_factor_pair(TARGET_FORMAT, octet[0].xy), to_factor_pair(TARGET_FORMAT, octet[0].zw),
-                 to_factor_pair(TARGET_FORMAT, octet[1].xy), to_factor_pair(TARGET_FORMAT, octet[1].zw));
+    return uvec4(to_operand_pair(TARGET_FORMAT, octet[0].xy), to_operand_pair(TARGET_FORMAT, octet[0].zw),
+                 to_operand_pair(TARGET_FORMAT, octet[1].xy), to_operand_pair(TARGET_FORMAT, octet[1].zw));
 }
 
 void store_packet(uint index, uvec4 packet) {

@@ -37,8 +37,9 @@ layout(push_constant) uniform Push {
     uint out_height;
     uint out_line_stride;
     uint out_image_stride;
-    // From one batch's bias to the next's.
-    uint bias_batch_stride;
+    // The consecutive batches that share one matrix of each operand.
+    uint a_repeat;
+    uint b_repeat;
 } push;
 
 #include "output.glsl"
@@ -70,7 +71,7 @@ uint row_start(uint batch, uint split, uint row) {
 // The result for a sum. The row and the column must exist.
 float finished(uint batch, uint row, uint column, float sum) {
     float value = push.scale * sum;
-    if (BIAS_FORMAT != ABSENT) value += bias_at(batch * push.bias_batch_stride + column);
+    if (BIAS_FORMAT != ABSENT) value += bias_at(OUT_PIXELS ? batch * push.columns + column : column);
     value = activate(ACTIVATION, value);
     if (RESIDUAL_FORMAT == ABSENT) return value;
     uint start = batch * push.residual_batch_stride + row * push.residual_row_stride;

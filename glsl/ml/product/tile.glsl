@@ -6,6 +6,7 @@
 #define PRODUCT_TILE_GLSL
 
 #include "problem.glsl"
+#include "../compensated.glsl"
 
 layout(constant_id = 7) const uint TILE_ROWS = 64u;
 layout(constant_id = 8) const uint TILE_COLUMNS = 64u;
@@ -15,9 +16,10 @@ layout(constant_id = 9) const uint TILE_DEPTH = 32u;
 // Whether a factor is contiguous along its lines.
 layout(constant_id = 10) const bool A_ALONG = true;
 layout(constant_id = 11) const bool B_ALONG = true;
-// The batches in a row that share one matrix of a factor.
-layout(constant_id = 12) const uint A_REPEAT = 1u;
-layout(constant_id = 13) const uint B_REPEAT = 1u;
+// Whether there are several batches. Finding one's operands takes divisions, which would delay the first loads.
+layout(constant_id = 12) const bool BATCHED = false;
+// Whether the sums are compensated, which doubles their registers: see `compensated.glsl`.
+layout(constant_id = 13) const bool COMPENSATED = false;
 
 // In a convolution the depth runs through a filter's taps, with this many channels for each. Otherwise it is 0.
 layout(constant_id = 14) const uint TAP_DEPTH = 0u;
@@ -46,7 +48,15 @@ struct Tile {
     // The first elements of the batch's factors.
     uint a_start;
     uint b_start;
+    // Which matrix of each operand the batch takes.
+    uvec2 matrices;
 };
+
+// Whether a compensated sum is folded after the step that starts at `k`.
+bool folds_after(uint k) {
+    const uint TERMS_PER_FOLD = 64u;
+    return COMPENSATED && (k + TILE_DEPTH) % TERMS_PER_FOLD == 0u;
+}
 
 // False for a workgroup that has no tile.
 bool find_tile(out Tile tile) {
@@ -62,8 +72,9 @@ bool find_tile(out Tile tile) {
     // The rounding changes nothing, and lets the compiler see that loads are aligned.
     tile.begin = group.y * (push.split_depth / TILE_DEPTH) * TILE_DEPTH;
     tile.end = min(tile.begin + push.split_depth, push.depth);
-    tile.a_start = group.z / A_REPEAT * push.a_batch_stride;
-    tile.b_start = group.z / B_REPEAT * push.b_batch_stride;
+    tile.matrices = BATCHED ? group.z / uvec2(push.a_repeat, push.b_repeat) : uvec2(0);
+    tile.a_start = tile.matrices.x * push.a_batch_stride;
+    tile.b_start = tile.matrices.y * push.b_batch_stride;
     return true;
 }
 

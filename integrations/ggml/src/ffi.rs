@@ -11,8 +11,6 @@ use std::mem::offset_of;
 pub const VERSION: &str = "0.12.0";
 pub const API_VERSION: c_int = 2;
 
-pub const DEFAULT_PRECISION: i32 = 0;
-
 pub mod status {
     pub const ALLOC_FAILED: i32 = -2;
     pub const FAILED: i32 = -1;

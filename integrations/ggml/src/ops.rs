@@ -6,11 +6,10 @@
 #![forbid(unsafe_code)]
 
 use crate::boundary::refuse;
-use crate::ffi::{DEFAULT_PRECISION, glu_op, kind, op, rope_type, unary_op};
+use crate::ffi::{glu_op, kind, op, rope_type, unary_op};
 use crate::{node::Node, operands::Operands};
 use lapilli::ml::{
-    self, Activation, Attention, DType, Matmul, Norm, Precision, Reduction, Rope, RopePairing, RopeScaling, Softmax,
-    Tensor, Unary,
+    self, Activation, Attention, DType, Matmul, Norm, Reduction, Rope, RopePairing, RopeScaling, Softmax, Tensor, Unary,
 };
 use lapilli::{Result, Stream};
 use std::collections::hash_map::{Entry, HashMap};
@@ -68,7 +67,7 @@ impl<'s, 'a> Lowering<'s, 'a> {
             op::GET_ROWS => ml::gather(stream, source(0)?, last_axes(source(1)?, 3)?, out),
             op::SET_ROWS => ml::scatter(stream, source(0)?, last_axes(source(1)?, 3)?, out),
             op::NORM | op::RMS_NORM => self.normalize(node, None, None, node),
-            op::MUL_MAT => ml::matmul(stream, source(1)?, source(0)?, out, product_options(node)),
+            op::MUL_MAT => ml::matmul(stream, source(1)?, source(0)?, out, Matmul::linear()),
             // Nothing turns. This is how llama.cpp asks whether it may put RoPE's factors on the device.
             op::ROPE if node.int(1) == 0 => ml::copy(stream, source(0)?, out),
             op::ROPE => ml::rope(stream, source(0)?, last_axes(source(1)?, 1)?, out, self.rope(node)?),
@@ -151,13 +150,6 @@ impl<'s, 'a> Lowering<'s, 'a> {
     fn mask(&self, node: Node, index: usize, rows: usize) -> Result<Option<Tensor<'a>>> {
         self.operands.optional(node, index)?.map(|mask| mask.slice(2, 0..rows)).transpose()
     }
-}
-
-/// Sums are always `f32`. A product that asks for it may also have activations past the range of `f16`.
-pub fn product_options<'a>(product: Node) -> Matmul<'a> {
-    let is_quantized = product.source(0).and_then(Node::dtype).is_some_and(DType::is_quantized);
-    let needs_range = is_quantized && product.int(0) != DEFAULT_PRECISION;
-    Matmul::linear().precision(if needs_range { Precision::Bf16 } else { Precision::Mixed })
 }
 
 /// ggml gives every tensor four axes.

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::node::Node;
-use crate::ops::{Lowering, gate_activation, last_axes, product_options};
+use crate::ops::{Lowering, gate_activation, last_axes};
 use lapilli::Result;
 use lapilli::ml::{self, Input, Projection};
 
@@ -72,7 +72,7 @@ impl Step<'_> {
         match self.fusion {
             Fusion::Norm(Normalized { norm, weight, bias }) => lowering.normalize(norm, weight, bias, self.out),
             Fusion::Product { linear: Linear { product, bias }, residual } => {
-                let mut options = product_options(product);
+                let mut options = ml::Matmul::linear();
                 if let Some(bias) = bias {
                     options = options.bias(operands.row(bias)?);
                 }

@@ -7,7 +7,7 @@
 use super::operands::{Operands, buffers, constants};
 use crate::ml::{
     call::Call,
-    device::is_software,
+    device::{can_hand_over, is_software},
     shaders::attention_decode::{Constants, Kernel},
 };
 use crate::{Buffer, Caps, Feature, Limit, Result};
@@ -93,7 +93,7 @@ impl Decode {
         };
         let step = keys.min(splits * tile * MAX_TILES).max(1);
         let is_split = step < capacity || splits > 1 && capacity > short;
-        let merges_later = is_split && (step < capacity || !caps.has(Feature::MemoryModel));
+        let merges_later = is_split && (step < capacity || !can_hand_over(caps));
 
         // lavapipe takes seconds to compile the unrolled loads, and gains nothing by them.
         let at_once = if is_software(call.device()) { 2 } else { 16 };

@@ -237,8 +237,8 @@ impl<'a> Operands<'a> {
             first_key: first_key as u32,
             bound_keys: self.capacity() as u32,
             splits: splits as u32,
-            scale: self.soft_cap.map_or(self.scale * LOG2_E, |cap| self.scale / cap),
-            cap: self.soft_cap.map_or(0.0, |cap| cap * LOG2_E),
+            scale: self.scale / self.soft_cap.unwrap_or(1.0),
+            cap: self.soft_cap.unwrap_or(0.0),
         })
     }
 }

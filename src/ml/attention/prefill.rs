@@ -87,13 +87,13 @@ impl Prefill {
             .copied()
     }
 
-    /// Those of `stage`, `exchange` and `indices` in that shader.
+    /// The bytes of that shader's shared arrays.
     fn shared_bytes(&self, &MatrixShape { m, n, k, .. }: &MatrixShape, operands: &Operands) -> u64 {
         let [depth, width] = operands.sizes();
         let [key, value] = [depth.next_multiple_of(k), width.next_multiple_of(n)].map(|size| (size / 8) | 1);
         let stage = (self.rows * key).max(self.columns * (key + value));
         let exchange = self.subgroups * m * ((n.max(k) / 4) | 1);
-        16 * u64::from(stage + exchange + m * n / 4)
+        16 * u64::from(stage + exchange + m * n / 4 + self.rows / 4 + 1)
     }
 
     pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::operands::{Convolution, Piece};
 use crate::Result;
 use crate::ml::call::Call;
-use crate::ml::matmul::factor::mover_width;
+use crate::ml::matmul::pack::mover_width;
 use crate::ml::matmul::{pieces::Need, plan::product};
 use crate::ml::shaders::conv_direct::{Buffers, Constants, Kernel, Push};
 use crate::ml::strided::format_of;

@@ -2,21 +2,25 @@
 
 use super::operands::{Convolution, Piece};
 use crate::ml::call::Call;
-use crate::ml::matmul::factor::{Factor, OCTET, mover_width, pack, packed_bytes};
+use crate::ml::matmul::factor::Factor;
 use crate::ml::matmul::kernel::{Job, Planes};
+use crate::ml::matmul::pack::{OCTET, Packed, is_scaled, mover_width, packed_bytes};
 use crate::ml::matmul::pieces::Need;
 use crate::ml::matmul::plan::{Planner, Size, product};
-use crate::ml::{DType, shaders::conv_planes};
-use crate::{Buffer, Result};
+use crate::ml::shaders::{conv_peaks, conv_planes};
+use crate::ml::{DType, Tensor};
+use crate::{Buffer, Result, View};
+use std::cmp::Reverse;
 
 /// The channels of a group, with the zeros that complete their last octet.
-pub fn tap_depth(convolution: &Convolution) -> usize {
+fn tap_depth(convolution: &Convolution) -> usize {
     convolution.group_inputs().div_ceil(OCTET).saturating_mul(OCTET)
 }
 
 pub fn run(call: Call, whole: Convolution, planner: &Planner) -> Result<()> {
     let (dtype, tap_depth) = (planner.factor_type().unwrap_or(DType::F32), tap_depth(&whole));
     let ([taps_y, taps_x], [phases_y, phases_x]) = (whole.taps(), phases(&whole));
+    let filter_type = if is_scaled(whole.filters.dtype(), dtype) { DType::F32 } else { dtype };
     let needs = |Piece { images, lines, groups, filters }| {
         // With no padding shared, which no piece passes.
         let (height, width) = (lines + overhang(&whole, 0), whole.out().layout.dims[2] + overhang(&whole, 1));
@@ -26,7 +30,7 @@ pub fn run(call: Call, whole: Convolution, planner: &Planner) -> Result<()> {
         let planes = packed_bytes([groups, saturated([1, phases_y, phases_x]), rows, tap_depth], dtype);
         [
             Need::Binding(planes),
-            Need::Binding(packed_bytes([1, groups, filters, depth], dtype)),
+            Need::Binding(packed_bytes([1, groups, filters, depth], filter_type)),
             Need::Binding(size.partial_bytes(planner.least_splits(depth))),
             Need::Budget(planes, planner.panel_bytes()),
             Need::Budget(size.flops(), planner.max_flops()),
@@ -39,6 +43,8 @@ fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> 
     let ([taps_y, taps_x], batches, columns) = (piece.taps(), piece.groups, piece.group_outputs());
     let depth = taps_y * taps_x * tap_depth(&piece);
     let (mut epilogue, mut copy) = (piece.epilogue, None);
+    let peaks = is_scaled(piece.input.dtype(), dtype).then(|| find_peaks(call, piece.input)).transpose()?;
+    let peaks = peaks.as_ref().map(Buffer::view);
     let (planes, rows, bytes) = match as_it_lies(&piece, planner, depth) {
         Some(planes) => {
             epilogue.out = epilogue.out.reshape(&[1, 1, planes.len, columns])?;
@@ -46,18 +52,21 @@ fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> 
         }
         None => {
             let (planes, rows) = arrange(&piece);
-            (planes, rows, copy.insert(write_planes(call, &piece, planes, dtype)?).view())
+            (planes, rows, copy.insert(write_planes(call, &piece, planes, dtype, peaks)?).view())
         }
     };
     let batch_stride = bytes.len() / dtype.block_bytes() / batches;
-    let a = Factor { bytes, dtype, along: true, stride: planes.tap_depth, batch_stride, count: batches };
+    let a = Factor { bytes, dtype, along: true, stride: planes.tap_depth, batch_stride, count: batches, peaks };
 
-    let (mut filters, mut scratch) = (piece.filters, None);
-    let has_type = planner.factor_type().is_none_or(|wanted| filters.dtype() == wanted);
-    if !(has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET)) {
-        filters = pack(call, filters, dtype, &mut scratch)?;
-    }
-    let b = Factor::new(filters.reshape(&[1, batches, columns, depth])?, true);
+    // Packing pads each tap to whole octets. Scaling is a second step, since its unit is a whole filter.
+    let (filters, is_scaled) = (piece.filters, is_scaled(piece.filters.dtype(), dtype));
+    let has_type = is_scaled || planner.factor_type().is_none_or(|wanted| filters.dtype() == wanted);
+    let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET);
+    let padded =
+        (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
+    let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, depth])?;
+    let scaled = is_scaled.then(|| Packed::new(call, filters, dtype)).transpose()?;
+    let b = scaled.as_ref().map_or(Ok(Factor::new(filters, true)), |scaled| scaled.factor(true))?;
 
     let job = Job { size: Size { batches, rows, columns, depth }, a, b, planes: Some(planes), epilogue };
     // SAFETY: a plane reaches as far past the last row as the last tap does, or else its tiling finds the borders. The
@@ -118,7 +127,37 @@ fn arrange(convolution: &Convolution) -> (Planes, usize) {
     (planes, rows)
 }
 
-fn write_planes(call: Call, convolution: &Convolution, planes: Planes, dtype: DType) -> Result<Buffer<u8>> {
+/// The peak of each image: see `row_scale.glsl`.
+fn find_peaks(call: Call, input: Tensor) -> Result<Buffer<u32>> {
+    use conv_peaks::{Buffers, Constants, Kernel, Push};
+    let mut peaks = call.stream.zeros(input.layout.dims[0])?;
+    if input.is_empty() {
+        return Ok(peaks);
+    }
+    let mut axes = [0, 1, 2, 3];
+    axes[1..].sort_by_key(|&axis| Reverse(input.layout.steps[axis]));
+    let input = input.permute(&axes)?;
+    let source_format = input.dtype().format();
+    let constants = Constants { workgroup_size_x: mover_width(call), source_format, ..Constants::DEFAULT };
+    let kernel = Kernel::new(call.device(), constants)?;
+
+    let shape = input.layout.dims.map(|len| len as u32);
+    let push = Push { shape, strides: input.layout.steps.map(|step| step as u32) };
+    let launch = kernel.launch(call.stream, Buffers { source: input.bytes(), peaks: peaks.view_mut() }, push);
+    let groups = (input.len() / input.layout.dims[0]).div_ceil((constants.workgroup_size_x * constants.steps) as usize);
+    // SAFETY: the kernel reads only elements within the input's shape, and touches one peak for each image.
+    unsafe { launch.dispatch([groups as u32, shape[0]]) }?;
+    Ok(peaks)
+}
+
+/// `peaks` are there if the input is scaled.
+fn write_planes(
+    call: Call,
+    convolution: &Convolution,
+    planes: Planes,
+    dtype: DType,
+    peaks: Option<View<u32>>,
+) -> Result<Buffer<u8>> {
     use conv_planes::{Buffers, Constants, Kernel, Push};
     let (input, channels, workgroup_size_x) = (convolution.input, convolution.group_inputs(), mover_width(call));
     let (phases, octets) = (planes.phases[0] * planes.phases[1], planes.tap_depth / OCTET);
@@ -146,8 +185,8 @@ fn write_planes(call: Call, convolution: &Convolution, planes: Planes, dtype: DT
         plane_len: planes.len as u32,
     };
     let grid = [(planes.len * octets).div_ceil(workgroup_size_x as usize), phases, convolution.groups];
-    let launch = kernel.launch(call.stream, Buffers { source: input.bytes(), target: buffer.view_mut() }, push);
-    // SAFETY: the kernel reads only pixels within the input's shape, and the buffer holds all that the grid writes.
+    let launch = kernel.launch(call.stream, Buffers { source: input.bytes(), target: buffer.view_mut(), peaks }, push);
+    // SAFETY: the kernel reads only pixels within the input's shape and their images' peaks. The buffer holds all that the grid writes.
     unsafe { launch.dispatch(grid.map(|side| side as u32)) }?;
     Ok(buffer)
 }

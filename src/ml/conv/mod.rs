@@ -120,10 +120,13 @@ pub fn conv2d<'a>(
     if direct::suits(&convolution) {
         return direct::run(call, convolution);
     }
-    let narrow = options.strategy.precision.narrow_type(convolution.input.dtype(), convolution.filters.dtype());
-    let run = |call: Call, convolution: Convolution, plan| match convolution.as_product()? {
-        Some(product) => product.simplified()?.run(call, &Planner::new(call, plan, narrow, 0)?),
-        None => implicit::run(call, convolution, &Planner::new(call, plan, narrow, implicit::tap_depth(&convolution))?),
+    let dtypes = [convolution.input.dtype(), convolution.filters.dtype()];
+    let run = |call: Call, convolution: Convolution, plan| {
+        let planner = Planner::new(call, plan, options.strategy.precision, dtypes)?;
+        match convolution.as_product()? {
+            Some(product) => product.simplified()?.run(call, &planner),
+            None => implicit::run(call, convolution, &planner),
+        }
     };
     let Convolution { input, filters, epilogue, window, groups } = convolution;
     let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());

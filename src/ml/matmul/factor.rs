@@ -1,13 +1,10 @@
-//! The factors of a product as its kernels take them, and the packing of those that come in another form.
+//! The operands of a GEMM as its kernels take them, and the choice of those that must be packed first.
 
+use super::pack::{OCTET, Packed, is_scaled, packed_bytes};
 use super::pieces::Need;
-use super::plan::{Planner, product};
-use crate::ml::shaders::{product_dequantize, product_pack};
+use super::plan::Planner;
 use crate::ml::{DType, Tensor, call::Call, device::binding_room};
-use crate::{Buffer, Result, View, ViewMut};
-
-/// Packed runs are a multiple of this many elements: 16 bytes of a 16-bit type.
-pub const OCTET: usize = 8;
+use crate::{Result, View};
 
 /// A batch of matrices of lines, laid out as `product/tile.glsl` says. Strides are in elements.
 #[derive(Clone, Copy)]
@@ -20,17 +17,28 @@ pub struct Factor<'a> {
     pub batch_stride: usize,
     /// The number of matrices, which divides that of the product's batches.
     pub count: usize,
+    /// The peak of each line, if the lines were scaled into the range of `f16`.
+    pub peaks: Option<View<'a, u32>>,
 }
 
 impl<'a> Factor<'a> {
     /// `runs` is `[1, matrices, lines, depth]`, with the last two axes swapped if it is not `along`.
     pub fn new(runs: Tensor<'a>, along: bool) -> Self {
         let ([_, count, _, len], [_, batch_stride, stride, _]) = (runs.layout.dims, runs.layout.steps);
-        Self { bytes: runs.bytes(), dtype: runs.dtype(), along, stride: stride.max(len), batch_stride, count }
+        Self {
+            bytes: runs.bytes(),
+            dtype: runs.dtype(),
+            along,
+            stride: stride.max(len),
+            batch_stride,
+            count,
+            peaks: None,
+        }
     }
 }
 
-/// How the pieces of a tensor of `[.., .., lines, depth]` become factors. Packing keeps the contiguous axis.
+/// How the pieces of a tensor of `[.., .., lines, depth]` become factors. Packing keeps the contiguous axis,
+/// unless it scales the lines.
 #[derive(Clone, Copy)]
 pub struct Form {
     along: bool,
@@ -62,6 +70,9 @@ impl Form {
     pub fn needs(self, planner: &Planner, tensor: Tensor, count: usize, lines: usize) -> [Need; 2] {
         let (count, depth) = (count.min(tensor.layout.dims[1]), tensor.layout.dims[3]);
         let (bound, copy) = match self.packed_as {
+            Some(dtype) if !self.along && is_scaled(tensor.dtype(), dtype) => {
+                ([1; 4], packed_bytes([1, count, lines, depth], DType::F32))
+            }
             None => ([1, count, lines, depth], 0),
             Some(dtype) if self.along => ([1, 1, 1, depth], packed_bytes([1, count, lines, depth], dtype)),
             Some(dtype) => ([1, 1, lines, 1], packed_bytes([1, count, depth, lines], dtype)),
@@ -69,61 +80,15 @@ impl Form {
         [Need::Binding(tensor.corner_bytes(bound).max(copy)), Need::Budget(copy, planner.panel_bytes())]
     }
 
-    /// A piece as a factor. If it is packed, its buffer is left in `scratch`.
-    pub fn prepare<'a>(self, call: Call, piece: Tensor<'a>, scratch: &'a mut Option<Buffer<u8>>) -> Result<Factor<'a>> {
+    /// A piece as a factor. If it is packed, its memory is left in `scratch`.
+    pub fn prepare<'a>(self, call: Call, piece: Tensor<'a>, scratch: &'a mut Option<Packed>) -> Result<Factor<'a>> {
         let runs = if self.along { piece } else { piece.transpose(2, 3)? };
-        Ok(Factor::new(self.packed_as.map_or(Ok(runs), |dtype| pack(call, runs, dtype, scratch))?, self.along))
-    }
-}
-
-/// The size of a tensor of this shape once it is packed.
-pub fn packed_bytes([a, b, c, len]: [usize; 4], dtype: DType) -> u64 {
-    product([a, b, c, len.div_ceil(OCTET), OCTET * dtype.block_bytes()])
-}
-
-/// The width of the workgroups that only move data.
-pub fn mover_width(call: Call) -> u32 {
-    1 << call.device().caps().max_workgroup_size()[0].min(128).ilog2()
-}
-
-/// Copies a tensor of rank 4 to a new buffer, as contiguous runs of whole octets of `dtype`. The copy must bind, and so
-/// must one run of the source.
-pub fn pack<'a>(call: Call, source: Tensor, dtype: DType, scratch: &'a mut Option<Buffer<u8>>) -> Result<Tensor<'a>> {
-    let [a, b, c, len] = source.layout.dims;
-    // SAFETY: `pack_into` writes every byte.
-    let buffer = scratch.insert(unsafe { call.stream.uninit(packed_bytes([a, b, c, len], dtype) as usize) }?);
-    pack_into(call, source, dtype, buffer.view_mut())?;
-    Tensor::from_bytes(&*buffer, dtype, &[a, b, c, len.next_multiple_of(OCTET)])
-}
-
-fn pack_into(call: Call, source: Tensor, dtype: DType, target: ViewMut<u8>) -> Result<()> {
-    let (dims, steps) = (source.layout.dims, source.layout.steps);
-    let is_too_large = source.bytes().len() as u64 > binding_room(call.device().caps());
-    if let Some(axis) = (0..3).find(|&axis| is_too_large && dims[axis] > 1) {
-        let middle = dims[axis] / 2;
-        let (front, back) = target.split_at(target.len() / dims[axis] * middle)?;
-        pack_into(call, source.slice(axis, 0..middle)?, dtype, front)?;
-        return pack_into(call, source.slice(axis, middle..dims[axis])?, dtype, back);
-    }
-
-    let (from, workgroup_size_x, moved) =
-        (source.dtype(), mover_width(call), (source.bytes().len() + target.len()) as u64);
-    let (source_format, target_format, shape) = (from.format(), dtype.format(), dims.map(|len| len as u32));
-    let grid = |each: u32| [(shape[2] * shape[3].div_ceil(each)).div_ceil(workgroup_size_x), shape[1], shape[0]];
-    if from.is_quantized() {
-        use product_dequantize::{Buffers, Constants, Kernel, Push};
-        let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format })?;
-        let push = Push { shape, strides: steps.map(|step| (step / from.block_len() * from.block_bytes()) as u32) };
-        let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);
-        // SAFETY: the kernel reads the blocks of this shape and these strides, and writes as many contiguous elements.
-        unsafe { launch.work(moved, 0).dispatch(grid(32)) }
-    } else {
-        use product_pack::{Buffers, Constants, Kernel, Push};
-        let aligned = source.is_in_runs_of(4);
-        let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format, aligned })?;
-        let push = Push { shape, strides: steps.map(|step| step as u32) };
-        let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);
-        // SAFETY: the kernel reads the elements of this shape and these strides, and writes `packed_bytes` of them.
-        unsafe { launch.work(moved, 0).dispatch(grid(OCTET as u32)) }
+        let Some(dtype) = self.packed_as else { return Ok(Factor::new(runs, self.along)) };
+        if self.along || !is_scaled(piece.dtype(), dtype) {
+            return scratch.insert(Packed::new(call, runs, dtype)?).factor(self.along);
+        }
+        // A line is scaled by invocations that read along it, so it is made contiguous first.
+        let lines = Packed::transposed(call, piece)?;
+        scratch.insert(Packed::new(call, lines.tensor()?, dtype)?).factor(true)
     }
 }

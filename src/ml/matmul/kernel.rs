@@ -1,9 +1,10 @@
 //! Launches the kernels of one product whose factors are ready and whose operands all bind.
 
-use super::factor::{Factor, mover_width};
+use super::factor::Factor;
+use super::pack::mover_width;
 use super::plan::{Planner, Size};
 use super::tiling::{Path, Tiling, can_size_shared_memory, fragment};
-use crate::ml::shaders::{product_merge, product_registers, product_subgroup, product_workgroup};
+use crate::ml::shaders::{product_merge, product_registers, product_subgroup};
 use crate::ml::{Activation, DType, Tensor, TensorMut, call::Call, strided::format_of};
 use crate::{Error, Result};
 
@@ -99,7 +100,8 @@ macro_rules! push {
             out_height: out.dims[1] as u32,
             out_line_stride: out.steps[1] as u32,
             out_image_stride: out.steps[0] as u32,
-            bias_batch_stride: if $pixels { size.columns as u32 } else { 0 },
+            a_repeat: (size.batches / a.count) as u32,
+            b_repeat: (size.batches / b.count) as u32,
         }
     }};
 }
@@ -133,7 +135,7 @@ impl Job<'_> {
         let splits = depth.div_ceil(split_depth);
         if splits <= 1 {
             // SAFETY: by the caller's promise.
-            return unsafe { self.sum(call, tiling, pixels, split_depth) };
+            return unsafe { self.sum(call, planner, tiling, pixels, split_depth) };
         }
 
         // SAFETY: the first kernel writes every sum. The second reads whole quads, and ignores what is past a row.
@@ -142,7 +144,7 @@ impl Job<'_> {
         let out = TensorMut::from_bytes(&mut partials, DType::F32, &[1, batches, splits * rows, stride])?;
         let epilogue = Epilogue::plain(out.slice(3, 0..columns)?);
         // SAFETY: by the caller's promise, and since the output has the rows of every split.
-        unsafe { Job { epilogue, ..self }.sum(call, tiling, false, split_depth) }?;
+        unsafe { Job { epilogue, ..self }.sum(call, planner, tiling, false, split_depth) }?;
 
         let a = Factor { bytes: partials.view(), stride, batch_stride: splits * rows * stride, ..self.a };
         let merge = Job { size: Size { depth: splits, ..size }, a, ..self };
@@ -159,18 +161,16 @@ impl Job<'_> {
 
     /// # Safety
     /// As for `run`. The output has the rows of each split after those of the last, and `pixels` says which form it has.
-    unsafe fn sum(self, call: Call, tiling: Tiling, pixels: bool, split_depth: usize) -> Result<()> {
+    unsafe fn sum(self, call: Call, planner: &Planner, tiling: Tiling, pixels: bool, split_depth: usize) -> Result<()> {
         let (Self { size, a, b, epilogue, .. }, device) = (self, call.device());
         let (caps, planes) = (device.caps(), self.planes.unwrap_or(Planes::NONE));
         let tiles = size.rows.div_ceil(tiling.rows as usize) * size.columns.div_ceil(tiling.columns as usize);
         let grid = [tiles, size.depth.div_ceil(split_depth).max(1), size.batches].map(|side| side as u32);
         let (bias, residual) = (epilogue.bias.map(|bias| bias.bytes()), epilogue.residual.map(|rest| rest.bytes()));
         let moved = (a.bytes.len() + b.bytes.len() + epilogue.out.bytes().len()) as u64;
-        // A single matrix has no stride, so one pipeline serves any number of batches.
-        let repeat = |factor: Factor| if factor.count == 1 { 1 } else { (size.batches / factor.count) as u32 };
 
         macro_rules! launch {
-            ($module:ident, $variant:expr, { $($own:tt)* }) => {{
+            ($module:ident, $variant:expr, { $($buffers:tt)* }, { $($own:tt)* }) => {{
                 let constants = constants!($module, self, pixels, {
                     workgroup_size_x: tiling.invocations(caps),
                     tile_rows: tiling.rows,
@@ -178,8 +178,8 @@ impl Job<'_> {
                     tile_depth: tiling.depth,
                     a_along: a.along,
                     b_along: b.along,
-                    a_repeat: repeat(a),
-                    b_repeat: repeat(b),
+                    batched: a.count > 1 || b.count > 1,
+                    compensated: planner.compensates(tiling),
                     tap_depth: planes.tap_depth as u32,
                     taps_x: planes.taps[1] as u32,
                     stride_x: planes.stride[1] as u32,
@@ -191,7 +191,7 @@ impl Job<'_> {
                     $($own)*
                 });
                 let kernel = $module::Kernel::new(device, $variant, constants)?;
-                let buffers = $module::Buffers { a: a.bytes, b: b.bytes, bias, residual, out: epilogue.out.bytes() };
+                let buffers = $module::Buffers { a: a.bytes, b: b.bytes, bias, residual, out: epilogue.out.bytes(), $($buffers)* };
                 let launch = kernel.launch(call.stream, buffers, push!($module, self, pixels, split_depth));
                 // SAFETY: the tiling suits the device. The kernel reads nothing past the last line and depth of `size`,
                 // and writes only its rows and columns, all of which the caller vouches for.
@@ -201,24 +201,14 @@ impl Job<'_> {
 
         let is_bf16 = a.dtype == DType::Bf16;
         match tiling.path {
-            Path::Workgroup { unroll, .. } => {
-                use product_workgroup::Factor::{Bf16, F16};
-                let [rows, columns, turn] =
-                    [tiling.rows, tiling.columns, unroll * tiling.depth].map(|len| len as usize);
-                launch!(product_workgroup, if is_bf16 { Bf16 } else { F16 }, {
-                    unroll,
-                    uneven: !(size.depth.is_multiple_of(turn) && split_depth.is_multiple_of(turn)),
-                    a_clamp: u32::from(size.rows < rows),
-                    b_clamp: u32::from(size.columns < columns),
-                    tiled: size.rows.is_multiple_of(rows) && size.columns.is_multiple_of(columns),
-                })
-            }
             Path::Subgroup { patch: [rows, columns], stages } => {
                 use product_subgroup::Factor::{Bf16, F16};
                 let missing = || Error::invalid_argument(call.name, "the device lists no matrix shape for the factors");
                 let shape = fragment(caps, a.dtype).ok_or_else(missing)?;
                 let [padding_y, padding_x] = planes.border.unwrap_or_default().map(|padding| padding as u32);
-                launch!(product_subgroup, if is_bf16 { Bf16 } else { F16 }, {
+                launch!(product_subgroup, if is_bf16 { Bf16 } else { F16 }, { a_peaks: a.peaks, b_peaks: b.peaks }, {
+                    a_scaled: a.peaks.is_some(),
+                    b_scaled: b.peaks.is_some(),
                     fragment_rows: shape.m,
                     fragment_columns: shape.n,
                     fragment_depth: shape.k,
@@ -233,7 +223,7 @@ impl Job<'_> {
             }
             Path::Registers { patch: [rows, columns], stages } => {
                 use product_registers::Shared::{Fixed, Sized};
-                launch!(product_registers, if can_size_shared_memory(caps) { Sized } else { Fixed }, {
+                launch!(product_registers, if can_size_shared_memory(caps) { Sized } else { Fixed }, {}, {
                     a_format: a.dtype.format(),
                     b_format: b.dtype.format(),
                     patch_rows: rows / 4,

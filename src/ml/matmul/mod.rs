@@ -1,11 +1,12 @@
 //! Matrix products.
 //!
-//! Three kernels sum tiles: on a subgroup's cooperative matrices, on workgroup-wide ones, and in registers. They take only
+//! Two kernels sum tiles: one on cooperative matrices, and one in registers. They take only
 //! aligned factors of a float type, and any other factor is first packed into scratch memory, a panel at a time. That
 //! keeps one fast loop for every layout and for every quantized type. Products of a few rows go to `matvec`.
 
 pub(super) mod factor;
 pub(super) mod kernel;
+pub(super) mod pack;
 pub(super) mod pieces;
 pub(super) mod plan;
 pub(super) mod product;
@@ -22,10 +23,11 @@ use product::Product;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// No factor is rounded.
+    /// No operand is rounded, and long sums are compensated.
     Exact,
     /// An `f32` or quantized factor may be rounded to the other's 16-bit type, and both to `f16` if they are `f32` and
-    /// quantized. Two `f32` factors are not rounded. In `f16`, magnitudes past 65,504 overflow.
+    /// quantized. Two `f32` factors are not rounded. Each row that is rounded to `f16` is first scaled by a power of two,
+    /// so results keep the range of `f32`.
     #[default]
     Mixed,
     /// Both factors may be rounded to `f16`.
@@ -161,9 +163,9 @@ pub fn matmul<'a>(
     let call = Call::new(stream, "ml::matmul");
     let Some(product) = check(call, a.into(), b.into(), out.into(), options)? else { return Ok(()) };
     // With no depth there is only the epilogue, which any path can do.
-    let narrow =
-        options.strategy.precision.narrow_type(product.a.dtype(), product.b.dtype()).filter(|_| !product.a.is_empty());
-    let run = |call: Call, product: Product, plan| product.run(call, &Planner::new(call, plan, narrow, 0)?);
+    let dtypes = if product.a.is_empty() { [DType::F32; 2] } else { [product.a.dtype(), product.b.dtype()] };
+    let precision = if product.a.is_empty() { Precision::Exact } else { options.strategy.precision };
+    let run = |call: Call, product: Product, plan| product.run(call, &Planner::new(call, plan, precision, dtypes)?);
 
     let product = product.simplified()?;
     if let Some(thin) = as_matvec(product, options.strategy) {

@@ -36,9 +36,9 @@ pub struct Plan {
 
 impl Plan {
     /// What the autotuner chooses among for factors of two types. The first leaves everything open.
-    pub fn candidates(caps: &Caps, a: DType, b: DType, precision: Precision) -> Vec<Self> {
-        let (narrow, open) = (precision.narrow_type(a, b), Self::default());
-        let suitable = || TILINGS.iter().filter(|tiling| tiling.suits(caps, narrow, 0));
+    pub fn candidates(device: &Device, a: DType, b: DType, precision: Precision) -> Vec<Self> {
+        let open = Self::default();
+        let suitable = || open.suitable_tilings(device, precision, [a, b]);
         let uses_matrices = suitable().any(Tiling::uses_matrices);
         let tilings = suitable().filter(|tiling| tiling.uses_matrices() == uses_matrices);
         let splits = [1, 2, 4].map(|splits| Self { splits: Some(splits), ..open });
@@ -48,13 +48,28 @@ impl Plan {
         [open].into_iter().chain(tilings).chain(splits).chain(panels).collect()
     }
 
-    /// Those that it leaves open.
-    fn tilings(&self, device: &Device) -> &[Tiling] {
-        match self.tiling {
+    /// The tilings that this plan may choose from for operands of two types, in order of preference.
+    fn suitable_tilings<'a>(
+        &'a self,
+        device: &'a Device,
+        precision: Precision,
+        [a, b]: [DType; 2],
+    ) -> impl Iterator<Item = &'a Tiling> {
+        let all = match self.tiling {
             Some(_) => self.tiling.as_slice(),
             None if is_software(device) => COMPACT_TILINGS,
             None => TILINGS,
-        }
+        };
+        let (caps, narrow) = (device.caps(), precision.narrow_type(a, b));
+        let is_precise = move |tiling: &Tiling| precision != Precision::Exact || tiling.can_compensate(caps);
+        all.iter().filter(move |tiling| tiling.suits(caps, narrow) && is_precise(tiling))
+    }
+
+    /// Every plan with one tiling of a GPU. The tests run some of them on a software device too.
+    #[cfg(feature = "unstable")]
+    pub fn with_each_tiling(device: &Device, a: DType, b: DType) -> impl Iterator<Item = Self> {
+        let suits = move |tiling: &&Tiling| tiling.suits(device.caps(), Precision::Mixed.narrow_type(a, b));
+        TILINGS.iter().filter(suits).map(|&tiling| Self { tiling: Some(tiling), ..Self::default() })
     }
 }
 
@@ -101,18 +116,36 @@ pub struct Planner<'a> {
     plan: Plan,
     /// A tiling of the path that suits.
     first: Tiling,
-    narrow: Option<DType>,
-    tap_depth: usize,
+    precision: Precision,
+    dtypes: [DType; 2],
 }
 
 impl<'a> Planner<'a> {
-    /// The arguments are those of [`Tiling::suits`].
-    pub fn new(call: Call<'a>, plan: Plan, narrow: Option<DType>, tap_depth: usize) -> Result<Self> {
+    /// `dtypes` are those of the two operands.
+    pub fn new(call: Call<'a>, plan: Plan, precision: Precision, dtypes: [DType; 2]) -> Result<Self> {
         let device = call.device();
-        let first = plan.tilings(device).iter().find(|tiling| tiling.suits(device.caps(), narrow, tap_depth));
+        let first = plan.suitable_tilings(device, precision, dtypes).next();
         let reason = || format!("no tiling of the plan `{plan}` suits the operands and the device's limits");
         let &first = first.ok_or_else(|| Error::invalid_argument(call.name, reason()))?;
-        Ok(Self { device, plan, first, narrow, tap_depth })
+        Ok(Self { device, plan, first, precision, dtypes })
+    }
+
+    fn narrow_type(&self) -> Option<DType> {
+        self.precision.narrow_type(self.dtypes[0], self.dtypes[1])
+    }
+
+    /// Whether a tiling's sums are compensated. Where the operands may be rounded, their error would hide the gain.
+    pub fn compensates(&self, tiling: Tiling) -> bool {
+        let is_wanted = self.precision == Precision::Exact || self.narrow_type().is_none() || tiling.is_compact;
+        is_wanted && tiling.can_compensate(self.caps())
+    }
+
+    /// The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it.
+    fn is_accurate_enough(&self, size: Size, tiling: Tiling) -> bool {
+        let tiles =
+            size.batches * size.rows.div_ceil(tiling.rows as usize) * size.columns.div_ceil(tiling.columns as usize);
+        let is_large = size.rows.min(size.columns) >= tiling.rows as usize && 2 * tiles >= self.units() as usize;
+        self.narrow_type().is_some() || tiling.can_compensate(self.caps()) || is_large
     }
 
     pub fn caps(&self) -> &'a Caps {
@@ -121,7 +154,7 @@ impl<'a> Planner<'a> {
 
     /// The type that a factor must have, or `None` if any float will do.
     pub fn factor_type(&self) -> Option<DType> {
-        self.narrow.filter(|_| self.first.uses_matrices())
+        self.narrow_type().filter(|_| self.first.uses_matrices())
     }
 
     pub fn panel_bytes(&self) -> u64 {
@@ -146,9 +179,9 @@ impl<'a> Planner<'a> {
         let splits = splits.iter().map(|&splits| least.max(splits as usize));
         let splits = splits.filter(|&splits| size.partial_bytes(splits) <= binding_room(caps));
 
-        let allowed = self.plan.tilings(self.device);
-        let on_path = allowed.iter().filter(|tiling| discriminant(&tiling.path) == discriminant(&self.first.path));
-        let tilings = on_path.filter(|tiling| tiling.suits(caps, self.narrow, self.tap_depth));
+        let allowed = self.plan.suitable_tilings(self.device, self.precision, self.dtypes);
+        let on_path = allowed.filter(|tiling| discriminant(&tiling.path) == discriminant(&self.first.path));
+        let tilings = on_path.filter(|&&tiling| self.plan.tiling.is_some() || self.is_accurate_enough(size, tiling));
         let choices = tilings.flat_map(|&tiling| splits.clone().map(move |splits| (tiling, splits)));
         let timed = choices.map(|(tiling, splits)| (self.estimate(size, tiling, splits), (tiling, splits)));
         timed.min_by(|(a, _), (b, _)| a.total_cmp(b)).map_or((self.first, least), |(_, choice)| choice)
@@ -195,7 +228,7 @@ impl Strategy {
             return Ok(self.plan);
         }
         let precision = self.precision;
-        let candidates = Plan::candidates(call.device().caps(), tensors[0].dtype(), tensors[1].dtype(), precision);
+        let candidates = Plan::candidates(call.device(), tensors[0].dtype(), tensors[1].dtype(), precision);
         let tuner = call.stream.tune(call.name).key((env!("CARGO_PKG_VERSION"), precision, key));
         let tuner = tensors.iter().fold(tuner, |tuner, tensor| {
             tuner.shape(tensor.shape()).key((tensor.dtype(), tensor.layout.steps.map(|step| step == 1)))

@@ -1,7 +1,8 @@
 //! From checked operands to dispatches: merges axes, cuts the product into pieces, and packs the factors that need it.
 
-use super::factor::{Form, OCTET};
+use super::factor::Form;
 use super::kernel::{Epilogue, Job};
+use super::pack::OCTET;
 use super::pieces::{Need, fit};
 use super::plan::{Planner, Size};
 use crate::Result;

@@ -4,14 +4,12 @@
 
 use crate::ml::DType;
 use crate::{Caps, Feature, Limit, MatrixShape, NumberType};
-use Path::{Registers, Subgroup, Workgroup};
+use Path::{Registers, Subgroup};
 use std::fmt;
 
 /// A kernel, with what only it is told. A patch is the rows and columns that one invocation or subgroup sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Path {
-    /// `product_workgroup.comp`.
-    Workgroup { invocations: u32, unroll: u32 },
     /// `product_subgroup.comp`.
     Subgroup { patch: [u32; 2], stages: u32 },
     /// `product_registers.comp`.
@@ -50,13 +48,10 @@ pub const TILINGS: &[Tiling] = &[
     tiling([64, 64, 64], Subgroup { patch: [32, 32], stages: 2 }, 57),
     tiling([64, 64, 32], Subgroup { patch: [32, 32], stages: 1 }, 45),
     tiling([32, 32, 32], Subgroup { patch: [16, 16], stages: 2 }, 25),
-    tiling([128, 128, 32], Workgroup { invocations: 128, unroll: 8 }, 100), // 272
-    tiling([128, 256, 32], Workgroup { invocations: 256, unroll: 8 }, 100), // 273
-    tiling([64, 128, 64], Workgroup { invocations: 128, unroll: 4 }, 84),   // 229
-    tiling([128, 128, 16], Registers { patch: [8, 16], stages: 2 }, 100),   // 44
-    tiling([128, 128, 8], Registers { patch: [8, 8], stages: 2 }, 86),      // 38
-    tiling([128, 128, 8], Registers { patch: [16, 8], stages: 2 }, 80),     // 35
-    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 2 }, 77),      // 34
+    tiling([128, 128, 16], Registers { patch: [8, 16], stages: 2 }, 100), // 44
+    tiling([128, 128, 8], Registers { patch: [8, 8], stages: 2 }, 86),    // 38
+    tiling([128, 128, 8], Registers { patch: [16, 8], stages: 2 }, 80),   // 35
+    tiling([64, 128, 16], Registers { patch: [8, 8], stages: 2 }, 77),    // 34
     tiling([64, 128, 16], Registers { patch: [8, 8], stages: 1 }, 72),
     tiling([64, 64, 16], Registers { patch: [8, 4], stages: 1 }, 55),
     tiling([32, 32, 16], Registers { patch: [4, 4], stages: 2 }, 35),
@@ -70,6 +65,9 @@ pub const COMPACT_TILINGS: &[Tiling] = &[
 
 /// The shared memory of the variant of `product_registers.comp` that sizes no array by a constant.
 const FIXED_SHARED_BYTES: u64 = 16 << 10;
+
+/// The sums of one invocation that fit its registers twice.
+const MAX_COMPENSATED_SUMS: u32 = 64;
 
 /// More fragments than this in a patch would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
@@ -97,10 +95,14 @@ impl Tiling {
     pub fn invocations(&self, caps: &Caps) -> u32 {
         let patches = |[rows, columns]: [u32; 2]| self.rows / rows * (self.columns / columns);
         match self.path {
-            Workgroup { invocations, .. } => invocations,
             Subgroup { patch, .. } => patches(patch) * caps.subgroup_size(),
             Registers { patch, .. } => patches(patch),
         }
+    }
+
+    /// Whether an invocation has the registers to keep each sum twice, as compensated summation does.
+    pub fn can_compensate(&self, caps: &Caps) -> bool {
+        self.is_compact || self.rows * self.columns <= MAX_COMPENSATED_SUMS * self.invocations(caps)
     }
 
     /// Whether it can tell a convolution's padding from its input by itself, with this many taps along each side.
@@ -109,21 +111,13 @@ impl Tiling {
         matches!(self.path, Subgroup { .. }) && taps.iter().all(|&taps| taps <= (u32::BITS / rounds) as usize)
     }
 
-    /// Whether a device can run it. `narrow` is the 16-bit type in which the factors may be multiplied, if any, and
-    /// `tap_depth` is 0 but for a convolution.
-    pub fn suits(&self, caps: &Caps, narrow: Option<DType>, tap_depth: usize) -> bool {
+    /// Whether a device can run it. `narrow` is the 16-bit type in which the factors may be multiplied, if any.
+    pub fn suits(&self, caps: &Caps, narrow: Option<DType>) -> bool {
         let has = |features: &[Feature]| features.iter().all(|&feature| caps.has(feature));
         let fits = |bytes: u32| u64::from(bytes) <= caps.limit(Limit::SharedMemorySize);
         let fragment = || fragment(caps, narrow.filter(|_| has(&[Feature::Float16, Feature::Storage16]))?);
         let (lines, depth) = (self.rows + self.columns, self.depth);
         let is_supported = match self.path {
-            // The driver keeps some shared memory for its own staging.
-            Workgroup { .. } => {
-                has(&[Feature::CooperativeMatrix2, Feature::Int16])
-                    && fits(32 << 10)
-                    && tap_depth.is_multiple_of(depth as usize)
-                    && fragment().is_some()
-            }
             Subgroup { patch: [rows, columns], stages } => fragment().is_some_and(|MatrixShape { m, n, k, .. }| {
                 // Of the two orientations of a factor, the one with more runs has more padding.
                 let step = 2 * lines * depth + 16 * (self.rows.max(depth) + self.columns.max(depth));
@@ -146,7 +140,6 @@ impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tile = format_args!("{}x{}x{}", self.rows, self.columns, self.depth);
         match self.path {
-            Workgroup { invocations, unroll } => write!(f, "workgroup_{tile}_by{invocations}_unroll{unroll}"),
             Subgroup { patch: [y, x], stages } => write!(f, "subgroup_{tile}_patch{y}x{x}_stages{stages}"),
             Registers { patch: [y, x], stages } => write!(f, "registers_{tile}_patch{y}x{x}_stages{stages}"),
         }

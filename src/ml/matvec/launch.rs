@@ -55,6 +55,7 @@ impl<'a> Dispatches<'a> {
                     workgroup_size_x: setup.workgroup,
                     subgroup: setup.subgroup,
                     once: setup.once,
+                    compensated: setup.compensated,
                     lanes: setup.lanes,
                     rows: setup.rows,
                     vectors: setup.vectors,

@@ -7,7 +7,10 @@ use crate::{Caps, Device, Feature, Limit, Result};
 
 /// The runs of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
 const MAX_SUMMED_RUNS: u32 = 128;
-const SUMS_BYTES: u64 = 128 * 20;
+const SUMS_BYTES: u64 = 128 * 24;
+
+/// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
+const MAX_PLAIN_TERMS: usize = 64;
 
 /// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
 /// second figure is used. Without them, `stage.glsl` has room for the third number of pairs.
@@ -81,6 +84,7 @@ pub struct Setup {
     pub wide: bool,
     /// Whether floats take one tile, or each workgroup one group of quantized rows.
     pub once: bool,
+    pub compensated: bool,
     max_workgroups: usize,
 }
 
@@ -136,7 +140,8 @@ impl Problem {
     pub fn setup(&self, call: Call, tiling: Option<Tiling>) -> Result<Setup> {
         let (device, loads, is_quantized) = (call.device(), self.loads(), self.dtype.is_quantized());
         let (caps, tiling) = (device.caps(), tiling.unwrap_or_else(|| self.tiling(device)));
-        let subgroup = if is_quantized && !caps.has(Feature::IntegerDotProduct) { 1 } else { subgroup(caps) };
+        let has_integer_path = caps.has(Feature::IntegerDotProduct) && caps.has(Feature::SubgroupBallot);
+        let subgroup = if is_quantized && !has_integer_path { 1 } else { subgroup(caps) };
         let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
         let vectors = at_most(self.vectors, MAX_VECTORS as u32);
@@ -158,8 +163,22 @@ impl Problem {
         let max_workgroups = each_unit.map_or(usize::MAX, |each| each * compute_units(device));
         let wide = tiling.wide && self.dtype.block_len() == 32 && self.matrix_in_packets;
         let once = tiles == 1;
-        let setup =
-            Setup { workgroup, subgroup, lanes, rows, vectors, steps, chunk, restage, wide, once, max_workgroups };
+        // Each load gives two terms at most.
+        let compensated = 2 * tiles * steps as usize > MAX_PLAIN_TERMS;
+        let setup = Setup {
+            workgroup,
+            subgroup,
+            lanes,
+            rows,
+            vectors,
+            steps,
+            chunk,
+            restage,
+            wide,
+            once,
+            compensated,
+            max_workgroups,
+        };
 
         let [grid, ..] = setup.grid(self.batches, self.vectors, self.rows, self.gated);
         let passes = setup.row_groups(self.rows, self.gated).div_ceil(grid as usize);

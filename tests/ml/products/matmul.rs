@@ -146,7 +146,8 @@ fn every_plan_gives_the_product() {
     let check_plans = |stream: &Stream| {
         // A GPU also gets whole tiles of the largest size, and whole turns of an unrolled loop.
         let sides = if is_software(stream) { [136, 72, 72] } else { [136, 264, 584] };
-        let plans = MatmulPlan::candidates(stream.device().caps(), F16, F16, Precision::Mixed);
+        let mut plans = MatmulPlan::candidates(stream.device(), F16, F16, Precision::Mixed);
+        plans.extend(MatmulPlan::with_each_tiling(stream.device(), F16, F16).filter(|_| is_software(stream)));
         let forms = [dense(F16), dense(F16).transposed(), dense(F16)];
         std::thread::scope(|scope| {
             // lavapipe takes seconds to compile each of a GPU's tilings, so it gets the smallest.

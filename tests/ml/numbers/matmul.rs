@@ -1,0 +1,222 @@
+//! GEMM, GEMV and convolution.
+
+use super::{BIASED, Data};
+use crate::array::{Array, Form, Kind, PLAIN};
+use crate::harness::{on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device};
+use crate::products::on_every_path;
+use crate::{common, reference};
+use lapilli::Stream;
+use lapilli::ml::DType::{Bf16, F16, F32, Q8_0};
+use lapilli::ml::{self, Conv2d, Input, Matmul, Precision, Projection, Tensor, TensorMut, f16};
+use std::time::{Duration, Instant};
+
+const HALVES: Kind = (F16, Form::Packed);
+
+/// Checks `a × bᵀ`, given the values of `b`.
+#[track_caller]
+fn check(stream: &Stream, a: &Array, b: (Tensor, &[f64]), precision: Precision, [relative, absolute]: [f64; 2]) {
+    let k = a.shape[1];
+    let mut out = Array::dirty(stream, PLAIN, &[a.shape[0], b.1.len() / k]);
+    ml::matmul(stream, a.tensor(), b.0, out.tensor_mut(), Matmul::linear().precision(precision)).unwrap();
+    let expected = a.values.chunks(k).flat_map(|row| b.1.chunks(k).map(|column| reference::dot(row, column)));
+    out.assert_close(&Vec::from_iter(expected), relative, absolute, (a.values[0], k, b.0.dtype(), precision));
+}
+
+/// Q8_0 blocks with one scale, and their weights.
+fn q8_0(scale: f32, codes: &[i8]) -> (Vec<u8>, Vec<f64>) {
+    let scale = f16::from_f32(scale);
+    let block = |codes: &[i8]| [&scale.to_le_bytes(), bytemuck::cast_slice(codes)].concat();
+    (codes.chunks(32).flat_map(block).collect(), codes.iter().map(|&code| scale.to_f64() * f64::from(code)).collect())
+}
+
+/// Rows of 64 that each have one of these magnitudes, so that no common scale would serve.
+fn rows_of_every_magnitude(rows: usize) -> Vec<f64> {
+    let magnitudes = [1e5, 1e-8, 1.0, 1e30, 1e-25, 0.0].into_iter().cycle().take(rows);
+    magnitudes.flat_map(|magnitude| [magnitude; 64]).collect()
+}
+
+#[test]
+fn activations_keep_the_range_of_f32_at_any_number_of_rows() {
+    let test = |stream: &Stream| {
+        let (ones, (blocks, weights)) = (Array::new(stream, HALVES, &[16, 64], &[1.0; 1024]), q8_0(1.0, &[1; 1024]));
+        let blocks = stream.upload(&blocks).unwrap();
+        for (rows, form) in [(8, Form::Packed), (9, Form::Packed), (100, Form::Shifted), (24, Form::Transposed)] {
+            let a = Array::new(stream, (F32, form), &[rows, 64], &rows_of_every_magnitude(rows));
+            for b in [ones.tensor(), Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap()] {
+                check(stream, &a, (b, &weights), Precision::Mixed, [1e-3, 0.0]);
+            }
+        }
+    };
+    on_every_path(test);
+    on_a_cramped_device(test);
+}
+
+#[test]
+fn weights_keep_the_range_of_f32_too() {
+    on_every_path(|stream| {
+        let ones = Array::new(stream, HALVES, &[12, 64], &[1.0; 768]);
+        let extreme = Array::new(stream, PLAIN, &[12, 64], &rows_of_every_magnitude(12));
+        check(stream, &ones, (extreme.tensor(), &extreme.values), Precision::Mixed, [1e-3, 0.0]);
+
+        let (blocks, weights) = q8_0(60_000.0, &[127; 1024]);
+        let blocks = stream.upload(&blocks).unwrap();
+        let large = Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap();
+        check(stream, &ones, (large, &weights), Precision::Mixed, [1e-3, 0.0]);
+
+        let huge = Array::new(stream, (Bf16, Form::Packed), &[12, 64], &[1e30; 768]);
+        let tiny = Array::new(stream, PLAIN, &[12, 64], &[1e-33; 768]);
+        check(stream, &huge, (tiny.tensor(), &tiny.values), Precision::F16, [1e-3, 0.0]);
+    });
+}
+
+#[test]
+fn an_infinite_activation_reaches_only_its_own_row() {
+    on_every_path(|stream| {
+        let mut values = vec![1e5; 12 * 256];
+        (values[3], values[256 + 200]) = (f64::INFINITY, f64::NAN);
+        let a = Array::new(stream, PLAIN, &[12, 256], &values);
+        for kind in [HALVES, PLAIN] {
+            let ones = Array::new(stream, kind, &[8, 256], &[1.0; 2048]);
+            check(stream, &a, (ones.tensor(), &ones.values), Precision::Mixed, [1e-3, 0.0]);
+        }
+    });
+}
+
+#[test]
+fn unrounded_gemms_keep_their_bound_on_biased_data() {
+    on_every_path(|stream| {
+        for (data, k) in BIASED.into_iter().flat_map(|data| [(data, 1024), (data, 65_536)]) {
+            for (kind, precision) in [(PLAIN, Precision::Mixed), (HALVES, Precision::Exact)] {
+                let a = Array::new(stream, kind, &[16, k], &data.values(1, 16 * k));
+                let weights = if let Data::Constant(_) = data { vec![1.0; 4 * k] } else { data.values(2, 4 * k) };
+                let b = Array::new(stream, kind, &[4, k], &weights);
+                check(stream, &a, (b.tensor(), &b.values), precision, [2e-6, 1e-6 * (k as f64).sqrt()]);
+            }
+        }
+    });
+}
+
+#[test]
+fn rounded_gemms_keep_their_bounds_on_biased_data() {
+    on_every_path(|stream| {
+        for data in BIASED {
+            let [a, b] = [1, 2].map(|seed| Array::new(stream, PLAIN, &[16, 4096], &data.values(seed, 16 * 4096)));
+            for (precision, unit) in [(Precision::F16, 1e-3), (Precision::Bf16, 8e-3)] {
+                check(stream, &a, (b.tensor(), &b.values), precision, [unit, 64.0 * unit]);
+            }
+        }
+    });
+}
+
+#[test]
+fn gemvs_keep_their_bounds_on_biased_data() {
+    on_a_full_and_a_weak_device(|stream| {
+        // The second shape has rows enough for a software device to give each to one invocation.
+        for (data, [n, k]) in BIASED.into_iter().flat_map(|data| [(data, [2, 262_144]), (data, [512, 4096])]) {
+            let (x, root) = (Array::new(stream, PLAIN, &[1, k], &data.values(1, k)), (k as f64).sqrt());
+            let floats = Array::new(stream, PLAIN, &[n, k], &data.values(2, n * k));
+            check(stream, &x, (floats.tensor(), &floats.values), Precision::Mixed, [2e-6, 1e-6 * root]);
+
+            let (blocks, weights) =
+                q8_0(0.0077, &Vec::from_iter(floats.values.iter().map(|value| (127.0 * value) as i8)));
+            let blocks = stream.upload(&blocks).unwrap();
+            let quantized = Tensor::from_bytes(&blocks, Q8_0, &[n, k]).unwrap();
+            check(stream, &x, (quantized, &weights), Precision::Mixed, [2e-6, 2e-5 * root]);
+        }
+    });
+}
+
+#[test]
+fn an_outlier_does_not_drown_the_activations_beside_it() {
+    on_a_full_and_a_weak_device(|stream| {
+        // The longest row is staged in several chunks.
+        for (rows, k) in [(1, 64), (3, 4096), (1, 65_536)] {
+            let is_outlier = |index: usize| index % k == 21 || index % k == k - 3;
+            let mut values = Data::Offset.values(1, rows * k);
+            values.iter_mut().enumerate().filter(|&(index, _)| is_outlier(index)).for_each(|(_, value)| *value = 1e5);
+            let code = |index: usize| if is_outlier(index) { 0 } else { 100 - (index / k) as i8 };
+            let (blocks, weights) = q8_0(0.01, &Vec::from_iter((0..7 * k).map(code)));
+            let (x, blocks) = (Array::new(stream, PLAIN, &[rows, k], &values), stream.upload(&blocks).unwrap());
+            let matrix = Tensor::from_bytes(&blocks, Q8_0, &[7, k]).unwrap();
+            check(stream, &x, (matrix, &weights), Precision::Mixed, [2e-6, 2e-5 * (k as f64).sqrt()]);
+        }
+    });
+}
+
+#[test]
+fn a_fused_norm_takes_rows_whose_squares_are_out_of_range() {
+    on_a_full_and_a_weak_device(|stream| {
+        let (ones, (blocks, _)) = (Array::new(stream, HALVES, &[6, 64], &[1.0; 384]), q8_0(1.0, &[1; 384]));
+        let (blocks, norm) = (stream.upload(&blocks).unwrap(), stream.upload(&[0.5f32; 64]).unwrap());
+        let rows = [2e19, 1.0, -1e30, 1e-25].map(|value| [value; 64]);
+        let x = Array::new(stream, PLAIN, &[4, 64], rows.as_flattened());
+        for matrix in [ones.tensor(), Tensor::from_bytes(&blocks, Q8_0, &[6, 64]).unwrap()] {
+            let (normed, mut out) = (Input::new(x.tensor()).rms_norm(&norm, 0.0), Array::dirty(stream, PLAIN, &[4, 6]));
+            ml::project(stream, normed, matrix, out.tensor_mut(), Projection::new()).unwrap();
+            out.assert_close([32.0, 32.0, -32.0, 32.0].map(|sum| [sum; 6]).as_flattened(), 1e-5, 0.0, matrix.dtype());
+        }
+    });
+}
+
+/// Checks a convolution whose filters are as large as its images.
+fn check_convolution(stream: &Stream, input: &Array, filters: &Array, [relative, absolute]: [f64; 2]) {
+    let terms = filters.shape[1..].iter().product();
+    let mut out = Array::dirty(stream, PLAIN, &[input.shape[0], filters.shape[0], 1, 1]);
+    ml::conv2d(stream, input.tensor(), filters.tensor(), out.tensor_mut(), Conv2d::new()).unwrap();
+    let sums = |image| filters.values.chunks(terms).map(move |filter| reference::dot(image, filter));
+    out.assert_close(&Vec::from_iter(input.values.chunks(terms).flat_map(sums)), relative, absolute, &input.shape);
+}
+
+#[test]
+fn convolutions_keep_the_range_of_f32() {
+    on_every_path(|stream| {
+        for (shape, form) in
+            [([6, 16, 2, 2], Form::ChannelsLast), ([6, 16, 2, 2], Form::Packed), ([6, 64, 1, 1], Form::Packed)]
+        {
+            let extreme = Array::new(stream, (F32, form), &shape, &rows_of_every_magnitude(6));
+            let ones = Array::new(stream, (F16, form), &shape, &[1.0; 384]);
+            check_convolution(stream, &extreme, &ones, [1e-3, 0.0]);
+            check_convolution(stream, &ones, &extreme, [1e-3, 0.0]);
+        }
+    });
+}
+
+#[test]
+fn convolutions_keep_their_bound_on_biased_data() {
+    on_the_device(|stream| {
+        // The first is summed directly, and the second as a GEMM.
+        for (data, shape) in BIASED.into_iter().flat_map(|data| [(data, [2, 1, 64, 64]), (data, [8, 256, 4, 4])]) {
+            let [input, filters] =
+                [1, 2].map(|seed| Array::new(stream, PLAIN, &shape, &data.values(seed, shape[0] << 12)));
+            check_convolution(stream, &input, &filters, [2e-6, 64e-6]);
+        }
+    });
+}
+
+#[cfg(feature = "fault")]
+#[test]
+fn batches_of_ever_new_sizes_share_a_few_pipelines() {
+    let device = common::device_with(|builder| builder.fault(lapilli::Fault::FailedPipeline, 24));
+    let stream = device.stream();
+    let (ones, mut out) = (stream.upload(&vec![1.0f32; 700 << 11]).unwrap(), stream.zeros::<f32>(700 << 10).unwrap());
+    let operand = |batches: usize| Tensor::new(ones.slice(..batches << 11).unwrap(), &[batches, 32, 64]).unwrap();
+    for batches in (2..=700).step_by(2) {
+        let target = TensorMut::new(out.slice_mut(..batches << 10).unwrap(), &[batches, 32, 32]).unwrap();
+        let work = |stream: &Stream| ml::matmul(stream, operand(batches), operand(2), target, Matmul::linear());
+        // Recording compiles the pipelines, and is much quicker than running.
+        if batches < 700 { stream.record(work).map(drop) } else { work(&stream) }.unwrap();
+    }
+    assert!(stream.to_vec(&out).unwrap().iter().all(|&sum| sum == 64.0));
+}
+
+#[test]
+fn tuning_a_small_convolution_does_not_hang() {
+    let device = common::device();
+    let (stream, start, form) = (device.stream(), Instant::now(), (F16, Form::ChannelsLast));
+    let input = Array::new(&stream, form, &[1, 64, 6, 6], &[0.5; 64 * 36]);
+    let filters = Array::new(&stream, form, &[64, 64, 3, 3], &vec![0.25; 64 * 64 * 9]);
+    let mut out = Array::dirty(&stream, form, &[1, 64, 4, 4]);
+    ml::conv2d(&stream, input.tensor(), filters.tensor(), out.tensor_mut(), Conv2d::new().tune(true)).unwrap();
+    out.assert_equals(&[72.0; 1024], "tuned");
+    assert!(start.elapsed() < Duration::from_secs(45), "the search took {:?}", start.elapsed());
+}
