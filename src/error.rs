@@ -2,7 +2,7 @@
 
 use crate::names::{Feature, Limit};
 use ash::vk;
-use std::{fmt::Display, time::Duration};
+use std::{any::Any, fmt::Display, time::Duration};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -190,6 +190,44 @@ impl Error {
         Self::InvalidArgument { operation: operation.to_owned(), reason: reason.into() }
     }
 
+    /// Names `call` as the operation that failed, in place of whichever kernel or runtime call it used.
+    ///
+    /// A kernel library applies this to the result of each public function, so that its users read the name of the call
+    /// that they made. Errors that concern the whole device, such as [`Error::OutOfMemory`], are returned unchanged.
+    ///
+    /// ```
+    /// use lapilli::{Buffer, Result, Stream};
+    ///
+    /// fn assign(stream: &Stream, from: &Buffer<f32>, to: &mut Buffer<f32>) -> Result<()> {
+    ///     stream.copy(from, to).map_err(|error| error.in_call("tensors::assign"))
+    /// }
+    ///
+    /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+    /// let error = assign(&stream, &stream.zeros(2)?, &mut stream.zeros(3)?).unwrap_err();
+    /// assert!(error.to_string().starts_with("tensors::assign: "));
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    #[cold]
+    #[must_use]
+    pub fn in_call(mut self, call: &str) -> Self {
+        match &mut self {
+            Self::InvalidArgument { operation, .. }
+            | Self::Limit { operation, .. }
+            | Self::Unsupported { operation, .. } => call.clone_into(operation),
+            // These are no fault of the caller's, and a report of one needs the inner name too.
+            Self::InvalidShader { shader: name, reason }
+            | Self::Vulkan { operation: name, reason }
+            | Self::System { operation: name, reason }
+                if name != call =>
+            {
+                *reason = format!("{name}: {reason}");
+                call.clone_into(name);
+            }
+            _ => {}
+        }
+        self
+    }
+
     /// Whether the device is of no more use, so that the program must open another or do without.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::DeviceLost { .. } | Self::WorkDropped { .. } | Self::Forked { .. })
@@ -209,6 +247,14 @@ impl Error {
     #[cold]
     pub(crate) fn lost(details: &str) -> Self {
         Self::DeviceLost { work: None, details: Some(details.to_owned()) }
+    }
+
+    /// The loss of a device to a bug of ours. `panic` is the payload that `catch_unwind` gave.
+    #[cold]
+    pub(crate) fn panicked(place: &str, panic: &(dyn Any + Send)) -> Self {
+        let message =
+            panic.downcast_ref::<String>().cloned().or_else(|| panic.downcast_ref::<&str>().map(|&text| text.into()));
+        Self::lost(&format!("lapilli panicked in {place}{}", part(": ", &message)))
     }
 }
 

@@ -6,6 +6,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::queue::{Patience, Queue};
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -54,10 +55,15 @@ impl Ticket {
 
     /// Has `callback` called once, when the work has ended or the wait for it has failed.
     ///
-    /// It runs on the stream's completion thread, which also wakes futures, so it should be short and
-    /// must not wait for a future or another callback. It may queue more work. If it panics, the device goes on.
+    /// A stream's callbacks run on a background thread, one at a time, in the order in which their work ends. A
+    /// callback may queue work, wait for a ticket or a future, and take locks. While it runs it holds up only the
+    /// stream's later callbacks, and those for no longer than the device's [timeout](crate::DeviceBuilder::timeout).
+    /// If it panics, the device and the other callbacks go on.
+    ///
+    /// Closing the device waits for its callbacks, unless one takes more than half a second. The rest then run after
+    /// the device has closed, so the thread that drops the last handle may hold a lock that they take.
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        self.queue().on_completion(self.frame, callback);
+        self.queue().call_back(self.frame, callback);
     }
 
     fn queue(&self) -> Queue<'_> {
@@ -75,7 +81,9 @@ impl IntoFuture for Ticket {
                 return Ok(());
             }
             let (sender, receiver) = smol::channel::bounded(1);
-            self.on_complete(move |result| _ = sender.try_send(result));
+            // Sending runs the executor's waker. If that panics, the other waiters must not fail with it.
+            let wake = move |result| _ = catch_unwind(AssertUnwindSafe(|| sender.try_send(result)));
+            self.queue().on_completion(self.frame, wake);
             receiver.recv().await.unwrap_or_else(|_| Err(Error::lost("it was closed")))
         }))
     }

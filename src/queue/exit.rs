@@ -3,6 +3,7 @@
 //! It is for Unix. Windows ends the other threads before it runs any destructor.
 
 use super::Scheduler;
+use super::callbacks::Callbacks;
 use crate::process::{at_exit, fork, gate};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, Weak};
@@ -14,6 +15,8 @@ const CALL_PATIENCE: Duration = Duration::from_secs(20);
 const FRAME_PATIENCE: Duration = Duration::from_secs(6);
 
 static OPEN: Mutex<Vec<Weak<Scheduler>>> = Mutex::new(Vec::new());
+/// These are listed apart from their schedulers, since a callback can outlive its device.
+static CALLBACKS: Mutex<Vec<Weak<Callbacks>>> = Mutex::new(Vec::new());
 
 /// Exit handlers run last to first, and drivers add theirs at any time: lavapipe does while it compiles a
 /// kernel on a thread of its own. But `exit` first destroys its thread's locals, so this one puts ours in front.
@@ -43,6 +46,15 @@ pub fn watch(scheduler: &Arc<Scheduler>) {
     }
 }
 
+/// Has an exit wait for these callbacks.
+pub fn watch_callbacks(callbacks: &Arc<Callbacks>) {
+    if cfg!(unix) {
+        let mut all = lock(&CALLBACKS);
+        all.retain(|callbacks| callbacks.strong_count() > 0);
+        all.push(Arc::downgrade(callbacks));
+    }
+}
+
 /// Has the queues stop before any other exit handler runs, if it is this thread that exits.
 pub extern "C" fn watch_this_thread() {
     thread_local!(static VANGUARD: Vanguard = const { Vanguard });
@@ -66,6 +78,8 @@ extern "C" fn stop_all() {
         _ = scheduler.drain(deadline.saturating_duration_since(Instant::now()).min(scheduler.timeout));
     }
     wait_until(deadline, || !open.iter().any(|scheduler| scheduler.is_busy()));
+    let callbacks: Vec<_> = lock(&CALLBACKS).iter().filter_map(Weak::upgrade).collect();
+    wait_until(deadline, || !callbacks.iter().any(|callbacks| callbacks.is_busy()));
     // Another thread may have dropped its device meanwhile, and this is no time to destroy one.
     std::mem::forget(open);
 }

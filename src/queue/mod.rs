@@ -15,6 +15,7 @@
 //! `tests/interleave` runs this protocol under shuttle.
 
 mod backlog;
+mod callbacks;
 mod canary;
 mod commands;
 mod completion;
@@ -26,6 +27,8 @@ mod hazard;
 mod health;
 mod labels;
 mod packet;
+#[cfg(all(test, feature = "fault"))]
+mod panic_tests;
 mod replay;
 mod retire;
 mod scheduler;

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::backlog::Backlog;
+use super::callbacks::Callbacks;
 use super::completion::Request;
 use super::health::Health;
 use super::submit::Submitter;
@@ -12,7 +13,6 @@ use super::timing::{Activity, Profiling};
 use super::worker::Threads;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::process::fork;
 use crate::sync::lock;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -27,7 +27,7 @@ pub struct Scheduler {
     pub(super) loan_ended: Condvar,
     pub(super) lanes: Vec<Lane>,
     pub(super) health: Arc<Health>,
-    /// Its threads that have not ended.
+    /// Its queue threads and completion threads that have not ended.
     pub(super) running: AtomicUsize,
     pub(super) profiling: Profiling,
     /// How long a wait lasts while no frame ends.
@@ -41,6 +41,7 @@ pub(super) struct Lane {
     pub(super) submitter: Submitter,
     pub(super) worker: Unparker,
     pub(super) completions: channel::Sender<Request>,
+    pub(super) callbacks: Arc<Callbacks>,
 }
 
 /// One of a scheduler's queues.
@@ -57,7 +58,8 @@ impl Scheduler {
         for index in 0..queues {
             let (parker, (completions, requests)) = (Parker::new(), channel::unbounded());
             let (timeline, submitter) = (Timeline::new(gpu, &health, index)?.into(), Submitter::new(gpu)?);
-            lanes.push(Lane { timeline, submitter, worker: parker.unparker().clone(), completions });
+            let callbacks = Callbacks::new(timeout);
+            lanes.push(Lane { timeline, submitter, worker: parker.unparker().clone(), completions, callbacks });
             ends.push((parker, requests));
         }
         let scheduler = Arc::new(Self {
@@ -219,17 +221,6 @@ impl<'a> Queue<'a> {
                 Err(Error::Timeout { .. }) => return Err(self.scheduler.stalled()),
                 result => return result,
             }
-        }
-    }
-
-    /// Has the completion thread call `callback` when a frame ends, or the wait for it fails.
-    pub fn on_completion(self, frame: u64, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        if let Err(error) = fork::check() {
-            return callback(Err(error));
-        }
-        // The channel is unbounded, and closes only once the device has failed. Its thread may be gone by now.
-        if let Err(refused) = self.lane().completions.try_send(Request { frame, callback: Box::new(callback) }) {
-            (refused.into_inner().callback)(self.timeline().check());
         }
     }
 }

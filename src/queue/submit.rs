@@ -9,12 +9,13 @@ use super::threading::{Backoff, Mutex, thread};
 use super::timeline::Wait;
 use super::timing::{Activity, Timer};
 use crate::clock::{Clock, MAX_STREAMS};
-use crate::error::{During, Result};
+use crate::error::{During, Error, Result};
 use crate::process::gate;
 use crate::sync::{lock, try_lock};
 use crate::vulkan::Gpu;
 use ash::vk;
 use crossbeam_utils::CachePadded;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -97,12 +98,15 @@ impl Queue<'_> {
             };
             if submitter.claimed.load(Ordering::Acquire) + 1 == next {
                 let _pass = gate::enter()?;
-                // SAFETY: the slot's last frame has ended, as waited for above.
-                let recorded = unsafe { self.record(&mut slot, next) };
-                drop(slot);
-                // After a failure the frame's work is lost, and all that follows depends on it.
-                recorded
-                    .and_then(|recorded| self.submit_in_turn(next, recorded))
+                let record_and_submit = move || {
+                    // SAFETY: the slot's last frame has ended, as waited for above.
+                    let recorded = unsafe { self.record(&mut slot, next) };
+                    drop(slot);
+                    self.submit_in_turn(next, recorded?)
+                };
+                // After a failure or a panic the frame's work is lost, and all that follows depends on it.
+                catch_unwind(AssertUnwindSafe(record_and_submit))
+                    .unwrap_or_else(|panic| Err(Error::panicked("submitting a frame", &*panic)))
                     .map_err(|error| self.timeline().fail(error))?;
             }
         }

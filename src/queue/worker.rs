@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::sync::lock;
 use std::cell::Cell;
 use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,10 +40,12 @@ impl Threads {
         let mut threads = Self { scheduler: scheduler.clone(), handles: Vec::new() };
         for (index, (parker, requests)) in ends.into_iter().enumerate() {
             threads.add("lapilli-queue", index, move |queue| {
-                let Err(error) = work(queue, &parker);
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(queue, &parker)));
+                let Err(error) = outcome.unwrap_or_else(|panic| Err(Error::panicked("the queue thread", &*panic)));
                 queue.timeline().fail(error);
             })?;
             threads.add("lapilli-complete", index, move |queue| completion::serve(queue, &requests))?;
+            scheduler.lanes[index].callbacks.start()?;
         }
         exit::watch(scheduler);
         Ok(threads)
@@ -76,12 +79,17 @@ impl Threads {
     }
 
     fn stop(&mut self) {
+        // `Drop` calls this again after `shut_down`, and must not wait for a blocked callback twice.
+        if self.handles.is_empty() {
+            return;
+        }
         exit::forget(&self.scheduler);
         self.scheduler.close("it was closed");
-        // A callback may own the last handle on the device, and drop it on a completion thread.
+        // A waker may own the last handle on the device, and drop it on a completion thread.
         for handle in self.handles.drain(..).filter(|handle| Some(handle.thread().id()) != OWN_ID.with(Cell::get)) {
             _ = handle.join();
         }
+        self.scheduler.lanes.iter().for_each(|lane| lane.callbacks.close());
     }
 }
 

@@ -88,7 +88,7 @@ fn join(threads: Vec<JoinHandle<()>>) {
 fn called_back(queue: Queue, frame: u64) -> Result<()> {
     let outcome = Arc::new(Monitor::new(None));
     let sender = outcome.clone();
-    queue.on_completion(frame, move |result| sender.change(|outcome| *outcome = Some(result)));
+    queue.call_back(frame, move |result| sender.change(|outcome| *outcome = Some(result)));
     outcome.wait(Option::take)
 }
 
@@ -210,11 +210,31 @@ fn a_callback_may_close_the_device() {
         (0..3).for_each(|job| device.give(job as usize % 2, job, &unused()).unwrap());
         let (queue, closed) = (device.scheduler.queue(0), Arc::new(Monitor::new(None)));
         let sender = closed.clone();
-        queue.on_completion(1, move |_| {
+        queue.call_back(1, move |_| {
             let is_drained = shut_down(threads);
             sender.change(|closed| *closed = Some(is_drained));
         });
         assert!(closed.wait(Option::take) && device.gpu.raw.jobs().len() == 3);
+    });
+}
+
+#[test]
+fn callbacks_run_in_order_and_may_wait_for_the_completion_thread() {
+    explore(1, false, |device, threads| {
+        let (queue, order) = (device.scheduler.queue(0), Arc::new(Monitor::new(Vec::new())));
+        for job in 0..3 {
+            device.give(0, job, &unused()).unwrap();
+            let (frame, scheduler, order) = (queue.flush().unwrap(), device.scheduler.clone(), order.clone());
+            queue.call_back(frame, move |_| {
+                let is_woken = Arc::new(Monitor::new(false));
+                let waker = is_woken.clone();
+                scheduler.queue(0).on_completion(frame, move |_| waker.change(|is_woken| *is_woken = true));
+                is_woken.wait(|is_woken| is_woken.then_some(()));
+                order.change(|order| order.push(job));
+            });
+        }
+        assert!(shut_down(threads));
+        assert_eq!(order.read(Vec::clone), [0, 1, 2]);
     });
 }
 

@@ -2,6 +2,8 @@
 
 #[path = "../../../../src/queue/backlog.rs"]
 mod backlog;
+#[path = "../../../../src/queue/callbacks.rs"]
+mod callbacks;
 #[path = "../../../../src/queue/completion.rs"]
 mod completion;
 #[path = "../../../../src/queue/enqueue.rs"]
@@ -48,6 +50,7 @@ pub mod exit {
     use super::Scheduler;
 
     pub(super) fn watch(_: &Scheduler) {}
+    pub(super) fn watch_callbacks(_: &super::callbacks::Callbacks) {}
     pub(super) fn watch_this_thread() {}
     pub(super) fn forget(_: &Scheduler) {}
 
