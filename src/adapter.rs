@@ -27,6 +27,8 @@ pub enum DeviceKind {
 pub struct Adapter {
     pub(crate) name: String,
     pub(crate) kind: DeviceKind,
+    pub(crate) vendor_id: u32,
+    pub(crate) device_id: u32,
     pub(crate) driver: String,
     pub(crate) caps: Caps,
 }
@@ -40,6 +42,17 @@ impl Adapter {
     /// The kind of hardware.
     pub fn kind(&self) -> DeviceKind {
         self.kind
+    }
+
+    /// Vulkan's `vendorID`. For a PCI device this is the PCI vendor id, such as `0x1002` for AMD, `0x10de` for NVIDIA and
+    /// `0x8086` for Intel. Other vendors have an id from Khronos, such as `0x10005` for Mesa.
+    pub fn vendor_id(&self) -> u32 {
+        self.vendor_id
+    }
+
+    /// Vulkan's `deviceID`, which identifies the model among its vendor's. For a PCI device this is the PCI device id.
+    pub fn device_id(&self) -> u32 {
+        self.device_id
     }
 
     /// The driver's name and version.
@@ -121,7 +134,7 @@ mod tests {
 
     fn adapter(name: &str, kind: DeviceKind, memory: u64) -> Adapter {
         let caps = Caps::new(|_| memory, |_| false, [1; 3], [1; 3], 1);
-        Adapter { name: name.to_owned(), kind, driver: String::new(), caps }
+        Adapter { name: name.to_owned(), kind, vendor_id: 0, device_id: 0, driver: String::new(), caps }
     }
 
     #[test]

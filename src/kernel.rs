@@ -43,7 +43,7 @@ impl fmt::Debug for Spirv {
 }
 
 impl Device {
-    /// The module for some built-in SPIR-V, which the device keeps with its kernels. After the first
+    /// The module for some built-in SPIR-V, which the device keeps. After the first
     /// call this is a lookup that allocates nothing, so a library can make it at every use.
     ///
     /// # Errors
@@ -55,11 +55,15 @@ impl Device {
         let program = match known {
             Some(program) => program,
             None => {
-                let program = Arc::new(Program::new(&self.shared.gpu, spirv.name, spirv.bytes)?);
+                let program = self.load(spirv.name, spirv.bytes)?;
                 unpoisoned(programs.write()).entry(key).or_insert(program).clone()
             }
         };
         Ok(Module { program, device: self.clone() })
+    }
+
+    fn load(&self, name: &str, spirv: &[u8]) -> Result<Arc<Program>> {
+        Program::new(&self.shared.gpu, &self.shared.evictor, name, spirv).map(Arc::new)
     }
 }
 
@@ -97,7 +101,7 @@ impl Module {
     /// lapilli checks a module's structure, not its code, and drivers check neither. A module that
     /// passes must be valid for Vulkan, as a compiler's output is, with any constants that are set on it.
     pub unsafe fn new(device: &Device, name: &str, spirv: &[u8]) -> Result<Self> {
-        Ok(Self { program: Arc::new(Program::new(&device.shared.gpu, name, spirv)?), device: device.clone() })
+        Ok(Self { program: device.load(name, spirv)?, device: device.clone() })
     }
 
     /// The names of the compute entry points.
@@ -113,7 +117,8 @@ impl Module {
     /// An entry point with some constants set, and the others at their defaults.
     ///
     /// The first call for each set of values compiles a pipeline, on this thread. Later ones find it
-    /// with no heap allocation.
+    /// with no heap allocation. Of the pipelines that no [`Kernel`], graph or queued work holds, a device keeps about the
+    /// 1,024 most recently used, or 512 if it is a software device. An older one is compiled again when it is next needed.
     ///
     /// # Errors
     /// An unknown name or a value of the wrong type, or [`Error::Limit`](crate::Error::Limit) if the

@@ -86,20 +86,29 @@ Seat seat_of(bool across) {
 const uint FINAL_RADIX = RADIX_3 > 1u ? RADIX_3 : RADIX_2 > 1u ? RADIX_2 : RADIX_1 > 1u ? RADIX_1 : RADIX_0;
 const uint FIRST_ROUNDS = ROUNDS_OF(RADIX_0), FINAL_ROUNDS = ROUNDS_OF(FINAL_RADIX);
 
-// Sums of 64 terms at a time keep the rounding error near an FFT's.
+void move_sum(inout complex from, inout complex to) {
+    to += from;
+    from = complex(0);
+}
+
+// A tree of sums keeps the rounding error near an FFT's, even where the terms are alike and so all round the same way.
+// Each level adds up 8 values of the level below, and `MAX_DIRECT_LEN` leaves at most 4 for the last.
 complex direct_sum(Line line) {
-    complex sum = complex(0);
+    complex of_8 = complex(0), of_64 = of_8, of_512 = of_8, of_4096 = of_8, sum = of_8;
     uint power = 0u;
-    for (uint start = 0u; start < push.parts; start += 64u) {
-        complex partial = complex(0);
-        for (uint position = start; position < min(start + 64u, push.parts); position++) {
-            partial += mul(load(line, position), pass_roots[power]);
+    for (uint start = 0u; start < push.parts; start += 8u) {
+        uint end = start + 8u;
+        for (uint position = start; position < min(end, push.parts); position++) {
+            of_8 += mul(load(line, position), pass_roots[power]);
             power += line.part;
             if (power >= push.parts) power -= push.parts;
         }
-        sum += partial;
+        move_sum(of_8, of_64);
+        if (end % 64u == 0u) move_sum(of_64, of_512);
+        if (end % 512u == 0u) move_sum(of_512, of_4096);
+        if (end % 4096u == 0u) move_sum(of_4096, sum);
     }
-    return sum;
+    return sum + (of_4096 + (of_512 + of_64));
 }
 
 void main() {

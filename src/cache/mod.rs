@@ -3,19 +3,27 @@
 //! Each is a small file of its own, named by a hash of the device, the driver and what it is about.
 //! So opening a device reads nothing, a lookup costs the same however full the folder is, and processes
 //! that learn different things never write the same file. No failure here reaches the caller.
+//!
+//! [`Lru`] bounds the caches that are kept in memory.
 
 #![forbid(unsafe_code)]
 
 mod folder;
+mod lru;
 mod record;
 
 pub use folder::Folder;
+pub use lru::{LastUse, Lru};
 pub use record::{Key, Kind};
 
 use crate::sync::{lock, unpoisoned};
 use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex};
 use twox_hash::XxHash64;
+
+/// The records that may wait for a slow disk. Further ones are not stored.
+const MAX_BACKLOG: usize = 1024;
 
 /// A hash that is the same in every run.
 pub fn stable_hash(value: impl Hash) -> u64 {
@@ -57,7 +65,7 @@ impl Cache {
     pub fn store_soon(&self, key: Key, payload: Vec<u8>) {
         let mut backlog = lock(&self.shared.backlog);
         if let Some(backlog) = &mut *backlog {
-            return backlog.push((key, payload));
+            return backlog.extend((backlog.len() < MAX_BACKLOG).then_some((key, payload)));
         }
         let shared = self.shared.clone();
         if std::thread::Builder::new().name("lapilli-cache".to_owned()).spawn(move || shared.write_backlog()).is_ok() {
@@ -80,7 +88,8 @@ impl Shared {
                 return self.idle.notify_all();
             };
             drop(backlog);
-            self.folder.store(key, &payload);
+            // A failure is logged, which runs the application's subscriber. If that panics, `flush` must still return.
+            _ = catch_unwind(AssertUnwindSafe(|| self.folder.store(key, &payload)));
         }
     }
 }

@@ -1,41 +1,68 @@
 //! What a device remembers of its measurements, and their form in the cache. `tune` makes them.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, RwLock};
+use crate::cache::Lru;
+use std::sync::Mutex;
 use std::time::Duration;
+
+/// The winners that a device keeps in memory, at about 32 bytes each. Older ones are read from the disk again.
+const MAX_WINNERS: u64 = 1 << 14;
 
 /// What an open device has measured or read from the cache.
 pub struct Findings {
     pub budget: Duration,
-    /// Keyed by a hash of the kernel, the shape class and the candidates. Never held during a search.
-    pub searches: RwLock<BTreeMap<u64, Progress>>,
+    /// Keyed by a hash of the kernel, the shape class and the candidates.
+    pub winners: Lru<u64, Winner>,
     /// Held while it is measured, since two measurements at once would slow each other.
     pub throughput: Mutex<Option<Throughput>>,
 }
 
 impl Findings {
     pub fn new(budget: Duration) -> Self {
-        Self { budget, searches: RwLock::default(), throughput: Mutex::default() }
+        Self { budget, winners: Lru::new(MAX_WINNERS), throughput: Mutex::default() }
     }
 }
 
+/// The candidate that a device uses for as long as it is open.
+#[derive(Clone, Copy)]
+pub struct Winner {
+    pub index: u32,
+    pub is_final: bool,
+}
+
 /// How far a search has come. It holds no times: the next run may have another shape of the same class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     /// The candidates before this index have been tried.
     pub tried: u32,
     pub leader: u32,
+    /// The tried candidates that failed for a reason that may pass, in the order in which they are to be tried again.
+    pub postponed: Vec<u32>,
 }
 
 impl Progress {
-    pub fn encode(self) -> [u8; 8] {
-        bytemuck::cast([self.tried, self.leader].map(u32::to_le))
+    /// The number of candidates that need no further trial.
+    pub fn settled(&self) -> u32 {
+        self.tried - self.postponed.len() as u32
+    }
+
+    /// The winner so far among `count` candidates.
+    pub fn winner(&self, count: u32) -> Winner {
+        Winner { index: self.leader, is_final: self.settled() == count }
+    }
+
+    /// Little-endian words: `tried`, `leader`, and then each postponed candidate.
+    pub fn encode(&self) -> Vec<u8> {
+        [self.tried, self.leader].iter().chain(&self.postponed).flat_map(|word| word.to_le_bytes()).collect()
     }
 
     /// `None` unless it fits a list of `count` candidates.
     pub fn decode(bytes: &[u8], count: u32) -> Option<Self> {
-        let [tried, leader] = bytemuck::try_pod_read_unaligned::<[u32; 2]>(bytes).ok()?.map(u32::from_le);
-        (leader < tried && tried <= count).then_some(Self { tried, leader })
+        let (words, []) = bytes.as_chunks() else { return None };
+        let mut words = words.iter().copied().map(u32::from_le_bytes);
+        let progress = Self { tried: words.next()?, leader: words.next()?, postponed: words.collect() };
+        let Self { tried, leader, ref postponed } = progress;
+        let were_tried = postponed.iter().chain([&leader]).all(|&index| index < tried);
+        (were_tried && postponed.len() < tried as usize && tried <= count).then_some(progress)
     }
 }
 
@@ -66,10 +93,14 @@ mod tests {
 
     #[test]
     fn stored_progress_that_does_not_fit_the_list_is_refused() {
-        let progress = Progress { tried: 3, leader: 2 };
-        assert_eq!(Progress::decode(&[3, 0, 0, 0, 2, 0, 0, 0], 3), Some(progress));
+        let progress = Progress { tried: 3, leader: 2, postponed: Vec::new() };
+        assert_eq!(Progress::decode(&[3, 0, 0, 0, 2, 0, 0, 0], 3).as_ref(), Some(&progress));
         assert_eq!(Progress::decode(&progress.encode(), 2), None);
         assert_eq!(Progress::decode(&progress.encode()[..7], 3), None);
-        assert_eq!(Progress::decode(&Progress { leader: 3, ..progress }.encode(), 9), None);
+        assert_eq!(Progress::decode(&Progress { leader: 3, ..progress.clone() }.encode(), 9), None);
+        for (postponed, fits) in [(vec![1, 0], true), (vec![3], false), (vec![0, 0, 0], false)] {
+            let progress = Progress { postponed, ..progress.clone() };
+            assert_eq!(Progress::decode(&progress.encode(), 9), fits.then_some(progress));
+        }
     }
 }

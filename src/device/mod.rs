@@ -12,7 +12,7 @@ mod reclaim;
 mod trace_file;
 
 pub use builder::DeviceBuilder;
-pub use findings::{Progress, Throughput};
+pub use findings::{Progress, Throughput, Winner};
 #[cfg(feature = "profile")]
 pub use profiler::Profiler;
 
@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::memory::{Memory, MemoryStats, Staging};
 use crate::process::{fork, gate, windows};
 use crate::queue::{Scheduler, Threads};
-use crate::shader::{Pipeline, Program};
+use crate::shader::{Evictor, Pipeline, Program};
 use crate::vulkan::{Gpu, Instance, Physical};
 use findings::Findings;
 use open::Settings;
@@ -65,6 +65,7 @@ pub(crate) struct Shared {
     pub rings: Vec<[Staging; 2]>,
     /// The programs of static SPIR-V, keyed by its address.
     pub programs: RwLock<BTreeMap<usize, Arc<Program>>>,
+    pub evictor: Arc<Evictor>,
     pub copy_kernel: OnceLock<Arc<Pipeline>>,
     pub findings: Findings,
     pub spill: bool,
@@ -104,6 +105,7 @@ impl Device {
             memory,
             rings: (0..settings.streams).map(|_| [ring(), ring()]).collect(),
             programs: RwLock::default(),
+            evictor: Evictor::new(gpu.physical.adapter.kind),
             copy_kernel: OnceLock::new(),
             findings: Findings::new(settings.tuning_budget),
             spill: settings.spill,

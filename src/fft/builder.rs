@@ -61,8 +61,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// device without it, and [`Error::Limit`] if one signal or spectrum is too large to bind. A side with a prime
     /// factor above 13 is padded to 2 to 2.7 times its length, and one such line must bind too.
     pub fn build(&self) -> Result<Plan<S>> {
-        let tuning = self.choose(Job::Forward)?;
-        let [forward, inverse] = self.programs([Job::Forward, Job::Inverse], tuning)?;
+        let [forward, inverse] = self.plan([Job::Forward, Job::Inverse])?;
         Ok(Plan { forward, inverse, sample: PhantomData })
     }
 
@@ -71,8 +70,13 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// # Errors
     /// As for [`build`](Self::build).
     pub fn build_convolution(&self) -> Result<Convolution<S>> {
-        let [program] = self.programs([Job::Convolve], self.choose(Job::Convolve)?)?;
+        let [program] = self.plan([Job::Convolve])?;
         Ok(Convolution { program, sample: PhantomData })
+    }
+
+    /// A program for each job, with the tuning that suits the first.
+    fn plan<const N: usize>(&self, jobs: [Job; N]) -> Result<[Arc<Program>; N]> {
+        self.choose(jobs[0]).and_then(|tuning| self.programs(jobs, tuning)).map_err(|error| error.in_call(PLANNING))
     }
 
     fn check(&self) -> Result<()> {
@@ -92,8 +96,8 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         caps.check(Limit::StorageBufferRange, bytes, PLANNING)
     }
 
-    /// The tunings that give different plans for this shape, with the default first. The shape has been checked.
-    fn candidates(&self) -> Vec<Tuning> {
+    /// The default, and those of `tunings` that give different plans for this shape. The shape has been checked.
+    fn distinct(&self, tunings: impl IntoIterator<Item = Tuning>) -> Vec<Tuning> {
         let mut seen = Vec::new();
         let is_new = |&tuning: &Tuning| {
             let recipe = Chooser { tuning, ..self.chooser }.recipe(&self.shape, S::IS_REAL, Job::Forward);
@@ -102,13 +106,14 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
                 true
             }
         };
-        [self.store.usual_tuning()].into_iter().chain(Tuning::CANDIDATES).filter(is_new).collect()
+        [self.store.usual_tuning()].into_iter().chain(tunings).filter(is_new).collect()
     }
 
     fn choose(&self, job: Job) -> Result<Tuning> {
         self.check()?;
         let Some(batch) = self.tuned_batch else { return Ok(self.chooser.tuning) };
-        let (stream, tunings, mut buffers) = (self.store.device.stream(), self.candidates(), None);
+        let tunings = self.distinct(Tuning::candidates_for(self.store.device.adapter().kind()));
+        let (stream, mut buffers) = (self.store.device.stream(), None);
         let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
         let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {
             let [program] = self.programs([job], tuning)?;
@@ -131,9 +136,9 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 impl<S: Sample> PlanBuilder<'_, S> {
-    /// The autotuner's candidates, with the default first.
+    /// The autotuner's candidates on a GPU, with the default first.
     pub fn tunings(&self) -> Result<Vec<Tuning>> {
-        self.check().map(|()| self.candidates())
+        self.check().map(|()| self.distinct(Tuning::CANDIDATES))
     }
 
     /// Takes one of the [`tunings`](Self::tunings), in place of the default or of the autotuner's choice.

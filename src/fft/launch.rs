@@ -6,6 +6,7 @@ use super::shaders::pass::{Buffers, Build, Constants, Kernel, Push};
 use super::tables::Table;
 use super::tuning::{Budget, FIXED_TILES};
 use crate::{Buffer, Device, Result, Stream, View, ViewMut};
+use std::sync::Arc;
 
 /// The values of `ORDER` in `signal.glsl`.
 const ONLY: u32 = 0;
@@ -33,10 +34,10 @@ pub struct Launcher {
 }
 
 pub struct Tables {
-    stage_roots: Buffer<u8>,
-    pass_roots: Option<Buffer<u8>>,
-    chirp: Option<Buffer<u8>>,
-    chirp_spectrum: Option<Buffer<u8>>,
+    stage_roots: Arc<Buffer<u8>>,
+    pass_roots: Option<Arc<Buffer<u8>>>,
+    chirp: Option<Arc<Buffer<u8>>>,
+    chirp_spectrum: Option<Arc<Buffer<u8>>>,
 }
 
 /// Some columns of some slabs, and the views that start at the first of them. The first pass of a step reads the
@@ -122,7 +123,7 @@ impl<'a> Place<'a> {
         Variant { build, constants }
     }
 
-    pub fn tables(self, fetch: impl Fn(Table) -> Result<Buffer<u8>>) -> Result<Tables> {
+    pub fn tables(self, fetch: impl Fn(Table) -> Result<Arc<Buffer<u8>>>) -> Result<Tables> {
         let (&Step { len, padded, .. }, pass @ &Pass { ref tile, span, .. }) = (self.step, self.pass());
         let (points, first_radix) = (tile.points() as usize, tile.radices[0] as usize);
         let between_passes = (span > 1).then_some(Table::PassRoots { span, points, first_radix });
@@ -132,6 +133,14 @@ impl<'a> Place<'a> {
             chirp: (pass.chirp_in || pass.chirp_out).then(|| fetch(Table::Chirp { len })).transpose()?,
             chirp_spectrum: pass.chirp_filter.then(|| fetch(Table::ChirpSpectrum { len, padded })).transpose()?,
         })
+    }
+}
+
+impl Tables {
+    /// The device memory that they hold.
+    pub fn bytes(&self) -> u64 {
+        let optional = [&self.pass_roots, &self.chirp, &self.chirp_spectrum].into_iter().flatten();
+        optional.chain([&self.stage_roots]).map(|table| table.len() as u64).sum()
     }
 }
 
@@ -187,9 +196,9 @@ impl Launcher {
             target: chunk.target,
             response: chunk.response.filter(|_| pass.response),
             stage_roots: stage_roots.view(),
-            pass_roots: pass_roots.as_ref().map(Buffer::view),
-            chirp: chirp.as_ref().map(Buffer::view),
-            chirp_spectrum: chirp_spectrum.as_ref().map(Buffer::view),
+            pass_roots: pass_roots.as_deref().map(Buffer::view),
+            chirp: chirp.as_deref().map(Buffer::view),
+            chirp_spectrum: chirp_spectrum.as_deref().map(Buffer::view),
         };
 
         let bytes = signals as u64 * (source_len + target_len) as u64 * precision.complex_bytes() as u64;

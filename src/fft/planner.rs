@@ -5,8 +5,9 @@ use crate::{Device, Result};
 
 /// Makes plans for one device.
 ///
-/// The first plan of a shape compiles pipelines, which the device keeps, and computes tables, which the planner keeps
-/// until it is dropped. So keep one planner for plans that repeat. Threads may share it, and plans outlive it.
+/// The first plan of a shape compiles pipelines and computes tables. The planner keeps its most recently used plans: up
+/// to 64, with up to 256 MiB of tables or a sixteenth of the device's memory, and always the last two. So keep one
+/// planner for plans that repeat. Threads may share it, and a plan stays valid for as long as it is held.
 ///
 /// ```
 /// use lapilli::{Device, fft::{Complex, Planner, Scaling}};

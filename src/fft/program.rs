@@ -34,6 +34,10 @@ struct Call<'a> {
 impl Program {
     /// `response` is given if the recipe is a convolution's.
     pub fn run(&self, stream: &Stream, input: View<u8>, response: Option<View<u8>>, output: ViewMut<u8>) -> Result<()> {
+        self.enqueue(stream, input, response, output).map_err(|error| error.in_call(self.job.name()))
+    }
+
+    fn enqueue(&self, stream: &Stream, input: View<u8>, response: Option<View<u8>>, output: ViewMut<u8>) -> Result<()> {
         let steps = &self.recipe.steps;
         let arrays = self.check(input, response, output.view())?;
         if arrays == 0 {

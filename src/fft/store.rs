@@ -1,16 +1,16 @@
-//! Makes recipes ready on a device, and keeps them and the tables that they share.
+//! Makes recipes ready on a device, and keeps the most recently used, with the tables that they share.
 
 use super::chooser::{Algorithm, Chooser};
-use super::launch::{Launcher, Place};
+use super::launch::{Launcher, Place, Tables};
 use super::program::Program;
 use super::recipe::{Job, Recipe};
 use super::sample::Precision;
 use super::scaling::Scaling;
 use super::tables::Table;
 use super::tuning::{Budget, Tuning};
-use crate::{Buffer, Device, Limit, Result, sync::lock};
+use crate::{Buffer, Device, Limit, Result, cache::Lru, sync::lock};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, thread};
 
 /// The operation that the planner's errors name.
@@ -19,11 +19,21 @@ pub const PLANNING: &str = "fft::plan";
 /// Drivers' compilers are written for a main thread's stack, which is four times that of Rust's threads.
 const COMPILER_STACK: usize = 8 << 20;
 
-/// Nothing is ever removed from it, and no lock is held while a program or a table is made.
+/// The most device memory that a planner keeps in the tables of plans that nobody holds.
+const MAX_BYTES: u64 = 256 << 20;
+/// On a small device, the bound is this fraction of the heap instead.
+const HEAP_FRACTION: u64 = 16;
+/// A program counts as at least this fraction of the bound, since it also holds pipelines. A plan has two programs.
+const MAX_PROGRAMS: u64 = 128;
+
+/// No lock is held while a program or a table is made.
 pub struct Store {
     pub device: Device,
-    programs: Mutex<HashMap<Request, Arc<Program>>>,
-    tables: Mutex<HashMap<(Table, Precision), Buffer<u8>>>,
+    /// Each is weighed by the bytes in its tables.
+    programs: Lru<Request, Arc<Program>>,
+    min_weight: u64,
+    /// A table lives for as long as a program uses it.
+    tables: Mutex<HashMap<(Table, Precision), Weak<Buffer<u8>>>>,
 }
 
 /// All that a program depends on.
@@ -38,7 +48,9 @@ pub struct Request {
 
 impl Store {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), programs: Mutex::default(), tables: Mutex::default() }
+        let capacity = MAX_BYTES.min(device.caps().limit(Limit::HeapSize) / HEAP_FRACTION);
+        let min_weight = capacity.div_ceil(MAX_PROGRAMS);
+        Self { device: device.clone(), programs: Lru::new(capacity), min_weight, tables: Mutex::default() }
     }
 
     pub fn usual_tuning(&self) -> Tuning {
@@ -47,10 +59,12 @@ impl Store {
 
     /// Finds or makes a program for each request. The shapes have been checked.
     pub fn programs<const N: usize>(&self, requests: [Request; N]) -> Result<[Arc<Program>; N]> {
-        let missing = requests.iter().filter(|request| !lock(&self.programs).contains_key(request));
-        let recipes = missing.map(|request| Ok((request, self.recipe(request)?))).collect::<Result<Vec<_>>>()?;
+        let mut programs = requests.each_ref().map(|request| self.programs.get(request));
+        let missing = requests.iter().zip(&mut programs).filter(|(_, program)| program.is_none());
+        let recipes = missing.map(|(request, program)| Ok((request, self.recipe(request)?, program)));
+        let recipes = recipes.collect::<Result<Vec<_>>>()?;
         let mut variants = Vec::new();
-        for (request, recipe) in &recipes {
+        for (request, recipe, _) in &recipes {
             for variant in Place::all_of(recipe).map(|place| place.variant(&request.chooser.budget)) {
                 if !variants.contains(&variant) {
                     variants.push(variant);
@@ -64,10 +78,11 @@ impl Store {
                 let compile = move || drop(variant.kernel(&self.device));
                 _ = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
             }
-            recipes.into_iter().try_for_each(|(request, recipe)| self.prepare(request, recipe))
+            recipes.into_iter().try_for_each(|(request, recipe, program)| {
+                self.prepare(request, recipe).map(|prepared| *program = Some(prepared))
+            })
         })?;
-        let programs = lock(&self.programs);
-        Ok(requests.map(|request| programs[&request].clone()))
+        Ok(programs.map(|program| program.expect("each was found or prepared")))
     }
 
     fn recipe(&self, request: &Request) -> Result<Recipe> {
@@ -80,23 +95,23 @@ impl Store {
     }
 
     /// Makes a program, and keeps it. Every table comes before the first wait for a pipeline.
-    fn prepare(&self, request: &Request, recipe: Recipe) -> Result<()> {
+    fn prepare(&self, request: &Request, recipe: Recipe) -> Result<Arc<Program>> {
         let (job, budget, places) = (request.job, &request.chooser.budget, || Place::all_of(&recipe));
         let tables = places().map(|place| place.tables(|table| self.table(table, budget)));
         let tables = tables.collect::<Result<Vec<_>>>()?;
+        let weight = tables.iter().map(Tables::bytes).sum::<u64>().max(self.min_weight);
         let launcher =
             |(place, tables): (Place, _)| Ok(Launcher::new(place.variant(budget).kernel(&self.device)?, tables));
         let launchers = places().zip(tables).map(launcher).collect::<Result<_>>()?;
         let scale = request.scaling.factor(job, recipe.signal_len);
         let program = Program { job, recipe, launchers, precision: budget.precision, scale };
-        lock(&self.programs).entry(request.clone()).or_insert(Arc::new(program));
-        Ok(())
+        Ok(self.programs.get_or_insert(request.clone(), Arc::new(program), weight))
     }
 
-    fn table(&self, table: Table, budget: &Budget) -> Result<Buffer<u8>> {
+    fn table(&self, table: Table, budget: &Budget) -> Result<Arc<Buffer<u8>>> {
         let key = (table, budget.precision);
-        if let Some(known) = lock(&self.tables).get(&key) {
-            return Ok(known.share());
+        if let Some(known) = lock(&self.tables).get(&key).and_then(Weak::upgrade) {
+            return Ok(known);
         }
         let stream = self.device.stream();
         let mut buffer = stream.upload(&key.0.contents(budget.precision))?;
@@ -108,7 +123,10 @@ impl Store {
             let [program] = self.programs([Request { shape: vec![padded], is_real: false, job, scaling, chooser }])?;
             program.run(&stream, view.view(), None, view)?;
         }
-        Ok(lock(&self.tables).entry(key).or_insert(buffer).share())
+        let (buffer, mut tables) = (Arc::new(buffer), lock(&self.tables));
+        tables.retain(|_, table| table.strong_count() > 0);
+        tables.insert(key, Arc::downgrade(&buffer));
+        Ok(buffer)
     }
 }
 

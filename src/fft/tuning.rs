@@ -60,6 +60,14 @@ impl Tuning {
     pub(super) fn usual_for(kind: DeviceKind) -> Self {
         if kind == DeviceKind::Software { Self { held: 4, columns: 4, ..Self::DEFAULT } } else { Self::DEFAULT }
     }
+
+    /// What the autotuner tries on a kind of device. A compilation cannot be interrupted, so on a software device no
+    /// candidate holds more points than the default does.
+    pub(super) fn candidates_for(kind: DeviceKind) -> [Self; Self::CANDIDATES.len()] {
+        let usual = Self::usual_for(kind);
+        let compact = |tuning| Self { held: usual.held, ..tuning };
+        if kind == DeviceKind::Software { Self::CANDIDATES.map(compact) } else { Self::CANDIDATES }
+    }
 }
 
 /// The sizes, in bytes, of the tiles that `pass.comp` has for Metal.

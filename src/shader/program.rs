@@ -5,37 +5,28 @@
 use super::float_controls::{self, ROUNDING_MODE_RTE, SIGNED_ZERO_INF_NAN_PRESERVE};
 use super::metal;
 use super::pipeline::{Pipeline, Source};
+use super::variants::{Evictor, Variants};
 use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::outline::{MAX_CONSTANTS, Outline};
 use crate::reflect::spirv::Words;
-use crate::sync::{lock, unpoisoned};
 use crate::vulkan::Gpu;
 use ash::vk;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, RwLock};
+use std::sync::Arc;
 
 pub struct Program {
     pub name: String,
     words: Arc<Words>,
     outline: Outline,
-    /// Keyed by the entry point's position, then the value of every constant. Never held while compiling.
-    pipelines: RwLock<BTreeMap<Box<[u32]>, Arc<Slot>>>,
+    variants: Arc<Variants>,
     gpu: Arc<Gpu>,
-}
-
-#[derive(Default)]
-struct Slot {
-    pipeline: OnceLock<Arc<Pipeline>>,
-    /// Makes threads that want the same pipeline share one compilation.
-    compiling: Mutex<()>,
 }
 
 impl Program {
     /// Reflects a module and checks it against the device. The driver sees none of it yet.
-    pub fn new(gpu: &Arc<Gpu>, name: &str, bytes: &[u8]) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, evictor: &Arc<Evictor>, name: &str, bytes: &[u8]) -> Result<Self> {
         let invalid = |reason| Error::InvalidShader { shader: name.to_owned(), reason };
         let mut words = Words::new(bytes).map_err(invalid)?;
         if let Some(supported) = float_controls::without_unsupported(&words, gpu.physical.float_controls) {
@@ -56,7 +47,7 @@ impl Program {
                 gpu.caps().require(feature, name)?;
             }
         }
-        Ok(Self { name: name.to_owned(), words, outline, pipelines: RwLock::default(), gpu: gpu.clone() })
+        Ok(Self { name: name.to_owned(), words, outline, variants: Variants::new(evictor), gpu: gpu.clone() })
     }
 
     pub fn entry_points(&self) -> impl Iterator<Item = &str> {
@@ -67,24 +58,14 @@ impl Program {
         self.outline.constants.iter().flat_map(|constant| &constant.names).map(String::as_str)
     }
 
-    /// Allocates nothing if the pipeline was made before.
+    /// Allocates nothing if the device has the pipeline.
     pub fn pipeline(&self, entry: &str, constants: &[Constant]) -> Result<Arc<Pipeline>> {
         let mut key = [0; 1 + MAX_CONSTANTS];
         let key = &mut key[..=self.outline.constants.len()];
         let position = self.entry_points().position(|name| name == entry);
         key[0] = position.ok_or_else(|| self.unknown("entry point", entry, self.entry_points()))? as u32;
         self.resolve(constants, &mut key[1..])?;
-        if let Some(pipeline) = unpoisoned(self.pipelines.read()).get(&*key).and_then(|slot| slot.pipeline.get()) {
-            return Ok(pipeline.clone());
-        }
-
-        let slot = unpoisoned(self.pipelines.write()).entry((&*key).into()).or_default().clone();
-        let _compiling = lock(&slot.compiling);
-        if let Some(pipeline) = slot.pipeline.get() {
-            return Ok(pipeline.clone());
-        }
-        let pipeline = Arc::new(self.compile(key[0] as usize, &key[1..])?);
-        Ok(slot.pipeline.get_or_init(|| pipeline).clone())
+        self.variants.get_or_compile(key, || self.compile(key[0] as usize, &key[1..]))
     }
 
     /// Gives each declared constant its value: the caller's, or else its default.

@@ -2,62 +2,147 @@
 
 use crate::device::Progress;
 use crate::error::{Error, Result};
+use crate::names::Limit;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-/// Goes on from `start` until all `count` candidates are tried or the budget `is_spent`, but always
-/// tries one more, and as many as it takes to find one that works. `count` is above `start.tried`.
-///
-/// `time` takes a candidate and the time to beat. If every candidate fails, the error is the first's.
-pub fn search(
-    start: Option<Progress>,
-    count: u32,
-    mut time: impl FnMut(u32, Option<Duration>) -> Result<Duration>,
-    is_spent: impl Fn() -> bool,
-) -> Result<Progress> {
-    let mut first_failure = None;
-    let mut attempt = |index, to_beat| match time(index, to_beat) {
-        // After these, no other candidate could run.
-        Err(error) if error.is_fatal() || matches!(error, Error::Timeout { .. }) => Err(error),
-        result => Ok(result.map_err(|error| _ = first_failure.get_or_insert(error)).ok()),
-    };
+/// A run of this length has brought the GPU up to speed by itself, so a leader that took it needs no second timing.
+const WARM_UP: Duration = Duration::from_millis(100);
 
-    // If the old leader fails now, those that it beat are in the running again.
-    let (mut tried, mut leader) = (0, None);
-    if let Some(start) = start
-        && let Some(time) = attempt(start.leader, None)?
-    {
-        (tried, leader) = (start.tried, Some((start.leader, time)));
+/// A search among candidates, which are known by their indices.
+pub struct Search {
+    count: u32,
+    /// The candidates before this index have been tried.
+    tried: u32,
+    /// The fastest so far, and its time.
+    leader: Option<(u32, Duration)>,
+    /// The candidates whose failure may pass. Those from earlier runs of the program come first.
+    postponed: VecDeque<u32>,
+    first_failure: Option<Error>,
+}
+
+impl Search {
+    pub fn new(count: u32) -> Self {
+        Self { count, tried: 0, leader: None, postponed: VecDeque::new(), first_failure: None }
     }
-    while tried < count {
-        if let Some(time) = attempt(tried, leader.map(|(_, best)| best))? {
-            // A GPU speeds up as it gets work, which favours late candidates. So a leader gets a second chance.
-            if let Some((index, best)) = &mut leader
-                && time < *best
-            {
-                *best = attempt(*index, Some(time))?.map_or(*best, |again| again.min(*best));
+
+    /// Goes on from `start`, which is not final, through the untried candidates and then the postponed ones. It stops
+    /// early when the budget `is_spent`, but always tries one, and as many as it takes to find one that works.
+    ///
+    /// `time` takes a candidate and the time to beat. If every candidate fails, the error is the first's.
+    pub fn run(
+        &mut self,
+        start: Option<&Progress>,
+        mut time: impl FnMut(u32, Option<Duration>) -> Result<Duration>,
+        is_spent: impl Fn() -> bool,
+    ) -> Result<Progress> {
+        // If the old leader fails now, those that it beat are in the running again.
+        if let Some(start) = start
+            && let Ok(time) = unless_stuck(time(start.leader, None))?
+        {
+            self.tried = start.tried;
+            self.leader = Some((start.leader, time));
+            self.postponed = start.postponed.iter().copied().collect();
+        }
+        let retries = Vec::from(self.postponed.clone());
+        for index in (self.tried..self.count).chain(retries) {
+            if index < self.tried {
+                self.postponed.pop_front();
+            } else {
+                self.tried += 1;
             }
-            leader = leader.filter(|&(_, best)| best <= time).or(Some((tried, time)));
+            self.challenge(index, &mut time)?;
+            if self.leader.is_some() && is_spent() {
+                break;
+            }
         }
-        tried += 1;
-        if leader.is_some() && is_spent() {
-            break;
-        }
+        self.progress().ok_or_else(|| self.first_failure.take().expect("a candidate was tried, and leads or failed"))
     }
-    let progress = leader.map(|(leader, _)| Progress { tried, leader });
-    progress.ok_or_else(|| first_failure.expect("a candidate was tried, and it either leads or failed"))
+
+    /// `None` until a candidate has worked. A candidate that ended the search with an error counts as having lost.
+    pub fn progress(&self) -> Option<Progress> {
+        let (leader, _) = self.leader?;
+        Some(Progress { tried: self.tried, leader, postponed: self.postponed.iter().copied().collect() })
+    }
+
+    fn challenge(&mut self, index: u32, mut time: impl FnMut(u32, Option<Duration>) -> Result<Duration>) -> Result<()> {
+        let own = match unless_stuck(time(index, self.leader.map(|(_, best)| best)))? {
+            Ok(own) => own,
+            Err(error) => {
+                self.postponed.extend(may_pass(&error).then_some(index));
+                self.first_failure.get_or_insert(error);
+                return Ok(());
+            }
+        };
+        let Some((leader, mut best)) = self.leader.replace((index, own)) else { return Ok(()) };
+        // A GPU speeds up as it gets work, which favours late candidates. So a beaten leader gets a second chance.
+        if own < best && best < WARM_UP {
+            best = unless_stuck(time(leader, Some(own)))?.map_or(best, |again| again.min(best));
+        }
+        if best <= own {
+            self.leader = Some((leader, best));
+        }
+        Ok(())
+    }
+}
+
+/// Moves to the outer result the errors after which no other candidate could run.
+fn unless_stuck(timing: Result<Duration>) -> Result<Result<Duration>> {
+    match timing {
+        Err(error) if error.is_fatal() || matches!(error, Error::Timeout { .. }) => Err(error),
+        timing => Ok(timing),
+    }
+}
+
+/// Whether an error comes from the state of the machine, so that the same candidate may work in another run.
+fn may_pass(error: &Error) -> bool {
+    match error {
+        Error::OutOfMemory { .. } | Error::Vulkan { .. } | Error::System { .. } => true,
+        Error::Limit { limit, .. } => matches!(limit, Limit::HeapSize | Limit::AllocationSize | Limit::AllocationCount),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// A time of zero stands for a failure.
-    fn step(start: Option<Progress>, times: &[u64], is_spent: bool) -> Result<Progress> {
+    /// In a list of times, these stand for a lasting failure and for a passing one.
+    const INVALID: u64 = 0;
+    const NO_MEMORY: u64 = u64::MAX;
+
+    fn step(start: Option<&Progress>, times: &[u64], is_spent: bool) -> Result<Progress> {
         let time = |index: u32, _| match times[index as usize] {
-            0 => Err(Error::invalid_argument("candidate", index.to_string())),
+            INVALID => Err(Error::invalid_argument("candidate", index.to_string())),
+            NO_MEMORY => Err(Error::OutOfMemory { on_device: true, asked: None, free: None }),
             time => Ok(Duration::from_micros(time)),
         };
-        search(start, times.len() as u32, time, || is_spent)
+        Search::new(times.len() as u32).run(start, time, || is_spent)
+    }
+
+    fn progress(tried: u32, leader: u32, postponed: &[u32]) -> Progress {
+        Progress { tried, leader, postponed: postponed.to_vec() }
+    }
+
+    #[test]
+    fn candidates_that_lacked_memory_are_retried_in_turn_after_the_untried_ones() {
+        let mut times = [NO_MEMORY, NO_MEMORY, 5, 9];
+        assert_eq!(step(None, &times, true), Ok(progress(3, 2, &[0, 1])));
+        times[1] = 1;
+        let runs = [progress(3, 2, &[0, 1]), progress(4, 2, &[0, 1]), progress(4, 2, &[1, 0]), progress(4, 1, &[0])];
+        for [before, after] in runs.windows(2).map(|pair| [&pair[0], &pair[1]]) {
+            assert_eq!(step(Some(before), &times, true).as_ref(), Ok(after));
+        }
+    }
+
+    #[test]
+    fn a_slow_leader_is_timed_only_once() {
+        let mut trials = Vec::new();
+        let time = |index: u32, _| {
+            trials.push(index);
+            Ok(Duration::from_secs([2, 1][index as usize]))
+        };
+        assert_eq!((Search::new(2).run(None, time, || false), trials), (Ok(progress(2, 1, &[])), vec![0, 1]));
     }
 
     #[test]
@@ -70,12 +155,12 @@ mod tests {
                 assert_eq!(step(None, &times, true), Err(Error::invalid_argument("candidate", "0")));
                 continue;
             };
-            assert_eq!(step(None, &times, false), Ok(Progress { tried: count, leader }));
+            assert_eq!(step(None, &times, false), Ok(progress(count, leader, &[])));
 
             let mut progress = step(None, &times, true).unwrap();
             while progress.tried < count {
                 let scale = random.u64(1..100);
-                let next = step(Some(progress), &times.iter().map(|time| time * scale).collect::<Vec<_>>(), true);
+                let next = step(Some(&progress), &times.iter().map(|time| time * scale).collect::<Vec<_>>(), true);
                 assert_eq!(next.as_ref().unwrap().tried, progress.tried + 1);
                 progress = next.unwrap();
             }
@@ -85,15 +170,15 @@ mod tests {
 
     #[test]
     fn a_leader_that_fails_on_resuming_starts_the_search_again() {
-        let start = Progress { tried: 2, leader: 1 };
-        assert_eq!(step(Some(start), &[2, 0, 3], false), Ok(Progress { tried: 3, leader: 0 }));
+        let start = progress(2, 1, &[]);
+        assert_eq!(step(Some(&start), &[2, INVALID, 3], false), Ok(progress(3, 0, &[])));
     }
 
     #[test]
     fn a_candidate_does_not_lose_for_having_run_on_a_cold_device() {
         let mut slowdown = [10].into_iter();
         let time = |index: u32, _| Ok(Duration::from_micros([1, 2][index as usize] * slowdown.next().unwrap_or(1)));
-        assert_eq!(search(None, 2, time, || false).unwrap().leader, 0);
+        assert_eq!(Search::new(2).run(None, time, || false).unwrap().leader, 0);
     }
 
     #[test]
@@ -104,7 +189,7 @@ mod tests {
             Error::Timeout { waited: Duration::ZERO, work: None },
         ] {
             let time = |index, _| if index == 1 { Err(error.clone()) } else { Ok(Duration::from_micros(1)) };
-            assert_eq!(search(None, 3, time, || false), Err(error));
+            assert_eq!(Search::new(3).run(None, time, || false), Err(error));
         }
     }
 }

@@ -2,14 +2,14 @@
 
 #![forbid(unsafe_code)]
 
-use super::search::search;
+use super::search::Search;
+use crate::adapter::DeviceKind;
 use crate::cache::{Kind, stable_hash};
-use crate::device::Progress;
+use crate::device::{Progress, Winner};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::process::fork;
 use crate::stream::Stream;
-use crate::sync::unpoisoned;
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
@@ -17,6 +17,8 @@ use std::time::{Duration, Instant};
 /// A candidate with a chance to win is run again and again for about this long, up to `MAX_RUNS` times.
 const SAMPLING_TIME: Duration = Duration::from_millis(10);
 const MAX_RUNS: u128 = 16;
+/// The most that cold caches and idle clocks are taken to add to a first run on a GPU.
+const COLD_START: Duration = Duration::from_millis(100);
 
 /// Finds the fastest of several ways to do one job. From [`Stream::tune`].
 ///
@@ -58,7 +60,8 @@ pub struct Choice<'a, C> {
     pub candidate: &'a C,
     /// Its position in the list.
     pub index: usize,
-    /// Whether all have been tried. If not, the search goes on when the device is next opened.
+    /// Whether all have been tried. If the budget ran out, or a candidate failed for lack of memory or in the driver, this
+    /// is false, and the search goes on when the device is next opened.
     pub is_final: bool,
 }
 
@@ -119,19 +122,13 @@ impl Tuner<'_> {
         run: impl FnMut(&Stream, &C) -> Result<()>,
     ) -> Result<Choice<'c, C>> {
         fork::check()?;
-        let searches = &self.stream.device().shared.findings.searches;
+        let winners = &self.stream.device().shared.findings.winners;
         let subject = stable_hash((self.kernel, self.class, candidates));
-        let known = unpoisoned(searches.read()).get(&subject).copied();
-        let progress = match known {
-            Some(progress) => progress,
-            None => {
-                let progress = self.load_or_search(subject, candidates, run)?;
-                // Of two threads that searched at once, both use the first's winner.
-                *unpoisoned(searches.write()).entry(subject).or_insert(progress)
-            }
+        let Winner { index, is_final } = match winners.get(&subject) {
+            Some(winner) => winner,
+            None => winners.get_or_insert(subject, self.load_or_search(subject, candidates, run)?, 1),
         };
-        let index = progress.leader as usize;
-        Ok(Choice { candidate: &candidates[index], index, is_final: progress.tried as usize == candidates.len() })
+        Ok(Choice { candidate: &candidates[index as usize], index: index as usize, is_final })
     }
 
     #[cold]
@@ -140,7 +137,7 @@ impl Tuner<'_> {
         subject: u64,
         candidates: &[C],
         mut run: impl FnMut(&Stream, &C) -> Result<()>,
-    ) -> Result<Progress> {
+    ) -> Result<Winner> {
         let Self { stream, kernel, budget, .. } = *self;
         let Ok(count @ 1..) = u32::try_from(candidates.len()) else {
             return Err(Error::invalid_argument(kernel, format!("there are {} candidates to tune", candidates.len())));
@@ -148,41 +145,67 @@ impl Tuner<'_> {
         let gpu = &stream.device().shared.gpu;
         let record = gpu.cache.as_ref().map(|cache| (cache.folder(), cache.key(Kind::Tuning, subject)));
         let stored = record.and_then(|(folder, key)| Progress::decode(&folder.load(key)?, count));
-        if let Some(stored) = stored.filter(|stored| stored.tried == count) {
-            gpu.log.info(format_args!("{kernel}: the cache has {:?}", candidates[stored.leader as usize]));
-            return Ok(stored);
+        if let Some(winner) = stored.as_ref().map(|stored| stored.winner(count)).filter(|winner| winner.is_final) {
+            gpu.log.info(format_args!("{kernel}: the cache has {:?}", candidates[winner.index as usize]));
+            return Ok(winner);
         }
+        let store = |progress: &Progress| {
+            let Some((folder, key)) = record else { return };
+            // Another process may have got further meanwhile.
+            let is_further = |other: Progress| stored.as_ref() != Some(&other) && other.settled() >= progress.settled();
+            folder
+                .store_unless(key, &progress.encode(), |bytes| Progress::decode(bytes, count).is_some_and(is_further));
+        };
 
-        let (stream, start) = (&stream.outside_recording(), Instant::now());
-        let time = |index: u32, to_beat| {
+        // Work that was queued before the search must not count against its budget, or against a candidate.
+        let stream = &stream.outside_recording();
+        stream.finish()?;
+        let start = Instant::now();
+        let is_spent = || start.elapsed() >= budget;
+        let time = |index: u32, to_beat: Option<Duration>| {
             let candidate = &candidates[index as usize];
-            let time =
-                stream.record(|trial| run(trial, candidate)).and_then(|graph| best_time(stream, &graph, to_beat));
+            // The first candidate that works in a new search is the last one too, if the budget runs out on it.
+            let is_unopposed = || to_beat.is_none() && stored.is_none() && is_spent();
+            let graph = stream.record(|trial| run(trial, candidate));
+            let time = graph.and_then(|graph| best_time(stream, &graph, to_beat, is_unopposed));
             match &time {
                 Ok(time) => gpu.log.info(format_args!("{kernel}: {candidate:?} takes {time:.1?}")),
                 Err(error) => gpu.log.info(format_args!("{kernel}: {candidate:?} fails: {error}")),
             }
             time
         };
-        let progress = search(stored, count, time, || start.elapsed() >= budget)?;
-        let (winner, tried) = (&candidates[progress.leader as usize], progress.tried);
-        gpu.log.info(format_args!("{kernel}: chose {winner:?}, with {tried} of {count} candidates tried"));
-        if let Some((folder, key)) = record {
-            // Another process may have got further meanwhile.
-            let is_further = |other: Progress| Some(other) != stored && other.tried >= tried;
-            folder
-                .store_unless(key, &progress.encode(), |bytes| Progress::decode(bytes, count).is_some_and(is_further));
-        }
-        Ok(progress)
+        let mut search = Search::new(count);
+        let progress = search.run(stored.as_ref(), time, is_spent).inspect_err(|error| {
+            // Otherwise every later run would resume at the candidate that stalled the device, and stall again.
+            if let (Error::Timeout { .. }, Some(progress)) = (error, search.progress()) {
+                store(&progress);
+            }
+        })?;
+        let (winner, settled) = (&candidates[progress.leader as usize], progress.settled());
+        gpu.log.info(format_args!("{kernel}: chose {winner:?}, with {settled} of {count} candidates tried"));
+        store(&progress);
+        Ok(progress.winner(count))
     }
 }
 
-/// The least of several runs' times, since noise only ever adds.
-fn best_time(stream: &Stream, graph: &Graph, to_beat: Option<Duration>) -> Result<Duration> {
+/// The least of several runs' times, since noise only ever adds. No run is made that could not change the choice.
+fn best_time(
+    stream: &Stream,
+    graph: &Graph,
+    to_beat: Option<Duration>,
+    is_unopposed: impl Fn() -> bool,
+) -> Result<Duration> {
     let least = |runs| Ok::<_, Error>(stream.measure(graph, runs)?.into_iter().fold(Duration::MAX, Duration::min));
-    // The first run finds the caches cold, and on some drivers compiles the kernel.
-    let first = least(2)?;
-    let runs = (SAMPLING_TIME.as_nanos() / first.as_nanos().max(1)).min(MAX_RUNS);
-    let is_hopeless = to_beat.is_some_and(|to_beat| first / 2 > to_beat);
-    Ok(if is_hopeless || runs == 0 { first } else { first.min(least(runs as usize)?) })
+    let is_hopeless = |time: Duration| to_beat.is_some_and(|to_beat| time / 2 > to_beat);
+
+    // The first run finds the caches cold, which explains only a short delay. A software device also compiles the kernel
+    // in that run, so there its time says nothing.
+    let cold = least(1)?;
+    let is_compiled = stream.device().adapter().kind() != DeviceKind::Software;
+    if is_unopposed() || is_compiled && is_hopeless(cold.saturating_sub(COLD_START)) {
+        return Ok(cold);
+    }
+    let warm = cold.min(least(1)?);
+    let runs = (SAMPLING_TIME.as_nanos() / warm.as_nanos().max(1)).min(MAX_RUNS);
+    Ok(if is_hopeless(warm) || runs == 0 { warm } else { warm.min(least(runs as usize)?) })
 }

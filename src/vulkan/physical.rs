@@ -153,6 +153,8 @@ impl Physical {
             adapter: Adapter {
                 name,
                 kind: report.kind(),
+                vendor_id: properties.vendor_id,
+                device_id: properties.device_id,
                 driver,
                 caps: report.caps(report.matrices.shapes(instance, raw)),
             },

@@ -4,8 +4,10 @@
 mod common;
 
 mod calls;
+mod data;
 mod example;
 mod harness;
 mod lengths;
+mod planner;
 mod reference;
 mod shapes;

@@ -16,6 +16,18 @@ fn every_adapter_is_described_and_opens_by_index_and_by_name() {
 }
 
 #[test]
+fn an_adapters_ids_are_those_that_vulkan_reports() {
+    let device = device();
+    // SAFETY: the handles are only queried, while the device is open.
+    let properties = unsafe {
+        let handles = lapilli::raw::handles(&device);
+        handles.instance.get_physical_device_properties(handles.physical_device)
+    };
+    let adapter = device.adapter();
+    assert_eq!((adapter.vendor_id(), adapter.device_id()), (properties.vendor_id, properties.device_id));
+}
+
+#[test]
 fn a_software_device_is_not_opened_unasked() {
     in_own_process(&[("LAPILLI_DEVICE", "")], || {
         let has_gpu = Device::adapters().unwrap().iter().any(|adapter| adapter.kind() != DeviceKind::Software);

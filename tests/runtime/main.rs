@@ -1,5 +1,6 @@
 //! The runtime through its public API.
 
+mod callbacks;
 #[path = "../common/mod.rs"]
 mod common;
 mod devices;
@@ -10,6 +11,7 @@ mod graphs;
 mod handles;
 mod imitation;
 mod memory;
+mod pipelines;
 #[cfg(feature = "profile")]
 mod profile;
 mod programs;

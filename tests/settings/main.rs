@@ -9,5 +9,6 @@ mod config;
 mod facts;
 #[path = "../common/fixtures.rs"]
 mod fixtures;
+mod setbacks;
 mod trace;
 mod tuner;
