@@ -6,11 +6,16 @@
 // strip, for 4 rows. A filter that is wider than the strip takes several rounds.
 
 #include "pixel.glsl"
+#include "sum.glsl"
 
 const int ROWS = 8, COLUMNS = 128;
 layout(local_size_x = COLUMNS) in;
 // The rows that an invocation loads before it uses the first: 2, 4 or 8.
 layout(constant_id = 16) const int BATCH = 8;
+// Whether the filter of an axis is too long for a plain sum. Every `PARTIAL_TAPS` taps then go into a compensated total.
+layout(constant_id = 17) const bool LONG_DOWN = false;
+layout(constant_id = 18) const bool LONG_ACROSS = false;
+const int PARTIAL_TAPS = 32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -37,8 +42,8 @@ int strip_index(int row, int column) {
 }
 
 void filter_column(int column, ivec4 block) {
-    vec4 sums[ROWS];
-    [[unroll]] for (int row = 0; row < ROWS; row++) sums[row] = vec4(0);
+    vec4 sums[ROWS], totals[ROWS];
+    [[unroll]] for (int row = 0; row < ROWS; row++) sums[row] = totals[row] = vec4(0);
     for (int done = 0; done < block.y; done += BATCH) {
         vec4 pixels[8];
         [[unroll]] for (int i = 0; i < BATCH; i++) {
@@ -54,8 +59,13 @@ void filter_column(int column, ivec4 block) {
                 if (lower[row] != 0.0) sums[row + 4] += lower[row] * pixel;
             }
         }
+        if (LONG_DOWN && done % PARTIAL_TAPS == 0) {
+            [[unroll]] for (int row = 0; row < ROWS; row++) carry(totals[row], sums[row]);
+        }
     }
-    [[unroll]] for (int row = 0; row < ROWS; row++) strip[strip_index(row, int(gl_LocalInvocationIndex))] = sums[row];
+    [[unroll]] for (int row = 0; row < ROWS; row++) {
+        strip[strip_index(row, int(gl_LocalInvocationIndex))] = LONG_DOWN ? totals[row] + sums[row] : sums[row];
+    }
 }
 
 void main() {
@@ -68,7 +78,7 @@ void main() {
 
     ivec4 rows = spans[push.blocks + block], own = spans[min(x, last)];
     int start = spans[first].x, end = spans[last].x + spans[last].y;
-    vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0));
+    vec4 sums[4] = vec4[](vec4(0), vec4(0), vec4(0), vec4(0)), totals[4] = sums;
     for (int left = start; left < end; left += COLUMNS) {
         if (left > start) barrier();
         int column = left + int(gl_LocalInvocationIndex);
@@ -86,10 +96,14 @@ void main() {
                     }
                 }
             }
+            if (LONG_ACROSS && (from - left) % PARTIAL_TAPS < 4) {
+                [[unroll]] for (int row = 0; row < 4; row++) carry(totals[row], sums[row]);
+            }
         }
     }
     if (x > last) return;
     [[unroll]] for (int row = 0; row < 4; row++) {
-        store_target(ivec2(x, block * ROWS + top + row), unpremultiplied(target_format, sums[row]));
+        vec4 sum = LONG_ACROSS ? totals[row] + sums[row] : sums[row];
+        store_target(ivec2(x, block * ROWS + top + row), unpremultiplied(target_format, sum));
     }
 }

@@ -23,6 +23,11 @@ impl<'a> Call<'a> {
         Self { stream, name, tuning: Tuning::DEFAULT }
     }
 
+    /// Runs the body of a public operation. Every error from it names this call, whichever kernel it arose in.
+    pub fn run<T>(self, body: impl FnOnce(Self) -> Result<T>) -> Result<T> {
+        body(self).map_err(|error| error.in_call(self.name))
+    }
+
     pub fn device(self) -> &'a Device {
         self.stream.device()
     }

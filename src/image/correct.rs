@@ -30,7 +30,7 @@ pub fn white_balance<'a>(
     target: impl Into<ImageMut<'a>>,
     gains: [f32; 3],
 ) -> Result<()> {
-    Call::new(stream, "image::white_balance").correct(source.into(), target.into(), gains, &[])
+    Call::new(stream, "image::white_balance").run(|call| call.correct(source.into(), target.into(), gains, &[]))
 }
 
 /// Within up to 16 circles, takes the red of strongly red pixels down to the mean of their green and blue.
@@ -41,7 +41,7 @@ pub fn remove_red_eye<'a>(
     target: impl Into<ImageMut<'a>>,
     eyes: &[Eye],
 ) -> Result<()> {
-    Call::new(stream, "image::remove_red_eye").correct(source.into(), target.into(), [1.0; 3], eyes)
+    Call::new(stream, "image::remove_red_eye").run(|call| call.correct(source.into(), target.into(), [1.0; 3], eyes))
 }
 
 impl Call<'_> {

@@ -22,22 +22,24 @@ pub fn finish<'a>(
     finish: &Finish,
     locals: &[(Image<'a>, Adjustments)],
 ) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::finish"), source.into(), target.into());
-    call.ensure_color_map(source, target)?;
-    for &(mask, _) in locals {
-        call.ensure_size("mask", mask, source.size())?;
-        call.ensure_channels("mask", mask, &[Channels::Gray])?;
-        call.ensure_apart("mask", mask, target)?;
-    }
-    let sliders = stream.upload(&[finish.sliders(call, locals.iter().map(|local| local.1))?])?;
-    let lightness = call.lightness(source)?;
-    let finishing = Finishing {
-        lightness: lightness.view(),
-        extents: finish.windows().map(Extent::from),
-        masks: std::array::from_fn(|index| locals.get(index).map(|local| local.0)),
-        sliders: sliders.view(),
-    };
-    call.finish(source, target, finishing)
+    let (source, target) = (source.into(), target.into());
+    Call::new(stream, "image::finish").run(|call| {
+        call.ensure_color_map(source, target)?;
+        for &(mask, _) in locals {
+            call.ensure_size("mask", mask, source.size())?;
+            call.ensure_channels("mask", mask, &[Channels::Gray])?;
+            call.ensure_apart("mask", mask, target)?;
+        }
+        let sliders = stream.upload(&[finish.sliders(call, locals.iter().map(|local| local.1))?])?;
+        let lightness = call.lightness(source)?;
+        let finishing = Finishing {
+            lightness: lightness.view(),
+            extents: finish.windows().map(Extent::from),
+            masks: std::array::from_fn(|index| locals.get(index).map(|local| local.0)),
+            sliders: sliders.view(),
+        };
+        call.finish(source, target, finishing)
+    })
 }
 
 /// What the last stage takes besides its source.

@@ -18,17 +18,18 @@ pub fn guided_filter<'a>(
     radius: u32,
     epsilon: f32,
 ) -> Result<()> {
-    let (call, guide, source) = (Call::new(stream, "image::guided_filter"), guide.into(), source.into());
-    let target = target.into();
-    call.ensure(epsilon.is_normal() && epsilon > 0.0, format_args!("`epsilon` is {epsilon}, and must be above 0"))?;
-    call.ensure_channels("target", target.view(), &[Channels::Gray])?;
-    for (name, image) in [("guide", guide), ("source", source)] {
-        call.ensure_channels(name, image, &[Channels::Gray])?;
-        call.ensure_in_step(name, image, target)?;
-    }
-    let subject = Some(source).filter(|&source| source != guide);
-    let fit = call.fit_in(Sample::F32, guide, subject, Extent::fixed(radius, epsilon))?;
-    call.apply_fit(guide, fit.view(), target)
+    let (guide, source, target) = (guide.into(), source.into(), target.into());
+    Call::new(stream, "image::guided_filter").run(|call| {
+        call.ensure(epsilon.is_normal() && epsilon > 0.0, format_args!("`epsilon` is {epsilon}, and must be above 0"))?;
+        call.ensure_channels("target", target.view(), &[Channels::Gray])?;
+        for (name, image) in [("guide", guide), ("source", source)] {
+            call.ensure_channels(name, image, &[Channels::Gray])?;
+            call.ensure_in_step(name, image, target)?;
+        }
+        let subject = Some(source).filter(|&source| source != guide);
+        let fit = call.fit_in(Sample::F32, guide, subject, Extent::fixed(radius, epsilon))?;
+        call.apply_fit(guide, fit.view(), target)
+    })
 }
 
 impl Call<'_> {
@@ -47,7 +48,9 @@ impl Call<'_> {
         let target = fit.view_mut();
         // A plane that guides itself is there to have small variances told apart, and has only two moments.
         let moments = if subject.is_some() { sample } else { Sample::F32 };
-        self.square(Statistic::Fit(subject), guide, target, extent, moments)?;
+        // An edit's guides are bounded and near zero. A user's guide may have any offset.
+        let statistic = if sample == Sample::F32 { Statistic::CentralFit(subject) } else { Statistic::Fit(subject) };
+        self.square(statistic, guide, target, extent, moments)?;
         self.square(Statistic::Mean, target.view(), target, extent, sample)?;
         Ok(fit)
     }

@@ -103,16 +103,19 @@ pub fn draw_mask<'a>(
     target: impl Into<ImageMut<'a>>,
     mask: &Mask,
 ) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::draw_mask"), source.into(), target.into());
-    call.ensure_measure(source, target)?;
-    let outline = stream.upload(&[mask.outline(call)?])?;
-    // A binding holds at least one.
-    let steps = stream.upload(&[&mask.steps[..], &[Step::default()][..usize::from(mask.steps.is_empty())]].concat())?;
-    let [feather, refine] = mask.windows().map(|window| window.map(Extent::from));
-    let drawing = Drawing { outline: outline.view(), steps: steps.view(), feather };
-    let Some(refine) = refine else { return call.draw(source, target, drawing) };
-    let (lightness, plane) = (call.lightness(source)?, call.drawn(source, drawing)?);
-    call.apply_fit(lightness.view(), call.fit(lightness.view(), Some(plane.view()), refine)?.view(), target)
+    let (source, target) = (source.into(), target.into());
+    Call::new(stream, "image::draw_mask").run(|call| {
+        call.ensure_measure(source, target)?;
+        let outline = stream.upload(&[mask.outline(call)?])?;
+        // A binding holds at least one.
+        let steps =
+            stream.upload(&[&mask.steps[..], &[Step::default()][..usize::from(mask.steps.is_empty())]].concat())?;
+        let [feather, refine] = mask.windows().map(|window| window.map(Extent::from));
+        let drawing = Drawing { outline: outline.view(), steps: steps.view(), feather };
+        let Some(refine) = refine else { return call.draw(source, target, drawing) };
+        let (lightness, plane) = (call.lightness(source)?, call.drawn(source, drawing)?);
+        call.apply_fit(lightness.view(), call.fit(lightness.view(), Some(plane.view()), refine)?.view(), target)
+    })
 }
 
 /// A mask on the device, less its refinement.

@@ -7,12 +7,13 @@ use crate::{Result, Stream};
 
 /// Writes the base-2 logarithm of the Rec. 709 luminance, but no less than −16, to a gray image.
 pub fn log_luminance<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
-    Call::new(stream, "image::log_luminance").measure(source.into(), target.into(), Measure::LogLuminance)
+    Call::new(stream, "image::log_luminance")
+        .run(|call| call.measure(source.into(), target.into(), Measure::LogLuminance))
 }
 
 /// Writes the chroma in OKLab, which is 0 for gray and about 0.3 for the purest colors, to a gray image.
 pub fn chroma<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
-    Call::new(stream, "image::chroma").measure(source.into(), target.into(), Measure::Chroma)
+    Call::new(stream, "image::chroma").run(|call| call.measure(source.into(), target.into(), Measure::Chroma))
 }
 
 /// Writes the least of red, green and blue in the `2·radius + 1` pixels square around each pixel, to a gray image.
@@ -24,12 +25,14 @@ pub fn dark_channel<'a>(
     target: impl Into<ImageMut<'a>>,
     radius: u32,
 ) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::dark_channel"), source.into(), target.into());
-    call.ensure_measure(source, target)?;
-    let mut darkest = call.scratch(source.size(), Format::GRAY_F32)?;
-    let measures = [Some(darkest.view_mut()), None];
-    call.map(source, Map { measure: Measure::DarkestChannel, measures, ..Map::default() })?;
-    call.square(Statistic::Minimum, darkest.view(), target, Extent::fixed(radius, 0.0), Sample::F32)
+    let (source, target) = (source.into(), target.into());
+    Call::new(stream, "image::dark_channel").run(|call| {
+        call.ensure_measure(source, target)?;
+        let mut darkest = call.scratch(source.size(), Format::GRAY_F32)?;
+        let measures = [Some(darkest.view_mut()), None];
+        call.map(source, Map { measure: Measure::DarkestChannel, measures, ..Map::default() })?;
+        call.square(Statistic::Minimum, darkest.view(), target, Extent::fixed(radius, 0.0), Sample::F32)
+    })
 }
 
 impl Call<'_> {

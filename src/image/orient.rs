@@ -59,7 +59,7 @@ impl Orientation {
 /// Gray becomes three equal channels, a missing alpha becomes 1, and an alpha with no place is dropped. Color cannot
 /// become gray. Between equal types of sample, values are copied exactly.
 pub fn convert<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
-    Call::new(stream, "image::convert").orient(source.into(), target.into(), Orientation::Upright)
+    Call::new(stream, "image::convert").run(|call| call.orient(source.into(), target.into(), Orientation::Upright))
 }
 
 /// Turns or mirrors an image into a target of [`Orientation::size`], and converts it as [`convert`] does.
@@ -69,7 +69,7 @@ pub fn orient<'a>(
     target: impl Into<ImageMut<'a>>,
     orientation: Orientation,
 ) -> Result<()> {
-    Call::new(stream, "image::orient").orient(source.into(), target.into(), orientation)
+    Call::new(stream, "image::orient").run(|call| call.orient(source.into(), target.into(), orientation))
 }
 
 impl Call<'_> {

@@ -63,7 +63,7 @@ impl Pipeline {
         target: impl Into<ImageMut<'a>>,
         edit: &Edit,
     ) -> Result<Self> {
-        Self::recorded(Call::new(stream, NAME), source.into(), target.into(), edit)
+        Call::new(stream, NAME).run(|call| Self::recorded(call, source.into(), target.into(), edit))
     }
 
     pub(super) fn recorded(call: Call, source: Image, target: ImageMut, edit: &Edit) -> Result<Self> {
@@ -85,8 +85,10 @@ impl Pipeline {
     /// # Errors
     /// A setting that is out of range, or that needs a stage which the pipeline lacks. Nothing is queued then.
     pub fn run(&mut self, stream: &Stream, edit: &Edit) -> Result<Ticket> {
-        self.controls.set(Call::new(stream, NAME), edit)?;
-        stream.replay(&self.graph)
+        Call::new(stream, NAME).run(|call| {
+            self.controls.set(call, edit)?;
+            stream.replay(&self.graph)
+        })
     }
 
     /// The graph, for its size. Replaying it repeats the last edit.

@@ -14,6 +14,9 @@ const MAX_WIDTH: u32 = 64;
 /// after which lavapipe ends them.
 const MAX_TAPS: u32 = 1 << 17;
 
+/// The most taps that are added up in a plain running sum. Each tap can add an error of 2⁻²⁵ of the result.
+const MAX_PLAIN_TAPS: u32 = 64;
+
 /// Both axes go in one pass only while a workgroup filters this many pixels or fewer, for the same reason, and
 /// while those bind.
 const MAX_FUSED_PIXELS: u64 = 1 << 22;
@@ -36,6 +39,8 @@ struct Table {
     on_device: (Buffer<[i32; 4]>, Buffer<f32>),
     /// The pixels in a row that a workgroup makes.
     width: u32,
+    /// Whether the sums across and down need compensation.
+    is_long: [bool; 2],
     pixel_cost: u64,
 }
 
@@ -111,6 +116,7 @@ impl Call<'_> {
             on_device: (self.stream.upload(&spans)?, self.stream.upload(&weights)?),
             spans,
             width,
+            is_long: [across, down].map(|axis| axis.widest(1) > MAX_PLAIN_TAPS),
             pixel_cost: 8 * u64::from(across.widest(width as usize)) * u64::from(down.widest(ROWS).max(8))
                 / u64::from(width),
         })
@@ -140,7 +146,14 @@ impl Call<'_> {
         let pixel_cost = table.pixel_cost;
         self.tiles(&Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost }, &|tile| {
             let batch = self.tuning.resample.batch as i32;
-            let constants = Constants { source_format: tile.format(0), target_format: tile.format(1), batch };
+            let [long_across, long_down] = table.is_long;
+            let constants = Constants {
+                source_format: tile.format(0),
+                target_format: tile.format(1),
+                batch,
+                long_across,
+                long_down,
+            };
             let (spans, weights) = (table.on_device.0.view(), table.on_device.1.view());
             let buffers = Buffers { source: tile.source(0), target: tile.target(1), spans, weights };
             let push = Push { tile: tile.header(), width: table.width as i32, blocks: columns.len() as i32 };

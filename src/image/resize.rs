@@ -36,7 +36,7 @@ impl Resize {
     /// A side above 2²⁰, an empty source for a target that is not empty, and a reduction so steep that one
     /// column of the target would span more than 131,072 of the source's, or 8 rows in a run more than 131,072 rows.
     pub fn new(stream: &Stream, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Self> {
-        Self::planned(Call::new(stream, "image::resize"), from, to, filter)
+        Call::new(stream, "image::resize").run(|call| Self::planned(call, from, to, filter))
     }
 
     pub(super) fn planned(call: Call, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Self> {
@@ -58,7 +58,7 @@ impl Resize {
         source: impl Into<Image<'a>>,
         target: impl Into<ImageMut<'a>>,
     ) -> Result<()> {
-        Call::new(stream, "image::resize").resize(self, source.into(), target.into())
+        Call::new(stream, "image::resize").run(|call| call.resize(self, source.into(), target.into()))
     }
 }
 
@@ -85,10 +85,12 @@ pub fn subsample<'a>(
     target: impl Into<ImageMut<'a>>,
     factor: u32,
 ) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::subsample"), source.into(), target.into());
-    call.ensure(factor > 0, format_args!("`factor` is 0"))?;
-    call.ensure_filter(source, target, source.size().map(|side| side.div_ceil(factor)))?;
-    call.resample(&call.subsampling(source.size(), factor)?, source, target)
+    let (source, target) = (source.into(), target.into());
+    Call::new(stream, "image::subsample").run(|call| {
+        call.ensure(factor > 0, format_args!("`factor` is 0"))?;
+        call.ensure_filter(source, target, source.size().map(|side| side.div_ceil(factor)))?;
+        call.resample(&call.subsampling(source.size(), factor)?, source, target)
+    })
 }
 
 /// Blurs with a Gaussian of deviation `sigma`, from 0 to 10,000 pixels, that is cut off at `4·sigma` as SciPy's is.
@@ -100,11 +102,13 @@ pub fn gaussian_blur<'a>(
     target: impl Into<ImageMut<'a>>,
     sigma: f32,
 ) -> Result<()> {
-    let (call, source, target) = (Call::new(stream, "image::gaussian_blur"), source.into(), target.into());
-    call.ensure_within("sigma", sigma, 0.0, MAX_SIGMA)?;
-    call.ensure_filter(source, target, source.size())?;
-    let axes = source.size().map(|side| Axis::gaussian(side, sigma.into()));
-    call.resample(&call.resampling(source.size(), axes)?, source, target)
+    let (source, target) = (source.into(), target.into());
+    Call::new(stream, "image::gaussian_blur").run(|call| {
+        call.ensure_within("sigma", sigma, 0.0, MAX_SIGMA)?;
+        call.ensure_filter(source, target, source.size())?;
+        let axes = source.size().map(|side| Axis::gaussian(side, sigma.into()));
+        call.resample(&call.resampling(source.size(), axes)?, source, target)
+    })
 }
 
 impl Call<'_> {

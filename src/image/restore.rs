@@ -80,8 +80,15 @@ pub fn dehaze<'a>(
     target: impl Into<ImageMut<'a>>,
     haze: Haze,
 ) -> Result<()> {
-    let call = Call::new(stream, "image::dehaze");
-    call.restore_once(source.into(), target.into(), haze.set(call, Sliders::default())?, Stage::Haze, haze.windows())
+    Call::new(stream, "image::dehaze").run(|call| {
+        call.restore_once(
+            source.into(),
+            target.into(),
+            haze.set(call, Sliders::default())?,
+            Stage::Haze,
+            haze.windows(),
+        )
+    })
 }
 
 /// Smooths the lightness and the color in OKLab, each within the edges of the lightness. The target may be the source.
@@ -91,8 +98,15 @@ pub fn denoise<'a>(
     target: impl Into<ImageMut<'a>>,
     noise: Noise,
 ) -> Result<()> {
-    let call = Call::new(stream, "image::denoise");
-    call.restore_once(source.into(), target.into(), noise.set(call, Sliders::default())?, Stage::Noise, noise.windows())
+    Call::new(stream, "image::denoise").run(|call| {
+        call.restore_once(
+            source.into(),
+            target.into(),
+            noise.set(call, Sliders::default())?,
+            Stage::Noise,
+            noise.windows(),
+        )
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

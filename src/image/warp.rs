@@ -110,7 +110,7 @@ pub fn warp<'a>(
     target: impl Into<ImageMut<'a>>,
     warp: Warp,
 ) -> Result<()> {
-    Call::new(stream, "image::warp").warp_once(source.into(), target.into(), None, warp)
+    Call::new(stream, "image::warp").run(|call| call.warp_once(source.into(), target.into(), None, warp))
 }
 
 /// As [`warp`], and writes a gray mask that is 1 where the target shows the source, and 0 outside it. It goes from one
@@ -122,13 +122,14 @@ pub fn warp_with_coverage<'a>(
     coverage: impl Into<ImageMut<'a>>,
     warp: Warp,
 ) -> Result<()> {
-    let (call, source) = (Call::new(stream, "image::warp"), source.into());
-    let (target, coverage) = (target.into(), coverage.into());
-    call.ensure_size("coverage", coverage.view(), target.size())?;
-    call.ensure_channels("coverage", coverage.view(), &[Channels::Gray])?;
-    call.ensure_apart("coverage", coverage.view(), target)?;
-    call.ensure_apart("source", source, coverage)?;
-    call.warp_once(source, target, Some(coverage), warp)
+    let (source, target, coverage) = (source.into(), target.into(), coverage.into());
+    Call::new(stream, "image::warp_with_coverage").run(|call| {
+        call.ensure_size("coverage", coverage.view(), target.size())?;
+        call.ensure_channels("coverage", coverage.view(), &[Channels::Gray])?;
+        call.ensure_apart("coverage", coverage.view(), target)?;
+        call.ensure_apart("source", source, coverage)?;
+        call.warp_once(source, target, Some(coverage), warp)
+    })
 }
 
 impl Call<'_> {

@@ -19,7 +19,7 @@ pub fn box_blur<'a>(
     target: impl Into<ImageMut<'a>>,
     radius: u32,
 ) -> Result<()> {
-    Call::new(stream, "image::box_blur").box_blur(source.into(), target.into(), radius)
+    Call::new(stream, "image::box_blur").run(|call| call.box_blur(source.into(), target.into(), radius))
 }
 
 /// The size of a window, and a guided filter's epsilon.
@@ -50,6 +50,8 @@ pub enum Statistic<'a> {
     Minimum,
     /// The slope and the offset that best give this subject, or else the source itself, from the source.
     Fit(Option<Image<'a>>),
+    /// The same from central moments, which take more arithmetic and are accurate however far the source is from zero.
+    CentralFit(Option<Image<'a>>),
 }
 
 impl Call<'_> {
@@ -68,14 +70,16 @@ impl Call<'_> {
         between: Sample,
     ) -> Result<()> {
         let (channels, subject) = match statistic {
-            Statistic::Fit(None) => (Channels::Pair, None),
-            Statistic::Fit(subject) => (Channels::Premultiplied, subject),
+            Statistic::Fit(None) | Statistic::CentralFit(None) => (Channels::Pair, None),
+            Statistic::Fit(subject) | Statistic::CentralFit(subject) => (Channels::Premultiplied, subject),
             _ => (source.format().working().channels(), None),
         };
         let [width, height] = source.size();
         let mut columns = self.scratch([height, width], Format::new(channels, between))?;
-        let (minimum, fits) = (matches!(statistic, Statistic::Minimum), matches!(statistic, Statistic::Fit(_)));
-        let both = Constants { channels: channels.count() as u32, minimum, ..Constants::DEFAULT };
+        let minimum = matches!(statistic, Statistic::Minimum);
+        let central = matches!(statistic, Statistic::CentralFit(_));
+        let fits = central || matches!(statistic, Statistic::Fit(_));
+        let both = Constants { channels: channels.count() as u32, minimum, central, ..Constants::DEFAULT };
         self.columns(Constants { loads_moments: fits, ..both }, source, subject, columns.view_mut(), extent)?;
         self.columns(Constants { stores_fit: fits, ..both }, columns.view(), None, target, extent)
     }

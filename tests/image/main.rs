@@ -4,7 +4,9 @@
 mod common;
 
 mod blur;
+mod data;
 mod editing;
+mod errors;
 mod extremes;
 mod formats;
 mod full_edit;
