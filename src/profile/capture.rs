@@ -89,7 +89,7 @@ pub struct Capture {
     pub(super) host_events: Vec<HostEvent>,
     pub(super) calibrations: Vec<Sighting>,
     pub dropped: u64,
-    /// False if the queues have no timestamps, or those of a frame all read zero.
+    /// False if the queues have no timestamps, or those of any frame were not valid.
     pub(super) has_times: bool,
 }
 
@@ -118,24 +118,26 @@ impl Capture {
         self.frames.len() + self.commands.len() + self.host_events.len() + self.calibrations.len()
     }
 
-    /// Adds a frame, unless it was recorded before the capture began. Each command comes with its kernel's name and its scope.
+    /// Adds a frame, unless it was recorded before the capture began. `start_ticks` is its first timestamp, if all
+    /// of them are valid. Each command comes with its kernel's name and its scope.
     pub fn add_frame<'a>(
         &mut self,
         (queue, number): (usize, u64),
         recorded: Instant,
-        stamps: &[u64],
+        start_ticks: Option<u64>,
+        command_count: usize,
         commands: impl Iterator<Item = (&'a str, Option<&'a str>, Sample)>,
     ) {
         let Some(host) = self.time_of(recorded) else { return };
-        self.has_times &= stamps.iter().any(|&stamp| stamp != 0);
-        // A timestamp for each command, and one for the frame.
-        let (kept, first) = (self.admit(stamps.len()), self.commands.len());
+        self.has_times &= start_ticks.is_some();
+        // An event for each command, and one for the frame.
+        let (kept, first) = (self.admit(command_count + 1), self.commands.len());
         for (kernel, scope, sample) in commands {
             let (kernel, scope) =
                 (self.kernels.add(kernel, &sample), scope.map(|scope| self.scopes.add(scope, &sample)));
             self.commands.extend(kept.then_some(Command { kernel, scope, sample }));
         }
-        let (start, commands) = (Sighting { host, ticks: stamps[0] }, first..self.commands.len());
+        let (start, commands) = (Sighting { host, ticks: start_ticks.unwrap_or(0) }, first..self.commands.len());
         self.frames.extend(kept.then_some(Frame { queue, number, start, commands }));
     }
 
@@ -183,6 +185,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn one_frame_without_valid_timestamps_leaves_a_profile_its_counts_and_no_times() {
+        let mut capture = Capture::new(String::new(), Counter { bits: 36, period: 1.0 }, true);
+        let sample = Sample { nanoseconds: 10.0, invocations: 1, work: Effort::new(8, 8), after_barrier: false };
+        for (frame, start_ticks) in (1..).zip([Some(5), None, Some(50)]) {
+            capture.add_frame((0, frame), Instant::now(), start_ticks, 1, [("kernel", None, sample)].into_iter());
+        }
+        let profile = Profile::new(capture);
+        let row = &profile.kernels()[0];
+        assert_eq!((row.calls(), row.total(), row.bytes_per_second()), (3, Duration::ZERO, None));
+        assert!(!profile.has_times() && profile.to_string().contains("not available"));
+    }
+
+    #[test]
     fn past_its_bounds_a_capture_stops_growing_and_still_counts_everything() {
         let mut capture = Capture::new(String::new(), Counter { bits: 64, period: 1.0 }, true);
         let sample = Sample { nanoseconds: 10.0, invocations: 1, work: Effort::default(), after_barrier: false };
@@ -190,7 +205,7 @@ mod tests {
         for frame in 0..frames {
             let scopes: Vec<_> = (0..10).map(|index| format!("{frame}.{index}{}", "é".repeat(frame))).collect();
             let commands = scopes.iter().cycle().take(len).map(|scope| ("kernel", Some(&**scope), sample));
-            capture.add_frame((0, frame as u64), Instant::now(), &vec![1; len + 1], commands);
+            capture.add_frame((0, frame as u64), Instant::now(), Some(1), len, commands);
         }
         assert!((MAX_EVENTS - len..=MAX_EVENTS).contains(&capture.len()));
         let dropped = frames * (len + 1) - capture.len();

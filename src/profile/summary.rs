@@ -19,8 +19,12 @@ impl Profile {
     pub(crate) fn new(capture: Capture) -> Self {
         let all = capture.kernels.rows().map(|(_, total)| total.nanoseconds).sum();
         let rows = |labels: &Labels| {
-            let mut rows: Vec<_> =
-                labels.rows().map(|(name, total)| ProfileRow { name: name.into(), total, all }).collect();
+            let row = |(name, total): (&str, Total)| {
+                // The times of only some frames would pass for those of all.
+                let untimed = Total { nanoseconds: 0.0, declared_nanoseconds: 0.0, ..total };
+                ProfileRow { name: name.into(), total: if capture.has_times { total } else { untimed }, all }
+            };
+            let mut rows: Vec<_> = labels.rows().map(row).collect();
             rows.sort_by_key(|row| Reverse(row.total()));
             rows
         };
@@ -38,7 +42,8 @@ impl Profile {
         &self.scopes
     }
 
-    /// False if the driver's timestamps read zero. The counts are then right, and the times mean nothing.
+    /// False if any of the driver's timestamps read zero or ran backwards. The counts are then right, every time is
+    /// zero, and there are no rates.
     pub fn has_times(&self) -> bool {
         self.capture.has_times
     }

@@ -61,7 +61,7 @@ impl<W: Write> Trace<'_, W> {
         let merged = kernels.merged + scopes.merged;
         let notes = [
             (!has_times)
-                .then(|| "GPU times are not available: the device's timestamps are missing or read zero".to_owned()),
+                .then(|| "GPU times are not available: the device's timestamps are missing or not valid".to_owned()),
             (*dropped > 0).then(|| format!("{dropped} events were dropped: a trace keeps the first {MAX_EVENTS}")),
             (merged > 0)
                 .then(|| format!("{merged} commands count as (others): a trace keeps {MAX_LABELS} names of each kind")),

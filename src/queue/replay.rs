@@ -52,16 +52,17 @@ impl Replay {
         self.ends.barriers
     }
 
-    /// How long its last run took, or zero if it is not timed.
+    /// How long its last run took, if it is timed and the driver gave valid timestamps.
     ///
     /// # Safety
     /// It has run, and is not in flight.
-    pub unsafe fn elapsed(&self) -> Result<Duration> {
-        let Some(timestamps) = &self.ends.timestamps else { return Ok(Duration::ZERO) };
+    pub unsafe fn elapsed(&self) -> Result<Option<Duration>> {
+        let Some(timestamps) = &self.ends.timestamps else { return Ok(None) };
         let mut stamps = [0; 2];
         // SAFETY: that run wrote both timestamps.
         unsafe { timestamps.read(&mut stamps)? };
-        Ok(Duration::from_nanos(timestamps.intervals(&stamps).sum::<f64>() as u64))
+        let nanoseconds = timestamps.intervals(&stamps).map(Iterator::sum::<f64>);
+        Ok(nanoseconds.map(|nanoseconds| Duration::from_nanos(nanoseconds as u64)))
     }
 }
 

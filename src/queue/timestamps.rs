@@ -6,6 +6,9 @@ use crate::vulkan::Gpu;
 use ash::vk;
 use std::sync::Arc;
 
+/// What some drivers give for a timestamp that they could not take. A running counter hardly ever reads exactly this.
+const UNWRITTEN: u64 = 0;
+
 /// Its owner drops it only when no pending command buffer uses it.
 pub struct Timestamps {
     pool: vk::QueryPool,
@@ -51,15 +54,11 @@ impl Timestamps {
             .during("vkGetQueryPoolResults")
     }
 
-    /// The nanoseconds from each timestamp to the next. A command may end before the one ahead of
-    /// it, and then counts for nothing.
-    pub fn intervals(&self, stamps: &[u64]) -> impl Iterator<Item = f64> {
+    /// The nanoseconds from each timestamp to the next, if the timestamps are valid.
+    pub fn intervals(&self, stamps: &[u64]) -> Option<impl Iterator<Item = f64>> {
         let physical = &self.gpu.physical;
-        stamps[1..].iter().scan(stamps[0], |latest, &stamp| {
-            let ticks = ticks_between(*latest, stamp, physical.timestamp_bits);
-            *latest = latest.wrapping_add(ticks);
-            Some(ticks as f64 * f64::from(physical.timestamp_period))
-        })
+        let ticks = tick_intervals(stamps, physical.timestamp_bits)?;
+        Some(ticks.map(|ticks| ticks as f64 * f64::from(physical.timestamp_period)))
     }
 }
 
@@ -84,24 +83,47 @@ pub fn read_counter(gpu: &Gpu) -> Option<(std::time::Instant, u64)> {
         Some((before.elapsed(), before, ticks[0]))
     };
     // The quicker call is the more exact. The first often finds the driver's code cold.
-    read().min(read()).map(|(_, before, ticks)| (before, ticks))
+    read().min(read()).map(|(_, before, ticks)| (before, ticks)).filter(|&(_, ticks)| ticks != UNWRITTEN)
 }
 
-/// The ticks from one timestamp to another, on a counter of `bits` bits that may have wrapped, or 0
-/// if the second is the earlier.
-fn ticks_between(from: u64, to: u64, bits: u32) -> u64 {
+/// The ticks from each timestamp to the next, on a counter of `bits` bits that may wrap. A command that ends before
+/// the one ahead of it counts for nothing.
+///
+/// The result is `None` if a timestamp is unwritten, or if the last precedes the first, as after a reset of the counter.
+fn tick_intervals(stamps: &[u64], bits: u32) -> Option<impl Iterator<Item = u64>> {
     let mask = u64::MAX >> (64 - bits.clamp(1, 64));
-    Some(to.wrapping_sub(from) & mask).filter(|&ticks| ticks <= mask / 2).unwrap_or(0)
+    let forward = move |from: u64, to: u64| Some(to.wrapping_sub(from) & mask).filter(|&ticks| ticks <= mask / 2);
+    let (&first, ends) = stamps.split_first()?;
+    let is_valid = !stamps.contains(&UNWRITTEN) && forward(first, *ends.last()?).is_some();
+    is_valid.then(|| {
+        ends.iter().scan(first, move |latest, &end| {
+            let ticks = forward(*latest, end).unwrap_or(0);
+            *latest = latest.wrapping_add(ticks);
+            Some(ticks)
+        })
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::ticks_between;
+    fn intervals(stamps: &[u64], bits: u32) -> Option<Vec<u64>> {
+        super::tick_intervals(stamps, bits).map(Iterator::collect)
+    }
 
     #[test]
     fn a_counter_may_wrap_and_a_command_may_end_early() {
-        assert_eq!(ticks_between((1 << 36) - 5, 7, 36), 12);
-        assert_eq!(ticks_between(u64::MAX, 2, 64), 3);
-        assert_eq!(ticks_between(100, 99, 36), 0);
+        assert_eq!(intervals(&[(1 << 36) - 5, 7], 36), Some(vec![12]));
+        assert_eq!(intervals(&[u64::MAX, 2], 64), Some(vec![3]));
+        assert_eq!(intervals(&[90, 100, 99, 105], 36), Some(vec![10, 0, 5]));
+    }
+
+    #[test]
+    fn times_are_not_available_if_a_timestamp_reads_zero_or_the_counter_restarts() {
+        for bits in [36, 64] {
+            let large = 3 << 34;
+            for stamps in [&[large, 0][..], &[0, 1 << 34], &[0, 0], &[large, 0, large + 9], &[1 << 34, 5]] {
+                assert_eq!(intervals(stamps, bits), None, "{stamps:?} of {bits} bits");
+            }
+        }
     }
 }

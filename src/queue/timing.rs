@@ -147,12 +147,16 @@ impl Timer {
         // SAFETY: the frame wrote this many, and has ended.
         unsafe { timestamps.read(stamps)? };
         profiling.update(|capture| {
-            let commands = batch.packets().zip(timestamps.intervals(stamps)).zip(&self.barriers);
+            let intervals = timestamps.intervals(stamps);
+            let start = intervals.is_some().then_some(stamps[0]);
+            // Without times, the commands are still counted.
+            let intervals = intervals.into_iter().flatten().chain(std::iter::repeat(0.0));
+            let commands = batch.packets().zip(intervals).zip(&self.barriers);
             let commands = commands.map(|((packet, nanoseconds), &after_barrier)| {
                 let sample = Sample { nanoseconds, invocations: invocations(packet), work: packet.work, after_barrier };
                 (packet.name(), packet.tag.scope(), sample)
             });
-            capture.add_frame(frame, recorded, stamps, commands);
+            capture.add_frame(frame, recorded, start, self.barriers.len(), commands);
         });
         Ok(())
     }
