@@ -64,35 +64,36 @@ impl Allocation {
     #[inline]
     pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Arc<Self>> {
         fork::check()?;
-        match Self::in_chunk(device, Place::Device(stream), size) {
-            Some(allocation) => Ok(Arc::new(allocation)),
+        let place = Place::Device(stream);
+        match device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK)) {
+            Some(span) => Ok(Arc::new(Self::new(device, Home::Pool(place), span))),
             None => Self::on_device_or_spilled(device, stream, size).map(Arc::new),
         }
     }
 
-    /// From a chunk that has room already.
-    #[inline(always)]
-    fn in_chunk(device: &Device, place: Place, size: u64) -> Option<Self> {
-        let span = device.shared.memory.pool(place).allocate_quickly(size.next_multiple_of(BLOCK))?;
-        Some(Self::new(device, Home::Pool(place), span))
-    }
-
     #[cold]
     fn on_device_or_spilled(device: &Device, stream: usize, size: u64) -> Result<Self> {
+        match Self::without_spilling(device, stream, size) {
+            Err(error @ Error::OutOfMemory { .. }) if device.shared.spill => {
+                tracing::warn!(size, "spilling a buffer to host memory");
+                Self::in_pool(device, Place::Spill(stream), size).map_err(|_| error)
+            }
+            result => result,
+        }
+    }
+
+    /// Like `on_device`, but it fails rather than take host memory.
+    pub fn without_spilling(device: &Device, stream: usize, size: u64) -> Result<Self> {
         let error = match Self::in_pool(device, Place::Device(stream), size) {
             Err(error @ Error::OutOfMemory { .. }) => error,
             result => return result,
         };
         // Memory from another stream's chunks is ordered after that stream's work, like any that it used.
-        let mut places = (0..device.shared.rings.len()).map(Place::Device);
-        if let Some(allocation) = places.find_map(|place| Self::in_chunk(device, place, size)) {
-            return Ok(allocation);
-        }
-        if !device.shared.spill {
-            return Err(error);
-        }
-        tracing::warn!(size, "spilling a buffer to host memory");
-        Self::in_pool(device, Place::Spill(stream), size).map_err(|_| error)
+        let scavenge = |place| {
+            let span = device.shared.memory.pool(place).scavenge(size.next_multiple_of(BLOCK))?;
+            Some(Self::new(device, Home::Pool(place), span))
+        };
+        (0..device.shared.rings.len()).map(Place::Device).find_map(scavenge).ok_or(error)
     }
 
     /// Mapped memory that no frame uses.
@@ -130,7 +131,7 @@ impl Allocation {
             tracing::debug!(%error, "giving back pooled memory to try again");
             // A device that spills is full all the time, and its host pools must stay warm.
             device.trim_pools(!(device.shared.spill && matches!(place, Place::Device(_))))?;
-            pool.allocate(blocks)
+            pool.allocate(blocks).or_else(|error| pool.scavenge(blocks).ok_or(error))
         });
         match span {
             Ok(span) => Ok(Self::new(device, Home::Pool(place), span)),

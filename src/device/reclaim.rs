@@ -1,11 +1,32 @@
-//! Frees memory that waits for the GPU, even if the device is never used again.
+//! Frees memory that is past the pool limit or waits for the GPU, even if the device is never used again.
 
+use super::Device;
 use crate::clock::{Clock, MAX_STREAMS};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::memory::Memory;
+use crate::process::fork;
 use crate::queue::Scheduler;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+impl Device {
+    /// Changes the [pool limit](super::DeviceBuilder::pool_limit) of an open device. It does not wait: memory past the
+    /// new limit goes back to the driver at once, or as soon as the work that uses it has ended.
+    ///
+    /// ```
+    /// let device = lapilli::Device::builder().allow_software(true).build()?;
+    /// drop(device.stream().zeros::<f32>(1000)?);
+    /// device.set_pool_limit(0)?;
+    /// assert_eq!(device.memory().pooled, 0);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn set_pool_limit(&self, bytes: u64) -> Result<()> {
+        fork::check()?;
+        self.shared.memory.set_pool_limit(bytes);
+        self.shared.reclaimer.reclaim();
+        Ok(())
+    }
+}
 
 pub struct Reclaimer {
     scheduler: Arc<Scheduler>,

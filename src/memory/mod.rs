@@ -5,6 +5,7 @@
 
 mod bits;
 mod chunks;
+mod inventory;
 mod mapping;
 mod pool;
 mod recent;
@@ -16,8 +17,9 @@ mod slab;
 mod staging;
 mod types;
 
+pub use inventory::Span;
 pub use mapping::HostPointer;
-pub use pool::{Pool, Span};
+pub use pool::Pool;
 pub use region::Region;
 pub use ring::Reservation;
 pub use staging::Staging;
@@ -26,7 +28,7 @@ use crate::caps::{Feature, Limit};
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::vulkan::Gpu;
-use pool::Totals;
+use inventory::Totals;
 use slab::{Slab, SlabSource};
 use std::sync::Arc;
 use types::{Account, MemoryType};
@@ -64,18 +66,25 @@ impl Memory {
         let (device, host) =
             gpu.physical.imitated.map_or(Ok(real), |imitation| types::imitate(imitation, real, unified))?;
         let heap_size = caps.limit(Limit::HeapSize);
-        let limit = pool_limit.unwrap_or((heap_size / 8).min(2 << 30));
         let device = MemoryType { capacity: device.capacity.min(heap_size), ..device };
-        let for_each_stream = |kind, limit: u64| {
-            (0..streams).map(|queue| Pool::new(source.clone(), kind, Some(queue), limit / streams as u64)).collect()
-        };
-        Ok(Self {
-            device: for_each_stream(device, limit),
-            spill: for_each_stream(host, limit.min(HOST_POOL_LIMIT)),
-            host: Pool::new(source.clone(), host, None, limit.min(HOST_POOL_LIMIT)),
+        let for_each_stream = |kind| (0..streams).map(|queue| Pool::new(source.clone(), kind, Some(queue))).collect();
+        let memory = Self {
+            device: for_each_stream(device),
+            spill: for_each_stream(host),
+            host: Pool::new(source.clone(), host, None),
             placeholder: source
                 .allocate(&MemoryType { account: Account::Placeholder, ..device }, (1 + streams as u64) * BLOCK)?,
-        })
+        };
+        memory.set_pool_limit(pool_limit.unwrap_or((heap_size / 8).min(2 << 30)));
+        Ok(memory)
+    }
+
+    /// Divides a limit among the pools. The next [`reclaim`](Self::reclaim) gives back any excess.
+    pub fn set_pool_limit(&self, limit: u64) {
+        let (streams, host_limit) = (self.device.len() as u64, limit.min(HOST_POOL_LIMIT));
+        self.device.iter().for_each(|pool| pool.set_limit(limit / streams));
+        self.spill.iter().for_each(|pool| pool.set_limit(host_limit / streams));
+        self.host.set_limit(host_limit);
     }
 
     /// What is bound in place of an empty view or a buffer left out, since Vulkan wants something. It has
@@ -134,7 +143,7 @@ pub struct MemoryStats {
     /// Device memory in live buffers. A buffer takes a multiple of 256 bytes, and up to a sixteenth
     /// more than its size.
     pub in_use: u64,
-    /// Device memory kept for later buffers.
+    /// Device memory kept for later buffers: idle allocations, and the unused parts of those that hold a buffer.
     pub pooled: u64,
     /// Device memory that was freed, and cannot be reused or given back until the work that uses it ends.
     pub retiring: u64,

@@ -1,102 +1,55 @@
-//! A pool of one memory type: small requests share chunks, and large ones get a slab each.
+//! A pool of one memory type: small and medium requests share chunks, and large ones get a slab each.
 
 #![forbid(unsafe_code)]
 
-use super::chunks::{self, Chunks};
-use super::recent::RecentFirst;
-use super::slab::{Slab, SlabSource};
+use super::BLOCK;
+use super::chunks;
+use super::inventory::{Inventory, Span, Tier, Totals};
+use super::slab::SlabSource;
 use super::types::MemoryType;
-use super::{BLOCK, HostPointer, Region};
 use crate::caps::Limit;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use ash::vk::MemoryPropertyFlags as Flags;
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 const MIN_CHUNK: u64 = 16 << 20;
 const MAX_CHUNK: u64 = chunks::MAX_BLOCKS as u64 * BLOCK;
 
-/// Memory that a pool gave out.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Span {
-    /// At least as long as was asked, and made of whole blocks.
-    pub region: Region,
-    pub host: Option<HostPointer>,
-    /// No later frame of the pool's queue used it under an earlier owner, and no other queue still does.
-    pub last_use: u64,
-    slot: usize,
-}
-
-impl Span {
-    /// Addresses with no memory behind them yet, told apart by their null buffer.
-    pub fn unplaced(offset: u64, size: u64) -> Self {
-        Self { region: Region { offset, size, ..Region::default() }, ..Self::default() }
-    }
-
-    /// Part of this span, which is not to be given back to the pool.
-    pub fn part(self, offset: u64, size: u64) -> Self {
-        Self { region: self.region.part(offset, size), ..self }
-    }
-}
-
-pub struct Totals {
-    pub in_use: u64,
-    pub pooled: u64,
-    pub retiring: u64,
-    pub slabs: usize,
-}
+/// A buffer is large if it takes more than one part in this many of the heap. The gaps between larger buffers in
+/// shared chunks would waste much of the heap, and this keeps the count of slabs far below a driver's limit of 4,096.
+const HEAP_PARTS: u64 = 512;
+/// On a small heap, buffers up to this size still share chunks.
+const MIN_LARGE: u64 = 4 << 20;
+/// Kernels allocate scratch buffers of up to this size at every call, so their slabs must be easy to reuse.
+const MAX_SCRATCH: u64 = 64 << 20;
+/// With this many idle bytes, or half the pool limit, a scratch-sized buffer takes an idle slab of up to
+/// [`LOOSE_FIT`] times its size. Otherwise a loop over many sizes would evict the slabs that it needs next.
+const AMPLE_IDLE: u64 = 256 << 20;
+const LOOSE_FIT: u64 = 4;
 
 pub struct Pool {
     /// Taken before the slab source's lock.
-    state: Mutex<State>,
+    inventory: Mutex<Inventory>,
     source: Arc<SlabSource>,
     kind: MemoryType,
     /// The queue whose work may reuse freed memory at once, since its barriers follow physical ranges.
     /// Every other queue must be done with the memory first. The host's pool has none.
     queue: Option<usize>,
-    /// Idle slabs go back to the driver while more bytes than this are pooled.
-    limit: u64,
     max_chunk: u64,
-}
-
-struct State {
-    /// A chunk's number in `chunks` is its place here.
-    slots: Vec<Option<Slot>>,
-    chunks: RecentFirst,
-    /// The slots with nothing in use, the longest idle first.
-    idle: VecDeque<usize>,
-    /// Freed spans that are not yet reusable, each with its last use.
-    deferred: Vec<(Clock, Span)>,
-    /// Slabs to drop, each after its last frame.
-    retiring: Vec<(u64, Slab)>,
-    /// The bytes in `slots`.
-    reserved: u64,
-    in_use: u64,
-}
-
-struct Slot {
-    slab: Slab,
-    is_chunk: bool,
-    spans: usize,
-    /// The last frame that used any span freed here.
-    last_use: u64,
+    /// The size of the largest buffer that shares a chunk.
+    max_shared: u64,
 }
 
 impl Pool {
-    pub(super) fn new(source: Arc<SlabSource>, kind: MemoryType, queue: Option<usize>, limit: u64) -> Self {
-        let largest = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(kind.capacity / 8);
-        let state = State {
-            slots: Vec::new(),
-            chunks: RecentFirst::new(),
-            idle: VecDeque::new(),
-            deferred: Vec::new(),
-            retiring: Vec::new(),
-            reserved: 0,
-            in_use: 0,
-        };
-        Self { state: Mutex::new(state), source, kind, queue, limit, max_chunk: 1 << largest.max(BLOCK).ilog2() }
+    /// It keeps no idle slab until it is given a limit.
+    pub(super) fn new(source: Arc<SlabSource>, kind: MemoryType, queue: Option<usize>) -> Self {
+        let max_shared = (kind.capacity / HEAP_PARTS).clamp(MIN_LARGE, MAX_SCRATCH);
+        let allowed = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(kind.capacity / 8);
+        let max_chunk = 1 << (8 * max_shared).min(allowed).max(BLOCK).ilog2();
+        let max_shared = max_shared.min(max_chunk / 4);
+        Self { inventory: Mutex::new(Inventory::new()), source, kind, queue, max_chunk, max_shared }
     }
 
     /// Whether the host writes this pool's memory with no flush.
@@ -112,99 +65,117 @@ impl Pool {
     /// Memory from a chunk that has room, which is the common case. `size` is a multiple of [`BLOCK`].
     #[inline]
     pub fn allocate_quickly(&self, size: u64) -> Option<Span> {
-        let blocks = self.blocks_in_chunk(size)?;
-        lock(&self.state).take_blocks(blocks)
+        let blocks = blocks_within(size, self.max_shared)?;
+        lock(&self.inventory).take_blocks(Tier::of(blocks), blocks)
     }
 
     /// `size` is a multiple of [`BLOCK`], above zero and within [`Limit::AllocationSize`].
     pub fn allocate(&self, size: u64) -> Result<Span> {
-        let state = &mut *lock(&self.state);
-        let Some(blocks) = self.blocks_in_chunk(size) else { return self.allocate_dedicated(state, size) };
-        state.take_blocks(blocks).map_or_else(|| self.grow(state, blocks), Ok)
+        let inventory = &mut *lock(&self.inventory);
+        let Some(blocks) = blocks_within(size, self.max_shared) else { return self.allocate_large(inventory, size) };
+        inventory.take_blocks(Tier::of(blocks), blocks).map_or_else(|| self.grow(inventory, blocks), Ok)
     }
 
-    /// The blocks that a request takes, unless it is large enough for a slab of its own.
-    #[inline]
-    fn blocks_in_chunk(&self, size: u64) -> Option<u32> {
-        (1..=self.max_chunk / 4).contains(&size).then(|| chunks::rounded((size / BLOCK) as u32))
-    }
-
-    /// Like `allocate`, but never from a chunk, which memory that is kept for good would pin.
+    /// Like `allocate`, but never from a chunk or a much larger slab, which memory that is kept for good would pin.
     pub fn allocate_whole(&self, size: u64) -> Result<Span> {
-        self.allocate_dedicated(&mut lock(&self.state), size)
+        self.allocate_dedicated(&mut lock(&self.inventory), size)
+    }
+
+    /// Memory from any chunk that has room, whatever its tier. It is the last resort when the driver has no more.
+    pub fn scavenge(&self, size: u64) -> Option<Span> {
+        let blocks = blocks_within(size, self.max_chunk)?;
+        let inventory = &mut *lock(&self.inventory);
+        Tier::ALL.into_iter().find_map(|tier| inventory.take_blocks(tier, blocks))
     }
 
     #[cold]
-    fn grow(&self, state: &mut State, blocks: u32) -> Result<Span> {
-        let needed = u64::from(blocks) * BLOCK;
-        if !Chunks::can_hold(state.vacant_slot()) {
-            return self.allocate_dedicated(state, needed);
+    fn grow(&self, inventory: &mut Inventory, blocks: u32) -> Result<Span> {
+        let (tier, needed) = (Tier::of(blocks), u64::from(blocks) * BLOCK);
+        if !inventory.can_add_chunk() {
+            return self.allocate_dedicated(inventory, needed);
         }
-        // Each chunk doubles the pool. Close to the end of memory, a smaller one must do.
-        let in_chunks: u64 =
-            state.slots.iter().flatten().filter(|slot| slot.is_chunk).map(|slot| slot.slab.region.size).sum();
-        let mut size = in_chunks.max(MIN_CHUNK).max(needed).next_power_of_two().min(self.max_chunk);
+        // Each chunk doubles its tier. Close to the end of memory, a smaller one must do.
+        let mut size = inventory.chunk_bytes(tier).max(MIN_CHUNK).max(needed).next_power_of_two().min(self.max_chunk);
         let slab = loop {
             match self.source.allocate(&self.kind, size) {
                 Err(Error::OutOfMemory { .. }) if size > needed => size = needed.max(size / 2),
                 result => break result?,
             }
         };
-        let slot = state.insert(slab, true);
-        state.chunks.add(slot, (size / BLOCK) as u32);
-        Ok(state.take_blocks(blocks).expect("the new chunk holds the request"))
+        inventory.add_chunk(slab, tier);
+        Ok(inventory.take_blocks(tier, blocks).expect("the new chunk holds the request"))
     }
 
-    fn allocate_dedicated(&self, state: &mut State, size: u64) -> Result<Span> {
-        let fit = |&index: &usize| {
-            let slot = state.slots[index].as_ref().filter(|slot| !slot.is_chunk)?;
-            (size..=size + size / 16).contains(&slot.slab.region.size).then_some((slot.slab.region.size, index))
-        };
-        let (size, slot) = match state.idle.iter().filter_map(fit).min() {
-            Some(found) => found,
-            None => (size, state.insert(self.source.allocate(&self.kind, size)?, false)),
-        };
-        Ok(state.occupy(slot, 0, size))
+    fn allocate_large(&self, inventory: &mut Inventory, size: u64) -> Result<Span> {
+        let Some(blocks) = blocks_within(size, MAX_SCRATCH) else { return self.allocate_dedicated(inventory, size) };
+        // A slab of the class's size fits every later buffer of that class.
+        let rounded =
+            (u64::from(blocks) * BLOCK).min(self.source.gpu.caps().limit(Limit::AllocationSize) / BLOCK * BLOCK);
+        let is_ample = inventory.idle_bytes() + rounded > AMPLE_IDLE.min(inventory.limit / 2);
+        if is_ample && let Some(span) = inventory.take_idle(rounded..=MAX_SCRATCH.min(LOOSE_FIT * rounded)) {
+            return Ok(span);
+        }
+        match self.allocate_dedicated(inventory, rounded) {
+            Err(Error::OutOfMemory { .. }) if size < rounded => self.allocate_dedicated(inventory, size),
+            result => result,
+        }
+    }
+
+    fn allocate_dedicated(&self, inventory: &mut Inventory, size: u64) -> Result<Span> {
+        match inventory.take_idle(size..=size + size / 16) {
+            Some(span) => Ok(span),
+            None => Ok(inventory.add_dedicated(self.source.allocate(&self.kind, size)?)),
+        }
     }
 
     /// Takes back a span. If the result is a time, call `reclaim` when it has come.
     #[inline]
     #[must_use]
     pub fn free(&self, span: &Span, last_use: Clock, completed: impl Fn() -> Clock) -> Option<Clock> {
-        let state = &mut *lock(&self.state);
+        let inventory = &mut *lock(&self.inventory);
         if last_use.frames().any(|(queue, frame)| Some(queue) != self.queue && frame > completed().0[queue]) {
-            state.deferred.push((last_use, *span));
+            inventory.deferred.push((last_use, *span));
             return Some(last_use);
         }
-        state.vacate(span, self.own(last_use));
-        if state.idle.is_empty() { None } else { self.shrink(state, self.limit, completed()) }
+        inventory.vacate(span, self.own(last_use));
+        if inventory.idle_bytes() <= inventory.limit {
+            None
+        } else {
+            self.shrink(inventory, inventory.limit, completed())
+        }
+    }
+
+    /// Sets how many bytes of idle slabs are kept. The next `reclaim` gives back any excess.
+    pub fn set_limit(&self, limit: u64) {
+        lock(&self.inventory).limit = limit;
     }
 
     /// Frees whatever waited for `completed`. If the result is a time, that made more to reclaim then.
     #[must_use]
     pub fn reclaim(&self, completed: Clock) -> Option<Clock> {
-        self.reclaim_down_to(&mut lock(&self.state), self.limit, completed)
+        let inventory = &mut *lock(&self.inventory);
+        self.reclaim_down_to(inventory, inventory.limit, completed)
     }
 
     /// Gives up every idle slab. If the result is a time, more can go then.
     #[must_use]
     pub fn trim(&self, completed: Clock) -> Option<Clock> {
-        let state = &mut *lock(&self.state);
-        self.reclaim_down_to(state, 0, completed);
-        let retiring = state.retiring.iter().map(|&(frame, _)| self.at(frame));
-        state.deferred.iter().map(|&(last_use, _)| last_use).chain(retiring).reduce(Clock::join)
+        let inventory = &mut *lock(&self.inventory);
+        self.reclaim_down_to(inventory, 0, completed);
+        let retiring = inventory.retiring.iter().map(|&(frame, _)| self.at(frame));
+        inventory.deferred.iter().map(|&(last_use, _)| last_use).chain(retiring).reduce(Clock::join)
     }
 
-    fn reclaim_down_to(&self, state: &mut State, limit: u64, completed: Clock) -> Option<Clock> {
-        let due: Vec<_> = state.deferred.extract_if(.., |(last_use, _)| last_use.is_within(completed)).collect();
-        due.into_iter().for_each(|(last_use, span)| state.vacate(&span, self.own(last_use)));
-        state.retiring.retain(|&(last_use, _)| last_use > self.own(completed));
-        self.shrink(state, limit, completed)
+    fn reclaim_down_to(&self, inventory: &mut Inventory, limit: u64, completed: Clock) -> Option<Clock> {
+        let due: Vec<_> = inventory.deferred.extract_if(.., |(last_use, _)| last_use.is_within(completed)).collect();
+        due.into_iter().for_each(|(last_use, span)| inventory.vacate(&span, self.own(last_use)));
+        inventory.retiring.retain(|&(last_use, _)| last_use > self.own(completed));
+        self.shrink(inventory, limit, completed)
     }
 
-    #[inline]
-    fn shrink(&self, state: &mut State, limit: u64, completed: Clock) -> Option<Clock> {
-        state.shrink_to(limit, self.own(completed)).map(|frame| self.at(frame))
+    #[cold]
+    fn shrink(&self, inventory: &mut Inventory, limit: u64, completed: Clock) -> Option<Clock> {
+        inventory.shrink_to(limit, self.own(completed)).map(|frame| self.at(frame))
     }
 
     /// The frame of the pool's queue.
@@ -219,7 +190,7 @@ impl Pool {
     }
 
     pub fn totals(&self) -> Totals {
-        lock(&self.state).totals()
+        lock(&self.inventory).totals()
     }
 
     /// The bytes that the pool could still take from the driver.
@@ -228,91 +199,8 @@ impl Pool {
     }
 }
 
-impl State {
-    #[inline]
-    fn slot(&mut self, index: usize) -> &mut Slot {
-        self.slots[index].as_mut().expect("a slot outlives its spans")
-    }
-
-    fn vacant_slot(&self) -> usize {
-        self.slots.iter().position(Option::is_none).unwrap_or(self.slots.len())
-    }
-
-    fn insert(&mut self, slab: Slab, is_chunk: bool) -> usize {
-        let index = self.vacant_slot();
-        if index == self.slots.len() {
-            self.slots.push(None);
-        }
-        self.reserved += slab.region.size;
-        self.slots[index] = Some(Slot { slab, is_chunk, spans: 0, last_use: 0 });
-        self.idle.push_back(index);
-        index
-    }
-
-    #[inline(always)]
-    fn take_blocks(&mut self, blocks: u32) -> Option<Span> {
-        let (slot, start) = self.chunks.allocate(blocks)?;
-        Some(self.occupy(slot, u64::from(start) * BLOCK, u64::from(blocks) * BLOCK))
-    }
-
-    #[inline(always)]
-    fn occupy(&mut self, index: usize, offset: u64, size: u64) -> Span {
-        if self.slot(index).spans == 0 {
-            self.idle.retain(|&idle| idle != index);
-        }
-        self.in_use += size;
-        let slot = self.slot(index);
-        slot.spans += 1;
-        Span { region: slot.slab.region.part(offset, size), host: slot.slab.host, last_use: slot.last_use, slot: index }
-    }
-
-    #[inline]
-    fn vacate(&mut self, &Span { region, slot: index, .. }: &Span, last_use: u64) {
-        self.in_use -= region.size;
-        let slot = self.slot(index);
-        slot.spans -= 1;
-        slot.last_use = slot.last_use.max(last_use);
-        let (is_chunk, is_idle) = (slot.is_chunk, slot.spans == 0);
-        if is_chunk {
-            self.chunks.free(index, (region.offset / BLOCK) as u32..(region.end() / BLOCK) as u32);
-        }
-        if is_idle {
-            self.idle.push_back(index);
-        }
-    }
-
-    /// Releases idle slabs while more than `limit` bytes are pooled, and returns the last frame that
-    /// one of them must wait for.
-    #[inline]
-    fn shrink_to(&mut self, limit: u64, completed: u64) -> Option<u64> {
-        let mut last = None;
-        while self.reserved - self.in_use > limit {
-            let Some(index) = self.idle.pop_front() else { break };
-            last = last.max(self.release(index, completed));
-        }
-        last
-    }
-
-    #[cold]
-    fn release(&mut self, index: usize, completed: u64) -> Option<u64> {
-        let Slot { slab, is_chunk, last_use, .. } = self.slots[index].take()?;
-        if is_chunk {
-            self.chunks.remove(index);
-        }
-        self.reserved -= slab.region.size;
-        (last_use > completed).then(|| {
-            self.retiring.push((last_use, slab));
-            last_use
-        })
-    }
-
-    fn totals(&self) -> Totals {
-        let deferred: u64 = self.deferred.iter().map(|(_, span)| span.region.size).sum();
-        Totals {
-            in_use: self.in_use - deferred,
-            pooled: self.reserved - self.in_use,
-            retiring: deferred + self.retiring.iter().map(|(_, slab)| slab.region.size).sum::<u64>(),
-            slabs: self.slots.iter().flatten().count() + self.retiring.len(),
-        }
-    }
+/// The blocks that a request takes once it is rounded up to its class, if its size is from 1 to `max_size`.
+#[inline]
+fn blocks_within(size: u64, max_size: u64) -> Option<u32> {
+    (1..=max_size).contains(&size).then(|| chunks::rounded((size / BLOCK) as u32))
 }

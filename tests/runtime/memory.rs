@@ -142,3 +142,17 @@ fn views_check_their_ranges_and_casts() {
     assert!(!front.overlaps(back) && back.overlaps(alias.view()) && !front.overlaps(other.view()));
     assert!(buffer.view() == alias.view() && front != back && back.byte_offset() == 4);
 }
+
+#[test]
+fn the_pool_limit_of_an_open_device_can_be_lowered_and_raised() {
+    let device = device_with(|builder| builder.pool_limit(1 << 30));
+    let (stream, size) = (device.stream(), 65 * MIB);
+    // SAFETY: they are never read.
+    let allocate_and_free = || drop([(); 2].map(|()| unsafe { stream.uninit::<u8>(size) }.unwrap()));
+    for (limit, pooled_before, pooled_after) in [(1 << 30, 0, 2), (size, 1, 1), (0, 0, 0), (2 * size, 0, 2)] {
+        device.set_pool_limit(limit as u64).unwrap();
+        assert_eq!(device.memory().pooled as usize, pooled_before * size);
+        allocate_and_free();
+        assert_eq!(device.memory().pooled as usize, pooled_after * size);
+    }
+}
