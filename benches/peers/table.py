@@ -16,8 +16,8 @@ class Figure(NamedTuple):
     unit: str
 
     def speed(self) -> float:
-        """More is faster. Rates end in `/s`; every other unit is a cost."""
-        return self.value if self.unit.endswith("/s") else 1 / self.value
+        """More is faster. Rates end in `/s` and shares in `%`; every other unit is a cost."""
+        return self.value if self.unit.endswith(("/s", "%")) else 1 / self.value
 
     def __str__(self) -> str:
         return f"{self.value:,.{0 if self.value >= 100 else 1 if self.value >= 10 else 2}f} {self.unit}"
@@ -37,8 +37,10 @@ Results = dict[tuple[str, str], Figure]
 
 # A cost counts as flat if a hundred times the live buffers raise it by no more than half.
 FLAT = 1 / 1.5
+# A cost counts as linear if ten times the work raises it by no more than fifteen times.
+LINEAR = 1 / 15
 # The targets that have no peer.
-BUDGETS: Results = {("budget", "pipeline_24MP"): Figure(10, "ms")}
+BUDGETS: Results = {("budget", "pipeline_24MP"): Figure(10, "ms"), ("budget", "heap_live_4096MiB"): Figure(80, "%")}
 TARGETS = [
     Target("start", "wgpu", 1),
     Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
@@ -60,6 +62,13 @@ TARGETS = [
     Target("alloc_free", "cuda", 10),
     Target("alloc_free_live_100000", "lapilli", FLAT, ("alloc_free_live_1000",)),
     Target("dispatch_live_100000", "lapilli", FLAT, ("dispatch_live_1000",)),
+    Target("heap_live_4096MiB", "budget", 1),
+    *(
+        Target(f"{cost}_{pattern}_100000", "lapilli", LINEAR, (f"{cost}_{pattern}_10000",))
+        for pattern in ("rows", "temporaries", "wide", "buffers")
+        for cost in ("record", "replay", "memory")
+    ),
+    Target("profiled_replay_10000", "lapilli", LINEAR, ("profiled_replay_1000",)),
     Target("copy_64M", "cuda", 0.92),
     Target("add_64M", "cuda", 0.92),
     Target("gelu_64M", "cuda", 0.92),

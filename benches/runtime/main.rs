@@ -1,10 +1,16 @@
-//! What the runtime costs: dispatches, replays, round trips, allocations and transfers.
+//! What the runtime costs: dispatches, replays, round trips, allocations, transfers and large graphs.
 //!
 //! `cargo bench --bench runtime -- [--quick] [CASE...]`, or `scripts/bench` to run it beside its peers.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod growth;
+#[path = "../../tests/runtime/lifetimes.rs"]
+mod lifetimes;
 mod overlap;
+#[path = "../../tests/runtime/patterns.rs"]
+mod patterns;
+mod peak;
 
 mod shaders {
     include!(concat!(env!("OUT_DIR"), "/test.rs"));
@@ -190,7 +196,7 @@ fn cases(options: &Options) -> Outcome {
             scattered_dispatches(&gpu, &dispatch, &mut buffers, sizes.launches)?;
         }
     }
-    Ok(())
+    growth::run(options, &gpu.stream)
 }
 
 fn main() -> ExitCode {

@@ -1,83 +1,125 @@
-//! From a recording to batches that are ready to replay.
+//! From a recording to segments that are ready to replay, in O(n log n) time.
 
-#![forbid(unsafe_code)]
-
-use super::layout::{self, Life};
-use super::levels;
-use crate::buffer::Allocation;
-use crate::caps::Limit;
+use super::levels::Conflicts;
+use super::schedule::{Commands, TemporaryUse};
+use super::temporaries::{self, Placement};
 use crate::error::Result;
-use crate::memory::{BLOCK, Region};
-use crate::queue::{Access, Batch, MAX_COST};
-use crate::stream::{Recording, Stream};
+use crate::memory::Region;
+use crate::queue::{Batch, MAX_COST, Replay};
+use crate::stream::{Kept, Recording, Stream, Use};
 use ash::vk::Handle;
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The commands in a segment. With a barrier of 10 µs before each, they take 0.1 s.
 const MAX_SEGMENT: usize = 10_000;
 
 pub struct Compiled {
-    /// The commands by level, cut where a frame would run too long. None is empty.
-    pub segments: Vec<Batch>,
-    /// The memory of the temporaries, each part with its size.
-    pub arenas: Vec<(Arc<Allocation>, u64)>,
+    /// The commands by level, cut where a frame would run too long.
+    pub segments: Vec<Segment>,
+    /// The recording's allocations, and then the arenas of its temporaries.
+    pub kept: Vec<Kept>,
+    pub temporary_bytes: u64,
 }
 
-pub fn compile(stream: &Stream, recording: &mut Recording) -> Result<Compiled> {
-    let Recording { batch, temporaries, .. } = recording;
-    let temporary_at = |offset: u64| temporaries.partition_point(|range| range.end <= offset);
-    let commands: Vec<Vec<Access>> = batch.packets().map(|packet| packet.command.accesses().collect()).collect();
-    let uses = || {
-        let accesses = commands
-            .iter()
-            .enumerate()
-            .flat_map(|(index, accesses)| accesses.iter().map(move |access| (index, access)));
-        accesses.filter(|(_, access)| access.space == 0).map(|(index, access)| (index, temporary_at(access.start)))
-    };
+/// The part of a graph that one frame runs. It has at least one command.
+pub struct Segment {
+    pub replay: Arc<Replay>,
+    /// The allocations that its commands touch, each once.
+    pub uses: Vec<Use>,
+    /// The allocations that each command touches.
+    pub uses_by_command: Vec<Vec<Use>>,
+}
 
-    // Left to go early, the commands that first touch the temporaries would make them all live at once.
-    let mut opens_temporary = vec![false; commands.len()];
-    let mut is_open = vec![false; temporaries.len()];
-    uses().for_each(|(index, temporary)| opens_temporary[index] |= !std::mem::replace(&mut is_open[temporary], true));
-    let levels = levels::assign(&commands, |index| opens_temporary[index]);
+pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
+    let Recording { mut batch, temporaries, mut kept, mut uses, .. } = recording;
+    let mut addresses = Addresses { numbers: vec![None; temporaries.len()], ranges: temporaries };
+    let commands = addresses.describe(&batch);
+    let Placement { levels, spots, arenas } = temporaries::place(stream, &commands)?;
 
-    let mut lives = BTreeMap::<usize, Life>::new();
-    for (index, temporary) in uses() {
-        let (level, range) = (levels[index], &temporaries[temporary]);
-        let life = lives.entry(temporary).or_insert(Life { size: range.end - range.start, first: level, last: level });
-        (life.first, life.last) = (life.first.min(level), life.last.max(level));
-    }
-    let max_arena = stream.device().caps().limit(Limit::AllocationSize) / BLOCK * BLOCK;
-    let layout = layout::plan(&lives.values().copied().collect::<Vec<_>>(), max_arena);
-    let spots: BTreeMap<_, _> = lives.into_keys().zip(layout.spots).collect();
-    let arenas =
-        layout.arenas.into_iter().map(|size| Ok((stream.allocate(size)?, size))).collect::<Result<Vec<_>>>()?;
     batch.relocate(|region: Region| {
         if !region.buffer.is_null() {
             return region;
         }
-        let temporary = temporary_at(region.offset);
-        let (spot, within) = (spots[&temporary], region.offset - temporaries[temporary].start);
-        let (arena, size) = &arenas[spot.arena];
-        arena.bytes(*size).region.part(spot.offset + within, region.size)
+        let (temporary, within) = addresses.resolve(region.offset);
+        let (arena, size) = &arenas[spots[temporary].arena];
+        arena.bytes(*size).region.part(spots[temporary].offset + within, region.size)
     });
-
-    let mut order: Vec<usize> = (0..commands.len()).collect();
-    order.sort_by_key(|&index| levels[index]);
-    let mut segments = Vec::<Batch>::new();
-    for packet in order.into_iter().map(|index| batch.packet(index)) {
-        let has_room = |last: &&mut Batch| {
-            last.packets().len() < MAX_SEGMENT && last.cost().saturating_add(packet.cost) <= MAX_COST
-        };
-        match segments.last_mut().filter(has_room) {
-            Some(last) => last.push(&packet),
-            None => {
-                let mut next = Batch::default();
-                next.push(&packet);
-                segments.push(next);
-            }
-        }
+    for (uses, temporaries) in uses.iter_mut().zip(commands.temporaries) {
+        // Other temporaries take the same bytes later, so even a read must order the arena as a write does.
+        uses.extend(
+            temporaries.iter().map(|used| Use { kept: kept.len() + spots[used.temporary].arena, writes: true }),
+        );
     }
-    Ok(Compiled { segments, arenas })
+    let temporary_bytes = arenas.iter().map(|(_, size)| size).sum();
+    kept.extend(arenas.into_iter().map(|(allocation, _)| Kept { allocation, written: Vec::new() }));
+
+    let mut order: Vec<usize> = (0..levels.len()).collect();
+    order.sort_by_key(|&command| levels[command]);
+    let mut order = order.into_iter().peekable();
+    let mut segments = Vec::new();
+    while order.peek().is_some() {
+        let (mut part, mut uses_by_command) = (Batch::default(), Vec::new());
+        while let Some(command) = order.next_if(|&command| has_room(&part, batch.packet(command).cost)) {
+            part.push(&batch.packet(command));
+            uses_by_command.push(std::mem::take(&mut uses[command]));
+        }
+        let mut uses = uses_by_command.concat();
+        // Of the uses of one allocation, a write sorts first and so is the one that stays.
+        uses.sort_unstable_by_key(|used| (used.kept, !used.writes));
+        uses.dedup_by_key(|used| used.kept);
+        uses.shrink_to_fit();
+        // SAFETY: the batch is not empty, and its commands were valid when recorded and now have their temporaries.
+        let replay = unsafe { Replay::new(&stream.device().shared.gpu, Arc::new(part), false)? };
+        segments.push(Segment { replay: Arc::new(replay), uses, uses_by_command });
+    }
+    Ok(Compiled { segments, kept, temporary_bytes })
+}
+
+/// An empty segment has room for a command of any cost.
+fn has_room(segment: &Batch, cost: u64) -> bool {
+    segment.is_empty() || segment.packets().len() < MAX_SEGMENT && segment.cost().saturating_add(cost) <= MAX_COST
+}
+
+/// The made-up addresses of a recording's temporaries.
+struct Addresses {
+    /// In rising order.
+    ranges: Vec<Range<u64>>,
+    /// For each range, its temporary's number among those that some command touches.
+    numbers: Vec<Option<usize>>,
+}
+
+impl Addresses {
+    /// Lists what each command touches, and numbers the temporaries on the way.
+    fn describe(&mut self, batch: &Batch) -> Commands {
+        let accesses = || batch.packets().map(|packet| packet.command.accesses());
+        let (mut temporaries, mut sizes) = (Vec::new(), Vec::new());
+        for command in accesses() {
+            let mut uses = Vec::<TemporaryUse>::new();
+            // A temporary's buffer is null.
+            for access in command.filter(|access| access.space == 0) {
+                let index = self.range_at(access.start);
+                let temporary = *self.numbers[index].get_or_insert_with(|| {
+                    sizes.push(self.ranges[index].end - self.ranges[index].start);
+                    sizes.len() - 1
+                });
+                match uses.iter_mut().find(|used| used.temporary == temporary) {
+                    Some(used) => used.writes |= access.writes,
+                    None => uses.push(TemporaryUse { temporary, writes: access.writes }),
+                }
+            }
+            temporaries.push(uses);
+        }
+        Commands { conflicts: Conflicts::new(accesses()), temporaries, sizes }
+    }
+
+    /// The number of the temporary at an address that a command touches, and the offset within that temporary.
+    fn resolve(&self, address: u64) -> (usize, u64) {
+        let index = self.range_at(address);
+        (self.numbers[index].expect("`describe` numbered every temporary in use"), address - self.ranges[index].start)
+    }
+
+    fn range_at(&self, address: u64) -> usize {
+        self.ranges.partition_point(|range| range.end <= address)
+    }
 }

@@ -1,63 +1,101 @@
-//! Sorts commands into levels. Those of one level do not conflict, so one barrier between each two
-//! levels is enough, and no order of the commands needs fewer.
+//! Sorts commands into levels. Commands of one level do not conflict, so one barrier between each two levels is enough.
+//!
+//! Placing a command takes logarithmic time for each of its accesses, however many earlier accesses those overlap.
 
 #![forbid(unsafe_code)]
 
+use super::skyline::Skyline;
 use crate::queue::Access;
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-/// The level of each command, counted from 0. Where two conflict, the earlier has the lower level.
-///
-/// A command goes as early as it can, unless it `waits`: then it goes as late as it can without moving any other.
-pub fn assign(commands: &[Vec<Access>], waits: impl Fn(usize) -> bool) -> Vec<u32> {
-    let mut forward = Frontier::default();
-    let mut levels: Vec<u32> = commands.iter().map(|accesses| forward.place(accesses, 0)).collect();
-
-    // The same walk from the other end, with levels counted back from the last.
-    let (mut backward, last) = (Frontier::default(), levels.iter().copied().max().unwrap_or(0));
-    for (index, accesses) in commands.iter().enumerate().rev() {
-        levels[index] = last - backward.place(accesses, if waits(index) { 0 } else { last - levels[index] });
-    }
-    levels
+/// What each command touches. Memory is cut into *cells* at every address where an access starts or ends.
+pub struct Conflicts {
+    /// The accesses of all commands, in order.
+    accesses: Vec<CellAccess>,
+    /// Where each command's accesses start, and then where the last command's end.
+    bounds: Vec<usize>,
+    cell_count: usize,
 }
 
-/// The first levels at which some bytes may be read and written.
-#[derive(Clone, Copy, Default)]
-struct Free {
-    to_read: u32,
-    to_write: u32,
+struct CellAccess {
+    cells: Range<usize>,
+    writes: bool,
 }
 
-/// Keyed by a space and an offset. An entry holds from its key to the next one.
-#[derive(Default)]
-struct Frontier(BTreeMap<(u64, u64), Free>);
-
-impl Frontier {
-    /// Puts a command on the first level from `least` on that is after all it conflicts with.
-    fn place(&mut self, accesses: &[Access], least: u32) -> u32 {
-        let range = |access: &Access| (access.space, access.start)..(access.space, access.end);
-        let mut level = least;
-        for access in accesses {
-            self.split(range(access).start);
-            self.split(range(access).end);
-            let free =
-                self.0.range(range(access)).map(|(_, free)| if access.writes { free.to_write } else { free.to_read });
-            level = free.fold(level, u32::max);
+impl Conflicts {
+    pub fn new(commands: impl Iterator<Item = impl Iterator<Item = Access>>) -> Self {
+        let mut conflicts = Self { accesses: Vec::new(), bounds: vec![0], cell_count: 0 };
+        // Each address comes with twice its access's index, plus one if it is the end.
+        let mut edges = Vec::new();
+        for command in commands {
+            for Access { space, start, end, writes } in command {
+                let index = conflicts.accesses.len();
+                edges.extend([((space, start), 2 * index), ((space, end), 2 * index + 1)]);
+                conflicts.accesses.push(CellAccess { cells: 0..0, writes });
+            }
+            conflicts.bounds.push(conflicts.accesses.len());
         }
-        for access in accesses {
-            for (_, free) in self.0.range_mut(range(access)) {
-                free.to_write = free.to_write.max(level + 1);
-                if access.writes {
-                    free.to_read = level + 1;
-                }
+        edges.sort_unstable_by_key(|&(address, _)| address);
+        for same_address in edges.chunk_by(|a, b| a.0 == b.0) {
+            for (_, edge) in same_address {
+                let cells = &mut conflicts.accesses[edge / 2].cells;
+                *(if edge % 2 == 0 { &mut cells.start } else { &mut cells.end }) = conflicts.cell_count;
+            }
+            conflicts.cell_count += 1;
+        }
+        conflicts
+    }
+
+    /// The level of each command, counted from 0. Where two conflict, the earlier has the lower level, and no such
+    /// assignment has fewer levels.
+    ///
+    /// A command goes as early as it can, unless it `waits`: then it goes as late as it can without moving any other.
+    pub fn fewest_levels(&self, waits: impl Fn(usize) -> bool) -> Vec<usize> {
+        let commands = 0..self.bounds.len() - 1;
+        let mut forward = self.frontier();
+        let mut levels: Vec<_> = commands.clone().map(|command| forward.place(command, 0)).collect();
+        drop(forward);
+        if commands.clone().any(&waits) {
+            // The same walk from the other end, with levels counted back from the last.
+            let mut backward = self.frontier();
+            let last = levels.iter().copied().max().unwrap_or(0);
+            for command in commands.rev() {
+                let least = if waits(command) { 0 } else { last - levels[command] };
+                levels[command] = last - backward.place(command, least);
+            }
+        }
+        levels
+    }
+
+    /// A frontier with no command placed yet.
+    pub fn frontier(&self) -> Frontier<'_> {
+        Frontier { conflicts: self, readable: Skyline::new(self.cell_count), writable: Skyline::new(self.cell_count) }
+    }
+}
+
+/// The first levels at which each cell may be read and written, given the commands placed so far.
+pub struct Frontier<'a> {
+    conflicts: &'a Conflicts,
+    readable: Skyline<usize>,
+    writable: Skyline<usize>,
+}
+
+impl Frontier<'_> {
+    /// Puts a command on the first level from `least` on that follows every placed command that it conflicts with.
+    pub fn place(&mut self, command: usize, least: usize) -> usize {
+        let Conflicts { accesses, bounds, .. } = self.conflicts;
+        let accesses = &accesses[bounds[command]..bounds[command + 1]];
+        let first_allowed = |access: &CellAccess| {
+            if access.writes { &self.writable } else { &self.readable }.height(access.cells.clone())
+        };
+        let level = accesses.iter().map(first_allowed).fold(least, usize::max);
+        for CellAccess { cells, writes } in accesses {
+            self.writable.raise(cells.clone(), level + 1);
+            if *writes {
+                self.readable.raise(cells.clone(), level + 1);
             }
         }
         level
-    }
-
-    fn split(&mut self, at: (u64, u64)) {
-        let free = self.0.range(..=at).next_back().map(|(_, &free)| free);
-        self.0.insert(at, free.unwrap_or_default());
     }
 }
 
@@ -82,12 +120,12 @@ mod tests {
             };
             let commands: Vec<Vec<_>> = (0..60).map(|index| (0..=index % 3).map(|_| access()).collect()).collect();
             let waits = |index: usize| index.is_multiple_of(4);
-            let levels = assign(&commands, waits);
+            let levels = Conflicts::new(commands.iter().map(|command| command.iter().copied())).fewest_levels(waits);
 
             let conflicting = |index: usize, others: std::ops::Range<usize>| -> Vec<usize> {
                 others.filter(|&other| conflict(&commands[index], &commands[other])).collect()
             };
-            let mut earliest = Vec::<u32>::new();
+            let mut earliest = Vec::<usize>::new();
             for index in 0..commands.len() {
                 earliest
                     .push(conflicting(index, 0..index).iter().map(|&before| earliest[before] + 1).max().unwrap_or(0));

@@ -1,18 +1,26 @@
 //! Work that is recorded once and replayed many times.
+//!
+//! `compile` turns a recording into segments. On the way, `levels` finds the commands that may run side by side,
+//! `schedule` weighs their barriers against memory, `layout` packs the temporaries, and `temporaries` fits all that to
+//! the device. The first three work on plain numbers, with the segment trees of `skyline` and `summaries`.
 
 mod compile;
 mod layout;
 mod levels;
 mod measure;
+mod schedule;
+mod skyline;
+mod summaries;
+mod temporaries;
 
-use crate::buffer::Allocation;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Patience, Queue, Replay, Touch};
-use crate::stream::{Kept, Recorder, Stream};
+use crate::stream::{Kept, Recorder, Stream, Use};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
+use compile::{Compiled, Segment};
 use std::sync::{Arc, Mutex};
 use std::{fmt, time::Duration};
 
@@ -35,9 +43,9 @@ use std::{fmt, time::Duration};
 ///
 /// A graph keeps its buffers and kernels alive, and may be dropped while replays are in flight.
 pub struct Graph {
-    segments: Vec<Arc<Replay>>,
+    segments: Vec<Segment>,
     kept: Vec<Kept>,
-    arenas: Vec<(Arc<Allocation>, u64)>,
+    temporary_bytes: u64,
     /// Held while a replay is queued. All replays use the same temporaries, so two must not interleave.
     queuing: Mutex<()>,
     device: Device,
@@ -50,26 +58,45 @@ impl Stream {
     /// argument the outer stream's name, as in `stream.record(|stream| …)`, and the two cannot be mixed up.
     ///
     /// Dispatches, copies, fills and writes can be recorded; a write records the data as it is now.
-    /// Reads, pinned transfers and waits cannot. Commands are regrouped to need the fewest barriers.
+    /// Reads, pinned transfers and waits cannot. Commands are regrouped to need the fewest barriers, unless
+    /// their temporaries would then take much more memory than the same calls do outside a graph.
     ///
     /// A buffer made on the recording stream is a *temporary*. It exists only within the graph, does
     /// not keep its contents between replays, and shares memory with temporaries that are not in use at the same time.
     pub fn record(&self, record: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
+        self.record_with(record).map(|(graph, ())| graph)
+    }
+
+    /// Like [`record`](Self::record), for a closure that returns a value or has an error type of its own.
+    ///
+    /// ```
+    /// use std::error::Error;
+    ///
+    /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
+    /// let mut buffer = stream.zeros::<u32>(2)?;
+    /// let (graph, value) = stream.record_with(|stream| {
+    ///     let value = "7".parse()?;
+    ///     stream.fill(&mut buffer, value)?;
+    ///     Ok::<_, Box<dyn Error>>(value)
+    /// })?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.to_vec(&buffer)?, [value; 2]);
+    /// # Ok::<(), Box<dyn Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The error that `record` returns, or lapilli's own converted to that type.
+    pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
         self.queue("record")?;
         fork::check()?;
         let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
         stream.recorder = Some(recorder.clone());
         let result = record(&stream);
-        let mut recording = recorder.end();
-        result?;
+        let recording = recorder.end();
+        let value = result?;
 
-        let compile::Compiled { segments, arenas } = compile::compile(self, &mut recording)?;
-        // SAFETY: no segment is empty, and the commands were valid when recorded, and now have their temporaries.
-        let segments = segments
-            .into_iter()
-            .map(|batch| unsafe { Replay::new(&self.device().shared.gpu, Arc::new(batch), false) }.map(Arc::new));
-        let (segments, kept) = (segments.collect::<Result<_>>()?, recording.kept.into_values().collect());
-        Ok(Graph { segments, kept, arenas, queuing: Mutex::new(()), device: self.device().clone() })
+        let Compiled { segments, kept, temporary_bytes } = compile::compile(self, recording)?;
+        Ok((Graph { segments, kept, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
     }
 
     /// Queues a graph, with no encoding and no heap allocation, and submits it at once. Like any other
@@ -92,17 +119,17 @@ impl Stream {
 impl Graph {
     /// The number of commands in it.
     pub fn command_count(&self) -> usize {
-        self.segments.iter().map(|segment| segment.batch().packets().len()).sum()
+        self.replays().map(|replay| replay.batch().packets().len()).sum()
     }
 
     /// The barriers between its commands. Small work takes about 2 µs for each.
     pub fn barrier_count(&self) -> usize {
-        self.segments.iter().map(|segment| segment.barriers() + 1).sum::<usize>().saturating_sub(1)
+        self.replays().map(|replay| replay.barriers() + 1).sum::<usize>().saturating_sub(1)
     }
 
     /// The bytes of device memory that its temporaries take together.
     pub fn temporary_bytes(&self) -> u64 {
-        self.arenas.iter().map(|(_, size)| size).sum()
+        self.temporary_bytes
     }
 
     fn queue_of<'a>(&self, stream: &'a Stream, operation: &str) -> Result<Queue<'a>> {
@@ -113,36 +140,46 @@ impl Graph {
         stream.queue(operation)
     }
 
-    fn touches(&self) -> impl Iterator<Item = Touch<'_>> + Clone {
-        let kept = self.kept.iter().map(|kept| Touch { usage: &kept.allocation.usage, writes: kept.written.is_some() });
-        kept.chain(self.arenas.iter().map(|(arena, _)| Touch { usage: &arena.usage, writes: true }))
+    fn replays(&self) -> impl Iterator<Item = &Arc<Replay>> {
+        self.segments.iter().map(|segment| &segment.replay)
+    }
+
+    fn touches<'a>(&'a self, uses: &'a [Use]) -> impl Iterator<Item = Touch<'a>> + Clone {
+        uses.iter().map(|used| Touch { usage: &self.kept[used.kept].allocation.usage, writes: used.writes })
     }
 
     /// `patience` is for the start alone, since a replay must not stop half way.
     fn enqueue(&self, queue: Queue, patience: Patience) -> Result<u64> {
         if !self.device.shared.scheduler.is_timing() {
-            return self.enqueue_segments(queue, &self.segments, patience);
+            return self.enqueue_replays(queue, self.replays(), patience);
         }
         // A profile needs a timestamp after each command, which only encoding them again can give.
         let _queuing = lock(&self.queuing);
-        for packet in self.segments.iter().flat_map(|segment| segment.batch().packets()) {
-            // SAFETY: the packet is valid, and the graph's touches cover it.
-            unsafe { queue.enqueue(&packet, self.touches())? };
+        for segment in &self.segments {
+            for (packet, uses) in segment.replay.batch().packets().zip(&segment.uses_by_command) {
+                // SAFETY: the packet is valid, and its uses cover its memory.
+                unsafe { queue.enqueue(&packet, self.touches(uses))? };
+            }
         }
         queue.flush()
     }
 
-    /// `segments` are the graph's own, or others of the same batches.
-    fn enqueue_segments(&self, queue: Queue, segments: &[Arc<Replay>], mut patience: Patience) -> Result<u64> {
+    /// `replays` has one replay of each segment's batch.
+    fn enqueue_replays<'a>(
+        &self,
+        queue: Queue,
+        replays: impl Iterator<Item = &'a Arc<Replay>>,
+        mut patience: Patience,
+    ) -> Result<u64> {
         let _queuing = match patience {
             // Its holder may be waiting for the GPU.
             Patience::For(waited) => try_lock(&self.queuing).ok_or(Error::Timeout { waited, work: None })?,
             Patience::WhileProgressing => lock(&self.queuing),
         };
         let mut last = None;
-        for segment in segments {
-            // SAFETY: the segment is this device's, and the graph's touches cover it.
-            last = Some(unsafe { queue.replay(segment, self.touches(), patience)? });
+        for (segment, replay) in self.segments.iter().zip(replays) {
+            // SAFETY: the replay is this device's, and the segment's uses cover its memory.
+            last = Some(unsafe { queue.replay(replay, self.touches(&segment.uses), patience)? });
             patience = Patience::WhileProgressing;
         }
         last.map_or_else(|| queue.flush(), Ok)

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Access {
     /// Ranges in different spaces never overlap.
@@ -23,7 +25,7 @@ pub struct Hazards {
 impl Hazards {
     /// Allocates nothing later, while no more than `capacity` accesses come between two barriers.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { read: Ranges(Vec::with_capacity(capacity)), written: Ranges(Vec::with_capacity(capacity)) }
+        Self { read: Ranges::with_capacity(capacity), written: Ranges::with_capacity(capacity) }
     }
 
     /// Notes one command, and says whether a barrier must come before it.
@@ -42,32 +44,87 @@ impl Hazards {
 
     /// Notes a barrier.
     pub fn clear(&mut self) {
-        self.read.0.clear();
-        self.written.0.clear();
+        self.read.clear();
+        self.written.clear();
     }
 }
 
-/// Sorted ranges, of which no two overlap or touch.
-struct Ranges(Vec<Access>);
+/// The most ranges that an insertion moves. The tests' value is small so that they merge many lists.
+const MAX_OPEN: usize = if cfg!(test) { 3 } else { 512 };
+
+/// A set of ranges that takes O(log² n) amortized time for each search and insertion, in any order of addresses.
+///
+/// It is several sorted lists end to end, and within a list no two ranges overlap or touch. New ranges go in the last,
+/// *open* list. When that is full it is closed and merged with the lists before it, until each is at least twice as
+/// long as the next.
+struct Ranges {
+    ranges: Vec<Access>,
+    /// Where each closed list lies in `ranges`.
+    closed: Vec<Range<usize>>,
+    /// Where the open list starts.
+    open: usize,
+}
 
 impl Ranges {
+    fn with_capacity(capacity: usize) -> Self {
+        Self { ranges: Vec::with_capacity(capacity), closed: Vec::with_capacity(usize::BITS as usize), open: 0 }
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        self.ranges.clear();
+        self.closed.clear();
+        self.open = 0;
+    }
+
     #[inline]
     fn overlaps(&self, new: Access) -> bool {
-        let first = self.0.partition_point(|old| (old.space, old.end) <= (new.space, new.start));
-        self.0.get(first).is_some_and(|old| old.space == new.space && old.start < new.end)
+        let overlaps_in = |list: &[Access]| {
+            let first = list.partition_point(|old| (old.space, old.end) <= (new.space, new.start));
+            list.get(first).is_some_and(|old| old.space == new.space && old.start < new.end)
+        };
+        overlaps_in(&self.ranges[self.open..]) || self.closed.iter().any(|list| overlaps_in(&self.ranges[list.clone()]))
     }
 
     #[inline]
     fn insert(&mut self, mut new: Access) {
-        let first = self.0.partition_point(|old| (old.space, old.end) < (new.space, new.start));
-        let touched = self.0[first..].iter().take_while(|old| old.space == new.space && old.start <= new.end).count();
-        if touched == 0 {
-            return self.0.insert(first, new);
+        if self.ranges.len() - self.open == MAX_OPEN {
+            self.close();
         }
-        new.start = new.start.min(self.0[first].start);
-        new.end = new.end.max(self.0[first + touched - 1].end);
-        self.0[first] = new;
-        self.0.drain(first + 1..first + touched);
+        let Self { ranges, open, .. } = self;
+        let first = *open + ranges[*open..].partition_point(|old| (old.space, old.end) < (new.space, new.start));
+        let touched = ranges[first..].iter().take_while(|old| old.space == new.space && old.start <= new.end).count();
+        if touched == 0 {
+            return ranges.insert(first, new);
+        }
+        new.start = new.start.min(ranges[first].start);
+        new.end = new.end.max(ranges[first + touched - 1].end);
+        ranges[first] = new;
+        ranges.drain(first + 1..first + touched);
+    }
+
+    #[cold]
+    fn close(&mut self) {
+        let Self { ranges, closed, open } = self;
+        let mut start = *open;
+        while let Some(list) = closed.pop_if(|list| list.len() < 2 * (ranges.len() - start)) {
+            start = list.start;
+        }
+        // Unlike the stable sort, this one allocates nothing.
+        ranges[start..].sort_unstable_by_key(|range| (range.space, range.start));
+        let mut last = start;
+        for index in start + 1..ranges.len() {
+            let next = ranges[index];
+            if next.space == ranges[last].space && next.start <= ranges[last].end {
+                ranges[last].end = ranges[last].end.max(next.end);
+            } else {
+                last += 1;
+                ranges[last] = next;
+            }
+        }
+        *open = last + 1;
+        ranges.truncate(*open);
+        closed.push(start..*open);
     }
 }
 

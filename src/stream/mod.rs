@@ -2,7 +2,7 @@
 
 mod recorder;
 
-pub use recorder::{Kept, Recorder, Recording};
+pub use recorder::{Kept, Recorder, Recording, Use};
 
 use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;

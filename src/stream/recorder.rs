@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::memory::{BLOCK, Span};
 use crate::queue::{Batch, Packet};
 use crate::sync::lock;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -25,15 +25,27 @@ pub struct Recording {
     pub batch: Batch,
     /// Those offsets, in order.
     pub temporaries: Vec<Range<u64>>,
-    /// The other memory that the commands touch, keyed by the allocation's address.
-    pub kept: BTreeMap<usize, Kept>,
+    /// The other memory that the commands touch.
+    pub kept: Vec<Kept>,
+    /// For each command, the parts of `kept` that it touches.
+    pub uses: Vec<Vec<Use>>,
+    /// Positions in `kept`, keyed by the allocation's address.
+    positions: HashMap<usize, usize>,
 }
 
 /// An allocation that a graph keeps alive.
 pub struct Kept {
     pub allocation: Arc<Allocation>,
-    /// From the first byte that is written to the last.
-    pub written: Option<Range<u64>>,
+    /// The ranges of it that commands write, in no order. They may overlap.
+    pub written: Vec<Range<u64>>,
+}
+
+/// A command's use of a kept allocation.
+#[derive(Clone, Copy)]
+pub struct Use {
+    /// The allocation's position among those kept.
+    pub kept: usize,
+    pub writes: bool,
 }
 
 impl Recorder {
@@ -64,21 +76,10 @@ impl Recorder {
     /// As for `Stream::enqueue`.
     pub unsafe fn push<'a>(&self, packet: &Packet, memory: impl Iterator<Item = (Bytes<'a>, bool)>) -> Result<()> {
         self.with(|recording| {
-            for (bytes, writes) in
-                memory.filter(|(bytes, _)| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number))
-            {
-                let owner =
-                    bytes.owner.expect("only ring segments and pinned buffers have no owner, and neither is recorded");
-                let kept = recording
-                    .kept
-                    .entry(Arc::as_ptr(owner).addr())
-                    .or_insert_with(|| Kept { allocation: owner.clone(), written: None });
-                if writes {
-                    let (start, end) = (bytes.offset(), bytes.offset() + bytes.size());
-                    kept.written =
-                        Some(kept.written.take().map_or(start..end, |old| old.start.min(start)..old.end.max(end)));
-                }
-            }
+            let kept =
+                memory.filter(|(bytes, _)| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number));
+            let uses = kept.map(|(bytes, writes)| recording.keep(bytes, writes)).collect();
+            recording.uses.push(uses);
             recording.batch.push(packet);
             Ok(())
         })
@@ -90,5 +91,20 @@ impl Recorder {
                 .as_mut()
                 .ok_or_else(|| Error::invalid_argument("record", "this stream's recording has ended"))?,
         )
+    }
+}
+
+impl Recording {
+    fn keep(&mut self, bytes: Bytes, writes: bool) -> Use {
+        let owner = bytes.owner.expect("only ring segments and pinned buffers have no owner, and neither is recorded");
+        let position = *self.positions.entry(Arc::as_ptr(owner).addr()).or_insert_with(|| {
+            self.kept.push(Kept { allocation: owner.clone(), written: Vec::new() });
+            self.kept.len() - 1
+        });
+        let (written, range) = (&mut self.kept[position].written, bytes.offset()..bytes.offset() + bytes.size());
+        if writes && written.last() != Some(&range) {
+            written.push(range);
+        }
+        Use { kept: position, writes }
     }
 }

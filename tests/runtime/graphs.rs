@@ -184,3 +184,28 @@ fn measuring_a_graph_leaves_its_buffers_as_they_were() {
         assert_eq!(stream.to_vec(&buffer).unwrap(), data);
     }
 }
+
+#[test]
+fn a_recording_can_return_a_value_and_an_error_of_the_callers_own_type() {
+    #[derive(Debug, PartialEq)]
+    enum Failure {
+        Ours,
+        Lapilli(Error),
+    }
+
+    impl From<Error> for Failure {
+        fn from(error: Error) -> Self {
+            Self::Lapilli(error)
+        }
+    }
+
+    let device = device();
+    let stream = device.stream();
+    let mut buffer = stream.zeros::<u32>(2).unwrap();
+    let (graph, value) = stream.record_with(|stream| stream.fill(&mut buffer, 7).map(|()| "filled")).unwrap();
+    stream.replay(&graph).unwrap();
+    assert_eq!((stream.to_vec(&buffer).unwrap(), value), (vec![7, 7], "filled"));
+    assert_eq!(stream.record_with(|_| Err::<(), _>(Failure::Ours)).unwrap_err(), Failure::Ours);
+    let nested = stream.record_with(|stream| stream.record_with(|_| Ok::<_, Failure>(())));
+    assert!(matches!(nested, Err(Failure::Lapilli(Error::InvalidArgument { .. }))));
+}

@@ -7,10 +7,14 @@ mod devices;
 mod dispatch;
 #[path = "../common/fixtures.rs"]
 mod fixtures;
+mod fragmentation;
 mod graphs;
+mod growth;
 mod handles;
 mod imitation;
+mod lifetimes;
 mod memory;
+mod patterns;
 mod pipelines;
 #[cfg(feature = "profile")]
 mod profile;
