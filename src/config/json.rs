@@ -1,5 +1,6 @@
 //! JSON as editors save it. Unlike `serde_json::Value`, an object here keeps a key that is repeated.
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use std::fmt;
 
@@ -17,19 +18,15 @@ pub enum Value {
 
 /// Reads UTF-8 or UTF-16, with or without a byte-order mark. A blank file is an empty object.
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| rest.is_empty())
+    // `decode` follows a byte-order mark. UTF-16 without one shows in its first character, which in JSON is ASCII.
+    let unmarked = match bytes {
+        [_, 0, ..] => UTF_16LE,
+        [0, _, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    // With no mark, the first character tells: in JSON it is ASCII.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.filter(|text| !text.contains('\0')).ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    match text.trim_start_matches('\u{feff}') {
+    let (text, _, is_malformed) = unmarked.decode(bytes);
+    match &*text {
+        _ if is_malformed => Err("it is neither UTF-8 nor UTF-16; save it as UTF-8".to_owned()),
         text if text.trim().is_empty() => Ok(Value::Object(Vec::new())),
         text => serde_json::from_str(text).map_err(|error| format!("it is not valid JSON: {error}")),
     }
