@@ -14,10 +14,11 @@ pub(crate) mod npy;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use bytemuck::cast_slice;
 use clap::Parser;
-use lapilli::Device;
 use lapilli::fft::{Complex, Planner, Sample};
+use lapilli::{Device, Feature};
 
 use self::npy::Array;
 
@@ -25,9 +26,9 @@ use self::npy::Array;
 #[derive(Parser)]
 #[command(name = "fft")]
 pub(crate) struct Options {
-    /// A .npy file of float32, float64, complex64 or complex128
+    /// A .npy file of integers, floats or complex numbers
     input: PathBuf,
-    /// The .npy file to write, which is complex and of the same precision
+    /// The .npy file to write, which is complex64 for float16, float32 and complex64, and otherwise complex128
     output: PathBuf,
     /// The inverse transform, of a complex array
     #[arg(long)]
@@ -46,20 +47,43 @@ pub(crate) fn run(device: &Device, options: &Options) -> Result<()> {
     let (axes, shape) = (options.axes, &array.shape);
     ensure!(axes > 0, "--axes must be at least 1");
     ensure!(axes <= shape.len(), "--axes is {axes}, but the array's shape {shape:?} has {} axes", shape.len());
-    match array.dtype.as_str() {
-        "float32" | "float64" if options.inverse => bail!("--inverse takes a complex array, and this one is real"),
-        "float32" => transform::<f32>(device, options, array),
-        "float64" => transform::<f64>(device, options, array),
-        "complex64" => transform::<Complex<f32>>(device, options, array),
-        "complex128" => transform::<Complex<f64>>(device, options, array),
-        other => bail!("the array's dtype is {other}, and must be float32, float64, complex64 or complex128"),
+    let is_complex = array.dtype.starts_with('c');
+    ensure!(is_complex || !options.inverse, "--inverse takes a complex array, and this one is real");
+    let mut output_shape = shape.clone();
+    if !is_complex {
+        output_shape[shape.len() - 1] = shape[shape.len() - 1] / 2 + 1;
     }
+
+    // As in numpy, integers are transformed in double precision.
+    let is_single = matches!(array.dtype.as_str(), "f2" | "f4" | "c8");
+    if !is_single && device.caps().has(Feature::Float64) {
+        if matches!(array.dtype.as_str(), "i8" | "u8") && array.values.iter().any(|x| x.abs() >= 2f64.powi(53)) {
+            eprintln!("warning: precision is lost, because integers beyond 2^53 are rounded to float64");
+        }
+        let spectrum = match is_complex {
+            true => transform::<Complex<f64>>(device, options, shape, cast_slice(&array.values))?,
+            false => transform::<f64>(device, options, shape, &array.values)?,
+        };
+        return npy::write(&options.output, &output_shape, spectrum);
+    }
+    let values: Vec<_> = array.values.iter().map(|&value| value as f32).collect();
+    let spectrum = match is_complex {
+        true => transform::<Complex<f32>>(device, options, shape, cast_slice(&values))?,
+        false => transform::<f32>(device, options, shape, &values)?,
+    };
+    if is_single {
+        return npy::write(&options.output, &output_shape, spectrum);
+    }
+    let overflows = array.values.iter().all(|x| x.is_finite()) && !spectrum.iter().all(|z| z.is_finite());
+    ensure!(!overflows, "the device has no float64, and the result is beyond the range of float32");
+    eprintln!("warning: precision is lost, because the device has no float64 and the transform ran in float32");
+    npy::write(&options.output, &output_shape, spectrum.iter().map(|z| Complex::<f64>::new(z.re.into(), z.im.into())))
 }
 
-fn transform<S: Sample>(device: &Device, options: &Options, array: Array) -> Result<()> {
-    let (stream, mut shape) = (device.stream(), array.shape.clone());
+fn transform<S: Sample>(device: &Device, options: &Options, shape: &[usize], values: &[S]) -> Result<Vec<S::Spectral>> {
+    let stream = device.stream();
     let plan = Planner::new(device).plan::<S>(&shape[shape.len() - options.axes..])?;
-    let input = stream.upload(&array.into_vec::<S>())?;
+    let input = stream.upload(values)?;
     let mut output = stream.zeros::<S::Spectral>(input.len() / plan.signal_len() * plan.spectrum_len())?;
     if options.inverse {
         // Here `S` is complex, so the casts only tell the compiler that it is its own spectral type.
@@ -67,10 +91,5 @@ fn transform<S: Sample>(device: &Device, options: &Options, array: Array) -> Res
     } else {
         plan.forward(&stream, &input, &mut output)?;
     }
-
-    if let Some(last) = shape.last_mut().filter(|_| size_of::<S>() < size_of::<S::Spectral>()) {
-        *last = *last / 2 + 1;
-    }
-    let dtype = format!("complex{}", 8 * size_of::<S::Spectral>());
-    npy::write(&options.output, &dtype, &shape, &stream.to_vec(&output)?)
+    Ok(stream.to_vec(&output)?)
 }

@@ -1,83 +1,64 @@
-//! Wraps a prompt in the model's own chat template.
+//! The special tokens and the chat template that a model keeps beside its tokenizer.
 
+use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value, context};
-use serde::Deserialize;
+use regex::Regex;
+use serde_json::Value as Json;
 
 use super::files;
 
-#[derive(Default, Deserialize)]
-struct TokenizerConfig {
-    chat_template: Option<Templates>,
-    bos_token: Option<Token>,
-    eos_token: Option<Token>,
-    pad_token: Option<Token>,
-    unk_token: Option<Token>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Templates {
-    One(String),
-    Named(Vec<NamedTemplate>),
-}
-
-#[derive(Deserialize)]
-struct NamedTemplate {
-    name: String,
-    template: String,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Token {
-    Plain(String),
-    Detailed { content: String },
-}
-
-impl Templates {
-    fn into_default(self) -> Option<String> {
-        match self {
-            Self::One(template) => Some(template),
-            Self::Named(all) => all.into_iter().find(|one| one.name == "default").map(|one| one.template),
-        }
+/// The text of each special token, by a name such as `eos_token`. `additional_special_tokens` is a list of them.
+pub fn special_tokens(folder: &Path) -> Result<BTreeMap<String, Value>> {
+    let read = |name| files::read_json_or_default::<BTreeMap<String, Json>>(&folder.join(name));
+    let mut sources = [read(files::TOKENIZER_CONFIG)?, read(files::SPECIAL_TOKENS)?];
+    // The later source wins. In transformers, the map overrides only a configuration in the older layout.
+    if sources[0].contains_key("added_tokens_decoder") {
+        sources.reverse();
     }
+    let text = |token: &Json| token.as_str().or(token["content"].as_str()).map(Value::from);
+    let tokens = sources.into_iter().flatten().filter_map(|(name, value)| match value {
+        Json::Array(list) if name.ends_with("_tokens") => Some((name, list.iter().filter_map(text).collect())),
+        _ => text(&value).filter(|_| name.ends_with("_token")).map(|token| (name, token)),
+    });
+    Ok(tokens.collect())
 }
 
 /// The text of a conversation in which the user has said `message`, up to where the answer begins.
 pub fn render(folder: &Path, message: &str) -> Result<String> {
-    let config: TokenizerConfig = files::read_json_or_default(&folder.join(files::TOKENIZER_CONFIG))?;
-    let path = folder.join(files::CHAT_TEMPLATE);
-    let template = if path.exists() {
-        files::read_text(&path)?
-    } else {
-        config.chat_template.and_then(Templates::into_default).context("the model has no chat template: use --raw")?
-    };
-
     // Templates are written for Python's Jinja, as transformers sets it up.
     let mut jinja = Environment::new();
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    jinja.add_function("raise_exception", |reason: String| -> Result<(), Error> {
-        Err(Error::new(ErrorKind::InvalidOperation, reason))
+    jinja.add_function("raise_exception", |reason: String| {
+        Err::<(), _>(Error::new(ErrorKind::InvalidOperation, reason))
     });
+    jinja.add_function("strftime_now", |format: &str| {
+        let mut text = String::new();
+        write!(text, "{}", chrono::Local::now().format(format)).map(|()| text).map_err(Error::from)
+    });
+    special_tokens(folder)?.into_iter().for_each(|(name, token)| jinja.add_global(name, token));
 
-    let text = |token| match token {
-        Some(Token::Plain(content) | Token::Detailed { content }) => Value::from(content),
-        None => Value::UNDEFINED,
+    // A `generation` block marks text for training. Like an empty `with`, it renders its body in a scope of its own.
+    let template = read_template(folder)?.replace("\r\n", "\n");
+    let template = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")?.replace_all(&template, "${1}with${2}");
+    let messages = vec![context! { role => "user", content => message }];
+    let variables = context! { messages, add_generation_prompt => true, tools => (), documents => () };
+    jinja.render_str(&template, variables).context("the chat template failed (--raw skips it)")
+}
+
+fn read_template(folder: &Path) -> Result<String> {
+    if folder.join(files::CHAT_TEMPLATE).exists() {
+        return files::read_text(&folder.join(files::CHAT_TEMPLATE));
+    }
+    let config: Json = files::read_json_or_default(&folder.join(files::TOKENIZER_CONFIG))?;
+    let template = match &config["chat_template"] {
+        Json::Array(named) => named.iter().find(|one| one["name"] == "default").map(|one| &one["template"]),
+        only => Some(only),
     };
-    let variables = context! {
-        messages => vec![context! { role => "user", content => message }],
-        add_generation_prompt => true,
-        tools => (),
-        documents => (),
-        bos_token => text(config.bos_token),
-        eos_token => text(config.eos_token),
-        pad_token => text(config.pad_token),
-        unk_token => text(config.unk_token),
-    };
-    jinja.render_str(&template.replace("\r\n", "\n"), variables).context("the chat template failed (--raw skips it)")
+    Ok(template.and_then(Json::as_str).context("the model has no chat template: use --raw")?.to_owned())
 }

@@ -41,6 +41,11 @@ impl Checkpoint {
     /// The tensors that `config` calls for. One that is missing, misshapen or left over is an error.
     pub fn weights(&self, config: &Config) -> Result<Weights<'_>> {
         let mut tensors = self.tensors()?;
+        // Tied matrices may be stored under either name.
+        if config.tied && !tensors.contains_key(weights::EMBEDDING) {
+            let output = tensors.remove(weights::OUTPUT);
+            tensors.extend(output.map(|output| (weights::EMBEDDING.to_owned(), output)));
+        }
         // As in transformers, an output matrix that is stored is used, whatever the configuration says.
         let config = Config { tied: config.tied && !tensors.contains_key(weights::OUTPUT), ..*config };
         let weights = Weights::collect(&config, |name, shape| {

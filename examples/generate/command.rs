@@ -11,7 +11,7 @@ use lapilli::ml::Sampling;
 
 use super::check;
 use super::checkpoint::Checkpoint;
-use super::config::{self, Config};
+use super::config::Config;
 use super::continuation::{self, Continuation};
 use super::decoder::Decoder;
 use super::hub::Hub;
@@ -49,23 +49,20 @@ impl Command<'_> {
     fn continue_prompt(&mut self) -> Result<()> {
         let folder = Hub::from_env().locate(&self.options.model)?;
         let config = Config::read(&folder)?;
-        let stop_tokens = config::read_stop_tokens(&folder)?;
         let tokenizer = text::read_tokenizer(&folder)?;
+        let stop_tokens = text::stop_tokens(&tokenizer, &folder)?;
         let prompt = text::encode(&tokenizer, &folder, &self.options.prompt, self.options.raw)?;
         let limit = self.limit(&config, prompt.len(), DEFAULT_TOKENS)?;
         let mut decoder = self.load(&config, Checkpoint::open(&folder)?.weights(&config)?, prompt.len() + limit)?;
 
         let continuation = self.profiled(|command| {
-            let mut text = TextStream::new(&tokenizer);
+            // A raw continuation is part of the prompt's text, and an answer is a text of its own.
+            let mut text = TextStream::after(&tokenizer, if command.options.raw { &prompt } else { &[] })?;
             let continuation = continuation::generate(&mut decoder, &prompt, limit, |token| {
-                let is_read = command.print(&text.push(token)?)?;
-                Ok(if is_read && !stop_tokens.contains(&token) {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                })
+                let goes_on = !stop_tokens.contains(&token) && command.print(&text.push(token)?)?;
+                Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             })?;
-            command.print(&text.finish()?)?;
+            command.print(&text.flush()?)?;
             // The line ends on the log, so that the output is exactly the model's text.
             command.report("");
             Ok(continuation)
@@ -122,7 +119,7 @@ impl Command<'_> {
         if self.options.temperature > 0.0 {
             let seed = self.options.seed.unwrap_or_else(|| fastrand::u64(..));
             self.report(format_args!("seed: {seed}"));
-            decoder.set_sampling(Some(Sampling::new(self.options.temperature).seed(seed)));
+            decoder.set_sampling(Sampling::new(self.options.temperature).seed(seed));
         }
         if self.options.check {
             let error = check::compare(&mut decoder, config, &weights, 0..CHECKED_POSITIONS)?;

@@ -59,10 +59,10 @@ impl Config {
     }
 }
 
-/// The tokens that end a text.
+/// The tokens that end a text according to the model's configuration.
 pub fn read_stop_tokens(folder: &Path) -> Result<Vec<u32>> {
     #[derive(Deserialize)]
-    #[serde(untagged)]
+    #[serde(untagged, expecting = "expected a token id, which is not negative, or a list of them")]
     enum Ids {
         One(u32),
         Many(Vec<u32>),

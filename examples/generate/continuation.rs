@@ -8,6 +8,8 @@ use lapilli::PendingRead;
 
 use super::decoder::Decoder;
 
+const NOT_FINITE: &str = "the logits are not finite: are the weights sound?";
+
 /// The tokens that followed a prompt, and the time that they took.
 pub struct Continuation {
     pub tokens: Vec<u32>,
@@ -33,6 +35,7 @@ pub fn generate(
     decoder.set_token(last)?;
     decoder.stream().finish()?;
 
+    let vocabulary = decoder.vocabulary();
     let start = Instant::now();
     let mut tokens = Vec::new();
     let mut steps = (0..limit).map(|_| queue_step(decoder));
@@ -41,18 +44,15 @@ pub fn generate(
         // The device chooses each token itself, so it can start on the next before the host has seen this one.
         ahead = steps.next().transpose()?;
         let token = read.wait()?[0];
+        // `ml::sample` gives an id past any vocabulary if a logit is NaN, or if none is finite.
+        ensure!((token as usize) < vocabulary, "no token could be chosen, because {NOT_FINITE}");
         tokens.push(token);
         if on_token(token)?.is_break() {
             break;
         }
     }
     let elapsed = start.elapsed();
-
-    // A NaN stays in the cache, so the last logits show it.
-    ensure!(
-        decoder.logits()?.iter().all(|logit| logit.is_finite()),
-        "the logits are not finite: are the weights sound?"
-    );
+    ensure!(decoder.logits()?.iter().all(|logit| logit.is_finite()), NOT_FINITE);
     Ok(Continuation { tokens, elapsed })
 }
 

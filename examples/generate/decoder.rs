@@ -6,7 +6,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::{Result, ensure};
-use lapilli::ml::{self, Input, Projection, Reduction, Sampling, f16};
+use lapilli::ml::{self, Input, Projection, Sampling, f16};
 use lapilli::{Buffer, Graph, PendingRead, Stream};
 
 use super::config::Config;
@@ -38,8 +38,7 @@ struct Model {
     /// A batch of the prompt, or at the start the current token.
     tokens: Buffer<u32>,
     logits: Buffer<f32>,
-    /// `None` takes the likeliest token.
-    sampling: Option<Sampling>,
+    sampling: Sampling,
 }
 
 impl Decoder {
@@ -54,7 +53,7 @@ impl Decoder {
             output: weights.output.map(|output| Matrix::upload(stream, output)).transpose()?,
             tokens: stream.zeros(BATCH)?,
             logits: stream.zeros(config.vocabulary)?,
-            sampling: None,
+            sampling: Sampling::new(0.0),
         };
         Ok(Self { stream: stream.clone(), model, graphs: HashMap::new(), len: 0, capacity })
     }
@@ -63,8 +62,12 @@ impl Decoder {
         &self.stream
     }
 
-    /// Sets how tokens are chosen. At first, and with `None`, it is the likeliest.
-    pub fn set_sampling(&mut self, sampling: Option<Sampling>) {
+    pub fn vocabulary(&self) -> usize {
+        self.model.logits.len()
+    }
+
+    /// Sets how tokens are chosen. At first, the likeliest is taken.
+    pub fn set_sampling(&mut self, sampling: Sampling) {
         self.model.sampling = sampling;
         self.graphs.clear();
     }
@@ -90,7 +93,7 @@ impl Decoder {
     }
 
     fn set_tokens(&mut self, tokens: &[u32]) -> Result<()> {
-        let vocabulary = self.model.logits.len();
+        let vocabulary = self.vocabulary();
         for &token in tokens {
             ensure!((token as usize) < vocabulary, "token {token} is outside the model's vocabulary of {vocabulary}");
         }
@@ -168,11 +171,7 @@ impl Model {
         let (batch, output) = (self.state.batch(1)?, self.output.as_ref().unwrap_or(&self.embedding));
         let normed = Input::new(batch.residual).rms_norm(&self.norm, batch.config.norm_epsilon);
         ml::project(stream, normed, output.tensor()?, &mut self.logits, Projection::new())?;
-        let token = self.tokens.slice_mut(..1)?;
-        match self.sampling {
-            // The position numbers the draw, so each replay has random numbers of its own.
-            Some(sampling) => ml::sample(stream, &self.logits, batch.positions, token, sampling),
-            None => ml::reduce(stream, &self.logits, token, Reduction::ArgMax, 0),
-        }
+        // The position numbers the draw, so each replay has random numbers of its own.
+        ml::sample(stream, &self.logits, batch.positions, self.tokens.slice_mut(..1)?, self.sampling)
     }
 }

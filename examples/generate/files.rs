@@ -10,6 +10,7 @@ pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub const WEIGHTS: &str = "model.safetensors";
 pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
@@ -20,8 +21,11 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
+/// Reads a JSON file. The error for a bad value names its key.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?).with_context(|| format!("cannot parse {}", path.display()))
+    let context = || format!("cannot parse {}", path.display());
+    let json: serde_json::Value = serde_json::from_str(&read_text(path)?).with_context(context)?;
+    serde_path_to_error::deserialize(json).with_context(context)
 }
 
 /// Reads a JSON file that a model may do without.

@@ -86,7 +86,8 @@ impl Hub {
             ensure!(snapshot.get(files::WEIGHTS_INDEX)?, "it has no weights in the safetensors format");
             shard_names(&folder)?.iter().try_for_each(|shard| snapshot.require(shard))?;
         }
-        for optional in [files::GENERATION_CONFIG, files::TOKENIZER_CONFIG, files::CHAT_TEMPLATE] {
+        for optional in [files::GENERATION_CONFIG, files::TOKENIZER_CONFIG, files::SPECIAL_TOKENS, files::CHAT_TEMPLATE]
+        {
             // Another program may have cached the model without asking for these.
             if let Err(error) = snapshot.get(optional) {
                 eprintln!("warning: {error:#}");

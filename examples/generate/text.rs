@@ -1,12 +1,11 @@
 //! From text to tokens, and from tokens back to text as they arrive.
 
-use std::mem;
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
-use tokenizers::Tokenizer;
+use tokenizers::{DecodeStreamError, Tokenizer, step_decode_stream};
 
-use super::{chat, files};
+use super::{chat, config, files};
 
 pub fn read_tokenizer(folder: &Path) -> Result<Tokenizer> {
     let path = folder.join(files::TOKENIZER);
@@ -26,42 +25,41 @@ pub fn encode(tokenizer: &Tokenizer, folder: &Path, prompt: &str, raw: bool) -> 
     Ok(encoding.get_ids().to_vec())
 }
 
-/// Decodes tokens one by one. A token may end inside a character, so its text may have to wait for the next.
+/// The tokens that end a text: those of the model's configuration, and the tokenizer's `eos_token`.
+pub fn stop_tokens(tokenizer: &Tokenizer, folder: &Path) -> Result<Vec<u32>> {
+    let end = chat::special_tokens(folder)?.get("eos_token").and_then(|token| tokenizer.token_to_id(token.as_str()?));
+    Ok(config::read_stop_tokens(folder)?.into_iter().chain(end).collect())
+}
+
+/// The tokenizer's streaming decoder, with its state kept here so that it can start after a prompt and be flushed.
 pub struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
-    /// The tokens of the last piece given out, since a token can read differently at the start of a text.
-    previous: Vec<u32>,
-    pending: Vec<u32>,
+    /// The first `shown` of these decode to `prefix`, which has been given out. The rest are held back.
+    tokens: Vec<u32>,
+    prefix: String,
+    shown: usize,
 }
 
 impl<'a> TextStream<'a> {
-    pub fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, previous: Vec::new(), pending: Vec::new() }
+    /// Decodes what follows `context`. A SentencePiece token has a leading space only after other text.
+    pub fn after(tokenizer: &'a Tokenizer, context: &[u32]) -> Result<Self> {
+        let prefix = tokenizer.decode(context, true).map_err(Error::from_boxed)?;
+        Ok(Self { tokenizer, tokens: context.to_vec(), prefix, shown: context.len() })
     }
 
-    /// The text that `token` completes, which may be none.
+    /// The text that `token` completes, which is empty if the token ends inside a character.
     pub fn push(&mut self, token: u32) -> Result<String> {
-        self.pending.push(token);
-        let piece = self.pending_text()?;
-        if piece.is_empty() || piece.ends_with(char::REPLACEMENT_CHARACTER) {
-            return Ok(String::new());
+        match step_decode_stream(self.tokenizer, vec![token], true, &mut self.tokens, &mut self.prefix, &mut self.shown)
+        {
+            // With byte fallback, one stray byte garbles the bytes before it too, which have been given out.
+            Err(error) if error.is::<DecodeStreamError>() => self.flush(),
+            piece => Ok(piece.map_err(Error::from_boxed)?.unwrap_or_default()),
         }
-        self.previous = mem::take(&mut self.pending);
-        Ok(piece)
     }
 
-    /// The text still held back.
-    pub fn finish(self) -> Result<String> {
-        self.pending_text()
-    }
-
-    fn pending_text(&self) -> Result<String> {
-        let decode = |tokens: &[u32]| self.tokenizer.decode(tokens, true).map_err(Error::from_boxed);
-        let both = decode(&[self.previous.as_slice(), &self.pending].concat())?;
-        match both.strip_prefix(&decode(&self.previous)?) {
-            Some(piece) => Ok(piece.to_owned()),
-            // With byte fallback, one stray byte garbles the run of bytes before it too.
-            None => decode(&self.pending),
-        }
+    /// The text that is held back.
+    pub fn flush(&mut self) -> Result<String> {
+        *self = Self::after(self.tokenizer, &self.tokens[self.shown..])?;
+        Ok(self.prefix.clone())
     }
 }

@@ -6,6 +6,7 @@ use lapilli::ml::{bf16, f16};
 use super::config::Config;
 use super::quantize::Quantization;
 
+pub const EMBEDDING: &str = "model.embed_tokens.weight";
 pub const OUTPUT: &str = "lm_head.weight";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +101,7 @@ impl<'a> Weights<'a> {
     pub fn collect(config: &Config, mut tensor: impl FnMut(&str, &[usize]) -> Result<Tensor<'a>>) -> Result<Self> {
         let table = [config.vocabulary, config.width];
         Ok(Self {
-            embedding: tensor("model.embed_tokens.weight", &table)?,
+            embedding: tensor(EMBEDDING, &table)?,
             layers: (0..config.layers)
                 .map(|i| Layer::collect(config, |name, shape| tensor(&format!("model.layers.{i}.{name}"), shape)))
                 .collect::<Result<_>>()?,

@@ -3,7 +3,7 @@
 use crate::files::{Kind, Photo};
 use crate::options::{Filters, Geometry, Map, Options};
 use crate::scene;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use lapilli::Stream;
 use lapilli::image::{self, Channels, Format, Haze, Image, ImageBuffer, ImageMut, Orientation, Pipeline, Sample};
 use std::fs;
@@ -14,15 +14,15 @@ const DARKEST_STOPS: f32 = -16.0;
 
 pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     let (Options { input, output, .. }, kind) = (options, Kind::of(&options.output)?);
-    let has_alpha = options.alpha || kind != Kind::Npy;
-    let photo = if input.as_os_str() == "scene" { scene::landscape() } else { Photo::read(input, has_alpha)? };
+    let mut photo =
+        if input.as_os_str() == "scene" { scene::landscape() } else { Photo::read(input, kind, options.alpha)? };
     let image = ImageBuffer::upload(stream, &photo.pixels, photo.size, photo.format)?;
     let mut work = Work { stream, image, is_changed: false };
 
-    work.orient(photo.orientation)?;
+    work.orient(photo.source.orientation)?;
     work.reshape(&options.geometry)?;
     work.filter(&options.filters)?;
-    let (edit, stored) = (options.edit(), kind.sample(photo.format.sample()));
+    let (edit, stored) = (options.edit(), kind.sample(photo.format.sample(), options.show.is_some()));
     if edit.is_some() || options.show.is_some() {
         work.set_fourth_plane_aside()?;
     }
@@ -34,6 +34,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     }
     if let Some(map) = options.show {
         work.show(map, options)?;
+        photo.source.profile = None;
         if matches!(map, Map::LogLuminance) && kind != Kind::Npy {
             work.shade_stops()?;
         }
@@ -41,8 +42,12 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
 
     // Encoding a JPEG again would change it, and so would taking an array of doubles through f32.
     let must_encode = work.is_changed || (options.quality.is_some() && kind != Kind::Npy);
-    if !must_encode && photo.kind == Some(kind) {
+    if !must_encode && photo.source.kind == Some(kind) {
         return fs::write(output, fs::read(input)?).with_context(|| format!("cannot write {}", output.display()));
+    }
+    if let Some(value) = photo.source.largest_rounded {
+        ensure!((value as f32).is_finite(), "the array holds {value:e}, which is beyond the range of float32");
+        eprintln!("warning: precision is lost, because the stages compute in float32");
     }
     if kind == Kind::Jpeg && work.channels() == Channels::Rgba {
         work.convert(Format::new(Channels::Premultiplied, Sample::F32))?;

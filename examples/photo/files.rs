@@ -1,14 +1,27 @@
-//! PNG, JPEG and .npy files. Pictures are taken to be sRGB, and arrays to be linear.
+//! PNG, JPEG and .npy files.
 
-use crate::npy;
+use crate::npy::{self, Array};
 use anyhow::{Context, Result, bail, ensure};
 use bytemuck::pod_collect_to_vec;
+use half::f16;
+use image::codecs::{jpeg::JpegEncoder, png, png::PngEncoder};
+use image::{ColorType, ImageDecoder, ImageEncoder, ImageFormat, ImageReader};
 use lapilli::image::{Channels, Format, Orientation, Sample};
+use moxcms::ColorProfile;
 use std::{fs, io::Cursor, path::Path};
-use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
 /// A header that asks for more is refused before the memory is taken.
-const MAX_BYTES: usize = 1 << 31;
+const MAX_BYTES: u64 = 1 << 31;
+
+/// The formats that a picture's pixels are stored in.
+const COLOR_TYPES: [(ColorType, Format); 6] = [
+    (ColorType::L8, Format::new(Channels::Gray, Sample::Srgb8)),
+    (ColorType::Rgb8, Format::new(Channels::Rgb, Sample::Srgb8)),
+    (ColorType::Rgba8, Format::new(Channels::Rgba, Sample::Srgb8)),
+    (ColorType::L16, Format::new(Channels::Gray, Sample::Srgb16)),
+    (ColorType::Rgb16, Format::new(Channels::Rgb, Sample::Srgb16)),
+    (ColorType::Rgba16, Format::new(Channels::Rgba, Sample::Srgb16)),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -21,13 +34,23 @@ pub struct Photo {
     pub size: [u32; 2],
     pub format: Format,
     pub pixels: Vec<u8>,
-    pub orientation: Orientation,
-    /// That of the file it came from, by its contents.
+    pub source: Source,
+}
+
+/// What a file says besides its pixels.
+#[derive(Default)]
+pub struct Source {
+    /// Found from the file's contents, and not from its name.
     pub kind: Option<Kind>,
-    /// Whether it came as H×W×1, and so goes back as that.
-    pub has_channel_axis: bool,
-    /// Whether it came as doubles.
-    pub is_wide: bool,
+    pub orientation: Orientation,
+    /// The ICC color profile.
+    pub profile: Option<Vec<u8>>,
+    /// Whether the array is H×W×1, and so is written back with that shape.
+    has_channel_axis: bool,
+    /// Whether the array's type holds more than `f32`, and so is written back as float64.
+    is_wide: bool,
+    /// The largest magnitude among the array's values that `f32` does not hold exactly.
+    pub largest_rounded: Option<f64>,
 }
 
 impl Kind {
@@ -40,10 +63,11 @@ impl Kind {
         }
     }
 
-    /// The samples that such a file gets, for a picture that came with these.
-    pub fn sample(self, source: Sample) -> Sample {
+    /// The sample type of such a file, for a source with the given one. In an array, a map needs floats.
+    pub fn sample(self, source: Sample, is_map: bool) -> Sample {
         match (self, source) {
             (Self::Png, Sample::Srgb16) | (Self::Npy, Sample::F16) => source,
+            (Self::Npy, Sample::U8 | Sample::U16) if !is_map => source,
             (Self::Npy, _) => Sample::F32,
             _ => Sample::Srgb8,
         }
@@ -52,160 +76,134 @@ impl Kind {
 
 impl Photo {
     pub fn new(size: [u32; 2], format: Format, pixels: Vec<u8>) -> Self {
-        Self {
-            size,
-            format,
-            pixels,
-            orientation: Orientation::Upright,
-            kind: None,
-            has_channel_axis: false,
-            is_wide: false,
-        }
+        Self { size, format, pixels, source: Source::default() }
     }
 
-    /// `has_alpha` says whether the last of an array's four channels is straight alpha.
-    pub fn read(path: &Path, has_alpha: bool) -> Result<Self> {
-        let context = || format!("cannot read {}", path.display());
-        if Kind::of(path)? == Kind::Npy {
-            return Self::from_array(npy::Array::read(path)?, has_alpha).with_context(context);
-        }
-        let bytes = fs::read(path).with_context(context)?;
-        let (kind, photo) = match bytes.starts_with(b"\x89PNG") {
-            true => (Kind::Png, Self::from_png(&bytes)),
-            false => (Kind::Jpeg, Self::from_jpeg(&bytes)),
+    /// Reads a file whose result will be of the kind `target`. `has_alpha` makes an array's fourth channel alpha.
+    pub fn read(path: &Path, target: Kind, has_alpha: bool) -> Result<Self> {
+        let photo = match Kind::of(path)? {
+            Kind::Npy => Self::from_array(&Array::read(path)?, target != Kind::Npy, has_alpha),
+            _ => fs::read(path).map_err(Into::into).and_then(|bytes| Self::decode(&bytes)),
         };
-        Ok(Self {
-            kind: Some(kind),
-            orientation: orientation(&bytes).unwrap_or_default(),
-            ..photo.with_context(context)?
-        })
+        photo.with_context(|| format!("cannot read {}", path.display()))
     }
 
     pub fn write(&self, path: &Path, quality: u8) -> Result<()> {
-        let bytes = match Kind::of(path)? {
+        let (mut bytes, compression) = (Vec::new(), png::CompressionType::Default);
+        let encoded = match Kind::of(path)? {
             Kind::Npy => return self.write_array(path),
-            Kind::Png => self.to_png(),
-            Kind::Jpeg => self.to_jpeg(quality),
+            Kind::Png => self.encode(PngEncoder::new_with_quality(&mut bytes, compression, png::FilterType::Adaptive)),
+            Kind::Jpeg => self.encode(JpegEncoder::new_with_quality(&mut bytes, quality)),
         };
-        bytes.and_then(|bytes| Ok(fs::write(path, bytes)?)).with_context(|| format!("cannot write {}", path.display()))
+        encoded.and_then(|()| Ok(fs::write(path, bytes)?)).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn from_array(array: npy::Array, has_alpha: bool) -> Result<Self> {
+    fn from_array(array: &Array, for_picture: bool, has_alpha: bool) -> Result<Self> {
         let (height, width, channels) = match array.shape[..] {
             [height, width] | [height, width, 1] => (height, width, Channels::Gray),
             [height, width, 2] => (height, width, Channels::Pair),
             [height, width, 3] => (height, width, Channels::Rgb),
-            [height, width, 4] => (height, width, if has_alpha { Channels::Rgba } else { Channels::Premultiplied }),
+            [height, width, 4] if has_alpha || for_picture => (height, width, Channels::Rgba),
+            [height, width, 4] => (height, width, Channels::Premultiplied),
             _ => bail!("its shape is {:?}, and not H×W or H×W×C with 1 to 4 channels", array.shape),
         };
-        let (has_channel_axis, is_wide) = (array.shape.len() == 3, array.dtype == "float64");
+        // Imaging libraries hold a picture's own samples in uint8 or uint16, so those pass into a picture unchanged.
+        let [byte, word] = if for_picture { [Sample::Srgb8, Sample::Srgb16] } else { [Sample::U8, Sample::U16] };
+        let values = array.values.iter().copied();
         let (sample, pixels) = match array.dtype.as_str() {
-            "float16" => (Sample::F16, array.into_vec()),
-            "float32" => (Sample::F32, array.into_vec()),
-            "float64" => {
-                (Sample::F32, array.into_vec().into_iter().flat_map(|x: f64| (x as f32).to_ne_bytes()).collect())
-            }
-            dtype => bail!("it holds {dtype}, and not floats"),
+            "c8" | "c16" => bail!("it holds complex numbers"),
+            "u1" => (byte, values.clone().map(|x| x as u8).collect()),
+            "u2" => (word, values.clone().flat_map(|x| (x as u16).to_ne_bytes()).collect()),
+            "f2" => (Sample::F16, values.clone().flat_map(|x| f16::from_f64(x).to_ne_bytes()).collect()),
+            _ => (Sample::F32, values.clone().flat_map(|x| (x as f32).to_ne_bytes()).collect()),
         };
-        let size = [width.try_into()?, height.try_into()?];
-        Ok(Self {
+        let source = Source {
             kind: Some(Kind::Npy),
-            has_channel_axis,
-            is_wide,
-            ..Self::new(size, Format::new(channels, sample), pixels)
+            has_channel_axis: array.shape.len() == 3,
+            is_wide: matches!(array.dtype.as_str(), "f8" | "i4" | "u4" | "i8" | "u8"),
+            largest_rounded: values
+                .filter(|&x| x.is_finite() && f64::from(x as f32) != x)
+                .map(f64::abs)
+                .reduce(f64::max),
+            ..Source::default()
+        };
+        Ok(Self {
+            size: [width.try_into()?, height.try_into()?],
+            format: Format::new(channels, sample),
+            pixels,
+            source,
         })
     }
 
     fn write_array(&self, path: &Path) -> Result<()> {
         let shape = [self.size[1] as usize, self.size[0] as usize, self.format.channels().count()];
-        let shape = &shape[..if self.has_channel_axis || shape[2] > 1 { 3 } else { 2 }];
-        if self.format.sample() == Sample::F16 {
-            return npy::write::<u16>(path, "float16", shape, &pod_collect_to_vec(&self.pixels));
+        let (shape, pixels) =
+            (&shape[..if self.source.has_channel_axis || shape[2] > 1 { 3 } else { 2 }], &self.pixels);
+        let floats = pixels.as_chunks().0.iter().copied().map(f32::from_ne_bytes);
+        match self.format.sample() {
+            Sample::U8 => npy::write(path, shape, pixels.iter().copied()),
+            Sample::U16 => npy::write::<u16>(path, shape, pod_collect_to_vec(pixels)),
+            Sample::F16 => npy::write::<f16>(path, shape, pod_collect_to_vec(pixels)),
+            _ if self.source.is_wide => npy::write(path, shape, floats.map(f64::from)),
+            _ => npy::write(path, shape, floats),
         }
-        let values: Vec<f32> = pod_collect_to_vec(&self.pixels);
-        match self.is_wide {
-            true => npy::write(path, "float64", shape, &values.into_iter().map(f64::from).collect::<Vec<_>>()),
-            false => npy::write(path, "float32", shape, &values),
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+        let kind = match reader.format() {
+            Some(ImageFormat::Png) => Kind::Png,
+            Some(ImageFormat::Jpeg) => Kind::Jpeg,
+            _ => bail!("it is neither a PNG nor a JPEG"),
+        };
+        let mut decoder = reader.into_decoder()?;
+        ensure!(decoder.total_bytes() <= MAX_BYTES, "it is too large");
+        let orientation = Orientation::from_exif(decoder.orientation()?.to_exif().into()).unwrap_or_default();
+        let source = Source { kind: Some(kind), orientation, profile: decoder.icc_profile()?, ..Source::default() };
+        if kind == Kind::Jpeg {
+            ensure_whole_jpeg(bytes)?;
         }
+        let picture = match image::DynamicImage::from_decoder(decoder)? {
+            gray if gray.color() == ColorType::La8 => gray.into_rgba8().into(),
+            gray if gray.color() == ColorType::La16 => gray.into_rgba16().into(),
+            picture => picture,
+        };
+        let (_, format) =
+            COLOR_TYPES.into_iter().find(|row| row.0 == picture.color()).context("its pixels are floats")?;
+        Ok(Self { size: [picture.width(), picture.height()], format, pixels: picture.into_bytes(), source })
     }
 
-    fn from_png(bytes: &[u8]) -> Result<Self> {
-        let mut decoder = png::Decoder::new(Cursor::new(bytes));
-        decoder.set_transformations(png::Transformations::EXPAND);
-        let mut reader = decoder.read_info()?;
-        let len = reader.output_buffer_size().filter(|&len| len <= MAX_BYTES).context("it is too large")?;
-        let mut pixels = vec![0; len];
-        let frame = reader.next_frame(&mut pixels)?;
-        pixels.truncate(frame.buffer_size());
-        let sample = if frame.bit_depth == png::BitDepth::Sixteen { Sample::Srgb16 } else { Sample::Srgb8 };
-        let channels = match frame.color_type.samples() {
-            1 => Channels::Gray,
-            3 => Channels::Rgb,
-            _ => Channels::Rgba,
-        };
-        if frame.color_type == png::ColorType::GrayscaleAlpha {
-            let pairs = pixels.chunks(2 * sample.bytes()).map(|pixel| pixel.split_at(sample.bytes()));
-            pixels = pairs.flat_map(|(gray, alpha)| [gray, gray, gray, alpha]).flatten().copied().collect();
+    fn encode(&self, mut encoder: impl ImageEncoder) -> Result<()> {
+        let (colors, _) =
+            COLOR_TYPES.into_iter().find(|row| row.1 == self.format).context("two channels make no picture")?;
+        if let Some(profile) = self.source.profile.as_deref().and_then(|profile| fit_profile(profile, colors)) {
+            encoder.set_icc_profile(profile)?;
         }
-        Ok(Self::new([frame.width, frame.height], Format::new(channels, sample), swap_big_endian(pixels, sample)))
-    }
-
-    fn to_png(&self) -> Result<Vec<u8>> {
-        let (mut bytes, sample) = (Vec::new(), self.format.sample());
-        let mut encoder = png::Encoder::new(&mut bytes, self.size[0], self.size[1]);
-        encoder.set_depth(if sample == Sample::Srgb16 { png::BitDepth::Sixteen } else { png::BitDepth::Eight });
-        encoder.set_color(match self.format.channels().count() {
-            1 => png::ColorType::Grayscale,
-            3 => png::ColorType::Rgb,
-            4 => png::ColorType::Rgba,
-            _ => bail!("two channels make no picture"),
-        });
-        let mut writer = encoder.write_header()?;
-        writer.write_image_data(&swap_big_endian(self.pixels.clone(), sample))?;
-        writer.finish()?;
-        Ok(bytes)
-    }
-
-    fn from_jpeg(bytes: &[u8]) -> Result<Self> {
-        ensure!(bytes.starts_with(b"\xff\xd8"), "it is neither a PNG nor a JPEG");
-        // Unless it is strict, the decoder fills in the rest of a file that is cut short.
-        let options = DecoderOptions::default().set_strict_mode(true).set_max_width(1 << 16).set_max_height(1 << 16);
-        let mut decoder = zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(bytes), options);
-        decoder.decode_headers()?;
-        let (space, channels) = match decoder.input_colorspace() {
-            Some(ColorSpace::Luma) => (ColorSpace::Luma, Channels::Gray),
-            _ => (ColorSpace::RGB, Channels::Rgb),
-        };
-        decoder.set_options(options.jpeg_set_out_colorspace(space));
-        decoder.output_buffer_size().filter(|&len| len <= MAX_BYTES).context("it is too large")?;
-        let (width, height) = decoder.dimensions().context("it has no size")?;
-        Ok(Self::new([width as u32, height as u32], Format::new(channels, Sample::Srgb8), decoder.decode()?))
-    }
-
-    fn to_jpeg(&self, quality: u8) -> Result<Vec<u8>> {
-        let colors = match self.format.channels() {
-            Channels::Gray => jpeg_encoder::ColorType::Luma,
-            Channels::Rgb => jpeg_encoder::ColorType::Rgb,
-            _ => bail!("two channels make no picture"),
-        };
-        let [Ok(width), Ok(height)] = self.size.map(u16::try_from) else { bail!("a JPEG's sides end at 65,535") };
-        let mut bytes = Vec::new();
-        jpeg_encoder::Encoder::new(&mut bytes, quality).encode(&self.pixels, width, height, colors)?;
-        Ok(bytes)
+        Ok(encoder.write_image(&self.pixels, self.size[0], self.size[1], colors.into())?)
     }
 }
 
-/// Between PNG's byte order and this machine's.
-fn swap_big_endian(mut pixels: Vec<u8>, sample: Sample) -> Vec<u8> {
-    if sample.bytes() == 2 {
-        pixels.as_chunks_mut().0.iter_mut().for_each(|pair| *pair = u16::from_be_bytes(*pair).to_ne_bytes());
-    }
-    pixels
+/// `image` silently paints the missing part of a JPEG gray. In incremental mode, its decoder reports the early end.
+fn ensure_whole_jpeg(bytes: &[u8]) -> Result<()> {
+    use zune_jpeg::zune_core::{bytestream::ZCursor, options::DecoderOptions};
+    let options = DecoderOptions::default().set_strict_mode(false).set_max_width(1 << 16).set_max_height(1 << 16);
+    let mut decoder = zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    decoder.set_incremental_mode(true);
+    decoder.decode().map(drop).context("it is damaged or cut short")
 }
 
-/// Cameras write broken EXIF data often enough that it is no error: what can be read counts.
-fn orientation(file: &[u8]) -> Option<Orientation> {
-    let fields = exif::Reader::new().continue_on_error(true).read_from_container(&mut Cursor::new(file));
-    let fields = fields.or_else(|error| error.distill_partial_result(drop)).ok()?;
-    Orientation::from_exif(fields.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)?)
+/// The source's profile in a form that is valid for the result's channels. A gray source can end in color, and then
+/// each channel gets its tone curve. A CMYK profile does not describe the decoded pixels.
+fn fit_profile(profile: &[u8], colors: ColorType) -> Option<Vec<u8>> {
+    // The header names the profile's color space in these bytes.
+    match (profile.get(16..20)?, colors.has_color()) {
+        (b"RGB ", true) | (b"GRAY", false) => Some(profile.to_vec()),
+        (b"GRAY", true) => {
+            let (gray, mut rgb) = (ColorProfile::new_from_slice(profile).ok()?, ColorProfile::new_srgb());
+            [rgb.red_trc, rgb.green_trc, rgb.blue_trc] = [(); 3].map(|()| gray.gray_trc.clone());
+            (rgb.cicp, rgb.description) = (None, gray.description);
+            rgb.encode().ok()
+        }
+        _ => None,
+    }
 }

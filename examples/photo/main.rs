@@ -1,4 +1,4 @@
-//! Edits a photograph, or an array of floats, on the GPU. `docs/image.md` has examples.
+//! Edits a photograph, or an array of numbers, on the GPU. `docs/image.md` has examples.
 
 #[path = "../common/mod.rs"]
 mod common;

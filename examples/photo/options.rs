@@ -6,12 +6,12 @@ use clap::{Args, Parser, ValueEnum};
 use lapilli::image::{Adjustments, Edit, Eye, Filter, Haze, Hue, Local, Noise, Orientation, Warp};
 use std::path::PathBuf;
 
-/// Edits a PNG, a JPEG or a .npy array of floats on the GPU.
+/// Edits a PNG, a JPEG or a .npy array on the GPU.
 ///
 /// The stages run in the order of this help, in linear light, and edges repeat the nearest pixel. With no flags the
 /// picture is only turned upright, as its EXIF data says. A file that needs no change is copied, metadata and all; any
-/// other is written with none. An array is H×W or H×W×C, and gets no color conversion. The corrections, the
-/// adjustments and the finish work in color, so they make three channels of one.
+/// other keeps only its color profile. An array is H×W or H×W×C, and between arrays there is no color conversion. The
+/// corrections, the adjustments and the finish work in color, so they make three channels of one.
 #[derive(Parser)]
 #[command(name = "photo")]
 pub struct Options {

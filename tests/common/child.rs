@@ -26,3 +26,15 @@ pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && text.contains("1 passed"), "{}: {text}", output.status);
 }
+
+/// Runs `body` in a process of its own, and gives what it printed on standard error. In that process, it gives `None`.
+pub fn stderr_of(body: impl FnOnce()) -> Option<String> {
+    if is_child() {
+        body();
+        return None;
+    }
+    let output = command().output().unwrap();
+    let text = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{}: {text}", output.status);
+    Some(text)
+}

@@ -22,7 +22,7 @@ use crate::{assert_fails_with, common};
 const PROMPT: &str = "abb";
 
 /// Continues the prompt, and gives the log.
-fn run(folder: &Path, arguments: &[&str], output: &mut dyn Write) -> Result<String> {
+pub fn run(folder: &Path, arguments: &[&str], output: &mut dyn Write) -> Result<String> {
     run_on(&common::device(), folder, arguments, output)
 }
 
@@ -34,12 +34,12 @@ fn run_on(device: &Device, folder: &Path, arguments: &[&str], output: &mut dyn W
     Ok(String::from_utf8(log)?)
 }
 
-fn last_line(log: &str) -> &str {
+pub fn last_line(log: &str) -> &str {
     log.lines().last().unwrap()
 }
 
 /// The greedy continuation of the prompt, by the CPU reference.
-fn expected_tokens(folder: &Path, count: usize) -> Vec<u32> {
+pub fn expected_tokens(folder: &Path, count: usize) -> Vec<u32> {
     let (config, checkpoint) = (Config::read(folder).unwrap(), Checkpoint::open(folder).unwrap());
     let weights = checkpoint.weights(&config).unwrap();
     let mut reference = Reference::new(&config, &weights);
@@ -59,9 +59,9 @@ fn the_output_is_the_continuation_and_the_log_ends_with_the_rate() {
     let log = run(folder.path(), &["--tokens", "20", "--check"], &mut output).unwrap();
 
     let tokenizer = text::read_tokenizer(folder.path()).unwrap();
-    let mut stream = TextStream::new(&tokenizer);
+    let mut stream = TextStream::after(&tokenizer, &[260]).unwrap();
     let text: String = expected_tokens(folder.path(), 20).into_iter().map(|id| stream.push(id).unwrap()).collect();
-    assert_eq!(String::from_utf8(output).unwrap(), text + &stream.finish().unwrap());
+    assert_eq!(String::from_utf8(output).unwrap(), text + &stream.flush().unwrap());
     assert!(log.starts_with("device: ") && log.contains("match the CPU reference"), "{log}");
     assert!(last_line(&log).starts_with("20 tokens after a prompt of 4: ") && log.ends_with(" tokens/s\n"), "{log}");
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::assert_fails_with;
 use crate::generate::hub::Hub;
-use crate::tiny::Tiny;
+use crate::tiny::{Tiny, write_json};
 
 const MODEL: &str = "owner/tiny";
 
@@ -84,6 +84,7 @@ fn a_model_is_downloaded_once_and_then_needs_no_request() {
         let mut tiny = Tiny::plain();
         tiny.shards = shards;
         let hub = Fixture::serving(&tiny);
+        write_json(hub.model.path(), "special_tokens_map.json", &json!({}));
         let folder = hub.locate(MODEL).unwrap();
         assert_eq!(folder, hub.cache.path().join("models--owner--tiny/snapshots/c0ffee"));
         hub.assert_is_copied_to(&folder);

@@ -7,9 +7,11 @@ mod common;
 mod generate;
 
 mod command;
+mod folders;
 mod forms;
 mod hub;
 mod refusals;
+mod templates;
 mod text;
 mod tiny;
 

@@ -11,9 +11,9 @@ use crate::tiny::{FIRST_BYTE, Tiny, write_json};
 
 fn pieces(tokens: &[u32]) -> Vec<String> {
     let tokenizer = text::read_tokenizer(Tiny::plain().write().path()).unwrap();
-    let mut stream = TextStream::new(&tokenizer);
+    let mut stream = TextStream::after(&tokenizer, &[]).unwrap();
     let mut pieces: Vec<_> = tokens.iter().map(|&token| stream.push(token).unwrap()).collect();
-    pieces.push(stream.finish().unwrap());
+    pieces.push(stream.flush().unwrap());
     pieces
 }
 
@@ -75,4 +75,14 @@ fn a_missing_or_failing_template_is_reported() {
     assert_fails_with(chat::render(folder.path(), "a"), "no chat template: use --raw");
     fs::write(folder.path().join("chat_template.jinja"), "{{ raise_exception('needs a system message') }}").unwrap();
     assert_fails_with(chat::render(folder.path(), "a"), "needs a system message");
+}
+
+#[test]
+fn no_part_of_the_context_is_given_out_again() {
+    let tokenizer = text::read_tokenizer(Tiny::plain().write().path()).unwrap();
+    for context in ["a", "é", "a\u{fffd}"] {
+        let mut stream = TextStream::after(&tokenizer, &spelled(context.as_bytes())).unwrap();
+        let text: String = spelled("日".as_bytes()).into_iter().map(|token| stream.push(token).unwrap()).collect();
+        assert_eq!(text + &stream.flush().unwrap(), "日", "after {context}");
+    }
 }

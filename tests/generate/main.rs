@@ -112,9 +112,9 @@ fn prompts_and_chats_become_the_tokens_of_transformers() {
 fn streamed_tokens_become_the_text_of_transformers() {
     let tokenizer = text::read_tokenizer(&FOLDER).unwrap();
     for case in &REFERENCE.cases {
-        let mut stream = TextStream::new(&tokenizer);
+        let mut stream = TextStream::after(&tokenizer, &case.prompt_ids).unwrap();
         let pieces: String = case.continuation_ids.iter().map(|&token| stream.push(token).unwrap()).collect();
-        assert_eq!(pieces + &stream.finish().unwrap(), case.text);
+        assert_eq!(pieces + &stream.flush().unwrap(), case.text);
     }
 }
 

@@ -27,6 +27,9 @@ mod picture;
 #[path = "../image/reference.rs"]
 mod reference;
 
+mod arrays;
+mod pictures;
+
 use clap::Parser;
 use files::{Kind, Photo};
 use harness::*;
@@ -52,7 +55,7 @@ impl Folder {
             &self.1.stream(),
             &Options::try_parse_from(files.into_iter().chain(flags.iter().map(Into::into)))?,
         )?;
-        Photo::read(&self.path(output), false)
+        Photo::read(&self.path(output), Kind::Npy, false)
     }
 
     fn bytes(&self, name: &str) -> Vec<u8> {
@@ -102,7 +105,7 @@ fn a_file_is_copied_only_if_it_is_of_the_kind_asked_for_and_no_quality_is_given(
         fs::write(folder.path(name), &commented).unwrap();
         folder.run(name, "out.jpg", &[]).unwrap();
         assert_eq!(folder.bytes("out.jpg"), commented);
-        assert!(folder.run(name, "out.png", &[]).unwrap().kind == Some(Kind::Png));
+        assert!(folder.run(name, "out.png", &[]).unwrap().source.kind == Some(Kind::Png));
     }
     folder.run("in.jpg", "out.jpg", &["--quality", "10"]).unwrap();
     let encoded = folder.bytes("out.jpg");
@@ -143,12 +146,12 @@ fn a_jpeg_shows_what_is_transparent_over_black() {
 #[test]
 fn doubles_come_back_as_doubles_and_are_rounded_only_by_a_stage() {
     let folder = Folder::new();
-    npy::write(&folder.path("in.npy"), "float64", &[1, 2], &[0.1f64, -7.3]).unwrap();
+    npy::write(&folder.path("in.npy"), &[1, 2], [0.1f64, -7.3]).unwrap();
     for (flags, expected) in [(&[][..], [0.1, -7.3]), (&["--orient", "2"], [-7.3f32, 0.1].map(f64::from))] {
         folder.run("in.npy", "out.npy", flags).unwrap();
         let array = npy::Array::read(&folder.path("out.npy")).unwrap();
-        assert_eq!((array.dtype.as_str(), &array.shape[..]), ("float64", &[1, 2][..]));
-        assert_eq!(array.into_vec::<f64>(), expected);
+        assert_eq!((array.dtype.as_str(), &array.shape[..]), ("f8", &[1, 2][..]));
+        assert_eq!(array.values, expected);
     }
 }
 
@@ -157,7 +160,7 @@ fn maps_can_be_seen_in_a_picture_and_a_mask_is_shown_as_it_is_applied() {
     let folder = Folder::new();
     // The fourth plane is no alpha, so it does not change the mask.
     let grays = [0.0, 1.0 / 16.0, 1.0].map(|gray: f32| [gray, gray, gray, 0.5]);
-    npy::write(&folder.path("in.npy"), "float32", &[1, 3, 4], grays.as_flattened()).unwrap();
+    npy::write(&folder.path("in.npy"), &[1, 3, 4], grays.concat()).unwrap();
     assert_eq!(folder.run("in.npy", "out.png", &["--show", "log-luminance"]).unwrap().pixels, [0, 191, 255]);
 
     let shows = |flags: &[&str], expected: [f64; 3]| {
@@ -177,7 +180,7 @@ fn an_array_is_filtered_as_it_is() {
     for (channels, shape) in [(GRAY, &[9, 14][..]), (GRAY, &[9, 14, 1]), (FOUR, &[9, 14, 4])] {
         let mut source = Picture::random(1, [14, 9], channels);
         source.values.iter_mut().for_each(|value| *value = 8.0 * *value - 4.0);
-        npy::write(&folder.path("in.npy"), "float32", shape, &source.values).unwrap();
+        npy::write(&folder.path("in.npy"), shape, source.values.clone()).unwrap();
         let run = |flags| {
             let photo = folder.run("in.npy", "out.npy", flags).unwrap();
             assert_eq!(npy::Array::read(&folder.path("out.npy")).unwrap().shape.len(), shape.len());
@@ -192,7 +195,7 @@ fn an_array_is_filtered_as_it_is() {
 #[test]
 fn a_local_adjustment_reaches_only_its_mask() {
     let folder = Folder::new();
-    npy::write(&folder.path("in.npy"), "float32", &[1, 8, 4], &[0.1f32; 32]).unwrap();
+    npy::write(&folder.path("in.npy"), &[1, 8, 4], [0.1f32; 32]).unwrap();
     let flags = ["--exposure", "-1", "--local", "linear=3.9,0,4.1,0 invert exposure=2"];
     let values: Vec<[f32; 4]> = bytemuck::pod_collect_to_vec(&folder.run("in.npy", "out.npy", &flags).unwrap().pixels);
     assert!((values[3][0] - 0.05).abs() < 1e-4 && (values[4][0] - 0.2).abs() < 1e-4, "{values:?}");
@@ -206,14 +209,14 @@ fn bad_files_and_flags_are_named_and_nothing_is_written() {
         let bytes = fs::read(folder.path(name)).unwrap();
         fs::write(folder.path(&format!("cut_{name}")), &bytes[..bytes.len() / 2]).unwrap();
     }
-    npy::write(&folder.path("five.npy"), "float32", &[1, 1, 5], &[0f32; 5]).unwrap();
-    npy::write(&folder.path("bytes.npy"), "uint8", &[1, 1], &[0u8]).unwrap();
+    npy::write(&folder.path("five.npy"), &[1, 1, 5], [0f32; 5]).unwrap();
+    npy::write(&folder.path("complex.npy"), &[1, 1], [npyz::num_complex::Complex::new(0f32, 0.0)]).unwrap();
     let cases: [(_, &[_], _); 9] = [
         ("missing.png", &[], "missing.png"),
         ("cut_in.png", &[], "cannot read"),
         ("cut_in.jpg", &[], "cannot read"),
         ("five.npy", &[], "[1, 1, 5]"),
-        ("bytes.npy", &[], "uint8"),
+        ("complex.npy", &[], "complex numbers"),
         ("in.png", &["--resize", "0x4"], "above 0"),
         ("in.png", &["--crop", "9x9+60+0"], "not within 64×64"),
         ("in.png", &["--contrast", "5"], "`contrast` is 5"),
