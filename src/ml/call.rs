@@ -21,7 +21,6 @@ impl<'a> Call<'a> {
     }
 
     /// Runs the body of a public operation. Every error from it names this call, whichever kernel it arose in.
-    #[expect(dead_code, reason = "the operations have yet to use it")]
     #[inline]
     pub fn run<T>(self, body: impl FnOnce(Self) -> Result<T>) -> Result<T> {
         body(self).map_err(|error| error.in_call(self.name))

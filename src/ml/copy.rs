@@ -33,26 +33,28 @@ const MIN_TILED_LEN: usize = 8;
 /// # Ok::<(), lapilli::Error>(())
 /// ```
 pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<TensorMut<'a>>) -> Result<()> {
-    let (call, x, out) = (Call::new(stream, "ml::copy"), x.into(), out.into());
-    call.ensure_converts(("x", &x), ("out", &out.view()))?;
-    if x.len() != out.len() || x.shape() == out.shape() {
-        return copy_alike(call, x, out);
-    }
-    if let Ok(x) = x.reshape(out.shape()) {
-        return copy_alike(call, x, out);
-    }
-    if let Ok(out) = out.reshape(x.shape()) {
-        return copy_alike(call, x, out);
-    }
+    let (x, out) = (x.into(), out.into());
+    Call::new(stream, "ml::copy").run(|call| {
+        call.ensure_converts(("x", &x), ("out", &out.view()))?;
+        if x.len() != out.len() || x.shape() == out.shape() {
+            return copy_alike(call, x, out);
+        }
+        if let Ok(x) = x.reshape(out.shape()) {
+            return copy_alike(call, x, out);
+        }
+        if let Ok(out) = out.reshape(x.shape()) {
+            return copy_alike(call, x, out);
+        }
 
-    // No strides give either the other's shape, but a contiguous tensor takes both.
-    call.ensure_disjoint("x", &x, &out)?;
-    let dtype = out.dtype();
-    // SAFETY: the first copy writes every element before the second reads it.
-    let mut scratch = unsafe { stream.uninit::<u8>(x.len() * dtype.block_bytes())? };
-    let packed = TensorMut::from_bytes(&mut scratch, dtype, x.shape())?;
-    copy_alike(call, x, packed)?;
-    copy_alike(call, packed.reshape(out.shape())?.into(), out)
+        // No strides give either the other's shape, but a contiguous tensor takes both.
+        call.ensure_disjoint("x", &x, &out)?;
+        let dtype = out.dtype();
+        // SAFETY: the first copy writes every element before the second reads it.
+        let mut scratch = unsafe { stream.uninit::<u8>(x.len() * dtype.block_bytes())? };
+        let packed = TensorMut::from_bytes(&mut scratch, dtype, x.shape())?;
+        copy_alike(call, x, packed)?;
+        copy_alike(call, packed.reshape(out.shape())?.into(), out)
+    })
 }
 
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {

@@ -135,7 +135,7 @@ pub fn unary<'a>(
     out: impl Into<TensorMut<'a>>,
     function: impl Into<Unary>,
 ) -> Result<()> {
-    map(Call::new(stream, "ml::unary"), function.into().function(), ("x", x.into()), None, out.into())
+    Call::new(stream, "ml::unary").run(|call| map(call, function.into().function(), ("x", x.into()), None, out.into()))
 }
 
 macro_rules! binary {
@@ -149,8 +149,8 @@ macro_rules! binary {
             b: impl Into<Tensor<'a>>,
             out: impl Into<TensorMut<'a>>,
         ) -> Result<()> {
-            let call = Call::new(stream, concat!("ml::", stringify!($name)));
-            map(call, Operation::$operation.into(), ("a", a.into()), Some(("b", b.into())), out.into())
+            Call::new(stream, concat!("ml::", stringify!($name)))
+                .run(|call| map(call, Operation::$operation.into(), ("a", a.into()), Some(("b", b.into())), out.into()))
         }
     )*};
 }
@@ -176,7 +176,8 @@ pub fn gated<'a>(
     gating: impl Into<Gating>,
 ) -> Result<()> {
     let function = Function { activation: gating.into().activation, ..Operation::Gate.into() };
-    map(Call::new(stream, "ml::gated"), function, ("gate", gate.into()), Some(("up", up.into())), out.into())
+    Call::new(stream, "ml::gated")
+        .run(|call| map(call, function, ("gate", gate.into()), Some(("up", up.into())), out.into()))
 }
 
 fn map(call: Call, function: Function, a: (&str, Tensor), b: Option<(&str, Tensor)>, out: TensorMut) -> Result<()> {

@@ -38,18 +38,20 @@ pub fn gather<'a>(
     indices: impl Into<Tensor<'a>>,
     out: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
-    let (call, table, indices, out) = (Call::new(stream, "ml::gather"), table.into(), indices.into(), out.into());
-    if table.dtype().is_quantized() {
-        call.ensure_float("out", &out.view())?;
-    } else {
-        call.ensure_converts(("table", &table), ("out", &out.view()))?;
-    }
-    call.ensure_disjoint("table", &table, &out)?;
-    call.ensure_disjoint("indices", &indices, &out)?;
-    let lookup = Lookup::new(call, ("out", out.into()), indices, table)?;
-    lookup
-        .pieces(call)?
-        .try_for_each(|piece| lookup.launch(call, piece, false, piece.of(table, TABLE)?, piece.of_mut(out, ROWS)?))
+    let (table, indices, out) = (table.into(), indices.into(), out.into());
+    Call::new(stream, "ml::gather").run(|call| {
+        if table.dtype().is_quantized() {
+            call.ensure_float("out", &out.view())?;
+        } else {
+            call.ensure_converts(("table", &table), ("out", &out.view()))?;
+        }
+        call.ensure_disjoint("table", &table, &out)?;
+        call.ensure_disjoint("indices", &indices, &out)?;
+        let lookup = Lookup::new(call, ("out", out.into()), indices, table)?;
+        lookup
+            .pieces(call)?
+            .try_for_each(|piece| lookup.launch(call, piece, false, piece.of(table, TABLE)?, piece.of_mut(out, ROWS)?))
+    })
 }
 
 /// Writes row `i` of `x` to row `indices[i]` of `table`. This is how keys and values get into a cache.
@@ -62,17 +64,19 @@ pub fn scatter<'a>(
     indices: impl Into<Tensor<'a>>,
     table: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
-    let (call, x, indices, table) = (Call::new(stream, "ml::scatter"), x.into(), indices.into(), table.into());
-    call.ensure_converts(("x", &x), ("table", &table.view()))?;
-    call.ensure_disjoint("x", &x, &table)?;
-    call.ensure_disjoint("indices", &indices, &table)?;
-    let lookup = Lookup::new(call, ("x", x), indices, table.into())?;
-    if table.is_empty() {
-        return Ok(());
-    }
-    lookup
-        .pieces(call)?
-        .try_for_each(|piece| lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, TABLE)?))
+    let (x, indices, table) = (x.into(), indices.into(), table.into());
+    Call::new(stream, "ml::scatter").run(|call| {
+        call.ensure_converts(("x", &x), ("table", &table.view()))?;
+        call.ensure_disjoint("x", &x, &table)?;
+        call.ensure_disjoint("indices", &indices, &table)?;
+        let lookup = Lookup::new(call, ("x", x), indices, table.into())?;
+        if table.is_empty() {
+            return Ok(());
+        }
+        lookup
+            .pieces(call)?
+            .try_for_each(|piece| lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, TABLE)?))
+    })
 }
 
 /// Dense rows, one index for each, and the table that the indices point into.

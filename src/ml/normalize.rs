@@ -65,33 +65,35 @@ pub fn softmax<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Softmax<'a>,
 ) -> Result<()> {
-    let (call, out, scale) = (Call::new(stream, "ml::softmax"), out.into(), options.scale);
-    call.ensure(scale.is_finite(), format_args!("the scale is {scale}, and must be finite"))?;
-    call.ensure_float("out", &out.view())?;
-    let x = call.float_like_output("x", x.into(), &out)?;
-    let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
+    let (out, scale) = (out.into(), options.scale);
+    Call::new(stream, "ml::softmax").run(|call| {
+        call.ensure(scale.is_finite(), format_args!("the scale is {scale}, and must be finite"))?;
+        call.ensure_float("out", &out.view())?;
+        let x = call.float_like_output("x", x.into(), &out)?;
+        let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
 
-    for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
-        let (x, out) = (piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?);
-        let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
-        let (team, one_tile) = team_for(call, &x)?;
-        let (x_access, out_access) = (access(&x), access(&out.view()));
-        let mask_access = mask.as_ref().map_or(ABSENT, access);
-        let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
-        let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
-        let push = softmax::Push {
-            shape: shape(&x),
-            x_strides: strides(&x),
-            mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
-            out_strides: strides(&out.view()),
-            scale,
-        };
-        let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
-        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
-        // access.
-        unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
-    }
-    Ok(())
+        for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
+            let (x, out) = (piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?);
+            let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
+            let (team, one_tile) = team_for(call, &x)?;
+            let (x_access, out_access) = (access(&x), access(&out.view()));
+            let mask_access = mask.as_ref().map_or(ABSENT, access);
+            let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
+            let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
+            let push = softmax::Push {
+                shape: shape(&x),
+                x_strides: strides(&x),
+                mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
+                out_strides: strides(&out.view()),
+                scale,
+            };
+            let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
+            // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
+            // access.
+            unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
+        }
+        Ok(())
+    })
 }
 
 /// The settings of an [`rms_norm`] or a [`layer_norm`].
@@ -155,7 +157,7 @@ pub fn rms_norm<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Norm<'a>,
 ) -> Result<()> {
-    normalize(Call::new(stream, "ml::rms_norm"), x.into(), out.into(), options, false)
+    Call::new(stream, "ml::rms_norm").run(|call| normalize(call, x.into(), out.into(), options, false))
 }
 
 /// `out = (x − mean(x)) / √(variance(x) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
@@ -167,7 +169,7 @@ pub fn layer_norm<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Norm<'a>,
 ) -> Result<()> {
-    normalize(Call::new(stream, "ml::layer_norm"), x.into(), out.into(), options, true)
+    Call::new(stream, "ml::layer_norm").run(|call| normalize(call, x.into(), out.into(), options, true))
 }
 
 fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, centered: bool) -> Result<()> {

@@ -97,58 +97,63 @@ pub fn pool2d<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Pool2d,
 ) -> Result<()> {
-    let (call, x, out) = (Call::new(stream, "ml::pool2d"), x.into(), out.into());
-    call.ensure_float("x", &x)?;
-    call.ensure_float("out", &out.view())?;
-    call.ensure_disjoint("x", &x, &out)?;
-    let ([images, channels, height, width], window) = (x.layout.dims, options.window);
-    let taps = window[0].saturating_mul(window[1]);
-    call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
-    let windows = options.windows(0, height).zip(options.windows(1, width));
-    let (rows, columns) = windows.ok_or_else(|| {
-        call.invalid(format!("{options:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
-    })?;
-    let (lens, own) = ([images, channels, rows, columns], out.shape());
-    call.ensure(out.view().layout.dims == lens, format_args!("`out` has the shape {own:?}, and must have {lens:?}"))?;
+    let (x, out) = (x.into(), out.into());
+    Call::new(stream, "ml::pool2d").run(|call| {
+        call.ensure_float("x", &x)?;
+        call.ensure_float("out", &out.view())?;
+        call.ensure_disjoint("x", &x, &out)?;
+        let ([images, channels, height, width], window) = (x.layout.dims, options.window);
+        let taps = window[0].saturating_mul(window[1]);
+        call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
+        let windows = options.windows(0, height).zip(options.windows(1, width));
+        let (rows, columns) = windows.ok_or_else(|| {
+            call.invalid(format!("{options:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
+        })?;
+        let (lens, own) = ([images, channels, rows, columns], out.shape());
+        call.ensure(
+            out.view().layout.dims == lens,
+            format_args!("`out` has the shape {own:?}, and must have {lens:?}"),
+        )?;
 
-    let (x, out) = (x.reshape(&x.layout.dims)?, out.reshape(&lens)?);
-    let steps = out.view().layout.steps;
-    let channels_last = steps[1] == 1;
-    let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
-    // A dispatch binds whole images, of which it may need only some windows.
-    const IMAGES: Axes = [Some(0), Some(1), None, None];
-    let split = call.split(lens, [(x, IMAGES), (out.into(), ELEMENTS)])?;
+        let (x, out) = (x.reshape(&x.layout.dims)?, out.reshape(&lens)?);
+        let steps = out.view().layout.steps;
+        let channels_last = steps[1] == 1;
+        let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
+        // A dispatch binds whole images, of which it may need only some windows.
+        const IMAGES: Axes = [Some(0), Some(1), None, None];
+        let split = call.split(lens, [(x, IMAGES), (out.into(), ELEMENTS)])?;
 
-    for piece in split.shortened(|lens| lens.iter().product::<usize>().saturating_mul(taps)).pieces() {
-        let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
-        let constants = Constants {
-            workgroup_size_x: PORTABLE_WORKGROUP,
-            operation: options.operation as u32,
-            channels_last,
-            x_access: if channels_last { access(&x) } else { element_access(&x) },
-            out_access: access(&out.view()),
-            ..Constants::DEFAULT
-        };
-        let kernel = Kernel::new(call.device(), constants)?;
-        let [image, window, stride, dilation] =
-            [[height, width], window, options.stride, options.dilation].map(|pair| pair.map(|len| len as u32));
-        let origin =
-            |axis: usize| (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis]);
-        let push = Push {
-            shape: shape(&out.view()),
-            x_strides: strides(&x),
-            out_strides: strides(&out.view()),
-            image,
-            window,
-            stride,
-            dilation,
-            origin: array::from_fn(|axis| origin(axis) as u32),
-        };
-        let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-        let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
-        // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only at
-        // places that it has found to lie in the image.
-        unsafe { launch.work(moved([x, out.view()]), loads).cost(4 * loads).dispatch(grid)? };
-    }
-    Ok(())
+        for piece in split.shortened(|lens| lens.iter().product::<usize>().saturating_mul(taps)).pieces() {
+            let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
+            let constants = Constants {
+                workgroup_size_x: PORTABLE_WORKGROUP,
+                operation: options.operation as u32,
+                channels_last,
+                x_access: if channels_last { access(&x) } else { element_access(&x) },
+                out_access: access(&out.view()),
+                ..Constants::DEFAULT
+            };
+            let kernel = Kernel::new(call.device(), constants)?;
+            let [image, window, stride, dilation] =
+                [[height, width], window, options.stride, options.dilation].map(|pair| pair.map(|len| len as u32));
+            let origin =
+                |axis: usize| (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis]);
+            let push = Push {
+                shape: shape(&out.view()),
+                x_strides: strides(&x),
+                out_strides: strides(&out.view()),
+                image,
+                window,
+                stride,
+                dilation,
+                origin: array::from_fn(|axis| origin(axis) as u32),
+            };
+            let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
+            let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
+            // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only at
+            // places that it has found to lie in the image.
+            unsafe { launch.work(moved([x, out.view()]), loads).cost(4 * loads).dispatch(grid)? };
+        }
+        Ok(())
+    })
 }

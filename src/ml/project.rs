@@ -128,7 +128,7 @@ pub fn project<'a>(
 ) -> Result<()> {
     let mut product = input.into().times(linear.into(), out.into());
     (product.fused.rope, product.fused.indices) = (projection.rope, projection.indices);
-    product.run(Call::new(stream, "ml::project"))
+    Call::new(stream, "ml::project").run(|call| product.run(call))
 }
 
 /// `out = activation(gate(input)) · up(input)`: the first half of a gated MLP, with the norm before it.
@@ -159,5 +159,5 @@ pub fn project_gated<'a>(
     let Gating { activation } = gating.into();
     let (mut product, gate) = (Matvec { activation, ..input.into().times(up.into(), out.into()) }, gate.into());
     (product.fused.gate, product.fused.gate_bias) = (Some(gate.weight), gate.bias);
-    product.run(Call::new(stream, "ml::project_gated"))
+    Call::new(stream, "ml::project_gated").run(|call| product.run(call))
 }

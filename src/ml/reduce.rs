@@ -82,7 +82,7 @@ pub fn reduce<'a>(
     reduction: Reduction,
     axis: usize,
 ) -> Result<()> {
-    reduce_along(Call::new(stream, "ml::reduce"), x.into(), out.into(), reduction, axis, false)
+    Call::new(stream, "ml::reduce").run(|call| reduce_along(call, x.into(), out.into(), reduction, axis, false))
 }
 
 /// The index of the largest score of each row, or `u32::MAX` if the row has a NaN or nothing above −∞.

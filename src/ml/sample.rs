@@ -53,26 +53,31 @@ pub fn sample<'a>(
     out: impl Into<TensorMut<'a>>,
     sampling: Sampling,
 ) -> Result<()> {
-    let (call, logits, draw, out) = (Call::new(stream, "ml::sample"), logits.into(), draw.into(), out.into());
-    let (Sampling { temperature, seed }, len) = (sampling, logits.len());
-    call.ensure(
-        temperature.is_finite() && temperature >= 0.0,
-        format_args!("the temperature is {temperature}, and must be finite and not negative"),
-    )?;
-    call.ensure_dtype("logits", &logits, DType::F32)?;
-    let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims[3] == len;
-    call.ensure(is_row, format_args!("`logits` is a {logits:?}, and must be one contiguous row that is not empty"))?;
-    call.ensure_one_u32("draw", &draw)?;
-    call.ensure_one_u32("out", &out.view())?;
-    call.split([1; 4], [(logits, WHOLE)])?;
+    let (logits, draw, out) = (logits.into(), draw.into(), out.into());
+    Call::new(stream, "ml::sample").run(|call| {
+        let (Sampling { temperature, seed }, len) = (sampling, logits.len());
+        call.ensure(
+            temperature.is_finite() && temperature >= 0.0,
+            format_args!("the temperature is {temperature}, and must be finite and not negative"),
+        )?;
+        call.ensure_dtype("logits", &logits, DType::F32)?;
+        let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims[3] == len;
+        call.ensure(
+            is_row,
+            format_args!("`logits` is a {logits:?}, and must be one contiguous row that is not empty"),
+        )?;
+        call.ensure_one_u32("draw", &draw)?;
+        call.ensure_one_u32("out", &out.view())?;
+        call.split([1; 4], [(logits, WHOLE)])?;
 
-    let constants = Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT };
-    let kernel = Kernel::new(call.device(), constants)?;
-    // SAFETY: the kernel writes every element before anything reads it.
-    let mut noisy = unsafe { stream.uninit::<f32>(len) }?;
-    let buffers = Buffers { logits: logits.bytes(), draw: draw.bytes().cast()?, out: noisy.view_mut() };
-    let push = Push { seed: [seed as u32, (seed >> 32) as u32], len: len as u32, temperature };
-    // SAFETY: the kernel touches `len` elements of `logits` and `noisy`, and one of `draw`.
-    unsafe { kernel.launch(stream, buffers, push).dispatch(groups(len, 4 * PORTABLE_WORKGROUP)) }?;
-    best_index(call, noisy.view().into(), out.reshape(&[1])?)
+        let constants = Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT };
+        let kernel = Kernel::new(call.device(), constants)?;
+        // SAFETY: the kernel writes every element before anything reads it.
+        let mut noisy = unsafe { stream.uninit::<f32>(len) }?;
+        let buffers = Buffers { logits: logits.bytes(), draw: draw.bytes().cast()?, out: noisy.view_mut() };
+        let push = Push { seed: [seed as u32, (seed >> 32) as u32], len: len as u32, temperature };
+        // SAFETY: the kernel touches `len` elements of `logits` and `noisy`, and one of `draw`.
+        unsafe { kernel.launch(stream, buffers, push).dispatch(groups(len, 4 * PORTABLE_WORKGROUP)) }?;
+        best_index(call, noisy.view().into(), out.reshape(&[1])?)
+    })
 }

@@ -8,6 +8,7 @@ mod attention;
 mod blocks;
 mod copy;
 mod elementwise;
+mod errors;
 mod gguf;
 mod harness;
 mod heap;

@@ -103,7 +103,8 @@ pub fn attention<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Attention<'a>,
 ) -> Result<()> {
-    attend(Call::new(stream, "ml::attention"), [query.into(), keys.into(), values.into()], out.into(), options)
+    Call::new(stream, "ml::attention")
+        .run(|call| attend(call, [query.into(), keys.into(), values.into()], out.into(), options))
 }
 
 fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: Attention<'a>) -> Result<()> {

@@ -115,30 +115,31 @@ pub fn conv2d<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Conv2d<'a>,
 ) -> Result<()> {
-    let call = Call::new(stream, "ml::conv2d");
-    let Some(convolution) = check(call, input.into(), filters.into(), out.into(), options)? else { return Ok(()) };
-    if direct::suits(&convolution) {
-        return direct::run(call, convolution);
-    }
-    let dtypes = [convolution.input.dtype(), convolution.filters.dtype()];
-    let run = |call: Call, convolution: Convolution, plan| {
-        let planner = Planner::new(call, plan, options.strategy.precision, dtypes)?;
-        match convolution.as_product()? {
-            Some(product) => product.simplified()?.run(call, &planner),
-            None => implicit::run(call, convolution, &planner),
+    Call::new(stream, "ml::conv2d").run(|call| {
+        let Some(convolution) = check(call, input.into(), filters.into(), out.into(), options)? else { return Ok(()) };
+        if direct::suits(&convolution) {
+            return direct::run(call, convolution);
         }
-    };
-    let Convolution { input, filters, epilogue, window, groups } = convolution;
-    let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());
-    let plan = options.strategy.plan_for(
-        call,
-        [input, filters, epilogue.out.view()],
-        key,
-        |call, input, filters, out, plan| {
-            run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
-        },
-    )?;
-    run(call, convolution, plan)
+        let dtypes = [convolution.input.dtype(), convolution.filters.dtype()];
+        let run = |call: Call, convolution: Convolution, plan| {
+            let planner = Planner::new(call, plan, options.strategy.precision, dtypes)?;
+            match convolution.as_product()? {
+                Some(product) => product.simplified()?.run(call, &planner),
+                None => implicit::run(call, convolution, &planner),
+            }
+        };
+        let Convolution { input, filters, epilogue, window, groups } = convolution;
+        let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());
+        let plan = options.strategy.plan_for(
+            call,
+            [input, filters, epilogue.out.view()],
+            key,
+            |call, input, filters, out, plan| {
+                run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
+            },
+        )?;
+        run(call, convolution, plan)
+    })
 }
 
 /// The operands with their channels as the last axis, or `None` if the output is empty.

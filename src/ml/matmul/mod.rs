@@ -160,22 +160,23 @@ pub fn matmul<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Matmul<'a>,
 ) -> Result<()> {
-    let call = Call::new(stream, "ml::matmul");
-    let Some(product) = check(call, a.into(), b.into(), out.into(), options)? else { return Ok(()) };
-    // With no depth there is only the epilogue, which any path can do.
-    let dtypes = if product.a.is_empty() { [DType::F32; 2] } else { [product.a.dtype(), product.b.dtype()] };
-    let precision = if product.a.is_empty() { Precision::Exact } else { options.strategy.precision };
-    let run = |call: Call, product: Product, plan| product.run(call, &Planner::new(call, plan, precision, dtypes)?);
+    Call::new(stream, "ml::matmul").run(|call| {
+        let Some(product) = check(call, a.into(), b.into(), out.into(), options)? else { return Ok(()) };
+        // With no depth there is only the epilogue, which any path can do.
+        let dtypes = if product.a.is_empty() { [DType::F32; 2] } else { [product.a.dtype(), product.b.dtype()] };
+        let precision = if product.a.is_empty() { Precision::Exact } else { options.strategy.precision };
+        let run = |call: Call, product: Product, plan| product.run(call, &Planner::new(call, plan, precision, dtypes)?);
 
-    let product = product.simplified()?;
-    if let Some(thin) = as_matvec(product, options.strategy) {
-        return thin.run(call);
-    }
-    let tensors = [product.a, product.b, product.epilogue.out.view()];
-    let plan = options.strategy.plan_for(call, tensors, (), |call, a, b, out, plan| {
-        run(call, Product { a, b, epilogue: Epilogue::plain(out) }, plan)
-    })?;
-    run(call, product, plan)
+        let product = product.simplified()?;
+        if let Some(thin) = as_matvec(product, options.strategy) {
+            return thin.run(call);
+        }
+        let tensors = [product.a, product.b, product.epilogue.out.view()];
+        let plan = options.strategy.plan_for(call, tensors, (), |call, a, b, out, plan| {
+            run(call, Product { a, b, epilogue: Epilogue::plain(out) }, plan)
+        })?;
+        run(call, product, plan)
+    })
 }
 
 /// A product of a few rows is bound by memory, and has kernels of its own.

@@ -68,37 +68,42 @@ impl<'a> RopeBuilder<'a> {
     /// Computes the frequencies and uploads them.
     pub fn build(self, stream: &Stream) -> Result<Rope> {
         let Self { head_size, rotated, base, pairing, scaling, factors, attention_factor } = self;
-        let (call, pairs) = (Call::new(stream, "ml::Rope"), rotated / 2);
-        call.ensure(
-            (2..=MAX_HEAD_SIZE).contains(&head_size),
-            format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
-        )?;
-        call.ensure(
-            rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
-            format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
-        )?;
-        call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
-        call.ensure(scaling.is_valid(), format_args!("{scaling:?} must be positive and finite, with low below high"))?;
-        call.ensure(
-            factors.is_none_or(|all| all.len() == pairs && all.dtype() == DType::F32 && all.is_contiguous()),
-            format_args!("there must be {pairs} factors, contiguous and of F32"),
-        )?;
-        let magnitude = (attention_factor * scaling.magnitude()) as f32;
-        call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
+        let pairs = rotated / 2;
+        Call::new(stream, "ml::Rope").run(|call| {
+            call.ensure(
+                (2..=MAX_HEAD_SIZE).contains(&head_size),
+                format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
+            )?;
+            call.ensure(
+                rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
+                format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
+            )?;
+            call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
+            call.ensure(
+                scaling.is_valid(),
+                format_args!("{scaling:?} must be positive and finite, with low below high"),
+            )?;
+            call.ensure(
+                factors.is_none_or(|all| all.len() == pairs && all.dtype() == DType::F32 && all.is_contiguous()),
+                format_args!("there must be {pairs} factors, contiguous and of F32"),
+            )?;
+            let magnitude = (attention_factor * scaling.magnitude()) as f32;
+            call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
 
-        let frequency = |pair: usize| {
-            let turns = scaling.frequency(base, pair as f64, pairs as f64);
-            // Whole turns are dropped, which is right only if nothing divides them later.
-            let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
-            call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
-            let fixed = (turns.fract() * 2f64.powi(64)) as u64;
-            Ok([fixed as u32, (fixed >> 32) as u32])
-        };
-        let mut frequencies = stream.upload(&(0..pairs).map(frequency).collect::<Result<Vec<_>>>()?)?;
-        if let Some(factors) = factors {
-            divide(call, &mut frequencies, factors)?;
-        }
-        Ok(Rope { frequencies, head_size, pairing, magnitude })
+            let frequency = |pair: usize| {
+                let turns = scaling.frequency(base, pair as f64, pairs as f64);
+                // Whole turns are dropped, which is right only if nothing divides them later.
+                let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
+                call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
+                let fixed = (turns.fract() * 2f64.powi(64)) as u64;
+                Ok([fixed as u32, (fixed >> 32) as u32])
+            };
+            let mut frequencies = stream.upload(&(0..pairs).map(frequency).collect::<Result<Vec<_>>>()?)?;
+            if let Some(factors) = factors {
+                divide(call, &mut frequencies, factors)?;
+            }
+            Ok(Rope { frequencies, head_size, pairing, magnitude })
+        })
     }
 }
 
