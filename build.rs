@@ -72,7 +72,9 @@ fn run() -> Result<()> {
         #[cfg(feature = "from-source")]
         output.compile(&out)?;
         #[cfg(not(feature = "from-source"))]
-        output.copy_shipped(&out).map_err(|cause| format!("{cause}. Turn on lapilli's feature `from-source`."))?;
+        output
+            .copy_shipped(&out)
+            .map_err(|cause| format!("{cause}. Turn on lapilli-compute's default feature, `from-source`."))?;
     }
     Ok(())
 }
@@ -112,7 +114,7 @@ impl Output {
     fn copy_shipped(&self, out: &Path) -> Result<()> {
         let (name, shipped) = (self.name, Path::new(SHIPPED));
         let stamp = fs::read_to_string(shipped.join(name).with_extension("stamp"))
-            .map_err(|_| "this copy of lapilli has no shipped SPIR-V, which only a published package has")?;
+            .map_err(|_| "this copy of lapilli has no shipped SPIR-V, which its scripts/package makes")?;
         println!("cargo::rerun-if-changed={SHIPPED}");
         if self.stamp(shipped).ok() != Some(stamp) {
             return Err(format!("{SHIPPED}/{name} is damaged, or its sources have changed since it was made").into());

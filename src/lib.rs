@@ -16,13 +16,16 @@
 //!
 //! Every handle is `Send + Sync`, and may be dropped on any thread, in any order, with work in flight.
 //!
+//! The package is named `lapilli-compute`, and its library `lapilli`. It is not published, so depend on a checkout with
+//! `cargo add lapilli-compute --path ../lapilli`, or on a repository with `--git URL`.
+//!
 //! # Features
 //!
 //! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
 //! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `fft`: Fourier transforms and convolution, in the module `fft`.
-//! - `from-source`, the default: compiles the built-in kernels with shaderc. Without it, the SPIR-V that is shipped in
-//!   the package is used, and the build needs Rust alone.
+//! - `from-source`, the default: compiles the built-in kernels with shaderc. Without it, the build needs Rust alone, and
+//!   uses the SPIR-V that `scripts/package` has put into the checkout.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `image`: kernels for photographs, in the module `image`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
