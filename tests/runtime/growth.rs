@@ -62,7 +62,9 @@ fn independent_layers_trade_barriers_for_memory_only_where_memory_is_short() {
     // Four at a time, in three levels each.
     assert_eq!(record_layers(&stream, 8 * MIB, false), (29, 32 * MIB));
     device.trim().unwrap();
-    let _ballast = ballast(&stream, device.memory().free as usize - MIB).unwrap();
+    // This leaves a chunk for the small buffers, and room for one temporary.
+    let _small = ballast(&stream, 1).unwrap();
+    let _large = ballast(&stream, device.memory().free as usize - 12 * MIB).unwrap();
     assert_eq!(record_layers(&stream, 8 * MIB, false).1, 8 * MIB);
 }
 
