@@ -62,7 +62,7 @@ fn signatures(source: &Compiled) -> Result<Vec<Vec<Signature>>, Failure> {
         let named: Vec<_> = buffers.filter(|buffer| buffer.name == stated.buffer).collect();
         if named.is_empty() {
             return Err(Failure::new(
-                &source.file,
+                &stated.file,
                 Some(stated.line),
                 format!("no buffer is named `{}`", stated.buffer),
             ));

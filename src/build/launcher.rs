@@ -3,13 +3,16 @@
 //! Every path in it is absolute, so that no name from a shader can hide one.
 
 use super::family::Family;
+use super::layout::Type;
 use super::names::{Scope, camel, identifier, snake};
-use super::signature::Element;
+use super::shared::{self, Shared};
+use super::signature::{Buffer, Constant};
 use super::source::Compiled;
 use super::structs::Structs;
+use super::types::literal;
 use crate::compiler::Failure;
 use crate::reflect::constant::Scalar;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The lints that depend on how a shader names things, and on what it is used for.
 const ALLOWED: &str = "dead_code, clippy::enum_variant_names, clippy::module_inception, clippy::too_many_arguments, \
@@ -31,6 +34,7 @@ pub fn file<'a>(
         let (rust, kind, value) = (claim(capitals(&snake(name)), folder)?, scalar.name(), literal(scalar, bits));
         code += &format!("\n/// The shaders' `{name}`.\n#[allow(dead_code)]\npub const {rust}: {kind} = {value};\n");
     }
+    let mut families = Vec::new();
     for source in sources {
         for name in source.variants.iter().map(|variant| &variant.name) {
             let rust = claim(capitals(name), &source.file)?;
@@ -43,27 +47,48 @@ pub static {rust}: ::lapilli::Spirv = unsafe {{ ::lapilli::Spirv::new("{name}", 
 "#
             );
         }
-        for family in Family::all_of(source)? {
-            let (name, body) = (claim(identifier(&family.name), &source.file)?, Launcher::new(&family).code());
-            let body: String = body.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect();
-            code +=
-                &format!("\n/// The launcher of `{}`.\n#[allow({ALLOWED})]\npub mod {name} {{{body}}}\n", family.name);
-        }
+        families.extend(Family::all_of(source)?);
+    }
+    let modules = shared::gather(&families)?;
+    for family in &families {
+        let name = claim(identifier(&family.name), &family.source.file)?;
+        code += &module(&name, &format!("The launcher of `{}`.", family.name), &Launcher::new(family, &modules).code());
+    }
+    for (name, shared) in &modules {
+        code +=
+            &module(&claim(name.clone(), folder)?, "Types that several launchers share.", &shared_types(name, shared));
     }
     Ok(code)
 }
 
+fn module(name: &str, doc: &str, body: &str) -> String {
+    let body: String = body.lines().map(|line| format!("    {line}").trim_end().to_owned() + "\n").collect();
+    format!("\n/// {doc}\n#[allow({ALLOWED})]\npub mod {name} {{{body}}}\n")
+}
+
+fn shared_types(module: &str, shared: &Shared) -> String {
+    let mut imports = shared.homes.clone();
+    imports.retain(|_, home| home != module);
+    let mut structs = Structs::new(imports);
+    structs.constants(&shared.constants);
+    structs.buffers(&shared.buffers);
+    for layout in &shared.structs {
+        if layout.name == "Push" { structs.push(layout) } else { drop(structs.spell(&Type::Struct(layout.clone()))) }
+    }
+    structs.code
+}
+
 struct Launcher<'a> {
     family: &'a Family<'a>,
+    modules: &'a BTreeMap<String, Shared>,
     structs: Structs,
-    /// Every other item, as far as it is written.
+    /// The enums of its variants.
     items: String,
 }
 
 impl<'a> Launcher<'a> {
-    fn new(family: &'a Family<'a>) -> Self {
-        let structs = Structs::new(Scope::with(&["Buffers", "Constants", "Kernel", "Push"]));
-        Self { family, structs, items: String::new() }
+    fn new(family: &'a Family<'a>, modules: &'a BTreeMap<String, Shared>) -> Self {
+        Self { family, modules, structs: Structs::new(family.source.shares.clone()), items: String::new() }
     }
 
     fn code(mut self) -> String {
@@ -143,38 +168,21 @@ impl ::core::ops::Deref for Kernel {{
         (parameters, format!("match {} {{\n{arms}        }}", tuple(&subject)))
     }
 
-    /// Declares `Constants`, and gives the lines that pass them on.
+    /// The shared module that holds one of this launcher's types.
+    fn shared(&self, name: &str) -> Option<&'a Shared> {
+        self.family.source.shares.get(name).map(|module| &self.modules[module])
+    }
+
+    /// Declares `Constants`, and gives the lines that pass this kernel's on.
     fn constants(&mut self) -> String {
-        let (mut scope, mut fields, mut defaults, mut values) = <(Scope, String, String, String)>::default();
-        for constant in &self.family.signature.constants {
-            let (name, id, kind) = (scope.add(&constant.name), constant.id, constant.scalar.name());
-            fields += &format!("    /// `constant_id = {id}`.\n    pub {name}: {kind},\n");
-            defaults += &format!("        {name}: {},\n", literal(constant.scalar, constant.default));
-            values += &format!("            ::lapilli::Constant::with_id({id}, constants.{name}),\n");
-        }
-        if !values.is_empty() {
-            self.items += &format!(
-                r"
-/// The specialization constants. Each set of values is compiled once.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Constants {{
-{fields}}}
-
-impl Constants {{
-    /// The values that the shader declares.
-    pub const DEFAULT: Self = Self {{
-{defaults}    }};
-}}
-
-impl ::core::default::Default for Constants {{
-    fn default() -> Self {{
-        Self::DEFAULT
-    }}
-}}
-"
-            );
-        }
-        values
+        let own = &self.family.signature.constants;
+        let shared = self.shared("Constants").map(|shared| &shared.constants);
+        let fields = self.structs.constants(shared.unwrap_or(own));
+        let line = |(index, Constant { id, name, .. }): (usize, &Constant)| {
+            let place = shared.and_then(|all| all.iter().position(|known| known.name == *name));
+            format!("            ::lapilli::Constant::with_id({id}, constants.{}),\n", fields[place.unwrap_or(index)])
+        };
+        own.iter().enumerate().map(line).collect()
     }
 
     fn launch_method(&mut self) -> String {
@@ -185,7 +193,7 @@ impl ::core::default::Default for Constants {{
         let mut parameters = if args.is_empty() { String::new() } else { format!(", buffers: Buffers<'a{generics}>") };
         let (mut kind, mut push, count) = ("()", "()", signature.buffers.len());
         if let Some(layout) = &signature.push {
-            self.structs.declare("Push", "The push constants.", layout);
+            self.structs.push(layout);
             parameters += ", push: Push";
             (kind, push) = ("Push", "push");
         }
@@ -202,52 +210,25 @@ impl ::core::default::Default for Constants {{
         )
     }
 
-    /// Declares `Buffers`. Gives its type parameters, and the lines that pass it on.
+    /// Declares `Buffers`. Gives its type parameters, and the lines that pass this kernel's views on.
     fn buffers(&mut self) -> (Vec<String>, String) {
-        let (mut scope, mut generics, mut fields, mut args) = <(Scope, Vec<_>, String, String)>::default();
-        for buffer in &self.family.signature.buffers {
-            let name = scope.add(&buffer.name);
-            let element = match &buffer.element {
-                Element::Reflected(kind) => self.structs.spell(kind),
-                Element::Stated(rust) => rust.clone(),
-                Element::Any => {
-                    let parameter = self.structs.scope.add(&camel(&format!("{name}_element")));
-                    generics.push(parameter.clone());
-                    parameter
-                }
-            };
-            let (view, access) = if buffer.written { ("ViewMut", "write") } else { ("View", "read") };
-            let (view, access) = (format!("::lapilli::{view}<'a, {element}>"), format!("::lapilli::Arg::{access}"));
-            let (kind, arg) = match buffer.optional {
-                false => (view, format!("{access}(buffers.{name})")),
-                true => (
-                    format!("::core::option::Option<{view}>"),
-                    format!("buffers.{name}.map_or(::lapilli::Arg::none(), {access})"),
-                ),
-            };
-            fields += &format!("    /// `binding = {}`.\n    pub {name}: {kind},\n", buffer.number);
-            args += &format!("            {arg},\n");
-        }
-        if !args.is_empty() {
-            let generics: String = generics.iter().map(|name| format!(", {name}")).collect();
-            self.items += &format!(
-                "\n/// A view for each binding.\n#[derive(Clone, Copy, Debug)]\npub struct Buffers<'a{generics}> {{\n{fields}}}\n"
-            );
-        }
-        (generics, args)
+        let own = &self.family.signature.buffers;
+        let shared = self.shared("Buffers").map(|shared| &shared.buffers);
+        let (generics, fields) = self.structs.buffers(shared.unwrap_or(own));
+        let line = |(index, buffer): (usize, &Buffer)| {
+            let place = shared.and_then(|all| all.iter().position(|known| known.name == buffer.name));
+            let field = &fields[place.unwrap_or(index)];
+            let access = if buffer.written { "::lapilli::Arg::write" } else { "::lapilli::Arg::read" };
+            match buffer.optional {
+                false => format!("            {access}(buffers.{field}),\n"),
+                true => format!("            buffers.{field}.map_or(::lapilli::Arg::none(), {access}),\n"),
+            }
+        };
+        (generics, own.iter().enumerate().map(line).collect())
     }
 }
 
 /// The name of a static or a constant.
 fn capitals(snake: &str) -> String {
     identifier(&snake.to_ascii_uppercase())
-}
-
-fn literal(scalar: Scalar, bits: u32) -> String {
-    match scalar {
-        Scalar::Bool => (bits != 0).to_string(),
-        Scalar::I32 => bits.cast_signed().to_string(),
-        Scalar::U32 => bits.to_string(),
-        Scalar::F32 => format!("f32::from_bits({bits:#010x}) /* {:?} */", f32::from_bits(bits)),
-    }
 }

@@ -21,13 +21,18 @@
 //! | `Push` | The push constants that follow the `LapilliLaunch` |
 //! | `Constants` | The specialization constants, whose `Default` is the shader's |
 //!
-//! What a kernel does not have is left out. Comment lines in the `.comp` file itself say more:
+//! What a kernel does not have is left out. Comment lines in the `.comp` file say more:
 //!
 //! - `// @variants WEIGHT: f32 f16` compiles it once for each word, with `WEIGHT_F32` or `WEIGHT_F16` defined.
 //!   Several such lines give every combination. A choice that changes the interface gives launchers of their own,
 //!   `saxpy_f32` and `saxpy_f16`. Any other becomes an enum, which `Kernel::new` takes.
 //! - `// @element x: half::f16` states the Rust type of a buffer's elements. With `any` it is a type parameter.
+//! - `// @shares gemm: Buffers Constants Push` moves those types into a module `gemm`, so that one value serves all the
+//!   shaders that have the line. `Buffers` and `Constants` get the fields of all of them, matched by name, and each
+//!   kernel takes its own. `Push`, or a struct within it, must be the same in all.
 //! - `// @target vulkan1.3` compiles it to SPIR-V 1.6.
+//!
+//! `@element` and `@shares` may also stand in a file that the shader includes.
 //!
 //! The statics vouch for their SPIR-V as `Module::new` asks. The shaders' author must see to it that they are valid
 //! with the specialization constants that they are given, and that any assembly is valid.
@@ -40,9 +45,11 @@ mod family;
 mod launcher;
 mod layout;
 mod names;
+mod shared;
 mod signature;
 mod source;
 mod structs;
+mod types;
 
 pub use crate::compiler::Failure as Error;
 

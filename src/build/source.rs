@@ -1,8 +1,8 @@
 //! One source file, compiled once for each of its variants.
 
-use super::names::snake;
+use super::names::{identifier, snake};
 use crate::compiler::{self, Compiler, Failure, Job, Source, is_identifier};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const MAX_VARIANTS: usize = 1024;
@@ -16,6 +16,8 @@ pub struct Compiled {
     /// Every combination, with the last axis changing fastest.
     pub variants: Vec<Variant>,
     pub elements: Vec<StatedElement>,
+    /// The module of each type that a line `// @shares module: Type Type` names.
+    pub shares: BTreeMap<String, String>,
 }
 
 /// A line `// @variants NAME: word word`.
@@ -26,6 +28,7 @@ pub struct Axis {
 
 /// A line `// @element buffer: type`.
 pub struct StatedElement {
+    pub file: String,
     pub line: u32,
     pub buffer: String,
     /// `None` for `any`.
@@ -49,7 +52,7 @@ impl Compiled {
         let source = Source { name: &file, path: Some(path), text: &text };
         let stem = snake(&path.file_stem().unwrap_or_default().to_string_lossy());
         let job = if path.extension().is_some_and(|kind| kind == "spvasm") { Job::Assemble } else { Job::Compile };
-        let (axes, elements) = (axes(&source)?, elements(&source)?);
+        let axes = axes(&source)?;
 
         let variant = |choices: Vec<usize>| {
             let (mut name, mut compiler) = (stem.clone(), compiler.clone());
@@ -64,8 +67,17 @@ impl Compiled {
             let (spirv, warnings) = (output.artifact.as_binary_u8().to_vec(), output.artifact.get_warning_messages());
             Ok(Variant { name, choices, spirv, warnings, files: output.files })
         };
-        let variants = combinations(&axes).into_iter().map(variant).collect::<Result<_, _>>()?;
-        Ok(Self { file, stem, axes, variants, elements })
+        let variants: Vec<_> = combinations(&axes).into_iter().map(variant).collect::<Result<_, _>>()?;
+
+        // A header that declares bindings also says what Rust makes of them.
+        let (mut stated, mut shared) = (Vec::new(), BTreeMap::new());
+        for path in variants.iter().flat_map(|variant| &variant.files).collect::<BTreeSet<_>>() {
+            let (name, text) = (path.display().to_string(), compiler::read(path)?);
+            let source = Source { name: &name, path: Some(path), text: &text };
+            stated.extend(elements(&source)?);
+            shared.extend(shares(&source)?);
+        }
+        Ok(Self { file, stem, axes, variants, elements: stated, shares: shared })
     }
 }
 
@@ -98,9 +110,21 @@ fn elements(source: &Source) -> Result<Vec<StatedElement>, Failure> {
     let parse = |(line, directive): (u32, &str)| match directive.split_once(':') {
         Some((buffer, rust)) if is_identifier(buffer.trim()) && !rust.trim().is_empty() => {
             let rust = Some(rust.trim().to_owned()).filter(|rust| rust != "any");
-            Ok(StatedElement { line, buffer: snake(buffer), rust })
+            Ok(StatedElement { file: source.name.to_owned(), line, buffer: snake(buffer), rust })
         }
         _ => Err(Failure::new(source.name, Some(line), "expected `// @element buffer: type`")),
     };
     source.directives("element").map(parse).collect()
+}
+
+fn shares(source: &Source) -> Result<Vec<(String, String)>, Failure> {
+    let mut shares = Vec::new();
+    for (line, directive) in source.directives("shares") {
+        let (module, types) = directive.split_once(':').unwrap_or_default();
+        if !is_identifier(module.trim()) || types.trim().is_empty() || !types.split_whitespace().all(is_identifier) {
+            return Err(Failure::new(source.name, Some(line), "expected `// @shares module: Type Type …`"));
+        }
+        shares.extend(types.split_whitespace().map(|name| (name.to_owned(), identifier(&snake(module)))));
+    }
+    Ok(shares)
 }

@@ -2,6 +2,7 @@
 
 use super::layout::{Struct, Type};
 use super::names::{Scope, camel, snake};
+use std::collections::BTreeMap;
 
 /// The structs of one launcher.
 pub struct Structs {
@@ -9,11 +10,22 @@ pub struct Structs {
     pub scope: Scope,
     pub code: String,
     known: Vec<(Struct, String)>,
+    /// The types that another module declares, each with that module.
+    imports: BTreeMap<String, String>,
 }
 
 impl Structs {
-    pub fn new(scope: Scope) -> Self {
-        Self { scope, code: String::new(), known: Vec::new() }
+    pub fn new(imports: BTreeMap<String, String>) -> Self {
+        let scope = Scope::with(&["Buffers", "Constants", "Kernel", "Push"]);
+        Self { scope, code: String::new(), known: Vec::new(), imports }
+    }
+
+    /// Gives a type of the shader's the Rust `name`, by an import if it is shared, and otherwise by its `declaration`.
+    pub fn add(&mut self, shared_as: &str, name: &str, declaration: &str) {
+        let Some(module) = self.imports.get(shared_as) else { return self.code += declaration };
+        let original = camel(shared_as);
+        let alias = if original == name { String::new() } else { format!(" as {name}") };
+        self.code += &format!("\n#[allow(unused_imports)]\npub use super::{module}::{original}{alias};\n");
     }
 
     /// How a type is written. Its structs are declared at their first use.
@@ -52,7 +64,7 @@ impl Structs {
         fields += &padding(end, layout.size);
 
         let (repr, size) = (if layout.is_packed() { "C, packed(4)" } else { "C" }, layout.size);
-        self.code += &format!(
+        let declaration = format!(
             r#"
 /// {doc} Its default is all zeros.
 #[derive(Clone, Copy, Debug, PartialEq, ::lapilli::bytemuck::Pod, ::lapilli::bytemuck::Zeroable)]
@@ -72,5 +84,6 @@ const _: () = {{
 }};
 "#
         );
+        self.add(&layout.name, name, &declaration);
     }
 }
