@@ -12,12 +12,13 @@ mod schedule;
 mod skyline;
 mod summaries;
 mod temporaries;
+mod warm;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Patience, Queue, Replay, Touch};
-use crate::stream::{Kept, Recorder, Stream, Use};
+use crate::stream::{Kept, Recorder, Recording, Stream, Use};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
 use compile::{Compiled, Segment};
@@ -87,16 +88,24 @@ impl Stream {
     /// # Errors
     /// The error that `record` returns, or lapilli's own converted to that type.
     pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
-        self.queue("record")?;
+        let (recording, value) = self.recording("record", record)?;
+        let Compiled { segments, kept, temporary_bytes } = compile::compile(self, recording)?;
+        Ok((Graph { segments, kept, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
+    }
+
+    /// Collects the commands that `record` gives to a recording stream.
+    fn recording<T, E: From<Error>>(
+        &self,
+        operation: &str,
+        record: impl FnOnce(&Self) -> Result<T, E>,
+    ) -> Result<(Recording, T), E> {
+        self.queue(operation)?;
         fork::check()?;
         let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
         stream.recorder = Some(recorder.clone());
         let result = record(&stream);
         let recording = recorder.end();
-        let value = result?;
-
-        let Compiled { segments, kept, temporary_bytes } = compile::compile(self, recording)?;
-        Ok((Graph { segments, kept, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
+        Ok((recording, result?))
     }
 
     /// Queues a graph, with no encoding and no heap allocation, and submits it at once. Like any other
