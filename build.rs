@@ -12,6 +12,12 @@ mod build;
 #[path = "src/compiler.rs"]
 mod compiler;
 #[cfg(feature = "from-source")]
+#[path = "src/ml/ids/glsl.rs"]
+mod glsl;
+#[cfg(feature = "from-source")]
+#[path = "src/ml/ids/mod.rs"]
+mod ids;
+#[cfg(feature = "from-source")]
 #[path = "src/reflect/mod.rs"]
 mod reflect;
 
@@ -46,10 +52,12 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("image", "SHELF_LEN", 4096),
     // The shapes and brush points of a mask. `mask.comp` has a word of bits for each of its invocations.
     ("image", "MAX_MASK_STEPS", 4096),
+    // The experts that a workgroup routes among, or groups rows by.
+    ("ml", "MAX_EXPERTS", 1024),
 ];
 
 /// All that the output depends on, but for shaderc itself.
-const SOURCES: [&str; 5] = ["build.rs", "glsl", "src/build", "src/compiler.rs", "src/reflect"];
+const SOURCES: [&str; 6] = ["build.rs", "glsl", "src/build", "src/compiler.rs", "src/ml/ids", "src/reflect"];
 
 const SHIPPED: &str = "spirv";
 
@@ -91,6 +99,10 @@ impl Output {
     fn compile(&self, out: &Path) -> Result<()> {
         let name = self.name;
         let mut compiler = compiler::Compiler::new().include_dir("glsl/include");
+        if name == "ml" {
+            compiler = compiler.include_dir("glsl/ml").include("ids.glsl", glsl::ids());
+            compiler = compiler.include("quant_formats.glsl", glsl::quant_formats());
+        }
         for &(_, constant, value) in CONSTANTS.iter().filter(|&&(folder, ..)| folder == name) {
             compiler = compiler.constant(constant, value);
         }

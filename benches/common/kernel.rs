@@ -39,18 +39,22 @@ impl Bench<'_> {
         self.arguments.wants(&[case])
     }
 
+    /// Does some work once, and again until the GPU is at its full clock.
+    pub fn wake(&self, mut work: impl FnMut(&Stream) -> lapilli::Result<()>) -> Outcome {
+        let mut once = || Ok(work(&self.stream).and_then(|()| self.stream.finish())?);
+        once()?;
+        if self.is_quick { Ok(()) } else { wake(once) }
+    }
+
     /// The microseconds that one call takes.
     pub fn time(&self, mut work: impl FnMut(&Stream) -> lapilli::Result<()>) -> Outcome<f64> {
         // The wait at the end of a batch is under 0.2% of it, or 1% in a sweep.
         let (seconds, batches) = if self.is_quick || self.is_sweep { (0.004, 3) } else { (0.02, 7) };
+        self.wake(&mut work)?;
         let mut batch = |repeats: u32| -> Outcome {
             (0..repeats).try_for_each(|_| work(&self.stream))?;
             Ok(self.stream.finish()?)
         };
-        batch(1)?;
-        if !self.is_quick {
-            wake(|| batch(1))?;
-        }
         let mut repeats = 1;
         while median_seconds(1, || batch(repeats))? < seconds {
             repeats *= 2;

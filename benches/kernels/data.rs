@@ -3,6 +3,13 @@
 use crate::kernel::{Bench, Outcome};
 use fastrand::Rng;
 use lapilli::{Buffer, Stream};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{num::NonZero, thread};
+
+/// Cases that must not find their weights in the cache go round this many bytes of them: five times an H100's cache.
+pub const POOL_BYTES: usize = 256 << 20;
 
 /// Values between −2 and 2, on the host and on the device.
 pub fn random<T: bytemuck::Pod>(
@@ -37,4 +44,33 @@ pub fn measure(
         }
     }
     Ok(time)
+}
+
+/// `len` bytes on the device that repeat a period.
+pub fn repeated(stream: &Stream, period: &[u8], len: usize) -> lapilli::Result<Buffer<u8>> {
+    let mut buffer = stream.zeros::<u8>(len)?;
+    let (all, mut filled) = (buffer.view_mut(), period.len().min(len));
+    stream.write(&period[..filled], all.slice(..filled)?)?;
+    while filled < len {
+        let more = filled.min(len - filled);
+        stream.copy(all.slice(..more)?, all.slice(filled..filled + more)?)?;
+        filled += more;
+    }
+    Ok(buffer)
+}
+
+/// Maps items on every core. Recording a graph compiles its pipelines, which takes a GPU's driver up to a second each.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], map: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
+    let work = || {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for index in indices.take_while(|&index| index < items.len()) {
+            let result = map(&items[index]);
+            results.lock().expect("no thread panics").insert(index, result);
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().map_or(1, NonZero::get)).for_each(|_| drop(scope.spawn(work)))
+    });
+    results.into_inner().expect("no thread panics").into_values().collect()
 }

@@ -11,15 +11,15 @@ mod reference;
 
 mod attention;
 mod data;
+mod matmul;
 mod matvec;
-mod products;
 mod rows;
 
 fn main() -> std::process::ExitCode {
     kernel::main(&[], |bench| {
         rows::run(bench)?;
         matvec::run(bench)?;
-        products::run(bench)?;
+        matmul::run(bench)?;
         attention::run(bench)
     })
 }

@@ -1,16 +1,14 @@
 //! Products of a matrix and a few vectors. Each is timed in a graph, with a barrier after every product.
 
-use crate::blocks::random_weights;
-use crate::data::random;
+use crate::blocks::{QUANTIZED, name, random_weights};
+use crate::data::{POOL_BYTES, in_parallel, random, repeated};
 use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::reference;
 use fastrand::Rng;
-use lapilli::ml::{self, Activation, DType, Input, Projection, Tensor, TensorMut, Tiling};
+use lapilli::ml::{self, Activation, DType, Input, MatmulPlan, Projection, Tensor, TensorMut};
 use lapilli::{Buffer, Graph, Stream};
-use std::{iter::zip, thread};
+use std::iter::zip;
 
-/// Products go round this many bytes of matrices, so that none is still in the cache: five times an H100's.
-const POOL_BYTES: usize = 256 << 20;
 /// The pool repeats after this many rows: a prime, so that a row from the wrong place shows.
 const PERIOD: usize = 61;
 /// A graph has at least this many products, so that its own start and end count for little.
@@ -50,10 +48,6 @@ pub fn run(bench: &Bench) -> Outcome {
     let small = |kind, rows, width| Case { kind, dtype: DType::F16, tokens: 1, rows, width, is_swept: true };
     let cases = [
         large(DType::F16, 1, true),
-        large(DType::Q8_0, 1, true),
-        large(DType::Q4K, 1, true),
-        large(DType::Q4_0, 1, false),
-        large(DType::Q6K, 1, false),
         large(DType::Q4K, 8, false),
         // The layers of SmolLM2 135M.
         small(Kind::Normed, 576, 576),
@@ -61,7 +55,8 @@ pub fn run(bench: &Bench) -> Outcome {
         small(Kind::Plain, 576, 1536),
         small(Kind::Normed, 49_152 / shrink, 576),
     ];
-    for case in cases.into_iter().filter(|case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep)) {
+    let formats = QUANTIZED.into_iter().step_by(if bench.is_quick { 5 } else { 1 }).map(|dtype| large(dtype, 1, true));
+    for case in formats.chain(cases).filter(|case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep)) {
         Operands::new(bench, case)?.report(bench)?;
     }
     Ok(())
@@ -69,7 +64,7 @@ pub fn run(bench: &Bench) -> Outcome {
 
 impl Case {
     fn name(&self) -> String {
-        let format = format!("{:?}", self.dtype).to_lowercase().replace('k', "_k");
+        let format = name(self.dtype);
         let tokens = if self.tokens > 1 { format!("x{}", self.tokens) } else { String::new() };
         let operation = match self.kind {
             Kind::Rate | Kind::Plain => "matvec",
@@ -109,14 +104,7 @@ impl Operands {
         let products = if bench.is_quick { 1 } else { PRODUCTS.next_multiple_of(matrices) };
 
         let (period, weights) = random_weights(&mut Rng::with_seed(1), case.dtype, PERIOD * case.width);
-        let mut pool = stream.zeros::<u8>(matrices * size)?;
-        let (all, mut filled) = (pool.view_mut(), period.len());
-        stream.write(&period, all.slice(..filled)?)?;
-        while filled < all.len() {
-            let more = filled.min(all.len() - filled);
-            stream.copy(all.slice(..more)?, all.slice(filled..filled + more)?)?;
-            filled += more;
-        }
+        let pool = repeated(stream, &period, matrices * size)?;
 
         let (tokens, x) = random(bench, 2, case.tokens * case.width, f32::from)?;
         let (factors, norm) = random(bench, 3, case.width, f32::from)?;
@@ -130,21 +118,24 @@ impl Operands {
 
     fn report(&self, bench: &Bench) -> Outcome {
         let (Case { kind, dtype, rows, .. }, stream) = (self.case, &bench.stream);
-        let mut tilings = vec![None];
+        let mut plans = vec![None];
         if bench.is_sweep {
-            let step = if bench.is_quick { 4 } else { 1 };
-            tilings.extend(Tiling::candidates(dtype).into_iter().map(Some).step_by(step));
+            let is_for_blocks = |name: &str| name.contains("resident") || name.starts_with("gemv_256_lanes64");
+            let suits = |name: String| {
+                let has_wide_loads = dtype.block_len() == 32 || !name.contains("wide");
+                name.starts_with("gemv") && is_for_blocks(&name) == dtype.is_quantized() && has_wide_loads
+            };
+            let all = MatmulPlan::all(stream.device()).into_iter().filter(|plan| suits(plan.to_string()));
+            plans.extend(all.map(Some).step_by(if bench.is_quick { 8 } else { 1 }));
         }
-        // Recording compiles the pipelines.
-        let graphs = thread::scope(|scope| {
-            let threads: Vec<_> = tilings.iter().map(|&at| scope.spawn(move || self.record(stream, at))).collect();
-            threads.into_iter().map(|thread| thread.join().expect("recording does not panic")).collect::<Vec<_>>()
-        });
-        for (tiling, graph) in zip(tilings, graphs) {
-            let case =
-                self.case.name() + &tiling.map_or(String::new(), |tiling| format!("/{tiling:?}").replace(' ', ""));
+        let graphs = in_parallel(&plans, |&plan| self.record(stream, plan));
+        for (plan, graph) in zip(plans, graphs) {
+            let case = self.case.name() + &plan.map_or(String::new(), |plan| format!("/{plan}"));
             match graph.and_then(|(graph, out)| self.time(bench, &graph, &out)) {
-                Ok(time) if kind == Kind::Rate => report_bytes(&case, rows * self.case.row_bytes(), time),
+                Ok(time) if kind == Kind::Rate => {
+                    report_bytes(&case, rows * self.case.row_bytes(), time);
+                    report_time(&format!("time_{case}"), time);
+                }
                 Ok(time) => report_time(&case, time),
                 Err(error) if bench.is_sweep => eprintln!("{case}: {error}"),
                 Err(error) => return Err(format!("{case}: {error}").into()),
@@ -154,11 +145,11 @@ impl Operands {
     }
 
     /// The graph, and its output.
-    fn record(&self, stream: &Stream, tiling: Option<Tiling>) -> Outcome<(Graph, Buffer<f32>)> {
+    fn record(&self, stream: &Stream, plan: Option<MatmulPlan>) -> Outcome<(Graph, Buffer<f32>)> {
         let Case { kind, dtype, tokens, rows, width, .. } = self.case;
         let mut results = stream.upload(&vec![f32::NAN; tokens * rows])?;
         let out = TensorMut::new(&mut results, &[tokens, rows])?;
-        let x = Input::new(Tensor::new(&self.x, &[tokens, width])?).tiling(tiling);
+        let x = Input::new(Tensor::new(&self.x, &[tokens, width])?).plan(plan);
         let normed = x.rms_norm(&self.norm, EPSILON);
         let pool = Tensor::from_bytes(&self.pool, dtype, &[self.matrices * self.case.pool_rows(), width])?;
 

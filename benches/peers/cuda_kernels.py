@@ -11,6 +11,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -18,9 +19,9 @@ import torch.nn.functional as F
 Shape = tuple[int, ...]
 
 # The largest error allowed, as a share of the largest value, against the same operation in 64 bits.
-TOLERANCE = {torch.float16: 5e-3, torch.float32: 1e-4, torch.complex64: 1e-4}
+TOLERANCE = {torch.float16: 5e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4, torch.complex64: 1e-4}
 # Calls in one graph. Replaying it keeps the gaps between launches out of the figure.
-CALLS = 10
+CALLS = 32
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,19 @@ def box_blur(image: torch.Tensor) -> torch.Tensor:
     return F.avg_pool2d(F.avg_pool2d(image, (1, 33), 1, (0, 16)), (33, 1), 1, (16, 0))
 
 
+def matmul(dtype: str, layout: str, sides: str) -> Case:
+    """The words of a line of shapes.txt."""
+    batches, m, n, k = map(int, sides.split("x"))
+    lead = (batches,) if batches > 1 else ()
+    shapes = [(*lead, k, m) if layout[0] == "t" else (*lead, m, k), (*lead, n, k) if layout[1] == "t" else (*lead, k, n)]
+
+    def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return (a.mT if layout[0] == "t" else a) @ (b.mT if layout[1] == "t" else b)
+
+    return Case(product, shapes, {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float32}[dtype])
+
+
+SHAPES = [line.split() for line in Path(__file__).with_name("shapes.txt").read_text().splitlines() if line[:1].isalpha()]
 N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
@@ -69,6 +83,9 @@ CASES = {
     "matvec_f16_14336x4096": Case(F.linear, [(1, 4096), (14336, 4096)], torch.half, moved=2 * 14336 * 4096),
     "matmul_f16_4096": Case(torch.matmul, [SQUARE] * 2, torch.half, flops=2 * 4096**3),
     "matmul_f32_4096": Case(torch.matmul, [SQUARE] * 2, flops=2 * 4096**3),
+    **{f"matmul_f16_{sides}": matmul("f16", "nt", f"1x{sides}") for sides in ("1x4096x4096", "64x4096x4096", "4096x3072x768")},
+    "matmul_f16_tn_768x3072x4096": matmul("f16", "tn", "1x768x3072x4096"),
+    **{"_".join(["shape", *words]): matmul(*words[1:]) for words in SHAPES},
     "attention_causal_32x4096x128": Case(
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
         [(1, 32, 4096, 128)] * 3,

@@ -3,10 +3,8 @@
 #ifndef ACTIVATION_GLSL
 #define ACTIVATION_GLSL
 
+#include "format.glsl"
 #include "nan.glsl"
-
-// The values of `Activation::kind`.
-const uint IDENTITY = 0u, RELU = 1u, SIGMOID = 2u, TANH = 3u, SILU = 4u, GELU = 5u, GELU_ERF = 6u, GELU_QUICK = 7u;
 
 // The exponent is never positive, so nothing overflows.
 vec4 sigmoid(vec4 x) {
@@ -30,14 +28,14 @@ vec4 normal_cdf(vec4 x) {
 }
 
 vec4 activate(uint kind, vec4 x) {
-    if (kind == RELU) return keep_nan(x, max(x, 0.0));
-    if (kind == SIGMOID) return sigmoid(x);
-    if (kind == TANH) return finite_tanh(x);
-    if (kind == SILU) return x * sigmoid(x);
+    if (kind == ACTIVATION_RELU) return keep_nan(x, max(x, 0.0));
+    if (kind == ACTIVATION_SIGMOID) return sigmoid(x);
+    if (kind == ACTIVATION_TANH) return finite_tanh(x);
+    if (kind == ACTIVATION_SILU) return x * sigmoid(x);
     // (1 + tanh(u)) / 2 is sigmoid(2u), and the first factor is 2·sqrt(2/pi).
-    if (kind == GELU) return x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x));
-    if (kind == GELU_ERF) return x * normal_cdf(x);
-    if (kind == GELU_QUICK) return x * sigmoid(1.702 * x);
+    if (kind == ACTIVATION_GELU) return x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x));
+    if (kind == ACTIVATION_GELU_ERF) return x * normal_cdf(x);
+    if (kind == ACTIVATION_GELU_QUICK) return x * sigmoid(1.702 * x);
     return x;
 }
 

@@ -7,11 +7,6 @@
 // running softmax of its own. One more role falls to the first invocations: for each member and team,
 // a scorer adds up the lanes' products and turns them into weights. So an exponential or an element
 // of the mask is dealt with once, and no subgroup operation is needed.
-// @element query: u8
-// @element keys: u8
-// @element values: u8
-// @element mask: u8
-// @element out: u8
 // @element slots: f32
 
 #include "attention/running.glsl"

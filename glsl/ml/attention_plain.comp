@@ -4,11 +4,6 @@
 // The 128 invocations are 16 teams of 8 lanes. A team has every 16th row. Of a block's 32 keys a lane
 // scores every 8th, and of each 32 columns of the output it sums one quad. Both products pass through
 // shared memory 32 columns at a time.
-// @element query: u8
-// @element keys: u8
-// @element values: u8
-// @element mask: u8
-// @element out: u8
 
 #include "attention/prefill.glsl"
 #include "attention/running.glsl"

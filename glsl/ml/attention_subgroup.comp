@@ -10,11 +10,6 @@
 // @target vulkan1.3
 // @variants FACTORS: f16 bf16
 // @variants EXCHANGE: shared registers
-// @element query: u8
-// @element keys: u8
-// @element values: u8
-// @element mask: u8
-// @element out: u8
 
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require

@@ -6,7 +6,7 @@
 // @element bias: u8
 // @element out: u8
 
-#include "product/elements.glsl"
+#include "matmul/elements.glsl"
 #include "activation.glsl"
 #include "compensated.glsl"
 
@@ -26,12 +26,12 @@ layout(push_constant) uniform Push {
     uvec2 dilation;
 } push;
 
-#include "product/output.glsl"
+#include "matmul/output.glsl"
 
 layout(constant_id = 2) const uint SOURCE_FORMAT = F32;
 layout(constant_id = 4) const uint FILTER_FORMAT = F32;
 layout(constant_id = 5) const uint BIAS_FORMAT = ABSENT;
-layout(constant_id = 6) const uint ACTIVATION = IDENTITY;
+layout(constant_id = 6) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 7) const uint TAPS_Y = 1u;
 layout(constant_id = 8) const uint TAPS_X = 1u;
 // The channels that a group reads and writes.
@@ -41,7 +41,7 @@ layout(constant_id = 10) const uint GROUP_OUTPUTS = 1u;
 layout(constant_id = 11) const bool CHANNELS_LAST = false;
 layout(constant_id = 12) const bool OUT_ALIGNED = false;
 
-#include "product/source.glsl"
+#include "gemm/source.glsl"
 ELEMENT_INPUT(1, Filters, filter_at, FILTER_FORMAT)
 ELEMENT_INPUT(2, OptionalBias, bias_at, BIAS_FORMAT)
 

@@ -3,7 +3,7 @@
 // groups of elements by images, and an invocation takes STEPS elements.
 // @element source: u8
 
-#include "product/elements.glsl"
+#include "matmul/elements.glsl"
 #include "row_scale.glsl"
 
 layout(local_size_x_id = 0) in;

@@ -25,8 +25,8 @@ layout(push_constant) uniform Push {
     uint plane_len;
 } push;
 
-#include "product/packed.glsl"
-#include "product/source.glsl"
+#include "gemm/packed.glsl"
+#include "gemm/source.glsl"
 #include "row_scale.glsl"
 
 // Those of one place.

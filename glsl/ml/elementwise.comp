@@ -9,12 +9,8 @@
 #include "circle.glsl"
 #include "nan.glsl"
 
-// The values of `Operation` in `elementwise.rs`.
-const uint COPY = 0u, ADD = 1u, SUB = 2u, MUL = 3u, DIV = 4u, MINIMUM = 5u, MAXIMUM = 6u, GATE = 7u, ACTIVATE = 8u;
-const uint SCALE = 9u, CLAMP = 10u, NEG = 11u, ABS = 12u, SQUARE = 13u, SQRT = 14u, EXP = 15u, LOG = 16u, SIN = 17u;
-const uint COS = 18u;
-layout(constant_id = 8) const uint OPERATION = COPY;
-layout(constant_id = 9) const uint ACTIVATION = IDENTITY;
+layout(constant_id = 8) const uint OPERATION = ELEMENTWISE_COPY;
+layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
 // Whether there is one row, so that no index needs a division.
 layout(constant_id = 10) const bool FLAT = false;
 layout(constant_id = 11) const uint A_ACCESS = F32;
@@ -41,23 +37,23 @@ vec4 nan_if_negative(vec4 x, vec4 result) {
 }
 
 vec4 apply(vec4 a, vec4 b) {
-    if (OPERATION == ADD) return a + b;
-    if (OPERATION == SUB) return a - b;
-    if (OPERATION == MUL) return a * b;
-    if (OPERATION == DIV) return a / b;
-    if (OPERATION == MINIMUM) return minimum(a, b);
-    if (OPERATION == MAXIMUM) return maximum(a, b);
-    if (OPERATION == GATE) return activate(ACTIVATION, a) * b;
-    if (OPERATION == ACTIVATE) return activate(ACTIVATION, a);
-    if (OPERATION == SCALE) return a * push.parameters.x + push.parameters.y;
-    if (OPERATION == CLAMP) return minimum(maximum(a, push.parameters.xxxx), push.parameters.yyyy);
-    if (OPERATION == NEG) return -a;
-    if (OPERATION == ABS) return abs(a);
-    if (OPERATION == SQUARE) return a * a;
-    if (OPERATION == SQRT) return nan_if_negative(a, sqrt(a));
-    if (OPERATION == EXP) return exp(a);
-    if (OPERATION == LOG) return nan_if_negative(a, mix(log(a), vec4(MINUS_INFINITY), equal(a, vec4(0))));
-    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = direction_of_radians(a[i])[OPERATION == COS ? 0 : 1];
+    if (OPERATION == ELEMENTWISE_ADD) return a + b;
+    if (OPERATION == ELEMENTWISE_SUB) return a - b;
+    if (OPERATION == ELEMENTWISE_MUL) return a * b;
+    if (OPERATION == ELEMENTWISE_DIV) return a / b;
+    if (OPERATION == ELEMENTWISE_MINIMUM) return minimum(a, b);
+    if (OPERATION == ELEMENTWISE_MAXIMUM) return maximum(a, b);
+    if (OPERATION == ELEMENTWISE_GATE) return activate(ACTIVATION, a) * b;
+    if (OPERATION == ELEMENTWISE_ACTIVATE) return activate(ACTIVATION, a);
+    if (OPERATION == ELEMENTWISE_SCALE) return a * push.parameters.x + push.parameters.y;
+    if (OPERATION == ELEMENTWISE_CLAMP) return minimum(maximum(a, push.parameters.xxxx), push.parameters.yyyy);
+    if (OPERATION == ELEMENTWISE_NEG) return -a;
+    if (OPERATION == ELEMENTWISE_ABS) return abs(a);
+    if (OPERATION == ELEMENTWISE_SQUARE) return a * a;
+    if (OPERATION == ELEMENTWISE_SQRT) return nan_if_negative(a, sqrt(a));
+    if (OPERATION == ELEMENTWISE_EXP) return exp(a);
+    if (OPERATION == ELEMENTWISE_LOG) return nan_if_negative(a, mix(log(a), vec4(MINUS_INFINITY), equal(a, vec4(0))));
+    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = direction_of_radians(a[i])[OPERATION == ELEMENTWISE_COS ? 0 : 1];
     return a;
 }
 
@@ -82,7 +78,7 @@ void main() {
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         Row row = row_of(items[step], push.out_strides);
-        if (OPERATION == COPY) store_bits(row, items[step].w, convert_quad(A_ACCESS, OUT_ACCESS, a[step]));
+        if (OPERATION == ELEMENTWISE_COPY) store_bits(row, items[step].w, convert_quad(A_ACCESS, OUT_ACCESS, a[step]));
         else store(row, items[step].w, apply(widen_quad(format_of(A_ACCESS), a[step]), b[step]));
     }
 }

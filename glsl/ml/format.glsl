@@ -4,11 +4,12 @@
 #define FORMAT_GLSL
 
 #extension GL_EXT_control_flow_attributes : require
+#include <ids.glsl>
 #include <ieee.glsl>
 #include <lapilli.glsl>
 
-// The values of `DType::format`, and what stands for that of an optional operand which was left out.
-const uint F32 = 0u, F16 = 1u, BF16 = 2u, ABSENT = 256u;
+// The format of an optional operand that was left out.
+const uint ABSENT = 256u;
 
 // The lowest finite f32.
 const float LOWEST = -3.402823466e38;

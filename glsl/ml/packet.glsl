@@ -35,19 +35,24 @@ const uint PACKET_LEN = 4u * QUADS;
         return packet;                                                                             \
     }
 
-// The same for f32, with `vec4 name(start, column, width)`.
-#define F32_PACKET_INPUT(slot, Block, name)                                                        \
-    layout(binding = slot) readonly buffer Block { float name##_elements[]; };                     \
-    layout(binding = slot) readonly buffer Block##Packets { vec4 name##_packets[]; };              \
+// Declares a binding, and `vec4 name(start, column, width)`: the four floats at `column`, likewise.
+#define FLOAT_INPUT(slot, Block, name, format)                                                     \
+    layout(binding = slot) readonly buffer Block { uint name##_words[]; };                         \
+    layout(binding = slot) readonly buffer Block##Doubles { uvec2 name##_doubles[]; };             \
+    layout(binding = slot) readonly buffer Block##Packets { uvec4 name##_packets[]; };             \
     vec4 name(uint start, uint column, uint width) {                                               \
-        uint first = FIRST(slot, F32) + start + column;                                            \
-        vec4 quad = vec4(0);                                                                       \
+        uint first = FIRST(slot, format) + start + column;                                         \
+        uvec4 words = uvec4(0);                                                                    \
         if (ALIGNED) {                                                                             \
-            if (column < width) quad = name##_packets[first / 4u];                                 \
-            return quad;                                                                           \
+            if (column < width && format == F32) words = name##_packets[first / 4u];               \
+            if (column < width && format != F32) words.xy = name##_doubles[first / 4u];            \
+            return unpack_quad(format, words, 0u);                                                 \
         }                                                                                          \
+        vec4 quad;                                                                                 \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
-            if (column + i < width) quad[i] = name##_elements[first + i];                          \
+            uint at = first + i;                                                                   \
+            if (column + i < width) words[i] = name##_words[format == F32 ? at : at / 2u];         \
+            quad[i] = format == F32 ? uintBitsToFloat(words[i]) : unpack_pair(format, words[i] >> at % 2u * 16u).x; \
         }                                                                                          \
         return quad;                                                                               \
     }

@@ -7,8 +7,7 @@
 #include "compensated.glsl"
 #include "nan.glsl"
 
-const uint MAXIMUM = 0u, MEAN_OF_WINDOW = 1u, MEAN_OF_IMAGE = 2u;
-layout(constant_id = 8) const uint OPERATION = MAXIMUM;
+layout(constant_id = 8) const uint OPERATION = POOL_MAXIMUM;
 // The axes are images, rows, columns and channels if so, and else images, channels, rows and columns.
 layout(constant_id = 9) const bool CHANNELS_LAST = false;
 layout(constant_id = 10) const uint X_ACCESS = F32;
@@ -56,19 +55,19 @@ void main() {
     if (item.w >= push.shape.w) return;
     uvec2 corner = push.origin + (CHANNELS_LAST ? item.yz : item.zw) * push.stride;
 
-    vec4 result = vec4(OPERATION == MAXIMUM ? MINUS_INFINITY : 0.0), partial = vec4(0), count = vec4(0);
+    vec4 result = vec4(OPERATION == POOL_MAXIMUM ? MINUS_INFINITY : 0.0), partial = vec4(0), count = vec4(0);
     for (uint row = 0u; row < push.window.x; row++) {
         for (uint column = 0u; column < push.window.y; column++) {
             bvec4 in_image;
             vec4 tap = load_tap(item, corner + uvec2(row, column) * push.dilation, in_image);
-            if (OPERATION == MAXIMUM) {
+            if (OPERATION == POOL_MAXIMUM) {
                 result = mix(result, maximum(result, tap), in_image);
                 continue;
             }
             partial += tap;
             fold(result, partial);
-            count += OPERATION == MEAN_OF_IMAGE ? vec4(in_image) : vec4(1);
+            count += OPERATION == POOL_MEAN_OF_IMAGE ? vec4(in_image) : vec4(1);
         }
     }
-    store(row_at(item.xyz, push.shape, push.out_strides), item.w, OPERATION == MAXIMUM ? result : result / count);
+    store(row_at(item.xyz, push.shape, push.out_strides), item.w, OPERATION == POOL_MAXIMUM ? result : result / count);
 }

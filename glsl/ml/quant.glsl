@@ -1,62 +1,52 @@
-// Quantized weights in GGUF's block layouts. Pass a specialization constant as `format`, so that the other formats
-// are compiled away. Blocks are read as 32-bit words, so no device needs 8- or 16-bit storage.
+// Quantized weights in GGUF's block layouts. Blocks are read as 32-bit words, so no device needs 8- or 16-bit storage.
 //
-// Every format decodes to *runs*: 16 weights in a row, each `scale · code + offset` with a code of one signed byte.
+// Every format decodes to *runs*: 16 consecutive weights, each `scale · code + offset` with a code of one signed byte.
+// Most formats keep two runs in the same bytes, so the unit that is loaded is a *pair* of runs.
 //
-//     QUANT_READER(load_run, FORMAT, matrix_words, matrix_packets)
-//     QuantRun run = load_run(lapilli_offset(push.launch, 0u) + row * row_bytes, column);
-//     vec4 first_four = quant_quad(run, 0u);
+// A kernel that includes this
+// - defines QUANT_FORMAT as a specialization constant, so that the other formats are compiled away;
+// - has the variants `CODEBOOK: small large`, so that only the formats that need them carry the large tables;
+// - calls `fill_codebook()` and then `barrier()` before it decodes, if HAS_CODEBOOK.
 //
-// Most formats keep two runs in the two halves of the same bytes, so what is loaded is a *pair* of runs. A kernel that
-// wants both, or wants to load long before it decodes, calls `load_run_pair` and `quant_decode`.
+// A format is a row in `src/ml/ids/formats.rs` and a file `quant/NAME.glsl`, which defines:
+//
+//     NAME_LAYOUT               its `QuantLayout`
+//     name_source(bits, i)      the index of load `i` of a pair, in units of `quant_load_words()` words
+//     name_decode(bits, run)    run 0 or 1 of a pair
+//     name_codebook(i)          word `i` of its codebook, if its row has one
+//     name_encode(block)        if its row is encodable
 #ifndef QUANT_GLSL
 #define QUANT_GLSL
 
-#extension GL_EXT_control_flow_attributes : require
-
-#include "quant/bits.glsl"
-#include "quant/q4_0.glsl"
-#include "quant/q4_1.glsl"
-#include "quant/q5_0.glsl"
-#include "quant/q5_1.glsl"
-#include "quant/q8_0.glsl"
-#include "quant/q4_k.glsl"
-#include "quant/q5_k.glsl"
-#include "quant/q6_k.glsl"
-
-// The values of `DType::format`. All from the first on are quantized.
-const uint QUANT_Q4_0 = 4u, QUANT_Q4_1 = 5u, QUANT_Q5_0 = 6u, QUANT_Q5_1 = 7u, QUANT_Q8_0 = 8u;
-const uint QUANT_Q4_K = 9u, QUANT_Q5_K = 10u, QUANT_Q6_K = 11u;
+#include "quant/common/bits.glsl"
+#include "quant/common/encode.glsl"
+#include <quant_formats.glsl>
 
 const uint QUANT_RUN_LEN = 16u, QUANT_PAIR_LEN = 32u;
+#define BLOCK_PAIRS (quant_block_len() / QUANT_PAIR_LEN)
+#define HAS_CODEBOOK (quant_codebook_words() > 0u)
 
-QuantLayout quant_layout(uint format) {
-    if (format == QUANT_Q4_0) return Q4_0_LAYOUT;
-    if (format == QUANT_Q4_1) return Q4_1_LAYOUT;
-    if (format == QUANT_Q5_0) return Q5_0_LAYOUT;
-    if (format == QUANT_Q5_1) return Q5_1_LAYOUT;
-    if (format == QUANT_Q8_0) return Q8_0_LAYOUT;
-    if (format == QUANT_Q4_K) return Q4_K_LAYOUT;
-    if (format == QUANT_Q5_K) return Q5_K_LAYOUT;
-    return Q6_K_LAYOUT;
+// The whole workgroup must call it.
+void fill_codebook() {
+    [[dont_unroll]] for (uint i = gl_LocalInvocationIndex; i < quant_codebook_words(); i += gl_WorkGroupSize.x) {
+        codebook[i] = quant_codebook(i);
+    }
 }
 
-// The column at which a run starts: run 0 or 1 of a pair. A row has one pair for every 32 weights.
-uint quant_column(uint format, uint pair, uint run) {
-    uint distance = quant_layout(format).distance;
+// The widest load that the blocks' alignment allows.
+uint quant_load_words() {
+    return quant_block_bytes() % 16u == 0u ? 4u : quant_block_bytes() % 8u == 0u ? 2u : 1u;
+}
+
+// Shows the compiler that a view starts on a block, so that it need not mask the addresses that follow from it.
+uint quant_aligned(uint byte) {
+    return byte & -min(quant_block_bytes() & -quant_block_bytes(), 16u);
+}
+
+// The column at which run 0 or 1 of a pair starts. Each four pairs of a row cover the next 128 columns.
+uint quant_column(uint pair, uint run) {
+    uint distance = quant_layout().distance;
     return (pair + (pair / distance + run) * distance) * QUANT_RUN_LEN;
-}
-
-// Run 0 or 1 of a pair.
-QuantRun quant_decode(uint format, QuantBits bits, uint run) {
-    if (format == QUANT_Q4_0) return q4_0_decode(bits, run);
-    if (format == QUANT_Q4_1) return q4_1_decode(bits, run);
-    if (format == QUANT_Q5_0) return q5_0_decode(bits, run);
-    if (format == QUANT_Q5_1) return q5_1_decode(bits, run);
-    if (format == QUANT_Q8_0) return q8_0_decode(bits, run);
-    if (format == QUANT_Q4_K) return q4_k_decode(bits, run);
-    if (format == QUANT_Q5_K) return q5_k_decode(bits, run);
-    return q6_k_decode(bits, run);
 }
 
 // Four codes: quad 0 to 3 of a run.
@@ -67,51 +57,47 @@ vec4 quant_codes(QuantRun run, uint quad) {
     return codes;
 }
 
-// Their weights, which are exactly what GGUF's reference decodes.
+// Their weights, which are exactly what ggml decodes.
 vec4 quant_quad(QuantRun run, uint quad) {
     return run.scale * quant_codes(run, quad) + run.offset;
 }
 
+// What is left of a run's offset once its codes are centered on zero.
+float centered_offset(QuantRun run) {
+    QuantLayout form = quant_layout();
+    return form.kind == HAS_OFFSET ? fma(float(form.center), run.scale, run.offset) : 0.0;
+}
+
 // No weight of the run is larger in magnitude.
 float quant_bound(QuantRun run) {
-    return min(128.0 * abs(run.scale) + abs(run.offset), 3.4e38);
+    return min(fma(float(quant_layout().reach), abs(run.scale), abs(centered_offset(run))), -LOWEST);
 }
 
-// The index of the word or packet that is load `i` of a pair.
-uint quant_source(uint format, QuantBits bits, uint i) {
-    if (format == QUANT_Q4_K) return q4_k_packet(bits, i);
-    if (format == QUANT_Q5_K) return q5_k_packet(bits, i);
-    if (format == QUANT_Q6_K) return q6_k_word(bits, i);
-    return bits.block / 4u + i;
-}
-
-// Defines two functions over a binding that is declared both as `uint word_array[]` and as `uvec4 packet_array[]`.
-// `row` is the byte of the binding at which a row starts. Neither checks its bounds, and neither reads a word that
-// lies wholly outside the block.
-//
-//     QuantBits name_pair(row, pair)
-//     QuantRun name(row, column)       the run that holds the column
-#define QUANT_READER(name, format, word_array, packet_array)                                       \
+// Declares a binding of blocks, and `QuantBits name_pair(row, pair)`, where `row` is the byte of the view at which a
+// row starts. It checks no bounds, and reads no word that lies wholly outside the block.
+#define QUANT_INPUT(slot, Block, name)                                                             \
+    layout(binding = slot) readonly buffer Block { uint name##_words[]; };                         \
+    layout(binding = slot) readonly buffer Block##Doubles { uvec2 name##_doubles[]; };             \
+    layout(binding = slot) readonly buffer Block##Packets { uvec4 name##_packets[]; };             \
     QuantBits name##_pair(uint row, uint pair) {                                                   \
-        QuantLayout form = quant_layout(format);                                                   \
-        uint pairs = form.block_len / QUANT_PAIR_LEN;                                              \
-        QuantBits bits = QuantBits(row + pair / pairs * form.block_bytes, pair % pairs, NO_WORDS); \
-        if (form.block_bytes % 16u == 0u) {                                                        \
-            [[unroll]] for (uint i = 0u; i < form.words / 4u; i++) {                               \
-                uvec4 packet = packet_array[quant_source(format, bits, i)];                        \
-                [[unroll]] for (uint j = 0u; j < 4u; j++) bits.words[4u * i + j] = packet[j];      \
-            }                                                                                      \
-        } else {                                                                                   \
-            [[unroll]] for (uint i = 0u; i < form.words; i++) {                                    \
-                bits.words[i] = word_array[quant_source(format, bits, i)];                         \
-            }                                                                                      \
+        uint block = quant_aligned(lapilli_offset(push.launch, slot)) + row + pair / BLOCK_PAIRS * quant_block_bytes(); \
+        QuantBits bits = QuantBits(block, pair % BLOCK_PAIRS, NO_WORDS);                           \
+        uint width = quant_load_words();                                                           \
+        [[unroll]] for (uint i = 0u; i < quant_layout().words / width; i++) {                      \
+            uint index = quant_source(bits, i);                                                    \
+            uvec4 loaded;                                                                          \
+            if (width == 4u) loaded = name##_packets[index];                                       \
+            else if (width == 2u) loaded = name##_doubles[index].xyxy;                             \
+            else loaded = uvec4(name##_words[index]);                                              \
+            [[unroll]] for (uint j = 0u; j < width; j++) bits.words[width * i + j] = loaded[j];    \
         }                                                                                          \
         return bits;                                                                               \
-    }                                                                                              \
-    QuantRun name(uint row, uint column) {                                                         \
-        uint index = column / QUANT_RUN_LEN, distance = quant_layout(format).distance;             \
-        uint pair = index / (2u * distance) * distance + index % distance;                         \
-        return quant_decode(format, name##_pair(row, pair), index / distance % 2u);                \
     }
+
+// The pair and the run that hold a column.
+uvec2 quant_place(uint column) {
+    uint index = column / QUANT_RUN_LEN, distance = quant_layout().distance;
+    return uvec2(index / (2u * distance) * distance + index % distance, index / distance % 2u);
+}
 
 #endif

@@ -10,8 +10,7 @@
 #include "strided.glsl"
 #include "compensated.glsl"
 
-const uint SUM = 0u, LARGEST = 1u, SMALLEST = 2u;
-layout(constant_id = 8) const uint OPERATION = SUM;
+layout(constant_id = 8) const uint OPERATION = REDUCTION_SUM;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint VALUES_ACCESS = ABSENT;
 layout(constant_id = 11) const bool FINDS_INDEX = false;
@@ -37,7 +36,7 @@ layout(binding = 1) readonly buffer OptionalOrigins { uint origins[]; };
 STRIDED_OUTPUT(2, OptionalValues, store, VALUES_ACCESS)
 layout(binding = 3) writeonly buffer OptionalIndices { uint indices[]; };
 
-const uint SIGN = 0x80000000u, FLIP = OPERATION == SMALLEST ? SIGN : 0u;
+const uint SIGN = 0x80000000u, FLIP = OPERATION == REDUCTION_SMALLEST ? SIGN : 0u;
 
 // Integers above zero of which the largest wins, with both zeros equal and NaN above all. Comparing floats would leave
 // NaN and subnormal numbers to the driver.
@@ -76,7 +75,7 @@ void main() {
     }
 
     float value;
-    if (OPERATION == SUM) {
+    if (OPERATION == REDUCTION_SUM) {
         value = sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w)) * push.factor;
     } else {
         uint winner = reduce(UINT_MAX, best, LANES);

@@ -9,7 +9,7 @@ use crate::{Device, Error, Limit, Result, Stream};
 use std::{fmt, ops::Range};
 
 /// One call of an operation. Its errors carry the operation's name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Call<'a> {
     pub stream: &'a Stream,
     pub name: &'static str,

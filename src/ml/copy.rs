@@ -3,7 +3,9 @@
 use super::{
     Tensor, TensorMut,
     call::{Call, groups},
-    elementwise::{Operands, Operation},
+    elementwise::Operands,
+    ids::ElementwiseOp,
+    indexed::{gather_rows, scatter_rows},
     shaders::transpose::{Buffers, Constants, Kernel, Push},
     strided::{LAST, QUAD, access, moved, shape, strides},
     team::PORTABLE_WORKGROUP,
@@ -23,6 +25,9 @@ const MIN_TILED_LEN: usize = 8;
 /// Otherwise `x` is broadcast. Float types convert to each other, and a copy within one type, `U32` too, keeps every
 /// bit.
 ///
+/// Any quantized type converts to floats, and floats convert to the types that [`scatter`](super::scatter) can encode. One
+/// side's strides must then be able to take the other's shape.
+///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, f16}};
 ///
@@ -35,6 +40,9 @@ const MIN_TILED_LEN: usize = 8;
 pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<TensorMut<'a>>) -> Result<()> {
     let (x, out) = (x.into(), out.into());
     Call::new(stream, "ml::copy").run(|call| {
+        if x.dtype().is_quantized() || out.dtype().is_quantized() {
+            return convert_blocks(call, x, out);
+        }
         call.ensure_converts(("x", &x), ("out", &out.view()))?;
         if x.len() != out.len() || x.shape() == out.shape() {
             return copy_alike(call, x, out);
@@ -57,12 +65,26 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
     })
 }
 
+/// Decodes or encodes whole rows.
+fn convert_blocks(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
+    let (x, out) = match (x.reshape(out.shape()), out.reshape(x.shape())) {
+        (Ok(x), _) => (x, out),
+        (_, Ok(out)) => (x, out),
+        _ => (call.broadcast("x", x, out.shape())?, out),
+    };
+    if x.dtype().is_quantized() {
+        gather_rows(call, ("x", x), None, out)
+    } else {
+        scatter_rows(call, x, None, ("out", out))
+    }
+}
+
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let operands = Operands::merged(call.like_output("x", x, &out)?, None, out)?;
     let (dims, steps) = (operands.a.layout.dims, operands.a.layout.steps);
     let is_crosswise = |axis: &usize| steps[*axis] == 1 && dims[*axis].min(dims[LAST]) >= MIN_TILED_LEN;
     match (0..LAST).find(is_crosswise).filter(|_| steps[LAST] > 1) {
-        None => operands.map(call, Operation::Copy.into()),
+        None => operands.map(call, ElementwiseOp::Copy.into()),
         Some(axis) => operands.for_each_piece(call, |Operands { a, out, .. }| {
             let x = a.transpose(axis, LAST - 1)?.transpose(LAST - 1, LAST)?;
             transpose(call, x, out.transpose(axis, LAST - 1)?)

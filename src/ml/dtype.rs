@@ -1,68 +1,20 @@
-//! The types of a tensor's elements.
+//! What follows from the table of element types, and the Rust types that have a row in it.
 
 #![forbid(unsafe_code)]
 
+use super::ids::{DType, Format};
 use bytemuck::Pod;
 use half::{bf16, f16};
-
-/// The type of a tensor's elements.
-///
-/// Kernels widen every type to `f32` as they read, and round to the nearest even as they write; those on cooperative
-/// matrices leave the rounding to `F16` to the driver. No type needs an optional feature of the device. The quantized
-/// types are GGUF's, byte for byte: blocks of weights with their scales.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// IEEE single precision.
-    F32,
-    /// IEEE half precision.
-    F16,
-    /// bfloat16: the upper half of an `f32`.
-    Bf16,
-    /// Indices, positions and lengths.
-    U32,
-    /// 32 weights of 4 bits, and a scale.
-    Q4_0,
-    /// 32 weights of 4 bits, a scale and an offset.
-    Q4_1,
-    /// 32 weights of 5 bits, and a scale.
-    Q5_0,
-    /// 32 weights of 5 bits, a scale and an offset.
-    Q5_1,
-    /// 32 weights of 8 bits, and a scale.
-    Q8_0,
-    /// 256 weights of 4 bits, with a scale and an offset for each 32.
-    Q4K,
-    /// 256 weights of 5 bits, with a scale and an offset for each 32.
-    Q5K,
-    /// 256 weights of 6 bits, with a scale for each 16.
-    Q6K,
-}
 
 impl DType {
     /// The number of elements that are stored together: 1 unless the type is quantized.
     pub const fn block_len(self) -> usize {
-        match self {
-            Self::F32 | Self::F16 | Self::Bf16 | Self::U32 => 1,
-            Self::Q4_0 | Self::Q4_1 | Self::Q5_0 | Self::Q5_1 | Self::Q8_0 => 32,
-            Self::Q4K | Self::Q5K | Self::Q6K => 256,
-        }
+        self.format().block_len
     }
 
     /// The size of a block, or of an element if the type is not quantized.
     pub const fn block_bytes(self) -> usize {
-        match self {
-            Self::F32 | Self::U32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-            Self::Q4_0 => 18,
-            Self::Q4_1 => 20,
-            Self::Q5_0 => 22,
-            Self::Q5_1 => 24,
-            Self::Q8_0 => 34,
-            Self::Q4K => 144,
-            Self::Q5K => 176,
-            Self::Q6K => 210,
-        }
+        self.format().block_bytes
     }
 
     /// Whether it is `F32`, `F16` or `Bf16`.
@@ -75,7 +27,7 @@ impl DType {
         self.block_len() > 1
     }
 
-    /// A tensor starts at a multiple of this many bytes: the largest power of two that divides a block.
+    /// A tensor starts at a multiple of this many bytes: the largest power of two that divides a block's size.
     pub const fn alignment(self) -> usize {
         1 << self.block_bytes().trailing_zeros()
     }
@@ -85,9 +37,23 @@ impl DType {
         (len / self.block_len()).checked_mul(self.block_bytes())
     }
 
-    /// The value of a shader's `FORMAT` constant.
-    pub(super) const fn format(self) -> u32 {
+    /// The value of its constant in the shaders.
+    pub(super) const fn id(self) -> u32 {
         self as u32
+    }
+
+    pub(super) const fn format(self) -> &'static Format {
+        &Self::FORMATS[self as usize]
+    }
+
+    /// Of a kernel's two `CODEBOOK` variants, the one that decodes this type.
+    pub(super) fn codebook_variant<T>(self, small: T, large: T) -> T {
+        if self.format().has_large_codebook() { large } else { small }
+    }
+
+    /// The shared memory that such a kernel keeps for the codebook.
+    pub(super) fn codebook_bytes(self) -> u32 {
+        4 * self.codebook_variant(Format::SMALL_CODEBOOK, Format::LARGE_CODEBOOK)
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{
     Activation, Gating, Tensor, TensorMut,
     call::{Call, groups},
+    ids::ElementwiseOp as Operation,
     shaders::elementwise::{Buffers, Constants, Kernel, Push},
     split::ELEMENTS,
     strided::{ABSENT, LAST, Merger, QUAD, access, moved, quad_count, row_count, shape, strides},
@@ -58,30 +59,6 @@ impl From<Activation> for Unary {
     fn from(activation: Activation) -> Self {
         Self::Activation(activation)
     }
-}
-
-/// The `OPERATION` constant of `elementwise.comp`.
-#[derive(Clone, Copy)]
-pub enum Operation {
-    Copy,
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Minimum,
-    Maximum,
-    Gate,
-    Activate,
-    Scale,
-    Clamp,
-    Neg,
-    Abs,
-    Square,
-    Sqrt,
-    Exp,
-    Log,
-    Sin,
-    Cos,
 }
 
 /// An operation with its settings.
@@ -229,8 +206,8 @@ impl<'a> Operands<'a> {
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             steps: STEPS,
-            operation: function.operation as u32,
-            activation: function.activation.kind(),
+            operation: function.operation.id(),
+            activation: function.activation.id(),
             flat: row_count(out) == 1,
             a_access: access(&a),
             b_access: b.as_ref().map_or(ABSENT, access),

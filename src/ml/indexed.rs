@@ -4,12 +4,17 @@ use super::{
     DType, Tensor, TensorMut,
     call::{Call, groups},
     layout::MAX_RANK,
-    shaders::indexed::{Buffers, Constants, Kernel, Push},
+    shaders::lookup::{Buffers, Constants, Push},
+    shaders::{indexed, indexed_decode, indexed_encode},
     split::{Axes, Piece, ROWS},
-    strided::{LAST, access, moved, quad_count, shape, strides},
+    strided::{LAST, QUAD, access, moved, row_count, row_len, shape, strides},
     team::PORTABLE_WORKGROUP,
 };
 use crate::{Result, Stream};
+
+/// The elements that an invocation decodes, and that it encodes.
+const DECODED_LEN: usize = 16;
+const ENCODED_LEN: usize = 32;
 
 /// The work has two axes of batches, the dense rows, and the table's rows. Each piece of the dense rows meets each
 /// piece of the table, since the host cannot know where an index points.
@@ -38,56 +43,89 @@ pub fn gather<'a>(
     indices: impl Into<Tensor<'a>>,
     out: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
-    let (table, indices, out) = (table.into(), indices.into(), out.into());
-    Call::new(stream, "ml::gather").run(|call| {
-        if table.dtype().is_quantized() {
-            call.ensure_float("out", &out.view())?;
-        } else {
-            call.ensure_converts(("table", &table), ("out", &out.view()))?;
-        }
-        call.ensure_disjoint("table", &table, &out)?;
-        call.ensure_disjoint("indices", &indices, &out)?;
-        let lookup = Lookup::new(call, ("out", out.into()), indices, table)?;
-        lookup
-            .pieces(call)?
-            .try_for_each(|piece| lookup.launch(call, piece, false, piece.of(table, TABLE)?, piece.of_mut(out, ROWS)?))
+    Call::new(stream, "ml::gather")
+        .run(|call| gather_rows(call, ("table", table.into()), Some(indices.into()), out.into()))
+}
+
+/// Without indices, the rows are taken in order.
+pub(super) fn gather_rows(
+    call: Call,
+    (name, table): (&str, Tensor),
+    indices: Option<Tensor>,
+    out: TensorMut,
+) -> Result<()> {
+    if table.dtype().is_quantized() {
+        call.ensure_float("out", &out.view())?;
+    } else {
+        call.ensure_converts((name, &table), ("out", &out.view()))?;
+    }
+    call.ensure_disjoint(name, &table, &out)?;
+    indices.map_or(Ok(()), |indices| call.ensure_disjoint("indices", &indices, &out))?;
+    let lookup = Lookup::new(call, ("out", out.into()), indices, table)?;
+    lookup.pieces(call)?.try_for_each(|piece| {
+        lookup.launch(call, piece, false, piece.of(table, lookup.table_axes())?, piece.of_mut(out, ROWS)?)
     })
 }
 
 /// Writes row `i` of `x` to row `indices[i]` of `table`. This is how keys and values get into a cache.
 ///
-/// The shapes are those of [`gather`], with `x` for `out`, and the table is not quantized. A row whose index is past
-/// the end of the table is dropped. A row of the table that is named twice gets unspecified values.
+/// The shapes are those of [`gather`], with `x` for `out`. A row whose index is past the end of the table is dropped. A row
+/// of the table that is named twice gets unspecified values.
+///
+/// The table may be of a quantized type that ggml allows for a cache: `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`.
+/// Scales and codes are then chosen as ggml chooses them.
 pub fn scatter<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
     indices: impl Into<Tensor<'a>>,
     table: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
-    let (x, indices, table) = (x.into(), indices.into(), table.into());
-    Call::new(stream, "ml::scatter").run(|call| {
-        call.ensure_converts(("x", &x), ("table", &table.view()))?;
-        call.ensure_disjoint("x", &x, &table)?;
-        call.ensure_disjoint("indices", &indices, &table)?;
-        let lookup = Lookup::new(call, ("x", x), indices, table.into())?;
-        if table.is_empty() {
-            return Ok(());
-        }
-        lookup
-            .pieces(call)?
-            .try_for_each(|piece| lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, TABLE)?))
+    Call::new(stream, "ml::scatter")
+        .run(|call| scatter_rows(call, x.into(), Some(indices.into()), ("table", table.into())))
+}
+
+/// Without indices, the rows are written in order.
+pub(super) fn scatter_rows(
+    call: Call,
+    x: Tensor,
+    indices: Option<Tensor>,
+    (name, table): (&str, TensorMut),
+) -> Result<()> {
+    let dtype = table.dtype();
+    if dtype.is_quantized() {
+        call.ensure(
+            dtype.format().is_encodable,
+            format_args!("`{name}` is {dtype:?}, which cannot be encoded on the device"),
+        )?;
+        call.ensure_float("x", &x)?;
+    } else {
+        call.ensure_converts(("x", &x), (name, &table.view()))?;
+    }
+    call.ensure_disjoint("x", &x, &table)?;
+    indices.map_or(Ok(()), |indices| call.ensure_disjoint("indices", &indices, &table))?;
+    let lookup = Lookup::new(call, ("x", x), indices, table.into())?;
+    if table.is_empty() {
+        return Ok(());
+    }
+    lookup.pieces(call)?.try_for_each(|piece| {
+        lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, lookup.table_axes())?)
     })
 }
 
-/// Dense rows, one index for each, and the table that the indices point into.
+/// Dense rows, one index for each, and the table that the indices point into. Without indices the two have one shape.
 struct Lookup<'a> {
     dense: Tensor<'a>,
-    indices: Tensor<'a>,
+    indices: Option<Tensor<'a>>,
     table: Tensor<'a>,
 }
 
 impl<'a> Lookup<'a> {
-    fn new(call: Call, (name, dense): (&str, Tensor<'a>), indices: Tensor<'a>, table: Tensor<'a>) -> Result<Self> {
+    fn new(
+        call: Call,
+        (name, dense): (&str, Tensor<'a>),
+        indices: Option<Tensor<'a>>,
+        table: Tensor<'a>,
+    ) -> Result<Self> {
         let (lens, own) = (dense.layout.dims, table.layout.dims);
         call.ensure(
             own[LAST] == lens[LAST] && (0..2).all(|axis| own[axis] == lens[axis] || own[axis] == 1),
@@ -98,47 +136,72 @@ impl<'a> Lookup<'a> {
             ),
         )?;
         call.ensure(u32::try_from(own[2]).is_ok(), format_args!("`table` has {} rows: too many for a `u32`", own[2]))?;
-        call.ensure_dtype("indices", &indices, DType::U32)?;
         let first_axis = (MAX_RANK - dense.shape().len()).min(LAST);
-        Ok(Self { dense, indices: call.broadcast("indices", indices, &lens[first_axis..LAST])?, table })
+        let checked = |indices: Tensor<'a>| {
+            call.ensure_dtype("indices", &indices, DType::U32)?;
+            call.broadcast("indices", indices, &lens[first_axis..LAST])
+        };
+        Ok(Self { dense, indices: indices.map(checked).transpose()?, table })
+    }
+
+    fn table_axes(&self) -> Axes {
+        if self.indices.is_some() { TABLE } else { ROWS }
     }
 
     /// An empty table is one piece.
     fn pieces(&self, call: Call) -> Result<impl Iterator<Item = Piece> + use<>> {
-        let ([outer, inner, count, width], rows) = (self.dense.layout.dims, self.table.layout.dims[2]);
-        let lens = [outer, inner, count, if width == 0 { 0 } else { rows.max(1) }];
-        let split = call.split(lens, [(self.dense, ROWS), (self.indices, INDICES), (self.table, TABLE)])?;
+        let [outer, inner, count, width] = self.dense.layout.dims;
+        let rows = self.indices.map_or(1, |_| self.table.layout.dims[2].max(1));
+        let tensors = [(self.dense, ROWS), (self.table, self.table_axes())];
+        let tensors = tensors.into_iter().chain(self.indices.map(|indices| (indices, INDICES)));
+        let split = call.split([outer, inner, count, if width == 0 { 0 } else { rows }], tensors)?;
         Ok(split.shortened(|[outer, inner, count, _]| outer * inner * count * width).pieces())
     }
 
     fn launch(&self, call: Call, piece: Piece, scatters: bool, source: Tensor, target: TensorMut) -> Result<()> {
         let (dense, table) = if scatters { (&source, &target.view()) } else { (&target.view(), &source) };
-        let (indices, dtype) = (piece.of(self.indices, INDICES)?, source.dtype());
+        let (indices, dtype) = (self.indices.map(|indices| piece.of(indices, INDICES)).transpose()?, table.dtype());
+        let access = |tensor: &Tensor| if tensor.dtype().is_quantized() { 0 } else { access(tensor) };
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             scatters,
-            source_access: if dtype.is_quantized() { 0 } else { access(&source) },
+            has_indices: indices.is_some(),
+            source_access: access(&source),
             target_access: access(&target.view()),
-            quantized: if dtype.is_quantized() { dtype.format() } else { 0 },
+            quant_format: dtype.id(),
             ..Constants::DEFAULT
         };
-        let kernel = Kernel::new(call.device(), constants)?;
-        let buffers = Buffers { source: source.bytes(), indices: indices.bytes(), target: target.bytes() };
+        let buffers =
+            Buffers { source: source.bytes(), indices: indices.map(|indices| indices.bytes()), target: target.bytes() };
         let push = Push {
             shape: shape(dense),
             dense_strides: strides(dense),
-            index_strides: strides(&indices),
+            index_strides: indices.as_ref().map(strides).unwrap_or_default(),
             table_strides: strides(table),
             first_row: piece.range(LAST).start as u32,
             bound_rows: shape(table)[2],
             table_rows: shape(&self.table)[2],
         };
         // It touches far less of the table than it binds.
-        let touched = table.dtype().bytes(dense.len()).unwrap_or_default() as u64;
-        let launch = kernel.launch(call.stream, buffers, push).work(moved([*dense]) + touched, 0);
+        let bytes = moved([*dense]) + dtype.bytes(dense.len()).unwrap_or_default() as u64;
+        let grid = |item_len: usize| groups(row_count(dense) * row_len(dense).div_ceil(item_len), PORTABLE_WORKGROUP);
+        let (device, stream) = (call.device(), call.stream);
         // SAFETY: the kernel touches the dense rows and one index for each. It touches a row of the table, which is as
-        // long, only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride
-        // 0.
-        unsafe { launch.dispatch(groups(quad_count(dense), PORTABLE_WORKGROUP)) }
+        // long, only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride 0.
+        unsafe {
+            if !dtype.is_quantized() {
+                indexed::Kernel::new(device, constants)?
+                    .launch(stream, buffers, push)
+                    .work(bytes, 0)
+                    .dispatch(grid(QUAD))
+            } else if scatters {
+                let kernel = indexed_encode::Kernel::new(device, constants)?;
+                kernel.launch(stream, buffers, push).work(bytes, 0).dispatch(grid(ENCODED_LEN))
+            } else {
+                use indexed_decode::Codebook::{Large, Small};
+                let kernel = indexed_decode::Kernel::new(device, dtype.codebook_variant(Small, Large), constants)?;
+                kernel.launch(stream, buffers, push).work(bytes, 0).dispatch(grid(DECODED_LEN))
+            }
+        }
     }
 }

@@ -30,7 +30,6 @@
 //! [`Error::InvalidArgument`](crate::Error) for types or shapes that do not fit together and for a forbidden overlap,
 //! and [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
 
-mod activation;
 mod attention;
 mod call;
 mod conv;
@@ -38,16 +37,18 @@ mod copy;
 mod device;
 mod dtype;
 mod elementwise;
+mod gating;
+mod ids;
 mod indexed;
 mod layout;
 mod matmul;
-mod matvec;
 mod normalize;
 mod pool;
-mod project;
 mod reduce;
 mod rope;
+mod route;
 mod sample;
+mod scratch;
 mod split;
 mod strided;
 mod team;
@@ -57,23 +58,24 @@ mod shaders {
     include!(concat!(env!("OUT_DIR"), "/ml.rs"));
 }
 
-pub use activation::{Activation, Gating};
 pub use attention::{Attention, attention};
 pub use conv::{Conv2d, conv2d};
 pub use copy::copy;
-pub use dtype::{DType, Element};
+pub use dtype::Element;
 pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};
+pub use gating::Gating;
 pub use half::{bf16, f16};
+pub use ids::{Activation, DType};
 pub use indexed::{gather, scatter};
-pub use matmul::{Matmul, Precision, matmul};
+pub use matmul::{Input, Linear, Matmul, Precision, Projection, matmul, project, project_gated};
 pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
 pub use pool::{Pool2d, pool2d};
-pub use project::{Input, Linear, Projection, project, project_gated};
 pub use reduce::{Reduction, reduce};
 pub use rope::{Rope, RopeBuilder, RopePairing, RopeScaling, rope};
+pub use route::{Routing, route};
 pub use sample::{Sampling, sample};
 pub use tensor::{Tensor, TensorMut};
 
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
-pub use {attention::AttentionPlan, matmul::plan::Plan as MatmulPlan, matvec::Tiling};
+pub use {attention::AttentionPlan, matmul::plan::Plan as MatmulPlan};

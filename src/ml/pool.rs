@@ -3,6 +3,7 @@
 use super::{
     Tensor, TensorMut,
     call::{Call, groups},
+    ids::PoolOp as Operation,
     shaders::pool::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
     strided::{access, element_access, moved, quad_count, shape, strides},
@@ -16,14 +17,6 @@ const MAX_WINDOW: usize = 1 << 14;
 
 /// No length is larger, so that a kernel's coordinates cannot wrap around into the image.
 const MAX_LEN: usize = 1 << 28;
-
-/// The `OPERATION` constant of `pool.comp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operation {
-    Maximum,
-    MeanOfWindow,
-    MeanOfImage,
-}
 
 /// The settings of a [`pool2d`]. Each pair is a height and then a width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,7 +120,7 @@ pub fn pool2d<'a>(
             let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
             let constants = Constants {
                 workgroup_size_x: PORTABLE_WORKGROUP,
-                operation: options.operation as u32,
+                operation: options.operation.id(),
                 channels_last,
                 x_access: if channels_last { access(&x) } else { element_access(&x) },
                 out_access: access(&out.view()),

@@ -3,6 +3,7 @@
 use super::{
     DType, Tensor, TensorMut,
     call::{Call, groups, pieces},
+    ids::ReduceOp as Operation,
     layout::MAX_RANK,
     shaders::reduce::{Buffers, Push},
     split::{ELEMENTS, ROWS},
@@ -50,14 +51,6 @@ pub enum Reduction {
     ArgMax,
     /// The index of the first smallest, or of the first NaN, as `U32`.
     ArgMin,
-}
-
-/// The `OPERATION` constant of `reduce.comp`.
-#[derive(Clone, Copy, PartialEq)]
-enum Operation {
-    Sum,
-    Largest,
-    Smallest,
 }
 
 /// Reduces `x` along an axis. `out` has the shape of `x`, either without that axis or with the length 1 there.
@@ -220,7 +213,7 @@ impl Pass<'_> {
 
     fn launch(self, call: Call, team: Team, chunk_len: u32, first_index: u32) -> Result<()> {
         let Self { operation, factor, may_find_none, x, origins, values, indices } = self;
-        let (operation, x_access, finds_index) = (operation as u32, access(&x), indices.is_some());
+        let (operation, x_access, finds_index) = (operation.id(), access(&x), indices.is_some());
         let values_access = values.map_or(ABSENT, |values| element_access(&values.view()));
         let kernel =
             team_kernel!(call, team, reduce { operation, x_access, values_access, finds_index, may_find_none })?;

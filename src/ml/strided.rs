@@ -19,7 +19,7 @@ pub const ABSENT: u32 = 256;
 
 /// The format constant of an optional tensor.
 pub fn format_of(tensor: Option<Tensor>) -> u32 {
-    tensor.map_or(ABSENT, |tensor| tensor.dtype().format())
+    tensor.map_or(ABSENT, |tensor| tensor.dtype().id())
 }
 
 /// A tensor's access constant. `U32` travels as `F32`, whose format is 0.
@@ -29,7 +29,7 @@ pub fn access(tensor: &Tensor) -> u32 {
 
 /// An access constant that takes elements one by one, and so suits any column.
 pub fn element_access(tensor: &Tensor) -> u32 {
-    if tensor.dtype().is_float() { tensor.dtype().format() } else { 0 }
+    if tensor.dtype().is_float() { tensor.dtype().id() } else { 0 }
 }
 
 /// The shape of a piece that binds, and is short.

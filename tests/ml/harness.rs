@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use fastrand::Rng;
 use lapilli::{
     Buffer, DeviceBuilder, DeviceKind, Error, Feature, Limit, Result, Stream, View, ViewMut,
-    ml::{Element, bf16, f16},
+    ml::{Element, MatmulPlan, bf16, f16},
 };
 use std::sync::{Arc, Mutex, Weak};
 use std::{fmt::Debug, ops::Range};
@@ -63,6 +63,36 @@ pub fn on_a_cramped_device(test: impl FnOnce(&Stream)) {
 
 pub fn is_software(stream: &Stream) -> bool {
     stream.device().adapter().kind() == DeviceKind::Software
+}
+
+/// Runs a test on each case. A GPU's driver takes long over each pipeline, but compiles several at once.
+pub fn in_parallel<T: Copy + Sync>(stream: &Stream, cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
+    let cases: Vec<_> = cases.into_iter().collect();
+    std::thread::scope(|scope| {
+        for share in cases.chunks(cases.len().div_ceil(if is_software(stream) { 1 } else { 8 }).max(1)) {
+            scope.spawn(|| share.iter().copied().for_each(&test));
+        }
+    });
+}
+
+/// Every `step`th item on a software device, which takes about a second for each pipeline. `LAPILLI_TEST_ALL=1` gives all.
+pub fn sampled<T>(stream: &Stream, items: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<Item = T> {
+    items.into_iter().step_by(if is_software(stream) && common::setting("LAPILLI_TEST_ALL") != Some(1) {
+        step
+    } else {
+        1
+    })
+}
+
+/// The plans of the device's class whose names have all of these parts.
+pub fn plans(stream: &Stream, parts: &[&str]) -> Vec<MatmulPlan> {
+    let is_named = |plan: &MatmulPlan| parts.iter().all(|part| plan.to_string().contains(part));
+    MatmulPlan::all(stream.device()).into_iter().filter(is_named).collect()
+}
+
+/// Whether the error is that a forced plan does not suit the operands or the device.
+pub fn is_unsuitable(result: &Result<()>) -> bool {
+    result.as_ref().is_err_and(|error| error.to_string().contains("does not suit"))
 }
 
 /// A float type that the host can make and widen.

@@ -2,9 +2,10 @@
 
 use crate::{blocks::*, common, harness::*, reference};
 use fastrand::Rng;
-use lapilli::ml::{self, Activation, DType, Input, Linear, Projection, Rope, RopePairing, Tensor, TensorMut, Tiling};
+use lapilli::ml::{self, Activation, DType, Input, Linear, MatmulPlan, Precision, Projection, Rope, RopePairing};
+use lapilli::ml::{Tensor, TensorMut};
 use lapilli::{Feature, Stream};
-use std::{iter::zip, thread};
+use std::iter::zip;
 
 const EPSILON: f32 = 1e-5;
 const MAGNITUDE: f64 = 1.25;
@@ -25,12 +26,31 @@ struct Case {
     /// The rows of the table.
     scatter: Option<usize>,
     out: DType,
-    tiling: Option<Tiling>,
+    /// Of the activations, the norm and the biases.
+    floats: DType,
+    /// Without one, the bound for decoding holds.
+    precision: Option<Precision>,
+    plan: Option<MatmulPlan>,
 }
 
 fn case(dtype: DType, tokens: usize, rows: usize, width: usize) -> Case {
-    let (gate, rope, scatter, out, tiling) = (None, None, None, DType::F32, None);
-    Case { dtype, tokens, rows, width, skew: 0, norm: false, bias: false, gate, rope, scatter, out, tiling }
+    let (gate, rope, scatter, out, floats, precision, plan) = (None, None, None, DType::F32, DType::F32, None, None);
+    Case {
+        dtype,
+        tokens,
+        rows,
+        width,
+        skew: 0,
+        norm: false,
+        bias: false,
+        gate,
+        rope,
+        scatter,
+        out,
+        floats,
+        precision,
+        plan,
+    }
 }
 
 /// Rows with poison around and between them.
@@ -83,7 +103,7 @@ struct Layer {
 
 impl Layer {
     fn random(stream: &Stream, rng: &mut Rng, case: Case, dtype: DType) -> Self {
-        let bias = case.bias.then(|| Rows::random(stream, rng, DType::F32, [1, case.rows], case.skew));
+        let bias = case.bias.then(|| Rows::random(stream, rng, case.floats, [1, case.rows], case.skew));
         Self { weight: Rows::random(stream, rng, dtype, [case.rows, case.width], case.skew), bias }
     }
 
@@ -111,7 +131,8 @@ fn turn(row: &mut [f64], position: u32, (size, rotated, pairing): (usize, usize,
 fn check(stream: &Stream, case: Case) {
     let Case { tokens, rows, width, skew, .. } = case;
     let rng = &mut Rng::with_seed((tokens + rows + width) as u64);
-    let (x, norm) = (Rows::random(stream, rng, DType::F32, [tokens, width], skew), random::<f32>(rng, width, 0.57));
+    let x = Rows::random(stream, rng, case.floats, [tokens, width], skew);
+    let (on_norm, norm) = Rows::random(stream, rng, case.floats, [1, width], skew);
     let (layer, gate) = (Layer::random(stream, rng, case, case.dtype), case.gate);
     let gate = gate.map(|dtype| Layer::random(stream, rng, case, dtype));
     let out_rows = case.scatter.unwrap_or(tokens);
@@ -124,14 +145,15 @@ fn check(stream: &Stream, case: Case) {
         indices[1] = out_rows as u32;
     }
     let integers: Vec<_> = indices[..tokens].iter().map(|&index| [rng.u32(..100_000), index]).collect();
-    let (on_integers, on_norm) = (Guarded::new(stream, integers.as_flattened(), 1), Guarded::new(stream, &norm, skew));
+    let on_integers = Guarded::new(stream, integers.as_flattened(), 1);
     let column = |at: usize| Tensor::new(on_integers.view(), &[tokens, 2])?.slice(1, at..at + 1)?.reshape(&[tokens]);
     let rope = case.rope.map(|(size, rotated, pairing)| {
         Rope::builder(size).rotated(rotated).pairing(pairing).attention_factor(MAGNITUDE).build(stream).unwrap()
     });
 
-    let input = Input::new(x.0.tensor()).tiling(case.tiling);
-    let input = if case.norm { input.rms_norm(on_norm.view(), EPSILON) } else { input };
+    let input = Input::new(x.0.tensor()).plan(case.plan);
+    let input = case.precision.map_or(input, |precision| input.precision(precision));
+    let input = if case.norm { input.rms_norm(on_norm.tensor(), EPSILON) } else { input };
     let options = rope.as_ref().map_or(Projection::new(), |rope| Projection::new().rope(rope, column(0).unwrap()));
     let options = case.scatter.map_or(options, |_| options.scatter(column(1).unwrap()));
     let queued = match &gate {
@@ -140,11 +162,21 @@ fn check(stream: &Stream, case: Case) {
         }
         None => ml::project(stream, input, layer.linear(), out.tensor_mut(), options),
     };
+    if is_unsuitable(&queued) {
+        return;
+    }
     queued.unwrap_or_else(|error| panic!("{case:?}: {error}"));
 
     // Rounding errors add up like a random walk. Beside quantized weights, `x` may be rounded to 16 bits.
     let is_quantized = case.dtype.is_quantized() || case.gate.is_some_and(DType::is_quantized);
-    let error = if is_quantized { 2e-5 } else { 1e-6 } * (width as f64).sqrt();
+    let is_rounded = case.precision == Some(Precision::Mixed) && tokens > 8;
+    let error = if is_rounded {
+        1e-3
+    } else if is_quantized {
+        2e-5
+    } else {
+        1e-6
+    } * (width as f64).sqrt();
     let relative = [(DType::F16, 5e-4), (DType::Bf16, 4e-3)].iter().find(|(out, _)| *out == case.out);
     let (relative, mut results) = (relative.map_or(2e-6, |(_, half_ulp)| *half_ulp), out.read());
     for (token, [position, index]) in integers.into_iter().enumerate() {
@@ -168,35 +200,29 @@ fn check(stream: &Stream, case: Case) {
     assert!(results.iter().all(Option::is_none), "{case:?}: a row of no token was written");
 }
 
-/// A GPU's driver takes long over each pipeline, but compiles several at once.
 fn check_all(stream: &Stream, cases: impl IntoIterator<Item = Case>) {
-    let cases: Vec<_> = cases.into_iter().collect();
-    thread::scope(|scope| {
-        for share in cases.chunks(cases.len().div_ceil(if is_software(stream) { 1 } else { 8 })) {
-            scope.spawn(move || share.iter().for_each(|&case| check(stream, case)));
-        }
-    });
+    in_parallel(stream, cases, |case| check(stream, case));
 }
 
 #[test]
 fn every_quantized_format_matches_the_reference() {
     // An odd number of blocks in a row, so that rows start at every place in a packet that they can.
-    let odd = |dtype: DType| Case { skew: 2, ..case(dtype, 1, 37, 1280 + 32 * usize::from(dtype.block_len() == 32)) };
+    let odd = |dtype: DType| Case { skew: 2, ..case(dtype, 1, 37, 1280 + dtype.block_len() % 256) };
     on_the_device(|stream| check_all(stream, QUANTIZED.map(odd)));
 }
 
 #[test]
 fn blocks_that_are_loaded_as_packets_match_the_reference() {
     let cases = QUANTIZED.into_iter().filter(|dtype| dtype.block_len() == 32);
-    let wide = |dtype| Case { tiling: Tiling::candidates(dtype).pop(), ..case(dtype, 1, 9, 512) };
-    on_the_device(|stream| check_all(stream, cases.map(wide)));
+    let wide = |stream: &Stream, dtype| Case { plan: plans(stream, &["_wide"]).pop(), ..case(dtype, 1, 9, 512) };
+    on_the_device(|stream| check_all(stream, cases.map(|dtype| wide(stream, dtype))));
 }
 
 #[test]
 fn quantized_products_need_no_integer_dot_products() {
     let device = common::device_with(|builder| builder.without(Feature::IntegerDotProduct));
     let long = Case { norm: true, ..case(DType::Q4K, 1, 21, 4352) };
-    check_all(&device.stream(), [long, case(DType::Q8_0, 5, 35, 416)]);
+    check_all(&device.stream(), [long, case(DType::Q8_0, 5, 35, 416), case(DType::Iq2S, 7, 9, 1280)]);
 }
 
 #[test]
@@ -204,6 +230,44 @@ fn batches_of_tokens_match_the_reference() {
     let skewed = Case { skew: 1, bias: true, ..case(DType::Bf16, 2, 131, 77) };
     let long = Case { norm: true, ..case(DType::Q4_0, 11, 19, 4128) };
     on_the_device(|stream| check_all(stream, [case(DType::F16, 7, 45, 576), skewed, long]));
+}
+
+#[test]
+fn activations_norms_biases_and_outputs_may_be_of_any_float_type() {
+    let fused =
+        |dtype, floats, skew| Case { norm: true, bias: true, floats, out: floats, skew, ..case(dtype, 2, 37, 512) };
+    let gated = Case { gate: Some(DType::Q4K), ..fused(DType::Q4K, DType::F16, 0) };
+    let apart = Case { gate: Some(DType::F16), ..fused(DType::Q8_0, DType::Bf16, 1) };
+    on_the_device(|stream| {
+        check_all(stream, [fused(DType::F16, DType::F16, 0), fused(DType::F32, DType::Bf16, 3), gated, apart])
+    });
+}
+
+#[test]
+fn a_gemm_gives_what_the_gemv_does_with_every_step_around_it() {
+    on_the_device(|stream| {
+        let kinds = [
+            ("direct_quantized", DType::Q4K),
+            ("direct_float", DType::F16),
+            ("runs_", DType::Q5_1),
+            ("shared", DType::F16),
+        ];
+        let cases = kinds.into_iter().flat_map(|(kernel, dtype)| {
+            let prompt = Case { norm: true, bias: true, precision: Some(Precision::Mixed), ..case(dtype, 21, 96, 768) };
+            let [first, last] = [plans(stream, &[kernel]).first().copied(), plans(stream, &[kernel, "in_place"]).pop()];
+            let cached =
+                Case { rope: Some((32, 16, RopePairing::Halves)), scatter: Some(30), out: DType::F16, ..prompt };
+            let gated = Case { gate: Some(dtype), rows: 77, ..prompt };
+            [Case { plan: first, ..cached }, Case { plan: first, ..gated }, Case { plan: last, ..gated }]
+        });
+        check_all(stream, cases);
+    });
+}
+
+#[test]
+fn a_projection_keeps_the_bound_for_decoding_at_any_number_of_tokens() {
+    let gated = Case { gate: Some(DType::Q4K), norm: true, ..case(DType::Q4K, 19, 200, 1024) };
+    on_the_device(|stream| check_all(stream, [gated, case(DType::F16, 40, 70, 1000)]));
 }
 
 #[test]
@@ -237,8 +301,8 @@ fn tilings_for_a_gpu_match_the_reference() {
     on_the_device(|stream| {
         // Enough rows that a workgroup takes several turns.
         let (rows, step) = if is_software(stream) { (203, 3) } else { (9001, 1) };
-        let tilings = |dtype| Tiling::candidates(dtype).into_iter().step_by(step).map(move |at| (dtype, at));
-        let tiled = |(dtype, tiling)| Case { norm: true, tiling: Some(tiling), ..case(dtype, 1, rows, 1280) };
+        let tilings = |dtype| plans(stream, &["gemv"]).into_iter().step_by(step).map(move |plan| (dtype, plan));
+        let tiled = |(dtype, plan)| Case { norm: true, plan: Some(plan), ..case(dtype, 1, rows, 1280) };
         check_all(stream, tilings(DType::F16).chain(tilings(DType::Q4K)).map(tiled));
     });
 }
@@ -304,8 +368,7 @@ fn bad_arguments_are_named() {
 
         assert_invalid(ml::project(stream, x, weight, part(16, &[5]), plain), "[4, 3]");
         assert_invalid(ml::project(stream, x, weight, part(0, &[4]), plain), "`x` overlaps");
-        assert_invalid(ml::project(stream, x, part(4, &[3, 4]).transpose(0, 1).unwrap(), out, plain), "`weight`");
-        assert_invalid(ml::project(stream, integers.slice(..3).unwrap(), weight, out, plain), "`x` must be F32");
+        assert_invalid(ml::project(stream, integers.slice(..3).unwrap(), weight, out, plain), "`x` is U32");
         assert_invalid(ml::project(stream, x, Linear::new(weight).bias(x), out, plain), "`bias`");
         assert_invalid(ml::project(stream, Input::new(x).rms_norm(part(32, &[4]), 0.0), weight, out, plain), "`norm`");
         assert_invalid(ml::project(stream, Input::new(x).rms_norm(x, -1.0), weight, out, plain), "epsilon");

@@ -2,6 +2,12 @@
 //
 // A key's weight is `weight_of(score - top)`. `top` starts at LOWEST and so stays finite: a masked key has the
 // score -infinity and the weight 0, never NaN.
+// @shares attention: Buffers Constants Push
+// @element query: u8
+// @element keys: u8
+// @element values: u8
+// @element mask: u8
+// @element out: u8
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 

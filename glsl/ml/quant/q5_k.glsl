@@ -1,8 +1,8 @@
 // Q5_K: Q4_K with 32 more bytes after the header. Bit `g` of byte `i` is the fifth bit of weight `i` of group `g`.
 
-const QuantLayout Q5_K_LAYOUT = QuantLayout(256u, 176u, 12u, 2u);
+const QuantLayout Q5_K_LAYOUT = QuantLayout(12u, 2u, 16, 16u, HAS_OFFSET);
 
-uint q5_k_packet(QuantBits bits, uint i) {
+uint q5_k_source(QuantBits bits, uint i) {
     return bits.block / 16u + (i == 0u ? 0u : i == 1u ? 1u + bits.pair % 2u : 3u + bits.pair);
 }
 

@@ -3,14 +3,14 @@
 // 32 bytes hold the high bits of weights `i`, `i + 32`, `i + 64` and `i + 96`.
 // A weight is `factor · scale · (code − 32)`.
 
-const QuantLayout Q6_K_LAYOUT = QuantLayout(256u, 210u, 13u, 4u);
+const QuantLayout Q6_K_LAYOUT = QuantLayout(13u, 4u, 32, 32u, SYMMETRIC);
 
 // The byte of the binding that holds the first run's scale. The second's is 4 further on.
 uint q6_k_scale_byte(QuantBits bits) {
     return bits.block + 192u + bits.pair + (bits.pair & 4u);
 }
 
-uint q6_k_word(QuantBits bits, uint i) {
+uint q6_k_source(QuantBits bits, uint i) {
     uint first = bits.block / 4u;
     if (i < 5u) return first + 4u * bits.pair + i;
     if (i < 10u) return first + 32u + bits.pair / 4u * 8u + bits.pair % 2u * 4u + (i - 5u);

@@ -55,13 +55,7 @@ impl Verdicts {
 
 /// Records some work and throws it away. The inner error is a refusal of the work, and the outer one any other.
 pub fn rehearse(stream: &Stream, work: impl FnOnce(&Stream) -> Result<()>) -> Result<Result<()>> {
-    let mut outcome = None;
-    let recorded = stream.record(|recording| {
-        outcome = Some(work(recording));
-        // Ending in an error saves making a graph, whose temporaries would take real memory.
-        refuse("")
-    });
-    match outcome.unwrap_or(recorded.map(drop)) {
+    match stream.compile(work).map(drop) {
         Err(error @ (Error::InvalidArgument { .. } | Error::Limit { .. } | Error::Unsupported { .. })) => {
             Ok(Err(error))
         }

@@ -4,11 +4,12 @@
 //! workgroup to finish merges the others' results, so no barrier and no second dispatch follow. A second one does merge
 //! where the cache goes in pieces, or where the device does not promise that one workgroup sees another's writes.
 
-use super::operands::{Operands, buffers, constants};
+use super::operands::Operands;
 use crate::ml::{
     call::Call,
     device::{can_hand_over, is_software},
-    shaders::attention_decode::{Constants, Kernel},
+    scratch::Counters,
+    shaders::attention_decode::{Buffers, Constants, Kernel},
 };
 use crate::{Buffer, Caps, Feature, Limit, Result};
 
@@ -97,23 +98,30 @@ impl Decode {
 
         // lavapipe takes seconds to compile the unrolled loads, and gains nothing by them.
         let at_once = if is_software(call.device()) { 2 } else { 16 };
-        let constants = constants!(attention_decode, part, {
-            workgroup_size_x: self.workgroup, room: self.workgroup, lanes, group: group as u32, short: short as u32,
-            stage: if merges_later { PIECE } else { WHOLE }, at_once, splits: is_split
-        });
+        let constants = Constants {
+            workgroup_size_x: self.workgroup,
+            room: self.workgroup,
+            lanes,
+            group: group as u32,
+            short: short as u32,
+            stage: if merges_later { PIECE } else { WHOLE },
+            at_once,
+            splits: is_split,
+            ..part.constants()
+        };
         let kernel = Kernel::new(call.device(), constants)?;
         let merger = merges_later.then(|| Kernel::new(call.device(), Constants { stage: MERGE, ..constants }));
         let merger = merger.transpose()?;
 
         // SAFETY: the kernel writes each slot before it merges or resumes it.
         let slots = is_split.then(|| unsafe { call.stream.uninit::<f32>(splits * self.slot_floats(part)) });
-        // Nothing but this dispatch waits for the zeros, so they share a barrier with the work that makes its inputs.
-        let counters = (is_split && !merges_later).then(|| call.stream.zeros::<u32>(batch * groups));
+        let counters = (is_split && !merges_later).then(|| Counters::new(call, batch * groups));
         let (mut slots, mut counters) = (slots.transpose()?, counters.transpose()?);
-        let (slots, counters) = (slots.as_mut().map(Buffer::view_mut), counters.as_mut().map(Buffer::view_mut));
+        let (slots, counters) =
+            (slots.as_mut().map(Buffer::view_mut), counters.as_mut().map(Counters::view_mut).transpose()?);
 
         let dispatch = |kernel: &Kernel, first_key: usize, bound: &Operands, width: usize| {
-            let buffers = buffers!(attention_decode, bound, { slots, counters });
+            let buffers = Buffers { slots, counters, ..bound.buffers() };
             let launch = kernel.launch(call.stream, buffers, bound.push(first_key, capacity, splits));
             let launch = bound.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
             // SAFETY: the kernel stays within the shapes that it is pushed, whatever the length is. It touches `splits`

@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 use super::Attention;
-use crate::ml::{Tensor, TensorMut, call::Call, shaders::attention_plain::Push, strided::moved};
+use crate::ml::shaders::attention::{Buffers, Constants, Push};
+use crate::ml::strided::{format_of, moved};
+use crate::ml::{Tensor, TensorMut, call::Call};
 use crate::{Limit, Result, View};
 use std::{f32::consts::LOG2_E, ops::Range};
 
@@ -221,10 +223,9 @@ impl<'a> Operands<'a> {
         })
     }
 
-    /// The push constants for a part that binds, as any of the kernels' equal types. It has the keys from `first_key` of
-    /// a cache of `capacity`.
-    pub fn push<P: bytemuck::Pod>(&self, first_key: usize, capacity: usize, splits: usize) -> P {
-        bytemuck::cast(Push {
+    /// The push constants for a part that binds. It has the keys from `first_key` of a cache of `capacity`.
+    pub fn push(&self, first_key: usize, capacity: usize, splits: usize) -> Push {
+        Push {
             query_strides: strides(&self.query),
             heads_per_key: self.heads_per_key() as u32,
             key_strides: strides(&self.keys),
@@ -239,7 +240,38 @@ impl<'a> Operands<'a> {
             splits: splits as u32,
             scale: self.scale / self.soft_cap.unwrap_or(1.0),
             cap: self.soft_cap.unwrap_or(0.0),
-        })
+        }
+    }
+
+    /// The constants of `operands.glsl`, with a kernel's own left at their defaults.
+    pub fn constants(&self) -> Constants {
+        let [key_size, value_size] = self.sizes();
+        Constants {
+            aligned: self.tensors().iter().all(Tensor::is_in_packets),
+            format: self.keys.dtype().id(),
+            query_format: self.query.dtype().id(),
+            out_format: self.out.dtype().id(),
+            mask_format: format_of(self.mask),
+            key_size,
+            value_size,
+            capped: self.is_capped(),
+            ..Constants::DEFAULT
+        }
+    }
+
+    /// Its buffers, with a kernel's own left out.
+    pub fn buffers(&self) -> Buffers<'a> {
+        Buffers {
+            query: self.query.bytes(),
+            keys: self.keys.bytes(),
+            values: self.values.bytes(),
+            mask: self.mask.map(|mask| mask.bytes()),
+            length: self.length,
+            out: self.out.bytes(),
+            slots: None,
+            counters: None,
+            kinds: None,
+        }
     }
 }
 
@@ -247,40 +279,3 @@ impl<'a> Operands<'a> {
 pub fn strides(tensor: &Tensor) -> [u32; 3] {
     [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps[axis] as u32)
 }
-
-/// The `Constants` of a shader that includes `operands.glsl`, with those that are its own.
-macro_rules! constants {
-    ($shader:ident, $operands:expr, { $($own:tt)* }) => {{
-        use $crate::ml::shaders::$shader::Constants;
-        let [key_size, value_size] = $operands.sizes();
-        Constants {
-            aligned: $operands.tensors().iter().all($crate::ml::Tensor::is_in_packets),
-            format: $operands.keys.dtype().format(),
-            query_format: $operands.query.dtype().format(),
-            out_format: $operands.out.dtype().format(),
-            mask_format: $crate::ml::strided::format_of($operands.mask),
-            key_size,
-            value_size,
-            capped: $operands.is_capped(),
-            $($own)*,
-            ..Constants::DEFAULT
-        }
-    }};
-}
-pub(super) use constants;
-
-/// The `Buffers` of such a shader, likewise.
-macro_rules! buffers {
-    ($shader:ident, $operands:expr, { $($own:tt)* }) => {
-        $crate::ml::shaders::$shader::Buffers {
-            query: $operands.query.bytes(),
-            keys: $operands.keys.bytes(),
-            values: $operands.values.bytes(),
-            mask: $operands.mask.map(|mask| mask.bytes()),
-            length: $operands.length,
-            out: $operands.out.bytes(),
-            $($own)*
-        }
-    };
-}
-pub(super) use buffers;

@@ -1,8 +1,9 @@
 //! Attention for many rows: the host's side of the kernels that include `prefill.glsl`.
 
-use super::operands::{Operands, buffers, constants, strides};
-use crate::ml::{DType, Tensor, call::Call, device::is_software, shaders, team::PORTABLE_WORKGROUP};
-use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result};
+use super::operands::{Operands, strides};
+use crate::ml::shaders::{self, attention};
+use crate::ml::{DType, Tensor, call::Call, device::is_software, team::PORTABLE_WORKGROUP};
+use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch};
 
 /// The words of an invocation's query, scores and sums, past which a GPU runs out of registers.
 const MAX_REGISTERS: u32 = 208;
@@ -112,34 +113,32 @@ impl Prefill {
     fn run_part(&self, call: Call, part: &Operands) -> Result<()> {
         let (device, [batch, heads, rows]) = (call.device(), part.extent());
         let grid = [heads, rows.div_ceil(self.rows as usize), batch].map(|side| side as u32);
-        macro_rules! run {
-            ($shader:ident $(, $variant:expr)*; $($own:tt)*) => {{
-                let constants = constants!($shader, part, {
-                    workgroup_size_x: self.workgroup(device.caps()),
-                    rows: self.rows,
-                    columns: self.columns
-                    $($own)*
-                });
-                let kernel = shaders::$shader::Kernel::new(device, $($variant,)* constants)?;
-                let kinds = part.mask.map(|mask| self.find_kinds(call, mask)).transpose()?;
-                let buffers = buffers!($shader, part, { kinds: kinds.as_ref().map(Buffer::view) });
-                let launch = kernel.launch(call.stream, buffers, part.push(0, part.capacity(), 1));
-                let launch = part.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
-                // SAFETY: the plan suits the operands, and the kernel stays within the shapes that it is pushed, whatever
-                // the length is. It reads the mask and its kinds, one for each block, only if it has them.
-                unsafe { launch.cost(self.cost(part)).dispatch(grid) }
-            }};
-        }
-        if let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) {
-            use shaders::attention_subgroup::{Exchange, Factors};
-            let factors = if a == NumberType::Bf16 { Factors::Bf16 } else { Factors::F16 };
-            let has_conversions = device.caps().has(Feature::CooperativeMatrix2) && n == k;
-            let exchange = if has_conversions { Exchange::Registers } else { Exchange::Shared };
-            let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
-            run!(attention_subgroup, factors, exchange; , m, n, k, subgroup, down, lockstep: is_software(device))
-        } else {
-            run!(attention_plain;)
-        }
+        let workgroup_size_x = self.workgroup(device.caps());
+        let constants =
+            attention::Constants { workgroup_size_x, rows: self.rows, columns: self.columns, ..part.constants() };
+        let kinds = part.mask.map(|mask| self.find_kinds(call, mask)).transpose()?;
+        let buffers = attention::Buffers { kinds: kinds.as_ref().map(Buffer::view), ..part.buffers() };
+        let push = part.push(0, part.capacity(), 1);
+        let dispatch = |launch: TypedLaunch<'_, 7, attention::Push>| {
+            let launch = part.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
+            // SAFETY: the plan suits the operands, and the kernel stays within the shapes that it is pushed, whatever the
+            // length is. It reads the mask and its kinds, one for each block, only if it has them.
+            unsafe { launch.cost(self.cost(part)).dispatch(grid) }
+        };
+        let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) else {
+            return dispatch(shaders::attention_plain::Kernel::new(device, constants)?.launch(
+                call.stream,
+                buffers,
+                push,
+            ));
+        };
+        use shaders::attention_subgroup::{Exchange, Factors, Kernel};
+        let factors = if a == NumberType::Bf16 { Factors::Bf16 } else { Factors::F16 };
+        let has_conversions = device.caps().has(Feature::CooperativeMatrix2) && n == k;
+        let exchange = if has_conversions { Exchange::Registers } else { Exchange::Shared };
+        let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
+        let constants = attention::Constants { m, n, k, subgroup, down, lockstep: is_software(device), ..constants };
+        dispatch(Kernel::new(device, factors, exchange, constants)?.launch(call.stream, buffers, push))
     }
 
     /// The blocks along a mask's keys and rows, and its heads and batch where it is not broadcast along them.
@@ -155,7 +154,7 @@ impl Prefill {
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             aligned: mask.is_in_packets(),
-            format: mask.dtype().format(),
+            format: mask.dtype().id(),
             rows: self.rows,
             columns: self.columns,
             ..Constants::DEFAULT

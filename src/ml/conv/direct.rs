@@ -3,8 +3,8 @@
 use super::operands::{Convolution, Piece};
 use crate::Result;
 use crate::ml::call::Call;
-use crate::ml::matmul::pack::mover_width;
-use crate::ml::matmul::{pieces::Need, plan::product};
+use crate::ml::matmul::gemm::mover_width;
+use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv_direct::{Buffers, Constants, Kernel, Push};
 use crate::ml::strided::format_of;
 
@@ -39,12 +39,12 @@ fn launch(call: Call, piece: Convolution) -> Result<()> {
     let runs = if channels_last { out } else { out.transpose(2, 3)? };
     let constants = Constants {
         workgroup_size_x,
-        out_format: out.dtype().format(),
-        source_format: input.dtype().format(),
+        out_format: out.dtype().id(),
+        source_format: input.dtype().id(),
         aligned: channels_last && is_depthwise && input.is_in_runs_of(4),
-        filter_format: filters.dtype().format(),
+        filter_format: filters.dtype().id(),
         bias_format: format_of(epilogue.bias),
-        activation: epilogue.activation.kind(),
+        activation: epilogue.activation.id(),
         taps_y: piece.taps()[0] as u32,
         taps_x: piece.taps()[1] as u32,
         group_inputs: piece.group_inputs() as u32,

@@ -1,12 +1,11 @@
-//! A convolution as a matrix product whose left factor is never written out: see `conv_planes.comp`.
+//! A convolution as a GEMM whose A is never written out: see `conv_planes.comp`.
 
 use super::operands::{Convolution, Piece};
 use crate::ml::call::Call;
-use crate::ml::matmul::factor::Factor;
-use crate::ml::matmul::kernel::{Job, Planes};
-use crate::ml::matmul::pack::{OCTET, Packed, is_scaled, mover_width, packed_bytes};
-use crate::ml::matmul::pieces::Need;
-use crate::ml::matmul::plan::{Planner, Size, product};
+use crate::ml::matmul::gemm::{Job, OCTET, Operand, Packed, Plan, Planes, is_scaled, mover_width, packed_bytes};
+use crate::ml::matmul::pieces::{Need, product};
+use crate::ml::matmul::shape::{Shape, Size, Storage};
+use crate::ml::matmul::{Hardware, Precision};
 use crate::ml::shaders::{conv_peaks, conv_planes};
 use crate::ml::{DType, Tensor};
 use crate::{Buffer, Result, View};
@@ -17,35 +16,56 @@ fn tap_depth(convolution: &Convolution) -> usize {
     convolution.group_inputs().div_ceil(OCTET).saturating_mul(OCTET)
 }
 
-pub fn run(call: Call, whole: Convolution, planner: &Planner) -> Result<()> {
-    let (dtype, tap_depth) = (planner.factor_type().unwrap_or(DType::F32), tap_depth(&whole));
+fn saturated(factors: [usize; 3]) -> usize {
+    usize::try_from(product(factors)).unwrap_or(usize::MAX)
+}
+
+/// The GEMM that it amounts to.
+pub fn shape(convolution: &Convolution, precision: Precision) -> Shape {
+    let ([images, height, width, _], [taps_y, taps_x]) = (convolution.out().layout.dims, convolution.taps());
+    let depth = saturated([taps_y, taps_x, tap_depth(convolution)]);
+    let size = Size {
+        batches: convolution.groups,
+        rows: images * height * width,
+        columns: convolution.group_outputs(),
+        depth,
+    };
+    let [a, b] = [convolution.input, convolution.filters].map(|tensor| Storage::contiguous(tensor.dtype(), OCTET));
+    Shape { is_convolution: true, ..Shape::plain(size, a, b, precision) }
+}
+
+pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<()> {
+    let hardware = Hardware::of(call.device());
+    let (dtype, tap_depth) = (plan.tiling.operand_type(shape).unwrap_or(DType::F32), tap_depth(&whole));
     let ([taps_y, taps_x], [phases_y, phases_x]) = (whole.taps(), phases(&whole));
     let filter_type = if is_scaled(whole.filters.dtype(), dtype) { DType::F32 } else { dtype };
     let needs = |Piece { images, lines, groups, filters }| {
         // With no padding shared, which no piece passes.
         let (height, width) = (lines + overhang(&whole, 0), whole.out().layout.dims[2] + overhang(&whole, 1));
-        let saturated = |factors: [usize; 3]| usize::try_from(product(factors)).unwrap_or(usize::MAX);
         let (rows, depth) = (saturated([images, height, width]), saturated([taps_y, taps_x, tap_depth]));
         let size = Size { batches: groups, rows, columns: filters, depth };
         let planes = packed_bytes([groups, saturated([1, phases_y, phases_x]), rows, tap_depth], dtype);
+        let [partials, flops] = plan.needs(shape, size, None, hardware);
         [
             Need::Binding(planes),
             Need::Binding(packed_bytes([1, groups, filters, depth], filter_type)),
-            Need::Binding(size.partial_bytes(planner.least_splits(depth))),
-            Need::Budget(planes, planner.panel_bytes()),
-            Need::Budget(size.flops(), planner.max_flops()),
+            Need::Budget(planes, hardware.class.panel_bytes),
+            partials,
+            flops,
         ]
     };
-    whole.for_each_piece(call, needs, |piece| multiply(call, piece, planner, dtype))
+    whole.for_each_piece(call, needs, |piece| multiply(call, piece, shape, plan))
 }
 
-fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> Result<()> {
+fn multiply(call: Call, piece: Convolution, shape: &Shape, plan: Plan) -> Result<()> {
+    let kernel_type = plan.tiling.operand_type(shape);
+    let dtype = kernel_type.unwrap_or(DType::F32);
     let ([taps_y, taps_x], batches, columns) = (piece.taps(), piece.groups, piece.group_outputs());
     let depth = taps_y * taps_x * tap_depth(&piece);
     let (mut epilogue, mut copy) = (piece.epilogue, None);
     let peaks = is_scaled(piece.input.dtype(), dtype).then(|| find_peaks(call, piece.input)).transpose()?;
     let peaks = peaks.as_ref().map(Buffer::view);
-    let (planes, rows, bytes) = match as_it_lies(&piece, planner, depth) {
+    let (planes, rows, bytes) = match as_it_lies(call, &piece, plan, kernel_type) {
         Some(planes) => {
             epilogue.out = epilogue.out.reshape(&[1, 1, planes.len, columns])?;
             (planes, planes.len, piece.input.bytes())
@@ -56,40 +76,40 @@ fn multiply(call: Call, piece: Convolution, planner: &Planner, dtype: DType) -> 
         }
     };
     let batch_stride = bytes.len() / dtype.block_bytes() / batches;
-    let a = Factor { bytes, dtype, along: true, stride: planes.tap_depth, batch_stride, count: batches, peaks };
+    let a = Operand { bytes, dtype, along: true, stride: planes.tap_depth, batch_stride, count: batches, peaks };
 
     // Packing pads each tap to whole octets. Scaling is a second step, since its unit is a whole filter.
     let (filters, is_scaled) = (piece.filters, is_scaled(piece.filters.dtype(), dtype));
-    let has_type = is_scaled || planner.factor_type().is_none_or(|wanted| filters.dtype() == wanted);
+    let has_type = is_scaled || kernel_type.is_none_or(|wanted| filters.dtype() == wanted);
     let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET);
     let padded =
         (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
     let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, depth])?;
     let scaled = is_scaled.then(|| Packed::new(call, filters, dtype)).transpose()?;
-    let b = scaled.as_ref().map_or(Ok(Factor::new(filters, true)), |scaled| scaled.factor(true))?;
+    let b = scaled.as_ref().map_or(Ok(Operand::new(filters, true)), |scaled| scaled.operand(true))?;
 
-    let job = Job { size: Size { batches, rows, columns, depth }, a, b, planes: Some(planes), epilogue };
+    let size = Size { batches, rows, columns, depth };
+    let job = Job { size, a, b, gate: None, grouping: None, planes: Some(planes), epilogue };
     // SAFETY: a plane reaches as far past the last row as the last tap does, or else its tiling finds the borders. The
     // filters are contiguous lines of the whole depth. Rows that are no pixel of the output are not stored.
     // `for_each_piece` found that all of it binds.
-    unsafe { job.run(call, planner) }
+    unsafe { job.run(call, shape, plan) }
 }
 
 /// The input as the one plane, if it needs no copy: its channels lie last, and the output has its size.
-fn as_it_lies(convolution: &Convolution, planner: &Planner, depth: usize) -> Option<Planes> {
+fn as_it_lies(call: Call, convolution: &Convolution, plan: Plan, kernel_type: Option<DType>) -> Option<Planes> {
     let (Convolution { input, window, groups, .. }, out) = (*convolution, convolution.out());
-    let ([images, height, pitch, _], columns) = (input.layout.dims, convolution.group_outputs());
+    let [images, height, pitch, _] = input.layout.dims;
     let is_a_matrix = groups == 1
         && window.stride == [1; 2]
         && input.layout.dims[..3] == out.layout.dims[..3]
-        && Some(input.dtype()) == planner.factor_type()
+        && Some(input.dtype()) == kernel_type
         && input.is_in_runs_of(OCTET)
         && input.is_contiguous()
         && out.is_contiguous();
     let (image_pitch, len) = (height * pitch, images * height * pitch);
-    let tiling = || planner.choose(Size { batches: 1, rows: len, columns, depth }).0;
     let planes = || Planes { pitch, image_pitch, len, border: Some(window.padding), ..arrange(convolution).0 };
-    (is_a_matrix && tiling().finds_borders(planner.caps(), convolution.taps())).then(planes)
+    (is_a_matrix && plan.tiling.finds_borders(call.device().caps(), convolution.taps())).then(planes)
 }
 
 /// The remainders by the stride that taps can have.
@@ -137,7 +157,7 @@ fn find_peaks(call: Call, input: Tensor) -> Result<Buffer<u32>> {
     let mut axes = [0, 1, 2, 3];
     axes[1..].sort_by_key(|&axis| Reverse(input.layout.steps[axis]));
     let input = input.permute(&axes)?;
-    let source_format = input.dtype().format();
+    let source_format = input.dtype().id();
     let constants = Constants { workgroup_size_x: mover_width(call), source_format, ..Constants::DEFAULT };
     let kernel = Kernel::new(call.device(), constants)?;
 
@@ -163,8 +183,8 @@ fn write_planes(
     let (phases, octets) = (planes.phases[0] * planes.phases[1], planes.tap_depth / OCTET);
     let constants = Constants {
         workgroup_size_x,
-        source_format: input.dtype().format(),
-        target_format: dtype.format(),
+        source_format: input.dtype().id(),
+        target_format: dtype.id(),
         aligned: input.is_in_runs_of(4) && channels.is_multiple_of(4),
         octets: octets as u32,
     };

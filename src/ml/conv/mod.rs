@@ -4,8 +4,7 @@ mod direct;
 mod implicit;
 mod operands;
 
-use super::matmul::plan::{Planner, Strategy};
-use super::matmul::{check_epilogue, kernel::Epilogue};
+use super::matmul::{Epilogue, check_bias, plan::Plan, strategy::Strategy};
 use super::{Activation, Precision, Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
 use operands::{Convolution, Window};
@@ -84,7 +83,7 @@ impl<'a> Conv2d<'a> {
 
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
-    pub fn plan(self, plan: super::MatmulPlan) -> Self {
+    pub fn plan(self, plan: Option<Plan>) -> Self {
         Self { strategy: Strategy { plan, ..self.strategy }, ..self }
     }
 }
@@ -120,25 +119,24 @@ pub fn conv2d<'a>(
         if direct::suits(&convolution) {
             return direct::run(call, convolution);
         }
-        let dtypes = [convolution.input.dtype(), convolution.filters.dtype()];
-        let run = |call: Call, convolution: Convolution, plan| {
-            let planner = Planner::new(call, plan, options.strategy.precision, dtypes)?;
-            match convolution.as_product()? {
-                Some(product) => product.simplified()?.run(call, &planner),
-                None => implicit::run(call, convolution, &planner),
-            }
-        };
+        if let Some(problem) = convolution.as_matmul()? {
+            return options.strategy.run(call, problem);
+        }
         let Convolution { input, filters, epilogue, window, groups } = convolution;
-        let key = (window, groups, filters.layout.dims, convolution.as_product()?.is_some());
-        let plan = options.strategy.plan_for(
+        let shape = &implicit::shape(&convolution, options.strategy.precision);
+        let run = |call: Call, convolution: Convolution, plan| match plan {
+            Plan::Gemm(plan) => implicit::run(call, convolution, shape, plan),
+            Plan::Gemv(_) => unreachable!("no GEMV suits a convolution's shape"),
+        };
+        let key = (window, filters.layout.dims, [input, filters].map(|tensor| tensor.layout.steps[3] == 1));
+        let trial = |call: Call, input: Tensor, filters: Tensor, out: TensorMut, plan| {
+            run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
+        };
+        run(
             call,
-            [input, filters, epilogue.out.view()],
-            key,
-            |call, input, filters, out, plan| {
-                run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
-            },
-        )?;
-        run(call, convolution, plan)
+            convolution,
+            options.strategy.plan_for(call, shape, [input, filters, epilogue.out.view()], key, trial)?,
+        )
     })
 }
 
@@ -177,7 +175,8 @@ fn check<'a>(
     let shape = [images, count, height, width];
     call.ensure(result.shape() == shape, format_args!("the output is {:?}, and must be {shape:?}", result.shape()))?;
 
-    let (bias, axes) = (check_epilogue(call, &out, bias, count)?, [0, 2, 3, 1]);
+    call.ensure_float("out", &result)?;
+    let (bias, axes) = (check_bias(call, "bias", bias, [1, count], &out)?, [0, 2, 3, 1]);
     let epilogue = Epilogue { bias, activation, ..Epilogue::plain(out.permute(&axes)?) };
     let (input, filters) = (input.permute(&axes)?, filters.permute(&axes)?);
     Ok((!result.is_empty()).then_some(Convolution { input, filters, epilogue, window, groups }))

@@ -5,9 +5,9 @@
 use crate::Result;
 use crate::ml::Tensor;
 use crate::ml::call::{Call, pieces};
-use crate::ml::matmul::kernel::Epilogue;
+use crate::ml::matmul::Epilogue;
 use crate::ml::matmul::pieces::{Need, fit};
-use crate::ml::matmul::product::{Product, can_merge, merged};
+use crate::ml::matmul::problem::{Problem, can_merge, merged};
 use std::ops::Range;
 
 /// Where a filter's taps meet an image. Pairs are y and then x.
@@ -63,8 +63,8 @@ impl<'a> Convolution<'a> {
         (self.taps()[axis] - 1) * self.window.dilation[axis]
     }
 
-    /// The plain product that a convolution of single pixels is, if its strides allow.
-    pub fn as_product(&self) -> Result<Option<Product<'a>>> {
+    /// The plain matmul that a convolution of single pixels is, if its strides allow.
+    pub fn as_matmul(&self) -> Result<Option<Problem<'a>>> {
         let (Window { stride, padding, .. }, out) = (self.window, self.out());
         let is_pointwise = self.groups == 1 && self.taps() == [1; 2] && stride == [1; 2] && padding == [0; 2];
         if !(is_pointwise && can_merge(self.input, 1) && can_merge(out, 1)) {
@@ -72,7 +72,7 @@ impl<'a> Convolution<'a> {
         }
         let epilogue = Epilogue { out: self.epilogue.out.reshape(&merged(out, 1))?, ..self.epilogue };
         let (a, b) = (self.input.reshape(&merged(self.input, 1))?, self.filters.permute(&[1, 2, 0, 3])?);
-        Ok(Some(Product { a, b, epilogue }))
+        Ok(Some(Problem::new(a, b, epilogue)))
     }
 
     /// Runs parts whose operands bind, and whose further `needs` are met.
@@ -113,7 +113,7 @@ impl<'a> Convolution<'a> {
         let range = groups.start * outputs + filters.start..(groups.end - 1) * outputs + filters.end;
         self.input = self.input.slice(3, groups.start * inputs..groups.end * inputs)?;
         self.filters = self.filters.slice(0, range.clone())?;
-        self.epilogue.bias = self.epilogue.bias.map(|bias| bias.slice(0, range.clone())).transpose()?;
+        self.epilogue.bias = self.epilogue.bias.map(|bias| bias.slice(3, range.clone())).transpose()?;
         self.epilogue.out = self.epilogue.out.slice(3, range)?;
         Ok(Self { groups: groups.len(), ..self })
     }

@@ -9,7 +9,7 @@ use crate::ml::{call::Call, device::binding_room};
 use crate::{Error, Limit, Result};
 
 /// How much of something a piece takes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Need {
     /// The bytes of a view, which must bind.
     Binding(u64),
@@ -66,4 +66,9 @@ fn halve(side: usize, grain: usize) -> usize {
     // Long sides stay whole tiles.
     let unit = if side > 512 && 256usize.is_multiple_of(grain) { 256 } else { grain };
     if side > unit { side.div_ceil(unit).div_ceil(2) * unit } else { 1 }
+}
+
+/// Saturates on overflow, so the result then exceeds every limit.
+pub fn product(factors: impl IntoIterator<Item = usize>) -> u64 {
+    factors.into_iter().fold(1, |product: u64, factor| product.saturating_mul(factor as u64))
 }

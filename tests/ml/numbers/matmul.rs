@@ -2,11 +2,12 @@
 
 use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
-use crate::harness::{on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device};
+use crate::blocks::dequantize;
+use crate::harness::{is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans};
 use crate::products::on_every_path;
 use crate::{common, reference};
 use lapilli::Stream;
-use lapilli::ml::DType::{Bf16, F16, F32, Q8_0};
+use lapilli::ml::DType::{Bf16, F16, F32, Mxfp4, Q4K, Q8_0};
 use lapilli::ml::{self, Conv2d, Input, Matmul, Precision, Projection, Tensor, TensorMut, f16};
 use std::time::{Duration, Instant};
 
@@ -14,12 +15,39 @@ const HALVES: Kind = (F16, Form::Packed);
 
 /// Checks `a × bᵀ`, given the values of `b`.
 #[track_caller]
-fn check(stream: &Stream, a: &Array, b: (Tensor, &[f64]), precision: Precision, [relative, absolute]: [f64; 2]) {
+fn check(stream: &Stream, a: &Array, b: (Tensor, &[f64]), precision: Precision, bound: [f64; 2]) {
+    assert!(check_with(stream, a, b, Matmul::linear().precision(precision), bound));
+}
+
+/// Checks the default plan, and the first that suits of each kernel that decodes or converts its operands itself.
+#[track_caller]
+fn check_each_kernel(stream: &Stream, a: &Array, b: (Tensor, &[f64]), bound: [f64; 2]) {
+    check(stream, a, b, Precision::Mixed, bound);
+    for kernel in ["highlow", "converted", "_packed", "runs_integer"] {
+        let mut plans = plans(stream, &[kernel, "whole"]).into_iter();
+        plans.any(|plan| check_with(stream, a, b, Matmul::linear().plan(Some(plan)), bound));
+    }
+}
+
+/// Returns whether the plan suits.
+#[track_caller]
+fn check_with(
+    stream: &Stream,
+    a: &Array,
+    b: (Tensor, &[f64]),
+    options: Matmul,
+    [relative, absolute]: [f64; 2],
+) -> bool {
     let k = a.shape[1];
     let mut out = Array::dirty(stream, PLAIN, &[a.shape[0], b.1.len() / k]);
-    ml::matmul(stream, a.tensor(), b.0, out.tensor_mut(), Matmul::linear().precision(precision)).unwrap();
+    let queued = ml::matmul(stream, a.tensor(), b.0, out.tensor_mut(), options);
+    if is_unsuitable(&queued) {
+        return false;
+    }
+    queued.unwrap();
     let expected = a.values.chunks(k).flat_map(|row| b.1.chunks(k).map(|column| reference::dot(row, column)));
-    out.assert_close(&Vec::from_iter(expected), relative, absolute, (a.values[0], k, b.0.dtype(), precision));
+    out.assert_close(&Vec::from_iter(expected), relative, absolute, (a.values[0], k, b.0.dtype(), options));
+    true
 }
 
 /// Q8_0 blocks with one scale, and their weights.
@@ -43,7 +71,7 @@ fn activations_keep_the_range_of_f32_at_any_number_of_rows() {
         for (rows, form) in [(8, Form::Packed), (9, Form::Packed), (100, Form::Shifted), (24, Form::Transposed)] {
             let a = Array::new(stream, (F32, form), &[rows, 64], &rows_of_every_magnitude(rows));
             for b in [ones.tensor(), Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap()] {
-                check(stream, &a, (b, &weights), Precision::Mixed, [1e-3, 0.0]);
+                check_each_kernel(stream, &a, (b, &weights), [1e-3, 0.0]);
             }
         }
     };
@@ -61,7 +89,20 @@ fn weights_keep_the_range_of_f32_too() {
         let (blocks, weights) = q8_0(60_000.0, &[127; 1024]);
         let blocks = stream.upload(&blocks).unwrap();
         let large = Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap();
-        check(stream, &ones, (large, &weights), Precision::Mixed, [1e-3, 0.0]);
+        check_each_kernel(stream, &ones, (large, &weights), [1e-3, 0.0]);
+
+        // MXFP4's scales span all of f32's range, and the least scale of another format is far below f16's normal numbers.
+        let exponents = [30, 100, 127, 220].into_iter().flat_map(|exponent| [exponent; 8]);
+        let wide: Vec<_> = exponents.flat_map(|exponent| [&[exponent][..], &[0x37; 16]].concat()).collect();
+        for (dtype, bytes) in [(Mxfp4, wide), (Q8_0, q8_0(6e-8, &[3; 1024]).0)] {
+            let (blocks, weights) = (stream.upload(&bytes).unwrap(), reference::widen(&dequantize(dtype, &bytes)));
+            check_each_kernel(
+                stream,
+                &ones,
+                (Tensor::from_bytes(&blocks, dtype, &[16, 64]).unwrap(), &weights),
+                [1e-3, 0.0],
+            );
+        }
 
         let huge = Array::new(stream, (Bf16, Form::Packed), &[12, 64], &[1e30; 768]);
         let tiny = Array::new(stream, PLAIN, &[12, 64], &[1e-33; 768]);
@@ -77,7 +118,36 @@ fn an_infinite_activation_reaches_only_its_own_row() {
         let a = Array::new(stream, PLAIN, &[12, 256], &values);
         for kind in [HALVES, PLAIN] {
             let ones = Array::new(stream, kind, &[8, 256], &[1.0; 2048]);
-            check(stream, &a, (ones.tensor(), &ones.values), Precision::Mixed, [1e-3, 0.0]);
+            check_each_kernel(stream, &a, (ones.tensor(), &ones.values), [1e-3, 0.0]);
+        }
+        let (blocks, weights) = q8_0(1.0, &[1; 2048]);
+        let blocks = stream.upload(&blocks).unwrap();
+        check_each_kernel(stream, &a, (Tensor::from_bytes(&blocks, Q8_0, &[8, 256]).unwrap(), &weights), [1e-3, 0.0]);
+    });
+}
+
+#[test]
+fn eight_rows_keep_the_bound_for_decoding_on_biased_data() {
+    on_the_device(|stream| {
+        let k = 14_336;
+        // Every weight of a row is the same, and has all the bits that the format can give it.
+        let same_q4_k =
+            |row: u8| [&[0x57, 0x13 - row, 0x9b, 0x11][..], &[0xbd; 12], &[0xdd; 128]].concat().repeat(k / 256);
+        let halves = f16::from_f32(0.777).to_le_bytes().repeat(4 * k);
+        for (dtype, bytes) in
+            [(Q4K, (0..4).flat_map(same_q4_k).collect()), (Q8_0, q8_0(0.0077, &vec![117; 4 * k]).0), (F16, halves)]
+        {
+            let (blocks, weights) = (stream.upload(&bytes).unwrap(), reference::widen(&dequantize(dtype, &bytes)));
+            let (matrix, root) = (Tensor::from_bytes(&blocks, dtype, &[4, k]).unwrap(), (k as f64).sqrt());
+            for data in BIASED {
+                let x = Array::new(stream, PLAIN, &[8, k], &data.values(1, 8 * k));
+                check_each_kernel(
+                    stream,
+                    &x,
+                    (matrix, &weights),
+                    [2e-6, if dtype == F16 { 1e-6 } else { 2e-5 } * root],
+                );
+            }
         }
     });
 }
@@ -138,7 +208,7 @@ fn an_outlier_does_not_drown_the_activations_beside_it() {
             let (blocks, weights) = q8_0(0.01, &Vec::from_iter((0..7 * k).map(code)));
             let (x, blocks) = (Array::new(stream, PLAIN, &[rows, k], &values), stream.upload(&blocks).unwrap());
             let matrix = Tensor::from_bytes(&blocks, Q8_0, &[7, k]).unwrap();
-            check(stream, &x, (matrix, &weights), Precision::Mixed, [2e-6, 2e-5 * (k as f64).sqrt()]);
+            check_each_kernel(stream, &x, (matrix, &weights), [2e-6, 2e-5 * (k as f64).sqrt()]);
         }
     });
 }

@@ -1,14 +1,13 @@
 use super::on_every_path;
 use super::operand::{Form, Operand, coarse, dense};
 use crate::blocks::QUANTIZED;
-use crate::harness::{
-    WITHOUT_MATRICES, assert_invalid, assert_past_limit, is_software, on_a_cramped_device, on_the_device,
-};
+use crate::harness::*;
 use crate::{common, reference};
 use fastrand::Rng;
-use lapilli::ml::DType::{Bf16, F16, F32, Q4K, Q8_0};
+use lapilli::ml::DType::{Bf16, F16, F32, Q4K, Q5_1, Q8_0};
 use lapilli::ml::{self, Activation, DType, Matmul, MatmulPlan, Precision, Tensor, TensorMut};
-use lapilli::{Result, Stream};
+use lapilli::{Feature, Result, Stream};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Clone, Copy, Debug)]
 enum Residual {
@@ -16,6 +15,8 @@ enum Residual {
     /// One matrix for all batches.
     Shared(Form),
     InPlace,
+    /// In place, and before the activation.
+    Early,
 }
 
 /// `b` is `[.., N, K]`, as for a linear layer.
@@ -30,7 +31,7 @@ struct Case {
     bias: Option<DType>,
     residual: Residual,
     precision: Precision,
-    plan: MatmulPlan,
+    plan: Option<MatmulPlan>,
     tune: bool,
     value: fn(&mut Rng) -> f32,
     slack: f64,
@@ -44,7 +45,7 @@ fn case(sides: [usize; 3], forms: [Form; 3]) -> Case {
         bias: None,
         residual: Residual::None,
         precision: Precision::Mixed,
-        plan: MatmulPlan::default(),
+        plan: None,
         tune: false,
         value: coarse,
         slack: 1e-6,
@@ -53,11 +54,25 @@ fn case(sides: [usize; 3], forms: [Form; 3]) -> Case {
 
 impl Case {
     fn check(self, stream: &Stream) {
-        self.check_with(stream, |work| work(stream));
+        assert!(self.check_with(stream, |work| work(stream)).is_some(), "{self:?}: the plan does not suit");
     }
 
-    /// Returns the output's bytes.
-    fn check_with(self, stream: &Stream, run: impl FnOnce(&dyn Fn(&Stream) -> Result<()>) -> Result<()>) -> Vec<u8> {
+    /// Checks it with each of the plans that suit, and returns their number.
+    fn check_plans(self, stream: &Stream, plans: impl IntoIterator<Item = MatmulPlan>) -> usize {
+        let suited = AtomicUsize::new(0);
+        in_parallel(stream, plans, |plan| {
+            let bytes = Self { plan: Some(plan), ..self }.check_with(stream, |work| work(stream));
+            suited.fetch_add(usize::from(bytes.is_some()), Relaxed);
+        });
+        suited.into_inner()
+    }
+
+    /// Returns the output's bytes, unless its plan does not suit.
+    fn check_with(
+        self,
+        stream: &Stream,
+        run: impl FnOnce(&dyn Fn(&Stream) -> Result<()>) -> Result<()>,
+    ) -> Option<Vec<u8>> {
         let (Self { sides: [m, n, k], batches, forms, .. }, mut rng) = (self, Rng::with_seed(1));
         let mut operand = |form, [outer, inner]: [usize; 2], [rows, columns]: [usize; 2], value| {
             Operand::new(stream, &mut rng, form, [outer, inner, rows, columns], value)
@@ -67,7 +82,8 @@ impl Case {
         let bias = self.bias.map(|dtype| operand(dense(dtype).spaced(1, 0), [1; 2], [1, n], coarse));
         let shared =
             if let Residual::Shared(form) = self.residual { Some(operand(form, [1; 2], [m, n], coarse)) } else { None };
-        let in_place = matches!(self.residual, Residual::InPlace);
+        let is_early = matches!(self.residual, Residual::Early);
+        let in_place = is_early || matches!(self.residual, Residual::InPlace);
         let mut out = operand(forms[2], batches[2], [m, n], if in_place { coarse } else { |_| f32::NAN });
 
         let mut options = Matmul::linear().precision(self.precision).plan(self.plan).tune(self.tune);
@@ -76,9 +92,13 @@ impl Case {
             options = options.scale(0.25).bias(bias.tensor()).activation(Activation::Silu);
         }
         if let Some(residual) = shared.as_ref().map(Operand::tensor).or(in_place.then(|| target.into())) {
-            options = options.residual(residual);
+            options = if is_early { options.residual_before_activation(residual) } else { options.residual(residual) };
         }
-        run(&|stream| ml::matmul(stream, a.tensor(), b.tensor(), target, options)).unwrap();
+        let queued = run(&|stream| ml::matmul(stream, a.tensor(), b.tensor(), target, options));
+        if is_unsuitable(&queued) {
+            return None;
+        }
+        queued.unwrap_or_else(|error| panic!("{self:?}: {error}"));
 
         let expected = |index @ [outer, inner, row, column]: [usize; 4]| {
             let at = |factor: &Operand, line, depth| {
@@ -90,16 +110,16 @@ impl Case {
                 ])
             };
             let sum: f64 = (0..k).map(|depth| at(&a, row, depth) * at(&b, column, depth)).sum();
-            let value = bias.as_ref().map_or(sum, |bias| reference::silu(0.25 * sum + bias.at([0, 0, 0, column])));
-            value
-                + if in_place {
-                    out.at(index)
-                } else {
-                    shared.as_ref().map_or(0.0, |rest| rest.at([0, 0, row, column]))
-                }
+            let activate = |sum: f64, early: f64| {
+                bias.as_ref()
+                    .map_or(sum + early, |bias| reference::silu(0.25 * sum + bias.at([0, 0, 0, column]) + early))
+            };
+            let residual =
+                if in_place { out.at(index) } else { shared.as_ref().map_or(0.0, |rest| rest.at([0, 0, row, column])) };
+            if is_early { activate(sum, residual) } else { activate(sum, 0.0) + residual }
         };
         out.assert_holds(stream, expected, self.slack, self);
-        out.bytes(stream)
+        Some(out.bytes(stream))
     }
 }
 
@@ -134,6 +154,9 @@ fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
     on_every_path(|stream| {
         let fused = |case, bias, residual| Case { bias: Some(bias), residual, slack: 1e-5, ..case }.check(stream);
         fused(case([70, 72, 48], [dense(F32), dense(F16), dense(F16)]), F32, Residual::InPlace);
+        for rows in [1, 40] {
+            fused(case([rows, 24, 48], [dense(F16), dense(F16), dense(F16)]), F16, Residual::Early);
+        }
         let out = dense(Bf16).spaced(1, 2);
         fused(case([33, 19, 50], [dense(Bf16), dense(Bf16), out]), Bf16, Residual::Shared(dense(F16).transposed()));
         let out = dense(F16).transposed().spaced(3, 0);
@@ -141,25 +164,47 @@ fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
     });
 }
 
+/// Every plan, or on a GPU, which has hundreds, each tiling with one of the schedules in turn.
+fn every_tiling(stream: &Stream) -> Vec<MatmulPlan> {
+    let gemms = plans(stream, &["/"]).into_iter().enumerate();
+    gemms.filter(|(index, _)| is_software(stream) || index % 4 == index / 4 % 4).map(|(_, plan)| plan).collect()
+}
+
 #[test]
-fn every_plan_gives_the_product() {
-    let check_plans = |stream: &Stream| {
-        // A GPU also gets whole tiles of the largest size, and whole turns of an unrolled loop.
-        let sides = if is_software(stream) { [136, 72, 72] } else { [136, 264, 584] };
-        let mut plans = MatmulPlan::candidates(stream.device(), F16, F16, Precision::Mixed);
-        plans.extend(MatmulPlan::with_each_tiling(stream.device(), F16, F16).filter(|_| is_software(stream)));
-        let forms = [dense(F16), dense(F16).transposed(), dense(F16)];
-        std::thread::scope(|scope| {
-            // lavapipe takes seconds to compile each of a GPU's tilings, so it gets the smallest.
-            let is_small =
-                |plan: &MatmulPlan| ["_32x32x", "splits4"].iter().any(|name| plan.to_string().contains(name));
-            for plan in plans.into_iter().filter(|plan| !is_software(stream) || is_small(plan)) {
-                scope.spawn(move || Case { plan, residual: Residual::InPlace, ..case(sides, forms) }.check(stream));
-            }
-        });
-    };
-    on_the_device(check_plans);
-    WITHOUT_MATRICES.run(check_plans);
+fn every_plan_gives_the_product_of_floats() {
+    on_the_device(|stream| {
+        // A GPU also gets whole tiles of the largest size. Neither has a multiple of its compute units.
+        let sides = if is_software(stream) { [70, 72, 584] } else { [136, 264, 1160] };
+        let product = Case { residual: Residual::InPlace, ..case(sides, [dense(F16); 3]) };
+        assert!(product.check_plans(stream, every_tiling(stream)) >= 2);
+    });
+}
+
+#[test]
+fn every_plan_gives_the_product_with_quantized_weights() {
+    on_the_device(|stream| {
+        let sides = if is_software(stream) { [37, 70, 1056] } else { [137, 262, 2080] };
+        let product = case(sides, [dense(F32), dense(Q5_1).spaced(1, 1), dense(F32)]);
+        let product = Case { slack: 0.04, bias: Some(F16), batches: [[1, 3], [1, 1], [1, 3]], ..product };
+        let decoding = every_tiling(stream)
+            .into_iter()
+            .filter(|plan| ["runs", "quantized"].iter().any(|name| plan.to_string().contains(name)));
+        assert!(product.check_plans(stream, decoding) >= 1);
+    });
+}
+
+#[test]
+fn split_tiles_give_the_same_bits_every_time() {
+    on_the_device(|stream| {
+        let product = case([70, 100, 2048], [dense(F16), dense(F16), dense(F32)]);
+        let product = Case { value: |rng| rng.f32() - 0.5, slack: 1e-3, ..product };
+        let schedules = ["in_place", "stream"].map(|schedule| plans(stream, &["registers", schedule]).pop());
+        for plan in schedules {
+            let bytes = || Case { plan, ..product }.check_with(stream, |work| work(stream));
+            let first = bytes();
+            assert!(first.is_some() && (0..if is_software(stream) { 1 } else { 20 }).all(|_| bytes() == first));
+        }
+    });
 }
 
 #[test]
@@ -183,17 +228,62 @@ fn batches_broadcast_whole_and_in_groups() {
 #[test]
 fn quantized_weights_multiply_many_rows() {
     on_the_device(|stream| {
-        for dtype in QUANTIZED {
-            // Up to half a unit in the last place of f16 for each weight, or a whole one if the driver truncates.
-            let product =
-                Case { slack: 0.02, ..case([20, 36, 512], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]) };
-            Case { batches: [[1, 2]; 3], ..product }.check(stream);
-        }
+        // For each format, the first plan of each kernel that suits.
+        let kernels = ["quantized_converted", "quantized_packed", "runs_integer", "runs_float", "shared", "registers"];
+        let cases = kernels.into_iter().flat_map(|kernel| QUANTIZED.map(|dtype| (kernel, dtype)));
+        in_parallel(stream, sampled(stream, cases, 7), |(kernel, dtype)| {
+            let depth = 768 + dtype.block_len() % 256;
+            let product = case([20, 36, depth], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
+            // Up to a unit in the last place of f16 for each weight.
+            let product = Case { slack: 0.03, batches: [[1, 2]; 3], ..product };
+            let suits =
+                plans(stream, &[kernel, "whole"]).into_iter().any(|plan| product.check_plans(stream, [plan]) == 1);
+            let caps = stream.device().caps();
+            let needs = if kernel == "runs_integer" { Feature::IntegerDotProduct } else { Feature::CooperativeMatrix };
+            let is_optional = !["runs_float", "registers"].contains(&kernel);
+            assert!(
+                suits || is_optional && !(caps.has(needs) && caps.has(Feature::FullSubgroups)),
+                "{kernel}, {dtype:?}"
+            );
+        });
         for (a, b) in [(F32, Q4K), (Q8_0, F32)] {
             let exact = case([20, 36, 768], [dense(a), dense(b), dense(F32)]);
             Case { precision: Precision::Exact, slack: 5e-5, ..exact }.check(stream);
         }
     });
+}
+
+#[test]
+fn up_to_eight_rows_keep_the_bound_for_decoding_in_every_format() {
+    on_the_device(|stream| {
+        in_parallel(stream, sampled(stream, QUANTIZED.into_iter().chain([F16]), 5), |dtype| {
+            let depth = 1280 + dtype.block_len() % 256 * 8;
+            let slack = if dtype == F16 { 1e-6 } else { 2e-5 } * (depth as f64).sqrt();
+            let product = case([7, 150, depth], [dense(F32), dense(dtype), dense(F32)]);
+            let product = Case { value: |rng| 2.0 * rng.f32() - 1.0, slack, ..product };
+            product.check(stream);
+            plans(stream, &["highlow", "whole"]).into_iter().any(|plan| product.check_plans(stream, [plan]) == 1);
+        });
+    });
+}
+
+#[test]
+fn one_row_of_f16_takes_no_scratch_memory_for_a_large_quantized_matrix() {
+    on_the_device(|stream| {
+        let (n, k) = (128_256 / if is_software(stream) { 8 } else { 1 }, 4096);
+        let (x, mut out) = (stream.zeros::<ml::f16>(k).unwrap(), stream.zeros::<f32>(n).unwrap());
+        let blocks = stream.zeros::<u8>(n * k / 32 * 18).unwrap();
+        let weight = Tensor::from_bytes(&blocks, DType::Q4_0, &[n, k]).unwrap();
+        let graph = stream.record(|stream| ml::matmul(stream, &x, weight, &mut out, Matmul::linear())).unwrap();
+        assert_eq!(graph.temporary_bytes(), 0);
+    });
+}
+
+#[test]
+fn a_thin_product_is_tuned_too() {
+    let device = common::device_with(|builder| builder.tuning_budget(std::time::Duration::from_millis(200)));
+    let product = case([2, 70, 512], [dense(F32), dense(Q4K), dense(F32)]);
+    Case { tune: true, slack: 5e-4, ..product }.check(&device.stream());
 }
 
 #[test]

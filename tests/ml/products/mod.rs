@@ -1,6 +1,7 @@
 //! Matrix products and convolutions.
 
 mod conv;
+mod experts;
 mod matmul;
 mod operand;
 

@@ -1,0 +1,111 @@
+// How `gemm_direct.comp` shares a step among its invocations, and how their registers become fragments.
+//
+// A subgroup sums one patch of the tile over one *slice* of each step. A slice is up to four *chunks* of 64 along K. Four
+// lanes share each line of B, and each holds two *octets* of a chunk: eight elements in four words. The octets number 0
+// of those four lanes are multiplied together, and then the octets number 1. K is not in its own order here, which
+// changes no sum as long as A is in the same order.
+#ifndef GEMM_DIRECT_LAYOUT_GLSL
+#define GEMM_DIRECT_LAYOUT_GLSL
+
+// The slices of a step, and the parts in which A's side of each passes through shared memory.
+layout(constant_id = 30) const uint SLICES = 1u;
+layout(constant_id = 31) const uint PARTS = 1u;
+// Whether sums keep about 20 bits of both operands rather than 11. Each value is then a high and a low f16, the tile has
+// 8 rows, and its fragments have their low halves as rows 8 to 15.
+layout(constant_id = 32) const bool HIGH_LOW = false;
+// Whether fragments are 16 × 8 × 16 and laid out as for NVIDIA's `mma.sync`, so that they can be filled from registers.
+// Otherwise B's pass through shared memory that the subgroup has to itself.
+layout(constant_id = 33) const bool MMA_LAYOUT = false;
+
+const uint SLICE_DEPTH = TILE_DEPTH / SLICES, CHUNKS = SLICE_DEPTH / 64u, PART_CHUNKS = CHUNKS / PARTS;
+const uint DOWN = TILE_ROWS / PATCH_ROWS, ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
+const uint SUBGROUPS = SLICES * DOWN * ACROSS, INVOCATIONS = SUBGROUPS * SUBGROUP;
+// A's lines come in bands of 16.
+const uint PATCH_BANDS = HIGH_LOW ? 1u : PATCH_ROWS / 16u, BANDS = DOWN * PATCH_BANDS;
+// The fragments in a band, across a patch, and along the 32 elements that four octets make.
+const uint BAND_HEIGHT = 16u / FRAGMENT_ROWS, PATCH_WIDTH = PATCH_COLUMNS / FRAGMENT_COLUMNS;
+const uint OCTET_STEPS = 32u / FRAGMENT_DEPTH;
+// A patch's columns of the output.
+const uint PATCH_OUTPUTS = GATED ? PATCH_COLUMNS / 2u : PATCH_COLUMNS;
+
+#define LANE (gl_SubgroupInvocationID % SUBGROUP)
+#define OWN_SLICE (gl_SubgroupID / (DOWN * ACROSS) % SLICES)
+#define OWN_DOWN (gl_SubgroupID / ACROSS % DOWN)
+#define OWN_ACROSS (gl_SubgroupID % ACROSS)
+
+// The stages of A, and then each subgroup's room for B. At the end it takes a band of each patch, as quads of sums.
+const uint STAGE_CHUNKS = SLICES * PART_CHUNKS, STAGE_PITCH = 8u * STAGE_CHUNKS + (MMA_LAYOUT ? 0u : 1u);
+const uint STAGE = 16u * BANDS * STAGE_PITCH, B_PITCH = 5u, B_ROOM = MMA_LAYOUT ? 0u : PATCH_COLUMNS * B_PITCH;
+const uint STRIP_PITCH = PATCH_COLUMNS / 4u + 1u, STRIP = 16u * STRIP_PITCH;
+const uint LOOP_PACKETS = STAGES * STAGE + SUBGROUPS * B_ROOM;
+shared uvec4 stages[LOOP_PACKETS > SUBGROUPS * STRIP ? LOOP_PACKETS : SUBGROUPS * STRIP];
+
+// Loads run ahead of the sums. In place of a step past the tile's last they take the last again, which needs no branch.
+uint existing_step(Tile tile, uint step) {
+    return min(step, (tile.end - 1u) / TILE_DEPTH * TILE_DEPTH);
+}
+
+#ifdef OPERAND_BF16
+#define OPERAND_PAIR(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
+#define OperandPair bf16vec2
+#else
+#define OPERAND_PAIR(word) unpackFloat2x16(word)
+#define OperandPair f16vec2
+#endif
+
+// In MMA_LAYOUT, lane `4 g + q` holds elements `2 q` and `2 q + 8` along K, each with the next. `words` has those of
+// lines `g` and `g + 8` of A in the order (g, 2q), (g + 8, 2q), (g, 2q + 8), (g + 8, 2q + 8), or those of line `g` of B.
+// That is the order of the instruction's registers. The driver numbers a fragment's elements line by line.
+Left left_from(uvec4 words) {
+    Left fragment;
+    words = words.xzyw;
+    EACH(i, 4u) {
+        OperandPair pair = OPERAND_PAIR(words[i]);
+        fragment[2u * i] = pair.x;
+        fragment[2u * i + 1u] = pair.y;
+    }
+    return fragment;
+}
+
+Right right_from(uvec2 words) {
+    Right fragment;
+    EACH(i, 2u) {
+        OperandPair pair = OPERAND_PAIR(words[i]);
+        fragment[2u * i] = pair.x;
+        fragment[2u * i + 1u] = pair.y;
+    }
+    return fragment;
+}
+
+// Vulkan leaves the layout to the driver, so every workgroup checks it while its first loads are in flight. If it ever
+// differs, `repair.glsl` computes the tile.
+shared uvec4 sample_matrix[32];
+shared bool layout_differs;
+
+// Two elements that say where they lie.
+uint sample_word(uint line, uint k) {
+    return (0x3c00u + 16u * line + k) * 0x10001u + 0x10000u;
+}
+
+// A barrier must follow.
+void check_layout() {
+    if (!MMA_LAYOUT || gl_SubgroupID != 0u) return;
+    EACH(i, 4u) sample_matrix[LANE][i] = sample_word(LANE / 2u, LANE % 2u * 8u + 2u * i);
+    if (LANE == 0u) layout_differs = false;
+    subgroupBarrier();
+
+    Left left;
+    Right right;
+    coopMatLoad(left, sample_matrix, 0u, 2u, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(right, sample_matrix, 0u, 2u, gl_CooperativeMatrixLayoutColumnMajor);
+    uvec4 words;
+    EACH(i, 4u) words[i] = sample_word(LANE / 4u + i % 2u * 8u, LANE % 4u * 2u + i / 2u * 8u);
+    Left expected_left = left_from(words);
+    Right expected_right = right_from(words.xz);
+    bool differs = false;
+    EACH(i, 8u) differs = differs || float(left[i]) != float(expected_left[i]);
+    EACH(i, 4u) differs = differs || float(right[i]) != float(expected_right[i]);
+    if (differs) layout_differs = true;
+}
+
+#endif

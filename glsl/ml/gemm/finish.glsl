@@ -1,0 +1,74 @@
+// The push constants of the GEMM kernels, and the way from a quad of finished sums to the output.
+// @shares gemm: Push
+#ifndef GEMM_FINISH_GLSL
+#define GEMM_FINISH_GLSL
+
+#include "../matmul/problem.glsl"
+
+layout(local_size_x_id = 0) in;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Problem problem;
+    // The tiles whose K is split, which come first, and the steps that one of their workgroups sums: see `tile.glsl`.
+    uint split_tiles;
+    uint split_steps;
+    // The rest is for convolutions, whose rows are the places of a plane: see `conv_planes.comp`.
+    uint pitch;
+    uint image_pitch;
+    uint out_width;
+    uint out_height;
+    uint out_line_stride;
+    uint out_image_stride;
+} push;
+
+#include "../matmul/epilogue.glsl"
+
+// Whether the output's rows are whole, aligned quads, and whether those of the biases and the residual are too.
+layout(constant_id = 1) const bool OUT_ALIGNED = false;
+layout(constant_id = 2) const bool ADDENDS_ALIGNED = false;
+// Whether rows are places of a plane, some of which are pixels of the output.
+layout(constant_id = 3) const bool OUT_PIXELS = false;
+
+QUAD_INPUT(2, OptionalBiasQuads, bias_quad, BIAS_FORMAT)
+QUAD_INPUT(3, OptionalResidualQuads, residual_quad, RESIDUAL_FORMAT)
+QUAD_INPUT(6, OptionalGateBiasQuads, gate_bias_quad, GATE_BIAS_FORMAT)
+
+const uint NOWHERE = 0xffffffffu;
+
+// Where a row starts in the output, or NOWHERE.
+uint row_start(uint batch, uint row) {
+    uint start = batch * PROBLEM.out_batch_stride;
+    if (!OUT_PIXELS) return start + row * PROBLEM.out_row_stride;
+
+    uint image = row / push.image_pitch, place = row % push.image_pitch, y = place / push.pitch, x = place % push.pitch;
+    if (y >= push.out_height || x >= push.out_width) return NOWHERE;
+    return start + image * push.out_image_stride + y * push.out_line_stride + x * PROBLEM.out_row_stride;
+}
+
+Addends load_quad_addends(uint batch, uint row, uint column, uint bias_start) {
+    if (!ADDENDS_ALIGNED) return load_addends(batch, row, min(column + uvec4(0, 1, 2, 3), PROBLEM.columns - 1u), bias_start);
+    Addends addends = Addends(vec4(0), vec4(0), vec4(0));
+    uint in_bias = bias_start + column, in_residual = residual_start(batch, row) + column;
+    if (BIAS_FORMAT != ABSENT) addends.bias = unpack_quad(BIAS_FORMAT, bias_quad(in_bias), 0u);
+    if (GATE_BIAS_FORMAT != ABSENT) addends.gate_bias = unpack_quad(GATE_BIAS_FORMAT, gate_bias_quad(in_bias), 0u);
+    if (RESIDUAL_FORMAT != ABSENT) addends.residual = unpack_quad(RESIDUAL_FORMAT, residual_quad(in_residual), 0u);
+    return addends;
+}
+
+// Finishes and stores those of four neighbouring sums that exist. The first must, and its column is a multiple of 4.
+void finish_quad(uint batch, uint row, uint column, uint bias_start, Quad quad) {
+    uint start = row_start(batch, row);
+    if (OUT_PIXELS && start == NOWHERE) return;
+    vec4 values = epilogue(quad, load_quad_addends(batch, row, column, bias_start));
+    if (OUT_ALIGNED) {
+        store_quad(start + column, values);
+        return;
+    }
+    [[dont_unroll]] for (uint end = min(column + 4u, PROBLEM.columns); column < end; column++) {
+        store_element(start + column * PROBLEM.out_column_stride, values.x);
+        values = values.yzwx;
+    }
+}
+
+#endif

@@ -1,0 +1,57 @@
+// What the kernels share that pack an operand a line at a time, so that they can scale each line into f16's range.
+//
+// LANES consecutive invocations share a line. The grid is groups of lines, by the second axis, by the first.
+#ifndef GEMM_LINES_GLSL
+#define GEMM_LINES_GLSL
+
+#include <lapilli.glsl>
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    uvec4 shape;
+    // In elements, or in bytes for a quantized source.
+    uvec4 strides;
+} push;
+
+#include "packed.glsl"
+#include "../row_scale.glsl"
+
+// A power of two, and at least 8.
+layout(constant_id = 4) const uint LANES = 8u;
+
+layout(binding = 2) writeonly buffer OptionalPeaks { uint peaks[]; };
+
+#define LANE (gl_LocalInvocationID.x % LANES)
+#define TEAM (gl_LocalInvocationID.x / LANES)
+
+struct Line {
+    // Past the last line this is false, and the rest are the last line's.
+    bool exists;
+    // Its place among all lines, and where it starts in the source.
+    uint index;
+    uint start;
+};
+
+Line find_line(uvec3 group) {
+    uint own = group.x * (gl_WorkGroupSize.x / LANES) + TEAM, line = min(own, push.shape.z - 1u);
+    uint start = group.z * push.strides.x + group.y * push.strides.y + line * push.strides.z;
+    return Line(own == line, (group.z * push.shape.y + group.y) * push.shape.z + line, start);
+}
+
+shared uint line_peaks[128];
+
+// The whole workgroup must call it before `scale_line`. Its barrier costs nothing while the first loads are in flight.
+void clear_peaks() {
+    if (LANE == 0u) line_peaks[TEAM] = 0u;
+    barrier();
+}
+
+// Stores a line's peak, given each lane's, and returns its scale. The whole workgroup must call it.
+float scale_line(Line line, uint own_peak) {
+    atomicMax(line_peaks[TEAM], own_peak);
+    barrier();
+    if (LANE == 0u && line.exists) peaks[lapilli_offset(push.launch, 2u) / 4u + line.index] = line_peaks[TEAM];
+    return row_scale(line_peaks[TEAM]);
+}
+
+#endif

@@ -1,0 +1,63 @@
+// Where the elements lie, for the kernels that take floats in either orientation.
+//
+// An operand is contiguous along its lines or across them, in whole packets of 16 bytes. Where a side is
+// no whole number of packets, zeros complete the last. The host packs any operand that is not so.
+// @element a: u8
+// @element b: u8
+#ifndef GEMM_OPERANDS_GLSL
+#define GEMM_OPERANDS_GLSL
+
+#include "split.glsl"
+
+// Whether an operand is contiguous along its lines.
+layout(constant_id = 10) const bool A_ALONG = true;
+layout(constant_id = 11) const bool B_ALONG = true;
+
+// In a convolution K runs through a filter's taps, with this many channels for each. Otherwise it is 0.
+layout(constant_id = 13) const uint TAP_DEPTH = 0u;
+layout(constant_id = 14) const uint TAPS_X = 1u;
+layout(constant_id = 15) const uint STRIDE_X = 1u;
+layout(constant_id = 16) const uint STRIDE_Y = 1u;
+layout(constant_id = 17) const uint DILATION_X = 1u;
+layout(constant_id = 18) const uint DILATION_Y = 1u;
+layout(constant_id = 19) const uint PHASES_X = 1u;
+layout(constant_id = 20) const uint PHASES_Y = 1u;
+
+// The first elements of the tile's matrices.
+uint a_start(Tile tile) {
+    return tile.matrices.x * PROBLEM.a_batch_stride;
+}
+
+uint b_start(Tile tile) {
+    return tile.matrices.y * PROBLEM.b_batch_stride;
+}
+
+// How far from the start of a row of A its element `k` lies, if A is contiguous along it.
+uint a_offset(uint k) {
+    if (TAP_DEPTH == 0u) return k;
+    uint tap = k / max(TAP_DEPTH, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
+    uint phase = y % STRIDE_Y * PHASES_X + x % STRIDE_X;
+    uint plane = PROBLEM.a_batch_stride / (PHASES_X * PHASES_Y * max(TAP_DEPTH, 1u));
+    return (phase * plane + y / STRIDE_Y * push.pitch + x / STRIDE_X) * TAP_DEPTH + (k - tap * TAP_DEPTH);
+}
+
+// Where an element lies in its matrix.
+uint a_place(uint row, uint k) {
+    return A_ALONG ? row * PROBLEM.a_stride + a_offset(k) : k * PROBLEM.a_stride + row;
+}
+
+uint b_place(uint column, uint k) {
+    return B_ALONG ? column * PROBLEM.b_stride + k : k * PROBLEM.b_stride + column;
+}
+
+// Loads are clamped to these, and so need no bounds. What a line past the last then reads reaches only sums that are
+// dropped. What lies past K must not be summed: see `is_summed`.
+uint a_last() {
+    return TAP_DEPTH == 0u ? a_place(PROBLEM.rows - 1u, PROBLEM.depth - 1u) : PROBLEM.a_batch_stride - 1u;
+}
+
+uint b_last() {
+    return b_place(PROBLEM.columns - 1u, PROBLEM.depth - 1u);
+}
+
+#endif

@@ -1,0 +1,12 @@
+#version 460
+// Adds up the shares of a GEMM's split tiles, and finishes the sums. The grid is tiles by parts of a tile.
+
+#include "gemm/split.glsl"
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    Tile tile = tile_at(group.x);
+    uint first = group.y * MERGE_QUADS * gl_WorkGroupSize.x;
+    if (first < tile.height * ROW_QUADS) merge(tile, first);
+}

@@ -1,0 +1,156 @@
+#version 460
+// A GEMM in f32 arithmetic, for any device. An invocation keeps a patch of the tile in registers. The operands pass
+// through shared memory, a step at a time, while the next step's loads are in flight.
+// @variants SHARED: sized fixed
+
+#include "gemm/operands.glsl"
+#include "gemm/patch.glsl"
+
+// The sides of a patch, in quads. They are spread over the tile, so that neighbours read neighbouring quads.
+const uint PATCH_HEIGHT = PATCH_ROWS / 4u, PATCH_WIDTH = PATCH_COLUMNS / 4u;
+// For a driver that runs on the CPU. It gains nothing from unrolling or early loads, and takes long to compile them.
+layout(constant_id = 28) const bool ROLLED = false;
+
+QUAD_INPUT(0, A, a_quad, A_FORMAT)
+QUAD_INPUT(1, B, b_quad, B_FORMAT)
+
+const uint A_QUADS = TILE_ROWS / 4u, B_QUADS = TILE_COLUMNS / 4u, DEPTH_QUADS = TILE_DEPTH / 4u;
+const uint DOWN = A_QUADS / PATCH_HEIGHT, ACROSS = B_QUADS / PATCH_WIDTH, INVOCATIONS = DOWN * ACROSS;
+
+// A step is loaded in blocks of 4 lines by 4 of depth, which an invocation can transpose by itself. Writing
+// single components of a shared vector would be a race under Metal.
+const uint A_BLOCKS = A_QUADS * DEPTH_QUADS, BLOCKS = A_BLOCKS + B_QUADS * DEPTH_QUADS;
+const uint ROUNDS = (BLOCKS + INVOCATIONS - 1u) / INVOCATIONS;
+
+// Metal cannot size an array by a specialization constant.
+const uint MAX_PATCH = 4u, MAX_ROUNDS = 4u;
+
+// For each depth, the quads of A and then those of B. Every fourth depth is shifted,
+// so that the blocks of the same lines go to different banks.
+const uint PITCH = A_QUADS + B_QUADS, SKEW = 8u / DEPTH_QUADS, STAGE = TILE_DEPTH * PITCH + 8u;
+#ifdef SHARED_SIZED
+shared vec4 stages[STAGES * STAGE];
+#else
+shared vec4 stages[1024];
+#endif
+
+uint depth_start(uint k) {
+    return k * PITCH + k / 4u * SKEW;
+}
+
+// A block's quad of lines and its quad of depth. Neighbouring blocks are neighbours in memory.
+uvec2 place_of(uint block, bool along, uint quads) {
+    return along ? uvec2(block / DEPTH_QUADS, block % DEPTH_QUADS) : uvec2(block % quads, block / quads);
+}
+
+uint a_index(Tile tile, uint row, uint k) {
+    if (EXPERTS) return a_row_start(tile, row - tile.row) + min(k, PROBLEM.depth - 1u);
+    return a_start(tile) + min(a_place(row, k), a_last());
+}
+
+uvec4 fetched[MAX_ROUNDS][4];
+
+void fetch(Tile tile, uint step) {
+    [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
+        uint block = round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS;
+        [[unroll]] for (uint i = 0u; i < 4u; i++) fetched[round][i] = uvec4(0);
+        if (block < A_BLOCKS) {
+            uvec2 corner = uvec2(tile.row, step) + 4u * place_of(block, A_ALONG, A_QUADS);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) {
+                uvec2 at = corner + (A_ALONG ? uvec2(i, 0u) : uvec2(0u, i));
+                if (is_summed(tile, at.y)) fetched[round][i] = a_quad(a_index(tile, at.x, at.y));
+            }
+        } else if (block < BLOCKS) {
+            uvec2 corner = uvec2(tile.column, step) + 4u * place_of(block - A_BLOCKS, B_ALONG, B_QUADS);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) {
+                uvec2 at = corner + (B_ALONG ? uvec2(i, 0u) : uvec2(0u, i));
+                if (is_summed(tile, at.y)) fetched[round][i] = b_quad(b_start(tile) + min(b_place(at.x, at.y), b_last()));
+            }
+        }
+    }
+}
+
+void stash_block(uint start, uvec2 place, uint format, bool along, uvec4 words[4]) {
+    mat4 block;
+    [[unroll]] for (uint i = 0u; i < 4u; i++) block[i] = unpack_quad(format, words[i], 0u);
+    if (along) block = transpose(block);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) stages[start + depth_start(4u * place.y) + i * PITCH + place.x] = block[i];
+}
+
+void stash(uint stage) {
+    [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
+        uint block = round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS;
+        if (block < A_BLOCKS) {
+            stash_block(stage, place_of(block, A_ALONG, A_QUADS), A_FORMAT, A_ALONG, fetched[round]);
+        } else if (block < BLOCKS) {
+            stash_block(stage + A_QUADS, place_of(block - A_BLOCKS, B_ALONG, B_QUADS), B_FORMAT, B_ALONG, fetched[round]);
+        }
+    }
+}
+
+vec4 sums[4u * MAX_PATCH][MAX_PATCH], totals[4u * MAX_PATCH][MAX_PATCH];
+#define EACH_SUM(i, j) \
+    [[unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++)
+
+// Adds the products of one depth to the patch at `y` and `x`.
+void accumulate(uint start, uint y, uint x) {
+    vec4 right[MAX_PATCH];
+    [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++) right[j] = stages[start + A_QUADS + j * ACROSS + x];
+    [[unroll]] for (uint quad = 0u; quad < PATCH_HEIGHT; quad++) {
+        vec4 left = stages[start + quad * DOWN + y];
+        [[unroll]] for (uint i = 0u; i < 4u; i++) {
+            [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++) {
+                sums[4u * quad + i][j] = fma(vec4(left[i]), right[j], sums[4u * quad + i][j]);
+            }
+        }
+    }
+}
+
+void finish_row(Tile tile, uint y, uint x, uint i, vec4 row_sums[MAX_PATCH]) {
+    uint row = (i / 4u * DOWN + y) * 4u + i % 4u;
+    EACH(j, PATCH_WIDTH) deliver(tile, row, (j * ACROSS + x) * 4u, Quad(row_sums[j], vec4(0)));
+}
+
+void sum_tile(Tile tile) {
+    // Each 32 invocations are 4 down and 8 across, in an order that lets pairs of them share a read.
+    uint lane = gl_LocalInvocationID.x % 32u, team = gl_LocalInvocationID.x / 32u;
+    uint y = team / (ACROSS / 8u) * 4u + lane / 16u * 2u + lane % 2u, x = team % (ACROSS / 8u) * 8u + lane / 2u % 8u;
+    EACH_SUM(i, j) sums[i][j] = totals[i][j] = vec4(0);
+
+    uint stage = 0u;
+    if (!ROLLED) fetch(tile, tile.begin);
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+        if (ROLLED) fetch(tile, step);
+        stash(stage);
+        barrier();
+        if (ROLLED) {
+            [[dont_unroll]] for (uint k = 0u; k < TILE_DEPTH; k++) accumulate(stage + depth_start(k), y, x);
+        } else {
+            fetch(tile, step + TILE_DEPTH);
+            [[unroll]] for (uint k = 0u; k < TILE_DEPTH; k++) accumulate(stage + depth_start(k), y, x);
+        }
+        if (STAGES == 1u) barrier();
+        else stage = STAGE - stage;
+        if (folds_after(step)) EACH_SUM(i, j) fold(totals[i][j], sums[i][j]);
+    }
+    if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
+
+    // Only a constant index leaves the sums in registers, so a rolled loop moves each row to the front.
+    if (ROLLED) {
+        [[dont_unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) {
+            finish_row(tile, y, x, i, sums[0]);
+            [[unroll]] for (uint j = 1u; j < PATCH_ROWS; j++) sums[j - 1u] = sums[j];
+        }
+    } else {
+        [[unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) finish_row(tile, y, x, i, sums[i]);
+    }
+}
+
+void main() {
+    Tile tile;
+    if (!first_tile(tile)) return;
+    [[dont_unroll]] do {
+        sum_tile(tile);
+        conclude(tile);
+    } while (next_tile(tile));
+}

@@ -1,0 +1,230 @@
+#version 460
+// A GEMM on cooperative matrices. A subgroup keeps a patch of the tile as fragments. Both operands pass through shared
+// memory, laid out as they are in their buffers, a step at a time, while the next step's loads are in flight.
+// @variants OPERAND: f16 bf16
+
+#include "gemm/fragments.glsl"
+#include "gemm/operands.glsl"
+
+// Whether A is a convolution's input as it lies, without its padding: see `find_borders`.
+layout(constant_id = 31) const bool BORDERED = false;
+layout(constant_id = 32) const uint PADDING_X = 0u;
+layout(constant_id = 33) const uint PADDING_Y = 0u;
+// As A_SCALED.
+layout(constant_id = 35) const bool B_SCALED = false;
+
+layout(binding = 0) readonly buffer A { uvec4 a[]; };
+layout(binding = 1) readonly buffer B { uvec4 b[]; };
+layout(binding = 12) readonly buffer OptionalBPeaks { uint b_peaks[]; };
+
+// The packet of a binding that holds an element of its view.
+#define PACKET(slot, index) ((FIRST(slot, OPERAND_FORMAT) + (index)) / 8u)
+
+// The sides of a patch, in fragments.
+const uint PATCH_HEIGHT = PATCH_ROWS / FRAGMENT_ROWS, PATCH_WIDTH = PATCH_COLUMNS / FRAGMENT_COLUMNS;
+const uint ACROSS = TILE_COLUMNS / PATCH_COLUMNS, SUBGROUPS = TILE_ROWS / PATCH_ROWS * ACROSS;
+const uint INVOCATIONS = SUBGROUPS * SUBGROUP;
+
+// A step of an operand is a number of contiguous runs, of this many packets. One more packet after each puts
+// eight runs in a row in different banks.
+const uint A_RUN = (A_ALONG ? TILE_DEPTH : TILE_ROWS) / 8u, B_RUN = (B_ALONG ? TILE_DEPTH : TILE_COLUMNS) / 8u;
+const uint A_PACKETS = TILE_ROWS * TILE_DEPTH / 8u, B_PACKETS = TILE_COLUMNS * TILE_DEPTH / 8u;
+const uint A_ROUNDS = (A_PACKETS + INVOCATIONS - 1u) / INVOCATIONS, B_ROUNDS = (B_PACKETS + INVOCATIONS - 1u) / INVOCATIONS;
+const uint B_START = A_PACKETS + A_PACKETS / A_RUN, STAGE = B_START + B_PACKETS + B_PACKETS / B_RUN;
+
+// At the end the same memory takes a strip of each patch, one fragment high, as quads of sums.
+const uint STRIP_QUADS = PATCH_COLUMNS / 4u, STRIP_PITCH = STRIP_QUADS + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
+shared uvec4 stages[STAGES * STAGE > SUBGROUPS * STRIP ? STAGES * STAGE : SUBGROUPS * STRIP];
+
+// The line and the depth at which a packet of a step starts.
+uvec2 place_of(uint packet, bool along, uint run) {
+    uvec2 place = uvec2(packet / run, packet % run * 8u);
+    return along ? place : place.yx;
+}
+
+// The inverse, with the padding.
+uint stashed_at(uint line, uint k, bool along, uint run) {
+    return along ? line * (run + 1u) + k / 8u : k * (run + 1u) + line / 8u;
+}
+
+// In each round an invocation moves the packet `round * INVOCATIONS + OWN`. All sizes are powers of two, so the places
+// of the two terms add up, and the first is a constant.
+#define OWN (gl_LocalInvocationID.x % INVOCATIONS)
+
+uvec4 fetched_a[A_ROUNDS], fetched_b[B_ROUNDS];
+
+// Bit `tap * A_ROUNDS + round` tells whether that tap meets the image from the round's row, along x and along y.
+uvec2 insides;
+
+void find_borders(Tile tile) {
+    uvec2 size = uvec2(push.pitch, push.image_pitch / push.pitch);
+    insides = uvec2(0);
+    EACH(round, A_ROUNDS) {
+        uint place = (tile.row + (round * INVOCATIONS + OWN) / A_RUN) % push.image_pitch;
+        uvec2 corner = uvec2(place % size.x, place / size.x) - uvec2(PADDING_X, PADDING_Y);
+        EACH(tap, 32u / A_ROUNDS) {
+            insides |= uvec2(lessThan(corner + tap * uvec2(DILATION_X, DILATION_Y), size)) << tap * A_ROUNDS + round;
+        }
+    }
+}
+
+// A bit for each round whose element `k` is no padding.
+uint rounds_inside(uint k) {
+    uint tap = k / max(TAP_DEPTH, 1u);
+    uvec2 rounds = insides >> uvec2(tap % TAPS_X, tap / TAPS_X) * A_ROUNDS % 32u;
+    return rounds.x & rounds.y;
+}
+
+// It may be given a step past the last, since a branch around it would cost a move of each register that it loads.
+void fetch(Tile tile, uint step) {
+    uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_RUN);
+    uint first = PACKET(0, a_start(tile)) + a_place(own.x, own.y) / 8u, last = PACKET(0, a_start(tile) + a_last());
+    if (BORDERED) first -= (PADDING_Y * push.pitch + PADDING_X) * (TAP_DEPTH / 8u);
+    EACH(round, A_ROUNDS) {
+        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, A_ALONG, A_RUN).y);
+        if (BORDERED) exists = exists && (rounds_inside(own.y) >> round & 1u) != 0u;
+        fetched_a[round] = uvec4(0);
+        if (exists) fetched_a[round] = a[min(first + round * INVOCATIONS / A_RUN * (PROBLEM.a_stride / 8u), last)];
+    }
+
+    own = uvec2(tile.column, step) + place_of(OWN, B_ALONG, B_RUN);
+    first = PACKET(1, b_start(tile)) + b_place(own.x, own.y) / 8u, last = PACKET(1, b_start(tile) + b_last());
+    EACH(round, B_ROUNDS) {
+        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, B_ALONG, B_RUN).y);
+        fetched_b[round] = uvec4(0);
+        if (exists) fetched_b[round] = b[min(first + round * INVOCATIONS / B_RUN * (PROBLEM.b_stride / 8u), last)];
+    }
+}
+
+uint padded(uint packet, uint run) {
+    return packet + packet / run;
+}
+
+void stash(uint stage) {
+    EACH(round, A_ROUNDS) {
+        uint at = stage + padded(OWN, A_RUN) + padded(round * INVOCATIONS, A_RUN);
+        if (INVOCATIONS <= A_PACKETS || OWN < A_PACKETS) stages[at] = fetched_a[round];
+    }
+    EACH(round, B_ROUNDS) {
+        uint at = stage + B_START + padded(OWN, B_RUN) + padded(round * INVOCATIONS, B_RUN);
+        if (INVOCATIONS <= B_PACKETS || OWN < B_PACKETS) stages[at] = fetched_b[round];
+    }
+}
+
+Left load_left(uint stage, uint row, uint k) {
+    Left fragment;
+    uint at = stage + stashed_at(row, k, A_ALONG, A_RUN);
+    if (A_ALONG) coopMatLoad(fragment, stages, at, A_RUN + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    else coopMatLoad(fragment, stages, at, A_RUN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+    return fragment;
+}
+
+Right load_right(uint stage, uint column, uint k) {
+    Right fragment;
+    uint at = stage + B_START + stashed_at(column, k, B_ALONG, B_RUN);
+    if (B_ALONG) coopMatLoad(fragment, stages, at, B_RUN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+    else coopMatLoad(fragment, stages, at, B_RUN + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    return fragment;
+}
+
+// Undoes the operands' scales in four neighbouring sums. Those that will be dropped take the scales of the last.
+vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
+    if (!A_SCALED && !B_SCALED) return sums;
+    uint a_peak = 0u;
+    if (A_SCALED) a_peak = TAP_DEPTH == 0u ? a_peak_of(tile, row) : a_peaks[place_of_row(tile, row).y / push.image_pitch];
+    if (!B_SCALED) return sums * inverse_row_scale(a_peak);
+    EACH(i, 4u) {
+        uint b_peak = b_peaks[tile.matrices.y * PROBLEM.columns + min(tile.column + column + i, PROBLEM.columns - 1u)];
+        sums[i] = A_SCALED ? unscaled(sums[i], a_peak, b_peak) : sums[i] * inverse_row_scale(b_peak);
+    }
+    return sums;
+}
+
+// Delivers the sums in a subgroup's strip, whose first is that of a row and a column of the tile.
+void deliver_strip(Tile tile, uint strip, uint top, uint left) {
+    const uint ROW_STEP = (SUBGROUP + STRIP_QUADS - 1u) / STRIP_QUADS, ROUNDS = FRAGMENT_ROWS / ROW_STEP;
+    const uint COUNT = ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
+    [[dont_unroll]] for (uint first = 0u; first < FRAGMENT_ROWS; first += COUNT * ROW_STEP) {
+        uint lane = gl_SubgroupInvocationID % SUBGROUP, y = first + lane / STRIP_QUADS;
+        [[dont_unroll]] for (uint x = lane % STRIP_QUADS; x < STRIP_QUADS; x += max(SUBGROUP, STRIP_QUADS)) {
+            Stack stack = Stack(top + y, ROW_STEP, left + 4u * x, COUNT, NO_QUADS);
+            EACH(i, COUNT) {
+                vec4 sums = uintBitsToFloat(stages[strip + (y + i * ROW_STEP) * STRIP_PITCH + x]);
+                stack.quads[i].sums = unscaled(tile, stack.row + i * ROW_STEP, stack.column, sums);
+            }
+            deliver(tile, stack);
+        }
+    }
+}
+
+void fold(inout Sums total, inout Sums partial) {
+    [[unroll]] for (int i = 0; i < total.length(); i++) {
+        float own_total = total[i], own_partial = partial[i];
+        fold(own_total, own_partial);
+        total[i] = own_total;
+        partial[i] = own_partial;
+    }
+}
+
+#define MULTIPLY EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = coopMatMulAdd(lefts[i], rights[j], sums[i][j]);
+
+void sum_tile(Tile tile) {
+    if (BORDERED) find_borders(tile);
+    uint top = gl_SubgroupID / ACROSS * PATCH_ROWS, left = gl_SubgroupID % ACROSS * PATCH_COLUMNS;
+
+    Sums sums[PATCH_HEIGHT][PATCH_WIDTH], totals[PATCH_HEIGHT][PATCH_WIDTH];
+    EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = totals[i][j] = Sums(0.0);
+
+    uint stage = 0u;
+    fetch(tile, tile.begin);
+    stash(stage);
+    fetch(tile, tile.begin + TILE_DEPTH);
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+        barrier();
+        if (STAGES == 2u) {
+            stash(STAGE - stage);
+            fetch(tile, step + 2u * TILE_DEPTH);
+        }
+        Left lefts[PATCH_HEIGHT];
+        Right rights[PATCH_WIDTH];
+        EACH(slice, TILE_DEPTH / FRAGMENT_DEPTH) {
+            if (slice > 0u) MULTIPLY
+            EACH(j, PATCH_WIDTH) rights[j] = load_right(stage, left + j * FRAGMENT_COLUMNS, slice * FRAGMENT_DEPTH);
+            EACH(i, PATCH_HEIGHT) lefts[i] = load_left(stage, top + i * FRAGMENT_ROWS, slice * FRAGMENT_DEPTH);
+        }
+        // The last slice's products keep the matrix units busy while the next step is written.
+        if (STAGES == 1u) {
+            barrier();
+            stash(stage);
+            fetch(tile, step + 2u * TILE_DEPTH);
+        } else {
+            stage = STAGE - stage;
+        }
+        MULTIPLY
+        if (folds_after(step)) EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) fold(totals[i][j], sums[i][j]);
+    }
+    if (COMPENSATED) EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = sums[i][j] + totals[i][j];
+
+    // Which invocation holds which sum is the driver's secret, so they go through shared memory.
+    barrier();
+    uint strip = gl_SubgroupID * STRIP;
+    [[dont_unroll]] for (uint band = 0u; band < PATCH_HEIGHT && top + band * FRAGMENT_ROWS < tile.height; band++) {
+        subgroupBarrier();
+        // Only a constant index leaves the sums in registers.
+        EACH(i, PATCH_HEIGHT) if (i == band) EACH(j, PATCH_WIDTH) {
+            uint at = strip + j * FRAGMENT_COLUMNS / 4u;
+            coopMatStore(sums[i][j], stages, at, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        }
+        subgroupBarrier();
+        deliver_strip(tile, strip, top + band * FRAGMENT_ROWS, left);
+    }
+}
+
+void main() {
+    Tile tile;
+    if (!first_tile(tile)) return;
+    [[dont_unroll]] do {
+        sum_tile(tile);
+        conclude(tile);
+    } while (next_tile(tile));
+}

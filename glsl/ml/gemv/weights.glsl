@@ -1,0 +1,70 @@
+// Loads of the quantized rows of a matrix and its gate.
+#ifndef GEMV_WEIGHTS_GLSL
+#define GEMV_WEIGHTS_GLSL
+
+#include "work.glsl"
+#include "../quant.glsl"
+
+// Whether a block of 32 weights is loaded as the packets that hold it, which takes a third of the loads that its words
+// do. Every row must then start and end on a packet.
+layout(constant_id = 22) const bool WIDE = false;
+
+// The most that a block touches. It starts at a multiple of the lowest bit of its size.
+uint packets_of_block(uint size) {
+    return (16u - (size & -size) + size + 15u) / 16u;
+}
+
+// Declares a binding, and `QuantBits name(start, pair)` for the row that starts at a block.
+#define WEIGHTS_INPUT(slot, Block, name)                                                           \
+    QUANT_INPUT(slot, Block, name)                                                                 \
+    QuantBits name(uint start, uint pair) {                                                        \
+        uint size = quant_block_bytes();                                                           \
+        if (!WIDE) return name##_pair(start * size, pair);                                         \
+        QuantBits bits = QuantBits(lapilli_offset(push.launch, slot) + (start + pair) * size, 0u, NO_WORDS); \
+        [[unroll]] for (uint i = 0u; i < 3u; i++) {                                                \
+            if (i == packets_of_block(size)) break;                                                \
+            uvec4 packet = name##_packets[(bits.block + min(16u * i, size - 1u)) / 16u];           \
+            [[unroll]] for (uint j = 0u; j < 4u; j++) bits.words[4u * i + j] = packet[j];          \
+        }                                                                                          \
+        return bits;                                                                               \
+    }
+
+WEIGHTS_INPUT(1, B, load_matrix)
+WEIGHTS_INPUT(5, OptionalGate, load_gate)
+
+uvec4 row_starts(Work work) {
+    return uvec4(row_start(work, 0u), row_start(work, 1u), row_start(work, 2u), row_start(work, 3u));
+}
+
+// Asks for a pair of runs of each of the team's rows. Past the end of the rows it gives their last.
+void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
+    pair = min(pair, PROBLEM.depth / QUANT_PAIR_LEN - 1u);
+    [[unroll]] for (uint row = 0u; row < ROWS; row++) {
+        if (is_of_gate(row)) bits[row] = load_gate(starts[row], pair);
+        else bits[row] = load_matrix(starts[row], pair);
+    }
+}
+
+// A run of one of the team's rows.
+QuantRun load_run(Work work, uint row, uint pair, uint run) {
+    uint start = row_start(work, row) * quant_block_bytes();
+    QuantBits bits;
+    if (is_of_gate(row)) bits = load_gate_pair(start, pair);
+    else bits = load_matrix_pair(start, pair);
+    return quant_decode(bits, run);
+}
+
+// Both runs of what was loaded for a row, as the given pair.
+QuantRun[2] decode_pair(QuantBits bits, uint pair) {
+    // It is that already, but the compiler now sees that all rows share it, and often that it never changes.
+    bits.pair = pair % BLOCK_PAIRS;
+    if (WIDE) {
+        // Moves the block's first word to the front, with no array index that is unknown to the compiler.
+        bool by_two = (bits.block & 8u) != 0u, by_one = (bits.block & 4u) != 0u;
+        [[unroll]] for (uint i = 0u; i < 10u; i++) bits.words[i] = by_two ? bits.words[i + 2u] : bits.words[i];
+        [[unroll]] for (uint i = 0u; i < 9u; i++) bits.words[i] = by_one ? bits.words[i + 1u] : bits.words[i];
+    }
+    return QuantRun[](quant_decode(bits, 0u), quant_decode(bits, 1u));
+}
+
+#endif

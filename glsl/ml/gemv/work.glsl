@@ -1,0 +1,124 @@
+// Which weight rows and activation vectors a team of a GEMV kernel takes.
+//
+// A team multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load serves
+// several sums. Its weight rows come in *couples* that are finished together: a gate's row and B's, or the two elements
+// that RoPE rotates. The grid is groups of couples, by groups of vectors, by batches.
+// @shares gemv: Push
+// @element a: u8
+// @element b: u8
+// @element gate: u8
+// @element norm: u8
+#ifndef GEMV_WORK_GLSL
+#define GEMV_WORK_GLSL
+
+#include "../team.glsl"
+#include "../rotary.glsl"
+#include "../compensated.glsl"
+#include "../matmul/problem.glsl"
+
+// 2 or 4.
+layout(constant_id = 10) const uint ROWS = 2u;
+layout(constant_id = 11) const uint VECTORS = 1u;
+const uint MAX_ROWS = 4u, MAX_VECTORS = 8u, COUPLES = ROWS / 2u;
+
+// The format of the weights of an RMS norm of the vectors. They are applied as the vectors are loaded, and the division
+// is left to the end, so that nothing waits for the sum of squares.
+layout(constant_id = 13) const uint NORM_FORMAT = ABSENT;
+const bool NORM = NORM_FORMAT != ABSENT;
+// RoPE rotates the first ROTATED elements of each head. HEAD_SIZE is even.
+layout(constant_id = 15) const uint ROTATED = 0u;
+layout(constant_id = 16) const uint HEAD_SIZE = 2u;
+// Whether the kernel's outer loop has only one turn, and so needs no jump.
+layout(constant_id = 28) const bool ONCE = false;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    Problem problem;
+    float epsilon;
+    uint position_stride;
+    // Indices pick each vector's expert, or its row of an output that is a table.
+    uint index_batch_stride;
+    uint index_stride;
+    // The experts or rows that are bound, and the number in all the pieces.
+    uint first_index;
+    uint bound_indices;
+    uint all_indices;
+    // From one expert's biases to the next's.
+    uint bias_stride;
+} push;
+
+FLOAT_INPUT(0, A, load_x, A_FORMAT)
+FLOAT_INPUT(7, OptionalNorm, load_norm, NORM_FORMAT)
+layout(binding = 8) readonly buffer OptionalIndices { uint indices[]; };
+
+struct Work {
+    uint batch;
+    uint first_vector;
+    // The team's.
+    uint first_couple;
+    // Which matrix of each operand it takes.
+    uvec2 matrices;
+    bool has_expert;
+};
+
+uint load_index(uint batch, uint vector) {
+    return indices[FIRST(8, F32) + batch * push.index_batch_stride + vector * push.index_stride];
+}
+
+// False for a workgroup that has nothing to do. With experts, VECTORS is 1.
+bool find_work(out Work work) {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return false;
+    work = Work(0u, group.y * VECTORS, (group.x * TEAMS + team()) * COUPLES, uvec2(0), true);
+    if (BATCHED) work.batch = group.z;
+    if (!EXPERTS) {
+        if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);
+        return true;
+    }
+    uint expert = load_index(work.batch, group.y);
+    work.has_expert = expert < push.all_indices;
+    work.matrices = uvec2(work.batch, work.has_expert ? expert - push.first_index : 0u);
+    return work.matrices.y < push.bound_indices;
+}
+
+// They may lie past the last row.
+uvec2 rows_of(uint couple) {
+    if (GATED) return uvec2(couple);
+    uint pair = couple % (HEAD_SIZE / 2u);
+    return pair < ROTATED / 2u ? 2u * (couple - pair) + places_of(pair, ROTATED) : 2u * couple + uvec2(0, 1);
+}
+
+// Where one of the team's rows and vectors start. Past the last they give the last, whose results are then
+// dropped: that keeps branches away from the loads.
+uint row_start(Work work, uint row) {
+    uint index = min(rows_of(work.first_couple + row / 2u)[row % 2u], PROBLEM.columns - 1u);
+    return work.matrices.y * PROBLEM.b_batch_stride + index * PROBLEM.b_stride;
+}
+
+uint vector_start(Work work, uint vector) {
+    uint index = min(work.first_vector + vector, PROBLEM.rows - 1u);
+    return work.matrices.x * PROBLEM.a_batch_stride + index * PROBLEM.a_stride;
+}
+
+bool is_of_gate(uint row) {
+    return GATED && row % 2u == 0u;
+}
+
+// What a lane has summed for one vector: the products with each row, and for the norm its squares.
+struct Sums {
+    vec4 products;
+    float squares;
+};
+
+void clear(out Sums sums[MAX_VECTORS]) {
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = Sums(vec4(0), 0.0);
+}
+
+void fold(inout Sums totals[MAX_VECTORS], inout Sums partials[MAX_VECTORS]) {
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
+        fold(totals[vector].products, partials[vector].products);
+        fold(totals[vector].squares, partials[vector].squares);
+    }
+}
+
+#endif

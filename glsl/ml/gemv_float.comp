@@ -1,0 +1,60 @@
+#version 460
+// A GEMV: a few vectors times a matrix of floats, whose type is FORMAT. A lane asks for all that a tile needs before it
+// uses any, and for a small matrix one tile is the whole row, so that the kernel waits for memory once.
+// @variants REDUCE: subgroup shared
+
+#include "gemv/finish.glsl"
+
+PACKET_INPUT(1, B, load_matrix, FORMAT)
+PACKET_INPUT(5, OptionalGate, load_gate, FORMAT)
+
+void add_tile(Work work, uint tile, inout Sums sums[MAX_VECTORS]) {
+    uvec4 weights[MAX_STEPS][MAX_ROWS];
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        [[unroll]] for (uint row = 0u; row < ROWS; row++) {
+            uint start = row_start(work, row), column = column_of(tile, step);
+            if (is_of_gate(row)) weights[step][row] = load_gate(start, column, PROBLEM.depth);
+            else weights[step][row] = load_matrix(start, column, PROBLEM.depth);
+        }
+    }
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
+        vec4 x[MAX_STEPS][2], norm[MAX_STEPS][2];
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
+                uint column = column_of(tile, step) + 4u * quad;
+                x[step][quad] = load_x(vector_start(work, vector), column, PROBLEM.depth);
+                if (NORM) norm[step][quad] = load_norm(0u, column, PROBLEM.depth);
+            }
+        }
+        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+            [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
+                vec4 factors = x[step][quad];
+                if (NORM) {
+                    sums[vector].squares += dot(factors, factors);
+                    factors *= norm[step][quad];
+                }
+                [[unroll]] for (uint row = 0u; row < ROWS; row++) {
+                    sums[vector].products[row] += dot(unpack_quad(FORMAT, weights[step][row], quad), factors);
+                }
+            }
+        }
+    }
+}
+
+void main() {
+    Work work;
+    if (!find_work(work)) return;
+    Ending ending = load_ending(work);
+
+    Sums totals[MAX_VECTORS], sums[MAX_VECTORS];
+    clear(totals);
+    clear(sums);
+    uint tile = 0u;
+    [[dont_unroll]] do {
+        add_tile(work, tile, sums);
+        if (COMPENSATED) fold(totals, sums);
+        tile += TILE;
+    } while (!ONCE && tile < PROBLEM.depth);
+    if (COMPENSATED) sums = totals;
+    finish(work, ending, sums);
+}

@@ -1,0 +1,44 @@
+#version 460
+// Scatters rows of floats to a piece of a quantized table. An invocation encodes one block of 32.
+
+#include "lookup.glsl"
+
+layout(constant_id = 12) const uint QUANT_FORMAT = Q4_0;
+#include "quant.glsl"
+
+STRIDED_INPUT(0, Source, load, SOURCE_ACCESS)
+layout(binding = 2) buffer Target { uint target[]; };
+
+// A block with a header of one f16 shares its first or its last word with a neighbour.
+void store_block(uint byte, EncodedBlock block) {
+    uint count = (quant_block_bytes() - 2u) / 4u, first = byte / 4u;
+    bool is_shifted = quant_block_bytes() % 4u == 2u && byte % 4u == 0u;
+    uint carried = block.header;
+    if (quant_block_bytes() % 4u == 0u) {
+        target[first] = block.header;
+    } else {
+        uint lone = is_shifted ? 2u * (first + count) : 2u * first + 1u;
+        uint last = block.words[(count - 1u) / 4u][(count - 1u) % 4u];
+        STORE_HALF(target, lone, is_shifted ? last >> 16 : block.header)
+    }
+    [[unroll]] for (uint i = 0u; i < count; i++) {
+        uint word = block.words[i / 4u][i % 4u];
+        target[first + i + (is_shifted ? 0u : 1u)] = is_shifted ? carried | word << 16 : word;
+        carried = word >> 16;
+    }
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, QUANT_PAIR_LEN, push.shape);
+    uint column = item.w;
+    if (column >= push.shape.w) return;
+
+    Lookup rows = look_up_row(item.xyz);
+    if (!rows.is_bound) return;
+    Block block;
+    [[unroll]] for (uint i = 0u; i < 8u; i++) block.quads[i] = load(rows.dense, column + 4u * i);
+    uint index = rows.table.start + column / QUANT_PAIR_LEN;
+    store_block(lapilli_offset(push.launch, 2u) + index * quant_block_bytes(), quant_encode(block));
+}

@@ -1,0 +1,27 @@
+// The inputs of matmuls and convolutions, which find their own indices and check their own bounds.
+#ifndef MATMUL_ELEMENTS_GLSL
+#define MATMUL_ELEMENTS_GLSL
+
+#include "../format.glsl"
+
+// Declares a binding, and `float name(index)`: one element of its view.
+#define ELEMENT_INPUT(slot, Block, name, format)                                                   \
+    layout(binding = slot) readonly buffer Block { uint name##_words[]; };                         \
+    float name(uint index) {                                                                       \
+        index += FIRST(slot, format);                                                              \
+        if (format == F32) return uintBitsToFloat(name##_words[index]);                            \
+        return unpack_pair(format, name##_words[index / 2u] >> index % 2u * 16u).x;                \
+    }
+
+// Declares a binding whose view starts on a whole quad, and `uvec4 name(index)`: the words of the quad that
+// starts at an element, for `unpack_quad`. They are apart so that a load need not be waited for where it is made.
+#define QUAD_INPUT(slot, Block, name, format)                                                      \
+    layout(binding = slot) readonly buffer Block { uvec4 name##_wide[]; };                         \
+    layout(binding = slot) readonly buffer Block##Narrow { uvec2 name##_narrow[]; };               \
+    uvec4 name(uint index) {                                                                       \
+        uint quad = (FIRST(slot, format) + index) / 4u;                                            \
+        if (format == F32) return name##_wide[quad];                                               \
+        return uvec4(name##_narrow[quad], 0u, 0u);                                                 \
+    }
+
+#endif

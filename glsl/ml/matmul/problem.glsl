@@ -1,0 +1,49 @@
+// What every GEMV and GEMM kernel is told. The output is `rows` by `columns` (M by N), and `depth` is K.
+//
+// Both operands are seen as *lines* of `depth` elements: the rows of A and the columns of B. Strides are in elements, or
+// in blocks for a quantized operand.
+//
+// With experts, a batch is a token and a row is one of the token's chosen experts. B then has a matrix for each expert.
+// @shares matmul: Buffers Constants Problem
+#ifndef MATMUL_PROBLEM_GLSL
+#define MATMUL_PROBLEM_GLSL
+
+#include "../format.glsl"
+
+struct Problem {
+    uint rows;
+    uint columns;
+    uint depth;
+    // Along the axis that is not contiguous, and from one matrix to the next. The gate has B's format and strides.
+    uint a_stride;
+    uint a_batch_stride;
+    uint b_stride;
+    uint b_batch_stride;
+    // The consecutive batches that share one matrix of each operand.
+    uint a_repeat;
+    uint b_repeat;
+    uint out_row_stride;
+    uint out_column_stride;
+    uint out_batch_stride;
+    uint residual_row_stride;
+    uint residual_column_stride;
+    uint residual_batch_stride;
+    float scale;
+};
+
+// Each kernel's push constants have one, under this name.
+#define PROBLEM push.problem
+
+layout(constant_id = 50) const uint A_FORMAT = F32;
+layout(constant_id = 51) const uint B_FORMAT = F32;
+// Whether there are several batches. Finding one's operands takes divisions, which would delay the first loads.
+layout(constant_id = 52) const bool BATCHED = false;
+// Whether long sums are compensated, which doubles their registers: see `compensated.glsl`.
+layout(constant_id = 53) const bool COMPENSATED = false;
+// Whether a second matrix, the gate, is multiplied beside B.
+layout(constant_id = 54) const bool GATED = false;
+layout(constant_id = 55) const bool EXPERTS = false;
+
+#define QUANT_FORMAT B_FORMAT
+
+#endif

@@ -1,0 +1,61 @@
+//! The shaders' side of the tables in this folder. It is a module of the build script, not of the library.
+
+use super::ids::{Activation, DType, ElementwiseOp, Format, PoolOp, ReduceOp, ResidualUse};
+use std::fmt::Write;
+
+/// `<ids.glsl>`: a constant for each element type, activation and operation.
+pub fn ids() -> String {
+    let types = DType::FORMATS.iter().map(|format| format.name.to_uppercase());
+    let mut constants: Vec<_> = types.enumerate().collect();
+    for (prefix, variants) in
+        [Activation::NAMES, ElementwiseOp::NAMES, PoolOp::NAMES, ReduceOp::NAMES, ResidualUse::NAMES]
+    {
+        let spaced = |variant: &str| {
+            variant.chars().fold(prefix.to_owned(), |name, letter| {
+                format!("{name}{}{}", if letter.is_uppercase() { "_" } else { "" }, letter.to_uppercase())
+            })
+        };
+        constants.extend(variants.iter().map(|variant| spaced(variant)).enumerate());
+    }
+    constants.iter().map(|(id, name)| format!("const uint {name} = {id}u;\n")).collect()
+}
+
+/// `<quant_formats.glsl>`: includes the file of each quantized format, and switches on `QUANT_FORMAT` among their functions.
+pub fn quant_formats() -> String {
+    let variant = |is_large: bool| {
+        let formats = DType::FORMATS.iter().filter(|format| format.block_len > 1);
+        let formats: Vec<_> = formats.filter(|format| format.has_large_codebook() == is_large).collect();
+        let words = if is_large { Format::LARGE_CODEBOOK } else { Format::SMALL_CODEBOOK };
+        format!("shared uint codebook[{words}];\n{}", functions(&formats))
+    };
+    format!("#ifdef CODEBOOK_LARGE\n{}#else\n{}#endif\n", variant(true), variant(false))
+}
+
+fn functions(formats: &[&Format]) -> String {
+    let mut code: String = formats.iter().map(|format| format!("#include <quant/{}.glsl>\n", format.name)).collect();
+    // `otherwise` is for a format that has no case, which the host never asks for.
+    let mut switch = |signature: &str, otherwise: &str, case: &dyn Fn(&Format) -> Option<String>| {
+        let cases = formats.iter().filter_map(|format| Some((format.name.to_uppercase(), case(format)?)));
+        let cases: String =
+            cases.map(|(id, value)| format!("    if (QUANT_FORMAT == {id}) return {value};\n")).collect();
+        _ = writeln!(code, "{signature} {{\n{cases}    return {otherwise};\n}}");
+    };
+    let call = |format: &Format, function: &str| format!("{}_{function}", format.name);
+    switch("uint quant_block_len()", "32u", &|format| Some(format!("{}u", format.block_len)));
+    switch("uint quant_block_bytes()", "4u", &|format| Some(format!("{}u", format.block_bytes)));
+    switch("uint quant_codebook_words()", "0u", &|format| Some(format!("{}u", format.codebook_words)));
+    switch("QuantLayout quant_layout()", "QuantLayout(0u, 1u, 0, 0u, SYMMETRIC)", &|format| {
+        Some(call(format, "layout").to_uppercase())
+    });
+    switch("uint quant_source(QuantBits bits, uint i)", "0u", &|format| Some(call(format, "source(bits, i)")));
+    switch("QuantRun quant_decode(QuantBits bits, uint run)", "QuantRun(uvec4(0), 0.0, 0.0)", &|format| {
+        Some(call(format, "decode(bits, run)"))
+    });
+    switch("uint quant_codebook(uint i)", "0u", &|format| {
+        (format.codebook_words > 0).then(|| call(format, "codebook(i)"))
+    });
+    switch("EncodedBlock quant_encode(Block block)", "NO_BLOCK", &|format| {
+        format.is_encodable.then(|| call(format, "encode(block)"))
+    });
+    code
+}

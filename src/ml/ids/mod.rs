@@ -1,0 +1,84 @@
+//! The tables that Rust and GLSL share: element types, activations and operations.
+//!
+//! The build script compiles this folder too, and writes the shaders' side of each table with `glsl.rs`. So nothing here
+//! may use the rest of the crate.
+
+#![forbid(unsafe_code)]
+
+mod formats;
+
+pub use formats::{DType, Format};
+
+/// Declares an enum whose variants are constants in `<ids.glsl>`, each named by the prefix and then the variant.
+macro_rules! shader_enum {
+    ($(#[$meta:meta])* pub enum $name:ident as $prefix:literal { $($(#[$doc:meta])* $variant:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            /// The prefix and the variants' names.
+            #[allow(dead_code, reason = "for the build script")]
+            pub(crate) const NAMES: (&str, &[&str]) = ($prefix, &[$(stringify!($variant)),*]);
+
+            /// The value of its constant in the shaders.
+            pub(crate) const fn id(self) -> u32 {
+                self as u32
+            }
+        }
+    };
+}
+
+shader_enum! {
+    /// A function that is applied to each element. Every finite argument gives a finite result, and NaN gives NaN.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Activation as "ACTIVATION" {
+        /// `x`.
+        #[default]
+        Identity,
+        /// `max(x, 0)`.
+        Relu,
+        /// `1 / (1 + exp(−x))`.
+        Sigmoid,
+        /// The hyperbolic tangent.
+        Tanh,
+        /// `x · sigmoid(x)`, which is also called swish.
+        Silu,
+        /// GELU in its tanh form: `x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))`.
+        Gelu,
+        /// GELU as it is defined: `x/2 · (1 + erf(x / √2))`.
+        GeluErf,
+        /// `x · sigmoid(1.702 x)`.
+        GeluQuick,
+    }
+}
+
+shader_enum! {
+    /// What `elementwise.comp` computes.
+    pub enum ElementwiseOp as "ELEMENTWISE" {
+        Copy, Add, Sub, Mul, Div, Minimum, Maximum, Gate, Activate, Scale, Clamp, Neg, Abs, Square, Sqrt, Exp, Log, Sin, Cos,
+    }
+}
+
+shader_enum! {
+    /// What `reduce.comp` finds.
+    pub enum ReduceOp as "REDUCTION" { Sum, Largest, Smallest, }
+}
+
+shader_enum! {
+    /// What `pool.comp` finds in a window.
+    pub enum PoolOp as "POOL" { Maximum, MeanOfWindow, MeanOfImage, }
+}
+
+shader_enum! {
+    /// Where a matmul's epilogue uses its residual.
+    pub enum ResidualUse as "RESIDUAL" {
+        AddAfterActivation,
+        AddBeforeActivation,
+        /// The residual holds the activations of a gate that had a matmul of its own.
+        Multiply,
+    }
+}

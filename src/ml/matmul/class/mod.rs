@@ -1,0 +1,152 @@
+//! What a matmul needs to know about a kind of device: its tilings, their speeds, and its limits. No other code of the
+//! engine holds a figure that was measured on a device.
+
+#![forbid(unsafe_code)]
+
+mod nvidia;
+mod other;
+mod software;
+
+use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
+use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
+use crate::ml::device::is_software;
+use crate::{Caps, Device};
+
+const NVIDIA_VENDOR_ID: u32 = 0x10de;
+
+#[derive(Debug)]
+pub struct Class {
+    pub tilings: &'static [Tiling],
+    /// Whether the driver runs on the CPU, where short code matters more than unrolled loops.
+    pub is_software: bool,
+    /// Whether fragments are expected to have the layout of NVIDIA's `mma.sync`. The kernel checks that.
+    pub has_mma_layout: bool,
+    /// The compute units of a device that does not tell.
+    pub usual_units: usize,
+    /// The most of K that one workgroup sums, so that it ends soon.
+    pub max_workgroup_depth: usize,
+    /// What one dispatch may do for each compute unit, without cooperative matrices and with them. It is a fraction of a
+    /// second's work for even a slow one.
+    pub dispatch_flops: [u64; 2],
+    /// The scratch memory for one packed operand. Larger panels fill a large GPU better, and smaller ones stay in its cache.
+    pub panel_bytes: u64,
+    pub costs: Costs,
+    pub gemv: GemvRules,
+}
+
+/// The figures of the estimates. Times are in nanoseconds, and rates are for one compute unit.
+#[derive(Debug)]
+pub struct Costs {
+    /// A small dispatch with its barrier.
+    pub dispatch: f32,
+    /// Bytes from memory in a nanosecond.
+    pub bandwidth: f32,
+    /// The latency of starting and ending a workgroup.
+    pub workgroup: f32,
+    /// Finishing one sum.
+    pub output: f32,
+    /// Storing one sum of a split tile, or loading it again.
+    pub partial: f32,
+    /// Finding the last workgroup of a split tile.
+    pub arrival: f32,
+    /// What each vector adds to a GEMV of any size.
+    pub gemv_vector: f32,
+    /// A GEMV's multiply-adds in a nanosecond.
+    pub float_gemv_rate: f32,
+    pub quantized_gemv_rate: f32,
+}
+
+/// The thresholds by which a GEMV picks its teams.
+#[derive(Clone, Copy, Debug)]
+pub struct GemvRules {
+    /// Whether each lane takes whole rows, where those are short and fill a workgroup.
+    pub prefers_whole_rows: bool,
+    /// For each compute unit: the invocations that it holds, those that keep it busy, and those that stride through the
+    /// rows of a quantized matrix.
+    pub unit_invocations: usize,
+    pub filling_invocations: usize,
+    pub striding_invocations: u32,
+    /// The weight rows that fill the device even if teams take four each.
+    pub plentiful_rows: usize,
+}
+
+/// A device, as far as a plan depends on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Hardware<'a> {
+    pub class: &'static Class,
+    pub caps: &'a Caps,
+    pub units: usize,
+}
+
+impl<'a> Hardware<'a> {
+    pub fn of(device: &'a Device) -> Self {
+        let class = match device.adapter().vendor_id() {
+            _ if is_software(device) => &software::CLASS,
+            // Mesa's driver for the same GPUs has another compiler, whose fragments may be laid out differently.
+            NVIDIA_VENDOR_ID if device.adapter().driver().starts_with("NVIDIA") => &nvidia::CLASS,
+            _ => &other::CLASS,
+        };
+        let units = device.caps().compute_units().map_or(class.usual_units, |units| (units as usize).max(1));
+        Self { class, caps: device.caps(), units }
+    }
+}
+
+// The rows of the tables. A tile is M, N and K, and a speed is the fields of `Speed` in order.
+
+const fn tiling(
+    kernel: Kernel,
+    [rows, columns, depth]: [u32; 3],
+    patch: [u32; 2],
+    stages: u32,
+    speed: [u32; 3],
+) -> Tiling {
+    let [rate, latency, resident] = speed;
+    assert!(rows % patch[0] == 0 && columns % patch[1] == 0 && matches!(stages, 1 | 2));
+    Tiling { kernel, rows, columns, depth, patch, stages, speed: Speed { rate, latency, resident } }
+}
+
+const fn registers(tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+    let (down, across, blocks) = (tile[0] / patch[0], tile[1] / patch[1], (tile[0] + tile[1]) * tile[2] / 16);
+    assert!(down % 4 == 0 && across % 8 == 0 && matches!(tile[2], 8 | 16 | 32));
+    assert!(patch[0] <= 16 && patch[1] <= 16 && blocks <= 4 * down * across);
+    tiling(Kernel::Registers, tile, patch, stages, speed)
+}
+
+const fn shared(tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+    assert!(tile[0].is_power_of_two() && tile[1].is_power_of_two() && tile[2].is_power_of_two());
+    tiling(Kernel::Shared, tile, patch, stages, speed)
+}
+
+const fn runs(integer: bool, tile: [u32; 3], patch_rows: u32, speed: [u32; 3]) -> Tiling {
+    let (runs, invocations) = (tile[2] / 16, tile[0] / patch_rows * (tile[1] / 8));
+    assert!(patch_rows <= 8 && tile[0] * runs <= 4 * invocations);
+    assert!(integer || tile[0] * runs <= 64 && tile[1] * runs <= 128);
+    tiling(Kernel::Runs { integer }, tile, [patch_rows, 8], 1, speed)
+}
+
+const fn direct(direct: Direct, tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+    let chunks = tile[2] / direct.slices / 64;
+    assert!((matches!(chunks, 2 | 4) || chunks == 1 && !direct.quantized) && chunks % direct.parts == 0);
+    assert!(if matches!(direct.intake, HighLow) { tile[0] == 8 } else { patch[0] % 16 == 0 });
+    tiling(Kernel::Direct(direct), tile, patch, stages, speed)
+}
+
+const fn floats(
+    intake: Intake,
+    tile: [u32; 3],
+    patch: [u32; 2],
+    [slices, parts, stages]: [u32; 3],
+    speed: [u32; 3],
+) -> Tiling {
+    direct(Direct { quantized: false, intake, slices, parts }, tile, patch, stages, speed)
+}
+
+const fn quantized(
+    intake: Intake,
+    tile: [u32; 3],
+    patch: [u32; 2],
+    [slices, parts, stages]: [u32; 3],
+    speed: [u32; 3],
+) -> Tiling {
+    direct(Direct { quantized: true, intake, slices, parts }, tile, patch, stages, speed)
+}

@@ -1,0 +1,52 @@
+//! The GPUs that have no class of their own yet.
+
+use super::*;
+
+pub static CLASS: Class = BASE;
+
+pub const BASE: Class = Class {
+    tilings: TILINGS,
+    is_software: false,
+    has_mma_layout: false,
+    usual_units: 32,
+    max_workgroup_depth: 1 << 15,
+    dispatch_flops: [1 << 31, 1 << 34],
+    panel_bytes: 64 << 20,
+    costs: Costs {
+        dispatch: 3000.0,
+        bandwidth: 22.0,
+        workgroup: 1000.0,
+        output: 0.1,
+        partial: 0.15,
+        arrival: 1500.0,
+        gemv_vector: 500.0,
+        float_gemv_rate: 50.0,
+        quantized_gemv_rate: 90.0,
+    },
+    gemv: GemvRules {
+        prefers_whole_rows: false,
+        unit_invocations: 2048,
+        filling_invocations: 384,
+        striding_invocations: 512,
+        plentiful_rows: 2048,
+    },
+};
+
+const TILINGS: &[Tiling] = &[
+    quantized(Converted, [16, 64, 256], [16, 32], [2, 1, 2], [600, 400, 3]),
+    quantized(Packed, [32, 128, 128], [32, 32], [1, 2, 2], [800, 400, 3]),
+    quantized(Packed, [64, 128, 128], [64, 32], [1, 2, 2], [1000, 400, 2]),
+    floats(Converted, [16, 64, 128], [16, 32], [2, 1, 2], [700, 400, 3]),
+    floats(Packed, [64, 128, 64], [64, 32], [1, 1, 2], [1000, 300, 2]),
+    shared([128, 128, 32], [64, 64], 2, [1600, 200, 2]),
+    shared([128, 128, 32], [64, 32], 1, [1200, 200, 2]),
+    shared([64, 64, 64], [32, 32], 1, [900, 300, 4]),
+    shared([32, 32, 32], [16, 16], 2, [400, 300, 8]),
+    runs(true, [64, 128, 64], 8, [170, 500, 2]),
+    runs(true, [32, 128, 64], 4, [150, 500, 3]),
+    runs(false, [32, 64, 32], 2, [70, 500, 4]),
+    registers([128, 128, 8], [8, 8], 2, [160, 200, 2]),
+    registers([64, 128, 16], [8, 8], 1, [140, 300, 2]),
+    registers([64, 64, 16], [8, 4], 1, [110, 300, 4]),
+    registers([32, 32, 16], [4, 4], 2, [70, 300, 8]),
+];

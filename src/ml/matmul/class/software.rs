@@ -1,0 +1,37 @@
+//! Drivers that run on the CPU. lavapipe takes seconds to compile a GPU's tiling, so these are the smallest that work.
+
+use super::*;
+
+pub static CLASS: Class = Class {
+    tilings: TILINGS,
+    is_software: true,
+    usual_units: 2,
+    // lavapipe ends a shader's loops after 65,535 iterations in all.
+    max_workgroup_depth: 1 << 12,
+    dispatch_flops: [1 << 33, 1 << 33],
+    costs: Costs {
+        dispatch: 100_000.0,
+        bandwidth: 2.0,
+        workgroup: 20_000.0,
+        output: 5.0,
+        partial: 20.0,
+        arrival: 100_000.0,
+        gemv_vector: 0.0,
+        float_gemv_rate: 0.7,
+        quantized_gemv_rate: 0.5,
+    },
+    // A reduction costs more than a short row. For 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms with whole rows
+    // and 5.0 ms without.
+    gemv: GemvRules { prefers_whole_rows: true, ..super::other::BASE.gemv },
+    ..super::other::BASE
+};
+
+const TILINGS: &[Tiling] = &[
+    quantized(Converted, [16, 16, 256], [16, 8], [2, 1, 1], [2, 5000, 1]),
+    quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], [2, 5000, 1]),
+    floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], [2, 5000, 1]),
+    shared([32, 32, 8], [8, 8], 2, [3, 500, 1]),
+    runs(true, [16, 64, 64], 2, [1, 5000, 1]),
+    runs(false, [16, 64, 32], 2, [1, 5000, 1]),
+    registers([32, 32, 16], [4, 4], 2, [1, 1000, 1]),
+];

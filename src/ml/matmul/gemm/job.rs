@@ -1,0 +1,268 @@
+//! Launches the kernels of one GEMM whose operands are ready and whose views all bind.
+
+use super::operand::Operand;
+use super::pack::mover_width;
+use super::plan::Plan;
+use super::schedule::Partition;
+use super::tiling::{Kernel, Tiling, can_size_shared_memory};
+use crate::ml::matmul::experts::Grouping;
+use crate::ml::matmul::shape::{Shape, Size};
+use crate::ml::matmul::{Epilogue, Hardware};
+use crate::ml::scratch::Counters;
+use crate::ml::shaders::matmul::{Buffers, Constants, Problem};
+use crate::ml::shaders::{gemm::Push, gemm_direct, gemm_merge, gemm_registers, gemm_runs, gemm_shared};
+use crate::ml::strided::QUAD;
+use crate::ml::{DType, Tensor, call::Call};
+use crate::{Buffer, Result, View};
+
+/// The most quads that an invocation adds up at once in `gemm/split.glsl`.
+const MAX_MERGE_QUADS: u32 = 8;
+
+/// How A lies in a convolution: see `conv_planes.comp`. Pairs are y and then x.
+#[derive(Clone, Copy)]
+pub struct Planes {
+    pub taps: [usize; 2],
+    pub stride: [usize; 2],
+    pub dilation: [usize; 2],
+    pub phases: [usize; 2],
+    /// The elements of a place.
+    pub tap_depth: usize,
+    /// The places from one line to the next, from one image to the next, and in a plane.
+    pub pitch: usize,
+    pub image_pitch: usize,
+    pub len: usize,
+    /// The padding, if the one plane is the input as it lies, and each place is a pixel of the output. Only a tiling that
+    /// [finds borders](Tiling::finds_borders) takes it.
+    pub border: Option<[usize; 2]>,
+}
+
+/// A batch of GEMMs.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub size: Size,
+    pub a: Operand<'a>,
+    pub b: Operand<'a>,
+    /// Laid out like B.
+    pub gate: Option<View<'a, u8>>,
+    pub grouping: Option<&'a Grouping>,
+    pub planes: Option<Planes>,
+    pub epilogue: Epilogue<'a>,
+}
+
+/// The constants of `gemm/finish.glsl`, for rows of `columns`.
+pub fn quad_constants(epilogue: &Epilogue, columns: usize) -> Constants {
+    let is_in_quads = |tensor: Tensor| tensor.is_in_runs_of(QUAD) && columns.is_multiple_of(QUAD);
+    Constants {
+        out_aligned: is_in_quads(epilogue.out.view()),
+        addends_aligned: epilogue.addends().all(is_in_quads),
+        ..epilogue.constants()
+    }
+}
+
+/// The push constants of a matmul that splits nothing.
+pub fn plain_push(problem: Problem) -> Push {
+    Push { problem, ..Push::default() }
+}
+
+impl Job<'_> {
+    /// # Safety
+    /// The plan suits `shape`. The operands hold the lines and the K of `size` as its tiling intends them, and as `planes`
+    /// says if there are any. A grouping is for B's experts and the tiling's rows. The epilogue's tensors have the shapes
+    /// that it describes. No view is past `binding_room`, and neither are the plan's [needs](Plan::needs).
+    pub unsafe fn run(self, call: Call, shape: &Shape, plan: Plan) -> Result<()> {
+        let (Self { a, b, gate, grouping, epilogue, .. }, hardware) = (self, Hardware::of(call.device()));
+        let partition = plan.partition(shape, self.size, grouping.map(|_| b.count), hardware);
+        let (constants, push) = (self.constants(shape, plan.tiling, partition, hardware), self.push(partition));
+
+        let mut counters = partition.merges_in_place.then(|| Counters::new(call, partition.split_tiles)).transpose()?;
+        let bytes = partition.partial_bytes(plan.tiling) as usize;
+        // SAFETY: each share's sums are written before they are added up. The sums of columns past the last are dropped.
+        let mut partials = partition.is_split().then(|| unsafe { call.stream.uninit::<u8>(bytes) }).transpose()?;
+        let buffers = Buffers {
+            gate,
+            a_peaks: a.peaks,
+            b_peaks: b.peaks,
+            expert_tiles: grouping.map(|grouping| grouping.tiles.view()),
+            expert_rows: grouping.map(|grouping| grouping.rows.view()),
+            partials: partials.as_mut().map(Buffer::view_mut),
+            counters: counters.as_mut().map(Counters::view_mut).transpose()?,
+            ..epilogue.buffers(a.bytes, b.bytes)
+        };
+        // SAFETY: by the caller's promise, and the scratch memory is what the partition needs.
+        unsafe { self.sum(call, shape, plan.tiling, constants, buffers, push, partition.workgroups() as u32) }?;
+        if !partition.is_split() || partition.merges_in_place {
+            return Ok(());
+        }
+
+        let workgroup_size_x = mover_width(call);
+        let kernel =
+            gemm_merge::Kernel::new(call.device(), Constants { workgroup_size_x, merge_quads: 1, ..constants })?;
+        let grid = [partition.split_tiles as u32, self.tile_quads(plan.tiling).div_ceil(workgroup_size_x)];
+        // SAFETY: the kernel reads the shares' sums, and touches the same elements of the rest as one without splits.
+        unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid) }
+    }
+
+    /// # Safety
+    /// As for `run`, and the arguments are those that it makes.
+    #[allow(clippy::too_many_arguments, reason = "they are the parts of one dispatch")]
+    unsafe fn sum(
+        &self,
+        call: Call,
+        shape: &Shape,
+        tiling: &Tiling,
+        constants: Constants,
+        buffers: Buffers,
+        push: Push,
+        grid: u32,
+    ) -> Result<()> {
+        let (device, stream, weights) = (call.device(), call.stream, self.b.dtype);
+        let matrices = 1 + u64::from(self.gate.is_some());
+        let bytes =
+            (self.a.bytes.len() + self.epilogue.out.bytes().len()) as u64 + matrices * self.b.bytes.len() as u64;
+        let (flops, is_bf16) = (matrices * self.size.flops(), tiling.operand_type(shape) == Some(DType::Bf16));
+        // SAFETY: the tiling suits the device. The kernel reads nothing past the last line and the K of `size`, and writes
+        // only its rows and columns, all of which the caller vouches for.
+        unsafe {
+            match tiling.kernel {
+                Kernel::Registers => {
+                    use gemm_registers::Shared::{Fixed, Sized};
+                    let shared = if can_size_shared_memory(device.caps()) { Sized } else { Fixed };
+                    let kernel = gemm_registers::Kernel::new(device, shared, constants)?;
+                    kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
+                }
+                Kernel::Shared => {
+                    use gemm_shared::Operand::{Bf16, F16};
+                    let kernel = gemm_shared::Kernel::new(device, if is_bf16 { Bf16 } else { F16 }, constants)?;
+                    kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
+                }
+                Kernel::Runs { integer } => {
+                    use gemm_runs::{Codebook, Dot};
+                    let dot = if integer { Dot::Integer } else { Dot::Float };
+                    let codebook = weights.codebook_variant(Codebook::Small, Codebook::Large);
+                    let kernel = gemm_runs::Kernel::new(device, dot, codebook, constants)?;
+                    kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
+                }
+                Kernel::Direct(_) => {
+                    use gemm_direct::Weights::{Bf16, F16, LargeCodebook, SmallCodebook};
+                    let variant = match weights {
+                        DType::F16 => F16,
+                        DType::Bf16 => Bf16,
+                        _ => weights.codebook_variant(SmallCodebook, LargeCodebook),
+                    };
+                    let kernel = gemm_direct::Kernel::new(device, variant, constants)?;
+                    kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
+                }
+            }
+        }
+    }
+
+    /// Whether rows are the places of a plane, of which only some are pixels of the output.
+    fn has_padding_rows(&self) -> bool {
+        self.planes.is_some_and(|planes| planes.border.is_none())
+    }
+
+    /// The quads of the output in a tile.
+    fn tile_quads(&self, tiling: &Tiling) -> u32 {
+        tiling.rows * (tiling.columns >> u32::from(self.gate.is_some())) / QUAD as u32
+    }
+
+    fn constants(&self, shape: &Shape, tiling: &Tiling, partition: Partition, hardware: Hardware) -> Constants {
+        let (Self { size, a, b, .. }, workgroup_size_x) = (self, tiling.invocations(hardware.caps));
+        // With no K nothing is read, and the operands may be of any type.
+        let [a_format, b_format] = [a, b].map(|operand| if size.depth == 0 { DType::F32 } else { operand.dtype }.id());
+        let merge_quads = (self.tile_quads(tiling) / workgroup_size_x).next_power_of_two().min(MAX_MERGE_QUADS);
+        let mut constants = Constants {
+            workgroup_size_x,
+            tile_rows: tiling.rows,
+            tile_columns: tiling.columns,
+            tile_depth: tiling.depth,
+            patch_rows: tiling.patch[0],
+            patch_columns: tiling.patch[1],
+            stages: tiling.stages,
+            a_format,
+            b_format,
+            a_along: a.along,
+            b_along: b.along,
+            a_scaled: a.peaks.is_some(),
+            b_scaled: b.peaks.is_some(),
+            batched: size.batches > 1,
+            gated: self.gate.is_some(),
+            experts: self.grouping.is_some(),
+            ragged: size.depth == 0 || !size.depth.is_multiple_of(tiling.depth as usize),
+            compensated: tiling.compensates(shape, hardware),
+            split_k: partition.is_split() && !partition.is_streamed,
+            stream_k: partition.is_streamed,
+            merges: partition.merges_in_place,
+            merge_quads,
+            out_pixels: self.has_padding_rows(),
+            rolled: hardware.class.is_software,
+            subgroup: hardware.caps.subgroup_size(),
+            high_low: tiling.is_high_low(),
+            mma_layout: tiling.has_mma_layout(hardware),
+            ..quad_constants(&self.epilogue, size.columns)
+        };
+        if let Kernel::Direct(direct) = tiling.kernel {
+            constants = Constants { slices: direct.slices, parts: direct.parts, ..constants };
+        }
+        if let Some(fragment) = tiling.fragment(shape, hardware) {
+            constants = Constants {
+                fragment_rows: fragment.m,
+                fragment_columns: fragment.n,
+                fragment_depth: fragment.k,
+                ..constants
+            };
+        }
+        self.planes.map_or(constants, |planes| planes.constants(constants))
+    }
+
+    fn push(&self, partition: Partition) -> Push {
+        let (Self { size, a, b, epilogue, .. }, out) = (self, self.epilogue.out.view().layout);
+        let mut problem = Problem {
+            rows: size.rows as u32,
+            depth: size.depth as u32,
+            a_stride: a.stride as u32,
+            a_batch_stride: a.batch_stride as u32,
+            b_stride: b.stride as u32,
+            b_batch_stride: b.batch_stride as u32,
+            a_repeat: size.batches.div_ceil(a.count) as u32,
+            b_repeat: size.batches.div_ceil(b.count) as u32,
+            ..epilogue.problem(size.columns)
+        };
+        if self.has_padding_rows() {
+            problem.out_batch_stride = (size.columns * out.steps[3]) as u32;
+        }
+        Push {
+            problem,
+            split_tiles: partition.split_tiles as u32,
+            split_steps: partition.split_steps as u32,
+            pitch: self.planes.map_or(0, |planes| planes.pitch as u32),
+            image_pitch: self.planes.map_or(0, |planes| planes.image_pitch as u32),
+            out_width: out.dims[2] as u32,
+            out_height: out.dims[1] as u32,
+            out_line_stride: out.steps[1] as u32,
+            out_image_stride: out.steps[0] as u32,
+        }
+    }
+}
+
+impl Planes {
+    fn constants(&self, others: Constants) -> Constants {
+        let pairs = [self.stride, self.dilation, self.phases, self.border.unwrap_or_default()];
+        let [[stride_y, stride_x], [dilation_y, dilation_x], [phases_y, phases_x], [padding_y, padding_x]] =
+            pairs.map(|pair| pair.map(|side| side as u32));
+        Constants {
+            tap_depth: self.tap_depth as u32,
+            taps_x: self.taps[1] as u32,
+            stride_x,
+            stride_y,
+            dilation_x,
+            dilation_y,
+            phases_x,
+            phases_y,
+            bordered: self.border.is_some(),
+            padding_x,
+            padding_y,
+            ..others
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The operands of a GEMM as its kernels take them, and the copies that some need first.
+
+use super::pack::{OCTET, Packed, is_scaled, packed_bytes};
+use super::tiling::Intended;
+use crate::ml::matmul::pieces::Need;
+use crate::ml::{DType, Tensor, call::Call};
+use crate::{Result, View};
+
+/// A batch of matrices of lines. Strides are in elements, or in blocks if it is quantized.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub bytes: View<'a, u8>,
+    pub dtype: DType,
+    /// Whether it is contiguous along its lines, rather than across them.
+    pub along: bool,
+    pub stride: usize,
+    pub batch_stride: usize,
+    /// The number of matrices.
+    pub count: usize,
+    /// The peak of each line, if the lines were scaled into the range of `f16`.
+    pub peaks: Option<View<'a, u32>>,
+}
+
+impl<'a> Operand<'a> {
+    /// `runs` is `[1, matrices, lines, K]`, with the last two axes swapped if it is not `along`.
+    pub fn new(runs: Tensor<'a>, along: bool) -> Self {
+        let ([_, count, _, len], [_, batch_stride, stride, _]) = (runs.layout.dims, runs.layout.steps);
+        let dtype = runs.dtype();
+        // A single run has no stride of its own, but the kernels find the operand's end by one.
+        let stride = if stride == 0 && !dtype.is_quantized() { len } else { stride / dtype.block_len() };
+        Self {
+            bytes: runs.bytes(),
+            dtype,
+            along,
+            stride,
+            batch_stride: batch_stride / dtype.block_len(),
+            count,
+            peaks: None,
+        }
+    }
+}
+
+/// How the pieces of a tensor of `[.., .., lines, K]` become operands. Packing keeps the contiguous axis, unless it scales
+/// the lines or the kernel needs another.
+#[derive(Clone, Copy)]
+pub struct Form {
+    along: bool,
+    /// `None` if they are read where they are.
+    packed_as: Option<DType>,
+}
+
+impl Form {
+    /// For pieces of `step` lines. `kernel_type` is the one type that the kernel takes, if it does not take any float.
+    pub fn new(intended: Intended, kernel_type: Option<DType>, tensor: Tensor, step: usize) -> Self {
+        let (Intended { packed_as, along }, [.., lines, depth]) = (intended, tensor.layout.dims);
+        // A cut across the runs must leave them aligned.
+        let is_misaligned = !along && step < lines && !step.is_multiple_of(OCTET);
+        let packed_as = packed_as.or(is_misaligned.then(|| kernel_type.unwrap_or(DType::F32)));
+        Self { along, packed_as: packed_as.filter(|_| depth > 0) }
+    }
+
+    /// Those of a piece with `count` matrices of `lines`.
+    pub fn needs(self, tensor: Tensor, count: usize, lines: usize, panel_bytes: u64) -> [Need; 2] {
+        let [_, own_count, own_lines, depth] = tensor.layout.dims;
+        let (count, lines) = (count.min(own_count), lines.min(own_lines));
+        let (bound, copy) = match self.packed_as {
+            Some(dtype) if !self.along && is_scaled(tensor.dtype(), dtype) => {
+                ([1; 4], packed_bytes([1, count, lines, depth], DType::F32))
+            }
+            None => ([1, count, lines, depth], 0),
+            Some(dtype) if self.along => ([1, 1, 1, depth], packed_bytes([1, count, lines, depth], dtype)),
+            Some(dtype) => ([1, 1, lines, 1], packed_bytes([1, count, depth, lines], dtype)),
+        };
+        [Need::Binding(tensor.corner_bytes(bound).max(copy)), Need::Budget(copy, panel_bytes)]
+    }
+
+    /// A piece as an operand. If it is packed, its memory is left in `scratch`.
+    pub fn prepare<'a>(self, call: Call, piece: Tensor<'a>, scratch: &'a mut Option<Packed>) -> Result<Operand<'a>> {
+        let runs = if self.along { piece } else { piece.transpose(2, 3)? };
+        let Some(dtype) = self.packed_as else { return Ok(Operand::new(runs, self.along)) };
+        if self.along || !is_scaled(piece.dtype(), dtype) {
+            return scratch.insert(Packed::new(call, runs, dtype)?).operand(self.along);
+        }
+        // A line is scaled by invocations that read along it, so it is made contiguous first.
+        let lines = Packed::transposed(call, piece)?;
+        scratch.insert(Packed::new(call, lines.tensor()?, dtype)?).operand(true)
+    }
+}

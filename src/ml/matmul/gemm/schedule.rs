@@ -1,0 +1,107 @@
+//! How a GEMM's tiles, and parts of K, are dealt to workgroups: the host's side of `gemm/tile.glsl`.
+
+#![forbid(unsafe_code)]
+
+use super::tiling::Tiling;
+use crate::ml::device::can_hand_over;
+use crate::ml::matmul::Hardware;
+use crate::ml::matmul::pieces::product;
+
+/// The most steps in which `gemm_direct.comp` keeps its bound for decoding with no compensation.
+const MAX_HIGH_LOW_STEPS: usize = 32;
+
+/// Stream-K cuts a tile into no more shares than about this many, since one workgroup adds them all up.
+const MAX_STREAMED_SHARES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Schedule {
+    /// A workgroup for each tile.
+    Whole,
+    /// Each tile has this many workgroups. The last of them to finish adds up their sums if `in_place`, and otherwise a
+    /// second dispatch does, which spreads that work over the device.
+    SplitK { splits: u32, in_place: bool },
+    /// The tiles that do not make a whole wave of workgroups share their steps evenly among one.
+    StreamK,
+}
+
+/// A schedule, worked out for a number of tiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub tiles: usize,
+    pub steps: usize,
+    /// The tiles whose K is split, the steps of one share of them, and the number of those shares.
+    pub split_tiles: usize,
+    pub split_steps: usize,
+    pub shares: usize,
+    pub is_streamed: bool,
+    pub merges_in_place: bool,
+}
+
+impl Schedule {
+    /// A K that is too long for one workgroup is split whatever the schedule is.
+    pub fn partition(self, tiling: &Tiling, tiles: usize, depth: usize, hardware: Hardware) -> Partition {
+        let steps = depth.div_ceil(tiling.depth as usize).max(1);
+        let most = (hardware.class.max_workgroup_depth / tiling.depth as usize).max(1);
+        let most = if tiling.is_high_low() { most.min(MAX_HIGH_LOW_STEPS) } else { most };
+        let whole = Partition {
+            tiles,
+            steps,
+            split_tiles: 0,
+            split_steps: steps,
+            shares: 0,
+            is_streamed: false,
+            merges_in_place: false,
+        };
+        let (splits, in_place) = match self {
+            Self::SplitK { splits, in_place } => (splits as usize, in_place),
+            Self::StreamK if steps <= most => return whole.streamed(tiling, hardware),
+            _ => (1, false),
+        };
+        let split_steps = steps.div_ceil(splits.max(steps.div_ceil(most)));
+        if split_steps == steps {
+            return whole;
+        }
+        let shares = tiles.saturating_mul(steps.div_ceil(split_steps));
+        Partition {
+            split_tiles: tiles,
+            split_steps,
+            shares,
+            merges_in_place: in_place && can_hand_over(hardware.caps),
+            ..whole
+        }
+    }
+}
+
+impl Partition {
+    fn streamed(self, tiling: &Tiling, hardware: Hardware) -> Self {
+        let wave = hardware.units * tiling.speed.resident as usize;
+        let split_tiles = self.tiles % wave;
+        let split_steps = (split_tiles * self.steps).div_ceil(wave).max(self.steps.div_ceil(MAX_STREAMED_SHARES));
+        if split_tiles == 0 || split_steps >= self.steps {
+            return self;
+        }
+        let shares = (split_tiles * self.steps).div_ceil(split_steps);
+        Self {
+            split_tiles,
+            split_steps,
+            shares,
+            is_streamed: true,
+            merges_in_place: can_hand_over(hardware.caps),
+            ..self
+        }
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.split_tiles > 0
+    }
+
+    pub fn workgroups(&self) -> usize {
+        self.shares.saturating_add(self.tiles - self.split_tiles)
+    }
+
+    /// The scratch memory for the shares' sums: see `partial_index` in `gemm/split.glsl`.
+    pub fn partial_bytes(&self, tiling: &Tiling) -> u64 {
+        let places = self.shares + if self.is_streamed { self.split_tiles } else { 0 };
+        product([4, places, tiling.rows as usize, tiling.columns as usize])
+    }
+}

@@ -1,0 +1,291 @@
+//! The ways in which a workgroup can sum a tile of a GEMM, and which of them suit a shape and a device.
+
+#![forbid(unsafe_code)]
+
+use crate::ml::DType;
+use crate::ml::matmul::shape::{Shape, Storage};
+use crate::ml::matmul::{Hardware, Precision};
+use crate::{Caps, Feature, Limit, MatrixShape, NumberType};
+use std::fmt;
+
+/// The shared memory of the variant of `gemm_registers.comp` that sizes no array by a constant.
+const FIXED_SHARED_BYTES: u32 = 16 << 10;
+
+/// What the kernels keep in shared memory besides their stages and codebooks: flags, peaks and a sample matrix.
+const SMALL_SHARED_BYTES: u32 = 1 << 10;
+
+/// The sums of one invocation that fit its registers twice.
+const MAX_COMPENSATED_SUMS: u32 = 64;
+
+/// More fragments than this in a patch of `gemm_shared.comp` would not stay in registers.
+const MAX_FRAGMENTS: u32 = 16;
+
+/// The fragments that NVIDIA's `mma.sync` takes.
+const MMA_SHAPE: [u32; 3] = [16, 8, 16];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    /// `gemm_registers.comp`: floats in `f32` arithmetic.
+    Registers,
+    /// `gemm_shared.comp`: 16-bit floats on cooperative matrices.
+    Shared,
+    /// `gemm_runs.comp`: quantized weights without cooperative matrices, on integer dot products or in `f32`.
+    Runs { integer: bool },
+    /// `gemm_direct.comp`: 16-bit or quantized weights on cooperative matrices.
+    Direct(Direct),
+}
+
+/// See `gemm/direct/layout.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Direct {
+    pub quantized: bool,
+    pub intake: Intake,
+    pub slices: u32,
+    pub parts: u32,
+}
+
+/// How `gemm_direct.comp` gets an A that is not of its fragments' type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Intake {
+    /// From a dispatch that packs it.
+    Packed,
+    /// Each workgroup converts it.
+    Converted,
+    /// Each workgroup splits it, and the weights too, into high and low halves.
+    HighLow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub kernel: Kernel,
+    pub rows: u32,
+    /// The lines of B, of which half are the gate's if one is fused.
+    pub columns: u32,
+    /// The part of K in one step.
+    pub depth: u32,
+    /// The rows and columns that one invocation sums, or one subgroup with cooperative matrices.
+    pub patch: [u32; 2],
+    pub stages: u32,
+    pub speed: Speed,
+}
+
+/// What a tiling costs on its class of devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Speed {
+    /// The multiply-adds of one compute unit in a nanosecond, apart from the latency.
+    pub rate: u32,
+    /// The nanoseconds that each step waits, which other workgroups on the unit can fill.
+    pub latency: u32,
+    /// The workgroups that fit one unit at once.
+    pub resident: u32,
+}
+
+/// What a kernel takes as one of its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Intended {
+    /// The type to which it must first be copied, if any.
+    pub packed_as: Option<DType>,
+    /// Whether the kernel gets it contiguous along its lines.
+    pub along: bool,
+}
+
+/// Metal cannot size an array by a specialization constant, and MoltenVK never has full subgroups.
+pub fn can_size_shared_memory(caps: &Caps) -> bool {
+    caps.has(Feature::FullSubgroups)
+}
+
+impl Tiling {
+    pub fn uses_matrices(&self) -> bool {
+        matches!(self.kernel, Kernel::Shared | Kernel::Direct(_))
+    }
+
+    pub fn fuses_gate(&self) -> bool {
+        matches!(self.kernel, Kernel::Runs { .. } | Kernel::Direct(_))
+    }
+
+    pub fn is_high_low(&self) -> bool {
+        matches!(self.kernel, Kernel::Direct(Direct { intake: Intake::HighLow, .. }))
+    }
+
+    fn patches(&self) -> u32 {
+        let slices = if let Kernel::Direct(direct) = self.kernel { direct.slices } else { 1 };
+        self.rows / self.patch[0] * (self.columns / self.patch[1]) * slices
+    }
+
+    pub fn invocations(&self, caps: &Caps) -> u32 {
+        self.patches() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
+    }
+
+    /// The type of its fragments.
+    pub fn operand_type(&self, shape: &Shape) -> Option<DType> {
+        match self.kernel {
+            Kernel::Registers | Kernel::Runs { .. } => None,
+            Kernel::Direct(Direct { quantized: true, .. }) => shape.narrow_type().map(|_| DType::F16),
+            Kernel::Shared | Kernel::Direct(_) => shape.narrow_type(),
+        }
+    }
+
+    /// Whether it fills its fragments from registers.
+    pub fn has_mma_layout(&self, hardware: Hardware) -> bool {
+        matches!(self.kernel, Kernel::Direct(_)) && hardware.class.has_mma_layout && hardware.caps.subgroup_size() == 32
+    }
+
+    /// The largest listed shape that multiplies its operands into `f32` sums, and that its kernel can take.
+    pub fn fragment(&self, shape: &Shape, hardware: Hardware) -> Option<MatrixShape> {
+        let operand = if self.operand_type(shape)? == DType::Bf16 { NumberType::Bf16 } else { NumberType::F16 };
+        let most_rows = if self.kernel == Kernel::Shared { 32 } else { 16 };
+        let suits = |&MatrixShape { m, n, k, a, b, c, result, .. }: &MatrixShape| {
+            [a, b, c, result] == [operand, operand, NumberType::F32, NumberType::F32]
+                && [m, n, k].iter().all(|side| [8, 16, 32].contains(side))
+                && m <= most_rows
+                && (!self.has_mma_layout(hardware) || [m, n, k] == MMA_SHAPE)
+        };
+        hardware.caps.matrix_shapes().iter().copied().filter(suits).max_by_key(|shape| shape.m * shape.n * shape.k)
+    }
+
+    /// How it takes A and B.
+    pub fn intended(&self, shape: &Shape) -> [Intended; 2] {
+        let narrow = self.operand_type(shape);
+        // `only` is the one type that it takes as it lies, or else it takes any float.
+        let floats = |storage: Storage, only: Option<DType>, vector_len: usize, must_be_along: bool| {
+            let has_type = only.map_or(storage.dtype.is_float(), |only| storage.dtype == only);
+            let is_ready = has_type && storage.vector_len >= vector_len && (storage.along || !must_be_along);
+            Intended {
+                packed_as: (!is_ready).then(|| only.unwrap_or(DType::F32)),
+                along: storage.along || must_be_along,
+            }
+        };
+        let as_it_lies = Intended { packed_as: None, along: true };
+        match self.kernel {
+            Kernel::Registers => [floats(shape.a, None, 4, shape.experts.is_some()), floats(shape.b, None, 4, false)],
+            Kernel::Shared => [shape.a, shape.b].map(|storage| floats(storage, narrow, 8, false)),
+            Kernel::Runs { .. } => [floats(shape.a, None, 4, true), as_it_lies],
+            Kernel::Direct(Direct { intake, .. }) => {
+                let converts = intake != Intake::Packed && narrow == Some(DType::F16);
+                [floats(shape.a, narrow.filter(|_| !converts), 8, true), as_it_lies]
+            }
+        }
+    }
+
+    /// Whether an invocation has the registers to keep each sum twice, as compensated summation does.
+    fn can_compensate(&self, caps: &Caps) -> bool {
+        match self.kernel {
+            Kernel::Direct(_) => self.is_high_low(),
+            _ => self.rows * self.columns <= MAX_COMPENSATED_SUMS * self.invocations(caps),
+        }
+    }
+
+    /// Whether its sums are compensated. Where the operands may be rounded, their error would hide the gain.
+    pub fn compensates(&self, shape: &Shape, hardware: Hardware) -> bool {
+        let is_wanted = shape.precision == Precision::Exact || shape.is_decoding || shape.narrow_type().is_none();
+        (is_wanted || hardware.class.is_software) && self.can_compensate(hardware.caps)
+    }
+
+    /// Whether it can tell a convolution's padding from its input by itself, with this many taps along each side.
+    pub fn finds_borders(&self, caps: &Caps, taps: [usize; 2]) -> bool {
+        let rounds = (self.rows * self.depth / 8).div_ceil(self.invocations(caps));
+        self.kernel == Kernel::Shared && taps.iter().all(|&taps| taps <= (u32::BITS / rounds) as usize)
+    }
+
+    /// Whether it computes this shape, as accurately as asked, on this device.
+    pub fn suits(&self, shape: &Shape, hardware: Hardware) -> bool {
+        self.takes_operands(shape) && self.is_accurate(shape, hardware) && self.fits(shape, hardware)
+    }
+
+    fn takes_operands(&self, shape: &Shape) -> bool {
+        let b = shape.b;
+        match self.kernel {
+            // Packing B would read every expert, and for a few rows it would take far more memory than the work needs.
+            Kernel::Registers => {
+                !b.is_dense
+                    || shape.experts.is_none() && !shape.is_decoding
+                    || self.intended(shape)[1].packed_as.is_none()
+            }
+            Kernel::Shared => shape.experts.is_none(),
+            Kernel::Runs { .. } => b.dtype.is_quantized(),
+            Kernel::Direct(Direct { quantized: true, .. }) => b.dtype.is_quantized(),
+            Kernel::Direct(_) => {
+                !shape.is_convolution && b.along && b.vector_len == 8 && Some(b.dtype) == shape.narrow_type()
+            }
+        }
+    }
+
+    fn is_accurate(&self, shape: &Shape, hardware: Hardware) -> bool {
+        let (is_exact, can_compensate) = (shape.precision == Precision::Exact, self.can_compensate(hardware.caps));
+        if self.is_high_low() {
+            return !is_exact && self.operand_type(shape) == Some(DType::F16);
+        } else if is_exact || shape.is_decoding {
+            let rounds =
+                self.uses_matrices() && shape.is_decoding || self.kernel == Kernel::Runs { integer: true } && is_exact;
+            return can_compensate && !rounds;
+        }
+        // The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it.
+        let size = shape.size;
+        let tiles =
+            size.batches * size.rows.div_ceil(self.rows as usize) * size.columns.div_ceil(self.columns as usize);
+        let is_large = size.rows.min(size.columns) >= self.rows as usize && 2 * tiles >= hardware.units;
+        shape.narrow_type().is_some() || can_compensate || is_large
+    }
+
+    fn fits(&self, shape: &Shape, hardware: Hardware) -> bool {
+        let caps = hardware.caps;
+        let shared_bytes = match self.kernel {
+            Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.depth + 128) + 16)
+                .filter(|&bytes| can_size_shared_memory(caps) || bytes <= FIXED_SHARED_BYTES),
+            // The float variant has a fixed room, which fits every device.
+            Kernel::Runs { integer: false } => Some(0),
+            Kernel::Runs { integer: true } => {
+                let bytes =
+                    (40 * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
+                Some(bytes).filter(|_| caps.has(Feature::IntegerDotProduct) && can_size_shared_memory(caps))
+            }
+            Kernel::Shared | Kernel::Direct(_) => self.matrix_kernel_bytes(shape, hardware),
+        };
+        shared_bytes.is_some_and(|bytes| u64::from(bytes) <= caps.limit(Limit::SharedMemorySize))
+            && self.invocations(caps) <= caps.max_workgroup_size()[0]
+    }
+
+    /// The shared memory of a kernel on cooperative matrices, if the device has all else that it needs.
+    fn matrix_kernel_bytes(&self, shape: &Shape, hardware: Hardware) -> Option<u32> {
+        let (caps, [rows, columns]) = (hardware.caps, self.patch);
+        let features = [Feature::Float16, Feature::Storage16, Feature::FullSubgroups, Feature::SubgroupBallot];
+        let MatrixShape { m, n, k, a, .. } =
+            self.fragment(shape, hardware).filter(|_| features.iter().all(|&feature| caps.has(feature)))?;
+        let lanes = caps.subgroup_size();
+        let Kernel::Direct(Direct { quantized, slices, parts, .. }) = self.kernel else {
+            // Of the two orientations of an operand, the one with more runs has more padding.
+            let step = 2 * (self.rows + self.columns) * self.depth
+                + 16 * (self.rows.max(self.depth) + self.columns.max(self.depth));
+            let strips = self.patches() * m * (columns + 4) * 4;
+            let divides = [rows % m, columns % n, self.depth % k, m * columns / 4 % lanes] == [0; 4];
+            return (divides && rows / m * (columns / n) <= MAX_FRAGMENTS)
+                .then_some(strips.max(self.stages * step) + 16);
+        };
+        // Four lanes share a line of B, and a gate takes half of a patch.
+        let outputs = columns >> u32::from(shape.gated);
+        let divides = columns % n == 0 && outputs % (lanes / 4).max(4) == 0 && slices * lanes % (outputs / 4) == 0;
+        let padding = u32::from(!self.has_mma_layout(hardware));
+        let stage = self.rows.max(16) * (2 * self.depth / parts + 16 * padding);
+        let in_loop = self.stages * stage + padding * self.patches() * columns * 80;
+        let strips = self.patches() * 16 * (columns + 4) * 4;
+        let codebook = if quantized { shape.b.dtype.codebook_bytes() } else { 0 };
+        (divides && (a != NumberType::Bf16 || caps.has(Feature::Int16)))
+            .then_some(in_loop.max(strips) + codebook + SMALL_SHARED_BYTES)
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rows, columns, depth, patch: [patch_rows, patch_columns], stages, .. } = self;
+        match self.kernel {
+            Kernel::Registers => f.write_str("registers")?,
+            Kernel::Shared => f.write_str("shared")?,
+            Kernel::Runs { integer } => write!(f, "runs_{}", if integer { "integer" } else { "float" })?,
+            Kernel::Direct(Direct { quantized, intake, slices, parts }) => {
+                let weights = if quantized { "quantized" } else { "float" };
+                write!(f, "direct_{weights}_{}_slices{slices}_parts{parts}", format!("{intake:?}").to_lowercase())?;
+            }
+        }
+        write!(f, "_{rows}x{columns}x{depth}_patch{patch_rows}x{patch_columns}_stages{stages}")
+    }
+}

@@ -1,0 +1,208 @@
+//! GEMV: a matrix times a few vectors, with every step before and after it fused.
+//!
+//! It is bound by memory or by latency, and reads B once for up to [`MAX_VECTORS`] rows of A.
+
+mod tiling;
+
+pub use tiling::Tiling;
+
+use super::class::Hardware;
+use super::pieces::{Need, fit, product};
+use super::problem::{BATCHES, COLUMNS, OUTER, Piece, Problem, ROWS};
+use super::shape::Shape;
+use crate::Result;
+use crate::ml::call::{Call, pieces};
+use crate::ml::copy::copy_alike;
+use crate::ml::scratch::Scratch;
+use crate::ml::shaders::{gemv::Push, gemv_float, gemv_quant, matmul};
+use crate::ml::strided::{format_of, moved, strides};
+use crate::ml::{DType, Tensor};
+use tiling::Setup;
+
+/// The vectors that share one pass over the matrix.
+const MAX_VECTORS: usize = 8;
+
+/// The weights that one dispatch may go over. It then stays short.
+const MAX_WEIGHTS: u64 = 1 << 28;
+
+pub fn suits(shape: &Shape) -> bool {
+    shape.a.dtype.is_float() && shape.b.is_dense && !shape.is_convolution
+}
+
+/// The vectors that a workgroup takes together. Each choice of an expert has a matrix of its own.
+fn vectors(shape: &Shape) -> usize {
+    if shape.experts.is_some() { 1 } else { shape.size.rows.min(MAX_VECTORS).next_power_of_two() }
+}
+
+/// In nanoseconds.
+pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
+    let (costs, dtype, vectors) = (&hardware.class.costs, shape.b.dtype, vectors(shape));
+    let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
+    let weights = passes * shape.weight_lines() as f32 * shape.size.depth as f32 / hardware.units as f32;
+    let reading = weights * dtype.block_bytes() as f32 / dtype.block_len() as f32 / costs.bandwidth;
+    let rate = if dtype.is_quantized() { costs.quantized_gemv_rate } else { costs.float_gemv_rate };
+    costs.dispatch + costs.gemv_vector * vectors as f32 + reading.max(weights * vectors as f32 / rate)
+}
+
+enum Kernel {
+    Floats(gemv_float::Kernel),
+    Quantized(gemv_quant::Kernel),
+}
+
+/// `problem` is not empty, and its gate is laid out like B.
+pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Result<()> {
+    if !problem.a.layout.has_dense_rows() {
+        // SAFETY: the copy writes every element.
+        let mut dense = unsafe { Scratch::new(call, problem.a.dtype(), problem.a.layout.dims) }?;
+        copy_alike(call, problem.a, dense.tensor_mut()?)?;
+        return run(call, Problem { a: dense.tensor()?, ..problem }, shape, tiling);
+    }
+    let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape)?);
+    let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.depth() > 0);
+    let b_in_packets = problem.weights().all(|weights| weights.is_in_packets());
+    let aligned = [problem.a].iter().chain(&norm).all(|floats| floats.is_in_runs_of(4))
+        && (b_in_packets || shape.b.dtype.is_quantized());
+    let setup = Setup::new(call, tiling, shape, step, aligned, b_in_packets)?;
+    let kernel = kernel(call, &problem, shape.b.dtype, &setup, norm, aligned)?;
+
+    for index in 0..outer {
+        for batches in pieces(batches, step.batches) {
+            for rows in pieces(rows, step.rows) {
+                let band = problem.part(OUTER, index..index + 1)?.part(BATCHES, batches.clone())?.part(ROWS, rows)?;
+                for columns in pieces(columns, step.columns) {
+                    for indexed in pieces(problem.indexed_len(), step.indexed) {
+                        let piece = band.part(COLUMNS, columns.clone())?.indexed_part(indexed)?;
+                        // SAFETY: `piece_size` found that all of it binds, and the kernel was made for this problem.
+                        unsafe { launch(call, &piece, &kernel, &setup) }?;
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
+    let ([_, batches, rows, columns], depth) = (problem.dims(), problem.depth());
+    let head = problem.epilogue.rope.map_or(1, |(rope, _)| rope.head_size());
+    let sides = [batches, rows, columns, problem.indexed_len()];
+    let step: Piece = fit(call, sides, [problem.batch_grain(), 1, head, 1], |sides| {
+        let piece @ Piece { batches, rows, columns, .. } = sides.into();
+        let [a_matrices, b_matrices] = problem.matrices(piece);
+        [
+            Need::Binding(problem.a.corner_bytes([1, a_matrices, rows, depth])),
+            Need::Binding(problem.b.corner_bytes([1, b_matrices, columns, depth])),
+            problem.side_bindings(piece),
+            Need::Budget(product([batches, rows.div_ceil(vectors(shape)), columns, depth.max(1)]), MAX_WEIGHTS),
+        ]
+    })?
+    .into();
+    let has_whole_heads = step.columns.is_multiple_of(head);
+    call.ensure(has_whole_heads, format_args!("the {head} rows of a head are too large for one dispatch"))?;
+    Ok(step)
+}
+
+/// `dtype` is B's, or `F32` where K is zero and nothing is read.
+fn kernel(
+    call: Call,
+    problem: &Problem,
+    dtype: DType,
+    setup: &Setup,
+    norm: Option<Tensor>,
+    aligned: bool,
+) -> Result<Kernel> {
+    let rope = problem.epilogue.rope.map(|(rope, _)| rope);
+    let constants = matmul::Constants {
+        workgroup_size_x: setup.workgroup,
+        subgroup: setup.subgroup,
+        lanes: setup.lanes,
+        rows: setup.rows,
+        vectors: setup.vectors,
+        steps: setup.steps,
+        chunk: setup.chunk,
+        restage: setup.restage,
+        wide: setup.wide,
+        once: setup.once,
+        compensated: setup.compensated,
+        format: dtype.id(),
+        a_format: if problem.depth() == 0 { DType::F32 } else { problem.a.dtype() }.id(),
+        b_format: dtype.id(),
+        norm_format: format_of(norm),
+        aligned,
+        batched: problem.dims()[BATCHES] > 1,
+        gated: problem.gate.is_some(),
+        experts: problem.experts.is_some(),
+        scatters: problem.epilogue.scatter.is_some(),
+        rotated: rope.map_or(0, |rope| rope.rotated() as u32),
+        head_size: rope.map_or(2, |rope| rope.head_size() as u32),
+        adjacent: rope.is_some_and(|rope| rope.is_adjacent()),
+        magnitude: rope.map_or(1.0, |rope| rope.magnitude()),
+        ..problem.epilogue.constants()
+    };
+    if dtype.is_quantized() {
+        use gemv_quant::{Codebook, Dot};
+        let dot = if setup.subgroup > 1 { Dot::Integer } else { Dot::Float };
+        let codebook = dtype.codebook_variant(Codebook::Small, Codebook::Large);
+        gemv_quant::Kernel::new(call.device(), dot, codebook, constants).map(Kernel::Quantized)
+    } else {
+        let reduce = if setup.subgroup > 1 { gemv_float::Reduce::Subgroup } else { gemv_float::Reduce::Shared };
+        gemv_float::Kernel::new(call.device(), reduce, constants).map(Kernel::Floats)
+    }
+}
+
+/// # Safety
+/// Every view of the piece binds, and the kernel and the setup are those of the problem that it is a part of.
+unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) -> Result<()> {
+    let (Problem { a, b, gate, norm, epilogue, .. }, size) = (*piece, piece.size());
+    let (indices, positions) = (piece.indices(), epilogue.rope.map(|(_, positions)| positions));
+    let [_, index_batch_stride, index_stride, _] = indices.map(|indices| strides(&indices.tensor)).unwrap_or_default();
+    let ([_, a_batch_stride, a_stride, _], [_, b_batch_stride, b_stride, _]) = (strides(&a), strides(&b));
+    let [a_repeat, b_repeat] = piece.repeats().map(|repeat| repeat as u32);
+    let push = Push {
+        problem: matmul::Problem {
+            rows: size.rows as u32,
+            depth: size.depth as u32,
+            a_stride,
+            a_batch_stride,
+            b_stride,
+            b_batch_stride,
+            a_repeat,
+            b_repeat,
+            ..epilogue.problem(size.columns)
+        },
+        epsilon: norm.map_or(0.0, |(_, epsilon)| epsilon),
+        position_stride: positions.map_or(0, |positions| strides(&positions)[ROWS]),
+        index_batch_stride,
+        index_stride,
+        first_index: indices.map_or(0, |indices| indices.first as u32),
+        bound_indices: piece.indexed_len() as u32,
+        all_indices: indices.map_or(0, |indices| indices.all as u32),
+        bias_stride: epilogue.bias_stride(),
+    };
+    let buffers = matmul::Buffers {
+        gate: gate.map(|gate| gate.bytes()),
+        norm: norm.map(|(weight, _)| weight.bytes()),
+        indices: indices.map(|indices| indices.tensor.bytes().cast()).transpose()?,
+        positions: positions.map(|positions| positions.bytes().cast()).transpose()?,
+        frequencies: epilogue.rope.map(|(rope, _)| rope.frequencies()),
+        ..epilogue.buffers(a.bytes(), b.bytes())
+    };
+
+    let results = (size.batches * size.rows) as u64;
+    let weights = moved(piece.weights());
+    let weights = piece.experts.map_or(weights, |experts| results * weights / experts.all as u64);
+    let others = moved([a].into_iter().chain(norm.map(|(weight, _)| weight)).chain(epilogue.addends()));
+    let bytes = weights + others + results * (size.columns * epilogue.out.dtype().block_bytes()) as u64;
+    let flops = size.flops() << u32::from(gate.is_some());
+    let grid = setup.grid(size.batches, size.rows, size.columns, gate.is_some());
+    // SAFETY: the kernel touches only elements within these lengths, by the tensors' own strides, and the problem's checks
+    // saw that every tensor has them. Columns are whole heads, so RoPE stays within them and within its frequencies. An index
+    // is compared with the bound range on the device. Packets are loaded only from rows that are whole packets, and `Setup`
+    // keeps within the shared arrays.
+    unsafe {
+        match kernel {
+            Kernel::Floats(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),
+            Kernel::Quantized(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! How a GEMV is shared among invocations.
+
+#![forbid(unsafe_code)]
+
+use super::vectors;
+use crate::ml::matmul::problem::Piece;
+use crate::ml::matmul::shape::Shape;
+use crate::ml::matmul::{Hardware, Precision};
+use crate::ml::team::{Team, subgroup, widest_workgroup};
+use crate::ml::{DType, call::Call};
+use crate::{Caps, Feature, Limit, Result};
+use std::fmt;
+
+/// The runs of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
+const MAX_SUMMED_RUNS: u32 = 128;
+const SUMS_BYTES: u64 = 128 * 24;
+
+/// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
+const MAX_PLAIN_TERMS: usize = 64;
+
+/// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
+/// second figure is used.
+const STAGED_PAIR_BYTES: u64 = 2 * (32 + 8 + 4);
+const MAX_SHARED_BYTES: u64 = 48 << 10;
+
+/// The wishes for a GEMV's kernel, which are then fitted to the device and the operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    workgroup: u32,
+    /// The invocations that share some weight rows, and the number of those rows.
+    lanes: u32,
+    rows: u32,
+    /// For floats: the most packets of a row that a lane loads at once.
+    steps: u32,
+    /// For quantized weights: the invocations for each compute unit that stride through the rows, if they are limited.
+    resident: Option<u32>,
+    /// For quantized weights: whether blocks of 32 are loaded as packets.
+    wide: bool,
+}
+
+/// The packets in a weight row, or its pairs of runs.
+fn loads(shape: &Shape) -> usize {
+    let dtype = shape.b.dtype;
+    shape.size.depth.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
+}
+
+impl Tiling {
+    const PLAIN: Self = Self { workgroup: 128, lanes: 128, rows: 2, steps: 4, resident: None, wide: false };
+
+    /// The default.
+    pub fn choose(shape: &Shape, Hardware { class, units, .. }: Hardware) -> Self {
+        let (rules, plain) = (&class.gemv, Self::PLAIN);
+        let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
+        let rows = shape.weight_lines().saturating_mul(shape.size.batches * shape.size.rows.div_ceil(vectors));
+
+        if rules.prefers_whole_rows && rows >= 4 * plain.workgroup as usize && loads <= 1024 {
+            return Self { lanes: 1, rows: 4, steps: 1, ..plain };
+        }
+        // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
+        let widest = if vectors > 1 && rows >= 2 * rules.plentiful_rows { 32 } else { 128 };
+        if !dtype.is_quantized() {
+            // A GEMV that is resident all at once only waits, and least with a lane for each packet.
+            let lanes = at_most(loads, 256);
+            if vectors == 1 && rows / 2 <= rules.unit_invocations * units / lanes as usize {
+                return Self { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
+            }
+            // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
+            let shares = (shape.has_norm || vectors > 1) && rows >= rules.plentiful_rows;
+            let steps = if vectors > 1 { 2 } else { 4 - u32::from(shape.has_norm) };
+            let lanes = at_most(loads.div_ceil(steps as usize), widest);
+            return Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain };
+        }
+
+        // Reductions cost instructions, so teams are the narrowest that fill the device with four rows each, or else the
+        // widest that leave few lanes idle.
+        let narrowest = if dtype == DType::Q4K && vectors == 1 { 16 } else { 32 };
+        let is_busy = |&lanes: &u32| lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
+        let fills = |&lanes: &u32| rows / 4 >= rules.filling_invocations * units / lanes as usize;
+        let mut teams = [16, 32, 64].into_iter().filter(|lanes| (narrowest..=widest).contains(lanes)).filter(is_busy);
+        let lanes = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or(at_most(loads, 32));
+        // Each workgroup stages the whole vector, so a long one gets few and wide workgroups.
+        let workgroup = if loads >= 256 && vectors == 1 { rules.striding_invocations } else { 256 };
+        let (rows, resident) = (if fills(&lanes) { 4 } else { 2 }, Some(rules.striding_invocations));
+        Self { workgroup, lanes, rows, resident, wide: dtype == DType::Q8_0, ..plain }
+    }
+
+    /// Others that may be the fastest.
+    pub fn alternatives(dtype: DType) -> impl Iterator<Item = Self> {
+        let shapes: &[_] = if dtype.is_quantized() {
+            &[
+                (256, 16, 4, Some(512)),
+                (256, 32, 4, Some(512)),
+                (512, 16, 4, Some(512)),
+                (512, 32, 4, Some(512)),
+                (512, 64, 4, Some(512)),
+                (256, 16, 2, Some(1024)),
+                (256, 32, 2, Some(1024)),
+                (512, 32, 2, Some(1024)),
+                (256, 64, 2, None),
+            ]
+        } else {
+            &[(128, 32, 4, None), (128, 64, 2, None), (128, 128, 2, None), (256, 256, 2, None)]
+        };
+        let widths = [false, true].into_iter().filter(move |&wide| !wide || dtype.block_len() == 32);
+        widths.flat_map(move |wide| {
+            shapes.iter().map(move |&(workgroup, lanes, rows, resident)| Self {
+                workgroup,
+                lanes,
+                rows,
+                resident,
+                wide,
+                ..Self::PLAIN
+            })
+        })
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { workgroup, lanes, rows, steps, resident, wide } = self;
+        write!(f, "gemv_{workgroup}_lanes{lanes}_rows{rows}")?;
+        match resident {
+            Some(resident) => write!(f, "_resident{resident}")?,
+            None => write!(f, "_steps{steps}")?,
+        }
+        f.write_str(if *wide { "_wide" } else { "" })
+    }
+}
+
+/// A tiling that is valid for a device and a problem: the kernel's constants.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub workgroup: u32,
+    /// 1 where neither subgroup operations nor integer dot products are used.
+    pub subgroup: u32,
+    pub lanes: u32,
+    pub rows: u32,
+    pub vectors: u32,
+    pub steps: u32,
+    pub chunk: u32,
+    pub restage: bool,
+    pub wide: bool,
+    /// Whether floats take one tile, or each workgroup one group of quantized rows.
+    pub once: bool,
+    pub compensated: bool,
+    max_workgroups: usize,
+}
+
+impl Setup {
+    /// For pieces of up to that size. If `aligned`, all floats can be loaded as vectors.
+    pub fn new(
+        call: Call,
+        tiling: Tiling,
+        shape: &Shape,
+        piece: Piece,
+        aligned: bool,
+        b_in_packets: bool,
+    ) -> Result<Self> {
+        let Hardware { caps, units, .. } = Hardware::of(call.device());
+        let (dtype, loads, is_quantized) = (shape.b.dtype, loads(shape), shape.b.dtype.is_quantized());
+        let may_use_integers = shape.precision != Precision::Exact
+            && caps.has(Feature::IntegerDotProduct)
+            && caps.has(Feature::SubgroupBallot);
+        let subgroup = if is_quantized && !may_use_integers { 1 } else { subgroup(caps) };
+        let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
+
+        // A lane finishes each couple of rows of each vector, and stages a pair of runs of each.
+        let staged = if is_quantized { staged_pairs(caps, dtype, subgroup) } else { u32::MAX };
+        let vectors = (vectors(shape) as u32).min(1 << (staged.ilog2() / 2));
+        let room = staged / vectors;
+        let widest = workgroup.min(1 << room.ilog2());
+        let rows = if 2 * vectors <= widest { tiling.rows } else { 2 };
+        let lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
+
+        // Tiles are made even. A packet that is put together from elements takes eight loads itself.
+        let most_steps = if is_quantized || !aligned { 1 } else { tiling.steps };
+        let tiles = loads.div_ceil((lanes * most_steps) as usize).max(1);
+        let steps = loads.div_ceil(tiles * lanes as usize).max(1) as u32;
+
+        let restage = is_quantized && tiles > (room / lanes) as usize;
+        let resident = tiling.resident.filter(|_| is_quantized && !restage);
+        let setup = Self {
+            workgroup,
+            subgroup,
+            lanes,
+            rows,
+            vectors,
+            steps,
+            chunk: lanes * tiles.next_power_of_two().min((room / lanes) as usize) as u32,
+            restage,
+            wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
+            once: tiles == 1,
+            // Each load gives two terms at most.
+            compensated: 2 * tiles * steps as usize > MAX_PLAIN_TERMS,
+            max_workgroups: resident.map_or(usize::MAX, |resident| resident.div_ceil(workgroup) as usize * units),
+        };
+
+        let [grid, ..] = setup.grid(piece.batches, piece.rows, piece.columns, shape.gated);
+        let passes = setup.row_groups(piece.columns, shape.gated).div_ceil(grid as usize);
+        Team { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
+        Ok(if is_quantized { Self { once: passes == 1, ..setup } } else { setup })
+    }
+
+    /// Groups of weight rows, groups of vectors, and batches.
+    pub fn grid(&self, batches: usize, vectors: usize, rows: usize, gated: bool) -> [u32; 3] {
+        let vector_groups = vectors.div_ceil(self.vectors as usize);
+        let across = self.row_groups(rows, gated).min(self.max_workgroups.div_ceil(batches * vector_groups));
+        [across, vector_groups, batches].map(|side| side as u32)
+    }
+
+    fn row_groups(&self, rows: usize, gated: bool) -> usize {
+        let couples = if gated { rows } else { rows.div_ceil(2) };
+        couples.div_ceil((self.workgroup / self.lanes * self.rows / 2) as usize)
+    }
+}
+
+/// The pairs of runs that a workgroup can stage. Without integer dot products, `stage.glsl` has a fixed room.
+fn staged_pairs(caps: &Caps, dtype: DType, subgroup: u32) -> u32 {
+    let taken = SUMS_BYTES + u64::from(dtype.codebook_bytes());
+    let free = caps.limit(Limit::SharedMemorySize).min(MAX_SHARED_BYTES).saturating_sub(taken);
+    let fixed = dtype.codebook_variant(64, 32);
+    if subgroup > 1 { ((free / STAGED_PAIR_BYTES) as u32).max(fixed) } else { fixed }
+}
+
+/// The power of two that holds `count`, up to `most`.
+fn at_most(count: usize, most: u32) -> u32 {
+    (count.min(most as usize) as u32).next_power_of_two()
+}

@@ -1,0 +1,188 @@
+//! The linear layers of a decoder, fused with the steps around them.
+//!
+//! A barrier costs a GPU as much as a small product does, so while tokens come one at a time, the number of dependent
+//! steps decides a model's speed.
+
+use super::check::Arguments;
+use super::strategy::Strategy;
+use super::{Epilogue, Precision};
+use crate::ml::{Gating, Rope, Tensor, TensorMut, call::Call};
+use crate::{Result, Stream};
+
+/// What a projection multiplies: rows of floats, one for each token. A tensor converts to it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Input<'a> {
+    x: Tensor<'a>,
+    norm: Option<(Tensor<'a>, f32)>,
+    experts: Option<Tensor<'a>>,
+    strategy: Strategy,
+}
+
+impl<'a> Input<'a> {
+    /// The rows of `x` as they are.
+    pub fn new(x: impl Into<Tensor<'a>>) -> Self {
+        Self {
+            x: x.into(),
+            norm: None,
+            experts: None,
+            strategy: Strategy { keeps_decoding_bound: true, ..Strategy::default() },
+        }
+    }
+
+    /// The rows after [`rms_norm`](crate::ml::rms_norm), with one contiguous row of floats as its weight.
+    pub fn rms_norm(self, weight: impl Into<Tensor<'a>>, epsilon: f32) -> Self {
+        Self { norm: Some((weight.into(), epsilon)), ..self }
+    }
+
+    /// Sends each token to the experts that `indices` choose for it. Each weight is then a stack of matrices, each bias is
+    /// `[experts, outputs]`, and the shapes and the precision are those of [`Matmul::experts`](super::Matmul::experts).
+    pub fn experts(self, indices: impl Into<Tensor<'a>>) -> Self {
+        Self { experts: Some(indices.into()), ..self.precision(self.strategy.precision) }
+    }
+
+    /// Lets more than 8 tokens be rounded as [`matmul`](super::matmul()) rounds them, which is several times faster for a
+    /// prompt. By default a projection keeps the error bound for decoding at any number of tokens.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { strategy: Strategy { precision, keeps_decoding_bound: false, ..self.strategy }, ..self }
+    }
+
+    /// As [`Matmul::plan`](super::Matmul::plan).
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
+    pub fn plan(self, plan: Option<super::plan::Plan>) -> Self {
+        Self { strategy: Strategy { plan, ..self.strategy }, ..self }
+    }
+
+    fn times(self, linear: Linear<'a>, out: TensorMut<'a>) -> Arguments<'a> {
+        let epilogue = Epilogue { bias: linear.bias, ..Epilogue::plain(out) };
+        Arguments {
+            norm: self.norm,
+            experts: self.experts,
+            ..Arguments::new(("x", self.x), ("weight", linear.weight), epilogue)
+        }
+    }
+}
+
+impl<'a, T: Into<Tensor<'a>>> From<T> for Input<'a> {
+    fn from(x: T) -> Self {
+        Self::new(x)
+    }
+}
+
+/// A linear layer: `x · weightᵀ + bias`. A tensor converts to one with no bias.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Linear<'a> {
+    weight: Tensor<'a>,
+    bias: Option<Tensor<'a>>,
+}
+
+impl<'a> Linear<'a> {
+    /// `weight` is `[outputs, inputs]`, as in PyTorch and GGUF, of floats or quantized.
+    pub fn new(weight: impl Into<Tensor<'a>>) -> Self {
+        Self { weight: weight.into(), bias: None }
+    }
+
+    /// One float for each output, with no gaps.
+    pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
+    }
+}
+
+impl<'a, T: Into<Tensor<'a>>> From<T> for Linear<'a> {
+    fn from(weight: T) -> Self {
+        Self::new(weight)
+    }
+}
+
+/// What [`project`] does with its results. By default it writes them as they are.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Projection<'a> {
+    rope: Option<(&'a Rope, Tensor<'a>)>,
+    indices: Option<Tensor<'a>>,
+}
+
+impl<'a> Projection<'a> {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Rotates the heads of each token's row by its position, as [`rope`](crate::ml::rope()) does. The head size must be even.
+    pub fn rope(self, rope: &'a Rope, positions: impl Into<Tensor<'a>>) -> Self {
+        Self { rope: Some((rope, positions.into())), ..self }
+    }
+
+    /// The output is a table such as a cache, and each token's row goes to its index, as in
+    /// [`scatter`](crate::ml::scatter). A row whose index is past the table is dropped, and a row of the table that is
+    /// named twice gets unspecified values.
+    pub fn scatter(self, indices: impl Into<Tensor<'a>>) -> Self {
+        Self { indices: Some(indices.into()), ..self }
+    }
+}
+
+/// A linear layer with the norm before it, and with RoPE and a write to a cache after it.
+///
+/// `out` is `[tokens, outputs]` of any float type, and overlaps no input. For one token this is one dispatch, and for more
+/// it is whatever is fastest. Calls that write different tensors need no barrier between them: the three projections of
+/// attention are one step, whatever the formats of their weights. For a prompt, set [`Input::precision`].
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Input, Projection, Rope, Tensor, TensorMut, f16}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, norm, position) = (stream.upload(&[2.0f32, -2.0])?, stream.upload(&[1.0f32, 3.0])?, stream.upload(&[0u32])?);
+/// let (weight, mut cache) = (stream.upload(&[1.0f32, 0.0, 1.0, 1.0])?, stream.zeros::<f16>(3 * 2)?);
+/// let rope = Rope::builder(2).build(&stream)?;
+///
+/// let normed = Input::new(&x).rms_norm(&norm, 0.0);
+/// let into_cache = Projection::new().rope(&rope, &position).scatter(&position);
+/// ml::project(&stream, normed, Tensor::new(&weight, &[2, 2])?, TensorMut::new(&mut cache, &[3, 2])?, into_cache)?;
+/// assert_eq!(stream.to_vec(&cache)?, [1.0, -2.0, 0.0, 0.0, 0.0, 0.0].map(f16::from_f32));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn project<'a>(
+    stream: &Stream,
+    input: impl Into<Input<'a>>,
+    linear: impl Into<Linear<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    projection: Projection<'a>,
+) -> Result<()> {
+    let input = input.into();
+    let mut arguments = Arguments { scatter: projection.indices, ..input.times(linear.into(), out.into()) };
+    arguments.epilogue.rope = projection.rope;
+    Call::new(stream, "ml::project").run(|call| input.strategy.run(call, arguments.checked(call)?))
+}
+
+/// `out = activation(gate(input)) · up(input)`: the first half of a gated MLP, with the norm before it.
+///
+/// `out` is `[tokens, outputs]` of any float type. One kernel multiplies both weights if they have the same type and strides,
+/// and otherwise two dependent ones do.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Activation, Tensor}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, mut out) = (stream.upload(&[1.0f32, 2.0])?, stream.zeros::<f32>(2)?);
+/// let (gate, up) = (stream.upload(&[1.0f32, 1.0, 1.0, -1.0])?, stream.upload(&[0.0f32, 2.0, 5.0, 0.0])?);
+///
+/// let (gate, up) = (Tensor::new(&gate, &[2, 2])?, Tensor::new(&up, &[2, 2])?);
+/// ml::project_gated(&stream, &x, gate, up, &mut out, Activation::Relu)?;
+/// assert_eq!(stream.to_vec(&out)?, [12.0, 0.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn project_gated<'a>(
+    stream: &Stream,
+    input: impl Into<Input<'a>>,
+    gate: impl Into<Linear<'a>>,
+    up: impl Into<Linear<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    gating: impl Into<Gating>,
+) -> Result<()> {
+    let (input, gate) = (input.into(), gate.into());
+    let mut arguments = Arguments { gate: Some(gate.weight), ..input.times(up.into(), out.into()) };
+    arguments.epilogue = Epilogue { gate_bias: gate.bias, activation: gating.into().activation, ..arguments.epilogue };
+    Call::new(stream, "ml::project_gated").run(|call| input.strategy.run(call, arguments.checked(call)?))
+}

@@ -1,0 +1,140 @@
+//! All that the choice of a plan depends on, as plain data.
+
+#![forbid(unsafe_code)]
+
+use super::Precision;
+use super::pieces::product;
+use super::problem::Problem;
+use super::strategy::Strategy;
+use crate::ml::device::binding_room;
+use crate::ml::{DType, Tensor, call::Call};
+
+/// Up to this many rows, a linear layer keeps the error bound for decoding.
+pub const DECODING_ROWS: usize = 8;
+
+/// The sizes of a batch of matmuls: M is `rows`, N is `columns` and K is `depth`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Size {
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+}
+
+impl Size {
+    pub fn flops(self) -> u64 {
+        product([2, self.batches, self.rows, self.columns, self.depth])
+    }
+}
+
+/// How an operand lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Storage {
+    pub dtype: DType,
+    /// Whether its lines have no gaps.
+    pub is_dense: bool,
+    /// Whether it is contiguous along its lines, or along neither axis, rather than across its lines.
+    pub along: bool,
+    /// The length of the aligned vectors in which it can be loaded along the contiguous axis: 8, 4 or 1.
+    pub vector_len: usize,
+}
+
+impl Storage {
+    /// For a tensor of `[.., .., lines, K]`.
+    pub fn of(call: Call, tensor: Tensor) -> Self {
+        let ([.., lines, depth], [.., line_step, depth_step]) = (tensor.layout.dims, tensor.layout.steps);
+        let along = depth_step == 1 || line_step != 1;
+        let runs = if along {
+            Some(tensor).filter(|_| lines == 1 || line_step >= depth)
+        } else {
+            // A cut across the runs hardly shortens what a piece spans, so a whole matrix must bind.
+            let binds = tensor.corner_bytes([1, 1, lines, depth]) <= binding_room(call.device().caps());
+            tensor.transpose(2, 3).ok().filter(|_| binds && (depth == 1 || depth_step >= lines))
+        };
+        let vector_len = match runs {
+            Some(runs) if runs.is_in_packets() && runs.layout.dims[3].is_multiple_of(8) => 8,
+            Some(runs) if runs.is_in_runs_of(4) => 4,
+            _ => 1,
+        };
+        Self { dtype: tensor.dtype(), is_dense: tensor.layout.has_dense_rows(), along, vector_len }
+    }
+
+    /// That of contiguous lines in scratch memory.
+    pub fn contiguous(dtype: DType, depth: usize) -> Self {
+        let vector_len = [8, 4].into_iter().find(|&len| depth.is_multiple_of(len)).unwrap_or(1);
+        Self { dtype, is_dense: true, along: true, vector_len }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub size: Size,
+    /// After any norm.
+    pub a: Storage,
+    pub b: Storage,
+    pub gated: bool,
+    /// Their number.
+    pub experts: Option<usize>,
+    pub has_norm: bool,
+    /// Which of RoPE and the scatter follow, counted.
+    pub later_steps: u32,
+    pub is_convolution: bool,
+    pub precision: Precision,
+    /// Whether the error bound for decoding must hold, which f16 operands cannot meet.
+    pub is_decoding: bool,
+}
+
+impl Shape {
+    /// A matmul with nothing fused.
+    pub fn plain(size: Size, a: Storage, b: Storage, precision: Precision) -> Self {
+        Self {
+            size,
+            a,
+            b,
+            gated: false,
+            experts: None,
+            has_norm: false,
+            later_steps: 0,
+            is_convolution: false,
+            precision,
+            is_decoding: false,
+        }
+    }
+
+    /// The 16-bit type in which its operands may be multiplied.
+    pub fn narrow_type(&self) -> Option<DType> {
+        self.precision.narrow_type(self.a.dtype, self.b.dtype)
+    }
+
+    /// The lines of B and of the gate.
+    pub fn weight_lines(&self) -> usize {
+        self.size.columns << u32::from(self.gated)
+    }
+}
+
+impl Problem<'_> {
+    pub fn size(&self) -> Size {
+        let [_, batches, rows, columns] = self.dims();
+        Size { batches, rows, columns, depth: self.depth() }
+    }
+
+    pub fn shape(&self, call: Call, strategy: Strategy) -> Shape {
+        let size = self.size();
+        // With no K there is only the epilogue, which any kernel for floats can do.
+        let [a, b] = [self.a, self.b].map(|operand| {
+            if size.depth == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) }
+        });
+        let a = if self.norm.is_some() { Storage::contiguous(DType::F32, size.depth) } else { a };
+        let tokens = if self.experts.is_some() { size.batches } else { size.rows };
+        let is_thin = tokens <= DECODING_ROWS || strategy.keeps_decoding_bound;
+        let needs_no_rounding = a.dtype == b.dtype && a.dtype != DType::F32;
+        Shape {
+            gated: self.gate.is_some(),
+            experts: self.experts.map(|_| self.indexed_len()),
+            has_norm: self.norm.is_some(),
+            later_steps: u32::from(self.epilogue.rope.is_some()) + u32::from(self.epilogue.scatter.is_some()),
+            is_decoding: is_thin && b.is_dense && a.dtype.is_float() && !needs_no_rounding,
+            ..Shape::plain(size, a, b, if size.depth == 0 { Precision::Exact } else { strategy.precision })
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! From a problem to its dispatches: finds the plan, and runs whatever that plan's kernel does not fuse as steps of its own.
+
+use super::class::Hardware;
+use super::epilogue::{Epilogue, Indices};
+use super::plan::Plan;
+use super::problem::Problem;
+use super::shape::Shape;
+use super::{Precision, experts, gemm, gemv};
+use crate::ml::ids::ResidualUse;
+use crate::ml::scratch::Scratch;
+use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, call::Call, rms_norm, rope, scatter};
+use crate::{Buffer, Result, Stream};
+use std::hash::Hash;
+
+/// The autotuner tries this many of the plans with the least estimates.
+const TUNED_PLANS: usize = 16;
+
+/// The settings that decide how a matmul or a convolution runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Strategy {
+    pub precision: Precision,
+    /// Whether the error bound for decoding holds at any number of rows.
+    pub keeps_decoding_bound: bool,
+    pub tune: bool,
+    pub plan: Option<Plan>,
+}
+
+impl Strategy {
+    pub fn run(self, call: Call, problem: Problem) -> Result<()> {
+        if problem.epilogue.out.is_empty() {
+            return Ok(());
+        } else if problem.expert_weights.is_some() {
+            return experts::weighted_sum(call, problem, |unsummed| self.run(call, unsummed));
+        } else if problem.dims().contains(&0) {
+            return Ok(());
+        }
+        // One kernel decodes one format, by one set of strides.
+        if problem.gate.is_some_and(|gate| (gate.dtype(), gate.layout) != (problem.b.dtype(), problem.b.layout)) {
+            return with_gate_apart(call, problem, |half| self.run(call, half));
+        }
+        let problem = problem.simplified()?;
+        let shape = problem.shape(call, self);
+        let mut spread = None;
+        let tensors = [problem.a, problem.b, problem.epilogue.out.view()];
+        let plan = self.plan_for(call, &shape, tensors, (), |call, a, b, out, plan| {
+            let experts = problem.experts.map(|experts| spread_evenly(call, experts, &mut spread)).transpose()?;
+            let trial = Problem { experts, ..Problem::new(a, b, Epilogue::plain(out)) };
+            execute(call, trial, &shape, plan)
+        })?;
+        execute(call, problem, &shape, plan)
+    }
+
+    /// The plan for two operands and an output. The autotuner gives `run` stand-ins for them, since the real ones may be
+    /// the temporaries of a graph that is being recorded. `key` is whatever else the winner depends on.
+    pub fn plan_for(
+        self,
+        call: Call,
+        shape: &Shape,
+        tensors: [Tensor; 3],
+        key: impl Hash,
+        mut run: impl FnMut(Call, Tensor, Tensor, TensorMut, Plan) -> Result<()>,
+    ) -> Result<Plan> {
+        let hardware = Hardware::of(call.device());
+        if let Some(plan) = self.plan {
+            return call
+                .ensure(plan.suits(shape, hardware), format_args!("the plan `{plan}` does not suit"))
+                .map(|()| plan);
+        } else if !self.tune || tensors.iter().any(Tensor::is_empty) {
+            let plan = Plan::choose(shape, hardware);
+            return plan.ok_or_else(|| call.invalid("no kernel suits the operands and the device's limits".to_owned()));
+        }
+        // All the shapes of one class must offer the tuner the same candidates.
+        let mut class = *shape;
+        let size = &mut class.size;
+        for side in [&mut size.batches, &mut size.rows, &mut size.columns, &mut size.depth] {
+            *side = side.next_power_of_two();
+        }
+        let candidates: Vec<_> =
+            Plan::ranked(&class, hardware).into_iter().take(TUNED_PLANS).map(|(plan, _)| plan).collect();
+        let tuner = call.stream.tune(call.name).key((env!("CARGO_PKG_VERSION"), class, tensors[2].dtype(), key));
+
+        let mut stand_ins: Option<[Buffer<u8>; 3]> = None;
+        let time = |trial: &Stream, &plan: &Plan| {
+            let zeros = |index: usize| trial.device().stream().zeros(tensors[index].bytes().len());
+            let [a, b, out] = match &mut stand_ins {
+                Some(buffers) => buffers,
+                None => stand_ins.insert([zeros(0)?, zeros(1)?, zeros(2)?]),
+            };
+            let like =
+                |buffer, tensor: Tensor| Tensor::strided(buffer, tensor.dtype(), tensor.shape(), tensor.strides());
+            let out = TensorMut::strided(out, tensors[2].dtype(), tensors[2].shape(), tensors[2].strides())?;
+            run(Call::new(trial, call.name), like(&*a, tensors[0])?, like(&*b, tensors[1])?, out, plan)
+        };
+        Ok(*tuner.choose(&candidates, time)?.candidate)
+    }
+}
+
+/// Stand-in indices that use every expert alike.
+fn spread_evenly<'a>(call: Call, real: Indices, memory: &'a mut Option<Buffer<u32>>) -> Result<Indices<'a>> {
+    let indices: Vec<_> = (0..real.tensor.len()).map(|choice| (choice % real.all) as u32).collect();
+    let tensor = Tensor::new(&*memory.insert(call.device().stream().upload(&indices)?), real.tensor.shape())?;
+    Ok(Indices { tensor, first: 0, all: real.all })
+}
+
+/// A GEMV fuses every step. A GEMM leaves the norm, RoPE and the scatter to their own kernels, and some leave the gate.
+fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
+    let gemm = match plan {
+        Plan::Gemv(tiling) => return gemv::run(call, problem, shape, tiling),
+        Plan::Gemm(gemm) => gemm,
+    };
+    let Epilogue { out, rope: rotation, scatter: indices, .. } = problem.epilogue;
+    if let Some((weight, epsilon)) = problem.norm {
+        // SAFETY: the norm writes every element.
+        let mut normed = unsafe { Scratch::new(call, DType::F32, problem.a.layout.dims) }?;
+        rms_norm(call.stream, problem.a, normed.tensor_mut()?, Norm::new(epsilon).weight(weight))?;
+        execute(call, Problem { a: normed.tensor()?, norm: None, ..problem }, shape, plan)
+    } else if rotation.is_some() || indices.is_some() {
+        let dims @ [.., rows, columns] = problem.dims();
+        // SAFETY: the GEMM writes every element.
+        let mut sums = unsafe { Scratch::new(call, DType::F32, dims) }?;
+        let sums = sums.tensor_mut()?;
+        let epilogue = Epilogue { out: sums, rope: None, scatter: None, ..problem.epilogue };
+        execute(call, Problem { epilogue, ..problem }, shape, plan)?;
+        if let Some((table, positions)) = rotation {
+            let heads = [1, rows, columns / table.head_size(), table.head_size()];
+            let target = if indices.is_some() { sums } else { out };
+            rope(call.stream, sums.reshape(&heads)?, positions.reshape(&[rows])?, target.reshape(&heads)?, table)?;
+        }
+        indices.map_or(Ok(()), |indices| scatter(call.stream, sums, indices.tensor.reshape(&[rows])?, out))
+    } else if problem.gate.is_some() && !gemm.tiling.fuses_gate() {
+        with_gate_apart(call, problem, |half| execute(call, half, shape, plan))
+    } else {
+        gemm::run(call, problem, shape, gemm)
+    }
+}
+
+/// Runs the gate's matmul into scratch memory, and then B's, whose epilogue multiplies by the result.
+fn with_gate_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
+    let (b, epilogue) = (problem.gate.unwrap_or(problem.b), Epilogue { gate_bias: None, ..problem.epilogue });
+    // SAFETY: the first matmul writes every element.
+    let mut gates = unsafe { Scratch::new(call, DType::F32, problem.dims()) }?;
+    let first = Epilogue { out: gates.tensor_mut()?, bias: problem.epilogue.gate_bias, ..epilogue };
+    run(Problem { b, gate: None, epilogue: first, ..problem })?;
+    let (residual, residual_use) = (Some(gates.tensor()?), ResidualUse::Multiply);
+    let second = Epilogue { activation: Activation::Identity, residual, residual_use, ..epilogue };
+    run(Problem { gate: None, epilogue: second, ..problem })
+}
