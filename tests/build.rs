@@ -65,6 +65,23 @@ fn a_choice_that_changes_the_interface_gets_launchers_of_its_own() {
 }
 
 #[test]
+fn shaders_that_include_one_header_share_its_types() {
+    let header = "// @shares sums: Buffers Constants Push\nlayout(push_constant) uniform Push { uint len; };\n\
+                  layout(binding = 0) buffer X { float x[]; };\n";
+    let shader = |own: &str| format!("{HEADER}#include \"common.glsl\"\n{own}\nvoid main() {{}}\n");
+    let first = shader("layout(constant_id = 0) const uint TILE = 8u;");
+    let with = |second: &str| generate(&[("a.comp", &first), ("b.comp", &shader(second)), ("common.glsl", header)]);
+
+    let code = with("layout(constant_id = 0) const bool RELU = false;").unwrap();
+    assert_eq!(declared(&code, "pub mod"), ["a", "b", "sums"]);
+    for declaration in ["pub struct Buffers", "pub struct Constants", "pub struct Push", "pub tile:", "pub relu:"] {
+        assert_eq!(code.matches(declaration).count(), 1, "{declaration}: {code}");
+    }
+    let error = with("layout(constant_id = 0) const uint TILE = 16u;").unwrap_err();
+    assert!(error.contains("b.comp") && error.contains("cannot share `sums::Constants`"), "{error}");
+}
+
+#[test]
 fn a_buffer_has_the_element_that_its_declarations_agree_on() {
     for (declarations, element) in [
         (&["vec4 wide[];", "float narrow[];"][..], "f32"),
@@ -111,6 +128,8 @@ fn an_error_shows_its_file_and_line() {
         ("// @variants TYPE: a b\n#ifdef TYPE_B\ntypo;\n#endif\n", "", "in the variant `bad_b`"),
         ("// @element x: f32\n", "", "bad.comp:3: error: no buffer is named `x`"),
         ("// @element x\n", "", "bad.comp:3: error: expected"),
+        ("// @shares sums\n", "", "bad.comp:3: error: expected"),
+        ("// @shares sums: Push\n", "", "its push constants have no struct `Push`"),
         ("// @target vulkan2\n", "", "bad.comp:3: error: the target"),
         ("layout(set = 1, binding = 0) buffer X { uint x; };\n", "", "bad.comp: error: `X` is not in descriptor set 0"),
         (sized_push, "", "bad.comp: error: the push constants have no fixed layout"),

@@ -76,6 +76,23 @@ fn no_module_imports_a_higher_one() {
     assert!(upward.is_empty(), "{upward:#?}");
 }
 
+/// `packHalf2x16` truncates on RADV, which no driver that runs these tests would show.
+#[test]
+fn shaders_round_to_f16_only_through_the_shared_header() {
+    let (glsl, mut callers) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("glsl"), Vec::new());
+    let mut folders = vec![glsl.clone()];
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else if words(&fs::read_to_string(&path).unwrap()).any(|word| word == "packHalf2x16") {
+                callers.push(path);
+            }
+        }
+    }
+    assert_eq!(callers, [glsl.join("include").join("ieee.glsl")]);
+}
+
 #[test]
 fn an_import_is_seen_in_any_form() {
     let source = "use crate::a::{x, y};\nuse crate::{\nb::{x, y},\nStream,\n};\n/// crate::x\nfn f(_: crate::c::X, y: Y) {}\n\

@@ -67,6 +67,26 @@ fn every_shader_that_moltenvk_can_load_translates_to_metal() {
     assert!(checked > 0 && failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// Metal's fast math assumes that no value is infinite or NaN, unless a shader declares `SignedZeroInfNanPreserve`.
+#[test]
+fn every_shader_that_computes_in_f32_asks_to_keep_infinities() {
+    const EXECUTION_MODE: u32 = 16;
+    const TYPE_FLOAT: u32 = 22;
+    const PRESERVE: u32 = 4461;
+    let is_careless = |path: &PathBuf| {
+        let words: Vec<u32> = bytemuck::pod_collect_to_vec(&fs::read(path).unwrap());
+        let starts = std::iter::successors(Some(5), |&at| Some(at + (words.get(at)? >> 16) as usize));
+        let starts: Vec<_> = starts.filter(|&at| at < words.len()).collect();
+        // The operands that follow an instruction's first.
+        let has = |opcode, operands: &[u32]| {
+            starts.iter().any(|&at| words[at] & 0xffff == opcode && words[at + 2..].starts_with(operands))
+        };
+        has(TYPE_FLOAT, &[32]) && !has(EXECUTION_MODE, &[PRESERVE, 32])
+    };
+    let careless: Vec<_> = built_shaders().into_iter().filter(is_careless).collect();
+    assert!(careless.is_empty(), "{careless:#?}");
+}
+
 #[test]
 fn the_check_refuses_what_does_not_translate() {
     let shader = |name| Path::new(env!("OUT_DIR")).join("test").join(name);

@@ -1,8 +1,8 @@
-//! The bound on the pipelines that a device keeps.
+//! When pipelines are compiled, and the bound on those that a device keeps.
 
 use crate::common::{child::in_own_process, device};
 use crate::fixtures::*;
-use lapilli::{Arg, Constant, Device, Kernel};
+use lapilli::{Arg, Constant, Device, Kernel, Stream};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tracing::{Event, Metadata, Subscriber, span};
 
@@ -41,6 +41,31 @@ fn variant(device: &Device, number: u32) -> Kernel {
         _ => (&CONSTANTS, Constant::new("SHIFT", number as i32)),
     };
     device.module(spirv).unwrap().kernel("main", &[constant]).unwrap()
+}
+
+#[test]
+fn compiling_work_gives_each_of_its_kernels_once_and_runs_nothing() {
+    in_own_process(&[], || {
+        tracing::subscriber::set_global_default(Counter).unwrap();
+        let device = device();
+        let stream = device.stream();
+        let mut value = stream.upload(&[1u32]).unwrap();
+        let value = value.view_mut();
+        let work = |stream: &Stream| {
+            [2, 4, 2].into_iter().try_for_each(|multiplier| {
+                let (kernel, args) = (variant(&device, multiplier), [Arg::read(value), Arg::none(), Arg::write(value)]);
+                // SAFETY: the kernel touches one word of each view.
+                unsafe { stream.launch(&kernel).args(&args).push(&[1u32, 0]).dispatch(1) }
+            })
+        };
+        assert_eq!(stream.compile(work).unwrap().len(), 2);
+        assert_eq!(stream.to_vec(value).unwrap(), [1]);
+        assert_eq!(compilations_in(|| work(&stream).unwrap()), 0);
+        assert_eq!(stream.to_vec(value).unwrap(), [16]);
+
+        // No device has room for this, and none is taken.
+        stream.compile(|stream| (0..1000).try_for_each(|_| stream.zeros::<u8>(1 << 29).map(drop))).unwrap();
+    });
 }
 
 #[test]
