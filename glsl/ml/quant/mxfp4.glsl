@@ -1,6 +1,6 @@
 // MXFP4: a byte `e`, and 16 bytes of E2M1 floats laid out as in Q4_0. A weight is `2^(e − 127) · float`.
 
-#include "common/levels.glsl"
+#include "common/e2m1.glsl"
 
 const QuantLayout MXFP4_LAYOUT = QuantLayout(5u, 1u, 0, 12u, WIDE_RANGE);
 
@@ -12,11 +12,7 @@ QuantRun mxfp4_decode(QuantBits bits, uint run) {
     // A block may start at any byte.
     uint shift = bits.block % 4u * 8u, exponent = bits.words[0] >> shift & 0xffu;
     uvec4 bytes = quant_words(bits, 0u) >> 8 >> shift | quant_words(bits, 1u) << 24u - shift;
-    // The levels are doubled, so the scale is halved, and the two least are subnormal.
+    // The codes are doubled, so the scale is halved, and the two least are subnormal.
     float scale = uintBitsToFloat(exponent < 2u ? 0x00200000u << exponent : exponent - 1u << 23);
-    return QuantRun(look_up(nibbles(bytes, run)), scale, 0.0);
-}
-
-uint mxfp4_codebook(uint i) {
-    return byte_of(E2M1_LEVELS, i);
+    return QuantRun(e2m1_codes(bytes, run), scale, 0.0);
 }

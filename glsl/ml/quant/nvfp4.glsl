@@ -1,7 +1,7 @@
 // NVFP4: an unsigned E4M3 scale for each of four runs, and then 8 bytes of E2M1 floats for each run. They hold its
 // weights 0 to 7 in their low halves and 8 to 15 in their high ones.
 
-#include "common/levels.glsl"
+#include "common/e2m1.glsl"
 
 const QuantLayout NVFP4_LAYOUT = QuantLayout(5u, 1u, 0, 12u, SYMMETRIC);
 
@@ -11,12 +11,8 @@ uint nvfp4_source(QuantBits bits, uint i) {
 
 QuantRun nvfp4_decode(QuantBits bits, uint run) {
     uvec2 bytes = run == 0u ? quant_words(bits, 1u).xy : quant_words(bits, 1u).zw;
-    // In the place of an f16, E4M3 is 2^8 too small, and the levels are doubled. As in ggml, its NaN counts as zero.
+    // In the place of an f16, E4M3 is 2^8 too small, and the codes are doubled. As in ggml, its NaN counts as zero.
     uint e4m3 = bits.words[0] >> 16u * bits.pair >> 8u * run & 0xffu;
     float scale = e4m3 == 0x7fu ? 0.0 : 128.0 * unpackHalf2x16((e4m3 & 0x7fu) << 7).x;
-    return QuantRun(look_up(uvec4(bytes, bytes >> 4) & 0x0f0f0f0fu), scale, 0.0);
-}
-
-uint nvfp4_codebook(uint i) {
-    return byte_of(E2M1_LEVELS, i);
+    return QuantRun(uvec4(e2m1_codes(bytes.xyxy, 0u).xy, e2m1_codes(bytes.xyxy, 1u).xy), scale, 0.0);
 }

@@ -10,6 +10,9 @@ pub struct Format {
     pub block_bytes: usize,
     /// The words of the table in which its decoder looks codes up.
     pub codebook_words: u32,
+    /// Whether its decoder takes so many instructions that they, and not memory, bound a GEMV.
+    #[allow(dead_code, reason = "the build script has no use for it")]
+    pub has_costly_decoder: bool,
     /// Whether its GLSL file has an encoder.
     pub is_encodable: bool,
 }
@@ -20,12 +23,16 @@ impl Format {
     pub const LARGE_CODEBOOK: u32 = 2048;
 
     const fn new(name: &'static str, block_len: usize, block_bytes: usize) -> Self {
-        Self { name, block_len, block_bytes, codebook_words: 0, is_encodable: false }
+        Self { name, block_len, block_bytes, codebook_words: 0, has_costly_decoder: false, is_encodable: false }
     }
 
     const fn with_codebook(self, codebook_words: u32) -> Self {
         assert!(codebook_words <= Self::LARGE_CODEBOOK);
         Self { codebook_words, ..self }
+    }
+
+    const fn costly(self) -> Self {
+        Self { has_costly_decoder: true, ..self }
     }
 
     const fn encodable(self) -> Self {
@@ -82,7 +89,7 @@ formats! {
     /// 256 weights of 5 bits, with a scale and an offset for each 32.
     Q5K = Format::new("q5_k", 256, 176),
     /// 256 weights of 6 bits, with a scale for each 16.
-    Q6K = Format::new("q6_k", 256, 210),
+    Q6K = Format::new("q6_k", 256, 210).costly(),
     /// 128 signs, and a scale.
     Q1_0 = Format::new("q1_0", 128, 18),
     /// 64 weights of 2 bits, and a scale.
@@ -90,7 +97,7 @@ formats! {
     /// 256 weights of 2 bits, with a scale and an offset for each 16.
     Q2K = Format::new("q2_k", 256, 84),
     /// 256 weights of 3 bits, with a scale for each 16.
-    Q3K = Format::new("q3_k", 256, 110),
+    Q3K = Format::new("q3_k", 256, 110).costly(),
     /// IQ1_S: 256 weights of 1.56 bits, in ternary groups of 8 from a codebook.
     Iq1S = Format::new("iq1_s", 256, 50).with_codebook(2048),
     /// IQ1_M: 256 weights of 1.75 bits, in ternary groups of 8 from a codebook.
@@ -106,15 +113,15 @@ formats! {
     /// IQ3_S: 256 weights of 3.44 bits, in groups of 4 from a codebook of 512.
     Iq3S = Format::new("iq3_s", 256, 110).with_codebook(512),
     /// IQ4_NL: 32 weights on 16 unevenly spaced levels, and a scale.
-    Iq4Nl = Format::new("iq4_nl", 32, 18).with_codebook(16).encodable(),
+    Iq4Nl = Format::new("iq4_nl", 32, 18).costly().with_codebook(16).encodable(),
     /// IQ4_XS: 256 weights on the levels of IQ4_NL, with a scale for each 32.
-    Iq4Xs = Format::new("iq4_xs", 256, 136).with_codebook(16),
+    Iq4Xs = Format::new("iq4_xs", 256, 136).costly().with_codebook(16),
     /// MXFP4: 32 E2M1 floats, and a scale that is a power of two.
-    Mxfp4 = Format::new("mxfp4", 32, 17).with_codebook(16),
+    Mxfp4 = Format::new("mxfp4", 32, 17).costly(),
     /// NVFP4: 64 E2M1 floats, with an E4M3 scale for each 16.
-    Nvfp4 = Format::new("nvfp4", 64, 36).with_codebook(16),
+    Nvfp4 = Format::new("nvfp4", 64, 36).costly(),
     /// TQ1_0: 256 ternary weights, five to a byte, and a scale.
-    Tq1_0 = Format::new("tq1_0", 256, 54),
+    Tq1_0 = Format::new("tq1_0", 256, 54).costly(),
     /// TQ2_0: 256 ternary weights of 2 bits, and a scale.
     Tq2_0 = Format::new("tq2_0", 256, 66),
 }

@@ -14,9 +14,6 @@ uvec4 look_up(uvec4 indices) {
     return codes;
 }
 
-// The values of an E2M1 float, doubled: 0, 1, 2, 3, 4, 6, 8, 12, and their negatives.
-const uvec4 E2M1_LEVELS = uvec4(0x03020100u, 0x0c080604u, 0xfdfeff00u, 0xf4f8fafcu);
-
 // -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113.
 const uvec4 IQ4_LEVELS = uvec4(0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u);
 

@@ -71,17 +71,24 @@ impl Tiling {
             return Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain };
         }
 
-        // Reductions cost instructions, so teams are the narrowest that fill the device with four rows each, or else the
-        // widest that leave few lanes idle.
-        let narrowest = if dtype == DType::Q4K && vectors == 1 { 16 } else { 32 };
+        // A costly decoder needs more invocations in flight to hide its instructions, and so each gets fewer rows.
+        let (format, is_single) = (dtype.format(), vectors == 1);
+        let (most_rows, resident) = match format.has_costly_decoder && is_single {
+            true => (2, 2 * rules.striding_invocations),
+            false => (4, rules.striding_invocations),
+        };
+        // Reductions cost instructions, so teams are the narrowest that fill the device, or else the widest that leave few
+        // lanes idle.
+        let narrowest = if format.has_costly_decoder || format.has_large_codebook() { 32 } else { 16 };
         let is_busy = |&lanes: &u32| lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
         let fills = |&lanes: &u32| rows / 4 >= rules.filling_invocations * units / lanes as usize;
         let mut teams = [16, 32, 64].into_iter().filter(|lanes| (narrowest..=widest).contains(lanes)).filter(is_busy);
         let lanes = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or(at_most(loads, 32));
-        // Each workgroup stages the whole vector, so a long one gets few and wide workgroups.
-        let workgroup = if loads >= 256 && vectors == 1 { rules.striding_invocations } else { 256 };
-        let (rows, resident) = (if fills(&lanes) { 4 } else { 2 }, Some(rules.striding_invocations));
-        Self { workgroup, lanes, rows, resident, wide: dtype == DType::Q8_0, ..plain }
+        // Each workgroup stages all vectors and the codebook. Where those are large, workgroups are few and wide.
+        let stages_much = loads * vectors >= 256 || format.has_large_codebook();
+        let workgroup = if stages_much { rules.striding_invocations } else { 256 };
+        let rows = if fills(&lanes) { most_rows } else { 2 };
+        Self { workgroup, lanes, rows, resident: Some(resident), wide: dtype == DType::Q8_0, ..plain }
     }
 
     /// Others that may be the fastest.
@@ -96,7 +103,9 @@ impl Tiling {
                 (256, 16, 2, Some(1024)),
                 (256, 32, 2, Some(1024)),
                 (512, 32, 2, Some(1024)),
-                (256, 64, 2, None),
+                (512, 16, 2, Some(1024)),
+                (256, 64, 4, Some(512)),
+                (256, 64, 2, Some(1024)),
             ]
         } else {
             &[(128, 32, 4, None), (128, 64, 2, None), (128, 128, 2, None), (256, 256, 2, None)]
