@@ -50,8 +50,9 @@ Right rights[OCTET_STEPS][PATCH_WIDTH];
 void make_rights(uint chunk, uint octet, bool is_low) {
     if (MMA_LAYOUT) {
         EACH(j, PATCH_WIDTH) {
-            uvec4 words = weight_octet(j, chunk, octet, is_low);
-            EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? words.xy : words.zw);
+            uvec4 first = weight_octet(j * FRAGMENT_PASSES, chunk, octet, is_low);
+            uvec4 last = weight_octet((j + 1u) * FRAGMENT_PASSES - 1u, chunk, octet, is_low);
+            EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? uvec4(first.xy, last.xy) : uvec4(first.zw, last.zw));
         }
         return;
     }
@@ -72,7 +73,7 @@ void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
     EACH(i, PATCH_HEIGHT) {
         // Most experts fill only part of a tile.
         if (EXPERTS && i >= BAND_HEIGHT && OWN_DOWN * PATCH_ROWS + i * FRAGMENT_ROWS >= tile.height) continue;
-        EACH(step, OCTET_STEPS) {
+        EACH_OR_ROLLED(step, OCTET_STEPS) {
             Left left = load_left(stage, chunk % PART_CHUNKS, octet, i, step);
             EACH(j, PATCH_WIDTH) {
                 if (is_low) low_sums[i][j] = coopMatMulAdd(left, rights[step][j], low_sums[i][j]);
@@ -83,7 +84,7 @@ void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
 }
 
 void multiply_chunk(Tile tile, uint step, uint stage, uint chunk) {
-    EACH(octet, 2u) {
+    EACH_OR_ROLLED(octet, 2u) {
         multiply(tile, stage, chunk, octet, false);
 #ifdef WEIGHTS_QUANTIZED
         if (HIGH_LOW) multiply(tile, stage, chunk, octet, true);
@@ -106,7 +107,7 @@ void sum_part(Tile tile, uint step, uint part, inout uint stage) {
     if (PARTS > 1u && part == 0u) load_weights(tile, step + TILE_DEPTH);
 #endif
     if (STAGES == 1u) barrier();
-    EACH(chunk, PART_CHUNKS) multiply_chunk(tile, step, stage, part * PART_CHUNKS + chunk);
+    EACH_OR_ROLLED(chunk, PART_CHUNKS) multiply_chunk(tile, step, stage, part * PART_CHUNKS + chunk);
     if (STAGES == 2u) stage = STAGE - stage;
 }
 
@@ -169,7 +170,7 @@ vec4 gather_quad(uint at, float row_factor) {
 void deliver_band(Tile tile, uint top) {
     const uint BAND_ROWS = HIGH_LOW ? 8u : 16u, PATCH_QUADS = PATCH_OUTPUTS / 4u;
     const uint ROW_STEP = (SLICES * SUBGROUP + PATCH_QUADS - 1u) / PATCH_QUADS, ROUNDS = (BAND_ROWS + ROW_STEP - 1u) / ROW_STEP;
-    const uint COUNT = ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
+    const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
     uint own = OWN_SLICE * SUBGROUP + LANE, x = own % PATCH_QUADS;
     [[dont_unroll]] for (uint y = own / PATCH_QUADS; y < BAND_ROWS; y += COUNT * ROW_STEP) {
         Stack stack = Stack(top + y, ROW_STEP, OWN_ACROSS * PATCH_OUTPUTS + 4u * x, COUNT, NO_QUADS);

@@ -8,8 +8,6 @@
 
 // The sides of a patch, in quads. They are spread over the tile, so that neighbours read neighbouring quads.
 const uint PATCH_HEIGHT = PATCH_ROWS / 4u, PATCH_WIDTH = PATCH_COLUMNS / 4u;
-// For a driver that runs on the CPU. It gains nothing from unrolling or early loads, and takes long to compile them.
-layout(constant_id = 28) const bool ROLLED = false;
 
 QUAD_INPUT(0, A, a_quad, A_FORMAT)
 QUAD_INPUT(1, B, b_quad, B_FORMAT)

@@ -33,6 +33,8 @@ struct Problem {
 
 // Each kernel's push constants have one, under this name.
 #define PROBLEM push.problem
+// A zero that the compiler cannot fold. No binding has room for 2^31 rows.
+#define OPAQUE_ZERO (PROBLEM.rows >> 31)
 
 layout(constant_id = 50) const uint A_FORMAT = F32;
 layout(constant_id = 51) const uint B_FORMAT = F32;

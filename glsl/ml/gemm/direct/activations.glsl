@@ -116,7 +116,7 @@ mat2x4 scaled_octet(uint round, uint i) {
 // What `narrow` rounded off, given its result.
 mat2x4 low_halves(mat2x4 values, uvec4 high) {
     EACH(i, 2u) {
-        vec4 rounded = vec4(unpackFloat2x16(high[2u * i]), unpackFloat2x16(high[2u * i + 1u]));
+        vec4 rounded = vec4(widen_rounded(high[2u * i]), widen_rounded(high[2u * i + 1u]));
         values[i] = (values[i] - (QUANTIZED ? rounded.xzyw : rounded)) * LOW_SCALE;
     }
     return values;

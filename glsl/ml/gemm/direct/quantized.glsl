@@ -46,18 +46,12 @@ HalfRun half_run(QuantRun run) {
     float binade = uintBitsToFloat(floatBitsToUint(1.01 * WEIGHT_SCALE * quant_bound(run)) & INFINITY_BITS);
     precise vec2 on_grid = fma(vec2(binade), vec2(-12288.0), fma(vec2(binade), vec2(12288.0), factors));
     f16vec2 high = f16vec2(SPLITS_ON_GRID ? on_grid : factors);
-    precise vec2 rest = factors - (SPLITS_ON_GRID ? on_grid : vec2(high));
+    precise vec2 rest = factors - (SPLITS_ON_GRID ? on_grid : widen_rounded(packFloat2x16(high)));
     return HalfRun(run.codes, high, f16vec2(rest));
 }
 
 // Whether the codes are unsigned and fit four bits. Both runs of a pair then share their words, as they do in memory.
 #define HAS_NIBBLES (quant_layout().center == quant_layout().reach && quant_layout().reach <= 8u)
-
-// Bits that the compiler must keep in a register. As an immediate they would split a mask and a merge into two
-// instructions. No problem has so many rows that they change.
-uint in_register(uint bits) {
-    return max(bits, PROBLEM.rows);
-}
 
 // The centered codes in the low bytes of a word's two halves. They become the low bits of a float's mantissa.
 f16vec2 widen_codes(uint word, uint run) {
@@ -65,7 +59,8 @@ f16vec2 widen_codes(uint word, uint run) {
     // by flipping its sign.
     bool is_high = HAS_NIBBLES && run == 1u;
     uint mask = is_high ? 0x00f0u : HAS_NIBBLES ? 0x000fu : 0x00ffu, base = is_high ? 0x5400u : HAS_NIBBLES ? 0x6400u : 0x6480u;
-    f16vec2 biased = unpackFloat2x16(word & mask * 0x10001u ^ in_register(base * 0x10001u));
+    // With both constants as immediates, the mask and the merge would take two instructions.
+    f16vec2 biased = unpackFloat2x16(word & mask * 0x10001u ^ base * 0x10001u + OPAQUE_ZERO);
     precise f16vec2 codes = biased - float16_t((is_high ? 64 : HAS_NIBBLES ? 1024 : 1152) + quant_layout().center);
     return codes;
 }

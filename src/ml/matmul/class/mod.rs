@@ -6,6 +6,7 @@
 mod nvidia;
 mod other;
 mod software;
+mod tests;
 
 use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
 use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};

@@ -27,6 +27,7 @@ pub static CLASS: Class = Class {
 };
 
 const TILINGS: &[Tiling] = &[
+    quantized(HighLow, [8, 16, 128], [8, 8], [1, 1, 1], [1, 50_000, 1]),
     quantized(Converted, [16, 16, 256], [16, 8], [2, 1, 1], [2, 5000, 1]),
     quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], [2, 5000, 1]),
     floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], [2, 5000, 1]),

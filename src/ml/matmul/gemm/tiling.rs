@@ -20,8 +20,8 @@ const MAX_COMPENSATED_SUMS: u32 = 64;
 /// More fragments than this in a patch of `gemm_shared.comp` would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
 
-/// The fragments that NVIDIA's `mma.sync` takes.
-const MMA_SHAPE: [u32; 3] = [16, 8, 16];
+/// The fragments that NVIDIA's `mma.sync` takes, and two of them side by side.
+const MMA_SHAPES: [[u32; 3]; 2] = [[16, 8, 16], [16, 16, 16]];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
@@ -130,7 +130,8 @@ impl Tiling {
         matches!(self.kernel, Kernel::Direct(_)) && hardware.class.has_mma_layout && hardware.caps.subgroup_size() == 32
     }
 
-    /// The largest listed shape that multiplies its operands into `f32` sums, and that its kernel can take.
+    /// A listed shape that multiplies its operands into `f32` sums, and that its kernel can take: the instruction's own if
+    /// fragments are filled from registers, and otherwise the largest.
     pub fn fragment(&self, shape: &Shape, hardware: Hardware) -> Option<MatrixShape> {
         let operand = if self.operand_type(shape)? == DType::Bf16 { NumberType::Bf16 } else { NumberType::F16 };
         let most_rows = if self.kernel == Kernel::Shared { 32 } else { 16 };
@@ -138,9 +139,11 @@ impl Tiling {
             [a, b, c, result] == [operand, operand, NumberType::F32, NumberType::F32]
                 && [m, n, k].iter().all(|side| [8, 16, 32].contains(side))
                 && m <= most_rows
-                && (!self.has_mma_layout(hardware) || [m, n, k] == MMA_SHAPE)
+                && (!self.has_mma_layout(hardware) || MMA_SHAPES.contains(&[m, n, k]))
         };
-        hardware.caps.matrix_shapes().iter().copied().filter(suits).max_by_key(|shape| shape.m * shape.n * shape.k)
+        let listed = hardware.caps.matrix_shapes().iter().copied().filter(suits);
+        let volume = |shape: &MatrixShape| shape.m * shape.n * shape.k;
+        if self.has_mma_layout(hardware) { listed.min_by_key(volume) } else { listed.max_by_key(volume) }
     }
 
     /// How it takes A and B.

@@ -1,0 +1,90 @@
+//! Every class gives a sound plan for any shape, on devices that are only described.
+
+#![cfg(test)]
+
+use super::{Class, Hardware, nvidia, other, software};
+use crate::ml::DType::{Bf16, F16, F32, Iq2S, Q4K, Q8_0};
+use crate::ml::matmul::Precision;
+use crate::ml::matmul::gemm::tiling::Kernel;
+use crate::ml::matmul::plan::Plan;
+use crate::ml::matmul::shape::{Shape, Size, Storage};
+use crate::{Caps, Limit, MatrixShape, NumberType};
+use fastrand::Rng;
+
+/// A device with every feature, and with fragments of this M, N and K.
+fn strong(subgroup: u32, shared_bytes: u64, [m, n, k]: [u32; 3]) -> Caps {
+    let limit = |limit| if limit == Limit::SharedMemorySize { shared_bytes } else { 1024 };
+    let mut caps = Caps::new(limit, |_| true, [65_535; 3], [1024; 3], subgroup);
+    let sums = NumberType::F32;
+    let shape = |a| MatrixShape { m, n, k, a, b: a, c: sums, result: sums, saturating: false };
+    caps.matrix_shapes = vec![shape(NumberType::F16), shape(NumberType::Bf16)];
+    caps
+}
+
+/// The least that Vulkan allows.
+fn weak() -> Caps {
+    let limit = |limit| if limit == Limit::SharedMemorySize { 16 << 10 } else { 128 };
+    Caps::new(limit, |_| false, [65_535; 3], [128; 3], 32)
+}
+
+fn random_shape(rng: &mut Rng) -> Shape {
+    let mut side = |most_bits: u32| (rng.f32() * most_bits as f32).exp2() as usize;
+    let mut size = Size { batches: side(6), rows: side(13), columns: side(17), depth: side(18) };
+    let [a, b] = [&[F32, F16, Bf16][..], &[F32, F16, Bf16, Q8_0, Q4K, Iq2S]].map(|all| all[rng.usize(..all.len())]);
+    size.depth = size.depth.next_multiple_of(b.block_len());
+    let precision = [Precision::Exact, Precision::Mixed, Precision::F16, Precision::Bf16][rng.usize(..4)];
+    let [a, b] = [a, b].map(|dtype| Storage::contiguous(dtype, size.depth));
+    Shape {
+        gated: rng.bool(),
+        experts: rng.bool().then(|| rng.usize(1..=256)),
+        is_decoding: rng.bool(),
+        ..Shape::plain(size, a, b, precision)
+    }
+}
+
+#[test]
+fn every_shape_has_a_plan_whose_shares_cover_all_of_k() {
+    let devices: [(&Class, _); 7] = [
+        (&nvidia::CLASS, strong(32, 48 << 10, [16, 8, 16])),
+        (&other::CLASS, strong(64, 64 << 10, [16, 16, 16])),
+        (&other::CLASS, strong(16, 64 << 10, [8, 16, 16])),
+        (&software::CLASS, strong(8, 32 << 10, [8, 8, 8])),
+        (&nvidia::CLASS, weak()),
+        (&other::CLASS, weak()),
+        (&software::CLASS, weak()),
+    ];
+    let mut rng = Rng::with_seed(1);
+    for (class, caps) in &devices {
+        for _ in 0..500 {
+            let (shape, hardware) = (random_shape(&mut rng), Hardware { class, caps, units: rng.usize(1..200) });
+            let ranked = Plan::ranked(&shape, hardware);
+            assert!(!ranked.is_empty(), "{shape:?}");
+            for (plan, estimate) in ranked {
+                assert!(plan.suits(&shape, hardware) && estimate.is_normal(), "{plan} for {shape:?}");
+                let Plan::Gemm(gemm) = plan else { continue };
+                let parts = gemm.partition(&shape, shape.size, shape.experts, hardware);
+                assert!(parts.shares * parts.split_steps >= parts.split_tiles * parts.steps, "{plan}: {parts:?}");
+                assert!(parts.split_steps * gemm.tiling.depth as usize <= class.max_workgroup_depth, "{parts:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
+    let (matrices, mut integers) = (strong(32, 48 << 10, [16, 8, 16]), strong(32, 48 << 10, [16, 8, 16]));
+    integers.matrix_shapes.clear();
+    for class in [&nvidia::CLASS, &other::CLASS] {
+        for rows in [9, 16, 33, 64] {
+            let size = Size { batches: 1, rows, columns: 14_336, depth: 4096 };
+            let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.depth));
+            let shape = Shape::plain(size, a, b, Precision::Mixed);
+            let kernel = |caps| match Plan::choose(&shape, Hardware { class, caps, units: 80 }) {
+                Some(Plan::Gemm(plan)) => Some(plan.tiling.kernel),
+                _ => None,
+            };
+            assert!(matches!(kernel(&matrices), Some(Kernel::Direct(_))), "{rows} rows");
+            assert!(rows < 32 || kernel(&integers) == Some(Kernel::Runs { integer: true }), "{rows} rows");
+        }
+    }
+}
