@@ -120,7 +120,7 @@ impl Operands {
         let (Case { kind, dtype, rows, .. }, stream) = (self.case, &bench.stream);
         let mut plans = vec![None];
         if bench.is_sweep {
-            let is_for_blocks = |name: &str| name.contains("resident") || name.starts_with("gemv_256_lanes64");
+            let is_for_blocks = |name: &str| name.contains("resident");
             let suits = |name: String| {
                 let has_wide_loads = dtype.block_len() == 32 || !name.contains("wide");
                 name.starts_with("gemv") && is_for_blocks(&name) == dtype.is_quantized() && has_wide_loads

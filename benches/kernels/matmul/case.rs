@@ -17,7 +17,8 @@ const PERIODS: [usize; 2] = [65_521, 1021];
 
 /// In a network each matmul waits for the one before it, and so does the packing of its A. To have that here, calls take
 /// turns between two buffers, in each of which one call's output overlaps the next one's A by this many bytes. That spoils
-/// no more than the first `SPOILED_ROWS` rows, which are not checked. A case with no more rows than that packs nothing.
+/// no more than the first `SPOILED_ROWS` rows, which are not checked. A case with no more rows than that packs nothing,
+/// and its calls wait for one another because all write the same output.
 const OVERLAP: usize = 16;
 const SPOILED_ROWS: usize = 8;
 
@@ -150,6 +151,11 @@ impl Case {
         })
     }
 
+    /// The buffer that a call writes.
+    fn turn(&self, call: usize) -> usize {
+        if self.recipe.sides[0] > SPOILED_ROWS { call % 2 } else { 0 }
+    }
+
     /// Gives `run` the operands and the options of one call.
     fn with_operands<T>(
         &self,
@@ -158,8 +164,8 @@ impl Case {
     ) -> Result<T> {
         let (Recipe { kind, dtypes, sides: [m, n, _], .. }, [a_shape, b_shape, out_shape]) =
             (&self.recipe, self.recipe.shapes());
-        let (b_bytes, mut out) = (self.pool.len() / self.matrices, self.turns[call % 2].share());
-        let a = Tensor::from_bytes(self.turns[(call + 1) % 2].slice(self.a_start..)?, dtypes[0], &a_shape)?;
+        let (b_bytes, mut out) = (self.pool.len() / self.matrices, self.turns[self.turn(call)].share());
+        let a = Tensor::from_bytes(self.turns[1 - self.turn(call)].slice(self.a_start..)?, dtypes[0], &a_shape)?;
         let b = Tensor::from_bytes(
             self.pool.slice(call % self.matrices * b_bytes..)?.slice(..b_bytes)?,
             dtypes[1],
@@ -219,11 +225,12 @@ impl Case {
 
     /// Fills the last call's output with NaN, but for the overlap.
     pub fn poison(&self, stream: &Stream) -> Result<()> {
-        stream.fill(self.turns[(self.calls - 1) % 2].share().slice_mut(..self.a_start)?, 0xff)
+        stream.fill(self.turns[self.turn(self.calls - 1)].share().slice_mut(..self.a_start)?, 0xff)
     }
 
     pub fn check(&self, stream: &Stream) -> Outcome {
-        let (Recipe { name, dtypes, sides: [_, n, k], .. }, out) = (&self.recipe, &self.turns[(self.calls - 1) % 2]);
+        let (Recipe { name, dtypes, sides: [_, n, k], .. }, out) =
+            (&self.recipe, &self.turns[self.turn(self.calls - 1)]);
         // A sum is about a third of √K, and anything but a matmul in `f32` rounds something to 16 bits.
         let unit = match dtypes[1] {
             DType::F32 => 1e-5,

@@ -33,56 +33,18 @@ pub fn run(bench: &Bench) -> Outcome {
 
     let mut runs = Vec::new();
     for case in &cases {
-        let plans = if bench.is_sweep {
-            case.plans(&bench.stream, std::env::var("SLACK").map_or(SWEPT_SLACK, |v| v.parse().unwrap()))?
-                .into_iter()
-                .map(Some)
-                .collect()
-        } else {
-            vec![None]
-        };
+        let plans =
+            if bench.is_sweep { case.plans(stream, SWEPT_SLACK)?.into_iter().map(Some).collect() } else { vec![None] };
         runs.extend(plans.into_iter().map(|plan| (case, plan)));
     }
-    if let Ok(only) = std::env::var("PLANS") {
-        runs.retain(|(_, plan)| only.split(',').any(|part| plan.unwrap().to_string().contains(part)));
-    } // HACK
     // A failure shows again when its plan is timed. Holding the kernels keeps their pipelines.
     let _kernels = in_parallel(&runs, |&(case, plan)| stream.compile(|stream| case.queue(stream, 0, plan)));
 
-    // HACK start
-    if let Ok(path) = std::env::var("PROBE") {
-        let kernel =
-            unsafe { lapilli::Module::new(stream.device(), "probe", &std::fs::read(path)?)? }.kernel("main", &[])?;
-        let mut o = stream.zeros::<u32>(4096)?;
-        unsafe { stream.launch(&kernel).args(&[lapilli::Arg::write(&mut o)]).dispatch(1)? };
-        let o = stream.to_vec(&o)?;
-        for m in 0..4 {
-            for lane in [0, 1, 2, 4, 5, 16, 31] {
-                let r = &o[m * 512 + lane * 16..][..16];
-                eprintln!("m{m} lane {lane} {:02x?}", &r[..r[15] as usize]);
-            }
-        }
+    // The GPU has slowed its clock while the host compiled.
+    if let Some(&(case, _)) = runs.first().filter(|_| bench.is_sweep) {
+        let graph = case.record(stream, None)?;
+        bench.time(|stream| stream.replay(&graph).map(drop))?;
     }
-    if std::env::var("STATS").is_ok() {
-        let mut seen = std::collections::HashSet::new();
-        let list: Vec<_> = runs
-            .iter()
-            .zip(&_kernels)
-            .filter(|((case, plan), _)| {
-                plan.is_some_and(|plan| plan.to_string().ends_with("whole") && seen.insert((case.recipe.dtypes, plan)))
-            })
-            .filter_map(|((case, plan), k)| {
-                Some((format!("{}/{}", case.recipe.name, plan.unwrap()), k.as_ref().ok()?.last()?.clone()))
-            })
-            .collect();
-        in_parallel(&list, |(name, k)| {
-            eprintln!(
-                "STAT {name} {}",
-                k.statistics().unwrap().iter().map(|s| s.to_string()).collect::<Vec<_>>().join(", ")
-            )
-        });
-    }
-    // HACK end
     for (case, plan) in runs {
         let name = &case.recipe.name;
         if let Some(plan) = plan {
@@ -112,9 +74,7 @@ fn time_on_device(bench: &Bench, case: &Case, plan: MatmulPlan) -> Outcome<f64> 
     let graph = case.record(stream, Some(plan))?;
     case.poison(stream)?;
     bench.wake(|stream| stream.replay(&graph).map(drop))?;
-    if let Err(e) = case.check(stream) {
-        eprintln!("WRONG {plan} {e}");
-    } // HACK
+    case.check(stream)?;
     let least = stream.measure(&graph, 2)?.into_iter().min().unwrap_or_default();
     Ok(1e6 * least.as_secs_f64() / case.calls as f64)
 }

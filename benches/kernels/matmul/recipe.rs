@@ -111,8 +111,16 @@ pub fn all() -> Vec<Recipe> {
         |weights, rows| Recipe::cold(format!("matmul_{}_rows{rows}", name(weights)), weights, [rows, 14_336, 4096]);
     all.extend([1, 2, 4, 8, 16, 32, 64, 128].map(|rows| batch(Q4K, rows)));
     all.extend([Q6K, Q8_0, Iq4Xs, Mxfp4].into_iter().flat_map(|weights| [8, 64].map(|rows| batch(weights, rows))));
+    let batch_of = |weights, sides @ [m, n, k]: [usize; 3]| {
+        Recipe::cold(format!("batch_{}_{m}x{n}x{k}", name(weights)), weights, sides)
+    };
     for [n, k] in [[1024, 4096], [4096, 4096], [4096, 14_336]] {
-        all.extend([2, 8, 16, 64].map(|m| Recipe::cold(format!("batch_q4_k_{m}x{n}x{k}"), Q4K, [m, n, k])));
+        all.extend([1, 2, 4, 8, 16, 64].map(|m| batch_of(Q4K, [m, n, k])));
+        all.extend([1, 4].map(|m| batch_of(Q6K, [m, n, k])));
+    }
+    // Those of Llama 3.2 1B.
+    for [n, k] in [[512, 2048], [2048, 2048], [16_384, 2048], [2048, 8192]] {
+        all.extend([1, 4].map(|m| batch_of(Q8_0, [m, n, k])));
     }
     all.extend([2, 8, 32].map(|rows| batch(F16, rows)));
     let renamed = |suffix: &str, recipe: Recipe| Recipe { name: format!("{}_{suffix}", recipe.name), ..recipe };
