@@ -44,7 +44,7 @@ impl<'a> Attention<'a> {
         Self { is_causal, ..self }
     }
 
-    /// Adds floats to the scores, where −∞ hides a key. The mask has a column for each key, and its other axes broadcast
+    /// Adds floats to the scores, where −∞ masks a key. The mask has a column for each key, and its other axes broadcast
     /// to the query's batch, heads and rows.
     pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
         Self { mask: Some(mask.into()), ..self }
@@ -80,7 +80,7 @@ impl<'a> Attention<'a> {
 /// the keys and the values alike, with any strides but along its last axis.
 ///
 /// Sums are `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the weights to the
-/// type of a 16-bit cache. All values within the length must be finite, hidden ones too.
+/// type of a 16-bit cache. A masked key has a weight of zero, and as in PyTorch, zero times an infinite or NaN value is NaN.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Attention, Tensor, TensorMut}};
