@@ -113,6 +113,12 @@ mat2x4 scaled_octet(uint round, uint i) {
     return values * row_scale(row_peaks[item_of(round).line + 8u * i]);
 }
 
+// Widens two f16 that were just rounded from f32. Compilers drop such a round trip when they can see it, and the rounding
+// error would then seem to be zero.
+vec2 widen_rounded(uint pair) {
+    return vec2(unpackFloat2x16(pair ^ OPAQUE_ZERO));
+}
+
 // What `narrow` rounded off, given its result.
 mat2x4 low_halves(mat2x4 values, uvec4 high) {
     EACH(i, 2u) {

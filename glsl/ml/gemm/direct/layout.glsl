@@ -55,12 +55,6 @@ uint existing_step(Tile tile, uint step) {
 #define OperandPair f16vec2
 #endif
 
-// Widens two f16 that were just rounded from f32. Compilers drop such a round trip when they can see it, and the rounding
-// error would then seem to be zero.
-vec2 widen_rounded(uint pair) {
-    return vec2(unpackFloat2x16(pair ^ OPAQUE_ZERO));
-}
-
 // In MMA_LAYOUT, lane `4 g + q` holds elements `2 q` and `2 q + 8` along K, each with the next. `words` has those of
 // lines `g` and `g + 8` of A in the order (g, 2q), (g + 8, 2q), (g, 2q + 8), (g + 8, 2q + 8).
 // That is the order of the instruction's registers. The driver numbers a fragment's elements line by line.

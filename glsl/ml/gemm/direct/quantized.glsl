@@ -33,21 +33,30 @@ struct HalfRun {
 };
 
 // With codes this small, rounding the scale and the offset to a common grid makes the high part of each weight exact.
-// Larger ones have no offset, and a fused multiply-add gives the rounding error of their product.
+// Larger codes have no offset. The other three values of their `HalfRun` are pieces that add up to the scale.
 #define SPLITS_ON_GRID (quant_layout().reach <= 16u)
+
+// Its product with any code is exact in f16.
+float first_four_bits(float value) {
+    return uintBitsToFloat(floatBitsToUint(value) + 0x80000u & 0xfff00000u);
+}
 
 HalfRun half_run(QuantRun run) {
     vec2 factors = WEIGHT_SCALE * vec2(run.scale, centered_offset(run));
     bool is_too_small = quant_layout().kind == WIDE_RANGE && factors.x < 1.0 / 16777216.0;
     if (is_too_small && run.codes != uvec4(0)) factors.x = NOT_A_NUMBER;
     if (!HIGH_LOW) return HalfRun(run.codes, f16vec2(factors), f16vec2(0));
+    if (!SPLITS_ON_GRID) {
+        precise float first = first_four_bits(factors.x), second = first_four_bits(factors.x - first);
+        precise float third = factors.x - first - second;
+        return HalfRun(run.codes, f16vec2(factors.x, first), f16vec2(second, third));
+    }
 
     // Adding and subtracting 1.5 · 2^13 times the weights' binade rounds to the spacing of f16 there.
     float binade = uintBitsToFloat(floatBitsToUint(1.01 * WEIGHT_SCALE * quant_bound(run)) & INFINITY_BITS);
     precise vec2 on_grid = fma(vec2(binade), vec2(-12288.0), fma(vec2(binade), vec2(12288.0), factors));
-    f16vec2 high = f16vec2(SPLITS_ON_GRID ? on_grid : factors);
-    precise vec2 rest = factors - (SPLITS_ON_GRID ? on_grid : widen_rounded(packFloat2x16(high)));
-    return HalfRun(run.codes, high, f16vec2(rest));
+    precise vec2 rest = factors - on_grid;
+    return HalfRun(run.codes, f16vec2(on_grid), f16vec2(rest));
 }
 
 // Whether the codes are unsigned and fit four bits. Both runs of a pair then share their words, as they do in memory.
@@ -70,7 +79,8 @@ uint scale_codes(HalfRun run, f16vec2 codes, bool is_low) {
     precise f16vec2 weights;
     if (quant_layout().kind == HAS_OFFSET) weights = fma(codes, factors.xx, factors.yy);
     else if (SPLITS_ON_GRID || !is_low) weights = codes * factors.xx;
-    else weights = fma(codes, run.low.xx, fma(codes, run.high.xx, -(codes * run.high.xx)));
+    // What the high part lost to rounding. Vulkan lets `fma` round twice, so the larger products must be exact.
+    else weights = fma(codes, run.low.yy, fma(codes, run.low.xx, fma(codes, run.high.yy, -(codes * run.high.xx))));
     return packFloat2x16(weights);
 }
 
