@@ -73,7 +73,7 @@ void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
     EACH(i, PATCH_HEIGHT) {
         // Most experts fill only part of a tile.
         if (EXPERTS && i >= BAND_HEIGHT && OWN_DOWN * PATCH_ROWS + i * FRAGMENT_ROWS >= tile.height) continue;
-        EACH_OR_ROLLED(step, OCTET_STEPS) {
+        EACH(step, OCTET_STEPS) {
             Left left = load_left(stage, chunk % PART_CHUNKS, octet, i, step);
             EACH(j, PATCH_WIDTH) {
                 if (is_low) low_sums[i][j] = coopMatMulAdd(left, rights[step][j], low_sums[i][j]);
@@ -84,7 +84,7 @@ void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
 }
 
 void multiply_chunk(Tile tile, uint step, uint stage, uint chunk) {
-    EACH_OR_ROLLED(octet, 2u) {
+    EACH(octet, 2u) {
         multiply(tile, stage, chunk, octet, false);
 #ifdef WEIGHTS_QUANTIZED
         if (HIGH_LOW) multiply(tile, stage, chunk, octet, true);
@@ -107,7 +107,7 @@ void sum_part(Tile tile, uint step, uint part, inout uint stage) {
     if (PARTS > 1u && part == 0u) load_weights(tile, step + TILE_DEPTH);
 #endif
     if (STAGES == 1u) barrier();
-    EACH_OR_ROLLED(chunk, PART_CHUNKS) multiply_chunk(tile, step, stage, part * PART_CHUNKS + chunk);
+    EACH(chunk, PART_CHUNKS) multiply_chunk(tile, step, stage, part * PART_CHUNKS + chunk);
     if (STAGES == 2u) stage = STAGE - stage;
 }
 

@@ -11,7 +11,5 @@ layout(constant_id = 26) const uint STAGES = 1u;
 layout(constant_id = 28) const bool ROLLED = false;
 
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < (count); i++)
-// The same, but if ROLLED the compiler does not know the count, and so cannot unroll the loop.
-#define EACH_OR_ROLLED(i, count) EACH(i, ROLLED ? (count) + OPAQUE_ZERO : (count))
 
 #endif
