@@ -10,10 +10,14 @@ mod tests;
 
 use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
 use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
+use crate::ml::DType;
 use crate::ml::device::is_software;
 use crate::{Caps, Device};
 
 const NVIDIA_VENDOR_ID: u32 = 0x10de;
+
+/// The part of the shorter of two overlapping activities that the longer does not hide.
+const EXPOSED_SHARE: f32 = 0.1;
 
 #[derive(Debug)]
 pub struct Class {
@@ -46,15 +50,43 @@ pub struct Costs {
     pub workgroup: f32,
     /// Finishing one sum.
     pub output: f32,
-    /// Storing one sum of a split tile, or loading it again.
+    /// Converting one element of A from `f32` in a GEMM's loop.
+    pub conversion: f32,
+    /// What a weight adds to a GEMM if its blocks are not aligned for the widest loads.
+    pub unaligned_weight: f32,
+    /// Storing one sum of a split tile, and loading it again.
     pub partial: f32,
-    /// Finding the last workgroup of a split tile.
+    /// Finding the last workgroup of a split tile, and what each sum of that tile's shares then takes it.
     pub arrival: f32,
-    /// What each vector adds to a GEMV of any size.
-    pub gemv_vector: f32,
-    /// A GEMV's multiply-adds in a nanosecond.
-    pub float_gemv_rate: f32,
-    pub quantized_gemv_rate: f32,
+    pub merged_sum: f32,
+    /// What stream-K adds if a workgroup's share spans two tiles.
+    pub second_tile: f32,
+    pub gemv: GemvCosts,
+}
+
+#[derive(Debug)]
+pub struct GemvCosts {
+    /// Multiply-adds in a nanosecond.
+    pub float_rate: f32,
+    pub quantized_rate: f32,
+    /// Decoding one weight, with an ordinary decoder and with a costly one.
+    pub decoding: [f32; 2],
+    /// Loading one element of a vector, which every workgroup does.
+    pub staging: f32,
+    /// Reducing and finishing one sum.
+    pub output: f32,
+}
+
+impl Costs {
+    /// The time in which one compute unit reads or writes that many elements.
+    pub fn moving(&self, dtype: DType, elements: f32) -> f32 {
+        elements * dtype.block_bytes() as f32 / dtype.block_len() as f32 / self.bandwidth
+    }
+
+    /// A dispatch whose arithmetic and whose memory traffic would each take that long alone. They mostly overlap.
+    pub fn kernel(&self, computing: f32, moving: f32) -> f32 {
+        self.dispatch + computing.max(moving) + EXPOSED_SHARE * computing.min(moving)
+    }
 }
 
 /// The thresholds by which a GEMV picks its teams.
@@ -63,7 +95,7 @@ pub struct GemvRules {
     /// Whether each lane takes whole rows, where those are short and fill a workgroup.
     pub prefers_whole_rows: bool,
     /// For each compute unit: the invocations that it holds, those that keep it busy, and those that stride through the
-    /// rows of a quantized matrix.
+    /// rows of a quantized matrix if teams take four rows each.
     pub unit_invocations: usize,
     pub filling_invocations: usize,
     pub striding_invocations: u32,

@@ -2,6 +2,7 @@
 //!
 //! [`Kernel`](tiling::Kernel) lists the four kernels. All of them share one way to find their tiles, to split K and to finish.
 
+mod estimate;
 mod job;
 mod operand;
 mod pack;

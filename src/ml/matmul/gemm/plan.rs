@@ -1,4 +1,4 @@
-//! A GEMM's tiling and schedule, and an estimate of their time.
+//! A GEMM's tiling and schedule.
 
 #![forbid(unsafe_code)]
 
@@ -7,7 +7,7 @@ use super::tiling::Tiling;
 use crate::ml::device::can_hand_over;
 use crate::ml::matmul::Hardware;
 use crate::ml::matmul::experts::Grouping;
-use crate::ml::matmul::shape::{Shape, Size, Storage};
+use crate::ml::matmul::shape::{Shape, Size};
 use std::fmt;
 
 /// The ways to split K that are tried.
@@ -50,12 +50,12 @@ impl Plan {
         hardware.class.tilings.iter().flat_map(move |tiling| schedules.map(|schedule| Self { tiling, schedule }))
     }
 
-    fn tiles_across(&self, shape: &Shape, columns: usize) -> usize {
+    pub(super) fn tiles_across(&self, shape: &Shape, columns: usize) -> usize {
         columns.div_ceil((self.tiling.columns >> u32::from(shape.gated && self.tiling.fuses_gate())) as usize)
     }
 
     /// The tiles of a piece. With experts, it is the most that any routing fills.
-    fn tiles(&self, shape: &Shape, Size { batches, rows, columns, .. }: Size, experts: Option<usize>) -> usize {
+    pub(super) fn tiles(&self, shape: &Shape, Size { batches, rows, columns, .. }: Size, experts: Option<usize>) -> usize {
         let down = match experts {
             Some(experts) => Grouping::max_tiles(batches * rows, experts, self.tiling.rows),
             None => batches.saturating_mul(rows.div_ceil(self.tiling.rows as usize)),
@@ -70,68 +70,6 @@ impl Plan {
         let schedule = if is_unstable { Schedule::Whole } else { self.schedule };
         schedule.partition(self.tiling, self.tiles(shape, size, experts), size.depth, hardware)
     }
-
-    /// In nanoseconds.
-    pub fn estimate(&self, shape: &Shape, hardware: Hardware) -> f32 {
-        let (tiling, costs, units) = (self.tiling, &hardware.class.costs, hardware.units as f32);
-        let Size { batches, rows, columns, depth } = shape.size;
-        let (matrices, tiles) = match shape.experts {
-            None => (batches as f32, self.tiles(shape, shape.size, None)),
-            Some(experts) => {
-                let (used, down) = even_routing(batches * rows, experts, tiling.rows);
-                (used, down * self.tiles_across(shape, columns))
-            }
-        };
-        let partition = self.schedule.partition(tiling, tiles, depth, hardware);
-        let all_rows = batches as f32 * rows as f32;
-        let elements = [all_rows, matrices * columns as f32].map(|lines| lines * depth as f32);
-        let bytes = |storage: Storage, elements: f32| {
-            elements * storage.dtype.block_bytes() as f32 / storage.dtype.block_len() as f32
-        };
-
-        // The unit with the most workgroups sets the time.
-        let wave_time = |workgroups: usize, steps: usize| {
-            let on_unit = workgroups.div_ceil(hardware.units);
-            let rounds = on_unit.div_ceil(tiling.speed.resident as usize) as f32;
-            let tile = (tiling.rows * tiling.columns) as f32;
-            let work = tile * (steps as f32 * tiling.depth as f32 / tiling.speed.rate as f32 + costs.output);
-            on_unit as f32 * work + rounds * (steps as f32 * tiling.speed.latency as f32 + costs.workgroup)
-        };
-        let summing = wave_time(partition.shares, partition.split_steps)
-            + wave_time(tiles - partition.split_tiles, partition.steps);
-        let gates = shape.weight_lines() as f32 / columns as f32;
-        let fused_gates = if tiling.fuses_gate() { gates } else { 1.0 };
-        let reading =
-            (bytes(shape.a, elements[0]) + fused_gates * bytes(shape.b, elements[1])) / (costs.bandwidth * units);
-        let mut time = costs.dispatch + summing.max(reading);
-
-        if partition.is_split() {
-            let share = (tiling.rows as usize).min(rows * if shape.experts.is_some() { batches } else { 1 })
-                * tiling.columns as usize;
-            let shares_of_tile = partition.shares as f32 / partition.split_tiles as f32;
-            time += (partition.shares * share) as f32 * costs.partial / units;
-            time += if partition.merges_in_place {
-                costs.arrival + shares_of_tile * share as f32 * costs.partial
-            } else {
-                costs.dispatch
-            };
-        }
-        let packed = [shape.a, shape.b].into_iter().zip(elements).zip(tiling.intended(shape));
-        let packing = packed.filter_map(|((storage, elements), intended)| {
-            Some(bytes(storage, elements) + elements * intended.packed_as?.block_bytes() as f32)
-        });
-        let preparing = packing.reduce(|a, b| a + b).or(shape.experts.map(|_| 0.0));
-        time += preparing.map_or(0.0, |bytes| costs.dispatch + bytes / (costs.bandwidth * units));
-        time * gates / fused_gates + costs.dispatch * (u32::from(shape.has_norm) + shape.later_steps) as f32
-    }
-}
-
-/// The experts that are expected to be chosen at all, and their tiles, if every expert is as likely as any other.
-fn even_routing(choices: usize, experts: usize, tile_rows: u32) -> (f32, usize) {
-    let used = experts as f32 * (1.0 - (1.0 - 1.0 / experts as f32).powf(choices as f32));
-    // An expert's last tile is half full on average, unless it has only the one.
-    let tiles_each = (choices as f32 / used / tile_rows as f32 + 0.45).max(1.0);
-    (used, (used * tiles_each).ceil() as usize)
 }
 
 impl fmt::Display for Plan {

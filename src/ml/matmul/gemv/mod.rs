@@ -38,10 +38,15 @@ fn vectors(shape: &Shape) -> usize {
 pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
     let (costs, dtype, vectors) = (&hardware.class.costs, shape.b.dtype, vectors(shape));
     let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
-    let weights = passes * shape.weight_lines() as f32 * shape.size.depth as f32 / hardware.units as f32;
-    let reading = weights * dtype.block_bytes() as f32 / dtype.block_len() as f32 / costs.bandwidth;
-    let rate = if dtype.is_quantized() { costs.quantized_gemv_rate } else { costs.float_gemv_rate };
-    costs.dispatch + costs.gemv_vector * vectors as f32 + reading.max(weights * vectors as f32 / rate)
+    let (vectors, depth) = (vectors as f32, shape.size.depth as f32);
+    let rows = passes * shape.weight_lines() as f32 / hardware.units as f32;
+    let for_each_weight = if dtype.is_quantized() {
+        costs.gemv.decoding[usize::from(dtype.format().has_costly_decoder)] + vectors / costs.gemv.quantized_rate
+    } else {
+        vectors / costs.gemv.float_rate
+    };
+    let summing = rows * (depth * for_each_weight + vectors * costs.gemv.output);
+    costs.kernel(vectors * depth * costs.gemv.staging + summing, costs.moving(dtype, rows * depth))
 }
 
 enum Kernel {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::vectors;
+use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
 use crate::ml::matmul::shape::Shape;
 use crate::ml::matmul::{Hardware, Precision};
@@ -17,6 +18,9 @@ const SUMS_BYTES: u64 = 128 * 24;
 
 /// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
+
+/// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
+const LONG_VECTOR_PAIRS: usize = 256;
 
 /// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
 /// second figure is used.
@@ -56,39 +60,58 @@ impl Tiling {
         if rules.prefers_whole_rows && rows >= 4 * plain.workgroup as usize && loads <= 1024 {
             return Self { lanes: 1, rows: 4, steps: 1, ..plain };
         }
-        // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
-        let widest = if vectors > 1 && rows >= 2 * rules.plentiful_rows { 32 } else { 128 };
-        if !dtype.is_quantized() {
-            // A GEMV that is resident all at once only waits, and least with a lane for each packet.
-            let lanes = at_most(loads, 256);
-            if vectors == 1 && rows / 2 <= rules.unit_invocations * units / lanes as usize {
-                return Self { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
-            }
-            // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
-            let shares = (shape.has_norm || vectors > 1) && rows >= rules.plentiful_rows;
-            let steps = if vectors > 1 { 2 } else { 4 - u32::from(shape.has_norm) };
-            let lanes = at_most(loads.div_ceil(steps as usize), widest);
-            return Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain };
+        if dtype.is_quantized() {
+            return Self::for_quantized(shape, rules, rules.filling_invocations * units, rows);
         }
+        // A GEMV that is resident all at once only waits, and least with a lane for each packet.
+        let lanes = at_most(loads, 256);
+        if vectors == 1 && rows / 2 <= rules.unit_invocations * units / lanes as usize {
+            return Self { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
+        }
+        // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
+        let shares = (shape.has_norm || vectors > 1) && rows >= rules.plentiful_rows;
+        // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
+        let widest = if vectors > 1 && rows >= 4 * rules.plentiful_rows { 32 } else { 128 };
+        let steps = if vectors > 1 { 2 } else { 4 - u32::from(shape.has_norm) };
+        let lanes = at_most(loads.div_ceil(steps as usize), widest);
+        Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain }
+    }
 
-        // A costly decoder needs more invocations in flight to hide its instructions, and so each gets fewer rows.
-        let (format, is_single) = (dtype.format(), vectors == 1);
-        let (most_rows, resident) = match format.has_costly_decoder && is_single {
-            true => (2, 2 * rules.striding_invocations),
-            false => (4, rules.striding_invocations),
+    /// Reductions cost instructions, so this takes the narrowest team with which `all_rows` weight rows make the `filling`
+    /// invocations that keep the device busy.
+    fn for_quantized(shape: &Shape, rules: &GemvRules, filling: usize, all_rows: usize) -> Self {
+        let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
+        let (format, is_long) = (dtype.format(), loads * vectors >= LONG_VECTOR_PAIRS);
+        let suits = |&(lanes, rows): &(u32, u32)| {
+            let keeps_lanes_busy = lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
+            keeps_lanes_busy
+                && match (lanes, rows) {
+                    // A costly decoder needs more invocations in flight to hide its instructions.
+                    (_, 4) if format.has_costly_decoder => false,
+                    (16, _) => !format.has_large_codebook(),
+                    // Each vector has a reduction of its own.
+                    (64, 2) => vectors == 1 || all_rows < rules.plentiful_rows,
+                    (64, 4) => vectors == 1 && is_long,
+                    (32, 4) => vectors == 1,
+                    _ => true,
+                }
         };
-        // Reductions cost instructions, so teams are the narrowest that fill the device, or else the widest that leave few
-        // lanes idle.
-        let narrowest = if format.has_costly_decoder || format.has_large_codebook() { 32 } else { 16 };
-        let is_busy = |&lanes: &u32| lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
-        let fills = |&lanes: &u32| rows / 4 >= rules.filling_invocations * units / lanes as usize;
-        let mut teams = [16, 32, 64].into_iter().filter(|lanes| (narrowest..=widest).contains(lanes)).filter(is_busy);
-        let lanes = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or(at_most(loads, 32));
+        let fills = |&(lanes, rows): &(u32, u32)| all_rows / rows as usize >= filling / lanes as usize;
+        let mut teams = [(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)].into_iter().filter(suits);
+        let team @ (lanes, rows) = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or_else(|| {
+            let lanes = at_most(loads, 32);
+            (lanes, if fills(&(lanes, 4)) && !format.has_costly_decoder { 4 } else { 2 })
+        });
         // Each workgroup stages all vectors and the codebook. Where those are large, workgroups are few and wide.
-        let stages_much = loads * vectors >= 256 || format.has_large_codebook();
-        let workgroup = if stages_much { rules.striding_invocations } else { 256 };
-        let rows = if fills(&lanes) { most_rows } else { 2 };
-        Self { workgroup, lanes, rows, resident: Some(resident), wide: dtype == DType::Q8_0, ..plain }
+        let is_wide = (is_long || format.has_large_codebook()) && fills(&team);
+        Self {
+            workgroup: if is_wide { rules.striding_invocations } else { rules.striding_invocations / 2 },
+            lanes,
+            rows,
+            resident: Some(rules.striding_invocations * 4 / rows),
+            wide: dtype == DType::Q8_0,
+            ..Self::PLAIN
+        }
     }
 
     /// Others that may be the fastest.
