@@ -8,7 +8,6 @@
 // @element gate: u8
 
 #ifdef WEIGHTS_BF16
-#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
 #define OPERAND_BF16
 #endif
 #ifdef WEIGHTS_LARGE_CODEBOOK
@@ -50,9 +49,8 @@ Right rights[OCTET_STEPS][PATCH_WIDTH];
 void make_rights(uint chunk, uint octet, bool is_low) {
     if (MMA_LAYOUT) {
         EACH(j, PATCH_WIDTH) {
-            uvec4 first = weight_octet(j * FRAGMENT_PASSES, chunk, octet, is_low);
-            uvec4 last = weight_octet((j + 1u) * FRAGMENT_PASSES - 1u, chunk, octet, is_low);
-            EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? uvec4(first.xy, last.xy) : uvec4(first.zw, last.zw));
+            uvec4 words = weight_octet(j, chunk, octet, is_low);
+            EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? words.xy : words.zw);
         }
         return;
     }

@@ -13,8 +13,8 @@ layout(constant_id = 31) const uint PARTS = 1u;
 // Whether sums keep about 20 bits of both operands rather than 11. Each value is then a high and a low f16, the tile has
 // 8 rows, and its fragments have their low halves as rows 8 to 15.
 layout(constant_id = 32) const bool HIGH_LOW = false;
-// Whether fragments are 16 × 8 × 16, or two of those side by side, and laid out as for NVIDIA's `mma.sync`. They can then be
-// filled from registers. Otherwise B's fragments pass through shared memory that the subgroup has to itself.
+// Whether fragments are 16 × 8 × 16 of f16, and laid out as for NVIDIA's `mma.sync`, so that they can be filled from
+// registers. Otherwise B's fragments pass through shared memory that the subgroup has to itself.
 layout(constant_id = 33) const bool MMA_LAYOUT = false;
 
 const uint SLICE_DEPTH = TILE_DEPTH / SLICES, CHUNKS = SLICE_DEPTH / 64u, PART_CHUNKS = CHUNKS / PARTS;
@@ -25,8 +25,6 @@ const uint PATCH_BANDS = HIGH_LOW ? 1u : PATCH_ROWS / 16u, BANDS = DOWN * PATCH_
 // The fragments in a band, across a patch, and along the 32 elements that four octets make.
 const uint BAND_HEIGHT = 16u / FRAGMENT_ROWS, PATCH_WIDTH = PATCH_COLUMNS / FRAGMENT_COLUMNS;
 const uint OCTET_STEPS = 32u / FRAGMENT_DEPTH;
-// In MMA_LAYOUT, the groups of 8 lines in a fragment of B.
-const uint FRAGMENT_PASSES = FRAGMENT_COLUMNS / 8u;
 // A patch's columns of the output.
 const uint PATCH_OUTPUTS = GATED ? PATCH_COLUMNS / 2u : PATCH_COLUMNS;
 
@@ -47,35 +45,26 @@ uint existing_step(Tile tile, uint step) {
     return min(step, (tile.end - 1u) / TILE_DEPTH * TILE_DEPTH);
 }
 
-#ifdef OPERAND_BF16
-#define OPERAND_PAIR(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
-#define OperandPair bf16vec2
-#else
-#define OPERAND_PAIR(word) unpackFloat2x16(word)
-#define OperandPair f16vec2
-#endif
-
 // In MMA_LAYOUT, lane `4 g + q` holds elements `2 q` and `2 q + 8` along K, each with the next. `words` has those of
-// lines `g` and `g + 8` of A in the order (g, 2q), (g + 8, 2q), (g, 2q + 8), (g + 8, 2q + 8).
+// lines `g` and `g + 8` of A in the order (g, 2q), (g + 8, 2q), (g, 2q + 8), (g + 8, 2q + 8), or those of line `g` of B.
 // That is the order of the instruction's registers. The driver numbers a fragment's elements line by line.
 Left left_from(uvec4 words) {
     Left fragment;
     words = words.xzyw;
     EACH(i, 4u) {
-        OperandPair pair = OPERAND_PAIR(words[i]);
-        fragment[2u * i] = pair.x;
-        fragment[2u * i + 1u] = pair.y;
+        f16vec2 pair = unpackFloat2x16(words[i]);
+        fragment[2u * i] = Operand(pair.x);
+        fragment[2u * i + 1u] = Operand(pair.y);
     }
     return fragment;
 }
 
-// `words` has the two of line `g` of B, and then the two of line `g + 8`, which only a fragment of 16 lines has.
-Right right_from(uvec4 words) {
+Right right_from(uvec2 words) {
     Right fragment;
-    EACH(i, min(2u * FRAGMENT_PASSES, 4u)) {
-        OperandPair pair = OPERAND_PAIR(words[i]);
-        fragment[2u * i] = pair.x;
-        fragment[2u * i + 1u] = pair.y;
+    EACH(i, 2u) {
+        f16vec2 pair = unpackFloat2x16(words[i]);
+        fragment[2u * i] = Operand(pair.x);
+        fragment[2u * i + 1u] = Operand(pair.y);
     }
     return fragment;
 }
@@ -104,10 +93,10 @@ void check_layout() {
     uvec4 words;
     EACH(i, 4u) words[i] = sample_word(LANE / 4u + i % 2u * 8u, LANE % 4u * 2u + i / 2u * 8u);
     Left expected_left = left_from(words);
-    Right expected_right = right_from(words.xzyw);
+    Right expected_right = right_from(words.xz);
     bool differs = false;
     EACH(i, 8u) differs = differs || float(left[i]) != float(expected_left[i]);
-    EACH(i, 4u * FRAGMENT_PASSES) differs = differs || float(right[i]) != float(expected_right[i]);
+    EACH(i, 4u) differs = differs || float(right[i]) != float(expected_right[i]);
     if (differs) layout_differs = true;
 }
 

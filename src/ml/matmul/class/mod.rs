@@ -54,6 +54,8 @@ pub struct Costs {
     pub conversion: f32,
     /// What a weight adds to a GEMM if its blocks are not aligned for the widest loads.
     pub unaligned_weight: f32,
+    /// The latency that `bf16` operands add to each step of `gemm_direct.comp`.
+    pub direct_bf16_step: f32,
     /// Storing one sum of a split tile, and loading it again.
     pub partial: f32,
     /// Finding the last workgroup of a split tile, and what each sum of that tile's shares then takes it.
@@ -159,8 +161,8 @@ const fn runs(integer: bool, tile: [u32; 3], patch_rows: u32, speed: [u32; 3]) -
 
 const fn direct(direct: Direct, tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
     let chunks = tile[2] / direct.slices / 64;
-    assert!((matches!(chunks, 2 | 4) || chunks == 1 && !direct.quantized) && chunks % direct.parts == 0);
-    assert!(if matches!(direct.intake, HighLow) { tile[0] == 8 } else { patch[0] % 16 == 0 });
+    assert!((matches!(chunks, 2 | 4) || chunks == 1 && !direct.quantized) && chunks.is_multiple_of(direct.parts));
+    assert!(if matches!(direct.intake, HighLow) { tile[0] == 8 } else { patch[0].is_multiple_of(16) });
     tiling(Kernel::Direct(direct), tile, patch, stages, speed)
 }
 

@@ -16,6 +16,7 @@ pub static CLASS: Class = Class {
         output: 5.0,
         conversion: 0.0,
         unaligned_weight: 0.0,
+        direct_bf16_step: 0.0,
         partial: 20.0,
         arrival: 100_000.0,
         merged_sum: 20.0,

@@ -39,7 +39,8 @@ impl Plan {
 
         // One dispatch packs the operands and groups the experts' rows.
         let packing = operands.iter().zip(packed_as);
-        let packing = packing.filter_map(|(&(from, elements), to)| Some(moving(to?, elements) + moving(from, elements)));
+        let packing =
+            packing.filter_map(|(&(from, elements), to)| Some(moving(to?, elements) + moving(from, elements)));
         let preparing = packing.reduce(|a, b| a + b).or(shape.experts.map(|_| 0.0));
         let preparing = preparing.map_or(0.0, |time| costs.dispatch + time);
 
@@ -58,13 +59,15 @@ impl Plan {
         let converting = if converts_a { rows * costs.conversion } else { 0.0 };
         let realigning = if realigns_b { columns * costs.unaligned_weight } else { 0.0 };
         let step = tiling.depth as f32 * (rows * columns / tiling.speed.rate as f32 + converting + realigning);
+        let step_latency =
+            tiling.speed.latency as f32 + if is_direct && b == DType::Bf16 { costs.direct_bf16_step } else { 0.0 };
         let outputs = size.batches as f32 * size.rows as f32 * size.columns as f32 / partition.tiles.max(1) as f32;
 
         let waves = |workgroups: usize, steps: usize, overhead: f32| {
             let on_unit = workgroups.div_ceil(hardware.units);
             let rounds = on_unit.div_ceil(tiling.speed.resident as usize);
             let work = steps as f32 * step + outputs * costs.output;
-            let latency = steps as f32 * tiling.speed.latency as f32 + costs.workgroup + overhead;
+            let latency = steps as f32 * step_latency + costs.workgroup + overhead;
             on_unit as f32 * work + rounds as f32 * latency
         };
         let spans_tiles = partition.is_streamed && !partition.steps.is_multiple_of(partition.split_steps);

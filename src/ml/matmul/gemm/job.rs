@@ -198,7 +198,7 @@ impl Job<'_> {
             rolled: hardware.class.is_software,
             subgroup: hardware.caps.subgroup_size(),
             high_low: tiling.is_high_low(),
-            mma_layout: tiling.has_mma_layout(hardware),
+            mma_layout: tiling.has_mma_layout(shape, hardware),
             ..quad_constants(&self.epilogue, size.columns)
         };
         if let Kernel::Direct(direct) = tiling.kernel {

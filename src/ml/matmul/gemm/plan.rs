@@ -55,7 +55,12 @@ impl Plan {
     }
 
     /// The tiles of a piece. With experts, it is the most that any routing fills.
-    pub(super) fn tiles(&self, shape: &Shape, Size { batches, rows, columns, .. }: Size, experts: Option<usize>) -> usize {
+    pub(super) fn tiles(
+        &self,
+        shape: &Shape,
+        Size { batches, rows, columns, .. }: Size,
+        experts: Option<usize>,
+    ) -> usize {
         let down = match experts {
             Some(experts) => Grouping::max_tiles(batches * rows, experts, self.tiling.rows),
             None => batches.saturating_mul(rows.div_ceil(self.tiling.rows as usize)),

@@ -20,8 +20,8 @@ const MAX_COMPENSATED_SUMS: u32 = 64;
 /// More fragments than this in a patch of `gemm_shared.comp` would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
 
-/// The fragments that NVIDIA's `mma.sync` takes, and two of them side by side.
-const MMA_SHAPES: [[u32; 3]; 2] = [[16, 8, 16], [16, 16, 16]];
+/// The fragments that NVIDIA's `mma.sync` takes.
+const MMA_SHAPE: [u32; 3] = [16, 8, 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
@@ -125,13 +125,13 @@ impl Tiling {
         }
     }
 
-    /// Whether it fills its fragments from registers.
-    pub fn has_mma_layout(&self, hardware: Hardware) -> bool {
-        matches!(self.kernel, Kernel::Direct(_)) && hardware.class.has_mma_layout && hardware.caps.subgroup_size() == 32
+    /// Whether it fills its fragments from registers. NVIDIA's driver lists the instruction's shape only for `f16`.
+    pub fn has_mma_layout(&self, shape: &Shape, hardware: Hardware) -> bool {
+        let has_layout = hardware.class.has_mma_layout && hardware.caps.subgroup_size() == 32;
+        has_layout && matches!(self.kernel, Kernel::Direct(_)) && self.operand_type(shape) == Some(DType::F16)
     }
 
-    /// A listed shape that multiplies its operands into `f32` sums, and that its kernel can take: the instruction's own if
-    /// fragments are filled from registers, and otherwise the largest.
+    /// The largest listed shape that multiplies its operands into `f32` sums, and that its kernel can take.
     pub fn fragment(&self, shape: &Shape, hardware: Hardware) -> Option<MatrixShape> {
         let operand = if self.operand_type(shape)? == DType::Bf16 { NumberType::Bf16 } else { NumberType::F16 };
         let most_rows = if self.kernel == Kernel::Shared { 32 } else { 16 };
@@ -139,11 +139,9 @@ impl Tiling {
             [a, b, c, result] == [operand, operand, NumberType::F32, NumberType::F32]
                 && [m, n, k].iter().all(|side| [8, 16, 32].contains(side))
                 && m <= most_rows
-                && (!self.has_mma_layout(hardware) || MMA_SHAPES.contains(&[m, n, k]))
+                && (!self.has_mma_layout(shape, hardware) || [m, n, k] == MMA_SHAPE)
         };
-        let listed = hardware.caps.matrix_shapes().iter().copied().filter(suits);
-        let volume = |shape: &MatrixShape| shape.m * shape.n * shape.k;
-        if self.has_mma_layout(hardware) { listed.min_by_key(volume) } else { listed.max_by_key(volume) }
+        hardware.caps.matrix_shapes().iter().copied().filter(suits).max_by_key(|shape| shape.m * shape.n * shape.k)
     }
 
     /// How it takes A and B.
@@ -252,7 +250,7 @@ impl Tiling {
     fn matrix_kernel_bytes(&self, shape: &Shape, hardware: Hardware) -> Option<u32> {
         let (caps, [rows, columns]) = (hardware.caps, self.patch);
         let features = [Feature::Float16, Feature::Storage16, Feature::FullSubgroups, Feature::SubgroupBallot];
-        let MatrixShape { m, n, k, a, .. } =
+        let MatrixShape { m, n, k, .. } =
             self.fragment(shape, hardware).filter(|_| features.iter().all(|&feature| caps.has(feature)))?;
         let lanes = caps.subgroup_size();
         let Kernel::Direct(Direct { quantized, slices, parts, .. }) = self.kernel else {
@@ -267,13 +265,12 @@ impl Tiling {
         // Four lanes share a line of B, and a gate takes half of a patch.
         let outputs = columns >> u32::from(shape.gated);
         let divides = columns % n == 0 && outputs % (lanes / 4).max(4) == 0 && slices * lanes % (outputs / 4) == 0;
-        let padding = u32::from(!self.has_mma_layout(hardware));
+        let padding = u32::from(!self.has_mma_layout(shape, hardware));
         let stage = self.rows.max(16) * (2 * self.depth / parts + 16 * padding);
         let in_loop = self.stages * stage + padding * self.patches() * columns * 80;
         let strips = self.patches() * 16 * (columns + 4) * 4;
         let codebook = if quantized { shape.b.dtype.codebook_bytes() } else { 0 };
-        (divides && (a != NumberType::Bf16 || caps.has(Feature::Int16)))
-            .then_some(in_loop.max(strips) + codebook + SMALL_SHARED_BYTES)
+        divides.then_some(in_loop.max(strips) + codebook + SMALL_SHARED_BYTES)
     }
 }
 

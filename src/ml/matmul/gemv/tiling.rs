@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::vectors;
+use super::{MAX_VECTORS, vectors};
 use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
 use crate::ml::matmul::shape::Shape;
@@ -65,7 +65,8 @@ impl Tiling {
         }
         // A GEMV that is resident all at once only waits, and least with a lane for each packet.
         let lanes = at_most(loads, 256);
-        if vectors == 1 && rows / 2 <= rules.unit_invocations * units / lanes as usize {
+        let is_resident = rows / 2 <= rules.unit_invocations * units / lanes as usize;
+        if is_resident && (vectors == 1 || rows < rules.plentiful_rows) {
             return Self { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
         }
         // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
@@ -86,8 +87,9 @@ impl Tiling {
             let keeps_lanes_busy = lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
             keeps_lanes_busy
                 && match (lanes, rows) {
-                    // A costly decoder needs more invocations in flight to hide its instructions.
-                    (_, 4) if format.has_costly_decoder => false,
+                    // A costly decoder needs more invocations in flight to hide its instructions, unless the most
+                    // vectors share them.
+                    (_, 4) if format.has_costly_decoder && vectors < MAX_VECTORS => false,
                     (16, _) => !format.has_large_codebook(),
                     // Each vector has a reduction of its own.
                     (64, 2) => vectors == 1 || all_rows < rules.plentiful_rows,
