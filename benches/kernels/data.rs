@@ -11,6 +11,9 @@ use std::{num::NonZero, thread};
 /// Cases that must not find their weights in the cache go round this many bytes of them: five times an H100's cache.
 pub const POOL_BYTES: usize = 256 << 20;
 
+/// The cases whose operands are on the device, and whose pipelines are compiled, at the same time.
+pub const CASES_AT_ONCE: usize = 16;
+
 /// Values between −2 and 2, on the host and on the device.
 pub fn random<T: bytemuck::Pod>(
     bench: &Bench,

@@ -1,7 +1,7 @@
 //! Products of a matrix and a few vectors. Each is timed in a graph, with a barrier after every product.
 
 use crate::blocks::{QUANTIZED, name, random_weights};
-use crate::data::{POOL_BYTES, in_parallel, random, repeated};
+use crate::data::{CASES_AT_ONCE, POOL_BYTES, in_parallel, random, repeated};
 use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::reference;
 use fastrand::Rng;
@@ -56,8 +56,13 @@ pub fn run(bench: &Bench) -> Outcome {
         small(Kind::Normed, 49_152 / shrink, 576),
     ];
     let formats = QUANTIZED.into_iter().step_by(if bench.is_quick { 5 } else { 1 }).map(|dtype| large(dtype, 1, true));
-    for case in formats.chain(cases).filter(|case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep)) {
-        Operands::new(bench, case)?.report(bench)?;
+    let is_wanted = |case: &Case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep);
+    let stream = &bench.stream;
+    for cases in Vec::from_iter(formats.chain(cases).filter(is_wanted)).chunks(CASES_AT_ONCE) {
+        let all = cases.iter().map(|&case| Operands::new(bench, case)).collect::<Outcome<Vec<_>>>()?;
+        // A failure shows again when its case is timed. Holding the graphs keeps their pipelines.
+        let _graphs = in_parallel(&all, |operands| operands.record(stream, None));
+        all.iter().try_for_each(|operands| operands.report(bench))?;
     }
     Ok(())
 }

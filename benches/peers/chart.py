@@ -3,8 +3,8 @@
 
 Usage: chart.py FILE
 
-FILE holds the table that table.py prints, as docs/performance.md does. Every row that has one of those three doing
-the same work is drawn, whoever wins.
+FILE holds the table that table.py prints, as docs/performance.md does. The cases in NAMES are drawn, whoever wins.
+A mean or one member stands for each family of matmuls.
 """
 
 import math
@@ -31,8 +31,13 @@ NAMES = {
     "gelu_64M": "GELU",
     "sum_64M": "Sum",
     "matvec_f16_14336x4096": "Matrix by vector, f16",
-    "matmul_f16_4096": "Matrix product, f16",
-    "matmul_f32_4096": "Matrix product, f32",
+    "matmul_f16_4096": "GEMM, f16, 4,096³",
+    "matmul_f32_4096": "GEMM, f32, 4,096³",
+    "shapes_aligned_mean": "GEMM, 16-bit, mean of 36 shapes",
+    "shapes_odd_mean": "GEMM, odd or f32, mean of 14 shapes",
+    "matmul_q4_k_rows1": "Q4_K layer, 1 token",
+    **{f"matmul_q4_k_rows{rows}": f"Q4_K layer, {rows} tokens" for rows in (8, 16, 64, 128)},
+    "time_matvec_iq2_xs_14336x4096": "IQ2_XS layer, 1 token",
     "conv3x3": "3×3 convolution",
     "softmax_16384x4096": "Softmax",
     "rms_norm_16384x4096": "RMS norm",
@@ -76,7 +81,7 @@ def read(table: str) -> dict[str, set[Row]]:
         match [cell.strip() for cell in line.split("|")]:
             case ["", case, ours, source, theirs, ratio, _, "met" | "missed", ""]:
                 peer, _, way = source.partition(" ")
-                if peer in PEERS and way != "copy_64M":
+                if peer in PEERS and case in NAMES and way != "copy_64M":
                     found[peer].add(Row(float(ratio), case, f"{ours.split()[0]} vs {theirs.replace('us', 'µs')}"))
     return found
 
@@ -91,7 +96,7 @@ def draw(found: dict[str, set[Row]]) -> str:
         for row in sorted(rows, reverse=True):
             length = math.log2(row.ratio) * DOUBLING
             parts += [
-                text(16, y + 10, NAMES.get(row.case, row.case)),
+                text(16, y + 10, NAMES[row.case]),
                 bar(EVEN + min(length, 0), y, abs(length), ROW - 4, WIN if length > 0 else LOSS),
                 text(EVEN + max(length, 0) + 5, y + 10, f"{row.ratio:.{2 if row.ratio < 10 else 1}f}×"),
                 text(WIDTH - 8, y + 10, row.figures, f'text-anchor="end" font-size="11" fill="{LOSS}"'),

@@ -57,7 +57,10 @@ def matmul(dtype: str, layout: str, sides: str) -> Case:
     """The words of a line of shapes.txt."""
     batches, m, n, k = map(int, sides.split("x"))
     lead = (batches,) if batches > 1 else ()
-    shapes = [(*lead, k, m) if layout[0] == "t" else (*lead, m, k), (*lead, n, k) if layout[1] == "t" else (*lead, k, n)]
+    shapes = [
+        (*lead, k, m) if layout[0] == "t" else (*lead, m, k),
+        (*lead, n, k) if layout[1] == "t" else (*lead, k, n),
+    ]
 
     def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return (a.mT if layout[0] == "t" else a) @ (b.mT if layout[1] == "t" else b)
@@ -65,7 +68,9 @@ def matmul(dtype: str, layout: str, sides: str) -> Case:
     return Case(product, shapes, {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float32}[dtype])
 
 
-SHAPES = [line.split() for line in Path(__file__).with_name("shapes.txt").read_text().splitlines() if line[:1].isalpha()]
+SHAPES = [
+    line.split() for line in Path(__file__).with_name("shapes.txt").read_text().splitlines() if line[:1].isalpha()
+]
 N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
@@ -83,7 +88,10 @@ CASES = {
     "matvec_f16_14336x4096": Case(F.linear, [(1, 4096), (14336, 4096)], torch.half, moved=2 * 14336 * 4096),
     "matmul_f16_4096": Case(torch.matmul, [SQUARE] * 2, torch.half, flops=2 * 4096**3),
     "matmul_f32_4096": Case(torch.matmul, [SQUARE] * 2, flops=2 * 4096**3),
-    **{f"matmul_f16_{sides}": matmul("f16", "nt", f"1x{sides}") for sides in ("1x4096x4096", "64x4096x4096", "4096x3072x768")},
+    **{
+        f"matmul_f16_{sides}": matmul("f16", "nt", f"1x{sides}")
+        for sides in ("1x4096x4096", "64x4096x4096", "4096x3072x768")
+    },
     "matmul_f16_tn_768x3072x4096": matmul("f16", "tn", "1x768x3072x4096"),
     **{"_".join(["shape", *words]): matmul(*words[1:]) for words in SHAPES},
     "attention_causal_32x4096x128": Case(

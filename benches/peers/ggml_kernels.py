@@ -3,8 +3,8 @@
 
 Usage: ggml_kernels.py LIBRARY_FOLDER [--quick]
 
-The folder has libggml-base and libggml-vulkan. As in lapilli's benchmark, calls cycle through enough matrices to defeat the
-cache, and each waits for the last because they write the same output. A format that the back end refuses is left out.
+The folder has libggml-base and libggml-vulkan. As in lapilli's benchmark, calls cycle through enough matrices to defeat
+the cache, and each waits for the last because they write the same output. Formats that it refuses are left out.
 """
 
 import ctypes
@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 F32 = 0
-FORMATS = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_K q3_K q4_K q5_K q6_K q1_0 iq1_s iq1_m iq2_xxs iq2_xs iq2_s iq3_xxs iq3_s".split()
-FORMATS += ["iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"]
+FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "q1_0", "tq1_0", "tq2_0"]
+FORMATS += ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
 K = 4096
 POOL_BYTES = 256 << 20
 # The matrix repeats after this many blocks. It is a prime, so that a row from the wrong place shows.
@@ -99,7 +99,7 @@ class Peer:
 
     def time(self, graph: int) -> float:
         """The median seconds of a graph, once the GPU is at its full clock."""
-        samples = []
+        samples: list[float] = []
         while len(samples) < 3 or not self.is_quick and sum(samples[1:]) < 0.15:
             start = time.perf_counter()
             if self.ggml.ggml_backend_graph_compute(self.backend, graph) != 0:

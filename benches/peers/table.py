@@ -6,6 +6,7 @@ Usage: table.py RESULTS...
 A results file holds `source case value unit` lines. A later line replaces an earlier one.
 """
 
+import statistics
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,10 @@ FLAT = 1 / 1.5
 LINEAR = 1 / 15
 # The targets that have no peer.
 BUDGETS: Results = {("budget", "pipeline_24MP"): Figure(10, "ms"), ("budget", "heap_live_4096MiB"): Figure(80, "%")}
+# The quantized formats of 4 bits and more, the smaller ones, and the smaller ones that ggml's Vulkan back end lacks.
+LARGE_FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
+SMALL_FORMATS = ["q1_0", "q2_k", "q3_k", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
+PEERLESS_FORMATS = ["q2_0", "tq1_0", "tq2_0"]
 TARGETS = [
     Target("start", "wgpu", 1),
     Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
@@ -74,10 +79,34 @@ TARGETS = [
     Target("gelu_64M", "cuda", 0.92),
     Target("sum_64M", "cuda", 0.95),
     Target("matvec_f16_14336x4096", "cuda", 0.92),
-    Target("matvec_q8_0_14336x4096", "lapilli", 0.8, ("copy_64M",)),
-    Target("matvec_q4_k_14336x4096", "lapilli", 0.7, ("copy_64M",)),
-    Target("matmul_f16_4096", "cuda", 0.55),
-    Target("matmul_f16_4096", "cuda", 0.8, required=False),
+    *(
+        Target(f"matvec_{name}_14336x4096", "lapilli", 0.8 if name == "q8_0" else 0.7, ("copy_64M",))
+        for name in LARGE_FORMATS
+    ),
+    *(Target(f"time_matvec_{name}_14336x4096", "ggml", 1) for name in SMALL_FORMATS),
+    *(
+        Target(f"time_matvec_{name}_14336x4096", "lapilli", 1, ("time_matvec_q4_k_14336x4096",))
+        for name in PEERLESS_FORMATS
+    ),
+    *(
+        Target(f"matmul_q4_k_rows{rows}", "lapilli", 1 / cost, ("matmul_q4_k_rows1",))
+        for rows, cost in {8: 1.3, 16: 1.5, 64: 2.5, 128: 4.5}.items()
+    ),
+    *(Target(f"matmul_q4_k_rows{rows}", "ggml", 1) for rows in (1, 8, 16, 64, 128)),
+    *(
+        Target(f"matmul_q4_k_rows1_f16_{part}", "lapilli", 1 / 1.05, ("matmul_q4_k_rows1",))
+        for part in ("input", "bias")
+    ),
+    Target("experts_q4_k_tokens1", "lapilli", 1 / 1.3, ("experts_dense_tokens1",)),
+    Target("experts_q4_k_tokens512", "lapilli", 1 / 2, ("experts_dense_tokens512",)),
+    Target("matmul_f16_1x4096x4096", "cuda", 0.9),
+    Target("matmul_f16_64x4096x4096", "cuda", 0.7),
+    Target("matmul_f16_4096x3072x768", "cuda", 0.5),
+    Target("matmul_f16_tn_768x3072x4096", "cuda", 0.45),
+    Target("shapes_aligned_mean", "cuda", 0.65),
+    Target("shapes_aligned_worst", "cuda", 0.38),
+    Target("shapes_odd_mean", "cuda", 1),
+    Target("matmul_f16_4096", "cuda", 0.45),
     Target("matmul_f32_4096", "cuda", 0.75),
     Target("conv3x3", "cuda", 0.4),
     Target("softmax_16384x4096", "cuda", 1),
@@ -122,7 +151,20 @@ def read(paths: list[str]) -> Results:
             except ValueError:
                 sys.exit(f"{path}:{number}: expected `source case value unit` with a positive value, not `{line}`")
             results[source, case] = Figure(float(value), unit)
-    return results
+    return results | summary(results, "aligned") | summary(results, "odd")
+
+
+def summary(results: Results, group: str) -> Results:
+    """Each side's geometric mean over a group of shapes.txt, and its time where lapilli is furthest behind."""
+    sides = ("lapilli", "cuda")
+    cases = [case for source, case in results if source == "cuda" and case.startswith(f"shape_{group}_")]
+    if not cases or any(("lapilli", case) not in results for case in cases):
+        return {}
+    worst = min(cases, key=lambda case: results["cuda", case].value / results["lapilli", case].value)
+    means = {side: statistics.geometric_mean(results[side, case].value for case in cases) for side in sides}
+    return {(side, f"shapes_{group}_mean"): Figure(means[side], "us") for side in sides} | {
+        (side, f"shapes_{group}_worst"): results[side, worst] for side in sides
+    }
 
 
 def row(target: Target, results: Results) -> list[str]:

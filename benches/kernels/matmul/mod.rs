@@ -3,7 +3,7 @@
 mod case;
 mod recipe;
 
-use crate::data::in_parallel;
+use crate::data::{CASES_AT_ONCE, in_parallel};
 use crate::kernel::{Bench, Outcome, report_flops, report_time};
 use case::Case;
 use lapilli::Stream;
@@ -20,6 +20,10 @@ const SWEPT_SLACK: f32 = 2.0;
 pub fn run(bench: &Bench) -> Outcome {
     let recipes = if bench.is_quick { recipe::quick() } else { recipe::all() };
     let recipes: Vec<_> = recipes.into_iter().filter(|recipe| bench.wants(&recipe.name)).collect();
+    recipes.chunks(CASES_AT_ONCE).try_for_each(|recipes| run_together(bench, recipes))
+}
+
+fn run_together(bench: &Bench, recipes: &[Recipe]) -> Outcome {
     let calls = if bench.is_quick {
         2
     } else if bench.is_sweep {
@@ -28,7 +32,7 @@ pub fn run(bench: &Bench) -> Outcome {
         CALLS
     };
     let stream = &bench.stream;
-    let cases = in_parallel(&recipes, |recipe: &Recipe| Case::new(stream, recipe.clone(), calls));
+    let cases = in_parallel(recipes, |recipe: &Recipe| Case::new(stream, recipe.clone(), calls));
     let cases = cases.into_iter().collect::<Outcome<Vec<_>>>()?;
 
     let mut runs = Vec::new();

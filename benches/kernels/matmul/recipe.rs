@@ -1,7 +1,7 @@
 //! The cases, as plain data.
 
-use crate::blocks::name;
-use lapilli::ml::DType::{self, Bf16, F16, F32, Iq4Xs, Mxfp4, Q4K, Q6K, Q8_0};
+use crate::blocks::{QUANTIZED, name};
+use lapilli::ml::DType::{self, Bf16, F16, F32, Q4K, Q6K, Q8_0};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -110,7 +110,8 @@ pub fn all() -> Vec<Recipe> {
     let batch =
         |weights, rows| Recipe::cold(format!("matmul_{}_rows{rows}", name(weights)), weights, [rows, 14_336, 4096]);
     all.extend([1, 2, 4, 8, 16, 32, 64, 128].map(|rows| batch(Q4K, rows)));
-    all.extend([Q6K, Q8_0, Iq4Xs, Mxfp4].into_iter().flat_map(|weights| [8, 64].map(|rows| batch(weights, rows))));
+    let others = QUANTIZED.into_iter().filter(|&weights| weights != Q4K);
+    all.extend(others.flat_map(|weights| [8, 64].map(|rows| batch(weights, rows))));
     let batch_of = |weights, sides @ [m, n, k]: [usize; 3]| {
         Recipe::cold(format!("batch_{}_{m}x{n}x{k}", name(weights)), weights, sides)
     };
@@ -131,6 +132,11 @@ pub fn all() -> Vec<Recipe> {
     for tokens in [1, 16, 512] {
         all.push(Recipe::experts(format!("experts_q4_k_tokens{tokens}"), [128, 8], [tokens, 768, 2048]));
         all.push(Recipe::cold(format!("experts_dense_tokens{tokens}"), Q4K, [tokens, 8 * 768, 2048]));
+    }
+
+    for weights in [F16, Bf16] {
+        let recipe = Recipe::experts(format!("experts_{}_tokens512", name(weights)), [128, 8], [512, 768, 2048]);
+        all.push(Recipe { dtypes: [F32, weights, F32], ..recipe });
     }
 
     for sides @ [m, n, k] in [[1, 4096, 4096], [64, 4096, 4096], [4096, 3072, 768]] {
