@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn the_latest_entries_stay_even_if_each_exceeds_the_capacity() {
         let lru = Lru::new(10);
-        (0..10).for_each(|key| _ = lru.get_or_insert(key, (), 100));
+        (0..10).for_each(|key| lru.get_or_insert(key, (), 100));
         assert!((0..10).filter(|key| lru.get(key).is_some()).eq(10 - ALWAYS_KEPT..10));
     }
 }

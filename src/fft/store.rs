@@ -26,6 +26,8 @@ const HEAP_FRACTION: u64 = 16;
 /// A program counts as at least this fraction of the bound, since it also holds pipelines. A plan has two programs.
 const MAX_PROGRAMS: u64 = 128;
 
+type SharedTable = Weak<Buffer<u8>>;
+
 /// No lock is held while a program or a table is made.
 pub struct Store {
     pub device: Device,
@@ -33,7 +35,7 @@ pub struct Store {
     programs: Lru<Request, Arc<Program>>,
     min_weight: u64,
     /// A table lives for as long as a program uses it.
-    tables: Mutex<HashMap<(Table, Precision), Weak<Buffer<u8>>>>,
+    tables: Mutex<HashMap<(Table, Precision), SharedTable>>,
 }
 
 /// All that a program depends on.

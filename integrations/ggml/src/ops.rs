@@ -9,7 +9,7 @@ use crate::boundary::refuse;
 use crate::ffi::{glu_op, kind, op, rope_type, unary_op};
 use crate::{node::Node, operands::Operands};
 use lapilli::ml::{
-    self, Activation, Attention, DType, Matmul, Norm, Reduction, Rope, RopePairing, RopeScaling, Softmax, Tensor, Unary,
+    self, Activation, Attention, Matmul, Norm, Reduction, Rope, RopePairing, RopeScaling, Softmax, Tensor, Unary,
 };
 use lapilli::{Result, Stream};
 use std::collections::hash_map::{Entry, HashMap};

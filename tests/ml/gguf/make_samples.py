@@ -3,8 +3,8 @@
 
 Usage: make_samples.py LIBRARY
 
-LIBRARY is a shared library with the functions of ggml 1.0's ggml-quants.c, such as its libggml-base. This needs numpy. The
-tests need only the file that it writes, and make the same inputs themselves.
+LIBRARY is a shared library with the functions of ggml 1.0's ggml-quants.c, such as its libggml-base. This needs numpy.
+The tests need only the file that it writes, and make the same inputs themselves.
 """
 
 import ctypes
