@@ -5,7 +5,7 @@ use super::epilogue::{Epilogue, Indices};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::shape::Shape;
-use super::{Precision, experts, gemm, gemv};
+use super::{Precision, experts, gemm, gemv, memo};
 use crate::ml::ids::ResidualUse;
 use crate::ml::scratch::Scratch;
 use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, call::Call, rms_norm, rope, scatter};
@@ -66,7 +66,7 @@ impl Strategy {
                 .ensure(plan.suits(shape, hardware), format_args!("the plan `{plan}` does not suit"))
                 .map(|()| plan);
         } else if !self.tune || tensors.iter().any(Tensor::is_empty) {
-            let plan = Plan::choose(shape, hardware);
+            let plan = memo::chosen(shape, hardware);
             return plan.ok_or_else(|| call.invalid("no kernel suits the operands and the device's limits".to_owned()));
         }
         // All the shapes of one class must offer the tuner the same candidates.

@@ -1,4 +1,4 @@
-//! The GPUs that have no class of their own yet.
+//! The GPUs that have no class of their own yet. RADV spills no registers in these tilings. Their speeds are guesses.
 
 use super::*;
 

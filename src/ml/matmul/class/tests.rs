@@ -6,6 +6,7 @@ use super::{Class, Hardware, nvidia, other, software};
 use crate::ml::DType::{Bf16, F16, F32, Iq2S, Q4K, Q8_0};
 use crate::ml::matmul::Precision;
 use crate::ml::matmul::gemm::tiling::Kernel;
+use crate::ml::matmul::memo;
 use crate::ml::matmul::plan::Plan;
 use crate::ml::matmul::shape::{Shape, Size, Storage};
 use crate::{Caps, Limit, MatrixShape, NumberType};
@@ -71,6 +72,22 @@ fn every_shape_has_a_plan_whose_shares_cover_all_of_k() {
 }
 
 #[test]
+fn a_remembered_plan_is_that_of_the_same_shape_on_the_same_device() {
+    let mut rng = Rng::with_seed(2);
+    let shapes: Vec<_> = (0..1500).map(|_| random_shape(&mut rng)).collect();
+    let devices: Vec<_> = (16..28).map(|kibibytes| strong(32, kibibytes << 11, [16, 8, 16])).chain([weak()]).collect();
+    // The first run overflows one device's table, and the second the table of devices.
+    for (shapes, devices) in [(&shapes[..], &devices[..1]), (&shapes[..8], &devices[..])] {
+        for _ in 0..3000 {
+            let (shape, caps) = (&shapes[rng.usize(..shapes.len())], &devices[rng.usize(..devices.len())]);
+            let class = if devices.len() > 1 && rng.bool() { &other::CLASS } else { &nvidia::CLASS };
+            let hardware = Hardware { class, caps, units: 80 };
+            assert_eq!(memo::chosen(shape, hardware), Plan::choose(shape, hardware), "{shape:?}");
+        }
+    }
+}
+
+#[test]
 fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
     let (matrices, mut integers) = (strong(32, 48 << 10, [16, 8, 16]), strong(32, 48 << 10, [16, 8, 16]));
     integers.matrix_shapes.clear();
@@ -84,7 +101,8 @@ fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
                 _ => None,
             };
             assert!(matches!(kernel(&matrices), Some(Kernel::Direct(_))), "{rows} rows");
-            assert!(rows < 32 || kernel(&integers) == Some(Kernel::Runs { integer: true }), "{rows} rows");
+            // The GEMV has integer dot products too.
+            assert!(matches!(kernel(&integers), None | Some(Kernel::Runs { integer: true })), "{rows} rows");
         }
     }
 }
