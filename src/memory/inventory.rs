@@ -59,6 +59,11 @@ impl Tier {
     }
 }
 
+/// The largest slab that wastes little on a buffer of this size.
+pub fn close_fit(size: u64) -> u64 {
+    size + size / 16
+}
+
 pub struct Inventory {
     /// Chunk `n` has the slot `2n`. Dedicated slabs have the odd slots, so that no count of them uses up the chunks' numbers.
     slots: Vec<Option<Slot>>,
@@ -75,6 +80,8 @@ pub struct Inventory {
     in_use: u64,
     /// The bytes in the idle slots.
     idle_bytes: u64,
+    /// The bytes that buffers leave unused in dedicated slabs that are far too large for them.
+    slack: u64,
     /// Idle slabs go back to the driver while they hold more bytes than this.
     pub limit: u64,
 }
@@ -99,6 +106,7 @@ impl Inventory {
             reserved: 0,
             in_use: 0,
             idle_bytes: 0,
+            slack: 0,
             limit: 0,
         }
     }
@@ -106,6 +114,10 @@ impl Inventory {
     #[inline]
     pub fn idle_bytes(&self) -> u64 {
         self.idle_bytes
+    }
+
+    pub fn slack(&self) -> u64 {
+        self.slack
     }
 
     /// The bytes in all the chunks of a tier.
@@ -143,7 +155,8 @@ impl Inventory {
             let slot = self.slots[index].as_ref().filter(|slot| slot.tier.is_none())?;
             sizes.contains(&slot.slab.region.size).then_some((slot.slab.region.size, index))
         };
-        let (_, index) = self.idle.iter().filter_map(fit).min()?;
+        let (size, index) = self.idle.iter().filter_map(fit).min()?;
+        self.slack += size.saturating_sub(close_fit(*sizes.start()));
         Some(self.occupy(index, 0, *sizes.start()))
     }
 
@@ -155,6 +168,8 @@ impl Inventory {
         slot.last_use = slot.last_use.max(last_use);
         if let Some(tier) = slot.tier {
             self.tiers[tier as usize].free(index / 2, (region.offset / BLOCK) as u32..(region.end() / BLOCK) as u32);
+        } else {
+            self.slack -= slot.slab.region.size.saturating_sub(close_fit(region.size));
         }
         if slot.spans == 0 {
             self.idle_bytes += slot.slab.region.size;

@@ -4,7 +4,7 @@
 
 use super::BLOCK;
 use super::chunks;
-use super::inventory::{Inventory, Span, Tier, Totals};
+use super::inventory::{Inventory, Span, Tier, Totals, close_fit};
 use super::slab::SlabSource;
 use super::types::MemoryType;
 use crate::caps::Limit;
@@ -28,6 +28,9 @@ const MAX_SCRATCH: u64 = 64 << 20;
 /// [`LOOSE_FIT`] times its size. Otherwise a loop over many sizes would evict the slabs that it needs next.
 const AMPLE_IDLE: u64 = 256 << 20;
 const LOOSE_FIT: u64 = 4;
+/// Scratch buffers soon give such slabs back, but others do not. So loose fits stop while they waste more than one part in
+/// this many of the heap.
+const SLACK_PARTS: u64 = 128;
 
 pub struct Pool {
     /// Taken before the slab source's lock.
@@ -112,7 +115,11 @@ impl Pool {
         let rounded =
             (u64::from(blocks) * BLOCK).min(self.source.gpu.caps().limit(Limit::AllocationSize) / BLOCK * BLOCK);
         let is_ample = inventory.idle_bytes() + rounded > AMPLE_IDLE.min(inventory.limit / 2);
-        if is_ample && let Some(span) = inventory.take_idle(rounded..=MAX_SCRATCH.min(LOOSE_FIT * rounded)) {
+        let may_waste = inventory.slack() <= self.kind.capacity / SLACK_PARTS;
+        if is_ample
+            && may_waste
+            && let Some(span) = inventory.take_idle(rounded..=MAX_SCRATCH.min(LOOSE_FIT * rounded))
+        {
             return Ok(span);
         }
         match self.allocate_dedicated(inventory, rounded) {
@@ -122,7 +129,7 @@ impl Pool {
     }
 
     fn allocate_dedicated(&self, inventory: &mut Inventory, size: u64) -> Result<Span> {
-        match inventory.take_idle(size..=size + size / 16) {
+        match inventory.take_idle(size..=close_fit(size)) {
             Some(span) => Ok(span),
             None => Ok(inventory.add_dedicated(self.source.allocate(&self.kind, size)?)),
         }

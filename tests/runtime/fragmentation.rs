@@ -26,7 +26,6 @@ fn assert_live_at_out_of_memory(heap: usize, max_size: usize, percent: f64) {
     for (lifetimes, seed) in Lifetimes::ALL.into_iter().flat_map(|lifetimes| (1..=3).map(move |seed| (lifetimes, seed)))
     {
         let live = percent_of_heap(&device, &fill_heap(&device, max_size * MIB, lifetimes, seed).unwrap());
-        eprintln!("FIG {heap} {max_size} {lifetimes:?} {seed} {live:.1}");
         assert!(live >= percent, "{live:.1}% of {heap} MiB with {lifetimes:?}, seed {seed}");
         device.trim().unwrap();
         assert_eq!(held(&device).0, 0);
@@ -35,13 +34,22 @@ fn assert_live_at_out_of_memory(heap: usize, max_size: usize, percent: f64) {
 
 #[test]
 fn four_fifths_of_a_heap_of_4_gib_are_live_at_the_first_out_of_memory() {
-    assert_live_at_out_of_memory(4096, 64, 8.0);
+    assert_live_at_out_of_memory(4096, 64, 80.0);
 }
 
 #[test]
 fn most_of_a_small_heap_is_live_at_the_first_out_of_memory() {
-    assert_live_at_out_of_memory(1024, 64, 7.0);
-    assert_live_at_out_of_memory(256, 16, 7.0);
+    assert_live_at_out_of_memory(1024, 64, 80.0);
+    assert_live_at_out_of_memory(256, 16, 65.0);
+}
+
+#[test]
+fn weights_do_not_pin_the_slabs_of_the_larger_buffers_that_they_were_converted_in() {
+    let device = device_with_heap(1024);
+    // SAFETY: none is ever read.
+    let allocate = |mebibytes| unsafe { device.stream().uninit::<u8>(mebibytes * MIB) }.ok();
+    let weights: Vec<_> = std::iter::from_fn(|| allocate(64).map(drop).and_then(|()| allocate(16))).collect();
+    assert!(percent_of_heap(&device, &weights) >= 85.0, "{} weights", weights.len());
 }
 
 #[test]
