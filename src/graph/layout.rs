@@ -154,15 +154,28 @@ impl Gaps {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
-    fn random_lives(random: &mut fastrand::Rng) -> Vec<Life> {
+    pub fn random_lives(random: &mut fastrand::Rng) -> Vec<Life> {
         let life = |_| {
             let start = random.usize(..20);
             Life { size: random.u64(1..=20), levels: start..start + random.usize(1..7) }
         };
         (0..40).map(life).collect()
+    }
+
+    /// No two live temporaries share a byte, and none leaves its arena.
+    #[track_caller]
+    pub fn assert_apart(lives: &[Life], Layout { spots, arenas }: &Layout) {
+        for level in 0..level_count(lives) {
+            let mut taken: Vec<_> = arenas.iter().map(|&size| vec![false; size as usize]).collect();
+            for (life, spot) in lives.iter().zip(spots).filter(|(life, _)| life.levels.contains(&level)) {
+                let bytes = &mut taken[spot.arena][spot.offset as usize..][..life.size as usize];
+                assert!(!bytes.contains(&true), "{lives:?}");
+                bytes.fill(true);
+            }
+        }
     }
 
     #[test]
@@ -171,16 +184,9 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let max_arena = random.u64(..200);
             let lives = random_lives(&mut random);
-            let Layout { spots, arenas } = plan(&lives, max_arena);
-            assert!(arenas.iter().all(|size| (1..=max_arena.max(20)).contains(size)));
-            for level in 0..26 {
-                let mut taken: Vec<_> = arenas.iter().map(|&size| vec![false; size as usize]).collect();
-                for (life, spot) in lives.iter().zip(&spots).filter(|(life, _)| life.levels.contains(&level)) {
-                    let bytes = &mut taken[spot.arena][spot.offset as usize..][..life.size as usize];
-                    assert!(!bytes.contains(&true), "seed {seed}");
-                    bytes.fill(true);
-                }
-            }
+            let layout = plan(&lives, max_arena);
+            assert!(layout.arenas.iter().all(|size| (1..=max_arena.max(20)).contains(size)));
+            assert_apart(&lives, &layout);
         }
     }
 

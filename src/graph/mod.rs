@@ -12,6 +12,7 @@ mod schedule;
 mod skyline;
 mod summaries;
 mod temporaries;
+mod tight;
 mod warm;
 
 use crate::device::Device;

@@ -2,14 +2,15 @@
 
 #![forbid(unsafe_code)]
 
-use super::layout::{self, Spot};
+use super::layout::{self, Layout, Spot};
 use super::schedule::{Commands, Schedule};
+use super::tight;
 use crate::buffer::Allocation;
 use crate::caps::Limit;
 use crate::error::{Error, Result};
 use crate::memory::BLOCK;
 use crate::stream::Stream;
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 /// The bytes that any graph may take beyond its eager peak to save barriers. Commands that move this much take far
 /// longer than the barrier between them: about 90 µs against 2 on an H100.
@@ -27,7 +28,7 @@ pub struct Placement {
 }
 
 /// Tries the schedule with the fewest barriers that the budget allows, in the fewest arenas. If the device has no room
-/// for that, it falls back to small arenas, and then to a schedule with the eager peak.
+/// for that, it falls back to small arenas, to a tighter arena, and then to a schedule with the eager peak.
 pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
     let device = stream.device();
     let eager_peak = commands.as_recorded().peak();
@@ -44,22 +45,23 @@ pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
     let largest_arena = device.caps().limit(Limit::AllocationSize) / BLOCK * BLOCK;
     let on_device = |size| Allocation::without_spilling(device, stream.index, size).map(Arc::new);
     loop {
-        for max_arena in [largest_arena, 0] {
-            match allocate(&schedule, max_arena, on_device) {
+        let usual = [largest_arena, 0].into_iter().map(|max_arena| layout::plan(&schedule.lives, max_arena));
+        let tight = iter::once_with(|| tight::plan(&schedule.lives, BLOCK)).flatten();
+        for layout in usual.chain(tight.filter(|layout| layout.arenas[0] <= largest_arena)) {
+            match allocate(&schedule, layout, on_device) {
                 Err(Error::OutOfMemory { .. }) => {}
                 result => return result,
             }
         }
         if schedule.peak() <= eager_peak {
             // Only what does not fit spills to the host, if that is allowed.
-            return allocate(&schedule, 0, |size| stream.allocate(size));
+            return allocate(&schedule, layout::plan(&schedule.lives, 0), |size| stream.allocate(size));
         }
         schedule = commands.within(eager_peak);
     }
 }
 
-fn allocate(schedule: &Schedule, max_arena: u64, arena: impl Fn(u64) -> Result<Arc<Allocation>>) -> Result<Placement> {
-    let layout = layout::plan(&schedule.lives, max_arena);
+fn allocate(schedule: &Schedule, layout: Layout, arena: impl Fn(u64) -> Result<Arc<Allocation>>) -> Result<Placement> {
     let arenas = layout.arenas.into_iter().map(|size| Ok((arena(size)?, size))).collect::<Result<_>>()?;
     Ok(Placement { levels: schedule.levels.clone(), spots: layout.spots, arenas })
 }

@@ -13,7 +13,8 @@ impl Stream {
     ///
     /// The work is recorded as for a graph, and then dropped. Buffers made on the recording stream take no memory, so
     /// operands of any size can be made up there. Use it to warm the pipeline cache, to find out whether a device can do some
-    /// work, or to read the kernels' [statistics](Kernel::statistics).
+    /// work, or to read the kernels' [statistics](Kernel::statistics). Only a [tuner](Self::tune) within the work still runs its
+    /// trials, if it does not know the winner.
     ///
     /// ```
     /// # #[cfg(feature = "ml")] {

@@ -3,7 +3,7 @@
 use crate::common::{self, TestDevice, device, device_with};
 use crate::fixtures::*;
 use crate::patterns::Pattern;
-use lapilli::{Buffer, Device, Error, Feature, Limit, Result, Stream};
+use lapilli::{Buffer, Device, DeviceKind, Error, Feature, Limit, Result, Stream};
 use std::time::{Duration, Instant};
 
 /// The long jobs take a few seconds in linear time, and many minutes in quadratic time.
@@ -69,6 +69,28 @@ fn independent_layers_trade_barriers_for_memory_only_where_memory_is_short() {
 }
 
 #[test]
+fn a_chain_of_large_and_small_temporaries_fits_where_it_does_eagerly() {
+    let device = device_with_heap(256);
+    let stream = device.stream();
+    let mut result = stream.zeros::<u32>(1).unwrap();
+    let mut chain = |stream: &Stream| {
+        let mut last = stream.upload(&[7u32])?;
+        for mebibytes in [140, 70, 70, 140] {
+            // SAFETY: only the first element is read, after the copy below.
+            let mut next = unsafe { stream.uninit(mebibytes * MIB / 4) }?;
+            stream.copy(last.slice(..1)?, next.slice_mut(..1)?)?;
+            last = next;
+        }
+        stream.copy(last.slice(..1)?, &mut result)
+    };
+    chain(&stream).unwrap();
+    let graph = stream.record(chain).unwrap();
+    stream.fill(&mut result, 0).unwrap();
+    stream.replay(&graph).unwrap();
+    assert_eq!((stream.to_vec(&result).unwrap(), graph.temporary_bytes()), (vec![7], 210 * MIB as u64));
+}
+
+#[test]
 fn temporaries_fit_in_the_same_holes_as_eager_buffers() {
     const LEN: usize = MIB / 4;
     let device = device_with_heap(64);
@@ -123,14 +145,22 @@ fn every_pattern_of_access_replays_rightly_with_the_fewest_barriers() {
     }
 }
 
+/// lavapipe maps memory for each descriptor set, and crashes at Linux's limit of 65,530 mappings. So where the tests turn its push
+/// descriptors off, they take a tenth of the commands.
+fn commands_for(device: &Device, count: usize) -> usize {
+    let maps_sets = device.adapter().kind() == DeviceKind::Software && !device.caps().has(Feature::PushDescriptors);
+    if maps_sets { count / 10 } else { count }
+}
+
 #[test]
 fn recording_300_000_commands_does_not_hang_whatever_their_pattern() {
     let device = unvalidated_device();
     let (stream, affine) = (device.stream(), kernel(&device, &AFFINE));
+    let count = commands_for(&device, 300_000);
     for pattern in Pattern::ALL {
-        let mut job = pattern.job(&stream, &affine, 300_000).unwrap();
+        let mut job = pattern.job(&stream, &affine, count).unwrap();
         let start = Instant::now();
-        assert_eq!(stream.record(|stream| job.enqueue(stream)).unwrap().command_count(), 300_000);
+        assert_eq!(stream.record(|stream| job.enqueue(stream)).unwrap().command_count(), count);
         assert!(start.elapsed() < HANG, "{pattern:?}");
     }
 }
@@ -140,11 +170,12 @@ fn recording_300_000_commands_does_not_hang_whatever_their_pattern() {
 fn a_profiled_replay_of_100_000_buffers_does_not_hang() {
     let device = unvalidated_device();
     let stream = device.stream();
-    let mut job = Pattern::Buffers.job(&stream, &kernel(&device, &AFFINE), 100_000).unwrap();
+    let count = commands_for(&device, 100_000);
+    let mut job = Pattern::Buffers.job(&stream, &kernel(&device, &AFFINE), count).unwrap();
     let graph = stream.record(|stream| job.enqueue(stream)).unwrap();
     let (profiler, start) = (device.profile().unwrap(), Instant::now());
     stream.replay(&graph).unwrap();
-    assert_eq!(profiler.finish().unwrap().kernels()[0].calls(), 100_000);
+    assert_eq!(profiler.finish().unwrap().kernels()[0].calls(), count as u64);
     assert!(start.elapsed() < HANG && job.has_run(&stream).unwrap());
 }
 
