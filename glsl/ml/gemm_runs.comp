@@ -43,7 +43,7 @@ shared uint unfinished_pass;
 void stage_weights(Tile tile, uint step) {
     [[dont_unroll]] for (uint item = gl_LocalInvocationID.x; item < TILE_COLUMNS * PAIRS; item += INVOCATIONS) {
         uint line = item / PAIRS, j = line / ACROSS, column = (line % ACROSS + (GATED ? 0u : j / 4u * ACROSS)) * 4u + j % 4u;
-        uint start = b_column_start(tile, column) * quant_block_bytes();
+        uint start = b_column_start(tile, column) * QUANT_BLOCK_BYTES;
         uint pair = step / QUANT_PAIR_LEN + item % PAIRS, pairs = tile.end / QUANT_PAIR_LEN;
         QuantBits bits;
         if (GATED && j >= 4u) bits = gate_pair(start, min(pair, pairs - 1u));
@@ -70,7 +70,9 @@ uint stage_activations(Tile tile, uint step, uint item, uint ceiling) {
 #ifdef DOT_INTEGER
 #define ARE_OVER(quad, bits) greaterThan(floatBitsToUint(quad) & MAGNITUDE_BITS, uvec4(bits))
     if (ceiling != MAGNITUDE_BITS) EACH(i, 4u) quads[i] = mix(quads[i], vec4(0), ARE_OVER(quads[i], ceiling));
-    ceiling = outlier_floor(quads);
+    // Below LEAST_PEAK the floor stops falling, and the passes would never end.
+    uint next = outlier_floor(quads);
+    ceiling = next < ceiling ? next : 0u;
     if (ceiling != 0u) EACH(i, 4u) quads[i] = mix(vec4(0), quads[i], ARE_OVER(quads[i], ceiling));
 #else
     ceiling = 0u;

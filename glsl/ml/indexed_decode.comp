@@ -24,7 +24,7 @@ void main() {
     Lookup rows = look_up_row(item.xyz);
     if (rows.is_bound) {
         uvec2 place = quant_place(column);
-        QuantRun run = quant_decode(source_pair(rows.table.start * quant_block_bytes(), place.x), place.y);
+        QuantRun run = quant_decode(source_pair(rows.table.start * QUANT_BLOCK_BYTES, place.x), place.y);
         [[unroll]] for (uint i = 0u; i < 4u; i++) store(rows.dense, column + 4u * i, quant_quad(run, i));
     } else if (rows.is_missing) {
         [[dont_unroll]] for (uint i = 0u; i < 4u; i++) store_bits(rows.dense, column + 4u * i, MISSING_BITS);

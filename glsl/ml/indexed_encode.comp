@@ -11,10 +11,10 @@ layout(binding = 2) buffer Target { uint target[]; };
 
 // A block with a header of one f16 shares its first or its last word with a neighbour.
 void store_block(uint byte, EncodedBlock block) {
-    uint count = (quant_block_bytes() - 2u) / 4u, first = byte / 4u;
-    bool is_shifted = quant_block_bytes() % 4u == 2u && byte % 4u == 0u;
+    uint count = (QUANT_BLOCK_BYTES - 2u) / 4u, first = byte / 4u;
+    bool is_shifted = QUANT_BLOCK_BYTES % 4u == 2u && byte % 4u == 0u;
     uint carried = block.header;
-    if (quant_block_bytes() % 4u == 0u) {
+    if (QUANT_BLOCK_BYTES % 4u == 0u) {
         target[first] = block.header;
     } else {
         uint lone = is_shifted ? 2u * (first + count) : 2u * first + 1u;
@@ -40,5 +40,5 @@ void main() {
     Block block;
     [[unroll]] for (uint i = 0u; i < 8u; i++) block.quads[i] = load(rows.dense, column + 4u * i);
     uint index = rows.table.start + column / QUANT_PAIR_LEN;
-    store_block(lapilli_offset(push.launch, 2u) + index * quant_block_bytes(), quant_encode(block));
+    store_block(lapilli_offset(push.launch, 2u) + index * QUANT_BLOCK_BYTES, quant_encode(block));
 }

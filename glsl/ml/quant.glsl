@@ -11,7 +11,7 @@
 // A format is a row in `src/ml/ids/formats.rs` and a file `quant/NAME.glsl`, which defines:
 //
 //     NAME_LAYOUT               its `QuantLayout`
-//     name_source(bits, i)      the index of load `i` of a pair, in units of `quant_load_words()` words
+//     name_source(bits, i)      the index of load `i` of a pair, in units of `QUANT_LOAD_WORDS` words
 //     name_decode(bits, run)    run 0 or 1 of a pair
 //     name_codebook(i)          word `i` of its codebook, if its row has one
 //     name_encode(block)        if its row is encodable
@@ -23,30 +23,27 @@
 #include <quant_formats.glsl>
 
 const uint QUANT_RUN_LEN = 16u, QUANT_PAIR_LEN = 32u;
-#define BLOCK_PAIRS (quant_block_len() / QUANT_PAIR_LEN)
-#define HAS_CODEBOOK (quant_codebook_words() > 0u)
+const uint BLOCK_PAIRS = QUANT_BLOCK_LEN / QUANT_PAIR_LEN;
+const bool HAS_CODEBOOK = QUANT_CODEBOOK_WORDS > 0u;
 
 // The whole workgroup must call it.
 void fill_codebook() {
-    [[dont_unroll]] for (uint i = gl_LocalInvocationIndex; i < quant_codebook_words(); i += gl_WorkGroupSize.x) {
+    [[dont_unroll]] for (uint i = gl_LocalInvocationIndex; i < QUANT_CODEBOOK_WORDS; i += gl_WorkGroupSize.x) {
         codebook[i] = quant_codebook(i);
     }
 }
 
 // The widest load that the blocks' alignment allows.
-uint quant_load_words() {
-    return quant_block_bytes() % 16u == 0u ? 4u : quant_block_bytes() % 8u == 0u ? 2u : 1u;
-}
+const uint QUANT_LOAD_WORDS = QUANT_BLOCK_BYTES % 16u == 0u ? 4u : QUANT_BLOCK_BYTES % 8u == 0u ? 2u : 1u;
 
 // Shows the compiler that a view starts on a block, so that it need not mask the addresses that follow from it.
 uint quant_aligned(uint byte) {
-    return byte & -min(quant_block_bytes() & -quant_block_bytes(), 16u);
+    return byte & -min(QUANT_BLOCK_BYTES & -QUANT_BLOCK_BYTES, 16u);
 }
 
 // The column at which run 0 or 1 of a pair starts. Each four pairs of a row cover the next 128 columns.
 uint quant_column(uint pair, uint run) {
-    uint distance = quant_layout().distance;
-    return (pair + (pair / distance + run) * distance) * QUANT_RUN_LEN;
+    return (pair + (pair / QUANT_DISTANCE + run) * QUANT_DISTANCE) * QUANT_RUN_LEN;
 }
 
 // Four codes: quad 0 to 3 of a run.
@@ -64,13 +61,12 @@ vec4 quant_quad(QuantRun run, uint quad) {
 
 // What is left of a run's offset once its codes are centered on zero.
 float centered_offset(QuantRun run) {
-    QuantLayout form = quant_layout();
-    return form.kind == HAS_OFFSET ? fma(float(form.center), run.scale, run.offset) : 0.0;
+    return QUANT_KIND == HAS_OFFSET ? fma(float(QUANT_CENTER), run.scale, run.offset) : 0.0;
 }
 
 // No weight of the run is larger in magnitude.
 float quant_bound(QuantRun run) {
-    return min(fma(float(quant_layout().reach), abs(run.scale), abs(centered_offset(run))), -LOWEST);
+    return min(fma(float(QUANT_REACH), abs(run.scale), abs(centered_offset(run))), -LOWEST);
 }
 
 // Declares a binding of blocks, and `QuantBits name_pair(row, pair)`, where `row` is the byte of the view at which a
@@ -80,10 +76,10 @@ float quant_bound(QuantRun run) {
     layout(binding = slot) readonly buffer Block##Doubles { uvec2 name##_doubles[]; };             \
     layout(binding = slot) readonly buffer Block##Packets { uvec4 name##_packets[]; };             \
     QuantBits name##_pair(uint row, uint pair) {                                                   \
-        uint block = quant_aligned(lapilli_offset(push.launch, slot)) + row + pair / BLOCK_PAIRS * quant_block_bytes(); \
+        uint block = quant_aligned(lapilli_offset(push.launch, slot)) + row + pair / BLOCK_PAIRS * QUANT_BLOCK_BYTES; \
         QuantBits bits = QuantBits(block, pair % BLOCK_PAIRS, NO_WORDS);                           \
-        uint width = quant_load_words();                                                           \
-        [[unroll]] for (uint i = 0u; i < quant_layout().words / width; i++) {                      \
+        uint width = QUANT_LOAD_WORDS;                                                             \
+        [[unroll]] for (uint i = 0u; i < QUANT_WORDS / width; i++) {                               \
             uint index = quant_source(bits, i);                                                    \
             uvec4 loaded;                                                                          \
             if (width == 4u) loaded = name##_packets[index];                                       \
@@ -96,7 +92,7 @@ float quant_bound(QuantRun run) {
 
 // The pair and the run that hold a column.
 uvec2 quant_place(uint column) {
-    uint index = column / QUANT_RUN_LEN, distance = quant_layout().distance;
+    uint index = column / QUANT_RUN_LEN, distance = QUANT_DISTANCE;
     return uvec2(index / (2u * distance) * distance + index % distance, index / distance % 2u);
 }
 

@@ -18,7 +18,7 @@ uint packets_of_block(uint size) {
 #define WEIGHTS_INPUT(slot, Block, name)                                                           \
     QUANT_INPUT(slot, Block, name)                                                                 \
     QuantBits name(uint start, uint pair) {                                                        \
-        uint size = quant_block_bytes();                                                           \
+        uint size = QUANT_BLOCK_BYTES;                                                           \
         if (!WIDE) return name##_pair(start * size, pair);                                         \
         QuantBits bits = QuantBits(lapilli_offset(push.launch, slot) + (start + pair) * size, 0u, NO_WORDS); \
         [[unroll]] for (uint i = 0u; i < 3u; i++) {                                                \
@@ -47,7 +47,7 @@ void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
 
 // A run of one of the team's rows.
 QuantRun load_run(Work work, uint row, uint pair, uint run) {
-    uint start = row_start(work, row) * quant_block_bytes();
+    uint start = row_start(work, row) * QUANT_BLOCK_BYTES;
     QuantBits bits;
     if (is_of_gate(row)) bits = load_gate_pair(start, pair);
     else bits = load_matrix_pair(start, pair);

@@ -15,7 +15,7 @@ const uint PLANES = 4u;
 #endif
 
 // A compiler that keeps NaN cannot drop a product with an offset that is always zero.
-#define HAS_RUN_OFFSET (quant_layout().center != 0)
+#define HAS_RUN_OFFSET (QUANT_CENTER != 0)
 
 struct StagedRun {
     uvec4 planes[PLANES];
@@ -27,6 +27,8 @@ struct StagedRun {
 
 // The largest magnitude whose high byte, rounded, is still a signed byte.
 const float LARGEST_CODE = 127.0 * 256.0;
+// The bits of 2^-110, whose unit and its inverse are still normal numbers.
+const uint LEAST_PEAK = 127u - 110u << 23;
 
 // The exact sum of the codes times the run's units.
 int dot_codes(uvec4 codes, StagedRun x) {
@@ -40,7 +42,7 @@ int dot_codes(uvec4 codes, StagedRun x) {
 
 // Magnitudes are compared as integers, so that an infinity or a NaN becomes the unit and reaches the result.
 uint run_peak(vec4 quads[4]) {
-    uvec4 largest = uvec4(floatBitsToUint(1e-30));
+    uvec4 largest = uvec4(LEAST_PEAK);
     [[unroll]] for (uint i = 0u; i < 4u; i++) largest = max(largest, floatBitsToUint(quads[i]) & MAGNITUDE_BITS);
     return max(max(largest.x, largest.y), max(largest.z, largest.w));
 }

@@ -33,7 +33,23 @@ pub fn quant_formats() -> String {
 
 fn functions(formats: &[&Format]) -> String {
     let mut code: String = formats.iter().map(|format| format!("#include <quant/{}.glsl>\n", format.name)).collect();
+    // These are specialization constants. As functions, drivers would inline each of their hundreds of calls.
+    let mut select = |name: &str, otherwise: &str, case: &dyn Fn(&Format) -> String| {
+        let cases = formats.iter().map(|format| (format.name.to_uppercase(), case(format)));
+        let cases: String = cases.map(|(id, value)| format!("QUANT_FORMAT == {id} ? {value} : ")).collect();
+        _ = writeln!(code, "const {name} = {cases}{otherwise};");
+    };
     // `otherwise` is for a format that has no case, which the host never asks for.
+    select("uint QUANT_BLOCK_LEN", "32u", &|format| format!("{}u", format.block_len));
+    select("uint QUANT_BLOCK_BYTES", "4u", &|format| format!("{}u", format.block_bytes));
+    select("uint QUANT_CODEBOOK_WORDS", "0u", &|format| format!("{}u", format.codebook_words));
+    for (kind, field) in
+        [("uint", "words"), ("uint", "distance"), ("int", "center"), ("uint", "reach"), ("uint", "kind")]
+    {
+        let name = format!("{kind} QUANT_{}", field.to_uppercase());
+        select(&name, &format!("{kind}(1)"), &|format| format!("{}_LAYOUT.{field}", format.name.to_uppercase()));
+    }
+
     let mut switch = |signature: &str, otherwise: &str, case: &dyn Fn(&Format) -> Option<String>| {
         let cases = formats.iter().filter_map(|format| Some((format.name.to_uppercase(), case(format)?)));
         let cases: String =
@@ -41,12 +57,6 @@ fn functions(formats: &[&Format]) -> String {
         _ = writeln!(code, "{signature} {{\n{cases}    return {otherwise};\n}}");
     };
     let call = |format: &Format, function: &str| format!("{}_{function}", format.name);
-    switch("uint quant_block_len()", "32u", &|format| Some(format!("{}u", format.block_len)));
-    switch("uint quant_block_bytes()", "4u", &|format| Some(format!("{}u", format.block_bytes)));
-    switch("uint quant_codebook_words()", "0u", &|format| Some(format!("{}u", format.codebook_words)));
-    switch("QuantLayout quant_layout()", "QuantLayout(0u, 1u, 0, 0u, SYMMETRIC)", &|format| {
-        Some(call(format, "layout").to_uppercase())
-    });
     switch("uint quant_source(QuantBits bits, uint i)", "0u", &|format| Some(call(format, "source(bits, i)")));
     switch("QuantRun quant_decode(QuantBits bits, uint run)", "QuantRun(uvec4(0), 0.0, 0.0)", &|format| {
         Some(call(format, "decode(bits, run)"))

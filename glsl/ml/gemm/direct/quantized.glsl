@@ -21,8 +21,8 @@ uint octet_start(uint chunk, uint quarter, uint octet) {
 }
 
 QuantBits load_pair(uint line_start, uint pair, bool is_gate) {
-    if (is_gate) return gate_pair(line_start * quant_block_bytes(), pair);
-    return b_pair(line_start * quant_block_bytes(), pair);
+    if (is_gate) return gate_pair(line_start * QUANT_BLOCK_BYTES, pair);
+    return b_pair(line_start * QUANT_BLOCK_BYTES, pair);
 }
 
 // A run with its scale and its centered offset in f16, as a high part and a low one.
@@ -34,7 +34,7 @@ struct HalfRun {
 
 // With codes this small, rounding the scale and the offset to a common grid makes the high part of each weight exact.
 // Larger codes have no offset. The other three values of their `HalfRun` are pieces that add up to the scale.
-#define SPLITS_ON_GRID (quant_layout().reach <= 16u)
+#define SPLITS_ON_GRID (QUANT_REACH <= 16u)
 
 // Its product with any code is exact in f16.
 float first_four_bits(float value) {
@@ -43,7 +43,7 @@ float first_four_bits(float value) {
 
 HalfRun half_run(QuantRun run) {
     vec2 factors = WEIGHT_SCALE * vec2(run.scale, centered_offset(run));
-    bool is_too_small = quant_layout().kind == WIDE_RANGE && factors.x < 1.0 / 16777216.0;
+    bool is_too_small = QUANT_KIND == WIDE_RANGE && factors.x < 1.0 / 16777216.0;
     if (is_too_small && run.codes != uvec4(0)) factors.x = NOT_A_NUMBER;
     if (!HIGH_LOW) return HalfRun(run.codes, f16vec2(factors), f16vec2(0));
     if (!SPLITS_ON_GRID) {
@@ -60,7 +60,7 @@ HalfRun half_run(QuantRun run) {
 }
 
 // Whether the codes are unsigned and fit four bits. Both runs of a pair then share their words, as they do in memory.
-#define HAS_NIBBLES (quant_layout().center == quant_layout().reach && quant_layout().reach <= 8u)
+#define HAS_NIBBLES (QUANT_CENTER == QUANT_REACH && QUANT_REACH <= 8u)
 
 // The centered codes in the low bytes of a word's two halves. They become the low bits of a float's mantissa.
 f16vec2 widen_codes(uint word, uint run) {
@@ -70,14 +70,14 @@ f16vec2 widen_codes(uint word, uint run) {
     uint mask = is_high ? 0x00f0u : HAS_NIBBLES ? 0x000fu : 0x00ffu, base = is_high ? 0x5400u : HAS_NIBBLES ? 0x6400u : 0x6480u;
     // With both constants as immediates, the mask and the merge would take two instructions.
     f16vec2 biased = unpackFloat2x16(word & mask * 0x10001u ^ base * 0x10001u + OPAQUE_ZERO);
-    precise f16vec2 codes = biased - float16_t((is_high ? 64 : HAS_NIBBLES ? 1024 : 1152) + quant_layout().center);
+    precise f16vec2 codes = biased - float16_t((is_high ? 64 : HAS_NIBBLES ? 1024 : 1152) + QUANT_CENTER);
     return codes;
 }
 
 uint scale_codes(HalfRun run, f16vec2 codes, bool is_low) {
     f16vec2 factors = is_low ? run.low : run.high;
     precise f16vec2 weights;
-    if (quant_layout().kind == HAS_OFFSET) weights = fma(codes, factors.xx, factors.yy);
+    if (QUANT_KIND == HAS_OFFSET) weights = fma(codes, factors.xx, factors.yy);
     else if (SPLITS_ON_GRID || !is_low) weights = codes * factors.xx;
     // What the high part lost to rounding. Vulkan lets `fma` round twice, so the larger products must be exact.
     else weights = fma(codes, run.low.yy, fma(codes, run.low.xx, fma(codes, run.high.yy, -(codes * run.high.xx))));
@@ -89,15 +89,15 @@ HalfRun runs[PASSES][2u * PAIRS];
 
 // One of a lane's pairs, counted from the block in which the step starts. Past K it is the last again, which then meets zeros.
 uint own_pair(Tile tile, uint step, uint index) {
-    uint skipped = TILE_DEPTH % quant_block_len() == 0u ? 0u : step % quant_block_len() / (QUANT_PAIR_LEN * 4u) * 4u;
+    uint skipped = TILE_DEPTH % QUANT_BLOCK_LEN == 0u ? 0u : step % QUANT_BLOCK_LEN / (QUANT_PAIR_LEN * 4u) * 4u;
     uint pair = skipped + (OWN_SLICE * 4u + LANE % 4u) * PAIRS + index;
-    return RAGGED ? min(pair, (tile.end - step / quant_block_len() * quant_block_len()) / QUANT_PAIR_LEN - 1u) : pair;
+    return RAGGED ? min(pair, (tile.end - step / QUANT_BLOCK_LEN * QUANT_BLOCK_LEN) / QUANT_PAIR_LEN - 1u) : pair;
 }
 
 void load_weights(Tile tile, uint step) {
     step = existing_step(tile, step);
     EACH(pass, PASSES) EACH(i, PAIRS) {
-        loaded[pass][i] = load_pair(line_starts[pass] + step / quant_block_len(), own_pair(tile, step, i), is_of_gate(pass));
+        loaded[pass][i] = load_pair(line_starts[pass] + step / QUANT_BLOCK_LEN, own_pair(tile, step, i), is_of_gate(pass));
     }
 }
 
