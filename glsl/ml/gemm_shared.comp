@@ -208,7 +208,9 @@ void sum_tile(Tile tile) {
     // Which invocation holds which sum is the driver's secret, so they go through shared memory.
     barrier();
     uint strip = gl_SubgroupID * STRIP;
-    [[dont_unroll]] for (uint band = 0u; band < PATCH_HEIGHT && top + band * FRAGMENT_ROWS < tile.height; band++) {
+    // lavapipe takes a subgroup's barrier for the workgroup's, so there every subgroup must pass as many.
+    uint first_row = ROLLED ? 0u : top;
+    [[dont_unroll]] for (uint band = 0u; band < PATCH_HEIGHT && first_row + band * FRAGMENT_ROWS < tile.height; band++) {
         subgroupBarrier();
         // Only a constant index leaves the sums in registers.
         EACH(i, PATCH_HEIGHT) if (i == band) EACH(j, PATCH_WIDTH) {

@@ -121,19 +121,21 @@ impl Problem<'_> {
     pub fn shape(&self, call: Call, strategy: Strategy) -> Shape {
         let size = self.size();
         // With no K there is only the epilogue, which any kernel for floats can do.
-        let [a, b] = [self.a, self.b].map(|operand| {
-            if size.depth == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) }
-        });
+        let storage =
+            |operand| if size.depth == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) };
+        let (a, mut b) = (storage(self.a), storage(self.b));
+        // The gate has B's strides, but may start at a less aligned place.
+        b.vector_len = self.gate.map_or(b.vector_len, |gate| storage(gate).vector_len.min(b.vector_len));
         let a = if self.norm.is_some() { Storage::contiguous(DType::F32, size.depth) } else { a };
         let tokens = if self.experts.is_some() { size.batches } else { size.rows };
-        let is_thin = tokens <= DECODING_ROWS || strategy.keeps_decoding_bound;
+        let is_strict = tokens <= DECODING_ROWS && b.is_dense || strategy.keeps_decoding_bound;
         let needs_no_rounding = a.dtype == b.dtype && a.dtype != DType::F32;
         Shape {
             gated: self.gate.is_some(),
             experts: self.experts.map(|_| self.indexed_len()),
             has_norm: self.norm.is_some(),
             later_steps: u32::from(self.epilogue.rope.is_some()) + u32::from(self.epilogue.scatter.is_some()),
-            is_decoding: is_thin && b.is_dense && a.dtype.is_float() && !needs_no_rounding,
+            is_decoding: is_strict && a.dtype.is_float() && !needs_no_rounding,
             ..Shape::plain(size, a, b, if size.depth == 0 { Precision::Exact } else { strategy.precision })
         }
     }

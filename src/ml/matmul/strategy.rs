@@ -2,18 +2,23 @@
 
 use super::class::Hardware;
 use super::epilogue::{Epilogue, Indices};
+use super::pieces::product;
 use super::plan::Plan;
-use super::problem::Problem;
+use super::problem::{BATCHES, Problem, ROWS};
 use super::shape::Shape;
 use super::{Precision, experts, gemm, gemv, memo};
+use crate::ml::call::{Call, pieces};
 use crate::ml::ids::ResidualUse;
 use crate::ml::scratch::Scratch;
-use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, call::Call, rms_norm, rope, scatter};
+use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, rms_norm, rope, scatter};
 use crate::{Buffer, Result, Stream};
 use std::hash::Hash;
 
 /// The autotuner tries this many of the plans with the least estimates.
 const TUNED_PLANS: usize = 16;
+
+/// The most scratch memory for the results of a step that the kernel does not fuse.
+const MAX_STEP_BYTES: u64 = 256 << 20;
 
 /// The settings that decide how a matmul or a convolution runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +38,9 @@ impl Strategy {
             return experts::weighted_sum(call, problem, |unsummed| self.run(call, unsummed));
         } else if problem.dims().contains(&0) {
             return Ok(());
+        }
+        if let Some((axis, step)) = bands(&problem) {
+            return pieces(problem.dims()[axis], step).try_for_each(|band| self.run(call, problem.part(axis, band)?));
         }
         // One kernel decodes one format, by one set of strides.
         if problem.gate.is_some_and(|gate| (gate.dtype(), gate.layout) != (problem.b.dtype(), problem.b.layout)) {
@@ -93,6 +101,18 @@ impl Strategy {
         };
         Ok(*tuner.choose(&candidates, time)?.candidate)
     }
+}
+
+/// The axis and the length of the bands in which a problem must run, if steps of its own could take too much scratch memory.
+fn bands(problem: &Problem) -> Option<(usize, usize)> {
+    let Problem { a, norm, gate, epilogue: Epilogue { rope, scatter, .. }, experts, .. } = problem;
+    let has_steps =
+        norm.is_some() || gate.is_some() || rope.is_some() || scatter.is_some() || !a.layout.has_dense_rows();
+    let (dims @ [outer, batches, rows, columns], axis) =
+        (problem.dims(), if experts.is_some() { BATCHES } else { ROWS });
+    let bytes = product([4, outer, batches, rows, columns.max(problem.depth())]);
+    let count = usize::try_from(bytes.div_ceil(MAX_STEP_BYTES)).unwrap_or(usize::MAX);
+    (has_steps && count > 1 && dims[axis] > 1).then(|| (axis, dims[axis].div_ceil(count)))
 }
 
 /// Stand-in indices that use every expert alike.

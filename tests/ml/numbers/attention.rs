@@ -143,8 +143,8 @@ fn under_moltenvk_no_workgroup_merges_what_another_wrote() {
     check(&stream, DECODE, [&query, &cache, &cache], None, 1.0);
 
     let (cache, out) = (cache.tensor(), out.tensor_mut());
-    let graph = stream.record(|stream| ml::attention(stream, query.tensor(), cache, cache, out, Attention::new()));
-    let graph = graph.unwrap();
-    // A second dispatch merges, and so there are no counters to zero.
-    assert_eq!((graph.barrier_count(), graph.temporary_bytes() > 0), (1, true));
+    let kernels = stream.compile(|stream| ml::attention(stream, query.tensor(), cache, cache, out, Attention::new()));
+    let kernels = kernels.unwrap();
+    // A second dispatch merges.
+    assert_eq!(kernels.iter().filter(|kernel| kernel.name().starts_with("attention_decode")).count(), 2, "{kernels:?}");
 }

@@ -3,13 +3,14 @@
 use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::blocks::dequantize;
-use crate::harness::{is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans};
+use crate::harness::{
+    is_software, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans,
+};
 use crate::products::on_every_path;
 use crate::{common, reference};
 use lapilli::Stream;
 use lapilli::ml::DType::{Bf16, F16, F32, Mxfp4, Q4K, Q8_0};
-use lapilli::ml::{self, Conv2d, Input, Matmul, Precision, Projection, Tensor, TensorMut, f16};
-use std::time::{Duration, Instant};
+use lapilli::ml::{self, Activation, Conv2d, Input, Matmul, Precision, Projection, Tensor, TensorMut, f16};
 
 const HALVES: Kind = (F16, Form::Packed);
 
@@ -77,6 +78,75 @@ fn activations_keep_the_range_of_f32_at_any_number_of_rows() {
     };
     on_every_path(test);
     on_a_cramped_device(test);
+}
+
+#[test]
+fn activations_near_the_least_normal_number_end_and_keep_their_value() {
+    on_the_device(|stream| {
+        let (blocks, weights) = q8_0(1.0, &[1; 1024]);
+        let blocks = stream.upload(&blocks).unwrap();
+        let rows = [[1.5e-33; 2], [1e-35; 2], [1e-37; 2], [1.0, 1e-37]].map(|pair| pair.repeat(32)).concat();
+        let a = Array::new(stream, PLAIN, &[8, 64], &rows.repeat(2));
+        check_each_kernel(stream, &a, (Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap(), &weights), [1e-3, 1e-36]);
+    });
+}
+
+#[test]
+fn a_row_has_the_same_sums_whatever_rows_share_its_tile() {
+    on_the_device(|stream| {
+        let (blocks, _) = q8_0(1.0, &[0, 1].repeat(512));
+        let blocks = stream.upload(&blocks).unwrap();
+        let b = Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap();
+        let sums = |plan, neighbour: f64| {
+            let a = Array::new(stream, PLAIN, &[12, 64], &[[1e-3, 1e-6].repeat(32 * 11), vec![neighbour; 64]].concat());
+            let mut out = Array::dirty(stream, PLAIN, &[12, 16]);
+            let queued = ml::matmul(stream, a.tensor(), b, out.tensor_mut(), Matmul::linear().plan(Some(plan)));
+            (!is_unsuitable(&queued)).then(|| out.read()[..11 * 16].to_vec())
+        };
+        for plan in plans(stream, &["quantized_converted", "whole"]) {
+            assert_eq!(sums(plan, 1.0), sums(plan, 1e5), "{plan}");
+        }
+    });
+}
+
+#[test]
+fn an_infinite_weight_stays_infinite_where_k_is_no_multiple_of_a_step() {
+    on_the_device(|stream| {
+        let (ones, mut weights) = (Array::new(stream, HALVES, &[12, 72], &[1.0; 864]), [1.0; 576]);
+        weights[71] = f64::INFINITY;
+        let b = Array::new(stream, HALVES, &[8, 72], &weights);
+        check_each_kernel(stream, &ones, (b.tensor(), &b.values), [0.0; 2]);
+    });
+}
+
+#[test]
+fn a_gate_may_be_less_aligned_than_the_other_weights() {
+    on_every_path(|stream| {
+        let (tokens, side) = (64, 256);
+        let x = Array::new(stream, PLAIN, &[tokens, side], &Data::OneSigned.values(1, tokens * side));
+        let [gate, up] = [Form::Shifted, Form::Packed]
+            .map(|form| Array::new(stream, (F32, form), &[side, side], &Data::OneSigned.values(2, side * side)));
+        let mut out = Array::dirty(stream, PLAIN, &[tokens, side]);
+        ml::project_gated(stream, x.tensor(), gate.tensor(), up.tensor(), out.tensor_mut(), Activation::Relu).unwrap();
+        let squares = |row| up.values.chunks(side).map(move |weights| reference::dot(row, weights).powi(2));
+        out.assert_close(&Vec::from_iter(x.values.chunks(side).flat_map(squares)), 1e-5, 0.0, "gated");
+    });
+}
+
+#[test]
+fn the_steps_around_a_projection_take_bounded_scratch_memory() {
+    on_the_device(|stream| {
+        let (tokens, k, n) = (1 << 15, 64, 1 << 13);
+        let (x, weights) = (stream.zeros::<f32>(tokens * k).unwrap(), stream.zeros::<f32>(n * k).unwrap());
+        // SAFETY: it is never read.
+        let mut out = unsafe { stream.uninit::<f16>(tokens * n) }.unwrap();
+        let (x, up) = (Tensor::new(&x, &[tokens, k]).unwrap(), Tensor::new(&weights, &[n, k]).unwrap());
+        let gate = Tensor::from_bytes(up.bytes().slice(..2 * n * k).unwrap(), F16, &[n, k]).unwrap();
+        let out = TensorMut::new(&mut out, &[tokens, n]).unwrap();
+        let graph = stream.record(|stream| ml::project_gated(stream, x, gate, up, out, Activation::Silu)).unwrap();
+        // A graph may take twice its eager peak.
+        assert!(graph.temporary_bytes() <= 512 << 20, "{}", graph.temporary_bytes());
+    });
 }
 
 #[test]
@@ -282,11 +352,12 @@ fn batches_of_ever_new_sizes_share_a_few_pipelines() {
 #[test]
 fn tuning_a_small_convolution_does_not_hang() {
     let device = common::device();
-    let (stream, start, form) = (device.stream(), Instant::now(), (F16, Form::ChannelsLast));
+    let (stream, form) = (device.stream(), (F16, Form::ChannelsLast));
     let input = Array::new(&stream, form, &[1, 64, 6, 6], &[0.5; 64 * 36]);
     let filters = Array::new(&stream, form, &[64, 64, 3, 3], &vec![0.25; 64 * 64 * 9]);
     let mut out = Array::dirty(&stream, form, &[1, 64, 4, 4]);
     ml::conv2d(&stream, input.tensor(), filters.tensor(), out.tensor_mut(), Conv2d::new().tune(true)).unwrap();
     out.assert_equals(&[72.0; 1024], "tuned");
-    assert!(start.elapsed() < Duration::from_secs(45), "the search took {:?}", start.elapsed());
+    // One such tile would keep lavapipe's compiler busy for a minute.
+    assert!(!is_software(&stream) || plans(&stream, &["shared_128"]).is_empty());
 }

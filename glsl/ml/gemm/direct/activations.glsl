@@ -2,7 +2,7 @@
 //
 // An A that is not of the fragments' type is converted on the way, which spares a thin GEMM the dispatch that would pack
 // it. No row's peak is known by then, so the first attempt guesses one. If any values turn out to be too large or too
-// small for that guess, the workgroup sums the tile again with the true peaks.
+// small for that guess, the workgroup sums the tile again with the true peaks of their rows.
 #ifndef GEMM_DIRECT_ACTIVATIONS_GLSL
 #define GEMM_DIRECT_ACTIVATIONS_GLSL
 
@@ -175,21 +175,29 @@ void guess_peaks() {
     if (gl_LocalInvocationID.x == 0u) guess_failed = false;
 }
 
-// If the guess did not suit all values, replaces it by the true peaks and returns true. A barrier must then follow. The
-// whole workgroup must call it.
+bool suits_guess(float peak) {
+    return !(peak > MOST_FOR_GUESS || peak > 0.0 && peak < LEAST_FOR_GUESS);
+}
+
+// If the guess did not suit some rows, gives those their true peaks and returns true. A barrier must then follow. The whole
+// workgroup must call it. Other rows keep the guess, so that no row's sums depend on the rows that share its tile.
 bool corrects_peaks() {
-    EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
-        float peak = own_peaks[round][i];
-        if (peak > MOST_FOR_GUESS || peak > 0.0 && peak < LEAST_FOR_GUESS) guess_failed = true;
-    }
+    EACH(round, ROUNDS) EACH(i, ITEM_ROWS) if (!suits_guess(own_peaks[round][i])) guess_failed = true;
     barrier();
     // The vote shows the compiler that the caller's loop is uniform.
     if (!subgroupAny(guess_failed)) return false;
-    for (uint row = gl_LocalInvocationID.x; row < TILE_ROWS; row += INVOCATIONS) row_peaks[row] = 0u;
+    EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
+        if (!suits_guess(own_peaks[round][i])) row_peaks[item_of(round).line + 8u * i] = 0u;
+    }
     barrier();
     EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
         Item item = item_of(round);
-        if (item.exists) atomicMax(row_peaks[item.line + 8u * i], floatBitsToUint(own_peaks[round][i]));
+        if (!item.exists || row_peaks[item.line + 8u * i] != 0u) own_peaks[round][i] = 0.0;
+    }
+    barrier();
+    EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
+        float peak = own_peaks[round][i];
+        if (peak > 0.0) atomicMax(row_peaks[item_of(round).line + 8u * i], floatBitsToUint(peak));
     }
     return true;
 }

@@ -19,9 +19,10 @@ bool is_finite(vec4 sums) {
     return all(lessThan(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec4(INFINITY_BITS)));
 }
 
-// Plain sums of weights that were floats already are not finite only where the true ones are not.
+// Plain sums of weights that were floats already are not finite only where the true ones are not. But if RAGGED, the last
+// weights also meet the zeros past K, which turn an infinity into NaN.
 bool is_sound(Quad quad) {
-    bool may_overflow = QUANTIZED || HIGH_LOW;
+    bool may_overflow = QUANTIZED || HIGH_LOW || RAGGED;
     return !may_overflow || is_finite(quad.sums) && is_finite(quad.gate_sums);
 }
 

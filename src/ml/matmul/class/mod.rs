@@ -103,6 +103,23 @@ pub struct GemvRules {
     pub striding_invocations: u32,
     /// The weight rows that fill the device even if teams take four each.
     pub plentiful_rows: usize,
+    pub float_lanes: FloatLanes,
+    /// The lanes and the rows of the teams for quantized weights, the cheapest first.
+    pub quantized_teams: &'static [(u32, u32)],
+    /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
+    pub long_vector_pairs: usize,
+    /// The formats with blocks of 32 that gain from 16-byte loads.
+    pub widely_loaded: &'static [DType],
+}
+
+/// The most lanes in a team for float weights.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatLanes {
+    /// For a GEMV that is resident all at once.
+    pub resident: u32,
+    pub usual: u32,
+    /// For several vectors and many rows.
+    pub narrow: u32,
 }
 
 /// A device, as far as a plan depends on it.

@@ -19,6 +19,10 @@ pub const BASE: Class = Class {
         filling_invocations: 360,
         striding_invocations: 512,
         plentiful_rows: 2048,
+        float_lanes: FloatLanes { resident: 256, usual: 128, narrow: 32 },
+        quantized_teams: &[(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)],
+        long_vector_pairs: 256,
+        widely_loaded: &[DType::Q8_0],
     },
 };
 

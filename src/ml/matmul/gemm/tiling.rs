@@ -199,6 +199,7 @@ impl Tiling {
             // Packing B would read every expert, and for a few rows it would take far more memory than the work needs.
             Kernel::Registers => {
                 !b.is_dense
+                    || shape.a.dtype.is_quantized()
                     || shape.experts.is_none() && !shape.is_decoding
                     || self.intended(shape)[1].packed_as.is_none()
             }

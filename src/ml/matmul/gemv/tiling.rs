@@ -19,9 +19,6 @@ const SUMS_BYTES: u64 = 128 * 24;
 /// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
 
-/// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
-const LONG_VECTOR_PAIRS: usize = 256;
-
 /// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
 /// second figure is used.
 const STAGED_PAIR_BYTES: u64 = 2 * (32 + 8 + 4);
@@ -64,7 +61,7 @@ impl Tiling {
             return Self::for_quantized(shape, rules, rules.filling_invocations * units, rows);
         }
         // A GEMV that is resident all at once only waits, and least with a lane for each packet.
-        let lanes = at_most(loads, 256);
+        let lanes = at_most(loads, rules.float_lanes.resident);
         let is_resident = rows / 2 <= rules.unit_invocations * units / lanes as usize;
         if is_resident && (vectors == 1 || rows < rules.plentiful_rows) {
             return Self { workgroup: lanes.max(plain.workgroup), lanes, ..plain };
@@ -72,7 +69,8 @@ impl Tiling {
         // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
         let shares = (shape.has_norm || vectors > 1) && rows >= rules.plentiful_rows;
         // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
-        let widest = if vectors > 1 && rows >= 4 * rules.plentiful_rows { 32 } else { 128 };
+        let is_narrow = vectors > 1 && rows >= 4 * rules.plentiful_rows;
+        let widest = if is_narrow { rules.float_lanes.narrow } else { rules.float_lanes.usual };
         let steps = if vectors > 1 { 2 } else { 4 - u32::from(shape.has_norm) };
         let lanes = at_most(loads.div_ceil(steps as usize), widest);
         Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain }
@@ -82,7 +80,7 @@ impl Tiling {
     /// invocations that keep the device busy.
     fn for_quantized(shape: &Shape, rules: &GemvRules, filling: usize, all_rows: usize) -> Self {
         let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
-        let (format, is_long) = (dtype.format(), loads * vectors >= LONG_VECTOR_PAIRS);
+        let (format, is_long) = (dtype.format(), loads * vectors >= rules.long_vector_pairs);
         let suits = |&(lanes, rows): &(u32, u32)| {
             let keeps_lanes_busy = lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
             keeps_lanes_busy
@@ -99,7 +97,7 @@ impl Tiling {
                 }
         };
         let fills = |&(lanes, rows): &(u32, u32)| all_rows / rows as usize >= filling / lanes as usize;
-        let mut teams = [(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)].into_iter().filter(suits);
+        let mut teams = rules.quantized_teams.iter().copied().filter(suits);
         let team @ (lanes, rows) = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or_else(|| {
             let lanes = at_most(loads, 32);
             (lanes, if fills(&(lanes, 4)) && !format.has_costly_decoder { 4 } else { 2 })
@@ -111,7 +109,7 @@ impl Tiling {
             lanes,
             rows,
             resident: Some(rules.striding_invocations * 4 / rows),
-            wide: dtype == DType::Q8_0,
+            wide: rules.widely_loaded.contains(&dtype),
             ..Self::PLAIN
         }
     }
