@@ -29,11 +29,14 @@ pub static CLASS: Class = Class {
     ..super::other::BASE
 };
 
+/// lavapipe takes ten seconds to compile `gemm_direct.comp`. It has that kernel for the tests, which force their plans.
+const UNWANTED: [u32; 3] = [1, 10_000_000, 1];
+
 const TILINGS: &[Tiling] = &[
-    quantized(HighLow, [8, 16, 128], [8, 8], [1, 1, 1], [1, 50_000, 1]),
-    quantized(Converted, [16, 16, 256], [16, 8], [2, 1, 1], [2, 5000, 1]),
-    quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], [2, 5000, 1]),
-    floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], [2, 5000, 1]),
+    quantized(HighLow, [8, 16, 128], [8, 8], [1, 1, 1], UNWANTED),
+    quantized(Converted, [16, 16, 256], [16, 8], [2, 1, 1], UNWANTED),
+    quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], UNWANTED),
+    floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], UNWANTED),
     shared([32, 32, 8], [8, 8], 2, [3, 500, 1]),
     runs(true, [16, 64, 64], 2, [1, 5000, 1]),
     runs(false, [16, 64, 32], 2, [1, 5000, 1]),
