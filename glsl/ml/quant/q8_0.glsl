@@ -11,7 +11,7 @@ QuantRun q8_0_decode(QuantBits bits, uint run) {
 }
 
 EncodedBlock q8_0_encode(Block block) {
-    float scale = abs(extreme_of(block)) / 127.0;
+    float scale = divided_by(abs(extreme_of(block)), 127.0);
     EncodedBlock encoded = EncodedBlock(to_f16(scale), uvec4[](uvec4(0), uvec4(0)));
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
         // Halves round away from zero.
