@@ -19,7 +19,7 @@ const EPSILON: f32 = 1e-5;
 enum Kind {
     /// A large plain product, whose figure is the rate at which it reads its matrix.
     Rate,
-    /// These three are steps of a small model, whose figure is their time.
+    /// These three are steps of a model, whose figure is their time.
     Plain,
     Normed,
     Gated,
@@ -46,6 +46,7 @@ pub fn run(bench: &Bench) -> Outcome {
         is_swept,
     };
     let small = |kind, rows, width| Case { kind, dtype: DType::F16, tokens: 1, rows, width, is_swept: true };
+    let fused = |kind, dtype, rows: usize, width| Case { dtype, ..small(kind, rows / shrink, width) };
     let cases = [
         large(DType::F16, 1, true),
         large(DType::Q4K, 8, false),
@@ -54,6 +55,11 @@ pub fn run(bench: &Bench) -> Outcome {
         small(Kind::Gated, 1536, 576),
         small(Kind::Plain, 576, 1536),
         small(Kind::Normed, 49_152 / shrink, 576),
+        // The fused steps of Llama 3.2 1B and Llama 3 8B.
+        fused(Kind::Normed, DType::Q8_0, 2048, 2048),
+        fused(Kind::Gated, DType::Q8_0, 8192, 2048),
+        fused(Kind::Normed, DType::Q4K, 4096, 4096),
+        fused(Kind::Gated, DType::Q4K, 14_336, 4096),
     ];
     let formats = QUANTIZED.into_iter().step_by(if bench.is_quick { 5 } else { 1 }).map(|dtype| large(dtype, 1, true));
     let is_wanted = |case: &Case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep);
@@ -181,7 +187,9 @@ impl Operands {
         for (index, actual) in bench.stream.to_vec(out)?.into_iter().enumerate() {
             let sum = |skip: usize| self.sums[index / rows][(first + skip + index % rows) % PERIOD];
             let expected = if kind == Kind::Gated { reference::silu(sum(rows)) * sum(0) } else { sum(0) };
-            let is_close = (f64::from(actual) - expected).abs() <= 1e-5 * expected.abs() + 3e-3;
+            // The error of each of a gate's two sums is multiplied by the other.
+            let scale = if kind == Kind::Gated { 1.0 + sum(rows).abs() + sum(0).abs() } else { 1.0 };
+            let is_close = (f64::from(actual) - expected).abs() <= 1e-5 * expected.abs() + 3e-3 * scale;
             if !is_close {
                 return Err(format!("element {index} is {actual}, and should be {expected}").into());
             }

@@ -32,7 +32,8 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout Sums sums[MAX_VECT
     }
 }
 
-// Adds, in f32, the runs of the staged chunk that have an outlier. The loops stay rolled, since this is rare.
+// Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: its loads must not
+// take registers from the main loop.
 void add_outliers(Work work, uint first_pair, inout Sums sums[MAX_VECTORS]) {
     uint pairs = min(CHUNK, PROBLEM.depth / QUANT_PAIR_LEN - first_pair);
     [[dont_unroll]] for (uint item = lane(); item < STAGED_RUNS; item += LANES) {
@@ -42,9 +43,10 @@ void add_outliers(Work work, uint first_pair, inout Sums sums[MAX_VECTORS]) {
         [[dont_unroll]] for (uint row = 0u; row < ROWS; row++) {
             QuantRun weights = load_run(work, row, first_pair + pair, run);
             float sum = 0.0;
-            [[unroll]] for (uint i = 0u; i < 4u; i++) {
-                vec4 x = load_x(vector_start(work, vector), column + 4u * i, PROBLEM.depth);
-                sum += dot(quant_quad(weights, i), NORM ? x * load_norm(0u, column + 4u * i, PROBLEM.depth) : x);
+            [[dont_unroll]] for (uint at = column; at < column + QUANT_RUN_LEN; at += 4u) {
+                vec4 x = load_x(vector_start(work, vector), at, PROBLEM.depth);
+                sum += dot(quant_quad(weights, 0u), NORM ? x * load_norm(0u, at, PROBLEM.depth) : x);
+                weights.codes = weights.codes.yzwx;
             }
             vec4 products = mix(vec4(0), vec4(sum), equal(uvec4(row), uvec4(0, 1, 2, 3)));
             [[unroll]] for (uint i = 0u; i < VECTORS; i++) sums[i].products += i == vector ? products : vec4(0);

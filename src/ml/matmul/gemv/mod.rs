@@ -41,7 +41,8 @@ pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
     let (vectors, depth) = (vectors as f32, shape.size.depth as f32);
     let rows = passes * shape.weight_lines() as f32 / hardware.units as f32;
     let for_each_weight = if dtype.is_quantized() {
-        costs.gemv.decoding[usize::from(dtype.format().has_costly_decoder)] + vectors / costs.gemv.quantized_rate
+        let is_costly = dtype.format().has_costly_decoder || dtype.format().has_large_codebook();
+        costs.gemv.decoding[usize::from(is_costly)] + vectors / costs.gemv.quantized_rate
     } else {
         vectors / costs.gemv.float_rate
     };

@@ -88,7 +88,7 @@ impl Tiling {
                     // A costly decoder needs more invocations in flight to hide its instructions, unless the most
                     // vectors share them.
                     (_, 4) if format.has_costly_decoder && vectors < MAX_VECTORS => false,
-                    (16, _) => !format.has_large_codebook(),
+                    (16, _) => !format.has_large_codebook() || vectors == MAX_VECTORS,
                     // Each vector has a reduction of its own.
                     (64, 2) => vectors == 1 || all_rows < rules.plentiful_rows,
                     (64, 4) => vectors == 1 && is_long,
@@ -103,7 +103,9 @@ impl Tiling {
             (lanes, if fills(&(lanes, 4)) && !format.has_costly_decoder { 4 } else { 2 })
         });
         // Each workgroup stages all vectors and the codebook. Where those are large, workgroups are few and wide.
-        let is_wide = (is_long || format.has_large_codebook()) && fills(&team);
+        // A norm with four rows is at the edge of the registers that leave room for two workgroups, and only the size of a
+        // workgroup makes the compiler keep within them.
+        let is_wide = (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&team);
         Self {
             workgroup: if is_wide { rules.striding_invocations } else { rules.striding_invocations / 2 },
             lanes,
