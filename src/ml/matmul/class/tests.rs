@@ -88,6 +88,18 @@ fn a_remembered_plan_is_that_of_the_same_shape_on_the_same_device() {
 }
 
 #[test]
+fn a_large_gemm_in_f32_compensates_a_long_sum() {
+    let (caps, size) =
+        (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 2048, columns: 2048, depth: 65_536 });
+    let (hardware, floats) =
+        (Hardware { class: &nvidia::CLASS, caps: &caps, units: 132 }, Storage::contiguous(F32, size.depth));
+    let shape = Shape::plain(size, floats, floats, Precision::Mixed);
+    assert!(
+        matches!(Plan::choose(&shape, hardware), Some(Plan::Gemm(plan)) if plan.tiling.compensates(&shape, hardware))
+    );
+}
+
+#[test]
 fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
     let (matrices, mut integers) = (strong(32, 48 << 10, [16, 8, 16]), strong(32, 48 << 10, [16, 8, 16]));
     integers.matrix_shapes.clear();

@@ -17,6 +17,9 @@ const SMALL_SHARED_BYTES: u32 = 1 << 10;
 /// The sums of one invocation that fit its registers twice.
 const MAX_COMPENSATED_SUMS: u32 = 64;
 
+/// Up to this K, plain `f32` sums have the error of cuBLAS's. Past it, cuBLAS splits K and has less.
+const MAX_PLAIN_DEPTH: usize = 4096;
+
 /// More fragments than this in a patch of `gemm_shared.comp` would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
 
@@ -221,12 +224,13 @@ impl Tiling {
                 self.uses_matrices() && shape.is_decoding || self.kernel == Kernel::Runs { integer: true } && is_exact;
             return can_compensate && !rounds;
         }
-        // The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it.
+        // The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it,
+        // and K is short.
         let size = shape.size;
         let tiles =
             size.batches * size.rows.div_ceil(self.rows as usize) * size.columns.div_ceil(self.columns as usize);
         let is_large = size.rows.min(size.columns) >= self.rows as usize && 2 * tiles >= hardware.units;
-        shape.narrow_type().is_some() || can_compensate || is_large
+        shape.narrow_type().is_some() || can_compensate || is_large && size.depth <= MAX_PLAIN_DEPTH
     }
 
     fn fits(&self, shape: &Shape, hardware: Hardware) -> bool {
