@@ -54,6 +54,10 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("image", "MAX_MASK_STEPS", 4096),
     // The experts that a workgroup routes among, or groups rows by.
     ("ml", "MAX_EXPERTS", 1024),
+    // What `strided.glsl` adds to a tensor's type if each of its quads is one aligned load.
+    ("ml", "WHOLE_QUADS", 128),
+    // The push constants that `elementwise.comp` has for its shape and its strides.
+    ("ml", "LAYOUT_WORDS", 22),
 ];
 
 /// All that the output depends on, but for shaderc itself.

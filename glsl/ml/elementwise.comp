@@ -1,64 +1,65 @@
 #version 460
-// One operation on each element of one or two inputs.
+// One operation on each element of one or two inputs, or a choice between them by a third.
+// @variants DOMAIN: floats integers
 // @element a: any
 // @element b: any
+// @element condition: any
 // @element out: any
 
-#include "strided.glsl"
-#include "activation.glsl"
-#include "circle.glsl"
-#include "nan.glsl"
+#include "elementwise/elements.glsl"
 
 layout(constant_id = 8) const uint OPERATION = ELEMENTWISE_COPY;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
-// Whether there is one row, so that no index needs a division.
-layout(constant_id = 10) const bool FLAT = false;
+// With one axis, no index needs a division.
+layout(constant_id = 10) const uint RANK = 1u;
 layout(constant_id = 11) const uint A_ACCESS = F32;
 layout(constant_id = 12) const uint B_ACCESS = ABSENT;
-layout(constant_id = 13) const uint OUT_ACCESS = F32;
+layout(constant_id = 13) const uint CONDITION_ACCESS = ABSENT;
+layout(constant_id = 14) const uint OUT_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    uvec4 shape;
-    uvec4 a_strides;
-    uvec4 b_strides;
-    uvec4 out_strides;
-    // The factor and the bias, or the bounds.
+    // Those of the operation, such as a factor and a bias.
     vec2 parameters;
+    // RANK words for each of these that exists, innermost axis first.
+    uint words[LAYOUT_WORDS];
 } push;
+const uint SHAPE = 0u, OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;
 
-STRIDED_INPUT(0, A, load_a, A_ACCESS)
-STRIDED_INPUT(1, OptionalB, load_b, B_ACCESS)
-STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
+#ifdef DOMAIN_INTEGERS
+#include "elementwise/integer_functions.glsl"
+#else
+#include "elementwise/float_functions.glsl"
+#endif
 
-// GLSL leaves arguments outside a function's domain to the driver.
-vec4 nan_if_negative(vec4 x, vec4 result) {
-    return mix(vec4(uintBitsToFloat(0x7fc00000u)), result, greaterThanEqual(x, vec4(0)));
+ELEMENTS_INPUT(0, A, load_a, A_ACCESS)
+ELEMENTS_INPUT(1, OptionalB, load_b, B_ACCESS)
+ELEMENTS_INPUT(2, OptionalCondition, load_condition, CONDITION_ACCESS)
+ELEMENTS_OUTPUT(3, Out, store, OUT_ACCESS)
+
+uint word_of(uint list, uint axis) {
+    return push.words[min(list * RANK + axis, LAYOUT_WORDS - 1u)];
 }
 
-vec4 apply(vec4 a, vec4 b) {
-    if (OPERATION == ELEMENTWISE_ADD) return a + b;
-    if (OPERATION == ELEMENTWISE_SUB) return a - b;
-    if (OPERATION == ELEMENTWISE_MUL) return a * b;
-    if (OPERATION == ELEMENTWISE_DIV) return a / b;
-    if (OPERATION == ELEMENTWISE_MINIMUM) return minimum(a, b);
-    if (OPERATION == ELEMENTWISE_MAXIMUM) return maximum(a, b);
-    if (OPERATION == ELEMENTWISE_GATE) return activate(ACTIVATION, a) * b;
-    if (OPERATION == ELEMENTWISE_ACTIVATE) return activate(ACTIVATION, a);
-    if (OPERATION == ELEMENTWISE_SCALE) return a * push.parameters.x + push.parameters.y;
-    if (OPERATION == ELEMENTWISE_CLAMP) return minimum(maximum(a, push.parameters.xxxx), push.parameters.yyyy);
-    if (OPERATION == ELEMENTWISE_NEG) return -a;
-    if (OPERATION == ELEMENTWISE_ABS) return abs(a);
-    if (OPERATION == ELEMENTWISE_SQUARE) return a * a;
-    if (OPERATION == ELEMENTWISE_SQRT) return nan_if_negative(a, sqrt(a));
-    if (OPERATION == ELEMENTWISE_EXP) return exp(a);
-    if (OPERATION == ELEMENTWISE_LOG) return nan_if_negative(a, mix(log(a), vec4(MINUS_INFINITY), equal(a, vec4(0))));
-    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = direction_of_radians(a[i])[OPERATION == ELEMENTWISE_COS ? 0 : 1];
-    return a;
+// The column of a quad, by its number.
+uint column_of(uint quad) {
+    return 4u * (RANK == 1u ? quad : quad % ((word_of(SHAPE, 0u) + 3u) / 4u));
 }
 
-Row row_of(uvec4 item, uvec4 strides) {
-    return FLAT ? Row(0u, strides.w, push.shape.w) : row_at(item.xyz, push.shape, strides);
+// Its row in the tensor that has those strides. A row past the last is empty.
+Row row_of(uint quad, uint strides) {
+    Row row = Row(0u, word_of(strides, 0u), word_of(SHAPE, 0u));
+    if (RANK == 1u) return row;
+    uint rest = quad / ((row.width + 3u) / 4u);
+    [[unroll]] for (uint axis = 1u; axis < RANK; axis++) {
+        // Most tensors have few axes, and this spares them the divisions of the others.
+        uint len = word_of(SHAPE, axis), outer = 0u;
+        [[dont_flatten]] if (rest >= len) outer = rest / len;
+        row.start += (rest - outer * len) * word_of(strides, axis);
+        rest = outer;
+    }
+    if (rest > 0u) row.width = 0u;
+    return row;
 }
 
 void main() {
@@ -66,19 +67,23 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
-    uvec4 items[MAX_STEPS], a[MAX_STEPS];
-    vec4 b[MAX_STEPS];
+    Elements a[MAX_STEPS], b[MAX_STEPS], conditions[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint index = first + step * gl_WorkGroupSize.x;
-        items[step] = FLAT ? uvec4(0, 0, 0, 4u * index) : find_item(index, 4u, push.shape);
+        uint quad = first + step * gl_WorkGroupSize.x, column = column_of(quad);
+        a[step] = load_a_elements(row_of(quad, A_STRIDES), column);
+        if (B_ACCESS != ABSENT) b[step] = load_b_elements(row_of(quad, B_STRIDES), column);
+        if (CONDITION_ACCESS != ABSENT) conditions[step] = load_condition_elements(row_of(quad, CONDITION_STRIDES), column);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        a[step] = load_a_bits(row_of(items[step], push.a_strides), items[step].w);
-        b[step] = B_ACCESS == ABSENT ? vec4(0) : load_b(row_of(items[step], push.b_strides), items[step].w);
-    }
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        Row row = row_of(items[step], push.out_strides);
-        if (OPERATION == ELEMENTWISE_COPY) store_bits(row, items[step].w, convert_quad(A_ACCESS, OUT_ACCESS, a[step]));
-        else store(row, items[step].w, apply(widen_quad(format_of(A_ACCESS), a[step]), b[step]));
+        Elements result = a[step];
+        if (OPERATION != ELEMENTWISE_COPY || format_of(A_ACCESS) != format_of(OUT_ACCESS)) {
+            Values x = to_values(format_of(A_ACCESS), a[step]), y = x;
+            if (B_ACCESS != ABSENT) y = to_values(format_of(B_ACCESS), b[step]);
+            if (CONDITION_ACCESS == ABSENT) x = apply(x, y);
+            else x = choose(are_nonzero(format_of(CONDITION_ACCESS), conditions[step]), x, y);
+            result = from_values(format_of(OUT_ACCESS), x);
+        }
+        uint quad = first + step * gl_WorkGroupSize.x;
+        store_elements(row_of(quad, OUT_STRIDES), column_of(quad), result);
     }
 }

@@ -48,7 +48,7 @@ Lookup look_up_row(uvec3 place) {
                   !SCATTERS && index >= push.table_rows && push.first_row == 0u);
 }
 
-// All ones are NaN in every float type, and the largest `u32`.
-#define MISSING_BITS uvec4(format_of(TARGET_ACCESS) == F32 ? ~0u : 0xffffu)
+// All ones are NaN in every float type, and an index that is out of range.
+#define MISSING_BITS uvec4(mask_of(TARGET_ACCESS))
 
 #endif

@@ -1,4 +1,5 @@
-// Loads and stores of strided tensors in f32, f16 and bf16, a quad of four elements of a row at a time.
+// Loads and stores of strided tensors, a quad of four elements of a row at a time. Elements of 8 and 16 bits travel
+// inside words, so that no device needs narrower storage.
 //
 // A shape or a set of strides is a uvec4, with the row's axis last. The host's side is `strided.rs`.
 #ifndef STRIDED_GLSL
@@ -10,10 +11,18 @@
 
 // Each tensor has an *access*: a specialization constant that is its format, plus WHOLE_QUADS if every quad is one
 // aligned load. An optional tensor that is left out is ABSENT.
-const uint WHOLE_QUADS = 4u;
-
 uint format_of(uint access) {
     return access % WHOLE_QUADS;
+}
+
+uint bytes_of(uint access) {
+    uint format = format_of(access);
+    return format == F16 || format == BF16 ? 2u : format == BOOL || format == U8 || format == I8 ? 1u : format == I64 ? 8u : 4u;
+}
+
+// An element of up to 32 bits with all of them set.
+uint mask_of(uint access) {
+    return ~0u >> 32u - 8u * min(bytes_of(access), 4u);
 }
 
 // Elements past `width` are never touched, and are read as zero.
@@ -61,7 +70,7 @@ uvec4 narrow_quad(uint format, vec4 quad) {
     return uvec4(to_bf16(quad.x), to_bf16(quad.y), to_bf16(quad.z), to_bf16(quad.w));
 }
 
-// Between two tensors of one format every bit is kept, so u32 can travel as f32.
+// Between two tensors of one format every bit is kept. Otherwise both must be floats.
 uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
     uint from = format_of(from_access), to = format_of(to_access);
     return from == to ? bits : narrow_quad(to, widen_quad(from, bits));
@@ -72,55 +81,65 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
     layout(binding = slot) qualifier buffer Block##Pairs { uvec2 name##_pairs[]; };                \
     layout(binding = slot) qualifier buffer Block##Packets { uvec4 name##_packets[]; };
 
-// Declares a binding, `vec4 name(row, column)`, and `uvec4 name_bits(row, column)`. A column is a multiple of 4.
+// The index of a row's first element in its binding.
+#define ROW_START(slot, access, row) (lapilli_offset(push.launch, slot) / bytes_of(access) + row.start)
+
+// Declares a binding, `uvec4 name_bits(row, column)` for elements of up to 32 bits, and `vec4 name(row, column)` for floats.
+// A column is a multiple of 4.
 #define STRIDED_INPUT(slot, Block, name, access)                                                   \
     STRIDED_BINDING(slot, readonly, Block, name)                                                   \
     uvec4 name##_bits(Row row, uint column) {                                                      \
-        uint format = format_of(access), start = FIRST(slot, format) + row.start;                  \
+        uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
         uvec4 bits = uvec4(0);                                                                     \
-        if (access == WHOLE_QUADS + F32) {                                                         \
-            if (column < row.width) bits = name##_packets[(start + column) / 4u];                  \
-            return bits;                                                                           \
-        }                                                                                          \
-        if (access > WHOLE_QUADS) {                                                                \
-            if (column < row.width) bits.xz = name##_pairs[(start + column) / 4u];                 \
-            return bits.xxzz >> uvec4(0, 16, 0, 16) & 0xffffu;                                     \
+        if (access >= WHOLE_QUADS) {                                                               \
+            if (column < row.width) {                                                              \
+                if (bytes == 4u) bits = name##_packets[(start + column) / 4u];                     \
+                else if (bytes == 2u) bits = name##_pairs[(start + column) / 4u].xxyy;             \
+                else bits = uvec4(name##_words[(start + column) / 4u]);                            \
+            }                                                                                      \
+            return bits >> uvec4(0, 1, 2, 3) * bytes % 4u * 8u & mask_of(access);                  \
         }                                                                                          \
         uvec4 indices = start + (column + uvec4(0, 1, 2, 3)) * row.step;                           \
-        uvec4 words = format == F32 ? indices : indices / 2u;                                      \
+        uint in_word = max(4u / bytes, 1u);                                                        \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
-            if (column + i < row.width) bits[i] = name##_words[words[i]];                          \
+            if (column + i < row.width) bits[i] = name##_words[indices[i] / in_word];              \
         }                                                                                          \
-        return format == F32 ? bits : bits >> indices % 2u * 16u & 0xffffu;                        \
+        return bits >> indices % in_word * bytes * 8u & mask_of(access);                           \
     }                                                                                              \
     vec4 name(Row row, uint column) {                                                              \
         return widen_quad(format_of(access), name##_bits(row, column));                            \
     }
 
-// Declares a binding, `name(row, column, vec4)`, and `name_bits(row, column, uvec4)`.
+// Declares a binding, `name_bits(row, column, uvec4)` for elements of up to 32 bits, and `name(row, column, vec4)` for floats.
 //
-// A word of a 16-bit type is stored whole only where both its halves are in the quad.
+// A word is stored whole only if all of it is in the quad. The rest of it may be another invocation's, or lie outside the
+// tensor, and atomics leave that alone.
 #define STRIDED_OUTPUT(slot, Block, name, access)                                                  \
     STRIDED_BINDING(slot, , Block, name)                                                           \
     void name##_bits(Row row, uint column, uvec4 bits) {                                           \
-        uint format = format_of(access), start = FIRST(slot, format) + row.start;                  \
+        uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
         if (access >= WHOLE_QUADS) {                                                               \
             if (column >= row.width) return;                                                       \
-            if (format == F32) name##_packets[(start + column) / 4u] = bits;                       \
-            else name##_pairs[(start + column) / 4u] = bits.xz | bits.yw << 16;                    \
+            if (bytes == 4u) name##_packets[(start + column) / 4u] = bits;                         \
+            else if (bytes == 2u) name##_pairs[(start + column) / 4u] = bits.xz | bits.yw << 16;   \
+            else name##_words[(start + column) / 4u] = bits.x | bits.y << 8 | bits.z << 16 | bits.w << 24; \
             return;                                                                                \
         }                                                                                          \
+        uint in_word = max(4u / bytes, 1u), word = 0u, mask = 0u;                                  \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
             if (column + i >= row.width) continue;                                                 \
-            uint index = start + (column + i) * row.step, shift = index % 2u * 16u;                \
-            bool has_next = i < 3u && column + i + 1u < row.width;                                 \
-            if (format == F32) {                                                                   \
-                name##_words[index] = bits[i];                                                     \
-            } else if (row.step != 1u || (shift == 0u ? !has_next : i == 0u)) {                    \
-                STORE_HALF(name##_words, index, bits[i])                                           \
-            } else if (shift == 0u) {                                                              \
-                name##_words[index / 2u] = bits[i] | bits[(i + 1u) % 4u] << 16;                    \
+            uint index = start + (column + i) * row.step, shift = index % in_word * bytes * 8u;    \
+            word |= bits[i] << shift;                                                              \
+            mask |= mask_of(access) << shift;                                                      \
+            bool has_next = in_word > 1u && i < 3u && column + i + 1u < row.width;                 \
+            if (has_next && index % in_word + row.step < in_word) continue;                        \
+            if (in_word == 1u || mask == ~0u) {                                                    \
+                name##_words[index / in_word] = word;                                              \
+            } else {                                                                               \
+                atomicAnd(name##_words[index / in_word], ~mask);                                   \
+                atomicOr(name##_words[index / in_word], word);                                     \
             }                                                                                      \
+            word = mask = 0u;                                                                      \
         }                                                                                          \
     }                                                                                              \
     void name(Row row, uint column, vec4 quad) {                                                   \

@@ -2,7 +2,7 @@
 
 use super::{
     DType, Tensor, TensorMut,
-    layout::MAX_RANK,
+    layout::KERNEL_RANK,
     split::{Axes, Piece, Split, can_be_cut},
 };
 use crate::{Device, Error, Limit, Result, Stream};
@@ -43,32 +43,48 @@ impl<'a> Call<'a> {
         self.ensure(dtype.is_float(), format_args!("`{name}` is {dtype:?}, and must be F32, F16 or Bf16"))
     }
 
+    pub fn ensure_unquantized(self, name: &str, tensor: &Tensor) -> Result<()> {
+        let dtype = tensor.dtype();
+        self.ensure(!dtype.is_quantized(), format_args!("`{name}` is {dtype:?}, and must not be quantized"))
+    }
+
     pub fn ensure_dtype(self, name: &str, tensor: &Tensor, dtype: DType) -> Result<()> {
         self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
     }
 
-    pub fn ensure_one_u32(self, name: &str, tensor: &Tensor) -> Result<()> {
-        self.ensure_dtype(name, tensor, DType::U32)?;
+    /// For indices, positions and lengths. A kernel takes a negative one for a large `u32`.
+    pub fn ensure_indices(self, name: &str, tensor: &Tensor) -> Result<()> {
+        let dtype = tensor.dtype();
+        self.ensure(
+            matches!(dtype, DType::U32 | DType::I32),
+            format_args!("`{name}` is {dtype:?}, and must be U32 or I32"),
+        )
+    }
+
+    pub fn ensure_one_index(self, name: &str, tensor: &Tensor) -> Result<()> {
+        self.ensure_indices(name, tensor)?;
         self.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))
     }
 
-    /// Floats convert to each other, and `U32` to itself.
-    pub fn ensure_converts(self, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
-        if source.1.dtype() == DType::U32 {
-            return self.ensure_dtype(target.0, target.1, DType::U32);
-        }
-        self.ensure_float(source.0, source.1).and(self.ensure_float(target.0, target.1))
+    /// For an operation that gives each axis a meaning.
+    pub fn ensure_four_axes<'t>(self, tensors: impl IntoIterator<Item = (&'t str, Tensor<'t>)>) -> Result<()> {
+        tensors.into_iter().try_for_each(|(name, tensor)| {
+            let shape = tensor.shape();
+            self.ensure(
+                shape.len() <= KERNEL_RANK,
+                format_args!("`{name}` has the shape {shape:?}: more than four axes"),
+            )
+        })
     }
 
-    /// Tensors are taken to overlap if the bytes from their first elements to their last do.
     pub fn ensure_disjoint(self, name: &str, input: &Tensor, output: &TensorMut) -> Result<()> {
-        self.ensure(!input.bytes().overlaps(output.view().bytes()), format_args!("`{name}` overlaps the output"))
+        self.ensure(!input.overlaps(&output.view()), format_args!("`{name}` overlaps the output"))
     }
 
     /// An input with the output's shape, to which it is broadcast. It may be the output itself.
     pub fn like_output<'t>(self, name: &str, input: Tensor<'t>, output: &TensorMut) -> Result<Tensor<'t>> {
         let input = self.broadcast(name, input, output.shape())?;
-        let allowed = input == output.view() || !input.bytes().overlaps(output.view().bytes());
+        let allowed = input == output.view() || !input.overlaps(&output.view());
         self.ensure(allowed, format_args!("`{name}` overlaps the output, and is not the same tensor"))?;
         Ok(input)
     }
@@ -94,16 +110,16 @@ impl<'a> Call<'a> {
     /// Cuts work with the lengths `lens` into pieces in which every tensor binds, or gives a limit error.
     ///
     /// ```text
-    /// let split = call.split(x.layout.dims, [(x, ELEMENTS), (out.view(), ELEMENTS)])?;
+    /// let split = call.split(x.layout.dims(), [(x, ELEMENTS), (out.view(), ELEMENTS)])?;
     /// for piece in split.shortened(|lens| lens.iter().product()).pieces() {
     ///     launch(piece.of(x, ELEMENTS)?, piece.of_mut(out, ELEMENTS)?)?;
     /// }
     /// ```
-    pub fn split<'t>(
+    pub fn split<'t, const N: usize>(
         self,
-        lens: [usize; MAX_RANK],
-        tensors: impl IntoIterator<Item = (Tensor<'t>, Axes)>,
-    ) -> Result<Split> {
+        lens: [usize; N],
+        tensors: impl IntoIterator<Item = (Tensor<'t>, Axes<N>)>,
+    ) -> Result<Split<N>> {
         let caps = self.device().caps();
         let alignment = caps.limit(Limit::OffsetAlignment);
         let mut split = Split::uncut(lens);
@@ -125,7 +141,7 @@ impl<'a> Call<'a> {
         like: &Tensor,
         tensors: T,
     ) -> Result<impl Iterator<Item = Piece> + use<T>> {
-        let [outer, middle, inner, width] = like.layout.dims;
+        let [outer, middle, inner, width] = like.layout.dims();
         let split = self.split([outer, middle, inner, width.min(1)], tensors)?;
         Ok(split.shortened(|lens| lens.iter().product::<usize>() * width).pieces())
     }

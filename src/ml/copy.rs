@@ -6,6 +6,7 @@ use super::{
     elementwise::Operands,
     ids::ElementwiseOp,
     indexed::{gather_rows, scatter_rows},
+    layout::KERNEL_RANK,
     shaders::transpose::{Buffers, Constants, Kernel, Push},
     strided::{LAST, QUAD, access, moved, shape, strides},
     team::PORTABLE_WORKGROUP,
@@ -22,8 +23,14 @@ const MIN_TILED_LEN: usize = 8;
 /// one part of a concatenation.
 ///
 /// If the two have the same number of elements, their shapes may differ, and elements are paired in row-major order.
-/// Otherwise `x` is broadcast. Float types convert to each other, and a copy within one type, `U32` too, keeps every
-/// bit.
+/// Otherwise `x` is broadcast. A copy within one type keeps every bit, and types convert as with Rust's `as`:
+///
+/// | To | Conversion |
+/// | --- | --- |
+/// | A float | Rounds once, to the nearest even |
+/// | An integer, from a float | Rounds towards zero and saturates. NaN gives 0. |
+/// | An integer, from an integer | Keeps the low bits |
+/// | `Bool` | Whether the value is not zero |
 ///
 /// Any quantized type converts to floats, and floats convert to the types that [`scatter`](super::scatter) can encode. One
 /// side's strides must then be able to take the other's shape.
@@ -43,7 +50,6 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
         if x.dtype().is_quantized() || out.dtype().is_quantized() {
             return convert_blocks(call, x, out);
         }
-        call.ensure_converts(("x", &x), ("out", &out.view()))?;
         if x.len() != out.len() || x.shape() == out.shape() {
             return copy_alike(call, x, out);
         }
@@ -80,16 +86,27 @@ fn convert_blocks(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
 }
 
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
-    let operands = Operands::merged(call.like_output("x", x, &out)?, None, out)?;
-    let (dims, steps) = (operands.a.layout.dims, operands.a.layout.steps);
-    let is_crosswise = |axis: &usize| steps[*axis] == 1 && dims[*axis].min(dims[LAST]) >= MIN_TILED_LEN;
-    match (0..LAST).find(is_crosswise).filter(|_| steps[LAST] > 1) {
-        None => operands.map(call, ElementwiseOp::Copy.into()),
-        Some(axis) => operands.for_each_piece(call, |Operands { a, out, .. }| {
-            let x = a.transpose(axis, LAST - 1)?.transpose(LAST - 1, LAST)?;
-            transpose(call, x, out.transpose(axis, LAST - 1)?)
-        }),
-    }
+    let operands = Operands { inputs: [Some(call.like_output("x", x, &out)?), None, None], out };
+    // A tile holds words, and converts only between floats.
+    let has_tiles =
+        x.dtype().is_float() && out.dtype().is_float() || x.dtype() == out.dtype() && x.dtype().block_bytes() <= 4;
+    operands.for_each_block(|block| {
+        let crosswise =
+            block.inputs[0].filter(|x| has_tiles && x.shape().len() == KERNEL_RANK).and_then(crosswise_axis);
+        let Some(axis) = crosswise else { return block.map(call, ElementwiseOp::Copy) };
+        block.for_each_piece(call, |Operands { inputs, out }| {
+            inputs.into_iter().flatten().try_for_each(|x| {
+                let x = x.transpose(axis, LAST - 1)?.transpose(LAST - 1, LAST)?;
+                transpose(call, x, out.transpose(axis, LAST - 1)?)
+            })
+        })
+    })
+}
+
+/// The outer axis along which a tensor is contiguous, if tiles of that axis and the last would be fairly full.
+fn crosswise_axis(x: Tensor) -> Option<usize> {
+    let (dims, steps) = (x.layout.dims(), x.layout.steps());
+    (0..LAST).find(|&axis| steps[axis] == 1 && steps[LAST] > 1 && dims[axis].min(dims[LAST]) >= MIN_TILED_LEN)
 }
 
 /// `out` has the shape of `x`, with the last two axes swapped.
@@ -102,7 +119,7 @@ fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     };
     let kernel = Kernel::new(call.device(), constants)?;
     let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(&out.view()) };
-    let [outer, inner, rows, columns] = x.layout.dims;
+    let [outer, inner, rows, columns] = x.layout.dims();
     let tiles = (outer * inner) as u32 * groups(rows, SIDE) * groups(columns, SIDE);
     let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
     // SAFETY: the kernel touches the elements of both tensors, each by its own strides and access, and there is one

@@ -22,6 +22,11 @@ impl DType {
         matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }
 
+    /// Whether it is `Bool` or an integer type.
+    pub const fn is_integer(self) -> bool {
+        !self.is_float() && !self.is_quantized()
+    }
+
     /// Whether its elements are stored in blocks.
     pub const fn is_quantized(self) -> bool {
         self.block_len() > 1
@@ -57,7 +62,9 @@ impl DType {
     }
 }
 
-/// A Rust type that has a [`DType`]: `f32`, [`f16`](struct@f16), [`bf16`] or `u32`.
+/// A Rust type that has a [`DType`]: `f32`, [`f16`](struct@f16), [`bf16`], `u8`, `i8`, `u32`, `i32` or `i64`.
+///
+/// A `bool` cannot hold every byte, so a tensor of [`DType::Bool`] is made from `u8`, with [`Tensor::from_bytes`](super::Tensor::from_bytes).
 pub trait Element: Pod + Send + Sync + sealed::Sealed {
     /// The type of a tensor over a buffer of these.
     const DTYPE: DType;
@@ -76,4 +83,4 @@ macro_rules! elements {
     )*};
 }
 
-elements!(f32 = F32, f16 = F16, bf16 = Bf16, u32 = U32);
+elements!(f32 = F32, f16 = F16, bf16 = Bf16, u8 = U8, i8 = I8, u32 = U32, i32 = I32, i64 = I64);

@@ -3,7 +3,7 @@
 use super::{
     DType, Tensor, TensorMut,
     call::{Call, groups},
-    layout::MAX_RANK,
+    layout::KERNEL_RANK,
     shaders::lookup::{Buffers, Constants, Push},
     shaders::{indexed, indexed_decode, indexed_encode},
     split::{Axes, Piece, ROWS},
@@ -23,9 +23,9 @@ const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
 
 /// Fills row `i` of `out` from row `indices[i]` of `table`: an embedding look-up.
 ///
-/// `table` is `[batches…, rows, width]` in any type, `out` is `[batches…, count, width]`, and `indices` is
+/// `table` is `[batches…, rows, width]` in any type but `I64`, `out` is `[batches…, count, width]`, and `indices` is
 /// `[batches…, count]`. The batches of `table` and `indices` are broadcast. An index past the end of the table gives a
-/// row of NaN, or of `u32::MAX`.
+/// row of NaN, or of integers with every bit set.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -57,7 +57,7 @@ pub(super) fn gather_rows(
     if table.dtype().is_quantized() {
         call.ensure_float("out", &out.view())?;
     } else {
-        call.ensure_converts((name, &table), ("out", &out.view()))?;
+        ensure_converts(call, (name, &table), ("out", &out.view()))?;
     }
     call.ensure_disjoint(name, &table, &out)?;
     indices.map_or(Ok(()), |indices| call.ensure_disjoint("indices", &indices, &out))?;
@@ -99,7 +99,7 @@ pub(super) fn scatter_rows(
         )?;
         call.ensure_float("x", &x)?;
     } else {
-        call.ensure_converts(("x", &x), (name, &table.view()))?;
+        ensure_converts(call, ("x", &x), (name, &table.view()))?;
     }
     call.ensure_disjoint("x", &x, &table)?;
     indices.map_or(Ok(()), |indices| call.ensure_disjoint("indices", &indices, &table))?;
@@ -110,6 +110,15 @@ pub(super) fn scatter_rows(
     lookup.pieces(call)?.try_for_each(|piece| {
         lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, lookup.table_axes())?)
     })
+}
+
+/// Floats convert to each other, and a row of any other type keeps that type.
+fn ensure_converts(call: Call, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
+    match source.1.dtype() {
+        DType::I64 => Err(call.invalid(format!("`{}` is I64: view its rows as twice as many I32", source.0))),
+        dtype if dtype.is_integer() => call.ensure_dtype(target.0, target.1, dtype),
+        _ => call.ensure_float(source.0, source.1).and(call.ensure_float(target.0, target.1)),
+    }
 }
 
 /// Dense rows, one index for each, and the table that the indices point into. Without indices the two have one shape.
@@ -126,7 +135,8 @@ impl<'a> Lookup<'a> {
         indices: Option<Tensor<'a>>,
         table: Tensor<'a>,
     ) -> Result<Self> {
-        let (lens, own) = (dense.layout.dims, table.layout.dims);
+        call.ensure_four_axes([(name, dense), ("table", table)])?;
+        let (lens, own) = (dense.layout.dims(), table.layout.dims());
         call.ensure(
             own[LAST] == lens[LAST] && (0..2).all(|axis| own[axis] == lens[axis] || own[axis] == 1),
             format_args!(
@@ -136,9 +146,9 @@ impl<'a> Lookup<'a> {
             ),
         )?;
         call.ensure(u32::try_from(own[2]).is_ok(), format_args!("`table` has {} rows: too many for a `u32`", own[2]))?;
-        let first_axis = (MAX_RANK - dense.shape().len()).min(LAST);
+        let first_axis = (KERNEL_RANK - dense.shape().len()).min(LAST);
         let checked = |indices: Tensor<'a>| {
-            call.ensure_dtype("indices", &indices, DType::U32)?;
+            call.ensure_indices("indices", &indices)?;
             call.broadcast("indices", indices, &lens[first_axis..LAST])
         };
         Ok(Self { dense, indices: indices.map(checked).transpose()?, table })
@@ -150,8 +160,8 @@ impl<'a> Lookup<'a> {
 
     /// An empty table is one piece.
     fn pieces(&self, call: Call) -> Result<impl Iterator<Item = Piece> + use<>> {
-        let [outer, inner, count, width] = self.dense.layout.dims;
-        let rows = self.indices.map_or(1, |_| self.table.layout.dims[2].max(1));
+        let [outer, inner, count, width] = self.dense.layout.dims();
+        let rows = self.indices.map_or(1, |_| self.table.layout.dims()[2].max(1));
         let tensors = [(self.dense, ROWS), (self.table, self.table_axes())];
         let tensors = tensors.into_iter().chain(self.indices.map(|indices| (indices, INDICES)));
         let split = call.split([outer, inner, count, if width == 0 { 0 } else { rows }], tensors)?;

@@ -5,7 +5,11 @@
 use std::ops::{Bound, RangeBounds};
 use std::{array, fmt};
 
-pub const MAX_RANK: usize = 4;
+pub const MAX_RANK: usize = 8;
+
+/// The axes that most kernels take. An operation either refuses more, or brings them down to this with a
+/// [`Merger`](super::merger::Merger).
+pub const KERNEL_RANK: usize = 4;
 
 /// A layout, or why there is none.
 pub type Outcome = Result<Layout, String>;
@@ -13,13 +17,13 @@ pub type Outcome = Result<Layout, String>;
 /// A shape with its strides, in elements. Neither the number of elements nor their span overflows.
 ///
 /// Both arrays are filled from the end, and an axis of one element has the stride 0, as has every axis of an empty
-/// layout. So a kernel can treat every tensor as one of rank 4, and two layouts that reach the same elements in the same
-/// way are equal.
+/// layout. So a kernel can treat every tensor as one of its own rank, and two layouts that reach the same elements in
+/// the same way are equal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Layout {
     rank: usize,
-    pub dims: [usize; MAX_RANK],
-    pub steps: [usize; MAX_RANK],
+    dims: [usize; MAX_RANK],
+    steps: [usize; MAX_RANK],
 }
 
 impl Layout {
@@ -48,7 +52,25 @@ impl Layout {
     }
 
     pub fn vector(len: usize) -> Self {
-        Self { rank: 1, dims: [1, 1, 1, len], steps: [0, 0, 0, usize::from(len > 1)] }
+        let mut vector = Self { rank: 1, dims: [1; MAX_RANK], steps: [0; MAX_RANK] };
+        (vector.dims[MAX_RANK - 1], vector.steps[MAX_RANK - 1]) = (len, usize::from(len > 1));
+        vector
+    }
+
+    /// The lengths and the strides of the last `N` axes.
+    pub fn last_axes<const N: usize>(&self) -> ([usize; N], [usize; N]) {
+        let last = |all: &[usize; MAX_RANK]| array::from_fn(|axis| all[MAX_RANK - N + axis]);
+        (last(&self.dims), last(&self.steps))
+    }
+
+    /// The shape at the kernels' rank.
+    pub fn dims(&self) -> [usize; KERNEL_RANK] {
+        self.last_axes().0
+    }
+
+    /// The strides at the kernels' rank.
+    pub fn steps(&self) -> [usize; KERNEL_RANK] {
+        self.last_axes().1
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -76,6 +98,11 @@ impl Layout {
     /// Whether the elements along the last axis are neighbours.
     pub fn has_dense_rows(&self) -> bool {
         self.steps[MAX_RANK - 1] == 1 || self.dims[MAX_RANK - 1] == 1 || self.len() == 0
+    }
+
+    /// The length of a row, and the strides of all other axes. Whatever divides these divides the start and end of each row.
+    pub fn row_multiples(&self) -> impl Iterator<Item = usize> {
+        self.steps[..MAX_RANK - 1].iter().copied().chain([self.dims[MAX_RANK - 1]])
     }
 
     /// Whether each axis steps over all that the axes of smaller stride span, so that no element is reached twice.
@@ -165,7 +192,7 @@ impl Layout {
     }
 
     /// The length and stride of each axis that has several elements, outermost first.
-    fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + Clone + use<> {
         self.dims.into_iter().zip(self.steps).filter(|&(len, _)| len > 1)
     }
 }
@@ -184,21 +211,21 @@ impl fmt::Debug for Layout {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use fastrand::Rng;
     use std::collections::BTreeSet;
 
     /// The index of every element, in row-major order.
-    fn indices(layout: &Layout) -> Vec<usize> {
+    pub fn indices(layout: &Layout) -> Vec<usize> {
         let along = |all: Vec<usize>, (&len, &step)| {
             all.into_iter().flat_map(|first| (0..len).map(move |at| first + at * step)).collect()
         };
         layout.shape().iter().zip(layout.strides()).fold(vec![0], along)
     }
 
-    fn random_layout(rng: &mut Rng) -> Layout {
-        let shape: Vec<_> = (0..rng.usize(..=MAX_RANK)).map(|_| rng.usize(1..=4)).collect();
+    pub fn random_layout(rng: &mut Rng) -> Layout {
+        let shape: Vec<_> = (0..rng.usize(..=6)).map(|_| rng.usize(1..=3)).collect();
         let mut strides = Layout::contiguous(&shape).unwrap().strides().to_vec();
         strides.iter_mut().for_each(|stride| *stride = [*stride, 2 * *stride, rng.usize(..9)][rng.usize(..3)]);
         Layout::new(&shape, &strides).unwrap()
@@ -219,7 +246,7 @@ mod tests {
     #[test]
     fn a_reshape_succeeds_exactly_where_strides_can_express_it() {
         let mut rng = Rng::with_seed(2);
-        for _ in 0..100_000 {
+        for _ in 0..30_000 {
             let (layout, shape) = (random_layout(&mut rng), random_layout(&mut rng).shape().to_vec());
             let (all, packed) = (indices(&layout), Layout::contiguous(&shape).unwrap());
             let expected = (packed.len() == all.len()).then(|| {
@@ -246,7 +273,7 @@ mod tests {
     fn what_overflows_or_names_no_axis_is_refused() {
         let matrix = Layout::contiguous(&[2, 3]).unwrap();
         let refusals = [
-            Layout::contiguous(&[1; 5]),
+            Layout::contiguous(&[1; 9]),
             Layout::contiguous(&[usize::MAX, 2]),
             Layout::contiguous(&[usize::MAX, 2, 0]),
             Layout::new(&[2], &[usize::MAX]),

@@ -2,8 +2,8 @@
 //!
 //! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns.
 //!
-//! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to four axes and any strides. A buffer or a view
-//!   is a tensor of one axis. Kernels compute in `f32`.
+//! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to eight axes and any strides. A buffer or a view
+//!   is a tensor of one axis. Floats are computed in `f32`. An [`OwnedTensor`] has a buffer of its own.
 //! - **Layout.** A tensor may start at any element and be of any size. Rows that are contiguous, and start and end on
 //!   multiples of 16 bytes, are the fastest. One past [`Limit::StorageBufferRange`](crate::Limit) is split.
 //! - **Overlap.** An output may be the very same tensor as an input where the operation says so. Any other overlap with
@@ -34,6 +34,7 @@ mod attention;
 mod call;
 mod conv;
 mod copy;
+mod counters;
 mod device;
 mod dtype;
 mod elementwise;
@@ -42,13 +43,15 @@ mod ids;
 mod indexed;
 mod layout;
 mod matmul;
+mod merger;
 mod normalize;
+mod overlap;
+mod owned;
 mod pool;
 mod reduce;
 mod rope;
 mod route;
 mod sample;
-mod scratch;
 mod split;
 mod strided;
 mod team;
@@ -62,13 +65,14 @@ pub use attention::{Attention, attention};
 pub use conv::{Conv2d, conv2d};
 pub use copy::copy;
 pub use dtype::Element;
-pub use elementwise::{Unary, add, div, gated, maximum, minimum, mul, sub, unary};
+pub use elementwise::{Binary, Unary, add, binary, div, gated, maximum, minimum, mul, select, sub, unary};
 pub use gating::Gating;
 pub use half::{bf16, f16};
 pub use ids::{Activation, DType};
 pub use indexed::{gather, scatter};
 pub use matmul::{Input, Linear, Matmul, Precision, Projection, matmul, project, project_gated};
 pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
+pub use owned::OwnedTensor;
 pub use pool::{Pool2d, pool2d};
 pub use reduce::{Reduction, reduce};
 pub use rope::{Rope, RopeBuilder, RopePairing, RopeScaling, rope};

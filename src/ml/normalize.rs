@@ -3,6 +3,8 @@
 use super::{
     Tensor, TensorMut,
     call::{Call, groups},
+    layout::KERNEL_RANK,
+    merger::Merger,
     shaders::{norm, softmax},
     split::ROWS,
     strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides},
@@ -72,28 +74,34 @@ pub fn softmax<'a>(
         let x = call.float_like_output("x", x.into(), &out)?;
         let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
 
-        for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
-            let (x, out) = (piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?);
-            let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
-            let (team, one_tile) = team_for(call, &x)?;
-            let (x_access, out_access) = (access(&x), access(&out.view()));
-            let mask_access = mask.as_ref().map_or(ABSENT, access);
-            let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
-            let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
-            let push = softmax::Push {
-                shape: shape(&x),
-                x_strides: strides(&x),
-                mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
-                out_strides: strides(&out.view()),
-                scale,
-            };
-            let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
-            // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
-            // access.
-            unsafe { launch.dispatch(groups(row_count(&x), team.count()))? };
+        for block in Merger::new(&[&out.view(), &x, mask.as_ref().unwrap_or(&x)], 1).blocks(KERNEL_RANK) {
+            let (x, mask, out) = (block.of(x)?, mask.map(|mask| block.of(mask)).transpose()?, block.of_mut(out)?);
+            for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
+                let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
+                launch_softmax(call, piece.of(x, ROWS)?, mask, piece.of_mut(out, ROWS)?, scale)?;
+            }
         }
         Ok(())
     })
+}
+
+fn launch_softmax(call: Call, x: Tensor, mask: Option<Tensor>, out: TensorMut, scale: f32) -> Result<()> {
+    let (team, one_tile) = team_for(call, &x)?;
+    let (x_access, out_access) = (access(&x), access(&out.view()));
+    let mask_access = mask.as_ref().map_or(ABSENT, access);
+    let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
+    let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
+    let push = softmax::Push {
+        shape: shape(&x),
+        x_strides: strides(&x),
+        mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
+        out_strides: strides(&out.view()),
+        scale,
+    };
+    let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
+    // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
+    // access.
+    unsafe { launch.dispatch(groups(row_count(&x), team.count())) }
 }
 
 /// The settings of an [`rms_norm`] or a [`layer_norm`].
@@ -194,12 +202,18 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
     let weight = weight.map(|weight| row("weight", weight)).transpose()?;
     let bias = bias.map(|bias| row("bias", bias)).transpose()?;
 
-    let tensors = [Some(x), residual, weight, bias].into_iter().flatten().chain(outputs().map(Tensor::from));
-    for piece in call.split_rows(&x, tensors.map(|tensor| (tensor, ROWS)))? {
-        let residual = residual.map(|residual| piece.of(residual, ROWS)).transpose()?;
-        let sum = sum.map(|sum| piece.of_mut(sum, ROWS)).transpose()?;
-        let options = Norm { epsilon, weight, bias, residual, sum };
-        launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, centered)?;
+    let [addend, total] = [residual, sum.map(Tensor::from)].map(|tensor| tensor.unwrap_or(x));
+    for block in Merger::new(&[&out.view(), &x, &addend, &total], 1).blocks(KERNEL_RANK) {
+        let (x, out) = (block.of(x)?, block.of_mut(out)?);
+        let residual = residual.map(|residual| block.of(residual)).transpose()?;
+        let sum = sum.map(|sum| block.of_mut(sum)).transpose()?;
+        let tensors = [Some(x), residual, weight, bias, sum.map(Tensor::from), Some(out.view())];
+        for piece in call.split_rows(&x, tensors.into_iter().flatten().map(|tensor| (tensor, ROWS)))? {
+            let residual = residual.map(|residual| piece.of(residual, ROWS)).transpose()?;
+            let sum = sum.map(|sum| piece.of_mut(sum, ROWS)).transpose()?;
+            let options = Norm { epsilon, weight, bias, residual, sum };
+            launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, centered)?;
+        }
     }
     Ok(())
 }

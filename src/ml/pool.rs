@@ -92,10 +92,11 @@ pub fn pool2d<'a>(
 ) -> Result<()> {
     let (x, out) = (x.into(), out.into());
     Call::new(stream, "ml::pool2d").run(|call| {
+        call.ensure_four_axes([("x", x), ("out", out.view())])?;
         call.ensure_float("x", &x)?;
         call.ensure_float("out", &out.view())?;
         call.ensure_disjoint("x", &x, &out)?;
-        let ([images, channels, height, width], window) = (x.layout.dims, options.window);
+        let ([images, channels, height, width], window) = (x.layout.dims(), options.window);
         let taps = window[0].saturating_mul(window[1]);
         call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
         let windows = options.windows(0, height).zip(options.windows(1, width));
@@ -104,12 +105,12 @@ pub fn pool2d<'a>(
         })?;
         let (lens, own) = ([images, channels, rows, columns], out.shape());
         call.ensure(
-            out.view().layout.dims == lens,
+            out.view().layout.dims() == lens,
             format_args!("`out` has the shape {own:?}, and must have {lens:?}"),
         )?;
 
-        let (x, out) = (x.reshape(&x.layout.dims)?, out.reshape(&lens)?);
-        let steps = out.view().layout.steps;
+        let (x, out) = (x.reshape(&x.layout.dims())?, out.reshape(&lens)?);
+        let steps = out.view().layout.steps();
         let channels_last = steps[1] == 1;
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
         // A dispatch binds whole images, of which it may need only some windows.

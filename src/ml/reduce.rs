@@ -4,10 +4,11 @@ use super::{
     DType, Tensor, TensorMut,
     call::{Call, groups, pieces},
     ids::ReduceOp as Operation,
-    layout::MAX_RANK,
+    layout::{KERNEL_RANK, MAX_RANK},
+    merger::Merger,
     shaders::reduce::{Buffers, Push},
     split::{ELEMENTS, ROWS},
-    strided::{ABSENT, LAST, Merger, QUAD, access, element_access, moved, row_count, row_len, shape, strides},
+    strided::{ABSENT, LAST, QUAD, access, element_access, moved, row_count, row_len, shape, strides},
     team::{Team, team_kernel},
 };
 use crate::{Caps, Result, Stream};
@@ -47,9 +48,9 @@ pub enum Reduction {
     Max,
     /// The smallest, or NaN if there is one.
     Min,
-    /// The index of the first largest, or of the first NaN, as `U32`.
+    /// The index of the first largest, or of the first NaN, as `U32` or `I32`.
     ArgMax,
-    /// The index of the first smallest, or of the first NaN, as `U32`.
+    /// The index of the first smallest, or of the first NaN, as `U32` or `I32`.
     ArgMin,
 }
 
@@ -102,8 +103,10 @@ fn reduce_along<'a>(
         Reduction::Min | Reduction::ArgMin => (Operation::Smallest, reduction == Reduction::ArgMin),
     };
     if finds_index {
-        call.ensure_dtype("out", &out.view(), DType::U32)?;
-        call.ensure(u32::try_from(len).is_ok(), format_args!("the axis has {len} elements: too many for a `u32`"))?;
+        call.ensure_indices("out", &out.view())?;
+        let (dtype, bits) = (out.dtype(), usize::BITS - len.leading_zeros());
+        let fits = bits + u32::from(dtype == DType::I32) <= u32::BITS;
+        call.ensure(fits, format_args!("the axis has {len} elements: too many for {dtype:?}"))?;
     } else {
         call.ensure_float("out", &out.view())?;
     }
@@ -113,11 +116,14 @@ fn reduce_along<'a>(
     call.ensure(len > 0 || operation == Operation::Sum, format_args!("the axis is empty, so it has no {reduction:?}"))?;
 
     let factor = if reduction == Reduction::Mean { (len as f64).recip() as f32 } else { 1.0 };
-    let (values, indices) = if finds_index { (None, Some(out)) } else { (Some(out), None) };
-    Pass { operation, factor, may_find_none, x, origins: None, values, indices }.run(call)
+    Merger::new(&[&x, &out.view()], 1).blocks(KERNEL_RANK).try_for_each(|block| {
+        let (x, out) = (block.of(x)?, block.of_mut(out)?);
+        let (values, indices) = if finds_index { (None, Some(out)) } else { (Some(out), None) };
+        Pass { operation, factor, may_find_none, x, origins: None, values, indices }.run(call)
+    })
 }
 
-/// Checks the shapes, and gives both tensors at rank 4 with the reduced axis last.
+/// Checks the shapes, and gives both tensors with the reduced axis last.
 fn with_axis_last<'a>(
     call: Call,
     x: Tensor<'a>,
@@ -126,16 +132,14 @@ fn with_axis_last<'a>(
 ) -> Result<(Tensor<'a>, TensorMut<'a>)> {
     let (shape, own, rank) = (x.shape(), out.shape(), x.shape().len());
     call.ensure(axis < rank, format_args!("`x` has the shape {shape:?}, and so no axis {axis}"))?;
-    let mut kept = x.layout.dims;
+    let (mut kept, _) = x.layout.last_axes::<MAX_RANK>();
     let kept = &mut kept[MAX_RANK - rank..];
     kept[axis] = 1;
     call.ensure(
         own == kept || own.iter().eq(shape[..axis].iter().chain(&shape[axis + 1..])),
         format_args!("`out` has the shape {own:?}, and must have {kept:?}, with or without axis {axis}"),
     )?;
-    let (x, out) = (x.transpose(axis, rank - 1)?, out.reshape(kept)?.transpose(axis, rank - 1)?);
-    let merger = Merger::new(&[&x, &out.view()], LAST);
-    Ok((merger.apply(x)?, merger.apply_mut(out)?))
+    Ok((x.transpose(axis, rank - 1)?, out.reshape(kept)?.transpose(axis, rank - 1)?))
 }
 
 /// Rows, and outputs that have an element for each chunk of a row.
@@ -156,7 +160,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// Reduces whole rows, through partial results if they are long.
     fn run(self, call: Call) -> Result<()> {
-        let (dims, len) = (self.x.layout.dims, row_len(&self.x));
+        let (dims, len) = (self.x.layout.dims(), row_len(&self.x));
         let inputs = [self.x].into_iter().chain(self.origins).map(|tensor| (tensor, ELEMENTS));
         let slab_len = call.split(dims, inputs)?.shortened(|lens| lens.iter().product()).piece_lens()[LAST];
         let (team, chunk_len) = plan(call.device().caps(), &self.x);
@@ -196,7 +200,7 @@ impl Pass<'_> {
     }
 
     fn launch_in_pieces(self, call: Call, team: Team, chunk_len: usize, first_index: usize) -> Result<()> {
-        let [outer, middle, inner, len] = self.x.layout.dims;
+        let [outer, middle, inner, len] = self.x.layout.dims();
         let tensors = [self.x].into_iter().chain(self.origins).chain(self.outputs()).map(|tensor| (tensor, ROWS));
         let split = call.split([outer, middle, inner, 1], tensors)?;
         split.shortened(|lens| lens.iter().product::<usize>() * len.max(1)).pieces().try_for_each(|piece| {
@@ -236,8 +240,8 @@ impl Pass<'_> {
 
 /// The team, and the length of a chunk: a power of two, or at least a row.
 fn plan(caps: &Caps, x: &Tensor) -> (Team, usize) {
-    let (rows, quads, steps) = (row_count(x), row_len(x).div_ceil(QUAD), x.layout.steps);
-    let abreast = (1..steps[LAST]).contains(&steps[LAST - 1]) && x.layout.dims[LAST - 1] >= MIN_ROWS_ABREAST;
+    let (rows, quads, steps) = (row_count(x), row_len(x).div_ceil(QUAD), x.layout.steps());
+    let abreast = (1..steps[LAST]).contains(&steps[LAST - 1]) && x.layout.dims()[LAST - 1] >= MIN_ROWS_ABREAST;
     let team_of = |max_lanes| {
         let team = Team::new(caps, quads, STEPS, if abreast { 1 } else { max_lanes });
         let tile = (team.lanes * team.steps) as usize;

@@ -7,7 +7,7 @@ use super::shaders::experts_route::{Buffers, Push};
 use super::split::{ROWS, WHOLE};
 use super::strided::{format_of, strides};
 use super::team::{PORTABLE_WORKGROUP, Team, subgroup, team_kernel};
-use super::{DType, Tensor, TensorMut};
+use super::{Tensor, TensorMut};
 use crate::{Result, Stream};
 
 /// The options of [`route`].
@@ -81,17 +81,18 @@ pub fn route<'a>(
 
 fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, routing: Routing) -> Result<()> {
     let Routing { sigmoid, bias, normalize, scale } = routing;
-    let ([.., tokens, experts], [.., chosen]) = (logits.layout.dims, indices.view().layout.dims);
+    let ([.., tokens, experts], [.., chosen]) = (logits.layout.dims(), indices.view().layout.dims());
+    call.ensure_four_axes([("logits", logits), ("indices", indices.view()), ("weights", weights.view())])?;
     call.ensure_float("logits", &logits)?;
-    call.ensure_dtype("indices", &indices.view(), DType::U32)?;
+    call.ensure_indices("indices", &indices.view())?;
     call.ensure_float("weights", &weights.view())?;
     call.ensure(
-        logits.layout.dims[..2] == [1, 1] && experts <= MAX_EXPERTS as usize,
+        logits.layout.dims()[..2] == [1, 1] && experts <= MAX_EXPERTS as usize,
         format_args!("`logits` has the shape {:?}, and must be [tokens, up to {MAX_EXPERTS}]", logits.shape()),
     )?;
     for (name, out) in [("indices", &indices), ("weights", &weights)] {
         call.ensure(
-            out.view().layout.dims == [1, 1, tokens, chosen] && chosen <= experts,
+            out.view().layout.dims() == [1, 1, tokens, chosen] && chosen <= experts,
             format_args!(
                 "`{name}` has the shape {:?}, and both outputs must be [{tokens}, up to {experts}]",
                 out.shape()
@@ -130,7 +131,7 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
         let buffers = Buffers { logits: logits.bytes(), bias, indices: indices.bytes(), out: weights.bytes() };
         // SAFETY: a workgroup reads one token's logits and the bias, and writes that token's `chosen` indices and weights.
         // The experts fit its shared arrays.
-        unsafe { kernel.launch(call.stream, buffers, push).dispatch(logits.layout.dims[2] as u32) }?;
+        unsafe { kernel.launch(call.stream, buffers, push).dispatch(logits.layout.dims()[2] as u32) }?;
     }
     Ok(())
 }

@@ -61,13 +61,13 @@ pub fn sample<'a>(
             format_args!("the temperature is {temperature}, and must be finite and not negative"),
         )?;
         call.ensure_dtype("logits", &logits, DType::F32)?;
-        let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims[3] == len;
+        let is_row = len > 0 && logits.is_contiguous() && logits.layout.dims()[3] == len;
         call.ensure(
             is_row,
             format_args!("`logits` is a {logits:?}, and must be one contiguous row that is not empty"),
         )?;
-        call.ensure_one_u32("draw", &draw)?;
-        call.ensure_one_u32("out", &out.view())?;
+        call.ensure_one_index("draw", &draw)?;
+        call.ensure_one_index("out", &out.view())?;
         call.split([1; 4], [(logits, WHOLE)])?;
 
         let constants = Constants { workgroup_size_x: PORTABLE_WORKGROUP, ..Constants::DEFAULT };

@@ -1,18 +1,18 @@
 //! Cutting an operation into dispatches whose tensors bind. [`Call::split`](super::call::Call::split) is the way in.
 //!
-//! An operation's work is a box with four axes, which it chooses: the output's axes, or a product's batches, rows and
+//! An operation's work is a box with `N` axes, usually four, which it chooses: the output's axes, or a product's batches, rows and
 //! columns. Each tensor says which axes of the box its own axes follow. Like a [`Layout`](super::layout::Layout)'s
-//! arrays, these count every tensor as one of rank 4.
+//! arrays, these count every tensor as one of rank `N`.
 
 #![forbid(unsafe_code)]
 
-use super::{Tensor, TensorMut, layout::MAX_RANK};
+use super::{Tensor, TensorMut, layout::KERNEL_RANK};
 use crate::Result;
 use std::{array, ops::Range};
 
 /// For each axis of a tensor, the axis of the work along which it is cut, or `None` if a dispatch needs all of it. The
 /// two have one length, or else the tensor's has the length 1 and is never cut.
-pub type Axes = [Option<usize>; MAX_RANK];
+pub type Axes<const N: usize = KERNEL_RANK> = [Option<usize>; N];
 
 /// A tensor with the shape of the work.
 pub const ELEMENTS: Axes = [Some(0), Some(1), Some(2), Some(3)];
@@ -21,7 +21,7 @@ pub const ELEMENTS: Axes = [Some(0), Some(1), Some(2), Some(3)];
 pub const ROWS: Axes = [Some(0), Some(1), Some(2), None];
 
 /// A tensor that every dispatch binds whole.
-pub const WHOLE: Axes = [None; MAX_RANK];
+pub const WHOLE: Axes = [None; KERNEL_RANK];
 
 /// The elements that one dispatch may go over. It then stays short, and its indices stay far from 2^32.
 const MAX_ELEMENTS: usize = 1 << 28;
@@ -29,28 +29,28 @@ const MAX_ELEMENTS: usize = 1 << 28;
 /// Work that is cut into a grid of pieces. Along an axis that is cut, their length is a power of two, so they start
 /// where vectors and tiles do.
 #[derive(Clone, Copy, Debug)]
-pub struct Split {
-    whole: [usize; MAX_RANK],
-    piece: [usize; MAX_RANK],
+pub struct Split<const N: usize = KERNEL_RANK> {
+    whole: [usize; N],
+    piece: [usize; N],
 }
 
-impl Split {
-    pub fn uncut(lens: [usize; MAX_RANK]) -> Self {
+impl<const N: usize> Split<N> {
+    pub fn uncut(lens: [usize; N]) -> Self {
         Self { whole: lens, piece: lens }
     }
 
     /// Cuts until a piece of the tensor is at most `room` bytes, or cannot be cut. Returns its bytes.
-    pub fn fit(&mut self, tensor: &Tensor, axes: Axes, room: u64) -> u64 {
-        let (dims, steps) = (tensor.layout.dims, tensor.layout.steps);
+    pub fn fit(&mut self, tensor: &Tensor, axes: Axes<N>, room: u64) -> u64 {
+        let (dims, steps) = tensor.layout.last_axes::<N>();
         if tensor.bytes().len() as u64 <= room {
             return tensor.bytes().len() as u64;
         }
         loop {
-            let corner =
+            let corner: [usize; N] =
                 array::from_fn(|axis| axes[axis].map_or(dims[axis], |along| self.piece[along].min(dims[axis])));
             let (bytes, reach) =
                 (tensor.corner_bytes(corner), |axis: usize| corner[axis].saturating_sub(1) * steps[axis]);
-            let cuts = (0..MAX_RANK).filter_map(|axis| Some((reach(axis), axes[axis]?)));
+            let cuts = (0..N).filter_map(|axis| Some((reach(axis), axes[axis]?)));
             match cuts.max() {
                 Some((1.., along)) if bytes > room => self.piece[along] = halved(self.piece[along]),
                 _ => return bytes,
@@ -61,8 +61,8 @@ impl Split {
     /// Cuts further, outermost axes first, until a dispatch is short. `elements` gives the number that the kernel goes
     /// over for a piece with some lengths.
     #[must_use]
-    pub fn shortened(mut self, elements: impl Fn([usize; MAX_RANK]) -> usize) -> Self {
-        for axis in 0..MAX_RANK {
+    pub fn shortened(mut self, elements: impl Fn([usize; N]) -> usize) -> Self {
+        for axis in 0..N {
             while self.piece[axis] > 1 && elements(self.piece) > MAX_ELEMENTS {
                 let mut smaller = self.piece;
                 smaller[axis] = halved(smaller[axis]);
@@ -83,20 +83,20 @@ impl Split {
     }
 
     /// The lengths of the largest piece.
-    pub fn piece_lens(&self) -> [usize; MAX_RANK] {
+    pub fn piece_lens(&self) -> [usize; N] {
         self.piece
     }
 
     /// Every piece: none if an axis of the work is empty.
-    pub fn pieces(self) -> impl Iterator<Item = Piece> {
-        let next = move |&last: &Piece| {
+    pub fn pieces(self) -> impl Iterator<Item = Piece<N>> {
+        let next = move |&last: &Piece<N>| {
             let mut starts = last.starts;
-            let axis = (0..MAX_RANK).rfind(|&axis| last.range(axis).end < self.whole[axis])?;
+            let axis = (0..N).rfind(|&axis| last.range(axis).end < self.whole[axis])?;
             starts[axis] += self.piece[axis];
             starts[axis + 1..].fill(0);
             Some(Piece { split: self, starts })
         };
-        let first = Piece { split: self, starts: [0; MAX_RANK] };
+        let first = Piece { split: self, starts: [0; N] };
         std::iter::successors((!self.whole.contains(&0)).then_some(first), next)
     }
 }
@@ -107,18 +107,18 @@ fn halved(len: usize) -> usize {
 }
 
 /// Whether a tensor's pieces may start elsewhere than it does.
-pub fn can_be_cut(tensor: &Tensor, axes: Axes) -> bool {
-    axes.iter().zip(tensor.layout.steps).any(|(along, step)| along.is_some() && step > 0)
+pub fn can_be_cut<const N: usize>(tensor: &Tensor, axes: Axes<N>) -> bool {
+    axes.iter().zip(tensor.layout.last_axes::<N>().1).any(|(along, step)| along.is_some() && step > 0)
 }
 
 /// The work of one dispatch.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
-    split: Split,
-    starts: [usize; MAX_RANK],
+pub struct Piece<const N: usize = KERNEL_RANK> {
+    split: Split<N>,
+    starts: [usize; N],
 }
 
-impl Piece {
+impl<const N: usize> Piece<N> {
     /// Its range along an axis of the work.
     pub fn range(&self, axis: usize) -> Range<usize> {
         let start = self.starts[axis];
@@ -126,22 +126,22 @@ impl Piece {
     }
 
     /// Its part of a tensor, which keeps its rank.
-    pub fn of<'a>(&self, tensor: Tensor<'a>, axes: Axes) -> Result<Tensor<'a>> {
+    pub fn of<'a>(&self, tensor: Tensor<'a>, axes: Axes<N>) -> Result<Tensor<'a>> {
         self.cuts(&tensor, axes).try_fold(tensor, |part, (axis, range)| part.slice(axis, range))
     }
 
     /// As [`of`](Self::of).
-    pub fn of_mut<'a>(&self, tensor: TensorMut<'a>, axes: Axes) -> Result<TensorMut<'a>> {
+    pub fn of_mut<'a>(&self, tensor: TensorMut<'a>, axes: Axes<N>) -> Result<TensorMut<'a>> {
         self.cuts(&tensor.view(), axes).try_fold(tensor, |part, (axis, range)| part.slice(axis, range))
     }
 
-    fn cuts(&self, tensor: &Tensor, axes: Axes) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
-        let missing = MAX_RANK - tensor.shape().len();
+    fn cuts(&self, tensor: &Tensor, axes: Axes<N>) -> impl Iterator<Item = (usize, Range<usize>)> + use<N> {
+        let (dims, rank) = (tensor.layout.last_axes::<N>().0, tensor.shape().len());
         let cut = |axis: usize| {
             let along = axes[axis].filter(|&along| self.split.piece[along] < self.split.whole[along])?;
-            (tensor.layout.dims[axis] > 1).then(|| (axis - missing, self.range(along)))
+            (dims[axis] > 1).then(|| (axis + rank - N, self.range(along)))
         };
-        array::from_fn::<_, MAX_RANK, _>(cut).into_iter().flatten()
+        array::from_fn::<_, N, _>(cut).into_iter().flatten()
     }
 }
 
@@ -155,13 +155,14 @@ mod tests {
         let mut rng = Rng::with_seed(1);
         for _ in 0..500 {
             let (lens, most) = (array::from_fn(|_| rng.usize(..7)), rng.usize(1..100));
-            let split = Split::uncut(lens).shortened(|lens| lens.iter().product::<usize>() * (MAX_ELEMENTS / most));
+            let split = Split::<KERNEL_RANK>::uncut(lens)
+                .shortened(|lens| lens.iter().product::<usize>() * (MAX_ELEMENTS / most));
             let mut counts = vec![0; lens.iter().product()];
             for piece in split.pieces() {
                 let along = |all: Vec<usize>, axis: usize| {
                     all.iter().flat_map(|outer| piece.range(axis).map(move |at| outer * lens[axis] + at)).collect()
                 };
-                let held = (0..MAX_RANK).fold(vec![0], along);
+                let held = (0..KERNEL_RANK).fold(vec![0], along);
                 assert!((1..=most).contains(&held.len()), "{split:?}");
                 held.into_iter().for_each(|index| counts[index] += 1);
             }

@@ -2,12 +2,13 @@
 
 #![forbid(unsafe_code)]
 
-use super::layout::{Layout, MAX_RANK, Outcome};
+use super::layout::{Layout, Outcome};
+use super::overlap::Footprint;
 use super::{DType, Element};
 use crate::{Buffer, Error, Result, View, ViewMut};
 use std::{fmt, ops::RangeBounds};
 
-/// A [`View`] with a [`DType`], a shape of up to four axes, and strides. It owns no memory, and is cheap to copy.
+/// A [`View`] with a [`DType`], a shape of up to eight axes, and strides. It owns no memory, and is cheap to copy.
 ///
 /// Axes are in NumPy's order, so the last is a row, and strides count elements. A buffer or a view converts to a tensor
 /// of one axis. A quantized tensor's rows are whole blocks that lie one after another.
@@ -138,11 +139,17 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::broadcast_to", self.bytes, self.dtype, self.layout.broadcast_to(shape))
     }
 
+    /// Whether the two may have a byte in common. Slices that merely interleave, such as blocks of columns, have none.
+    pub(super) fn overlaps(&self, other: &Tensor) -> bool {
+        let footprint = |tensor: &Tensor| Footprint::new(tensor.bytes.byte_offset(), tensor.dtype, tensor.layout);
+        self.bytes.overlaps(other.bytes) && !footprint(self).interleaves_with(&footprint(other))
+    }
+
     /// The bytes from the first element to the last of a corner with these lengths, or the tensor's own if shorter.
-    pub(super) fn corner_bytes(&self, corner: [usize; MAX_RANK]) -> u64 {
-        let Layout { dims, steps, .. } = self.layout;
+    pub(super) fn corner_bytes<const N: usize>(&self, corner: [usize; N]) -> u64 {
+        let (dims, steps) = self.layout.last_axes::<N>();
         let reach = |axis: usize| corner[axis].min(dims[axis]).saturating_sub(1) * steps[axis];
-        let span = 1 + (0..MAX_RANK).map(reach).sum::<usize>();
+        let span = 1 + (0..N).map(reach).sum::<usize>();
         span.div_ceil(self.dtype.block_len()) as u64 * self.dtype.block_bytes() as u64
     }
 
@@ -157,11 +164,10 @@ impl<'a> Tensor<'a> {
     }
 
     fn has_rows_aligned_to(&self, alignment: usize) -> bool {
-        let ([outer, inner, row, _], [.., width]) = (self.layout.steps, self.layout.dims);
         let is_whole = |len| self.dtype.bytes(len).is_some_and(|bytes| bytes.is_multiple_of(alignment));
         self.layout.has_dense_rows()
             && self.bytes.byte_offset().is_multiple_of(alignment as u64)
-            && [outer, inner, row, width].into_iter().all(is_whole)
+            && self.layout.row_multiples().all(is_whole)
     }
 
     /// Makes every tensor but a plain vector, so what it checks holds for all.
@@ -181,9 +187,8 @@ impl<'a> Tensor<'a> {
     }
 
     fn has_whole_blocks(&self) -> bool {
-        let (Layout { dims, steps, .. }, row) = (self.layout, MAX_RANK - 1);
-        let is_whole = |len: &usize| len.is_multiple_of(self.dtype.block_len());
-        self.layout.has_dense_rows() && is_whole(&dims[row]) && steps[..row].iter().all(is_whole)
+        self.layout.has_dense_rows()
+            && self.layout.row_multiples().all(|len| len.is_multiple_of(self.dtype.block_len()))
     }
 
     fn misfit(&self, needed: usize, given: usize) -> String {

@@ -6,7 +6,7 @@ use lapilli::{Buffer, Stream};
 use std::{fmt::Debug, ops::Range};
 
 /// Every byte around and between the elements. It makes NaN in each float type.
-const POISON: u8 = 0xff;
+pub const POISON: u8 = 0xff;
 
 /// How elements lie in memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub enum Form {
 
 impl Form {
     /// The strides, and the place of the first element.
-    fn place(self, shape: &[usize]) -> (Vec<usize>, usize) {
+    pub fn place(self, shape: &[usize]) -> (Vec<usize>, usize) {
         let mut inner_first: Vec<_> = (0..shape.len()).rev().collect();
         match self {
             Self::Padded if shape.len() > 1 => inner_first[1..].reverse(),
@@ -41,6 +41,12 @@ impl Form {
             stride = stride * shape[axis] + if self == Self::Padded && depth == 0 { 4 } else { 0 };
         }
         (strides, if matches!(self, Self::Shifted | Self::Sparse) { 9 } else { 8 })
+    }
+
+    /// The bytes of each element, in row-major order.
+    pub fn elements(self, dtype: DType, shape: &[usize]) -> Vec<Range<usize>> {
+        let ((strides, first), size) = (self.place(shape), dtype.block_bytes());
+        places(shape, &strides, first).into_iter().map(|place| place * size..(place + 1) * size).collect()
     }
 }
 
@@ -69,6 +75,7 @@ fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
         DType::F32 => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
         DType::F16 => bytes.copy_from_slice(&f16::from_f32(value as f32).to_le_bytes()),
         DType::Bf16 => bytes.copy_from_slice(&bf16::from_f32(value as f32).to_le_bytes()),
+        DType::U8 | DType::Bool => bytes[0] = value as u8,
         _ => bytes.copy_from_slice(&(value as u32).to_le_bytes()),
     }
 }
@@ -78,6 +85,7 @@ fn decode(dtype: DType, bytes: &[u8]) -> f64 {
         DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
         DType::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).into(),
         DType::Bf16 => bytemuck::pod_read_unaligned::<bf16>(bytes).into(),
+        DType::U8 | DType::Bool => bytes[0].into(),
         _ => bytemuck::pod_read_unaligned::<u32>(bytes).into(),
     }
 }
@@ -102,7 +110,7 @@ pub struct Array {
 impl Array {
     /// The values are rounded to the type. With none, the elements are poison too.
     pub fn new<T: Copy + Into<f64>>(stream: &Stream, kind: Kind, shape: &[usize], values: &[T]) -> Self {
-        let elements = Self::elements(kind, shape);
+        let elements = kind.1.elements(kind.0, shape);
         let mut bytes = vec![POISON; elements.iter().map(|element| element.end).max().unwrap_or(0) + 64];
         for (element, &value) in elements.into_iter().zip(values) {
             encode(kind.0, value.into(), &mut bytes[element]);
@@ -119,11 +127,6 @@ impl Array {
 
     pub fn dirty(stream: &Stream, kind: Kind, shape: &[usize]) -> Self {
         Self::new::<f64>(stream, kind, shape, &[])
-    }
-
-    fn elements((dtype, form): Kind, shape: &[usize]) -> Vec<Range<usize>> {
-        let ((strides, first), size) = (form.place(shape), dtype.block_bytes());
-        places(shape, &strides, first).into_iter().map(|place| place * size..(place + 1) * size).collect()
     }
 
     pub fn tensor(&self) -> Tensor<'_> {
@@ -151,7 +154,7 @@ impl Array {
             bytes[element].fill(POISON);
             value
         };
-        let values = Self::elements(self.kind, &self.shape).into_iter().map(take).collect();
+        let values = self.kind.1.elements(self.kind.0, &self.shape).into_iter().map(take).collect();
         assert!(bytes.iter().all(|&byte| byte == POISON), "a neighbour was written: {:?} {:?}", self.kind, self.shape);
         values
     }

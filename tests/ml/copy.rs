@@ -84,9 +84,7 @@ fn a_copy_within_one_type_keeps_every_bit() {
 #[test]
 fn bad_arguments_are_named() {
     on_the_device(|stream| {
-        let (mut x, mut indices) = (stream.zeros::<f32>(6).unwrap(), stream.zeros::<u32>(6).unwrap());
-        assert_invalid(ml::copy(stream, &x, &mut indices), "`out` is U32");
-        assert_invalid(ml::copy(stream, &indices, &mut x), "`out` is F32");
+        let (mut x, indices) = (stream.zeros::<f32>(6).unwrap(), stream.zeros::<u32>(6).unwrap());
         assert_invalid(ml::copy(stream, indices.slice(..4).unwrap(), indices.share().view_mut()), "must broadcast");
         let x = x.view_mut();
         assert_invalid(ml::copy(stream, Tensor::new(x, &[2, 3]).unwrap().transpose(0, 1).unwrap(), x), "`x` overlaps");

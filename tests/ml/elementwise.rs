@@ -65,6 +65,88 @@ fn other_functions_match_their_definitions_in_and_outside_their_domains() {
 }
 
 #[test]
+fn special_functions_match_those_of_the_c_library() {
+    let edges = [0.5, 0.499_999, 1.0, 0.999_999, 1.000_001, 1.5, 2.5, 19.9, 89.0, 1e9, 1e10, 3e38, INFINITY];
+    let x = [arguments(), edges.into_iter().flat_map(|x| [x, -x]).collect()].concat();
+    type Definition = fn(f64) -> f64;
+    let softplus: Definition = |x| x.max(0.0) + (-x.abs()).exp().ln_1p();
+    let functions: [(Unary, Definition, f64); 26] = [
+        (Unary::Asin, f64::asin, 0.0),
+        (Unary::Acos, f64::acos, 0.0),
+        (Unary::Atan, f64::atan, 0.0),
+        (Unary::Sinh, f64::sinh, 0.0),
+        (Unary::Cosh, f64::cosh, 0.0),
+        (Unary::Asinh, f64::asinh, 0.0),
+        (Unary::Acosh, f64::acosh, 0.0),
+        (Unary::Atanh, f64::atanh, 0.0),
+        (Unary::Reciprocal, f64::recip, 1e-37),
+        (Unary::Rsqrt, |x| x.sqrt().recip(), 0.0),
+        (Unary::Expm1, f64::exp_m1, 0.0),
+        (Unary::Log1p, f64::ln_1p, 0.0),
+        (Unary::Erf, reference::erf, 0.0),
+        (Unary::Softplus, softplus, 1e-30),
+        (Unary::Mish, |x| x * (x.max(0.0) + (-x.abs()).exp().ln_1p()).tanh(), 1e-30),
+        (Unary::LeakyRelu { slope: 0.25 }, |x| if x < 0.0 { x / 4.0 } else { x }, 0.0),
+        (Unary::Elu { alpha: 1.5 }, |x| if x < 0.0 { 1.5 * x.exp_m1() } else { x }, 0.0),
+        (Unary::HardSigmoid { slope: 0.25, offset: 0.5 }, |x| (x / 4.0 + 0.5).clamp(0.0, 1.0), 0.0),
+        (Unary::HardSwish, |x| x * ((x + 3.0) / 6.0).clamp(0.0, 1.0), 0.0),
+        (Unary::Sign, |x| if x == 0.0 { 0.0 } else { x.signum() }, 0.0),
+        (Unary::Floor, f64::floor, 0.0),
+        (Unary::Ceil, f64::ceil, 0.0),
+        (Unary::Round, f64::round_ties_even, 0.0),
+        (Unary::Trunc, f64::trunc, 0.0),
+        (Unary::IsNan, |x| x.is_nan().into(), 0.0),
+        (Unary::IsInfinite, |x| x.is_infinite().into(), 0.0),
+    ];
+    on_the_device(|stream| {
+        in_parallel(stream, functions, |(function, definition, absolute)| {
+            check_unary(stream, &x, function, definition, absolute)
+        });
+        let far_from_poles: Vec<_> = x.iter().copied().filter(|&x| f64::from(x).cos().abs() > 0.01).collect();
+        check_unary(stream, &far_from_poles, Unary::Tan, f64::tan, 1e-8);
+    });
+}
+
+#[test]
+fn powers_remainders_and_angles_match_those_of_the_c_library() {
+    let special = [0.0, 1e-30, 0.1, 0.5, 1.0, 2.0, 3.0, 7.25, 16.0, 17.0, 1e4, 1e30, INFINITY, f32::NAN];
+    let special: Vec<_> = special.into_iter().flat_map(|x| [x, -x]).collect();
+    let mut rng = Rng::with_seed(5);
+    let mut pairs: Vec<_> = special.iter().flat_map(|&a| special.iter().map(move |&b| [a, b])).collect();
+    pairs.extend((0..3000).map(|_| [(40.0 * rng.f32() - 20.0).exp2(), 10.0 * rng.f32() - 5.0]));
+    type Definition = fn(f64, f64) -> f64;
+    let modulo: Definition = |a, b| if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) { a % b + b } else { a % b };
+    let functions: [(ml::Binary, Definition, f64); 4] = [
+        (ml::Binary::Pow, f64::powf, 2e-6),
+        (ml::Binary::Rem, |a, b| a % b, 0.0),
+        (ml::Binary::Mod, modulo, 0.0),
+        (ml::Binary::Atan2, f64::atan2, 2e-6),
+    ];
+    on_the_device(|stream| {
+        let check = |pairs: &[[f32; 2]], function, expected: Vec<f64>, relative| {
+            let [a, b] = [0, 1].map(|side| {
+                Array::new(stream, PLAIN, &[pairs.len()], &Vec::from_iter(pairs.iter().map(|pair| pair[side])))
+            });
+            let mut out = Array::dirty(stream, PLAIN, &[pairs.len()]);
+            ml::binary(stream, a.tensor(), b.tensor(), out.tensor_mut(), function).unwrap();
+            out.assert_close(&expected, relative, 1e-37, function);
+        };
+        in_parallel(stream, functions, |(function, definition, relative)| {
+            check(&pairs, function, pairs.iter().map(|&[a, b]| definition(a.into(), b.into())).collect(), relative);
+        });
+        check(
+            &[[3.0, 2.0], [-2.0, 15.0], [4.0, 0.5], [2.0, -20.0]],
+            ml::Binary::Pow,
+            vec![9.0, -32_768.0, 2.0, 0.5f64.powi(20)],
+            0.0,
+        );
+        // As in Python. 0.1 is a little more than a tenth, so it goes into 1 only nine times.
+        let pairs = [[7.0, 2.0], [-7.0, 2.0], [7.0, -2.0], [-6.0, 2.0], [1.0, 0.1], [-1.0, INFINITY], [1.0, 0.0]];
+        check(&pairs, ml::Binary::FloorDiv, vec![3.0, -4.0, -4.0, -3.0, 9.0, -1.0, f64::INFINITY], 0.0);
+    });
+}
+
+#[test]
 fn sines_and_cosines_are_right_at_every_magnitude() {
     let mut rng = Rng::with_seed(2);
     let x: Vec<_> = (0..20_000).map(|_| f32::from_bits(rng.u32(..))).chain([INFINITY; 4]).chain(arguments()).collect();
@@ -161,11 +243,14 @@ fn bad_arguments_are_named() {
         let mut buffer = stream.zeros::<f32>(16).unwrap();
         let all = buffer.view_mut();
         let part = |range| all.slice(range).unwrap();
-        let (square, indices) = (TensorMut::new(all, &[4, 4]).unwrap(), part(0..4).cast::<u32>().unwrap());
+        let (square, blocks) = (
+            TensorMut::new(all, &[4, 4]).unwrap(),
+            Tensor::from_bytes(part(0..9).cast::<u8>().unwrap().slice(..34).unwrap(), Q8_0, &[32]).unwrap(),
+        );
         assert_invalid(ml::add(stream, part(0..4), part(4..7), part(8..12)), "`b` has the shape [3]");
         assert_invalid(ml::unary(stream, part(0..4), part(3..7), Unary::Abs), "`x` overlaps");
         assert_invalid(ml::add(stream, square, part(0..4), square), "`b` overlaps");
         assert_invalid(ml::add(stream, square.transpose(0, 1).unwrap(), square, square), "`a` overlaps");
-        assert_invalid(ml::gated(stream, indices, part(4..8), part(4..8), Activation::Silu), "`gate` is U32");
+        assert_invalid(ml::gated(stream, blocks, part(4..8), part(4..8), Activation::Silu), "`gate` is Q8_0");
     });
 }

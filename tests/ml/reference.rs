@@ -16,13 +16,17 @@ pub fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-/// By a series of positive terms for the normal distribution, which is 0 or 1 to the last bit far from zero.
-pub fn gelu_erf(x: f64) -> f64 {
-    if x.abs() > 9.0 {
-        return x.max(0.0);
+/// By a series of positive terms. Far from zero it is ±1 to the last bit.
+pub fn erf(x: f64) -> f64 {
+    if x.abs() > 6.4 {
+        return x.signum();
     }
-    let terms = (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * x * x / f64::from(2 * n + 1))));
-    x * (0.5 + terms.sum::<f64>() * (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt())
+    let terms = (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(2 * n + 1))));
+    terms.sum::<f64>() * (-x * x).exp() * std::f64::consts::FRAC_2_SQRT_PI
+}
+
+pub fn gelu_erf(x: f64) -> f64 {
+    0.5 * x * (1.0 + erf(x / std::f64::consts::SQRT_2))
 }
 
 pub fn dot<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &[A], b: &[B]) -> f64 {

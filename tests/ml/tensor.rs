@@ -1,7 +1,7 @@
 //! What a tensor accepts, and which bytes it stands for.
 
 use crate::common;
-use lapilli::ml::{DType, Tensor, TensorMut};
+use lapilli::ml::{DType, OwnedTensor, Tensor, TensorMut};
 
 #[test]
 fn a_tensor_spans_just_its_elements() {
@@ -51,5 +51,24 @@ fn a_tensor_that_does_not_fit_its_view_is_refused_with_the_cause() {
     for (result, cause) in refusals {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn an_owned_tensor_checks_its_shape_and_its_type() {
+    let device = common::device();
+    let stream = device.stream();
+    let tensor = OwnedTensor::upload(&stream, &[1i64, 2, 3, 4, 5, 6], &[3, 2]).unwrap();
+    assert_eq!((tensor.dtype(), tensor.shape(), tensor.view().strides()), (DType::I64, &[3, 2][..], &[2, 1][..]));
+    assert_eq!(tensor.to_vec::<i64>(&stream).unwrap(), [1, 2, 3, 4, 5, 6]);
+    assert!(OwnedTensor::zeros(&stream, DType::F16, &[3, 0]).unwrap().view().is_empty());
+    common::assert_invalid(tensor.to_vec::<f32>(&stream).map(drop), "is I64");
+    for (refused, cause) in [
+        (OwnedTensor::upload(&stream, &[1.0f32; 5], &[3, 2]), "takes 24 bytes"),
+        (OwnedTensor::zeros(&stream, DType::I64, &[usize::MAX / 4]), "too large"),
+        (OwnedTensor::zeros(&stream, DType::U8, &[1; 9]), "at most 8 axes"),
+        (OwnedTensor::zeros(&stream, DType::Q8_0, &[2, 48]), "whole blocks"),
+    ] {
+        common::assert_invalid(refused.map(drop), cause);
     }
 }

@@ -7,8 +7,8 @@
 use super::operands::Operands;
 use crate::ml::{
     call::Call,
+    counters::Counters,
     device::{can_hand_over, is_software},
-    scratch::Counters,
     shaders::attention_decode::{Buffers, Constants, Kernel},
 };
 use crate::{Buffer, Caps, Feature, Limit, Result};

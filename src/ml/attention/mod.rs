@@ -108,6 +108,7 @@ pub fn attention<'a>(
 }
 
 fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: Attention<'a>) -> Result<()> {
+    call.ensure_four_axes(["query", "keys", "values"].into_iter().zip(inputs).chain([("out", out.view())]))?;
     let operands = Operands::new(call, inputs, out, &options)?;
     if out.is_empty() {
         return Ok(());

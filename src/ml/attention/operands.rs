@@ -51,12 +51,13 @@ impl<'a> Operands<'a> {
         }
         call.ensure_dtype("values", &values, keys.dtype())?;
         if let Some(length) = length {
-            call.ensure_one_u32("length", &length)?;
+            call.ensure_one_index("length", &length)?;
             call.ensure_disjoint("length", &length, &out)?;
         }
 
-        let ([batch, heads, rows, size], [cache_batch, kv_heads, capacity, _]) = (query.layout.dims, keys.layout.dims);
-        let value_size = values.layout.dims[3];
+        let ([batch, heads, rows, size], [cache_batch, kv_heads, capacity, _]) =
+            (query.layout.dims(), keys.layout.dims());
+        let value_size = values.layout.dims()[3];
         let cache_batch = if cache_batch == 1 { 1 } else { batch };
         let shapes = [
             ("keys", keys, [cache_batch, kv_heads, capacity, size]),
@@ -65,7 +66,7 @@ impl<'a> Operands<'a> {
         ];
         for (name, tensor, shape) in shapes {
             let own = tensor.shape();
-            call.ensure(tensor.layout.dims == shape, format_args!("`{name}` has the shape {own:?}, not {shape:?}"))?;
+            call.ensure(tensor.layout.dims() == shape, format_args!("`{name}` has the shape {own:?}, not {shape:?}"))?;
         }
         for (name, size) in [("keys", size), ("values", value_size)] {
             let allowed = (1..=MAX_SIZE).contains(&size);
@@ -77,7 +78,7 @@ impl<'a> Operands<'a> {
         let grouped = heads.is_multiple_of(kv_heads);
         call.ensure(grouped, format_args!("{heads} query heads cannot share {kv_heads} key-value heads equally"))?;
         call.ensure(capacity <= MAX_KEYS, format_args!("there are {capacity} keys, and may be {MAX_KEYS}"))?;
-        let columns = mask.map_or(capacity, |mask| mask.layout.dims[3]);
+        let columns = mask.map_or(capacity, |mask| mask.layout.dims()[3]);
         call.ensure(columns == capacity, format_args!("`mask` has {columns} columns for {capacity} keys"))?;
         let mask = mask.map(|mask| call.broadcast("mask", mask, &[batch, heads, rows, capacity])).transpose()?;
 
@@ -93,12 +94,12 @@ impl<'a> Operands<'a> {
         caps.check(Limit::StorageBufferRange, MIN_RANGE, "ml::attention")?;
         let room = caps.max_view_bytes();
         Ok(Self {
-            query: query.reshape(&query.layout.dims)?,
+            query: query.reshape(&query.layout.dims())?,
             keys: keys.broadcast_to(&[batch, kv_heads, capacity, size])?,
             values: values.broadcast_to(&[batch, kv_heads, capacity, value_size])?,
             mask: mask.filter(|mask| !mask.is_empty()),
             length: length.map(|length| length.bytes().cast()).transpose()?,
-            out: out.reshape(&out.view().layout.dims)?,
+            out: out.reshape(&out.view().layout.dims())?,
             scale,
             soft_cap,
             future: if is_causal { rows.saturating_sub(1) } else { 0 },
@@ -108,25 +109,25 @@ impl<'a> Operands<'a> {
 
     /// The batch, the query heads and the rows.
     pub fn extent(&self) -> [usize; 3] {
-        [BATCH, HEADS, ROWS].map(|axis| self.query.layout.dims[axis])
+        [BATCH, HEADS, ROWS].map(|axis| self.query.layout.dims()[axis])
     }
 
     pub fn kv_heads(&self) -> usize {
-        self.keys.layout.dims[HEADS]
+        self.keys.layout.dims()[HEADS]
     }
 
     pub fn heads_per_key(&self) -> usize {
-        self.query.layout.dims[HEADS] / self.kv_heads()
+        self.query.layout.dims()[HEADS] / self.kv_heads()
     }
 
     /// The keys that the cache has room for.
     pub fn capacity(&self) -> usize {
-        self.keys.layout.dims[ROWS]
+        self.keys.layout.dims()[ROWS]
     }
 
     /// The head size of the keys, and that of the values.
     pub fn sizes(&self) -> [u32; 2] {
-        [self.keys, self.values].map(|tensor| tensor.layout.dims[3] as u32)
+        [self.keys, self.values].map(|tensor| tensor.layout.dims()[3] as u32)
     }
 
     pub fn is_capped(&self) -> bool {
@@ -142,8 +143,8 @@ impl<'a> Operands<'a> {
     pub fn keys_that_bind(&self) -> usize {
         let of = |tensor: Tensor, axis: usize| {
             let element = tensor.dtype().block_bytes();
-            let inner = if axis == ROWS { tensor.layout.dims[3] } else { 1 };
-            (self.room / element - inner).checked_div(tensor.layout.steps[axis]).map_or(usize::MAX, |more| more + 1)
+            let inner = if axis == ROWS { tensor.layout.dims()[3] } else { 1 };
+            (self.room / element - inner).checked_div(tensor.layout.steps()[axis]).map_or(usize::MAX, |more| more + 1)
         };
         of(self.keys, ROWS).min(of(self.values, ROWS)).min(self.mask.map_or(usize::MAX, |mask| of(mask, 3)))
     }
@@ -203,7 +204,7 @@ impl<'a> Operands<'a> {
         let cache = [self.keys, self.values].map(|tensor| (tensor, HEADS));
         let others = [self.query, self.out.view()].into_iter().chain(self.mask).map(|tensor| (tensor, ROWS));
         let (tensor, last) = others.chain(cache).find(|(tensor, _)| tensor.bytes().len() > self.room)?;
-        (0..=last).max_by_key(|&axis| (tensor.layout.dims[axis] - 1) * tensor.layout.steps[axis])
+        (0..=last).max_by_key(|&axis| (tensor.layout.dims()[axis] - 1) * tensor.layout.steps()[axis])
     }
 
     fn part(&self, axis: usize, range: Range<usize>) -> Result<Self> {
@@ -277,5 +278,5 @@ impl<'a> Operands<'a> {
 
 /// Those of the outer axes of a tensor that binds.
 pub fn strides(tensor: &Tensor) -> [u32; 3] {
-    [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps[axis] as u32)
+    [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps()[axis] as u32)
 }

@@ -143,7 +143,7 @@ impl Prefill {
 
     /// The blocks along a mask's keys and rows, and its heads and batch where it is not broadcast along them.
     fn mask_grid(&self, mask: &Tensor) -> [usize; 4] {
-        let (dims, steps) = (mask.layout.dims, mask.layout.steps);
+        let (dims, steps) = (mask.layout.dims(), mask.layout.steps());
         let [heads, batch] = [1, 0].map(|axis| if steps[axis] == 0 { 1 } else { dims[axis] });
         [dims[3].div_ceil(self.columns as usize), dims[2].div_ceil(self.rows as usize), heads, batch]
     }
@@ -163,7 +163,7 @@ impl Prefill {
         let [across, down, heads, batch] = self.mask_grid(&mask).map(|side| side as u32);
         // SAFETY: the kernel below writes all of it.
         let mut kinds = unsafe { call.stream.uninit(self.mask_grid(&mask).iter().product())? };
-        let [.., rows, keys] = mask.layout.dims.map(|len| len as u32);
+        let [.., rows, keys] = mask.layout.dims().map(|len| len as u32);
         let push = Push { strides: strides(&mask), heads, rows, keys };
         let launch = kernel.launch(call.stream, Buffers { mask: mask.bytes(), kinds: kinds.view_mut() }, push);
         // SAFETY: a workgroup reads what its block has of the mask, and writes that block's kind.

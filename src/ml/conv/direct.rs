@@ -16,7 +16,7 @@ const MAX_TERMS: u64 = 4096;
 const MAX_WORK: u64 = 1 << 31;
 
 fn terms(convolution: &Convolution) -> u64 {
-    product(convolution.filters.layout.dims[1..].iter().copied())
+    product(convolution.filters.layout.dims()[1..].iter().copied())
 }
 
 pub fn suits(convolution: &Convolution) -> bool {
@@ -25,7 +25,7 @@ pub fn suits(convolution: &Convolution) -> bool {
 
 pub fn run(call: Call, whole: Convolution) -> Result<()> {
     let needs = |Piece { images, lines, groups, filters }| {
-        let outputs = product([images, lines, whole.out().layout.dims[2], groups, filters]);
+        let outputs = product([images, lines, whole.out().layout.dims()[2], groups, filters]);
         let none = Need::Binding(0);
         [Need::Budget(outputs.saturating_mul(terms(&whole)), MAX_WORK), none, none, none, none]
     };
@@ -34,7 +34,7 @@ pub fn run(call: Call, whole: Convolution) -> Result<()> {
 
 fn launch(call: Call, piece: Convolution) -> Result<()> {
     let (Convolution { input, filters, epilogue, window, .. }, out) = (piece, piece.out());
-    let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps[3] == 1);
+    let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps()[3] == 1);
     let is_depthwise = piece.group_inputs() == 1 && piece.group_outputs() == 1;
     let runs = if channels_last { out } else { out.transpose(2, 3)? };
     let constants = Constants {
@@ -57,18 +57,18 @@ fn launch(call: Call, piece: Convolution) -> Result<()> {
     let (quad, pair) =
         (|sides: [usize; 4]| sides.map(|side| side as u32), |sides: [usize; 2]| sides.map(|side| side as u32));
     let push = Push {
-        out_shape: quad(out.layout.dims),
-        out_strides: quad(out.layout.steps),
-        strides: quad(input.layout.steps),
-        filter_strides: quad(filters.layout.steps),
-        size: pair([input.layout.dims[1], input.layout.dims[2]]),
+        out_shape: quad(out.layout.dims()),
+        out_strides: quad(out.layout.steps()),
+        strides: quad(input.layout.steps()),
+        filter_strides: quad(filters.layout.steps()),
+        size: pair([input.layout.dims()[1], input.layout.dims()[2]]),
         stride: pair(window.stride),
         padding: pair(window.padding),
         dilation: pair(window.dilation),
     };
     let bias = epilogue.bias.map(|bias| bias.bytes());
     let buffers = Buffers { source: input.bytes(), filters: filters.bytes(), bias, out: epilogue.out.bytes() };
-    let quads = out.len() / runs.layout.dims[3] * runs.layout.dims[3].div_ceil(4);
+    let quads = out.len() / runs.layout.dims()[3] * runs.layout.dims()[3].div_ceil(4);
     let (moved, flops) = ((input.bytes().len() + out.bytes().len()) as u64, 2 * out.len() as u64 * terms(&piece));
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
     // SAFETY: the kernel touches only outputs within `out_shape`, their filters and biases, and pixels within `size`.

@@ -22,7 +22,7 @@ fn saturated(factors: [usize; 3]) -> usize {
 
 /// The GEMM that it amounts to.
 pub fn shape(convolution: &Convolution, precision: Precision) -> Shape {
-    let ([images, height, width, _], [taps_y, taps_x]) = (convolution.out().layout.dims, convolution.taps());
+    let ([images, height, width, _], [taps_y, taps_x]) = (convolution.out().layout.dims(), convolution.taps());
     let depth = saturated([taps_y, taps_x, tap_depth(convolution)]);
     let size = Size {
         batches: convolution.groups,
@@ -41,7 +41,7 @@ pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<
     let filter_type = if is_scaled(whole.filters.dtype(), dtype) { DType::F32 } else { dtype };
     let needs = |Piece { images, lines, groups, filters }| {
         // With no padding shared, which no piece passes.
-        let (height, width) = (lines + overhang(&whole, 0), whole.out().layout.dims[2] + overhang(&whole, 1));
+        let (height, width) = (lines + overhang(&whole, 0), whole.out().layout.dims()[2] + overhang(&whole, 1));
         let (rows, depth) = (saturated([images, height, width]), saturated([taps_y, taps_x, tap_depth]));
         let size = Size { batches: groups, rows, columns: filters, depth };
         let planes = packed_bytes([groups, saturated([1, phases_y, phases_x]), rows, tap_depth], dtype);
@@ -99,10 +99,10 @@ fn multiply(call: Call, piece: Convolution, shape: &Shape, plan: Plan) -> Result
 /// The input as the one plane, if it needs no copy: its channels lie last, and the output has its size.
 fn as_it_lies(call: Call, convolution: &Convolution, plan: Plan, kernel_type: Option<DType>) -> Option<Planes> {
     let (Convolution { input, window, groups, .. }, out) = (*convolution, convolution.out());
-    let [images, height, pitch, _] = input.layout.dims;
+    let [images, height, pitch, _] = input.layout.dims();
     let is_a_matrix = groups == 1
         && window.stride == [1; 2]
-        && input.layout.dims[..3] == out.layout.dims[..3]
+        && input.layout.dims()[..3] == out.layout.dims()[..3]
         && Some(input.dtype()) == kernel_type
         && input.is_in_runs_of(OCTET)
         && input.is_contiguous()
@@ -124,12 +124,12 @@ fn overhang(convolution: &Convolution, axis: usize) -> usize {
 
 /// The planes, and the rows of the product: the places up to the last pixel of the output.
 fn arrange(convolution: &Convolution) -> (Planes, usize) {
-    let (window, [images, out_size @ .., _]) = (convolution.window, convolution.out().layout.dims);
+    let (window, [images, out_size @ .., _]) = (convolution.window, convolution.out().layout.dims());
     // The padding after a line or an image can be that before the next, as far as both are zeros in every phase.
     let [height, pitch] = [0, 1].map(|axis| {
         let (stride, padding, whole) =
             (window.stride[axis], window.padding[axis], out_size[axis] + overhang(convolution, axis));
-        let filled = (padding + convolution.input.layout.dims[1 + axis]).div_ceil(stride);
+        let filled = (padding + convolution.input.layout.dims()[1 + axis]).div_ceil(stride);
         whole.saturating_sub(padding / stride).max(filled).clamp(out_size[axis], whole)
     });
     let rows = ((images - 1) * height + out_size[0] - 1) * pitch + out_size[1];
@@ -150,21 +150,22 @@ fn arrange(convolution: &Convolution) -> (Planes, usize) {
 /// The peak of each image: see `row_scale.glsl`.
 fn find_peaks(call: Call, input: Tensor) -> Result<Buffer<u32>> {
     use conv_peaks::{Buffers, Constants, Kernel, Push};
-    let mut peaks = call.stream.zeros(input.layout.dims[0])?;
+    let mut peaks = call.stream.zeros(input.layout.dims()[0])?;
     if input.is_empty() {
         return Ok(peaks);
     }
     let mut axes = [0, 1, 2, 3];
-    axes[1..].sort_by_key(|&axis| Reverse(input.layout.steps[axis]));
+    axes[1..].sort_by_key(|&axis| Reverse(input.layout.steps()[axis]));
     let input = input.permute(&axes)?;
     let source_format = input.dtype().id();
     let constants = Constants { workgroup_size_x: mover_width(call), source_format, ..Constants::DEFAULT };
     let kernel = Kernel::new(call.device(), constants)?;
 
-    let shape = input.layout.dims.map(|len| len as u32);
-    let push = Push { shape, strides: input.layout.steps.map(|step| step as u32) };
+    let shape = input.layout.dims().map(|len| len as u32);
+    let push = Push { shape, strides: input.layout.steps().map(|step| step as u32) };
     let launch = kernel.launch(call.stream, Buffers { source: input.bytes(), peaks: peaks.view_mut() }, push);
-    let groups = (input.len() / input.layout.dims[0]).div_ceil((constants.workgroup_size_x * constants.steps) as usize);
+    let groups =
+        (input.len() / input.layout.dims()[0]).div_ceil((constants.workgroup_size_x * constants.steps) as usize);
     // SAFETY: the kernel reads only elements within the input's shape, and touches one peak for each image.
     unsafe { launch.dispatch([groups as u32, shape[0]]) }?;
     Ok(peaks)
@@ -193,10 +194,10 @@ fn write_planes(
     let bytes = packed_bytes([convolution.groups, phases, planes.len, channels], dtype);
     // SAFETY: the kernel writes every place of every plane.
     let mut buffer = unsafe { call.stream.uninit(bytes as usize) }?;
-    let [images, height, width, _] = input.layout.dims;
+    let [images, height, width, _] = input.layout.dims();
     let push = Push {
         shape: [images, height, width, channels].map(|side| side as u32),
-        strides: input.layout.steps.map(|step| step as u32),
+        strides: input.layout.steps().map(|step| step as u32),
         stride: planes.stride.map(|stride| stride as u32),
         padding: convolution.window.padding.map(|padding| padding as u32),
         phases: planes.phases.map(|phases| phases as u32),

@@ -115,7 +115,9 @@ pub fn conv2d<'a>(
     options: Conv2d<'a>,
 ) -> Result<()> {
     Call::new(stream, "ml::conv2d").run(|call| {
-        let Some(convolution) = check(call, input.into(), filters.into(), out.into(), options)? else { return Ok(()) };
+        let (input, filters, out) = (input.into(), filters.into(), out.into());
+        call.ensure_four_axes([("input", input), ("filters", filters), ("out", out.view())])?;
+        let Some(convolution) = check(call, input, filters, out, options)? else { return Ok(()) };
         if direct::suits(&convolution) {
             return direct::run(call, convolution);
         }
@@ -128,7 +130,7 @@ pub fn conv2d<'a>(
             Plan::Gemm(plan) => implicit::run(call, convolution, shape, plan),
             Plan::Gemv(_) => unreachable!("no GEMV suits a convolution's shape"),
         };
-        let key = (window, filters.layout.dims, [input, filters].map(|tensor| tensor.layout.steps[3] == 1));
+        let key = (window, filters.layout.dims(), [input, filters].map(|tensor| tensor.layout.steps()[3] == 1));
         let trial = |call: Call, input: Tensor, filters: Tensor, out: TensorMut, plan| {
             run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
         };
@@ -154,7 +156,8 @@ fn check<'a>(
         call.ensure(is_valid, format_args!("`{name}` is a {tensor:?}, and must be floats with four axes"))?;
         call.ensure_disjoint(name, &tensor, &out)?;
     }
-    let ([images, channels, size @ ..], [count, group_channels, taps @ ..]) = (input.layout.dims, filters.layout.dims);
+    let ([images, channels, size @ ..], [count, group_channels, taps @ ..]) =
+        (input.layout.dims(), filters.layout.dims());
     call.ensure(
         groups > 0
             && group_channels > 0

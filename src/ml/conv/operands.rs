@@ -46,16 +46,16 @@ impl<'a> Convolution<'a> {
     }
 
     pub fn taps(&self) -> [usize; 2] {
-        [self.filters.layout.dims[1], self.filters.layout.dims[2]]
+        [self.filters.layout.dims()[1], self.filters.layout.dims()[2]]
     }
 
     /// The channels that a group reads.
     pub fn group_inputs(&self) -> usize {
-        self.filters.layout.dims[3]
+        self.filters.layout.dims()[3]
     }
 
     pub fn group_outputs(&self) -> usize {
-        self.filters.layout.dims[0] / self.groups
+        self.filters.layout.dims()[0] / self.groups
     }
 
     /// The pixels from a filter's first tap to its last.
@@ -82,7 +82,7 @@ impl<'a> Convolution<'a> {
         needs: impl Fn(Piece) -> [Need; 5],
         mut run: impl FnMut(Self) -> Result<()>,
     ) -> Result<()> {
-        let ([images, lines, width, _], outputs) = (self.out().layout.dims, self.group_outputs());
+        let ([images, lines, width, _], outputs) = (self.out().layout.dims(), self.group_outputs());
         let all_needs = |[images, lines, groups, filters]: [usize; 4]| {
             // Several groups are taken only with all their filters, so that they stay evenly spaced.
             let filters = if groups > 1 { outputs } else { filters };
@@ -119,7 +119,7 @@ impl<'a> Convolution<'a> {
     }
 
     fn pixels(mut self, images: Range<usize>, lines: Range<usize>) -> Result<Self> {
-        let (stride, padding, height) = (self.window.stride[0], self.window.padding[0], self.input.layout.dims[1]);
+        let (stride, padding, height) = (self.window.stride[0], self.window.padding[0], self.input.layout.dims()[1]);
         let (top, bottom) = (lines.start * stride, (lines.end - 1) * stride + self.reach(0) + 1);
         let in_image = |padded: usize| padded.saturating_sub(padding).min(height);
         self.input = self.input.slice(0, images.clone())?.slice(1, in_image(top)..in_image(bottom))?;

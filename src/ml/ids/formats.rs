@@ -49,7 +49,7 @@ macro_rules! formats {
     ($($(#[$doc:meta])* $variant:ident = $format:expr,)*) => {
         /// The type of a tensor's elements.
         ///
-        /// Kernels widen every type to `f32` as they read, and round to the nearest even as they write. No type needs an
+        /// Kernels widen floats to `f32` as they read, and round to the nearest even as they write. No type needs an
         /// optional feature of the device. The quantized types are GGUF's, byte for byte: blocks of weights with their
         /// scales.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,7 +72,7 @@ formats! {
     F16 = Format::new("f16", 1, 2),
     /// bfloat16: the upper half of an `f32`.
     Bf16 = Format::new("bf16", 1, 2),
-    /// Indices, positions and lengths.
+    /// An unsigned integer of 32 bits.
     U32 = Format::new("u32", 1, 4),
     /// 32 weights of 4 bits, and a scale.
     Q4_0 = Format::new("q4_0", 32, 18).encodable(),
@@ -124,4 +124,14 @@ formats! {
     Tq1_0 = Format::new("tq1_0", 256, 54).costly(),
     /// TQ2_0: 256 ternary weights of 2 bits, and a scale.
     Tq2_0 = Format::new("tq2_0", 256, 66),
+    /// A byte. Any but 0 is read as true, and true is written as 1.
+    Bool = Format::new("bool", 1, 1),
+    /// An unsigned byte.
+    U8 = Format::new("u8", 1, 1),
+    /// A signed byte.
+    I8 = Format::new("i8", 1, 1),
+    /// A signed integer of 32 bits.
+    I32 = Format::new("i32", 1, 4),
+    /// A signed integer of 64 bits.
+    I64 = Format::new("i64", 1, 8),
 }

@@ -7,7 +7,7 @@ use super::problem::Problem;
 use crate::Result;
 use crate::ml::ids::ResidualUse;
 use crate::ml::shaders::MAX_EXPERTS;
-use crate::ml::{DType, Tensor, TensorMut, call::Call};
+use crate::ml::{Tensor, TensorMut, call::Call};
 use std::fmt;
 
 /// A matmul as it was asked for. Each operand comes with the name that errors give it.
@@ -27,7 +27,7 @@ pub struct Arguments<'a> {
 }
 
 fn with_rank_4(tensor: Tensor<'_>) -> Result<Tensor<'_>> {
-    tensor.reshape(&tensor.layout.dims)
+    tensor.reshape(&tensor.layout.dims())
 }
 
 impl<'a> Arguments<'a> {
@@ -51,13 +51,13 @@ impl<'a> Arguments<'a> {
         self.check_types(call)?;
         let (a, b) = (with_rank_4(self.a.1)?, with_rank_4(self.b.1)?);
         let b = if self.transpose_b { b } else { b.transpose(2, 3)? };
-        let ([.., rows, depth], [_, matrices, columns, b_depth]) = (a.layout.dims, b.layout.dims);
+        let ([.., rows, depth], [_, matrices, columns, b_depth]) = (a.layout.dims(), b.layout.dims());
         call.ensure(depth == b_depth, format_args!("the inner sizes of {self} differ: {depth} and {b_depth}"))?;
 
         let bias_rows = if self.experts.is_some() { matrices } else { 1 };
         let residual = residual.map(|residual| with_rank_4(call.float_like_output("residual", residual, &out)?));
         let epilogue = Epilogue {
-            out: out.reshape(&out.view().layout.dims)?,
+            out: out.reshape(&out.view().layout.dims())?,
             bias: check_bias(call, "bias", bias, [bias_rows, columns], &out)?,
             gate_bias: check_bias(call, "gate's bias", gate_bias, [bias_rows, columns], &out)?,
             residual: residual.transpose()?,
@@ -70,8 +70,8 @@ impl<'a> Arguments<'a> {
         }
         call.ensure(self.expert_weights.is_none(), format_args!("`expert_weights` needs `experts`"))?;
 
-        let dims = out.view().layout.dims;
-        let divides = |axis: usize| [a, b].iter().all(|operand| dims[axis].is_multiple_of(operand.layout.dims[axis]));
+        let dims = out.view().layout.dims();
+        let divides = |axis: usize| [a, b].iter().all(|operand| dims[axis].is_multiple_of(operand.layout.dims()[axis]));
         let fits = (rows == dims[2] || self.scatter.is_some()) && columns == dims[3] && divides(0) && divides(1);
         self.ensure_output(call, fits)?;
         if rope.is_some() || self.scatter.is_some() {
@@ -95,6 +95,9 @@ impl<'a> Arguments<'a> {
 
     fn check_types(&self, call: Call) -> Result<()> {
         let out = &self.epilogue.out;
+        let optional = [("gate", self.gate), ("indices", self.experts)];
+        let optional = optional.into_iter().filter_map(|(name, tensor)| Some((name, tensor?)));
+        call.ensure_four_axes([self.a, self.b, ("out", out.view())].into_iter().chain(optional))?;
         call.ensure_float("out", &out.view())?;
         for (name, operand) in [self.a, self.b].into_iter().chain(self.gate.map(|gate| ("gate", gate))) {
             let dtype = operand.dtype();
@@ -107,7 +110,7 @@ impl<'a> Arguments<'a> {
         let Some(gate) = self.gate else { return Ok(()) };
         let shapes = (gate.shape(), self.b.1.shape());
         call.ensure(
-            gate.layout.dims == self.b.1.layout.dims,
+            gate.layout.dims() == self.b.1.layout.dims(),
             format_args!("`gate` and `up` differ in shape: {shapes:?}"),
         )
     }
@@ -117,15 +120,15 @@ impl<'a> Arguments<'a> {
         call.ensure_float(self.a.0, &self.a.1)?;
         let is_valid = epsilon.is_finite() && epsilon >= 0.0;
         call.ensure(is_valid, format_args!("epsilon is {epsilon}, and must be finite and not negative"))?;
-        let weight = check_bias(call, "norm", Some(weight), [1, self.a.1.layout.dims[3]], &self.epilogue.out)?;
+        let weight = check_bias(call, "norm", Some(weight), [1, self.a.1.layout.dims()[3]], &self.epilogue.out)?;
         Ok(weight.map(|weight| (weight, epsilon)))
     }
 
     /// As `[1, 1, rows, 1]`.
     fn one_for_each_row(&self, call: Call, name: &str, tensor: Tensor<'a>) -> Result<Tensor<'a>> {
-        let (len, rows) = (tensor.len(), self.a.1.layout.dims[2]);
-        let is_row = tensor.dtype() == DType::U32 && tensor.layout.dims[..3] == [1; 3];
-        call.ensure(is_row, format_args!("`{name}` must be one row of U32"))?;
+        let (len, rows) = (tensor.len(), self.a.1.layout.dims()[2]);
+        call.ensure_indices(name, &tensor)?;
+        call.ensure(tensor.layout.dims()[3] == len, format_args!("`{name}` must be one row"))?;
         call.ensure(len == rows, format_args!("`{name}` has {len} elements, and must have {rows}"))?;
         call.ensure_disjoint(name, &tensor, &self.epilogue.out)?;
         tensor.reshape(&[1, 1, rows, 1])
@@ -133,12 +136,12 @@ impl<'a> Arguments<'a> {
 
     /// Makes each token a batch, and each of its choices a row.
     fn with_experts(&self, call: Call, mut problem: Problem<'a>, indices: Tensor<'a>) -> Result<Problem<'a>> {
-        let (out, [.., tokens, chosen]) = (self.epilogue.out, indices.layout.dims);
-        let [outer, all, columns, depth] = problem.b.layout.dims;
-        call.ensure_dtype("indices", &indices, DType::U32)?;
+        let (out, [.., tokens, chosen]) = (self.epilogue.out, indices.layout.dims());
+        let [outer, all, columns, depth] = problem.b.layout.dims();
+        call.ensure_indices("indices", &indices)?;
         call.ensure_disjoint("indices", &indices, &out)?;
         call.ensure(
-            indices.layout.dims[..2] == [1, 1] && chosen <= MAX_EXPERTS as usize,
+            indices.layout.dims()[..2] == [1, 1] && chosen <= MAX_EXPERTS as usize,
             format_args!("`indices` has the shape {:?}, and must be [tokens, up to {MAX_EXPERTS}]", indices.shape()),
         )?;
         call.ensure(
@@ -148,7 +151,7 @@ impl<'a> Arguments<'a> {
         let is_alone = self.epilogue.rope.is_none() && self.scatter.is_none();
         call.ensure(is_alone, format_args!("experts take neither RoPE nor a scatter"))?;
 
-        problem.a = match problem.a.layout.dims {
+        problem.a = match problem.a.layout.dims() {
             [1, own, rows, _] if own == tokens && (rows == chosen || rows == 1) => problem.a,
             [1, 1, rows, _] if rows == tokens => problem.a.reshape(&[1, tokens, 1, depth])?,
             _ => {
@@ -159,10 +162,12 @@ impl<'a> Arguments<'a> {
         };
         problem.experts = Some(Indices { tensor: indices.reshape(&[1, tokens, chosen, 1])?, first: 0, all });
         let Some(weights) = self.expert_weights else {
-            return self.ensure_output(call, out.view().layout.dims == [1, tokens, chosen, columns]).map(|()| problem);
+            return self
+                .ensure_output(call, out.view().layout.dims() == [1, tokens, chosen, columns])
+                .map(|()| problem);
         };
 
-        self.ensure_output(call, out.view().layout.dims == [1, 1, tokens, columns])?;
+        self.ensure_output(call, out.view().layout.dims() == [1, 1, tokens, columns])?;
         call.ensure_float("expert_weights", &weights)?;
         call.ensure_disjoint("expert_weights", &weights, &out)?;
         let is_last = self.epilogue.residual_use == ResidualUse::AddAfterActivation;

@@ -62,7 +62,7 @@ impl<'a> Epilogue<'a> {
 
     /// From one expert's biases to the next's.
     pub fn bias_stride(&self) -> u32 {
-        self.bias.or(self.gate_bias).map_or(0, |bias| bias.layout.steps[2] as u32)
+        self.bias.or(self.gate_bias).map_or(0, |bias| bias.layout.steps()[2] as u32)
     }
 
     /// Its constants, with a kernel's own left at their defaults.

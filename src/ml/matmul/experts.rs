@@ -4,8 +4,8 @@ use super::epilogue::{Epilogue, Indices};
 use super::gemm::{mover_width, plain_push, quad_constants};
 use super::pieces::{Need, fit, product};
 use super::problem::{BATCHES, COLUMNS, Piece, Problem};
+use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, groups, pieces};
-use crate::ml::scratch::Scratch;
 use crate::ml::shaders::{experts_group, experts_sum, matmul};
 use crate::ml::strided::{QUAD, moved};
 use crate::ml::team::widest_workgroup;
@@ -33,7 +33,7 @@ impl Grouping {
     pub fn new(call: Call, indices: Indices, experts: usize, bias_stride: u32, tile_rows: u32) -> Result<Self> {
         use experts_group::{Buffers, Constants, Kernel, Push};
         let ([_, tokens, chosen, _], [_, token_stride, choice_stride, _]) =
-            (indices.tensor.layout.dims, indices.tensor.layout.steps);
+            (indices.tensor.layout.dims(), indices.tensor.layout.steps());
         let workgroup_size_x = widest_workgroup(call.device().caps()).min(1024);
         let kernel = Kernel::new(call.device(), Constants { workgroup_size_x })?;
         let max_tiles = Self::max_tiles(tokens * chosen, experts, tile_rows);
@@ -76,15 +76,15 @@ pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<
             let shape = [1, tokens.len(), chosen, columns.len().next_multiple_of(QUAD)];
             let piece = whole.part(BATCHES, tokens.clone())?.part(COLUMNS, columns.clone())?;
             // SAFETY: `run` writes every element but the padding, whose sums are never stored.
-            let mut results = unsafe { Scratch::new(call, DType::F32, shape) }?;
-            let out = results.tensor_mut()?.slice(COLUMNS, 0..columns.len())?;
+            let mut results = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &shape) }?;
+            let out = results.view_mut().slice(COLUMNS, 0..columns.len())?;
             run(Problem {
                 expert_weights: None,
                 epilogue: Epilogue { out, residual: None, ..piece.epilogue },
                 ..piece
             })?;
             let epilogue = Epilogue { residual: piece.epilogue.residual, ..Epilogue::plain(piece.epilogue.out) };
-            piece.expert_weights.map_or(Ok(()), |weights| sum(call, results.tensor()?, weights, epilogue))?;
+            piece.expert_weights.map_or(Ok(()), |weights| sum(call, results.view(), weights, epilogue))?;
         }
     }
     Ok(())
@@ -93,7 +93,7 @@ pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<
 /// `results` is `[1, tokens, chosen, whole quads]`, `weights` is `[1, tokens, chosen, 1]`, and the output has one row for
 /// each token. All bind.
 fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> Result<()> {
-    let [_, tokens, chosen, stride] = results.layout.dims;
+    let [_, tokens, chosen, stride] = results.layout.dims();
     epilogue.out = epilogue.out.transpose(1, 2)?;
     epilogue.residual = epilogue.residual.map(|residual| residual.transpose(1, 2)).transpose()?;
     let (workgroup_size_x, columns) = (mover_width(call), epilogue.out.shape()[COLUMNS]);
@@ -105,8 +105,8 @@ fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> 
         depth: chosen as u32,
         a_stride: stride as u32,
         a_batch_stride: (chosen * stride) as u32,
-        b_stride: weights.layout.steps[2] as u32,
-        b_batch_stride: weights.layout.steps[1] as u32,
+        b_stride: weights.layout.steps()[2] as u32,
+        b_batch_stride: weights.layout.steps()[1] as u32,
         ..epilogue.problem(columns)
     };
     let launch = kernel.launch(call.stream, epilogue.buffers(results.bytes(), weights.bytes()), plain_push(problem));

@@ -27,6 +27,8 @@ pub use precision::Precision;
 pub use project::{Input, Linear, Projection, project, project_gated};
 
 use super::ids::ResidualUse;
+use super::layout::{KERNEL_RANK, MAX_RANK};
+use super::merger::Merger;
 use super::{Activation, Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
 use check::Arguments;
@@ -167,7 +169,8 @@ impl<'a> Matmul<'a> {
 /// `[.., M, N]`. A vector `a` is one row.
 ///
 /// - **Batches.** Along each of the two leading axes, an operand's length must divide the output's. Each of its matrices
-///   then serves that many of the output's in a row: this is broadcasting, and also grouped heads.
+///   then serves that many of the output's in a row: this is broadcasting, and also grouped heads. With more
+///   than two such axes, the operands are broadcast as in NumPy.
 /// - **Layouts.** Any strides will do, so a [transposed](Tensor::transpose) operand costs nothing. An operand may be copied
 ///   to scratch memory first, unless it is contiguous along an axis in multiples of 16 bytes and needs no rounding.
 /// - **Types.** Each operand is any float, and `a`, or the `b` of [`Matmul::linear`], may be quantized. See [`Precision`].
@@ -195,6 +198,31 @@ pub fn matmul<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Matmul<'a>,
 ) -> Result<()> {
-    Call::new(stream, "ml::matmul")
-        .run(|call| options.strategy.run(call, options.arguments(call, a.into(), b.into(), out.into())?.checked(call)?))
+    let (a, b, out) = (a.into(), b.into(), out.into());
+    Call::new(stream, "ml::matmul").run(|call| {
+        if out.shape().len() > KERNEL_RANK && options.experts.is_none() {
+            return in_blocks(call, a, b, out, options);
+        }
+        options.strategy.run(call, options.arguments(call, a, b, out)?.checked(call)?)
+    })
+}
+
+/// Brings more than two axes of batches down to two.
+fn in_blocks<'a>(call: Call, a: Tensor<'a>, b: Tensor<'a>, out: TensorMut<'a>, options: Matmul<'a>) -> Result<()> {
+    let rank = out.shape().len();
+    let batched = |name, operand: Tensor<'a>| {
+        call.ensure_disjoint(name, &operand, &out)?;
+        let (mut shape, _) = out.view().layout.last_axes::<MAX_RANK>();
+        shape[MAX_RANK - 2..].copy_from_slice(&operand.layout.last_axes::<2>().0);
+        call.broadcast(name, operand, &shape[MAX_RANK - rank..])
+    };
+    call.ensure(b.shape().len() >= 2, format_args!("`b` has the shape {:?}, and must be a matrix", b.shape()))?;
+    let (a, b) = (batched("a", a)?, batched("b", b)?);
+    options.bias.map_or(Ok(()), |bias| call.ensure_disjoint("bias", &bias, &out))?;
+    let residual = options.residual.map(|residual| call.like_output("residual", residual, &out)).transpose()?;
+    Merger::new(&[&out.view(), &a, &b, residual.as_ref().unwrap_or(&a)], 2).blocks(KERNEL_RANK).try_for_each(|block| {
+        let options = Matmul { residual: residual.map(|residual| block.of(residual)).transpose()?, ..options };
+        let arguments = options.arguments(call, block.of(a)?, block.of(b)?, block.of_mut(out)?)?;
+        options.strategy.run(call, arguments.checked(call)?)
+    })
 }

@@ -34,13 +34,13 @@ pub struct Problem<'a> {
 
 /// Whether an axis and the next can be taken as one.
 pub fn can_merge(tensor: Tensor, axis: usize) -> bool {
-    let (dims, steps) = (tensor.layout.dims, tensor.layout.steps);
+    let (dims, steps) = (tensor.layout.dims(), tensor.layout.steps());
     dims[axis] == 1 || dims[axis + 1] == 1 || steps[axis + 1].checked_mul(dims[axis + 1]) == Some(steps[axis])
 }
 
 /// The shape with an axis and the next as one, and 1 in front.
 pub fn merged(tensor: Tensor, axis: usize) -> [usize; 4] {
-    let [a, b, c, d] = tensor.layout.dims;
+    let [a, b, c, d] = tensor.layout.dims();
     if axis == 0 { [1, a * b, c, d] } else { [1, a, b * c, d] }
 }
 
@@ -51,13 +51,13 @@ impl<'a> Problem<'a> {
 
     /// The lengths along [`OUTER`], [`BATCHES`], [`ROWS`] and [`COLUMNS`].
     pub fn dims(&self) -> [usize; 4] {
-        let [outer, batches, rows, columns] = self.epilogue.out.view().layout.dims;
-        [outer, batches, self.indices().map_or(rows, |indices| indices.tensor.layout.dims[ROWS]), columns]
+        let [outer, batches, rows, columns] = self.epilogue.out.view().layout.dims();
+        [outer, batches, self.indices().map_or(rows, |indices| indices.tensor.layout.dims()[ROWS]), columns]
     }
 
     /// K.
     pub fn depth(&self) -> usize {
-        self.a.layout.dims[3]
+        self.a.layout.dims()[3]
     }
 
     /// Those of the experts, or of the scatter. No problem has both.
@@ -68,9 +68,9 @@ impl<'a> Problem<'a> {
     /// The experts or the table's rows that it binds, or 1 without indices.
     pub fn indexed_len(&self) -> usize {
         match (self.experts, self.epilogue.scatter) {
-            (Some(_), _) => self.b.layout.dims[BATCHES],
+            (Some(_), _) => self.b.layout.dims()[BATCHES],
             // No index reaches a row past 2^32.
-            (_, Some(_)) => self.epilogue.out.view().layout.dims[ROWS].min(u32::MAX as usize),
+            (_, Some(_)) => self.epilogue.out.view().layout.dims()[ROWS].min(u32::MAX as usize),
             _ => 1,
         }
     }
@@ -82,32 +82,32 @@ impl<'a> Problem<'a> {
         }
         // An operand that repeats itself is packed only once.
         for axis in [OUTER, BATCHES] {
-            if self.a.layout.steps[axis] == 0 {
+            if self.a.layout.steps()[axis] == 0 {
                 self.a = self.a.slice(axis, 0..1)?;
             }
-            if self.weights().all(|weights| weights.layout.steps[axis] == 0) {
+            if self.weights().all(|weights| weights.layout.steps()[axis] == 0) {
                 self = self.map_weights(|weights| weights.slice(axis, 0..1))?;
             }
         }
         // Batches that share their B are more rows.
         for _ in 0..2 {
-            let is_shared = self.b.layout.dims[BATCHES] == 1 && self.a.layout.dims[BATCHES] == self.dims()[BATCHES];
+            let is_shared = self.b.layout.dims()[BATCHES] == 1 && self.a.layout.dims()[BATCHES] == self.dims()[BATCHES];
             if is_shared && self.can_merge_rows() {
                 self = self.reshaped(|tensor| merged(tensor, BATCHES))?;
                 self = self.map_weights(|weights| weights.reshape(&merged(weights, BATCHES)))?;
             }
         }
         // So are the heads that share a matrix in grouped attention.
-        let (batches, groups) = (self.dims()[BATCHES], self.b.layout.dims[BATCHES]);
-        if groups < batches && self.a.layout.dims[BATCHES] == batches && self.can_merge_rows() {
+        let (batches, groups) = (self.dims()[BATCHES], self.b.layout.dims()[BATCHES]);
+        if groups < batches && self.a.layout.dims()[BATCHES] == batches && self.can_merge_rows() {
             self = self.reshaped(|tensor| {
-                let [outer, _, rows, len] = tensor.layout.dims;
+                let [outer, _, rows, len] = tensor.layout.dims();
                 [outer, groups, batches / groups * rows, len]
             })?;
         }
 
         let [outer, batches, ..] = self.dims();
-        let counts_on = |operand: Tensor| operand.layout.dims[OUTER] == outer || operand.layout.dims[BATCHES] == 1;
+        let counts_on = |operand: Tensor| operand.layout.dims()[OUTER] == outer || operand.layout.dims()[BATCHES] == 1;
         if self.weights().chain([self.a]).all(|operand| counts_on(operand) && can_merge(operand, OUTER))
             && self.outputs().all(|tensor| can_merge(tensor, OUTER))
         {
@@ -160,7 +160,7 @@ impl<'a> Problem<'a> {
         }
         let slice = |tensor: Tensor<'a>| tensor.slice(axis, range.clone());
         let repeats = |operand: Tensor<'a>| {
-            let repeat = len / operand.layout.dims[axis];
+            let repeat = len / operand.layout.dims()[axis];
             operand.slice(axis, range.start / repeat..range.end.div_ceil(repeat))
         };
         if axis == COLUMNS {
@@ -209,7 +209,7 @@ impl<'a> Problem<'a> {
         if self.experts.is_some() {
             [1; 2]
         } else {
-            [self.a, self.b].map(|operand| batches / operand.layout.dims[BATCHES])
+            [self.a, self.b].map(|operand| batches / operand.layout.dims()[BATCHES])
         }
     }
 

@@ -42,7 +42,7 @@ pub struct Storage {
 impl Storage {
     /// For a tensor of `[.., .., lines, K]`.
     pub fn of(call: Call, tensor: Tensor) -> Self {
-        let ([.., lines, depth], [.., line_step, depth_step]) = (tensor.layout.dims, tensor.layout.steps);
+        let ([.., lines, depth], [.., line_step, depth_step]) = (tensor.layout.dims(), tensor.layout.steps());
         let along = depth_step == 1 || line_step != 1;
         let runs = if along {
             Some(tensor).filter(|_| lines == 1 || line_step >= depth)
@@ -52,7 +52,7 @@ impl Storage {
             tensor.transpose(2, 3).ok().filter(|_| binds && (depth == 1 || depth_step >= lines))
         };
         let vector_len = match runs {
-            Some(runs) if runs.is_in_packets() && runs.layout.dims[3].is_multiple_of(8) => 8,
+            Some(runs) if runs.is_in_packets() && runs.layout.dims()[3].is_multiple_of(8) => 8,
             Some(runs) if runs.is_in_runs_of(4) => 4,
             _ => 1,
         };

@@ -7,9 +7,9 @@ use super::plan::Plan;
 use super::problem::{BATCHES, Problem, ROWS};
 use super::shape::Shape;
 use super::{Precision, experts, gemm, gemv, memo};
+use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::ids::ResidualUse;
-use crate::ml::scratch::Scratch;
 use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, rms_norm, rope, scatter};
 use crate::{Buffer, Result, Stream};
 use std::hash::Hash;
@@ -131,14 +131,14 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
     let Epilogue { out, rope: rotation, scatter: indices, .. } = problem.epilogue;
     if let Some((weight, epsilon)) = problem.norm {
         // SAFETY: the norm writes every element.
-        let mut normed = unsafe { Scratch::new(call, DType::F32, problem.a.layout.dims) }?;
-        rms_norm(call.stream, problem.a, normed.tensor_mut()?, Norm::new(epsilon).weight(weight))?;
-        execute(call, Problem { a: normed.tensor()?, norm: None, ..problem }, shape, plan)
+        let mut normed = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
+        rms_norm(call.stream, problem.a, normed.view_mut(), Norm::new(epsilon).weight(weight))?;
+        execute(call, Problem { a: normed.view(), norm: None, ..problem }, shape, plan)
     } else if rotation.is_some() || indices.is_some() {
         let dims @ [.., rows, columns] = problem.dims();
         // SAFETY: the GEMM writes every element.
-        let mut sums = unsafe { Scratch::new(call, DType::F32, dims) }?;
-        let sums = sums.tensor_mut()?;
+        let mut sums = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &dims) }?;
+        let sums = sums.view_mut();
         let epilogue = Epilogue { out: sums, rope: None, scatter: None, ..problem.epilogue };
         execute(call, Problem { epilogue, ..problem }, shape, plan)?;
         if let Some((table, positions)) = rotation {
@@ -158,10 +158,10 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
 fn with_gate_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     let (b, epilogue) = (problem.gate.unwrap_or(problem.b), Epilogue { gate_bias: None, ..problem.epilogue });
     // SAFETY: the first matmul writes every element.
-    let mut gates = unsafe { Scratch::new(call, DType::F32, problem.dims()) }?;
-    let first = Epilogue { out: gates.tensor_mut()?, bias: problem.epilogue.gate_bias, ..epilogue };
+    let mut gates = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.dims()) }?;
+    let first = Epilogue { out: gates.view_mut(), bias: problem.epilogue.gate_bias, ..epilogue };
     run(Problem { b, gate: None, epilogue: first, ..problem })?;
-    let (residual, residual_use) = (Some(gates.tensor()?), ResidualUse::Multiply);
+    let (residual, residual_use) = (Some(gates.view()), ResidualUse::Multiply);
     let second = Epilogue { activation: Activation::Identity, residual, residual_use, ..epilogue };
     run(Problem { gate: None, epilogue: second, ..problem })
 }

@@ -7,9 +7,9 @@ pub use scaling::RopeScaling;
 pub use table::{Rope, RopeBuilder, RopePairing};
 
 use super::{
-    DType, Tensor, TensorMut,
+    Tensor, TensorMut,
     call::{Call, groups},
-    layout::MAX_RANK,
+    layout::KERNEL_RANK,
     shaders::rope::{Buffers, Constants, Kernel, Push},
     split::{Axes, ROWS, WHOLE},
     strided::{QUAD, access, element_access, moved, row_count, row_len, shape, strides},
@@ -34,14 +34,15 @@ pub fn rope<'a>(
 
     let (positions, out) = (positions.into(), out.into());
     Call::new(stream, "ml::rope").run(|call| {
+        call.ensure_four_axes([("out", out.view())])?;
         call.ensure_float("out", &out.view())?;
         let x = call.float_like_output("x", x.into(), &out)?;
         let (width, size, rotated) = (row_len(&x), rope.head_size(), rope.rotated());
         call.ensure(width == size, format_args!("the last axis has {width} elements, and the head size is {size}"))?;
-        call.ensure_dtype("positions", &positions, DType::U32)?;
+        call.ensure_indices("positions", &positions)?;
         call.ensure_disjoint("positions", &positions, &out)?;
         let positions =
-            call.broadcast("positions", positions, &x.layout.dims[(MAX_RANK - x.shape().len()).min(2)..2])?;
+            call.broadcast("positions", positions, &x.layout.dims()[(KERNEL_RANK - x.shape().len()).min(2)..2])?;
 
         // The second half of a head, and the part that does not turn, must start on a quad too.
         let access = if rotated.is_multiple_of(ITEM) { access } else { element_access };

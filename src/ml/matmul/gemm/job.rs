@@ -5,10 +5,10 @@ use super::pack::mover_width;
 use super::plan::Plan;
 use super::schedule::Partition;
 use super::tiling::{Kernel, Tiling, can_size_shared_memory};
+use crate::ml::counters::Counters;
 use crate::ml::matmul::experts::Grouping;
 use crate::ml::matmul::shape::{Shape, Size};
 use crate::ml::matmul::{Epilogue, Hardware};
-use crate::ml::scratch::Counters;
 use crate::ml::shaders::matmul::{Buffers, Constants, Problem};
 use crate::ml::shaders::{gemm::Push, gemm_direct, gemm_merge, gemm_registers, gemm_runs, gemm_shared};
 use crate::ml::strided::QUAD;
@@ -229,7 +229,7 @@ impl Job<'_> {
             ..epilogue.problem(size.columns)
         };
         if self.has_padding_rows() {
-            problem.out_batch_stride = (size.columns * out.steps[3]) as u32;
+            problem.out_batch_stride = (size.columns * out.steps()[3]) as u32;
         }
         Push {
             problem,
@@ -237,10 +237,10 @@ impl Job<'_> {
             split_steps: partition.split_steps as u32,
             pitch: self.planes.map_or(0, |planes| planes.pitch as u32),
             image_pitch: self.planes.map_or(0, |planes| planes.image_pitch as u32),
-            out_width: out.dims[2] as u32,
-            out_height: out.dims[1] as u32,
-            out_line_stride: out.steps[1] as u32,
-            out_image_stride: out.steps[0] as u32,
+            out_width: out.dims()[2] as u32,
+            out_height: out.dims()[1] as u32,
+            out_line_stride: out.steps()[1] as u32,
+            out_image_stride: out.steps()[0] as u32,
         }
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn run(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Re
                 let band = problem.part(OUTER, index..index + 1)?.part(BATCHES, batches.clone())?.part(ROWS, rows)?;
                 let mut a_scratch = None;
                 let mut a = a_form.prepare(call, band.a, &mut a_scratch)?;
-                if band.experts.is_some() && band.a.layout.dims[ROWS] == 1 {
+                if band.experts.is_some() && band.a.layout.dims()[ROWS] == 1 {
                     a.stride = 0;
                 }
                 for indexed in pieces(band.indexed_len(), step.indexed) {

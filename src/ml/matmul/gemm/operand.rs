@@ -24,7 +24,7 @@ pub struct Operand<'a> {
 impl<'a> Operand<'a> {
     /// `runs` is `[1, matrices, lines, K]`, with the last two axes swapped if it is not `along`.
     pub fn new(runs: Tensor<'a>, along: bool) -> Self {
-        let ([_, count, _, len], [_, batch_stride, stride, _]) = (runs.layout.dims, runs.layout.steps);
+        let ([_, count, _, len], [_, batch_stride, stride, _]) = (runs.layout.dims(), runs.layout.steps());
         let dtype = runs.dtype();
         // A single run has no stride of its own, but the kernels find the operand's end by one.
         let stride = if stride == 0 && !dtype.is_quantized() { len } else { stride / dtype.block_len() };
@@ -52,7 +52,7 @@ pub struct Form {
 impl Form {
     /// For pieces of `step` lines. `kernel_type` is the one type that the kernel takes, if it does not take any float.
     pub fn new(intended: Intended, kernel_type: Option<DType>, tensor: Tensor, step: usize) -> Self {
-        let (Intended { packed_as, along }, [.., lines, depth]) = (intended, tensor.layout.dims);
+        let (Intended { packed_as, along }, [.., lines, depth]) = (intended, tensor.layout.dims());
         // A cut across the runs must leave them aligned.
         let is_misaligned = !along && step < lines && !step.is_multiple_of(OCTET);
         let packed_as = packed_as.or(is_misaligned.then(|| kernel_type.unwrap_or(DType::F32)));
@@ -61,7 +61,7 @@ impl Form {
 
     /// Those of a piece with `count` matrices of `lines`.
     pub fn needs(self, tensor: Tensor, count: usize, lines: usize, panel_bytes: u64) -> [Need; 2] {
-        let [_, own_count, own_lines, depth] = tensor.layout.dims;
+        let [_, own_count, own_lines, depth] = tensor.layout.dims();
         let (count, lines) = (count.min(own_count), lines.min(own_lines));
         let (bound, copy) = match self.packed_as {
             Some(dtype) if !self.along && is_scaled(tensor.dtype(), dtype) => {

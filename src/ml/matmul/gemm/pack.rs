@@ -46,7 +46,7 @@ pub struct Packed {
 impl Packed {
     /// Copies a tensor of rank 4 as runs of whole octets. The copy must bind, and so must one run of the source.
     pub fn new(call: Call, source: Tensor, dtype: DType) -> Result<Self> {
-        let shape @ [a, b, c, len] = source.layout.dims;
+        let shape @ [a, b, c, len] = source.layout.dims();
         // SAFETY: `pack` writes every byte.
         let mut bytes = unsafe { call.stream.uninit(packed_bytes(shape, dtype) as usize) }?;
         // SAFETY: `pack` writes the peak of every run.
@@ -58,7 +58,7 @@ impl Packed {
 
     /// Copies a tensor of floats with any strides as it is, into rows of `f32` with no gaps.
     pub fn transposed(call: Call, source: Tensor) -> Result<Self> {
-        let (dtype, shape) = (DType::F32, source.layout.dims);
+        let (dtype, shape) = (DType::F32, source.layout.dims());
         // SAFETY: the copy writes every element.
         let mut bytes = unsafe { call.stream.uninit(source.len() * dtype.block_bytes()) }?;
         copy_alike(call, source, TensorMut::from_bytes(&mut bytes, dtype, &shape)?)?;
@@ -76,7 +76,7 @@ impl Packed {
 
 /// Halves the source until it binds.
 fn pack(call: Call, source: Tensor, dtype: DType, target: ViewMut<u8>, peaks: Option<ViewMut<u32>>) -> Result<()> {
-    let dims = source.layout.dims;
+    let dims = source.layout.dims();
     let is_too_large = source.bytes().len() as u64 > binding_room(call.device().caps());
     let Some(axis) = (0..3).find(|&axis| is_too_large && dims[axis] > 1) else {
         let job = Job { call, source, dtype, target, peaks: peaks.map(ViewMut::cast).transpose()? };
@@ -111,7 +111,7 @@ impl Job<'_> {
         let workgroup_size_x = mover_width(call);
         let aligned = source.is_in_runs_of(4);
         let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format, aligned })?;
-        let push = Push { shape, strides: source.layout.steps.map(|step| step as u32) };
+        let push = Push { shape, strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);
         let octets = shape[2] * shape[3].div_ceil(OCTET as u32);
         // SAFETY: the kernel reads the elements of this shape and these strides, and writes `packed_bytes` of them.
@@ -122,7 +122,7 @@ impl Job<'_> {
         use gemm_scale::{Buffers, Constants, Kernel, Push};
         let Self { call, source, target, peaks, .. } = *self;
         let [source_format, target_format] = self.formats();
-        let octets = source.layout.dims[3].div_ceil(OCTET);
+        let octets = source.layout.dims()[3].div_ceil(OCTET);
         let widest = widest_workgroup(call.device().caps()).min(1024);
         // A short line is spread thinly, since it then waits for memory once and no longer than it must.
         let lanes = lanes_for(octets.div_ceil(MAX_STEPS), widest).max(lanes_for(octets, mover_width(call)));
@@ -138,7 +138,7 @@ impl Job<'_> {
             one_tile: team.tiles(call, octets)? == 1,
         };
         let kernel = Kernel::new(call.device(), constants)?;
-        let push = Push { shape: self.shape(), strides: source.layout.steps.map(|step| step as u32) };
+        let push = Push { shape: self.shape(), strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target, peaks }, push);
         // SAFETY: the kernel reads the elements of this shape and these strides. It writes `packed_bytes` of them, and a
         // peak for each run.
@@ -149,7 +149,7 @@ impl Job<'_> {
         use gemm_dequantize::{Buffers, Codebook, Constants, Kernel, Push};
         let Self { call, source, dtype, target, peaks } = *self;
         let [source_format, target_format] = self.formats();
-        let pairs = source.layout.dims[3] / 32;
+        let pairs = source.layout.dims()[3] / 32;
         let from = source.dtype();
         let workgroup = mover_width(call)
             .min(from.codebook_variant(DECODED_BYTES[0], DECODED_BYTES[1]) / (32 * dtype.block_bytes() as u32));
@@ -157,7 +157,7 @@ impl Job<'_> {
         team.tiles(call, pairs)?;
         let constants = Constants { workgroup_size_x: workgroup, source_format, target_format, lanes: team.lanes };
         let kernel = Kernel::new(call.device(), from.codebook_variant(Codebook::Small, Codebook::Large), constants)?;
-        let strides = source.layout.steps.map(|step| (step / from.block_len() * from.block_bytes()) as u32);
+        let strides = source.layout.steps().map(|step| (step / from.block_len() * from.block_bytes()) as u32);
         let buffers = Buffers { source: source.bytes(), target, peaks };
         let launch = kernel.launch(call.stream, buffers, Push { shape: self.shape(), strides });
         // SAFETY: the kernel reads the blocks of this shape and these strides, and writes as many contiguous elements.
@@ -170,7 +170,7 @@ impl Job<'_> {
     }
 
     fn shape(&self) -> [u32; 4] {
-        self.source.layout.dims.map(|len| len as u32)
+        self.source.layout.dims().map(|len| len as u32)
     }
 
     fn grid(&self, team: Team) -> [u32; 3] {

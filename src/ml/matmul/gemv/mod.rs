@@ -11,9 +11,9 @@ use super::pieces::{Need, fit, product};
 use super::problem::{BATCHES, COLUMNS, OUTER, Piece, Problem, ROWS};
 use super::shape::Shape;
 use crate::Result;
+use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::copy::copy_alike;
-use crate::ml::scratch::Scratch;
 use crate::ml::shaders::{gemv::Push, gemv_float, gemv_quant, matmul};
 use crate::ml::strided::{format_of, moved, strides};
 use crate::ml::{DType, Tensor};
@@ -59,9 +59,9 @@ enum Kernel {
 pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Result<()> {
     if !problem.a.layout.has_dense_rows() {
         // SAFETY: the copy writes every element.
-        let mut dense = unsafe { Scratch::new(call, problem.a.dtype(), problem.a.layout.dims) }?;
-        copy_alike(call, problem.a, dense.tensor_mut()?)?;
-        return run(call, Problem { a: dense.tensor()?, ..problem }, shape, tiling);
+        let mut dense = unsafe { OwnedTensor::uninit(call.stream, problem.a.dtype(), &problem.a.layout.dims()) }?;
+        copy_alike(call, problem.a, dense.view_mut())?;
+        return run(call, Problem { a: dense.view(), ..problem }, shape, tiling);
     }
     let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape)?);
     let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.depth() > 0);

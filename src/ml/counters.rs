@@ -1,33 +1,8 @@
-//! Memory that an operation keeps between its own dispatches. In a graph it is a temporary.
+//! The counters by which workgroups find out which of them is the last.
 
-use super::{DType, Tensor, TensorMut, call::Call};
+use super::call::Call;
 use crate::{Buffer, Result, ViewMut};
 use std::sync::atomic::{AtomicUsize, Ordering};
-
-/// A contiguous tensor of floats.
-pub struct Scratch {
-    bytes: Buffer<u8>,
-    dtype: DType,
-    shape: [usize; 4],
-}
-
-impl Scratch {
-    /// # Safety
-    /// No element's value may reach a result before that element has been written.
-    pub unsafe fn new(call: Call, dtype: DType, shape: [usize; 4]) -> Result<Self> {
-        let size = shape.into_iter().fold(dtype.block_bytes(), usize::saturating_mul);
-        // SAFETY: by the caller's promise.
-        Ok(Self { bytes: unsafe { call.stream.uninit(size) }?, dtype, shape })
-    }
-
-    pub fn tensor(&self) -> Result<Tensor<'_>> {
-        Tensor::from_bytes(&self.bytes, self.dtype, &self.shape)
-    }
-
-    pub fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
-        TensorMut::from_bytes(&mut self.bytes, self.dtype, &self.shape)
-    }
-}
 
 /// Zeroed counters for `arrival.glsl`.
 ///

@@ -1,0 +1,98 @@
+// Four elements of any type that is not quantized: their loads and stores, and the conversions between types.
+#ifndef ELEMENTWISE_ELEMENTS_GLSL
+#define ELEMENTWISE_ELEMENTS_GLSL
+
+#include "../strided.glsl"
+#include "../nan.glsl"
+#include "int64.glsl"
+
+// The elements' bits. Only I64 has any in `high`.
+struct Elements {
+    uvec4 low;
+    uvec4 high;
+};
+
+// As STRIDED_INPUT, and also declares `Elements name_elements(row, column)`.
+#define ELEMENTS_INPUT(slot, Block, name, access)                                                  \
+    STRIDED_INPUT(slot, Block, name, access)                                                       \
+    Elements name##_elements(Row row, uint column) {                                               \
+        if (format_of(access) != I64) return Elements(name##_bits(row, column), uvec4(0));         \
+        uint first = ROW_START(slot, access, row) + column * row.step;                             \
+        uvec4 pairs[2] = uvec4[](uvec4(0), uvec4(0));                                              \
+        [[unroll]] for (uint i = 0u; i < 2u; i++) {                                                \
+            if (access >= WHOLE_QUADS) {                                                           \
+                if (column < row.width) pairs[i] = name##_packets[first / 2u + i];                 \
+                continue;                                                                          \
+            }                                                                                      \
+            if (column + 2u * i < row.width) pairs[i].xy = name##_pairs[first + 2u * i * row.step]; \
+            if (column + 2u * i + 1u < row.width) pairs[i].zw = name##_pairs[first + (2u * i + 1u) * row.step]; \
+        }                                                                                          \
+        return Elements(uvec4(pairs[0].xz, pairs[1].xz), uvec4(pairs[0].yw, pairs[1].yw));         \
+    }
+
+// As STRIDED_OUTPUT, and also declares `name_elements(row, column, Elements)`.
+#define ELEMENTS_OUTPUT(slot, Block, name, access)                                                 \
+    STRIDED_OUTPUT(slot, Block, name, access)                                                      \
+    void name##_elements(Row row, uint column, Elements quad) {                                    \
+        if (format_of(access) != I64) {                                                            \
+            name##_bits(row, column, quad.low);                                                    \
+            return;                                                                                \
+        }                                                                                          \
+        uint first = ROW_START(slot, access, row) + column * row.step;                             \
+        [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
+            uvec2 element = uvec2(quad.low[i], quad.high[i]), next = uvec2(quad.low[i | 1u], quad.high[i | 1u]); \
+            if (column + i >= row.width) continue;                                                 \
+            if (access < WHOLE_QUADS) name##_pairs[first + i * row.step] = element;                \
+            else if (i % 2u == 0u) name##_packets[(first + i) / 2u] = uvec4(element, next);        \
+        }                                                                                          \
+    }
+
+bool is_float(uint format) {
+    return format == F32 || format == F16 || format == BF16;
+}
+
+// NaN is not zero, and nor is a subnormal number.
+bvec4 are_nonzero(uint format, Elements quad) {
+    return notEqual((quad.low | quad.high) & (is_float(format) ? mask_of(format) >> 1 : ~0u), uvec4(0));
+}
+
+// The value of an element of an integer type.
+Int64 widen_integer(uint format, uint low, uint high) {
+    if (format == I64) return Int64(low, high);
+    if (format == BOOL) return Int64(min(low, 1u), 0u);
+    if (format == I8) return int64_of(int(low << 24) >> 24);
+    return format == I32 ? int64_of(int(low)) : Int64(low, 0u);
+}
+
+// The bits of the nearest f32, or with `to_odd` of the neighbour whose last bit is set unless it is exact. Rounding that one
+// again to fewer bits is the same as rounding once. Vulkan leaves the direction of its own conversions to the driver.
+uint float_bits_of(Int64 value, bool to_odd) {
+    Int64 size = magnitude(value);
+    if (size == Int64(0)) return 0u;
+    uint top = size.y != 0u ? 32u + findMSB(size.y) : findMSB(size.x);
+    size = shift_left(size, 63u - top);
+    // The leading bit adds one to the exponent, and so does a carry out of the mantissa.
+    uint bits = size.y >> 1 | min(size.y & 1u | size.x, 1u);
+    uint mantissa = to_odd ? bits >> 7 | min(bits & 0x7fu, 1u) : round_off(bits, 7u);
+    return value.y & ~MAGNITUDE_BITS | (126u + top << 23) + mantissa;
+}
+
+// Rounds towards zero and saturates. NaN gives 0.
+Int64 truncated(float value) {
+    uint bits = floatBitsToUint(value), exponent = bits >> 23 & 0xffu;
+    if ((bits & MAGNITUDE_BITS) > INFINITY_BITS || exponent < 127u) return Int64(0);
+    bool is_below_zero = bits > MAGNITUDE_BITS;
+    if (exponent >= 127u + 63u) return is_below_zero ? INT64_LEAST : ~INT64_LEAST;
+    Int64 size = shift_right(Int64(0u, bits << 7 & 0x3fffffffu | 0x40000000u), 127u + 62u - exponent);
+    return is_below_zero ? negated(size) : size;
+}
+
+// The nearest value of an integer type.
+Int64 saturated(uint format, Int64 value) {
+    if (format == I64) return value;
+    bool is_signed = format == I8 || format == I32;
+    Int64 most = Int64(mask_of(format) >> (is_signed ? 1 : 0), 0u), least = is_signed ? ~most : Int64(0);
+    return is_less(value, least) ? least : is_less(most, value) ? most : value;
+}
+
+#endif

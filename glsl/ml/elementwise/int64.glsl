@@ -1,0 +1,99 @@
+// Signed integers of 64 bits as pairs of words, the low one first, so that no device needs `Int64`. They wrap around.
+#ifndef ELEMENTWISE_INT64_GLSL
+#define ELEMENTWISE_INT64_GLSL
+
+#define Int64 uvec2
+const Int64 INT64_LEAST = Int64(0u, 0x80000000u);
+
+Int64 int64_of(int value) {
+    return Int64(value, value >> 31);
+}
+
+bool is_negative(Int64 a) {
+    return int(a.y) < 0;
+}
+
+bool is_less(Int64 a, Int64 b) {
+    return a.y == b.y ? a.x < b.x : int(a.y) < int(b.y);
+}
+
+Int64 sum(Int64 a, Int64 b) {
+    uint low = a.x + b.x;
+    return Int64(low, a.y + b.y + uint(low < a.x));
+}
+
+Int64 difference(Int64 a, Int64 b) {
+    return Int64(a.x - b.x, a.y - b.y - uint(a.x < b.x));
+}
+
+Int64 negated(Int64 a) {
+    return difference(Int64(0), a);
+}
+
+// It is unsigned, so that the least integer has one.
+Int64 magnitude(Int64 a) {
+    return is_negative(a) ? negated(a) : a;
+}
+
+Int64 product(Int64 a, Int64 b) {
+    uint high, low;
+    umulExtended(a.x, b.x, high, low);
+    return Int64(low, high + a.x * b.y + a.y * b.x);
+}
+
+// In both shifts, `count` is below 64. The second fills with the sign.
+Int64 shift_left(Int64 a, uint count) {
+    if (count >= 32u) return Int64(0u, a.x << count - 32u);
+    return Int64(a.x << count, a.y << count | a.x >> 1 >> 31u - count);
+}
+
+Int64 shift_right(Int64 a, uint count) {
+    if (count >= 32u) return int64_of(int(a.y) >> count - 32u);
+    return Int64(a.x >> count | a.y << 1 << 31u - count, int(a.y) >> count);
+}
+
+struct Division {
+    Int64 quotient;
+    Int64 remainder;
+};
+
+// Rounds towards zero. A division by zero gives zeros.
+Division divided(Int64 a, Int64 b) {
+    Int64 quotient = magnitude(a), divisor = magnitude(b), remainder = Int64(0);
+    if (divisor == Int64(0)) return Division(Int64(0), Int64(0));
+    if ((quotient.y | divisor.y) == 0u) {
+        remainder.x = quotient.x % divisor.x;
+        quotient.x /= divisor.x;
+    } else {
+        // The dividend's bits move up into the remainder, and the quotient's take their place.
+        [[dont_unroll]] for (uint bit = 0u; bit < 64u; bit++) {
+            remainder = shift_left(remainder, 1u) | Int64(quotient.y >> 31, 0u);
+            quotient = shift_left(quotient, 1u);
+            if (is_less(remainder ^ INT64_LEAST, divisor ^ INT64_LEAST)) continue;
+            remainder = difference(remainder, divisor);
+            quotient.x |= 1u;
+        }
+    }
+    return Division(is_negative(a ^ b) ? negated(quotient) : quotient, is_negative(a) ? negated(remainder) : remainder);
+}
+
+// Rounds down.
+Division floor_divided(Int64 a, Int64 b) {
+    Division result = divided(a, b);
+    if (result.remainder == Int64(0) || !is_negative(a ^ b)) return result;
+    return Division(difference(result.quotient, Int64(1, 0)), sum(result.remainder, b));
+}
+
+// A negative power is rounded towards zero.
+Int64 power(Int64 base, Int64 exponent) {
+    if (is_negative(exponent) && magnitude(base) != Int64(1, 0)) return Int64(0);
+    Int64 result = Int64(1, 0);
+    if (is_negative(exponent)) exponent &= result;
+    [[dont_unroll]] for (; exponent != Int64(0); exponent = shift_right(exponent, 1u)) {
+        if (exponent.x % 2u == 1u) result = product(result, base);
+        base = product(base, base);
+    }
+    return result;
+}
+
+#endif

@@ -1,0 +1,121 @@
+//! The host's side of `elementwise.comp`.
+
+use super::function::Function;
+use crate::Result;
+use crate::ml::call::{Call, groups};
+use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
+use crate::ml::merger::Merger;
+use crate::ml::shaders::LAYOUT_WORDS;
+use crate::ml::shaders::elementwise::{Buffers, Constants, Domain, Kernel, Push};
+use crate::ml::split::Axes;
+use crate::ml::strided::{ABSENT, QUAD, access, moved, quad_count, row_count};
+use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::{Tensor, TensorMut};
+use std::array;
+
+/// The quads that an invocation loads from each input. Quads of bytes are so small that it needs more in flight.
+const STEPS: u32 = 2;
+const BYTE_STEPS: u32 = 8;
+
+/// From this length, contiguous data gains more from wide loads than a dispatch for its last few elements costs.
+const MIN_LEN_WITH_TAIL: usize = 1 << 12;
+
+/// Tensors of one shape.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    /// The two arguments of the function, and a condition.
+    pub inputs: [Option<Tensor<'a>>; 3],
+    pub out: TensorMut<'a>,
+}
+
+impl<'a> Operands<'a> {
+    fn tensors(&self) -> impl Iterator<Item = Tensor<'a>> + use<'a> {
+        self.inputs.into_iter().flatten().chain([self.out.view()])
+    }
+
+    fn part(
+        mut self,
+        of: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>,
+        of_mut: impl FnOnce(TensorMut<'a>) -> Result<TensorMut<'a>>,
+    ) -> Result<Self> {
+        for input in self.inputs.iter_mut().flatten() {
+            *input = of(*input)?;
+        }
+        Ok(Self { out: of_mut(self.out)?, ..self })
+    }
+
+    /// Calls `run` with the axes in the order of the output's memory, and with no more of them than the kernel has room for.
+    pub fn for_each_block(self, run: impl Fn(Self) -> Result<()>) -> Result<()> {
+        let out = self.out.view();
+        let [a, b, condition] = self.inputs.map(|input| input.unwrap_or(out));
+        // The push constants hold the shape, and the strides of each tensor.
+        let max_rank = LAYOUT_WORDS as usize / (1 + self.tensors().count());
+        let mut blocks = Merger::new(&[&out, &a, &b, &condition], 0).blocks(max_rank);
+        blocks.try_for_each(|block| run(self.part(|input| block.of(input), |out| block.of_mut(out))?))
+    }
+
+    /// Calls `launch` with pieces that bind.
+    pub fn for_each_piece(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
+        let (lens, axes): (_, Axes<MAX_RANK>) = (self.out.view().layout.last_axes().0, array::from_fn(Some));
+        let split = call.split(lens, self.tensors().map(|tensor| (tensor, axes)))?;
+        let mut pieces = split.shortened(|lens| lens.iter().product()).pieces();
+        pieces.try_for_each(|piece| launch(self.part(|input| piece.of(input, axes), |out| piece.of_mut(out, axes))?))
+    }
+
+    /// For a block.
+    pub fn map(self, call: Call, function: impl Into<Function>) -> Result<()> {
+        let function = function.into();
+        self.for_each_piece(call, |piece| {
+            let (len, last) = (piece.out.len(), piece.out.shape().len() - 1);
+            if row_count(&piece.out.view()) > 1 || len < MIN_LEN_WITH_TAIL || len.is_multiple_of(QUAD) {
+                return piece.launch(call, function);
+            }
+            [0..len / QUAD * QUAD, len / QUAD * QUAD..len].into_iter().try_for_each(|range| {
+                let part = piece.part(|input| input.slice(last, range.clone()), |out| out.slice(last, range.clone()));
+                part?.launch(call, function)
+            })
+        })
+    }
+
+    fn launch(self, call: Call, function: Function) -> Result<()> {
+        let (Self { inputs, .. }, out) = (self, self.out.view());
+        let ([Some(a), b, condition], shape) = (inputs, out.shape()) else {
+            unreachable!("a function has an argument")
+        };
+        // Two and three axes count as four, so that there are few pipelines.
+        let rank = if row_count(&out) == 1 { 1 } else { shape.len().max(KERNEL_RANK) };
+        let [a_access, b_access, condition_access] = inputs.map(|input| input.as_ref().map_or(ABSENT, access));
+        let has_only_bytes = self.tensors().all(|tensor| tensor.dtype().block_bytes() == 1);
+        let steps = if has_only_bytes { BYTE_STEPS } else { STEPS };
+        let constants = Constants {
+            workgroup_size_x: PORTABLE_WORKGROUP,
+            steps,
+            operation: function.operation.id(),
+            activation: function.activation.id(),
+            rank: rank as u32,
+            a_access,
+            b_access,
+            condition_access,
+            out_access: access(&out),
+        };
+        let has_integers = [a].into_iter().chain(b).all(|input| input.dtype().is_integer());
+        let domain =
+            if has_integers && function.keeps_integers(out.dtype()) { Domain::Integers } else { Domain::Floats };
+        let kernel = Kernel::new(call.device(), domain, constants)?;
+
+        let mut push = Push { parameters: function.parameters, words: [0; LAYOUT_WORDS as usize] };
+        let mut words = push.words.iter_mut();
+        let mut put = |numbers: &[usize]| {
+            numbers.iter().rev().take(rank).zip(&mut words).for_each(|(&number, word)| *word = number as u32)
+        };
+        put(shape);
+        [out].into_iter().chain(inputs.into_iter().flatten()).for_each(|tensor| put(tensor.strides()));
+
+        let [b, condition] = [b, condition].map(|input| input.as_ref().map(Tensor::bytes));
+        let buffers = Buffers { a: a.bytes(), b, condition, out: self.out.bytes() };
+        let launch = kernel.launch(call.stream, buffers, push).work(moved(self.tensors()), 0);
+        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access.
+        // `for_each_block` left room in the words for all of those.
+        unsafe { launch.dispatch(groups(quad_count(&out), PORTABLE_WORKGROUP * steps)) }
+    }
+}
