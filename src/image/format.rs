@@ -6,7 +6,7 @@
 pub enum Sample {
     /// Linear, of any range.
     F32,
-    /// Linear, of any range. The driver chooses whether stores round to the nearest or towards zero.
+    /// Linear, of any range. Stores round to the nearest even.
     F16,
     /// Linear, with 255 for 1. Stores clamp, and make NaN zero, as for all the integers.
     U8,
