@@ -29,7 +29,8 @@ const uint PITCH = A_QUADS + B_QUADS, SKEW = 8u / DEPTH_QUADS, STAGE = TILE_DEPT
 #ifdef SHARED_SIZED
 shared vec4 stages[STAGES * STAGE];
 #else
-shared vec4 stages[1024];
+// With `arrivals`, it fits the 16 KiB that every device has.
+shared vec4 stages[1023];
 #endif
 
 uint depth_start(uint k) {
