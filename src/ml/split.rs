@@ -76,12 +76,6 @@ impl<const N: usize> Split<N> {
         self
     }
 
-    /// Makes the pieces along an axis whole multiples of `unit`, unless they are shorter than that.
-    pub fn in_multiples_of(mut self, axis: usize, unit: usize) -> Option<Self> {
-        self.piece[axis] -= self.piece[axis] % unit;
-        (self.piece[axis] > 0).then_some(self)
-    }
-
     /// The lengths of the largest piece.
     pub fn piece_lens(&self) -> [usize; N] {
         self.piece

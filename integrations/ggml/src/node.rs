@@ -80,13 +80,13 @@ impl<'a> Node<'a> {
         [d, c, b, a]
     }
 
-    /// Integers are `U32`, which for a 64-bit one is its low half.
+    /// A 64-bit integer is seen as its low half.
     pub fn dtype(self) -> Option<DType> {
         Some(match self.kind() {
             kind::F32 => DType::F32,
             kind::F16 => DType::F16,
             kind::BF16 => DType::Bf16,
-            kind::I32 | kind::I64 => DType::U32,
+            kind::I32 | kind::I64 => DType::I32,
             kind::Q4_0 => DType::Q4_0,
             kind::Q4_1 => DType::Q4_1,
             kind::Q5_0 => DType::Q5_0,

@@ -51,7 +51,9 @@ impl Case {
     pub fn with_values(&mut self, kind: i32, ne: &[i64], mut value: impl FnMut(&mut Rng) -> f32) -> T {
         let values: Vec<_> = (0..ne.iter().product()).map(|_| value(&mut self.rng)).collect();
         let (mut bytes, rows) = (vec![0u8; 4 * values.len()], values.len() as i64 / ne[0]);
-        let size = ggml::quantize_chunk(kind, values.as_ptr(), bytes.as_mut_ptr(), 0, rows, ne[0], ptr::null());
+        // The smallest formats cannot be made without each column's importance.
+        let importance = vec![1.0f32; ne[0] as usize];
+        let size = ggml::quantize_chunk(kind, values.as_ptr(), bytes.as_mut_ptr(), 0, rows, ne[0], importance.as_ptr());
         self.with_bytes(kind, ne, &bytes[..size])
     }
 

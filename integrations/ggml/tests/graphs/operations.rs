@@ -39,6 +39,23 @@ fn copies_agree() {
         let outputs =
             [transposed, rounded, cast(c, x, F16), repeat(c, row, x), concat(c, x, row, 1), concat(c, x, x, 0)];
         case.assert_agrees(&outputs, 0.0);
+
+        let mut case = Case::new(backend);
+        let (c, x) = (case.c, case.with_values(F32, &[64], |rng| 200.0 * rng.f32() - 100.0));
+        let outputs = [cast(c, cast(c, x, kind::I32), F32), get_rows(c, cast(c, x, kind::Q8_0), case.indices(&[0]))];
+        case.assert_agrees(&outputs, 0.0);
+    });
+}
+
+#[test]
+fn rows_of_every_quantized_type_agree() {
+    with_plugin(&[], |backend| {
+        let mut case = Case::new(backend);
+        let (c, indices) = (case.c, case.indices(&[2, 0]));
+        let kinds = kind::NAMES.iter().filter(|(_, name)| name.contains('Q') || name.ends_with("FP4"));
+        let outputs: Vec<_> = kinds.map(|&(kind, _)| get_rows(c, case.random(kind, &[512, 3]), indices)).collect();
+        assert_eq!(outputs.len(), 24);
+        case.assert_agrees(&outputs, 1e-6);
     });
 }
 
@@ -109,17 +126,16 @@ fn flash_attention_agrees() {
 fn what_is_not_supported_is_not_claimed_and_fails_with_a_status() {
     let log = with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
-        let (c, x, mask, indices) = (case.c, case.random(F32, &[256, 4]), case.mask(&[256, 4]), case.indices(&[-1; 4]));
-        const Q2_K: i32 = 10;
+        let (c, x, mask, indices) =
+            (case.c, case.random(F32, &[256, 4]), case.mask(&[256, 4]), case.wide_indices(&[-1; 4]));
         let refused = [
             argsort(c, x, 0),
             soft_max_ext(c, x, mask, 1.0, 8.0),
             add(c, x, case.random(F32, &[128])),
             cast(c, indices, F32),
-            cast(c, x, kind::Q8_0),
-            mul_mat(c, new_tensor(c, Q2_K, 1, &256), x),
+            cast(c, x, kind::Q4_K),
         ];
-        assert_eq!(refused.map(|node| backend_supports_op(backend, node)), [false; 6]);
+        assert_eq!(refused.map(|node| backend_supports_op(backend, node)), [false; 5]);
         assert_eq!(backend_graph_compute(backend, case.graph(&refused)), lapilli_ggml::ffi::status::FAILED);
     });
     assert!(log.contains("computing a graph failed"), "{log}");
