@@ -11,7 +11,7 @@ use lapilli::{Buffer, Graph, PendingRead, Stream};
 
 use super::config::Config;
 use super::layer::{Layer, State};
-use super::matrix::{self, Matrix};
+use super::matrix;
 use super::weights::Weights;
 
 /// Attention is given the cache in blocks of this many rows, so that room to spare does not slow down a short text.
@@ -30,10 +30,10 @@ pub struct Decoder {
 }
 
 struct Model {
-    embedding: Matrix,
+    embedding: ml::OwnedTensor,
     layers: Vec<Layer>,
     norm: Buffer<f32>,
-    output: Option<Matrix>,
+    output: Option<ml::OwnedTensor>,
     state: State,
     /// A batch of the prompt, or at the start the current token.
     tokens: Buffer<u32>,
@@ -47,10 +47,10 @@ impl Decoder {
         let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, capacity * config.kv_width()));
         let model = Model {
             state: State::new(stream, config, BATCH.min(capacity))?,
-            embedding: Matrix::upload(stream, weights.embedding)?,
+            embedding: matrix::upload(stream, weights.embedding)?,
             layers: layers.collect::<Result<_>>()?,
             norm: matrix::widen(stream, weights.norm)?,
-            output: weights.output.map(|output| Matrix::upload(stream, output)).transpose()?,
+            output: weights.output.map(|output| matrix::upload(stream, output)).transpose()?,
             tokens: stream.zeros(BATCH)?,
             logits: stream.zeros(config.vocabulary)?,
             sampling: Sampling::new(0.0),
@@ -158,7 +158,7 @@ impl Model {
     /// Takes `count` tokens through the layers. The scopes are the labels that a profile shows.
     fn pass(&mut self, stream: &Stream, count: usize, cache_rows: usize) -> lapilli::Result<()> {
         let (tokens, batch) = (self.tokens.slice(..count)?, self.state.batch(count)?);
-        ml::gather(&stream.scope("embedding"), self.embedding.tensor()?, tokens, batch.residual)?;
+        ml::gather(&stream.scope("embedding"), &self.embedding, tokens, batch.residual)?;
         for layer in &mut self.layers {
             layer.attention(&stream.scope("attention"), &batch, cache_rows)?;
             layer.mlp(&stream.scope("mlp"), &batch)?;
@@ -170,7 +170,7 @@ impl Model {
     fn choose(&mut self, stream: &Stream) -> lapilli::Result<()> {
         let (batch, output) = (self.state.batch(1)?, self.output.as_ref().unwrap_or(&self.embedding));
         let normed = Input::new(batch.residual).rms_norm(&self.norm, batch.config.norm_epsilon);
-        ml::project(stream, normed, output.tensor()?, &mut self.logits, Projection::new())?;
+        ml::project(stream, normed, output, &mut self.logits, Projection::new())?;
         // The position numbers the draw, so each replay has random numbers of its own.
         ml::sample(stream, &self.logits, batch.positions, self.tokens.slice_mut(..1)?, self.sampling)
     }

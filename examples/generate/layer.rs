@@ -58,9 +58,9 @@ impl Layer {
             // These three are independent, and so share one barrier.
             let normed = Input::new(residual).rms_norm(&self.attention_norm, config.norm_epsilon);
             let turned = Projection::new().rope(rope, positions);
-            ml::project(stream, normed, self.query.fused()?, query, turned)?;
-            ml::project(stream, normed, self.key.fused()?, keys, turned.scatter(positions))?;
-            ml::project(stream, normed, self.value.fused()?, values, Projection::new().scatter(positions))?;
+            ml::project(stream, normed, self.query.fused(), query, turned)?;
+            ml::project(stream, normed, self.key.fused(), keys, turned.scatter(positions))?;
+            ml::project(stream, normed, self.value.fused(), values, Projection::new().scatter(positions))?;
         } else {
             ml::rms_norm(stream, residual, normed, Norm::new(config.norm_epsilon).weight(&self.attention_norm))?;
             self.query.apply(stream, normed, query)?;
@@ -82,7 +82,7 @@ impl Layer {
         let &Batch { config, residual, normed, gate, up, .. } = batch;
         if batch.positions.len() <= FEW_TOKENS {
             let normed = Input::new(residual).rms_norm(&self.mlp_norm, config.norm_epsilon);
-            ml::project_gated(stream, normed, self.gate.fused()?, self.up.fused()?, up, Activation::Silu)?;
+            ml::project_gated(stream, normed, self.gate.fused(), self.up.fused(), up, Activation::Silu)?;
         } else {
             ml::rms_norm(stream, residual, normed, Norm::new(config.norm_epsilon).weight(&self.mlp_norm))?;
             self.gate.apply(stream, normed, gate)?;
