@@ -75,13 +75,15 @@ pub fn in_parallel<T: Copy + Sync>(stream: &Stream, cases: impl IntoIterator<Ite
     });
 }
 
-/// Every `step`th item on a software device, which takes about a second for each pipeline. `LAPILLI_TEST_ALL=1` gives all.
+/// Whether tests take a sample of their cases, since a software device needs seconds for each pipeline. `LAPILLI_TEST_ALL=1` gives
+/// all.
+pub fn is_sampling(stream: &Stream) -> bool {
+    is_software(stream) && common::setting("LAPILLI_TEST_ALL") != Some(1)
+}
+
+/// Every `step`th item of a sample, and otherwise all.
 pub fn sampled<T>(stream: &Stream, items: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<Item = T> {
-    items.into_iter().step_by(if is_software(stream) && common::setting("LAPILLI_TEST_ALL") != Some(1) {
-        step
-    } else {
-        1
-    })
+    items.into_iter().step_by(if is_sampling(stream) { step } else { 1 })
 }
 
 /// The plans of the device's class whose names have all of these parts.

@@ -4,7 +4,7 @@ use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::blocks::dequantize;
 use crate::harness::{
-    is_software, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans,
+    is_sampling, is_software, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans,
 };
 use crate::products::on_every_path;
 use crate::{common, reference};
@@ -24,7 +24,9 @@ fn check(stream: &Stream, a: &Array, b: (Tensor, &[f64]), precision: Precision, 
 #[track_caller]
 fn check_each_kernel(stream: &Stream, a: &Array, b: (Tensor, &[f64]), bound: [f64; 2]) {
     check(stream, a, b, Precision::Mixed, bound);
-    for kernel in ["highlow", "converted", "_packed", "runs_integer"] {
+    let sample = [if a.shape[0] <= 8 { "highlow" } else { "converted" }, "runs_integer"];
+    for &kernel in if is_sampling(stream) { &sample[..] } else { &["highlow", "converted", "_packed", "runs_integer"] }
+    {
         let mut plans = plans(stream, &[kernel, "whole"]).into_iter();
         plans.any(|plan| check_with(stream, a, b, Matmul::linear().plan(Some(plan)), bound));
     }

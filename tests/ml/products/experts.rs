@@ -134,6 +134,8 @@ fn every_kernel_takes_empty_and_overfull_experts() {
             ("registers", F32),
         ];
         let cases = kernels.into_iter().flat_map(|kernel| KINDS.map(|kind| (kernel, kind)));
+        // The first nine are those of `gemm_direct.comp`. Their sample has each kernel and each kind once.
+        let cases = sampled(stream, cases.clone().take(9), 4).chain(cases.skip(9));
         in_parallel(stream, cases, |((kernel, dtype), kind)| {
             let schedule = ["whole", "in_place", "merged"][kind as usize];
             let mut plans = plans(stream, &[kernel, schedule]).into_iter().rev();

@@ -164,10 +164,13 @@ fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
     });
 }
 
-/// Every plan, or on a GPU, which has hundreds, each tiling with one of the schedules in turn.
+/// Each tiling with one of the schedules in turn. A software device has few tilings, and takes those that it compiles quickly
+/// with every schedule.
 fn every_tiling(stream: &Stream) -> Vec<MatmulPlan> {
+    let is_quick =
+        |plan: &MatmulPlan| is_software(stream) && !(is_sampling(stream) && plan.to_string().contains("direct"));
     let gemms = plans(stream, &["/"]).into_iter().enumerate();
-    gemms.filter(|(index, _)| is_software(stream) || index % 4 == index / 4 % 4).map(|(_, plan)| plan).collect()
+    gemms.filter(|(index, plan)| is_quick(plan) || index % 4 == index / 4 % 4).map(|(_, plan)| plan).collect()
 }
 
 #[test]
@@ -231,7 +234,7 @@ fn quantized_weights_multiply_many_rows() {
         // For each format, the first plan of each kernel that suits.
         let kernels = ["quantized_converted", "quantized_packed", "runs_integer", "runs_float", "shared", "registers"];
         let cases = kernels.into_iter().flat_map(|kernel| QUANTIZED.map(|dtype| (kernel, dtype)));
-        in_parallel(stream, sampled(stream, cases, 7), |(kernel, dtype)| {
+        in_parallel(stream, sampled(stream, cases, 11), |(kernel, dtype)| {
             let depth = 768 + dtype.block_len() % 256;
             let product = case([20, 36, depth], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
             // Up to a unit in the last place of f16 for each weight.
@@ -256,7 +259,7 @@ fn quantized_weights_multiply_many_rows() {
 #[test]
 fn up_to_eight_rows_keep_the_bound_for_decoding_in_every_format() {
     on_the_device(|stream| {
-        in_parallel(stream, sampled(stream, QUANTIZED.into_iter().chain([F16]), 5), |dtype| {
+        in_parallel(stream, sampled(stream, QUANTIZED.into_iter().chain([F16]), 7), |dtype| {
             let depth = 1280 + dtype.block_len() % 256 * 8;
             let slack = if dtype == F16 { 1e-6 } else { 2e-5 } * (depth as f64).sqrt();
             let product = case([7, 150, depth], [dense(F32), dense(dtype), dense(F32)]);
