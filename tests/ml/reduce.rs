@@ -157,6 +157,6 @@ fn bad_arguments_are_named() {
         assert_invalid(ml::reduce(stream, x.slice(1, 0..0).unwrap(), &mut indices, ArgMax, 1), "empty");
         assert_invalid(ml::reduce(stream, x, all.slice(0..2).unwrap(), Sum, 1), "`x` overlaps");
         let long = x.slice(1, 0..1).and_then(|column| column.broadcast_to(&[2, 1 << 32])).unwrap();
-        assert_invalid(ml::reduce(stream, long, &mut indices, ArgMax, 1), "too many for a `u32`");
+        assert_invalid(ml::reduce(stream, long, &mut indices, ArgMax, 1), "too many for U32");
     });
 }
