@@ -68,8 +68,9 @@ fn every_shader_that_moltenvk_can_load_translates_to_metal() {
 }
 
 /// Metal's fast math assumes that no value is infinite or NaN, unless a shader declares `SignedZeroInfNanPreserve`.
+/// The FFT and the throughput probes give such values no meaning, so they may keep fast math.
 #[test]
-fn every_shader_that_computes_in_f32_asks_to_keep_infinities() {
+fn every_ml_and_image_shader_that_computes_in_f32_asks_to_keep_infinities() {
     const EXECUTION_MODE: u32 = 16;
     const TYPE_FLOAT: u32 = 22;
     const PRESERVE: u32 = 4461;
@@ -83,7 +84,8 @@ fn every_shader_that_computes_in_f32_asks_to_keep_infinities() {
         };
         has(TYPE_FLOAT, &[32]) && !has(EXECUTION_MODE, &[PRESERVE, 32])
     };
-    let careless: Vec<_> = built_shaders().into_iter().filter(is_careless).collect();
+    let is_checked = |path: &PathBuf| ["ml", "image"].iter().any(|folder| path.parent().unwrap().ends_with(folder));
+    let careless: Vec<_> = built_shaders().into_iter().filter(is_checked).filter(is_careless).collect();
     assert!(careless.is_empty(), "{careless:#?}");
 }
 

@@ -1,6 +1,7 @@
 #version 460
 // Divides each of a table's frequencies, a 64-bit fraction of a turn, by a float, exactly to the last bit.
 
+#include <ieee.glsl>
 #include <lapilli.glsl>
 
 layout(local_size_x_id = 0) in;
