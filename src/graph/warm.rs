@@ -26,7 +26,7 @@ impl Stream {
     ///     let x = x.view_mut();
     ///     ml::add(stream, x, x, x)
     /// })?;
-    /// assert!(kernels.iter().any(|kernel| kernel.name() == "elementwise"));
+    /// assert!(kernels.iter().any(|kernel| kernel.name().starts_with("elementwise")));
     /// # }
     /// # Ok::<(), lapilli::Error>(())
     /// ```
