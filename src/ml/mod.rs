@@ -69,15 +69,15 @@ pub use elementwise::{Binary, Unary, add, binary, div, gated, maximum, minimum, 
 pub use gating::Gating;
 pub use half::{bf16, f16};
 pub use ids::{Activation, DType};
-pub use indexed::{gather, scatter};
+pub use indexed::*;
 pub use matmul::{Input, Linear, Matmul, Precision, Projection, matmul, project, project_gated};
-pub use normalize::{Norm, Softmax, layer_norm, rms_norm, softmax};
+pub use normalize::*;
 pub use owned::OwnedTensor;
 pub use pool::{Pool2d, pool2d};
-pub use reduce::{Reduction, reduce};
-pub use rope::{Rope, RopeBuilder, RopePairing, RopeScaling, rope};
+pub use reduce::*;
+pub use rope::*;
 pub use route::{Routing, route};
-pub use sample::{Sampling, sample};
+pub use sample::*;
 pub use tensor::{Tensor, TensorMut};
 
 #[cfg(feature = "unstable")]
