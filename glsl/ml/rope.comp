@@ -9,6 +9,8 @@
 
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint OUT_ACCESS = F32;
+layout(constant_id = 11) const bool HAS_OFFSET = false;
+layout(constant_id = 12) const bool HAS_SECTIONS = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -19,12 +21,18 @@ layout(push_constant) uniform Push {
     uvec2 position_strides;
     uint rotated;
     float magnitude;
+    // The first element of a head that is rotated.
+    uint offset;
+    // From one row of positions to the next.
+    uint coordinate_stride;
 } push;
 
 STRIDED_INPUT(0, X, load, X_ACCESS)
 layout(binding = 1) readonly buffer Positions { uint positions[]; };
 layout(binding = 2) readonly buffer Frequencies { uvec2 frequencies[]; };
 STRIDED_OUTPUT(3, Out, store, OUT_ACCESS)
+// The row of positions for each pair. A whole buffer, which has no offset.
+layout(binding = 4) readonly buffer OptionalCoordinates { uint coordinates[]; };
 
 // Some of a head's elements, as a row.
 Row part_of(uvec3 place, uvec4 strides, uint first, uint len) {
@@ -35,26 +43,32 @@ Row part_of(uvec3 place, uvec4 strides, uint first, uint len) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    // The elements that turn and those that do not are each cut into items of 8.
-    uint rest = push.shape.w - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
+    // The elements before the rotated ones, the rotated ones and the rest are each cut into items of 8.
+    uint offset = HAS_OFFSET ? push.offset : 0u, leading = (offset + 7u) / 8u * 8u;
+    uint rest = push.shape.w - offset - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
     uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-    uvec4 item = find_item(index, 8u, uvec4(push.shape.xyz, turning + rest));
+    uvec4 item = find_item(index, 8u, uvec4(push.shape.xyz, leading + turning + rest));
     if (item.x >= push.shape.x) return;
 
+    bool leads = HAS_OFFSET && item.w < leading;
+    if (!leads) item.w -= leading;
+
     // Each quad is at a column of a part of the head.
-    bool turns = item.w < turning, halves = turns && !ADJACENT;
-    uint pairs = push.rotated / 2u, len = halves ? pairs : turns ? push.rotated : rest;
-    uvec2 firsts = halves ? uvec2(0, pairs) : uvec2(turns ? 0u : push.rotated);
-    uvec2 columns = halves ? uvec2(item.w / 2u) : item.w - (turns ? 0u : turning) + uvec2(0, 4);
+    bool turns = !leads && item.w < turning, halves = turns && !ADJACENT;
+    uint pairs = push.rotated / 2u, len = halves ? pairs : turns ? push.rotated : leads ? offset : rest;
+    uvec2 firsts = leads ? uvec2(0) : offset + (halves ? uvec2(0, pairs) : uvec2(turns ? 0u : push.rotated));
+    uvec2 columns = halves ? uvec2(item.w / 2u) : item.w - (turns || leads ? 0u : turning) + uvec2(0, 4);
     vec4 a = load(part_of(item.xyz, push.x_strides, firsts.x, len), columns.x);
     vec4 b = load(part_of(item.xyz, push.x_strides, firsts.y, len), columns.y);
 
     if (turns) {
-        uint position = positions[FIRST(1, F32) + item.x * push.position_strides.x + item.y * push.position_strides.y];
+        uint token = FIRST(1, F32) + item.x * push.position_strides.x + item.y * push.position_strides.y;
+        uint position = positions[token];
         vec4 x = ADJACENT ? vec4(a.xz, b.xz) : a, y = ADJACENT ? vec4(a.yw, b.yw) : b;
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
-            uvec2 frequency = frequencies[min(item.w / 2u + i, pairs - 1u)];
-            vec2 turned = rotate(vec2(x[i], y[i]), frequency, position) * push.magnitude;
+            uint pair = min(item.w / 2u + i, pairs - 1u);
+            if (HAS_SECTIONS) position = positions[token + coordinates[pair] * push.coordinate_stride];
+            vec2 turned = rotate(vec2(x[i], y[i]), frequencies[pair], position) * push.magnitude;
             x[i] = turned.x;
             y[i] = turned.y;
         }

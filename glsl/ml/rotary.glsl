@@ -1,6 +1,6 @@
 // The arithmetic of rotary position embedding.
 //
-// Only the first `Rope::rotated` elements of a head turn: that is the `head_size` of the functions here. A kernel
+// Only `Rope::rotated` elements of a head turn: that is the `head_size` of the functions here. A kernel
 // multiplies what `rotate` returns by `Rope::magnitude`, and leaves the other elements as they are.
 #ifndef ROTARY_GLSL
 #define ROTARY_GLSL

@@ -84,7 +84,7 @@ impl<'a> Arguments<'a> {
             let size = rope.head_size();
             call.ensure(size.is_multiple_of(2), format_args!("the head size is {size}, and must be even"))?;
             call.ensure(columns.is_multiple_of(size), format_args!("{columns} results are not whole heads of {size}"))?;
-            problem.epilogue.rope = Some((rope, self.one_for_each_row(call, "positions", positions)?));
+            problem.epilogue.rope = Some((rope, self.checked_positions(call, positions, rope.position_rows())?));
         }
         if let Some(indices) = self.scatter {
             let tensor = self.one_for_each_row(call, "indices", indices)?;
@@ -122,6 +122,18 @@ impl<'a> Arguments<'a> {
         call.ensure(is_valid, format_args!("epsilon is {epsilon}, and must be finite and not negative"))?;
         let weight = check_bias(call, "norm", Some(weight), [1, self.a.1.layout.dims()[3]], &self.epilogue.out)?;
         Ok(weight.map(|weight| (weight, epsilon)))
+    }
+
+    /// As `[1, 1, rows, coordinates]`.
+    fn checked_positions(&self, call: Call, positions: Tensor<'a>, coordinates: usize) -> Result<Tensor<'a>> {
+        if coordinates == 1 {
+            return self.one_for_each_row(call, "positions", positions);
+        }
+        let (own, shape) = (positions.shape(), [coordinates, self.a.1.layout.dims()[2]]);
+        call.ensure_indices("positions", &positions)?;
+        call.ensure(own == shape, format_args!("`positions` has the shape {own:?}, and sections need {shape:?}"))?;
+        call.ensure_disjoint("positions", &positions, &self.epilogue.out)?;
+        with_rank_4(positions.transpose(0, 1)?)
     }
 
     /// As `[1, 1, rows, 1]`.

@@ -122,36 +122,46 @@ fn spread_evenly<'a>(call: Call, real: Indices, memory: &'a mut Option<Buffer<u3
     Ok(Indices { tensor, first: 0, all: real.all })
 }
 
-/// A GEMV fuses every step. A GEMM leaves the norm, RoPE and the scatter to their own kernels, and some leave the gate.
+/// A GEMV fuses every step but some kinds of RoPE. A GEMM leaves the norm, RoPE and the scatter to their own kernels, and
+/// some leave the gate.
 fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
     let gemm = match plan {
+        Plan::Gemv(_) if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
+            return with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan));
+        }
         Plan::Gemv(tiling) => return gemv::run(call, problem, shape, tiling),
         Plan::Gemm(gemm) => gemm,
     };
-    let Epilogue { out, rope: rotation, scatter: indices, .. } = problem.epilogue;
     if let Some((weight, epsilon)) = problem.norm {
         // SAFETY: the norm writes every element.
         let mut normed = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
         rms_norm(call.stream, problem.a, normed.view_mut(), Norm::new(epsilon).weight(weight))?;
         execute(call, Problem { a: normed.view(), norm: None, ..problem }, shape, plan)
-    } else if rotation.is_some() || indices.is_some() {
-        let dims @ [.., rows, columns] = problem.dims();
-        // SAFETY: the GEMM writes every element.
-        let mut sums = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &dims) }?;
-        let sums = sums.view_mut();
-        let epilogue = Epilogue { out: sums, rope: None, scatter: None, ..problem.epilogue };
-        execute(call, Problem { epilogue, ..problem }, shape, plan)?;
-        if let Some((table, positions)) = rotation {
-            let heads = [1, rows, columns / table.head_size(), table.head_size()];
-            let target = if indices.is_some() { sums } else { out };
-            rope(call.stream, sums.reshape(&heads)?, positions.reshape(&[rows])?, target.reshape(&heads)?, table)?;
-        }
-        indices.map_or(Ok(()), |indices| scatter(call.stream, sums, indices.tensor.reshape(&[rows])?, out))
+    } else if problem.epilogue.rope.is_some() || problem.epilogue.scatter.is_some() {
+        with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan))
     } else if problem.gate.is_some() && !gemm.tiling.fuses_gate() {
         with_gate_apart(call, problem, |half| execute(call, half, shape, plan))
     } else {
         gemm::run(call, problem, shape, gemm)
     }
+}
+
+/// Runs the matmul into scratch memory, and then RoPE and the scatter by their own kernels.
+fn with_rope_and_scatter_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
+    let Epilogue { out, rope: rotation, scatter: indices, .. } = problem.epilogue;
+    let dims @ [.., rows, columns] = problem.dims();
+    // SAFETY: the matmul writes every element.
+    let mut sums = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &dims) }?;
+    let sums = sums.view_mut();
+    let epilogue = Epilogue { out: sums, rope: None, scatter: None, ..problem.epilogue };
+    run(Problem { epilogue, ..problem })?;
+    if let Some((table, positions)) = rotation {
+        let heads = [1, rows, columns / table.head_size(), table.head_size()];
+        let target = if indices.is_some() { sums } else { out };
+        let positions = positions.transpose(2, 3)?.reshape(&[table.position_rows(), rows])?;
+        rope(call.stream, sums.reshape(&heads)?, positions, target.reshape(&heads)?, table)?;
+    }
+    indices.map_or(Ok(()), |indices| scatter(call.stream, sums, indices.tensor.reshape(&[rows])?, out))
 }
 
 /// Runs the gate's matmul into scratch memory, and then B's, whose epilogue multiplies by the result.

@@ -1,9 +1,11 @@
 //! Rotary position embedding.
 
 mod scaling;
+mod sections;
 mod table;
 
 pub use scaling::RopeScaling;
+pub use sections::RopeSections;
 pub use table::{Rope, RopeBuilder, RopePairing};
 
 use super::{
@@ -20,7 +22,8 @@ use crate::{Result, Stream};
 /// Turns every head of `x` to its token's position. `out` may be `x`.
 ///
 /// `x` and `out` are `[batches, tokens, heads, head_size]`, or have fewer leading axes. `positions` is broadcast to
-/// `[batches, tokens]`. They are `U32`, read as `i32`: a negative one turns back, as when a cache is shifted.
+/// `[batches, tokens]`. They are `U32`, read as `i32`: a negative one turns back, as when a cache is shifted. If `rope` has
+/// [sections](RopeBuilder::sections), `positions` has one more axis in front, of length 4.
 pub fn rope<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
@@ -41,11 +44,12 @@ pub fn rope<'a>(
         call.ensure(width == size, format_args!("the last axis has {width} elements, and the head size is {size}"))?;
         call.ensure_indices("positions", &positions)?;
         call.ensure_disjoint("positions", &positions, &out)?;
-        let positions =
-            call.broadcast("positions", positions, &x.layout.dims()[(KERNEL_RANK - x.shape().len()).min(2)..2])?;
+        let tokens = &x.layout.dims()[(KERNEL_RANK - x.shape().len()).min(2)..2];
+        let positions = broadcast_positions(call, positions, rope.position_rows(), tokens)?;
 
-        // The second half of a head, and the part that does not turn, must start on a quad too.
-        let access = if rotated.is_multiple_of(ITEM) { access } else { element_access };
+        // The second half of what is rotated, and the parts that are not, must start on a quad too.
+        let offset = rope.offset();
+        let access = if rotated.is_multiple_of(ITEM) && offset.is_multiple_of(QUAD) { access } else { element_access };
         let frequencies = Tensor::from(rope.frequencies().cast::<u32>()?);
         for piece in
             call.split_rows(&x, [(x, ROWS), (out.into(), ROWS), (positions, POSITIONS), (frequencies, WHOLE)])?
@@ -56,6 +60,8 @@ pub fn rope<'a>(
                 adjacent: rope.is_adjacent(),
                 x_access: access(&x),
                 out_access: access(&out.view()),
+                has_offset: offset > 0,
+                has_sections: rope.coordinates().is_some(),
                 ..Constants::DEFAULT
             };
             let kernel = Kernel::new(call.device(), constants)?;
@@ -64,8 +70,9 @@ pub fn rope<'a>(
                 positions: positions.bytes(),
                 frequencies: rope.frequencies(),
                 out: out.bytes(),
+                coordinates: rope.coordinates(),
             };
-            let [_, _, batch_stride, token_stride] = strides(&positions);
+            let [_, coordinate_stride, batch_stride, token_stride] = strides(&positions);
             let push = Push {
                 shape: shape(&x),
                 x_strides: strides(&x),
@@ -73,13 +80,32 @@ pub fn rope<'a>(
                 position_strides: [batch_stride, token_stride],
                 rotated: rotated as u32,
                 magnitude: rope.magnitude(),
+                offset: offset as u32,
+                coordinate_stride,
             };
-            let items = row_count(&x) * (rotated.div_ceil(ITEM) + (size - rotated).div_ceil(ITEM));
+            let parts = [offset, rotated, size - offset - rotated];
+            let items = row_count(&x) * parts.iter().map(|len| len.div_ceil(ITEM)).sum::<usize>();
             let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()]), 0);
-            // SAFETY: the kernel touches the elements of two tensors of this shape, one position for each token, and the
-            // frequencies of one head. A position is never used as an index.
+            // SAFETY: the kernel touches the elements of two tensors of this shape, the tables of one head, and a token's
+            // position in each row that those name. A position is never used as an index.
             unsafe { launch.dispatch(groups(items, PORTABLE_WORKGROUP))? };
         }
         Ok(())
     })
+}
+
+/// Broadcasts each of the `rows` of positions to `tokens`, which is up to two axes. Several rows give three axes.
+fn broadcast_positions<'a>(call: Call, positions: Tensor<'a>, rows: usize, tokens: &[usize]) -> Result<Tensor<'a>> {
+    if rows == 1 {
+        return call.broadcast("positions", positions, tokens);
+    }
+    let shape = positions.shape();
+    call.ensure(
+        shape.first() == Some(&rows),
+        format_args!("`positions` has the shape {shape:?}, and sections need a first axis of length {rows}"),
+    )?;
+    let row = call.broadcast("positions", positions.slice(0, 0..1)?, tokens)?;
+    let ([.., batches, tokens], [.., batch_stride, token_stride]) = (row.layout.dims(), row.layout.steps());
+    let strides = [positions.strides()[0], batch_stride, token_stride];
+    Tensor::strided(positions.bytes(), positions.dtype(), &[rows, batches, tokens], &strides)
 }

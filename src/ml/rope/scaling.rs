@@ -87,9 +87,10 @@ impl RopeScaling {
         }
     }
 
-    /// The turns for each position that `pair` makes, of `pairs` whose frequencies fall by powers of `base`.
-    pub(super) fn frequency(self, base: f64, pair: f64, pairs: f64) -> f64 {
-        let plain = base.powf(-pair / pairs) / TAU;
+    /// The turns for each position that `pair` makes. Before scaling, it has the frequency at `index` of a series that
+    /// falls by a factor of `base` over `pairs` pairs. `index` is `pair`, unless the series starts again within a head.
+    pub(super) fn frequency(self, base: f64, pair: f64, index: f64, pairs: f64) -> f64 {
+        let plain = base.powf(-index / pairs) / TAU;
         let (factor, kept) = match self {
             Self::None => (1.0, 1.0),
             Self::Linear { factor } => (factor, 0.0),

@@ -1,9 +1,11 @@
 //! A model's settings for the embedding, and the table of frequencies that they make on the device.
 
 use super::scaling::{RopeScaling, is_positive};
+use super::sections::{COORDINATES, RopeSections};
 use crate::ml::call::{Call, groups};
 use crate::ml::{DType, Tensor, team::PORTABLE_WORKGROUP};
 use crate::{Buffer, Result, Stream, View};
+use std::sync::Arc;
 
 /// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
 const MAX_HEAD_SIZE: usize = 1 << 16;
@@ -24,7 +26,9 @@ pub enum RopePairing {
 #[must_use]
 pub struct RopeBuilder<'a> {
     head_size: usize,
-    rotated: usize,
+    rotated: Option<usize>,
+    offset: usize,
+    sections: Option<RopeSections>,
     base: f64,
     pairing: RopePairing,
     scaling: RopeScaling,
@@ -33,9 +37,45 @@ pub struct RopeBuilder<'a> {
 }
 
 impl<'a> RopeBuilder<'a> {
-    /// Only this many elements at the start of each head turn, and the rest are left as they are. The default is all.
+    /// Only this many elements of each head are rotated, and the rest are left as they are. The default is all from the
+    /// [`offset`](Self::offset) on.
     pub fn rotated(self, rotated: usize) -> Self {
-        Self { rotated, ..self }
+        Self { rotated: Some(rotated), ..self }
+    }
+
+    /// The elements that are rotated start at this one. The default is 0.
+    ///
+    /// ```
+    /// use lapilli::{Device, ml::{self, Rope}};
+    ///
+    /// let stream = Device::builder().allow_software(true).build()?.stream();
+    /// let rope = Rope::builder(3).offset(1).build(&stream)?;
+    /// let (x, mut out) = (stream.upload(&[7.0f32, 1.0, 0.0])?, stream.zeros::<f32>(3)?);
+    /// ml::rope(&stream, &x, &stream.upload(&[1u32])?, &mut out, &rope)?;
+    /// let out = stream.to_vec(&out)?;
+    /// assert!(out[0] == 7.0 && (out[2] - 1f32.sin()).abs() < 1e-5);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn offset(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
+    /// Gives each token four coordinates, and each pair one of them. The positions then have a first axis of length 4.
+    ///
+    /// ```
+    /// use lapilli::{Device, ml::{self, Rope, RopeSections}};
+    ///
+    /// let stream = Device::builder().allow_software(true).build()?.stream();
+    /// let rope = Rope::builder(4).sections(RopeSections::Vision([1, 1, 0, 0])).build(&stream)?;
+    /// let (x, mut out) = (stream.upload(&[1.0f32, 1.0, 0.0, 0.0])?, stream.zeros::<f32>(4)?);
+    /// // The patch in row 2 and column 3 of an image.
+    /// ml::rope(&stream, &x, &stream.upload(&[2u32, 3, 0, 0])?, &mut out, &rope)?;
+    /// let out = stream.to_vec(&out)?;
+    /// assert!((out[0] - 2f32.cos()).abs() < 1e-5 && (out[1] - 3f32.cos()).abs() < 1e-5);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn sections(self, sections: RopeSections) -> Self {
+        Self { sections: Some(sections), ..self }
     }
 
     /// Pair `i` turns by `base^(−2i / rotated)` radians for each position. Models call it `rope_theta`. The default
@@ -67,7 +107,8 @@ impl<'a> RopeBuilder<'a> {
 
     /// Computes the frequencies and uploads them.
     pub fn build(self, stream: &Stream) -> Result<Rope> {
-        let Self { head_size, rotated, base, pairing, scaling, factors, attention_factor } = self;
+        let Self { head_size, rotated, offset, sections, base, pairing, scaling, factors, attention_factor } = self;
+        let rotated = rotated.unwrap_or(head_size.saturating_sub(offset));
         let pairs = rotated / 2;
         Call::new(stream, "ml::Rope").run(|call| {
             call.ensure(
@@ -75,9 +116,16 @@ impl<'a> RopeBuilder<'a> {
                 format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
             )?;
             call.ensure(
+                offset == 0 || offset.saturating_add(rotated.max(2)) <= head_size,
+                format_args!("the offset {offset} puts rotated elements past the head size, {head_size}"),
+            )?;
+            call.ensure(
                 rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
                 format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
             )?;
+            if let Some((sections, flaw)) = sections.and_then(|all| Some((all, all.flaw(head_size)?))) {
+                return Err(call.invalid(format!("the sections are {sections:?}, and {flaw}")));
+            }
             call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
             call.ensure(
                 scaling.is_valid(),
@@ -91,7 +139,11 @@ impl<'a> RopeBuilder<'a> {
             call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
 
             let frequency = |pair: usize| {
-                let turns = scaling.frequency(base, pair as f64, pairs as f64);
+                let (index, series) = match sections {
+                    Some(sections) if sections.is_vision() => (sections.index_in_section(pair), pairs as f64 / 2.0),
+                    _ => (pair, pairs as f64),
+                };
+                let turns = scaling.frequency(base, pair as f64, index as f64, series);
                 // Whole turns are dropped, which is right only if nothing divides them later.
                 let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
                 call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
@@ -102,7 +154,9 @@ impl<'a> RopeBuilder<'a> {
             if let Some(factors) = factors {
                 divide(call, &mut frequencies, factors)?;
             }
-            Ok(Rope { frequencies, head_size, pairing, magnitude })
+            let coordinates = sections.map(|all| Vec::from_iter((0..pairs).map(|pair| all.coordinate(pair) as u32)));
+            let coordinates = coordinates.map(|coordinates| stream.upload(&coordinates)).transpose()?;
+            Ok(Rope { tables: Arc::new(Tables { frequencies, coordinates }), head_size, offset, pairing, magnitude })
         })
     }
 }
@@ -119,7 +173,7 @@ fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Re
     }
 }
 
-/// The frequencies of a rotary embedding, on the device. One serves every layer of a model.
+/// The frequencies of a rotary embedding, on the device. One serves every layer of a model, and clones share its memory.
 ///
 /// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³¹ − 1 as at position 1.
 ///
@@ -137,12 +191,20 @@ fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Re
 /// assert!((turned[0] - 3f32.cos()).abs() < 1e-5 && (turned[1] - 3f32.sin()).abs() < 1e-5);
 /// # Ok::<(), lapilli::Error>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rope {
-    frequencies: Buffer<[u32; 2]>,
+    tables: Arc<Tables>,
     head_size: usize,
+    offset: usize,
     pairing: RopePairing,
     magnitude: f32,
+}
+
+/// Each has one entry for each pair.
+#[derive(Debug)]
+struct Tables {
+    frequencies: Buffer<[u32; 2]>,
+    coordinates: Option<Buffer<u32>>,
 }
 
 impl Rope {
@@ -150,7 +212,9 @@ impl Rope {
     pub fn builder<'a>(head_size: usize) -> RopeBuilder<'a> {
         RopeBuilder {
             head_size,
-            rotated: head_size,
+            rotated: None,
+            offset: 0,
+            sections: None,
             base: 10_000.0,
             pairing: RopePairing::default(),
             scaling: RopeScaling::default(),
@@ -160,16 +224,36 @@ impl Rope {
     }
 
     pub(in crate::ml) fn frequencies(&self) -> View<'_, [u32; 2]> {
-        self.frequencies.view()
+        self.tables.frequencies.view()
+    }
+
+    /// For each pair, the row of positions that rotates it, if there are several.
+    pub(super) fn coordinates(&self) -> Option<View<'_, u32>> {
+        self.tables.coordinates.as_ref().map(Buffer::view)
+    }
+
+    /// The rows of positions that it takes: 4 with sections, and otherwise 1.
+    pub(in crate::ml) fn position_rows(&self) -> usize {
+        if self.tables.coordinates.is_some() { COORDINATES } else { 1 }
+    }
+
+    /// Whether the GEMV's epilogue can apply it. That has one position for each token, and no offset.
+    pub(in crate::ml) fn is_fusable(&self) -> bool {
+        self.position_rows() == 1 && self.offset == 0
+    }
+
+    /// The first element of a head that is rotated.
+    pub(super) fn offset(&self) -> usize {
+        self.offset
     }
 
     pub(in crate::ml) fn head_size(&self) -> usize {
         self.head_size
     }
 
-    /// The elements at the start of a head that turn.
+    /// The number of elements of a head that are rotated.
     pub(in crate::ml) fn rotated(&self) -> usize {
-        2 * self.frequencies.len()
+        2 * self.tables.frequencies.len()
     }
 
     /// What the elements that turn are multiplied by.
