@@ -115,7 +115,8 @@ void finish_quad(uint member, uint quad, uint slot, bool finishes, bool resumes,
         total += weight;
     }
     if (finishes) {
-        store_out(member_at(member), 4u * quad, sum * (normalizer(total) * validity(length)));
+        float factor = with_sink(normalizer(total), member_at(member).y, member_tops[member], total);
+        store_out(member_at(member), 4u * quad, sum * (factor * validity(length)));
     } else if (resumes) {
         raise_top(earlier, member_tops[member]);
         float rescale = weight_of(member_tops[member] - earlier.top);
@@ -193,7 +194,7 @@ void take_tiles(uint count, uint split, uint splits) {
 void merge(uint splits) {
     for (uint at = SELF; at < GROUP * SLOT_QUADS; at += gl_WorkGroupSize.x) {
         uint member = at / SLOT_QUADS, quad = at % SLOT_QUADS;
-        vec4 mean = merge_slots(slot_of(first_slot, member, 0u), splits, quad);
+        vec4 mean = merge_slots(slot_of(first_slot, member, 0u), splits, member_at(member).y, quad);
         store_out(member_at(member), 4u * quad, mean * validity(length));
     }
 }

@@ -122,8 +122,9 @@ void main() {
         add_values(walk, key);
     }
     EACH_OWN(i) {
+        float factor = with_sink(validity(walk.used), walk.place.y, own_rows[i].top, own_rows[i].total);
         [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
-            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, means[i][chunk] * validity(walk.used));
+            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, means[i][chunk] * factor);
         }
     }
 }

@@ -172,8 +172,10 @@ Sums weights_of(Sums tile) {
     return tile;
 }
 
-Sums normalizers(Sums totals, uint length) {
-    EACH_ELEMENT(i, totals) totals[i] = normalizer(totals[i]) * validity(length);
+Sums normalizers(Sums totals, Sums tops, Walk walk) {
+    EACH_ELEMENT(i, totals) {
+        totals[i] = with_sink(normalizer(totals[i]), walk.place.y, tops[i], totals[i]) * validity(walk.used);
+    }
     return totals;
 }
 
@@ -265,7 +267,7 @@ void main() {
     }
 
     EACH(down, DOWN) {
-        Sums factors = normalizers(reduce_rows(totals[down], true), walk.used);
+        Sums factors = normalizers(reduce_rows(totals[down], true), tops[down], walk);
         EACH(tile, VALUE_TILES) store_tile(sums[down][tile] * factors, walk, OWN_ROW(down), tile * N);
     }
 }

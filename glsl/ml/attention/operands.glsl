@@ -8,19 +8,23 @@
 // @element values: u8
 // @element mask: u8
 // @element out: u8
+// @element sinks: u8
+// @element slopes: u8
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 
 #include "../packet.glsl"
 #include "../strided.glsl"
 
-// FORMAT is that of the keys and values. ALIGNED holds for all operands but the mask.
+// FORMAT is that of the keys and values. ALIGNED holds for the query, the cache and the output.
 layout(constant_id = 10) const uint QUERY_FORMAT = F32;
 layout(constant_id = 11) const uint OUT_FORMAT = F32;
 layout(constant_id = 12) const uint MASK_FORMAT = ABSENT;
 layout(constant_id = 13) const uint KEY_SIZE = 64u;
 layout(constant_id = 14) const uint VALUE_SIZE = 64u;
 layout(constant_id = 15) const bool CAPPED = false;
+layout(constant_id = 16) const uint SINK_FORMAT = ABSENT;
+layout(constant_id = 17) const bool HAS_SLOPES = false;
 const bool MASKED = MASK_FORMAT != ABSENT;
 
 // Strides are those of the batch, the head and the row.
@@ -52,6 +56,13 @@ PACKET_INPUT(2, Values, value_packet, FORMAT)
 layout(binding = 3) readonly buffer OptionalMask { uint mask_words[]; };
 layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
 STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
+// Each has one number for each query head.
+layout(binding = 8) readonly buffer OptionalSinks { uint sink_words[]; };
+layout(binding = 9) readonly buffer OptionalSlopes { float slopes[]; };
+
+// Element `at` of a binding of words.
+#define LOAD_FLOAT(words, format, at) \
+    unpack_quad(format, uvec4(format == F32 ? words[at] : words[at / 2u] >> at % 2u * 16u), 0u).x
 
 const float LOG2_E = 1.442695041;
 
@@ -126,8 +137,8 @@ float load_bias(uvec3 place, uint key, uint length) {
     float bias = 0.0;
     if (MASKED) {
         uint at = FIRST(3, MASK_FORMAT) + start_of(push.mask_strides, place) + min(key, push.bound_keys - 1u);
-        uint bits = MASK_FORMAT == F32 ? mask_words[at] : mask_words[at / 2u] >> at % 2u * 16u;
-        bias = unpack_quad(MASK_FORMAT, uvec4(bits), 0u).x;
+        bias = LOAD_FLOAT(mask_words, MASK_FORMAT, at);
+        if (HAS_SLOPES) bias *= slopes[FIRST(9, F32) + place.y];
     }
     return key < keys_seen(place.z, length) ? bias : MINUS_INFINITY;
 }
@@ -150,6 +161,15 @@ float score_of(float product, float bias) {
 // What turns a row's weighted values into their mean. A row that saw no key has sums of zero, and so gives zeros.
 float normalizer(float total) {
     return 1.0 / max(total, 1e-30);
+}
+
+// `factor`, times the share of a row's softmax that the head's sink leaves to the keys. The sink has no value, so it
+// need not join the running softmax: a sink whose weight overflows leaves a share of zero.
+float with_sink(float factor, uint head, float top, float total) {
+    if (SINK_FORMAT == ABSENT) return factor;
+    uint at = FIRST(8, SINK_FORMAT) + head;
+    float weight = weight_of(LOAD_FLOAT(sink_words, SINK_FORMAT, at) * SCORE_UNIT - top);
+    return factor / (1.0 + weight * normalizer(total));
 }
 
 // What the output is multiplied by: NaN for a length past the cache.

@@ -28,8 +28,8 @@ void store_slot(uint slot, uint quad, vec4 mean, Running row) {
     if (quad == 0u) slots[slot + SLOT_QUADS] = vec4(row.top, row.total, row.lost, 0.0);
 }
 
-// One quad of the output, from `count` slots that follow each other.
-vec4 merge_slots(uint slot, uint count, uint quad) {
+// One quad of the output of a query head, from `count` slots that follow each other.
+vec4 merge_slots(uint slot, uint count, uint head, uint quad) {
     vec4 sum = vec4(0);
     float top = LOWEST, total = 0.0;
     for (uint first = 0u; first < count; first += AT_ONCE) {
@@ -51,7 +51,7 @@ vec4 merge_slots(uint slot, uint count, uint quad) {
             total += weight;
         }
     }
-    return sum * normalizer(total);
+    return sum * with_sink(normalizer(total), head, top, total);
 }
 
 #endif

@@ -1,5 +1,6 @@
 //! Flash attention: a softmax that runs along the cache, so that the scores never reach memory.
 
+mod alibi;
 mod decode;
 mod operands;
 mod plan;
@@ -20,6 +21,8 @@ pub struct Attention<'a> {
     is_causal: bool,
     mask: Option<Tensor<'a>>,
     length: Option<Tensor<'a>>,
+    sinks: Option<Tensor<'a>>,
+    max_bias: f32,
     plan: Option<AttentionPlan>,
 }
 
@@ -56,6 +59,45 @@ impl<'a> Attention<'a> {
     /// gives NaN.
     pub fn length(self, length: impl Into<Tensor<'a>>) -> Self {
         Self { length: Some(length.into()), ..self }
+    }
+
+    /// Attention sinks, as in gpt-oss: one logit for each query head, which joins the softmax's denominator and has no
+    /// value. It is neither scaled nor capped. `sinks` is one contiguous row of floats.
+    ///
+    /// ```
+    /// use lapilli::{Device, ml::{self, Attention}};
+    ///
+    /// let stream = Device::builder().allow_software(true).build()?.stream();
+    /// let (zero, value, mut out) = (stream.zeros::<f32>(1)?, stream.upload(&[6.0f32])?, stream.zeros::<f32>(1)?);
+    /// // The sink's logit equals the only key's score, so it takes half of the weight.
+    /// ml::attention(&stream, &zero, &zero, &value, &mut out, Attention::new().sinks(&zero))?;
+    /// assert!((stream.to_vec(&out)?[0] - 3.0).abs() < 1e-5);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn sinks(self, sinks: impl Into<Tensor<'a>>) -> Self {
+        Self { sinks: Some(sinks.into()), ..self }
+    }
+
+    /// ALiBi: multiplies the [`mask`](Self::mask), which holds minus the distance of each key, by a slope for each head.
+    ///
+    /// If the number of heads is a power of two, head `h` has the slope `2^(−max_bias · (h + 1) / heads)`. Heads past
+    /// the largest power of two take the slopes halfway between those. Models use a `max_bias` of 8. It may be up to 64,
+    /// and the default, 0, leaves the mask as it is.
+    ///
+    /// ```
+    /// use lapilli::{Device, ml::{self, Attention, Tensor}};
+    ///
+    /// let stream = Device::builder().allow_software(true).build()?.stream();
+    /// let (query, mask) = (stream.zeros::<f32>(1)?, stream.upload(&[-2.0f32, 0.0])?);
+    /// let (cache, mut out) = (stream.upload(&[0.0f32, 1.0])?, stream.zeros::<f32>(1)?);
+    /// // The slope is 1/2, so the scores are −1 and 0.
+    /// let cache = Tensor::new(&cache, &[2, 1])?;
+    /// ml::attention(&stream, &query, cache, cache, &mut out, Attention::new().mask(&mask).alibi(1.0))?;
+    /// assert!((stream.to_vec(&out)?[0] - 1.0 / (1.0 + (-1f32).exp())).abs() < 1e-5);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn alibi(self, max_bias: f32) -> Self {
+        Self { max_bias, ..self }
     }
 
     /// Overrides the choice of a kernel, for this crate's tests and benchmarks. One that does not suit is an error.
@@ -113,7 +155,11 @@ fn attend<'a>(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: 
     if out.is_empty() {
         return Ok(());
     }
-    match plan::choose(call, &operands, options.plan)? {
+    let plan = plan::choose(call, &operands, options.plan)?;
+    let slopes = (options.max_bias > 0.0).then(|| alibi::slopes(options.max_bias, operands.extent()[1]));
+    let slopes = slopes.map(|slopes| call.stream.upload(&slopes)).transpose()?;
+    let operands = operands.with_slopes(slopes.as_ref().map(Tensor::from));
+    match plan {
         Plan::Decode(plan) => plan.run(call, &operands),
         Plan::Prefill(plan) => plan.run(call, &operands),
     }

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::Attention;
+use super::{Attention, alibi::MAX_BIAS};
 use crate::ml::shaders::attention::{Buffers, Constants, Push};
 use crate::ml::strided::{format_of, moved};
 use crate::ml::{Tensor, TensorMut, call::Call};
@@ -21,7 +21,8 @@ const BATCH: usize = 0;
 const HEADS: usize = 1;
 const ROWS: usize = 2;
 
-/// Every tensor has four axes, and is broadcast to the output's batch. The mask is to its heads and rows too.
+/// The sinks and the slopes are vectors. Every other tensor has four axes, and is broadcast to the output's batch. The mask
+/// is broadcast to its heads and rows too.
 #[derive(Clone, Copy)]
 pub struct Operands<'a> {
     pub query: Tensor<'a>,
@@ -30,6 +31,8 @@ pub struct Operands<'a> {
     pub mask: Option<Tensor<'a>>,
     pub length: Option<View<'a, u32>>,
     pub out: TensorMut<'a>,
+    sinks: Option<Tensor<'a>>,
+    slopes: Option<Tensor<'a>>,
     scale: f32,
     soft_cap: Option<f32>,
     /// The keys at the end of the cache that causality hides from the first row.
@@ -40,9 +43,12 @@ pub struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     pub fn new(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: &Attention<'a>) -> Result<Self> {
-        let ([query, keys, values], &Attention { scale, soft_cap, is_causal, mask, length, .. }) = (inputs, options);
+        let [query, keys, values] = inputs;
+        let &Attention { scale, soft_cap, is_causal, mask, length, sinks, max_bias, .. } = options;
         let named = [("query", query), ("keys", keys), ("values", values), ("out", out.view())];
-        for (name, tensor) in named.into_iter().chain(mask.map(|mask| ("mask", mask))) {
+        let optional =
+            [("mask", mask), ("sinks", sinks)].into_iter().filter_map(|(name, tensor)| Some((name, tensor?)));
+        for (name, tensor) in named.into_iter().chain(optional) {
             call.ensure_float(name, &tensor)?;
             call.ensure(tensor.layout.has_dense_rows(), format_args!("the last axis of `{name}` must have stride 1"))?;
             if name != "out" && (name != "query" || query != out.view()) {
@@ -81,6 +87,13 @@ impl<'a> Operands<'a> {
         let columns = mask.map_or(capacity, |mask| mask.layout.dims()[3]);
         call.ensure(columns == capacity, format_args!("`mask` has {columns} columns for {capacity} keys"))?;
         let mask = mask.map(|mask| call.broadcast("mask", mask, &[batch, heads, rows, capacity])).transpose()?;
+        if let Some(sinks) = sinks {
+            let is_row = sinks.len() == heads && sinks.layout.dims()[3] == heads;
+            call.ensure(is_row, format_args!("`sinks` has the shape {:?}, not [{heads}]", sinks.shape()))?;
+        }
+        let allowed = (0.0..=MAX_BIAS).contains(&max_bias);
+        call.ensure(allowed, format_args!("ALiBi's maximum bias is {max_bias}, and must be from 0 to {MAX_BIAS}"))?;
+        call.ensure(max_bias == 0.0 || mask.is_some(), format_args!("ALiBi needs a mask to multiply"))?;
 
         let scale = scale.unwrap_or((size as f32).sqrt().recip());
         let allowed = scale >= 0.0 && (scale * LOG2_E).is_finite();
@@ -100,11 +113,18 @@ impl<'a> Operands<'a> {
             mask: mask.filter(|mask| !mask.is_empty()),
             length: length.map(|length| length.bytes().cast()).transpose()?,
             out: out.reshape(&out.view().layout.dims())?,
+            sinks: sinks.map(|sinks| sinks.reshape(&[heads])).transpose()?,
+            slopes: None,
             scale,
             soft_cap,
             future: if is_causal { rows.saturating_sub(1) } else { 0 },
             room: room as usize,
         })
+    }
+
+    /// With a factor of the mask for each query head, as `F32`.
+    pub fn with_slopes(self, slopes: Option<Tensor<'a>>) -> Self {
+        Self { slopes, ..self }
     }
 
     /// The batch, the query heads and the rows.
@@ -201,6 +221,9 @@ impl<'a> Operands<'a> {
 
     /// The axis that reaches farthest in a tensor that does not bind.
     fn axis_that_must_shrink(&self) -> Option<usize> {
+        if self.sinks.iter().chain(&self.slopes).any(|vector| vector.bytes().len() > self.room) {
+            return Some(HEADS);
+        }
         let cache = [self.keys, self.values].map(|tensor| (tensor, HEADS));
         let others = [self.query, self.out.view()].into_iter().chain(self.mask).map(|tensor| (tensor, ROWS));
         let (tensor, last) = others.chain(cache).find(|(tensor, _)| tensor.bytes().len() > self.room)?;
@@ -213,12 +236,15 @@ impl<'a> Operands<'a> {
             HEADS => tensor.slice(axis, range.start / self.heads_per_key()..range.end.div_ceil(self.heads_per_key())),
             _ => Ok(tensor),
         };
+        let of_heads = |vector: Tensor<'a>| if axis == HEADS { vector.slice(0, range.clone()) } else { Ok(vector) };
         Ok(Self {
             query: self.query.slice(axis, range.clone())?,
             keys: cache(self.keys)?,
             values: cache(self.values)?,
             mask: self.mask.map(|mask| mask.slice(axis, range.clone())).transpose()?,
             out: self.out.slice(axis, range.clone())?,
+            sinks: self.sinks.map(of_heads).transpose()?,
+            slopes: self.slopes.map(of_heads).transpose()?,
             future: if axis == ROWS { self.future.saturating_sub(range.start) } else { self.future },
             ..*self
         })
@@ -256,6 +282,8 @@ impl<'a> Operands<'a> {
             key_size,
             value_size,
             capped: self.is_capped(),
+            sink_format: format_of(self.sinks),
+            has_slopes: self.slopes.is_some(),
             ..Constants::DEFAULT
         }
     }
@@ -269,6 +297,8 @@ impl<'a> Operands<'a> {
             mask: self.mask.map(|mask| mask.bytes()),
             length: self.length,
             out: self.out.bytes(),
+            sinks: self.sinks.map(|sinks| sinks.bytes()),
+            slopes: self.slopes.map(|slopes| slopes.bytes()),
             slots: None,
             counters: None,
             kinds: None,

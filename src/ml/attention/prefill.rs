@@ -119,7 +119,7 @@ impl Prefill {
         let kinds = part.mask.map(|mask| self.find_kinds(call, mask)).transpose()?;
         let buffers = attention::Buffers { kinds: kinds.as_ref().map(Buffer::view), ..part.buffers() };
         let push = part.push(0, part.capacity(), 1);
-        let dispatch = |launch: TypedLaunch<'_, 7, attention::Push>| {
+        let dispatch = |launch: TypedLaunch<'_, 9, attention::Push>| {
             let launch = part.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
             // SAFETY: the plan suits the operands, and the kernel stays within the shapes that it is pushed, whatever the
             // length is. It reads the mask and its kinds, one for each block, only if it has them.

@@ -22,6 +22,10 @@ pub struct Case {
     pub mask: Option<(DType, [usize; 3])>,
     pub soft_cap: Option<f32>,
     pub scale: Option<f32>,
+    /// The type of the sinks.
+    pub sinks: Option<DType>,
+    /// The slope of each head that ALiBi's maximum bias of 8 gives, as a power of 1/2.
+    pub alibi: Option<&'static [f64]>,
     /// Whether heads lie within rows, as in ggml.
     pub is_interleaved: bool,
     /// The elements before each tensor, and after each row.
@@ -123,6 +127,8 @@ impl Case {
             mask: None,
             soft_cap: None,
             scale: None,
+            sinks: None,
+            alibi: None,
             is_interleaved: false,
             gap: 0,
             is_in_place: false,
@@ -151,6 +157,10 @@ impl Case {
         let mask = self.mask.map(|(dtype, outer)| {
             Operand::new(on, dtype, (outer, cache[2]), |place, key| (key < length).then(|| bias(&mut rng, place, key)))
         });
+        let sinks = self.sinks.map(|dtype| {
+            let logits = [6.0, 11.5, -3.0, f32::NEG_INFINITY, 1e4, 8.25, 0.0];
+            Operand::new(on, dtype, ([1; 3], extent[1]), |_, head| Some(logits[head % logits.len()]))
+        });
         let mut out = Operand::new(on, out_type, (extent, value_size), |_, _| None);
         let on_device = Guarded::new(stream, &[length as u32], self.gap);
 
@@ -159,6 +169,8 @@ impl Case {
         options = mask.as_ref().map_or(options, |mask| options.mask(mask.tensor()));
         options = self.soft_cap.map_or(options, |cap| options.soft_cap(cap));
         options = self.scale.map_or(options, |scale| options.scale(scale));
+        options = sinks.as_ref().map_or(options, |sinks| options.sinks(sinks.tensor()));
+        options = self.alibi.map_or(options, |_| options.alibi(8.0));
         options = self.plan.map_or(options, |plan| options.plan(plan));
         let written = if self.is_in_place {
             let both = query.tensor_mut();
@@ -178,9 +190,13 @@ impl Case {
                 let at = [batch, head / (extent[1] / cache[1]), key];
                 let product: f64 = query.row(place).iter().zip(keys.row(at)).map(|(a, b)| a * b).sum();
                 let bias = mask.as_ref().map_or(0.0, |mask| mask.row(place)[key]);
-                (scale * product, bias, values.row(at).iter().copied())
+                let slope = self.alibi.map_or(1.0, |powers| 0.5f64.powf(powers[head]));
+                (scale * product, slope * bias, values.row(at))
             };
-            let expected = reference::row((0..seen).map(key), self.soft_cap.map(f64::from), value_size);
+            // A sink is a key whose score is all bias, and whose values are zero.
+            let sink = sinks.as_ref().map(|sinks| (0.0, sinks.row([0; 3])[head], &[][..]));
+            let keys = (0..seen).map(key).chain(sink).map(|(product, bias, row)| (product, bias, row.iter().copied()));
+            let expected = reference::row(keys, self.soft_cap.map(f64::from), value_size);
             for (column, (actual, expected)) in actual[written.start(place)..].iter_mut().zip(expected).enumerate() {
                 let is_close = if expected == 0.0 { *actual == 0.0 } else { (*actual - expected).abs() <= tolerance };
                 assert!(is_close, "{self:?}: column {column} of {place:?} is {actual}, and should be {expected}");

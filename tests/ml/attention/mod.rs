@@ -150,6 +150,30 @@ fn prefill_takes_large_heads_and_every_type_of_cache() {
     });
 }
 
+/// Four heads take a geometric series of slopes, and the other two lie between its first terms.
+const SIX_SLOPES: &[f64] = &[2.0, 4.0, 6.0, 8.0, 1.0, 3.0];
+
+#[test]
+fn decoding_takes_sinks_and_alibi_whether_or_not_it_splits_the_cache() {
+    on_a_full_and_a_weak_device(|stream| {
+        for length in [0, 9, 1300] {
+            Case { sinks: Some(F32), ..token(length, 1400) }.check(stream);
+        }
+        let case = Case { mask: Some((F16, [1, 1, 3])), alibi: Some(SIX_SLOPES), ..Case::new([2, 6, 3], 2, 300, 16) };
+        Case { sinks: Some(F16), soft_cap: Some(5.0), gap: 1, ..case }.check(stream);
+    });
+}
+
+#[test]
+fn prefill_takes_sinks_and_alibi() {
+    let base = Case { sinks: Some(F32), is_causal: true, ..Case::new([1, 6, 35], 2, 150, 8) };
+    check_on_every_path(&[
+        base,
+        Case { length: Some(20), ..base },
+        Case { mask: Some((F16, [1, 1, 35])), alibi: Some(SIX_SLOPES), ..base },
+    ]);
+}
+
 #[test]
 fn every_plan_that_suits_the_device_gives_the_same_result() {
     on_the_device(|stream| {
@@ -177,6 +201,8 @@ fn tensors_larger_than_a_binding_are_split() {
         let base = Case { is_causal: true, mask: Some((F16, [2, 1, 150])), ..Case::new([2, 4, 150], 2, 400, 8) };
         base.check(stream);
         Case { is_interleaved: true, length: Some(355), ..base }.check(stream);
+        Case { extent: [2, 6, 150], sinks: Some(Bf16), alibi: Some(SIX_SLOPES), ..base }.check(stream);
+        Case { sinks: Some(F32), ..token(199, 200) }.check(stream);
         // A head of this cache does not bind.
         Case { extent: [1, 4, 18], cache: [1, 2, 1100], mask: Some((F16, [1, 1, 18])), ..base }.check(stream);
     });
@@ -270,6 +296,10 @@ fn bad_arguments_are_named() {
             ([query, cache, cache], plain.scale(f32::NAN), "scale"),
             ([query, cache, cache], plain.scale(-1.0), "scale"),
             ([query, cache, cache], plain.soft_cap(0.0), "soft cap"),
+            ([query, cache, cache], plain.sinks(of(&[3])), "`sinks` has the shape [3]"),
+            ([query, cache, cache], plain.sinks(typed(DType::U32, &[4])), "`sinks` is U32"),
+            ([query, cache, cache], plain.alibi(8.0), "needs a mask"),
+            ([query, cache, cache], plain.mask(of(&[5])).alibi(f32::NAN), "maximum bias"),
         ];
         for ([query, keys, values], options, cause) in refusals {
             assert_invalid(ml::attention(stream, query, keys, values, out, options), cause);
