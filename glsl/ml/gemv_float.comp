@@ -17,12 +17,14 @@ void add_tile(Work work, uint tile, inout Sums sums[MAX_VECTORS]) {
             else weights[step][row] = load_matrix(start, column, PROBLEM.depth);
         }
     }
+    // This comes after the first loads of weights, so that the two waits overlap.
+    if (UPDATE && tile == 0u) find_update_factors(work);
     [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
         vec4 x[MAX_STEPS][2], norm[MAX_STEPS][2];
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
             [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
                 uint column = column_of(tile, step) + 4u * quad;
-                x[step][quad] = load_x(vector_start(work, vector), column, PROBLEM.depth);
+                x[step][quad] = load_vector(vector, vector_start(work, vector), column, PROBLEM.depth);
                 if (NORM) norm[step][quad] = load_norm(0u, column, PROBLEM.depth);
             }
         }

@@ -44,7 +44,7 @@ void add_outliers(Work work, uint first_pair, inout Sums sums[MAX_VECTORS]) {
             QuantRun weights = load_run(work, row, first_pair + pair, run);
             float sum = 0.0;
             [[dont_unroll]] for (uint at = column; at < column + QUANT_RUN_LEN; at += 4u) {
-                vec4 x = load_x(vector_start(work, vector), at, PROBLEM.depth);
+                vec4 x = load_vector(vector, vector_start(work, vector), at, PROBLEM.depth);
                 sum += dot(quant_quad(weights, 0u), NORM ? x * load_norm(0u, at, PROBLEM.depth) : x);
                 weights.codes = weights.codes.yzwx;
             }
@@ -60,6 +60,7 @@ void main() {
     uint pairs = PROBLEM.depth / QUANT_PAIR_LEN, couples = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
     uint stride = lapilli_grid(push.launch).x * TEAMS * COUPLES;
 
+    if (UPDATE) find_update_factors(work);
     // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
     FetchedRun fetched;
     if (!RESTAGE) fetched = fetch(work, 0u, invocation());

@@ -3,7 +3,7 @@
 #ifndef GEMV_FINISH_GLSL
 #define GEMV_FINISH_GLSL
 
-#include "work.glsl"
+#include "vectors.glsl"
 #include "../matmul/epilogue.glsl"
 
 // What RoPE multiplies by.
@@ -52,7 +52,6 @@ Ending load_ending(Work work) {
 // The lanes that can sum with no shared memory. A workgroup has at most 128 such runs.
 const uint NEAR_LANES = LANES < SUBGROUP ? LANES : SUBGROUP;
 shared vec4 run_products[128];
-shared float run_squares[128];
 
 // Gives each lane that finishes the whole team's sums for its vector. The whole workgroup must call it.
 Sums sum_team(Sums sums[MAX_VECTORS]) {
@@ -102,11 +101,12 @@ vec2 extreme_inverse_rms = vec2(0);
 // keeps the result for its later rows.
 vec2 find_extreme_inverse_rms(Work work, bool is_huge) {
     if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
-    float scale = power_of_two(is_huge ? -80 : 80);
+    float scale = extreme_scale(is_huge);
     vec4 totals = vec4(0), squares = vec4(0);
     [[dont_unroll]] for (uint column = 0u; column < PROBLEM.depth; column += 16u) {
         [[unroll]] for (uint quad = 0u; quad < 4u; quad++) {
-            precise vec4 x = scale * load_x(vector_start(work, lane() / COUPLES), column + 4u * quad, PROBLEM.depth);
+            uint vector = lane() / COUPLES;
+            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.depth);
             squares += x * x;
         }
         fold(totals, squares);
@@ -125,7 +125,7 @@ void finish(Work work, Ending ending, Sums sums[MAX_VECTORS]) {
     if (NORM) {
         float mean_square = own.squares / float(PROBLEM.depth) + push.epsilon;
         vec2 factors = vec2(1.0, inversesqrt(mean_square));
-        if (mean_square > -LOWEST || mean_square < 1e-30) factors = find_extreme_inverse_rms(work, mean_square > 1.0);
+        if (is_extreme(mean_square)) factors = find_extreme_inverse_rms(work, mean_square > 1.0);
         precise vec2 normalized = values * factors.x * factors.y;
         values = normalized;
     }

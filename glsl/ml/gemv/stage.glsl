@@ -4,7 +4,7 @@
 #ifndef GEMV_STAGE_GLSL
 #define GEMV_STAGE_GLSL
 
-#include "work.glsl"
+#include "vectors.glsl"
 #include "../matmul/runs.glsl"
 
 // The pairs of runs of each vector that are staged at once: a multiple of LANES.
@@ -32,7 +32,7 @@ uint slot_of(uint vector, uint run, uint pair) {
     return (2u * vector + run) * CHUNK + pair;
 }
 
-// A run as it is in memory, with the weights of the norm.
+// A run of a vector, with the weights of the norm.
 struct FetchedRun {
     vec4 x[4];
     vec4 norm[4];
@@ -41,10 +41,10 @@ struct FetchedRun {
 // Asks for one of the STAGED_RUNS of the chunk that starts at a pair. Any other is zeros.
 FetchedRun fetch(Work work, uint first_pair, uint item) {
     uint column = quant_column(first_pair + item / 2u % CHUNK, item % 2u);
-    uint start = vector_start(work, item / (2u * CHUNK)), width = item < STAGED_RUNS ? PROBLEM.depth : 0u;
+    uint vector = item / (2u * CHUNK), start = vector_start(work, vector), width = item < STAGED_RUNS ? PROBLEM.depth : 0u;
     FetchedRun run;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        run.x[i] = load_x(start, column + 4u * i, width);
+        run.x[i] = load_vector(vector, start, column + 4u * i, width);
         run.norm[i] = NORM ? load_norm(0u, column + 4u * i, width) : vec4(1);
     }
     return run;

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::epilogue::{Epilogue, Indices};
-use super::problem::Problem;
+use super::problem::{Problem, Update};
 use crate::Result;
 use crate::ml::ids::ResidualUse;
 use crate::ml::shaders::MAX_EXPERTS;
@@ -17,6 +17,7 @@ pub struct Arguments<'a> {
     pub b: (&'static str, Tensor<'a>),
     /// Whether `b` is `[.., N, K]`.
     pub transpose_b: bool,
+    pub update: Option<Update<'a>>,
     pub norm: Option<(Tensor<'a>, f32)>,
     pub gate: Option<Tensor<'a>>,
     pub experts: Option<Tensor<'a>>,
@@ -37,6 +38,7 @@ impl<'a> Arguments<'a> {
             a,
             b,
             transpose_b: true,
+            update: None,
             norm: None,
             gate: None,
             experts: None,
@@ -64,7 +66,11 @@ impl<'a> Arguments<'a> {
             ..self.epilogue
         };
         let gate = self.gate.map(with_rank_4).transpose()?;
-        let mut problem = Problem { norm: self.checked_norm(call)?, gate, ..Problem::new(a, b, epilogue) };
+        if self.norm.is_some() || self.update.is_some() {
+            call.ensure_float(self.a.0, &a)?;
+        }
+        let (update, norm) = (self.checked_update(call)?, check_norm(call, "norm", self.norm, depth, &out)?);
+        let mut problem = Problem { update, norm, gate, ..Problem::new(a, b, epilogue) };
         if let Some(indices) = self.experts {
             return self.with_experts(call, problem, indices);
         }
@@ -115,13 +121,20 @@ impl<'a> Arguments<'a> {
         )
     }
 
-    fn checked_norm(&self, call: Call) -> Result<Option<(Tensor<'a>, f32)>> {
-        let Some((weight, epsilon)) = self.norm else { return Ok(None) };
-        call.ensure_float(self.a.0, &self.a.1)?;
-        let is_valid = epsilon.is_finite() && epsilon >= 0.0;
-        call.ensure(is_valid, format_args!("epsilon is {epsilon}, and must be finite and not negative"))?;
-        let weight = check_bias(call, "norm", Some(weight), [1, self.a.1.layout.dims()[3]], &self.epilogue.out)?;
-        Ok(weight.map(|weight| (weight, epsilon)))
+    /// An update of no elements is left out.
+    fn checked_update(&self, call: Call) -> Result<Option<Update<'a>>> {
+        let Some(Update { rows, weight, epsilon }) = self.update else { return Ok(None) };
+        let ((name, a), out) = (self.a, &self.epilogue.out);
+        call.ensure_four_axes([("update", rows)])?;
+        call.ensure_float("update", &rows)?;
+        call.ensure_disjoint("update", &rows, out)?;
+        call.ensure(
+            rows.layout.dims() == a.layout.dims(),
+            format_args!("`update` has the shape {:?}, and `{name}` has {:?}", rows.shape(), a.shape()),
+        )?;
+        let norm = check_norm(call, "update's norm", Some((weight, epsilon)), a.layout.dims()[3], out)?;
+        let rows = with_rank_4(rows)?;
+        Ok(norm.filter(|_| !rows.is_empty()).map(|(weight, epsilon)| Update { rows, weight, epsilon }))
     }
 
     /// As `[1, 1, rows, coordinates]`.
@@ -163,9 +176,9 @@ impl<'a> Arguments<'a> {
         let is_alone = self.epilogue.rope.is_none() && self.scatter.is_none();
         call.ensure(is_alone, format_args!("experts take neither RoPE nor a scatter"))?;
 
-        problem.a = match problem.a.layout.dims() {
-            [1, own, rows, _] if own == tokens && (rows == chosen || rows == 1) => problem.a,
-            [1, 1, rows, _] if rows == tokens => problem.a.reshape(&[1, tokens, 1, depth])?,
+        problem = match problem.a.layout.dims() {
+            [1, own, rows, _] if own == tokens && (rows == chosen || rows == 1) => problem,
+            [1, 1, rows, _] if rows == tokens => problem.map_a(|a| a.reshape(&[1, tokens, 1, depth]))?,
             _ => {
                 let (name, shape) = (self.a.0, self.a.1.shape());
                 let reason = format!("`{name}` has the shape {shape:?}, for {tokens} tokens that each choose {chosen}");
@@ -203,6 +216,20 @@ impl fmt::Display for Arguments<'_> {
         let form = if self.transpose_b { "the transpose of " } else { "" };
         write!(f, "{:?} and {form}{:?}", self.a.1.shape(), self.b.1.shape())
     }
+}
+
+/// Checks the weight and the epsilon of an RMS norm of rows of `len`, and gives the weight rank 4.
+pub fn check_norm<'a>(
+    call: Call,
+    name: &str,
+    norm: Option<(Tensor<'a>, f32)>,
+    len: usize,
+    out: &TensorMut,
+) -> Result<Option<(Tensor<'a>, f32)>> {
+    let Some((weight, epsilon)) = norm else { return Ok(None) };
+    let is_valid = epsilon.is_finite() && epsilon >= 0.0;
+    call.ensure(is_valid, format_args!("the epsilon of `{name}` is {epsilon}, and must be finite and not negative"))?;
+    Ok(check_bias(call, name, Some(weight), [1, len], out)?.map(|weight| (weight, epsilon)))
 }
 
 /// Checks that a tensor is `rows` rows of `len` contiguous floats, and gives it rank 4.

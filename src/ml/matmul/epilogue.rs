@@ -109,6 +109,8 @@ impl<'a> Epilogue<'a> {
             out: self.out.bytes(),
             gate: None,
             norm: None,
+            update: None,
+            update_norm: None,
             indices: None,
             positions: None,
             frequencies: None,

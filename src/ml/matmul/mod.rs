@@ -11,6 +11,7 @@ mod epilogue;
 mod experts;
 pub(super) mod gemm;
 mod gemv;
+pub(super) mod heads;
 mod memo;
 pub(super) mod pieces;
 pub(super) mod plan;

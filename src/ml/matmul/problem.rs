@@ -22,6 +22,8 @@ pub const COLUMNS: usize = 3;
 pub struct Problem<'a> {
     pub a: Tensor<'a>,
     pub b: Tensor<'a>,
+    /// What is added to A's rows before their norm.
+    pub update: Option<Update<'a>>,
     /// The weights and the epsilon of an RMS norm of A's rows.
     pub norm: Option<(Tensor<'a>, f32)>,
     /// A second matrix of B's shape.
@@ -30,6 +32,15 @@ pub struct Problem<'a> {
     /// Shaped like the experts' indices. The output then has one row for each token.
     pub expert_weights: Option<Tensor<'a>>,
     pub epilogue: Epilogue<'a>,
+}
+
+/// `rms_norm(rows) · weight`.
+#[derive(Clone, Copy, Debug)]
+pub struct Update<'a> {
+    /// Floats of A's shape.
+    pub rows: Tensor<'a>,
+    pub weight: Tensor<'a>,
+    pub epsilon: f32,
 }
 
 /// Whether an axis and the next can be taken as one.
@@ -46,7 +57,7 @@ pub fn merged(tensor: Tensor, axis: usize) -> [usize; 4] {
 
 impl<'a> Problem<'a> {
     pub fn new(a: Tensor<'a>, b: Tensor<'a>, epilogue: Epilogue<'a>) -> Self {
-        Self { a, b, norm: None, gate: None, experts: None, expert_weights: None, epilogue }
+        Self { a, b, update: None, norm: None, gate: None, experts: None, expert_weights: None, epilogue }
     }
 
     /// The lengths along [`OUTER`], [`BATCHES`], [`ROWS`] and [`COLUMNS`].
@@ -75,7 +86,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// The same problem with the fewest batches that its strides allow.
+    /// The same problem with the fewest batches that its strides allow. An update must have A's strides.
     pub fn simplified(mut self) -> Result<Self> {
         if self.experts.is_some() || self.dims()[..2] == [1, 1] {
             return Ok(self);
@@ -83,7 +94,7 @@ impl<'a> Problem<'a> {
         // An operand that repeats itself is packed only once.
         for axis in [OUTER, BATCHES] {
             if self.a.layout.steps()[axis] == 0 {
-                self.a = self.a.slice(axis, 0..1)?;
+                self = self.map_a(|a| a.slice(axis, 0..1))?;
             }
             if self.weights().all(|weights| weights.layout.steps()[axis] == 0) {
                 self = self.map_weights(|weights| weights.slice(axis, 0..1))?;
@@ -120,7 +131,7 @@ impl<'a> Problem<'a> {
             return Ok(self);
         }
         let swap = |tensor: Tensor<'a>| tensor.transpose(OUTER, BATCHES);
-        self.a = swap(self.a)?;
+        self = self.map_a(swap)?;
         self.epilogue.residual = self.epilogue.residual.map(swap).transpose()?;
         self.epilogue.out = self.epilogue.out.transpose(OUTER, BATCHES)?;
         self.map_weights(swap)
@@ -139,6 +150,12 @@ impl<'a> Problem<'a> {
         self.outputs().chain([self.a]).all(|tensor| can_merge(tensor, BATCHES))
     }
 
+    /// Changes A and its update alike.
+    pub fn map_a(self, change: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>) -> Result<Self> {
+        let update = self.update.map(|update| change(update.rows).map(|rows| Update { rows, ..update }));
+        Ok(Self { a: change(self.a)?, update: update.transpose()?, ..self })
+    }
+
     fn map_weights(self, change: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>) -> Result<Self> {
         Ok(Self { b: change(self.b)?, gate: self.gate.map(change).transpose()?, ..self })
     }
@@ -146,7 +163,7 @@ impl<'a> Problem<'a> {
     /// Gives A, the residual and the output new shapes.
     fn reshaped(mut self, shape: impl Fn(Tensor) -> [usize; 4]) -> Result<Self> {
         let Epilogue { out, residual, .. } = self.epilogue;
-        self.a = self.a.reshape(&shape(self.a))?;
+        self = self.map_a(|a| a.reshape(&shape(a)))?;
         self.epilogue.residual = residual.map(|residual| residual.reshape(&shape(residual))).transpose()?;
         self.epilogue.out = out.reshape(&shape(out.view()))?;
         Ok(self)
@@ -166,7 +183,7 @@ impl<'a> Problem<'a> {
         if axis == COLUMNS {
             self = self.map_weights(|weights| weights.slice(ROWS, range.clone()))?.map_biases(slice)?;
         } else {
-            self.a = repeats(self.a)?;
+            self = self.map_a(repeats)?;
             if axis != ROWS && self.experts.is_none() {
                 self = self.map_weights(repeats)?;
             }
@@ -236,6 +253,7 @@ impl<'a> Problem<'a> {
             (bias, [1, 1, indexed, columns]),
             (gate_bias, [1, 1, indexed, columns]),
             (self.norm.map(|(weight, _)| weight), [usize::MAX; 4]),
+            (self.update.map(|update| update.weight), [usize::MAX; 4]),
             (self.indices().map(|indices| indices.tensor), corner),
             (self.expert_weights, corner),
             (rope.map(|(_, positions)| positions), corner),

@@ -4,6 +4,7 @@
 //! steps decides a model's speed.
 
 use super::check::Arguments;
+use super::problem::Update;
 use super::strategy::Strategy;
 use super::{Epilogue, Precision};
 use crate::ml::{Gating, Rope, Tensor, TensorMut, call::Call};
@@ -14,6 +15,7 @@ use crate::{Result, Stream};
 #[must_use]
 pub struct Input<'a> {
     x: Tensor<'a>,
+    update: Option<Update<'a>>,
     norm: Option<(Tensor<'a>, f32)>,
     experts: Option<Tensor<'a>>,
     strategy: Strategy,
@@ -24,10 +26,35 @@ impl<'a> Input<'a> {
     pub fn new(x: impl Into<Tensor<'a>>) -> Self {
         Self {
             x: x.into(),
+            update: None,
             norm: None,
             experts: None,
             strategy: Strategy { keeps_decoding_bound: true, ..Strategy::default() },
         }
+    }
+
+    /// The rows become `x + rms_norm(update) · weight`, before any [`rms_norm`](Self::rms_norm). This is Gemma's norm after
+    /// attention and after the MLP. The sum stays in `f32`, and is not written anywhere.
+    ///
+    /// `update` is floats in the shape of `x`, and `weight` is one contiguous row of floats. The GEMV fuses this step if
+    /// `update` has the type and the strides of `x`, and their rows have no gaps. It has a pipeline for each `epsilon`.
+    ///
+    /// ```
+    /// use lapilli::{Device, ml::{self, Input, Projection, Tensor}};
+    ///
+    /// let stream = Device::builder().allow_software(true).build()?.stream();
+    /// let (x, update) = (stream.upload(&[1.0f32, 2.0])?, stream.upload(&[4.0f32, -4.0])?);
+    /// let (norm, weight) = (stream.upload(&[3.0f32, 1.0])?, stream.upload(&[1.0f32, 10.0])?);
+    /// let mut out = stream.zeros::<f32>(1)?;
+    ///
+    /// // The row is [1 + 3, 2 − 1].
+    /// let input = Input::new(&x).add_normed(&update, &norm, 0.0);
+    /// ml::project(&stream, input, Tensor::new(&weight, &[1, 2])?, &mut out, Projection::new())?;
+    /// assert!((stream.to_vec(&out)?[0] - 14.0).abs() < 1e-4);
+    /// # Ok::<(), lapilli::Error>(())
+    /// ```
+    pub fn add_normed(self, update: impl Into<Tensor<'a>>, weight: impl Into<Tensor<'a>>, epsilon: f32) -> Self {
+        Self { update: Some(Update { rows: update.into(), weight: weight.into(), epsilon }), ..self }
     }
 
     /// The rows after [`rms_norm`](crate::ml::rms_norm), with one contiguous row of floats as its weight.
@@ -57,6 +84,7 @@ impl<'a> Input<'a> {
     fn times(self, linear: Linear<'a>, out: TensorMut<'a>) -> Arguments<'a> {
         let epilogue = Epilogue { bias: linear.bias, ..Epilogue::plain(out) };
         Arguments {
+            update: self.update,
             norm: self.norm,
             experts: self.experts,
             ..Arguments::new(("x", self.x), ("weight", linear.weight), epilogue)
@@ -120,6 +148,22 @@ impl<'a> Projection<'a> {
     /// named twice gets unspecified values.
     pub fn scatter(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
+    }
+
+    /// Applies these steps to `[tokens, heads, head_size]`, after an RMS norm of each head, for this crate's tests.
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
+    pub fn heads(
+        self,
+        stream: &Stream,
+        x: Tensor<'a>,
+        norm: Option<(Tensor<'a>, f32)>,
+        out: TensorMut<'a>,
+    ) -> Result<()> {
+        Call::new(stream, "ml::Projection::heads").run(|call| {
+            let (rope, positions) = self.rope.ok_or_else(|| call.invalid("there must be a `rope`".to_owned()))?;
+            super::heads::Heads { x, norm, rope, positions, indices: self.indices, out }.run(call)
+        })
     }
 }
 

@@ -69,15 +69,16 @@ impl Storage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub size: Size,
-    /// After any norm.
+    /// After any update and norm.
     pub a: Storage,
     pub b: Storage,
     pub gated: bool,
     /// Their number.
     pub experts: Option<usize>,
+    /// Whether A has a norm or an update.
     pub has_norm: bool,
-    /// Which of RoPE and the scatter follow, counted.
-    pub later_steps: u32,
+    /// Which of the update's norm, RoPE and the scatter there are, counted.
+    pub other_steps: u32,
     pub is_convolution: bool,
     pub precision: Precision,
     /// Whether the error bound for decoding must hold, which f16 operands cannot meet.
@@ -94,7 +95,7 @@ impl Shape {
             gated: false,
             experts: None,
             has_norm: false,
-            later_steps: 0,
+            other_steps: 0,
             is_convolution: false,
             precision,
             is_decoding: false,
@@ -126,15 +127,17 @@ impl Problem<'_> {
         let (a, mut b) = (storage(self.a), storage(self.b));
         // The gate has B's strides, but may start at a less aligned place.
         b.vector_len = self.gate.map_or(b.vector_len, |gate| storage(gate).vector_len.min(b.vector_len));
-        let a = if self.norm.is_some() { Storage::contiguous(DType::F32, size.depth) } else { a };
+        let has_norm = self.norm.is_some() || self.update.is_some();
+        let other_steps = [self.update.is_some(), self.epilogue.rope.is_some(), self.epilogue.scatter.is_some()];
+        let a = if has_norm { Storage::contiguous(DType::F32, size.depth) } else { a };
         let tokens = if self.experts.is_some() { size.batches } else { size.rows };
         let is_strict = tokens <= DECODING_ROWS && b.is_dense || strategy.keeps_decoding_bound;
         let needs_no_rounding = a.dtype == b.dtype && a.dtype != DType::F32;
         Shape {
             gated: self.gate.is_some(),
             experts: self.experts.map(|_| self.indexed_len()),
-            has_norm: self.norm.is_some(),
-            later_steps: u32::from(self.epilogue.rope.is_some()) + u32::from(self.epilogue.scatter.is_some()),
+            has_norm,
+            other_steps: other_steps.into_iter().map(u32::from).sum(),
             is_decoding: is_strict && a.dtype.is_float() && !needs_no_rounding,
             ..Shape::plain(size, a, b, if size.depth == 0 { Precision::Exact } else { strategy.precision })
         }

@@ -4,13 +4,13 @@ use super::class::Hardware;
 use super::epilogue::{Epilogue, Indices};
 use super::pieces::product;
 use super::plan::Plan;
-use super::problem::{BATCHES, Problem, ROWS};
+use super::problem::{BATCHES, Problem, ROWS, Update};
 use super::shape::Shape;
 use super::{Precision, experts, gemm, gemv, memo};
 use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::ids::ResidualUse;
-use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, rms_norm, rope, scatter};
+use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, add, rms_norm, rope, scatter};
 use crate::{Buffer, Result, Stream};
 use std::hash::Hash;
 
@@ -18,7 +18,7 @@ use std::hash::Hash;
 const TUNED_PLANS: usize = 16;
 
 /// The most scratch memory for the results of a step that the kernel does not fuse.
-const MAX_STEP_BYTES: u64 = 256 << 20;
+pub const MAX_STEP_BYTES: u64 = 256 << 20;
 
 /// The settings that decide how a matmul or a convolution runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +41,14 @@ impl Strategy {
         }
         if let Some((axis, step)) = bands(&problem) {
             return pieces(problem.dims()[axis], step).try_for_each(|band| self.run(call, problem.part(axis, band)?));
+        }
+        // The GEMV reads an update as it reads A, which must be in place.
+        let is_fusable = |rows: Tensor| {
+            (rows.dtype(), rows.layout.steps()) == (problem.a.dtype(), problem.a.layout.steps())
+                && rows.layout.has_dense_rows()
+        };
+        if let Some(update) = problem.update.filter(|update| !is_fusable(update.rows)) {
+            return with_update_apart(call, problem, update, |rest| self.run(call, rest));
         }
         // One kernel decodes one format, by one set of strides.
         if problem.gate.is_some_and(|gate| (gate.dtype(), gate.layout) != (problem.b.dtype(), problem.b.layout)) {
@@ -105,9 +113,13 @@ impl Strategy {
 
 /// The axis and the length of the bands in which a problem must run, if steps of its own could take too much scratch memory.
 fn bands(problem: &Problem) -> Option<(usize, usize)> {
-    let Problem { a, norm, gate, epilogue: Epilogue { rope, scatter, .. }, experts, .. } = problem;
-    let has_steps =
-        norm.is_some() || gate.is_some() || rope.is_some() || scatter.is_some() || !a.layout.has_dense_rows();
+    let Problem { a, update, norm, gate, epilogue: Epilogue { rope, scatter, .. }, experts, .. } = problem;
+    let has_steps = update.is_some()
+        || norm.is_some()
+        || gate.is_some()
+        || rope.is_some()
+        || scatter.is_some()
+        || !a.layout.has_dense_rows();
     let (dims @ [outer, batches, rows, columns], axis) =
         (problem.dims(), if experts.is_some() { BATCHES } else { ROWS });
     let bytes = product([4, outer, batches, rows, columns.max(problem.depth())]);
@@ -122,8 +134,8 @@ fn spread_evenly<'a>(call: Call, real: Indices, memory: &'a mut Option<Buffer<u3
     Ok(Indices { tensor, first: 0, all: real.all })
 }
 
-/// A GEMV fuses every step but some kinds of RoPE. A GEMM leaves the norm, RoPE and the scatter to their own kernels, and
-/// some leave the gate.
+/// A GEMV fuses every step but some kinds of RoPE. A GEMM leaves the update, the norm, RoPE and the scatter to their own
+/// kernels, and some leave the gate.
 fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
     let gemm = match plan {
         Plan::Gemv(_) if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
@@ -132,7 +144,9 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
         Plan::Gemv(tiling) => return gemv::run(call, problem, shape, tiling),
         Plan::Gemm(gemm) => gemm,
     };
-    if let Some((weight, epsilon)) = problem.norm {
+    if let Some(update) = problem.update {
+        with_update_apart(call, problem, update, |rest| execute(call, rest, shape, plan))
+    } else if let Some((weight, epsilon)) = problem.norm {
         // SAFETY: the norm writes every element.
         let mut normed = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
         rms_norm(call.stream, problem.a, normed.view_mut(), Norm::new(epsilon).weight(weight))?;
@@ -144,6 +158,21 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
     } else {
         gemm::run(call, problem, shape, gemm)
     }
+}
+
+/// Writes A's rows to scratch memory, after their update and their norm, and runs the rest of the problem on those.
+fn with_update_apart(call: Call, problem: Problem, update: Update, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
+    // SAFETY: the update's norm writes every element.
+    let mut scratch = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
+    let rows = scratch.view_mut();
+    rms_norm(call.stream, update.rows, rows, Norm::new(update.epsilon).weight(update.weight))?;
+    match problem.norm {
+        Some((weight, epsilon)) => {
+            rms_norm(call.stream, problem.a, rows, Norm::new(epsilon).weight(weight).residual(rows))?
+        }
+        None => add(call.stream, problem.a, rows, rows)?,
+    }
+    run(Problem { a: rows.view(), update: None, norm: None, ..problem })
 }
 
 /// Runs the matmul into scratch memory, and then RoPE and the scatter by their own kernels.

@@ -45,7 +45,7 @@ impl Plan {
         let preparing = preparing.map_or(0.0, |time| costs.dispatch + time);
 
         let one_run = preparing + costs.kernel(summing, reading) + self.merging(shape, partition, hardware);
-        one_run * gates / fused_gates + costs.dispatch * (u32::from(shape.has_norm) + shape.later_steps) as f32
+        one_run * gates / fused_gates + costs.dispatch * (u32::from(shape.has_norm) + shape.other_steps) as f32
     }
 
     /// The time of the compute unit that has the most workgroups, if memory were no limit.

@@ -55,7 +55,7 @@ enum Kernel {
     Quantized(gemv_quant::Kernel),
 }
 
-/// `problem` is not empty, and its gate is laid out like B.
+/// `problem` is not empty, and its gate is laid out like B. If it has an update, that is laid out like A, with dense rows.
 pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Result<()> {
     if !problem.a.layout.has_dense_rows() {
         // SAFETY: the copy writes every element.
@@ -66,9 +66,13 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Resul
     let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape)?);
     let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.depth() > 0);
     let b_in_packets = problem.weights().all(|weights| weights.is_in_packets());
-    let aligned = [problem.a].iter().chain(&norm).all(|floats| floats.is_in_runs_of(4))
+    let update = problem.update.into_iter().flat_map(|update| [update.rows, update.weight]);
+    let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
         && (b_in_packets || shape.b.dtype.is_quantized());
     let setup = Setup::new(call, tiling, shape, step, aligned, b_in_packets)?;
+    if problem.update.is_some() {
+        setup.check_update(call, problem.depth())?;
+    }
     let kernel = kernel(call, &problem, shape.b.dtype, &setup, norm, aligned)?;
 
     for index in 0..outer {
@@ -134,6 +138,9 @@ fn kernel(
         a_format: if problem.depth() == 0 { DType::F32 } else { problem.a.dtype() }.id(),
         b_format: dtype.id(),
         norm_format: format_of(norm),
+        update_norm_format: format_of(problem.update.map(|update| update.weight)),
+        update_epsilon: problem.update.map_or(0.0, |update| update.epsilon),
+        update_steps: setup.update_steps,
         aligned,
         batched: problem.dims()[BATCHES] > 1,
         gated: problem.gate.is_some(),
@@ -159,7 +166,7 @@ fn kernel(
 /// # Safety
 /// Every view of the piece binds, and the kernel and the setup are those of the problem that it is a part of.
 unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) -> Result<()> {
-    let (Problem { a, b, gate, norm, epilogue, .. }, size) = (*piece, piece.size());
+    let (Problem { a, b, gate, update, norm, epilogue, .. }, size) = (*piece, piece.size());
     let (indices, positions) = (piece.indices(), epilogue.rope.map(|(_, positions)| positions));
     let [_, index_batch_stride, index_stride, _] = indices.map(|indices| strides(&indices.tensor)).unwrap_or_default();
     let ([_, a_batch_stride, a_stride, _], [_, b_batch_stride, b_stride, _]) = (strides(&a), strides(&b));
@@ -188,6 +195,8 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
     let buffers = matmul::Buffers {
         gate: gate.map(|gate| gate.bytes()),
         norm: norm.map(|(weight, _)| weight.bytes()),
+        update: update.map(|update| update.rows.bytes()),
+        update_norm: update.map(|update| update.weight.bytes()),
         indices: indices.map(|indices| indices.tensor.bytes().cast()).transpose()?,
         positions: positions.map(|positions| positions.bytes().cast()).transpose()?,
         frequencies: epilogue.rope.map(|(rope, _)| rope.frequencies()),
@@ -198,13 +207,14 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
     let weights = moved(piece.weights());
     let weights = piece.experts.map_or(weights, |experts| results * weights / experts.all as u64);
     let others = moved([a].into_iter().chain(norm.map(|(weight, _)| weight)).chain(epilogue.addends()));
+    let others = others + update.map_or(0, |update| moved([update.rows, update.weight]));
     let bytes = weights + others + results * (size.columns * epilogue.out.dtype().block_bytes()) as u64;
     let flops = size.flops() << u32::from(gate.is_some());
     let grid = setup.grid(size.batches, size.rows, size.columns, gate.is_some());
     // SAFETY: the kernel touches only elements within these lengths, by the tensors' own strides, and the problem's checks
-    // saw that every tensor has them. Columns are whole heads, so RoPE stays within them and within its frequencies. An index
-    // is compared with the bound range on the device. Packets are loaded only from rows that are whole packets, and `Setup`
-    // keeps within the shared arrays.
+    // saw that every tensor has them. An update has A's type and strides. Columns are whole heads, so RoPE stays within them
+    // and within its frequencies. An index is compared with the bound range on the device. Packets are loaded only from rows
+    // that are whole packets, and `Setup` keeps within the shared arrays.
     unsafe {
         match kernel {
             Kernel::Floats(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),

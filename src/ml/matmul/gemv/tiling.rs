@@ -7,6 +7,7 @@ use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
 use crate::ml::matmul::shape::Shape;
 use crate::ml::matmul::{Hardware, Precision};
+use crate::ml::strided::QUAD;
 use crate::ml::team::{Team, subgroup, widest_workgroup};
 use crate::ml::{DType, call::Call};
 use crate::{Caps, Feature, Limit, Result};
@@ -18,6 +19,9 @@ const SUMS_BYTES: u64 = 128 * 24;
 
 /// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
+
+/// The quads of an update that an invocation loads at once, if each is one load.
+const UPDATE_STEPS: u32 = 4;
 
 /// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
 /// second figure is used.
@@ -171,6 +175,7 @@ pub struct Setup {
     pub rows: u32,
     pub vectors: u32,
     pub steps: u32,
+    pub update_steps: u32,
     pub chunk: u32,
     pub restage: bool,
     pub wide: bool,
@@ -220,6 +225,7 @@ impl Setup {
             rows,
             vectors,
             steps,
+            update_steps: if aligned { UPDATE_STEPS } else { 1 },
             chunk: lanes * tiles.next_power_of_two().min((room / lanes) as usize) as u32,
             restage,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
@@ -233,6 +239,12 @@ impl Setup {
         let passes = setup.row_groups(piece.columns, shape.gated).div_ceil(grid as usize);
         Team { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
         Ok(if is_quantized { Self { once: passes == 1, ..setup } } else { setup })
+    }
+
+    /// Checks that the device would loop over a whole update, for its norm.
+    pub fn check_update(&self, call: Call, depth: usize) -> Result<()> {
+        let Self { subgroup, workgroup, vectors, update_steps: steps, .. } = *self;
+        Team { subgroup, workgroup, lanes: workgroup / vectors, steps }.tiles(call, depth.div_ceil(QUAD)).map(drop)
     }
 
     /// Groups of weight rows, groups of vectors, and batches.

@@ -1,5 +1,8 @@
 //! Fused projections, and through them the matrix-vector kernels in every format and tiling.
 
+mod heads;
+mod update;
+
 use crate::{blocks::*, common, harness::*, reference};
 use fastrand::Rng;
 use lapilli::ml::{self, Activation, DType, Input, Linear, MatmulPlan, Precision, Projection, Rope, RopePairing};
@@ -118,7 +121,7 @@ impl Layer {
     }
 }
 
-fn turn(row: &mut [f64], position: u32, (size, rotated, pairing): (usize, usize, RopePairing)) {
+fn turn(row: &mut [f64], position: i32, (size, rotated, pairing): (usize, usize, RopePairing)) {
     for (head, pair) in (0..row.len()).step_by(size).flat_map(|head| (0..rotated / 2).map(move |pair| (head, pair))) {
         let (sin, cos) = (f64::from(position) * 1e4f64.powf(-2.0 * pair as f64 / rotated as f64)).sin_cos();
         let (i, j) =
@@ -192,12 +195,24 @@ fn check(stream: &Stream, case: Case) {
             zip(&mut expected, gate).for_each(|(up, gate)| *up *= reference::silu(gate));
         } else if let Some(rope) = case.rope {
             gain = 3.0;
-            turn(&mut expected, position, rope);
+            turn(&mut expected, position as i32, rope);
         }
         let actual = actual.take().unwrap_or_else(|| panic!("{case:?}: token {token} was not written"));
         assert_close(&actual, &expected, relative, gain * error, (case, token));
     }
     assert!(results.iter().all(Option::is_none), "{case:?}: a row of no token was written");
+}
+
+/// Runs some work, and returns the number of its commands.
+fn dispatches(stream: &Stream, work: impl FnOnce(&Stream) -> lapilli::Result<()>) -> usize {
+    let graph = stream.record(work).unwrap();
+    stream.replay(&graph).unwrap();
+    graph.command_count()
+}
+
+/// The first `count` cases of a sample, and otherwise all.
+fn sampled_first<T: Copy>(stream: &Stream, cases: &[T], count: usize) -> impl Iterator<Item = T> {
+    cases.iter().copied().take(if is_sampling(stream) { count } else { cases.len() })
 }
 
 fn check_all(stream: &Stream, cases: impl IntoIterator<Item = Case>) {
