@@ -3,10 +3,10 @@
 // share it. A workgroup takes GROUP members, and every `splits`th tile of the cache, so that any length
 // is shared evenly. The grid is (splits, groups of each head in turn, batch).
 //
-// A team of LANES invocations has four keys of each tile, with eight columns in each lane, and keeps a
-// running softmax of its own. One more role falls to the first invocations: for each member and team,
-// a scorer adds up the lanes' products and turns them into weights. So an exponential or an element
-// of the mask is dealt with once, and no subgroup operation is needed.
+// A team of LANES invocations has four keys of each tile, with every LANESth octet of columns in each
+// lane, and keeps a running softmax of its own. One more role falls to the first invocations: for each
+// member and team, a scorer adds up the lanes' products and turns them into weights. So an exponential
+// or an element of the mask is dealt with once, and no subgroup operation is needed.
 // @element slots: f32
 
 #include "attention/running.glsl"
@@ -34,8 +34,14 @@ layout(constant_id = 26) const bool SPLITS = false;
 #define TEAMS (gl_WorkGroupSize.x / LANES)
 #define TILE (4u * TEAMS)
 
+// A lane's octets of a key and of a value: one, unless the head is wider than 256.
+const uint KEY_OCTETS = (KEY_SIZE + 8u * LANES - 1u) / (8u * LANES);
+const uint VALUE_OCTETS = (VALUE_SIZE + 8u * LANES - 1u) / (8u * LANES);
+#define COLUMN(octet) (8u * (octet * LANES + LANE))
+
 // Unrolled loops leave arrays in registers.
-const uint MAX_GROUP = 4u;
+const uint MAX_GROUP = 4u, MAX_OCTETS = 3u;
+#define EACH_OCTET(octet, octets) [[unroll]] for (uint octet = 0u; octet < octets; octet++)
 #define EACH_MEMBER(member) [[unroll]] for (uint member = 0u; member < GROUP; member++) if (member < count)
 #define EACH_STEP(step) [[unroll]] for (uint step = 0u; step < 4u; step++)
 #define EACH_QUAD(quad) [[unroll]] for (uint quad = 0u; quad < 2u; quad++)
@@ -54,8 +60,8 @@ uvec2 cache;
 uint first_member, first_slot;
 uint length, end;
 
-vec4 query[MAX_GROUP][2], means[MAX_GROUP][2];
-Octet keys[4], values[4];
+vec4 query[MAX_GROUP][MAX_OCTETS][2], means[MAX_GROUP][MAX_OCTETS][2];
+Octet keys[MAX_OCTETS][4], values[MAX_OCTETS][4];
 // A scorer's row.
 Running scored = NO_KEYS;
 
@@ -66,21 +72,26 @@ uvec3 member_at(uint member) {
 }
 
 void load_keys(uint tile, uint end) {
-    EACH_STEP(step) keys[step] = load_key(uvec3(cache, tile + step * TEAMS + TEAM), 8u * LANE, end);
+    EACH_OCTET(octet, KEY_OCTETS) EACH_STEP(step) {
+        keys[octet][step] = load_key(uvec3(cache, tile + step * TEAMS + TEAM), COLUMN(octet), end);
+    }
 }
 
 void load_values(uint tile, uint end) {
-    EACH_STEP(step) values[step] = load_value(uvec3(cache, tile + step * TEAMS + TEAM), 8u * LANE, end);
+    if (!VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) {
+        values[octet][step] = load_value(uvec3(cache, tile + step * TEAMS + TEAM), COLUMN(octet), end);
+    }
 }
 
 void multiply_keys(uint count) {
-    EACH_MEMBER(member) {
-        vec4 products = vec4(0);
+    vec4 products[MAX_GROUP];
+    EACH_OCTET(octet, KEY_OCTETS) EACH_MEMBER(member) {
+        if (octet == 0u) products[member] = vec4(0);
         EACH_STEP(step) EACH_QUAD(quad) {
-            vec4 key = quad_of(FORMAT, keys[step], quad);
-            [[unroll]] for (uint i = 0u; i < 4u; i++) products[step] += key[i] * query[member][quad][i];
+            vec4 key = CACHED_QUAD(FORMAT, keys[octet][step], quad);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) products[member][step] += key[i] * query[member][octet][quad][i];
         }
-        parts[(member * TEAMS + TEAM) * (LANES + 1u) + LANE] = products;
+        if (octet + 1u == KEY_OCTETS) parts[(member * TEAMS + TEAM) * (LANES + 1u) + LANE] = products[member];
     }
 }
 
@@ -95,23 +106,24 @@ void weigh(vec4 bias) {
 }
 
 void add_values(uint count) {
-    EACH_MEMBER(member) {
+    EACH_OCTET(octet, VALUE_OCTETS) EACH_MEMBER(member) {
         vec4 own = weights[member * TEAMS + TEAM];
         EACH_QUAD(quad) {
-            vec4 block = own[0] * quad_of(FORMAT, values[0], quad);
-            EACH_STEP(step) if (step > 0u) block += own[step] * quad_of(FORMAT, values[step], quad);
-            means[member][quad] = blend(means[member][quad], block, factors[member * TEAMS + TEAM]);
+            vec4 block = own[0] * CACHED_QUAD(VALUE_FORMAT, values[octet][0], quad);
+            EACH_STEP(step) if (step > 0u) block += own[step] * CACHED_QUAD(VALUE_FORMAT, values[octet][step], quad);
+            means[member][octet][quad] = blend(means[member][octet][quad], block, factors[member * TEAMS + TEAM]);
         }
     }
 }
 
-// One quad of a member's mean over all teams. `earlier` is the slot's header, if the slot is resumed.
-void finish_quad(uint member, uint quad, uint slot, bool finishes, bool resumes, Running earlier) {
+// One quad of a member's mean over all teams, of which each has left its own at `part`. `earlier` is the slot's header,
+// if the slot is resumed.
+void finish_quad(uint member, uint quad, uint part, uint slot, bool finishes, bool resumes, Running earlier) {
     vec4 sum = vec4(0);
     float total = 0.0;
     EACH_SHARED(team, TEAMS) {
         float weight = factors[member * TEAMS + team].x;
-        sum += weight * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + quad];
+        sum += weight * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + part];
         total += weight;
     }
     if (finishes) {
@@ -128,7 +140,7 @@ void finish_quad(uint member, uint quad, uint slot, bool finishes, bool resumes,
     }
 }
 
-// Averages over the teams, two members at a time, into the output or else the slots of `split`.
+// Averages over the teams, one octet of two members at a time, into the output or else the slots of `split`.
 void join_teams(uint count, uint split, bool finishes) {
     bool scores = SELF < count * TEAMS;
     if (scores) tops[SELF] = scored.top;
@@ -139,39 +151,42 @@ void join_teams(uint count, uint split, bool finishes) {
         factors[SELF].x = weight_of(scored.top - highest) * scored.total;
         if (SELF % TEAMS == 0u) member_tops[SELF / TEAMS] = highest;
     }
-    [[unroll]] for (uint pair = 0u; pair < (GROUP + 1u) / 2u; pair++) if (2u * pair < count) {
-        uint member = 2u * pair + SELF / (2u * LANES), quad = SELF % (2u * LANES);
+    Running earlier;
+    // Mesa (25.0) does not unroll this loop, so `means` is indexed only by the loops within it.
+    [[unroll]] for (uint turn = 0u; turn < (GROUP + 1u) / 2u * VALUE_OCTETS; turn++) if (turn / VALUE_OCTETS * 2u < count) {
+        uint pair = turn / VALUE_OCTETS, octet = turn % VALUE_OCTETS;
+        uint member = 2u * pair + SELF / (2u * LANES), part = SELF % (2u * LANES), quad = 2u * LANES * octet + part;
         uint slot = slot_of(first_slot, member, split);
         bool joins = member < min(2u * pair + 2u, count) && quad < SLOT_QUADS;
-        // The dispatch for the cache's previous piece left its result in the slot. It is read before the barrier, after
-        // which another invocation writes the header.
+        // The dispatch for the cache's previous piece left its result in the slot. The header is read before the first
+        // octet's barrier, after which another invocation writes it.
         bool resumes = joins && STAGE == PIECE && push.first_key > 0u;
-        Running earlier = NO_KEYS;
-        if (resumes) earlier = load_header(slot);
+        if (octet == 0u) earlier = resumes ? load_header(slot) : NO_KEYS;
 
-        if (pair > 0u) barrier();
-        EACH_MEMBER(own) if (own / 2u == pair) EACH_QUAD(half_octet) {
-            parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_octet] = means[own][half_octet];
+        if (turn > 0u) barrier();
+        EACH_MEMBER(own) EACH_OCTET(each, VALUE_OCTETS) if (own / 2u == pair && each == octet) EACH_QUAD(half_octet) {
+            parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_octet] = means[own][each][half_octet];
         }
         barrier();
-        if (joins) finish_quad(member, quad, slot, finishes, resumes, earlier);
+        if (joins) finish_quad(member, quad, part, slot, finishes, resumes, earlier);
     }
 }
 
 void start(uint count, uint split) {
     // With no split to work out, the first loads need not wait for the length.
-    load_keys(split * TILE, SPLITS ? end : push.bound_keys);
+    load_keys(split * TILE, SPLITS || VALUES_IN_KEYS ? end : push.bound_keys);
     load_values(split * TILE, SPLITS ? end : push.bound_keys);
     EACH_MEMBER(member) {
-        Octet octet = load_query(member_at(member), 8u * LANE);
-        EACH_QUAD(quad) {
-            query[member][quad] = quad_of(QUERY_FORMAT, octet, quad);
-            means[member][quad] = vec4(0);
+        EACH_OCTET(octet, KEY_OCTETS) {
+            Octet loaded = load_query(member_at(member), COLUMN(octet));
+            EACH_QUAD(quad) query[member][octet][quad] = quad_of(QUERY_FORMAT, loaded, quad);
         }
+        EACH_OCTET(octet, VALUE_OCTETS) EACH_QUAD(quad) means[member][octet][quad] = vec4(0);
     }
-    if (!SPLITS) EACH_STEP(step) {
-        if (step * TEAMS + TEAM >= end) values[step] = Octet(uvec4(0), uvec4(0));
+    if (!SPLITS && !VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) {
+        if (step * TEAMS + TEAM >= end) values[octet][step] = ZERO_OCTET;
     }
+    prepare_decoding();
 }
 
 // The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
@@ -182,6 +197,7 @@ void take_tiles(uint count, uint split, uint splits) {
         vec4 bias = vec4(0);
         if (scores) EACH_STEP(step) bias[step] = load_bias(place, tile + step * TEAMS + SELF % TEAMS, length);
         multiply_keys(count);
+        if (VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) values[octet][step] = keys[octet][step];
         load_keys(tile + splits * TILE, end);
         barrier();
         if (scores) weigh(bias);

@@ -9,9 +9,9 @@
 #include "attention/running.glsl"
 
 const uint TEAMS = 16u, LANES = 8u, CHUNK = 32u;
-// ROWS is 32 or 64, and COLUMNS is CHUNK.
+// ROWS is 16, 32 or 64, and COLUMNS is CHUNK.
 const uint MAX_OWN = 4u, OWN = ROWS / TEAMS;
-const uint MAX_CHUNKS = 8u, CHUNKS = (VALUE_SIZE + CHUNK - 1u) / CHUNK;
+const uint CHUNKS = (VALUE_SIZE + CHUNK - 1u) / CHUNK;
 
 // Rows have a quad of padding, so that neighbouring ones start in different banks.
 const uint STRIDE = CHUNK / 4u + 1u;
@@ -26,14 +26,22 @@ shared float votes[TEAMS * MAX_OWN * LANES];
 #define EACH_OWN(i) [[unroll]] for (uint i = 0u; i < OWN; i++)
 
 // Of 32 rows of a chunk, each invocation stages one octet.
+const uint QUERY_TURNS = (ROWS + 31u) / 32u;
 #define STAGED_ROW (gl_LocalInvocationIndex / 4u)
 #define STAGED_COLUMN (gl_LocalInvocationIndex % 4u * 8u)
 #define STAGE(tile, row, format, octet)                                         \
     [[unroll]] for (uint quad = 0u; quad < 2u; quad++) {                        \
-        tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = quad_of(format, octet, quad); \
+        tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = CACHED_QUAD(format, octet, quad); \
     }
 
-vec4 scores[MAX_OWN], means[MAX_OWN][MAX_CHUNKS];
+// A row's means lie in banks of chunks. With more than one bank, a team has only one row. Mesa (25.0) does not unroll
+// the loop over the chunks, and would move a single longer array from registers to scratch memory.
+const uint BANK_LEN = 8u, BANKS = (CHUNKS + BANK_LEN - 1u) / BANK_LEN;
+#define IN_BANK_OF(chunk) \
+    [[unroll]] for (uint bank = 0u; bank < BANKS; bank++) if (BANKS == 1u || chunk / BANK_LEN == bank)
+#define MEAN(i, chunk) means[i * BANKS + bank][chunk - bank * BANK_LEN]
+
+vec4 scores[MAX_OWN], means[MAX_OWN][BANK_LEN];
 Running own_rows[MAX_OWN];
 
 // The quads at `column` of four rows of `right` that are LANES apart.
@@ -46,12 +54,14 @@ void multiply_keys(Walk walk, uint key) {
     EACH_OWN(i) scores[i] = vec4(0);
     [[dont_unroll]] for (uint first = 0u; first < KEY_SIZE; first += CHUNK) {
         Octet keys = load_key(uvec3(walk.cache, key + STAGED_ROW), first + STAGED_COLUMN, walk.end), query[2];
-        [[unroll]] for (uint i = 0u; i < ROWS / 32u; i++) {
-            query[i] = load_query(row_of(walk, 32u * i + STAGED_ROW), first + STAGED_COLUMN);
+        [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) {
+            // The rows past a block of 16 are another workgroup's, which may be writing them.
+            uint row = ROWS < 32u ? STAGED_ROW % ROWS : 32u * i + STAGED_ROW;
+            query[i] = load_query(row_of(walk, row), first + STAGED_COLUMN);
         }
         barrier();
         STAGE(right, STAGED_ROW, FORMAT, keys)
-        [[unroll]] for (uint i = 0u; i < ROWS / 32u; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
+        [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
         barrier();
         [[dont_unroll]] for (uint quad = 0u; quad < CHUNK / 4u; quad++) {
             mat4 quads = right_quads(LANE, quad);
@@ -90,7 +100,7 @@ void add_values(Walk walk, uint key) {
     [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
         Octet values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
         if (chunk > 0u) barrier();
-        STAGE(right, STAGED_ROW, FORMAT, values)
+        STAGE(right, STAGED_ROW, VALUE_FORMAT, values)
         barrier();
         vec4 sums[MAX_OWN], totals = vec4(0);
         EACH_OWN(i) sums[i] = vec4(0);
@@ -104,7 +114,8 @@ void add_values(Walk walk, uint key) {
         }
         EACH_OWN(i) {
             if (chunk == 0u) factors[i] = add_weight(own_rows[i], totals[i]);
-            means[i][chunk] = blend(means[i][chunk], sums[i] * normalizer(own_rows[i].total), factors[i]);
+            vec4 block = sums[i] * normalizer(own_rows[i].total);
+            IN_BANK_OF(chunk) MEAN(i, chunk) = blend(MEAN(i, chunk), block, factors[i]);
         }
     }
 }
@@ -112,9 +123,10 @@ void add_values(Walk walk, uint key) {
 void main() {
     Walk walk;
     if (!start_walk(walk)) return;
+    prepare_decoding();
     EACH_OWN(i) {
         own_rows[i] = NO_KEYS;
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) means[i][chunk] = vec4(0);
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) IN_BANK_OF(chunk) MEAN(i, chunk) = vec4(0);
     }
     for (uint key = skip_hidden(walk, 0u); key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
         multiply_keys(walk, key);
@@ -123,8 +135,8 @@ void main() {
     }
     EACH_OWN(i) {
         float factor = with_sink(validity(walk.used), walk.place.y, own_rows[i].top, own_rows[i].total);
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
-            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, means[i][chunk] * factor);
+        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) IN_BANK_OF(chunk) {
+            store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, MEAN(i, chunk) * factor);
         }
     }
 }

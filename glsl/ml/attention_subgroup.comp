@@ -1,6 +1,11 @@
 #version 460
 // Prefill on KHR_cooperative_matrix, in tiles of M x N x K. A subgroup has DOWN tiles of rows, and keeps
-// their query, scores and sums in its registers. The workgroup shares the keys and values.
+// their query, scores and sums in its registers. The workgroup shares the keys and values, and decodes
+// quantized ones to f16 on their way to shared memory.
+//
+// A wide head does not fit in one subgroup's registers, so SLICES subgroups have the same rows, and each has a slice of
+// the columns of the query and of the output. They add up their partial scores through shared memory, and each then
+// computes the same softmax. The keys and the values take turns in the same shared memory.
 //
 // The extension hides which invocation has which element, so a reduction along a row, and the turning of
 // sums into a factor, go through shared memory. NV_cooperative_matrix2 does both in registers, if N is K.
@@ -20,9 +25,11 @@
 #ifdef FACTORS_BF16
 #extension GL_EXT_bfloat16 : require
 #define Factor bfloat16_t
+#define FACTOR_FORMAT BF16
 #else
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #define Factor float16_t
+#define FACTOR_FORMAT F16
 #define NATIVE_F16
 #endif
 #include "attention/prefill.glsl"
@@ -37,6 +44,9 @@ layout(constant_id = 34) const uint DOWN = 1u;
 // lavapipe (Mesa 26.2) takes a subgroup's barrier for the workgroup's, and so goes wrong where only some subgroups
 // reach one. Its subgroups are vectors, and need none.
 layout(constant_id = 35) const bool LOCKSTEP = false;
+// Only if there are several may VALUES_IN_KEYS hold.
+layout(constant_id = 36) const uint SLICES = 1u;
+const bool SLICED = SLICES > 1u;
 
 #define Left coopmat<Factor, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Right coopmat<Factor, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
@@ -45,27 +55,33 @@ layout(constant_id = 35) const bool LOCKSTEP = false;
 #define EACH_ELEMENT(i, matrix) [[unroll]] for (int i = 0; i < matrix.length(); i++)
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-const uint SUBGROUPS = ROWS / (DOWN * M), INVOCATIONS = SUBGROUPS * SUBGROUP;
-const uint KEY_TILES = (KEY_SIZE + K - 1u) / K, VALUE_TILES = (VALUE_SIZE + N - 1u) / N, ACROSS = COLUMNS / N;
-const uint KEY_PACKETS = KEY_TILES * K / 8u, VALUE_PACKETS = VALUE_TILES * N / 8u;
+const uint SUBGROUPS = ROWS / (DOWN * M) * SLICES, INVOCATIONS = SUBGROUPS * SUBGROUP, ACROSS = COLUMNS / N;
+// The tiles of one slice of a row, and the packets of all of it.
+const uint KEY_TILES = (KEY_SIZE + SLICES * K - 1u) / (SLICES * K);
+const uint VALUE_TILES = (VALUE_SIZE + SLICES * N - 1u) / (SLICES * N);
+const uint KEY_PACKETS = SLICES * KEY_TILES * K / 8u, VALUE_PACKETS = SLICES * VALUE_TILES * N / 8u;
 // The columns of weights that are whole tiles both as sums and as left factors.
 const uint SLAB = LARGER(N, K);
 
 // An odd number of packets between rows puts any eight of them in different banks.
-const uint KEY_STRIDE = KEY_PACKETS | 1u, VALUE_STRIDE = VALUE_PACKETS | 1u;
-const uint FIRST_VALUE = COLUMNS * KEY_STRIDE;
-// First the query, and from then on a block's keys and its values.
-shared uvec4 stage[LARGER(ROWS * KEY_STRIDE, FIRST_VALUE + COLUMNS * VALUE_STRIDE)];
+const uint KEY_STRIDE = (SLICED ? LARGER(KEY_PACKETS, VALUE_PACKETS) : KEY_PACKETS) | 1u;
+const uint VALUE_STRIDE = SLICED ? KEY_STRIDE : VALUE_PACKETS | 1u, PARTIAL_STRIDE = COLUMNS / 4u | 1u;
+const uint FIRST_VALUE = SLICED ? 0u : COLUMNS * KEY_STRIDE, FIRST_PARTIAL = FIRST_VALUE + COLUMNS * VALUE_STRIDE;
+// First the query, and from then on a block's keys, its values and any partial scores.
+shared uvec4 stage[LARGER(ROWS * KEY_STRIDE, FIRST_PARTIAL + (SLICED ? SLICES * ROWS * PARTIAL_STRIDE : 0u))];
 // The numbers from 0, whose load tells an invocation which elements of a tile it has.
 shared vec4 indices[M * N / 4u];
 
 #define SELF (gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
-#define OWN_ROW(down) ((gl_SubgroupID * DOWN + (down)) * M)
+#define OWN_ROW(down) ((gl_SubgroupID / SLICES * DOWN + (down)) * M)
+#define OWN_SLICE (gl_SubgroupID % SLICES)
+#define KEY_COLUMN(tile) ((OWN_SLICE * KEY_TILES + (tile)) * K)
+#define VALUE_COLUMN(tile) ((OWN_SLICE * VALUE_TILES + (tile)) * N)
 
 #include "attention/exchange.glsl"
 
 // The keys or values that are in flight from memory while the others are multiplied.
-uvec4 ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / INVOCATIONS];
+Octet ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / INVOCATIONS];
 
 // Runs a statement for this invocation's packets of a block. The `i`th is `packet` of `row`.
 #define EACH_PACKET(rows, packets, statement)                                              \
@@ -79,27 +95,36 @@ uvec4 ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / 
     EACH_PACKET(COLUMNS, packets, ahead[i] = load(start_of(strides, uvec3(walk.cache, min(key + row, walk.end - 1u))), 8u * packet, size))
 
 void fetch_keys(Walk walk, uint key) {
-    FETCH(key_packet, push.key_strides, KEY_PACKETS, KEY_SIZE)
+    FETCH(key_octet, push.key_strides, KEY_PACKETS, KEY_SIZE)
 }
 
 void fetch_values(Walk walk, uint key) {
-    FETCH(value_packet, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
+    FETCH(value_octet, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
 }
+
+uvec4 to_factors(mat2x4 quads) {
+    return uvec4(to_operand_pair(FACTOR_FORMAT, quads[0].xy), to_operand_pair(FACTOR_FORMAT, quads[0].zw),
+                 to_operand_pair(FACTOR_FORMAT, quads[1].xy), to_operand_pair(FACTOR_FORMAT, quads[1].zw));
+}
+
+// A cache that is not quantized has the factors' type.
+#define STAGEABLE(format, octet)                                                                                  \
+    (IS_QUANTIZED(format) ? to_factors(mat2x4(decoded_quad(format, octet, 0u), decoded_quad(format, octet, 1u))) \
+                          : octet.first)
 
 // A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
 // block takes the path of masked ones, which knows each score's row.
-const bool NARROWS = FORMAT == F16 && QUERY_FORMAT != F16;
+const bool NARROWS = FACTOR_FORMAT == F16 && QUERY_FORMAT != F16;
 shared uint query_peaks[ROWS], rows_out_of_range;
 bool is_scaled = false;
 
 uvec4 stageable_query(Walk walk, uint row, uint packet) {
     Octet octet = load_query(row_of(walk, row), 8u * packet);
-    if (QUERY_FORMAT == FORMAT) return octet.first;
+    if (QUERY_FORMAT == FACTOR_FORMAT) return octet.first;
     mat2x4 quads = mat2x4(quad_of(QUERY_FORMAT, octet, 0u), quad_of(QUERY_FORMAT, octet, 1u));
     if (is_scaled) quads *= row_scale(query_peaks[row]);
     else if (NARROWS) atomicMax(query_peaks[row], max(peak_of(quads[0]), peak_of(quads[1])));
-    return uvec4(to_operand_pair(FORMAT, quads[0].xy), to_operand_pair(FORMAT, quads[0].zw),
-                 to_operand_pair(FORMAT, quads[1].xy), to_operand_pair(FORMAT, quads[1].zw));
+    return to_factors(quads);
 }
 
 // Ends with a barrier.
@@ -130,20 +155,39 @@ void stage_query(Walk walk) {
 
 Left staged_query(uint down, uint tile) {
     Left query;
-    coopMatLoad(query, stage, OWN_ROW(down) * KEY_STRIDE + tile * K / 8u, KEY_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatLoad(query, stage, OWN_ROW(down) * KEY_STRIDE + KEY_COLUMN(tile) / 8u, KEY_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
     return query;
 }
 
 Right staged_keys(uint key, uint tile) {
     Right keys;
-    coopMatLoad(keys, stage, key * KEY_STRIDE + tile * K / 8u, KEY_STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
+    coopMatLoad(keys, stage, key * KEY_STRIDE + KEY_COLUMN(tile) / 8u, KEY_STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
     return keys;
 }
 
 Right staged_values(uint key, uint tile) {
     Right values;
-    coopMatLoad(values, stage, FIRST_VALUE + key * VALUE_STRIDE + tile * N / 8u, VALUE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+    uint first = FIRST_VALUE + key * VALUE_STRIDE + VALUE_COLUMN(tile) / 8u;
+    coopMatLoad(values, stage, first, VALUE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
     return values;
+}
+
+uint partial_at(uint slice, uint down, uint across) {
+    return FIRST_PARTIAL + (slice * ROWS + OWN_ROW(down)) * PARTIAL_STRIDE + across * N / 4u;
+}
+
+void put_partial(Sums products, uint down, uint across) {
+    coopMatStore(products, stage, partial_at(OWN_SLICE, down, across), PARTIAL_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+}
+
+// Every slice adds in the same order, and so gets the same bits.
+Sums sum_of_partials(uint down, uint across) {
+    Sums sum = Sums(0.0), partial;
+    EACH(slice, SLICES) {
+        coopMatLoad(partial, stage, partial_at(slice, down, across), PARTIAL_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+        sum = sum + partial;
+    }
+    return sum;
 }
 
 Sums unmasked(Sums products) {
@@ -193,6 +237,7 @@ void main() {
     uint key = skip_hidden(walk, 0u);
     if (key < walk.end) fetch_keys(walk, key);
     for (uint quad = SELF; quad < M * N / 4u; quad += INVOCATIONS) indices[quad] = vec4(4u * quad + uvec4(0, 1, 2, 3));
+    prepare_decoding();
     stage_query(walk);
 
     Left query[DOWN][KEY_TILES];
@@ -209,11 +254,14 @@ void main() {
     // With no mask, the blocks that every row sees whole have a loop of their own, with no branch in it.
     EACH(loop, (MASKED ? 1u : 2u)) {
         bool is_inner = !MASKED && loop == 0u;
-        // Each barrier publishes one half of the stage, and frees the other.
+        // Without slices, each barrier publishes one half of the stage, and frees the other.
         [[dont_unroll]] while (is_inner ? !is_scaled && key + COLUMNS <= walk.common_end : key < walk.end) {
             uint next = skip_hidden(walk, key + COLUMNS);
-            EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = ahead[i])
-            fetch_values(walk, key);
+            // The last block's values lie where these keys go.
+            if (SLICED) barrier();
+            EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = STAGEABLE(FORMAT, ahead[i]))
+            if (VALUES_IN_KEYS) fetch_keys(walk, next);
+            else fetch_values(walk, key);
             barrier();
 
             Sums scores[DOWN][ACROSS];
@@ -221,6 +269,12 @@ void main() {
             EACH(tile, KEY_TILES) EACH(across, ACROSS) {
                 Right keys = staged_keys(across * N, tile);
                 EACH(down, DOWN) scores[down][across] = coopMatMulAdd(query[down][tile], keys, scores[down][across]);
+            }
+            if (SLICED) {
+                EACH(down, DOWN) EACH(across, ACROSS) put_partial(scores[down][across], down, across);
+                // This also frees the keys' memory for the values.
+                barrier();
+                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = sum_of_partials(down, across);
             }
             if (!is_inner && (is_scaled || !is_clear(walk, key))) {
                 EACH(down, DOWN) EACH(across, ACROSS) {
@@ -242,9 +296,12 @@ void main() {
                 EACH(tile, VALUE_TILES) sums[down][tile] = sums[down][tile] * decay;
             }
 
-            EACH_PACKET(COLUMNS, VALUE_PACKETS, stage[FIRST_VALUE + row * VALUE_STRIDE + packet] = ahead[i])
-            fetch_keys(walk, next);
-            barrier();
+            if (!VALUES_IN_KEYS) {
+                EACH_PACKET(COLUMNS, VALUE_PACKETS,
+                            stage[FIRST_VALUE + row * VALUE_STRIDE + packet] = STAGEABLE(VALUE_FORMAT, ahead[i]))
+                fetch_keys(walk, next);
+                barrier();
+            }
 
             // A slab is weighed just before it is used, so that its exponentials overlap the products of the one before.
             EACH(slab, COLUMNS / SLAB) {
@@ -268,6 +325,6 @@ void main() {
 
     EACH(down, DOWN) {
         Sums factors = normalizers(reduce_rows(totals[down], true), tops[down], walk);
-        EACH(tile, VALUE_TILES) store_tile(sums[down][tile] * factors, walk, OWN_ROW(down), tile * N);
+        EACH(tile, VALUE_TILES) store_tile(sums[down][tile] * factors, walk, OWN_ROW(down), VALUE_COLUMN(tile));
     }
 }

@@ -80,7 +80,7 @@ bool must_raise(Sums tops, Sums peaks) {
 }
 
 uint round_pair(vec2 pair) {
-    return FORMAT == BF16 ? to_bf16_pair(pair) : to_f16_pair(pair);
+    return FACTOR_FORMAT == BF16 ? to_bf16_pair(pair) : to_f16_pair(pair);
 }
 
 // Rounds the slab of floats in the exchange to factors. A conversion of the matrices would take an accumulator of

@@ -13,10 +13,10 @@
 #ifndef ATTENTION_OPERANDS_GLSL
 #define ATTENTION_OPERANDS_GLSL
 
-#include "../packet.glsl"
 #include "../strided.glsl"
+#include "octet.glsl"
 
-// FORMAT is that of the keys and values. ALIGNED holds for the query, the cache and the output.
+// FORMAT is that of the keys. ALIGNED holds for the query, the output, and what the cache has of floats.
 layout(constant_id = 10) const uint QUERY_FORMAT = F32;
 layout(constant_id = 11) const uint OUT_FORMAT = F32;
 layout(constant_id = 12) const uint MASK_FORMAT = ABSENT;
@@ -25,9 +25,12 @@ layout(constant_id = 14) const uint VALUE_SIZE = 64u;
 layout(constant_id = 15) const bool CAPPED = false;
 layout(constant_id = 16) const uint SINK_FORMAT = ABSENT;
 layout(constant_id = 17) const bool HAS_SLOPES = false;
+layout(constant_id = 18) const uint VALUE_FORMAT = F32;
+// Whether the values are the first columns of the keys, as in MLA, and the kernel is to load them only once.
+layout(constant_id = 19) const bool VALUES_IN_KEYS = false;
 const bool MASKED = MASK_FORMAT != ABSENT;
 
-// Strides are those of the batch, the head and the row.
+// Strides are those of the batch, the head and the row. They count blocks in a quantized cache.
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec3 query_strides;
@@ -52,7 +55,9 @@ layout(push_constant) uniform Push {
 
 PACKET_INPUT(0, Query, query_packet, QUERY_FORMAT)
 PACKET_INPUT(1, Keys, key_packet, FORMAT)
-PACKET_INPUT(2, Values, value_packet, FORMAT)
+PACKET_INPUT(2, Values, value_packet, VALUE_FORMAT)
+CACHE_OCTETS(1, key_octet, key_packet, FORMAT)
+CACHE_OCTETS(2, value_octet, value_packet, VALUE_FORMAT)
 layout(binding = 3) readonly buffer OptionalMask { uint mask_words[]; };
 layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
 STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
@@ -80,16 +85,11 @@ vec4 weight_of(vec4 differences) {
     return exp2(MASKED ? differences * LOG2_E : differences);
 }
 
-// Eight elements of a row as they lie in memory. A 16-bit type needs only the first packet.
-struct Octet {
-    uvec4 first, second;
-};
-
-#define LOAD_OCTET(packet, format, start, column, width) \
-    Octet(packet(start, column, width), format == F32 ? packet(start, (column) + 4u, width) : uvec4(0))
-
-vec4 quad_of(uint format, Octet octet, uint quad) {
-    return unpack_quad(format, format == F32 && quad == 1u ? octet.second : octet.first, quad);
+// The whole workgroup must call this before it decodes the cache.
+void prepare_decoding() {
+    if (FORMAT != IQ4_NL && VALUE_FORMAT != IQ4_NL) return;
+    for (uint i = gl_LocalInvocationIndex; i < 16u; i += gl_WorkGroupSize.x) codebook[i] = byte_of(IQ4_LEVELS, i);
+    barrier();
 }
 
 uint start_of(uvec3 strides, uvec3 place) {
@@ -105,12 +105,12 @@ Octet load_query(uvec3 place, uint column) {
 // Here a place is a batch, a head of the cache and a key. Keys from `end` on are not read, and are zero.
 Octet load_key(uvec3 place, uint column, uint end) {
     uint start = start_of(push.key_strides, place), width = place.z < end ? KEY_SIZE : 0u;
-    return LOAD_OCTET(key_packet, FORMAT, start, column, width);
+    return key_octet(start, column, width);
 }
 
 Octet load_value(uvec3 place, uint column, uint end) {
     uint start = start_of(push.value_strides, place), width = place.z < end ? VALUE_SIZE : 0u;
-    return LOAD_OCTET(value_packet, FORMAT, start, column, width);
+    return value_octet(start, column, width);
 }
 
 // Writes what lies in the output of the quad at `column`.

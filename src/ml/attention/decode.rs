@@ -17,6 +17,12 @@ use crate::{Buffer, Caps, Feature, Limit, Result};
 const DEFAULT_ROOM: u32 = 128;
 const SHARED_BYTES_EACH: u64 = 88;
 
+/// The most invocations that share a key.
+const MAX_LANES: u32 = 32;
+
+/// Each member of a group takes about 40 registers for a wide head, beside the 80 of the loads in flight.
+const MAX_WIDE_GROUP: u32 = 2;
+
 /// The merge loads these in two rounds.
 const MAX_SPLITS: usize = 32;
 
@@ -65,7 +71,8 @@ impl Decode {
     /// The members of a group, which are spread evenly, and the groups of each head of the cache.
     fn groups(&self, part: &Operands) -> (usize, usize) {
         let members = part.heads_per_key() * part.extent()[2];
-        let groups = members.div_ceil(self.group as usize);
+        let most = if part.is_wide() { self.group.min(MAX_WIDE_GROUP) } else { self.group };
+        let groups = members.div_ceil(most as usize);
         (members.div_ceil(groups), groups)
     }
 
@@ -77,8 +84,8 @@ impl Decode {
 
     /// Up to `keys` keys of the part bind.
     fn run_part(&self, call: Call, part: &Operands, keys: usize) -> Result<()> {
-        let (caps, capacity, [key_size, value_size]) = (call.device().caps(), part.capacity(), part.sizes());
-        let lanes = key_size.max(value_size).div_ceil(8).next_power_of_two().max(8);
+        let (caps, capacity) = (call.device().caps(), part.capacity());
+        let lanes = part.largest_size().div_ceil(8).next_power_of_two().clamp(8, MAX_LANES);
         let tile = (4 * self.workgroup / lanes) as usize;
         let short = self.short_tiles as usize * tile;
 
@@ -107,6 +114,7 @@ impl Decode {
             stage: if merges_later { PIECE } else { WHOLE },
             at_once,
             splits: is_split,
+            values_in_keys: part.is_wide() && part.has_values_in_keys(),
             ..part.constants()
         };
         let kernel = Kernel::new(call.device(), constants)?;

@@ -118,11 +118,13 @@ impl<'a> Attention<'a> {
 /// | `out` | `[batch, heads, rows, value_size]`, and it may be `query` |
 ///
 /// Leading axes of length 1 may be left out, and a cache with a batch of 1 serves the whole batch. `kv_heads` divides
-/// `heads`, and consecutive query heads share one. Both sizes are from 1 to 256. Each tensor is `F32`, `F16` or `Bf16`,
-/// the keys and the values alike, with any strides but along its last axis.
+/// `heads`, and consecutive query heads share one. Both sizes are from 1 to 576, and the values may be a view of the
+/// keys, as in MLA. Each tensor is `F32`, `F16` or `Bf16`, with any strides but along its last axis. The keys and the
+/// values may each also be `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`, which [`scatter`](super::scatter) writes.
 ///
 /// Sums are `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the weights to the
-/// type of a 16-bit cache. A masked key has a weight of zero, and as in PyTorch, zero times an infinite or NaN value is NaN.
+/// type of a 16-bit cache. For a quantized cache that type is `F16`, to which the cache is rounded too.
+/// A masked key has a weight of zero, and as in PyTorch, zero times an infinite or NaN value is NaN.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Attention, Tensor, TensorMut}};

@@ -4,12 +4,19 @@
 
 use super::{Attention, alibi::MAX_BIAS};
 use crate::ml::shaders::attention::{Buffers, Constants, Push};
-use crate::ml::strided::{format_of, moved};
-use crate::ml::{Tensor, TensorMut, call::Call};
+use crate::ml::strided::{self, format_of, moved};
+use crate::ml::{DType, Tensor, TensorMut, call::Call};
 use crate::{Limit, Result, View};
 use std::{f32::consts::LOG2_E, ops::Range};
 
-const MAX_SIZE: usize = 256;
+/// That of MLA's keys. The shaders' arrays have room for it.
+const MAX_SIZE: usize = 576;
+
+/// A larger head is *wide*: the kernels spread it differently, to stay within their registers.
+pub const MAX_NARROW_SIZE: u32 = 256;
+
+/// The formats that `octet.glsl` decodes.
+const QUANTIZED_CACHES: [DType; 6] = [DType::Q8_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Iq4Nl];
 
 /// It keeps the index of a key, and that of the tile after it, within 32 bits.
 const MAX_KEYS: usize = 1 << 30;
@@ -49,13 +56,18 @@ impl<'a> Operands<'a> {
         let optional =
             [("mask", mask), ("sinks", sinks)].into_iter().filter_map(|(name, tensor)| Some((name, tensor?)));
         for (name, tensor) in named.into_iter().chain(optional) {
-            call.ensure_float(name, &tensor)?;
+            match (name, tensor.dtype()) {
+                ("keys" | "values", dtype) => call.ensure(
+                    dtype.is_float() || QUANTIZED_CACHES.contains(&dtype),
+                    format_args!("`{name}` is {dtype:?}, and must be F32, F16, Bf16 or one of {QUANTIZED_CACHES:?}"),
+                )?,
+                _ => call.ensure_float(name, &tensor)?,
+            }
             call.ensure(tensor.layout.has_dense_rows(), format_args!("the last axis of `{name}` must have stride 1"))?;
             if name != "out" && (name != "query" || query != out.view()) {
                 call.ensure_disjoint(name, &tensor, &out)?;
             }
         }
-        call.ensure_dtype("values", &values, keys.dtype())?;
         if let Some(length) = length {
             call.ensure_one_index("length", &length)?;
             call.ensure_disjoint("length", &length, &out)?;
@@ -150,6 +162,21 @@ impl<'a> Operands<'a> {
         [self.keys, self.values].map(|tensor| tensor.layout.dims()[3] as u32)
     }
 
+    pub fn largest_size(&self) -> u32 {
+        let [key_size, value_size] = self.sizes();
+        key_size.max(value_size)
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.largest_size() > MAX_NARROW_SIZE
+    }
+
+    /// Whether the values are the first columns of the keys.
+    pub fn has_values_in_keys(&self) -> bool {
+        let [key_size, value_size] = self.sizes();
+        value_size <= key_size && self.keys.slice(3, ..value_size as usize).is_ok_and(|start| start == self.values)
+    }
+
     pub fn is_capped(&self) -> bool {
         self.soft_cap.is_some()
     }
@@ -162,9 +189,9 @@ impl<'a> Operands<'a> {
     /// The most keys of which one head of the cache and one row of the mask bind.
     pub fn keys_that_bind(&self) -> usize {
         let of = |tensor: Tensor, axis: usize| {
-            let element = tensor.dtype().block_bytes();
+            let elements = self.room / tensor.dtype().block_bytes() * tensor.dtype().block_len();
             let inner = if axis == ROWS { tensor.layout.dims()[3] } else { 1 };
-            (self.room / element - inner).checked_div(tensor.layout.steps()[axis]).map_or(usize::MAX, |more| more + 1)
+            (elements - inner).checked_div(tensor.layout.steps()[axis]).map_or(usize::MAX, |more| more + 1)
         };
         of(self.keys, ROWS).min(of(self.values, ROWS)).min(self.mask.map_or(usize::MAX, |mask| of(mask, 3)))
     }
@@ -274,8 +301,9 @@ impl<'a> Operands<'a> {
     pub fn constants(&self) -> Constants {
         let [key_size, value_size] = self.sizes();
         Constants {
-            aligned: self.tensors().iter().all(Tensor::is_in_packets),
+            aligned: self.tensors().iter().all(|tensor| tensor.dtype().is_quantized() || tensor.is_in_packets()),
             format: self.keys.dtype().id(),
+            value_format: self.values.dtype().id(),
             query_format: self.query.dtype().id(),
             out_format: self.out.dtype().id(),
             mask_format: format_of(self.mask),
@@ -306,7 +334,8 @@ impl<'a> Operands<'a> {
     }
 }
 
-/// Those of the outer axes of a tensor that binds.
+/// Those of the outer axes of a tensor that binds. They count blocks if it is quantized.
 pub fn strides(tensor: &Tensor) -> [u32; 3] {
-    [BATCH, HEADS, ROWS].map(|axis| tensor.layout.steps()[axis] as u32)
+    let [batch, heads, rows, _] = strided::strides(tensor);
+    [batch, heads, rows]
 }

@@ -35,7 +35,11 @@ const PREFILL: &[Prefill] = &[
     prefill(Path::Subgroup, 2, 32, 16),
     prefill(Path::Subgroup, 4, 32, 16),
     prefill(Path::Subgroup, 1, 64, 64),
+    // For wide heads. At a size of 576, the first takes 48 KiB of shared memory and the second 30.
+    Prefill { slices: 4, ..prefill(Path::Subgroup, 8, 32, 16) },
+    Prefill { slices: 4, ..prefill(Path::Subgroup, 4, 16, 16) },
     prefill(Path::Plain, 0, 32, 32), // 15 at 128
+    prefill(Path::Plain, 0, 16, 32),
 ];
 
 const fn decode(workgroup: u32, group: u32, per_unit: u32, short_tiles: u32) -> Decode {
@@ -43,7 +47,7 @@ const fn decode(workgroup: u32, group: u32, per_unit: u32, short_tiles: u32) -> 
 }
 
 const fn prefill(path: Path, subgroups: u32, rows: u32, columns: u32) -> Prefill {
-    Prefill { path, subgroups, rows, columns, least_size: 0 }
+    Prefill { path, subgroups, rows, columns, slices: 1, least_size: 0 }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,6 @@
 //! Attention for many rows: the host's side of the kernels that include `prefill.glsl`.
 
-use super::operands::{Operands, strides};
+use super::operands::{MAX_NARROW_SIZE, Operands, strides};
 use crate::ml::shaders::{self, attention};
 use crate::ml::{DType, Tensor, call::Call, device::is_software, team::PORTABLE_WORKGROUP};
 use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch};
@@ -8,8 +8,12 @@ use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Resul
 /// The words of an invocation's query, scores and sums, past which a GPU runs out of registers.
 const MAX_REGISTERS: u32 = 208;
 
-/// The sums of the plain kernel's workgroup.
+/// The sums of the plain kernel's workgroup, unless it has the fewest rows that it can.
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
+const MIN_PLAIN_ROWS: u32 = 16;
+
+/// The shared memory of `octet.glsl`.
+const CODEBOOK_BYTES: u64 = 64;
 
 /// A workgroup goes along the whole cache. That must stay short, and under lavapipe's cap on loop iterations.
 const MAX_KEYS: usize = 1 << 20;
@@ -33,24 +37,37 @@ pub struct Prefill {
     /// The rows and the keys of a block.
     pub rows: u32,
     pub columns: u32,
+    /// The subgroups that have the same rows, and split the columns of a head.
+    pub slices: u32,
     /// Smaller heads are faster on a later plan.
     pub least_size: u32,
 }
 
 impl Prefill {
     pub fn suits(&self, device: &Device, operands: &Operands) -> bool {
-        let most = operands.keys_that_bind().min(if is_software(device) { MAX_SOFTWARE_KEYS } else { MAX_KEYS });
-        let binds = operands.capacity() <= most;
+        let most = if is_software(device) { MAX_SOFTWARE_KEYS } else { MAX_KEYS };
+        let most = most / operands.largest_size().div_ceil(MAX_NARROW_SIZE) as usize;
+        let binds = operands.capacity() <= most.min(operands.keys_that_bind());
         binds
             && match self.path {
                 Path::Subgroup => self.shape(device.caps(), operands).is_some(),
-                Path::Plain => self.rows * operands.sizes()[1] <= MAX_PLAIN_SUMS,
+                Path::Plain => self.rows == MIN_PLAIN_ROWS || self.rows * operands.sizes()[1] <= MAX_PLAIN_SUMS,
             }
     }
 
     /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
     pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
-        (self.path == Path::Plain || !is_software(device)) && operands.sizes()[0] >= self.least_size
+        (self.path == Path::Plain || !is_software(device) && operands.is_wide() == self.is_sliced())
+            && operands.sizes()[0] >= self.least_size
+    }
+
+    fn is_sliced(&self) -> bool {
+        self.slices > 1
+    }
+
+    /// The rows of one subgroup.
+    fn own_rows(&self) -> u32 {
+        self.rows * self.slices / self.subgroups
     }
 
     fn workgroup(&self, caps: &Caps) -> u32 {
@@ -59,21 +76,22 @@ impl Prefill {
 
     fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
         let [depth, width] = operands.sizes();
-        self.rows * (depth / 2 + self.columns + width) <= MAX_REGISTERS * self.workgroup(caps)
+        self.rows * (depth / 2 + self.slices * self.columns + width) <= MAX_REGISTERS * self.workgroup(caps)
     }
 
     /// The largest of the device's shapes with which `attention_subgroup.comp` can run.
     fn shape(&self, caps: &Caps, operands: &Operands) -> Option<MatrixShape> {
-        let factor = match (operands.keys.dtype(), self.path) {
-            (DType::F16, Path::Subgroup) => NumberType::F16,
-            (DType::Bf16, Path::Subgroup) => NumberType::Bf16,
+        let staged = |cache: Tensor| if cache.dtype().is_quantized() { DType::F16 } else { cache.dtype() };
+        let factor = match (staged(operands.keys), staged(operands.values), self.path) {
+            (DType::F16, DType::F16, Path::Subgroup) => NumberType::F16,
+            (DType::Bf16, DType::Bf16, Path::Subgroup) => NumberType::Bf16,
             _ => return None,
         };
         let runs = caps.has(Feature::FullSubgroups)
             && caps.has(Feature::SubgroupBallot)
             && self.workgroup(caps) <= caps.max_workgroup_size()[0];
         let fits = |shape: &&MatrixShape| {
-            let own_rows = self.rows / self.subgroups;
+            let own_rows = self.own_rows();
             [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
                 && own_rows.is_multiple_of(shape.m)
                 && [shape.n, shape.k].iter().all(|&side| side >= 8 && self.columns.is_multiple_of(side))
@@ -91,10 +109,16 @@ impl Prefill {
     /// The bytes of that shader's shared arrays.
     fn shared_bytes(&self, &MatrixShape { m, n, k, .. }: &MatrixShape, operands: &Operands) -> u64 {
         let [depth, width] = operands.sizes();
-        let [key, value] = [depth.next_multiple_of(k), width.next_multiple_of(n)].map(|size| (size / 8) | 1);
-        let stage = (self.rows * key).max(self.columns * (key + value));
+        let [key, value] =
+            [(depth, k), (width, n)].map(|(size, tile)| (size.next_multiple_of(self.slices * tile) / 8) | 1);
+        let stage = if self.is_sliced() {
+            let partials = self.slices * self.rows * ((self.columns / 4) | 1);
+            (self.rows * key.max(value)).max(self.columns * key.max(value) + partials)
+        } else {
+            (self.rows * key).max(self.columns * (key + value))
+        };
         let exchange = self.subgroups * m * ((n.max(k) / 4) | 1);
-        16 * u64::from(stage + exchange + m * n / 4 + self.rows / 4 + 1)
+        16 * u64::from(stage + exchange + m * n / 4 + self.rows / 4 + 1) + CODEBOOK_BYTES
     }
 
     pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {
@@ -136,8 +160,17 @@ impl Prefill {
         let factors = if a == NumberType::Bf16 { Factors::Bf16 } else { Factors::F16 };
         let has_conversions = device.caps().has(Feature::CooperativeMatrix2) && n == k;
         let exchange = if has_conversions { Exchange::Registers } else { Exchange::Shared };
-        let (subgroup, down) = (device.caps().subgroup_size(), self.rows / self.subgroups / m);
-        let constants = attention::Constants { m, n, k, subgroup, down, lockstep: is_software(device), ..constants };
+        let constants = attention::Constants {
+            m,
+            n,
+            k,
+            subgroup: device.caps().subgroup_size(),
+            down: self.own_rows() / m,
+            lockstep: is_software(device),
+            slices: self.slices,
+            values_in_keys: self.is_sliced() && part.has_values_in_keys(),
+            ..constants
+        };
         dispatch(Kernel::new(device, factors, exchange, constants)?.launch(call.stream, buffers, push))
     }
 

@@ -1,6 +1,7 @@
 //! One call of attention on random tensors, and its check.
 
 use super::reference;
+use crate::blocks::{dequantize, random_blocks};
 use crate::harness::{Guarded, is_software, poison};
 use fastrand::Rng;
 use lapilli::ml::{self, Attention, AttentionPlan, DType, Tensor, TensorMut, bf16, f16};
@@ -15,6 +16,7 @@ pub struct Case {
     pub sizes: [usize; 2],
     /// Those of the query, the cache and the output.
     pub dtypes: [DType; 3],
+    pub values: Values,
     /// Given on the device, with poison after it.
     pub length: Option<usize>,
     pub is_causal: bool,
@@ -34,6 +36,15 @@ pub struct Case {
     pub plan: Option<AttentionPlan>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Values {
+    /// A tensor of the keys' type.
+    Alike,
+    Of(DType),
+    /// The first columns of the keys.
+    InKeys,
+}
+
 /// A tensor on the host and on the device, with poison in its gaps.
 struct Operand {
     dtype: DType,
@@ -48,6 +59,9 @@ fn halves(dtype: DType) -> usize {
 }
 
 fn decode(dtype: DType, bits: &[u16]) -> Vec<f64> {
+    if dtype.is_quantized() {
+        return dequantize(dtype, bytemuck::cast_slice(bits)).into_iter().map(f64::from).collect();
+    }
     let number = |bits: &[u16]| match dtype {
         DType::F16 => f16::from_bits(bits[0]).into(),
         DType::Bf16 => bf16::from_bits(bits[0]).into(),
@@ -61,24 +75,31 @@ fn places([batch, heads, rows]: [usize; 3]) -> impl Iterator<Item = [usize; 3]> 
 }
 
 impl Operand {
-    /// `element` is given a place and a column, and leaves poison with `None`.
+    /// `element` is given a place and a column, and leaves poison with `None`. For a quantized type it is asked once
+    /// for each block, and its value seeds a random one.
     fn new(
         (stream, case): (&Stream, &Case),
         dtype: DType,
         (outer @ [batch, heads, rows], size): ([usize; 3], usize),
         mut element: impl FnMut([usize; 3], usize) -> Option<f32>,
     ) -> Self {
-        let row = size + case.gap;
+        let (block, row) = (dtype.block_len(), size + case.gap * dtype.block_len());
         let [head_stride, row_stride] = if case.is_interleaved { [row, heads * row] } else { [rows * row, row] };
         let strides = [heads * rows * row, head_stride, row_stride, 1];
-        let mut bits = poison::<u16>(batch * strides[0] * halves(dtype));
+        let mut bits = poison::<u16>(batch * strides[0] / block * halves(dtype));
         for place in places(outer) {
-            for (column, value) in (0..size).filter_map(|column| Some((column, element(place, column)?))) {
+            for (column, value) in (0..size).step_by(block).filter_map(|column| Some((column, element(place, column)?)))
+            {
                 let at = (0..3).map(|axis| place[axis] * strides[axis]).sum::<usize>() + column;
                 match dtype {
                     DType::F16 => bits[at] = f16::from_f32(value).to_bits(),
                     DType::Bf16 => bits[at] = bf16::from_f32(value).to_bits(),
-                    _ => bits[2 * at..][..2].copy_from_slice(&bytemuck::cast::<_, [u16; 2]>(value)),
+                    DType::F32 => bits[2 * at..][..2].copy_from_slice(&bytemuck::cast::<_, [u16; 2]>(value)),
+                    _ => {
+                        let bytes = random_blocks(&mut Rng::with_seed(value.to_bits().into()), dtype, block);
+                        let target = &mut bits[at / block * halves(dtype)..][..halves(dtype)];
+                        bytemuck::cast_slice_mut(target).copy_from_slice(&bytes);
+                    }
                 }
             }
         }
@@ -122,6 +143,7 @@ impl Case {
             cache: [extent[0], kv_heads, capacity],
             sizes: [size; 2],
             dtypes: [DType::F32, DType::F16, DType::F32],
+            values: Values::Alike,
             length: None,
             is_causal: false,
             mask: None,
@@ -148,12 +170,16 @@ impl Case {
         let (on, length, mut rng) = ((stream, &self), self.length.unwrap_or(cache[2]), Rng::with_seed(1));
         let mut query = Operand::new(on, query_type, (extent, size), |_, _| Some(8.0 * rng.f32() - 4.0));
         // The keys grow along the cache, so that the top score keeps rising.
-        let mut cached = |size, growth: f32| {
+        let mut cached = |dtype, size, growth: f32| {
             let bound = |key| 1.0 + growth * key as f32 / length as f32;
             let element = |[.., key]: [usize; 3], _| (key < length).then(|| (2.0 * rng.f32() - 1.0) * bound(key));
-            Operand::new(on, cache_type, (cache, size), element)
+            Operand::new(on, dtype, (cache, size), element)
         };
-        let (keys, values) = (cached(size, 3.0), cached(value_size, 0.0));
+        let is_in_keys = self.values == Values::InKeys;
+        let keys = cached(cache_type, size, if is_in_keys { 0.0 } else { 3.0 });
+        let own_values = (!is_in_keys).then(|| cached(self.value_type(), value_size, 0.0));
+        let values = own_values.as_ref().unwrap_or(&keys);
+        let value_tensor = values.tensor().slice(3, ..value_size)?;
         let mask = self.mask.map(|(dtype, outer)| {
             Operand::new(on, dtype, (outer, cache[2]), |place, key| (key < length).then(|| bias(&mut rng, place, key)))
         });
@@ -174,10 +200,10 @@ impl Case {
         options = self.plan.map_or(options, |plan| options.plan(plan));
         let written = if self.is_in_place {
             let both = query.tensor_mut();
-            ml::attention(stream, both, keys.tensor(), values.tensor(), both, options)?;
+            ml::attention(stream, both, keys.tensor(), value_tensor, both, options)?;
             &query
         } else {
-            ml::attention(stream, query.tensor(), keys.tensor(), values.tensor(), out.tensor_mut(), options)?;
+            ml::attention(stream, query.tensor(), keys.tensor(), value_tensor, out.tensor_mut(), options)?;
             &out
         };
 
@@ -207,6 +233,10 @@ impl Case {
         Ok(())
     }
 
+    fn value_type(&self) -> DType {
+        if let Values::Of(dtype) = self.values { dtype } else { self.dtypes[1] }
+    }
+
     /// Values reach 1, and scores about 20.
     fn tolerance(&self, stream: &Stream) -> f64 {
         let rounding = |dtype| match dtype {
@@ -220,7 +250,11 @@ impl Case {
             None => self.extent[2] > 16 && caps.has(Feature::CooperativeMatrix) && !is_software(stream),
         };
         // A rounded weight moves the mean by its own error, and a rounded query by that of the scores.
-        let factors = if query == cache { 1.0 } else { 5.0 } * rounding(cache);
+        let factors = if cache.is_quantized() || self.value_type().is_quantized() {
+            6.0 * rounding(DType::F16)
+        } else {
+            rounding(cache) * if query == cache { 1.0 } else { 5.0 }
+        };
         1e-5 + rounding(out) + if is_cooperative { factors } else { 0.0 }
     }
 }

@@ -1,4 +1,5 @@
 mod case;
+mod models;
 pub mod reference;
 
 use crate::{common, harness::*};
@@ -150,30 +151,6 @@ fn prefill_takes_large_heads_and_every_type_of_cache() {
     });
 }
 
-/// Four heads take a geometric series of slopes, and the other two lie between its first terms.
-const SIX_SLOPES: &[f64] = &[2.0, 4.0, 6.0, 8.0, 1.0, 3.0];
-
-#[test]
-fn decoding_takes_sinks_and_alibi_whether_or_not_it_splits_the_cache() {
-    on_a_full_and_a_weak_device(|stream| {
-        for length in [0, 9, 1300] {
-            Case { sinks: Some(F32), ..token(length, 1400) }.check(stream);
-        }
-        let case = Case { mask: Some((F16, [1, 1, 3])), alibi: Some(SIX_SLOPES), ..Case::new([2, 6, 3], 2, 300, 16) };
-        Case { sinks: Some(F16), soft_cap: Some(5.0), gap: 1, ..case }.check(stream);
-    });
-}
-
-#[test]
-fn prefill_takes_sinks_and_alibi() {
-    let base = Case { sinks: Some(F32), is_causal: true, ..Case::new([1, 6, 35], 2, 150, 8) };
-    check_on_every_path(&[
-        base,
-        Case { length: Some(20), ..base },
-        Case { mask: Some((F16, [1, 1, 35])), alibi: Some(SIX_SLOPES), ..base },
-    ]);
-}
-
 #[test]
 fn every_plan_that_suits_the_device_gives_the_same_result() {
     on_the_device(|stream| {
@@ -201,8 +178,6 @@ fn tensors_larger_than_a_binding_are_split() {
         let base = Case { is_causal: true, mask: Some((F16, [2, 1, 150])), ..Case::new([2, 4, 150], 2, 400, 8) };
         base.check(stream);
         Case { is_interleaved: true, length: Some(355), ..base }.check(stream);
-        Case { extent: [2, 6, 150], sinks: Some(Bf16), alibi: Some(SIX_SLOPES), ..base }.check(stream);
-        Case { sinks: Some(F32), ..token(199, 200) }.check(stream);
         // A head of this cache does not bind.
         Case { extent: [1, 4, 18], cache: [1, 2, 1100], mask: Some((F16, [1, 1, 18])), ..base }.check(stream);
     });
@@ -268,7 +243,8 @@ fn bad_arguments_are_named() {
     on_the_device(|stream| {
         let (mut memory, lengths) = (stream.zeros::<u8>(1 << 16).unwrap(), stream.zeros::<u32>(2).unwrap());
         let (inputs, outputs) = memory.view_mut().split_at(1 << 15).unwrap();
-        let bytes = |dtype: DType, shape: &[usize]| ..shape.iter().product::<usize>() * dtype.block_bytes();
+        let bytes =
+            |dtype: DType, shape: &[usize]| ..shape.iter().product::<usize>() / dtype.block_len() * dtype.block_bytes();
         let typed = |dtype, shape: &[usize]| {
             Tensor::from_bytes(inputs.slice(bytes(dtype, shape)).unwrap(), dtype, shape).unwrap()
         };
@@ -279,7 +255,8 @@ fn bad_arguments_are_named() {
         let huge = of(&[2, 1, 8]).broadcast_to(&[2, 1 << 31, 8]).unwrap();
         let refusals = [
             ([typed(DType::U32, &[4, 3, 8]), cache, cache], plain, "`query` is U32"),
-            ([query, cache, typed(F16, &[2, 5, 8])], plain, "`values` is F16"),
+            ([query, cache, typed(DType::U32, &[2, 5, 8])], plain, "`values` is U32"),
+            ([query, typed(DType::Mxfp4, &[2, 5, 32]), cache], plain, "`keys` is Mxfp4"),
             ([query, of(&[2, 8, 5]).transpose(1, 2).unwrap(), cache], plain, "last axis of `keys`"),
             ([query, of(&[2, 5, 7]), cache], plain, "`keys` has the shape"),
             ([query, of(&[2, 2, 5, 8]), cache], plain, "`keys` has the shape"),
@@ -287,7 +264,7 @@ fn bad_arguments_are_named() {
             ([query, cache, of(&[2, 5, 4])], plain, "`out` has the shape"),
             ([query, of(&[3, 5, 8]), of(&[3, 5, 8])], plain, "cannot share 3"),
             ([query, of(&[0, 5, 8]), of(&[0, 5, 8])], plain, "cannot share 0"),
-            ([of(&[4, 3, 257]), of(&[2, 5, 257]), cache], plain, "head size of `keys` is 257"),
+            ([of(&[4, 3, 577]), of(&[2, 5, 577]), cache], plain, "head size of `keys` is 577"),
             ([query, written, of(&[2, 6, 8])], plain, "`keys` overlaps"),
             ([query, huge, huge], plain, "2147483648 keys"),
             ([query, cache, cache], plain.mask(of(&[3, 4])), "4 columns for 5 keys"),
