@@ -1,10 +1,11 @@
 //! ggml's tables for a back end, which is a handle on its device's stream, and for events.
 
 use crate::boundary::guard;
-use crate::buffer::with_bytes;
+use crate::buffer::{locate, with_bytes};
+use crate::inbox::Incoming;
 use crate::node::{Graph, Node};
 use crate::transfers::Destination;
-use crate::{context, ffi, gpu::Gpu, recording, sync::lock};
+use crate::{context, execution, ffi, gpu::Gpu, sync::lock};
 use lapilli::Ticket;
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
@@ -24,7 +25,7 @@ pub fn new(device: *mut ffi::Device) -> *mut ffi::Backend {
         get_tensor_async,
         set_tensor_2d_async: None,
         get_tensor_2d_async: None,
-        cpy_tensor_async: None,
+        cpy_tensor_async,
         synchronize,
         graph_plan_create: None,
         graph_plan_free: None,
@@ -93,6 +94,32 @@ unsafe extern "C" fn get_tensor_async(
     }
 }
 
+/// Returns false for a source that is on none of our devices, which ggml then copies itself.
+unsafe extern "C" fn cpy_tensor_async(
+    from: *mut ffi::Backend,
+    to: *mut ffi::Backend,
+    source: *const ffi::Tensor,
+    target: *mut ffi::Tensor,
+) -> bool {
+    // SAFETY: ggml passes any back end for the source, and every back end starts with its GUID.
+    if !ptr::eq(unsafe { (*from).guid }, &GUID) {
+        return false;
+    }
+    // SAFETY: both back ends are ours, and ggml leaves the tensors alone during the call.
+    let (from, to, source, target) = unsafe { (gpu(from), gpu(to), Node::new(source), Node::new(target)) };
+    let (Some(_), Some((buffer, offset))) = (locate(from, source), locate(to, target)) else { return false };
+    from.or_spoil("copying a tensor", |stream| {
+        with_bytes(from, source, 0, source.size(), |bytes| {
+            if ptr::eq(from, to) {
+                with_bytes(to, target, 0, source.size(), |target| stream.copy(bytes, target))
+            } else {
+                stream.read(bytes).map(|read| to.inbox.push(Incoming { read, target: buffer.share(), offset }))
+            }
+        })?;
+        from.transfers.queue(|| stream.flush()).map(drop)
+    })
+}
+
 unsafe extern "C" fn synchronize(backend: *mut ffi::Backend) {
     // SAFETY: ggml passes our back end.
     let gpu = unsafe { gpu(backend) };
@@ -102,12 +129,7 @@ unsafe extern "C" fn synchronize(backend: *mut ffi::Backend) {
 unsafe extern "C" fn graph_compute(backend: *mut ffi::Backend, graph: *mut ffi::Graph) -> i32 {
     // SAFETY: ggml passes our back end, and a graph that it leaves alone during the call.
     let (gpu, graph) = unsafe { (gpu(backend), Graph::new(graph)) };
-    let queued = guard("computing a graph", || {
-        gpu.ensure_unspoiled()?;
-        let (stream, replay) = (gpu.stream()?, gpu.replays.get(graph, || recording::record(gpu, graph))?);
-        gpu.transfers.queue(|| stream.replay(&replay))
-    });
-    queued.err().unwrap_or(ffi::status::SUCCESS)
+    guard("computing a graph", || execution::run(gpu, graph)).err().unwrap_or(ffi::status::SUCCESS)
 }
 
 /// # Safety

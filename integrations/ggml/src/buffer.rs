@@ -4,7 +4,7 @@ use crate::boundary::{guard, refuse};
 use crate::transfers::Destination;
 use crate::{context, ffi, gpu::Gpu, library::ggml, node::Node};
 use lapilli::{Buffer, Limit, Result, Stream, ViewMut};
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, slice};
 
 /// What ggml takes for the address of every device buffer. It only adds offsets to it, and forbids null.
@@ -14,20 +14,39 @@ const ALIGNMENT: usize = 256;
 
 /// The types of a device's own buffers and of its pinned ones, which are never freed.
 pub fn types(gpu: &'static Gpu, device: *mut ffi::Device) -> [*mut ffi::BufferType; 2] {
-    [(&gpu.name, allocate as unsafe extern "C" fn(_, _) -> _), (&gpu.host_name, allocate_pinned)].map(
-        |(name, alloc)| {
-            Box::into_raw(Box::new(ffi::BufferType {
-                get_name,
-                alloc_buffer: alloc,
-                get_alignment,
-                get_max_size,
-                get_alloc_size: None,
-                is_host,
-                device,
-                context: name.as_ptr().cast_mut().cast(),
-            }))
-        },
-    )
+    [new_type(&gpu.name, allocate, device), new_type(&gpu.host_name, allocate_pinned, device)]
+}
+
+fn new_type(
+    name: &'static CStr,
+    allocate: unsafe extern "C" fn(*mut ffi::BufferType, usize) -> *mut ffi::Buffer,
+    device: *mut ffi::Device,
+) -> *mut ffi::BufferType {
+    let table = ggml().abi.buffer_type.iter().map(|&entry| match entry {
+        "get_name" => get_name as ffi::Entry,
+        "alloc_buffer" => allocate as ffi::Entry,
+        "get_alignment" => get_alignment as ffi::Entry,
+        "get_max_size" => get_max_size as ffi::Entry,
+        "is_host" => is_host as ffi::Entry,
+        _ => ptr::null(),
+    });
+    // The two words of `ffi::BufferTypeFields`.
+    let fields = [device.cast_const().cast(), name.as_ptr().cast()];
+    Vec::leak(table.chain(fields).collect()).as_mut_ptr().cast()
+}
+
+/// # Safety
+/// The buffer type is one of ours.
+unsafe fn type_gpu(kind: *mut ffi::BufferType) -> &'static Gpu {
+    // SAFETY: our buffer types name our devices.
+    unsafe { context::gpu((*ggml().buffer_type_fields(kind)).device) }
+}
+
+/// # Safety
+/// The buffer is alive, and does not change during `'a`.
+unsafe fn fields<'a>(buffer: *mut ffi::Buffer) -> &'a ffi::BufferFields {
+    // SAFETY: by the caller's promise.
+    unsafe { &*ggml().buffer_fields(buffer) }
 }
 
 /// The device buffer that holds a tensor, and the tensor's offset in it. `None` if it is not on this GPU.
@@ -36,7 +55,7 @@ pub fn locate<'a>(gpu: &Gpu, node: Node<'a>) -> Option<(&'a Buffer<u8>, usize)> 
     // SAFETY: a buffer's type is alive. Only the type of this GPU's own buffers has its name for a context, and such a
     // buffer's context is what `allocate` made.
     unsafe {
-        let is_ours = ptr::addr_eq((*buffer.buft).context, gpu.name.as_ptr());
+        let is_ours = ptr::addr_eq((*ggml().buffer_type_fields(buffer.buft)).context, gpu.name.as_ptr());
         is_ours.then(|| (&*buffer.context.cast(), node.address().wrapping_sub(BASE)))
     }
 }
@@ -56,13 +75,13 @@ pub fn with_bytes(
 /// # Safety
 /// The buffer is one of ours.
 unsafe fn gpu(buffer: *mut ffi::Buffer) -> &'static Gpu {
-    // SAFETY: our buffer types name our devices.
-    unsafe { context::gpu((*(*buffer).buft).device) }
+    // SAFETY: our buffers have our types.
+    unsafe { type_gpu(fields(buffer).buft) }
 }
 
 unsafe extern "C" fn get_name(kind: *mut ffi::BufferType) -> *const c_char {
     // SAFETY: ggml passes our buffer type.
-    unsafe { (*kind).context.cast() }
+    unsafe { (*ggml().buffer_type_fields(kind)).context.cast() }
 }
 
 extern "C" fn get_alignment(_: *mut ffi::BufferType) -> usize {
@@ -71,19 +90,19 @@ extern "C" fn get_alignment(_: *mut ffi::BufferType) -> usize {
 
 unsafe extern "C" fn get_max_size(kind: *mut ffi::BufferType) -> usize {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { context::gpu((*kind).device) };
+    let gpu = unsafe { type_gpu(kind) };
     let limit = guard("opening the device", || Ok(gpu.stream()?.device().caps().limit(Limit::AllocationSize)));
     limit.map_or(usize::MAX, |limit| limit as usize / ALIGNMENT * ALIGNMENT)
 }
 
 unsafe extern "C" fn is_host(kind: *mut ffi::BufferType) -> bool {
     // SAFETY: ggml passes our buffer type.
-    unsafe { get_name(kind) == context::gpu((*kind).device).host_name.as_ptr() }
+    unsafe { get_name(kind) == type_gpu(kind).host_name.as_ptr() }
 }
 
 unsafe extern "C" fn allocate(kind: *mut ffi::BufferType, size: usize) -> *mut ffi::Buffer {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { context::gpu((*kind).device) };
+    let gpu = unsafe { type_gpu(kind) };
     let Ok(buffer) = guard("allocating a buffer", || gpu.stream()?.zeros::<u8>(size)) else { return ptr::null_mut() };
     let table = ffi::BufferTable {
         free_buffer: Some(free),
@@ -97,14 +116,17 @@ unsafe extern "C" fn allocate(kind: *mut ffi::BufferType, size: usize) -> *mut f
         cpy_tensor: Some(cpy_tensor),
         clear: Some(clear),
         reset: None,
+        set_tensor_n: None,
+        get_tensor_n: None,
+        cpy_tensor_n: None,
     };
     // SAFETY: the table fits the context, which `free` frees.
-    unsafe { (ggml().buffer_init)(kind, table, Box::into_raw(Box::new(buffer)).cast(), size) }
+    unsafe { (ggml().base.backend_buffer_init)(kind, table, Box::into_raw(Box::new(buffer)).cast(), size) }
 }
 
 unsafe extern "C" fn free(buffer: *mut ffi::Buffer) {
     // SAFETY: ggml passes our buffer, for the last time.
-    let (gpu, memory) = unsafe { (gpu(buffer), Box::<Buffer<u8>>::from_raw((*buffer).context.cast())) };
+    let (gpu, memory) = unsafe { (gpu(buffer), Box::<Buffer<u8>>::from_raw(fields(buffer).context.cast())) };
     _ = guard("freeing a buffer", || {
         // A replay would keep the memory, and mistake the next buffer at this address for it.
         gpu.replays.clear();
@@ -120,7 +142,7 @@ extern "C" fn get_base(_: *mut ffi::Buffer) -> *mut c_void {
 
 unsafe extern "C" fn clear(buffer: *mut ffi::Buffer, value: u8) {
     // SAFETY: ggml passes our buffer.
-    let (gpu, memory) = unsafe { (gpu(buffer), &*(*buffer).context.cast::<Buffer<u8>>()) };
+    let (gpu, memory) = unsafe { (gpu(buffer), &*fields(buffer).context.cast::<Buffer<u8>>()) };
     gpu.or_spoil("clearing a buffer", |stream| stream.fill(&mut memory.share(), value));
 }
 
@@ -174,34 +196,31 @@ unsafe extern "C" fn cpy_tensor(
     let copy = |stream: &Stream, size| {
         with_bytes(gpu, source, 0, size, |from| with_bytes(gpu, target, 0, size, |to| stream.copy(from, to)))
     };
-    // For any other source, or type, ggml goes through the host.
-    let (Some(_), Some(size)) = (locate(gpu, source), source.size()) else { return false };
-    gpu.or_spoil("copying a tensor", |stream| copy(stream, size))
+    // For any other source, ggml goes through the host.
+    locate(gpu, source).is_some() && gpu.or_spoil("copying a tensor", |stream| copy(stream, source.size()))
 }
 
 /// One of ggml's own host buffers, over pinned memory.
 unsafe extern "C" fn allocate_pinned(kind: *mut ffi::BufferType, size: usize) -> *mut ffi::Buffer {
     // SAFETY: ggml passes our buffer type.
-    let gpu = unsafe { context::gpu((*kind).device) };
+    let gpu = unsafe { type_gpu(kind) };
+    let base = &ggml().base;
     let Ok(Some(start)) = guard("pinning memory", || gpu.transfers.pin(gpu.stream()?, size)) else {
         // SAFETY: neither call has a precondition. Pageable memory serves as well, if more slowly.
-        return unsafe {
-            let pageable = (ggml().cpu_buffer_type)();
-            ((*pageable).alloc_buffer)(pageable, size)
-        };
+        return unsafe { (base.backend_buft_alloc_buffer)((base.backend_cpu_buffer_type)(), size) };
     };
     // SAFETY: the memory is aligned, and stays until `free_pinned`. ggml makes the buffer or aborts.
     unsafe {
-        let buffer = (ggml().cpu_buffer_from_pointer)(start.cast(), size);
-        (*buffer).buft = kind;
-        (*buffer).iface.free_buffer = Some(free_pinned);
+        let buffer = (base.backend_cpu_buffer_from_ptr)(start.cast(), size);
+        (*ggml().buffer_fields(buffer)).buft = kind;
+        (*buffer).free_buffer = Some(free_pinned);
         buffer
     }
 }
 
 unsafe extern "C" fn free_pinned(buffer: *mut ffi::Buffer) {
     // SAFETY: ggml passes our buffer, whose context is its memory.
-    let (gpu, start) = unsafe { (gpu(buffer), (*buffer).context.cast()) };
+    let (gpu, start) = unsafe { (gpu(buffer), fields(buffer).context.cast()) };
     // A read that is still under way must not arrive in freed memory.
     gpu.or_spoil("waiting for the device", |_| gpu.transfers.finish());
     _ = guard("freeing pinned memory", || {

@@ -3,7 +3,7 @@
 use crate::boundary::guard;
 use crate::context::{Context, context, gpu};
 use crate::node::Node;
-use crate::{backend, buffer, ffi, gpu::Gpu};
+use crate::{backend, buffer, ffi, gpu::Gpu, library::ggml, names::op, placement};
 use lapilli::{DeviceKind, Limit};
 use std::ffi::c_char;
 use std::ptr;
@@ -68,22 +68,22 @@ unsafe extern "C" fn get_type(device: *mut ffi::Device) -> i32 {
 }
 
 unsafe extern "C" fn get_props(device: *mut ffi::Device, props: *mut ffi::DeviceProps) {
-    let (mut memory_free, mut memory_total) = (0, 0);
-    // SAFETY: ggml passes our device, and properties to fill.
+    // SAFETY: ggml passes our device, and properties to fill, which end in this version's flags.
     unsafe {
-        get_memory(device, &mut memory_free, &mut memory_total);
-        props.write(ffi::DeviceProps {
-            name: get_name(device),
-            description: get_description(device),
-            memory_free,
-            memory_total,
-            kind: get_type(device),
-            device_id: ptr::null(),
-            is_async: true,
-            host_buffer: true,
-            buffer_from_host_ptr: false,
-            events: true,
-        });
+        get_memory(device, &raw mut (*props).memory_free, &raw mut (*props).memory_total);
+        (*props).name = get_name(device);
+        (*props).description = get_description(device);
+        (*props).kind = get_type(device);
+        (*props).device_id = ptr::null();
+        for (index, &name) in ggml().abi.caps.iter().enumerate() {
+            let has = match name {
+                "async" | "host_buffer" | "events" => true,
+                // Where the GPU shares the host's memory, a mapped file would hold the weights a second time.
+                "mmap_support" => (*props).kind != ffi::device_type::IGPU,
+                _ => false,
+            };
+            (&raw mut (*props).caps).cast::<bool>().add(index).write(has);
+        }
     }
 }
 
@@ -106,7 +106,7 @@ unsafe extern "C" fn get_host_buffer_type(device: *mut ffi::Device) -> *mut ffi:
 unsafe extern "C" fn supports_op(device: *mut ffi::Device, tensor: *const ffi::Tensor) -> bool {
     // SAFETY: ggml passes our device, and a tensor that it leaves alone during the call.
     let (gpu, node) = unsafe { (gpu(device), Node::new(tensor)) };
-    guard("checking an operation", || gpu.verdicts.supports(gpu.stream()?, node)).unwrap_or(false)
+    guard("checking an operation", || placement::claims(gpu, node)).unwrap_or(false)
 }
 
 unsafe extern "C" fn supports_buft(device: *mut ffi::Device, buffer_type: *mut ffi::BufferType) -> bool {
@@ -117,5 +117,5 @@ unsafe extern "C" fn supports_buft(device: *mut ffi::Device, buffer_type: *mut f
 unsafe extern "C" fn offload_op(_: *mut ffi::Device, tensor: *const ffi::Tensor) -> bool {
     // SAFETY: ggml leaves the tensor alone during the call.
     let node = unsafe { Node::new(tensor) };
-    node.op() != ffi::op::GET_ROWS && node.shape()[2] >= ROWS_WORTH_AN_UPLOAD
+    node.op() != Some(op::GET_ROWS) && node.shape()[2] >= ROWS_WORTH_AN_UPLOAD
 }

@@ -1,15 +1,12 @@
-//! The C declarations of ggml 0.12.0, and nothing else of it.
+//! The C declarations that every version of ggml in [`abi`](crate::abi) shares.
 //!
-//! Names are ggml's, less their prefixes. The sizes and offsets are those of a 64-bit target.
+//! Names are ggml's, less their prefixes. `examples/check_headers` compares them with a version's headers.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "ggml's headers describe these")]
 
 use std::ffi::{c_char, c_int, c_void};
-use std::mem::offset_of;
 
-/// What `ggml_version` must say. The tables below have changed between releases with no change of `API_VERSION`.
-pub const VERSION: &str = "0.12.0";
-pub const API_VERSION: c_int = 2;
+pub const MAX_SOURCES: usize = 10;
 
 pub mod status {
     pub const ALLOC_FAILED: i32 = -2;
@@ -23,11 +20,13 @@ pub mod log_level {
 }
 
 pub mod device_type {
+    pub const CPU: i32 = 0;
     pub const GPU: i32 = 1;
     pub const IGPU: i32 = 2;
 }
 
 pub mod flag {
+    pub const INPUT: i32 = 1;
     pub const OUTPUT: i32 = 2;
     pub const COMPUTE: i32 = 16;
 }
@@ -37,7 +36,29 @@ pub mod rope_type {
     pub const NEOX: i32 = 2;
 }
 
-/// Declares the members that we use of an enum whose names ggml can print, with a list for a test to compare.
+pub mod usage {
+    pub const WEIGHTS: i32 = 1;
+}
+
+/// The least precision that a node asks for.
+pub mod precision {
+    use crate::abi::Version;
+
+    /// Earlier versions have only `F32`.
+    pub const RANKS_SINCE: Version = Version(0, 24, 0);
+
+    pub const F32: i32 = 10;
+    pub const BF16: i32 = 15;
+    pub const F16: i32 = 20;
+    pub const Q8: i32 = 30;
+    pub const Q4: i32 = 40;
+}
+
+pub mod hint {
+    pub const SRC0_IS_HADAMARD: i32 = 1;
+}
+
+/// Declares the members that we use of an enum whose values are in GGUF files and so never change, with a list of them.
 macro_rules! named {
     ($module:ident: $($name:ident = $value:literal),* $(,)?) => {
         pub mod $module {
@@ -53,19 +74,16 @@ named! { kind:
     I32 = 26, I64 = 27, IQ1_M = 29, BF16 = 30, TQ1_0 = 34, TQ2_0 = 35, MXFP4 = 39, NVFP4 = 40, Q1_0 = 41,
 }
 
-named! { op:
-    NONE = 0, DUP = 1, ADD = 2, SUB = 6, MUL = 7, DIV = 8, SQR = 9, SQRT = 10, LOG = 11, SIN = 12, COS = 13, SUM = 14,
-    SUM_ROWS = 15, MEAN = 17, REPEAT = 20, CONCAT = 22, NORM = 24, RMS_NORM = 25, MUL_MAT = 29, SCALE = 32, CPY = 34,
-    CONT = 35, RESHAPE = 36, VIEW = 37, PERMUTE = 38, TRANSPOSE = 39, GET_ROWS = 40, SET_ROWS = 42, SOFT_MAX = 46,
-    ROPE = 48, CLAMP = 50, FLASH_ATTN_EXT = 73, UNARY = 86, GLU = 95,
+/// A unit of host memory that is as aligned as ggml wants its buffers.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct Aligned([u8; 64]);
+
+impl Aligned {
+    pub const ZERO: Self = Self([0; 64]);
 }
 
-named! { unary_op:
-    ABS = 0, NEG = 2, TANH = 4, RELU = 6, SIGMOID = 7, GELU = 8, GELU_QUICK = 9, SILU = 10, EXP = 13, GELU_ERF = 16,
-}
-
-named! { glu_op: REGLU = 0, GEGLU = 1, SWIGLU = 2, GEGLU_ERF = 4, GEGLU_QUICK = 5 }
-
+#[derive(Clone)]
 #[repr(C)]
 pub struct Tensor {
     pub kind: i32,
@@ -77,7 +95,7 @@ pub struct Tensor {
     pub op: i32,
     pub op_params: [i32; 16],
     pub flags: i32,
-    pub src: [*mut Tensor; 10],
+    pub src: [*mut Tensor; MAX_SOURCES],
     pub view_src: *mut Tensor,
     pub view_offs: usize,
     pub data: *mut c_void,
@@ -114,18 +132,21 @@ pub struct Graph {
 /// An optional function that we leave out.
 pub type Absent = Option<unsafe extern "C" fn()>;
 
+/// A function in a table whose layout depends on the version, or null.
+pub type Entry = *const c_void;
+
+/// A table of [`Abi::buffer_type`](crate::abi::Abi::buffer_type), and then [`BufferTypeFields`].
 #[repr(C)]
-pub struct BufferType {
-    pub get_name: unsafe extern "C" fn(*mut BufferType) -> *const c_char,
-    pub alloc_buffer: unsafe extern "C" fn(*mut BufferType, usize) -> *mut Buffer,
-    pub get_alignment: unsafe extern "C" fn(*mut BufferType) -> usize,
-    pub get_max_size: unsafe extern "C" fn(*mut BufferType) -> usize,
-    pub get_alloc_size: Absent,
-    pub is_host: unsafe extern "C" fn(*mut BufferType) -> bool,
+pub struct BufferType([Entry; 0]);
+
+#[repr(C)]
+pub struct BufferTypeFields {
     pub device: *mut Device,
     pub context: *mut c_void,
 }
 
+/// The longest form of the table. `ggml_backend_buffer_init` takes it by value, and a version with a shorter one reads
+/// only its start: on every 64-bit target, a struct this large is passed in memory and the other arguments in registers.
 #[repr(C)]
 pub struct BufferTable {
     pub free_buffer: Option<unsafe extern "C" fn(*mut Buffer)>,
@@ -139,11 +160,19 @@ pub struct BufferTable {
     pub cpy_tensor: Option<unsafe extern "C" fn(*mut Buffer, *const Tensor, *mut Tensor) -> bool>,
     pub clear: Option<unsafe extern "C" fn(*mut Buffer, u8)>,
     pub reset: Absent,
+    pub set_tensor_n: Absent,
+    pub get_tensor_n: Absent,
+    pub cpy_tensor_n: Absent,
+}
+
+/// The first [`Abi::buffer_entries`](crate::abi::Abi::buffer_entries) of a [`BufferTable`], and then [`BufferFields`].
+#[repr(C)]
+pub struct Buffer {
+    pub free_buffer: Option<unsafe extern "C" fn(*mut Buffer)>,
 }
 
 #[repr(C)]
-pub struct Buffer {
-    pub iface: BufferTable,
+pub struct BufferFields {
     pub buft: *mut BufferType,
     pub context: *mut c_void,
     pub size: usize,
@@ -159,7 +188,7 @@ pub struct Backend {
     pub get_tensor_async: unsafe extern "C" fn(*mut Backend, *const Tensor, *mut c_void, usize, usize),
     pub set_tensor_2d_async: Absent,
     pub get_tensor_2d_async: Absent,
-    pub cpy_tensor_async: Absent,
+    pub cpy_tensor_async: unsafe extern "C" fn(*mut Backend, *mut Backend, *const Tensor, *mut Tensor) -> bool,
     pub synchronize: unsafe extern "C" fn(*mut Backend),
     pub graph_plan_create: Absent,
     pub graph_plan_free: Absent,
@@ -187,10 +216,8 @@ pub struct DeviceProps {
     pub memory_total: usize,
     pub kind: i32,
     pub device_id: *const c_char,
-    pub is_async: bool,
-    pub host_buffer: bool,
-    pub buffer_from_host_ptr: bool,
-    pub events: bool,
+    /// Where the flags of [`Abi::caps`](crate::abi::Abi::caps) start.
+    pub caps: [bool; 0],
 }
 
 #[repr(C)]
@@ -224,32 +251,4 @@ pub struct Registry {
     pub context: *mut c_void,
 }
 
-/// `ggml_version`
-pub type Version = unsafe extern "C" fn() -> *const c_char;
-/// `ggml_log_internal`
-pub type Log = unsafe extern "C" fn(i32, *const c_char, ...);
-/// `ggml_backend_buffer_init`
-pub type BufferInit = unsafe extern "C" fn(*mut BufferType, BufferTable, *mut c_void, usize) -> *mut Buffer;
-/// `ggml_backend_cpu_buffer_type`
-pub type CpuBufferType = unsafe extern "C" fn() -> *mut BufferType;
-/// `ggml_backend_cpu_buffer_from_ptr`
-pub type CpuBufferFromPointer = unsafe extern "C" fn(*mut c_void, usize) -> *mut Buffer;
-
-/// Asserts a struct's size, and the offsets of some fields.
-macro_rules! layouts {
-    ($($name:ident $size:literal { $($field:ident: $offset:literal),* })*) => {$(
-        const _: () = assert!(size_of::<$name>() == $size $(&& offset_of!($name, $field) == $offset)*);
-    )*};
-}
-
-layouts! {
-    Tensor 336 { ne: 16, nb: 48, op: 80, op_params: 84, flags: 148, src: 152, view_src: 232, data: 248, name: 256 }
-    Graph 96 { nodes: 16, use_counts: 48, visited_hash_set: 56, uid: 88 }
-    BufferType 64 { is_host: 40, device: 48 }
-    Buffer 120 { buft: 88, context: 96, size: 104 }
-    Backend 152 { synchronize: 64, graph_compute: 104, event_wait: 120, device: 136 }
-    Event 16 { context: 8 }
-    DeviceProps 56 { kind: 32, device_id: 40, is_async: 48, events: 51 }
-    Device 136 { supports_op: 72, event_new: 96, reg: 120 }
-    Registry 48 { get_name: 8, context: 40 }
-}
+const _: () = assert!(size_of::<usize>() == 8, "these declarations are for 64-bit targets");

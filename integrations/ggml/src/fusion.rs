@@ -5,7 +5,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::ffi::op;
+use crate::names::op;
 use crate::node::{Graph, Node};
 use crate::patterns::Patterns;
 use crate::step::{Fusion, Step};
@@ -68,8 +68,8 @@ impl<'g> Plan<'_, '_, 'g> {
         let (Fusion::Norm(input), Some(users)) = (norm.fusion, self.patterns.private_users(norm.out)) else {
             return Ok(None);
         };
-        let is_projection = |user: &Node| user.op() == op::MUL_MAT && user.source(0) != Some(norm.out);
-        if input.norm.op() != op::RMS_NORM || input.bias.is_some() || !users.iter().all(is_projection) {
+        let is_projection = |user: &Node| user.op() == Some(op::MUL_MAT) && user.source(0) != Some(norm.out);
+        if input.norm.op() != Some(op::RMS_NORM) || input.bias.is_some() || !users.iter().all(is_projection) {
             return Ok(None);
         }
         let mut steps = Vec::<Step>::new();

@@ -2,29 +2,38 @@
 //!
 //! | Layer | Modules |
 //! | --- | --- |
-//! | ggml's function tables | `registry`, `device`, `backend`, `recording`, `buffer`, `context` |
-//! | One GPU's state | `gpu`, `transfers`, `replays` |
+//! | ggml's function tables | `registry`, `device`, `backend` |
+//! | Where a node runs | `execution`, `placement`, `host`, `recording` |
+//! | Memory | `buffer`, `context` |
+//! | One GPU's state | `gpu`, `fallbacks`, `inbox`, `transfers`, `replays` |
 //! | From ggml's nodes to lapilli's kernels | `fusion`, `support`, `patterns`, `step`, `ops`, `operands`, `node` |
-//! | Base | `boundary`, `library`, [`ffi`], `sync` |
+//! | Base | `boundary`, `library`, [`names`], [`ffi`], [`abi`], `sync` |
 //!
 //! Each module uses only those that come after it.
 //!
 //! The `extern "C"` functions rely on ggml's own contract: it passes the objects that the table came with, alive, and
 //! ranges that lie within their tensors.
 
+pub mod abi;
 mod backend;
 mod boundary;
 mod buffer;
 mod context;
 mod device;
+mod execution;
+mod fallbacks;
 pub mod ffi;
 mod fusion;
 mod gpu;
+mod host;
+mod inbox;
 mod library;
+pub mod names;
 mod node;
 mod operands;
 mod ops;
 mod patterns;
+mod placement;
 mod recording;
 mod registry;
 mod replays;

@@ -31,12 +31,8 @@ impl<'a> Operands<'a> {
         !matches!((self.input(a), self.input(b)), (Ok(a), Ok(b)) if !a.bytes().overlaps(b.bytes()))
     }
 
-    pub fn optional(self, node: Node, index: usize) -> Result<Option<Tensor<'a>>> {
-        node.source(index).map(|source| self.input(source)).transpose()
-    }
-
     pub fn source(self, node: Node, index: usize) -> Result<Tensor<'a>> {
-        self.optional(node, index)?.map_or_else(|| refuse(format!("{node} has no source {index}")), Ok)
+        node.source(index).map_or_else(|| refuse(format!("{node} has no source {index}")), |source| self.input(source))
     }
 }
 

@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use crate::ffi::{flag, kind, op};
+use crate::ffi::{flag, kind};
+use crate::names::op::{self, Op};
 use crate::node::{Graph, Node};
 use crate::step::{Fusion, Linear, Normalized, Step};
 use std::collections::HashMap;
@@ -57,8 +58,8 @@ impl<'g> Patterns<'g> {
     /// The steps that could start at a node, the longest first.
     pub fn steps_from(&self, node: Node<'g>) -> Vec<Step<'g>> {
         match node.op() {
-            op::NORM | op::RMS_NORM => self.norms(node),
-            op::MUL_MAT => [self.projections(node, None), self.products(node)].concat(),
+            Some(op::NORM | op::RMS_NORM) => self.norms(node),
+            Some(op::MUL_MAT) => [self.projections(node, None), self.products(node)].concat(),
             _ => Vec::new(),
         }
     }
@@ -102,9 +103,9 @@ impl<'g> Patterns<'g> {
     /// `chain` is the gate's or the other's.
     fn gated(&self, chain: &Chain<'g>, linear: Linear<'g>, input: Option<Normalized<'g>>) -> Option<Step<'g>> {
         let (mut both, other) = self.with_operand(chain, op::GLU)?;
-        let product = if other.op() == op::ADD { other.source(0)? } else { other };
+        let product = if other.op() == Some(op::ADD) { other.source(0)? } else { other };
         let (other_chain, other_linear) = self.linear(product);
-        let is_twin = product.op() == op::MUL_MAT && product.source(1) == linear.product.source(1);
+        let is_twin = product.op() == Some(op::MUL_MAT) && product.source(1) == linear.product.source(1);
         if !is_twin || other_chain.last != other || self.sole_user(other).is_none() {
             return None;
         }
@@ -126,23 +127,24 @@ impl<'g> Patterns<'g> {
     }
 
     /// The chain with the operation of two sources that comes next, and the other source. The shape stays as it was.
-    fn with_operand(&self, chain: &Chain<'g>, op: i32) -> Option<(Chain<'g>, Node<'g>)> {
-        let user = self.sole_user(chain.last).filter(|user| user.op() == op && user.shape() == chain.last.shape())?;
+    fn with_operand(&self, chain: &Chain<'g>, op: Op) -> Option<(Chain<'g>, Node<'g>)> {
+        let user =
+            self.sole_user(chain.last).filter(|user| user.op() == Some(op) && user.shape() == chain.last.shape())?;
         Some((chain.then(user), user.sources().find(|&source| source != chain.last)?))
     }
 
-    fn with_row(&self, chain: &Chain<'g>, op: i32) -> Option<(Chain<'g>, Node<'g>)> {
+    fn with_row(&self, chain: &Chain<'g>, op: Op) -> Option<(Chain<'g>, Node<'g>)> {
         self.with_operand(chain, op).filter(|(_, row)| row.shape() == [1, 1, 1, chain.last.shape()[3]])
     }
 
     /// The chain with the operation that has it for its first source, after any views that only change its shape.
-    fn user_past_reshapes(&self, chain: &Chain<'g>, op: i32) -> Option<Chain<'g>> {
+    fn user_past_reshapes(&self, chain: &Chain<'g>, op: Op) -> Option<Chain<'g>> {
         let user = self.sole_user(chain.last).filter(|user| user.source(0) == Some(chain.last))?;
         let is_reshape = user.is_view() && user.is_contiguous() && chain.last.is_contiguous();
         if is_reshape && user.root() == chain.last.root() && user.size() == chain.last.size() {
             self.user_past_reshapes(&chain.then(user), op)
         } else {
-            (user.op() == op).then(|| chain.then(user))
+            (user.op() == Some(op)).then(|| chain.then(user))
         }
     }
 }

@@ -1,12 +1,15 @@
 //! The list of devices that ggml sees.
 
-use crate::boundary::guard;
-use crate::{device, ffi, gpu::Gpu};
+use crate::boundary::{guard, refuse};
+use crate::{device, ffi, gpu::Gpu, library::ggml};
 use lapilli::{Device, DeviceKind, Result};
 use std::ffi::c_char;
-use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::{env, ptr};
+
+/// Indices in [`Device::adapters`], with commas between them. One that is there twice makes two devices.
+const DEVICES_VARIABLE: &str = "LAPILLI_GGML_DEVICES";
 
 /// Made once and never freed, as ggml expects of a registry and its devices.
 pub fn get() -> *mut ffi::Registry {
@@ -16,7 +19,7 @@ pub fn get() -> *mut ffi::Registry {
 
 fn make() -> *mut ffi::Registry {
     let registry = Box::into_raw(Box::new(ffi::Registry {
-        api_version: ffi::API_VERSION,
+        api_version: ggml().abi.api_version,
         get_name,
         get_device_count,
         get_device,
@@ -30,11 +33,25 @@ fn make() -> *mut ffi::Registry {
     registry
 }
 
-/// Every GPU. Where there is none, the software device that the user's settings allow, if they allow one.
+/// The adapters that the user lists, or else every GPU. Where there is none, the software device that the user's settings
+/// allow, if they allow one.
 fn list() -> Result<Vec<Gpu>> {
-    let adapters = Device::adapters()?.into_iter().take_while(|adapter| adapter.kind() != DeviceKind::Software);
-    let gpus: Vec<_> = adapters.enumerate().map(|(index, adapter)| Gpu::closed(index, adapter)).collect();
-    Ok(if gpus.is_empty() { vec![Gpu::opened(Device::builder().build()?)] } else { gpus })
+    let adapters = Device::adapters()?;
+    let chosen: Vec<_> = match env::var_os(DEVICES_VARIABLE).filter(|list| !list.is_empty()) {
+        Some(list) => {
+            let count = adapters.len();
+            let parse = |word: &str| match word.trim().parse() {
+                Ok(index) if index < count => Ok(index),
+                _ => refuse(format!("{DEVICES_VARIABLE} has `{word}`, which is not an adapter's index below {count}")),
+            };
+            list.to_string_lossy().split(',').map(parse).collect::<Result<_>>()?
+        }
+        None => (0..adapters.len()).take_while(|&index| adapters[index].kind() != DeviceKind::Software).collect(),
+    };
+    if chosen.is_empty() {
+        return Ok(vec![Gpu::opened(Device::builder().build()?)]);
+    }
+    Ok(chosen.into_iter().enumerate().map(|(index, at)| Gpu::closed(index, at, adapters[at].clone())).collect())
 }
 
 unsafe fn devices<'a>(registry: *mut ffi::Registry) -> &'a [*mut ffi::Device] {

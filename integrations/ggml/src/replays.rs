@@ -25,21 +25,24 @@ struct Replay {
 }
 
 impl Replays {
+    /// The replay that last served a graph with this one's id.
+    pub fn by_uid(&self, graph: Graph) -> Option<Arc<lapilli::Graph>> {
+        let (replays, uid) = (&mut *lock(&self.0), graph.uid()?);
+        let replay = replays.remove(replays.iter().position(|replay| replay.uid == Some(uid))?)?;
+        let graph = replay.graph.clone();
+        replays.push_front(replay);
+        Some(graph)
+    }
+
     /// Calls `record` unless a replay that fits is kept.
     pub fn get(&self, graph: Graph, record: impl FnOnce() -> Result<lapilli::Graph>) -> Result<Arc<lapilli::Graph>> {
         let (replays, uid) = (&mut *lock(&self.0), graph.uid());
-        let mut take = |wanted: &dyn Fn(&Replay) -> bool| replays.remove(replays.iter().position(wanted)?);
-        let replay = match take(&|replay| uid.is_some() && replay.uid == uid) {
-            Some(replay) => replay,
+        let key = describe(graph);
+        let replay = match replays.iter().position(|replay| replay.key == key).and_then(|at| replays.remove(at)) {
+            Some(replay) => Replay { uid, ..replay },
             None => {
-                let key = describe(graph);
-                match take(&|replay| replay.key == key) {
-                    Some(replay) => Replay { uid, ..replay },
-                    None => {
-                        evict(replays);
-                        Replay { uid, key, graph: Arc::new(record()?) }
-                    }
-                }
+                evict(replays);
+                Replay { uid, key, graph: Arc::new(record()?) }
             }
         };
         let graph = replay.graph.clone();

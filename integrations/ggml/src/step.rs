@@ -59,9 +59,9 @@ impl Step<'_> {
         let out = operands.output(self.out)?;
         let input = |normalized: Option<Normalized>, linear: Linear| -> Result<Input> {
             Ok(match normalized {
-                Some(Normalized { norm, weight: Some(weight), .. }) => {
-                    Input::new(operands.source(norm, 0)?).rms_norm(operands.row(weight)?, norm.float(0))
-                }
+                Some(Normalized { norm, weight: Some(weight), .. }) => norm.read(|norm| {
+                    Ok(Input::new(operands.input(norm.source(0)?)?).rms_norm(operands.row(weight)?, norm.float(0)))
+                })?,
                 _ => Input::new(operands.source(linear.product, 1)?),
             })
         };
@@ -70,7 +70,9 @@ impl Step<'_> {
             bias.map_or(Ok(plain), |bias| Ok(plain.bias(operands.row(bias)?)))
         };
         match self.fusion {
-            Fusion::Norm(Normalized { norm, weight, bias }) => lowering.normalize(norm, weight, bias, self.out),
+            Fusion::Norm(Normalized { norm, weight, bias }) => {
+                norm.read(|norm| lowering.normalize(norm, weight, bias, self.out))
+            }
             Fusion::Product { linear: Linear { product, bias }, residual } => {
                 let mut options = ml::Matmul::linear();
                 if let Some(bias) = bias {
@@ -84,7 +86,10 @@ impl Step<'_> {
             Fusion::Projection { input: normalized, linear, rope, scatters } => {
                 let mut projection = Projection::new();
                 if let Some(rope) = rope {
-                    projection = projection.rope(lowering.rope(rope)?, last_axes(operands.source(rope, 1)?, 1)?);
+                    projection = rope.read(|rope| {
+                        rope.skip_source(0);
+                        Ok(projection.rope(lowering.rope(rope)?, last_axes(operands.input(rope.source(1)?)?, 1)?))
+                    })?;
                 }
                 let out = if scatters {
                     projection = projection.scatter(last_axes(operands.source(self.out, 1)?, 1)?);
@@ -100,7 +105,11 @@ impl Step<'_> {
                 layer(gate)?,
                 layer(up)?,
                 out,
-                gate_activation(self.out)?,
+                self.out.read(|glu| {
+                    glu.skip_source(0);
+                    glu.skip_source(1);
+                    gate_activation(glu)
+                })?,
             ),
         }
     }

@@ -2,7 +2,6 @@
 //!
 //! So the answer comes from the code that would run, with this device's limits, and no second list can disagree with it.
 
-use crate::boundary::refuse;
 use crate::{ffi, library, node::Node, operands::Operands, ops::Lowering, sync::lock};
 use lapilli::{Error, Result, Stream};
 use std::collections::HashMap;
@@ -33,9 +32,8 @@ impl Verdicts {
 
         let rehearsed = rehearse(stream, |recording| {
             let stand_in = |root: &Node| {
-                let Some(size) = root.size() else { return refuse(format!("{root} has the type {}", root.kind())) };
                 // SAFETY: the graph never runs.
-                unsafe { recording.uninit::<u8>(size) }
+                unsafe { recording.uninit::<u8>(root.size()) }
             };
             let mut buffers = roots.iter().map(stand_in).collect::<Result<Vec<_>>>()?;
             let views: Vec<_> = buffers.iter_mut().map(|buffer| buffer.view_mut()).collect();

@@ -4,7 +4,7 @@ use crate::ggml::*;
 use crate::harness::{Case, values, with_plugin};
 use lapilli::bytemuck::cast_slice;
 use lapilli_ggml::ffi::kind::{F16, F32};
-use lapilli_ggml::ffi::{glu_op, rope_type, status};
+use lapilli_ggml::ffi::{rope_type, status};
 use std::ptr::null_mut;
 
 const WIDTH: i64 = 128;
@@ -41,7 +41,7 @@ fn layer(case: &mut Case, tokens: i64) -> [T; 3] {
     let x = add(c, linear(case, reshape_3d(c, attended, WIDTH, tokens, 1)), x);
 
     let input = normed(case, x);
-    let hidden = glu_split(c, linear(case, input), linear(case, input), glu_op::SWIGLU);
+    let hidden = glu_split(c, linear(case, input), linear(case, input), swiglu());
     [caches[0], caches[1], add(c, linear(case, hidden), x)]
 }
 

@@ -1,13 +1,14 @@
 //! The part of ggml's public API that the tests call, looked up in llama.cpp's libraries.
 
 use crate::common;
-use lapilli_ggml::ffi::{Backend, Buffer, BufferType, Device, Event, Graph, Registry, Tensor};
+use lapilli_ggml::ffi::{Backend, Buffer, BufferType, Device, Event, Graph, Tensor};
 use libloading::{Library, library_filename};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::LazyLock;
 
 pub type T = *mut Tensor;
 pub type Context = *mut c_void;
+pub type Scheduler = *mut c_void;
 pub type Compare = unsafe extern "C" fn(c_int, T, T, *mut c_void) -> bool;
 
 #[repr(C)]
@@ -22,6 +23,16 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     unsafe { Library::new(common::prefix().join("lib").join(library_filename("ggml"))) }.unwrap()
 });
 
+/// This ggml's number for a unary or gated operation that it has.
+pub fn number(name_of: fn(i32) -> *const c_char, name: &str) -> i32 {
+    // SAFETY: ggml's names are static strings.
+    (0..).find(|&number| unsafe { CStr::from_ptr(name_of(number)) }.to_str() == Ok(name)).unwrap()
+}
+
+pub fn swiglu() -> i32 {
+    number(glu_op_name, "SWIGLU")
+}
+
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
         #[allow(clippy::too_many_arguments, clippy::not_unsafe_ptr_arg_deref, reason = "only these tests call it")]
@@ -34,8 +45,6 @@ macro_rules! functions {
 }
 
 functions! {
-    fn type_name(kind: i32) -> *const c_char;
-    fn op_name(op: i32) -> *const c_char;
     fn unary_op_name(op: i32) -> *const c_char;
     fn glu_op_name(op: i32) -> *const c_char;
 
@@ -44,12 +53,15 @@ functions! {
     fn new_tensor(context: Context, kind: i32, rank: c_int, ne: *const i64) -> T;
     fn nbytes(tensor: T) -> usize;
     fn nelements(tensor: T) -> i64;
+    fn get_tensor(context: Context, name: *const c_char) -> T;
+    fn set_name(tensor: T, name: *const c_char) -> T;
+    fn set_input(tensor: T);
     fn set_output(tensor: T);
     fn new_graph(context: Context) -> *mut Graph;
     fn build_forward_expand(graph: *mut Graph, tensor: T);
     fn quantize_chunk(kind: i32, from: *const f32, to: *mut u8, start: i64, rows: i64, width: i64, weights: *const f32) -> usize;
 
-    fn backend_load(path: *const c_char) -> *mut Registry;
+    fn backend_load_all();
     fn backend_dev_by_name(name: *const c_char) -> *mut Device;
     fn backend_init_by_name(name: *const c_char, params: *const c_char) -> *mut Backend;
     fn backend_free(backend: *mut Backend);
@@ -61,6 +73,7 @@ functions! {
     fn backend_buffer_get_base(buffer: *mut Buffer) -> *mut u8;
     fn backend_buffer_is_host(buffer: *mut Buffer) -> bool;
     fn backend_buffer_clear(buffer: *mut Buffer, value: u8);
+    fn backend_buffer_set_usage(buffer: *mut Buffer, usage: i32);
     fn backend_buffer_free(buffer: *mut Buffer);
     fn backend_tensor_set(tensor: T, data: *const u8, offset: usize, size: usize);
     fn backend_tensor_get(tensor: T, data: *mut u8, offset: usize, size: usize);
@@ -68,16 +81,27 @@ functions! {
     fn backend_tensor_copy(from: T, to: T);
     fn backend_tensor_set_async(backend: *mut Backend, tensor: T, data: *const u8, offset: usize, size: usize);
     fn backend_tensor_get_async(backend: *mut Backend, tensor: T, data: *mut u8, offset: usize, size: usize);
+    fn backend_tensor_copy_async(from: *mut Backend, to: *mut Backend, source: T, target: T);
     fn backend_synchronize(backend: *mut Backend);
     fn backend_event_new(device: *mut Device) -> *mut Event;
     fn backend_event_record(event: *mut Event, backend: *mut Backend);
     fn backend_event_synchronize(event: *mut Event);
+    fn backend_event_wait(backend: *mut Backend, event: *mut Event);
     fn backend_event_free(event: *mut Event);
     fn backend_graph_compute(backend: *mut Backend, graph: *mut Graph) -> i32;
+    fn backend_graph_compute_async(backend: *mut Backend, graph: *mut Graph) -> i32;
     fn backend_compare_graph_backend(
         ours: *mut Backend, theirs: *mut Backend, graph: *mut Graph, compare: Compare, state: *mut c_void,
         tensors: *const T, count: usize
     ) -> bool;
+
+    fn backend_sched_new(
+        backends: *const *mut Backend, kinds: *const *mut BufferType, count: c_int, nodes: usize, parallel: bool,
+        offload: bool
+    ) -> Scheduler;
+    fn backend_sched_alloc_graph(scheduler: Scheduler, graph: *mut Graph) -> bool;
+    fn backend_sched_graph_compute(scheduler: Scheduler, graph: *mut Graph) -> i32;
+    fn backend_sched_free(scheduler: Scheduler);
 
     fn add(c: Context, a: T, b: T) -> T;
     fn sub(c: Context, a: T, b: T) -> T;
@@ -113,6 +137,10 @@ functions! {
         c: Context, a: T, positions: T, factors: T, rotated: c_int, mode: c_int, context: c_int, base: f32, scale: f32,
         extrapolation: f32, magnitude: f32, beta_fast: f32, beta_slow: f32
     ) -> T;
+    fn cpy(c: Context, a: T, to: T) -> T;
+    fn leaky_relu(c: Context, a: T, slope: f32, in_place: bool) -> T;
+    fn set_inplace(c: Context, a: T, b: T, nb1: usize, nb2: usize, nb3: usize, offset: usize) -> T;
+    fn acc_inplace(c: Context, a: T, b: T, nb1: usize, nb2: usize, nb3: usize, offset: usize) -> T;
     fn argsort(c: Context, a: T, order: c_int) -> T;
     fn permute(c: Context, a: T, a0: c_int, a1: c_int, a2: c_int, a3: c_int) -> T;
     fn reshape_3d(c: Context, a: T, ne0: i64, ne1: i64, ne2: i64) -> T;

@@ -6,25 +6,37 @@ use fastrand::Rng;
 use lapilli::bytemuck::{cast_slice, pod_collect_to_vec};
 use lapilli::ml::f16;
 use lapilli_ggml::ffi::{Backend, Buffer, Graph, kind};
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{c_int, c_void};
+use std::process::Command;
 use std::ptr;
 
 /// Runs `body` with the back end `lapilli0` in a process of its own, and returns what that wrote to standard error.
 pub fn with_plugin(variables: &[(&str, &str)], body: impl FnOnce(*mut Backend)) -> String {
     if child::is_child() {
-        let path = CString::new(common::plugin().into_os_string().into_encoded_bytes()).unwrap();
-        assert!(!ggml::backend_load(path.as_ptr()).is_null());
+        ggml::backend_load_all();
         let backend = ggml::backend_init_by_name(c"lapilli0".as_ptr(), ptr::null());
         assert!(!backend.is_null());
         body(backend);
         ggml::backend_free(backend);
         std::process::exit(0);
     }
-    let output = common::use_plugin(&mut child::command()).envs(variables.iter().copied()).output().unwrap();
+    let output = common::use_plugin(&mut command()).envs(variables.iter().copied()).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(output.status.success() && log.contains("loaded lapilli backend"), "{}: {log}", output.status);
     common::assert_no_validation_message(&log);
     log
+}
+
+/// The calling test again. Debian's builds have a launcher, which gives it the C library that they need.
+fn command() -> Command {
+    let (test, launcher) = (child::command(), common::prefix().join("launch"));
+    if !launcher.exists() {
+        return test;
+    }
+    let mut command = Command::new(launcher);
+    command.arg(test.get_program()).args(test.get_args());
+    command.envs(test.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
 }
 
 pub struct Case {
@@ -82,12 +94,18 @@ impl Case {
     pub fn graph(&mut self, outputs: &[T]) -> *mut Graph {
         let graph = ggml::new_graph(self.c);
         outputs.iter().for_each(|&output| ggml::build_forward_expand(graph, output));
+        self.allocate();
+        graph
+    }
+
+    /// Gives every tensor its memory and contents.
+    pub fn allocate(&mut self) -> *mut Buffer {
         self.buffer = ggml::backend_alloc_ctx_tensors(self.c, self.backend);
         assert!(!self.buffer.is_null());
         for (tensor, bytes) in &self.contents {
             ggml::backend_tensor_set(*tensor, bytes.as_ptr(), 0, bytes.len());
         }
-        graph
+        self.buffer
     }
 
     /// Every node must be supported, and each output within `tolerance` of the CPU's, relative to its largest value.
@@ -101,11 +119,14 @@ impl Case {
             unsafe { &mut *errors.cast::<Vec<f32>>() }.push(error / largest(&mut theirs.into_iter()));
             true
         }
-        let (graph, mut errors) = (self.graph(outputs), Vec::<f32>::new());
+        let (graph, mut errors) = (ggml::new_graph(self.c), Vec::<f32>::new());
+        outputs.iter().for_each(|&output| ggml::build_forward_expand(graph, output));
         // SAFETY: the graph has that many nodes.
         let nodes = unsafe { std::slice::from_raw_parts((*graph).nodes, (*graph).n_nodes as usize) };
         let unsupported = nodes.iter().position(|&node| !ggml::backend_supports_op(self.backend, node));
         assert_eq!(unsupported, None);
+        // Only now, since the plug-in claims any node whose memory is on the device.
+        self.allocate();
 
         let cpu = ggml::backend_init_by_name(c"CPU".as_ptr(), ptr::null());
         let state = ptr::from_mut(&mut errors).cast();

@@ -1,31 +1,24 @@
-//! That the plug-in's declarations are this ggml's, and that it refuses any other.
+//! The table of versions, and the refusal of any that is not in it.
 
-use crate::{child, common, ggml};
-use lapilli_ggml::ffi::{self, glu_op, kind, op, unary_op};
+use crate::{child, common};
+use lapilli_ggml::abi::{ABIS, Abi};
+use lapilli_ggml::ffi;
 use libloading::Library;
-use std::ffi::{CStr, c_char};
 use std::process::Command;
 use std::{env, fs};
 
 #[test]
-fn every_constant_has_the_name_that_ggml_gives_it() {
-    let enums = [
-        (kind::NAMES, ggml::type_name as fn(i32) -> *const c_char),
-        (op::NAMES, ggml::op_name),
-        (unary_op::NAMES, ggml::unary_op_name),
-        (glu_op::NAMES, ggml::glu_op_name),
-    ];
-    for (names, name_of) in enums {
-        for &(value, name) in names {
-            // SAFETY: ggml's names are static strings.
-            assert_eq!(unsafe { CStr::from_ptr(name_of(value)) }.to_str().unwrap().to_uppercase(), name);
-        }
+fn a_version_has_a_row_only_if_it_was_checked() {
+    assert!(ABIS.windows(2).all(|rows| rows[0].versions.end() < rows[1].versions.start()));
+    assert_eq!(Abi::find("0.15.3").unwrap().op_counts[0], 97);
+    for version in ["0.11.1", "0.14.1", "0.27.0-dev", "0.12", "0.12.0.1", "99.0.0", ""] {
+        assert!(Abi::find(version).is_err(), "{version}");
     }
 }
 
 #[test]
 #[cfg(target_os = "linux")]
-fn another_version_of_ggml_is_refused_with_both_versions() {
+fn an_unknown_version_of_ggml_is_refused_with_the_list_of_known_ones() {
     if child::is_child() {
         // SAFETY: the first library is the one built below, and the second is ours, with that entry point.
         unsafe {
@@ -37,12 +30,12 @@ fn another_version_of_ggml_is_refused_with_both_versions() {
     }
     let folder = tempfile::tempdir().unwrap();
     let (source, library) = (folder.path().join("other.c"), folder.path().join("libggml-base.so.0"));
-    fs::write(&source, r#"const char *ggml_version(void) { return "0.13.1"; }"#).unwrap();
+    fs::write(&source, r#"const char *ggml_version(void) { return "0.99.1"; }"#).unwrap();
     let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", "-Wl,-soname,libggml-base.so.0", "-o"]).args([&library, &source]);
     assert!(compiler.status().unwrap().success());
 
     let output = child::command().env("OTHER_GGML", library).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && log.contains("needs ggml 0.12.0") && log.contains("is 0.13.1"), "{log}");
+    assert!(output.status.success() && log.contains("does not know ggml 0.99.1; it loads in ggml 0.12.0 to"), "{log}");
 }

@@ -11,3 +11,4 @@ mod harness;
 mod loading;
 mod memory;
 mod operations;
+mod placement;

@@ -3,7 +3,7 @@
 use crate::ggml::*;
 use crate::harness::{Case, bytes, values, with_plugin};
 use lapilli_ggml::ffi::{Backend, kind::F32, status};
-use std::slice;
+use std::{ptr, slice};
 
 fn transfer_both_ways(backend: *mut Backend) {
     let mut case = Case::new(backend);
@@ -91,4 +91,31 @@ fn a_lost_device_fails_graphs_and_reads_as_nan() {
         assert!(values(y).iter().all(|value| value.is_nan()));
     });
     assert!(log.contains("the device was lost"), "{log}");
+}
+
+#[test]
+fn copies_between_two_devices_are_in_order_with_the_work_of_both() {
+    with_plugin(&[("LAPILLI_GGML_DEVICES", "0,0"), ("LAPILLI_LIMITS", "unified_memory=0")], |first| {
+        let second = backend_init_by_name(c"lapilli1".as_ptr(), ptr::null());
+        let (mut here, mut there) = (Case::new(first), Case::new(second));
+        let [x, back, again] = [(); 3].map(|()| here.with_values(F32, &[300], |_| 2.0));
+        let y = there.random(F32, &[300]);
+        let (x_squared, y_squared) = (sqr(here.c, x), sqr(there.c, y));
+        let graphs = [here.graph(&[x_squared]), there.graph(&[y_squared])];
+        let event = backend_event_new(backend_dev_by_name(c"lapilli1".as_ptr()));
+
+        assert_eq!(backend_graph_compute_async(first, graphs[0]), status::SUCCESS);
+        backend_tensor_copy_async(first, second, x_squared, y);
+        // The copy has the values from before this.
+        backend_tensor_memset(x_squared, 0, 0, 1200);
+        assert_eq!(backend_graph_compute_async(second, graphs[1]), status::SUCCESS);
+        backend_event_record(event, second);
+        backend_event_wait(first, event);
+        backend_tensor_copy_async(second, first, y_squared, back);
+        backend_tensor_copy_async(first, first, back, again);
+        backend_synchronize(first);
+        assert_eq!(values(again), [16.0; 300]);
+        backend_event_free(event);
+        backend_free(second);
+    });
 }

@@ -3,7 +3,8 @@
 use crate::ggml::*;
 use crate::harness::{Case, with_plugin};
 use lapilli_ggml::ffi::kind::{self, BF16, F16, F32};
-use lapilli_ggml::ffi::{glu_op, rope_type, unary_op};
+use lapilli_ggml::ffi::rope_type;
+use lapilli_ggml::names::{glu_op, unary_op};
 use std::ptr::null_mut;
 
 /// The CPU takes GELU from a table of `f16`.
@@ -23,9 +24,10 @@ fn functions_of_elements_agree() {
 
         let mut case = Case::new(backend);
         let (c, x, y) = (case.c, case.random(F32, &[38, 3]), case.random(F32, &[38, 3]));
-        let mut outputs: Vec<_> = unary_op::NAMES.iter().map(|&(op, _)| unary(c, x, op)).collect();
-        outputs.extend(glu_op::NAMES.iter().map(|&(op, _)| glu_split(c, x, y, op)));
-        outputs.extend([false, true].map(|swapped| glu(c, x, glu_op::SWIGLU, swapped)));
+        let mut outputs: Vec<_> =
+            unary_op::NAMES.iter().map(|(_, name)| unary(c, x, number(unary_op_name, name))).collect();
+        outputs.extend(glu_op::NAMES.iter().map(|(_, name)| glu_split(c, x, y, number(glu_op_name, name))));
+        outputs.extend([false, true].map(|swapped| glu(c, x, swiglu(), swapped)));
         case.assert_agrees(&outputs, TABLE);
     });
 }
@@ -123,7 +125,7 @@ fn flash_attention_agrees() {
 }
 
 #[test]
-fn what_is_not_supported_is_not_claimed_and_fails_with_a_status() {
+fn what_is_not_supported_is_not_claimed() {
     let log = with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
         let (c, x, mask, indices) =
@@ -136,7 +138,6 @@ fn what_is_not_supported_is_not_claimed_and_fails_with_a_status() {
             cast(c, x, kind::Q4_K),
         ];
         assert_eq!(refused.map(|node| backend_supports_op(backend, node)), [false; 5]);
-        assert_eq!(backend_graph_compute(backend, case.graph(&refused)), lapilli_ggml::ffi::status::FAILED);
     });
-    assert!(log.contains("computing a graph failed"), "{log}");
+    assert!(log.contains("the operation ARGSORT is not supported"), "{log}");
 }

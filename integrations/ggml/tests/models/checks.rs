@@ -10,11 +10,17 @@ const NAME_LEN: usize = 5;
 
 #[track_caller]
 pub fn assert_agrees(file: &ModelFile, run: Run, expected: &Rows) {
+    println!("{run:?}");
     let (rows, log) = file.on_device(run);
     assert_no_fallback(&log);
-    let errors = errors(&rows, expected);
-    println!("{run:?}: the largest error is {:.1e}", errors.iter().copied().fold(0.0, f64::max));
-    assert!(errors.iter().all(|&error| error < TOLERANCE), "{run:?}: the tokens' errors are {errors:.4?}");
+    assert_close(&rows, expected);
+}
+
+#[track_caller]
+pub fn assert_close(rows: &Rows, expected: &Rows) {
+    let errors = errors(rows, expected);
+    println!("the largest error is {:.1e}", errors.iter().copied().fold(0.0, f64::max));
+    assert!(errors.iter().all(|&error| error < TOLERANCE), "the tokens' errors are {errors:.4?}");
 }
 
 /// For each token, the length of the difference over the length of what was expected.

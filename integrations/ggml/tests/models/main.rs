@@ -6,15 +6,16 @@ mod architectures;
 mod checks;
 #[path = "../common/mod.rs"]
 mod common;
+mod debian;
 mod gguf;
 mod model;
 mod sensitivity;
 mod tools;
 
 use architectures::{bert, gemma2, gemma3, llama, llama3, phi2, phi3, qwen2, qwen3};
-use checks::assert_agrees;
+use checks::{assert_agrees, assert_close, errors};
 use model::Model;
-use tools::{DEVICE, ModelFile, Run, TOKENS};
+use tools::{DEVICE, ModelFile, Run, TOKENS, offload};
 
 const fn flash(batch: usize) -> Run {
     Run { batch, flash_attention: true }
@@ -94,6 +95,44 @@ fn phi3_gives_the_cpus_logits() {
 #[test]
 fn bert_gives_the_cpus_embeddings() {
     compare(&bert(), &[flash(TOKENS)]);
+}
+
+/// Returns the log.
+fn compare_split_over_two_devices() -> String {
+    let file = ModelFile::new(&llama());
+    let options = ["--device", "lapilli0,lapilli1", "-ngl", "99", "--tensor-split", "1,2", "--verbose"];
+    // Several batches, so that one device starts on the next while the other is busy.
+    let (rows, log) =
+        file.evaluate(flash(4), |command| common::use_plugin(command).env("LAPILLI_GGML_DEVICES", "0,0").args(options));
+    assert!(["lapilli0 KV buffer", "lapilli1 KV buffer"].iter().all(|part| log.contains(part)), "{log}");
+    assert_close(&rows, &file.on_cpu());
+    log
+}
+
+#[test]
+fn a_model_split_over_two_devices_gives_the_cpus_logits() {
+    compare_split_over_two_devices();
+}
+
+#[test]
+fn a_quantized_cache_gives_the_cpus_logits() {
+    let (file, cache) = (ModelFile::new(&llama()), ["-ctk", "q8_0", "-ctv", "q8_0"]);
+    let (rows, _) = file.evaluate(flash(TOKENS), |command| offload(command).args(cache));
+    let (expected, _) = file.evaluate(flash(TOKENS), |command| command.args(["--device", "none"]).args(cache));
+    // A value that is near a tie may round the other way, so the bound is a part of what quantizing changes.
+    let total = |rows, expected| errors(rows, expected).into_iter().sum::<f64>();
+    let unquantized = file.on_cpu();
+    let (ours, quantizing) = (total(&rows, &expected), total(&expected, &unquantized));
+    assert!(ours < 0.5 * quantizing, "{ours} against {quantizing}");
+}
+
+/// Ignoring the end of the text is a logit bias, which is written into the result of an operation on the CPU.
+#[test]
+fn sampling_in_the_graph_gives_the_cpus_text() {
+    let file = ModelFile::new(&llama());
+    let expected = file.complete(&["--device", "none"]);
+    assert!(expected.len() >= 8);
+    assert_eq!(file.complete(&["--device", DEVICE, "-ngl", "99", "--backend-sampling"]), expected);
 }
 
 #[test]

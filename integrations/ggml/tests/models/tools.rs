@@ -62,17 +62,31 @@ impl ModelFile {
 
     /// Without flash attention, whose sums ggml's CPU back end keeps in `f16`.
     pub fn on_cpu(&self) -> Rows {
-        let mut command = self.evaluation(Run { batch: TOKENS, flash_attention: false });
-        self.finish(command.args(["--device", "none"])).assert_success();
-        self.take_rows()
+        self.evaluate(Run { batch: TOKENS, flash_attention: false }, |command| command.args(["--device", "none"])).0
     }
 
     /// Also returns the log, in which the scheduler says where it put each node.
     pub fn on_device(&self, run: Run) -> (Rows, String) {
-        let mut command = self.evaluation(run);
-        let outcome = self.finish(offload(&mut command).env("GGML_SCHED_DEBUG", "2").arg("--no-log-prefix"));
+        self.evaluate(run, |command| offload(command).env("GGML_SCHED_DEBUG", "2").arg("--no-log-prefix"))
+    }
+
+    /// Also returns the log. `place` says where the model runs.
+    pub fn evaluate(&self, run: Run, place: impl FnOnce(&mut Command) -> &mut Command) -> (Rows, String) {
+        let outcome = self.finish(place(&mut self.evaluation(run)));
         outcome.assert_success();
         (self.take_rows(), outcome.log)
+    }
+
+    /// The text of 8 more tokens, each the most likely one.
+    pub fn complete(&self, options: &[&str]) -> Vec<u8> {
+        let mut command = tool("llama-completion");
+        command.args(["-m", "model.gguf", "-p", PROMPT, "-t", "1", "--fit", "off", "-c", &CONTEXT.to_string()]);
+        command.args(["-n", "8", "--temp", "0", "--ignore-eos", "--no-warmup", "--no-display-prompt", "-no-cnv"]);
+        let output = common::use_plugin(&mut command).args(options).current_dir(&self.folder).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{}\n{log}", output.status);
+        common::assert_no_validation_message(&log);
+        output.stdout
     }
 
     /// A prompt of 16 tokens, and then the generation of 16.
@@ -116,19 +130,24 @@ impl ModelFile {
     }
 
     fn finish(&self, command: &mut Command) -> Outcome {
-        let path = self.folder.path().join("log");
-        let log = File::create(&path).unwrap();
-        command.current_dir(&self.folder).stdout(log.try_clone().unwrap()).stderr(log);
-        let (mut child, start) = (command.spawn().unwrap(), Instant::now());
-        while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE {
-            thread::sleep(Duration::from_millis(10));
-        }
-        child.kill().unwrap();
-        let status = child.wait().unwrap();
-        let log = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-        common::assert_no_validation_message(&log);
-        Outcome { status, log }
+        finish(command, &self.folder)
     }
+}
+
+/// Runs a tool to its end, in a folder that also gets its log.
+pub fn finish(command: &mut Command, folder: &TempDir) -> Outcome {
+    let path = folder.path().join("log");
+    let log = File::create(&path).unwrap();
+    command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log);
+    let (mut child, start) = (command.spawn().unwrap(), Instant::now());
+    while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE {
+        thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    let status = child.wait().unwrap();
+    let log = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
+    common::assert_no_validation_message(&log);
+    Outcome { status, log }
 }
 
 impl Outcome {
@@ -149,13 +168,13 @@ impl Outcome {
     }
 }
 
-fn tool(name: &str) -> Command {
+pub fn tool(name: &str) -> Command {
     let folder = common::prefix().canonicalize().unwrap().join("bin");
     let mut command = Command::new(folder.join(format!("{name}{}", env::consts::EXE_SUFFIX)));
     command.env("GGML_DISABLE_VULKAN", "1").env_remove("GGML_BACKEND_PATH");
     command
 }
 
-fn offload(command: &mut Command) -> &mut Command {
+pub fn offload(command: &mut Command) -> &mut Command {
     common::use_plugin(command).args(["--device", DEVICE, "-ngl", "99", "--verbose"])
 }

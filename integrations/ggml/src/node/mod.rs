@@ -1,7 +1,15 @@
 //! Safe readers of ggml's tensors and graphs.
 
-use crate::ffi::{self, kind, op};
+mod reader;
+
+pub use reader::Reader;
+
+use crate::ffi::{self, kind};
+use crate::library::{ggml, text};
+use crate::names::op::{self, Op};
 use lapilli::ml::DType;
+use std::ffi::c_void;
+use std::ops::Range;
 use std::{fmt, ptr, slice};
 
 /// One of ggml's tensors. Two are equal if they are the same one.
@@ -26,8 +34,20 @@ impl<'a> Node<'a> {
         ptr::from_ref(self.0).addr()
     }
 
-    pub fn op(self) -> i32 {
-        self.0.op
+    /// `None` for an operation that the plug-in does not know.
+    pub fn op(self) -> Option<Op> {
+        ggml().ops.get(self.0.op)
+    }
+
+    /// ggml's name for the operation, or for the function of a unary or gated one.
+    pub fn op_name(self) -> String {
+        // SAFETY: the tensor is valid, and the names are static.
+        unsafe { text((ggml().base.op_desc)(self.0)) }
+    }
+
+    pub fn name(self) -> String {
+        let name: Vec<_> = self.0.name.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect();
+        String::from_utf8_lossy(&name).into_owned()
     }
 
     pub fn kind(self) -> i32 {
@@ -42,14 +62,6 @@ impl<'a> Node<'a> {
         self.0.src.iter().filter_map(move |&source| self.follow(source))
     }
 
-    pub fn int(self, index: usize) -> i32 {
-        self.0.op_params[index]
-    }
-
-    pub fn float(self, index: usize) -> f32 {
-        f32::from_bits(self.int(index) as u32)
-    }
-
     pub fn has(self, flag: i32) -> bool {
         self.0.flags & flag != 0
     }
@@ -59,9 +71,27 @@ impl<'a> Node<'a> {
         self.follow(self.0.view_src).map_or((self, 0), |root| (root, self.0.view_offs))
     }
 
-    pub fn buffer(self) -> Option<&'a ffi::Buffer> {
+    pub fn buffer(self) -> Option<&'a ffi::BufferFields> {
+        let buffer = self.root().0.0.buffer;
         // SAFETY: the promise of `new` covers buffers.
-        unsafe { self.root().0.0.buffer.as_ref() }
+        (!buffer.is_null()).then(|| unsafe { &*ggml().buffer_fields(buffer) })
+    }
+
+    pub fn is_weight(self) -> bool {
+        self.buffer().is_some_and(|buffer| buffer.usage == ffi::usage::WEIGHTS)
+    }
+
+    /// A copy that has its elements at `data`, and leads to no buffer and no other tensor.
+    pub fn detached(self, data: *mut c_void) -> ffi::Tensor {
+        ffi::Tensor {
+            buffer: ptr::null_mut(),
+            src: [ptr::null_mut(); ffi::MAX_SOURCES],
+            view_src: ptr::null_mut(),
+            view_offs: 0,
+            data,
+            extra: ptr::null_mut(),
+            ..self.0.clone()
+        }
     }
 
     pub fn address(self) -> usize {
@@ -115,18 +145,15 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The bytes from its first element to the end of its last, if we know its type.
-    pub fn size(self) -> Option<usize> {
-        let (dtype, mut blocks) = (self.dtype()?, self.shape());
-        blocks[3] /= dtype.block_len();
-        let last = if self.kind() == kind::I64 { 8 } else { dtype.block_bytes() };
-        let reach = blocks.iter().zip(self.strides()).map(|(len, stride)| Some(len.checked_sub(1)? * stride));
-        Some(reach.sum::<Option<usize>>().map_or(0, |reach| reach + last))
+    /// The bytes from its first element to the end of its last.
+    pub fn size(self) -> usize {
+        // SAFETY: the tensor is valid.
+        unsafe { (ggml().base.nbytes)(self.0) }
     }
 
     /// Whether it only gives another shape to memory that is there already.
     pub fn is_view(self) -> bool {
-        matches!(self.op(), op::NONE | op::RESHAPE | op::VIEW | op::PERMUTE | op::TRANSPOSE)
+        matches!(self.op(), Some(op::NONE | op::RESHAPE | op::VIEW | op::PERMUTE | op::TRANSPOSE))
     }
 
     /// Whether its elements, which are not quantized, are in row-major order with no gaps.
@@ -142,7 +169,7 @@ impl<'a> Node<'a> {
 
     /// Appends all that decides which commands compute it. `place` says where a tensor is.
     pub fn describe(self, words: &mut Vec<usize>, place: impl Fn(Self) -> [usize; 2]) {
-        words.push(self.op() as usize);
+        words.push(self.0.op as usize);
         words.extend(self.0.op_params.map(|param| param as usize));
         for (slot, &tensor) in [ptr::from_ref(self.0).cast_mut()].iter().chain(&self.0.src).enumerate() {
             if let Some(tensor) = self.follow(tensor) {
@@ -162,46 +189,66 @@ impl PartialEq for Node<'_> {
 
 impl fmt::Display for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name: Vec<_> = self.0.name.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect();
-        write!(f, "the tensor `{}`", String::from_utf8_lossy(&name))
+        write!(f, "the tensor `{}`", self.name())
     }
 }
 
 /// One of ggml's graphs, or a run of its nodes.
 #[derive(Clone, Copy)]
-pub struct Graph<'a>(&'a ffi::Graph);
+pub struct Graph<'a> {
+    whole: &'a ffi::Graph,
+    nodes: &'a [*mut ffi::Tensor],
+}
 
 impl<'a> Graph<'a> {
     /// # Safety
     /// The graph and its tensors are valid, and do not change during `'a`.
     pub unsafe fn new(graph: *const ffi::Graph) -> Self {
         // SAFETY: by the caller's promise.
-        Self(unsafe { &*graph })
+        let whole = unsafe { &*graph };
+        let count = whole.n_nodes as usize;
+        // SAFETY: the graph has that many nodes.
+        Self { whole, nodes: if count == 0 { &[] } else { unsafe { slice::from_raw_parts(whole.nodes, count) } } }
     }
 
+    /// The number of positions, which includes those of nodes that are not to be computed.
+    pub fn len(self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn part(self, positions: Range<usize>) -> Self {
+        Self { nodes: &self.nodes[positions], ..self }
+    }
+
+    /// A part that we made has none.
     pub fn uid(self) -> Option<u64> {
-        Some(self.0.uid).filter(|&uid| uid != 0)
+        Some(self.whole.uid).filter(|&uid| uid != 0 && self.len() == self.whole.n_nodes as usize)
     }
 
     /// The nodes to compute, in order. Views are among them.
     pub fn nodes(self) -> impl Iterator<Item = Node<'a>> {
-        let count = self.0.n_nodes as usize;
-        // SAFETY: the graph has that many nodes, which the promise of `new` covers.
-        let nodes = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(self.0.nodes, count) } };
-        // SAFETY: as above.
-        nodes.iter().map(|&node| unsafe { Node::new(node) }).filter(|node| node.has(ffi::flag::COMPUTE))
+        self.numbered_nodes().map(|(_, node)| node)
+    }
+
+    /// The same, with their positions.
+    pub fn numbered_nodes(self) -> impl Iterator<Item = (usize, Node<'a>)> {
+        // SAFETY: the promise of `new` covers the nodes.
+        let nodes = self.nodes.iter().map(|&node| unsafe { Node::new(node) });
+        nodes.enumerate().filter(|(_, node)| node.has(ffi::flag::COMPUTE))
     }
 
     /// How often a node is a source in the whole graph, of which this may be a part.
     pub fn uses(self, node: Node) -> Option<usize> {
-        let ffi::HashSet { size, used, keys } = self.0.visited_hash_set;
+        let ffi::HashSet { size, used, keys } = self.whole.visited_hash_set;
         // ggml's set is open-addressed, with linear probing from the address less its low bits.
-        let first = (node.id() >> 4).checked_rem(size).filter(|_| !self.0.use_counts.is_null())?;
+        let first = (node.id() >> 4).checked_rem(size).filter(|_| !self.whole.use_counts.is_null())?;
         // SAFETY: the three arrays have `size` entries, and a key and its count are set where its bit is.
         unsafe {
             let mut slots =
                 (first..size).chain(0..first).take_while(|slot| *used.add(slot / 32) >> (slot % 32) & 1 != 0);
-            slots.find(|&slot| (*keys.add(slot)).addr() == node.id()).map(|slot| *self.0.use_counts.add(slot) as usize)
+            slots
+                .find(|&slot| (*keys.add(slot)).addr() == node.id())
+                .map(|slot| *self.whole.use_counts.add(slot) as usize)
         }
     }
 }

@@ -1,0 +1,43 @@
+//! Which nodes the plug-in claims from ggml's scheduler.
+//!
+//! The scheduler copies a node's sources to the back end that computes it, but never its destination. So a node that
+//! writes into another tensor's memory, as `SET`, `SET_ROWS`, `CPY` and every in-place operation do, must run on the
+//! back end that has that memory, and the scheduler does not see to that. If we refused one whose memory is on the
+//! device, ggml would abort, or its CPU code would write through a device address. If we claimed one whose memory is on
+//! the host, we could not reach it.
+//!
+//! Such a node is therefore claimed by where its destination is, whatever its operation. `execution` runs those that
+//! the device cannot compute on a host copy of their operands.
+
+#![forbid(unsafe_code)]
+
+use crate::{buffer::locate, ffi::flag, gpu::Gpu, names::op, node::Node};
+use lapilli::Result;
+
+pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
+    if node.is_view() {
+        return Ok(true);
+    }
+    let (root, _) = node.root();
+    let is_computable = computes(gpu, node)?;
+    let is_claimed = if root.buffer().is_some_and(|buffer| buffer.size > 0) {
+        locate(gpu, root).is_some() || (root == node && is_computable)
+    } else if root == node {
+        is_computable
+    } else if root.has(flag::INPUT) {
+        // The scheduler puts a graph's inputs on the host.
+        false
+    } else if root.op() == Some(op::NONE) {
+        // A tensor with no memory and no contents yet goes to the back end of the first node that has it for a source.
+        is_computable || !node.sources().any(|source| source == root)
+    } else {
+        computes(gpu, root)?
+    };
+    gpu.fallbacks.note(node, is_claimed && is_computable);
+    Ok(is_claimed)
+}
+
+/// Whether the device itself can compute a node.
+pub fn computes(gpu: &Gpu, node: Node) -> Result<bool> {
+    gpu.verdicts.supports(gpu.stream()?, node)
+}
