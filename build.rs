@@ -58,6 +58,21 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("ml", "WHOLE_QUADS", 128),
     // The push constants that `elementwise.comp` has for its shape and its strides.
     ("ml", "LAYOUT_WORDS", 22),
+    // The entries that a workgroup sorts in shared memory, and the most invocations that it has.
+    ("ml", "SORT_TILE_LEN", 1024),
+    ("ml", "SORT_WORKGROUP", 256),
+    // The rows that an invocation of `indexed_combine.comp` reduces to two.
+    ("ml", "SEGMENT_CHUNK", 32),
+    // How `pad.comp` continues its input.
+    ("ml", "BORDER_CONSTANT", 0),
+    ("ml", "BORDER_EDGE", 1),
+    ("ml", "BORDER_REFLECT", 2),
+    ("ml", "BORDER_WRAP", 3),
+    // What `generate.comp` makes.
+    ("ml", "SEQUENCE_CONSTANT", 0),
+    ("ml", "SEQUENCE_RANGE", 1),
+    ("ml", "SEQUENCE_UNIFORM", 2),
+    ("ml", "SEQUENCE_NORMAL", 3),
 ];
 
 /// All that the output depends on, but for shaderc itself.

@@ -1,46 +1,44 @@
 #version 460
-// Adds Gumbel noise to logits, after which their largest is a sample of their softmax. An invocation takes four.
+// Adds Gumbel noise to rows of logits, after which the largest of each is a sample of its softmax. An invocation takes four.
 // @element logits: any
+// @element draws: any
+// @element peaks: any
 // @element out: any
 
+#include "random.glsl"
 #include "strided.glsl"
+
+layout(constant_id = 8) const uint LOGITS_ACCESS = F32;
+layout(constant_id = 9) const uint OUT_ACCESS = F32;
+layout(constant_id = 10) const bool HAS_PEAKS = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec2 seed;
+    // Of the logits, between rows and along them.
+    uvec2 strides;
     uint len;
+    uint draw_stride;
+    // The number in the whole batch of the row that the grid's second side starts with.
+    uint first_row;
     float temperature;
+    // The most by which a logit may be below its row's largest, for min-p.
+    float max_gap;
 } push;
 
-STRIDED_INPUT(0, Logits, load_logits, F32)
-layout(binding = 1) readonly buffer Draw { uint draw[]; };
-STRIDED_OUTPUT(2, Out, store, F32)
-
-// Philox 4x32-10, of Salmon, Moraes, Dror and Shaw: random bits as a function of a counter and a key.
-uvec4 philox(uvec4 counter, uvec2 key) {
-    [[unroll]] for (uint i = 0u; i < 10u; i++) {
-        uvec2 high, low;
-        umulExtended(uvec2(0xd2511f53u, 0xcd9e8d57u), counter.xz, high, low);
-        counter = uvec4(high.y ^ counter.y ^ key.x, low.y, high.x ^ counter.w ^ key.y, low.x);
-        key += uvec2(0x9e3779b9u, 0xbb67ae85u);
-    }
-    return counter;
-}
-
-// The winners are the numbers nearest zero, where `log(1 − u)` would have no precision left, so there it is a series.
-vec4 gumbel(uvec4 bits) {
-    vec4 u = min((vec4(bits) + 0.5) / 4294967296.0, 1.0 - 1.0 / 16777216.0);
-    vec4 series = u * (1.0 + u * (1.0 / 2.0 + u * (1.0 / 3.0 + u * (1.0 / 4.0))));
-    return -log(mix(-log(1.0 - u), series, lessThan(u, vec4(1.0 / 32.0))));
-}
+STRIDED_INPUT(0, Logits, load_logits, LOGITS_ACCESS)
+layout(binding = 1) readonly buffer Draws { uint draws[]; };
+// The largest logit of each row.
+layout(binding = 2) readonly buffer OptionalPeaks { float peaks[]; };
+STRIDED_OUTPUT(3, Out, store, OUT_ACCESS)
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-    vec4 noise = gumbel(philox(uvec4(quad, draw[FIRST(1, F32)], 0, 0), push.seed));
-    Row row = Row(0u, 1u, push.len);
-    vec4 logits = load_logits(row, 4u * quad);
-    // Both forms have the same largest element, and neither can overflow.
-    store(row, 4u * quad, push.temperature > 1.0 ? logits / min(push.temperature, 1e37) + noise : logits + push.temperature * noise);
+    uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, row = group.y;
+    vec4 noise = gumbel_noise(push.seed, draws[FIRST(1, F32) + row * push.draw_stride], push.first_row + row, quad);
+    vec4 logits = load_logits(Row(row * push.strides.x, push.strides.y, push.len), 4u * quad);
+    // NaN compares false, and so stays.
+    if (HAS_PEAKS) logits = mix(logits, vec4(MINUS_INFINITY), greaterThan(peaks[FIRST(2, F32) + row] - logits, vec4(push.max_gap)));
+    store(Row(row * push.len, 1u, push.len), 4u * quad, noisy_logits(logits, noise, push.temperature));
 }

@@ -1,10 +1,11 @@
 #version 460
 // Gathers rows from a piece of a table, or scatters them to it. An invocation moves one quad.
 
+#include "indexed/scattered.glsl"
 #include "lookup.glsl"
 
-STRIDED_INPUT(0, Source, load, SOURCE_ACCESS)
-STRIDED_OUTPUT(2, Target, store, TARGET_ACCESS)
+ELEMENTS_INPUT(0, Source, load, SOURCE_ACCESS)
+ELEMENTS_OUTPUT(2, Target, store, TARGET_ACCESS)
 
 void main() {
     uvec3 group;
@@ -15,9 +16,9 @@ void main() {
 
     Lookup rows = look_up_row(item.xyz);
     if (rows.is_bound) {
-        uvec4 bits = load_bits(SCATTERS ? rows.dense : rows.table, column);
-        store_bits(SCATTERS ? rows.table : rows.dense, column, convert_quad(SOURCE_ACCESS, TARGET_ACCESS, bits));
+        Elements quad = load_elements(SCATTERS ? rows.dense : rows.table, column);
+        store_elements(SCATTERS ? rows.table : rows.dense, column, converted(SOURCE_ACCESS, TARGET_ACCESS, quad));
     } else if (rows.is_missing) {
-        store_bits(rows.dense, column, MISSING_BITS);
+        store_elements(rows.dense, column, Elements(MISSING_BITS, MISSING_BITS));
     }
 }

@@ -14,6 +14,7 @@ layout(constant_id = 9) const uint SOURCE_ACCESS = F32;
 layout(constant_id = 10) const uint TARGET_ACCESS = F32;
 // Without indices, each dense row goes with the table's row of the same number.
 layout(constant_id = 11) const bool HAS_INDICES = true;
+layout(constant_id = 13) const bool HAS_I64_INDICES = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -41,7 +42,11 @@ struct Lookup {
 
 Lookup look_up_row(uvec3 place) {
     uint index = place.z;
-    if (HAS_INDICES) index = indices[FIRST(1, F32) + row_at(place, push.shape, push.index_strides.yzwx).start];
+    if (HAS_INDICES) {
+        uint word = FIRST(1, F32) + row_at(place, push.shape, push.index_strides.yzwx).start * (HAS_I64_INDICES ? 2u : 1u);
+        index = indices[word];
+        if (HAS_I64_INDICES && indices[word + 1u] != 0u) index = ~0u;
+    }
     return Lookup(row_at(place, push.shape, push.dense_strides),
                   row_at(uvec3(place.xy, index - push.first_row), push.shape, push.table_strides),
                   index - push.first_row < push.bound_rows,

@@ -1,6 +1,7 @@
 //! Reading and writing the rows of a table by indices that are on the device.
 
-use super::{
+use super::{ensure_converts, ensure_index_type};
+use crate::ml::{
     DType, Tensor, TensorMut,
     call::{Call, groups},
     layout::KERNEL_RANK,
@@ -23,9 +24,10 @@ const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
 
 /// Fills row `i` of `out` from row `indices[i]` of `table`: an embedding look-up.
 ///
-/// `table` is `[batches…, rows, width]` in any type but `I64`, `out` is `[batches…, count, width]`, and `indices` is
-/// `[batches…, count]`. The batches of `table` and `indices` are broadcast. An index past the end of the table gives a
-/// row of NaN, or of integers with every bit set.
+/// `table` is `[batches…, rows, width]` in any type, `out` is `[batches…, count, width]`, and `indices` is
+/// `[batches…, count]` in `U32`, `I32` or `I64`. The batches of `table` and `indices` are broadcast. An index that is
+/// negative or past the end of the table gives a row of NaN, or of integers with every bit set.
+/// [`gather_slices`](super::gather_slices) takes any axis, and counts a negative index from the end.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -48,7 +50,7 @@ pub fn gather<'a>(
 }
 
 /// Without indices, the rows are taken in order.
-pub(super) fn gather_rows(
+pub(in crate::ml) fn gather_rows(
     call: Call,
     (name, table): (&str, Tensor),
     indices: Option<Tensor>,
@@ -69,11 +71,22 @@ pub(super) fn gather_rows(
 
 /// Writes row `i` of `x` to row `indices[i]` of `table`. This is how keys and values get into a cache.
 ///
-/// The shapes are those of [`gather`], with `x` for `out`. A row whose index is past the end of the table is dropped. A row
-/// of the table that is named twice gets unspecified values.
+/// The shapes are those of [`gather`], with `x` for `out`. A row whose index is negative or past the end of the table
+/// is dropped. A row of the table that is named twice gets unspecified values.
 ///
 /// The table may be of a quantized type that ggml allows for a cache: `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`.
 /// Scales and codes are then chosen as ggml chooses them.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, TensorMut}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (key, position) = (stream.upload(&[1.0f32, 2.0])?, stream.upload(&[1i64])?);
+/// let mut cache = stream.zeros::<f32>(6)?;
+/// ml::scatter(&stream, &key, &position, TensorMut::new(&mut cache, &[3, 2])?)?;
+/// assert_eq!(stream.to_vec(&cache)?, [0.0, 0.0, 1.0, 2.0, 0.0, 0.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
 pub fn scatter<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
@@ -85,7 +98,7 @@ pub fn scatter<'a>(
 }
 
 /// Without indices, the rows are written in order.
-pub(super) fn scatter_rows(
+pub(in crate::ml) fn scatter_rows(
     call: Call,
     x: Tensor,
     indices: Option<Tensor>,
@@ -110,15 +123,6 @@ pub(super) fn scatter_rows(
     lookup.pieces(call)?.try_for_each(|piece| {
         lookup.launch(call, piece, true, piece.of(x, ROWS)?, piece.of_mut(table, lookup.table_axes())?)
     })
-}
-
-/// Floats convert to each other, and a row of any other type keeps that type.
-fn ensure_converts(call: Call, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
-    match source.1.dtype() {
-        DType::I64 => Err(call.invalid(format!("`{}` is I64: view its rows as twice as many I32", source.0))),
-        dtype if dtype.is_integer() => call.ensure_dtype(target.0, target.1, dtype),
-        _ => call.ensure_float(source.0, source.1).and(call.ensure_float(target.0, target.1)),
-    }
 }
 
 /// Dense rows, one index for each, and the table that the indices point into. Without indices the two have one shape.
@@ -148,7 +152,7 @@ impl<'a> Lookup<'a> {
         call.ensure(u32::try_from(own[2]).is_ok(), format_args!("`table` has {} rows: too many for a `u32`", own[2]))?;
         let first_axis = (KERNEL_RANK - dense.shape().len()).min(LAST);
         let checked = |indices: Tensor<'a>| {
-            call.ensure_indices("indices", &indices)?;
+            ensure_index_type(call, "indices", &indices)?;
             call.broadcast("indices", indices, &lens[first_axis..LAST])
         };
         Ok(Self { dense, indices: indices.map(checked).transpose()?, table })
@@ -176,6 +180,7 @@ impl<'a> Lookup<'a> {
             workgroup_size_x: PORTABLE_WORKGROUP,
             scatters,
             has_indices: indices.is_some(),
+            has_i64_indices: indices.is_some_and(|indices| indices.dtype() == DType::I64),
             source_access: access(&source),
             target_access: access(&target.view()),
             quant_format: dtype.id(),

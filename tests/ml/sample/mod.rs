@@ -1,3 +1,7 @@
+mod batches;
+mod philox;
+mod random;
+
 use crate::{harness::*, reference};
 use lapilli::Stream;
 use lapilli::ml::{self, Sampling};

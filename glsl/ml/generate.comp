@@ -1,0 +1,80 @@
+#version 460
+// Fills a tensor with values that depend on nothing but their index along its rows. An invocation stores STEPS quads.
+// @element counter: any
+// @element out: any
+
+#include "circle.glsl"
+#include "indexed/scattered.glsl"
+#include "random.glsl"
+
+layout(constant_id = 8) const uint SEQUENCE = SEQUENCE_CONSTANT;
+layout(constant_id = 9) const uint COUNTER_ACCESS = ABSENT;
+layout(constant_id = 10) const uint OUT_ACCESS = F32;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    uvec4 shape;
+    uvec4 strides;
+    // The index of column 0. For random numbers it is a multiple of 4.
+    Int64 first_index;
+    // The bits of a constant. Otherwise a value is `offset + scale * term`, and both are floats or Int64, as the output is.
+    uvec2 offset;
+    uvec2 scale;
+    uvec2 seed;
+    // The least and the largest uniform number.
+    vec2 bounds;
+} push;
+
+ELEMENTS_INPUT(0, OptionalCounter, load_counter, COUNTER_ACCESS)
+ELEMENTS_OUTPUT(1, Out, store, OUT_ACCESS)
+
+Elements integer_range(Int64 index) {
+    Elements quad = repeated(uvec2(0));
+    Int64 value = sum(push.offset, product(push.scale, index));
+    [[unroll]] for (uint i = 0u; i < 4u; i++, value = sum(value, push.scale)) {
+        quad.low[i] = value.x;
+        quad.high[i] = value.y;
+    }
+    return narrowed_integers(OUT_ACCESS, quad);
+}
+
+vec4 float_terms(Int64 index, Int64 counter) {
+    if (SEQUENCE == SEQUENCE_RANGE) {
+        uvec4 bits;
+        [[unroll]] for (uint i = 0u; i < 4u; i++) bits[i] = float_bits_of(sum(index, Int64(i, 0u)), false);
+        return uintBitsToFloat(bits);
+    }
+    uvec4 bits = philox(uvec4(shift_right(index, 2u), counter), push.seed);
+    // These are exact, and so the same on every device.
+    vec4 uniforms = vec4(bits >> 8) * power_of_two(-24);
+    if (SEQUENCE == SEQUENCE_UNIFORM) return uniforms;
+    // The transform of Box and Muller.
+    vec2 radii = sqrt(2.0 * exponential(uniforms).xz);
+    return vec4(radii.x * direction(bits.y), radii.y * direction(bits.w));
+}
+
+Elements values_from(Int64 index, Int64 counter) {
+    if (SEQUENCE == SEQUENCE_CONSTANT) return repeated(push.offset);
+    if (!is_float(format_of(OUT_ACCESS))) return integer_range(index);
+    vec4 terms = float_terms(index, counter);
+    precise vec4 values = uintBitsToFloat(push.offset.x) + uintBitsToFloat(push.scale.x) * terms;
+    if (SEQUENCE == SEQUENCE_UNIFORM) values = clamp(values, push.bounds.x, push.bounds.y);
+    return Elements(narrow_quad(format_of(OUT_ACCESS), values), uvec4(0));
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    Int64 counter = Int64(0);
+    if (COUNTER_ACCESS != ABSENT) {
+        Elements loaded = load_counter_elements(Row(0u, 0u, 1u), 0u);
+        counter = widen_integer(format_of(COUNTER_ACCESS), loaded.low.x, loaded.high.x);
+    }
+    uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
+    [[dont_unroll]] for (uint step = 0u; step < STEPS; step++) {
+        uint quad = first + step * gl_WorkGroupSize.x;
+        // Only a constant fills more than one row.
+        uvec4 item = SEQUENCE == SEQUENCE_CONSTANT ? find_item(quad, 4u, push.shape) : uvec4(0, 0, 0, 4u * quad);
+        store_elements(row_at(item.xyz, push.shape, push.strides), item.w, values_from(sum(push.first_index, Int64(item.w, 0u)), counter));
+    }
+}

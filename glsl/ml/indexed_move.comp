@@ -1,0 +1,94 @@
+#version 460
+// Gathers elements from a piece of a table, or scatters them to it, along any axis. An invocation moves STEPS quads of
+// the dense tensor.
+// @element source: any
+// @element indices: any
+// @element target: any
+
+#include "indexed/scattered.glsl"
+#include "indexed/window.glsl"
+
+layout(constant_id = 8) const bool SCATTERS = false;
+layout(constant_id = 9) const uint SOURCE_ACCESS = F32;
+layout(constant_id = 10) const uint INDEX_ACCESS = U32;
+layout(constant_id = 11) const uint TARGET_ACCESS = F32;
+// Whether each row has a single index, so that a quad is a quad in the table too.
+layout(constant_id = 12) const bool MOVES_ROWS = false;
+// Whether other dispatches have the rest of the indexed axis, and so gather some elements of a quad.
+layout(constant_id = 13) const bool SHARES_QUADS = false;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    // The dense tensor, the indices and the table at the index 0 all have this shape.
+    uvec4 shape;
+    uvec4 dense_strides;
+    uvec4 index_strides;
+    uvec4 table_strides;
+    Window window;
+    // The table's stride along the indexed axis.
+    uint table_step;
+} push;
+
+SCATTERED_INPUT(0, Source, load, SOURCE_ACCESS)
+ELEMENTS_INPUT(1, Indices, load_indices, INDEX_ACCESS)
+SCATTERED_OUTPUT(2, Target, store, TARGET_ACCESS)
+
+// All ones are NaN in every float type.
+#define MISSING narrowed_integers(TARGET_ACCESS, repeated(uvec2(~0u)))
+
+struct Move {
+    Row dense;
+    Row table;
+    uint column;
+    uvec4 table_places;
+    bvec4 is_bound;
+    // The dispatch of the first window answers for the indices that lie in none.
+    bvec4 is_missing;
+};
+
+Move find_move(uint quad) {
+    uvec4 item = find_item(quad, 4u, push.shape);
+    Row dense = row_at(item.xyz, push.shape, push.dense_strides), table = row_at(item.xyz, push.shape, push.table_strides);
+    Row indices = row_at(item.xyz, push.shape, push.index_strides);
+    if (MOVES_ROWS) indices.width = min(indices.width, 1u);
+    uvec4 positions = table_positions(push.window, INDEX_ACCESS, load_indices_elements(indices, MOVES_ROWS ? 0u : item.w));
+    if (MOVES_ROWS) positions = positions.xxxx;
+
+    uvec4 columns = columns_from(item.w), bound = window_positions(push.window, positions);
+    uvec4 places = table.start + columns * table.step + bound * push.table_step;
+    table.start += bound.x * push.table_step;
+    bvec4 exists = lessThan(columns, uvec4(dense.width));
+    bvec4 is_missing = push.window.first == 0u ? equal(positions, uvec4(NOWHERE)) : bvec4(false);
+    return Move(dense, table, item.w, places, both(exists, notEqual(bound, uvec4(NOWHERE))), both(exists, is_missing));
+}
+
+Elements fetch(Move move) {
+    if (SCATTERS) return load_elements(move.dense, move.column);
+    if (!MOVES_ROWS) return load_at(move.table_places, move.is_bound);
+    if (!move.is_bound.x) move.table.width = 0u;
+    return load_elements(move.table, move.column);
+}
+
+void deliver(Move move, Elements quad) {
+    if (SCATTERS) {
+        if (!MOVES_ROWS) store_at(move.table_places, move.is_bound, quad);
+        else if (move.is_bound.x) store_elements(move.table, move.column, quad);
+        return;
+    }
+    quad = blended(quad, MISSING, move.is_missing);
+    bvec4 is_ours = bvec4(uvec4(move.is_bound) | uvec4(move.is_missing));
+    if (SHARES_QUADS) store_at(move.dense.start + columns_from(move.column) * move.dense.step, is_ours, quad);
+    else if (is_ours.x) store_elements(move.dense, move.column, quad);
+}
+
+void main() {
+    uvec3 group;
+    if (!lapilli_group(push.launch, group)) return;
+    uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
+
+    Move moves[MAX_STEPS];
+    Elements quads[MAX_STEPS];
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) moves[step] = find_move(first + step * gl_WorkGroupSize.x);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) quads[step] = fetch(moves[step]);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) deliver(moves[step], converted(SOURCE_ACCESS, TARGET_ACCESS, quads[step]));
+}

@@ -1,0 +1,8 @@
+//! Indexing, rearranging, filling and sorting.
+
+mod along;
+mod bits;
+mod fill;
+mod rearrange;
+mod rows;
+mod sort;
