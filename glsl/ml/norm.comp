@@ -1,5 +1,5 @@
 #version 460
-// RMS norm, or layer norm if CENTERED.
+// RMS norm, or layer norm if CENTERED, or L2 norm if UNIT_LENGTH.
 // @variants REDUCE: subgroup shared
 // @element x: any
 // @element residual: any
@@ -9,12 +9,14 @@
 // @element out: any
 
 #include "normalize.glsl"
+#include "nan.glsl"
 
 layout(constant_id = 11) const bool CENTERED = false;
 layout(constant_id = 12) const uint RESIDUAL_ACCESS = ABSENT;
 layout(constant_id = 13) const uint WEIGHT_ACCESS = ABSENT;
 layout(constant_id = 14) const uint BIAS_ACCESS = ABSENT;
 layout(constant_id = 15) const uint SUM_ACCESS = ABSENT;
+layout(constant_id = 16) const bool UNIT_LENGTH = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -98,6 +100,19 @@ mat2x4 moments(float center) {
     return totals;
 }
 
+float inverse_deviation(float variance) {
+    // An epsilon that the scale makes underflow must still keep a constant row from being divided by zero.
+    precise float epsilon = push.epsilon * scale * scale;
+    return inversesqrt(variance + (push.epsilon > 0.0 ? max(epsilon, 1e-30) : 0.0));
+}
+
+// A row of zeros stays zero, even with no epsilon.
+float inverse_length(vec4 squares) {
+    precise float least = push.epsilon * scale;
+    float total = maximum(vec4(sum_over(LANES, dot(squares, vec4(1)))), vec4(least * least)).x;
+    return total == 0.0 ? 0.0 : inversesqrt(total);
+}
+
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
@@ -105,7 +120,7 @@ void main() {
     if (ONE_TILE) load_tile(0u);
 
     float peak = find_peak();
-    int exponent = int(floatBitsToUint(max(abs(peak), sqrt(push.epsilon))) >> 23) - 127;
+    int exponent = int(floatBitsToUint(max(abs(peak), UNIT_LENGTH ? push.epsilon : sqrt(push.epsilon))) >> 23) - 127;
     scale = power_of_two(-clamp(exponent, -126, 126));
 
     // The mean is `center + correction`, since one f32 cannot hold it finely enough for a row with a large offset.
@@ -114,11 +129,7 @@ void main() {
     if (CENTERED) center = peak * scale + mean_of(moments(peak * scale)[0]);
     mat2x4 sums = moments(center);
     if (CENTERED) correction = mean_of(sums[0]);
-    float variance = mean_of(sums[1]) - correction * correction;
-
-    // An epsilon that the scale makes underflow must still keep a constant row from being divided by zero.
-    precise float epsilon = push.epsilon * scale * scale;
-    float factor = inversesqrt(variance + (push.epsilon > 0.0 ? max(epsilon, 1e-30) : 0.0));
+    float factor = UNIT_LENGTH ? inverse_length(sums[1]) : inverse_deviation(mean_of(sums[1]) - correction * correction);
 
     // Only this pass stores, so either output may be either input.
     FOR_EACH_TILE(tile) {

@@ -1,96 +1,117 @@
 #version 460
 // A team reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
+//
+// A partial result is a value, and for some reductions an *extra*: the index of an extremum, or the second half of a state.
 // @variants REDUCE: subgroup shared
 // @element x: any
-// @element origins: any
+// @element input_extras: any
 // @element values: any
-// @element indices: any
+// @element extras: any
 
 #include "team_reduce.glsl"
-#include "strided.glsl"
 #include "compensated.glsl"
+#include "reduce/numbers.glsl"
 
 layout(constant_id = 8) const uint OPERATION = REDUCTION_SUM;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint VALUES_ACCESS = ABSENT;
-layout(constant_id = 11) const bool FINDS_INDEX = false;
+layout(constant_id = 11) const uint EXTRAS_ACCESS = ABSENT;
 // Whether the index is NO_INDEX where the winner is NaN or minus infinity.
 layout(constant_id = 12) const bool MAY_FIND_NONE = false;
-const uint NO_INDEX = 0xffffffffu;
+// Whether the arithmetic is that of Int64, and not of f32.
+layout(constant_id = 13) const bool IS_EXACT = false;
+// Whether the inputs and the outputs hold the states of `states.glsl`, as I64.
+layout(constant_id = 14) const bool READS_STATES = false;
+layout(constant_id = 15) const bool WRITES_STATES = false;
+
+const uint NO_INDEX = 0xffffffffu, X_FORMAT = X_ACCESS % WHOLE_QUADS;
+const bool IS_EXTREMUM = OPERATION == REDUCTION_LARGEST || OPERATION == REDUCTION_SMALLEST;
+const bool IS_SUM = OPERATION == REDUCTION_SUM || OPERATION == REDUCTION_SUM_OF_MAGNITUDES || OPERATION == REDUCTION_SUM_OF_SQUARES;
+const bool FINDS_INDEX = IS_EXTREMUM && EXTRAS_ACCESS != ABSENT;
+const uint INPUT_EXTRAS_ACCESS = IS_EXTREMUM ? U32 : I64;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec4 shape;
-    // Each serves two tensors: `x` and `origins`, and `values` and `indices`.
+    // Each serves two tensors: `x` and `input_extras`, and `values` and `extras`.
     uvec4 x_strides;
     uvec4 out_strides;
     uint chunk_len;
-    // The index along the whole axis of a row's first element.
-    uint first_index;
+    // The column along the whole axis of a row's first element.
+    uint first_column;
+    // An extremum's index is its column times this, plus its extra if it has one.
+    uint index_step;
+    // What a sum or a variance is multiplied by.
     float factor;
 } push;
 
-STRIDED_INPUT(0, X, load_x, X_ACCESS)
-// Where `x` holds the winners of an earlier pass, their indices.
-layout(binding = 1) readonly buffer OptionalOrigins { uint origins[]; };
-STRIDED_OUTPUT(2, OptionalValues, store, VALUES_ACCESS)
-layout(binding = 3) writeonly buffer OptionalIndices { uint indices[]; };
+ELEMENTS_INPUT(0, X, load_x, X_ACCESS)
+ELEMENTS_INPUT(1, OptionalInputExtras, load_extras, INPUT_EXTRAS_ACCESS)
+ELEMENTS_OUTPUT(2, OptionalValues, store_values, VALUES_ACCESS)
+ELEMENTS_OUTPUT(3, OptionalExtras, store_extras, EXTRAS_ACCESS)
 
-const uint SIGN = 0x80000000u, FLIP = OPERATION == REDUCTION_SMALLEST ? SIGN : 0u;
+// This team's chunk. Past the last row it is empty, but `width` is the same for the whole workgroup.
+Row row;
+uint width;
+Elements x[MAX_STEPS];
 
-// Integers above zero of which the largest wins, with both zeros equal and NaN above all. Comparing floats would leave
-// NaN and subnormal numbers to the driver.
-uvec4 keys_of(vec4 values) {
-    uvec4 bits = floatBitsToUint(values) ^ FLIP, keys = mix(bits + SIGN, -bits, greaterThanEqual(bits, uvec4(SIGN)));
-    return mix(keys, uvec4(~0u), greaterThan(bits & ~SIGN, uvec4(0x7f800000u)));
+#define FOR_EACH_TILE(tile) for (uint tile = 0u; tile < width; tile += TILE)
+#define FOR_EACH_STEP(step) [[unroll]] for (uint step = 0u; step < STEPS; step++)
+
+void load_tile(uint tile) {
+    FOR_EACH_STEP(step) x[step] = load_x_elements(row, column_of(tile, step));
 }
 
-float value_of(uint key) {
-    return uintBitsToFloat(key == SIGN ? 0u : (key > SIGN ? key - SIGN : -key) ^ FLIP);
+bvec4 in_chunk(uint tile, uint step) {
+    return in_row(X_ACCESS, row, column_of(tile, step));
+}
+
+#include "reduce/extrema.glsl"
+#include "reduce/states.glsl"
+
+float find_sum() {
+    vec4 sums = vec4(0), partial = vec4(0);
+    FOR_EACH_TILE(tile) {
+        load_tile(tile);
+        FOR_EACH_STEP(step) {
+            vec4 terms = floats_of(X_FORMAT, x[step]);
+            if (OPERATION == REDUCTION_SUM_OF_MAGNITUDES) terms = abs(terms);
+            partial += OPERATION == REDUCTION_SUM_OF_SQUARES ? terms * terms : terms;
+        }
+        fold(sums, partial);
+    }
+    return sum_over(LANES, sum_of(sums));
 }
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     uvec3 place = place_of(group.x * TEAMS + team(), push.shape);
-    uint skipped = group.y * push.chunk_len, width = min(push.chunk_len, push.shape.w - skipped);
-    Row row = row_at(place, uvec4(push.shape.xyz, width), push.x_strides);
+    uint skipped = group.y * push.chunk_len;
+    width = min(push.chunk_len, push.shape.w - skipped);
+    row = row_at(place, uvec4(push.shape.xyz, width), push.x_strides);
     row.start += skipped * row.step;
 
-    vec4 sums = vec4(0), partial = vec4(0);
-    uint best = 0u, index = 0u;
-    for (uint tile = 0u; tile < width; tile += TILE) {
-        vec4 x[MAX_STEPS];
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) x[step] = load_x(row, column_of(tile, step));
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            uint column = column_of(tile, step);
-            uvec4 keys = mix(uvec4(0), keys_of(x[step]), in_row(X_ACCESS, row, column));
-            partial += x[step];
-            [[unroll]] for (uint i = 0u; i < 4u; i++) {
-                index = keys[i] > best ? column + i : index;
-                best = max(best, keys[i]);
-            }
-        }
-        fold(sums, partial);
-    }
-
-    float value;
-    if (OPERATION == REDUCTION_SUM) {
-        value = sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w)) * push.factor;
+    // The value and the extra, of two words each.
+    uvec4 result = uvec4(0);
+    if (IS_EXTREMUM) {
+        result.xyz = find_extremum();
+    } else if (IS_SUM && !IS_EXACT) {
+        result.x = floatBitsToUint(find_sum() * push.factor);
     } else {
-        uint winner = reduce(UINT_MAX, best, LANES);
-        value = value_of(winner);
-        // The largest complement is the smallest index.
-        if (FINDS_INDEX) index = ~reduce(UINT_MAX, best == winner ? ~index : 0u, LANES);
+        result = find_state();
+        if (!IS_EXACT && !WRITES_STATES) result.x = floatBitsToUint(result_of(result));
     }
     if (lane() != 0u || place.x >= push.shape.x) return;
 
-    uint start = row_at(place, push.shape, push.out_strides).start + group.y * push.out_strides.w;
-    if (VALUES_ACCESS != ABSENT) store(Row(start, 0u, 1u), 0u, vec4(value));
-    if (!FINDS_INDEX) return;
-    if (lapilli_bound(push.launch, 1u)) index = origins[FIRST(1, F32) + row.start + index * row.step];
-    else index += push.first_index + skipped;
-    uint bits = floatBitsToUint(value);
-    if (MAY_FIND_NONE && (bits == MINUS_INFINITY_BITS || (bits & MAGNITUDE_BITS) > INFINITY_BITS)) index = NO_INDEX;
-    indices[FIRST(3, F32) + start] = index;
+    if (FINDS_INDEX) {
+        Row winner = Row(row.start + result.z * row.step, 0u, 1u);
+        result.z = (push.first_column + skipped + result.z) * push.index_step;
+        if (lapilli_bound(push.launch, 1u)) result.z += load_extras_bits(winner, 0u).x;
+        bool is_none = result.x == MINUS_INFINITY_BITS || (result.x & MAGNITUDE_BITS) > INFINITY_BITS;
+        if (MAY_FIND_NONE && is_none) result.zw = uvec2(NO_INDEX);
+    }
+    Row target = Row(row_at(place, push.shape, push.out_strides).start + group.y * push.out_strides.w, 0u, 1u);
+    if (VALUES_ACCESS != ABSENT) store_values_elements(target, 0u, narrowed(VALUES_ACCESS, Elements(result.xxxx, result.yyyy)));
+    if (EXTRAS_ACCESS != ABSENT) store_extras_elements(target, 0u, Elements(result.zzzz, result.wwww));
 }

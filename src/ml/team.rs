@@ -1,12 +1,18 @@
 //! How the invocations of a workgroup share rows: the host's side of `team.glsl`.
 
-use super::{call::Call, device::is_software};
+use super::{Tensor, call::Call, device::is_software, strided::LAST};
 use crate::{Caps, Feature, Result};
 
 /// Every Vulkan device allows a workgroup of this size.
 pub const PORTABLE_WORKGROUP: u32 = 128;
 
-/// The size of the shared array in `team_reduce.glsl`, with and without subgroup operations.
+/// With this many invocations, a large GPU has enough loads in flight.
+pub const BUSY_INVOCATIONS: usize = 1 << 17;
+
+/// With fewer rows side by side than this, a load across them would be too narrow.
+const MIN_ROWS_ABREAST: usize = 16;
+
+/// The size of the shared arrays in `team_reduce.glsl` and `team_exchange.glsl`, with and without subgroup operations.
 const MAX_SUBGROUPS: u32 = 32;
 const MAX_PLAIN_WORKGROUP: u32 = 256;
 
@@ -63,6 +69,12 @@ macro_rules! team_kernel {
     }};
 }
 pub(super) use team_kernel;
+
+/// Whether many rows lie side by side in memory. Loads are then coalesced if neighbouring invocations take neighbouring rows.
+pub fn has_rows_abreast(x: &Tensor) -> bool {
+    let (dims, steps) = (x.layout.dims(), x.layout.steps());
+    (1..steps[LAST]).contains(&steps[LAST - 1]) && dims[LAST - 1] >= MIN_ROWS_ABREAST
+}
 
 /// Subgroup operations are used only where their size is certain: some drivers report one size and run another.
 pub fn subgroup(caps: &Caps) -> u32 {

@@ -69,7 +69,9 @@ shader_enum! {
 
 shader_enum! {
     /// What `reduce.comp` finds.
-    pub enum ReduceOp as "REDUCTION" { Sum, Largest, Smallest, }
+    pub enum ReduceOp as "REDUCTION" {
+        Sum, SumOfMagnitudes, SumOfSquares, Largest, Smallest, Product, EuclideanNorm, LogSumExp, Moments,
+    }
 }
 
 shader_enum! {

@@ -1,3 +1,7 @@
+mod channels;
+mod l2;
+mod softmax;
+
 use crate::array::{Form::*, *};
 use crate::{harness::*, reference};
 use fastrand::Rng;
@@ -61,6 +65,9 @@ fn check_fused(stream: &Stream, shape: &[usize], kinds: [Kind; 4]) {
 #[test]
 fn the_references_give_known_values() {
     assert_close(&[0.25f32, 0.75], &reference::softmax(&[0.0, 3f64.ln()]), 1e-12, 0.0, "softmax");
+    assert_close(&[-1.386_294_4f32, -0.287_682_1], &reference::log_softmax(&[0.0, 3f64.ln()]), 1e-6, 0.0, "log");
+    assert_close(&[0.6f32, -0.8], &reference::l2_norm(&[3.0, -4.0], 0.0), 1e-7, 0.0, "l2_norm");
+    assert_close(&[-0.6f32, 0.6], &reference::standardized(&[1.0, 7.0], 16.0), 1e-7, 0.0, "standardized");
     assert_close(&[0.2f32, -2.8], &reference::rms_norm(&[1.0, 7.0], &[1.0, -2.0], 0.0), 1e-7, 0.0, "rms_norm");
 }
 

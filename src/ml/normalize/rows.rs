@@ -1,110 +1,17 @@
-//! Operations that scale each row by statistics of the row.
+//! Norms of each row.
 
-use super::{
-    Tensor, TensorMut,
-    call::{Call, groups},
-    layout::KERNEL_RANK,
-    merger::Merger,
-    shaders::{norm, softmax},
-    split::ROWS,
-    strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides},
-    team::{Team, team_kernel},
-};
+use super::{STEPS, ensure_epsilon};
+use crate::ml::call::{Call, groups};
+use crate::ml::layout::KERNEL_RANK;
+use crate::ml::merger::Merger;
+use crate::ml::shaders::norm;
+use crate::ml::split::ROWS;
+use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides};
+use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast, team_kernel};
+use crate::ml::{Tensor, TensorMut};
 use crate::{Result, Stream};
 
-/// The quads that a lane keeps in registers.
-const STEPS: u32 = 4;
-
-/// The settings of a [`softmax`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Softmax<'a> {
-    scale: f32,
-    mask: Option<Tensor<'a>>,
-}
-
-impl Default for Softmax<'_> {
-    fn default() -> Self {
-        Self { scale: 1.0, mask: None }
-    }
-}
-
-impl<'a> Softmax<'a> {
-    /// The plain softmax.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// What `x` is multiplied by. The default is 1.
-    pub fn scale(self, scale: f32) -> Self {
-        Self { scale, ..self }
-    }
-
-    /// What is added to the scaled `x`, such as 0 and −∞. It is broadcast to the shape of `out`.
-    pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
-        Self { mask: Some(mask.into()), ..self }
-    }
-}
-
-/// The softmax of `x · scale + mask` along the last axis. `out` may be `x`.
-///
-/// An element of −∞ is masked, and a row that is masked whole gives zeros. A row that fits in a workgroup's registers
-/// (16,384 elements on most GPUs) is read once, and a longer one twice.
-///
-/// ```
-/// use lapilli::{Device, ml::{self, Softmax}};
-///
-/// let stream = Device::builder().allow_software(true).build()?.stream();
-/// let (scores, mask) = (stream.upload(&[2.0f32, 9.0, 2.0])?, stream.upload(&[0.0, f32::NEG_INFINITY, 0.0])?);
-/// let mut weights = stream.zeros::<f32>(3)?;
-/// ml::softmax(&stream, &scores, &mut weights, Softmax::new().scale(0.125).mask(&mask))?;
-/// assert!(stream.to_vec(&weights)?.iter().zip([0.5, 0.0, 0.5]).all(|(got, wanted)| (got - wanted).abs() < 1e-5));
-/// # Ok::<(), lapilli::Error>(())
-/// ```
-pub fn softmax<'a>(
-    stream: &Stream,
-    x: impl Into<Tensor<'a>>,
-    out: impl Into<TensorMut<'a>>,
-    options: Softmax<'a>,
-) -> Result<()> {
-    let (out, scale) = (out.into(), options.scale);
-    Call::new(stream, "ml::softmax").run(|call| {
-        call.ensure(scale.is_finite(), format_args!("the scale is {scale}, and must be finite"))?;
-        call.ensure_float("out", &out.view())?;
-        let x = call.float_like_output("x", x.into(), &out)?;
-        let mask = options.mask.map(|mask| call.float_like_output("mask", mask, &out)).transpose()?;
-
-        for block in Merger::new(&[&out.view(), &x, mask.as_ref().unwrap_or(&x)], 1).blocks(KERNEL_RANK) {
-            let (x, mask, out) = (block.of(x)?, mask.map(|mask| block.of(mask)).transpose()?, block.of_mut(out)?);
-            for piece in call.split_rows(&x, [x, out.into()].into_iter().chain(mask).map(|tensor| (tensor, ROWS)))? {
-                let mask = mask.map(|mask| piece.of(mask, ROWS)).transpose()?;
-                launch_softmax(call, piece.of(x, ROWS)?, mask, piece.of_mut(out, ROWS)?, scale)?;
-            }
-        }
-        Ok(())
-    })
-}
-
-fn launch_softmax(call: Call, x: Tensor, mask: Option<Tensor>, out: TensorMut, scale: f32) -> Result<()> {
-    let (team, one_tile) = team_for(call, &x)?;
-    let (x_access, out_access) = (access(&x), access(&out.view()));
-    let mask_access = mask.as_ref().map_or(ABSENT, access);
-    let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access })?;
-    let buffers = softmax::Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
-    let push = softmax::Push {
-        shape: shape(&x),
-        x_strides: strides(&x),
-        mask_strides: mask.as_ref().map(strides).unwrap_or_default(),
-        out_strides: strides(&out.view()),
-        scale,
-    };
-    let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()].into_iter().chain(mask)), 0);
-    // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and
-    // access.
-    unsafe { launch.dispatch(groups(row_count(&x), team.count())) }
-}
-
-/// The settings of an [`rms_norm`] or a [`layer_norm`].
+/// The settings of an [`rms_norm`], a [`layer_norm`] or an [`l2_norm`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Norm<'a> {
@@ -116,7 +23,7 @@ pub struct Norm<'a> {
 }
 
 impl<'a> Norm<'a> {
-    /// A norm that adds `epsilon` under its square root.
+    /// A norm that adds `epsilon` under its square root. For [`l2_norm`], it is the least divisor instead.
     pub fn new(epsilon: f32) -> Self {
         Self { epsilon, weight: None, bias: None, residual: None, sum: None }
     }
@@ -165,7 +72,7 @@ pub fn rms_norm<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Norm<'a>,
 ) -> Result<()> {
-    Call::new(stream, "ml::rms_norm").run(|call| normalize(call, x.into(), out.into(), options, false))
+    Call::new(stream, "ml::rms_norm").run(|call| normalize(call, x.into(), out.into(), options, Kind::Rms))
 }
 
 /// `out = (x − mean(x)) / √(variance(x) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
@@ -177,20 +84,63 @@ pub fn layer_norm<'a>(
     out: impl Into<TensorMut<'a>>,
     options: Norm<'a>,
 ) -> Result<()> {
-    Call::new(stream, "ml::layer_norm").run(|call| normalize(call, x.into(), out.into(), options, true))
+    Call::new(stream, "ml::layer_norm").run(|call| normalize(call, x.into(), out.into(), options, Kind::Layer))
 }
 
-fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, centered: bool) -> Result<()> {
+/// `out = x / max(‖x‖, epsilon) · weight + bias` along an axis, with the Euclidean norm. `out` may be `x`.
+///
+/// This is PyTorch's `normalize` and ggml's `l2_norm`. A row of zeros stays zero, so with an `epsilon` of 0 it is also ONNX's
+/// `LpNormalization` for p = 2. The weight and the bias lie along the axis. Range and cost are those of [`rms_norm`].
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Norm}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (x, mut unit) = (stream.upload(&[3.0f32, -4.0])?, stream.zeros::<f32>(2)?);
+/// ml::l2_norm(&stream, &x, &mut unit, Norm::new(1e-12), 0)?;
+/// assert!(stream.to_vec(&unit)?.iter().zip([0.6, -0.8]).all(|(got, wanted)| (got - wanted).abs() < 1e-5));
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn l2_norm<'a>(
+    stream: &Stream,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Norm<'a>,
+    axis: usize,
+) -> Result<()> {
+    let (x, out) = (x.into(), out.into());
+    Call::new(stream, "ml::l2_norm").run(|call| {
+        let shape = out.shape();
+        call.ensure(axis < shape.len(), format_args!("`out` has the shape {shape:?}, and so no axis {axis}"))?;
+        ensure_sum_is_like(call, options.sum, &out)?;
+        let last = shape.len() - 1;
+        let addend = |name, tensor| call.broadcast(name, tensor, shape)?.transpose(axis, last);
+        let residual = options.residual.map(|residual| addend("residual", residual)).transpose()?;
+        let sum = options.sum.map(|sum| sum.transpose(axis, last)).transpose()?;
+        normalize(call, addend("x", x)?, out.transpose(axis, last)?, Norm { residual, sum, ..options }, Kind::L2)
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Rms,
+    Layer,
+    L2,
+}
+
+fn ensure_sum_is_like(call: Call, sum: Option<TensorMut>, out: &TensorMut) -> Result<()> {
+    let Some(sum) = &sum.map(TensorMut::view) else { return Ok(()) };
+    let (own, shape) = (sum.shape(), out.shape());
+    call.ensure(own == shape, format_args!("`sum` has the shape {own:?}, and must have {shape:?}"))?;
+    call.ensure_float("sum", sum)?;
+    call.ensure_disjoint("sum", sum, out)
+}
+
+fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, kind: Kind) -> Result<()> {
     let Norm { epsilon, weight, bias, residual, sum } = options;
-    let valid = epsilon.is_finite() && epsilon >= 0.0;
-    call.ensure(valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))?;
+    ensure_epsilon(call, epsilon)?;
     call.ensure_float("out", &out.view())?;
-    if let Some(sum) = &sum.map(TensorMut::view) {
-        let (own, shape) = (sum.shape(), out.shape());
-        call.ensure(own == shape, format_args!("`sum` has the shape {own:?}, and must have {shape:?}"))?;
-        call.ensure_float("sum", sum)?;
-        call.ensure_disjoint("sum", sum, &out)?;
-    }
+    ensure_sum_is_like(call, sum, &out)?;
     let outputs = || [out].into_iter().chain(sum);
     let addend = |name, tensor| outputs().try_fold(tensor, |tensor, out| call.float_like_output(name, tensor, &out));
     let row = |name, tensor: Tensor<'a>| {
@@ -212,14 +162,14 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
             let residual = residual.map(|residual| piece.of(residual, ROWS)).transpose()?;
             let sum = sum.map(|sum| piece.of_mut(sum, ROWS)).transpose()?;
             let options = Norm { epsilon, weight, bias, residual, sum };
-            launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, centered)?;
+            launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, kind)?;
         }
     }
     Ok(())
 }
 
-fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: bool) -> Result<()> {
-    let (team, one_tile) = team_for(call, &x)?;
+fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind) -> Result<()> {
+    let (team, one_tile) = team_for(call, &x, kind)?;
     let optional = [options.residual, options.weight, options.bias, options.sum.map(Tensor::from)];
     let (x_access, out_access) = (access(&x), access(&out.view()));
     let [residual_access, weight_access, bias_access, sum_access] =
@@ -227,7 +177,17 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: b
     let kernel = team_kernel!(
         call,
         team,
-        norm { one_tile, centered, x_access, residual_access, weight_access, bias_access, sum_access, out_access }
+        norm {
+            one_tile,
+            centered: kind == Kind::Layer,
+            unit_length: kind == Kind::L2,
+            x_access,
+            residual_access,
+            weight_access,
+            bias_access,
+            sum_access,
+            out_access
+        }
     )?;
 
     let [residual, weight, bias, _] = optional.map(|tensor| tensor.as_ref().map(Tensor::bytes));
@@ -251,9 +211,14 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, centered: b
     unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }
 }
 
-/// The team for a kernel that includes `normalize.glsl`, and whether a row is one of its tiles.
-fn team_for(call: Call, x: &Tensor) -> Result<(Team, bool)> {
+/// The team, and whether a row is one of its tiles.
+///
+/// An L2 norm is often over the channels of an image, whose rows then lie side by side. Its team is only as wide as it takes
+/// to fill the device, so that loads are coalesced.
+fn team_for(call: Call, x: &Tensor, kind: Kind) -> Result<(Team, bool)> {
     let quads = row_len(x).div_ceil(QUAD);
-    let team = Team::new(call.device().caps(), quads, STEPS, u32::MAX);
+    let filling = BUSY_INVOCATIONS.div_ceil(row_count(x)).next_power_of_two() as u32;
+    let max_lanes = if kind == Kind::L2 && has_rows_abreast(x) { filling } else { u32::MAX };
+    let team = Team::new(call.device().caps(), quads, STEPS, max_lanes);
     Ok((team, team.tiles(call, quads)? == 1))
 }

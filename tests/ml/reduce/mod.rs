@@ -1,5 +1,11 @@
+mod axes;
+mod cumsum;
+mod integers;
+mod statistics;
+
 use crate::array::{Form::*, *};
 use crate::harness::*;
+use crate::reference::{dot, log_sum_exp, mean_and_variance};
 use fastrand::Rng;
 use lapilli::Stream;
 use lapilli::ml::{self, DType::*, Reduction, Reduction::*, Tensor};
@@ -12,29 +18,61 @@ fn reference(reduction: Reduction, values: &[f64]) -> f64 {
         Sum => values.iter().sum(),
         Mean => values.iter().sum::<f64>() / values.len() as f64,
         Max | Min => values[best],
+        Product => values.iter().product(),
+        Variance => mean_and_variance(values).1,
+        SampleVariance => mean_and_variance(values).1 * values.len() as f64 / (values.len() as f64 - 1.0),
+        L1 => values.iter().map(|value| value.abs()).sum(),
+        L2 => dot(values, values).sqrt(),
+        SumOfSquares => dot(values, values),
+        LogSumExp => log_sum_exp(values),
         _ => best as f64,
     }
 }
 
-/// The output has the type and form of `x`, and drops the axis unless it is the first.
-fn check_values(stream: &Stream, reduction: Reduction, kind: Kind, shape: &[usize], axis: usize, values: &[f32]) {
+/// The relative and the absolute error that `docs/reductions.md` allows for `len` elements.
+fn bounds(reduction: Reduction, len: usize) -> (f64, f64) {
+    match reduction {
+        Sum | Mean | L1 | SumOfSquares => (1e-6, 0.0),
+        L2 => (2e-6, 0.0),
+        Variance | SampleVariance => (1e-5, 0.0),
+        LogSumExp => (1e-6, 1e-5),
+        Product => (6e-8 * len as f64, 0.0),
+        _ => (0.0, 0.0),
+    }
+}
+
+/// The shape with the length 1 along some axes.
+fn kept_shape(shape: &[usize], axes: &[usize]) -> Vec<usize> {
+    (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }).collect()
+}
+
+/// For each output of a reduction over some axes, the values that it reduces, in row-major order.
+pub fn lines<T: Copy>(values: &[T], shape: &[usize], axes: &[usize]) -> Vec<Vec<T>> {
+    let kept = kept_shape(shape, axes);
+    let mut lines = vec![Vec::new(); kept.iter().product()];
+    let owners = broadcast(&Vec::from_iter(0..lines.len()), &kept, shape);
+    owners.into_iter().zip(values).for_each(|(owner, &value)| lines[owner].push(value));
+    lines
+}
+
+/// The output has the type and form of `x`, and drops the axes unless the first is among them.
+fn check_axes(stream: &Stream, reduction: Reduction, kind: Kind, shape: &[usize], axes: &[usize], values: &[f32]) {
     let x = Array::new(stream, kind, shape, values);
-    let mut out_shape = shape.to_vec();
-    out_shape.splice(axis..=axis, (axis == 0).then_some(1));
+    let dropped = (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]);
+    let out_shape = if axes.contains(&0) { kept_shape(shape, axes) } else { dropped.collect() };
     let dtype = if matches!(reduction, ArgMax | ArgMin) { U32 } else { kind.0 };
     let mut out = Array::dirty(stream, (dtype, kind.1), &out_shape);
-    ml::reduce(stream, x.tensor(), out.tensor_mut(), reduction, axis).unwrap();
+    match *axes {
+        [axis] => ml::reduce(stream, x.tensor(), out.tensor_mut(), reduction, axis).unwrap(),
+        _ => ml::reduce_axes(stream, x.tensor(), out.tensor_mut(), reduction, axes).unwrap(),
+    }
+    let expected = Vec::from_iter(lines(&x.values, shape, axes).iter().map(|line| reference(reduction, line)));
+    let (relative, absolute) = bounds(reduction, axes.iter().map(|&axis| shape[axis]).product());
+    out.assert_close(&expected, relative, absolute, (reduction, shape, axes));
+}
 
-    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-    let line = |index: usize| (0..len).map(|at| x.values[(index / inner * len + at) * inner + index % inner]).collect();
-    let lines = (0..out_shape.iter().product()).map(line);
-    let expected: Vec<_> = lines.map(|line: Vec<_>| reference(reduction, &line)).collect();
-    out.assert_close(
-        &expected,
-        if matches!(reduction, Sum | Mean) { 1e-6 } else { 0.0 },
-        0.0,
-        (reduction, shape, axis),
-    );
+fn check_values(stream: &Stream, reduction: Reduction, kind: Kind, shape: &[usize], axis: usize, values: &[f32]) {
+    check_axes(stream, reduction, kind, shape, &[axis], values);
 }
 
 /// The values have one sign, so that padding of zero would win, and are few, so that long rows have ties.
@@ -156,6 +194,13 @@ fn bad_arguments_are_named() {
         assert_invalid(ml::reduce(stream, x, &mut indices, Max, 1), "`out` is U32");
         assert_invalid(ml::reduce(stream, x.slice(1, 0..0).unwrap(), &mut indices, ArgMax, 1), "empty");
         assert_invalid(ml::reduce(stream, x, all.slice(0..2).unwrap(), Sum, 1), "`x` overlaps");
+        assert_invalid(ml::reduce_axes(stream, x, &mut indices, ArgMax, &[1, 1]), "axis 1 twice");
+        assert_invalid(ml::reduce_axes(stream, x, &mut indices, ArgMax, &[0, 1]), "must have [1, 1]");
+        let (counts, mut floats) = (stream.zeros::<i32>(6).unwrap(), stream.zeros::<f32>(2).unwrap());
+        let counts = Tensor::new(&counts, &[2, 3]).unwrap();
+        assert_invalid(ml::reduce(stream, counts, &mut indices, Mean, 1), "`out` is U32");
+        assert_invalid(ml::reduce(stream, counts, &mut floats, ArgMin, 1), "must be U32, I32 or I64");
+        assert_invalid(ml::reduce(stream, counts.slice(1, 0..0).unwrap(), &mut indices, Max, 1), "empty");
         let long = x.slice(1, 0..1).and_then(|column| column.broadcast_to(&[2, 1 << 32])).unwrap();
         assert_invalid(ml::reduce(stream, long, &mut indices, ArgMax, 1), "too many for U32");
     });

@@ -1,0 +1,57 @@
+// The part of `reduce.comp` that finds the largest or the smallest element, and its first index.
+//
+// Elements are compared as keys: unsigned integers of which the largest wins. Only I64 needs a second word.
+#ifndef REDUCE_EXTREMA_GLSL
+#define REDUCE_EXTREMA_GLSL
+
+const uint SIGN = 0x80000000u, FLOAT_FLIP = OPERATION == REDUCTION_SMALLEST ? SIGN : 0u;
+const uint INTEGER_FLIP = OPERATION == REDUCTION_SMALLEST ? ~0u : 0u;
+const bool HAS_WIDE_KEYS = IS_EXACT && X_FORMAT == I64;
+const bool IS_SIGNED = X_FORMAT == I8 || X_FORMAT == I32 || X_FORMAT == I64;
+const uint LEADING_FLIP = INTEGER_FLIP ^ (IS_SIGNED ? SIGN : 0u);
+
+// Both zeros are equal, and NaN is above all. Comparing floats would leave NaN and subnormal numbers to the driver.
+uvec4 keys_of(vec4 values) {
+    uvec4 bits = floatBitsToUint(values) ^ FLOAT_FLIP;
+    uvec4 keys = mix(bits + SIGN, -bits, greaterThanEqual(bits, uvec4(SIGN)));
+    return mix(keys, uvec4(~0u), greaterThan(bits & ~SIGN, uvec4(0x7f800000u)));
+}
+
+// The leading words are in `high`.
+Elements keys_of(Elements quad) {
+    if (!IS_EXACT) return Elements(uvec4(0), keys_of(floats_of(X_FORMAT, quad)));
+    if (HAS_WIDE_KEYS) return Elements(quad.low ^ INTEGER_FLIP, quad.high ^ LEADING_FLIP);
+    return Elements(uvec4(0), integers_of(X_FORMAT, quad).low ^ LEADING_FLIP);
+}
+
+uvec2 number_of(uvec2 key) {
+    if (!IS_EXACT) return uvec2(key.y == SIGN ? 0u : (key.y > SIGN ? key.y - SIGN : -key.y) ^ FLOAT_FLIP, 0u);
+    if (HAS_WIDE_KEYS) return key ^ uvec2(INTEGER_FLIP, LEADING_FLIP);
+    return widen_integer(X_FORMAT, key.y ^ LEADING_FLIP, 0u);
+}
+
+// The number, and its index in the chunk. No key is below zero, so if none is above zero the first element wins.
+uvec3 find_extremum() {
+    uvec2 best = uvec2(0);
+    uint index = 0u;
+    FOR_EACH_TILE(tile) {
+        load_tile(tile);
+        FOR_EACH_STEP(step) {
+            Elements keys = keys_of(x[step]);
+            bvec4 is_inside = in_chunk(tile, step);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) {
+                uvec2 key = is_inside[i] ? uvec2(keys.low[i], keys.high[i]) : uvec2(0);
+                bool wins = key.y > best.y || HAS_WIDE_KEYS && key.y == best.y && key.x > best.x;
+                index = wins ? column_of(tile, step) + i : index;
+                best = uvec2(wins ? key.x : best.x, max(best.y, key.y));
+            }
+        }
+    }
+    uvec2 winner = uvec2(0u, reduce(UINT_MAX, best.y, LANES));
+    if (HAS_WIDE_KEYS) winner.x = reduce(UINT_MAX, best.y == winner.y ? best.x : 0u, LANES);
+    // The largest complement is the smallest index.
+    if (FINDS_INDEX) index = ~reduce(UINT_MAX, best == winner ? ~index : 0u, LANES);
+    return uvec3(number_of(winner), index);
+}
+
+#endif

@@ -1,0 +1,36 @@
+// Elements of any type as the numbers that reductions and cumulative sums compute with: f32, or integers of 64 bits.
+#ifndef REDUCE_NUMBERS_GLSL
+#define REDUCE_NUMBERS_GLSL
+
+#include "../elementwise/elements.glsl"
+
+Elements integers_of(uint format, Elements quad) {
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        Int64 value = widen_integer(format, quad.low[i], quad.high[i]);
+        quad.low[i] = value.x;
+        quad.high[i] = value.y;
+    }
+    return quad;
+}
+
+vec4 floats_of(uint format, Elements quad) {
+    if (is_float(format)) return widen_quad(format, quad.low);
+    quad = integers_of(format, quad);
+    if (format != I64) return format == U32 ? vec4(quad.low) : vec4(ivec4(quad.low));
+    [[unroll]] for (uint i = 0u; i < 4u; i++) quad.low[i] = float_bits_of(Int64(quad.low[i], quad.high[i]), false);
+    return uintBitsToFloat(quad.low);
+}
+
+// The way back, from the bits of f32 to a float type, or from integers to an integer type, which wraps.
+Elements narrowed(uint format, Elements numbers) {
+    if (is_float(format)) numbers.low = narrow_quad(format, uintBitsToFloat(numbers.low));
+    else if (format == BOOL) numbers.low = uvec4(are_nonzero(I64, numbers));
+    else numbers.low &= mask_of(format);
+    return numbers;
+}
+
+float sum_of(vec4 terms) {
+    return (terms.x + terms.y) + (terms.z + terms.w);
+}
+
+#endif

@@ -1,0 +1,142 @@
+//! Cumulative sums.
+//!
+//! A long row is cut into chunks. One pass sums each chunk, the exclusive sums of those are the chunks' carries, and a last
+//! pass scans each chunk from its carry. No workgroup waits for another, since Vulkan promises them no forward progress.
+
+use super::pass::{Job, Pass};
+use super::plan::Plan;
+use crate::ml::call::{Call, groups, pieces};
+use crate::ml::ids::ReduceOp;
+use crate::ml::layout::KERNEL_RANK;
+use crate::ml::merger::Merger;
+use crate::ml::shaders::cumsum::{Buffers, Push};
+use crate::ml::split::ROWS;
+use crate::ml::strided::{LAST, access, moved, quad_count, row_count, row_len, shape, strides};
+use crate::ml::team::{Team, has_rows_abreast, team_kernel};
+use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
+use crate::{Result, Stream};
+
+/// The settings of a [`cumsum`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Cumsum {
+    pub(in crate::ml) axis: usize,
+    exclusive: bool,
+    reverse: bool,
+}
+
+impl Cumsum {
+    /// Sums along an axis, from its first element up to and including each element.
+    pub fn new(axis: usize) -> Self {
+        Self { axis, exclusive: false, reverse: false }
+    }
+
+    /// Whether each sum leaves its own element out, so that the first sum is 0.
+    pub fn exclusive(self, exclusive: bool) -> Self {
+        Self { exclusive, ..self }
+    }
+
+    /// Whether the sums start from the last element.
+    pub fn reverse(self, reverse: bool) -> Self {
+        Self { reverse, ..self }
+    }
+}
+
+/// The cumulative sums of `x` along an axis. `x` is broadcast to the shape of `out`, and may be `out`.
+///
+/// If both are integers, or `x` is `Bool`, the sums are exact and wrap to the type of `out`. If `out` is a float they are
+/// kept in `f32`, in an order that follows from the layouts and the device alone, so a result is the same at every call.
+/// A few long rows are read twice, and take a little scratch memory.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Cumsum}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let (lengths, mut offsets) = (stream.upload(&[3u32, 1, 4, 2])?, stream.zeros::<i64>(4)?);
+/// ml::cumsum(&stream, &lengths, &mut offsets, Cumsum::new(0).exclusive(true))?;
+/// assert_eq!(stream.to_vec(&offsets)?, [0, 3, 4, 8]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn cumsum<'a>(
+    stream: &Stream,
+    x: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Cumsum,
+) -> Result<()> {
+    let (x, out, axis) = (x.into(), out.into(), options.axis);
+    Call::new(stream, "ml::cumsum").run(|call| {
+        call.ensure_unquantized("x", &x)?;
+        if !(x.dtype().is_integer() && out.dtype().is_integer()) {
+            call.ensure_float("out", &out.view())?;
+        }
+        call.ensure(out.dtype() != DType::Bool, format_args!("`out` is Bool, and must be an integer or a float"))?;
+        let shape = out.shape();
+        call.ensure(axis < shape.len(), format_args!("`out` has the shape {shape:?}, and so no axis {axis}"))?;
+        let x = call.like_output("x", x, &out)?;
+        if out.is_empty() {
+            return Ok(());
+        }
+        let (x, out) = (x.transpose(axis, shape.len() - 1)?, out.transpose(axis, shape.len() - 1)?);
+        let mut blocks = Merger::new(&[&out.view(), &x], 1).blocks(KERNEL_RANK);
+        blocks.try_for_each(|block| scan(call, block.of(x)?, block.of_mut(out)?, options))
+    })
+}
+
+/// The type in which sums are kept. Integers that wrap to 32 bits or fewer need no more.
+fn sum_dtype(out: DType) -> DType {
+    match out {
+        DType::I64 => DType::I64,
+        _ if out.is_float() => DType::F32,
+        _ => DType::U32,
+    }
+}
+
+/// Along the last of four axes.
+fn scan<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Cumsum) -> Result<()> {
+    let plan = Plan::new(call, &out.view(), [x, out.view()])?;
+    let [outer, middle, inner, len] = x.layout.dims();
+    let mut carries = None;
+    if plan.chunk_len < len {
+        let (dtype, shape) = (sum_dtype(out.dtype()), [outer, middle, inner, len.div_ceil(plan.chunk_len)]);
+        // SAFETY: the reduction writes every element before any is read.
+        let totals = carries.insert(unsafe { OwnedTensor::uninit(call.stream, dtype, &shape) }?).view_mut();
+        let job = Job { is_exact: dtype.is_integer(), ..Job::new(ReduceOp::Sum) };
+        Pass::new(job, x, totals).run_chunks(call, plan)?;
+        scan(call, totals.view(), totals, options.exclusive(true))?;
+    }
+
+    for slab in pieces(len, plan.slab_len) {
+        let carries = carries.as_ref().map(|carries| carries.view().slice(LAST, plan.chunks_of(&slab))).transpose()?;
+        let (x, out) = (x.slice(LAST, slab.clone())?, out.slice(LAST, slab)?);
+        for piece in call.split_rows(&x, [x, out.view()].into_iter().chain(carries).map(|tensor| (tensor, ROWS)))? {
+            let carries = carries.map(|carries| piece.of(carries, ROWS)).transpose()?;
+            launch(call, plan, piece.of(x, ROWS)?, carries, piece.of_mut(out, ROWS)?, options)?;
+        }
+    }
+    Ok(())
+}
+
+fn launch(call: Call, plan: Plan, x: Tensor, carries: Option<Tensor>, out: TensorMut, options: Cumsum) -> Result<()> {
+    let (team, Cumsum { exclusive, reverse, .. }) = (plan.team, options);
+    let abreast = team.lanes == 1 && has_rows_abreast(&out.view());
+    let quad_axis = if abreast { LAST - 1 } else { LAST };
+    let (x_quads, out_quads) = (x.transpose(quad_axis, LAST)?, out.view().transpose(quad_axis, LAST)?);
+    let (x_access, out_access, sum_format) = (access(&x_quads), access(&out_quads), sum_dtype(out.dtype()).id());
+    let kernel = team_kernel!(call, team, cumsum { x_access, out_access, sum_format, exclusive, reverse, abreast })?;
+
+    let buffers = Buffers { x: x.bytes(), carries: carries.as_ref().map(Tensor::bytes), out: out.bytes() };
+    let push = Push {
+        shape: shape(&x),
+        x_strides: strides(&x),
+        carry_strides: carries.as_ref().map(strides).unwrap_or_default(),
+        out_strides: strides(&out.view()),
+        chunk_len: plan.chunk_len as u32,
+    };
+    let teams = if abreast { quad_count(&x_quads) / row_len(&x) } else { row_count(&x) };
+    let grid = [groups(teams, team.count()), groups(row_len(&x), push.chunk_len)];
+    let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()]), x.len() as u64);
+    // SAFETY: the kernel touches the elements of two tensors of this shape, each by its own strides, and by an access that
+    // holds along the axis of its quads. A chunk is a whole row or a power of two, and so starts on a quad where the
+    // access says so. The carries have an element for each row and each workgroup along the grid's second side.
+    unsafe { launch.dispatch(grid) }
+}

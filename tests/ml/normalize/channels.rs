@@ -1,0 +1,120 @@
+//! Group, instance and batch norm.
+
+use super::*;
+use lapilli::ml::{Activation, ChannelNorm, Tensor};
+
+#[derive(Clone, Copy, Debug)]
+enum Over {
+    Groups(usize),
+    Instances,
+    Batch,
+}
+use Over::*;
+
+/// With a weight, a bias and SiLU, on noise around an offset.
+fn check(stream: &Stream, over: Over, [kind, out_kind]: [Kind; 2], shape: &[usize], offset: f64) {
+    let (mut rng, channels, pixels) = (Rng::with_seed(1), shape[1], shape[2..].iter().product::<usize>().max(1));
+    let mut noise = |kind, shape: &[usize], center: f64| {
+        let values = Vec::from_iter((0..shape.iter().product()).map(|_| center + 2.0 * rng.f64() - 1.0));
+        Array::new(stream, kind, shape, &values)
+    };
+    let (x, mut out) = (noise(kind, shape, offset), Array::dirty(stream, out_kind, shape));
+    let (weight, bias) = (noise((F16, Sparse), &[channels], 0.5), noise(PLAIN, &[channels], 0.0));
+    let (mean, variance) = (noise((F32, Sparse), &[channels], offset), noise((Bf16, Shifted), &[channels], 1.5));
+    let options = ChannelNorm::new(EPSILON).weight(weight.tensor()).bias(bias.tensor()).activation(Activation::Silu);
+    let channel_of = |index: usize| index / pixels % channels;
+    let in_groups = |len| Vec::from_iter(x.values.chunks(len).flat_map(|all| reference::standardized(all, EPSILON)));
+    let standardized = match over {
+        Groups(groups) => {
+            ml::group_norm(stream, x.tensor(), out.tensor_mut(), options, groups).unwrap();
+            in_groups(channels / groups * pixels)
+        }
+        Instances => {
+            ml::instance_norm(stream, x.tensor(), out.tensor_mut(), options).unwrap();
+            in_groups(pixels)
+        }
+        Batch => {
+            ml::batch_norm(stream, x.tensor(), mean.tensor(), variance.tensor(), out.tensor_mut(), options).unwrap();
+            let root = |channel: usize| (variance.values[channel] + f64::from(EPSILON)).sqrt();
+            let channels = (0..).map(channel_of);
+            x.values.iter().zip(channels).map(|(x, channel)| (x - mean.values[channel]) / root(channel)).collect()
+        }
+    };
+    let finish =
+        |(value, channel): (f64, usize)| reference::silu(value * weight.values[channel] + bias.values[channel]);
+    let expected = Vec::from_iter(standardized.into_iter().zip((0..).map(channel_of)).map(finish));
+    out.assert_close(&expected, 0.0, TOLERANCE, over);
+}
+
+#[test]
+fn channels_may_be_first_or_last() {
+    on_the_device(|stream| {
+        for form in [Packed, ChannelsLast] {
+            for over in [Groups(4), Instances, Batch] {
+                check(stream, over, [(F32, form); 2], &[2, 20, 9, 4], 0.0);
+            }
+        }
+    });
+}
+
+#[test]
+fn any_type_layout_and_rank_is_normalized() {
+    on_the_device(|stream| {
+        check(stream, Groups(3), [(F16, ChannelsLast), (F16, Shifted)], &[2, 6, 7, 7], 0.0);
+        check(stream, Groups(3), [(Bf16, Padded), (F16, ChannelsLast)], &[2, 6, 7, 7], 0.0);
+        check(stream, Groups(2), [(F32, Transposed), (F32, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2], 0.0);
+        check(stream, Batch, [(F32, Transposed), (F32, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2], 0.0);
+        check(stream, Groups(2), [PLAIN; 2], &[11, 8], 0.0);
+        check(stream, Batch, [PLAIN; 2], &[11, 8], 0.0);
+        check(stream, Instances, [PLAIN; 2], &[2, 3, 0], 0.0);
+        check(stream, Batch, [PLAIN; 2], &[0, 3, 2], 0.0);
+    });
+}
+
+#[test]
+fn large_groups_keep_their_bound_under_a_large_mean() {
+    on_the_device(|stream| {
+        check(stream, Groups(2), [PLAIN; 2], &[1, 8, 256, 256], 1e4);
+        check(stream, Groups(4), [(F32, ChannelsLast); 2], &[1, 40, 64, 64], -1e4);
+    });
+}
+
+#[test]
+fn a_constant_group_gives_zeros_and_one_that_overflows_gives_nan() {
+    on_the_device(|stream| {
+        let values = Array::new(stream, PLAIN, &[4, 1], &[7.7, -3e38, 1e-30, 0.0]);
+        let mut out = Array::dirty(stream, PLAIN, &[2, 4, 33]);
+        ml::instance_norm(stream, values.tensor(), out.tensor_mut(), ChannelNorm::new(1e-12)).unwrap();
+        out.assert_equals(&[0.0; 2 * 4 * 33], "constant");
+
+        let mut x = Array::new(stream, PLAIN, &[1, 2, 2], &[1e30, -1e30, 1.0, 3.0]);
+        let tensor = x.tensor_mut();
+        ml::instance_norm(stream, tensor, tensor, ChannelNorm::new(0.0)).unwrap();
+        x.assert_close(&[f64::NAN, f64::NAN, -1.0, 1.0], 0.0, TOLERANCE, "overflow");
+    });
+}
+
+#[test]
+fn batches_channels_and_images_are_split_between_bindings() {
+    on_a_cramped_device(|stream| {
+        check(stream, Groups(2), [PLAIN; 2], &[2, 6, 5000], 0.0);
+        check(stream, Groups(8), [(F32, ChannelsLast); 2], &[3, 24, 300], 0.0);
+        check(stream, Batch, [PLAIN; 2], &[2, 6, 5000], 0.0);
+    });
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    on_the_device(|stream| {
+        let (mut buffer, vector) = (stream.zeros::<f32>(12).unwrap(), stream.zeros::<f32>(6).unwrap());
+        let (x, norm) = (TensorMut::new(&mut buffer, &[2, 6]).unwrap(), ChannelNorm::new(EPSILON));
+        let (flat, short) = (x.reshape(&[12]).unwrap(), Tensor::from(&vector).slice(0, 0..4).unwrap());
+        assert_invalid(ml::group_norm(stream, x, x, norm, 4), "6 channels do not make 4");
+        assert_invalid(ml::group_norm(stream, x, x, norm, 0), "6 channels do not make 0");
+        assert_invalid(ml::instance_norm(stream, flat, flat, norm), "[batch, channels");
+        assert_invalid(ml::instance_norm(stream, x, x, ChannelNorm::new(-1.0)), "`epsilon`");
+        assert_invalid(ml::instance_norm(stream, x, x, norm.weight(short)), "`weight` has the shape [4]");
+        assert_invalid(ml::instance_norm(stream, x, x, norm.bias(x.slice(0, 0..1).unwrap())), "`bias` overlaps");
+        assert_invalid(ml::batch_norm(stream, x, &vector, short, x, norm), "`variance` has the shape [4]");
+    });
+}
