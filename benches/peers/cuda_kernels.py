@@ -7,6 +7,7 @@ A CASE may be a pattern, such as `fft_length_*`.
 """
 
 import fnmatch
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -34,12 +35,15 @@ class Case:
     moved: int = 0
     flops: int = 0
     channels_last: bool = False
+    # Turns normal noise into an input, before any timing.
+    prepare: Callable[[torch.Tensor], torch.Tensor] | None = None
 
     def inputs(self) -> list[torch.Tensor]:
         torch.manual_seed(0)
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         tensors = (torch.randn(shape, dtype=self.dtype, device="cuda") for shape in self.shapes)
-        return [tensor.contiguous(memory_format=layout) for tensor in tensors]
+        prepared = (self.prepare(tensor) if self.prepare else tensor for tensor in tensors)
+        return [tensor.contiguous(memory_format=layout) if tensor.dim() == 4 else tensor for tensor in prepared]
 
     def figure(self, microseconds: float) -> str:
         if self.moved:
@@ -51,6 +55,16 @@ class Case:
 
 def box_blur(image: torch.Tensor) -> torch.Tensor:
     return F.avg_pool2d(F.avg_pool2d(image, (1, 33), 1, (0, 16)), (33, 1), 1, (16, 0))
+
+
+def group_norm(maps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return F.group_norm(maps, 32, weight, bias, 1e-5)
+
+
+def channel_norm(operation: Callable[..., torch.Tensor], shape: Shape, vectors: int, channels_last: bool) -> Case:
+    """An operation on images, and on vectors with a positive number for each channel."""
+    shapes = [shape] + [shape[1:2]] * vectors
+    return Case(operation, shapes, moved=8 * math.prod(shape), channels_last=channels_last, prepare=torch.abs)
 
 
 def matmul(dtype: str, layout: str, sides: str) -> Case:
@@ -74,6 +88,16 @@ SHAPES = [
 N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
+IMAGES = (64, 256, 64, 64)
+# The cases of benches/kernels/rows/channels.rs: the operation, the shape and the number of vectors.
+CHANNEL_NORMS: dict[str, tuple[Callable[..., torch.Tensor], Shape, int]] = {
+    "group_norm_64M": (group_norm, IMAGES, 2),
+    "group_norm_2x320x64x64": (group_norm, (2, 320, 64, 64), 2),
+    "group_norm_1x128x512x512": (group_norm, (1, 128, 512, 512), 2),
+    "instance_norm_64M": (lambda maps, weight, bias: F.instance_norm(maps, weight=weight, bias=bias), IMAGES, 2),
+    "batch_norm_64M": (F.batch_norm, IMAGES, 4),
+    "l2_norm_64M": (F.normalize, IMAGES, 0),
+}
 FFTS = [(256, 32768), (1000, 8192), (4096, 2048), (4099, 2048), (65536, 128), (1 << 20, 8)]
 # As in benches/fft: powers of two, other products of small primes, and primes.
 FFT_LENGTHS = [1 << bits for bits in (4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 22)]
@@ -84,6 +108,22 @@ CASES = {
     "gelu_64M": Case(lambda a: F.gelu(a, approximate="tanh"), [(N,)], moved=8 * N),
     "sum_64M": Case(torch.sum, [(N,)], moved=4 * N),
     "softmax_16384x4096": Case(lambda rows: rows.softmax(-1), [ROWS]),
+    "softmax_75648x197": Case(lambda rows: rows.softmax(-1), [(75648, 197)], torch.half),
+    "log_softmax_64M": Case(lambda rows: rows.log_softmax(-1), [ROWS], moved=8 * N),
+    "sum_axes_64M": Case(lambda maps: maps.sum((0, 2, 3)), [IMAGES], moved=4 * N),
+    "product_64M": Case(lambda rows: rows.prod(-1), [ROWS], moved=4 * N, prepare=lambda noise: 1 + noise / 256),
+    "variance_64M": Case(lambda a: a.var(correction=0), [(N,)], moved=4 * N),
+    "l1_64M": Case(lambda a: torch.linalg.vector_norm(a, 1), [(N,)], moved=4 * N),
+    "l2_64M": Case(torch.linalg.vector_norm, [(N,)], moved=4 * N),
+    "sum_of_squares_64M": Case(lambda a: a.dot(a), [(N,)], moved=4 * N),
+    "log_sum_exp_64M": Case(lambda a: a.logsumexp(0), [(N,)], moved=4 * N),
+    "sum_i32_64M": Case(lambda rows: rows.sum(-1), [ROWS], moved=4 * N, prepare=lambda noise: (1e6 * noise).int()),
+    "any_64M": Case(lambda rows: rows.any(-1).view(torch.uint8), [ROWS], moved=N, prepare=lambda noise: noise > 3.5),
+    "cumsum_64M": Case(lambda a: a.cumsum(0), [(N,)], moved=8 * N),
+    "cumsum_rows_64M": Case(lambda rows: rows.cumsum(1), [(N // 64, 64)], moved=8 * N),
+    "cumsum_columns_64M": Case(lambda rows: rows.cumsum(0), [ROWS], moved=8 * N),
+    **{name: channel_norm(*words, channels_last=False) for name, words in CHANNEL_NORMS.items()},
+    **{f"{name}_nhwc": channel_norm(*words, channels_last=True) for name, words in CHANNEL_NORMS.items()},
     "rms_norm_16384x4096": Case(lambda rows, weight: F.rms_norm(rows, (4096,), weight, 1e-5), [ROWS, (4096,)]),
     "matvec_f16_14336x4096": Case(F.linear, [(1, 4096), (14336, 4096)], torch.half, moved=2 * 14336 * 4096),
     "matmul_f16_4096": Case(torch.matmul, [SQUARE] * 2, torch.half, flops=2 * 4096**3),

@@ -1,10 +1,13 @@
 //! Operations on elements and on rows.
 
-use crate::data::{measure, random};
+mod channels;
+mod reductions;
+
+use crate::data::random;
 use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::reference;
-use lapilli::ml::{self, Activation, Norm, Reduction, Softmax, Tensor, TensorMut};
-use lapilli::{Buffer, Result, Stream};
+use lapilli::ml::{self, Activation, Norm, Softmax, Tensor, TensorMut, f16};
+use lapilli::{Result, Stream};
 
 const WIDTH: usize = 4096;
 const EPSILON: f32 = 1e-5;
@@ -14,12 +17,32 @@ const SAMPLE_STEP: usize = 61;
 
 pub fn run(bench: &Bench) -> Outcome {
     let rows = if bench.is_quick { 256 } else { 16_384 };
-    sum(bench, rows * WIDTH)?;
+    reductions::run(bench, rows)?;
     if !bench.is_sweep {
         activations(bench, rows)?;
-        argmax(bench, 49_152)?;
+        short_softmax(bench, if bench.is_quick { 1182 } else { 75_648 }, 197)?;
+        channels::run(bench, rows * WIDTH)?;
     }
     Ok(())
+}
+
+/// A batch of images with `len` elements in all.
+fn images(len: usize) -> [usize; 4] {
+    [len >> 20, 256, 64, 64]
+}
+
+/// The rows that are checked.
+fn sampled(rows: usize) -> impl Iterator<Item = usize> {
+    (0..rows).step_by(SAMPLE_STEP).chain([rows - 1])
+}
+
+/// Each element of a row must be within `relative · |expected| + absolute`.
+fn ensure_close(case: &str, row: usize, actual: &[f64], expected: &[f64], relative: f64, absolute: f64) -> Outcome {
+    let is_close = |&at: &usize| (actual[at] - expected[at]).abs() <= relative * expected[at].abs() + absolute;
+    match (0..actual.len()).find(|at| !is_close(at)) {
+        Some(at) => Err(format!("{case}: [{row}, {at}] is {}, and should be {}", actual[at], expected[at]).into()),
+        None => Ok(()),
+    }
 }
 
 /// Times work that fills a matrix, and compares some of its rows with their references.
@@ -34,22 +57,19 @@ fn measure_rows(
     bench.stream.fill(&mut out, f32::NAN)?;
     let matrix = TensorMut::new(&mut out, &[rows, width])?;
     let time = bench.time(|stream| work(stream, matrix))?;
-    for row in (0..rows).step_by(SAMPLE_STEP).chain([rows - 1]) {
-        let (actual, expected) = (bench.stream.to_vec(out.slice(row * width..(row + 1) * width)?)?, expected(row));
-        let is_close = |&at: &usize| (f64::from(actual[at]) - expected[at]).abs() <= 1e-5 * expected[at].abs();
-        if let Some(at) = (0..width).find(|at| !is_close(at)) {
-            return Err(format!("{case}: [{row}, {at}] is {}, and should be {}", actual[at], expected[at]).into());
-        }
+    for row in sampled(rows) {
+        let actual = bench.stream.to_vec(out.slice(row * width..(row + 1) * width)?)?;
+        ensure_close(case, row, &reference::widen(&actual), &expected(row), 1e-5, 0.0)?;
     }
     Ok(time)
 }
 
 fn activations(bench: &Bench, rows: usize) -> Outcome {
     let (len, shape) = (rows * WIDTH, [rows, WIDTH]);
-    let [add, gelu] = ["add", "gelu"].map(|name| format!("{name}_{}M", len >> 20));
+    let [add, gelu, log_softmax] = ["add", "gelu", "log_softmax"].map(|name| format!("{name}_{}M", len >> 20));
     let [softmax, rms_norm, transpose] =
         ["softmax", "rms_norm", "transpose"].map(|name| format!("{name}_{rows}x{WIDTH}"));
-    if !bench.arguments.wants(&[&add, &gelu, &softmax, &rms_norm, &transpose]) {
+    if !bench.arguments.wants(&[&add, &gelu, &softmax, &log_softmax, &rms_norm, &transpose]) {
         return Ok(());
     }
     let ((a, on_a), (b, on_b)) = (random(bench, 1, len, f32::from)?, random(bench, 2, len, f32::from)?);
@@ -67,6 +87,10 @@ fn activations(bench: &Bench, rows: usize) -> Outcome {
     let work = |stream: &Stream, out: TensorMut| ml::softmax(stream, x, out, Softmax::default());
     report_time(&softmax, measure_rows(bench, &softmax, shape, work, |row| reference::softmax(row_of(row)))?);
 
+    let work = |stream: &Stream, out: TensorMut| ml::log_softmax(stream, x, out, Softmax::default());
+    let expected = |row| reference::log_softmax(row_of(row));
+    report_bytes(&log_softmax, 2 * size, measure_rows(bench, &log_softmax, shape, work, expected)?);
+
     let work = |stream: &Stream, out: TensorMut| ml::rms_norm(stream, x, out, Norm::new(EPSILON).weight(&on_weight));
     let expected = |row| reference::rms_norm(row_of(row), &weight, EPSILON);
     report_time(&rms_norm, measure_rows(bench, &rms_norm, shape, work, expected)?);
@@ -77,43 +101,20 @@ fn activations(bench: &Bench, rows: usize) -> Outcome {
     Ok(())
 }
 
-/// A sweep makes the two passes that `reduce` would, with each length of a chunk.
-fn sum(bench: &Bench, len: usize) -> Outcome {
-    let case = format!("sum_{}M", len >> 20);
+/// The attention scores of a vision transformer, in f16. The rows start anywhere in a word.
+fn short_softmax(bench: &Bench, rows: usize, width: usize) -> Outcome {
+    let case = format!("softmax_{rows}x{width}");
     if !bench.wants(&case) {
         return Ok(());
     }
-    let (x, on_x) = random(bench, 1, len, f32::from)?;
-    // Rounding errors add up like a random walk. An element that is missed costs about 1.
-    let (total, floor) = (x.iter().copied().map(f64::from).sum::<f64>(), 2e-6 * (len as f64).sqrt());
-    let work = |stream: &Stream, out: &mut Buffer<f32>| ml::reduce(stream, &on_x, out, Reduction::Sum, 0);
-    report_bytes(&case, size_of_val(&x[..]), measure(bench, &case, 1, work, [total].into_iter(), floor)?);
-
-    for chunk_len in (12..=17).filter(|_| bench.is_sweep).map(|bits| 1 << bits) {
-        let (case, mut partials) = (format!("{case}/chunk={chunk_len}"), bench.stream.zeros::<f32>(len / chunk_len)?);
-        let work = |stream: &Stream, out: &mut Buffer<f32>| {
-            ml::reduce(stream, Tensor::new(&on_x, &[len / chunk_len, chunk_len])?, &mut partials, Reduction::Sum, 1)?;
-            ml::reduce(stream, &partials, out, Reduction::Sum, 0)
-        };
-        match measure(bench, &case, 1, work, [total].into_iter(), floor) {
-            Ok(time) => report_bytes(&case, size_of_val(&x[..]), time),
-            Err(error) => eprintln!("{error}"),
-        }
-    }
-    Ok(())
-}
-
-fn argmax(bench: &Bench, len: usize) -> Outcome {
-    let case = format!("argmax_{len}");
-    if !bench.wants(&case) {
-        return Ok(());
-    }
-    let ((x, on_x), mut out) = (random(bench, 1, len, f32::from)?, bench.stream.upload(&[u32::MAX])?);
-    let time = bench.time(|stream| ml::reduce(stream, &on_x, &mut out, Reduction::ArgMax, 0))?;
-    let expected = (0..len).fold(0, |best, index| if x[index] > x[best] { index } else { best });
-    let actual = bench.stream.to_vec(&out)?[0];
-    if actual as usize != expected {
-        return Err(format!("{case}: the index is {actual}, and should be {expected}").into());
+    let ((x, on_x), mut out) =
+        (random(bench, 1, rows * width, f16::from_f32)?, bench.stream.zeros::<f16>(rows * width)?);
+    let (scores, weights) = (Tensor::new(&on_x, &[rows, width])?, TensorMut::new(&mut out, &[rows, width])?);
+    let time = bench.time(|stream| ml::softmax(stream, scores, weights, Softmax::default()))?;
+    let actual = bench.stream.to_vec(&out)?;
+    for row in sampled(rows) {
+        let [actual, scores] = [&actual, &x].map(|all| &all[row * width..][..width]);
+        ensure_close(&case, row, &reference::widen(actual), &reference::softmax(scores), 6e-4, 0.0)?;
     }
     report_time(&case, time);
     Ok(())
