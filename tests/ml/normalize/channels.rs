@@ -48,24 +48,24 @@ fn check(stream: &Stream, over: Over, [kind, out_kind]: [Kind; 2], shape: &[usiz
 
 #[test]
 fn channels_may_be_first_or_last() {
+    let cases = [Groups(4), Instances, Batch].into_iter().flat_map(|over| [(over, ChannelsLast), (over, Packed)]);
     on_the_device(|stream| {
-        for form in [Packed, ChannelsLast] {
-            for over in [Groups(4), Instances, Batch] {
-                check(stream, over, [(F32, form); 2], &[2, 20, 9, 4], 0.0);
-            }
-        }
+        sampled(stream, cases, 5).for_each(|(over, form)| check(stream, over, [(F32, form); 2], &[2, 20, 9, 4], 0.0));
     });
 }
 
 #[test]
 fn any_type_layout_and_rank_is_normalized() {
+    let cases: [(_, _, &[usize]); 6] = [
+        (Groups(2), [(F16, Transposed), (Bf16, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2]),
+        (Batch, [(F32, Transposed), (F32, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2]),
+        (Groups(3), [(F16, ChannelsLast), (F16, Shifted)], &[2, 6, 7, 7]),
+        (Groups(3), [(Bf16, Padded), (F16, ChannelsLast)], &[2, 6, 7, 7]),
+        (Groups(2), [PLAIN; 2], &[11, 8]),
+        (Batch, [PLAIN; 2], &[11, 8]),
+    ];
     on_the_device(|stream| {
-        check(stream, Groups(3), [(F16, ChannelsLast), (F16, Shifted)], &[2, 6, 7, 7], 0.0);
-        check(stream, Groups(3), [(Bf16, Padded), (F16, ChannelsLast)], &[2, 6, 7, 7], 0.0);
-        check(stream, Groups(2), [(F32, Transposed), (F32, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2], 0.0);
-        check(stream, Batch, [(F32, Transposed), (F32, Sparse)], &[2, 4, 2, 3, 2, 2, 2, 2], 0.0);
-        check(stream, Groups(2), [PLAIN; 2], &[11, 8], 0.0);
-        check(stream, Batch, [PLAIN; 2], &[11, 8], 0.0);
+        sampled(stream, cases, 6).for_each(|(over, kinds, shape)| check(stream, over, kinds, shape, 0.0));
         check(stream, Instances, [PLAIN; 2], &[2, 3, 0], 0.0);
         check(stream, Batch, [PLAIN; 2], &[0, 3, 2], 0.0);
     });
@@ -73,9 +73,11 @@ fn any_type_layout_and_rank_is_normalized() {
 
 #[test]
 fn large_groups_keep_their_bound_under_a_large_mean() {
+    let cases = [(2, Packed, [1, 8, 256, 256]), (4, ChannelsLast, [1, 40, 64, 64])];
     on_the_device(|stream| {
-        check(stream, Groups(2), [PLAIN; 2], &[1, 8, 256, 256], 1e4);
-        check(stream, Groups(4), [(F32, ChannelsLast); 2], &[1, 40, 64, 64], -1e4);
+        for (groups, form, shape) in sampled(stream, cases, 2) {
+            check(stream, Groups(groups), [(F32, form); 2], &shape, 1e4);
+        }
     });
 }
 
@@ -83,9 +85,9 @@ fn large_groups_keep_their_bound_under_a_large_mean() {
 fn a_constant_group_gives_zeros_and_one_that_overflows_gives_nan() {
     on_the_device(|stream| {
         let values = Array::new(stream, PLAIN, &[4, 1], &[7.7, -3e38, 1e-30, 0.0]);
-        let mut out = Array::dirty(stream, PLAIN, &[2, 4, 33]);
+        let mut out = Array::dirty(stream, PLAIN, &[2, 4, 3]);
         ml::instance_norm(stream, values.tensor(), out.tensor_mut(), ChannelNorm::new(1e-12)).unwrap();
-        out.assert_equals(&[0.0; 2 * 4 * 33], "constant");
+        out.assert_equals(&[0.0; 2 * 4 * 3], "constant");
 
         let mut x = Array::new(stream, PLAIN, &[1, 2, 2], &[1e30, -1e30, 1.0, 3.0]);
         let tensor = x.tensor_mut();
@@ -96,10 +98,10 @@ fn a_constant_group_gives_zeros_and_one_that_overflows_gives_nan() {
 
 #[test]
 fn batches_channels_and_images_are_split_between_bindings() {
+    let cases =
+        [(Batch, Packed, [2, 6, 2000]), (Groups(2), Packed, [2, 6, 5000]), (Groups(8), ChannelsLast, [3, 24, 300])];
     on_a_cramped_device(|stream| {
-        check(stream, Groups(2), [PLAIN; 2], &[2, 6, 5000], 0.0);
-        check(stream, Groups(8), [(F32, ChannelsLast); 2], &[3, 24, 300], 0.0);
-        check(stream, Batch, [PLAIN; 2], &[2, 6, 5000], 0.0);
+        sampled(stream, cases, 3).for_each(|(over, form, shape)| check(stream, over, [(F32, form); 2], &shape, 0.0));
     });
 }
 

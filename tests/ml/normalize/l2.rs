@@ -24,7 +24,7 @@ fn channels_are_normalized_whether_they_are_first_or_last() {
         (PLAIN, &[3, 0], 0),
     ];
     on_the_device(|stream| {
-        for (kind, shape, axis) in cases {
+        for (kind, shape, axis) in sampled(stream, cases, 2) {
             check(stream, Array::random(stream, &mut Rng::with_seed(1), kind, shape, 8.0), axis, 1e-12);
         }
     });

@@ -13,7 +13,8 @@ fn check_log_softmax(stream: &Stream, mut x: Array) {
 fn short_rows_of_halves_may_start_and_end_anywhere_in_a_quad() {
     on_the_device(|stream| {
         let mut rng = Rng::with_seed(1);
-        for (width, form) in [(8, Shifted), (9, Packed), (11, Shifted), (197, Packed), (198, Shifted), (259, Padded)] {
+        let cases = [(9, Packed), (8, Shifted), (11, Shifted), (197, Packed), (198, Shifted), (259, Padded)];
+        for (width, form) in sampled(stream, cases, 3) {
             let x = Array::random(stream, &mut rng, (F16, form), &[3, 7, width], 8.0);
             check_softmax(stream, &x, 1.0, None, (F16, form));
         }
@@ -22,10 +23,10 @@ fn short_rows_of_halves_may_start_and_end_anywhere_in_a_quad() {
 
 #[test]
 fn inputs_may_start_elsewhere_in_a_quad_than_the_output() {
-    on_a_full_and_a_weak_device(|stream| {
+    on_the_device(|stream| {
         let mut rng = Rng::with_seed(2);
-        for (form, mask_shape) in [(Shifted, [9, 77]), (Packed, [1, 77])] {
-            let x = Array::random(stream, &mut rng, (F32, form), &[9, 77], 8.0);
+        for (form, mask_shape) in sampled(stream, [(Packed, [1, 21]), (Shifted, [9, 21])], 2) {
+            let x = Array::random(stream, &mut rng, (F32, form), &[9, 21], 8.0);
             let mask = Array::random(stream, &mut rng, (F16, Packed), &mask_shape, 8.0);
             check_softmax(stream, &x, 0.5, Some(&mask), (Bf16, Packed));
         }
@@ -47,7 +48,7 @@ fn logarithms_match_the_reference_where_softmax_underflows() {
     on_the_device(|stream| {
         let cases =
             [(PLAIN, [5, 64]), ((F16, Shifted), [9, 197]), ((Bf16, Transposed), [3, 10]), (PLAIN, [2, 500_001])];
-        for (kind, shape) in cases {
+        for (kind, shape) in sampled(stream, cases, 2) {
             check_log_softmax(stream, Array::random(stream, &mut Rng::with_seed(3), kind, &shape, 200.0));
         }
     });

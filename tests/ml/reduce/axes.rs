@@ -27,10 +27,10 @@ fn every_set_of_axes_is_reduced() {
 
 #[test]
 fn every_reduction_passes_its_partial_results_from_one_axis_to_the_others() {
+    let kinds = [(F16, Sparse), (Bf16, Padded), PLAIN].into_iter().cycle();
+    let reductions = [L1, Product, SampleVariance, L2, SumOfSquares, LogSumExp, Min, Variance];
     on_the_device(|stream| {
-        let reductions = [Product, SampleVariance, L1, L2, SumOfSquares, LogSumExp, Min, Variance];
-        for (reduction, kind) in reductions.into_iter().zip([PLAIN, (F16, Sparse), (Bf16, Padded)].into_iter().cycle())
-        {
+        for (reduction, kind) in sampled(stream, reductions.into_iter().zip(kinds), 4) {
             check(stream, reduction, kind, &[3, 5, 37], &[0, 2]);
         }
     });
@@ -40,7 +40,7 @@ fn every_reduction_passes_its_partial_results_from_one_axis_to_the_others() {
 fn eight_axes_are_reduced_in_any_pattern() {
     let patterns: [&[usize]; 4] = [&[0, 2, 4, 6], &[7, 1], &[], &[0, 1, 2, 3, 4, 5, 6, 7]];
     on_the_device(|stream| {
-        for axes in patterns {
+        for axes in sampled(stream, patterns, 2) {
             check(stream, Mean, (F32, Sparse), &[2, 3, 2, 2, 2, 3, 2, 2], axes);
             check(stream, ArgMax, (F32, Transposed), &[2, 3, 2, 2, 2, 3, 2, 2], axes);
         }
@@ -63,7 +63,8 @@ fn broadcast_and_empty_axes_are_reduced_with_the_others() {
 #[test]
 fn several_axes_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
-        check(stream, ArgMax, PLAIN, &[3, 2, 9001], &[0, 2]);
-        check(stream, Variance, PLAIN, &[3, 2, 9001], &[0, 2]);
+        for reduction in sampled(stream, [ArgMax, Variance], 2) {
+            check(stream, reduction, PLAIN, &[3, 2, 9001], &[0, 2]);
+        }
     });
 }

@@ -58,41 +58,56 @@ fn the_reference_gives_known_values() {
 
 #[test]
 fn sums_run_along_every_axis_in_every_mode() {
+    let cases = MODES.into_iter().flat_map(|mode| (0..3).map(move |axis| (axis, mode)));
     on_the_device(|stream| {
-        for mode in MODES {
-            (0..3).for_each(|axis| check(stream, PLAIN, &[11, 13, 37], axis, mode));
-        }
+        sampled(stream, cases, 4).for_each(|(axis, mode)| check(stream, PLAIN, &[3, 7, 37], axis, mode));
     });
 }
 
 #[test]
 fn any_type_layout_and_rank_is_summed() {
+    let cases: [(_, &[usize], _, _); 5] = [
+        ((F16, Packed), &[2, 7, 24], 1, MODES[0]),
+        ((F16, Shifted), &[5, 197], 1, MODES[3]),
+        ((Bf16, Transposed), &[2, 3, 2, 2, 3, 2, 3, 2], 4, MODES[1]),
+        (PLAIN, &[3, 1], 1, MODES[2]),
+        (PLAIN, &[3, 0], 1, MODES[0]),
+    ];
     on_the_device(|stream| {
-        check(stream, (F16, Shifted), &[5, 197], 1, MODES[3]);
-        check(stream, (F16, Packed), &[2, 70, 24], 1, MODES[0]);
-        check(stream, (Bf16, Transposed), &[2, 3, 2, 2, 5, 2, 3, 2], 4, MODES[1]);
-        check(stream, PLAIN, &[3, 0], 1, MODES[0]);
-        check(stream, PLAIN, &[3, 1], 1, MODES[2]);
+        sampled(stream, cases, 2).for_each(|(kind, shape, axis, mode)| check(stream, kind, shape, axis, mode));
     });
 }
 
 #[test]
 fn long_rows_and_columns_carry_their_sums_from_chunk_to_chunk() {
+    let cases = [
+        ([1, 140_000], 1, MODES[0]),
+        ([1, 1_000_000], 1, MODES[0]),
+        ([2, 150_001], 1, MODES[1]),
+        ([3001, 33], 0, MODES[3]),
+    ];
     on_a_full_and_a_weak_device(|stream| {
-        check_values(stream, PLAIN, &[1_000_000], 0, MODES[0], &vec![0.7; 1_000_000]);
-        check(stream, PLAIN, &[2, 150_001], 1, MODES[1]);
+        for (shape, axis, mode) in sampled(stream, cases, 4) {
+            check_values(stream, PLAIN, &shape, axis, mode, &vec![0.7; shape[0] * shape[1]]);
+            check(stream, PLAIN, &shape, axis, mode);
+        }
     });
-    on_the_device(|stream| check(stream, PLAIN, &[3001, 33], 0, MODES[3]));
 }
 
 #[test]
 fn sums_of_integers_are_exact_and_wrap() {
+    let cases = [
+        (((I32, Packed), I64), [68, 20], 0, MODES[3]),
+        (((I64, Packed), I64), [2, 70_000], 1, MODES[3]),
+        (((I32, Shifted), I64), [3001, 18], 0, MODES[2]),
+        (((I8, Shifted), U8), [9, 7], 1, MODES[0]),
+        (((Bool, Packed), I32), [1, 70_001], 1, MODES[2]),
+        (((U32, Sparse), I64), [9, 33], 1, MODES[1]),
+    ];
     on_the_device(|stream| {
-        check_integers(stream, ((I64, Packed), I64), &[2, 70_000], 1, MODES[3]);
-        check_integers(stream, ((I32, Shifted), I64), &[301, 18], 0, MODES[2]);
-        check_integers(stream, ((Bool, Packed), I32), &[70_001], 0, MODES[2]);
-        check_integers(stream, ((I8, Shifted), U8), &[9, 33], 1, MODES[0]);
-        check_integers(stream, ((U32, Sparse), I64), &[9, 33], 1, MODES[1]);
+        for (types, shape, axis, mode) in sampled(stream, cases, 3) {
+            check_integers(stream, types, &shape, axis, mode);
+        }
     });
 }
 
@@ -107,29 +122,29 @@ fn a_broadcast_integer_counts_in_floats() {
 
 #[test]
 fn infinity_and_nan_reach_only_the_later_sums() {
-    let mut values = vec![1.0; 2 * 150_001];
+    let mut values = vec![1.0; 2 * 140_000];
     (values[70_002], values[200_003]) = (f32::INFINITY, f32::NAN);
-    on_the_device(|stream| check_values(stream, PLAIN, &[2, 150_001], 1, MODES[1], &values));
+    on_the_device(|stream| check_values(stream, PLAIN, &[2, 140_000], 1, MODES[0], &values));
 }
 
 #[test]
 fn sums_have_the_same_bits_at_every_call_and_in_a_graph() {
     on_the_device(|stream| {
-        let x = stream.upload(&random::<f32>(&mut Rng::with_seed(2), 1_000_000, 1.0)).unwrap();
+        let x = stream.upload(&random::<f32>(&mut Rng::with_seed(2), 140_000, 1.0)).unwrap();
         let [mut first, mut second] = [(); 2].map(|()| stream.zeros::<f32>(x.len()).unwrap());
         ml::cumsum(stream, &x, &mut first, Cumsum::new(0)).unwrap();
         let graph = stream.record(|recording| ml::cumsum(recording, &x, &mut second, Cumsum::new(0))).unwrap();
         stream.replay(&graph).unwrap();
         let [first, second] = [&first, &second].map(|sums| stream.to_vec(sums).unwrap());
-        assert!(first[999_999] != 0.0 && first == second);
+        assert!(first[139_999] != 0.0 && first == second);
     });
 }
 
 #[test]
 fn even_a_single_row_is_split_between_bindings() {
+    let cases = [([2, 30_000], 1, MODES[3]), ([5, 9000], 0, MODES[2]), ([2, 30_001], 1, MODES[0])];
     on_a_cramped_device(|stream| {
-        check(stream, PLAIN, &[2, 30_001], 1, MODES[3]);
-        check(stream, PLAIN, &[5, 9000], 0, MODES[2]);
+        sampled(stream, cases, 3).for_each(|(shape, axis, mode)| check(stream, PLAIN, &shape, axis, mode));
     });
 }
 

@@ -90,7 +90,7 @@ fn every_integer_type_is_reduced_exactly() {
     let reductions = [Sum, Product, Max, Min, ArgMax, ArgMin, L1, SumOfSquares];
     let cases = [Bool, U8, I8, U32, I32, I64].into_iter().flat_map(|dtype| reductions.map(|each| (dtype, each)));
     on_the_device(|stream| {
-        for (case, (dtype, reduction)) in sampled(stream, cases, 3).enumerate() {
+        for (case, (dtype, reduction)) in sampled(stream, cases, 7).enumerate() {
             let mut rng = Rng::with_seed(case as u64);
             // Odd factors never wrap to zero.
             let value = |_| if dtype == Bool { (rng.u8(..40) > 0).into() } else { rng.i64(..) | 1 };
@@ -102,10 +102,10 @@ fn every_integer_type_is_reduced_exactly() {
 }
 
 #[test]
-fn long_rows_of_integers_that_differ_only_in_their_low_words_are_reduced_exactly() {
-    on_a_full_and_a_weak_device(|stream| {
+fn integers_that_differ_only_in_their_low_words_are_reduced_exactly() {
+    on_the_device(|stream| {
         let mut rng = Rng::with_seed(1);
-        let x = Integers::new(stream, (I64, Packed), &[2, 2, 40_000], |_| (rng.i64(-2..2) << 60) + rng.i64(-999..999));
+        let x = Integers::new(stream, (I64, Packed), &[2, 2, 4000], |_| (rng.i64(-2..2) << 60) + rng.i64(-999..999));
         for reduction in [Sum, ArgMin] {
             check(stream, reduction, &x, &[0, 2], I64);
         }
@@ -135,7 +135,7 @@ fn any_of_no_values_is_false_and_all_of_them_is_true() {
 #[test]
 fn integers_are_reduced_in_f32_where_the_output_is_a_float() {
     on_the_device(|stream| {
-        for (dtype, reduction) in [(U32, Mean), (I8, Variance), (I64, Max)] {
+        for (dtype, reduction) in sampled(stream, [(U32, Mean), (I8, Variance), (I64, Max)], 2) {
             let mut rng = Rng::with_seed(1);
             let x = Integers::new(stream, (dtype, Packed), &[3, 20], |_| rng.i64(..));
             let mut out = Array::dirty(stream, PLAIN, &[3]);

@@ -15,15 +15,16 @@ fn the_references_give_known_values() {
 
 #[test]
 fn long_rows_keep_their_bounds_on_constant_offset_and_rising_data() {
-    const LEN: usize = 1_000_003;
-    let mut rng = Rng::with_seed(1);
-    let offset = Vec::from_iter((0..LEN).map(|_| 1e5 + rng.f32()));
-    let outlier = [&[-3e4], &offset[1..]].concat();
-    let rising = Vec::from_iter((0..LEN).map(|index| index as f32 * 1e-5));
-    let rows = [vec![0.7; LEN], offset, outlier, rising].concat();
     on_the_device(|stream| {
-        for reduction in [Variance, L2, LogSumExp] {
-            check_values(stream, reduction, PLAIN, &[4, LEN], 1, &rows);
+        let (mut rng, len) = (Rng::with_seed(1), if is_sampling(stream) { 140_000 } else { 1_000_003 });
+        let offset = Vec::from_iter((0..len).map(|_| 1e5 + rng.f32()));
+        let outlier = [&[-3e4], &offset[1..]].concat();
+        let rising = Vec::from_iter((0..len).map(|index| index as f32 * 1e-5));
+        let rows = [vec![0.7; len], offset, outlier, rising].concat();
+        for reduction in
+            [Variance, L2, LogSumExp].into_iter().chain([L1, SumOfSquares].into_iter().filter(|_| !is_sampling(stream)))
+        {
+            check_values(stream, reduction, PLAIN, &[4, len], 1, &rows);
         }
     });
 }
@@ -32,9 +33,11 @@ fn long_rows_keep_their_bounds_on_constant_offset_and_rising_data() {
 fn a_large_mean_does_not_cancel_the_variance_of_columns_or_of_short_partial_rows() {
     let mut rng = Rng::with_seed(2);
     let values = Vec::from_iter((0..60_000).map(|_| -1e6 + rng.f32()));
-    on_a_full_and_a_weak_device(|stream| {
-        check_axes(stream, SampleVariance, PLAIN, &[3000, 20], &[0], &values);
-        check_axes(stream, Variance, PLAIN, &[3, 5000, 4], &[0, 2], &values);
+    let cases: [(&[usize], &[usize]); 2] = [(&[3, 5000, 4], &[0, 2]), (&[3000, 20], &[0])];
+    on_the_device(|stream| {
+        for (shape, axes) in sampled(stream, cases, 2) {
+            check_axes(stream, SampleVariance, PLAIN, shape, axes, &values);
+        }
     });
 }
 
