@@ -1,9 +1,10 @@
-//! What the runtime costs: dispatches, replays, round trips, allocations, transfers and large graphs.
+//! What the runtime costs: dispatches, replays, round trips, allocations, transfers, large graphs and a decoder's steps.
 //!
 //! `cargo bench --bench runtime -- [--quick] [CASE...]`, or `scripts/bench` to run it beside its peers.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod decoding;
 mod growth;
 #[path = "../../tests/runtime/lifetimes.rs"]
 mod lifetimes;
@@ -186,6 +187,7 @@ fn cases(options: &Options) -> Outcome {
     if options.wants(&overlap::CASES) {
         overlap::run(options)?;
     }
+    decoding::run(options, &gpu.stream)?;
     for live in [1000, 100_000] {
         let (allocation, dispatch) = (format!("alloc_free_live_{live}"), format!("dispatch_live_{live}"));
         if options.wants(&[&allocation, &dispatch]) {
