@@ -21,7 +21,9 @@ pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
     let (root, _) = node.root();
     let is_computable = computes(gpu, node)?;
     let is_claimed = if root.buffer().is_some_and(|buffer| buffer.size > 0) {
-        locate(gpu, root).is_some() || (root == node && is_computable)
+        // The scheduler goes by the buffer's type here, and asks only a back end that has the memory. That may be the
+        // back end for tensor parallelism, which passes the question on, and whose buffers hide ours.
+        root != node || is_computable || locate(gpu, root).is_some()
     } else if root == node {
         is_computable
     } else if root.has(flag::INPUT) {

@@ -93,6 +93,19 @@ fn a_supported_operation_may_write_into_a_tensor_on_the_host() {
     });
 }
 
+/// ggml's back end for tensor parallelism asks about tensors in buffers of its own, and aborts at a refusal.
+#[test]
+fn a_write_into_a_buffer_of_an_unknown_type_is_claimed() {
+    with_plugin(&[], |backend| {
+        let cpu = backend_init_by_name(c"CPU".as_ptr(), null());
+        let mut case = Case::new(cpu);
+        let write = set_rows(case.c, case.random(F32, &[8, 4]), case.random(F32, &[8, 1]), case.indices(&[2]));
+        case.allocate();
+        assert!(backend_supports_op(backend, write));
+        backend_free(cpu);
+    });
+}
+
 #[test]
 fn a_graph_with_refused_nodes_runs_when_it_is_given_to_the_device_directly() {
     with_plugin(&[], |backend| {

@@ -47,6 +47,20 @@ fn sid_pipelines_a_model_over_two_devices() {
     }
 }
 
+/// ggml wraps the devices in one of its own, whose buffers hide theirs.
+#[test]
+#[ignore = "needs Debian's llama.cpp"]
+fn sid_splits_a_models_tensors_over_two_devices() {
+    if is_known() {
+        let file = ModelFile::new(&llama());
+        let options = ["--device", "lapilli0,lapilli1", "-ngl", "99", "--split-mode", "tensor"];
+        let (rows, _) = file.evaluate(flash(TOKENS), |command| {
+            common::use_plugin(command).env("LAPILLI_GGML_DEVICES", "0,0").args(options)
+        });
+        assert_close(&rows, &file.on_cpu());
+    }
+}
+
 /// A `ggml-rpc-server` on a loopback port of its own.
 struct Server {
     process: Child,
