@@ -47,15 +47,17 @@ SCRIPT
   chmod +x "$1/launch"
 }
 
-debian_is_fresh() { [[ -n $(find "$1/launch" -mtime -7 2>/dev/null) ]]; }
+# debian_is_fresh PREFIX REQUEST: whether the folder was made for this request within the last week.
+debian_is_fresh() { [[ -n $(find "$1/request" -mtime -7 2>/dev/null) && $(<"$1/request") == "$2" ]]; }
 
 # debian_replace PREFIX FINISH 'SUITE...' PACKAGE...: the old folder stays until the new one is complete.
 debian_replace() {
   local new=$1.new package
   # Another script may have done it while this one waited for the lock.
-  debian_is_fresh "$1" && return
+  debian_is_fresh "$1" "${*:3}" && return
   rm -rf "$new" && debian_download "$new/apt" "${@:3}" || return
   for package in "$new"/apt/archives/*.deb; do dpkg --extract "$package" "$new" || return; done
+  echo "${*:3}" >"$new/request" || return
   rm -r "$new/apt" && debian_add_launcher "$new" && "$2" "$new" && rm -rf "$1" && mv "$new" "$1"
 }
 
@@ -63,7 +65,7 @@ debian_replace() {
 # The function FINISH gets the new folder before it is used. Fails where the packages cannot be had.
 debian_unpack() {
   local prefix=$cache/$1
-  debian_is_fresh "$prefix" && return
+  debian_is_fresh "$prefix" "${*:3}" && return
   if debian_mirror >/dev/null; then
     say "unpacking ${*:4} from Debian ${3%% *} into $prefix"
     installer debian_replace "$prefix" "${@:2}" || say "Debian's packages could not be unpacked"

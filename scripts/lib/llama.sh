@@ -28,7 +28,9 @@ use_build() {
   local name=ggml-$1
   case $1 in
     conda) name=llama && install_llama ;;
-    debian) debian_unpack "$name" add_ggml_tools sid llama.cpp-{tools,tools-extra,tests} '^libggml[0-9]+-backend-rpc$' ;;
+    debian)
+      debian_unpack "$name" add_ggml_tools sid llama.cpp-{tools,tools-extra,tests} libggml-dev '^libggml[0-9]+-backend-rpc$'
+      ;;
     # It is apart from llama.cpp because it brings in FFmpeg and SDL.
     whisper) debian_unpack "$name" add_ggml_tools sid whisper.cpp-tools ;;
     backports) debian_unpack "$name" add_ggml_tools 'trixie-backports trixie' libggml-dev ;;
