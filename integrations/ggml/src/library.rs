@@ -45,6 +45,8 @@ functions! {
         backend_buffer_init: fn(*mut ffi::BufferType, ffi::BufferTable, *mut c_void, usize) -> *mut ffi::Buffer,
         backend_buffer_free: fn(*mut ffi::Buffer),
         backend_buft_alloc_buffer: fn(*mut ffi::BufferType, usize) -> *mut ffi::Buffer,
+        backend_buft_is_meta: fn(*mut ffi::BufferType) -> bool,
+        backend_buft_is_host: fn(*mut ffi::BufferType) -> bool,
         backend_cpu_buffer_from_ptr: fn(*mut c_void, usize) -> *mut ffi::Buffer,
         backend_cpu_buffer_type: fn() -> *mut ffi::BufferType,
         backend_supports_op: fn(*mut ffi::Backend, *const ffi::Tensor) -> bool,

@@ -8,11 +8,18 @@
 //!
 //! Such a node is therefore claimed by where its destination is, whatever its operation. `execution` runs those that
 //! the device cannot compute on a host copy of their operands.
+//!
+//! Under tensor parallelism every node is claimed. ggml tracks how each tensor is sharded over the devices, and aborts
+//! when one that came back from the CPU meets a sharded one.
 
 #![forbid(unsafe_code)]
 
 use crate::{buffer::locate, ffi::flag, gpu::Gpu, names::op, node::Node};
 use lapilli::Result;
+use std::collections::VecDeque;
+
+/// A model's nodes are all this near to a weight or a cache.
+const MAX_ANCESTORS: usize = 256;
 
 pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
     if node.is_view() {
@@ -36,7 +43,14 @@ pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
         computes(gpu, root)?
     };
     gpu.fallbacks.note(node, is_claimed && is_computable);
-    Ok(is_claimed)
+    Ok(is_claimed || is_tensor_parallel(node))
+}
+
+/// A node has no buffer yet when ggml asks about it, so this goes by the nearest ancestor that is on a device.
+fn is_tensor_parallel(node: Node) -> bool {
+    let mut queue = VecDeque::from([node]);
+    let ancestors = std::iter::from_fn(|| queue.pop_front().inspect(|next| queue.extend(next.sources())));
+    ancestors.take(MAX_ANCESTORS).find_map(Node::is_sharded).unwrap_or(false)
 }
 
 /// Whether the device itself can compute a node.

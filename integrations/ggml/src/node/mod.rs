@@ -77,6 +77,19 @@ impl<'a> Node<'a> {
         (!buffer.is_null()).then(|| unsafe { &*ggml().buffer_fields(buffer) })
     }
 
+    /// Whether its buffer belongs to ggml's back end for tensor parallelism. `None` if it has none, or one on the host.
+    pub fn is_sharded(self) -> Option<bool> {
+        let (kind, base) = (self.buffer()?.buft, &ggml().base);
+        // SAFETY: a buffer's type is alive.
+        unsafe {
+            if (base.backend_buft_is_meta)(kind) {
+                Some(true)
+            } else {
+                (!(base.backend_buft_is_host)(kind)).then_some(false)
+            }
+        }
+    }
+
     pub fn is_weight(self) -> bool {
         self.buffer().is_some_and(|buffer| buffer.usage == ffi::usage::WEIGHTS)
     }

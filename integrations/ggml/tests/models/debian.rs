@@ -61,6 +61,18 @@ fn sid_splits_a_models_tensors_over_two_devices() {
     }
 }
 
+/// llama.cpp's own test runs it on the device, and then with tensor parallelism, which allows no fallback to the CPU.
+#[test]
+#[ignore = "needs Debian's llama.cpp"]
+fn sid_runs_a_hybrid_mixture_of_experts() {
+    if is_known() {
+        let mut command = tool("test-llama-archs");
+        let outcome = finish(common::use_plugin(&mut command).args(["-a", "qwen35moe"]), &TempDir::new().unwrap());
+        outcome.assert_success();
+        assert!(outcome.log.lines().any(|line| line.contains("Meta|") && line.contains("OK")), "{}", outcome.log);
+    }
+}
+
 /// A `ggml-rpc-server` on a loopback port of its own.
 struct Server {
     process: Child,

@@ -115,15 +115,15 @@ fn a_model_split_over_two_devices_gives_the_cpus_logits() {
 }
 
 #[test]
-fn a_quantized_cache_gives_the_cpus_logits() {
+fn a_quantized_cache_is_as_accurate_as_on_the_cpu() {
     let (file, cache) = (ModelFile::new(&llama()), ["-ctk", "q8_0", "-ctv", "q8_0"]);
-    let (rows, _) = file.evaluate(flash(TOKENS), |command| offload(command).args(cache));
+    let (rows, log) = file.evaluate(flash(TOKENS), |command| offload(command).args(cache));
+    assert!(!log.contains("cannot compute"), "{log}");
     let (expected, _) = file.evaluate(flash(TOKENS), |command| command.args(["--device", "none"]).args(cache));
-    // A value that is near a tie may round the other way, so the bound is a part of what quantizing changes.
-    let total = |rows, expected| errors(rows, expected).into_iter().sum::<f64>();
+    // The CPU also rounds the queries to 8 bits, so each is compared with the logits of a cache that is not quantized.
     let unquantized = file.on_cpu();
-    let (ours, quantizing) = (total(&rows, &expected), total(&expected, &unquantized));
-    assert!(ours < 0.5 * quantizing, "{ours} against {quantizing}");
+    let [ours, theirs] = [rows, expected].map(|rows| errors(&rows, &unquantized).into_iter().sum::<f64>());
+    assert!(ours < 1.25 * theirs, "{ours} against {theirs}");
 }
 
 /// Ignoring the end of the text is a logit bias, which is written into the result of an operation on the CPU.
