@@ -63,6 +63,9 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("ml", "SORT_WORKGROUP", 256),
     // The rows that an invocation of `indexed_combine.comp` reduces to two.
     ("ml", "SEGMENT_CHUNK", 32),
+    // The channels and the positions in a tile of `short_conv.comp`.
+    ("ml", "CONV_TILE_CHANNELS", 32),
+    ("ml", "CONV_TILE_POSITIONS", 64),
     // How `pad.comp` continues its input.
     ("ml", "BORDER_CONSTANT", 0),
     ("ml", "BORDER_EDGE", 1),

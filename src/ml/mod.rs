@@ -48,6 +48,7 @@ mod normalize;
 mod overlap;
 mod owned;
 mod pool;
+mod recurrent;
 mod reduce;
 mod rope;
 mod route;
@@ -74,6 +75,7 @@ pub use matmul::{Input, Linear, Matmul, Precision, Projection, matmul, project, 
 pub use normalize::*;
 pub use owned::OwnedTensor;
 pub use pool::{Pool2d, pool2d};
+pub use recurrent::*;
 pub use reduce::*;
 pub use rope::*;
 pub use route::{Routing, route};

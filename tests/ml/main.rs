@@ -21,6 +21,7 @@ mod products;
 mod project;
 mod random_calls;
 mod ranks;
+mod recurrent;
 mod reduce;
 mod reference;
 mod rope;

@@ -1,0 +1,4 @@
+//! The recurrent layers.
+
+mod reference;
+mod short_conv;
