@@ -106,6 +106,7 @@ pub use vulkan::ValidationMessage;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/buffers.md")]
 #[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/recurrent.md")]
 struct Guides;
 
 #[cfg(all(doctest, feature = "fft"))]

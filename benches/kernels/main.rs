@@ -13,6 +13,7 @@ mod attention;
 mod data;
 mod matmul;
 mod matvec;
+mod recurrent;
 mod rows;
 
 fn main() -> std::process::ExitCode {
@@ -20,6 +21,7 @@ fn main() -> std::process::ExitCode {
         rows::run(bench)?;
         matvec::run(bench)?;
         matmul::run(bench)?;
+        recurrent::run(bench)?;
         attention::run(bench)
     })
 }

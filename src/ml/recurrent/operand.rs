@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::ml::{DType, Tensor};
+use crate::ml::{DType, Tensor, TensorMut};
 use crate::{Error, Result};
 use std::fmt;
 
@@ -15,6 +15,10 @@ pub(in crate::ml) struct Operand<'a> {
 
 impl<'a> Operand<'a> {
     pub fn of(tensor: &'a Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape() }
+    }
+
+    pub fn of_mut(tensor: &'a TensorMut) -> Self {
         Self { dtype: tensor.dtype(), shape: tensor.shape() }
     }
 }
@@ -36,6 +40,13 @@ impl Checker {
         let mut dims = [1; N];
         dims[N - shape.len()..].copy_from_slice(shape);
         Ok(dims)
+    }
+
+    pub fn ensure_indices(self, name: &str, Operand { dtype, shape }: Operand, len: usize) -> Result<()> {
+        let is_index = matches!(dtype, DType::U32 | DType::I32);
+        self.ensure(is_index, format_args!("`{name}` is {dtype:?}, and must be U32 or I32"))?;
+        let fits = shape == [len] || shape.is_empty() && len == 1;
+        self.ensure(fits, format_args!("`{name}` has the shape {shape:?}, and must have [{len}]"))
     }
 
     pub fn ensure_floats<const N: usize>(self, name: &str, operand: Operand, dims: [usize; N]) -> Result<()> {

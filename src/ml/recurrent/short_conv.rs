@@ -73,7 +73,7 @@ pub fn short_conv<'a>(
     let (x, filters, out) = (x.into(), filters.into(), out.into());
     Call::new(stream, NAME).run(|call| {
         let shape = check_short_conv(Operand::of(&x), Operand::of(&filters), bias.as_ref().map(Operand::of))?;
-        Checker(NAME).ensure_floats("out", Operand::of(&out.view()), shape)?;
+        Checker(NAME).ensure_floats("out", Operand::of_mut(&out), shape)?;
         let mut inputs = [("x", x), ("filters", filters)].into_iter().chain(bias.map(|bias| ("bias", bias)));
         inputs.try_for_each(|(name, input)| call.ensure_disjoint(name, &input, &out))?;
         if out.is_empty() {

@@ -1,4 +1,5 @@
 //! The recurrent layers.
 
+mod recurrence;
 mod reference;
 mod short_conv;

@@ -22,3 +22,28 @@ pub fn silu(x: f64) -> f64 {
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
+
+/// One token of the gated delta rule for one head. `gate` has one element, or one for each of the key's.
+pub fn delta_step(state: &mut [f64], [query, key, value, gate]: [&[f64]; 4], beta: f64, scale: f64) -> Vec<f64> {
+    let decays: Vec<_> = gate.iter().map(|gate| gate.exp()).collect();
+    let advance = |(row, value): (&mut [f64], &f64)| {
+        row.iter_mut().zip(decays.iter().cycle()).for_each(|(element, decay)| *element *= decay);
+        let error = value - dot(row, key);
+        row.iter_mut().zip(key).for_each(|(element, key)| *element += beta * error * key);
+        scale * dot(row, query)
+    };
+    state.chunks_mut(key.len()).zip(value).map(advance).collect()
+}
+
+/// One token of the selective scan for one head. `a` has one element, or one for each of `b`'s.
+pub fn scan_step(state: &mut [f64], [c, b, x, a]: [&[f64]; 4], dt: f64) -> Vec<f64> {
+    let step = if dt > 40.0 { dt } else { dt.exp().ln_1p() };
+    let decays: Vec<_> = a.iter().map(|a| (step * a).exp()).collect();
+    let advance = |(row, x): (&mut [f64], &f64)| {
+        for ((element, decay), b) in row.iter_mut().zip(decays.iter().cycle()).zip(b) {
+            *element = *element * decay + step * x * b;
+        }
+        dot(row, c)
+    };
+    state.chunks_mut(b.len()).zip(x).map(advance).collect()
+}

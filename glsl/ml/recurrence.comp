@@ -1,0 +1,285 @@
+#version 460
+// The linear recurrences: the gated delta rule and the selective scan. At each token, a row of the state decays, gains a
+// multiple of the key, and is multiplied with the query to give one element of the output. The scan's key is B, its query
+// C, its value x, its gate A, and its beta the step size before the softplus.
+//
+// Rows are independent, so a team keeps one in its registers over all tokens. The rows of a workgroup share their keys and
+// queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The grid is
+// blocks of rows, heads (for the scan, groups of heads), and sequences.
+// @variants REDUCE: subgroup shared
+// @element query: any
+// @element key: any
+// @element value: any
+// @element gate: any
+// @element beta: any
+// @element initial: any
+// @element indices: any
+// @element lengths: any
+// @element out: any
+// @element snapshots: any
+
+#include "strided.glsl"
+#include "elementwise/special.glsl"
+#ifdef REDUCE_SUBGROUP
+#include "team_reduce.glsl"
+#else
+#include "team.glsl"
+#endif
+
+layout(constant_id = 8) const bool SCAN = false;
+// Whether the gate has an element for each column of the state.
+layout(constant_id = 9) const bool WIDE_GATE = false;
+layout(constant_id = 10) const bool TILED_HEADS = false;
+layout(constant_id = 11) const bool SEVERAL_SNAPSHOTS = false;
+layout(constant_id = 12) const bool OLDEST_FIRST = false;
+layout(constant_id = 13) const uint QUERY_ACCESS = F32;
+layout(constant_id = 14) const uint KEY_ACCESS = F32;
+layout(constant_id = 15) const uint VALUE_FORMAT = F32;
+layout(constant_id = 16) const uint GATE_ACCESS = F32;
+layout(constant_id = 17) const uint BETA_FORMAT = F32;
+layout(constant_id = 18) const uint INITIAL_ACCESS = F32;
+layout(constant_id = 19) const uint OUT_FORMAT = F32;
+layout(constant_id = 20) const uint SNAPSHOT_ACCESS = F32;
+
+layout(push_constant) uniform Push {
+    LapilliLaunch launch;
+    // Along tokens and heads. One sequence starts `pitch` tokens after the last.
+    uvec2 query_strides;
+    uvec2 key_strides;
+    uvec2 value_strides;
+    uvec2 gate_strides;
+    uvec2 beta_strides;
+    uvec2 out_strides;
+    // Along snapshots and sequences.
+    uvec2 snapshot_strides;
+    uint initial_stride;
+    uint initial_count;
+    uint snapshot_count;
+    uint pitch;
+    uint tokens;
+    // The tokens that earlier dispatches took.
+    uint skipped;
+    // Of one head's state.
+    uint rows;
+    uint columns;
+    // The number of key heads if TILED_HEADS, and else the number of heads that share one.
+    uint head_divisor;
+    float scale;
+} push;
+
+STRIDED_INPUT(0, Query, load_query, QUERY_ACCESS)
+STRIDED_INPUT(1, Key, load_key, KEY_ACCESS)
+STRIDED_INPUT(2, Value, load_value, VALUE_FORMAT)
+STRIDED_INPUT(3, Gate, load_gate, GATE_ACCESS)
+STRIDED_INPUT(4, Beta, load_beta, BETA_FORMAT)
+STRIDED_INPUT(5, Initial, load_initial, INITIAL_ACCESS)
+layout(binding = 6) readonly buffer OptionalIndices { uint indices[]; };
+layout(binding = 7) readonly buffer OptionalLengths { uint lengths[]; };
+STRIDED_OUTPUT(8, OptionalOut, store_out, OUT_FORMAT)
+STRIDED_OUTPUT(9, OptionalSnapshots, store_snapshot, SNAPSHOT_ACCESS)
+
+// A team has 4 to 16 lanes, each with up to MAX_HELD quads of the row. The shared arrays then take 16 KiB.
+const uint WORKGROUP = 128u, MAX_HELD = 4u, MAX_CHUNK = 8u, STAGED_QUADS = 512u;
+// The most quads of one tensor, and the most cells, that an invocation stages for a chunk. A cell is one row at one token.
+const uint MAX_SHARE = 2u;
+
+const uint ROWS = WORKGROUP / LANES;
+const uint ROW_QUADS = LANES * STEPS;
+// The scan's wide gate is the same at every token, and stays in registers.
+const bool STAGES_GATE = WIDE_GATE && !SCAN;
+const uint TENSOR_QUADS = STAGES_GATE ? STAGED_QUADS / 4u : STAGED_QUADS / 2u;
+const uint CHUNK = TENSOR_QUADS / ROW_QUADS < MAX_CHUNK ? TENSOR_QUADS / ROW_QUADS : MAX_CHUNK;
+const uint QUAD_SHARE = (CHUNK * ROW_QUADS + WORKGROUP - 1u) / WORKGROUP;
+const uint CELL_SHARE = (CHUNK * ROWS + WORKGROUP - 1u) / WORKGROUP;
+
+// The keys, then the queries, and then the decays of a wide gate.
+shared vec4 vectors[STAGED_QUADS];
+shared float values[MAX_SHARE * WORKGROUP], betas[MAX_SHARE * WORKGROUP], decays[MAX_SHARE * WORKGROUP];
+// Each lane's term of the output. No token waits for their sum.
+shared float terms[MAX_CHUNK * WORKGROUP];
+
+#ifdef REDUCE_SUBGROUP
+
+// A team is no wider than a subgroup.
+float team_sum(float term, uint token) {
+    return sum_over(LANES, term);
+}
+
+#else
+
+// Tokens take turns with the two halves, so that each needs only one barrier.
+shared float exchanged[2u * WORKGROUP];
+
+float team_sum(float term, uint token) {
+    uint first = token % 2u * WORKGROUP + team() * LANES;
+    exchanged[first + lane()] = term;
+    barrier();
+    float sum = 0.0;
+    [[unroll]] for (uint i = 0u; i < LANES; i++) sum += exchanged[first + i];
+    return sum;
+}
+
+#endif
+
+uvec3 group;
+// The tokens of this dispatch that lie within the sequence's length.
+uint live_tokens;
+
+// A row of the state. Past the last, its head and its number mean nothing.
+struct Place {
+    uint head;
+    uint row;
+    bool exists;
+};
+
+// The scan's workgroups go on from one head to the next, as Mamba 1 has a single row in each.
+Place place_in_block(uint index) {
+    uint row = group.x * ROWS + index;
+    if (!SCAN) return Place(group.y, row, row < push.rows);
+    return Place(group.y * push.head_divisor + row / push.rows, row % push.rows, row / push.rows < push.head_divisor);
+}
+
+uint start_of(uint token, uint head, uvec2 strides) {
+    return (group.z * push.pitch + token) * strides.x + head * strides.y;
+}
+
+Row state_row(Place place, uint start) {
+    return Row(start + (place.head * push.rows + place.row) * push.columns, 1u, place.exists ? push.columns : 0u);
+}
+
+uint column_at(uint step) {
+    return 4u * (step * LANES + lane());
+}
+
+// The next chunk's inputs, on their way to shared memory. They are zero past the sequence's length.
+vec4 next_keys[MAX_SHARE], next_queries[MAX_SHARE], next_wide_gates[MAX_SHARE];
+float next_values[MAX_SHARE], next_betas[MAX_SHARE], next_gates[MAX_SHARE];
+
+// The number in a chunk of one of this invocation's quads or cells. All its cells are in the same row.
+uint item_at(uint i) {
+    return i * WORKGROUP + invocation();
+}
+
+void fetch(uint first, uint key_head, Place place) {
+    uint end = min(first + CHUNK, live_tokens);
+    [[unroll]] for (uint i = 0u; i < QUAD_SHARE; i++) {
+        uint token = first + item_at(i) / ROW_QUADS, column = item_at(i) % ROW_QUADS * 4u;
+        uint width = token < end ? push.columns : 0u;
+        next_keys[i] = load_key(Row(start_of(token, key_head, push.key_strides), 1u, width), column);
+        next_queries[i] = load_query(Row(start_of(token, key_head, push.query_strides), 1u, width), column);
+        if (STAGES_GATE) next_wide_gates[i] = load_gate(Row(start_of(token, group.y, push.gate_strides), 1u, width), column);
+    }
+    [[unroll]] for (uint i = 0u; i < CELL_SHARE; i++) {
+        uint token = first + item_at(i) / ROWS;
+        next_values[i] = next_betas[i] = next_gates[i] = 0.0;
+        if (token >= end || !place.exists) continue;
+        next_values[i] = load_value(Row(start_of(token, place.head, push.value_strides) + place.row, 0u, 1u), 0u).x;
+        next_betas[i] = load_beta(Row(start_of(token, place.head, push.beta_strides), 0u, 1u), 0u).x;
+        if (!WIDE_GATE) next_gates[i] = load_gate(Row(start_of(token, place.head, push.gate_strides), 0u, 1u), 0u).x;
+    }
+}
+
+// A token past the sequence's length gets a decay of one and a beta of zero, and so leaves the state as it is.
+void stage(uint first) {
+    [[unroll]] for (uint i = 0u; i < QUAD_SHARE; i++) {
+        vectors[item_at(i)] = next_keys[i];
+        vectors[TENSOR_QUADS + item_at(i)] = next_queries[i];
+        if (STAGES_GATE) vectors[2u * TENSOR_QUADS + item_at(i)] = exp(next_wide_gates[i]);
+    }
+    [[unroll]] for (uint i = 0u; i < CELL_SHARE; i++) {
+        float beta = next_betas[i];
+        if (SCAN) beta = first + item_at(i) / ROWS < live_tokens ? softplus(vec4(beta)).x : 0.0;
+        values[item_at(i)] = SCAN ? beta * next_values[i] : next_values[i];
+        betas[item_at(i)] = beta;
+        if (!WIDE_GATE) decays[item_at(i)] = exp(SCAN ? beta * next_gates[i] : next_gates[i]);
+    }
+}
+
+// This lane's part of its row, and of the scan's wide gate.
+vec4 state[MAX_HELD], rates[MAX_HELD];
+
+float sum_of(vec4 quad) {
+    return (quad.x + quad.y) + (quad.z + quad.w);
+}
+
+// Takes one token of the chunk. The whole workgroup must call it.
+void advance(uint token) {
+    uint cell = token * ROWS + team(), first = token * ROW_QUADS + lane();
+    float change = values[cell];
+    vec4 keys[MAX_HELD], recalled = vec4(0), result = vec4(0);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        uint quad = first + step * LANES;
+        keys[step] = vectors[quad];
+        if (STAGES_GATE) state[step] *= vectors[2u * TENSOR_QUADS + quad];
+        else if (WIDE_GATE) state[step] *= exp(betas[cell] * rates[step]);
+        else state[step] *= decays[cell];
+        recalled = fma(state[step], keys[step], recalled);
+    }
+    if (!SCAN) {
+        float beta = betas[cell];
+        change = beta * (change - team_sum(sum_of(recalled), token));
+    }
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        state[step] = fma(keys[step], vec4(change), state[step]);
+        result = fma(state[step], vectors[TENSOR_QUADS + first + step * LANES], result);
+    }
+    terms[token * WORKGROUP + invocation()] = sum_of(result);
+}
+
+void store_outputs(uint first, Place place) {
+    const uint BANKS = 32u;
+    [[unroll]] for (uint i = 0u; i < CELL_SHARE; i++) {
+        uint cell = item_at(i), token = first + cell / ROWS;
+        if (token >= min(first + CHUNK, push.tokens) || !place.exists) continue;
+        // Rows whose terms start in the same bank take them in different orders.
+        uint rotation = cell % ROWS * LANES / BANKS;
+        float sum = 0.0;
+        [[unroll]] for (uint term = 0u; term < LANES; term++) sum += terms[cell * LANES + (term + rotation) % LANES];
+        Row element = Row(start_of(token, place.head, push.out_strides) + place.row, 0u, 1u);
+        store_out(element, 0u, vec4(token < live_tokens ? push.scale * sum : 0.0));
+    }
+}
+
+void load_state(Place place) {
+    uint index = lapilli_bound(push.launch, 6u) ? indices[FIRST(6u, F32) + group.z] : group.z;
+    Row row = state_row(place, index * push.initial_stride);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        state[step] = vec4(QUIET_NAN);
+        if (index < push.initial_count) state[step] = load_initial(row, column_at(step));
+        if (SCAN && WIDE_GATE) rates[step] = load_gate(Row(place.head * push.gate_strides.y, 1u, row.width), column_at(step));
+    }
+}
+
+// `age` is the number of tokens that the dispatch has yet to take.
+void store_state(Place place, uint age) {
+    uint snapshot = OLDEST_FIRST ? push.snapshot_count - 1u - age : age;
+    Row row = state_row(place, snapshot * push.snapshot_strides.x + group.z * push.snapshot_strides.y);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) store_snapshot(row, column_at(step), state[step]);
+}
+
+void main() {
+    if (!lapilli_group(push.launch, group)) return;
+    live_tokens = push.tokens;
+    if (lapilli_bound(push.launch, 7u)) {
+        live_tokens = min(push.tokens, max(lengths[FIRST(7u, F32) + group.z], push.skipped) - push.skipped);
+    }
+    uint key_head = SCAN ? group.y : TILED_HEADS ? group.y % push.head_divisor : group.y / push.head_divisor;
+    Place held = place_in_block(team()), staged = place_in_block(invocation() % ROWS);
+
+    fetch(0u, key_head, staged);
+    load_state(held);
+    for (uint first = 0u; first < push.tokens; first += CHUNK) {
+        stage(first);
+        barrier();
+        if (first + CHUNK < push.tokens) fetch(first + CHUNK, key_head, staged);
+        uint count = min(CHUNK, push.tokens - first);
+        for (uint token = 0u; token < count; token++) {
+            advance(token);
+            uint age = push.tokens - 1u - (first + token);
+            if (SEVERAL_SNAPSHOTS && age > 0u && age < push.snapshot_count) store_state(held, age);
+        }
+        barrier();
+        if (lapilli_bound(push.launch, 8u)) store_outputs(first, staged);
+    }
+    if (lapilli_bound(push.launch, 9u)) store_state(held, 0u);
+}

@@ -1,0 +1,126 @@
+//! The gated delta rule.
+
+#![forbid(unsafe_code)]
+
+use super::operand::{Checker, Operand};
+use super::recurrence::{Recurrence, Rule};
+use super::state::{RecurrentState, Sizes};
+use crate::ml::{Tensor, TensorMut, call::Call};
+use crate::{Result, Stream};
+
+const NAME: &str = "ml::gated_delta_net";
+
+/// The inputs of a [`gated_delta_net`]. Each has any float type, and any strides but along the last of four axes.
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaNetInputs<'a> {
+    /// `[sequences, tokens, key_heads, key_size]`. It is not normalized here.
+    pub query: Tensor<'a>,
+    /// `[sequences, tokens, key_heads, key_size]`. It is not normalized here.
+    pub key: Tensor<'a>,
+    /// `[sequences, tokens, heads, value_size]`. `key_heads` divides `heads`.
+    pub value: Tensor<'a>,
+    /// The logarithm of the decay: `[sequences, tokens, heads, 1]`, or `[sequences, tokens, heads, key_size]` for Kimi Delta
+    /// Attention.
+    pub gate: Tensor<'a>,
+    /// The strength of the update: `[sequences, tokens, heads]`.
+    pub beta: Tensor<'a>,
+}
+
+/// The settings of a [`gated_delta_net`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
+pub struct DeltaNet {
+    scale: Option<f32>,
+    tiled_heads: bool,
+    oldest_first: bool,
+}
+
+impl DeltaNet {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies the output. The default is `1 / √key_size`.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Whether head `h` takes the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head, as
+    /// in grouped-query attention.
+    pub fn tiled_heads(self, tiled_heads: bool) -> Self {
+        Self { tiled_heads, ..self }
+    }
+
+    /// Whether the [snapshots](RecurrentState::store) are in reverse order, so that the last is the newest.
+    pub fn oldest_first(self, oldest_first: bool) -> Self {
+        Self { oldest_first, ..self }
+    }
+}
+
+/// Checks the inputs of a [`gated_delta_net`]. [`Sizes::check_state`] checks the rest.
+pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [Operand; 5]) -> Result<Sizes> {
+    let checker = Checker(NAME);
+    let sizes = Sizes::new(checker, ("value", value), ("key", key))?;
+    let Sizes { sequences, tokens, heads, .. } = sizes;
+    checker.ensure_floats("query", query, sizes.key_shape())?;
+    checker.ensure_floats("gate", gate, [sequences, tokens, heads, sizes.gate_width(gate)])?;
+    checker.ensure_floats("beta", beta, [sequences, tokens, heads])?;
+    Ok(sizes)
+}
+
+/// The gated delta rule of Qwen3-Next, Qwen3.5 and Kimi Linear. For each head, each token does this to the state `S`, which
+/// is `[value_size, key_size]`:
+///
+/// ```text
+/// S   = S · diag(exp(gate))
+/// S   = S + beta · (value − S · key) · keyᵀ
+/// out = scale · S · query
+/// ```
+///
+/// `out` has the shape of `value`, and a contiguous last axis. With `None`, the call only advances the state.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, DeltaNet, DeltaNetInputs, RecurrentState, TensorMut}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// // One token stores a value under a key, and reads it back with the same key.
+/// let (key, value) = (stream.upload(&[0.0f32, 1.0])?, stream.upload(&[3.0f32, 4.0])?);
+/// let (gate, beta) = (stream.upload(&[0.0f32])?, stream.upload(&[1.0f32])?);
+/// let (mut state, mut out) = (stream.zeros::<f32>(4)?, stream.zeros::<f32>(2)?);
+///
+/// let [key, value, gate, beta] = [&key, &value, &gate, &beta].map(Into::into);
+/// let inputs = DeltaNetInputs { query: key, key, value, gate, beta };
+/// let matrix = TensorMut::new(&mut state, &[2, 2])?;
+/// let in_place = RecurrentState::new(matrix).store(matrix);
+/// ml::gated_delta_net(&stream, inputs, in_place, TensorMut::from(&mut out), DeltaNet::new().scale(1.0))?;
+/// assert_eq!(stream.to_vec(&out)?, [3.0, 4.0]);
+/// assert_eq!(stream.to_vec(&state)?, [0.0, 3.0, 0.0, 4.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn gated_delta_net<'a>(
+    stream: &Stream,
+    inputs: DeltaNetInputs<'a>,
+    state: RecurrentState<'a>,
+    out: impl Into<Option<TensorMut<'a>>>,
+    options: DeltaNet,
+) -> Result<()> {
+    let (DeltaNetInputs { query, key, value, gate, beta }, out) = (inputs, out.into());
+    Call::new(stream, NAME).run(|call| {
+        let sizes = check_delta_net([&query, &key, &value, &gate, &beta].map(Operand::of))?;
+        let Sizes { sequences, tokens, heads, columns, .. } = sizes;
+        let beta = beta.reshape(&[sequences, tokens, heads, 1])?;
+        let recurrence = Recurrence {
+            rule: Rule::Delta { tiled_heads: options.tiled_heads },
+            sizes,
+            scale: options.scale.unwrap_or((columns as f32).sqrt().recip()),
+            oldest_first: options.oldest_first,
+        };
+        recurrence.run(
+            call,
+            [("query", query), ("key", key), ("value", value), ("gate", gate), ("beta", beta)],
+            state,
+            out,
+        )
+    })
+}

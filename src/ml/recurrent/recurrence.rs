@@ -1,0 +1,292 @@
+//! The host's side of `recurrence.comp`: it cuts a recurrence into dispatches, which hand the state on.
+
+use super::state::{RecurrentState, Sizes};
+use crate::ml::{
+    DType, OwnedTensor, Tensor, TensorMut,
+    call::{Call, groups, pieces},
+    device::{binding_room, is_software},
+    shaders::recurrence::{Buffers, Push},
+    split::Axes,
+    strided::{ABSENT, QUAD, access, element_access, format_of, moved, row_len},
+    team::{PORTABLE_WORKGROUP, Team, subgroup, team_kernel},
+};
+use crate::{Caps, Result};
+use std::ops::Range;
+
+/// The tokens of one dispatch follow one another, so they bound its time even where the state is small.
+const MAX_TOKENS: usize = 1 << 12;
+
+/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100, with nothing unrolled.
+const MAX_SOFTWARE_TOKENS: usize = 1 << 9;
+
+/// The elements of state that one dispatch may update, counted once for each token.
+const MAX_UPDATES: usize = 1 << 32;
+
+/// The elements of state that one dispatch holds, unless a single sequence has more.
+const MAX_STATE: usize = 1 << 26;
+
+/// The work has three axes: snapshots, sequences and tokens. Two more of length 1 give it the rank of the snapshots.
+const SNAPSHOTS: Axes<5> = [Some(0), Some(1), None, None, None];
+const TOKENS: Axes<5> = [None, Some(1), Some(2), None, None];
+const STATES: Axes<5> = [None, Some(1), None, None, None];
+const LIST: Axes<5> = [None, None, None, None, Some(1)];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    Delta { tiled_heads: bool },
+    Scan,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Recurrence {
+    pub rule: Rule,
+    pub sizes: Sizes,
+    pub scale: f32,
+    pub oldest_first: bool,
+}
+
+/// The tensors of a call or of one dispatch, with all their axes.
+#[derive(Clone, Copy)]
+struct Tensors<'a> {
+    /// The query, the key, the value, the gate and beta, each `[sequences, tokens, heads, size]`.
+    inputs: [Tensor<'a>; 5],
+    state: RecurrentState<'a>,
+    out: Option<TensorMut<'a>>,
+}
+
+/// The most that one dispatch takes.
+#[derive(Clone, Copy)]
+struct Steps {
+    snapshots: usize,
+    sequences: usize,
+    tokens: usize,
+}
+
+impl Recurrence {
+    /// The inputs have been checked against the sizes. They have their names, and the order of [`Tensors::inputs`].
+    pub fn run<'a>(
+        self,
+        call: Call,
+        named: [(&str, Tensor<'a>); 5],
+        state: RecurrentState<'a>,
+        out: Option<TensorMut<'a>>,
+    ) -> Result<()> {
+        let state = state.checked(call, self.sizes, out)?;
+        check_layouts(call, named, state, out)?;
+        let out = out.filter(|out| !out.is_empty()).map(|out| out.reshape(&self.sizes.out_shape())).transpose()?;
+        if out.is_none() && state.snapshots.is_none_or(|snapshots| snapshots.is_empty()) {
+            return Ok(());
+        }
+        let mut inputs = named.map(|(_, input)| input);
+        for input in &mut inputs {
+            *input = input.reshape(&input.layout.dims())?;
+        }
+        let all = Tensors { inputs, state, out };
+        let steps = self.steps(call, all)?;
+        for sequences in pieces(self.sizes.sequences, steps.sequences) {
+            let mut part = all.of_sequences(sequences.clone())?;
+            let mut carry = None;
+            if part.state.snapshots.is_none() && steps.tokens < self.sizes.tokens {
+                let shape = [1, sequences.len(), self.sizes.heads, self.sizes.rows, self.sizes.columns];
+                // SAFETY: the first dispatch writes every element, and only later ones read.
+                let scratch = carry.insert(unsafe { OwnedTensor::uninit(call.stream, DType::F32, &shape) }?);
+                part.state.snapshots = Some(scratch.view_mut());
+            }
+            self.run_sequences(call, part, steps)?;
+        }
+        Ok(())
+    }
+
+    /// A row's quads go to 4 to 16 lanes, which take up to 4 each. Eight lanes load a whole cache line.
+    fn team(self, caps: &Caps) -> Team {
+        let quads = self.sizes.columns.div_ceil(QUAD).next_power_of_two().max(4) as u32;
+        let lanes = quads.min(8).max(quads / 4);
+        let subgroup = if lanes <= subgroup(caps) { subgroup(caps) } else { 1 };
+        Team { subgroup, workgroup: PORTABLE_WORKGROUP, lanes, steps: quads / lanes }
+    }
+
+    /// The grid of one sequence.
+    fn grid(self, team: Team) -> [u32; 2] {
+        let Sizes { heads, key_heads, rows, .. } = self.sizes;
+        let height = if self.rule == Rule::Scan { key_heads } else { heads };
+        [groups(heads / height * rows, team.count()), height as u32]
+    }
+
+    fn steps(self, call: Call, all: Tensors) -> Result<Steps> {
+        let (Sizes { sequences, tokens, .. }, state) = (self.sizes, all.state);
+        let by_token = || all.inputs.into_iter().chain(all.out.map(TensorMut::view));
+        let lists = || state.indices.into_iter().chain(state.lengths);
+        let tensors = (by_token().map(|tensor| (tensor, TOKENS)).chain(lists().map(|list| (list, LIST))))
+            .chain([(state.initial, if state.indices.is_some() { [None; 5] } else { STATES })])
+            .chain(state.snapshots.map(|snapshots| (snapshots.view(), SNAPSHOTS)));
+        let count = state.snapshots.map_or(1, |snapshots| snapshots.shape()[0]);
+        let [snapshots, sequences, tokens, ..] =
+            call.split([count, sequences, tokens.max(1), 1, 1], tensors)?.piece_lens();
+
+        // The push constants have no room for strides between sequences. Sequences share a dispatch where each continues
+        // the tokens of the last, and that is so in every slice of a row-major tensor along its heads or its channels.
+        let continues = |tensor: Tensor| token_stride(&tensor).checked_mul(self.pitch()) == Some(tensor.strides()[0]);
+        let together = by_token().all(continues) && lists().all(|list| list.is_contiguous());
+
+        let team = self.team(call.device().caps());
+        let [blocks, height] = self.grid(team).map(|len| len as usize);
+        let held = (blocks * height).saturating_mul((team.workgroup * team.steps) as usize * QUAD);
+        // Scratch memory for the state must bind too.
+        let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
+        let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
+        let most_tokens = if is_software(call.device()) { MAX_SOFTWARE_TOKENS } else { MAX_TOKENS };
+        Ok(Steps { snapshots, sequences, tokens: tokens.min(most_tokens).min(MAX_UPDATES / (sequences * held)).max(1) })
+    }
+
+    /// The tokens from the start of one sequence to the start of the next.
+    fn pitch(self) -> usize {
+        self.sizes.tokens.max(1)
+    }
+
+    /// Takes some sequences through all their tokens. Each dispatch starts from the newest state that the last one stored.
+    fn run_sequences(self, call: Call, whole: Tensors, steps: Steps) -> Result<()> {
+        let tokens = self.sizes.tokens;
+        let count = whole.state.snapshots.map_or(1, |snapshots| snapshots.shape()[0]);
+        let first_kept = tokens.saturating_sub(count);
+        let snapshots_of = |ages: Range<usize>| {
+            let places = if self.oldest_first { count - ages.end..count - ages.start } else { ages };
+            whole.state.snapshots.map(|snapshots| snapshots.slice(0, places)).transpose()
+        };
+        let (mut start, mut state) = (0, whole.state);
+        loop {
+            let kept_from = start.max(first_kept);
+            let end = tokens.min(start + steps.tokens).min(kept_from + steps.snapshots);
+            // Before the tokens whose states are kept, the newest snapshot's memory carries the state.
+            let ages = if end > kept_from { tokens - end..tokens - kept_from } else { 0..1 };
+            state.snapshots = snapshots_of(ages.clone())?;
+            self.launch(call, whole, Tensors { state, ..whole.sliced(1, start..end)? }, start)?;
+            let Some(newest) = snapshots_of(ages.start..ages.start + 1)?.filter(|_| end < tokens) else {
+                return Ok(());
+            };
+            (state.initial, state.indices) = (newest.view().reshape(&newest.shape()[1..])?, None);
+            start = end;
+        }
+    }
+
+    /// Queues `part`, which is some tokens of `whole`, from `first_token` on.
+    fn launch(self, call: Call, whole: Tensors, part: Tensors, first_token: usize) -> Result<()> {
+        let Sizes { heads, key_heads, rows, columns, .. } = self.sizes;
+        let Tensors { inputs: [query, key, value, gate, beta], state, out } = part;
+        let ([sequences, tokens, ..], snapshots) = (value.layout.dims(), state.snapshots.map(TensorMut::view));
+        let snapshot_count = snapshots.map_or(0, |snapshots| snapshots.shape()[0]);
+        let team = self.team(call.device().caps());
+        // The scan would load a wide gate even for no tokens, where the tensor is empty.
+        let wide_gate = row_len(&gate) > 1 && tokens > 0;
+        let tiled_heads = self.rule == Rule::Delta { tiled_heads: true };
+        let kernel = team_kernel!(
+            call,
+            team,
+            recurrence {
+                scan: self.rule == Rule::Scan,
+                wide_gate,
+                tiled_heads,
+                several_snapshots: snapshot_count > 1,
+                oldest_first: self.oldest_first && snapshot_count > 1,
+                query_access: access(&query),
+                key_access: access(&key),
+                value_format: element_access(&value),
+                gate_access: if wide_gate { access(&gate) } else { element_access(&gate) },
+                beta_format: element_access(&beta),
+                initial_access: access(&state.initial),
+                out_format: format_of(out.map(TensorMut::view)),
+                snapshot_access: snapshots.as_ref().map_or(ABSENT, access)
+            }
+        )?;
+
+        // A part with a single token has lost its stride along the tokens.
+        let strides = |tensor: Tensor| [token_stride(&tensor) as u32, tensor.strides()[2] as u32];
+        let [query_strides, key_strides, value_strides, gate_strides, beta_strides] = whole.inputs.map(strides);
+        let push = Push {
+            query_strides,
+            key_strides,
+            value_strides,
+            gate_strides,
+            beta_strides,
+            out_strides: whole.out.map_or([0; 2], |out| strides(out.view())),
+            snapshot_strides: snapshots.map_or([0; 2], |all| [0, 1].map(|axis| all.strides()[axis] as u32)),
+            initial_stride: state.initial.strides()[0] as u32,
+            initial_count: state.initial.shape()[0] as u32,
+            snapshot_count: snapshot_count as u32,
+            pitch: self.pitch() as u32,
+            tokens: tokens as u32,
+            skipped: u32::try_from(first_token).unwrap_or(u32::MAX),
+            rows: rows as u32,
+            columns: columns as u32,
+            head_divisor: if tiled_heads { key_heads } else { heads / key_heads } as u32,
+            scale: self.scale,
+        };
+        let buffers = Buffers {
+            query: query.bytes(),
+            key: key.bytes(),
+            value: value.bytes(),
+            gate: gate.bytes(),
+            beta: beta.bytes(),
+            initial: state.initial.bytes(),
+            indices: state.indices.as_ref().map(Tensor::bytes),
+            lengths: state.lengths.as_ref().map(Tensor::bytes),
+            out: out.as_ref().map(TensorMut::bytes),
+            snapshots: state.snapshots.as_ref().map(TensorMut::bytes),
+        };
+        let elements = (sequences * heads * rows * columns) as u64;
+        let bytes = 4 * elements + moved(part.inputs.into_iter().chain(out.map(TensorMut::view)).chain(snapshots));
+        let flops = elements * tokens as u64 * if self.rule == Rule::Scan { 5 } else { 7 };
+        let [blocks, height] = self.grid(team);
+        // The kernel is far from the peak rate of arithmetic that the default cost assumes.
+        let launch = kernel.launch(call.stream, buffers, push).work(bytes, flops).cost(bytes.max(flops / 2));
+        // SAFETY: the kernel touches the inputs and the output in the grid's sequences, at tokens below `tokens`, and in the
+        // heads, rows and columns that the checks found them to have. Their last axes are contiguous, and several
+        // sequences are `pitch` tokens apart. Each list is contiguous, with an element for each sequence. A state is
+        // contiguous within a sequence, an index is compared with the table's length, and an age with the snapshots' count.
+        unsafe { launch.dispatch([blocks, height, sequences as u32]) }
+    }
+}
+
+impl Tensors<'_> {
+    /// Slices the inputs and the output, but not the state.
+    fn sliced(mut self, axis: usize, range: Range<usize>) -> Result<Self> {
+        for input in &mut self.inputs {
+            *input = input.slice(axis, range.clone())?;
+        }
+        Ok(Self { out: self.out.map(|out| out.slice(axis, range)).transpose()?, ..self })
+    }
+
+    fn of_sequences(self, range: Range<usize>) -> Result<Self> {
+        let RecurrentState { initial, indices, lengths, snapshots } = self.state;
+        let state = RecurrentState {
+            initial: if indices.is_some() { initial } else { initial.slice(0, range.clone())? },
+            indices: indices.map(|indices| indices.slice(0, range.clone())).transpose()?,
+            lengths: lengths.map(|lengths| lengths.slice(0, range.clone())).transpose()?,
+            snapshots: snapshots.map(|snapshots| snapshots.slice(1, range.clone())).transpose()?,
+        };
+        Ok(Self { state, ..self.sliced(0, range)? })
+    }
+}
+
+/// The stride from one token to the next, which is in the next sequence where each has only one.
+fn token_stride(tensor: &Tensor) -> usize {
+    tensor.strides()[usize::from(tensor.shape()[1] > 1)]
+}
+
+/// Checks strides and overlap. The state has all its axes.
+fn check_layouts(call: Call, inputs: [(&str, Tensor); 5], state: RecurrentState, out: Option<TensorMut>) -> Result<()> {
+    for (name, tensor) in inputs.into_iter().chain(out.map(|out| ("out", out.view()))) {
+        call.ensure(tensor.layout.has_dense_rows(), format_args!("`{name}` must have a contiguous last axis"))?;
+    }
+    let snapshots = state.snapshots.map(TensorMut::view);
+    let optional = [("indices", state.indices), ("lengths", state.lengths)];
+    let others = inputs.into_iter().chain(optional.into_iter().filter_map(|(name, list)| Some((name, list?))));
+    if let Some(out) = out {
+        let states = [("initial", state.initial)].into_iter().chain(snapshots.map(|all| ("snapshots", all)));
+        others.clone().chain(states).try_for_each(|(name, tensor)| call.ensure_disjoint(name, &tensor, &out))?;
+    }
+    let Some(snapshots) = snapshots else { return Ok(()) };
+    let is_in_place = state.indices.is_none() && state.initial.broadcast_to(snapshots.shape())? == snapshots;
+    (others.chain((!is_in_place).then_some(("initial", state.initial)))).try_for_each(|(name, tensor)| {
+        call.ensure(!tensor.overlaps(&snapshots), format_args!("`{name}` overlaps `snapshots`"))
+    })
+}

@@ -1,0 +1,154 @@
+//! Where a recurrence finds its state and leaves it, and the sizes that both recurrences have.
+
+#![forbid(unsafe_code)]
+
+use super::operand::{Checker, Operand};
+use crate::ml::{DType, Tensor, TensorMut, call::Call};
+use crate::{Caps, Limit, Result};
+
+/// The longest row that a team of `recurrence.comp` holds in its registers.
+const MAX_COLUMNS: usize = 256;
+
+/// The state of a [`gated_delta_net`](super::gated_delta_net) or a [`selective_scan`](super::selective_scan).
+///
+/// A state is `F32`, and has the shape `[sequences, heads, rows, columns]`, with 1 to 256 columns. The part for one sequence
+/// must be contiguous, and must fit the binding range.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RecurrentState<'a> {
+    pub(super) initial: Tensor<'a>,
+    pub(super) indices: Option<Tensor<'a>>,
+    pub(super) lengths: Option<Tensor<'a>>,
+    pub(super) snapshots: Option<TensorMut<'a>>,
+}
+
+impl<'a> RecurrentState<'a> {
+    /// Starts from `initial`. The new state is dropped unless [`store`](Self::store) gives it a place.
+    pub fn new(initial: impl Into<Tensor<'a>>) -> Self {
+        Self { initial: initial.into(), indices: None, lengths: None, snapshots: None }
+    }
+
+    /// Stores the state after the last token. With no [`indices`](Self::indices), `snapshots` may be the initial state.
+    ///
+    /// With a fifth axis in front, snapshot `i` is the state `i` tokens before the end, to which speculative decoding can
+    /// roll back. Snapshots for which there is no token are left as they are, but for the newest.
+    pub fn store(self, snapshots: impl Into<TensorMut<'a>>) -> Self {
+        Self { snapshots: Some(snapshots.into()), ..self }
+    }
+
+    /// Sequence `s` starts from `initial[indices[s]]`, in a table of any length that fits the binding range. An index past
+    /// the table gives a state and outputs of NaN.
+    pub fn indices(self, indices: impl Into<Tensor<'a>>) -> Self {
+        Self { indices: Some(indices.into()), ..self }
+    }
+
+    /// Sequence `s` has only its first `lengths[s]` tokens, or all if that is negative or too large. The rest are padding:
+    /// they are not read, leave the state as it is, and give outputs of zero.
+    pub fn lengths(self, lengths: impl Into<Tensor<'a>>) -> Self {
+        Self { lengths: Some(lengths.into()), ..self }
+    }
+
+    /// Checks the state and the output of a call, and gives the state with all its axes.
+    pub(super) fn checked(self, call: Call, sizes: Sizes, out: Option<TensorMut>) -> Result<Self> {
+        let (checker, Self { initial, indices, lengths, snapshots }) = (Checker(call.name), self);
+        let operands = StateOperands {
+            initial: Operand::of(&initial),
+            indices: indices.as_ref().map(Operand::of),
+            lengths: lengths.as_ref().map(Operand::of),
+            snapshots: snapshots.as_ref().map(Operand::of_mut),
+        };
+        sizes.check_state(call.name, call.device().caps(), operands)?;
+        out.map_or(Ok(()), |out| checker.ensure_floats("out", Operand::of_mut(&out), sizes.out_shape()))?;
+
+        let initial = initial.reshape(&initial.layout.dims())?;
+        let snapshots = snapshots.map(|all| all.reshape(&all.view().layout.last_axes::<5>().0)).transpose()?;
+        for (name, state) in [("initial", Some(initial)), ("snapshots", snapshots.map(TensorMut::view))] {
+            let Some(state) = state.filter(|state| !state.is_empty()) else { continue };
+            let one = (0..state.shape().len() - 3).try_fold(state, |part, axis| part.slice(axis, ..1))?;
+            call.ensure(one.is_contiguous(), format_args!("`{name}` must be contiguous within a sequence"))?;
+        }
+        let [indices, lengths] = [indices, lengths].map(|list| list.map(|list| list.reshape(&[sizes.sequences])));
+        Ok(Self { initial, indices: indices.transpose()?, lengths: lengths.transpose()?, snapshots })
+    }
+}
+
+/// What the checks know of a [`RecurrentState`].
+#[derive(Clone, Copy, Debug)]
+pub(in crate::ml) struct StateOperands<'a> {
+    pub initial: Operand<'a>,
+    pub indices: Option<Operand<'a>>,
+    pub lengths: Option<Operand<'a>>,
+    pub snapshots: Option<Operand<'a>>,
+}
+
+/// The sizes of a recurrence, as its inputs give them.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::ml) struct Sizes {
+    pub sequences: usize,
+    pub tokens: usize,
+    pub heads: usize,
+    /// The heads of the keys and the queries, or the scan's groups.
+    pub key_heads: usize,
+    /// Of one head's state: a row for each element of a value, and a column for each element of a key.
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Sizes {
+    /// From the values and the keys, each with its name.
+    pub(super) fn new(checker: Checker, values: (&str, Operand), (key_name, keys): (&str, Operand)) -> Result<Self> {
+        let [sequences, tokens, heads, rows] = checker.float_dims(values.0, values.1)?;
+        let [_, _, key_heads, columns] = checker.float_dims(key_name, keys)?;
+        let sizes = Self { sequences, tokens, heads, key_heads, rows, columns };
+        checker.ensure_floats(key_name, keys, sizes.key_shape())?;
+        checker.ensure(
+            heads.is_multiple_of(key_heads),
+            format_args!("`{key_name}` has {key_heads} heads, which must divide the {heads} of `{}`", values.0),
+        )?;
+        checker.ensure(
+            (1..=MAX_COLUMNS).contains(&columns),
+            format_args!("`{key_name}` has the size {columns}, which must be from 1 to {MAX_COLUMNS}"),
+        )?;
+        Ok(sizes)
+    }
+
+    pub fn out_shape(self) -> [usize; 4] {
+        [self.sequences, self.tokens, self.heads, self.rows]
+    }
+
+    pub fn state_shape(self) -> [usize; 4] {
+        [self.sequences, self.heads, self.rows, self.columns]
+    }
+
+    pub(super) fn key_shape(self) -> [usize; 4] {
+        [self.sequences, self.tokens, self.key_heads, self.columns]
+    }
+
+    /// The length that a gate's last axis must have: 1 if it has that, and else the number of columns.
+    pub(super) fn gate_width(self, gate: Operand) -> usize {
+        if gate.shape.last().is_none_or(|&len| len == 1) { 1 } else { self.columns }
+    }
+
+    /// Checks the types and the shapes of a state, and that it would bind if it were contiguous.
+    pub fn check_state(self, operation: &'static str, caps: &Caps, state: StateOperands) -> Result<()> {
+        let (checker, [sequences, heads, rows, columns]) = (Checker(operation), self.state_shape());
+        for (name, operand) in [("initial", Some(state.initial)), ("snapshots", state.snapshots)] {
+            let dtype = operand.map_or(DType::F32, |operand| operand.dtype);
+            checker.ensure(dtype == DType::F32, format_args!("`{name}` is {dtype:?}, and must be F32"))?;
+        }
+        for (name, list) in [("indices", state.indices), ("lengths", state.lengths)] {
+            list.map_or(Ok(()), |list| checker.ensure_indices(name, list, sequences))?;
+        }
+        let [table_len, ..] = checker.float_dims::<4>("initial", state.initial)?;
+        let initial_count = if state.indices.is_some() { table_len } else { sequences };
+        checker.ensure_floats("initial", state.initial, [initial_count, heads, rows, columns])?;
+        if let Some(snapshots) = state.snapshots {
+            let [count, ..] = checker.float_dims::<5>("snapshots", snapshots)?;
+            checker.ensure_floats("snapshots", snapshots, [count.max(1), sequences, heads, rows, columns])?;
+        }
+        let bound_at_once = if state.indices.is_some() { table_len.max(1) } else { 1 };
+        let lens = [bound_at_once, heads, rows, columns].map(|len| len as u64);
+        let bytes = lens.into_iter().fold(size_of::<f32>() as u64, u64::saturating_mul);
+        caps.check(Limit::StorageBufferRange, bytes.saturating_add(caps.limit(Limit::OffsetAlignment)), operation)
+    }
+}
