@@ -212,23 +212,27 @@ impl Case {
 
 #[test]
 fn each_layer_matches_the_reference_at_any_size_of_state() {
-    on_a_full_and_a_weak_device(|stream| {
+    let test = |stream: &Stream| {
         let sizes = [128, 1, 256, 16, 30, 64, 96];
         let cases = sizes.into_iter().flat_map(|columns| LAYERS.map(|layer| Case { columns, ..Case::new(layer) }));
-        for case in sampled(stream, cases, 3) {
+        for case in sampled(stream, cases, 5) {
             for tokens in [1, 19] {
                 Case { tokens, ..case.clone() }.check(stream);
             }
         }
-    });
+    };
+    // A sample leaves the portable path to the runs that imitate a weaker device.
+    on_the_device(|stream| if is_sampling(stream) { test(stream) } else { on_a_full_and_a_weak_device(test) });
 }
 
 #[test]
 fn heads_share_keys_in_either_order() {
     on_the_device(|stream| {
         for key_heads in [1, 3, 6] {
-            Case { key_heads, tiled_heads: true, ..Case::new(Layer::DeltaNet) }.check(stream);
-            for layer in [Layer::DeltaNet, Layer::Mamba1, Layer::Mamba2] {
+            for tiled_heads in [false, true] {
+                Case { key_heads, tiled_heads, ..Case::new(Layer::DeltaNet) }.check(stream);
+            }
+            for layer in sampled(stream, [Layer::Mamba2, Layer::Mamba1], 2) {
                 Case { heads: 6, key_heads, rows: 5, ..Case::new(layer) }.check(stream);
             }
         }
@@ -252,7 +256,7 @@ fn each_operand_has_its_own_type_and_strides() {
 #[test]
 fn gates_and_steps_may_be_huge_or_tiny() {
     on_the_device(|stream| {
-        for layer in LAYERS {
+        for layer in sampled(stream, LAYERS, 3) {
             for (gates, steps) in [(-1e30..-1e3, 0.0..1.0), (-1e-30..0.0, -200.0..-20.0), (-20.0..0.0, 50.0..1e6)] {
                 Case { gates, steps, ..Case::new(layer) }.check(stream);
             }
@@ -263,7 +267,9 @@ fn gates_and_steps_may_be_huge_or_tiny() {
 #[test]
 fn snapshots_hold_the_last_states_and_the_rest_are_left_alone() {
     on_the_device(|stream| {
-        for (layer, oldest_first) in [(Layer::DeltaNet, false), (Layer::KimiDelta, true), (Layer::Mamba2, false)] {
+        let cases =
+            [(Layer::DeltaNet, true), (Layer::KimiDelta, false), (Layer::Mamba1, false), (Layer::Mamba2, false)];
+        for (layer, oldest_first) in sampled(stream, cases, 3) {
             for (tokens, count) in [(0, 2), (1, 3), (2, 5), (4, 4), (19, 10)] {
                 Case { tokens, store: Store::Snapshots(count), oldest_first, ..Case::new(layer) }.check(stream);
             }
@@ -274,7 +280,7 @@ fn snapshots_hold_the_last_states_and_the_rest_are_left_alone() {
 #[test]
 fn indices_choose_initial_states_and_one_out_of_range_gives_nan() {
     on_the_device(|stream| {
-        for layer in LAYERS {
+        for layer in sampled(stream, LAYERS, 3) {
             Case { sequences: 5, indices: Some((3, &[2, 3, 0, u32::MAX, 2])), ..Case::new(layer) }.check(stream);
         }
         Case { indices: Some((0, &[0, 1])), ..Case::new(Layer::Mamba2) }.check(stream);
@@ -285,7 +291,7 @@ fn indices_choose_initial_states_and_one_out_of_range_gives_nan() {
 fn padding_leaves_the_state_alone() {
     on_the_device(|stream| {
         let lengths: Option<&[u32]> = Some(&[0, 8, 11, 19, u32::MAX]);
-        for layer in LAYERS {
+        for layer in sampled(stream, LAYERS, 2) {
             Case { sequences: 5, lengths, store: Store::InPlace, ..Case::new(layer) }.check(stream);
         }
         Case { sequences: 5, lengths, has_out: false, ..Case::new(Layer::DeltaNet) }.check(stream);
@@ -295,7 +301,7 @@ fn padding_leaves_the_state_alone() {
 #[test]
 fn empty_axes_are_allowed_and_no_tokens_copy_the_state() {
     on_the_device(|stream| {
-        for case in LAYERS.map(Case::new) {
+        for case in sampled(stream, LAYERS.map(Case::new), 2) {
             Case { tokens: 0, ..case.clone() }.check(stream);
             Case { sequences: 0, ..case.clone() }.check(stream);
             Case { heads: 0, ..case.clone() }.check(stream);
