@@ -43,4 +43,9 @@ float activate(uint kind, float x) {
     return activate(kind, vec4(x)).x;
 }
 
+// `Gating::clamped`.
+vec4 clamped_gate(uint kind, float limit, float offset, vec4 gate, vec4 up) {
+    return activate(kind, keep_nan(gate, min(gate, limit))) * (keep_nan(up, min(max(up, -limit), limit)) + offset);
+}
+
 #endif

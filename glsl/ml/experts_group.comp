@@ -25,19 +25,21 @@ layout(push_constant) uniform Push {
 
 layout(binding = 0) readonly buffer Indices { uint indices[]; };
 // For each tile: its first place in `rows`, its number of rows, its expert, and where that expert's biases start. Unused
-// tiles have no rows. Indices that are out of range share tiles whose expert is all ones.
+// tiles have no rows. The index −1 has tiles of its own, whose expert is −1. Those of the other indices out of range have −2.
 layout(binding = 1) writeonly buffer Tiles { uvec4 tiles[]; };
 // Each is a token, and one of its choices.
 layout(binding = 2) writeonly buffer Rows { uvec2 rows[]; };
 
-// For each bound expert, and then for the indices out of range: first a count of rows, and later the next free place.
-shared uint cursors[MAX_EXPERTS + 1u];
+// For each bound expert, then for −1, and then for the other indices out of range: first a count of rows, and later the next
+// free place.
+shared uint cursors[MAX_EXPERTS + 2u];
+#define CURSORS (push.bound_experts + 2u)
 shared uint used_rows, used_tiles;
 
 // Past the last cursor for an expert that another piece binds.
 uint cursor_of(uvec2 choice) {
     uint expert = indices[FIRST(0, F32) + choice.x * push.index_strides.x + choice.y * push.index_strides.y];
-    if (expert >= push.all_experts) return push.bound_experts;
+    if (expert >= push.all_experts) return push.bound_experts + uint(expert != ~0u);
     return expert - push.first_expert < push.bound_experts ? expert - push.first_expert : ~0u;
 }
 
@@ -46,20 +48,20 @@ uint cursor_of(uvec2 choice) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    FOR_EACH_OWN(i, push.bound_experts + 1u) cursors[i] = 0u;
+    FOR_EACH_OWN(i, CURSORS) cursors[i] = 0u;
     if (gl_LocalInvocationID.x == 0u) used_rows = used_tiles = 0u;
     barrier();
 
     FOR_EACH_OWN(i, push.tokens * push.chosen) {
         uint cursor = cursor_of(uvec2(i / push.chosen, i % push.chosen));
-        if (cursor <= push.bound_experts) atomicAdd(cursors[cursor], 1u);
+        if (cursor < CURSORS) atomicAdd(cursors[cursor], 1u);
     }
     barrier();
 
-    FOR_EACH_OWN(i, push.bound_experts + 1u) {
+    FOR_EACH_OWN(i, CURSORS) {
         uint count = cursors[i], first = atomicAdd(used_rows, count);
         uint tile = atomicAdd(used_tiles, (count + push.tile_rows - 1u) / push.tile_rows);
-        uvec2 expert = i < push.bound_experts ? uvec2(i, i * push.bias_stride) : uvec2(~0u, 0u);
+        uvec2 expert = i < push.bound_experts ? uvec2(i, i * push.bias_stride) : uvec2(~(i - push.bound_experts), 0u);
         cursors[i] = first;
         for (uint done = 0u; done < count; done += push.tile_rows) {
             tiles[tile++] = uvec4(first + done, min(push.tile_rows, count - done), expert);
@@ -70,7 +72,7 @@ void main() {
     FOR_EACH_OWN(i, push.tokens * push.chosen) {
         uvec2 choice = uvec2(i / push.chosen, i % push.chosen);
         uint cursor = cursor_of(choice);
-        if (cursor <= push.bound_experts) rows[atomicAdd(cursors[cursor], 1u)] = choice;
+        if (cursor < CURSORS) rows[atomicAdd(cursors[cursor], 1u)] = choice;
     }
     FOR_EACH_OWN(i, push.max_tiles - used_tiles) tiles[used_tiles + i] = uvec4(0);
 }

@@ -19,11 +19,15 @@ layout(push_constant) uniform Push {
     uvec2 index_strides;
     uvec2 weight_strides;
     float scale;
+    float epsilon;
+    float least_sum;
 } push;
 
 layout(constant_id = 8) const bool SIGMOID = false;
 layout(constant_id = 9) const bool NORMALIZES = false;
 layout(constant_id = 10) const uint BIAS_FORMAT = ABSENT;
+// Whether normalizing divides by `max(sum + epsilon, least_sum)`.
+layout(constant_id = 11) const bool GUARDS_SUM = false;
 
 #include "matmul/elements.glsl"
 #include "matmul/output.glsl"
@@ -55,8 +59,8 @@ void main() {
         if (expert < push.experts) logits[step] = logit_at(token * push.logit_strides.x + expert * push.logit_strides.y);
         largest = max(largest, logits[step]);
     }
-    // Normalizing cancels a softmax's denominator, unless a bias is added to its scores.
-    bool needs_denominator = !SIGMOID && (!NORMALIZES || BIAS_FORMAT != ABSENT);
+    // Normalizing cancels a softmax's denominator, unless something is added to its scores or to their sum.
+    bool needs_denominator = !SIGMOID && (!NORMALIZES || GUARDS_SUM || BIAS_FORMAT != ABSENT);
     if (needs_denominator) {
         largest = max_over(LANES, largest);
         EACH_OWN(step, expert) sum += exp(logits[step] - largest);
@@ -91,9 +95,11 @@ void main() {
     if (lane() >= push.chosen) return;
     float shift = 0.0, total = 1.0;
     if (NORMALIZES) {
-        shift = LOWEST, total = 0.0;
+        // A guard counts as one more score, so that it cannot overflow once it is shifted.
+        shift = GUARDS_SUM ? log(max(push.epsilon, push.least_sum)) : LOWEST, total = 0.0;
         for (uint rank = 0u; rank < push.chosen; rank++) shift = max(shift, chosen_logs[rank]);
         for (uint rank = 0u; rank < push.chosen; rank++) total += exp(chosen_logs[rank] - shift);
+        if (GUARDS_SUM) total = keep_nan(vec4(total), vec4(max(total + push.epsilon * exp(-shift), push.least_sum * exp(-shift)))).x;
     }
     for (uint rank = lane(); rank < push.chosen; rank += LANES) {
         float weight = push.scale * exp(chosen_logs[rank] - shift) / total;

@@ -21,5 +21,5 @@ void main() {
         vec4 results = uintBitsToFloat(result_quad(token * PROBLEM.a_batch_stride + choice * PROBLEM.a_stride + column));
         sums += weight_at(token * PROBLEM.b_batch_stride + choice * PROBLEM.b_stride) * results;
     }
-    finish_quad(0u, token, column, 0u, Quad(sums, vec4(0)));
+    finish_quad(0u, token, column, Quad(sums, vec4(0)), load_quad_addends(0u, token, column, 0u));
 }

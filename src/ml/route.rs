@@ -14,16 +14,19 @@ use crate::{Result, Stream};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Routing<'a> {
-    sigmoid: bool,
-    bias: Option<Tensor<'a>>,
-    normalize: bool,
-    scale: f32,
+    pub(super) sigmoid: bool,
+    pub(super) bias: Option<Tensor<'a>>,
+    pub(super) normalize: bool,
+    /// Normalizing divides by `max(sum + epsilon, least_sum)`. Only a program sets these, from the nodes that it fuses.
+    pub(super) epsilon: f32,
+    pub(super) least_sum: f32,
+    pub(super) scale: f32,
 }
 
 impl<'a> Routing<'a> {
     /// An expert's score is the softmax over all of the token's logits.
     pub fn softmax() -> Self {
-        Self { sigmoid: false, bias: None, normalize: false, scale: 1.0 }
+        Self { sigmoid: false, bias: None, normalize: false, epsilon: 0.0, least_sum: 0.0, scale: 1.0 }
     }
 
     /// An expert's score is the sigmoid of its logit.
@@ -80,7 +83,7 @@ pub fn route<'a>(
 }
 
 fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, routing: Routing) -> Result<()> {
-    let Routing { sigmoid, bias, normalize, scale } = routing;
+    let Routing { sigmoid, bias, normalize, epsilon, least_sum, scale } = routing;
     let ([.., tokens, experts], [.., chosen]) = (logits.layout.dims(), indices.view().layout.dims());
     call.ensure_four_axes([("logits", logits), ("indices", indices.view()), ("weights", weights.view())])?;
     call.ensure_float("logits", &logits)?;
@@ -111,8 +114,9 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
         steps,
     };
     let (format, bias_format, out_format) = (logits.dtype().id(), format_of(bias), weights.dtype().id());
+    let (normalizes, guards_sum) = (normalize, epsilon != 0.0 || least_sum != 0.0);
     let kernel =
-        team_kernel!(call, team, experts_route { format, bias_format, out_format, sigmoid, normalizes: normalize })?;
+        team_kernel!(call, team, experts_route { format, bias_format, out_format, sigmoid, normalizes, guards_sum })?;
     let tensors = [logits, indices.view(), weights.view()].map(|tensor| (tensor, ROWS));
     for piece in call.split_rows(&indices.view(), tensors.into_iter().chain(bias.map(|bias| (bias, WHOLE))))? {
         let (logits, indices, weights) =
@@ -126,6 +130,8 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
             index_strides,
             weight_strides,
             scale,
+            epsilon,
+            least_sum,
         };
         let bias = bias.map(|bias| bias.bytes());
         let buffers = Buffers { logits: logits.bytes(), bias, indices: indices.bytes(), out: weights.bytes() };

@@ -177,6 +177,9 @@ fn every_function_of_two_elements_matches_its_definition() {
         check("maximum", |stream, a, b, out| ml::maximum(stream, a, b, out), f64::max);
         let swiglu: Binary = |stream, a, b, out| ml::gated(stream, a, b, out, Activation::Silu);
         check("swiglu", swiglu, |a, b| reference::silu(a) * b);
+        let clamped: Binary =
+            |stream, a, b, out| ml::gated(stream, a, b, out, ml::Gating::new(Activation::Silu).clamped(1.5, 0.25));
+        check("clamped", clamped, |a, b| reference::silu(a.min(1.5)) * (b.clamp(-1.5, 1.5) + 0.25));
     });
 }
 

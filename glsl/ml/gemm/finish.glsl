@@ -57,10 +57,10 @@ Addends load_quad_addends(uint batch, uint row, uint column, uint bias_start) {
 }
 
 // Finishes and stores those of four neighbouring sums that exist. The first must, and its column is a multiple of 4.
-void finish_quad(uint batch, uint row, uint column, uint bias_start, Quad quad) {
+void finish_quad(uint batch, uint row, uint column, Quad quad, Addends addends) {
     uint start = row_start(batch, row);
     if (OUT_PIXELS && start == NOWHERE) return;
-    vec4 values = epilogue(quad, load_quad_addends(batch, row, column, bias_start));
+    vec4 values = epilogue(quad, addends);
     if (OUT_ALIGNED) {
         store_quad(start + column, values);
         return;

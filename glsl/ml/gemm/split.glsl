@@ -29,8 +29,9 @@ bool is_in_output(Tile tile, uint row, uint column) {
 
 void finish_in_tile(Tile tile, uint row, uint column, Quad quad) {
     uvec2 place = place_of_row(tile, row);
-    if (!tile.has_expert) quad.sums = vec4(NOT_A_NUMBER);
-    finish_quad(place.x, place.y, tile.column + column, tile.bias_start, quad);
+    Addends addends = load_quad_addends(place.x, place.y, tile.column + column, tile.bias_start);
+    if (!tile.has_expert) drop_expert(tile.is_skipped, quad, addends);
+    finish_quad(place.x, place.y, tile.column + column, quad, addends);
 }
 
 void store_partial(Tile tile, uint row, uint column, Quad quad) {

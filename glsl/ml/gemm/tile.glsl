@@ -45,6 +45,7 @@ struct Tile {
     uvec2 matrices;
     uint bias_start;
     bool has_expert;
+    bool is_skipped;
     // The workgroup, and the part of K that it sums.
     uint workgroup;
     uint begin;
@@ -62,14 +63,15 @@ bool is_split(Tile tile) {
 }
 
 Tile tile_at(uint index) {
-    Tile tile = Tile(index, 0u, 0u, 0u, 0u, uvec2(0), 0u, true, 0u, 0u, PROBLEM.depth);
+    Tile tile = Tile(index, 0u, 0u, 0u, 0u, uvec2(0), 0u, true, false, 0u, 0u, PROBLEM.depth);
     uint across = (PROBLEM.columns + OUT_COLUMNS - 1u) / OUT_COLUMNS;
     if (EXPERTS) {
         uvec4 entry = expert_tiles[index / across];
         tile.row = entry.x;
         tile.column = index % across * OUT_COLUMNS;
         tile.height = entry.y;
-        tile.has_expert = entry.z != NOWHERE;
+        tile.has_expert = entry.z < MAX_EXPERTS;
+        tile.is_skipped = entry.z == SKIPPED;
         tile.matrices.y = tile.has_expert ? entry.z : 0u;
         tile.bias_start = entry.w;
         return tile;

@@ -129,8 +129,9 @@ void finish(Work work, Ending ending, Sums sums[MAX_VECTORS]) {
         precise vec2 normalized = values * factors.x * factors.y;
         values = normalized;
     }
-    if (!work.has_expert) values = vec2(NOT_A_NUMBER);
-    values = epilogue(GATED ? Quad(values.yyyy, values.xxxx) : Quad(values.xyxy, vec4(0)), ending.addends).xy;
+    Quad quad = GATED ? Quad(values.yyyy, values.xxxx) : Quad(values.xyxy, vec4(0));
+    if (!work.has_expert) drop_expert(work.is_skipped, quad, ending.addends);
+    values = epilogue(quad, ending.addends).xy;
     if (rotates(work, pair)) values = MAGNITUDE * rotate(values, ending.frequency, ending.position);
 
     uint start = work.batch * PROBLEM.out_batch_stride + target * PROBLEM.out_row_stride;

@@ -59,6 +59,7 @@ struct Work {
     // Which matrix of each operand it takes.
     uvec2 matrices;
     bool has_expert;
+    bool is_skipped;
 };
 
 uint load_index(uint batch, uint vector) {
@@ -69,7 +70,7 @@ uint load_index(uint batch, uint vector) {
 bool find_work(out Work work) {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return false;
-    work = Work(0u, group.y * VECTORS, (group.x * TEAMS + team()) * COUPLES, uvec2(0), true);
+    work = Work(0u, group.y * VECTORS, (group.x * TEAMS + team()) * COUPLES, uvec2(0), true, false);
     if (BATCHED) work.batch = group.z;
     if (!EXPERTS) {
         if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);
@@ -77,6 +78,7 @@ bool find_work(out Work work) {
     }
     uint expert = load_index(work.batch, group.y);
     work.has_expert = expert < push.all_indices;
+    work.is_skipped = expert == SKIPPED;
     work.matrices = uvec2(work.batch, work.has_expert ? expert - push.first_index : 0u);
     return work.matrices.y < push.bound_indices;
 }

@@ -15,6 +15,10 @@ layout(constant_id = 42) const uint GATE_BIAS_FORMAT = ABSENT;
 layout(constant_id = 43) const uint RESIDUAL_FORMAT = ABSENT;
 layout(constant_id = 44) const uint RESIDUAL_USE = RESIDUAL_ADD_AFTER_ACTIVATION;
 layout(constant_id = 45) const uint ACTIVATION = ACTIVATION_IDENTITY;
+// A model has one pair of these, and the push constants have no room for them.
+layout(constant_id = 46) const bool CLAMPS_GATE = false;
+layout(constant_id = 47) const float GATE_LIMIT = 0.0;
+layout(constant_id = 48) const float GATE_OFFSET = 0.0;
 
 ELEMENT_INPUT(2, OptionalBias, bias_at, BIAS_FORMAT)
 ELEMENT_INPUT(3, OptionalResidual, residual_at, RESIDUAL_FORMAT)
@@ -49,17 +53,26 @@ Addends load_addends(uint batch, uint row, uvec4 columns, uint bias_start) {
     return addends;
 }
 
+vec4 apply_gate(vec4 gate, vec4 up) {
+    return CLAMPS_GATE ? clamped_gate(ACTIVATION, GATE_LIMIT, GATE_OFFSET, gate, up) : activate(ACTIVATION, gate) * up;
+}
+
 vec4 epilogue(Quad quad, Addends addends) {
     vec4 values = PROBLEM.scale * quad.sums;
     if (BIAS_FORMAT != ABSENT) values += addends.bias;
-    if (GATED) return activate(ACTIVATION, PROBLEM.scale * quad.gate_sums + addends.gate_bias) * values;
+    if (GATED) return apply_gate(PROBLEM.scale * quad.gate_sums + addends.gate_bias, values);
     if (RESIDUAL_FORMAT == ABSENT) return activate(ACTIVATION, values);
-    if (RESIDUAL_USE == RESIDUAL_MULTIPLY) return activate(ACTIVATION, values) * addends.residual;
+    if (RESIDUAL_USE == RESIDUAL_GATE) return apply_gate(addends.residual, values);
     if (RESIDUAL_USE == RESIDUAL_ADD_BEFORE_ACTIVATION) return activate(ACTIVATION, values + addends.residual);
     return activate(ACTIVATION, values) + addends.residual;
 }
 
-// The result for an expert that does not exist.
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
+
+// Replaces the sums and the biases of a row whose index is past the experts.
+void drop_expert(bool is_skipped, inout Quad quad, inout Addends addends) {
+    quad = Quad(vec4(is_skipped ? 0.0 : NOT_A_NUMBER), vec4(0));
+    addends.bias = addends.gate_bias = vec4(0);
+}
 
 #endif

@@ -31,6 +31,9 @@ struct Problem {
     float scale;
 };
 
+// The index −1, which chooses no expert. Its sums and its biases are zero.
+const uint SKIPPED = 0xffffffffu;
+
 // Each kernel's push constants have one, under this name.
 #define PROBLEM push.problem
 // A zero that the compiler cannot fold. No binding has room for 2^31 rows.

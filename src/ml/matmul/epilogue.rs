@@ -20,6 +20,8 @@ pub struct Epilogue<'a> {
     /// Laid out like the bias.
     pub gate_bias: Option<Tensor<'a>>,
     pub activation: Activation,
+    /// The limit and the offset of a [clamped](crate::ml::Gating::clamped) gate.
+    pub gate_clamp: Option<[f32; 2]>,
     /// Of the output's shape. There is none with a gate, or in a convolution.
     pub residual: Option<Tensor<'a>>,
     pub residual_use: ResidualUse,
@@ -48,6 +50,7 @@ impl<'a> Epilogue<'a> {
             bias: None,
             gate_bias: None,
             activation: Activation::Identity,
+            gate_clamp: None,
             residual: None,
             residual_use: ResidualUse::AddAfterActivation,
             rope: None,
@@ -67,6 +70,7 @@ impl<'a> Epilogue<'a> {
 
     /// Its constants, with a kernel's own left at their defaults.
     pub fn constants(&self) -> Constants {
+        let [gate_limit, gate_offset] = self.gate_clamp.unwrap_or_default();
         Constants {
             out_format: self.out.dtype().id(),
             bias_format: format_of(self.bias),
@@ -74,6 +78,9 @@ impl<'a> Epilogue<'a> {
             residual_format: format_of(self.residual),
             residual_use: self.residual_use.id(),
             activation: self.activation.id(),
+            clamps_gate: self.gate_clamp.is_some(),
+            gate_limit,
+            gate_offset,
             ..Constants::DEFAULT
         }
     }

@@ -23,9 +23,10 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// The most tiles that any routing fills. Each expert leaves one in part empty at most, as do the indices out of range.
+    /// The most tiles that any routing fills. Each expert leaves one in part empty at most, as do −1 and the other indices
+    /// out of range.
     pub fn max_tiles(choices: usize, experts: usize, tile_rows: u32) -> usize {
-        let groups = choices.min(experts + 1);
+        let groups = choices.min(experts + 2);
         groups + (choices - groups) / tile_rows as usize
     }
 

@@ -227,6 +227,7 @@ pub fn project_gated<'a>(
 ) -> Result<()> {
     let (input, gate) = (input.into(), gate.into());
     let mut arguments = Arguments { gate: Some(gate.weight), ..input.times(up.into(), out.into()) };
-    arguments.epilogue = Epilogue { gate_bias: gate.bias, activation: gating.into().activation, ..arguments.epilogue };
+    let Gating { activation, clamp: gate_clamp } = gating.into();
+    arguments.epilogue = Epilogue { gate_bias: gate.bias, activation, gate_clamp, ..arguments.epilogue };
     Call::new(stream, "ml::project_gated").run(|call| input.strategy.run(call, arguments.checked(call)?))
 }

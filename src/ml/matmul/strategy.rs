@@ -10,7 +10,7 @@ use super::{Precision, experts, gemm, gemv, memo};
 use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::ids::ResidualUse;
-use crate::ml::{Activation, DType, Norm, Tensor, TensorMut, add, rms_norm, rope, scatter};
+use crate::ml::{DType, Norm, Tensor, TensorMut, add, rms_norm, rope, scatter};
 use crate::{Buffer, Result, Stream};
 use std::hash::Hash;
 
@@ -193,14 +193,14 @@ fn with_rope_and_scatter_apart(call: Call, problem: Problem, run: impl Fn(Proble
     indices.map_or(Ok(()), |indices| scatter(call.stream, sums, indices.tensor.reshape(&[rows])?, out))
 }
 
-/// Runs the gate's matmul into scratch memory, and then B's, whose epilogue multiplies by the result.
+/// Runs the gate's matmul into scratch memory, and then B's, whose epilogue applies the gate.
 fn with_gate_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     let (b, epilogue) = (problem.gate.unwrap_or(problem.b), Epilogue { gate_bias: None, ..problem.epilogue });
     // SAFETY: the first matmul writes every element.
     let mut gates = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.dims()) }?;
-    let first = Epilogue { out: gates.view_mut(), bias: problem.epilogue.gate_bias, ..epilogue };
+    let first =
+        Epilogue { bias: problem.epilogue.gate_bias, scale: epilogue.scale, ..Epilogue::plain(gates.view_mut()) };
     run(Problem { b, gate: None, epilogue: first, ..problem })?;
-    let (residual, residual_use) = (Some(gates.view()), ResidualUse::Multiply);
-    let second = Epilogue { activation: Activation::Identity, residual, residual_use, ..epilogue };
+    let second = Epilogue { residual: Some(gates.view()), residual_use: ResidualUse::Gate, ..epilogue };
     run(Problem { gate: None, epilogue: second, ..problem })
 }

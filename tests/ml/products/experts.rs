@@ -35,10 +35,12 @@ fn case(kind: Kind, dtype: DType, tokens: usize) -> Case {
 }
 
 impl Case {
-    /// Expert 0 is chosen by every token and expert 1 by none. The second token's last index is out of range.
+    /// Expert 0 is chosen by every token and expert 1 by none. The second token's last index is out of range, and
+    /// some choices are skipped.
     fn lopsided(self, rng: &mut Rng) -> Vec<u32> {
         let index = |choice: usize| match choice % self.chosen {
-            _ if choice == 2 * self.chosen - 1 => [self.experts as u32, u32::MAX][self.tokens % 2],
+            _ if choice == 2 * self.chosen - 1 => [self.experts as u32, u32::MAX - 1][self.tokens % 2],
+            _ if choice % 7 == 1 => u32::MAX,
             0 => 0,
             _ => rng.u32(2..self.experts as u32),
         };
@@ -89,6 +91,8 @@ impl Case {
                 let term = |depth| x.at([0, choice / chosen, row, depth]) * weight.at([0, expert, column, depth]);
                 if expert < experts {
                     (0..k).map(term).sum::<f64>() + bias.at([0, 0, expert, column])
+                } else if routing[choice] == u32::MAX {
+                    0.0
                 } else {
                     f64::NAN
                 }
