@@ -15,6 +15,7 @@ const BASE: f64 = 500_000.0;
 const LLAMA3: RopeScaling = RopeScaling::llama3(8.0, 1.0, 4.0, 8192);
 
 const YARN: RopeScaling = RopeScaling::yarn(4.0, 0.75, 32.0, 1.0, 4096);
+const SMOOTH_YARN: RopeScaling = YARN.truncate(false);
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -73,9 +74,10 @@ impl Case {
                 let blend = (8192.0 / wavelength - 1.0) / 3.0;
                 blend * plain + (1.0 - blend) * plain / 8.0
             }
-            (YARN, _) => {
+            (YARN | SMOOTH_YARN, _) => {
                 let [fast, slow] = [32.0, 1.0].map(|turns| size * (4096.0 / (turns * TAU)).ln() / (2.0 * BASE.ln()));
-                let ramp = ((pair as f64 - fast.floor()) / (slow.ceil() - fast.floor())).clamp(0.0, 1.0);
+                let [fast, slow] = if self.scaling == YARN { [fast.floor(), slow.ceil()] } else { [fast, slow] };
+                let ramp = ((pair as f64 - fast) / (slow - fast)).clamp(0.0, 1.0);
                 plain / 4.0 + (plain - plain / 4.0) * 0.75 * (1.0 - ramp)
             }
             _ => plain,
@@ -85,7 +87,7 @@ impl Case {
 
     fn reference<T: Copy + Into<f64>>(self, x: &[T], positions: &[u32]) -> Vec<f64> {
         let (mut out, half) = (widen(x), self.rotated / 2);
-        let stretch = if self.scaling == YARN { 1.138_629_436 } else { 1.0 };
+        let stretch = if matches!(self.scaling, YARN | SMOOTH_YARN) { 1.138_629_436 } else { 1.0 };
         let magnitude = if self.has_factors { 1.25 * stretch } else { stretch };
         let tokens = positions.len() / self.coordinates().iter().product::<usize>();
         for (index, head) in out.chunks_mut(self.head_size).enumerate() {
@@ -125,7 +127,7 @@ impl Case {
 fn both_pairings_and_every_scaling_are_exact_at_any_position() {
     on_the_device(|stream| {
         for pairing in [RopePairing::Halves, RopePairing::Adjacent] {
-            for scaling in [RopeScaling::None, RopeScaling::linear(2.5), LLAMA3, YARN] {
+            for scaling in [RopeScaling::None, RopeScaling::linear(2.5), LLAMA3, YARN, SMOOTH_YARN] {
                 for (heads, head_size) in [(9, 64), (3, 6), (1, 2), (2, 256)] {
                     let case = Case::whole(heads, head_size, pairing, scaling);
                     case.check(stream, &POSITIONS, PLAIN);

@@ -44,6 +44,8 @@ pub enum RopeScaling {
         beta_slow: f64,
         /// The length of the context before it was stretched.
         original_context: usize,
+        /// Whether the ends of the blend are rounded outwards to whole pairs.
+        truncate: bool,
     },
 }
 
@@ -71,7 +73,17 @@ impl RopeScaling {
         beta_slow: f64,
         original_context: usize,
     ) -> Self {
-        Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context }
+        Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context, truncate: true }
+    }
+
+    /// Sets the `truncate` of a [`Yarn`](Self::Yarn), which is true by default and false in gpt-oss. It leaves other scalings
+    /// as they are.
+    #[must_use]
+    pub const fn truncate(mut self, rounds: bool) -> Self {
+        if let Self::Yarn { truncate, .. } = &mut self {
+            *truncate = rounds;
+        }
+        self
     }
 
     pub(super) fn is_valid(self) -> bool {
@@ -97,10 +109,11 @@ impl RopeScaling {
             Self::Llama3 { factor, low_frequency_factor: low, high_frequency_factor: high, original_context } => {
                 (factor, ((plain * original_context as f64 - low) / (high - low)).clamp(0.0, 1.0))
             }
-            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context } => {
+            Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context, truncate } => {
                 let pair_that_makes = |turns: f64| pairs * (original_context as f64 / (turns * TAU)).log(base);
-                let first = pair_that_makes(beta_fast).floor().max(0.0);
-                let last = pair_that_makes(beta_slow).ceil().min(2.0 * pairs - 1.0);
+                let (first, last) = (pair_that_makes(beta_fast), pair_that_makes(beta_slow));
+                let (first, last) = if truncate { (first.floor(), last.ceil()) } else { (first, last) };
+                let (first, last) = (first.max(0.0), last.min(2.0 * pairs - 1.0));
                 (factor, extrapolation * (1.0 - ((pair - first) / (last - first).max(0.001)).clamp(0.0, 1.0)))
             }
         };
