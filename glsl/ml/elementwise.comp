@@ -21,16 +21,14 @@ layout(push_constant) uniform Push {
     LapilliLaunch launch;
     // Those of the operation, such as a factor and a bias.
     vec2 parameters;
-    // RANK words for each of these that exists, innermost axis first.
+    // RANK words for the shape, and for each of these that exists.
     uint words[LAYOUT_WORDS];
 } push;
-const uint SHAPE = 0u, OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;
+const uint OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;
 
-#ifdef DOMAIN_INTEGERS
-#include "elementwise/integer_functions.glsl"
-#else
-#include "elementwise/float_functions.glsl"
-#endif
+#define MAY_USE(operation) true
+#define ROUNDED
+#include "elementwise/function.glsl"
 
 ELEMENTS_INPUT(0, A, load_a, A_ACCESS)
 ELEMENTS_INPUT(1, OptionalB, load_b, B_ACCESS)
@@ -41,26 +39,7 @@ uint word_of(uint list, uint axis) {
     return push.words[min(list * RANK + axis, LAYOUT_WORDS - 1u)];
 }
 
-// The column of a quad, by its number.
-uint column_of(uint quad) {
-    return 4u * (RANK == 1u ? quad : quad % ((word_of(SHAPE, 0u) + 3u) / 4u));
-}
-
-// Its row in the tensor that has those strides. A row past the last is empty.
-Row row_of(uint quad, uint strides) {
-    Row row = Row(0u, word_of(strides, 0u), word_of(SHAPE, 0u));
-    if (RANK == 1u) return row;
-    uint rest = quad / ((row.width + 3u) / 4u);
-    [[unroll]] for (uint axis = 1u; axis < RANK; axis++) {
-        // Most tensors have few axes, and this spares them the divisions of the others.
-        uint len = word_of(SHAPE, axis), outer = 0u;
-        [[dont_flatten]] if (rest >= len) outer = rest / len;
-        row.start += (rest - outer * len) * word_of(strides, axis);
-        rest = outer;
-    }
-    if (rest > 0u) row.width = 0u;
-    return row;
-}
+#include "elementwise/walk.glsl"
 
 void main() {
     uvec3 group;
@@ -79,7 +58,7 @@ void main() {
         if (OPERATION != ELEMENTWISE_COPY || format_of(A_ACCESS) != format_of(OUT_ACCESS)) {
             Values x = to_values(format_of(A_ACCESS), a[step]), y = x;
             if (B_ACCESS != ABSENT) y = to_values(format_of(B_ACCESS), b[step]);
-            if (CONDITION_ACCESS == ABSENT) x = apply(x, y);
+            if (CONDITION_ACCESS == ABSENT) x = apply(Function(OPERATION, ACTIVATION, push.parameters), x, y);
             else x = choose(are_nonzero(format_of(CONDITION_ACCESS), conditions[step]), x, y);
             result = from_values(format_of(OUT_ACCESS), x);
         }

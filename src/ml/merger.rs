@@ -31,7 +31,8 @@ impl Merger {
         Self::of_layouts(tensors.iter().map(|tensor| &tensor.layout), &tensors[0].layout, kept)
     }
 
-    fn of_layouts<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone, leader: &Layout, kept: usize) -> Self {
+    /// As [`new`](Self::new), in the order of `leader`.
+    pub fn of_layouts<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone, leader: &Layout, kept: usize) -> Self {
         let (dims, leading) = leader.last_axes::<MAX_RANK>();
         let mut inner_first: [_; MAX_RANK] = array::from_fn(|axis| axis);
         let inner_first = &mut inner_first[MAX_RANK - leader.shape().len().max(kept)..MAX_RANK - kept];
@@ -54,11 +55,16 @@ impl Merger {
         merger
     }
 
+    /// The axes that remain.
+    pub fn rank(&self) -> usize {
+        self.count + self.kept
+    }
+
     /// The parts of the work that each have at most `max_rank` axes. There is one, unless too many axes remain after
     /// merging. The host then loops over the shortest, though never over the innermost.
     pub fn blocks(self, max_rank: usize) -> impl Iterator<Item = Block> {
         let mut is_looped = [false; MAX_RANK];
-        for _ in max_rank..self.count + self.kept {
+        for _ in max_rank..self.rank() {
             let candidates = (1..self.count).rev().filter(|&axis| !is_looped[axis]);
             if let Some(shortest) = candidates.min_by_key(|&axis| self.axes[axis].len) {
                 is_looped[shortest] = true;

@@ -1,4 +1,4 @@
-// `elementwise.comp` in f32.
+// The element-wise functions in f32.
 #ifndef ELEMENTWISE_FLOAT_FUNCTIONS_GLSL
 #define ELEMENTWISE_FLOAT_FUNCTIONS_GLSL
 
@@ -39,74 +39,86 @@ vec4 where_negative(vec4 x, vec4 result) {
     return mix(x, result, lessThan(x, vec4(0)));
 }
 
-// The functions that branch on their arguments.
-float apply(float a, float b) {
-    switch (OPERATION) {
-        case ELEMENTWISE_FLOOR_DIV: return floor_quotient(a, b);
-        case ELEMENTWISE_REM: return exact_remainder(a, b);
-        case ELEMENTWISE_MOD: return floor_remainder(a, b);
-        case ELEMENTWISE_POW: return real_power(a, b);
-    }
-    vec2 direction = direction_of_radians(a);
-    if (OPERATION == ELEMENTWISE_TAN) return direction.y / direction.x;
-    return OPERATION == ELEMENTWISE_COS ? direction.x : direction.y;
+float tangent(float radians) {
+    vec2 direction = direction_of_radians(radians);
+    return direction.y / direction.x;
 }
 
-vec4 apply(vec4 a, vec4 b) {
-    vec2 parameters = push.parameters;
-    switch (OPERATION) {
-        case ELEMENTWISE_COPY: return a;
-        case ELEMENTWISE_ADD: return a + b;
-        case ELEMENTWISE_SUB: return a - b;
-        case ELEMENTWISE_MUL: return a * b;
-        case ELEMENTWISE_DIV: return a / b;
-        case ELEMENTWISE_MINIMUM: return minimum(a, b);
-        case ELEMENTWISE_MAXIMUM: return maximum(a, b);
-        case ELEMENTWISE_ATAN2: return angle(a, b);
-        case ELEMENTWISE_EQUAL: return vec4(equal(a, b));
-        case ELEMENTWISE_NOT_EQUAL: return vec4(not(equal(a, b)));
-        case ELEMENTWISE_LESS: return vec4(lessThan(a, b));
-        case ELEMENTWISE_LESS_OR_EQUAL: return vec4(lessThanEqual(a, b));
-        case ELEMENTWISE_GREATER: return vec4(greaterThan(a, b));
-        case ELEMENTWISE_GREATER_OR_EQUAL: return vec4(greaterThanEqual(a, b));
-        case ELEMENTWISE_GATE: return activate(ACTIVATION, a) * b;
-        case ELEMENTWISE_ACTIVATE: return activate(ACTIVATION, a);
-        case ELEMENTWISE_SCALE: return a * parameters.x + parameters.y;
-        case ELEMENTWISE_CLAMP: return clamped(a, parameters.x, parameters.y);
-        case ELEMENTWISE_LEAKY_RELU: return where_negative(a, parameters.x * a);
-        case ELEMENTWISE_ELU: return where_negative(a, parameters.x * exp_minus_one(a));
-        case ELEMENTWISE_HARD_SIGMOID: return clamped(a * parameters.x + parameters.y, 0.0, 1.0);
-        case ELEMENTWISE_HARD_SWISH: return a * (clamped(a + 3.0, 0.0, 6.0) * (1.0 / 6.0));
-        case ELEMENTWISE_SOFTPLUS: return softplus(a);
-        case ELEMENTWISE_MISH: return a * finite_tanh(softplus(a));
-        case ELEMENTWISE_NEG: return -a;
-        case ELEMENTWISE_ABS: return abs(a);
-        case ELEMENTWISE_SQUARE: return a * a;
-        case ELEMENTWISE_SQRT: return square_root(a);
-        case ELEMENTWISE_RSQRT: return 1.0 / square_root(a);
-        case ELEMENTWISE_RECIPROCAL: return 1.0 / a;
-        case ELEMENTWISE_EXP: return exp(a);
-        case ELEMENTWISE_EXPM1: return exp_minus_one(a);
-        case ELEMENTWISE_LOG: return logarithm(a);
-        case ELEMENTWISE_LOG1P: return log_of_one_plus(a);
-        case ELEMENTWISE_ERF: return error_function(a);
-        case ELEMENTWISE_ASIN: return angle(a, square_root((1.0 - a) * (1.0 + a)));
-        case ELEMENTWISE_ACOS: return angle(square_root((1.0 - a) * (1.0 + a)), a);
-        case ELEMENTWISE_ATAN: return angle(a, vec4(1));
-        case ELEMENTWISE_SINH: return hyperbolic_sine(a);
-        case ELEMENTWISE_COSH: return hyperbolic_cosine(a);
-        case ELEMENTWISE_ASINH: return inverse_hyperbolic_sine(a);
-        case ELEMENTWISE_ACOSH: return inverse_hyperbolic_cosine(a);
-        case ELEMENTWISE_ATANH: return with_sign_of(a, 0.5 * log_of_one_plus(2.0 * abs(a) / (1.0 - abs(a))));
-        case ELEMENTWISE_SIGN: return keep_nan(a, vec4(greaterThan(a, vec4(0))) - vec4(lessThan(a, vec4(0))));
-        case ELEMENTWISE_FLOOR: return floor(a);
-        case ELEMENTWISE_CEIL: return ceil(a);
-        case ELEMENTWISE_ROUND: return roundEven(a);
-        case ELEMENTWISE_TRUNC: return trunc(a);
-        case ELEMENTWISE_IS_NAN: return vec4(is_nan(a));
-        case ELEMENTWISE_IS_INFINITE: return vec4(equal(floatBitsToUint(a) & MAGNITUDE_BITS, uvec4(INFINITY_BITS)));
+// The functions that branch on their arguments.
+float apply(Function function, float a, float b) {
+    switch (function.operation) {
+        ON(FLOOR_DIV, floor_quotient(a, b));
+        ON(REM, exact_remainder(a, b));
+        ON(MOD, floor_remainder(a, b));
+        ON(POW, real_power(a, b));
+        ON(SIN, direction_of_radians(a).y);
+        ON(COS, direction_of_radians(a).x);
+        ON(TAN, tangent(a));
     }
-    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = apply(a[i], b[i]);
+    return a;
+}
+
+vec4 apply(Function function, vec4 a, vec4 b) {
+    vec2 parameters = function.parameters;
+    switch (function.operation) {
+        ON(COPY, a);
+        ON_ROUNDED(ADD, a + b);
+        ON_ROUNDED(SUB, a - b);
+        ON_ROUNDED(MUL, a * b);
+        ON_ROUNDED(DIV, a / b);
+        ON(MINIMUM, minimum(a, b));
+        ON(MAXIMUM, maximum(a, b));
+        ON(ATAN2, angle(a, b));
+        ON(EQUAL, vec4(equal(a, b)));
+        ON(NOT_EQUAL, vec4(not(equal(a, b))));
+        ON(LESS, vec4(lessThan(a, b)));
+        ON(LESS_OR_EQUAL, vec4(lessThanEqual(a, b)));
+        ON(GREATER, vec4(greaterThan(a, b)));
+        ON(GREATER_OR_EQUAL, vec4(greaterThanEqual(a, b)));
+        ON_ROUNDED(GATE, activate(function.activation, a) * b);
+        ON(CLAMPED_GATE, clamped_gate(function.activation, parameters.x, parameters.y, a, b));
+        ON(ACTIVATE, activate(function.activation, a));
+        ON_ROUNDED(SCALE, a * parameters.x + parameters.y);
+        ON(CLAMP, clamped(a, parameters.x, parameters.y));
+        ON(LEAKY_RELU, where_negative(a, parameters.x * a));
+        ON(ELU, where_negative(a, parameters.x * exp_minus_one(a)));
+        ON(HARD_SIGMOID, clamped(a * parameters.x + parameters.y, 0.0, 1.0));
+        ON(HARD_SWISH, a * (clamped(a + 3.0, 0.0, 6.0) * (1.0 / 6.0)));
+        ON(SOFTPLUS, softplus(a));
+        ON(MISH, a * finite_tanh(softplus(a)));
+        ON(NEG, -a);
+        ON(ABS, abs(a));
+        ON_ROUNDED(SQUARE, a * a);
+        ON(SQRT, square_root(a));
+        ON(RSQRT, 1.0 / square_root(a));
+        ON(RECIPROCAL, 1.0 / a);
+        ON(EXP, exp(a));
+        ON(EXPM1, exp_minus_one(a));
+        ON(LOG, logarithm(a));
+        ON(LOG1P, log_of_one_plus(a));
+        ON(ERF, error_function(a));
+        ON(ASIN, angle(a, square_root((1.0 - a) * (1.0 + a))));
+        ON(ACOS, angle(square_root((1.0 - a) * (1.0 + a)), a));
+        ON(ATAN, angle(a, vec4(1)));
+        ON(SINH, hyperbolic_sine(a));
+        ON(COSH, hyperbolic_cosine(a));
+        ON(ASINH, inverse_hyperbolic_sine(a));
+        ON(ACOSH, inverse_hyperbolic_cosine(a));
+        ON(ATANH, with_sign_of(a, 0.5 * log_of_one_plus(2.0 * abs(a) / (1.0 - abs(a)))));
+        ON(SIGN, keep_nan(a, vec4(greaterThan(a, vec4(0))) - vec4(lessThan(a, vec4(0)))));
+        ON(FLOOR, floor(a));
+        ON(CEIL, ceil(a));
+        ON(ROUND, roundEven(a));
+        ON(TRUNC, trunc(a));
+        ON(IS_NAN, vec4(is_nan(a)));
+        ON(IS_INFINITE, vec4(equal(floatBitsToUint(a) & MAGNITUDE_BITS, uvec4(INFINITY_BITS))));
+        // A chain in f32 has these only for BOOL.
+        ON(NOT, 1.0 - a);
+        ON(AND, a * b);
+        ON(OR, max(a, b));
+        ON(XOR, abs(a - b));
+    }
+    [[unroll]] for (uint i = 0u; i < 4u; i++) a[i] = apply(function, a[i], b[i]);
     return a;
 }
 

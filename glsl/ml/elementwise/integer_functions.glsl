@@ -1,4 +1,4 @@
-// `elementwise.comp` on integers. Every type is widened to 64 bits, and the compiler drops the words that no result needs.
+// The element-wise functions on integers. Every type is widened to 64 bits, and the compiler drops the words that no result needs.
 #ifndef ELEMENTWISE_INTEGER_FUNCTIONS_GLSL
 #define ELEMENTWISE_INTEGER_FUNCTIONS_GLSL
 
@@ -41,44 +41,44 @@ Int64 larger(Int64 a, Int64 b) {
     return is_less(a, b) ? b : a;
 }
 
-Int64 apply(Int64 a, Int64 b) {
+Int64 apply(Function function, Int64 a, Int64 b) {
     bool is_shifted_out = b.y != 0u || b.x > 63u;
-    switch (OPERATION) {
-        case ELEMENTWISE_ADD: return sum(a, b);
-        case ELEMENTWISE_SUB: return difference(a, b);
-        case ELEMENTWISE_MUL: return product(a, b);
-        case ELEMENTWISE_DIV: return divided(a, b).quotient;
-        case ELEMENTWISE_FLOOR_DIV: return floor_divided(a, b).quotient;
-        case ELEMENTWISE_REM: return divided(a, b).remainder;
-        case ELEMENTWISE_MOD: return floor_divided(a, b).remainder;
-        case ELEMENTWISE_POW: return power(a, b);
-        case ELEMENTWISE_MINIMUM: return smaller(a, b);
-        case ELEMENTWISE_MAXIMUM: return larger(a, b);
-        case ELEMENTWISE_EQUAL: return Int64(a == b, 0u);
-        case ELEMENTWISE_NOT_EQUAL: return Int64(a != b, 0u);
-        case ELEMENTWISE_LESS: return Int64(is_less(a, b), 0u);
-        case ELEMENTWISE_LESS_OR_EQUAL: return Int64(!is_less(b, a), 0u);
-        case ELEMENTWISE_GREATER: return Int64(is_less(b, a), 0u);
-        case ELEMENTWISE_GREATER_OR_EQUAL: return Int64(!is_less(a, b), 0u);
-        case ELEMENTWISE_AND: return a & b;
-        case ELEMENTWISE_OR: return a | b;
-        case ELEMENTWISE_XOR: return a ^ b;
-        case ELEMENTWISE_SHIFT_LEFT: return is_shifted_out ? Int64(0) : shift_left(a, b.x);
-        case ELEMENTWISE_SHIFT_RIGHT: return shift_right(a, is_shifted_out ? 63u : b.x);
-        case ELEMENTWISE_NOT: return format_of(A_ACCESS) == BOOL ? a ^ Int64(1, 0) : ~a;
-        case ELEMENTWISE_NEG: return negated(a);
-        case ELEMENTWISE_ABS: return magnitude(a);
-        case ELEMENTWISE_SQUARE: return product(a, a);
-        case ELEMENTWISE_SIGN: return is_negative(a) ? int64_of(-1) : Int64(a != Int64(0), 0u);
-        case ELEMENTWISE_CLAMP: return smaller(larger(a, truncated(push.parameters.x)), truncated(push.parameters.y));
-        case ELEMENTWISE_ACTIVATE: return ACTIVATION == ACTIVATION_RELU ? larger(a, Int64(0)) : a;
+    switch (function.operation) {
+        ON(ADD, sum(a, b));
+        ON(SUB, difference(a, b));
+        ON(MUL, product(a, b));
+        ON(DIV, divided(a, b).quotient);
+        ON(FLOOR_DIV, floor_divided(a, b).quotient);
+        ON(REM, divided(a, b).remainder);
+        ON(MOD, floor_divided(a, b).remainder);
+        ON(POW, power(a, b));
+        ON(MINIMUM, smaller(a, b));
+        ON(MAXIMUM, larger(a, b));
+        ON(EQUAL, Int64(a == b, 0u));
+        ON(NOT_EQUAL, Int64(a != b, 0u));
+        ON(LESS, Int64(is_less(a, b), 0u));
+        ON(LESS_OR_EQUAL, Int64(!is_less(b, a), 0u));
+        ON(GREATER, Int64(is_less(b, a), 0u));
+        ON(GREATER_OR_EQUAL, Int64(!is_less(a, b), 0u));
+        ON(AND, a & b);
+        ON(OR, a | b);
+        ON(XOR, a ^ b);
+        ON(SHIFT_LEFT, is_shifted_out ? Int64(0) : shift_left(a, b.x));
+        ON(SHIFT_RIGHT, shift_right(a, is_shifted_out ? 63u : b.x));
+        ON(NOT, function.parameters.x != 0.0 ? a ^ Int64(1, 0) : ~a);
+        ON(NEG, negated(a));
+        ON(ABS, magnitude(a));
+        ON(SQUARE, product(a, a));
+        ON(SIGN, is_negative(a) ? int64_of(-1) : Int64(a != Int64(0), 0u));
+        ON(CLAMP, smaller(larger(a, truncated(function.parameters.x)), truncated(function.parameters.y)));
+        ON(ACTIVATE, function.activation == ACTIVATION_RELU ? larger(a, Int64(0)) : a);
     }
     // A copy, or one of the roundings.
     return a;
 }
 
-Values apply(Values a, Values b) {
-    EACH_OF_FOUR(i) a.at[i] = apply(a.at[i], b.at[i]);
+Values apply(Function function, Values a, Values b) {
+    EACH_OF_FOUR(i) a.at[i] = apply(function, a.at[i], b.at[i]);
     return a;
 }
 

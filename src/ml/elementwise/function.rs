@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::ml::ids::ElementwiseOp as Operation;
-use crate::ml::{Activation, DType};
+use crate::ml::{Activation, DType, Gating};
 
 /// A function of one element, for [`unary`](super::unary). An [`Activation`] converts to one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,6 +180,13 @@ impl From<Operation> for Function {
     }
 }
 
+impl From<Gating> for Function {
+    fn from(gating: Gating) -> Self {
+        let operation = if gating.clamp.is_some() { Operation::ClampedGate } else { Operation::Gate };
+        Self { operation, activation: gating.activation, parameters: gating.clamp.unwrap_or_default() }
+    }
+}
+
 impl From<Unary> for Function {
     fn from(function: Unary) -> Self {
         let with = |operation: Operation, parameters| Self { parameters, ..operation.into() };
@@ -257,6 +264,11 @@ impl From<Binary> for Function {
 }
 
 impl Function {
+    /// The parameters as the kernels take them, for a first argument of this type.
+    pub fn parameters_for(self, argument: DType) -> [f32; 2] {
+        if self.operation == Operation::Not { [f32::from(argument == DType::Bool), 0.0] } else { self.parameters }
+    }
+
     /// Whether it is defined only for integers.
     pub fn takes_bits(self) -> bool {
         use Operation::*;

@@ -1,14 +1,15 @@
 //! Operations on each element by itself.
 
+pub(super) mod chain;
 mod function;
 mod operands;
+mod parts;
 
 pub use function::{Binary, Unary};
-pub(super) use operands::Operands;
+pub(super) use {function::Function, operands::Operands, parts::SameShape};
 
 use super::{Gating, Tensor, TensorMut, call::Call, ids::ElementwiseOp as Operation};
 use crate::{Result, Stream};
-use function::Function;
 
 /// `out = function(x)`. `x` is broadcast to the shape of `out`, and may be `out`. See [`binary`] for integers.
 ///
@@ -122,7 +123,7 @@ pub fn gated<'a>(
     out: impl Into<TensorMut<'a>>,
     gating: impl Into<Gating>,
 ) -> Result<()> {
-    let function = Function { activation: gating.into().activation, ..Operation::Gate.into() };
+    let function = Function::from(gating.into());
     Call::new(stream, "ml::gated")
         .run(|call| map(call, function, [("gate", gate.into()), ("up", up.into())], out.into()))
 }

@@ -1,24 +1,20 @@
 //! The host's side of `elementwise.comp`.
 
 use super::function::Function;
+use super::parts::SameShape;
 use crate::Result;
 use crate::ml::call::{Call, groups};
-use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
+use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::LAYOUT_WORDS;
 use crate::ml::shaders::elementwise::{Buffers, Constants, Domain, Kernel, Push};
-use crate::ml::split::Axes;
-use crate::ml::strided::{ABSENT, QUAD, access, moved, quad_count, row_count};
+use crate::ml::strided::{ABSENT, access, moved, quad_count, row_count};
 use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
-use std::array;
 
 /// The quads that an invocation loads from each input. Quads of bytes are so small that it needs more in flight.
 const STEPS: u32 = 2;
 const BYTE_STEPS: u32 = 8;
-
-/// From this length, contiguous data gains more from wide loads than a dispatch for its last few elements costs.
-const MIN_LEN_WITH_TAIL: usize = 1 << 12;
 
 /// Tensors of one shape.
 #[derive(Clone, Copy)]
@@ -28,22 +24,28 @@ pub struct Operands<'a> {
     pub out: TensorMut<'a>,
 }
 
-impl<'a> Operands<'a> {
-    fn tensors(&self) -> impl Iterator<Item = Tensor<'a>> + use<'a> {
+impl<'a> SameShape<'a> for Operands<'a> {
+    fn out(&self) -> Tensor<'a> {
+        self.out.view()
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = Tensor<'a>> {
         self.inputs.into_iter().flatten().chain([self.out.view()])
     }
 
     fn part(
         mut self,
         of: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>,
-        of_mut: impl FnOnce(TensorMut<'a>) -> Result<TensorMut<'a>>,
+        of_mut: impl Fn(TensorMut<'a>) -> Result<TensorMut<'a>>,
     ) -> Result<Self> {
         for input in self.inputs.iter_mut().flatten() {
             *input = of(*input)?;
         }
         Ok(Self { out: of_mut(self.out)?, ..self })
     }
+}
 
+impl Operands<'_> {
     /// Calls `run` with the axes in the order of the output's memory, and with no more of them than the kernel has room for.
     pub fn for_each_block(self, run: impl Fn(Self) -> Result<()>) -> Result<()> {
         let out = self.out.view();
@@ -54,27 +56,10 @@ impl<'a> Operands<'a> {
         blocks.try_for_each(|block| run(self.part(|input| block.of(input), |out| block.of_mut(out))?))
     }
 
-    /// Calls `launch` with pieces that bind.
-    pub fn for_each_piece(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
-        let (lens, axes): (_, Axes<MAX_RANK>) = (self.out.view().layout.last_axes().0, array::from_fn(Some));
-        let split = call.split(lens, self.tensors().map(|tensor| (tensor, axes)))?;
-        let mut pieces = split.shortened(|lens| lens.iter().product()).pieces();
-        pieces.try_for_each(|piece| launch(self.part(|input| piece.of(input, axes), |out| piece.of_mut(out, axes))?))
-    }
-
     /// For a block.
     pub fn map(self, call: Call, function: impl Into<Function>) -> Result<()> {
         let function = function.into();
-        self.for_each_piece(call, |piece| {
-            let (len, last) = (piece.out.len(), piece.out.shape().len() - 1);
-            if row_count(&piece.out.view()) > 1 || len < MIN_LEN_WITH_TAIL || len.is_multiple_of(QUAD) {
-                return piece.launch(call, function);
-            }
-            [0..len / QUAD * QUAD, len / QUAD * QUAD..len].into_iter().try_for_each(|range| {
-                let part = piece.part(|input| input.slice(last, range.clone()), |out| out.slice(last, range.clone()));
-                part?.launch(call, function)
-            })
-        })
+        self.for_each_dispatch(call, |part| part.launch(call, function))
     }
 
     fn launch(self, call: Call, function: Function) -> Result<()> {
@@ -103,7 +88,7 @@ impl<'a> Operands<'a> {
             if has_integers && function.keeps_integers(out.dtype()) { Domain::Integers } else { Domain::Floats };
         let kernel = Kernel::new(call.device(), domain, constants)?;
 
-        let mut push = Push { parameters: function.parameters, words: [0; LAYOUT_WORDS as usize] };
+        let mut push = Push { parameters: function.parameters_for(a.dtype()), words: [0; LAYOUT_WORDS as usize] };
         let mut words = push.words.iter_mut();
         let mut put = |numbers: &[usize]| {
             numbers.iter().rev().take(rank).zip(&mut words).for_each(|(&number, word)| *word = number as u32)

@@ -1,0 +1,50 @@
+//! Cuts tensors of one shape into the parts that each take one dispatch.
+
+#![forbid(unsafe_code)]
+
+use crate::Result;
+use crate::ml::call::Call;
+use crate::ml::layout::MAX_RANK;
+use crate::ml::split::Axes;
+use crate::ml::strided::{QUAD, row_count};
+use crate::ml::{Tensor, TensorMut};
+use std::array;
+
+/// From this length, contiguous data gains more from wide loads than a dispatch for its last few elements costs.
+const MIN_LEN_WITH_TAIL: usize = 1 << 12;
+
+/// The inputs and the outputs of an element-wise kernel.
+pub trait SameShape<'a>: Copy {
+    /// The first output.
+    fn out(&self) -> Tensor<'a>;
+
+    fn tensors(&self) -> impl Iterator<Item = Tensor<'a>>;
+
+    /// The same part of every tensor.
+    fn part(
+        self,
+        of: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>,
+        of_mut: impl Fn(TensorMut<'a>) -> Result<TensorMut<'a>>,
+    ) -> Result<Self>;
+
+    /// Calls `launch` with pieces that bind.
+    fn for_each_piece(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
+        let (lens, axes): (_, Axes<MAX_RANK>) = (self.out().layout.last_axes().0, array::from_fn(Some));
+        let split = call.split(lens, self.tensors().map(|tensor| (tensor, axes)))?;
+        let mut pieces = split.shortened(|lens| lens.iter().product()).pieces();
+        pieces.try_for_each(|piece| launch(self.part(|input| piece.of(input, axes), |out| piece.of_mut(out, axes))?))
+    }
+
+    /// As [`for_each_piece`](Self::for_each_piece), but a long row that ends in a partial quad has that quad apart.
+    fn for_each_dispatch(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
+        self.for_each_piece(call, |piece| {
+            let (len, last) = (piece.out().len(), piece.out().shape().len() - 1);
+            if row_count(&piece.out()) > 1 || len < MIN_LEN_WITH_TAIL || len.is_multiple_of(QUAD) {
+                return launch(piece);
+            }
+            [0..len / QUAD * QUAD, len / QUAD * QUAD..len].into_iter().try_for_each(|range| {
+                launch(piece.part(|input| input.slice(last, range.clone()), |out| out.slice(last, range.clone()))?)
+            })
+        })
+    }
+}
