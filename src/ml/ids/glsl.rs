@@ -1,15 +1,20 @@
 //! The shaders' side of the tables in this folder. It is a module of the build script, not of the library.
 
-use super::ids::{Activation, DType, ElementwiseOp, Format, PoolOp, ReduceOp, ResidualUse};
+use super::ids::{Activation, DType, ElementwiseOp, Format, PoolOp, ReduceOp, ResidualUse, ResizeFilter};
 use std::fmt::Write;
 
 /// `<ids.glsl>`: a constant for each element type, activation and operation.
 pub fn ids() -> String {
     let types = DType::FORMATS.iter().map(|format| format.name.to_uppercase());
     let mut constants: Vec<_> = types.enumerate().collect();
-    for (prefix, variants) in
-        [Activation::NAMES, ElementwiseOp::NAMES, PoolOp::NAMES, ReduceOp::NAMES, ResidualUse::NAMES]
-    {
+    for (prefix, variants) in [
+        Activation::NAMES,
+        ElementwiseOp::NAMES,
+        PoolOp::NAMES,
+        ReduceOp::NAMES,
+        ResidualUse::NAMES,
+        ResizeFilter::NAMES,
+    ] {
         let spaced = |variant: &str| {
             variant.chars().fold(prefix.to_owned(), |name, letter| {
                 format!("{name}{}{}", if letter.is_uppercase() { "_" } else { "" }, letter.to_uppercase())

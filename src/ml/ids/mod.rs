@@ -59,7 +59,7 @@ shader_enum! {
 shader_enum! {
     /// What `elementwise.comp` computes.
     pub enum ElementwiseOp as "ELEMENTWISE" {
-        Copy, Select, Gate, Activate, Scale, Clamp, LeakyRelu, Elu, HardSigmoid, Neg, Abs, Square, Sqrt, Exp, Log, Sin,
+        Copy, Select, Gate, ClampedGate, Activate, Scale, Clamp, LeakyRelu, Elu, HardSigmoid, Neg, Abs, Square, Sqrt, Exp, Log, Sin,
         Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Reciprocal, Rsqrt, Expm1, Log1p, Erf, Softplus,
         Mish, HardSwish, Sign, Floor, Ceil, Round, Trunc, IsNan, IsInfinite, Not, Add, Sub, Mul, Div, FloorDiv, Rem,
         Mod, Pow, Atan2, Minimum, Maximum, Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual, And, Or, Xor,
@@ -80,11 +80,16 @@ shader_enum! {
 }
 
 shader_enum! {
+    /// The filter of `resize.comp`.
+    pub enum ResizeFilter as "RESIZE" { Nearest, Linear, Cubic, }
+}
+
+shader_enum! {
     /// Where a matmul's epilogue uses its residual.
     pub enum ResidualUse as "RESIDUAL" {
         AddAfterActivation,
         AddBeforeActivation,
-        /// The residual holds the activations of a gate that had a matmul of its own.
-        Multiply,
+        /// The residual holds the sums of a gate that had a matmul of its own, and the activation applies to those.
+        Gate,
     }
 }
