@@ -115,6 +115,16 @@ pub enum Error {
         feature: Feature,
     },
 
+    /// A request is valid, but lapilli has no kernel for it. A framework can run it elsewhere.
+    #[error("{operation}: {reason}")]
+    #[non_exhaustive]
+    Unimplemented {
+        /// The operation.
+        operation: String,
+        /// The type, size or setting that no kernel takes.
+        reason: String,
+    },
+
     /// Memory ran out, even after lapilli gave back all that it had pooled. Free some and retry.
     #[error("out of {} memory{}", if *.on_device { "device" } else { "host" }, shortfall(*.asked, *.free))]
     #[non_exhaustive]
@@ -190,6 +200,12 @@ impl Error {
         Self::InvalidArgument { operation: operation.to_owned(), reason: reason.into() }
     }
 
+    /// An [`Error::Unimplemented`], for kernel libraries.
+    #[cold]
+    pub fn unimplemented(operation: &str, reason: impl Into<String>) -> Self {
+        Self::Unimplemented { operation: operation.to_owned(), reason: reason.into() }
+    }
+
     /// Names `call` as the operation that failed, in place of whichever kernel or runtime call it used.
     ///
     /// A kernel library applies this to the result of each public function, so that its users read the name of the call
@@ -213,7 +229,8 @@ impl Error {
         match &mut self {
             Self::InvalidArgument { operation, .. }
             | Self::Limit { operation, .. }
-            | Self::Unsupported { operation, .. } => call.clone_into(operation),
+            | Self::Unsupported { operation, .. }
+            | Self::Unimplemented { operation, .. } => call.clone_into(operation),
             // These are no fault of the caller's, and a report of one needs the inner name too.
             Self::InvalidShader { shader: name, reason }
             | Self::Vulkan { operation: name, reason }

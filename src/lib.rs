@@ -107,6 +107,8 @@ pub use vulkan::ValidationMessage;
 #[doc = include_str!("../docs/buffers.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/recurrent.md")]
+#[doc = include_str!("../docs/programs.md")]
+#[doc = include_str!("../docs/frameworks.md")]
 struct Guides;
 
 #[cfg(all(doctest, feature = "fft"))]

@@ -8,6 +8,7 @@ use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Stagin
 use crate::process::fork;
 use crate::queue::{Patience, Touch, Usage};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Vulkan aligns mappings to this at least.
 const MAX_ALIGNMENT: usize = 64;
@@ -57,6 +58,8 @@ pub struct Allocation {
     pub usage: Usage,
     pub home: Home,
     span: Span,
+    /// Zero until it is first asked for, which keeps a shared counter out of every allocation.
+    id: AtomicU64,
 }
 
 impl Allocation {
@@ -153,7 +156,15 @@ impl Allocation {
             Home::Pool(Place::Device(stream) | Place::Spill(stream)) => Clock::at(stream, span.last_use),
             _ => Clock::default(),
         };
-        Self { device: device.clone(), usage: Usage::after(last_use), home, span }
+        Self { device: device.clone(), usage: Usage::after(last_use), home, span, id: AtomicU64::new(0) }
+    }
+
+    /// A number that no other allocation in this process ever has.
+    pub fn id(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let assign = |id| (id == 0).then(|| NEXT.fetch_add(1, Relaxed));
+        _ = self.id.fetch_update(Relaxed, Relaxed, assign);
+        self.id.load(Relaxed)
     }
 
     /// The first `size` bytes.

@@ -114,6 +114,12 @@ impl<'a, T: Pod> View<'a, T> {
         self.bytes.offset()
     }
 
+    /// A number that is the same for all views of one buffer and of its [shares](crate::Buffer::share). No other buffer ever has
+    /// it, so it can key a cache without keeping the buffer alive.
+    pub fn buffer_id(self) -> u64 {
+        self.bytes.allocation.id()
+    }
+
     /// Whether the two views have a byte in common.
     #[inline]
     pub fn overlaps<U: Pod>(self, other: View<'_, U>) -> bool {

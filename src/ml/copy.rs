@@ -1,9 +1,9 @@
 //! Copies between layouts and between types.
 
 use super::{
-    Tensor, TensorMut,
+    DType, Tensor, TensorMut,
     call::{Call, groups},
-    elementwise::Operands,
+    elementwise::{Operands, SameShape},
     ids::ElementwiseOp,
     indexed::{gather_rows, scatter_rows},
     layout::KERNEL_RANK,
@@ -32,8 +32,8 @@ const MIN_TILED_LEN: usize = 8;
 /// | An integer, from an integer | Keeps the low bits |
 /// | `Bool` | Whether the value is not zero |
 ///
-/// Any quantized type converts to floats, and floats convert to the types that [`scatter`](super::scatter) can encode. One
-/// side's strides must then be able to take the other's shape.
+/// Any quantized type converts to floats and to itself, and floats convert to the types that [`scatter`](super::scatter) can
+/// encode. One side's strides must then be able to take the other's shape.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, f16}};
@@ -71,18 +71,29 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
     })
 }
 
-/// Decodes or encodes whole rows.
+/// Decodes, encodes or moves whole rows.
 fn convert_blocks(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let (x, out) = match (x.reshape(out.shape()), out.reshape(x.shape())) {
         (Ok(x), _) => (x, out),
         (_, Ok(out)) => (x, out),
         _ => (call.broadcast("x", x, out.shape())?, out),
     };
-    if x.dtype().is_quantized() {
+    if x.dtype() == out.dtype() {
+        let (from, to) = (byte_layout(x), byte_layout(out.view()));
+        let x = Tensor::strided(x.bytes(), DType::U8, &from[0], &from[1])?;
+        copy_alike(call, x, TensorMut::strided(out.bytes(), DType::U8, &to[0], &to[1])?)
+    } else if x.dtype().is_quantized() {
         gather_rows(call, ("x", x), None, out)
     } else {
         scatter_rows(call, x, None, ("out", out))
     }
+}
+
+/// The shape and the strides of a quantized tensor's bytes.
+fn byte_layout(x: Tensor) -> [Vec<usize>; 2] {
+    let (last, bytes) = (x.shape().len() - 1, |len: usize| len / x.dtype().block_len() * x.dtype().block_bytes());
+    let shape = x.shape()[..last].iter().copied().chain([bytes(x.shape()[last])]);
+    [shape.collect(), x.layout.strides()[..last].iter().map(|&stride| bytes(stride)).chain([1]).collect()]
 }
 
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {

@@ -71,16 +71,26 @@ pub trait Element: Pod + Send + Sync + sealed::Sealed {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// The nearest `f64`.
+        fn to_f64(self) -> f64;
+    }
 }
 
 macro_rules! elements {
-    ($($element:ty = $dtype:ident),*) => {$(
-        impl sealed::Sealed for $element {}
+    ($($element:ty = $dtype:ident by $widen:expr),*) => {$(
+        impl sealed::Sealed for $element {
+            fn to_f64(self) -> f64 {
+                $widen(self)
+            }
+        }
         impl Element for $element {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
 }
 
-elements!(f32 = F32, f16 = F16, bf16 = Bf16, u8 = U8, i8 = I8, u32 = U32, i32 = I32, i64 = I64);
+elements!(
+    f32 = F32 by f64::from, f16 = F16 by f64::from, bf16 = Bf16 by f64::from, u8 = U8 by f64::from, i8 = I8 by f64::from,
+    u32 = U32 by f64::from, i32 = I32 by f64::from, i64 = I64 by |value| value as f64
+);

@@ -105,6 +105,11 @@ impl Layout {
         self.steps[..MAX_RANK - 1].iter().copied().chain([self.dims[MAX_RANK - 1]])
     }
 
+    /// Whether its rows are whole blocks of `len` elements that lie one after another.
+    pub fn has_whole_blocks(&self, len: usize) -> bool {
+        self.has_dense_rows() && self.row_multiples().all(|multiple| multiple.is_multiple_of(len))
+    }
+
     /// Whether each axis steps over all that the axes of smaller stride span, so that no element is reached twice.
     pub fn is_nested(&self) -> bool {
         let mut axes: [_; MAX_RANK] = array::from_fn(|axis| (self.steps[axis], self.dims[axis]));

@@ -1,6 +1,7 @@
-//! Kernels for neural networks: enough to run a transformer's decoder wholly on the device.
+//! Kernels for neural networks, and programs that fuse them.
 //!
-//! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns.
+//! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns. It is also an
+//! [`Op`], which is a node of a [`Program`].
 //!
 //! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to eight axes and any strides. A buffer or a view
 //!   is a tensor of one axis. Floats are computed in `f32`. An [`OwnedTensor`] has a buffer of its own.
@@ -45,11 +46,14 @@ mod layout;
 mod matmul;
 mod merger;
 mod normalize;
+mod op;
 mod overlap;
 mod owned;
 mod pool;
+mod program;
 mod recurrent;
 mod reduce;
+mod resize;
 mod rope;
 mod route;
 mod sample;
@@ -73,10 +77,13 @@ pub use ids::{Activation, DType};
 pub use indexed::*;
 pub use matmul::{Input, Linear, Matmul, Precision, Projection, matmul, project, project_gated};
 pub use normalize::*;
+pub use op::{CustomOp, Op, TensorType};
 pub use owned::OwnedTensor;
 pub use pool::{Pool2d, pool2d};
+pub use program::{Program, ProgramBuilder, ProgramCache, Value};
 pub use recurrent::*;
 pub use reduce::*;
+pub use resize::{PixelGrid, Resize, resize};
 pub use rope::*;
 pub use route::{Routing, route};
 pub use sample::*;

@@ -64,6 +64,10 @@ impl OwnedTensor {
         self.layout.shape()
     }
 
+    pub(super) fn buffer(&self) -> &Buffer<u8> {
+        &self.bytes
+    }
+
     /// The whole tensor, to be read, sliced or permuted.
     pub fn view(&self) -> Tensor<'_> {
         Tensor::from_bytes(&self.bytes, self.dtype, self.layout.shape()).expect(WAS_CHECKED)

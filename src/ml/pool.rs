@@ -13,7 +13,7 @@ use crate::{Result, Stream};
 use std::array;
 
 /// One invocation loops over a window, and lavapipe ends its loops after 65,535 iterations in all.
-const MAX_WINDOW: usize = 1 << 14;
+pub const MAX_WINDOW: usize = 1 << 14;
 
 /// No length is larger, so that a kernel's coordinates cannot wrap around into the image.
 const MAX_LEN: usize = 1 << 28;
@@ -60,6 +60,17 @@ impl Pool2d {
         Self { dilation, ..self }
     }
 
+    /// The elements of a window.
+    pub(super) fn taps(&self) -> usize {
+        self.window[0].saturating_mul(self.window[1])
+    }
+
+    /// The height and the width of the output for those of an image, or why there are none.
+    pub(super) fn output_sides(&self, [height, width]: [usize; 2]) -> Result<[usize; 2], String> {
+        let sides = self.windows(0, height).zip(self.windows(1, width)).map(Into::into);
+        sides.ok_or_else(|| format!("{self:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
+    }
+
     /// The number of windows along an axis of the image, if the settings are in range and there is one.
     fn windows(&self, axis: usize, len: usize) -> Option<usize> {
         let extent = self.window[axis].checked_sub(1)?.checked_mul(self.dilation[axis])?.checked_add(1)?;
@@ -97,12 +108,9 @@ pub fn pool2d<'a>(
         call.ensure_float("out", &out.view())?;
         call.ensure_disjoint("x", &x, &out)?;
         let ([images, channels, height, width], window) = (x.layout.dims(), options.window);
-        let taps = window[0].saturating_mul(window[1]);
+        let taps = options.taps();
         call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
-        let windows = options.windows(0, height).zip(options.windows(1, width));
-        let (rows, columns) = windows.ok_or_else(|| {
-            call.invalid(format!("{options:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
-        })?;
+        let [rows, columns] = options.output_sides([height, width]).map_err(|reason| call.invalid(reason))?;
         let (lens, own) = ([images, channels, rows, columns], out.shape());
         call.ensure(
             out.view().layout.dims() == lens,

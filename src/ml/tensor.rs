@@ -75,6 +75,11 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::strided", bytes.into(), dtype, Layout::new(shape, strides))
     }
 
+    /// As [`strided`](Self::strided).
+    pub(super) fn with_layout(bytes: View<'a, u8>, dtype: DType, layout: Layout) -> Result<Self> {
+        Self::place("Tensor::strided", bytes, dtype, Ok(layout))
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -174,7 +179,7 @@ impl<'a> Tensor<'a> {
     fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument(operation, reason);
         let tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };
-        if dtype.is_quantized() && !tensor.has_whole_blocks() {
+        if dtype.is_quantized() && !tensor.layout.has_whole_blocks(dtype.block_len()) {
             let (layout, len) = (tensor.layout, dtype.block_len());
             return Err(refuse(format!("{layout:?} does not keep {dtype:?} in rows of whole blocks of {len}")));
         }
@@ -184,11 +189,6 @@ impl<'a> Tensor<'a> {
         }
         let size = dtype.bytes(tensor.layout.span()).unwrap_or(usize::MAX);
         Ok(Self { bytes: bytes.slice(..size).map_err(|_| refuse(tensor.misfit(size, bytes.len())))?, ..tensor })
-    }
-
-    fn has_whole_blocks(&self) -> bool {
-        self.layout.has_dense_rows()
-            && self.layout.row_multiples().all(|len| len.is_multiple_of(self.dtype.block_len()))
     }
 
     fn misfit(&self, needed: usize, given: usize) -> String {

@@ -67,6 +67,11 @@ impl Stream {
         &self.device
     }
 
+    /// Whether this handle [records](Self::record) its work in place of running it.
+    pub fn is_recording(&self) -> bool {
+        self.recorder.is_some()
+    }
+
     /// A buffer of `len` elements that are not initialized. It queues no work.
     ///
     /// # Safety

@@ -8,22 +8,25 @@ mod prefill;
 
 use super::{Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
+use alibi::MAX_BIAS;
 use operands::Operands;
+pub(super) use operands::{MAX_HEAD_SIZE, MAX_KEYS, QUANTIZED_CACHES};
 pub use plan::AttentionPlan;
 use plan::Plan;
+use std::f32::consts::LOG2_E;
 
 /// The options of [`attention`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Attention<'a> {
-    scale: Option<f32>,
-    soft_cap: Option<f32>,
-    is_causal: bool,
-    mask: Option<Tensor<'a>>,
-    length: Option<Tensor<'a>>,
-    sinks: Option<Tensor<'a>>,
-    max_bias: f32,
-    plan: Option<AttentionPlan>,
+    pub(super) scale: Option<f32>,
+    pub(super) soft_cap: Option<f32>,
+    pub(super) is_causal: bool,
+    pub(super) mask: Option<Tensor<'a>>,
+    pub(super) length: Option<Tensor<'a>>,
+    pub(super) sinks: Option<Tensor<'a>>,
+    pub(super) max_bias: f32,
+    pub(super) plan: Option<AttentionPlan>,
 }
 
 impl<'a> Attention<'a> {
@@ -105,6 +108,23 @@ impl<'a> Attention<'a> {
     #[doc(hidden)]
     pub fn plan(self, plan: AttentionPlan) -> Self {
         Self { plan: Some(plan), ..self }
+    }
+
+    /// The scale for heads of a size, or which of the settings is out of range.
+    pub(super) fn checked_scale(&self, size: usize, has_mask: bool) -> Result<f32, String> {
+        let (scale, max_bias) = (self.scale.unwrap_or((size as f32).sqrt().recip()), self.max_bias);
+        let is_valid = |cap: f32| cap > 0.0 && (cap * LOG2_E).is_finite() && (scale / cap).is_finite();
+        Err(if !(0.0..=MAX_BIAS).contains(&max_bias) {
+            format!("ALiBi's maximum bias is {max_bias}, and must be from 0 to {MAX_BIAS}")
+        } else if max_bias != 0.0 && !has_mask {
+            "ALiBi needs a mask to multiply".to_owned()
+        } else if !(scale >= 0.0 && (scale * LOG2_E).is_finite()) {
+            format!("the scale is {scale}, and must be finite and not negative")
+        } else if let Some(cap) = self.soft_cap.filter(|&cap| !is_valid(cap)) {
+            format!("the soft cap is {cap}, and must be finite and positive")
+        } else {
+            return Ok(scale);
+        })
     }
 }
 

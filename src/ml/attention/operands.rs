@@ -2,24 +2,25 @@
 
 #![forbid(unsafe_code)]
 
-use super::{Attention, alibi::MAX_BIAS};
+use super::Attention;
 use crate::ml::shaders::attention::{Buffers, Constants, Push};
 use crate::ml::strided::{self, format_of, moved};
 use crate::ml::{DType, Tensor, TensorMut, call::Call};
 use crate::{Limit, Result, View};
-use std::{f32::consts::LOG2_E, ops::Range};
+use std::ops::Range;
 
 /// That of MLA's keys. The shaders' arrays have room for it.
-const MAX_SIZE: usize = 576;
+pub const MAX_HEAD_SIZE: usize = 576;
 
 /// A larger head is *wide*: the kernels spread it differently, to stay within their registers.
 pub const MAX_NARROW_SIZE: u32 = 256;
 
 /// The formats that `octet.glsl` decodes.
-const QUANTIZED_CACHES: [DType; 6] = [DType::Q8_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Iq4Nl];
+pub const QUANTIZED_CACHES: [DType; 6] =
+    [DType::Q8_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Iq4Nl];
 
 /// It keeps the index of a key, and that of the tile after it, within 32 bits.
-const MAX_KEYS: usize = 1 << 30;
+pub const MAX_KEYS: usize = 1 << 30;
 
 /// A binding of this many bytes holds a row of any operand, and the scratch memory for it.
 const MIN_RANGE: u64 = 1 << 13;
@@ -51,7 +52,7 @@ pub struct Operands<'a> {
 impl<'a> Operands<'a> {
     pub fn new(call: Call, inputs: [Tensor<'a>; 3], out: TensorMut<'a>, options: &Attention<'a>) -> Result<Self> {
         let [query, keys, values] = inputs;
-        let &Attention { scale, soft_cap, is_causal, mask, length, sinks, max_bias, .. } = options;
+        let &Attention { soft_cap, is_causal, mask, length, sinks, .. } = options;
         let named = [("query", query), ("keys", keys), ("values", values), ("out", out.view())];
         let optional =
             [("mask", mask), ("sinks", sinks)].into_iter().filter_map(|(name, tensor)| Some((name, tensor?)));
@@ -87,10 +88,10 @@ impl<'a> Operands<'a> {
             call.ensure(tensor.layout.dims() == shape, format_args!("`{name}` has the shape {own:?}, not {shape:?}"))?;
         }
         for (name, size) in [("keys", size), ("values", value_size)] {
-            let allowed = (1..=MAX_SIZE).contains(&size);
+            let allowed = (1..=MAX_HEAD_SIZE).contains(&size);
             call.ensure(
                 allowed,
-                format_args!("the head size of `{name}` is {size}, and must be from 1 to {MAX_SIZE}"),
+                format_args!("the head size of `{name}` is {size}, and must be from 1 to {MAX_HEAD_SIZE}"),
             )?;
         }
         let grouped = heads.is_multiple_of(kv_heads);
@@ -103,17 +104,7 @@ impl<'a> Operands<'a> {
             let is_row = sinks.len() == heads && sinks.layout.dims()[3] == heads;
             call.ensure(is_row, format_args!("`sinks` has the shape {:?}, not [{heads}]", sinks.shape()))?;
         }
-        let allowed = (0.0..=MAX_BIAS).contains(&max_bias);
-        call.ensure(allowed, format_args!("ALiBi's maximum bias is {max_bias}, and must be from 0 to {MAX_BIAS}"))?;
-        call.ensure(max_bias == 0.0 || mask.is_some(), format_args!("ALiBi needs a mask to multiply"))?;
-
-        let scale = scale.unwrap_or((size as f32).sqrt().recip());
-        let allowed = scale >= 0.0 && (scale * LOG2_E).is_finite();
-        call.ensure(allowed, format_args!("the scale is {scale}, and must be finite and not negative"))?;
-        if let Some(cap) = soft_cap {
-            let allowed = cap > 0.0 && (cap * LOG2_E).is_finite() && (scale / cap).is_finite();
-            call.ensure(allowed, format_args!("the soft cap is {cap}, and must be finite and positive"))?;
-        }
+        let scale = options.checked_scale(size, mask.is_some()).map_err(|reason| call.invalid(reason))?;
 
         let caps = call.device().caps();
         caps.check(Limit::StorageBufferRange, MIN_RANGE, "ml::attention")?;

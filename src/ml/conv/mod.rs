@@ -16,11 +16,11 @@ const MAX_SIDE: usize = 1 << 29;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Conv2d<'a> {
-    window: Window,
-    groups: usize,
-    bias: Option<Tensor<'a>>,
-    activation: Activation,
-    strategy: Strategy,
+    pub(super) window: Window,
+    pub(super) groups: usize,
+    pub(super) bias: Option<Tensor<'a>>,
+    pub(super) activation: Activation,
+    pub(super) strategy: Strategy,
 }
 
 impl Default for Conv2d<'_> {
@@ -85,6 +85,27 @@ impl<'a> Conv2d<'a> {
     #[doc(hidden)]
     pub fn plan(self, plan: Option<Plan>) -> Self {
         Self { strategy: Strategy { plan, ..self.strategy }, ..self }
+    }
+
+    /// For an input and filters of these shapes. The error says why they do not fit together.
+    pub(super) fn output_shape(&self, input: [usize; 4], filters: [usize; 4]) -> Result<[usize; 4], String> {
+        let (Self { window, groups, .. }, [images, channels, size @ ..]) = (*self, input);
+        let [count, group_channels, taps @ ..] = filters;
+        if groups == 0
+            || group_channels == 0
+            || !count.is_multiple_of(groups)
+            || group_channels.checked_mul(groups) != Some(channels)
+        {
+            return Err(format!("filters of {filters:?} in {groups} groups do not fit {channels} channels"));
+        }
+        let side = |axis: usize| {
+            let (stride, dilation) = (window.stride[axis], window.dilation[axis]);
+            let padded = window.padding[axis].checked_mul(2)?.checked_add(size[axis])?;
+            let room = padded.checked_sub(taps[axis].checked_sub(1)?.checked_mul(dilation)?)?.checked_sub(1)?;
+            [padded, stride, dilation].iter().all(|side| (1..=MAX_SIDE).contains(side)).then(|| room / stride + 1)
+        };
+        let shape = side(0).zip(side(1)).map(|(height, width)| [images, count, height, width]);
+        shape.ok_or_else(|| format!("{taps:?} taps with {window:?} do not fit images of {size:?}"))
     }
 }
 
@@ -156,30 +177,12 @@ fn check<'a>(
         call.ensure(is_valid, format_args!("`{name}` is a {tensor:?}, and must be floats with four axes"))?;
         call.ensure_disjoint(name, &tensor, &out)?;
     }
-    let ([images, channels, size @ ..], [count, group_channels, taps @ ..]) =
-        (input.layout.dims(), filters.layout.dims());
-    call.ensure(
-        groups > 0
-            && group_channels > 0
-            && count.is_multiple_of(groups)
-            && group_channels.checked_mul(groups) == Some(channels),
-        format_args!("filters of {:?} in {groups} groups do not fit {channels} channels", filters.shape()),
-    )?;
-
-    let side = |axis: usize| {
-        let (stride, dilation) = (window.stride[axis], window.dilation[axis]);
-        let padded = window.padding[axis].checked_mul(2)?.checked_add(size[axis])?;
-        let room = padded.checked_sub(taps[axis].checked_sub(1)?.checked_mul(dilation)?)?.checked_sub(1)?;
-        [padded, stride, dilation].iter().all(|side| (1..=MAX_SIDE).contains(side)).then(|| room / stride + 1)
-    };
-    let sides = side(0).zip(side(1));
-    call.ensure(sides.is_some(), format_args!("{taps:?} taps with {window:?} do not fit images of {size:?}"))?;
-    let (height, width) = sides.unwrap_or_default();
-    let shape = [images, count, height, width];
+    let shape =
+        options.output_shape(input.layout.dims(), filters.layout.dims()).map_err(|reason| call.invalid(reason))?;
     call.ensure(result.shape() == shape, format_args!("the output is {:?}, and must be {shape:?}", result.shape()))?;
 
     call.ensure_float("out", &result)?;
-    let (bias, axes) = (check_bias(call, "bias", bias, [1, count], &out)?, [0, 2, 3, 1]);
+    let (bias, axes) = (check_bias(call, "bias", bias, [1, shape[1]], &out)?, [0, 2, 3, 1]);
     let epilogue = Epilogue { bias, activation, ..Epilogue::plain(out.permute(&axes)?) };
     let (input, filters) = (input.permute(&axes)?, filters.permute(&axes)?);
     Ok((!result.is_empty()).then_some(Convolution { input, filters, epilogue, window, groups }))

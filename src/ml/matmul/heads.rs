@@ -2,8 +2,6 @@
 //!
 //! A GEMV cannot fuse a norm of its results, since several workgroups compute each head.
 
-#![cfg_attr(not(feature = "unstable"), allow(dead_code, reason = "only the tests' hook runs it"))]
-
 use super::check::check_norm;
 use super::pieces::product;
 use super::strategy::MAX_STEP_BYTES;

@@ -39,15 +39,15 @@ use strategy::Strategy;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Matmul<'a> {
-    transpose_b: bool,
-    scale: f32,
-    bias: Option<Tensor<'a>>,
-    activation: Activation,
-    residual: Option<Tensor<'a>>,
-    residual_use: ResidualUse,
-    experts: Option<Tensor<'a>>,
-    expert_weights: Option<Tensor<'a>>,
-    strategy: Strategy,
+    pub(super) transpose_b: bool,
+    pub(super) scale: f32,
+    pub(super) bias: Option<Tensor<'a>>,
+    pub(super) activation: Activation,
+    pub(super) residual: Option<Tensor<'a>>,
+    pub(super) residual_use: ResidualUse,
+    pub(super) experts: Option<Tensor<'a>>,
+    pub(super) expert_weights: Option<Tensor<'a>>,
+    pub(super) strategy: Strategy,
 }
 
 impl Default for Matmul<'_> {
@@ -112,8 +112,9 @@ impl<'a> Matmul<'a> {
     /// | `b` | `[experts, N, K]` for a linear layer |
     /// | `out` | `[tokens, chosen, N]` |
     ///
-    /// The indices are read on the device, so one graph serves every routing. An index past the last expert gives a row of
-    /// NaN. Only the chosen experts are read, provided that `b` is contiguous along K.
+    /// The indices are read on the device, so one graph serves every routing. The index −1, or `u32::MAX`, chooses no
+    /// expert: its sums and its bias are zero. Any other index past the last expert gives a row of NaN. Only the chosen experts
+    /// are read, provided that `b` is contiguous along K.
     pub fn experts(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { experts: Some(indices.into()), ..self }
     }
@@ -155,6 +156,10 @@ impl<'a> Matmul<'a> {
         let call = Call::new(stream, "ml::matmul");
         let problem = self.arguments(call, a, b, out)?.checked(call)?.simplified()?;
         Ok(plan::Plan::ranked(&problem.shape(call, self.strategy), Hardware::of(call.device())))
+    }
+
+    pub(super) fn has_activation(&self) -> bool {
+        self.activation != Activation::Identity
     }
 
     fn arguments(self, call: Call, a: Tensor<'a>, b: Tensor<'a>, out: TensorMut<'a>) -> Result<Arguments<'a>> {

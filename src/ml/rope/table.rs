@@ -22,7 +22,7 @@ pub enum RopePairing {
 }
 
 /// The settings of a [`Rope`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct RopeBuilder<'a> {
     head_size: usize,
@@ -107,36 +107,14 @@ impl<'a> RopeBuilder<'a> {
 
     /// Computes the frequencies and uploads them.
     pub fn build(self, stream: &Stream) -> Result<Rope> {
-        let Self { head_size, rotated, offset, sections, base, pairing, scaling, factors, attention_factor } = self;
-        let rotated = rotated.unwrap_or(head_size.saturating_sub(offset));
-        let pairs = rotated / 2;
+        let Self { head_size, offset, sections, base, pairing, scaling, factors, .. } = self;
         Call::new(stream, "ml::Rope").run(|call| {
-            call.ensure(
-                (2..=MAX_HEAD_SIZE).contains(&head_size),
-                format_args!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}"),
-            )?;
-            call.ensure(
-                offset == 0 || offset.saturating_add(rotated.max(2)) <= head_size,
-                format_args!("the offset {offset} puts rotated elements past the head size, {head_size}"),
-            )?;
-            call.ensure(
-                rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated),
-                format_args!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}"),
-            )?;
-            if let Some((sections, flaw)) = sections.and_then(|all| Some((all, all.flaw(head_size)?))) {
-                return Err(call.invalid(format!("the sections are {sections:?}, and {flaw}")));
-            }
-            call.ensure(is_positive(base), format_args!("the base is {base}, and must be positive and finite"))?;
-            call.ensure(
-                scaling.is_valid(),
-                format_args!("{scaling:?} must be positive and finite, with low below high"),
-            )?;
+            let pairs = self.checked_pairs().map_err(|reason| call.invalid(reason))?;
             call.ensure(
                 factors.is_none_or(|all| all.len() == pairs && all.dtype() == DType::F32 && all.is_contiguous()),
                 format_args!("there must be {pairs} factors, contiguous and of F32"),
             )?;
-            let magnitude = (attention_factor * scaling.magnitude()) as f32;
-            call.ensure(magnitude.is_finite(), format_args!("the attention factor {attention_factor} must be finite"))?;
+            let magnitude = self.magnitude();
 
             let frequency = |pair: usize| {
                 let (index, series) = match sections {
@@ -158,6 +136,51 @@ impl<'a> RopeBuilder<'a> {
             let coordinates = coordinates.map(|coordinates| stream.upload(&coordinates)).transpose()?;
             Ok(Rope { tables: Arc::new(Tables { frequencies, coordinates }), head_size, offset, pairing, magnitude })
         })
+    }
+
+    /// The pairs of a head that are rotated, or which of the settings is out of range.
+    pub(in crate::ml) fn checked_pairs(&self) -> Result<usize, String> {
+        let Self { head_size, offset, base, scaling, attention_factor, .. } = *self;
+        let rotated = self.rotated.unwrap_or(head_size.saturating_sub(offset));
+        Err(if !(2..=MAX_HEAD_SIZE).contains(&head_size) {
+            format!("the head size is {head_size}, and must be from 2 to {MAX_HEAD_SIZE}")
+        } else if offset > 0 && offset.saturating_add(rotated.max(2)) > head_size {
+            format!("the offset {offset} puts rotated elements past the head size, {head_size}")
+        } else if !(rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated)) {
+            format!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}")
+        } else if let Some((sections, flaw)) = self.sections.and_then(|all| Some((all, all.flaw(head_size)?))) {
+            format!("the sections are {sections:?}, and {flaw}")
+        } else if !is_positive(base) {
+            format!("the base is {base}, and must be positive and finite")
+        } else if !scaling.is_valid() {
+            format!("{scaling:?} must be positive and finite, with low below high")
+        } else if !self.magnitude().is_finite() {
+            format!("the attention factor {attention_factor} must be finite")
+        } else {
+            return Ok(rotated / 2);
+        })
+    }
+
+    fn magnitude(&self) -> f32 {
+        (self.attention_factor * self.scaling.magnitude()) as f32
+    }
+
+    pub(in crate::ml) fn head_size(&self) -> usize {
+        self.head_size
+    }
+
+    pub(in crate::ml) fn has_factors(&self) -> bool {
+        self.factors.is_some()
+    }
+
+    /// As [`Rope::position_rows`].
+    pub(in crate::ml) fn position_rows(&self) -> usize {
+        if self.sections.is_some() { COORDINATES } else { 1 }
+    }
+
+    /// As [`Rope::is_fusable`].
+    pub(in crate::ml) fn is_fusable(&self) -> bool {
+        self.sections.is_none() && self.offset == 0
     }
 }
 

@@ -1,5 +1,5 @@
 use super::bits::*;
-use crate::array::{Form::*, Kind};
+use crate::array::{Array, Form::*, Kind};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
@@ -121,6 +121,24 @@ fn concatenation_joins_any_number_of_inputs() {
             };
             out.assert_equals(coordinates(&out.shape).map(element), axis);
         }
+    });
+}
+
+#[test]
+fn floats_convert_on_their_way() {
+    on_the_device(|stream| {
+        let x = Array::new(stream, (F32, Shifted), &[2, 2], &[0.1, 1e5, -3.3, 1e-7]);
+        let (column, [a, b, c, d]) = (stream.upload(&[1, 0]).unwrap(), x.values[..].try_into().unwrap());
+        let check = |expected: [f64; 4], run: &dyn Fn(TensorMut) -> lapilli::Result<()>| {
+            let mut out = Array::dirty(stream, (F16, Shifted), &[2, 2]);
+            run(out.tensor_mut()).unwrap();
+            out.assert_equals(&expected, expected);
+        };
+        let (x, half) = (x.tensor(), Padding::Constant(0.5.into()));
+        check([b, a, d, c], &|out| ml::gather_slices(stream, x, &column, out, 1));
+        check([b, a, d, c], &|out| ml::scatter_slices(stream, x, &column, out, 1, ml::Combine::Replace));
+        check([b, 0.5, d, 0.5], &|out| ml::pad(stream, x, out, &[[0, 0], [-1, 1]], half));
+        check([a, 0.0, c, d], &|out| ml::tril(stream, x, out, 0));
     });
 }
 

@@ -1,0 +1,46 @@
+//! The rules of the recurrent layers, which are the checks of their functions.
+
+use super::{Rule, ensure};
+use crate::Result;
+use crate::ml::recurrent::operand::Operand;
+use crate::ml::recurrent::short_conv::check_short_conv;
+use crate::ml::recurrent::state::{Sizes, StateOperands};
+use crate::ml::{DType, TensorType};
+
+/// The slots after a recurrence's five inputs.
+const STATE: usize = 5;
+const INDICES: usize = 6;
+const LENGTHS: usize = 7;
+
+impl<'a> Rule<'a> {
+    fn optional_operand(self, slot: usize) -> Option<Operand<'a>> {
+        self.inputs.get(slot)?.as_ref().map(|input| Operand { dtype: input.dtype(), shape: input.shape() })
+    }
+
+    fn operand(self, slot: usize) -> Operand<'a> {
+        self.optional_operand(slot).expect("`check_slots` saw every input that is not optional")
+    }
+
+    pub fn short_conv(self) -> Result<TensorType> {
+        let shape = check_short_conv(self.operand(0), self.operand(1), self.optional_operand(2))?;
+        TensorType::new(self.at(0).dtype(), &shape)
+    }
+
+    /// The output has the type of the input in the slot `values`.
+    pub fn recurrence(
+        self,
+        check: fn([Operand; 5]) -> Result<Sizes>,
+        values: usize,
+        snapshots: usize,
+    ) -> Result<Vec<TensorType>> {
+        let sizes = check([0, 1, 2, 3, 4].map(|slot| self.operand(slot)))?;
+        let [indices, lengths] = [INDICES, LENGTHS].map(|slot| self.optional_operand(slot));
+        let state = StateOperands { initial: self.operand(STATE), indices, lengths, snapshots: None };
+        sizes.check_state("", self.device.caps(), state)?;
+        // A snapshot for which there is no token would not be written.
+        let most = if lengths.is_some() { 1 } else { sizes.tokens.max(1) };
+        ensure((1..=most).contains(&snapshots), format_args!("it gives from 1 to {most} snapshots, not {snapshots}"))?;
+        let states = TensorType::new(DType::F32, &[&[snapshots][..], &sizes.state_shape()].concat())?;
+        Ok(vec![TensorType::new(self.at(values).dtype(), &sizes.out_shape())?, states])
+    }
+}

@@ -1,0 +1,284 @@
+//! The state of a builder. It turns each of the caller's nodes into nodes that the kernels take as they are.
+
+#![forbid(unsafe_code)]
+
+use super::flow::Flow;
+use super::memory::{Home, Memory};
+use super::node::{Kernel, Node, Operand};
+use super::place::Place;
+use super::plan::Plan;
+use super::text::Origins;
+use super::{Program, Value, fold, fuse};
+use crate::ml::{Activation, Binary, Element, Op, OwnedTensor, TensorType, Unary};
+use crate::{Buffer, Device, Error, Result, Stream};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+#[derive(Clone, Copy)]
+pub struct View {
+    pub place: Place,
+    pub is_scratch: bool,
+}
+
+pub struct Draft {
+    /// What tells its values from another builder's.
+    id: u32,
+    device: Device,
+    views: Vec<View>,
+    memories: Vec<Memory>,
+    /// The memory of each shared buffer, by the buffer's id.
+    shared: HashMap<u64, usize>,
+    inputs: Vec<TensorType>,
+    /// Each with whether its outputs are scratch.
+    nodes: Vec<(Node, bool)>,
+    origins: Origins,
+    /// Only tests turn these off.
+    pub relocates: bool,
+    pub fuses: bool,
+}
+
+impl Draft {
+    pub fn new(device: &Device) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            device: device.clone(),
+            views: Vec::new(),
+            memories: Vec::new(),
+            shared: HashMap::new(),
+            inputs: Vec::new(),
+            nodes: Vec::new(),
+            origins: Origins::default(),
+            relocates: true,
+            fuses: true,
+        }
+    }
+
+    pub fn view(&self, value: Value) -> Result<View> {
+        let view = self.views.get(value.index).filter(|_| value.builder == self.id);
+        view.copied().ok_or_else(|| Error::invalid_argument("ml::Program", "the value belongs to another builder"))
+    }
+
+    pub fn value(&mut self, view: View) -> Value {
+        self.views.push(view);
+        Value { builder: self.id, index: self.views.len() - 1 }
+    }
+
+    fn whole(&mut self, memory: usize, tensor_type: TensorType) -> Value {
+        self.value(View { place: start_of(memory, tensor_type), is_scratch: false })
+    }
+
+    fn new_memory(&mut self, home: Home, bytes: usize) -> usize {
+        self.memories.push(Memory::new(home, bytes));
+        self.memories.len() - 1
+    }
+
+    fn temporary(&mut self, tensor_type: TensorType) -> Place {
+        start_of(self.new_memory(Home::Temporary, tensor_type.bytes()), tensor_type)
+    }
+
+    pub fn input(&mut self, tensor_type: TensorType) -> Value {
+        let memory = self.new_memory(Home::Input(self.inputs.len()), tensor_type.bytes());
+        self.inputs.push(tensor_type);
+        self.whole(memory, tensor_type)
+    }
+
+    pub fn share(&mut self, tensor: &OwnedTensor, home: fn(Buffer<u8>) -> Home) -> Result<Value> {
+        let buffer = tensor.buffer();
+        if *buffer.device() != self.device {
+            return Err(Error::invalid_argument("ml::Program", "the tensor belongs to another device"));
+        }
+        let (id, home) = (buffer.view().buffer_id(), home(buffer.share()));
+        let memory = match self.shared.get(&id) {
+            Some(&memory) if matches!(home, Home::Variable(_)) => {
+                self.memories[memory].home = home;
+                memory
+            }
+            Some(&memory) => memory,
+            None => self.new_memory(home, buffer.len()),
+        };
+        self.shared.insert(id, memory);
+        Ok(self.whole(memory, TensorType::from(tensor.view())))
+    }
+
+    pub fn scalar<T: Element>(&mut self, element: T) -> Value {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&element));
+        let memory = self.new_memory(Home::Scalar { dtype: T::DTYPE, bytes, value: element.to_f64() }, size_of::<T>());
+        self.whole(memory, TensorType::scalar(T::DTYPE))
+    }
+
+    pub fn label(&mut self, label: &str) {
+        self.origins.set_label(label);
+    }
+
+    /// How an error names the node that is being added.
+    pub fn next_title(&self, name: &str) -> String {
+        self.origins.next_title(name)
+    }
+
+    /// The places of some inputs, and the types of the results.
+    fn check(&self, op: &Op, inputs: &[Option<Value>]) -> Result<(Vec<Option<Place>>, Vec<TensorType>)> {
+        let places = inputs.iter().map(|input| input.map(|input| Ok(self.view(input)?.place)).transpose());
+        let places: Vec<_> = places.collect::<Result<_>>()?;
+        let types: Vec<_> = places.iter().map(|place| place.as_ref().map(Place::tensor_type)).collect();
+        Ok((places, op.check(&self.device, &types)?))
+    }
+
+    pub fn apply_many(&mut self, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
+        let (inputs, types) = self.check(&op, inputs).map_err(|error| error.in_call(&self.next_title(op.name())))?;
+        self.origins.push(&op);
+        let outputs: Vec<_> = types.into_iter().map(|tensor_type| self.temporary(tensor_type)).collect();
+        let node = self.node(op, inputs, &outputs);
+        self.push(node, false);
+        Ok(outputs.into_iter().map(|place| self.value(View { place, is_scratch: false })).collect())
+    }
+
+    pub fn apply(&mut self, op: Op, inputs: &[Option<Value>], target: Option<Value>) -> Result<Value> {
+        let checked = self.check(&op, inputs).and_then(|(inputs, types)| {
+            let [result] = types[..] else {
+                return Err(Error::invalid_argument(
+                    "",
+                    format!("it has {} results, so use `apply_many`", types.len()),
+                ));
+            };
+            Ok((inputs, result, target.map(|target| self.check_target(target, result)).transpose()?))
+        });
+        let (inputs, result, target) = checked.map_err(|error| error.in_call(&self.next_title(op.name())))?;
+        self.origins.push(&op);
+        let target = target.unwrap_or_else(|| View { place: self.temporary(result), is_scratch: false });
+        let wanted = target.place.tensor_type();
+        let is_direct = op.can_write(result, wanted);
+        let node = self.node(op, inputs, &[target.place]);
+        if is_direct && node.takes_layouts() && node.takes_overlaps() {
+            self.push(node, target.is_scratch);
+        } else {
+            let between = self.temporary(if is_direct { wanted } else { result });
+            self.push(node.with_output(unlinked(between)), false);
+            self.copy(between, target);
+        }
+        Ok(self.value(target))
+    }
+
+    fn check_target(&self, target: Value, result: TensorType) -> Result<View> {
+        let target @ View { place, .. } = self.view(target)?;
+        let reason = if !self.memories[place.memory].is_writable() {
+            "the target is an input or a constant".to_owned()
+        } else if place.shape() != result.shape() {
+            format!("the target has the shape {:?}, and the result has {:?}", place.shape(), result.shape())
+        } else if !place.layout.is_nested() {
+            format!("the target has {:?}, and may overlap itself", place.layout)
+        } else if place.dtype != result.dtype() {
+            return Op::Cast(place.dtype).check(&self.device, &[Some(result)]).map(|_| target);
+        } else {
+            return Ok(target);
+        };
+        Err(Error::invalid_argument("", reason))
+    }
+
+    /// A node whose inputs have strides that its kernel takes. Those that do not are copied first.
+    fn node(&mut self, op: Op, mut inputs: Vec<Option<Place>>, outputs: &[Place]) -> Node {
+        for (index, input) in inputs.iter_mut().enumerate() {
+            let (Some(place), slot) = (input, op.slot(index)) else { continue };
+            if !slot.form.admits(&place.layout) {
+                let packed = self.temporary(place.tensor_type());
+                self.copy(*place, View { place: packed, is_scratch: false });
+                *place = packed;
+            }
+            // With the output's shape, an input that is the output compares equal to it.
+            if let (true, Ok(layout)) = (slot.is_broadcast, place.layout.broadcast_to(outputs[0].shape())) {
+                place.layout = layout;
+            }
+        }
+        let (op, inputs) = self.without_scalar(&op, &inputs).map_or((op, inputs), |(op, x)| (op, vec![Some(x)]));
+        Node {
+            kernel: Kernel::Op(op),
+            inputs: inputs.into_iter().map(|input| input.map(unlinked)).collect(),
+            outputs: outputs.iter().copied().map(unlinked).collect(),
+            origins: vec![self.origins.len() - 1],
+        }
+    }
+
+    /// Arithmetic with a scalar, as a function of the other input alone. The fusions know only this form.
+    fn without_scalar(&self, op: &Op, inputs: &[Option<Place>]) -> Option<(Op, Place)> {
+        let (&Op::Binary(function), &[Some(a), Some(b)]) = (op, inputs) else { return None };
+        let scalar = |place: &Place| self.memories[place.memory].scalar(place).map(|value| value as f32);
+        let (x, number, is_first) = scalar(&b).map(|b| (a, b, false)).or(scalar(&a).map(|a| (b, a, true)))?;
+        // Adding −0 changes no number, not even −0.
+        let scale = |factor| Unary::Scale { factor, bias: -0.0 };
+        let function = match (function, is_first) {
+            _ if !x.dtype.is_float() || number.is_nan() => return None,
+            (Binary::Add, _) => Unary::Scale { factor: 1.0, bias: number },
+            (Binary::Sub, false) => Unary::Scale { factor: 1.0, bias: -number },
+            (Binary::Sub, true) => Unary::Scale { factor: -1.0, bias: number },
+            (Binary::Mul, _) => scale(number),
+            (Binary::Div, false) if number.recip().is_normal() => scale(number.recip()),
+            (Binary::Div, true) if number == 1.0 => Unary::Reciprocal,
+            (Binary::Pow, false) if number == 2.0 => Unary::Square,
+            (Binary::Maximum, _) if number == 0.0 => Activation::Relu.into(),
+            (Binary::Maximum, _) => Unary::Clamp { min: number, max: f32::INFINITY },
+            (Binary::Minimum, _) => Unary::Clamp { min: f32::NEG_INFINITY, max: number },
+            _ => return None,
+        };
+        Some((Op::Unary(function), x))
+    }
+
+    fn copy(&mut self, from: Place, to: View) {
+        let node = self.node(Op::Cast(to.place.dtype), vec![Some(from)], &[to.place]);
+        self.push(node, to.is_scratch);
+    }
+
+    fn push(&mut self, node: Node, is_scratch: bool) {
+        if node.outputs.iter().any(|output| output.place.layout.len() > 0) {
+            node.outputs.iter().for_each(|output| self.memories[output.place.memory].writes += 1);
+            self.nodes.push((node, is_scratch));
+        }
+    }
+
+    pub fn compile(mut self, stream: &Stream, outputs: &[Value]) -> Result<Program> {
+        if *stream.device() != self.device || stream.is_recording() {
+            let reason = "the stream must belong to the builder's device, and must not be recording";
+            return Err(Error::invalid_argument("ml::Program::compile", reason));
+        }
+        let places = outputs.iter().map(|&output| Ok(self.view(output)?.place)).collect::<Result<Vec<_>>>()?;
+        for (number, &place) in places.iter().enumerate() {
+            self.deliver(number, place)?;
+        }
+        let Self { device, mut memories, mut nodes, inputs, origins, relocates, fuses, .. } = self;
+        let folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
+        let mut flow = Flow::new(&device, memories, nodes);
+        if relocates {
+            flow.relocate_scratch();
+        }
+        if fuses {
+            fuse::all(&mut flow);
+        }
+        let (memories, steps, refusals) = flow.finish();
+        let plan = Plan::new(stream, memories, steps, &origins)?;
+        Program::new(stream, plan, [inputs, places.iter().map(Place::tensor_type).collect()], origins, folded, refusals)
+    }
+
+    /// Makes a value the output with this number. A whole temporary is simply moved there.
+    fn deliver(&mut self, number: usize, place: Place) -> Result<()> {
+        let (memory, tensor_type) = (&mut self.memories[place.memory], place.tensor_type());
+        if matches!(memory.home, Home::Temporary) && place.layout.is_contiguous() && place.bytes() == (0..memory.bytes)
+        {
+            memory.home = Home::Output(number);
+            return Ok(());
+        }
+        let copy = Op::Cast(place.dtype);
+        copy.check(&self.device, &[Some(tensor_type)]).map_err(|error| error.in_call(&format!("output {number}")))?;
+        self.origins.push(&copy);
+        let output = start_of(self.new_memory(Home::Output(number), tensor_type.bytes()), tensor_type);
+        self.copy(place, View { place: output, is_scratch: false });
+        Ok(())
+    }
+}
+
+fn start_of(memory: usize, tensor_type: TensorType) -> Place {
+    Place { memory, offset: 0, dtype: tensor_type.dtype(), layout: tensor_type.layout() }
+}
+
+fn unlinked(place: Place) -> Operand {
+    Operand { place, write: None, position: 0 }
+}

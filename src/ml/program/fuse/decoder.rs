@@ -1,0 +1,248 @@
+//! The fusions of a decoder's layer. While tokens come one at a time, the number of dependent steps decides its speed.
+
+use super::{Flow, Source};
+use crate::ml::program::flow::Obstacle;
+use crate::ml::program::node::{Kernel, Node, Operand, Projection, slot};
+use crate::ml::{Binary, DType, Op};
+use std::ops::Range;
+
+/// Up to this many tokens, a projection is one GEMV with every step fused.
+const FEW_TOKENS: usize = 8;
+
+/// A projection, or a linear layer with at most a bias and experts as one.
+fn as_projection(node: &Node) -> Option<Node> {
+    let options = match &node.kernel {
+        Kernel::Projection(_) => return Some(node.clone()),
+        Kernel::Op(Op::Matmul(options)) => options,
+        _ => return None,
+    };
+    let [x, weight, bias, residual, experts, expert_weights] = [0, 1, 2, 3, 4, 5].map(|slot| node.input(slot));
+    let is_plain = options.transpose_b && options.scale == 1.0 && !options.has_activation() && !options.strategy.tune;
+    let (x, weight, out) = (x.filter(|x| x.place.dtype.is_float())?, weight?, node.outputs[0]);
+    if !is_plain || residual.or(expert_weights).is_some() {
+        return None;
+    }
+    let (x, weight, out) =
+        if experts.is_some() { (x, weight, out) } else { (x.as_rows()?, weight.with_rank(2)?, out.as_rows()?) };
+    let settings = Projection {
+        precision: options.strategy.precision,
+        epsilon: 0.0,
+        update_epsilon: 0.0,
+        gating: None,
+        rope: None,
+    };
+    Some(Node::new(Kernel::Projection(settings), [Some(x), Some(weight), bias, experts], out))
+}
+
+impl Node {
+    fn settings(&mut self) -> Option<&mut Projection> {
+        if let Kernel::Projection(settings) = &mut self.kernel { Some(settings) } else { None }
+    }
+
+    fn has_few_tokens(&self) -> bool {
+        self.input(slot::X).is_some_and(|x| x.place.layout.len() <= FEW_TOKENS * x.place.width())
+    }
+
+    /// Whether it has none of these inputs.
+    fn lacks(&self, slots: &[usize]) -> bool {
+        slots.iter().all(|&slot| self.input(slot).is_none())
+    }
+}
+
+impl Flow<'_> {
+    /// The projection whose result an operand reads in row-major order, with its position.
+    fn projection(&self, read: &Operand) -> Option<(usize, Node)> {
+        let source = self.producer(read)?;
+        let fused = as_projection(source.node).filter(|node| node.lacks(&[slot::GATE, slot::INDICES]))?;
+        read.is_reshape_of(fused.outputs[0]).then_some((source.position, fused))
+    }
+
+    /// The RMS norm with a weight and nothing else whose result an operand reads row by row. Gives its position, its epsilon, its
+    /// input in the operand's shape, and its weight.
+    fn weighted_norm(&self, read: &Operand) -> Option<(usize, f32, [Operand; 2])> {
+        let Source { position, node, written } = self.producer(read)?;
+        let &Op::RmsNorm { epsilon } = node.op().filter(|_| node.ends_before(2))? else { return None };
+        let (shape, width) = (read.place.shape(), read.place.width());
+        if written.place.width() != width || !written.is_reshape_of(*read) {
+            return None;
+        }
+        Some((position, epsilon, [node.input(0)?.reshape(shape)?, node.input(1)?.reshape(&[width])?]))
+    }
+}
+
+/// The gate's and the other projection of a gated MLP, if they have one input.
+pub fn gate(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
+    let [gate, up] =
+        [0, 1].map(|slot| flow.projection(&node.input(slot)?).filter(|(_, node)| node.lacks(&[slot::POSITIONS])));
+    let ((gate_position, gate), (up_position, mut up)) = (gate?, up?);
+    let shared = |slot| match (gate.input(slot), up.input(slot)) {
+        (Some(a), Some(b)) => a.merge(b).map(Some),
+        (a, b) => a.or(b).is_none().then_some(None),
+    };
+    let (x, experts, out) =
+        (shared(slot::X)?, shared(slot::EXPERTS)?, node.outputs[0].reshape(up.outputs[0].place.shape())?);
+    let is_twin = gate.input(slot::WEIGHT)?.place.shape() == up.input(slot::WEIGHT)?.place.shape();
+    if !is_twin || gate_position == up_position || gate.clone().settings()?.precision != up.settings()?.precision {
+        return None;
+    }
+    up.settings()?.gating = Some(gating);
+    let fused = (up.with_input(slot::X, x).with_input(slot::EXPERTS, experts))
+        .with_input(slot::GATE, gate.input(slot::WEIGHT))
+        .with_input(slot::GATE_BIAS, gate.input(slot::BIAS));
+    flow.fuse(position, &[gate_position, up_position], fused.with_output(out))
+}
+
+/// A gate and what it multiplies that are the two halves of one projection.
+pub fn packed_gate(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
+    let source = flow.producer(&node.input(0)?)?;
+    let mut fused =
+        as_projection(source.node).filter(|node| node.lacks(&[slot::GATE, slot::INDICES, slot::POSITIONS]))?;
+    let (sums, weight, bias) = (fused.outputs[0], fused.input(slot::WEIGHT)?, fused.input(slot::BIAS));
+    let (width, last) = (sums.place.width(), sums.place.shape().len() - 1);
+    // The weight and the bias that give an input.
+    let [gate, up] = [0, 1].map(|slot| {
+        let (read, halves) = (node.input(slot)?, [0..width / 2, width - width / 2..width]);
+        let is_read = |half: &Range<usize>| sums.slice(last, half.clone()).is_some_and(|half| read.is_reshape_of(half));
+        let half = halves.into_iter().find(is_read)?;
+        let rows = |bias: Operand| bias.reshape(&[bias.place.layout.len() / width, width])?.slice(1, half.clone());
+        let bias = bias.map_or(Some(None), |bias| rows(bias).map(Some))?;
+        Some((weight.slice(weight.place.shape().len() - 2, half)?, bias))
+    });
+    let ((gate, gate_bias), (up, bias)) = (gate?, up?);
+    let out = node.outputs[0].reshape(sums.slice(last, 0..width / 2)?.place.shape())?;
+    fused.settings()?.gating = Some(gating);
+    let fused = (fused.with_input(slot::WEIGHT, up).with_input(slot::BIAS, bias))
+        .with_input(slot::GATE, gate)
+        .with_input(slot::GATE_BIAS, gate_bias);
+    flow.fuse(position, &[source.position], fused.with_output(out))
+}
+
+/// A node that computes RoPE, as [`Kernel::Heads`].
+fn as_heads(node: &Node) -> Option<Node> {
+    let rope = match node.kernel {
+        Kernel::Heads { .. } => return Some(node.clone()),
+        Kernel::Op(Op::Rope(rope)) if rope.is_fusable() => rope,
+        _ => return None,
+    };
+    let (x, out) = (node.input(0)?.with_rank(3)?, node.outputs[0].with_rank(3)?);
+    let heads = Node::new(Kernel::Heads { epsilon: 0.0, rope }, [Some(x)], out);
+    let positions = node.input(1)?.reshape(&x.place.shape()[..1])?;
+    Some(heads.with_input(slot::POSITIONS, positions).with_input(slot::FACTORS, node.input(2)))
+}
+
+/// RoPE with the norm of each head before it, or else with the projection before it.
+pub fn rope(flow: &mut Flow, position: usize) -> Option<()> {
+    let heads = as_heads(flow.node(position).filter(|node| node.op().is_some())?)?;
+    let (Kernel::Heads { rope, .. }, read) = (heads.kernel.clone(), heads.input(slot::X)?) else { return None };
+    if let Some((norm, epsilon, [x, weight])) = flow.weighted_norm(&read) {
+        let fused = Node { kernel: Kernel::Heads { epsilon, rope }, ..heads };
+        return flow.fuse(position, &[norm], fused.with_input(slot::X, x).with_input(slot::NORM, weight));
+    }
+    let (producer, mut fused) = flow.projection(&read)?;
+    let (rows, &[tokens, _, size]) = (fused.outputs[0].place, read.place.shape()) else { return None };
+    if !(fused.has_few_tokens()
+        && fused.lacks(&[slot::EXPERTS, slot::POSITIONS])
+        && rows.shape()[0] == tokens
+        && size % 2 == 0)
+    {
+        return None;
+    }
+    fused.settings()?.rope = Some(rope);
+    let fused =
+        [slot::POSITIONS, slot::FACTORS].iter().fold(fused, |node, &slot| node.with_input(slot, heads.input(slot)));
+    flow.fuse(position, &[producer], fused.with_output(heads.outputs[0].reshape(rows.shape())?))
+}
+
+/// The write to a cache, with the projection or the RoPE before it.
+pub fn scatter(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position).filter(|node| matches!(node.op(), Some(Op::Scatter)))?;
+    let (table, read, out) =
+        (node.input(0)?.with_rank(2)?, node.input(1)?.with_rank(2)?, node.outputs[0].with_rank(2)?);
+    let (&[tokens, _], &[capacity, _]) = (read.place.shape(), out.place.shape()) else { return None };
+    let indices = node.input(2)?.reshape(&[tokens]).filter(|_| table.place == out.place)?;
+    let source = flow.producer(&read)?;
+    let (fused, shape) = match flow.projection(&read) {
+        Some((_, fused))
+            if fused.has_few_tokens()
+                && fused.lacks(&[slot::EXPERTS])
+                && fused.outputs[0].place == read.place
+                && indices.place.dtype != DType::I64 =>
+        {
+            (fused, out.place.shape().to_vec())
+        }
+        _ => {
+            let fused = as_heads(source.node).filter(|node| node.lacks(&[slot::INDICES]))?;
+            let (rotated, &[own_tokens, heads, size]) = (fused.outputs[0], fused.outputs[0].place.shape()) else {
+                return None;
+            };
+            let is_whole = own_tokens == tokens && rotated.is_reshape_of(read);
+            is_whole.then_some((fused.clone(), vec![capacity, heads, size]))?
+        }
+    };
+    let Some(out) = out.reshape(&shape).filter(|out| out.place.dtype.is_float()) else {
+        return flow.refuse(position, source.position, Obstacle::Layout);
+    };
+    let fused = fused.with_input(slot::INDICES, indices).with_input(slot::TABLE, table.at(out.place));
+    flow.fuse(position, &[source.position], fused.with_output(out))
+}
+
+/// An RMS norm of a few tokens that only projections read. Each then repeats it, which costs less than a step and a barrier.
+pub fn norm(flow: &mut Flow, position: usize) -> Option<()> {
+    let node =
+        flow.node(position).filter(|node| matches!(node.op(), Some(Op::RmsNorm { .. })) && node.has_few_tokens())?;
+    let (written, origins) = (node.outputs[0], node.origins.clone());
+    let readers = flow.readers(&written).to_vec();
+    let mut projections = Vec::new();
+    for &reader in &readers {
+        let node = flow.node(reader)?;
+        let fused = as_projection(node).filter(|fused| fused.lacks(&[slot::NORM])).and_then(|mut fused| {
+            let (norm, epsilon, [x, weight]) = flow.weighted_norm(&fused.input(slot::X)?)?;
+            fused.settings()?.epsilon = epsilon;
+            fused.origins.clone_from(&origins);
+            let fused = fused.with_input(slot::X, x).with_input(slot::NORM, weight);
+            (norm == position && fused.reads().all(|read| read.write != written.write)).then_some(fused)
+        });
+        let Some(fused) = fused else {
+            let obstacle = Obstacle::ReadBy(node.origin());
+            let projection =
+                readers.iter().find(|&&other| other != reader && flow.node(other).and_then(as_projection).is_some());
+            return flow.refuse(*projection?, position, obstacle);
+        };
+        if let Err(obstacle) =
+            if flow.is_kept(&written) { Err(Obstacle::IsKept) } else { flow.check(reader, &[], &fused) }
+        {
+            return flow.refuse(reader, position, obstacle);
+        }
+        projections.push((reader, fused));
+    }
+    projections.into_iter().for_each(|(reader, fused)| flow.replace(reader, &[], fused));
+    flow.remove_if_unused(position);
+    None
+}
+
+/// A projection of `x + rms_norm(update)`, as in Gemma. It repeats both steps, and they still run for their other readers, but
+/// beside it and not before it.
+pub fn added_norm(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position).filter(|node| matches!(node.kernel, Kernel::Projection(_)))?;
+    let read = node.input(slot::X).filter(|_| node.has_few_tokens() && node.lacks(&[slot::UPDATE]))?;
+    let sum = flow.producer(&read)?;
+    let (norm, mut fused) = sum.node.arguments_of(Binary::Add)?.into_iter().find_map(|addends| {
+        let [x, normed] = addends.map(|addend| addend.reindex(&sum.written, &read));
+        let (norm, epsilon, [update, weight]) = flow.weighted_norm(&normed?)?;
+        let mut fused = node.clone().with_input(slot::X, x?);
+        fused.settings()?.update_epsilon = epsilon;
+        Some((norm, fused.with_input(slot::UPDATE, update).with_input(slot::UPDATE_NORM, weight)))
+    })?;
+    fused.origins = [&sum.node.origins[..], &flow.node(norm)?.origins].concat();
+    let sum = sum.position;
+    if let Err(obstacle) = flow.check(position, &[], &fused) {
+        return flow.refuse(position, sum, obstacle);
+    }
+    flow.replace(position, &[], fused);
+    [sum, norm].into_iter().for_each(|position| flow.remove_if_unused(position));
+    Some(())
+}

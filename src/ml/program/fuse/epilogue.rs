@@ -1,0 +1,180 @@
+//! Folds an element-wise node into the operation that feeds it.
+
+use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
+use crate::ml::ids::ResidualUse;
+use crate::ml::program::flow::Obstacle;
+use crate::ml::program::node::{Node, Operand};
+use crate::ml::{Activation, Binary, Conv2d, DType, Matmul, Op, Reduction, Unary};
+
+/// The slots of a norm's inputs.
+const NORM_WEIGHT: usize = 1;
+const NORM_BIAS: usize = 2;
+
+/// What an element-wise node does to a result.
+#[derive(Clone, Copy)]
+enum Change {
+    Unary(Unary),
+    /// The operand has the shape of the result.
+    Add(Operand),
+    Mul(Operand),
+}
+
+/// Tries to fold the node at a position into the producer of either argument.
+///
+/// `forms` gives the ways in which a producer can make the change itself, the best first, or `None` if it is not that rule's kind
+/// of node. Their output is set here.
+fn fold<const N: usize>(
+    flow: &mut Flow,
+    position: usize,
+    is_wanted: fn(&Op) -> bool,
+    forms: impl Fn(&Node, Change) -> [Option<Node>; N],
+) -> Option<()> {
+    (0..2).find_map(|slot| {
+        let node = flow.node(position)?;
+        let (function, read) = (node.unary().ok_or(node.binary()), node.input(slot)?);
+        let Source { position: producer, node: source, written } = flow.producer(&read)?;
+        source.op().filter(|op| is_wanted(op))?;
+        let aligned = |operand: Operand| operand.reindex(&read, &written);
+        let change = match function {
+            Ok(function) => Some(Change::Unary(function)),
+            Err(Some((Binary::Add, arguments))) => aligned(arguments[1 - slot]).map(Change::Add),
+            Err(Some((Binary::Mul, arguments))) => aligned(arguments[1 - slot]).map(Change::Mul),
+            Err(_) => return None,
+        };
+        let Some((change, output)) = change.zip(aligned(node.outputs[0])) else {
+            return flow.refuse(position, producer, Obstacle::Layout);
+        };
+        let mut forms = forms(source, change).into_iter().flatten();
+        forms.find_map(|fused| flow.fuse(position, &[producer], fused.with_output(output)))
+    })
+}
+
+/// `activation(scale · sum + bias) + residual`, with the residual on either side of the activation.
+pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
+    fold(
+        flow,
+        position,
+        |op| matches!(op, Op::Matmul(_)),
+        |node, change| {
+            let Some(&Op::Matmul(options)) = node.op() else { return [None, None] };
+            let has = |slot| node.input(slot).is_some();
+            let with = |options| node.clone().with_op(Op::Matmul(options));
+            // The sum over experts comes between the activation and the residual.
+            let takes_activation = !options.has_activation() && !has(EXPERT_WEIGHTS);
+            let takes_bias = takes_activation && !has(BIAS) && !has(RESIDUAL);
+            match change {
+                Change::Unary(Unary::Scale { factor, bias: 0.0 })
+                    if takes_bias && (options.scale * factor).is_normal() =>
+                {
+                    [Some(with(Matmul { scale: options.scale * factor, ..options })), None]
+                }
+                Change::Unary(Unary::Activation(activation)) if takes_activation => [
+                    Some(with(Matmul {
+                        activation,
+                        residual_use: if has(RESIDUAL) {
+                            ResidualUse::AddBeforeActivation
+                        } else {
+                            options.residual_use
+                        },
+                        ..options
+                    })),
+                    None,
+                ],
+                Change::Add(addend) => {
+                    let bias = addend.place.repeated_row().filter(|_| takes_bias && !has(EXPERTS));
+                    let residual = (!has(RESIDUAL)).then(|| node.clone().with_input(RESIDUAL, addend));
+                    [bias.map(|bias| node.clone().with_input(BIAS, addend.at(bias))), residual]
+                }
+                _ => [None, None],
+            }
+        },
+    )
+}
+
+/// A bias for each filter, and then an activation.
+pub fn convolution(flow: &mut Flow, position: usize) -> Option<()> {
+    fold(
+        flow,
+        position,
+        |op| {
+            matches!(
+                op,
+                Op::Conv2d(Conv2d { activation: Activation::Identity, .. }) | Op::ShortConv(Activation::Identity)
+            )
+        },
+        |node, change| {
+            [match (node.op(), change) {
+                (Some(&Op::Conv2d(options)), Change::Unary(Unary::Activation(activation))) => {
+                    Some(node.clone().with_op(Op::Conv2d(options.activation(activation))))
+                }
+                (_, Change::Unary(Unary::Activation(activation))) => {
+                    Some(node.clone().with_op(Op::ShortConv(activation)))
+                }
+                (op, Change::Add(addend)) if node.ends_before(BIAS) => {
+                    let channels = if matches!(op, Some(Op::Conv2d(_))) { 1 } else { 2 };
+                    addend.place.along(channels).map(|bias| node.clone().with_input(BIAS, addend.at(bias)))
+                }
+                _ => None,
+            }]
+        },
+    )
+}
+
+fn is_norm(op: &Op) -> bool {
+    matches!(op, Op::RmsNorm { .. } | Op::LayerNorm { .. })
+}
+
+fn with_row(node: &Node, slot: usize, operand: Operand) -> Option<Node> {
+    Some(node.clone().with_input(slot, operand.at(operand.place.repeated_row()?)))
+}
+
+pub fn norm_weight(flow: &mut Flow, position: usize) -> Option<()> {
+    fold(flow, position, is_norm, |node, change| match change {
+        Change::Mul(weight) if node.input(NORM_WEIGHT).or(node.input(NORM_BIAS)).is_none() => {
+            [with_row(node, NORM_WEIGHT, weight)]
+        }
+        _ => [None],
+    })
+}
+
+pub fn norm_bias(flow: &mut Flow, position: usize) -> Option<()> {
+    fold(flow, position, is_norm, |node, change| match change {
+        Change::Add(bias) if node.input(NORM_BIAS).is_none() => [with_row(node, NORM_BIAS, bias)],
+        _ => [None],
+    })
+}
+
+/// The root of a sum of squares.
+pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
+    let is_wanted = |op: &Op| matches!(op, Op::Reduce { reduction: Reduction::SumOfSquares, .. });
+    fold(flow, position, is_wanted, |node, change| match (node.op(), change) {
+        (Some(Op::Reduce { axes, .. }), Change::Unary(Unary::Sqrt)) => {
+            [Some(node.clone().with_op(Op::Reduce { reduction: Reduction::L2, axes: axes.clone() }))]
+        }
+        _ => [None],
+    })
+}
+
+/// Has a node write its result where a copy would put it, and round it as the copy would.
+pub fn copy(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let (&Op::Cast(dtype), read) = (node.op()?, node.input(0)?) else { return None };
+    let (producer, source, written) = flow.source(&read)?;
+    let is_exact = dtype == written.place.dtype;
+    // A cast must round as it was asked to. An operation that updates its first input would have to copy all of that.
+    let is_rounding =
+        dtype.is_float() && written.place.dtype == DType::F32 && !matches!(source.op(), Some(Op::Cast(_)));
+    // A row that is only moved may as well be converted on its way, unless it already is.
+    let is_moved = matches!(source.op(), Some(Op::Gather | Op::GatherSlices { .. }))
+        && source.input(0)?.place.dtype == written.place.dtype;
+    let is_exact = is_exact || is_moved && dtype.is_float();
+    if source.updates_input() || !(is_exact || is_rounding) {
+        return None;
+    }
+    // The copy kernel transposes through shared memory, and other kernels would scatter their stores.
+    let output = node.outputs[0].reindex(&read, &written).filter(|output| output.place.layout.has_dense_rows());
+    let Some(output) = output else { return flow.refuse(position, producer, Obstacle::Layout) };
+    let mut fused = source.clone();
+    *fused.outputs.iter_mut().find(|own| own.write == written.write)? = output;
+    flow.fuse(position, &[producer], fused)
+}

@@ -1,0 +1,67 @@
+//! The ranges of bytes in which a program's values lie.
+
+#![forbid(unsafe_code)]
+
+use super::place::Place;
+use crate::ml::DType;
+use crate::{Buffer, Result, Stream};
+
+/// Who provides a memory.
+#[derive(Debug)]
+pub enum Home {
+    /// An argument of each run, by its position.
+    Input(usize),
+    Output(usize),
+    Constant(Buffer<u8>),
+    /// The caller's buffer, which both sides may write.
+    Variable(Buffer<u8>),
+    /// One element, which is uploaded only if a kernel still has to load it.
+    Scalar {
+        dtype: DType,
+        bytes: [u8; 8],
+        value: f64,
+    },
+    /// It is allocated for its first step, and freed after its last.
+    Temporary,
+}
+
+/// Two memories never share a byte that is written.
+#[derive(Debug)]
+pub struct Memory {
+    pub home: Home,
+    pub bytes: usize,
+    /// The outputs of nodes that lie in it.
+    pub writes: usize,
+}
+
+impl Memory {
+    pub fn new(home: Home, bytes: usize) -> Self {
+        Self { home, bytes, writes: 0 }
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(self.home, Home::Constant(_) | Home::Scalar { .. })
+    }
+
+    /// The value of every element of a place in this memory, if the host knows it.
+    pub fn scalar(&self, place: &Place) -> Option<f64> {
+        let Home::Scalar { dtype, value, .. } = self.home else { return None };
+        (place.dtype == dtype).then_some(value)
+    }
+
+    pub fn upload_scalar(&mut self, stream: &Stream) -> Result<()> {
+        if let Home::Scalar { bytes, .. } = self.home {
+            self.home = Home::Constant(stream.upload(&bytes[..self.bytes])?);
+        }
+        Ok(())
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.is_constant() && !matches!(self.home, Home::Input(_))
+    }
+
+    /// Whether a byte of it may hold several values in one run. The order of accesses then matters beyond the flow of values.
+    pub fn is_reused(&self) -> bool {
+        self.writes > usize::from(!matches!(self.home, Home::Variable(_)))
+    }
+}

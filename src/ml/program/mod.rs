@@ -1,0 +1,172 @@
+//! Programs: lists of operations that are fused, given memory and replayed.
+//!
+//! `builder` and `draft` collect the nodes. Compiling then takes four passes over the list, each linear in its length: `fold`
+//! computes the constants, `flow` finds who reads each result, `fuse` merges nodes, and `warm` compiles the pipelines. What is left
+//! is a `plan` of steps, each of which is one eager call.
+
+mod arguments;
+mod builder;
+mod cache;
+mod draft;
+mod flow;
+mod fold;
+mod fuse;
+mod launch;
+mod memory;
+mod node;
+mod place;
+mod plan;
+mod text;
+mod warm;
+
+pub use builder::{ProgramBuilder, Value};
+pub use cache::ProgramCache;
+
+use super::{Tensor, TensorMut, TensorType};
+use crate::{Device, Error, Graph, Result, Stream};
+use arguments::{Addresses, Signature};
+use flow::Refusal;
+use memory::Home;
+use plan::Plan;
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use text::Origins;
+
+/// The sets of arguments that a program remembers: enough for double buffering. Each recording has temporaries of its own.
+const MAX_RECORDINGS: usize = 2;
+
+/// A list of [operations](super::Op) on tensors of fixed shapes, which lapilli has fused and planned.
+///
+/// Its text shows each step with the nodes that it stands for, and why other nodes were left apart.
+///
+/// ```
+/// use lapilli::{Device, ml::{Activation, DType, OwnedTensor, Program}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let weight = OwnedTensor::upload(&stream, &[1.0f32, 1.0, 1.0, -1.0], &[2, 2])?;
+///
+/// let p = Program::builder(stream.device());
+/// let x = p.input(DType::F32, &[1, 2])?;
+/// let y = p.unary(p.add(p.linear(x, p.constant(&weight)?)?, x)?, Activation::Relu)?;
+/// let program = p.compile(&stream, &[y])?;
+/// assert_eq!(program.step_count(), 1, "{program}");
+///
+/// let x = OwnedTensor::upload(&stream, &[1.0f32, 2.0], &[1, 2])?;
+/// let mut y = OwnedTensor::zeros(&stream, DType::F32, &[1, 2])?;
+/// program.run(&stream, &[x.view()], &[y.view_mut()])?;
+/// assert_eq!(y.to_vec::<f32>(&stream)?, [4.0, 1.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub struct Program {
+    device: Device,
+    plan: Plan,
+    signature: Signature,
+    origins: Origins,
+    /// In order, and one for each pair of nodes.
+    refusals: Vec<Refusal>,
+    folded_bytes: u64,
+    /// The arguments of the last runs, the latest first. Those that came twice have a graph.
+    recordings: Mutex<VecDeque<(Addresses, Option<Arc<Graph>>)>>,
+}
+
+impl Program {
+    /// Starts a program for a device.
+    pub fn builder(device: &Device) -> ProgramBuilder {
+        ProgramBuilder::new(device)
+    }
+
+    /// `types` are those of the inputs and of the outputs, and `folded` has the memories of the constants that were computed.
+    fn new(
+        stream: &Stream,
+        plan: Plan,
+        types: [Vec<TensorType>; 2],
+        origins: Origins,
+        folded: Vec<usize>,
+        mut refusals: Vec<Refusal>,
+    ) -> Result<Self> {
+        warm::compile_pipelines(stream, &plan, &origins)?;
+        refusals.sort_unstable();
+        refusals.dedup_by_key(|refusal| (refusal.consumer, refusal.producer));
+        let kept = folded
+            .iter()
+            .map(|&memory| &plan.memories[memory])
+            .filter(|memory| matches!(memory.home, Home::Constant(_)));
+        Ok(Self {
+            device: stream.device().clone(),
+            signature: Signature::new(types, &plan.memories),
+            folded_bytes: kept.map(|memory| memory.bytes as u64).sum(),
+            plan,
+            origins,
+            refusals,
+            recordings: Mutex::default(),
+        })
+    }
+
+    /// The steps that are left after fusion. Most are one dispatch.
+    pub fn step_count(&self) -> usize {
+        self.plan.steps.len()
+    }
+
+    /// The types of the tensors that a run writes.
+    pub fn output_types(&self) -> &[TensorType] {
+        &self.signature.outputs
+    }
+
+    /// Queues the program, and returns. Several threads may run one program at once.
+    ///
+    /// The arguments are contiguous, and have the types and shapes that were declared. An output overlaps no other argument, and no
+    /// constant or variable.
+    ///
+    /// The first run with some tensors queues each step as an eager call, so a shape that comes only once is never recorded. The
+    /// second records a [`Graph`], and later ones replay it. The program keeps two such graphs, and they keep their tensors alive.
+    /// On a recording stream, the steps become part of that recording.
+    pub fn run(&self, stream: &Stream, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
+        if *stream.device() != self.device {
+            return Err(Error::invalid_argument("ml::Program::run", "the stream belongs to another device"));
+        }
+        let addresses = self.signature.check(inputs, outputs)?;
+        let enqueue = |stream: &Stream| self.plan.enqueue(stream, &self.origins, inputs, outputs);
+        if stream.is_recording() {
+            return enqueue(stream);
+        }
+        let known = self.recordings().iter().find(|(known, _)| *known == addresses).map(|(_, graph)| graph.clone());
+        // The list is not locked while this records, since a custom operation may use a cache that holds this program.
+        let graph = match known {
+            None => None,
+            Some(Some(graph)) => Some(graph),
+            Some(None) => match stream.record(enqueue) {
+                // Eager calls need no memory between runs, and no large block.
+                Err(Error::OutOfMemory { .. }) => None,
+                graph => Some(Arc::new(graph?)),
+            },
+        };
+        let mut recordings = self.recordings();
+        recordings.retain(|(known, _)| *known != addresses);
+        recordings.truncate(MAX_RECORDINGS - 1);
+        recordings.push_front((addresses, graph.clone()));
+        drop(recordings);
+        graph.map_or_else(|| enqueue(stream), |graph| stream.replay(&graph).map(drop))
+    }
+
+    fn recordings(&self) -> MutexGuard<'_, VecDeque<(Addresses, Option<Arc<Graph>>)>> {
+        self.recordings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_recorded(&self) -> bool {
+        self.recordings().iter().any(|(_, graph)| graph.is_some())
+    }
+
+    /// The device memory that this program keeps alive between runs, apart from its constants and its variables.
+    fn idle_bytes(&self) -> u64 {
+        let recordings = self.recordings();
+        let graphs = recordings.iter().filter_map(|(_, graph)| graph.as_ref());
+        self.folded_bytes + graphs.map(|graph| graph.temporary_bytes() + self.signature.bytes()).sum::<u64>()
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").field("nodes", &self.origins.len()).field("steps", &self.step_count()).finish()
+    }
+}
