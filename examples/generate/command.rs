@@ -89,7 +89,7 @@ impl Command<'_> {
             let rate = self.profiled(|_| run())?.tokens_per_second();
             self.report(format_args!("with each kernel timed: {rate:.1} tokens/s"));
         }
-        self.report(format_args!("{} barriers for each token", decoder.barriers()));
+        self.report(format_args!("{} barriers for each token", decoder.barriers()?));
         runs.sort_by_key(|run| run.elapsed);
         let rate = runs[runs.len() / 2].tokens_per_second();
         self.report(format_args!("{limit} tokens from an empty cache, median of {}: {rate:.1} tokens/s", runs.len()));

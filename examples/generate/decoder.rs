@@ -1,16 +1,17 @@
 //! The Llama decoder on the device.
 //!
-//! The token and its position are in device buffers: every step replays the same graph, and none waits for the host. A
+//! The token and its position are in device buffers: every step replays the same program, and none waits for the host. A
 //! prompt goes through the same layers in batches.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::iter;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use lapilli::ml::{self, Input, Projection, Sampling, f16};
-use lapilli::{Buffer, Graph, PendingRead, Stream};
+use lapilli::ml::{DType, Op, OwnedTensor, Program, ProgramCache, Sampling, f16};
+use lapilli::{PendingRead, Stream};
 
 use super::config::Config;
-use super::layer::{Layer, State};
+use super::layer::{Layer, Pass};
 use super::matrix;
 use super::weights::Weights;
 
@@ -22,40 +23,52 @@ const BATCH: usize = 256;
 pub struct Decoder {
     stream: Stream,
     model: Model,
-    /// Keyed by the rows of the cache that attention is given.
-    graphs: HashMap<usize, Graph>,
+    programs: ProgramCache<Job>,
     /// The tokens in the cache, and the most that it can hold.
     len: usize,
     capacity: usize,
 }
 
+/// What tells one program from another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Job {
+    tokens: usize,
+    /// The rows of the cache that attention is given.
+    cache_rows: usize,
+    /// Whether it goes on to the logits and the next token.
+    predicts: bool,
+}
+
 struct Model {
-    embedding: ml::OwnedTensor,
+    config: Config,
+    embedding: OwnedTensor,
     layers: Vec<Layer>,
-    norm: Buffer<f32>,
-    output: Option<ml::OwnedTensor>,
-    state: State,
+    norm: OwnedTensor,
+    output: Option<OwnedTensor>,
     /// A batch of the prompt, or at the start the current token.
-    tokens: Buffer<u32>,
-    logits: Buffer<f32>,
+    tokens: OwnedTensor,
+    /// The length of the cache with a batch in it, and then the position of each of its tokens.
+    cursor: OwnedTensor,
+    logits: OwnedTensor,
     sampling: Sampling,
 }
 
 impl Decoder {
     /// Uploads a model, with a cache for `capacity` tokens.
     pub fn new(stream: &Stream, config: &Config, weights: &Weights, capacity: usize) -> Result<Self> {
-        let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, capacity * config.kv_width()));
+        let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, [capacity, config.kv_width()]));
         let model = Model {
-            state: State::new(stream, config, BATCH.min(capacity))?,
+            config: *config,
             embedding: matrix::upload(stream, weights.embedding)?,
             layers: layers.collect::<Result<_>>()?,
             norm: matrix::widen(stream, weights.norm)?,
             output: weights.output.map(|output| matrix::upload(stream, output)).transpose()?,
-            tokens: stream.zeros(BATCH)?,
-            logits: stream.zeros(config.vocabulary)?,
+            tokens: OwnedTensor::zeros(stream, DType::U32, &[BATCH])?,
+            cursor: OwnedTensor::zeros(stream, DType::U32, &[1 + BATCH])?,
+            logits: OwnedTensor::zeros(stream, DType::F32, &[1, config.vocabulary])?,
             sampling: Sampling::new(0.0),
         };
-        Ok(Self { stream: stream.clone(), model, graphs: HashMap::new(), len: 0, capacity })
+        Ok(Self { stream: stream.clone(), model, programs: ProgramCache::new(), len: 0, capacity })
     }
 
     pub fn stream(&self) -> &Stream {
@@ -63,13 +76,13 @@ impl Decoder {
     }
 
     pub fn vocabulary(&self) -> usize {
-        self.model.logits.len()
+        self.model.config.vocabulary
     }
 
     /// Sets how tokens are chosen. At first, the likeliest is taken.
     pub fn set_sampling(&mut self, sampling: Sampling) {
         self.model.sampling = sampling;
-        self.graphs.clear();
+        self.programs.clear();
     }
 
     /// Empties the cache.
@@ -81,8 +94,7 @@ impl Decoder {
     pub fn take_in(&mut self, tokens: &[u32]) -> Result<()> {
         for batch in tokens.chunks(BATCH) {
             self.set_tokens(batch)?;
-            let cache_rows = self.claim(batch.len())?;
-            self.model.pass(&self.stream, batch.len(), cache_rows)?;
+            self.advance(batch.len(), false)?;
         }
         Ok(())
     }
@@ -97,52 +109,51 @@ impl Decoder {
         for &token in tokens {
             ensure!((token as usize) < vocabulary, "token {token} is outside the model's vocabulary of {vocabulary}");
         }
-        Ok(self.stream.write(tokens, self.model.tokens.slice_mut(..tokens.len())?)?)
+        write(&self.stream, tokens, &mut self.model.tokens)
     }
 
-    /// Gives the next `count` positions to the tokens that follow, and returns the rows of the cache that hold them.
-    fn claim(&mut self, count: usize) -> Result<usize> {
-        ensure!(self.len + count <= self.capacity, "the cache is full at {} tokens", self.capacity);
-        self.model.state.set_positions(&self.stream, self.len..self.len + count)?;
-        self.len += count;
-        Ok(self.len.next_multiple_of(CACHE_BLOCK).min(self.capacity))
+    /// Gives the next positions to the first `tokens` tokens, and queues their program.
+    fn advance(&mut self, tokens: usize, predicts: bool) -> Result<()> {
+        let end = self.len + tokens;
+        ensure!(end <= self.capacity, "the cache is full at {} tokens", self.capacity);
+        let cursor: Vec<_> = iter::once(end).chain(self.len..end).map(|position| position as u32).collect();
+        write(&self.stream, &cursor, &mut self.model.cursor)?;
+        self.len = end;
+        Ok(self.program(tokens, predicts)?.run(&self.stream, &[], &[])?)
+    }
+
+    /// For the last tokens in the cache.
+    fn program(&mut self, tokens: usize, predicts: bool) -> lapilli::Result<Arc<Program>> {
+        let job =
+            Job { tokens, cache_rows: self.len.max(1).next_multiple_of(CACHE_BLOCK).min(self.capacity), predicts };
+        self.programs.get_or_compile(job, || self.model.compile(&self.stream, job))
     }
 
     /// Queues a step that adds the current token to the cache, finds the logits, and chooses the next token.
     pub fn predict(&mut self) -> Result<()> {
-        let cache_rows = self.claim(1)?;
-        let graph = match self.graphs.entry(cache_rows) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.stream.record(|recording| {
-                self.model.pass(recording, 1, cache_rows)?;
-                self.model.choose(&recording.scope("output"))
-            })?),
-        };
-        self.stream.replay(graph)?;
-        Ok(())
+        self.advance(1, true)
     }
 
-    /// The most barriers in a step so far.
-    pub fn barriers(&self) -> usize {
-        self.graphs.values().map(Graph::barrier_count).max().unwrap_or(0)
+    /// The barriers in a step at the current length.
+    pub fn barriers(&mut self) -> Result<usize> {
+        let program = self.program(1, true)?;
+        Ok(self.stream.record(|stream| program.run(stream, &[], &[]))?.barrier_count())
     }
 
     /// Submits the queued work, with a read of the current token at its end.
     pub fn read_token(&self) -> Result<PendingRead<u32>> {
-        Ok(self.stream.read(self.model.tokens.slice(..1)?)?)
+        Ok(self.stream.read(self.model.tokens.view().bytes().cast::<u32>()?.slice(..1)?)?)
     }
 
     /// Waits for the logits of the last [`predict`](Self::predict).
     pub fn logits(&self) -> Result<Vec<f32>> {
-        Ok(self.stream.to_vec(&self.model.logits)?)
+        Ok(self.model.logits.to_vec(&self.stream)?)
     }
 
     /// Waits for the key and the value that each layer holds at a position.
     pub fn cached(&self, position: usize) -> Result<Vec<[Vec<f16>; 2]>> {
-        let read = |cache: &Buffer<f16>| {
-            let width = cache.len() / self.capacity;
-            self.stream.to_vec(cache.slice(position * width..(position + 1) * width)?)
-        };
+        let read =
+            |cache: &OwnedTensor| self.stream.to_vec(cache.view().slice(0, position..=position)?.bytes().cast()?);
         self.model.layers.iter().map(|layer| Ok([read(&layer.keys)?, read(&layer.values)?])).collect()
     }
 
@@ -154,24 +165,28 @@ impl Decoder {
     }
 }
 
-impl Model {
-    /// Takes `count` tokens through the layers. The scopes are the labels that a profile shows.
-    fn pass(&mut self, stream: &Stream, count: usize, cache_rows: usize) -> lapilli::Result<()> {
-        let (tokens, batch) = (self.tokens.slice(..count)?, self.state.batch(count)?);
-        ml::gather(&stream.scope("embedding"), &self.embedding, tokens, batch.residual)?;
-        for layer in &mut self.layers {
-            layer.attention(&stream.scope("attention"), &batch, cache_rows)?;
-            layer.mlp(&stream.scope("mlp"), &batch)?;
-        }
-        Ok(())
-    }
+/// Sets the first elements of a tensor.
+fn write(stream: &Stream, values: &[u32], tensor: &mut OwnedTensor) -> Result<()> {
+    Ok(stream.write(values, tensor.view_mut().slice(0, ..values.len())?.bytes().cast()?)?)
+}
 
-    /// After a pass of one token, makes the next one current.
-    fn choose(&mut self, stream: &Stream) -> lapilli::Result<()> {
-        let (batch, output) = (self.state.batch(1)?, self.output.as_ref().unwrap_or(&self.embedding));
-        let normed = Input::new(batch.residual).rms_norm(&self.norm, batch.config.norm_epsilon);
-        ml::project(stream, normed, output, &mut self.logits, Projection::new())?;
-        // The position numbers the draw, so each replay has random numbers of its own.
-        ml::sample(stream, &self.logits, batch.positions, self.tokens.slice_mut(..1)?, self.sampling)
+impl Model {
+    fn compile(&mut self, stream: &Stream, Job { tokens, cache_rows, predicts }: Job) -> lapilli::Result<Program> {
+        let p = Program::builder(stream.device());
+        let (ids, cursor) = (p.slice(p.variable(&mut self.tokens)?, 0, ..tokens)?, p.variable(&mut self.cursor)?);
+        let (length, positions) = (p.slice(cursor, 0, ..1)?, p.slice(cursor, 0, 1..=tokens)?);
+        let pass = Pass { p: &p, config: &self.config, tokens, positions, length, cache_rows };
+
+        p.label("embedding");
+        let embedded = p.cast(p.apply(Op::Gather, [p.constant(&self.embedding)?, ids])?, DType::F32)?;
+        let hidden = self.layers.iter_mut().try_fold(embedded, |x, layer| layer.apply(&pass, x))?;
+        if predicts {
+            p.label("output");
+            let (output, logits) = (self.output.as_ref().unwrap_or(&self.embedding), p.variable(&mut self.logits)?);
+            p.assign(logits, p.linear(pass.norm(hidden, &self.norm)?, p.constant(output)?)?)?;
+            // The position numbers the draw, so each replay has random numbers of its own.
+            p.apply_into(Op::Sample(self.sampling), [logits, positions], ids)?;
+        }
+        p.compile(stream, &[])
     }
 }

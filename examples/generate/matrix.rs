@@ -1,8 +1,8 @@
 //! Weights on the device, in the format that they were stored in or quantized.
 
 use anyhow::ensure;
-use lapilli::ml::{self, DType, Matmul, OwnedTensor, Precision, TensorMut};
-use lapilli::{Buffer, Result, Stream};
+use lapilli::ml::{DType, Matmul, Op, OwnedTensor, Precision, ProgramBuilder, Value};
+use lapilli::{Result, Stream};
 
 use super::quantize::BLOCK_LEN;
 use super::weights::{self, Format};
@@ -27,13 +27,13 @@ pub fn upload(stream: &Stream, matrix: weights::Tensor) -> anyhow::Result<OwnedT
 }
 
 /// Uploads a vector as f32.
-pub fn widen(stream: &Stream, vector: weights::Tensor) -> Result<Buffer<f32>> {
-    stream.upload(&vector.to_f32())
+pub fn widen(stream: &Stream, vector: weights::Tensor) -> Result<OwnedTensor> {
+    OwnedTensor::upload(stream, &vector.to_f32(), &[vector.columns])
 }
 
 pub struct Linear {
     weight: OwnedTensor,
-    bias: Option<Buffer<f32>>,
+    bias: Option<OwnedTensor>,
 }
 
 impl Linear {
@@ -42,26 +42,12 @@ impl Linear {
         Ok(Self { weight: upload(stream, linear.weight)?, bias })
     }
 
-    /// As the fused projections take it.
-    pub fn fused(&self) -> ml::Linear<'_> {
-        let linear = ml::Linear::new(&self.weight);
-        self.bias.as_ref().map_or(linear, |bias| linear.bias(bias))
-    }
-
-    /// `out = x · weightᵀ + bias`
-    pub fn apply(&self, stream: &Stream, x: TensorMut, out: TensorMut) -> Result<()> {
-        ml::matmul(stream, x, &self.weight, out, self.options())
-    }
-
-    /// `sum += x · weightᵀ + bias`
-    pub fn accumulate(&self, stream: &Stream, x: TensorMut, sum: TensorMut) -> Result<()> {
-        ml::matmul(stream, x, &self.weight, sum, self.options().residual(sum))
-    }
-
-    fn options(&self) -> Matmul<'_> {
+    /// `x · weightᵀ + bias`
+    pub fn apply(&self, p: &ProgramBuilder, x: Value) -> Result<Value> {
         // Matrix units would round a prompt's activations to the weights' type. With bf16's 8 bits that changes the text.
-        let precision = if self.weight.dtype() == DType::Bf16 { Precision::Exact } else { Precision::Mixed };
-        let options = Matmul::linear().precision(precision);
-        self.bias.as_ref().map_or(options, |bias| options.bias(bias))
+        let would_round = self.weight.dtype() == DType::Bf16 && p.type_of(x)?.shape()[0] > 1;
+        let options = Matmul::linear().precision(if would_round { Precision::Exact } else { Precision::Mixed });
+        let bias = self.bias.as_ref().map(|bias| p.constant(bias)).transpose()?;
+        p.apply(Op::Matmul(options), [Some(x), Some(p.constant(&self.weight)?), bias])
     }
 }

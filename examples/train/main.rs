@@ -1,26 +1,19 @@
-//! Trains a two-layer network to tell apart the arms of a spiral, on a small tensor back end of its own.
+//! Trains a two-layer network to tell apart the arms of a spiral.
 //!
 //! ```text
 //! scripts/run train
-//! LAPILLI_VERBOSE=1 scripts/run train              # shows what the tuner tries
-//! LAPILLI_DUMP_DIR=kernels scripts/run train       # keeps the generated GLSL
+//! scripts/run train --show     # also prints the program, with what was fused
 //! ```
 //!
-//! `fusion.rs` generates kernels, `product.rs` tunes one, and `training.rs` records a step and replays it.
+//! `network.rs` and `adamw.rs` write a step as plain operations, and `training.rs` compiles it and runs it for each batch.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 // The tests include this file as a module, and use its parts.
-pub(crate) mod adam;
-pub(crate) mod backend;
-pub(crate) mod expr;
-pub(crate) mod fusion;
+pub(crate) mod adamw;
 pub(crate) mod network;
-pub(crate) mod product;
-pub(crate) mod program;
 pub(crate) mod spiral;
-pub(crate) mod tensor;
 pub(crate) mod training;
 
 use std::io;

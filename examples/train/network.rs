@@ -1,80 +1,60 @@
-//! A network with one hidden layer of rectified units, and a logistic output for each class.
+//! A network with one hidden layer of rectified units, and a softmax over the classes.
 
-use fastrand::Rng;
+use lapilli::ml::{self, Activation, DType, Op, OwnedTensor, ProgramBuilder, Random, Reduction, Unary, Value};
 use lapilli::{Result, Stream};
 
-use super::backend::Backend;
-use super::expr::Expr;
-use super::tensor::{Shape, Tensor};
+/// The weights and the biases of the hidden layer, then those of the output layer.
+pub struct Network<T>(pub [T; 4]);
 
-pub struct Network {
-    /// The weights and the biases of the hidden layer, then those of the output layer.
-    pub parameters: [Tensor; 4],
-}
-
-pub struct Gradients {
-    /// One row: each class's cross-entropy, as a mean over the batch. Their sum is what is minimized.
-    pub loss: Tensor,
-    /// In the order of [`Network::parameters`].
-    pub parameters: [Tensor; 4],
-}
-
-impl Network {
-    pub fn random(stream: &Stream, [inputs, hidden, classes]: [usize; 3], random: &mut Rng) -> Result<Self> {
-        let mut uniform = |shape @ [rows, columns]: Shape, fan_in: usize| {
-            let bound = (3.0 / fan_in as f32).sqrt();
-            let values: Vec<_> = (0..rows * columns).map(|_| bound * (2.0 * random.f32() - 1.0)).collect();
-            Tensor::upload(stream, shape, &values)
+impl Network<OwnedTensor> {
+    pub fn random(stream: &Stream, [inputs, hidden, classes]: [usize; 3], seed: u64) -> Result<Self> {
+        let uniform = |number: u64, shape: [usize; 2], fan_in: usize| {
+            let (mut tensor, bound) = (OwnedTensor::zeros(stream, DType::F32, &shape)?, (3.0 / fan_in as f32).sqrt());
+            ml::random(stream, None, &mut tensor, Random::uniform(-bound, bound).seed(seed << 2 | number))
+                .map(|()| tensor)
         };
-        let parameters = [
-            uniform([inputs, hidden], inputs)?,
-            uniform([1, hidden], inputs)?,
-            uniform([hidden, classes], hidden)?,
-            uniform([1, classes], hidden)?,
+        Ok(Self([
+            uniform(0, [inputs, hidden], inputs)?,
+            uniform(1, [1, hidden], inputs)?,
+            uniform(2, [hidden, classes], hidden)?,
+            uniform(3, [1, classes], hidden)?,
+        ]))
+    }
+
+    /// The same parameters, as variables of a program.
+    pub fn within(&mut self, p: &ProgramBuilder) -> Result<Network<Value>> {
+        let [a, b, c, d] = self.0.each_mut().map(|tensor| p.variable(tensor));
+        Ok(Network([a?, b?, c?, d?]))
+    }
+}
+
+impl Network<Value> {
+    /// The hidden layer, and a row of scores for each row of `inputs`. The highest score is that of the likeliest class.
+    pub fn forward(&self, p: &ProgramBuilder, inputs: Value) -> Result<(Value, Value)> {
+        let [hidden_weights, hidden_biases, output_weights, output_biases] = self.0;
+        let hidden = p.unary(p.add(p.matmul(inputs, hidden_weights)?, hidden_biases)?, Activation::Relu)?;
+        Ok((hidden, p.add(p.matmul(hidden, output_weights)?, output_biases)?))
+    }
+
+    /// The mean cross-entropy, and its gradient for each parameter. Each row of `targets` has 1 for the right class, and 0 for the others.
+    pub fn gradients(&self, p: &ProgramBuilder, inputs: Value, targets: Value) -> Result<(Value, Self)> {
+        let sum = |x, axes: &[usize]| p.apply(Op::Reduce { reduction: Reduction::Sum, axes: axes.to_vec() }, [x]);
+        let batch = p.type_of(inputs)?.shape()[0] as f32;
+
+        p.label("forward");
+        let (hidden, scores) = self.forward(p, inputs)?;
+        let log_probabilities = p.apply(Op::LogSoftmax { scale: 1.0 }, [scores])?;
+        let loss = sum(p.div(p.mul(log_probabilities, targets)?, p.scalar(-batch))?, &[0, 1])?;
+
+        p.label("backward");
+        let d_scores = p.div(p.sub(p.unary(log_probabilities, Unary::Exp)?, targets)?, p.scalar(batch))?;
+        let d_hidden = p.mul(p.linear(d_scores, self.0[2])?, p.unary(hidden, Unary::Sign)?)?;
+        let gradients = [
+            p.matmul(p.transpose(inputs, 0, 1)?, d_hidden)?,
+            sum(d_hidden, &[0])?,
+            p.matmul(p.transpose(hidden, 0, 1)?, d_scores)?,
+            sum(d_scores, &[0])?,
         ];
-        Ok(Self { parameters })
-    }
-
-    /// A row of scores for each row of `inputs`. The highest is that of the likeliest class.
-    pub fn scores(&self, backend: &mut Backend, stream: &Stream, inputs: &Tensor) -> Result<Tensor> {
-        let (_, shape, scores) = self.forward(backend, stream, inputs)?;
-        backend.evaluate(stream, shape, [scores]).map(|[scores]| scores)
-    }
-
-    /// Each row of `targets` has 1 for the right class, and 0 for the others.
-    pub fn gradients(
-        &self,
-        backend: &mut Backend,
-        stream: &Stream,
-        inputs: &Tensor,
-        targets: &Tensor,
-    ) -> Result<Gradients> {
-        let [_, _, output_weights, _] = &self.parameters;
-        let (hidden, shape @ [batch, _], scores) = self.forward(backend, stream, inputs)?;
-
-        // Written so that no exponent is positive, and so none overflows.
-        let denominator = (-scores.abs()).exp() + 1.0;
-        let loss = (scores.max(0.0) - &scores * targets + denominator.ln()) / batch as f32;
-        let d_scores = (scores.min(0.0).exp() / denominator - targets) / batch as f32;
-        let [loss, d_scores] = backend.evaluate(stream, shape, [loss, d_scores])?;
-
-        let d_hidden = backend.multiply(stream, &d_scores, output_weights.transposed())?;
-        backend.assign(stream, &[(&d_hidden, &d_hidden * Expr::from(&hidden).sign())])?;
-        let parameters = [
-            backend.multiply(stream, inputs.transposed(), &d_hidden)?,
-            backend.sum_rows(stream, &d_hidden)?,
-            backend.multiply(stream, hidden.transposed(), &d_scores)?,
-            backend.sum_rows(stream, &d_scores)?,
-        ];
-        Ok(Gradients { loss: backend.sum_rows(stream, &loss)?, parameters })
-    }
-
-    /// The hidden layer, then the shape of the scores and their formula, which the caller fuses with its own.
-    fn forward(&self, backend: &mut Backend, stream: &Stream, inputs: &Tensor) -> Result<(Tensor, Shape, Expr)> {
-        let [hidden_weights, hidden_biases, output_weights, output_biases] = &self.parameters;
-        let hidden = backend.multiply(stream, inputs, hidden_weights)?;
-        backend.assign(stream, &[(&hidden, (&hidden + hidden_biases).max(0.0))])?;
-        let output = backend.multiply(stream, &hidden, output_weights)?;
-        Ok((hidden, output.shape(), &output + output_biases))
+        Ok((loss, Self(gradients)))
     }
 }

@@ -1,4 +1,4 @@
-//! Records one step of training as a graph, and replays it for each batch.
+//! Compiles one step of training as a program, and runs it for each batch.
 
 use std::io::Write;
 use std::iter::repeat_with;
@@ -7,13 +7,12 @@ use std::time::Instant;
 use anyhow::ensure;
 use clap::Parser;
 use fastrand::Rng;
-use lapilli::{Device, Graph, Result, Stream};
+use lapilli::ml::{DType, OwnedTensor, Program};
+use lapilli::{Device, Result, Stream};
 
-use super::adam::Adam;
-use super::backend::Backend;
+use super::adamw;
 use super::network::Network;
 use super::spiral::{self, ARMS, Point};
-use super::tensor::Tensor;
 
 const HIDDEN_UNITS: usize = 64;
 const BATCH: usize = 128;
@@ -37,76 +36,87 @@ pub struct Options {
     /// Chooses the points, the batches and the first weights
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
+
+    /// Print the program of a step
+    #[arg(long)]
+    pub show: bool,
 }
 
-/// A graph, and the tensors through which its replays differ.
+/// A program, and the tensors through which its runs differ.
 pub struct Step {
-    graph: Graph,
-    inputs: Tensor,
-    targets: Tensor,
-    adam: Adam,
-    loss: Tensor,
+    pub program: Program,
+    /// The batch's points, their targets, and the optimizer's schedule.
+    inputs: [OwnedTensor; 3],
+    loss: OwnedTensor,
 }
 
 impl Step {
-    /// Generates and tunes the kernels that it needs. The network is not changed yet.
-    pub fn record(backend: &mut Backend, stream: &Stream, network: &Network, batch: usize) -> Result<Self> {
-        let (inputs, targets) = (Tensor::zeros(stream, [batch, 2])?, Tensor::zeros(stream, [batch, ARMS])?);
-        let (adam, loss) = (Adam::new(stream, &network.parameters)?, Tensor::zeros(stream, [1, ARMS])?);
-        let graph = stream.record(|recording| {
-            let gradients = network.gradients(backend, recording, &inputs, &targets)?;
-            adam.update(backend, recording, &gradients.parameters)?;
-            recording.copy(gradients.loss.view(), &mut loss.buffer())
-        })?;
-        Ok(Self { graph, inputs, targets, adam, loss })
+    /// The network is not changed yet.
+    pub fn compile(stream: &Stream, network: &mut Network<OwnedTensor>, batch: usize) -> Result<Self> {
+        let (p, shapes) = (Program::builder(stream.device()), [&[batch, 2][..], &[batch, ARMS], &[3]]);
+        let [points, targets, schedule] = shapes.map(|shape| p.input(DType::F32, shape));
+        let (parameters, schedule) = (network.within(&p)?, schedule?);
+        let (loss, gradients) = parameters.gradients(&p, points?, targets?)?;
+        p.label("update");
+        for (parameter, gradient) in parameters.0.into_iter().zip(gradients.0) {
+            adamw::update(&p, stream, parameter, gradient, schedule)?;
+        }
+        let zeros = |shape| OwnedTensor::zeros(stream, DType::F32, shape);
+        let inputs = [zeros(shapes[0])?, zeros(shapes[1])?, zeros(shapes[2])?];
+        Ok(Self { program: p.compile(stream, &[loss])?, inputs, loss: zeros(&[1, 1])? })
     }
 
     /// Does not wait: the next batch is made while the device works on this one. Steps count from 1.
-    pub fn replay(&self, stream: &Stream, step: u32, rate: f32, batch: &[Point]) -> Result<()> {
-        stream.write(&spiral::positions(batch), &mut self.inputs.buffer())?;
-        stream.write(&spiral::targets(batch), &mut self.targets.buffer())?;
-        self.adam.schedule(stream, step, rate)?;
-        stream.replay(&self.graph).map(drop)
+    pub fn run(&mut self, stream: &Stream, step: u32, rate: f32, batch: &[Point]) -> Result<()> {
+        let values = [&spiral::positions(batch)[..], &spiral::targets(batch), &adamw::schedule(step, rate)];
+        for (values, input) in values.into_iter().zip(&mut self.inputs) {
+            stream.write(values, input.view_mut().bytes().cast()?)?;
+        }
+        self.program.run(stream, &self.inputs.each_ref().map(OwnedTensor::view), &[self.loss.view_mut()])
     }
 
     /// The loss of the last batch, before its update.
     pub fn loss(&self, stream: &Stream) -> Result<f32> {
-        Ok(stream.to_vec(self.loss.view())?.iter().sum())
+        Ok(self.loss.to_vec(stream)?[0])
     }
 }
 
-pub fn train(device: &Device, &Options { steps, seed }: &Options, output: &mut impl Write) -> anyhow::Result<()> {
+/// The share of the points that the network classes rightly.
+fn accuracy(stream: &Stream, network: &mut Network<OwnedTensor>, points: &[Point]) -> Result<f64> {
+    let inputs = OwnedTensor::upload(stream, &spiral::positions(points), &[points.len(), 2])?;
+    let mut scores = OwnedTensor::zeros(stream, DType::F32, &[points.len(), ARMS])?;
+    let p = Program::builder(stream.device());
+    let (_, result) = network.within(&p)?.forward(&p, p.constant(&inputs)?)?;
+    p.compile(stream, &[result])?.run(stream, &[], &[scores.view_mut()])?;
+    Ok(spiral::accuracy(points, &scores.to_vec(stream)?))
+}
+
+pub fn train(device: &Device, &Options { steps, seed, show }: &Options, output: &mut impl Write) -> anyhow::Result<()> {
     writeln!(output, "device: {}", device.adapter().name())?;
     let (stream, mut random) = (device.stream(), Rng::with_seed(seed));
     let [training, held_out] =
         [(); 2].map(|()| repeat_with(|| Point::random(&mut random)).take(POINTS).collect::<Vec<_>>());
-    let network = Network::random(&stream, [2, HIDDEN_UNITS, ARMS], &mut random)?;
+    let mut network = Network::random(&stream, [2, HIDDEN_UNITS, ARMS], seed)?;
 
     let start = Instant::now();
-    let mut backend = Backend::new(device)?;
-    let step = Step::record(&mut backend, &stream, &network, BATCH)?;
-    let (kernels, graph) = (backend.fused_kernels(), &step.graph);
-    writeln!(output, "generated {kernels} fused kernels and tuned the products in {:.2?}", start.elapsed())?;
-    let (commands, barriers, kib) =
-        (graph.command_count(), graph.barrier_count(), graph.temporary_bytes().div_ceil(1024));
-    writeln!(output, "one step: {commands} commands, {barriers} barriers, {kib} KiB of temporaries")?;
+    let mut step = Step::compile(&stream, &mut network, BATCH)?;
+    writeln!(output, "compiled a program of {} steps in {:.2?}", step.program.step_count(), start.elapsed())?;
+    if show {
+        writeln!(output, "{}", step.program)?;
+    }
 
     let start = Instant::now();
     for number in 1..=steps {
         let batch: Vec<_> = repeat_with(|| training[random.usize(..POINTS)]).take(BATCH).collect();
-        step.replay(&stream, number, LEARNING_RATE * (1.0 - (number - 1) as f32 / steps as f32), &batch)?;
+        step.run(&stream, number, LEARNING_RATE * (1.0 - (number - 1) as f32 / steps as f32), &batch)?;
         if number == 1 || number == steps || number.is_multiple_of(steps.div_ceil(PROGRESS_LINES)) {
             writeln!(output, "step {number:>5}  loss {:.4}", step.loss(&stream)?)?;
         }
     }
     writeln!(output, "{steps} steps in {:.2?}", start.elapsed())?;
 
-    let mut accuracy = |points: &[Point]| -> Result<f64> {
-        let inputs = Tensor::upload(&stream, [points.len(), 2], &spiral::positions(points))?;
-        let scores = network.scores(&mut backend, &stream, &inputs)?;
-        Ok(spiral::accuracy(points, &stream.to_vec(scores.view())?))
-    };
-    let (training, held_out) = (accuracy(&training)?, accuracy(&held_out)?);
+    let (training, held_out) =
+        (accuracy(&stream, &mut network, &training)?, accuracy(&stream, &mut network, &held_out)?);
     writeln!(output, "accuracy: {:.1}% in training, {:.1}% held out", 100.0 * training, 100.0 * held_out)?;
     ensure!(
         training.min(held_out) >= REQUIRED_ACCURACY,

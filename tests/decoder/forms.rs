@@ -169,7 +169,7 @@ fn a_layer_takes_five_barriers() {
     let barriers = |layers: usize| {
         let config = Config { layers, vocabulary: 2000, ..Size::Small.config() };
         let mut decoder = Decoder::new(&device.stream(), &config, &Pool::new(&config).weights(&config)?, 4)?;
-        decoder.step(0).map(|_| decoder.barriers())
+        decoder.barriers()
     };
     assert_eq!(barriers(2).unwrap() - barriers(1).unwrap(), 5);
 }

@@ -1,11 +1,10 @@
 use clap::Parser;
 use fastrand::Rng;
+use lapilli::ml::{DType, OwnedTensor, Program};
 
 use crate::common::device;
-use crate::train::backend::Backend;
 use crate::train::network::Network;
 use crate::train::spiral::{self, ARMS, Point};
-use crate::train::tensor::Tensor;
 use crate::train::training::{Options, Step, train};
 use crate::{assert_close, read};
 
@@ -23,12 +22,11 @@ fn loss([w1, b1, w2, b2]: &Parameters, points: &[Point]) -> f64 {
     let mut total = 0.0;
     for point in points {
         let [x, y] = point.position.map(f64::from);
-        for arm in 0..ARMS {
+        let score = |arm: usize| {
             let unit = |unit: usize| (x * w1[unit] + y * w1[HIDDEN + unit] + b1[unit]).max(0.0) * w2[unit * ARMS + arm];
-            let score = b2[arm] + (0..HIDDEN).map(unit).sum::<f64>();
-            let probability = 1.0 / (1.0 + (-score).exp());
-            total -= if arm == point.arm { probability } else { 1.0 - probability }.ln();
-        }
+            b2[arm] + (0..HIDDEN).map(unit).sum::<f64>()
+        };
+        total += (0..ARMS).map(|arm| score(arm).exp()).sum::<f64>().ln() - score(point.arm);
     }
     total / points.len() as f64
 }
@@ -47,32 +45,43 @@ fn gradients(parameters: &Parameters, points: &[Point]) -> Parameters {
 }
 
 #[test]
-fn the_loss_and_its_gradients_match_finite_differences() {
+fn the_loss_and_its_gradients_match_finite_differences() -> lapilli::Result<()> {
     let device = device();
-    let (stream, mut backend, mut random) = (device.stream(), Backend::new(&device).unwrap(), Rng::with_seed(1));
-    let (network, points) = (Network::random(&stream, [2, HIDDEN, ARMS], &mut random).unwrap(), batch(&mut random));
-    let inputs = Tensor::upload(&stream, [BATCH, 2], &spiral::positions(&points)).unwrap();
-    let targets = Tensor::upload(&stream, [BATCH, ARMS], &spiral::targets(&points)).unwrap();
-    let actual = network.gradients(&mut backend, &stream, &inputs, &targets).unwrap();
+    let (stream, points) = (device.stream(), batch(&mut Rng::with_seed(1)));
+    let (p, mut network) = (Program::builder(stream.device()), Network::random(&stream, [2, HIDDEN, ARMS], 1)?);
+    let inputs = p.constant(&OwnedTensor::upload(&stream, &spiral::positions(&points), &[BATCH, 2])?)?;
+    let targets = p.constant(&OwnedTensor::upload(&stream, &spiral::targets(&points), &[BATCH, ARMS])?)?;
+    let (total, Network([a, b, c, d])) = network.within(&p)?.gradients(&p, inputs, targets)?;
+    let results = [a, b, c, d, total];
+    let mut actual =
+        results.map(|result| OwnedTensor::zeros(&stream, DType::F32, p.type_of(result).unwrap().shape()).unwrap());
+    p.compile(&stream, &results)?.run(&stream, &[], &actual.each_mut().map(OwnedTensor::view_mut))?;
 
-    let parameters = network.parameters.each_ref().map(|tensor| read(&stream, tensor));
-    assert_close(&[read(&stream, &actual.loss).iter().sum()], &[loss(&parameters, &points)], 1e-5, "the loss");
+    let parameters = network.0.each_ref().map(|tensor| read(&stream, tensor));
+    assert_close(&read(&stream, &actual[4]), &[loss(&parameters, &points)], 1e-5, "the loss");
     for (index, expected) in gradients(&parameters, &points).iter().enumerate() {
         assert!(expected.iter().any(|gradient| gradient.abs() > 0.01));
-        assert_close(&read(&stream, &actual.parameters[index]), expected, 2e-6, &format!("parameter {index}"));
+        assert_close(&read(&stream, &actual[index]), expected, 2e-6, &format!("parameter {index}"));
     }
+    Ok(())
 }
 
 #[test]
-fn replays_with_no_wait_between_them_follow_adam_on_the_cpu() {
+fn runs_with_no_wait_between_them_follow_adamw_on_the_cpu() {
     let device = device();
-    let (stream, mut backend, mut random) = (device.stream(), Backend::new(&device).unwrap(), Rng::with_seed(2));
-    let network = Network::random(&stream, [2, HIDDEN, ARMS], &mut random).unwrap();
-    let mut parameters = network.parameters.each_ref().map(|tensor| read(&stream, tensor));
-    let step = Step::record(&mut backend, &stream, &network, BATCH).unwrap();
+    let (stream, mut random) = (device.stream(), Rng::with_seed(2));
+    let mut network = Network::random(&stream, [2, HIDDEN, ARMS], 2).unwrap();
+    let mut parameters = network.0.each_ref().map(|tensor| read(&stream, tensor));
+    let mut step = Step::compile(&stream, &mut network, BATCH).unwrap();
+    let text = step.program.to_string();
+    assert_eq!(
+        text.split_once("\"update\":").unwrap().1.matches(" = ").count(),
+        4,
+        "one kernel for each parameter:\n{text}"
+    );
     let steps = [(1, 0.05), (2, 0.01), (3, 0.03), (4, 0.02)].map(|(number, rate)| (number, rate, batch(&mut random)));
     for (number, rate, points) in &steps {
-        step.replay(&stream, *number as u32, *rate as f32, points).unwrap();
+        step.run(&stream, *number as u32, *rate as f32, points).unwrap();
     }
 
     let mut moments = vec![(0.0, 0.0); parameters.iter().map(Vec::len).sum()];
@@ -84,12 +93,12 @@ fn replays_with_no_wait_between_them_follow_adam_on_the_cpu() {
         {
             (*mean, *square) = (0.9 * *mean + 0.1 * gradient, 0.99 * *square + 0.01 * gradient * gradient);
             let (mean, square) = (*mean / (1.0 - 0.9f64.powi(*number)), *square / (1.0 - 0.99f64.powi(*number)));
-            *parameter -= rate * mean / (square.sqrt() + 1e-8);
+            *parameter -= rate * (mean / (square.sqrt() + 1e-8) + 1e-3 * *parameter);
         }
     }
     assert_close(&[step.loss(&stream).unwrap().into()], &[last_loss], 1e-4, "the loss");
     for (index, expected) in parameters.iter().enumerate() {
-        assert_close(&read(&stream, &network.parameters[index]), expected, 1e-4, &format!("parameter {index}"));
+        assert_close(&read(&stream, &network.0[index]), expected, 1e-4, &format!("parameter {index}"));
     }
 }
 

@@ -1,32 +1,21 @@
-//! The `train` example: its kernels and gradients against the CPU, and that it learns.
+//! The `train` example: its gradients and updates against the CPU, and that it learns. Also the `kernel` example.
 
 #[path = "../common/mod.rs"]
 mod common;
 #[allow(dead_code)]
+#[path = "../../examples/kernel.rs"]
+mod kernel;
+#[allow(dead_code)]
 #[path = "../../examples/train/main.rs"]
 mod train;
 
-mod fusion;
 mod learning;
-mod product;
 
-use fastrand::Rng;
-use lapilli::{Result, Stream};
-use train::tensor::{Shape, Tensor};
+use lapilli::Stream;
+use lapilli::ml::OwnedTensor;
 
-/// A tensor of numbers from -1 to 1, and the same on the host.
-fn random_tensor(stream: &Stream, shape: Shape, random: &mut Rng) -> (Tensor, Vec<f64>) {
-    let values: Vec<_> = (0..shape[0] * shape[1]).map(|_| 2.0 * random.f32() - 1.0).collect();
-    (Tensor::upload(stream, shape, &values).unwrap(), values.into_iter().map(f64::from).collect())
-}
-
-fn read(stream: &Stream, tensor: &Tensor) -> Vec<f64> {
-    stream.to_vec(tensor.view()).unwrap().into_iter().map(f64::from).collect()
-}
-
-/// Leaves NaNs in the memory that the next tensor of this shape will get.
-fn soil(stream: &Stream, shape: Shape) {
-    stream.fill(&mut Tensor::zeros(stream, shape).unwrap().buffer(), f32::NAN).unwrap();
+fn read(stream: &Stream, tensor: &OwnedTensor) -> Vec<f64> {
+    tensor.to_vec::<f32>(stream).unwrap().into_iter().map(f64::from).collect()
 }
 
 #[track_caller]
@@ -37,8 +26,7 @@ fn assert_close(actual: &[f64], expected: &[f64], tolerance: f64, case: &str) {
     }
 }
 
-#[track_caller]
-fn assert_fails_with<T>(result: Result<T>, expected: &str) {
-    let message = result.err().expect("an error").to_string();
-    assert!(message.contains(expected), "{message:?} does not say {expected:?}");
+#[test]
+fn the_example_of_a_custom_kernel_passes_its_own_check() {
+    kernel::run(&common::device()).unwrap();
 }
