@@ -129,7 +129,7 @@ unsafe extern "C" fn free(buffer: *mut ffi::Buffer) {
     let (gpu, memory) = unsafe { (gpu(buffer), Box::<Buffer<u8>>::from_raw(fields(buffer).context.cast())) };
     _ = guard("freeing a buffer", || {
         // A replay would keep the memory, and mistake the next buffer at this address for it.
-        gpu.replays.clear();
+        gpu.programs.clear();
         drop(memory);
         // ggml has its own pools, and expects what it frees to be there for other programs.
         gpu.stream()?.device().trim()

@@ -1,46 +1,69 @@
-//! Runs one of ggml's graphs: replayed on the device, but for the nodes that only the host can compute.
+//! Runs one of ggml's graphs: as a program on the device, but for the nodes that only the host can compute.
 //!
 //! A graph has such nodes where `placement` had to claim them, and under `ggml-rpc-server`, whose client sends nodes
 //! without asking.
 
 #![forbid(unsafe_code)]
 
-use crate::node::Graph;
-use crate::{gpu::Gpu, host::Host, placement::computes, recording};
-use lapilli::Result;
-use std::ops::Range;
+use crate::gpu::{Gpu, Key};
+use crate::node::{Graph, Node};
+use crate::{host::Host, placement::computes, programs};
+use lapilli::{Error, Result, ml::Program};
+
+/// Why a graph has no program of its own.
+enum Obstacle<'a> {
+    /// With their positions.
+    HostNodes(Vec<(usize, Node<'a>)>),
+    Failure(Error),
+}
+
+impl From<Error> for Obstacle<'_> {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
 
 pub fn run(gpu: &Gpu, graph: Graph) -> Result<()> {
     let stream = gpu.unspoiled_stream()?;
-    let queue = |replay: &lapilli::Graph| gpu.transfers.queue(|| stream.replay(replay)).map(drop);
-    // Only a graph that runs wholly on the device is kept under its own id, so a token's nodes are not looked at.
-    if let Some(replay) = gpu.replays.by_uid(graph) {
-        return queue(&replay);
-    }
+    let queue = |program: &Program| {
+        gpu.transfers.queue(|| program.run(stream, &[], &[]).and_then(|()| stream.flush())).map(drop)
+    };
+    let by_contents = || {
+        gpu.programs.get_or_compile(Key::Contents(programs::describe(graph)), || match host_nodes(gpu, graph)? {
+            nodes if nodes.is_empty() => Ok(programs::compile(gpu, graph)?),
+            nodes => Err(Obstacle::HostNodes(nodes)),
+        })
+    };
+    // A token's graph has the id of the last one, so its nodes are not looked at.
+    let host_nodes =
+        match graph.uid().map_or_else(by_contents, |uid| gpu.programs.get_or_compile(Key::Uid(uid), by_contents)) {
+            Ok(program) => return queue(&program),
+            Err(Obstacle::Failure(error)) => return Err(error),
+            Err(Obstacle::HostNodes(nodes)) => nodes,
+        };
 
-    let mut host_nodes = Vec::new();
-    for (position, node) in graph.numbered_nodes().filter(|(_, node)| !node.is_view() && !node.is_empty()) {
-        let is_computable = computes(gpu, node)?;
-        gpu.fallbacks.note(node, is_computable);
-        host_nodes.extend((!is_computable).then_some((position, node)));
-    }
-    gpu.fallbacks.review();
-
-    let on_device = |positions: Range<usize>| {
-        let part = graph.part(positions);
+    let on_device = |part: Graph| {
         if part.nodes().all(|node| node.is_view()) {
             return Ok(());
         }
-        queue(&*gpu.replays.get(part, || recording::record(gpu, part))?)
+        queue(&*gpu.programs.get_or_compile(Key::Contents(programs::describe(part)), || programs::compile(gpu, part))?)
     };
-    let mut start = 0;
-    if !host_nodes.is_empty() {
-        let host = Host::new(gpu)?;
-        for (position, node) in host_nodes {
-            on_device(start..position)?;
-            host.compute(node)?;
-            start = position + 1;
-        }
+    let (host, mut start) = (Host::new(gpu)?, 0);
+    for (position, node) in host_nodes {
+        on_device(graph.part(start..position))?;
+        host.compute(node)?;
+        start = position + 1;
     }
-    on_device(start..graph.len())
+    on_device(graph.part(start..graph.len()))
+}
+
+fn host_nodes<'a>(gpu: &Gpu, graph: Graph<'a>) -> Result<Vec<(usize, Node<'a>)>> {
+    let mut nodes = Vec::new();
+    for (position, node) in graph.numbered_nodes().filter(|(_, node)| !node.is_view() && !node.is_empty()) {
+        let is_computable = computes(gpu, node)?;
+        gpu.fallbacks.note(node, is_computable);
+        nodes.extend((!is_computable).then_some((position, node)));
+    }
+    gpu.fallbacks.review();
+    Ok(nodes)
 }

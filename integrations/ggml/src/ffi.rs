@@ -34,6 +34,37 @@ pub mod flag {
 pub mod rope_type {
     pub const NORMAL: i32 = 0;
     pub const NEOX: i32 = 2;
+    pub const MROPE: i32 = 8;
+    pub const VISION: i32 = 24;
+    pub const IMROPE: i32 = 40;
+}
+
+pub mod sort_order {
+    pub const ASC: i32 = 0;
+    pub const DESC: i32 = 1;
+}
+
+pub mod triangle {
+    pub const UPPER_DIAG: i32 = 0;
+    pub const UPPER: i32 = 1;
+    pub const LOWER_DIAG: i32 = 2;
+    pub const LOWER: i32 = 3;
+}
+
+pub mod pooling {
+    pub const MAX: i32 = 0;
+    pub const AVG: i32 = 1;
+}
+
+pub mod scale_mode {
+    pub const NEAREST: i32 = 0;
+    pub const BILINEAR: i32 = 1;
+    pub const BICUBIC: i32 = 2;
+}
+
+pub mod scale_flag {
+    pub const ALIGN_CORNERS: i32 = 1 << 8;
+    pub const ANTIALIAS: i32 = 1 << 9;
 }
 
 pub mod usage {
@@ -72,6 +103,7 @@ named! { kind:
     F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13,
     Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19, IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23,
     I32 = 26, I64 = 27, IQ1_M = 29, BF16 = 30, TQ1_0 = 34, TQ2_0 = 35, MXFP4 = 39, NVFP4 = 40, Q1_0 = 41,
+    Q2_0 = 42,
 }
 
 /// A unit of host memory that is as aligned as ggml wants its buffers.

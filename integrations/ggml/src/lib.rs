@@ -3,10 +3,10 @@
 //! | Layer | Modules |
 //! | --- | --- |
 //! | ggml's function tables | `registry`, `device`, `backend` |
-//! | Where a node runs | `execution`, `placement`, `host`, `recording` |
+//! | Where a node runs | `execution`, `placement`, `host`, `programs` |
 //! | Memory | `buffer`, `context` |
-//! | One GPU's state | `gpu`, `fallbacks`, `inbox`, `transfers`, `replays` |
-//! | From ggml's nodes to lapilli's kernels | `fusion`, `support`, `patterns`, `step`, `ops`, `operands`, `node` |
+//! | One GPU's state | `gpu`, `fallbacks`, `inbox`, `transfers` |
+//! | From ggml's nodes to lapilli's operations | `support`, `ops`, `operands`, `node` |
 //! | Base | `boundary`, `library`, [`names`], [`ffi`], [`abi`], `sync` |
 //!
 //! Each module uses only those that come after it.
@@ -23,7 +23,6 @@ mod device;
 mod execution;
 mod fallbacks;
 pub mod ffi;
-mod fusion;
 mod gpu;
 mod host;
 mod inbox;
@@ -32,12 +31,9 @@ pub mod names;
 mod node;
 mod operands;
 mod ops;
-mod patterns;
 mod placement;
-mod recording;
+mod programs;
 mod registry;
-mod replays;
-mod step;
 mod support;
 mod sync;
 mod transfers;

@@ -55,5 +55,5 @@ fn is_tensor_parallel(node: Node) -> bool {
 
 /// Whether the device itself can compute a node.
 pub fn computes(gpu: &Gpu, node: Node) -> Result<bool> {
-    gpu.verdicts.supports(gpu.stream()?, node)
+    Ok(gpu.verdicts.supports(gpu.stream()?.device(), node))
 }

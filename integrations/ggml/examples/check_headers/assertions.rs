@@ -2,7 +2,7 @@
 
 use lapilli_ggml::abi::Abi;
 use lapilli_ggml::ffi::{self, *};
-use lapilli_ggml::names::{glu_op, op, unary_op};
+use lapilli_ggml::names::{RECENT, glu_op, op, unary_op};
 use std::mem::offset_of;
 
 const WORD: usize = size_of::<Entry>();
@@ -78,18 +78,24 @@ fn constants(c: &mut Assertions, abi: &Abi) {
         device_type as "BACKEND_DEVICE_TYPE": CPU, GPU, IGPU;
         usage as "BACKEND_BUFFER_USAGE": WEIGHTS;
         flag as "TENSOR_FLAG": INPUT, OUTPUT, COMPUTE;
-        rope_type as "ROPE_TYPE": NORMAL, NEOX;
+        rope_type as "ROPE_TYPE": NORMAL, NEOX, MROPE, VISION, IMROPE;
+        sort_order as "SORT_ORDER": ASC, DESC;
+        triangle as "TRI_TYPE": UPPER_DIAG, UPPER, LOWER_DIAG, LOWER;
+        pooling as "OP_POOL": MAX, AVG;
+        scale_mode as "SCALE_MODE": NEAREST, BILINEAR, BICUBIC;
+        scale_flag as "SCALE_FLAG": ALIGN_CORNERS, ANTIALIAS;
         hint as "HINT": SRC0_IS_HADAMARD;
         precision as "PREC": F32;
     }
     if *abi.versions.start() >= precision::RANKS_SINCE {
         constants!(precision as "PREC": BF16, F16, Q8, Q4;);
     }
-    kind::NAMES.iter().for_each(|(value, name)| c.equal(&format!("GGML_TYPE_{name}"), value));
+    let kinds = kind::NAMES.iter().filter(|(_, name)| !RECENT.contains(name));
+    kinds.for_each(|(value, name)| c.equal(&format!("GGML_TYPE_{name}"), value));
     c.equal("GGML_BACKEND_API_VERSION", abi.api_version);
 
     fn names<T>(names: &[(T, &'static str)]) -> Vec<&'static str> {
-        names.iter().map(|(_, name)| *name).collect()
+        names.iter().map(|(_, name)| *name).filter(|name| !RECENT.contains(name)).collect()
     }
     let enums = [("OP", names(op::NAMES)), ("UNARY_OP", names(unary_op::NAMES)), ("GLU_OP", names(glu_op::NAMES))];
     for ((prefix, names), count) in enums.into_iter().zip(abi.op_counts) {

@@ -123,13 +123,13 @@ impl<'a> Node<'a> {
         [d, c, b, a]
     }
 
-    /// A 64-bit integer is seen as its low half.
     pub fn dtype(self) -> Option<DType> {
         Some(match self.kind() {
             kind::F32 => DType::F32,
             kind::F16 => DType::F16,
             kind::BF16 => DType::Bf16,
-            kind::I32 | kind::I64 => DType::I32,
+            kind::I32 => DType::I32,
+            kind::I64 => DType::I64,
             kind::Q4_0 => DType::Q4_0,
             kind::Q4_1 => DType::Q4_1,
             kind::Q5_0 => DType::Q5_0,
@@ -154,6 +154,7 @@ impl<'a> Node<'a> {
             kind::MXFP4 => DType::Mxfp4,
             kind::NVFP4 => DType::Nvfp4,
             kind::Q1_0 => DType::Q1_0,
+            kind::Q2_0 => DType::Q2_0,
             _ => return None,
         })
     }

@@ -37,10 +37,6 @@ fn first_unread<const N: usize>(is_set: [bool; N], read: u32) -> Option<usize> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn node(&self) -> Node<'a> {
-        self.node
-    }
-
     pub fn optional(&self, index: usize) -> Option<Node<'a>> {
         self.sources.set(self.sources.get() | 1 << index);
         self.node.source(index)
@@ -57,6 +53,20 @@ impl<'a> Reader<'a> {
 
     pub fn float(&self, index: usize) -> f32 {
         f32::from_bits(self.int(index) as u32)
+    }
+
+    /// A parameter that must not be negative.
+    pub fn count(&self, index: usize) -> Result<usize> {
+        usize::try_from(self.int(index)).or_else(|_| self.unknown(index))
+    }
+
+    /// Refuses the value that a parameter has.
+    pub fn unknown<T>(&self, index: usize) -> Result<T> {
+        refuse(format!(
+            "the value {} of the parameter {index} of {} is not supported",
+            self.int(index),
+            self.node.op_name()
+        ))
     }
 
     /// Accepts a source that does not affect the result.

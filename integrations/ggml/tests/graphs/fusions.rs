@@ -42,11 +42,12 @@ fn layer(case: &mut Case, tokens: i64) -> [T; 3] {
 
     let input = normed(case, x);
     let hidden = glu_split(c, linear(case, input), linear(case, input), swiglu());
-    [caches[0], caches[1], add(c, linear(case, hidden), x)]
+    // The sources of the last node are always stored.
+    [caches[0], caches[1], reshape_3d(c, add(c, linear(case, hidden), x), WIDTH, tokens, 1)]
 }
 
 #[test]
-fn a_layer_of_a_few_tokens_takes_five_dependent_steps() {
+fn a_layer_of_a_few_tokens_is_seven_kernels() {
     let log = with_plugin(&[], |backend| {
         for tokens in [1, 3, 20] {
             let mut case = Case::new(backend);
@@ -54,9 +55,9 @@ fn a_layer_of_a_few_tokens_takes_five_dependent_steps() {
             case.assert_agrees(&outputs, 5e-3);
         }
     });
-    // One more step writes RoPE's frequencies, once for all layers.
-    let recordings: Vec<_> = log.lines().filter(|line| line.contains("recorded")).collect();
-    assert!(recordings[..2].iter().all(|line| line.ends_with(" 5 barriers")), "{log}");
+    // The three projections run side by side, so five of these steps depend on each other.
+    let programs: Vec<_> = log.lines().filter(|line| line.contains("compiled")).collect();
+    assert!(programs[..2].iter().all(|line| line.ends_with(" 7 steps")), "{log}");
 }
 
 #[test]
@@ -68,6 +69,19 @@ fn a_value_that_something_else_needs_is_still_written() {
         set_output(output);
         let outputs = [linear(&mut case, output), output, add(c, shared, x), sqr(c, shared)];
         case.assert_agrees(&outputs, 2e-3);
+    });
+}
+
+/// A callback of ggml's scheduler does so, after a graph that has no id.
+#[test]
+fn the_sources_of_a_graphs_last_node_may_be_read_afterwards() {
+    with_plugin(&[], |backend| {
+        let mut case = Case::new(backend);
+        let (c, x) = (case.c, case.with_values(F32, &[WIDTH], |_| 3.0));
+        let squares = sqr(c, x);
+        let product = linear(&mut case, squares);
+        assert_eq!(backend_graph_compute(backend, case.graph(&[product])), status::SUCCESS);
+        assert_eq!(values(squares), [9.0; WIDTH as usize]);
     });
 }
 
@@ -83,7 +97,7 @@ fn a_step_is_not_delayed_past_a_write_to_what_it_reads() {
 }
 
 #[test]
-fn a_graph_is_recorded_again_only_when_it_changes() {
+fn a_graph_is_compiled_again_only_when_it_changes() {
     let log = with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
         let x = case.random(F32, &[2]);
@@ -97,5 +111,5 @@ fn a_graph_is_recorded_again_only_when_it_changes() {
             assert_eq!(values(y), [input * factor, -input * factor]);
         }
     });
-    assert_eq!(log.matches("recorded").count(), 2, "{log}");
+    assert_eq!(log.matches("compiled").count(), 2, "{log}");
 }

@@ -10,6 +10,7 @@ pub type T = *mut Tensor;
 pub type Context = *mut c_void;
 pub type Scheduler = *mut c_void;
 pub type Compare = unsafe extern "C" fn(c_int, T, T, *mut c_void) -> bool;
+pub type Custom = unsafe extern "C" fn(T, T, c_int, c_int, *mut c_void);
 
 #[repr(C)]
 pub struct InitParams {
@@ -31,6 +32,20 @@ pub fn number(name_of: fn(i32) -> *const c_char, name: &str) -> i32 {
 
 pub fn swiglu() -> i32 {
     number(glu_op_name, "SWIGLU")
+}
+
+/// A node that no device can compute: it halves the negative elements of a contiguous tensor with a function on the host.
+pub fn on_host(c: Context, x: T, in_place: bool) -> T {
+    unsafe extern "C" fn halve_negatives(out: T, x: T, thread: c_int, _: c_int, _: *mut c_void) {
+        for index in (0..nelements(x) as usize).filter(|_| thread == 0) {
+            // SAFETY: both tensors are in host memory, and have that many contiguous floats.
+            unsafe {
+                let value = (*x).data.cast::<f32>().add(index).read();
+                (*out).data.cast::<f32>().add(index).write(value.max(value / 2.0));
+            }
+        }
+    }
+    (if in_place { map_custom1_inplace } else { map_custom1 })(c, x, halve_negatives, 1, std::ptr::null_mut())
 }
 
 macro_rules! functions {
@@ -141,6 +156,41 @@ functions! {
     fn leaky_relu(c: Context, a: T, slope: f32, in_place: bool) -> T;
     fn set_inplace(c: Context, a: T, b: T, nb1: usize, nb2: usize, nb3: usize, offset: usize) -> T;
     fn acc_inplace(c: Context, a: T, b: T, nb1: usize, nb2: usize, nb3: usize, offset: usize) -> T;
+    fn map_custom1(c: Context, a: T, function: Custom, tasks: c_int, state: *mut c_void) -> T;
+    fn map_custom1_inplace(c: Context, a: T, function: Custom, tasks: c_int, state: *mut c_void) -> T;
+    fn set(c: Context, a: T, b: T, nb1: usize, nb2: usize, nb3: usize, offset: usize) -> T;
+    fn xielu(c: Context, a: T, below: f32, above: f32, slope: f32, limit: f32) -> T;
+    fn swiglu_oai(c: Context, a: T, b: T, slope: f32, limit: f32) -> T;
+    fn cumsum(c: Context, a: T) -> T;
+    fn l2_norm(c: Context, a: T, epsilon: f32) -> T;
+    fn group_norm(c: Context, a: T, groups: c_int, epsilon: f32) -> T;
+    fn argmax(c: Context, a: T) -> T;
+    fn top_k(c: Context, a: T, k: c_int) -> T;
+    fn pad(c: Context, a: T, p0: c_int, p1: c_int, p2: c_int, p3: c_int) -> T;
+    fn pad_reflect_1d(c: Context, a: T, before: c_int, after: c_int) -> T;
+    fn roll(c: Context, a: T, s0: c_int, s1: c_int, s2: c_int, s3: c_int) -> T;
+    fn tri(c: Context, a: T, kind: i32) -> T;
+    fn diag(c: Context, a: T) -> T;
+    fn fill(c: Context, a: T, value: f32) -> T;
+    fn arange(c: Context, start: f32, stop: f32, step: f32) -> T;
+    fn out_prod(c: Context, a: T, b: T) -> T;
+    fn soft_max_add_sinks(node: T, sinks: T);
+    fn flash_attn_ext_add_sinks(node: T, sinks: T);
+    fn rope_multi(
+        c: Context, a: T, positions: T, factors: T, rotated: c_int, sections: *const c_int, mode: c_int, context: c_int,
+        base: f32, scale: f32, extrapolation: f32, magnitude: f32, beta_fast: f32, beta_slow: f32
+    ) -> T;
+    fn im2col(
+        c: Context, filters: T, x: T, s0: c_int, s1: c_int, p0: c_int, p1: c_int, d0: c_int, d1: c_int, is_2d: bool, kind: i32
+    ) -> T;
+    fn conv_2d_direct(c: Context, filters: T, x: T, s0: c_int, s1: c_int, p0: c_int, p1: c_int, d0: c_int, d1: c_int) -> T;
+    fn conv_2d_dw_direct(c: Context, filters: T, x: T, s0: c_int, s1: c_int, p0: c_int, p1: c_int, d0: c_int, d1: c_int) -> T;
+    fn pool_1d(c: Context, a: T, kind: i32, window: c_int, stride: c_int, padding: c_int) -> T;
+    fn pool_2d(c: Context, a: T, kind: i32, k0: c_int, k1: c_int, s0: c_int, s1: c_int, p0: f32, p1: f32) -> T;
+    fn interpolate(c: Context, a: T, ne0: i64, ne1: i64, ne2: i64, ne3: i64, mode: i32) -> T;
+    fn ssm_conv(c: Context, x: T, filters: T) -> T;
+    // Versions before 0.20 do not look at the last argument.
+    fn ssm_scan(c: Context, state: T, x: T, dt: T, a: T, b: T, readout: T, indices: T, snapshots: i64) -> T;
     fn argsort(c: Context, a: T, order: c_int) -> T;
     fn permute(c: Context, a: T, a0: c_int, a1: c_int, a2: c_int, a3: c_int) -> T;
     fn reshape_3d(c: Context, a: T, ne0: i64, ne1: i64, ne2: i64) -> T;

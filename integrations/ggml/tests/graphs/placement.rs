@@ -1,6 +1,4 @@
 //! Graphs that ggml's scheduler divides between the device and the CPU, with nodes that write into other tensors.
-//!
-//! `LEAKY_RELU`, `SET` and `ACC` stand for any operation that the device cannot compute.
 
 use crate::ggml::*;
 use crate::harness::{Case, values, with_plugin};
@@ -50,12 +48,12 @@ fn a_refused_operation_may_write_into_a_result_on_the_device() {
             let (x, patch) = (sqr(c, case.random(F32, &[9, 5])), case.random(F32, &[3, 2]));
             let patched = set_inplace(c, x, patch, 36, 180, 180, 44);
             let summed = acc_inplace(c, patched, patch, 36, 180, 180, 8);
-            sqr(c, reshape_3d(c, summed, 5, 3, 3))
+            sqr(c, reshape_3d(c, on_host(c, summed, true), 5, 3, 3))
         });
         // The source is the destination, at an address that is not aligned.
         assert_agrees(backend, |case, c| {
             let x = add(c, case.random(F32, &[9, 5]), case.random(F32, &[9, 5]));
-            sqr(c, leaky_relu(c, view_2d(c, x, 9, 3, 36, 36), 0.25, true))
+            sqr(c, on_host(c, view_2d(c, x, 9, 3, 36, 36), true))
         });
     });
 }
@@ -71,7 +69,7 @@ fn a_refused_operation_may_write_into_a_tensor_that_is_kept_on_the_device() {
             get_rows(c, cpy(c, case.random(F32, &[256, 2]), case.random(Q4_K, &[256, 2])), case.indices(&[1, 0]))
         });
         // Each run changes the tensor once.
-        assert_agrees(backend, |case, c| sqr(c, leaky_relu(c, case.random(F32, &[40]), 0.5, true)));
+        assert_agrees(backend, |case, c| sqr(c, on_host(c, case.random(F32, &[40]), true)));
     });
 }
 
@@ -81,7 +79,7 @@ fn a_supported_operation_may_write_into_a_tensor_on_the_host() {
         // As llama.cpp applies a logit bias.
         assert_agrees(backend, |case, c| {
             let logits = sqr(c, case.random(F32, &[40]));
-            let column = reshape_3d(c, leaky_relu(c, scale_bias(c, logits, 1.0, -0.5), 0.1, false), 1, 40, 1);
+            let column = reshape_3d(c, on_host(c, scale_bias(c, logits, 1.0, -0.5), false), 1, 40, 1);
             let biased = set_rows(c, column, sqr(c, case.random(F32, &[1, 2])), case.indices(&[7, 31]));
             add(c, logits, reshape_3d(c, biased, 40, 1, 1))
         });
@@ -111,9 +109,10 @@ fn a_graph_with_refused_nodes_runs_when_it_is_given_to_the_device_directly() {
     with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
         let (c, x) = (case.c, case.with_bytes(F32, &[4], cast_slice(&[-2.0f32, 1.0, 3.0, -4.0])));
-        let y = sqr(c, leaky_relu(c, add(c, x, x), 0.5, false));
+        let refused = on_host(c, add(c, x, x), false);
+        assert!(!backend_supports_op(backend, refused));
+        let y = sqr(c, refused);
         let order = argsort(c, y, 0);
-        assert!(!backend_supports_op(backend, order));
         let sorted = get_rows(c, reshape_3d(c, y, 1, 4, 1), view_2d(c, order, 2, 1, 8, 8));
         assert_eq!(backend_graph_compute(backend, case.graph(&[sorted])), status::SUCCESS);
         assert_eq!(values(sorted), [16.0, 36.0]);
@@ -122,7 +121,7 @@ fn a_graph_with_refused_nodes_runs_when_it_is_given_to_the_device_directly() {
 
 /// 40 nodes, of which so many are refused.
 fn chain<const REFUSED: usize>(case: &mut Case, c: Context) -> T {
-    let link = |x, index| if (1..=REFUSED).contains(&index) { leaky_relu(c, x, 0.9, false) } else { sin(c, x) };
+    let link = |x, index| if (1..=REFUSED).contains(&index) { on_host(c, x, false) } else { sin(c, x) };
     (0..40).fold(case.random(F32, &[8]), link)
 }
 
@@ -136,7 +135,7 @@ fn one_warning_names_the_operations_and_the_share_when_much_falls_back() {
     let warnings: Vec<_> = log.lines().filter(|line| line.contains("lapilli: warning")).collect();
     assert_eq!(
         warnings,
-        ["lapilli: warning: 25% of the graph's nodes (LEAKY_RELU) fall back to the CPU, which is slow"]
+        ["lapilli: warning: 25% of the graph's nodes (MAP_CUSTOM1) fall back to the CPU, which is slow"]
     );
 }
 
@@ -151,11 +150,11 @@ fn the_warning_counts_the_weights_that_were_refused_as_a_model_loaded() {
             weight
         };
         assert!(backend_supports_op(backend, sin(case.c, weight(c"small", 4))));
-        assert!(!backend_supports_op(backend, leaky_relu(case.c, weight(c"large", 96), 0.1, false)));
+        assert!(!backend_supports_op(backend, on_host(case.c, weight(c"large", 96), false)));
         assert_agrees(backend, chain::<0>);
         backend_buffer_free(empty);
     });
-    assert!(log.contains("warning: 96% of the weights (LEAKY_RELU) fall back"), "{log}");
+    assert!(log.contains("warning: 96% of the weights (MAP_CUSTOM1) fall back"), "{log}");
 }
 
 #[test]
@@ -170,12 +169,12 @@ fn a_node_with_a_source_or_a_parameter_that_is_not_read_is_refused() {
             assert!(backend_supports_op(backend, node));
             // SAFETY: the node is alive, and is never computed.
             unsafe {
-                (*node).op_params[15] = 16;
+                (*node).op_params[14] = 16;
                 assert!(!backend_supports_op(backend, node));
-                ((*node).op_params[15], (*node).src[9]) = (0, x);
+                ((*node).op_params[14], (*node).src[9]) = (0, x);
                 assert!(!backend_supports_op(backend, node));
             }
         }
     });
-    assert!(log.contains("the parameter 15 of ROPE") && log.contains("the source 9 of ADD"), "{log}");
+    assert!(log.contains("the parameter 14 of ROPE") && log.contains("the source 9 of ADD"), "{log}");
 }

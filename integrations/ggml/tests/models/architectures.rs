@@ -1,4 +1,4 @@
-//! A random model of each architecture, with the tensors and settings that llama.cpp looks for.
+//! A random model of each dense architecture, with the tensors and settings that llama.cpp looks for.
 
 use crate::model::{CONTEXT, HEAD, HIDDEN, KV_WIDTH, Model, VOCABULARY, WIDTH};
 
@@ -139,7 +139,7 @@ fn gemma_like(architecture: &'static str) -> Model {
     model
 }
 
-fn head_norms(model: &mut Model, layer: &str) {
+pub fn head_norms(model: &mut Model, layer: &str) {
     model.factors(&format!("{layer}.attn_q_norm"), HEAD);
     model.factors(&format!("{layer}.attn_k_norm"), HEAD);
 }

@@ -1,9 +1,10 @@
 //! Tests that need Debian's builds, whose versions move. `scripts/llama --build NAME --test` runs them.
 
 use crate::architectures::llama;
-use crate::checks::{assert_agrees, assert_close};
+use crate::checks::assert_close;
+use crate::mixtures::{deepseek, gpt_oss, qwen3_5};
 use crate::tools::{DEVICE, ModelFile, TOKENS, finish, tool};
-use crate::{common, compare_split_over_two_devices, flash};
+use crate::{common, compare, compare_split_over_two_devices, flash};
 use lapilli_ggml::abi::Abi;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -30,10 +31,9 @@ fn is_known() -> bool {
 
 #[test]
 #[ignore = "needs Debian's llama.cpp"]
-fn sid_runs_a_model_with_the_cpus_logits() {
+fn sid_runs_a_model_of_each_kind_with_the_cpus_logits() {
     if is_known() {
-        let file = ModelFile::new(&llama());
-        assert_agrees(&file, flash(TOKENS - 1), &file.on_cpu());
+        [llama(), gpt_oss(), deepseek(), qwen3_5()].iter().for_each(|model| compare(model, &[flash(TOKENS - 1)]));
     }
 }
 
@@ -119,7 +119,7 @@ fn sid_spreads_a_model_over_two_rpc_servers() {
         let options = ["--rpc", &addresses, "--device", "RPC0,RPC1", "-ngl", "99", "--tensor-split", "1,2"];
         assert_close(&file.evaluate(flash(TOKENS), |command| command.args(options)).0, &file.on_cpu());
         for log in servers.each_ref().map(Server::log) {
-            assert!(log.contains("lapilli: recorded") && !log.contains("cannot compute"), "{log}");
+            assert!(log.contains("lapilli: compiled") && !log.contains("cannot compute"), "{log}");
             common::assert_no_validation_message(&log);
         }
     }
@@ -136,6 +136,8 @@ const SAMPLE: &[(&str, &str)] = &[
     ("MUL_MAT", r"^type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=\[1,1\],nr=\[1,1\]"),
     // The device cannot write the second type, so those cases go through the host.
     ("SET_ROWS", r"type_dst=(f16|q4_K),type_idx=i64,ne=\[256,5,1,3\],nr23=\[1,1\],r=1,v=0"),
+    ("MUL_MAT_ID", r"^type_a=mxfp4,type_b=f32,n_mats=4,n_used=2,b=0,m=512,n=1,k=256"),
+    ("GATED_DELTA_NET", r"^type=f32,head_count=4,head_size=64,n_seq_tokens=4,n_seqs=2"),
     ("FLASH_ATTN_EXT", r"^hsk=64,hsv=64,nh=4,nr23=\[1,1\],kv=113,nb=1,mask=1,.*softcap=0.*type_K=f16,type_V=f16"),
 ];
 

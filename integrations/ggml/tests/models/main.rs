@@ -8,12 +8,14 @@ mod checks;
 mod common;
 mod debian;
 mod gguf;
+mod mixtures;
 mod model;
 mod sensitivity;
 mod tools;
 
 use architectures::{bert, gemma2, gemma3, llama, llama3, phi2, phi3, qwen2, qwen3};
 use checks::{assert_agrees, assert_close, errors};
+use mixtures::{deepseek, gpt_oss, qwen3_5, qwen3_moe};
 use model::Model;
 use tools::{DEVICE, ModelFile, Run, TOKENS, offload};
 
@@ -95,6 +97,26 @@ fn phi3_gives_the_cpus_logits() {
 #[test]
 fn bert_gives_the_cpus_embeddings() {
     compare(&bert(), &[flash(TOKENS)]);
+}
+
+#[test]
+fn qwen3_with_experts_gives_the_cpus_logits() {
+    compare(&qwen3_moe(), &[flash(TOKENS - 1)]);
+}
+
+#[test]
+fn gpt_oss_gives_the_cpus_logits() {
+    compare(&gpt_oss(), &[flash(TOKENS - 1)]);
+}
+
+#[test]
+fn deepseek_gives_the_cpus_logits() {
+    compare(&deepseek(), &[flash(4)]);
+}
+
+#[test]
+fn qwen3_5_gives_the_cpus_logits() {
+    compare(&qwen3_5(), &[flash(TOKENS - 1)]);
 }
 
 /// Returns the log.

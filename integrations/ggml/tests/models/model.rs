@@ -63,17 +63,27 @@ impl Model {
 
     /// A matrix that keeps the variance of its input, so that no branch drowns another and attention is not flat.
     pub fn linear(&mut self, name: &str, inputs: u32, outputs: u32) {
-        let values = noise(&mut self.rng, 0.0, (inputs as f32).sqrt().recip());
-        self.gguf.f16_tensor(&format!("{name}.weight"), &[inputs, outputs], values);
+        self.matrices(name, &[inputs, outputs]);
+    }
+
+    /// As [`linear`](Self::linear), where a third length counts the matrices.
+    pub fn matrices(&mut self, name: &str, shape: &[u32]) {
+        let values = noise(&mut self.rng, 0.0, (shape[0] as f32).sqrt().recip());
+        self.gguf.f16_tensor(&format!("{name}.weight"), shape, values);
+    }
+
+    /// Any `f32` tensor, under its whole name.
+    pub fn noise(&mut self, name: &str, shape: &[u32], mean: f32, deviation: f32) {
+        self.gguf.f32_tensor(name, shape, noise(&mut self.rng, mean, deviation));
     }
 
     /// Positive factors, such as a norm's.
     pub fn factors(&mut self, name: &str, len: u32) {
-        self.gguf.f32_tensor(&format!("{name}.weight"), &[len], noise(&mut self.rng, 1.0, 0.3));
+        self.noise(&format!("{name}.weight"), &[len], 1.0, 0.3);
     }
 
     pub fn bias(&mut self, name: &str, len: u32) {
-        self.gguf.f32_tensor(&format!("{name}.bias"), &[len], noise(&mut self.rng, 0.0, 0.3));
+        self.noise(&format!("{name}.bias"), &[len], 0.0, 0.3);
     }
 
     pub fn biased_linear(&mut self, name: &str, inputs: u32, outputs: u32) {
