@@ -11,9 +11,10 @@ pub fn prefix() -> PathBuf {
     env::var_os("LAPILLI_LLAMA").expect("LAPILLI_LLAMA names llama.cpp's folder; scripts/llama --test sets it").into()
 }
 
-/// Cargo builds it beside the tests.
+/// Cargo builds it beside the tests. `scripts/package --check` names the one that it made instead.
 pub fn plugin() -> PathBuf {
-    env::current_exe().unwrap().with_file_name(format!("{}lapilli_ggml{}", consts::DLL_PREFIX, consts::DLL_SUFFIX))
+    let name = format!("{}lapilli_ggml{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
+    env::var_os("LAPILLI_TEST_PLUGIN").map_or_else(|| env::current_exe().unwrap().with_file_name(name), PathBuf::from)
 }
 
 pub fn use_plugin(command: &mut Command) -> &mut Command {
