@@ -3,13 +3,14 @@
 #[path = "../../tests/ml/attention/reference.rs"]
 mod reference;
 
+use crate::blocks::{self, dequantize, random_blocks};
 use crate::kernel::{Bench, Outcome, report_flops, report_time};
 use fastrand::Rng;
-use lapilli::ml::{self, Attention, AttentionPlan, Element, Tensor, TensorMut, f16};
+use lapilli::ml::{self, Attention, AttentionPlan, DType, Element, Tensor, TensorMut, f16};
 use lapilli::{Buffer, Graph};
 use std::thread;
 
-/// The inputs repeat this many random numbers. It is a prime, so that no two rows are alike.
+/// The inputs repeat this many random numbers, rounded up to whole blocks. It is a prime, so that no two rows are alike.
 const PERIOD: usize = 1_000_003;
 
 /// The rows of the output that are checked.
@@ -21,6 +22,10 @@ struct Case {
     heads: usize,
     kv_heads: usize,
     size: usize,
+    /// If this is less than `size`, the values are the first columns of the keys, as in MLA.
+    value_size: usize,
+    cache: DType,
+    has_sinks: bool,
     rows: usize,
     length: usize,
     capacity: usize,
@@ -37,6 +42,9 @@ pub fn run(bench: &Bench) -> Outcome {
         heads,
         kv_heads,
         size,
+        value_size: size,
+        cache: DType::F16,
+        has_sinks: false,
         rows: 1,
         length: shrunk(length),
         capacity: shrunk(capacity),
@@ -49,6 +57,11 @@ pub fn run(bench: &Bench) -> Outcome {
     let size = if bench.is_sweep { shrunk(128) } else { 128 };
     let prompt = Case { rows: shrunk(4096), ..token([shrunk(32), shrunk(32), size], 4096, 4096, 1, true) };
     let masked = Case { rows: shrunk(512), kv_heads: shrunk(8), is_masked: true, is_swept: false, ..prompt };
+    // The layers of GLM-4.7-Flash and of gpt-oss.
+    let mla = |length, layers| Case { value_size: 512, ..token([20, 1, 576], length, length, layers, false) };
+    let sinks = |length| Case { has_sinks: true, ..token([64, 8, 64], length, length, 8, false) };
+    let batch = |case: Case| Case { rows: shrunk(512), layers: 1, is_masked: true, ..case };
+    let prompts = [masked, Case { cache: DType::Q8_0, ..masked }, batch(mla(2048, 1)), batch(sinks(2048))];
     let tokens = [
         token(small, 128, 128, 30, false),
         token(small, 128, 2048, 30, true),
@@ -56,44 +69,71 @@ pub fn run(bench: &Bench) -> Outcome {
         token(small, 4096, 4096, 30, false),
         token(large, 256, 256, 8, false),
         token(large, 8192, 8192, 8, true),
+        Case { cache: DType::Q8_0, ..token(large, 16_384, 16_384, 8, true) },
+        mla(256, 8),
+        mla(8192, 16),
+        sinks(4096),
     ];
     prompt.run(bench, f16::from_f32)?;
-    masked.run(bench, f32::from)?;
-    tokens.iter().try_for_each(|case| case.run(bench, f32::from))
+    prompts.iter().chain(&tokens).try_for_each(|case| case.run(bench, f32::from))
 }
 
-/// Numbers from −2 to 2, which repeat.
-struct Input<T> {
-    period: Vec<T>,
-    buffer: Buffer<T>,
+/// Random numbers that repeat: floats from −2 to 2, or blocks that decode to numbers from −1 to 1.
+struct Input {
+    dtype: DType,
+    period: Vec<f32>,
+    buffer: Buffer<u8>,
 }
 
-impl<T: Element + Into<f64>> Input<T> {
-    fn new(bench: &Bench, seed: u64, len: usize, round: fn(f32) -> T) -> Outcome<Self> {
-        let mut rng = Rng::with_seed(seed);
-        let period: Vec<_> = (0..len.min(PERIOD)).map(|_| round(4.0 * rng.f32() - 2.0)).collect();
-        let (source, mut buffer) = (bench.stream.upload(&period)?, bench.stream.zeros(len)?);
-        for start in (0..len).step_by(PERIOD) {
-            let len = PERIOD.min(len - start);
+impl Input {
+    fn new(bench: &Bench, seed: u64, dtype: DType, len: usize) -> Outcome<Self> {
+        let (mut rng, period_len) = (Rng::with_seed(seed), len.min(PERIOD.next_multiple_of(dtype.block_len())));
+        let floats = std::iter::repeat_with(|| 4.0 * rng.f32() - 2.0).take(period_len);
+        let bytes = match dtype {
+            DType::F32 => floats.flat_map(f32::to_le_bytes).collect(),
+            DType::F16 => floats.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+            _ => random_blocks(&mut rng, dtype, period_len),
+        };
+        let size = len / dtype.block_len() * dtype.block_bytes();
+        let (source, mut buffer) = (bench.stream.upload(&bytes)?, bench.stream.zeros(size)?);
+        for start in (0..size).step_by(bytes.len()) {
+            let len = bytes.len().min(size - start);
             bench.stream.copy(source.slice(..len)?, buffer.slice_mut(start..start + len)?)?;
         }
-        Ok(Self { period, buffer })
+        Ok(Self { dtype, period: dequantize(dtype, &bytes), buffer })
+    }
+
+    fn tensor(&self, shape: &[usize]) -> lapilli::Result<Tensor<'_>> {
+        Tensor::from_bytes(&self.buffer, self.dtype, shape)
     }
 
     fn row(&self, index: usize, size: usize) -> impl Iterator<Item = f64> {
-        (index * size..(index + 1) * size).map(|at| self.period[at % PERIOD].into())
+        (index * size..(index + 1) * size).map(|at| self.period[at % self.period.len()].into())
     }
 }
 
 impl Case {
     fn name(&self) -> String {
         let Self { heads, size, rows, length, capacity, .. } = *self;
-        match (rows, self.is_masked) {
-            (1, _) if length < capacity => format!("attention_decode_{heads}x{length}of{capacity}x{size}"),
-            (1, _) => format!("attention_decode_{heads}x{length}x{size}"),
-            (_, true) => format!("attention_masked_{heads}x{rows}of{length}x{size}"),
-            (_, false) => format!("attention_causal_{heads}x{rows}x{size}"),
-        }
+        let shape = match (rows, self.is_masked) {
+            (1, _) if length < capacity => format!("decode_{heads}x{length}of{capacity}x{size}"),
+            (1, _) => format!("decode_{heads}x{length}x{size}"),
+            (_, true) => format!("masked_{heads}x{rows}of{length}x{size}"),
+            (_, false) => format!("causal_{heads}x{rows}x{size}"),
+        };
+        let cache = if self.cache.is_quantized() { format!("_{}", blocks::name(self.cache)) } else { String::new() };
+        let [mla, sinks] =
+            [(self.is_mla(), "_mla"), (self.has_sinks, "_sinks")].map(|(has, word)| if has { word } else { "" });
+        format!("attention_{shape}{cache}{mla}{sinks}")
+    }
+
+    fn is_mla(&self) -> bool {
+        self.value_size < self.size
+    }
+
+    /// A head's sink, which takes a share of the softmax that the check can see.
+    fn sink(&self, head: usize) -> f32 {
+        (self.length as f32).ln() + (head % 5) as f32 - 2.0
     }
 
     /// The keys that a row sees.
@@ -103,14 +143,17 @@ impl Case {
 
     /// `T` is the type of the query and the output.
     fn run<T: Element + Into<f64>>(&self, bench: &Bench, round: fn(f32) -> T) -> Outcome {
-        let (Self { heads, kv_heads, size, rows, length, capacity, layers, .. }, name) = (*self, self.name());
+        let Self { heads, kv_heads, size, value_size, rows, length, capacity, layers, .. } = *self;
+        let name = self.name();
         if !bench.wants(&name) || bench.is_sweep && !self.is_swept {
             return Ok(());
         }
-        let (stream, shape) = (&bench.stream, [heads, rows, size]);
-        let query = Input::new(bench, 1, heads * rows * size, round)?;
-        let cache = |seed| Input::new(bench, seed, layers * kv_heads * capacity * size, f16::from_f32);
-        let (keys, values, used) = (cache(2)?, cache(3)?, stream.upload(&[length as u32])?);
+        let stream = &bench.stream;
+        let query = Input::new(bench, 1, T::DTYPE, heads * rows * size)?;
+        let cache = |seed| Input::new(bench, seed, self.cache, layers * kv_heads * capacity * size);
+        let (keys, own_values) = (cache(2)?, (!self.is_mla()).then(|| cache(3)).transpose()?);
+        let (values, used) = (own_values.as_ref().unwrap_or(&keys), stream.upload(&[length as u32])?);
+        let sinks = stream.upload(&Vec::from_iter((0..heads).map(|head| self.sink(head))))?;
         let bias = |at| if at % capacity < self.seen(at / capacity) { f16::ZERO } else { f16::NEG_INFINITY };
         let mask =
             stream.upload(&(0..if self.is_masked { rows * capacity } else { 0 }).map(bias).collect::<Vec<_>>())?;
@@ -119,25 +162,27 @@ impl Case {
             (_, true) => Attention::new().mask(Tensor::new(&mask, &[rows, capacity])?),
             (_, false) => Attention::new().causal(true),
         };
+        let options = if self.has_sinks { options.sinks(&sinks) } else { options };
 
-        let mut out = stream.zeros::<T>(heads * rows * size)?;
+        let mut out = stream.zeros::<T>(heads * rows * value_size)?;
         let out = out.view_mut();
         let record = |options: Attention| {
             stream.record(|stream| {
                 (0..layers).rev().try_for_each(|layer| {
-                    let (keys, values) = (self.layer(&keys, layer)?, self.layer(&values, layer)?);
-                    let (query, out) = (Tensor::new(&query.buffer, &shape)?, TensorMut::new(out, &shape)?);
-                    ml::attention(stream, query, keys, values, out, options)
+                    let (keys, values) =
+                        (self.layer(&keys, layer)?, self.layer(values, layer)?.slice(3, ..value_size)?);
+                    let out = TensorMut::new(out, &[heads, rows, value_size])?;
+                    ml::attention(stream, query.tensor(&[heads, rows, size])?, keys, values, out, options)
                 })
             })
         };
-        let expected = self.samples(&query, &keys, &values);
+        let expected = self.samples(&query, &keys, values);
         let measure = |name: &str, graph: lapilli::Result<Graph>| -> Outcome {
             let graph = graph?;
             stream.fill(out, round(f32::NAN))?;
             let time = bench.time(|stream| stream.replay(&graph).map(drop))? / layers as f64;
             for (row, expected) in &expected {
-                let actual = stream.to_vec(out.slice(row * size..(row + 1) * size)?)?;
+                let actual = stream.to_vec(out.slice(row * value_size..(row + 1) * value_size)?)?;
                 let tolerance = if rows == 1 { 1e-5 } else { 4e-3 };
                 if !actual.iter().zip(expected).all(|(&actual, expected)| (actual.into() - expected).abs() <= tolerance)
                 {
@@ -145,7 +190,7 @@ impl Case {
                 }
             }
             // As PyTorch's figure does, this counts half of the square that a causal mask cuts.
-            let flops = 2 * heads * rows * (2 * length - rows) * size;
+            let flops = heads * rows * (2 * length - rows) * (size + value_size);
             // A software device's rate would round to zero.
             if rows == 1 || bench.is_quick {
                 report_time(name, time)
@@ -172,22 +217,17 @@ impl Case {
         Ok(())
     }
 
-    fn layer<'a>(&self, cache: &'a Input<f16>, layer: usize) -> lapilli::Result<Tensor<'a>> {
+    fn layer<'a>(&self, cache: &'a Input, layer: usize) -> lapilli::Result<Tensor<'a>> {
         let Self { kv_heads, size, capacity, layers, .. } = *self;
         let all = match self.rows {
-            1 => Tensor::new(&cache.buffer, &[layers, capacity, kv_heads, size])?.transpose(1, 2)?,
-            _ => Tensor::new(&cache.buffer, &[layers, kv_heads, capacity, size])?,
+            1 => cache.tensor(&[layers, capacity, kv_heads, size])?.transpose(1, 2)?,
+            _ => cache.tensor(&[layers, kv_heads, capacity, size])?,
         };
         all.slice(0, layer..layer + 1)
     }
 
     /// Rows of the output of layer 0, which runs last, from the first row to the last.
-    fn samples<T: Element + Into<f64>>(
-        &self,
-        query: &Input<T>,
-        keys: &Input<f16>,
-        values: &Input<f16>,
-    ) -> Vec<(usize, Vec<f64>)> {
+    fn samples(&self, query: &Input, keys: &Input, values: &Input) -> Vec<(usize, Vec<f64>)> {
         let Self { heads, kv_heads, size, rows, capacity, .. } = *self;
         let sample = |sample: usize| {
             let index = sample * (heads * rows - 1) / (SAMPLES - 1);
@@ -197,7 +237,9 @@ impl Case {
                 let product: f64 = query.row(index, size).zip(keys.row(at, size)).map(|(a, b)| a * b).sum();
                 (product / (size as f64).sqrt(), 0.0, values.row(at, size))
             };
-            (index, reference::row((0..self.seen(index % rows)).map(key), None, size))
+            // A sink is a key whose score is all bias, and that has no values.
+            let sink = self.has_sinks.then(|| (0.0, self.sink(index / rows).into(), values.row(0, 0)));
+            (index, reference::row((0..self.seen(index % rows)).map(key).chain(sink), None, self.value_size))
         };
         (0..SAMPLES).map(sample).collect()
     }

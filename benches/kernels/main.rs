@@ -5,20 +5,28 @@
 mod blocks;
 #[path = "../common/kernel.rs"]
 mod kernel;
+#[path = "../../tests/ml/sample/philox.rs"]
+mod philox;
 #[allow(dead_code, reason = "not every operation has a case")]
 #[path = "../../tests/ml/reference.rs"]
 mod reference;
 
 mod attention;
 mod data;
+mod indexing;
 mod matmul;
 mod matvec;
+mod program;
 mod recurrent;
 mod rows;
+mod sorting;
 
 fn main() -> std::process::ExitCode {
     kernel::main(&[], |bench| {
         rows::run(bench)?;
+        indexing::run(bench)?;
+        sorting::run(bench)?;
+        program::run(bench)?;
         matvec::run(bench)?;
         matmul::run(bench)?;
         recurrent::run(bench)?;

@@ -57,6 +57,14 @@ def box_blur(image: torch.Tensor) -> torch.Tensor:
     return F.avg_pool2d(F.avg_pool2d(image, (1, 33), 1, (0, 16)), (33, 1), 1, (16, 0))
 
 
+def adamw(*tensors: torch.Tensor) -> torch.Tensor:
+    """A step on weights, gradients and two running means. Gives the first mean, which settles at the gradients."""
+    lists = [[tensor] for tensor in tensors]
+    settings = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "weight_decay": 1e-2, "eps": 1e-8}
+    torch._fused_adamw_(*lists, [], [torch.ones((), device="cuda")], **settings, amsgrad=False, maximize=False)
+    return tensors[2]
+
+
 def group_norm(maps: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     return F.group_norm(maps, 32, weight, bias, 1e-5)
 
@@ -124,6 +132,8 @@ CASES = {
     "cumsum_columns_64M": Case(lambda rows: rows.cumsum(0), [ROWS], moved=8 * N),
     **{name: channel_norm(*words, channels_last=False) for name, words in CHANNEL_NORMS.items()},
     **{f"{name}_nhwc": channel_norm(*words, channels_last=True) for name, words in CHANNEL_NORMS.items()},
+    "top_k_128256": Case(lambda logits: logits.topk(50).values, [(1, 128256)]),
+    "adamw_64M": Case(adamw, [(N,)] * 4, moved=28 * N, prepare=torch.abs),
     "rms_norm_16384x4096": Case(lambda rows, weight: F.rms_norm(rows, (4096,), weight, 1e-5), [ROWS, (4096,)]),
     "matvec_f16_14336x4096": Case(F.linear, [(1, 4096), (14336, 4096)], torch.half, moved=2 * 14336 * 4096),
     "matmul_f16_4096": Case(torch.matmul, [SQUARE] * 2, torch.half, flops=2 * 4096**3),

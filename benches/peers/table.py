@@ -41,7 +41,16 @@ FLAT = 1 / 1.5
 # A cost counts as linear if ten times the work raises it by no more than fifteen times.
 LINEAR = 1 / 15
 # The targets that have no peer.
-BUDGETS: Results = {("budget", "pipeline_24MP"): Figure(10, "ms"), ("budget", "heap_live_4096MiB"): Figure(80, "%")}
+BUDGETS: Results = {
+    ("budget", "pipeline_24MP"): Figure(10, "ms"),
+    ("budget", "heap_live_4096MiB"): Figure(80, "%"),
+    ("budget", "program_new_shape"): Figure(3, "ms"),
+}
+# The operations whose time is that of their loads and stores.
+MEMORY_BOUND = ["variance", "l1", "l2", "sum_of_squares", "log_sum_exp", "sum_axes", "product", "sum_i32", "any"]
+MEMORY_BOUND += ["cumsum", "cumsum_rows", "cumsum_columns", "log_softmax", "group_norm", "instance_norm", "batch_norm"]
+MEMORY_BOUND += ["l2_norm", "gather_slices", "scatter_slices", "scatter_add", "gather_elements", "scatter_elements"]
+MEMORY_BOUND += ["concat", "pad", "flip", "triu", "fill", "arange", "uniform", "normal"]
 # The quantized formats of 4 bits and more, the smaller ones, and the smaller ones that ggml's Vulkan back end lacks.
 LARGE_FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
 SMALL_FORMATS = ["q1_0", "q2_k", "q3_k", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
@@ -78,6 +87,11 @@ TARGETS = [
     Target("add_64M", "cuda", 0.92),
     Target("gelu_64M", "cuda", 0.92),
     Target("sum_64M", "cuda", 0.95),
+    *(Target(f"{name}_64M", "lapilli", 0.8, ("copy_64M",)) for name in MEMORY_BOUND),
+    Target("top_k_128256", "cuda", 1),
+    Target("adamw_64M", "cuda", 0.95),
+    Target("program_new_shape", "budget", 1),
+    Target("program_new_shape_10x", "lapilli", LINEAR, ("program_new_shape",)),
     Target("matvec_f16_14336x4096", "cuda", 0.92),
     *(
         Target(f"matvec_{name}_14336x4096", "lapilli", 0.8 if name == "q8_0" else 0.7, ("copy_64M",))
@@ -110,6 +124,7 @@ TARGETS = [
     Target("matmul_f32_4096", "cuda", 0.75),
     Target("conv3x3", "cuda", 0.4),
     Target("softmax_16384x4096", "cuda", 1),
+    Target("softmax_75648x197", "cuda", 0.9),
     Target("rms_norm_16384x4096", "cuda", 1),
     Target("fft_256x32768", "cuda", 0.95),
     Target("fft_4096x2048", "cuda", 0.95),
@@ -131,9 +146,8 @@ TARGETS = [
     Target("pipeline_24MP", "budget", 1),
     Target("generate_135m", "ggml", 2.5, ("tg128_135m",)),
     Target("tg128_135m", "ggml", 2),
-    Target("tg128_1b", "ggml", 1.5),
-    Target("tg128_8b", "ggml", 1.5),
-    Target("tg128_8b", "ggml", 2, required=False),
+    Target("tg128_1b", "ggml", 1.9),
+    Target("tg128_8b", "ggml", 2.1),
     *(Target(f"pp512_{model}", "ggml", 1.1) for model in ("135m", "1b", "8b")),
     *(Target(f"{case}_8b_depth_8192", "ggml", 1) for case in ("tg128", "pp512")),
     Target("memory_8b", "ggml", 1 / 1.05),
