@@ -11,12 +11,12 @@ QuantRun q8_0_decode(QuantBits bits, uint run) {
 }
 
 EncodedBlock q8_0_encode(Block block) {
-    float scale = divided_by(abs(extreme_of(block)), 127.0);
-    EncodedBlock encoded = EncodedBlock(to_f16(scale), uvec4[](uvec4(0), uvec4(0)));
+    float peak = abs(extreme_of(block)), factor = peak > 1e-30 ? 127.0 / peak : 0.0;
+    EncodedBlock encoded = EncodedBlock(to_f16(divided_by(peak, 127.0)), uvec4[](uvec4(0), uvec4(0)));
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
-        // Halves round away from zero.
-        precise vec4 codes = block.quads[i] * reciprocal_or_zero(scale) + 0.5 * sign(block.quads[i]);
-        encoded.words[i / 4u][i % 4u] = as_bytes(uvec4(ivec4(clamp(codes, -127.0, 127.0))));
+        // Ties go to the even code, as in ggml's vectorized encoders. Values that came from 16 bits have many.
+        precise vec4 codes = block.quads[i] * factor;
+        encoded.words[i / 4u][i % 4u] = as_bytes(uvec4(ivec4(roundEven(clamp(codes, -127.0, 127.0)))));
     }
     return encoded;
 }

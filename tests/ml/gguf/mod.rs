@@ -84,6 +84,15 @@ fn the_encoders_choose_the_scales_and_codes_of_ggml() {
 }
 
 #[test]
+fn q8_0_rounds_a_tie_to_the_even_code() {
+    on_the_device(|stream| {
+        let values = [127.0, 0.5, 1.5, -2.5].repeat(24);
+        let actual = round_trip(stream, Q8_0, &Array::new(stream, PLAIN, &[1, 96], &values), 0);
+        assert_eq!(actual, [127.0, 0.0, 2.0, -2.0].repeat(24));
+    });
+}
+
+#[test]
 fn the_encoders_take_constant_zero_tiny_and_invalid_blocks() {
     on_the_device(|stream| {
         in_parallel(stream, ENCODABLE, |dtype| {
