@@ -11,10 +11,8 @@ mod build;
 #[cfg(feature = "from-source")]
 #[path = "src/compiler.rs"]
 mod compiler;
-#[cfg(feature = "from-source")]
 #[path = "src/ml/ids/glsl.rs"]
 mod glsl;
-#[cfg(feature = "from-source")]
 #[path = "src/ml/ids/mod.rs"]
 mod ids;
 #[cfg(feature = "from-source")]
@@ -38,6 +36,9 @@ const FOLDERS: [(&str, bool); 6] = [
     ("throughput", true),
 ];
 
+/// What `strided.glsl` adds to a tensor's type if each of its quads is one aligned load.
+const WHOLE_QUADS: u32 = 128;
+
 /// The numbers that a folder's kernels and their Rust code must agree on. Each becomes a macro in the GLSL, and a
 /// `const` among the launchers.
 const CONSTANTS: &[(&str, &str, u32)] = &[
@@ -54,8 +55,7 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("image", "MAX_MASK_STEPS", 4096),
     // The experts that a workgroup routes among, or groups rows by.
     ("ml", "MAX_EXPERTS", 1024),
-    // What `strided.glsl` adds to a tensor's type if each of its quads is one aligned load.
-    ("ml", "WHOLE_QUADS", 128),
+    ("ml", "WHOLE_QUADS", WHOLE_QUADS),
     // The push constants that `elementwise.comp` has for its shape and its strides.
     ("ml", "LAYOUT_WORDS", 22),
     // The entries that a workgroup sorts in shared memory, and the most invocations that it has.
@@ -105,6 +105,10 @@ fn run() -> Result<()> {
         output
             .copy_shipped(&out)
             .map_err(|cause| format!("{cause}. Turn on lapilli-compute's default feature, `from-source`."))?;
+    }
+    if cfg!(feature = "ml") {
+        let header = glsl::standalone(Path::new("glsl/ml"), "tensor.glsl")?;
+        fs::write(out.join("tensor.glsl"), header.replace("WHOLE_QUADS", &format!("{WHOLE_QUADS}u")))?;
     }
     Ok(())
 }

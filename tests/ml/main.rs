@@ -11,6 +11,8 @@ mod elementwise;
 mod errors;
 mod gguf;
 mod harness;
+#[cfg(feature = "glsl")]
+mod header;
 mod heap;
 mod indexed;
 mod matvec;

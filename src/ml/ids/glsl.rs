@@ -1,7 +1,8 @@
 //! The shaders' side of the tables in this folder. It is a module of the build script, not of the library.
 
 use super::ids::{Activation, DType, ElementwiseOp, Format, PoolOp, ReduceOp, ResidualUse, ResizeFilter};
-use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{collections::HashSet, fmt::Write, fs, io};
 
 /// `<ids.glsl>`: a constant for each element type, activation and operation.
 pub fn ids() -> String {
@@ -34,6 +35,35 @@ pub fn quant_formats() -> String {
         format!("shared uint codebook[{words}];\n{}", functions(&formats))
     };
     format!("#ifdef CODEBOOK_LARGE\n{}#else\n{}#endif\n", variant(true), variant(false))
+}
+
+/// A header in `folder` with each of its includes expanded once, but for `<lapilli.glsl>`. It has every quantized format.
+pub fn standalone(folder: &Path, name: &str) -> io::Result<String> {
+    fn expand(text: &str, folders: [&Path; 2], seen: &mut HashSet<PathBuf>, out: &mut String) -> io::Result<()> {
+        for line in text.lines() {
+            let included = line.strip_prefix("#include ").map(|name| name.trim_matches(['"', '<', '>']));
+            let [root, own] = folders;
+            match included {
+                None | Some("lapilli.glsl") => _ = writeln!(out, "{line}"),
+                Some("ids.glsl") => out.push_str(&ids()),
+                Some("quant_formats.glsl") => {
+                    let formats: Vec<_> = DType::FORMATS.iter().filter(|format| format.block_len > 1).collect();
+                    let text = format!("shared uint codebook[{}];\n{}", Format::LARGE_CODEBOOK, functions(&formats));
+                    expand(&text, folders, seen, out)?;
+                }
+                Some(name) => {
+                    let path = if name == "ieee.glsl" { root.join("../include") } else { own.to_owned() };
+                    let path = path.join(name).canonicalize()?;
+                    if seen.insert(path.clone()) {
+                        expand(&fs::read_to_string(&path)?, [root, path.parent().unwrap_or(root)], seen, out)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+    let mut text = String::new();
+    expand(&format!("#include <{name}>"), [folder; 2], &mut HashSet::new(), &mut text).map(|()| text)
 }
 
 fn functions(formats: &[&Format]) -> String {
