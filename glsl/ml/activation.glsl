@@ -36,6 +36,8 @@ vec4 activate(uint kind, vec4 x) {
     if (kind == ACTIVATION_GELU) return x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x));
     if (kind == ACTIVATION_GELU_ERF) return x * normal_cdf(x);
     if (kind == ACTIVATION_GELU_QUICK) return x * sigmoid(1.702 * x);
+    if (kind == ACTIVATION_RELU6) return keep_nan(x, clamp(x, 0.0, 6.0));
+    if (kind == ACTIVATION_HARD_SWISH) return x * (clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0));
     return x;
 }
 

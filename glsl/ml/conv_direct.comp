@@ -1,57 +1,17 @@
 #version 460
 // A convolution whose groups have too few channels for a matrix product, such as a depthwise one. An
 // invocation sums four outputs that are neighbours in memory: channels of a pixel, or pixels of a line.
-// @element source: u8
-// @element filters: u8
-// @element bias: u8
-// @element out: u8
 
-#include "matmul/elements.glsl"
-#include "activation.glsl"
-#include "compensated.glsl"
+#include "conv/operands.glsl"
 
-layout(local_size_x_id = 0) in;
-
-// Tensors' axes are images, y, x and channels, and those of the filters are filters, y, x and channels.
-layout(push_constant) uniform Push {
-    LapilliLaunch launch;
-    uvec4 out_shape;
-    uvec4 out_strides;
-    uvec4 strides;
-    uvec4 filter_strides;
-    // These are y and then x.
-    uvec2 size;
-    uvec2 stride;
-    uvec2 padding;
-    uvec2 dilation;
-} push;
-
-#include "matmul/output.glsl"
-
-layout(constant_id = 2) const uint SOURCE_FORMAT = F32;
-layout(constant_id = 4) const uint FILTER_FORMAT = F32;
-layout(constant_id = 5) const uint BIAS_FORMAT = ABSENT;
-layout(constant_id = 6) const uint ACTIVATION = ACTIVATION_IDENTITY;
-layout(constant_id = 7) const uint TAPS_Y = 1u;
-layout(constant_id = 8) const uint TAPS_X = 1u;
 // The channels that a group reads and writes.
 layout(constant_id = 9) const uint GROUP_INPUTS = 1u;
 layout(constant_id = 10) const uint GROUP_OUTPUTS = 1u;
-// Whether the four outputs are channels, and whether they always make a whole, aligned quad.
+// Whether the four outputs are channels.
 layout(constant_id = 11) const bool CHANNELS_LAST = false;
-layout(constant_id = 12) const bool OUT_ALIGNED = false;
-
-#include "gemm/source.glsl"
-ELEMENT_INPUT(1, Filters, filter_at, FILTER_FORMAT)
-ELEMENT_INPUT(2, OptionalBias, bias_at, BIAS_FORMAT)
 
 // From one of an invocation's outputs to the next.
 const uvec4 NEXT = uvec4(0u, 0u, CHANNELS_LAST ? 0u : 1u, CHANNELS_LAST ? 1u : 0u);
-
-uint index_of(uvec4 at, uvec4 strides) {
-    uvec4 terms = at * strides;
-    return terms.x + terms.y + terms.z + terms.w;
-}
 
 // An invocation's first output. Neighbouring invocations take neighbouring quads.
 uvec4 first_output(uint index) {
@@ -89,7 +49,7 @@ void main() {
     uvec4 first = first_output(group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x);
     if (first.x >= push.out_shape.x) return;
 
-    const uint TERMS = TAPS_Y * TAPS_X * GROUP_INPUTS, TERMS_PER_FOLD = 64u;
+    const uint TERMS = TAPS_Y * TAPS_X * GROUP_INPUTS;
     vec4 totals = vec4(0), sums = vec4(0);
     for (uint tap = 0u; tap < TERMS; tap++) {
         uvec3 at = uvec3(tap / GROUP_INPUTS / TAPS_X, tap / GROUP_INPUTS % TAPS_X, tap % GROUP_INPUTS);
@@ -101,17 +61,6 @@ void main() {
         if (TERMS > TERMS_PER_FOLD && (tap + 1u) % TERMS_PER_FOLD == 0u) fold(totals, sums);
     }
     if (TERMS > TERMS_PER_FOLD) sums += totals;
-    if (BIAS_FORMAT != ABSENT) {
-        [[unroll]] for (uint i = 0u; i < 4u; i++) sums[i] += bias_at(output_at(first, i).w);
-    }
-    sums = activate(ACTIVATION, sums);
-
-    if (OUT_ALIGNED) {
-        store_quad(index_of(first, push.out_strides), sums);
-        return;
-    }
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        uvec4 at = first + i * NEXT;
-        if (all(lessThan(at, push.out_shape))) store_element(index_of(at, push.out_strides), sums[i]);
-    }
+    sums += biases_of(min(first.w + uvec4(0, 1, 2, 3) * NEXT.w, push.out_shape.w - 1u));
+    finish(index_of(first, push.out_strides), index_of(NEXT, push.out_strides), index_of(NEXT, push.out_shape - first), sums);
 }

@@ -3,7 +3,7 @@
 // through shared memory, a step at a time, while the next step's loads are in flight.
 // @variants SHARED: sized fixed
 
-#include "gemm/operands.glsl"
+#include "gemm/gather.glsl"
 #include "gemm/patch.glsl"
 
 // The sides of a patch, in quads. They are spread over the tile, so that neighbours read neighbouring quads.
@@ -47,6 +47,23 @@ uint a_index(Tile tile, uint row, uint k) {
     return a_start(tile) + min(a_place(row, k), a_last());
 }
 
+Window windows[MAX_ROUNDS][4];
+
+void find_windows(Tile tile) {
+    [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
+        uint row = (round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS) / DEPTH_QUADS * 4u;
+        [[unroll]] for (uint i = 0u; i < 4u; i++) windows[round][i] = window_of(tile, row + i);
+    }
+}
+
+uvec4 gather_quad(Window window, uint k) {
+    if (GATHERS_ELEMENTS) return gather_elements(window, k, 4u);
+    uint index;
+    uvec4 words = uvec4(0);
+    if (find_in_window(window, k, index)) words = a_quad(index);
+    return words;
+}
+
 uvec4 fetched[MAX_ROUNDS][4];
 
 void fetch(Tile tile, uint step) {
@@ -57,7 +74,8 @@ void fetch(Tile tile, uint step) {
             uvec2 corner = uvec2(tile.row, step) + 4u * place_of(block, A_ALONG, A_QUADS);
             [[unroll]] for (uint i = 0u; i < 4u; i++) {
                 uvec2 at = corner + (A_ALONG ? uvec2(i, 0u) : uvec2(0u, i));
-                if (is_summed(tile, at.y)) fetched[round][i] = a_quad(a_index(tile, at.x, at.y));
+                if (GATHERED) fetched[round][i] = gather_quad(windows[round][i], at.y);
+                else if (is_summed(tile, at.y)) fetched[round][i] = a_quad(a_index(tile, at.x, at.y));
             }
         } else if (block < BLOCKS) {
             uvec2 corner = uvec2(tile.column, step) + 4u * place_of(block - A_BLOCKS, B_ALONG, B_QUADS);
@@ -116,6 +134,7 @@ void sum_tile(Tile tile) {
     uint y = team / (ACROSS / 8u) * 4u + lane / 16u * 2u + lane % 2u, x = team % (ACROSS / 8u) * 8u + lane / 2u % 8u;
     EACH_SUM(i, j) sums[i][j] = totals[i][j] = vec4(0);
 
+    if (GATHERED) find_windows(tile);
     uint stage = 0u;
     if (!ROLLED) fetch(tile, tile.begin);
     [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {

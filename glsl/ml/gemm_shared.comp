@@ -4,12 +4,10 @@
 // @variants OPERAND: f16 bf16
 
 #include "gemm/fragments.glsl"
-#include "gemm/operands.glsl"
+#include "gemm/gather.glsl"
 
-// Whether A is a convolution's input as it lies, without its padding: see `find_borders`.
+// Whether A is a convolution's input with a row for each pixel, so that only the padding is left to find: see `find_borders`.
 layout(constant_id = 31) const bool BORDERED = false;
-layout(constant_id = 32) const uint PADDING_X = 0u;
-layout(constant_id = 33) const uint PADDING_Y = 0u;
 // As A_SCALED.
 layout(constant_id = 35) const bool B_SCALED = false;
 
@@ -75,12 +73,23 @@ uint rounds_inside(uint k) {
     return rounds.x & rounds.y;
 }
 
+Window windows[A_ROUNDS];
+
+uvec4 gather_packet(Window window, uint k) {
+    if (GATHERS_ELEMENTS) return gather_elements(window, k, 8u);
+    uint index;
+    uvec4 packet = uvec4(0);
+    if (find_in_window(window, k, index)) packet = a[PACKET(0, index)];
+    return packet;
+}
+
 // It may be given a step past the last, since a branch around it would cost a move of each register that it loads.
 void fetch(Tile tile, uint step) {
     uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_RUN);
     uint first = PACKET(0, a_start(tile)) + a_place(own.x, own.y) / 8u, last = PACKET(0, a_start(tile) + a_last());
     if (BORDERED) first -= (PADDING_Y * push.pitch + PADDING_X) * (TAP_DEPTH / 8u);
-    EACH(round, A_ROUNDS) {
+    if (GATHERED) EACH(round, A_ROUNDS) fetched_a[round] = gather_packet(windows[round], own.y);
+    else EACH(round, A_ROUNDS) {
         bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, A_ALONG, A_RUN).y);
         if (BORDERED) exists = exists && (rounds_inside(own.y) >> round & 1u) != 0u;
         fetched_a[round] = uvec4(0);
@@ -170,6 +179,7 @@ void fold(inout Sums total, inout Sums partial) {
 
 void sum_tile(Tile tile) {
     if (BORDERED) find_borders(tile);
+    if (GATHERED) EACH(round, A_ROUNDS) windows[round] = window_of(tile, (round * INVOCATIONS + OWN) / A_RUN);
     uint top = gl_SubgroupID / ACROSS * PATCH_ROWS, left = gl_SubgroupID % ACROSS * PATCH_COLUMNS;
 
     Sums sums[PATCH_HEIGHT][PATCH_WIDTH], totals[PATCH_HEIGHT][PATCH_WIDTH];

@@ -68,7 +68,7 @@ mod shaders {
 }
 
 pub use attention::{Attention, attention};
-pub use conv::{Conv2d, conv2d};
+pub use conv::{Conv, Conv2d, conv, conv2d};
 pub use copy::copy;
 pub use dtype::Element;
 pub use elementwise::{Binary, Unary, add, binary, div, gated, maximum, minimum, mul, select, sub, unary};

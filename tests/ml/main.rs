@@ -6,6 +6,7 @@ mod common;
 mod array;
 mod attention;
 mod blocks;
+mod conv;
 mod copy;
 mod elementwise;
 mod errors;

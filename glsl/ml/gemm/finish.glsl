@@ -13,11 +13,11 @@ layout(push_constant) uniform Push {
     // The tiles whose K is split, which come first, and the steps that one of their workgroups sums: see `tile.glsl`.
     uint split_tiles;
     uint split_steps;
-    // The rest is for convolutions, whose rows are the places of a plane: see `conv_planes.comp`.
+    // The rest is for convolutions, whose rows are the output's pixels. The pitches count those in a line and in an image.
     uint pitch;
     uint image_pitch;
-    uint out_width;
-    uint out_height;
+    uint in_width;
+    uint in_height;
     uint out_line_stride;
     uint out_image_stride;
 } push;
@@ -27,29 +27,35 @@ layout(push_constant) uniform Push {
 // Whether the output's rows are whole, aligned quads, and whether those of the biases and the residual are too.
 layout(constant_id = 1) const bool OUT_ALIGNED = false;
 layout(constant_id = 2) const bool ADDENDS_ALIGNED = false;
-// Whether rows are places of a plane, some of which are pixels of the output.
+// Whether the output is that of a convolution with groups, or with pixels that are not evenly spaced.
 layout(constant_id = 3) const bool OUT_PIXELS = false;
+// Whether A is gathered from a convolution's input: see `gather.glsl`. The residual then has the output's strides.
+layout(constant_id = 36) const bool GATHERED = false;
 
 QUAD_INPUT(2, OptionalBiasQuads, bias_quad, BIAS_FORMAT)
 QUAD_INPUT(3, OptionalResidualQuads, residual_quad, RESIDUAL_FORMAT)
 QUAD_INPUT(6, OptionalGateBiasQuads, gate_bias_quad, GATE_BIAS_FORMAT)
 
-const uint NOWHERE = 0xffffffffu;
+// The image, y and x of a convolution's row.
+uvec3 pixel_of(uint row) {
+    uint place = row % push.image_pitch;
+    return uvec3(row / push.image_pitch, place / push.pitch, place % push.pitch);
+}
 
-// Where a row starts in the output, or NOWHERE.
+// Where a row starts in the output.
 uint row_start(uint batch, uint row) {
     uint start = batch * PROBLEM.out_batch_stride;
     if (!OUT_PIXELS) return start + row * PROBLEM.out_row_stride;
-
-    uint image = row / push.image_pitch, place = row % push.image_pitch, y = place / push.pitch, x = place % push.pitch;
-    if (y >= push.out_height || x >= push.out_width) return NOWHERE;
-    return start + image * push.out_image_stride + y * push.out_line_stride + x * PROBLEM.out_row_stride;
+    uvec3 terms = pixel_of(row) * uvec3(push.out_image_stride, push.out_line_stride, PROBLEM.out_row_stride);
+    return start + terms.x + terms.y + terms.z;
 }
 
 Addends load_quad_addends(uint batch, uint row, uint column, uint bias_start) {
-    if (!ADDENDS_ALIGNED) return load_addends(batch, row, min(column + uvec4(0, 1, 2, 3), PROBLEM.columns - 1u), bias_start);
+    uvec2 residual = GATHERED ? uvec2(row_start(batch, row), PROBLEM.out_column_stride)
+                              : uvec2(residual_start(batch, row), PROBLEM.residual_column_stride);
+    if (!ADDENDS_ALIGNED) return load_addends(min(column + uvec4(0, 1, 2, 3), PROBLEM.columns - 1u), bias_start, residual);
     Addends addends = Addends(vec4(0), vec4(0), vec4(0));
-    uint in_bias = bias_start + column, in_residual = residual_start(batch, row) + column;
+    uint in_bias = bias_start + column, in_residual = residual.x + column;
     if (BIAS_FORMAT != ABSENT) addends.bias = unpack_quad(BIAS_FORMAT, bias_quad(in_bias), 0u);
     if (GATE_BIAS_FORMAT != ABSENT) addends.gate_bias = unpack_quad(GATE_BIAS_FORMAT, gate_bias_quad(in_bias), 0u);
     if (RESIDUAL_FORMAT != ABSENT) addends.residual = unpack_quad(RESIDUAL_FORMAT, residual_quad(in_residual), 0u);
@@ -59,7 +65,6 @@ Addends load_quad_addends(uint batch, uint row, uint column, uint bias_start) {
 // Finishes and stores those of four neighbouring sums that exist. The first must, and its column is a multiple of 4.
 void finish_quad(uint batch, uint row, uint column, Quad quad, Addends addends) {
     uint start = row_start(batch, row);
-    if (OUT_PIXELS && start == NOWHERE) return;
     vec4 values = epilogue(quad, addends);
     if (OUT_ALIGNED) {
         store_quad(start + column, values);

@@ -16,12 +16,8 @@ layout(constant_id = 11) const bool B_ALONG = true;
 // In a convolution K runs through a filter's taps, with this many channels for each. Otherwise it is 0.
 layout(constant_id = 13) const uint TAP_DEPTH = 0u;
 layout(constant_id = 14) const uint TAPS_X = 1u;
-layout(constant_id = 15) const uint STRIDE_X = 1u;
-layout(constant_id = 16) const uint STRIDE_Y = 1u;
 layout(constant_id = 17) const uint DILATION_X = 1u;
 layout(constant_id = 18) const uint DILATION_Y = 1u;
-layout(constant_id = 19) const uint PHASES_X = 1u;
-layout(constant_id = 20) const uint PHASES_Y = 1u;
 
 // The first elements of the tile's matrices.
 uint a_start(Tile tile) {
@@ -32,13 +28,11 @@ uint b_start(Tile tile) {
     return tile.matrices.y * PROBLEM.b_batch_stride;
 }
 
-// How far from the start of a row of A its element `k` lies, if A is contiguous along it.
+// How far from the start of a row of A its element `k` lies, if A is contiguous along it and not GATHERED.
 uint a_offset(uint k) {
     if (TAP_DEPTH == 0u) return k;
     uint tap = k / max(TAP_DEPTH, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
-    uint phase = y % STRIDE_Y * PHASES_X + x % STRIDE_X;
-    uint plane = PROBLEM.a_batch_stride / (PHASES_X * PHASES_Y * max(TAP_DEPTH, 1u));
-    return (phase * plane + y / STRIDE_Y * push.pitch + x / STRIDE_X) * TAP_DEPTH + (k - tap * TAP_DEPTH);
+    return (y * push.pitch + x) * TAP_DEPTH + (k - tap * TAP_DEPTH);
 }
 
 // Where an element lies in its matrix.

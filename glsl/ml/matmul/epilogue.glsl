@@ -41,16 +41,20 @@ uint residual_start(uint batch, uint row) {
     return batch * PROBLEM.residual_batch_stride + row * PROBLEM.residual_row_stride;
 }
 
-// `bias_start` is where the biases of column 0 lie.
-Addends load_addends(uint batch, uint row, uvec4 columns, uint bias_start) {
+// `bias_start` is where the biases of column 0 lie. `residual` is where the row's residuals start, and their stride.
+Addends load_addends(uvec4 columns, uint bias_start, uvec2 residual) {
     Addends addends = Addends(vec4(0), vec4(0), vec4(0));
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
         if (BIAS_FORMAT != ABSENT) addends.bias[i] = bias_at(bias_start + columns[i]);
         if (GATE_BIAS_FORMAT != ABSENT) addends.gate_bias[i] = gate_bias_at(bias_start + columns[i]);
         if (RESIDUAL_FORMAT == ABSENT) continue;
-        addends.residual[i] = residual_at(residual_start(batch, row) + columns[i] * PROBLEM.residual_column_stride);
+        addends.residual[i] = residual_at(residual.x + columns[i] * residual.y);
     }
     return addends;
+}
+
+Addends load_addends(uint batch, uint row, uvec4 columns, uint bias_start) {
+    return load_addends(columns, bias_start, uvec2(residual_start(batch, row), PROBLEM.residual_column_stride));
 }
 
 vec4 apply_gate(vec4 gate, vec4 up) {

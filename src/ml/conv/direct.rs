@@ -2,18 +2,25 @@
 
 use super::operands::{Convolution, Piece};
 use crate::Result;
-use crate::ml::call::Call;
+use crate::ml::Tensor;
+use crate::ml::call::{Call, groups};
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, product};
-use crate::ml::shaders::conv_direct::{Buffers, Constants, Kernel, Push};
-use crate::ml::strided::format_of;
+use crate::ml::shaders::conv::{Buffers, Constants, Push};
+use crate::ml::shaders::{conv_depthwise, conv_direct};
+use crate::ml::strided::{QUAD, format_of};
 
 /// The most channels that a group reads or writes.
-const MAX_CHANNELS: usize = 4;
+pub const MAX_CHANNELS: usize = 4;
 /// The most terms in a sum, which keeps an invocation far from lavapipe's cap on loops.
 const MAX_TERMS: u64 = 4096;
 /// The most terms in one dispatch.
 const MAX_WORK: u64 = 1 << 31;
+
+/// The input pixels that an invocation of `conv_depthwise.comp` can hold.
+const MAX_SPAN: usize = 24;
+/// The outputs that it may take, the most first. Each comes with the fewest invocations that must be left to fill a device.
+const DEPTHWISE_PIXELS: [(usize, usize); 2] = [(8, 1 << 16), (4, 0)];
 
 fn terms(convolution: &Convolution) -> u64 {
     product(convolution.filters.layout.dims()[1..].iter().copied())
@@ -24,35 +31,48 @@ pub fn suits(convolution: &Convolution) -> bool {
 }
 
 pub fn run(call: Call, whole: Convolution) -> Result<()> {
-    let needs = |Piece { images, lines, groups, filters }| {
-        let outputs = product([images, lines, whole.out().layout.dims()[2], groups, filters]);
+    let needs = |Piece { images, sides, groups, filters }| {
+        let outputs = product([images, sides[0], sides[1], groups, filters]);
         let none = Need::Binding(0);
         [Need::Budget(outputs.saturating_mul(terms(&whole)), MAX_WORK), none, none, none, none]
     };
     whole.for_each_piece(call, needs, |piece| launch(call, piece))
 }
 
-fn launch(call: Call, piece: Convolution) -> Result<()> {
+/// The outputs of a line that an invocation of `conv_depthwise.comp` takes, if that kernel's windows would share loads.
+fn depthwise_pixels(piece: &Convolution) -> Option<usize> {
+    let (stride, reach) = (piece.window.stride[1], piece.reach(1));
+    let fits = |&(pixels, invocations): &(usize, usize)| {
+        (pixels - 1) * stride + reach < MAX_SPAN && piece.out().len() / QUAD / pixels >= invocations
+    };
+    DEPTHWISE_PIXELS.into_iter().find(fits).filter(|_| stride <= reach).map(|(pixels, _)| pixels)
+}
+
+fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let (Convolution { input, filters, epilogue, window, .. }, out) = (piece, piece.out());
     let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps()[3] == 1);
     let is_depthwise = piece.group_inputs() == 1 && piece.group_outputs() == 1;
-    let runs = if channels_last { out } else { out.transpose(2, 3)? };
+    let runs = |tensor: Tensor<'a>| if channels_last { Ok(tensor) } else { tensor.transpose(2, 3) };
+    let out_aligned = runs(out)?.is_in_runs_of(QUAD) && runs(epilogue.residual.unwrap_or(out))?.is_in_runs_of(QUAD);
+    let aligned = channels_last && is_depthwise && input.is_in_runs_of(QUAD);
     let constants = Constants {
         workgroup_size_x,
         out_format: out.dtype().id(),
         source_format: input.dtype().id(),
-        aligned: channels_last && is_depthwise && input.is_in_runs_of(4),
         filter_format: filters.dtype().id(),
         bias_format: format_of(epilogue.bias),
+        residual_format: format_of(epilogue.residual),
+        residual_use: epilogue.residual_use.id(),
         activation: epilogue.activation.id(),
         taps_y: piece.taps()[0] as u32,
         taps_x: piece.taps()[1] as u32,
         group_inputs: piece.group_inputs() as u32,
         group_outputs: piece.group_outputs() as u32,
         channels_last,
-        out_aligned: runs.is_in_runs_of(4),
+        aligned,
+        out_aligned,
+        ..Constants::DEFAULT
     };
-    let kernel = Kernel::new(call.device(), constants)?;
 
     let (quad, pair) =
         (|sides: [usize; 4]| sides.map(|side| side as u32), |sides: [usize; 2]| sides.map(|side| side as u32));
@@ -66,11 +86,28 @@ fn launch(call: Call, piece: Convolution) -> Result<()> {
         padding: pair(window.padding),
         dilation: pair(window.dilation),
     };
-    let bias = epilogue.bias.map(|bias| bias.bytes());
-    let buffers = Buffers { source: input.bytes(), filters: filters.bytes(), bias, out: epilogue.out.bytes() };
-    let quads = out.len() / runs.layout.dims()[3] * runs.layout.dims()[3].div_ceil(4);
+    let [bias, residual] = [epilogue.bias, epilogue.residual].map(|addend| addend.map(|addend| addend.bytes()));
+    let buffers =
+        Buffers { source: input.bytes(), filters: filters.bytes(), bias, residual, out: epilogue.out.bytes() };
     let (moved, flops) = ((input.bytes().len() + out.bytes().len()) as u64, 2 * out.len() as u64 * terms(&piece));
+    // For invocations that take `count` of each run of `len` outputs.
+    let grid = |outputs: usize, len: usize, count| groups(outputs / len * len.div_ceil(count), workgroup_size_x);
+
+    let Some(pixels) = depthwise_pixels(&piece).filter(|_| aligned && out_aligned) else {
+        let kernel = conv_direct::Kernel::new(call.device(), constants)?;
+        let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
+        // SAFETY: the kernel touches only outputs within `out_shape`, their filters and addends, and pixels within `size`.
+        return unsafe { launch.dispatch(grid(out.len(), runs(out)?.shape()[3], QUAD)) };
+    };
+    let constants = Constants {
+        pixels: pixels as u32,
+        stride_x: window.stride[1] as u32,
+        dilation_x: window.dilation[1] as u32,
+        filters_aligned: filters.transpose(0, 3)?.is_in_runs_of(QUAD),
+        ..constants
+    };
+    let kernel = conv_depthwise::Kernel::new(call.device(), constants)?;
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
-    // SAFETY: the kernel touches only outputs within `out_shape`, their filters and biases, and pixels within `size`.
-    unsafe { launch.dispatch(quads.div_ceil(workgroup_size_x as usize) as u32) }
+    // SAFETY: as for the other kernel. The channels are whole, aligned quads, and the span fits the kernel's array.
+    unsafe { launch.dispatch(grid(out.len() / QUAD, out.shape()[2], pixels)) }
 }

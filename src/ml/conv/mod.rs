@@ -1,120 +1,60 @@
-//! Convolutions in two dimensions.
+//! Convolutions in one to three dimensions, and their transposes.
 
 mod direct;
+mod geometry;
 mod implicit;
 mod operands;
+mod options;
+mod scratch;
+mod transposed;
+mod volume;
+
+pub use options::{Conv, Conv2d};
 
 use super::matmul::{Epilogue, check_bias, plan::Plan, strategy::Strategy};
-use super::{Activation, Precision, Tensor, TensorMut, call::Call};
+use super::{DType, Tensor, TensorMut, call::Call, copy, device::binding_room};
 use crate::{Result, Stream};
-use operands::{Convolution, Window};
+use geometry::Geometry;
+use operands::{Convolution, map_out};
+use scratch::{Arranged, memory_order};
 
-/// No side of a padded image, stride or dilation is larger, so that the kernels' coordinates cannot overflow.
-const MAX_SIDE: usize = 1 << 29;
-
-/// The options of [`conv2d`]. Pairs are vertical and then horizontal.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Conv2d<'a> {
-    pub(super) window: Window,
-    pub(super) groups: usize,
-    pub(super) bias: Option<Tensor<'a>>,
-    pub(super) activation: Activation,
-    pub(super) strategy: Strategy,
-}
-
-impl Default for Conv2d<'_> {
-    fn default() -> Self {
-        Self {
-            window: Window { stride: [1; 2], padding: [0; 2], dilation: [1; 2] },
-            groups: 1,
-            bias: None,
-            activation: Activation::Identity,
-            strategy: Strategy::default(),
-        }
-    }
-}
-
-impl<'a> Conv2d<'a> {
-    /// A stride and a dilation of 1, no padding, and one group.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The input pixels from one output pixel to the next.
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { window: Window { stride, ..self.window }, ..self }
-    }
-
-    /// The zeros on both sides of each axis.
-    pub fn padding(self, padding: [usize; 2]) -> Self {
-        Self { window: Window { padding, ..self.window }, ..self }
-    }
-
-    /// The input pixels from one tap of a filter to the next.
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { window: Window { dilation, ..self.window }, ..self }
-    }
-
-    /// Cuts the channels and the filters into groups, each a convolution of its own. One for each channel is depthwise.
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// One contiguous float for each filter, which is added before the activation.
-    pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
-    }
-
-    /// Applied last.
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation, ..self }
-    }
-
-    /// The default is [`Precision::Mixed`].
-    pub fn precision(self, precision: Precision) -> Self {
-        Self { strategy: Strategy { precision, ..self.strategy }, ..self }
-    }
-
-    /// As [`Matmul::tune`](super::Matmul::tune).
-    pub fn tune(self, tune: bool) -> Self {
-        Self { strategy: Strategy { tune, ..self.strategy }, ..self }
-    }
-
-    #[cfg(feature = "unstable")]
-    #[doc(hidden)]
-    pub fn plan(self, plan: Option<Plan>) -> Self {
-        Self { strategy: Strategy { plan, ..self.strategy }, ..self }
-    }
-
-    /// For an input and filters of these shapes. The error says why they do not fit together.
-    pub(super) fn output_shape(&self, input: [usize; 4], filters: [usize; 4]) -> Result<[usize; 4], String> {
-        let (Self { window, groups, .. }, [images, channels, size @ ..]) = (*self, input);
-        let [count, group_channels, taps @ ..] = filters;
-        if groups == 0
-            || group_channels == 0
-            || !count.is_multiple_of(groups)
-            || group_channels.checked_mul(groups) != Some(channels)
-        {
-            return Err(format!("filters of {filters:?} in {groups} groups do not fit {channels} channels"));
-        }
-        let side = |axis: usize| {
-            let (stride, dilation) = (window.stride[axis], window.dilation[axis]);
-            let padded = window.padding[axis].checked_mul(2)?.checked_add(size[axis])?;
-            let room = padded.checked_sub(taps[axis].checked_sub(1)?.checked_mul(dilation)?)?.checked_sub(1)?;
-            [padded, stride, dilation].iter().all(|side| (1..=MAX_SIDE).contains(side)).then(|| room / stride + 1)
-        };
-        let shape = side(0).zip(side(1)).map(|(height, width)| [images, count, height, width]);
-        shape.ok_or_else(|| format!("{taps:?} taps with {window:?} do not fit images of {size:?}"))
-    }
-}
-
-/// The cross-correlation that neural networks call a convolution, as in PyTorch: `input` is `[N, C, H, W]`, `filters` is
-/// `[O, C / groups, KH, KW]` and `out` is `[N, O, OH, OW]`, each of any float type. A side of the output is
-/// `(side + 2 · padding − dilation · (taps − 1) − 1) / stride + 1`.
+/// The cross-correlation that neural networks call a convolution, or its transpose, as in PyTorch and ONNX. `input` is
+/// `[N, C, sides…]` with one to three sides, and `out` is `[N, O, sides…]`. Each tensor has any float type.
 ///
-/// Strides say how the axes lie in memory. Channels last is the fastest: make such a tensor as `[N, H, W, C]`, and
-/// [permute](Tensor::permute) it by `[0, 3, 1, 2]`. The input may be copied once, with its padding, to scratch memory.
+/// With `span = dilation · (taps − 1) + 1`, and the padding `before` and `after`:
+///
+/// | Options | `filters` | A side of the output |
+/// | --- | --- | --- |
+/// | [`Conv::new`] | `[O, C / groups, taps…]` | `(side + before + after − span) / stride + 1` |
+/// | [`Conv::transposed`] | `[C, O / groups, taps…]` | `(side − 1) · stride + span + output_padding − before − after` |
+///
+/// Strides say how the axes lie in memory. Channels last is the fastest, for the filters too: make such a tensor as
+/// `[N, H, W, C]`, and [permute](Tensor::permute) it by `[0, 3, 1, 2]`.
+///
+/// ```
+/// use lapilli::{Device, ml::{self, Conv, DType, OwnedTensor}};
+///
+/// let stream = Device::builder().allow_software(true).build()?.stream();
+/// let signal = OwnedTensor::upload(&stream, &[2.0f32, 4.0], &[1, 1, 2])?;
+/// let filter = OwnedTensor::upload(&stream, &[0.5f32, 1.0, 0.5], &[1, 1, 3])?;
+/// let mut upsampled = OwnedTensor::zeros(&stream, DType::F32, &[1, 1, 4])?;
+///
+/// ml::conv(&stream, &signal, &filter, &mut upsampled, Conv::transposed().stride(&[2]).padding(&[[1, 0]]))?;
+/// assert_eq!(upsampled.to_vec::<f32>(&stream)?, [2.0, 3.0, 4.0, 2.0]);
+/// # Ok::<(), lapilli::Error>(())
+/// ```
+pub fn conv<'a>(
+    stream: &Stream,
+    input: impl Into<Tensor<'a>>,
+    filters: impl Into<Tensor<'a>>,
+    out: impl Into<TensorMut<'a>>,
+    options: Conv<'a>,
+) -> Result<()> {
+    Call::new(stream, "ml::conv").run(|call| check_and_run(call, input.into(), filters.into(), out.into(), options))
+}
+
+/// [`conv`] in two dimensions, with the same padding on both sides: `input` is `[N, C, H, W]`, `filters` is
+/// `[O, C / groups, KH, KW]` and `out` is `[N, O, OH, OW]`.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Conv2d, Tensor, TensorMut}};
@@ -138,52 +78,84 @@ pub fn conv2d<'a>(
     Call::new(stream, "ml::conv2d").run(|call| {
         let (input, filters, out) = (input.into(), filters.into(), out.into());
         call.ensure_four_axes([("input", input), ("filters", filters), ("out", out.view())])?;
-        let Some(convolution) = check(call, input, filters, out, options)? else { return Ok(()) };
-        if direct::suits(&convolution) {
-            return direct::run(call, convolution);
+        for (name, tensor) in [("input", input), ("filters", filters)] {
+            let is_valid = tensor.dtype().is_float() && tensor.shape().len() == 4;
+            call.ensure(is_valid, format_args!("`{name}` is a {tensor:?}, and must be floats with four axes"))?;
         }
-        if let Some(problem) = convolution.as_matmul()? {
-            return options.strategy.run(call, problem);
-        }
-        let Convolution { input, filters, epilogue, window, groups } = convolution;
-        let shape = &implicit::shape(&convolution, options.strategy.precision);
-        let run = |call: Call, convolution: Convolution, plan| match plan {
-            Plan::Gemm(plan) => implicit::run(call, convolution, shape, plan),
-            Plan::Gemv(_) => unreachable!("no GEMV suits a convolution's shape"),
-        };
-        let key = (window, filters.layout.dims(), [input, filters].map(|tensor| tensor.layout.steps()[3] == 1));
-        let trial = |call: Call, input: Tensor, filters: Tensor, out: TensorMut, plan| {
-            run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
-        };
-        run(
-            call,
-            convolution,
-            options.strategy.plan_for(call, shape, [input, filters, epilogue.out.view()], key, trial)?,
-        )
+        check_and_run(call, input, filters, out, options.into())
     })
 }
 
-/// The operands with their channels as the last axis, or `None` if the output is empty.
-fn check<'a>(
-    call: Call,
-    input: Tensor<'a>,
-    filters: Tensor<'a>,
-    out: TensorMut<'a>,
-    options: Conv2d<'a>,
-) -> Result<Option<Convolution<'a>>> {
-    let (Conv2d { window, groups, bias, activation, .. }, result) = (options, out.view());
+fn check_and_run(call: Call, input: Tensor, filters: Tensor, out: TensorMut, options: Conv) -> Result<()> {
     for (name, tensor) in [("input", input), ("filters", filters)] {
-        let is_valid = tensor.dtype().is_float() && tensor.shape().len() == 4;
-        call.ensure(is_valid, format_args!("`{name}` is a {tensor:?}, and must be floats with four axes"))?;
+        call.ensure_float(name, &tensor)?;
         call.ensure_disjoint(name, &tensor, &out)?;
     }
-    let shape =
-        options.output_shape(input.layout.dims(), filters.layout.dims()).map_err(|reason| call.invalid(reason))?;
-    call.ensure(result.shape() == shape, format_args!("the output is {:?}, and must be {shape:?}", result.shape()))?;
+    let geometry = options.geometry(input.shape(), filters.shape()).map_err(|reason| call.invalid(reason))?;
+    let shape = geometry.out_shape();
+    call.ensure(out.shape() == shape, format_args!("the output is {:?}, and must be {shape:?}", out.shape()))?;
+    call.ensure_float("out", &out.view())?;
+    let bias = check_bias(call, "bias", options.bias, [1, shape[1]], &out)?;
+    let residual = options.residual.map(|residual| call.float_like_output("residual", residual, &out)).transpose()?;
+    geometry.ensure_implemented()?;
+    if out.is_empty() {
+        return Ok(());
+    }
 
-    call.ensure_float("out", &result)?;
-    let (bias, axes) = (check_bias(call, "bias", bias, [1, shape[1]], &out)?, [0, 2, 3, 1]);
-    let epilogue = Epilogue { bias, activation, ..Epilogue::plain(out.permute(&axes)?) };
-    let (input, filters) = (input.permute(&axes)?, filters.permute(&axes)?);
-    Ok((!result.is_empty()).then_some(Convolution { input, filters, epilogue, window, groups }))
+    let Conv { activation, residual_use, strategy, .. } = options;
+    let run = |out: TensorMut, residual: Option<Tensor>| {
+        let epilogue = Epilogue { bias, activation, residual, residual_use, ..Epilogue::plain(out) };
+        run(call, &geometry, [input, filters], epilogue, strategy)
+    };
+    let Some(residual) = residual.filter(|residual| residual.strides() != out.strides()) else {
+        return run(out, residual);
+    };
+    // The kernels find a residual by the output's strides. A copy can have those unless the output has gaps.
+    let order = memory_order(out.view());
+    if out.permute(&order)?.is_contiguous() {
+        return run(out, Some(Arranged::copy_of(call, residual, residual.dtype(), &order)?.view()?));
+    }
+    let mut sums = Arranged::copy_of(call, residual, DType::F32, &order)?;
+    let sums = sums.view_mut()?;
+    run(sums, Some(sums.view()))?;
+    copy(call.stream, sums, out)
+}
+
+/// The tensors have the caller's axes, and the residual has the output's strides.
+fn run(call: Call, geometry: &Geometry, operands: [Tensor; 2], epilogue: Epilogue, strategy: Strategy) -> Result<()> {
+    const CHANNELS_LAST: [usize; 5] = [0, 2, 3, 4, 1];
+    let [input, filters] =
+        operands.map(|tensor| tensor.reshape(&geometry.widened(tensor.shape()))?.permute(&CHANNELS_LAST));
+    let (operands, shape) = ([input?, filters?], geometry.widened(epilogue.out.shape()));
+    let epilogue = map_out!(map_out!(epilogue, reshape(&shape)), permute(&CHANNELS_LAST));
+    if geometry.is_transposed {
+        return transposed::run(call, geometry, operands, epilogue, strategy);
+    }
+    volume::run(call, geometry, operands, epilogue, |planar| run_planar(call, planar.subsampled()?, strategy))
+}
+
+fn run_planar(call: Call, convolution: Convolution, strategy: Strategy) -> Result<()> {
+    let Convolution { input, filters, epilogue, window, groups } = convolution;
+    // With channels first, no cut along the image shortens what a window spans.
+    let span = input.corner_bytes([1, usize::MAX, usize::MAX, convolution.group_inputs()]);
+    if span > binding_room(call.device().caps()) && input.strides()[3] > 1 {
+        let copy = Arranged::copy_of(call, input, input.dtype(), &[0, 1, 2, 3])?;
+        return run_planar(call, Convolution { input: copy.view()?, ..convolution }, strategy);
+    }
+    if direct::suits(&convolution) {
+        return direct::run(call, convolution);
+    }
+    if let Some(problem) = convolution.as_matmul()? {
+        return strategy.run(call, problem);
+    }
+    let shape = &implicit::shape(&convolution, strategy.precision);
+    let run = |call: Call, convolution: Convolution, plan| match plan {
+        Plan::Gemm(plan) => implicit::run(call, convolution, shape, plan),
+        Plan::Gemv(_) => unreachable!("no GEMV suits a convolution's shape"),
+    };
+    let key = (window, filters.layout.dims(), [input, filters].map(|tensor| tensor.layout.steps()[3] == 1));
+    let trial = |call: Call, input: Tensor, filters: Tensor, out: TensorMut, plan| {
+        run(call, Convolution { input, filters, epilogue: Epilogue::plain(out), window, groups }, plan)
+    };
+    run(call, convolution, strategy.plan_for(call, shape, [input, filters, epilogue.out.view()], key, trial)?)
 }

@@ -2,12 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+use super::scratch::every;
 use crate::Result;
-use crate::ml::Tensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::matmul::Epilogue;
 use crate::ml::matmul::pieces::{Need, fit};
 use crate::ml::matmul::problem::{Problem, can_merge, merged};
+use crate::ml::{Tensor, TensorMut};
 use std::ops::Range;
 
 /// Where a filter's taps meet an image. Pairs are y and then x.
@@ -19,7 +20,7 @@ pub struct Window {
     pub dilation: [usize; 2],
 }
 
-/// The axes are images or filters, y, x and channels. The output is not empty.
+/// The axes are images or filters, y, x and channels. The output is not empty, and the residual has its strides.
 #[derive(Clone, Copy)]
 pub struct Convolution<'a> {
     pub input: Tensor<'a>,
@@ -34,10 +35,33 @@ pub struct Convolution<'a> {
 pub struct Piece {
     pub images: usize,
     /// Of the output.
-    pub lines: usize,
+    pub sides: [usize; 2],
     pub groups: usize,
     /// In each group.
     pub filters: usize,
+}
+
+/// Gives the output and the residual another view. They have the same strides, so what one allows the other does.
+macro_rules! map_out {
+    ($epilogue:expr, $($method:tt)*) => {{
+        let epilogue: $crate::ml::matmul::Epilogue = $epilogue;
+        let residual = epilogue.residual.map(|residual| residual.$($method)*).transpose()?;
+        $crate::ml::matmul::Epilogue { out: epilogue.out.$($method)*?, residual, ..epilogue }
+    }};
+}
+pub(super) use map_out;
+
+/// The epilogue of a range of the output's channels, which are its last axis.
+pub fn out_channels(epilogue: Epilogue, range: Range<usize>) -> Result<Epilogue> {
+    let (bias, axis) =
+        (epilogue.bias.map(|bias| bias.slice(3, range.clone())).transpose()?, epilogue.out.shape().len() - 1);
+    Ok(Epilogue { bias, ..map_out!(epilogue, slice(axis, range.clone())) })
+}
+
+/// The bytes that a corner of the output or of the residual spans, whichever is more.
+pub fn out_bytes<const N: usize>(epilogue: &Epilogue, corner: [usize; N]) -> u64 {
+    let tensors = epilogue.residual.into_iter().chain([epilogue.out].map(TensorMut::view));
+    tensors.map(|tensor| tensor.corner_bytes(corner)).max().unwrap_or_default()
 }
 
 impl<'a> Convolution<'a> {
@@ -63,16 +87,36 @@ impl<'a> Convolution<'a> {
         (self.taps()[axis] - 1) * self.window.dilation[axis]
     }
 
+    /// The most of the input that an output with these sides reads.
+    pub fn input_sides(&self, sides: [usize; 2]) -> [usize; 2] {
+        let covered = |axis: usize| (sides[axis] - 1) * self.window.stride[axis] + self.reach(axis) + 1;
+        [0, 1].map(|axis| covered(axis).min(self.input.layout.dims()[1 + axis]))
+    }
+
+    pub fn with_out_shape(&self, shape: &[usize]) -> Result<Epilogue<'a>> {
+        Ok(map_out!(self.epilogue, reshape(shape)))
+    }
+
+    /// Along an axis with one tap and no padding before it, leaves only the pixels that are read.
+    pub fn subsampled(mut self) -> Result<Self> {
+        for axis in 0..2 {
+            if self.taps()[axis] == 1 && self.window.padding[axis] == 0 {
+                self.input = every(self.input, 1 + axis, std::mem::replace(&mut self.window.stride[axis], 1))?;
+            }
+        }
+        Ok(self)
+    }
+
     /// The plain matmul that a convolution of single pixels is, if its strides allow.
     pub fn as_matmul(&self) -> Result<Option<Problem<'a>>> {
         let (Window { stride, padding, .. }, out) = (self.window, self.out());
         let is_pointwise = self.groups == 1 && self.taps() == [1; 2] && stride == [1; 2] && padding == [0; 2];
-        if !(is_pointwise && can_merge(self.input, 1) && can_merge(out, 1)) {
+        let is_unpadded = self.input.shape()[..3] == out.shape()[..3];
+        if !(is_pointwise && is_unpadded && can_merge(self.input, 1) && can_merge(out, 1)) {
             return Ok(None);
         }
-        let epilogue = Epilogue { out: self.epilogue.out.reshape(&merged(out, 1))?, ..self.epilogue };
         let (a, b) = (self.input.reshape(&merged(self.input, 1))?, self.filters.permute(&[1, 2, 0, 3])?);
-        Ok(Some(Problem::new(a, b, epilogue)))
+        Ok(Some(Problem::new(a, b, self.with_out_shape(&merged(out, 1))?)))
     }
 
     /// Runs parts whose operands bind, and whose further `needs` are met.
@@ -83,23 +127,33 @@ impl<'a> Convolution<'a> {
         mut run: impl FnMut(Self) -> Result<()>,
     ) -> Result<()> {
         let ([images, lines, width, _], outputs) = (self.out().layout.dims(), self.group_outputs());
-        let all_needs = |[images, lines, groups, filters]: [usize; 4]| {
+        let all_needs = |[images, lines, width, groups, filters]: [usize; 5]| {
             // Several groups are taken only with all their filters, so that they stay evenly spaced.
             let filters = if groups > 1 { outputs } else { filters };
-            let (input_lines, count) = ((lines - 1) * self.window.stride[0] + self.reach(0) + 1, groups * filters);
-            let input = self.input.corner_bytes([images, input_lines, usize::MAX, groups * self.group_inputs()]);
-            let (out, all) = (self.out().corner_bytes([images, lines, width, count]), usize::MAX);
+            let ([input_lines, input_width], count) = (self.input_sides([lines, width]), groups * filters);
+            let input = self.input.corner_bytes([images, input_lines, input_width, groups * self.group_inputs()]);
+            let (out, all) = (out_bytes(&self.epilogue, [images, lines, width, count]), usize::MAX);
             let weights = self.filters.corner_bytes([count, all, all, all]).max(4 * count as u64);
-            let [a, b, c, d, e] = needs(Piece { images, lines, groups, filters });
+            let [a, b, c, d, e] = needs(Piece { images, sides: [lines, width], groups, filters });
             [Need::Binding(input), Need::Binding(out), Need::Binding(weights), a, b, c, d, e]
         };
-        let [image_step, line_step, group_step, filter_step] =
-            fit(call, [images, lines, self.groups, outputs], [1; 4], all_needs)?;
+        // Whole lines keep a piece contiguous, so lines are cut only if there is just one, or if one does not bind.
+        let with_width = |[images, lines, groups, filters]: [usize; 4]| [images, lines, width, groups, filters];
+        let whole = [images, lines, self.groups, outputs];
+        let [image_step, line_step, column_step, group_step, filter_step] =
+            match fit(call, whole, [1; 4], |sides| all_needs(with_width(sides))) {
+                Ok(steps) if lines > 1 => with_width(steps),
+                _ => fit(call, with_width(whole), [1; 5], all_needs)?,
+            };
         for groups in pieces(self.groups, group_step) {
             for filters in pieces(outputs, filter_step) {
+                let part = self.channels(groups.clone(), filters)?;
                 for images in pieces(images, image_step) {
+                    let (input, epilogue) =
+                        (part.input.slice(0, images.clone())?, map_out!(part.epilogue, slice(0, images.clone())));
                     for lines in pieces(lines, line_step) {
-                        run(self.channels(groups.clone(), filters.clone())?.pixels(images.clone(), lines)?)?;
+                        let band = Self { input, epilogue, ..part }.pixels(0, lines)?;
+                        pieces(width, column_step).try_for_each(|columns| run(band.pixels(1, columns)?))?;
                     }
                 }
             }
@@ -113,18 +167,17 @@ impl<'a> Convolution<'a> {
         let range = groups.start * outputs + filters.start..(groups.end - 1) * outputs + filters.end;
         self.input = self.input.slice(3, groups.start * inputs..groups.end * inputs)?;
         self.filters = self.filters.slice(0, range.clone())?;
-        self.epilogue.bias = self.epilogue.bias.map(|bias| bias.slice(3, range.clone())).transpose()?;
-        self.epilogue.out = self.epilogue.out.slice(3, range)?;
-        Ok(Self { groups: groups.len(), ..self })
+        Ok(Self { groups: groups.len(), epilogue: out_channels(self.epilogue, range)?, ..self })
     }
 
-    fn pixels(mut self, images: Range<usize>, lines: Range<usize>) -> Result<Self> {
-        let (stride, padding, height) = (self.window.stride[0], self.window.padding[0], self.input.layout.dims()[1]);
-        let (top, bottom) = (lines.start * stride, (lines.end - 1) * stride + self.reach(0) + 1);
-        let in_image = |padded: usize| padded.saturating_sub(padding).min(height);
-        self.input = self.input.slice(0, images.clone())?.slice(1, in_image(top)..in_image(bottom))?;
-        self.window.padding[0] = padding.saturating_sub(top);
-        self.epilogue.out = self.epilogue.out.slice(0, images)?.slice(1, lines)?;
-        Ok(self)
+    /// A range of the output along y or x.
+    fn pixels(mut self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let (stride, padding, len) =
+            (self.window.stride[axis], self.window.padding[axis], self.input.shape()[1 + axis]);
+        let (start, end) = (range.start * stride, (range.end - 1) * stride + self.reach(axis) + 1);
+        let in_image = |padded: usize| padded.saturating_sub(padding).min(len);
+        self.input = self.input.slice(1 + axis, in_image(start)..in_image(end))?;
+        self.window.padding[axis] = padding.saturating_sub(start);
+        Ok(Self { epilogue: map_out!(self.epilogue, slice(1 + axis, range.clone())), ..self })
     }
 }

@@ -53,6 +53,10 @@ shader_enum! {
         GeluErf,
         /// `x · sigmoid(1.702 x)`.
         GeluQuick,
+        /// `min(max(x, 0), 6)`.
+        Relu6,
+        /// `x · Relu6(x + 3) / 6`.
+        HardSwish,
     }
 }
 

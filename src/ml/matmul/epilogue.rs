@@ -22,7 +22,7 @@ pub struct Epilogue<'a> {
     pub activation: Activation,
     /// The limit and the offset of a [clamped](crate::ml::Gating::clamped) gate.
     pub gate_clamp: Option<[f32; 2]>,
-    /// Of the output's shape. There is none with a gate, or in a convolution.
+    /// Of the output's shape. There is none with a gate. In a convolution it also has the output's strides.
     pub residual: Option<Tensor<'a>>,
     pub residual_use: ResidualUse,
     /// With the position of each row, as `[1, 1, rows, 1]`.

@@ -13,7 +13,7 @@ pub(super) use slots::{Form, Kind, Slot};
 pub use types::TensorType;
 
 use super::{
-    Activation, Attention, Binary, Combine, Conv2d, Cumsum, DType, DeltaNet, Gating, Matmul, Padding, Pool2d, Random,
+    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, Gating, Matmul, Padding, Pool2d, Random,
     Reduction, Resize, RopeBuilder, Routing, Sampling, Scalar, SortOrder, Tensor, TensorMut, Unary,
 };
 use crate::{Device, Result, Stream};
@@ -43,8 +43,8 @@ pub enum Op {
     /// `a, b, bias?, residual?, experts?, expert_weights?`. See [`matmul`](super::matmul()). The result is `F32` unless `a` has
     /// 16 bits and `b` is alike or quantized.
     Matmul(Matmul<'static>),
-    /// `input, filters, bias?`. See [`conv2d`](super::conv2d).
-    Conv2d(Conv2d<'static>),
+    /// `input, filters, bias?, residual?`. See [`conv`](super::conv()).
+    Conv(Conv<'static>),
     /// `x`. See [`pool2d`](super::pool2d).
     Pool2d(Pool2d),
     /// `x`. See [`resize`](super::resize()).

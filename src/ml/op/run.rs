@@ -4,7 +4,7 @@
 
 use super::Op;
 use crate::ml::{
-    self, Attention, ChannelNorm, Conv2d, DeltaNetInputs, Matmul, Norm, RecurrentState, Rope, Routing, ScanInputs,
+    self, Attention, ChannelNorm, Conv, DeltaNetInputs, Matmul, Norm, RecurrentState, Rope, Routing, ScanInputs,
     Softmax, Tensor, TensorMut,
 };
 use crate::{Result, Stream};
@@ -73,7 +73,9 @@ impl Op {
                 let [bias, residual, experts, expert_weights] = [2, 3, 4, 5].map(|slot| inputs.get(slot));
                 ml::matmul(stream, at(0), at(1), out, Matmul { bias, residual, experts, expert_weights, ..options })
             }
-            Self::Conv2d(options) => ml::conv2d(stream, at(0), at(1), out, Conv2d { bias: inputs.get(2), ..options }),
+            Self::Conv(options) => {
+                ml::conv(stream, at(0), at(1), out, Conv { bias: inputs.get(2), residual: inputs.get(3), ..options })
+            }
             Self::Pool2d(options) => ml::pool2d(stream, at(0), out, options),
             Self::Resize { resize, .. } => ml::resize(stream, at(0), out, resize),
             Self::Attention(options) => {

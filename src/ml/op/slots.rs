@@ -162,7 +162,7 @@ impl Op {
             Self::Matmul(_) => row!("Matmul", [
                 weights("a"), weights("b"), PACKED_BIAS, RESIDUAL, short_indices("experts").optional(), float("expert_weights").optional()
             ]),
-            Self::Conv2d(_) => row!("Conv2d", [float("input"), float("filters"), PACKED_BIAS]),
+            Self::Conv(_) => row!("Conv", [float("input"), float("filters"), PACKED_BIAS, RESIDUAL]),
             Self::Pool2d(_) => row!("Pool2d", [float("x")]),
             Self::Resize { .. } => row!("Resize", [float("x")]),
             Self::Attention(_) => row!("Attention", [

@@ -136,9 +136,9 @@ fn a_matmul_takes_scales_a_bias_a_residual_an_activation_and_a_cast() {
 
 #[test]
 fn a_convolution_takes_a_bias_and_an_activation() {
-    assert_fuses_to(&["Conv2d"], CLOSE, |p| {
+    assert_fuses_to(&["Conv"], CLOSE, |p| {
         let (images, filters) = (p.floats(&[2, 3, 4, 4])?, p.weight(DType::F32, &[4, 3, 3, 3])?);
-        let sums = p.apply(Op::Conv2d(Conv2d::new().padding([1, 1])), [images, filters])?;
+        let sums = p.apply(Op::Conv(Conv2d::new().padding([1, 1]).into()), [images, filters])?;
         Ok(vec![p.unary(p.add(sums, p.floats(&[4, 1, 1])?)?, Activation::Silu)?])
     });
 }

@@ -4,7 +4,7 @@ use super::Sketch;
 use crate::harness::on_the_device;
 use lapilli::Result;
 use lapilli::ml::{
-    Activation, Attention, Binary, Combine, Conv2d, Cumsum, DType, DeltaNet, Matmul, Op, Padding, Pool2d, Random,
+    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, Matmul, Op, Padding, Pool2d, Random,
     Reduction, Resize, Rope, Routing, Sampling, SortOrder, TensorType, Unary, Value,
 };
 
@@ -47,7 +47,9 @@ fn cases() -> Vec<(Op, &'static str, &'static str, Vec<f32>)> {
         (Op::Matmul(Matmul::linear()), "rx", "F32[2]", vec![50.0, 100.0]),
         (Op::Matmul(Matmul::linear()), "xe--j", "F32[2, 1, 2]", vec![2.0, 4.0, 8.0, 6.0]),
         (Op::Matmul(Matmul::linear()), "xe--js", "F32[2, 2]", vec![8.0, 16.0, 32.0, 24.0]),
-        (Op::Conv2d(Conv2d::new()), "IIs", "F32[1, 1, 1, 1]", vec![34.0]),
+        (Op::Conv(Conv::new()), "IIst", "F32[1, 1, 1, 1]", vec![36.0]),
+        (Op::Conv(Conv::new().stride(&[2]).padding(&[[0, 1]])), "eer", "F32[2, 2, 1]", vec![12.0, 24.0, 14.0, 28.0]),
+        (Op::Conv(Conv::transposed().padding(&[[1, 1], [0, 0]])), "II", "F32[1, 1, 1, 3]", vec![8.0, 22.0, 12.0]),
         (Op::Pool2d(Pool2d::max([1, 2])), "x", "F32[2, 1]", vec![2.0, 4.0]),
         (Op::Resize { size: [1, 2], resize: Resize::linear() }, "x", "F32[1, 2]", vec![2.5, 2.5]),
         (Op::ShortConv(relu), "xxr", "F32[1, 1, 2]", vec![15.0, 45.0]),

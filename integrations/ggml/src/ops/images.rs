@@ -37,7 +37,7 @@ impl Lowering<'_> {
 
     pub fn conv2d(self, groups: usize) -> Result<()> {
         let options = Conv2d::new().stride(self.pair(0)?).padding(self.pair(2)?).dilation(self.pair(4)?).groups(groups);
-        self.p.apply_into(Op::Conv2d(options), [self.source(1)?, self.source(0)?], self.out)
+        self.p.apply_into(Op::Conv(options.into()), [self.source(1)?, self.source(0)?], self.out)
     }
 
     pub fn pool1d(self) -> Result<()> {

@@ -18,22 +18,31 @@ use crate::{Buffer, Result, View};
 /// The most quads that an invocation adds up at once in `gemm/split.glsl`.
 const MAX_MERGE_QUADS: u32 = 8;
 
-/// How A lies in a convolution: see `conv_planes.comp`. Pairs are y and then x.
+/// The A of a convolution, whose rows are the windows of the output's pixels: see `gemm/gather.glsl`. Pairs are y and then x.
 #[derive(Clone, Copy)]
-pub struct Planes {
+pub struct Windows {
+    pub gather: Gather,
     pub taps: [usize; 2],
     pub stride: [usize; 2],
+    pub padding: [usize; 2],
     pub dilation: [usize; 2],
-    pub phases: [usize; 2],
-    /// The elements of a place.
+    /// The part of K that one tap takes.
     pub tap_depth: usize,
-    /// The places from one line to the next, from one image to the next, and in a plane.
-    pub pitch: usize,
-    pub image_pitch: usize,
-    pub len: usize,
-    /// The padding, if the one plane is the input as it lies, and each place is a pixel of the output. Only a tiling that
+    pub in_size: [usize; 2],
+    pub out_size: [usize; 2],
+    /// Those of the input's images, lines, pixels and channels.
+    pub strides: [usize; 4],
+}
+
+/// How a kernel loads [`Windows`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gather {
+    /// The input is a contiguous matrix with a row for each pixel of the output. Only a tiling that
     /// [finds borders](Tiling::finds_borders) takes it.
-    pub border: Option<[usize; 2]>,
+    Shifted,
+    /// The channels of a tap are whole, aligned octets.
+    Octets,
+    Elements,
 }
 
 /// A batch of GEMMs.
@@ -45,7 +54,7 @@ pub struct Job<'a> {
     /// Laid out like B.
     pub gate: Option<View<'a, u8>>,
     pub grouping: Option<&'a Grouping>,
-    pub planes: Option<Planes>,
+    pub windows: Option<Windows>,
     pub epilogue: Epilogue<'a>,
 }
 
@@ -66,8 +75,8 @@ pub fn plain_push(problem: Problem) -> Push {
 
 impl Job<'_> {
     /// # Safety
-    /// The plan suits `shape`. The operands hold the lines and the K of `size` as its tiling intends them, and as `planes`
-    /// says if there are any. A grouping is for B's experts and the tiling's rows. The epilogue's tensors have the shapes
+    /// The plan suits `shape`. The operands hold the lines and the K of `size` as its tiling intends them, and as `windows`
+    /// say if there are any. A grouping is for B's experts and the tiling's rows. The epilogue's tensors have the shapes
     /// that it describes. No view is past `binding_room`, and neither are the plan's [needs](Plan::needs).
     pub unsafe fn run(self, call: Call, shape: &Shape, plan: Plan) -> Result<()> {
         let (Self { a, b, gate, grouping, epilogue, .. }, hardware) = (self, Hardware::of(call.device()));
@@ -156,9 +165,9 @@ impl Job<'_> {
         }
     }
 
-    /// Whether rows are the places of a plane, of which only some are pixels of the output.
-    fn has_padding_rows(&self) -> bool {
-        self.planes.is_some_and(|planes| planes.border.is_none())
+    /// Whether the output is a convolution's that is not one matrix.
+    fn has_pixel_rows(&self) -> bool {
+        self.windows.is_some() && (self.size.batches > 1 || self.epilogue.out.view().layout.dims()[..2] != [1, 1])
     }
 
     /// The quads of the output in a tile.
@@ -194,7 +203,7 @@ impl Job<'_> {
             stream_k: partition.is_streamed,
             merges: partition.merges_in_place,
             merge_quads,
-            out_pixels: self.has_padding_rows(),
+            out_pixels: self.has_pixel_rows(),
             rolled: hardware.class.is_software,
             subgroup: hardware.caps.subgroup_size(),
             high_low: tiling.is_high_low(),
@@ -212,7 +221,7 @@ impl Job<'_> {
                 ..constants
             };
         }
-        self.planes.map_or(constants, |planes| planes.constants(constants))
+        self.windows.map_or(constants, |windows| windows.constants(constants))
     }
 
     fn push(&self, partition: Partition) -> Push {
@@ -228,41 +237,51 @@ impl Job<'_> {
             b_repeat: size.batches.div_ceil(b.count) as u32,
             ..epilogue.problem(size.columns)
         };
-        if self.has_padding_rows() {
+        if self.has_pixel_rows() {
             problem.out_batch_stride = (size.columns * out.steps()[3]) as u32;
         }
-        Push {
+        let push = Push {
             problem,
             split_tiles: partition.split_tiles as u32,
             split_steps: partition.split_steps as u32,
-            pitch: self.planes.map_or(0, |planes| planes.pitch as u32),
-            image_pitch: self.planes.map_or(0, |planes| planes.image_pitch as u32),
-            out_width: out.dims()[2] as u32,
-            out_height: out.dims()[1] as u32,
             out_line_stride: out.steps()[1] as u32,
             out_image_stride: out.steps()[0] as u32,
-        }
+            ..Push::default()
+        };
+        self.windows.map_or(push, |windows| windows.push(push))
     }
 }
 
-impl Planes {
+impl Windows {
     fn constants(&self, others: Constants) -> Constants {
-        let pairs = [self.stride, self.dilation, self.phases, self.border.unwrap_or_default()];
-        let [[stride_y, stride_x], [dilation_y, dilation_x], [phases_y, phases_x], [padding_y, padding_x]] =
-            pairs.map(|pair| pair.map(|side| side as u32));
+        let [taps, stride, padding, dilation] =
+            [self.taps, self.stride, self.padding, self.dilation].map(|pair| pair.map(|side| side as u32));
         Constants {
+            bordered: self.gather == Gather::Shifted,
+            gathered: self.gather != Gather::Shifted,
+            gathers_elements: self.gather == Gather::Elements,
             tap_depth: self.tap_depth as u32,
-            taps_x: self.taps[1] as u32,
-            stride_x,
-            stride_y,
-            dilation_x,
-            dilation_y,
-            phases_x,
-            phases_y,
-            bordered: self.border.is_some(),
-            padding_x,
-            padding_y,
+            taps_y: taps[0],
+            taps_x: taps[1],
+            stride_y: stride[0],
+            stride_x: stride[1],
+            padding_y: padding[0],
+            padding_x: padding[1],
+            dilation_y: dilation[0],
+            dilation_x: dilation[1],
             ..others
         }
+    }
+
+    fn push(&self, mut others: Push) -> Push {
+        let [[in_height, in_width], [height, pitch]] =
+            [self.in_size, self.out_size].map(|pair| pair.map(|side| side as u32));
+        if self.gather != Gather::Shifted {
+            let [image, line, _, channel] = self.strides.map(|stride| stride as u32);
+            others.problem.residual_batch_stride = image;
+            others.problem.residual_row_stride = line;
+            others.problem.residual_column_stride = channel;
+        }
+        Push { pitch, image_pitch: height * pitch, in_width, in_height, ..others }
     }
 }

@@ -10,7 +10,7 @@ mod plan;
 mod schedule;
 pub(super) mod tiling;
 
-pub use job::{Job, Planes, plain_push, quad_constants};
+pub use job::{Gather, Job, Windows, plain_push, quad_constants};
 pub use operand::Operand;
 pub use pack::{OCTET, Packed, is_scaled, mover_width, packed_bytes};
 pub use plan::Plan;
@@ -65,8 +65,15 @@ fn run_band(
         let (piece, mut b_scratch) = (band.part(COLUMNS, columns)?, None);
         let b = b_form.prepare(call, piece.b, &mut b_scratch)?;
         let gate = piece.gate.map(|gate| gate.bytes());
-        let job =
-            Job { size: piece.size(), a, b, gate, grouping: grouping.as_ref(), planes: None, epilogue: piece.epilogue };
+        let job = Job {
+            size: piece.size(),
+            a,
+            b,
+            gate,
+            grouping: grouping.as_ref(),
+            windows: None,
+            epilogue: piece.epilogue,
+        };
         // SAFETY: the piece's shapes fit together, its operands are prepared, and `piece_size` found that all of it binds.
         unsafe { job.run(call, shape, plan) }?;
     }

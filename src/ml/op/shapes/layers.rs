@@ -1,17 +1,12 @@
-//! The rules of matmul, convolution, pooling, resizing, attention, RoPE and the router.
+//! The rules of matmul, attention, RoPE and the router.
 
-use super::{Rule, broadcasts, ensure, ensure_implemented, invalid};
+use super::{Rule, broadcasts, ensure, ensure_implemented, ensure_only_settings, invalid};
 use crate::Result;
 use crate::ml::attention::{MAX_HEAD_SIZE, MAX_KEYS, QUANTIZED_CACHES};
 use crate::ml::ids::ResidualUse;
 use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
-use crate::ml::pool::MAX_WINDOW;
 use crate::ml::shaders::MAX_EXPERTS;
-use crate::ml::{Attention, Conv2d, DType, Matmul, Pool2d, Resize, RopeBuilder, TensorType};
-
-fn ensure_only_settings(has_tensor: bool) -> Result<()> {
-    ensure(!has_tensor, format_args!("the options hold a tensor, which must be an input"))
-}
+use crate::ml::{Attention, DType, Matmul, RopeBuilder, TensorType};
 
 impl Rule<'_> {
     pub fn matmul(self, options: Matmul) -> Result<TensorType> {
@@ -79,32 +74,6 @@ impl Rule<'_> {
         let is_last = options.residual_use == ResidualUse::AddAfterActivation;
         ensure(is_last, format_args!("with `expert_weights`, the residual must come after the activation"))
             .map(|()| vec![tokens])
-    }
-
-    pub fn conv2d(self, options: Conv2d) -> Result<TensorType> {
-        ensure_only_settings(options.bias.is_some())?;
-        (0..2).try_for_each(|slot| {
-            self.ensure_input(slot, |input| input.shape().len() == 4, format_args!("have four axes"))
-        })?;
-        let shape = options.output_shape(self.at(0).dims(), self.at(1).dims()).or_else(invalid)?;
-        self.ensure_len(2, shape[1])?;
-        TensorType::new(self.at(0).dtype(), &shape)
-    }
-
-    pub fn pool2d(self, options: Pool2d) -> Result<TensorType> {
-        self.ensure_four_axes()?;
-        ensure_implemented(options.taps() <= MAX_WINDOW, format_args!("a window may have {MAX_WINDOW} elements"))?;
-        let x = self.axis_len(0, 1).map(|_| self.at(0))?;
-        let sides = options.output_sides(x.dims()).or_else(invalid)?;
-        TensorType::new(x.dtype(), &[&x.shape()[..x.shape().len() - 2], &sides].concat())
-    }
-
-    pub fn resize(self, size: [usize; 2], options: Resize) -> Result<TensorType> {
-        self.ensure_four_axes()?;
-        let x = self.axis_len(0, 1).map(|_| self.at(0))?;
-        options.axes(x.dims(), size).or_else(invalid)?;
-        self.ensure_binds(x.dtype(), x.dims::<2>().iter().product())?;
-        TensorType::new(x.dtype(), &[&x.shape()[..x.shape().len() - 2], &size].concat())
     }
 
     pub fn attention(self, options: Attention) -> Result<TensorType> {

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod elementwise;
+mod images;
 mod indexing;
 mod layers;
 mod recurrent;
@@ -26,7 +27,7 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
         Op::Select => rule.select(),
 
         Op::Matmul(options) => rule.matmul(options),
-        Op::Conv2d(options) => rule.conv2d(options),
+        Op::Conv(options) => rule.conv(options),
         Op::Pool2d(options) => rule.pool2d(options),
         Op::Resize { size, resize } => rule.resize(size, resize),
         Op::Attention(options) => rule.attention(options),
@@ -82,6 +83,10 @@ fn ensure(holds: bool, reason: fmt::Arguments) -> Result<()> {
 
 fn ensure_implemented(holds: bool, reason: fmt::Arguments) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::unimplemented("", reason.to_string())) }
+}
+
+fn ensure_only_settings(has_tensor: bool) -> Result<()> {
+    ensure(!has_tensor, format_args!("the options hold a tensor, which must be an input"))
 }
 
 /// Whether a shape broadcasts to another. Leading axes of length 1 may be dropped.

@@ -4,7 +4,7 @@ use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
 use crate::ml::ids::ResidualUse;
 use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Node, Operand};
-use crate::ml::{Activation, Binary, Conv2d, DType, Matmul, Op, Reduction, Unary};
+use crate::ml::{Activation, Binary, Conv, DType, Matmul, Op, Reduction, Unary};
 
 /// The slots of a norm's inputs.
 const NORM_WEIGHT: usize = 1;
@@ -91,33 +91,46 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
     )
 }
 
-/// A bias for each filter, and then an activation.
+/// A bias for each filter and an activation. [`Op::Conv`] also takes a residual, on either side of the activation.
 pub fn convolution(flow: &mut Flow, position: usize) -> Option<()> {
-    fold(
-        flow,
-        position,
-        |op| {
-            matches!(
-                op,
-                Op::Conv2d(Conv2d { activation: Activation::Identity, .. }) | Op::ShortConv(Activation::Identity)
-            )
-        },
-        |node, change| {
-            [match (node.op(), change) {
-                (Some(&Op::Conv2d(options)), Change::Unary(Unary::Activation(activation))) => {
-                    Some(node.clone().with_op(Op::Conv2d(options.activation(activation))))
-                }
-                (_, Change::Unary(Unary::Activation(activation))) => {
-                    Some(node.clone().with_op(Op::ShortConv(activation)))
-                }
-                (op, Change::Add(addend)) if node.ends_before(BIAS) => {
-                    let channels = if matches!(op, Some(Op::Conv2d(_))) { 1 } else { 2 };
-                    addend.place.along(channels).map(|bias| node.clone().with_input(BIAS, addend.at(bias)))
-                }
-                _ => None,
-            }]
-        },
-    )
+    let is_wanted = |op: &Op| matches!(op, Op::Conv(_) | Op::ShortConv(Activation::Identity));
+    fold(flow, position, is_wanted, |node, change| {
+        let options = if let Some(&Op::Conv(options)) = node.op() { Some(options) } else { None };
+        let takes_activation = options.is_none_or(|options| options.activation == Activation::Identity);
+        let has_residual = node.input(RESIDUAL).is_some();
+        match change {
+            Change::Unary(function) => {
+                let op = activation_of(function).filter(|_| takes_activation).map(|activation| match options {
+                    Some(options) if has_residual => {
+                        Op::Conv(Conv { activation, residual_use: ResidualUse::AddBeforeActivation, ..options })
+                    }
+                    Some(options) => Op::Conv(options.activation(activation)),
+                    None => Op::ShortConv(activation),
+                });
+                [op.map(|op| node.clone().with_op(op)), None]
+            }
+            Change::Add(addend) => {
+                let channels = if options.is_some() { 1 } else { 2 };
+                let bias = addend.place.along(channels).filter(|_| takes_activation && node.ends_before(BIAS));
+                // A residual that is broadcast would first be copied to the output's size.
+                let residual = options.filter(|_| !has_residual && addend.place.is_dense()).map(|options| {
+                    let op = Op::Conv(Conv { residual_use: ResidualUse::AddAfterActivation, ..options });
+                    node.clone().with_op(op).with_input(RESIDUAL, addend)
+                });
+                [bias.map(|bias| node.clone().with_input(BIAS, addend.at(bias))), residual]
+            }
+            Change::Mul(_) => [None, None],
+        }
+    })
+}
+
+fn activation_of(function: Unary) -> Option<Activation> {
+    match function {
+        Unary::Activation(activation) => Some(activation),
+        Unary::Clamp { min: 0.0, max: 6.0 } => Some(Activation::Relu6),
+        Unary::HardSwish => Some(Activation::HardSwish),
+        _ => None,
+    }
 }
 
 fn is_norm(op: &Op) -> bool {

@@ -17,7 +17,7 @@ use super::flow::Flow;
 use super::node::{Node, Operand};
 use crate::ml::{Binary, Op, Reduction, Unary};
 
-/// The slots of a matmul's inputs. A convolution has the first.
+/// The slots of a matmul's inputs. A convolution has the first two.
 const BIAS: usize = 2;
 const RESIDUAL: usize = 3;
 const EXPERTS: usize = 4;
