@@ -12,6 +12,9 @@ layout(constant_id = 8) const uint OPERATION = POOL_MAXIMUM;
 layout(constant_id = 9) const bool CHANNELS_LAST = false;
 layout(constant_id = 10) const uint X_ACCESS = F32;
 layout(constant_id = 11) const uint OUT_ACCESS = F32;
+// Whether the windows divide the image among the outputs. `window` is then the largest, `stride` is the size of the whole
+// output, and `origin` is the first output.
+layout(constant_id = 12) const bool ADAPTIVE = false;
 
 // Each pair is a row and then a column.
 layout(push_constant) uniform Push {
@@ -26,25 +29,34 @@ layout(push_constant) uniform Push {
     uvec2 dilation;
     // Where the first window starts. Places before the image wrap around, and so are past its end.
     uvec2 origin;
+    // Where the padding after the image ends. A window may reach past that if their number was rounded up.
+    ivec2 padded_end;
 } push;
 
 STRIDED_INPUT(0, X, load, X_ACCESS)
 STRIDED_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// What the quad's windows hold at one place in them, given as that of the first window.
-vec4 load_tap(uvec4 item, uvec2 at, out bvec4 in_image) {
+// The windows of four outputs along an axis, and where those or the image end.
+struct Spans {
+    uvec4 starts;
+    uvec4 ends;
+};
+
+Spans spans_of(uint axis, uvec4 outputs) {
+    uint origin = push.origin[axis], stride = push.stride[axis], len = push.image[axis];
+    if (!ADAPTIVE) return Spans(origin + outputs * stride, uvec4(len));
+    return Spans((origin + outputs) * len / stride, min(((origin + outputs + 1u) * len + stride - 1u) / stride, len));
+}
+
+// What the quad's windows hold in one row, each in its own column.
+vec4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
     if (CHANNELS_LAST) {
-        in_image = bvec4(all(lessThan(at, push.image)));
         uvec4 shape = uvec4(push.shape.xyz, in_image.x ? push.shape.w : 0u);
-        return load(row_at(uvec3(item.x, at), shape, push.x_strides), item.w);
+        return load(row_at(uvec3(item.x, row, columns.x), shape, push.x_strides), item.w);
     }
-    uint start = row_at(uvec3(item.xy, at.x), push.shape, push.x_strides).start;
+    uint start = row_at(uvec3(item.xy, row), push.shape, push.x_strides).start;
     vec4 quad;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        uint column = at.y + i * push.stride.y;
-        in_image[i] = at.x < push.image.x && column < push.image.y;
-        quad[i] = load(Row(start + column * push.x_strides.w, 0u, uint(in_image[i])), 0u).x;
-    }
+    [[unroll]] for (uint i = 0u; i < 4u; i++) quad[i] = load(Row(start + columns[i] * push.x_strides.w, 0u, uint(in_image[i])), 0u).x;
     return quad;
 }
 
@@ -53,20 +65,24 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, 4u, push.shape);
     if (item.w >= push.shape.w) return;
-    uvec2 corner = push.origin + (CHANNELS_LAST ? item.yz : item.zw) * push.stride;
+    Spans down = spans_of(0u, CHANNELS_LAST ? item.yyyy : item.zzzz);
+    Spans across = spans_of(1u, CHANNELS_LAST ? item.zzzz : item.w + uvec4(0, 1, 2, 3));
 
     vec4 result = vec4(OPERATION == POOL_MAXIMUM ? MINUS_INFINITY : 0.0), partial = vec4(0), count = vec4(0);
     for (uint row = 0u; row < push.window.x; row++) {
         for (uint column = 0u; column < push.window.y; column++) {
-            bvec4 in_image;
-            vec4 tap = load_tap(item, corner + uvec2(row, column) * push.dilation, in_image);
+            uint y = down.starts.x + row * push.dilation.x;
+            uvec4 x = across.starts + column * push.dilation.y;
+            bvec4 in_image = lessThan(x, y < down.ends.x ? across.ends : uvec4(0));
+            vec4 tap = load_tap(item, y, x, in_image);
             if (OPERATION == POOL_MAXIMUM) {
                 result = mix(result, maximum(result, tap), in_image);
                 continue;
             }
             partial += tap;
             fold(result, partial);
-            count += OPERATION == POOL_MEAN_OF_IMAGE ? vec4(in_image) : vec4(1);
+            if (OPERATION == POOL_MEAN_OF_IMAGE) count += vec4(in_image);
+            else if (int(y) < push.padded_end.x) count += vec4(lessThan(ivec4(x), push.padded_end.yyyy));
         }
     }
     store(row_at(item.xyz, push.shape, push.out_strides), item.w, OPERATION == POOL_MAXIMUM ? result : result / count);

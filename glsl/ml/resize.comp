@@ -4,6 +4,7 @@
 // @element out: any
 
 #include "strided.glsl"
+#include "cubic.glsl"
 
 layout(constant_id = 8) const uint FILTER = RESIZE_NEAREST;
 // The slope of the cubic filter at a distance of 1.
@@ -58,9 +59,7 @@ float tap_of(uint axis, Window window, uint tap, out uint pixel) {
     if (FILTER == RESIZE_NEAREST) return 1.0;
     float distance = abs((float(tap + 1u) - window.fraction) / push.stretch[axis] - float(RADIUS));
     if (distance >= float(RADIUS) || EXCLUDES_OUTSIDE && int(pixel) != place) return 0.0;
-    if (FILTER == RESIZE_LINEAR) return 1.0 - distance;
-    if (distance >= 1.0) return CUBIC_SLOPE * (distance - 1.0) * (distance - 2.0) * (distance - 2.0);
-    return ((CUBIC_SLOPE + 2.0) * distance - (CUBIC_SLOPE + 3.0)) * distance * distance + 1.0;
+    return FILTER == RESIZE_LINEAR ? 1.0 - distance : cubic_weight(CUBIC_SLOPE, distance);
 }
 
 // Four channels of a pixel if they are last, and otherwise one in `x`.

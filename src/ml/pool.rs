@@ -1,9 +1,10 @@
 //! Pooling in two dimensions.
 
 use super::{
-    Tensor, TensorMut,
+    Reduction, Tensor, TensorMut,
     call::{Call, groups},
     ids::PoolOp as Operation,
+    reduce_axes,
     shaders::pool::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
     strided::{access, element_access, moved, quad_count, shape, strides},
@@ -25,14 +26,26 @@ pub struct Pool2d {
     operation: Operation,
     window: [usize; 2],
     stride: [usize; 2],
-    padding: [usize; 2],
+    /// For each axis, before the image and after it.
+    padding: [[usize; 2]; 2],
     dilation: [usize; 2],
+    ceil_mode: bool,
+    /// The size of the output, if the windows follow from it.
+    adaptive: Option<[usize; 2]>,
 }
 
 impl Pool2d {
     /// The largest element of each window, or NaN if it has one. Padding is −∞.
     pub fn max(window: [usize; 2]) -> Self {
-        Self { operation: Operation::Maximum, window, stride: window, padding: [0; 2], dilation: [1; 2] }
+        Self {
+            operation: Operation::Maximum,
+            window,
+            stride: window,
+            padding: [[0; 2]; 2],
+            dilation: [1; 2],
+            ceil_mode: false,
+            adaptive: None,
+        }
     }
 
     /// The mean of each window. Padding counts as zeros.
@@ -45,6 +58,17 @@ impl Pool2d {
         Self { operation: Operation::MeanOfImage, ..Self::max(window) }
     }
 
+    /// As [`max`](Self::max), with the windows that give an output of this size. Along an axis that goes from `m` elements to `n`,
+    /// window `i` goes from `⌊i · m / n⌋` up to `⌈(i + 1) · m / n⌉`. It takes no other setting.
+    pub fn adaptive_max(size: [usize; 2]) -> Self {
+        Self { adaptive: Some(size), ..Self::max([1; 2]) }
+    }
+
+    /// The mean of each window of [`adaptive_max`](Self::adaptive_max).
+    pub fn adaptive_average(size: [usize; 2]) -> Self {
+        Self { operation: Operation::MeanOfImage, ..Self::adaptive_max(size) }
+    }
+
     /// The distance between windows. The default is the size of a window.
     pub fn stride(self, stride: [usize; 2]) -> Self {
         Self { stride, ..self }
@@ -52,7 +76,18 @@ impl Pool2d {
 
     /// What is added on both sides of the image. The default is 0.
     pub fn padding(self, padding: [usize; 2]) -> Self {
+        self.padding_by_side(padding.map(|amount| [amount; 2]))
+    }
+
+    /// As [`padding`](Self::padding), with the amounts before and after each axis: `[[top, bottom], [left, right]]`.
+    pub fn padding_by_side(self, padding: [[usize; 2]; 2]) -> Self {
         Self { padding, ..self }
+    }
+
+    /// Whether the number of windows is rounded up, as in PyTorch and ONNX. The last window may then reach past the padding, and no
+    /// mean counts that part. It is left out if it would start after the image.
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
     }
 
     /// The distance between the elements of a window. The default is 1.
@@ -60,31 +95,53 @@ impl Pool2d {
         Self { dilation, ..self }
     }
 
-    /// The elements of a window.
-    pub(super) fn taps(&self) -> usize {
-        self.window[0].saturating_mul(self.window[1])
+    /// Whether the one window is the whole image, which is a reduction.
+    pub(super) fn is_global(&self) -> bool {
+        self.adaptive == Some([1; 2])
+    }
+
+    /// The sides of the largest window in an image.
+    fn window_in(&self, image: [usize; 2]) -> [usize; 2] {
+        let side =
+            |len: usize, count: usize| (len.div_ceil(count.max(1)) + usize::from(!len.is_multiple_of(count))).min(len);
+        self.adaptive.map_or(self.window, |size| [0, 1].map(|axis| side(image[axis], size[axis])))
+    }
+
+    /// The elements that an invocation goes over.
+    pub(super) fn taps(&self, image: [usize; 2]) -> usize {
+        let [rows, columns] = self.window_in(image);
+        if self.is_global() { 0 } else { rows.saturating_mul(columns) }
     }
 
     /// The height and the width of the output for those of an image, or why there are none.
     pub(super) fn output_sides(&self, [height, width]: [usize; 2]) -> Result<[usize; 2], String> {
+        if self.adaptive.is_some_and(|size| *self != Self { operation: self.operation, ..Self::adaptive_max(size) }) {
+            return Err("adaptive pooling takes no stride, padding, dilation or `ceil_mode`".to_owned());
+        }
         let sides = self.windows(0, height).zip(self.windows(1, width)).map(Into::into);
         sides.ok_or_else(|| format!("{self:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
     }
 
     /// The number of windows along an axis of the image, if the settings are in range and there is one.
     fn windows(&self, axis: usize, len: usize) -> Option<usize> {
+        if let Some(size) = self.adaptive {
+            // The kernel multiplies the two in 32 bits.
+            return (1..=i32::MAX as usize).contains(&len.checked_mul(size[axis])?).then_some(size[axis]);
+        }
+        let (stride, [before, after]) = (self.stride[axis], self.padding[axis]);
         let extent = self.window[axis].checked_sub(1)?.checked_mul(self.dilation[axis])?.checked_add(1)?;
-        let padded = self.padding[axis].checked_mul(2)?.checked_add(len)?;
-        let in_range = [self.stride[axis], self.dilation[axis], padded].iter().all(|len| (1..=MAX_LEN).contains(len));
-        Some(padded.checked_sub(extent).filter(|_| in_range)? / self.stride[axis] + 1)
+        let padded = before.checked_add(after)?.checked_add(len)?;
+        [stride, self.dilation[axis], padded].iter().all(|len| (1..=MAX_LEN).contains(len)).then_some(())?;
+        let last = (padded + if self.ceil_mode { stride - 1 } else { 0 }).checked_sub(extent)? / stride;
+        Some(if self.ceil_mode && last * stride >= before + len { last } else { last + 1 })
     }
 }
 
 /// Pools the last two axes of `x`, which is `[images, channels, height, width]` or has fewer leading axes.
 ///
-/// Along each, `out` has `(len + 2 · padding − dilation · (window − 1) − 1) / stride + 1` elements, rounded down. For
-/// channels that are last in memory, pass [permuted](Tensor::permute) tensors. A window has at most 16,384 elements:
-/// [`reduce`](super::reduce()) pools whole images.
+/// Along each, `out` has `(len + padding on both sides − dilation · (window − 1) − 1) / stride + 1` elements. For
+/// channels that are last in memory, pass [permuted](Tensor::permute) tensors. A window has at most 16,384 elements,
+/// except in adaptive pooling to one element.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Pool2d, Tensor, TensorMut}};
@@ -107,8 +164,8 @@ pub fn pool2d<'a>(
         call.ensure_float("x", &x)?;
         call.ensure_float("out", &out.view())?;
         call.ensure_disjoint("x", &x, &out)?;
-        let ([images, channels, height, width], window) = (x.layout.dims(), options.window);
-        let taps = options.taps();
+        let [images, channels, height, width] = x.layout.dims();
+        let (window, taps) = (options.window_in([height, width]), options.taps([height, width]));
         call.ensure(taps <= MAX_WINDOW, format_args!("the window {window:?} has more than {MAX_WINDOW} elements"))?;
         let [rows, columns] = options.output_sides([height, width]).map_err(|reason| call.invalid(reason))?;
         let (lens, own) = ([images, channels, rows, columns], out.shape());
@@ -118,6 +175,10 @@ pub fn pool2d<'a>(
         )?;
 
         let (x, out) = (x.reshape(&x.layout.dims())?, out.reshape(&lens)?);
+        if options.is_global() {
+            let reduction = if options.operation == Operation::Maximum { Reduction::Max } else { Reduction::Mean };
+            return reduce_axes(stream, x, out, reduction, &[2, 3]);
+        }
         let steps = out.view().layout.steps();
         let channels_last = steps[1] == 1;
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
@@ -131,15 +192,18 @@ pub fn pool2d<'a>(
                 workgroup_size_x: PORTABLE_WORKGROUP,
                 operation: options.operation.id(),
                 channels_last,
+                adaptive: options.adaptive.is_some(),
                 x_access: if channels_last { access(&x) } else { element_access(&x) },
                 out_access: access(&out.view()),
                 ..Constants::DEFAULT
             };
             let kernel = Kernel::new(call.device(), constants)?;
             let [image, window, stride, dilation] =
-                [[height, width], window, options.stride, options.dilation].map(|pair| pair.map(|len| len as u32));
-            let origin =
-                |axis: usize| (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis]);
+                [[height, width], window, options.adaptive.unwrap_or(options.stride), options.dilation]
+                    .map(|pair| pair.map(|len| len as u32));
+            let origin = |axis: usize| {
+                (piece.range(2 + axis).start * options.stride[axis]).wrapping_sub(options.padding[axis][0])
+            };
             let push = Push {
                 shape: shape(&out.view()),
                 x_strides: strides(&x),
@@ -149,6 +213,7 @@ pub fn pool2d<'a>(
                 stride,
                 dilation,
                 origin: array::from_fn(|axis| origin(axis) as u32),
+                padded_end: array::from_fn(|axis| image[axis] as i32 + options.padding[axis][1] as i32),
             };
             let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
             let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));

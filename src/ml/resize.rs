@@ -23,17 +23,38 @@ const MAX_TAPS_IN_ONE_PASS: usize = 64;
 /// The bits of a position's fraction.
 const FRACTION_BITS: u32 = 32;
 
-/// Where output `i` of a [`resize`] lies in the input, along an axis that goes from `m` pixels to `n`.
+/// No scale is larger, or less than its reciprocal, so that the arithmetic of positions fits in 128 bits.
+const MAX_SCALE: f32 = 1_048_576.0;
+
+/// Where output `i` of a [`resize`] lies in the input, along an axis that goes from `m` pixels to `n`. The scale `s` is `n / m`,
+/// unless [`Resize::scales`] gives it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PixelGrid {
-    /// `(i + ½) · m / n − ½`: both images cover the same area.
+    /// `(i + ½) / s − ½`: both images cover the same area.
     #[default]
     HalfPixel,
-    /// `i · (m − 1) / (n − 1)`, or 0 if `n` is 1: the corner pixels coincide.
+    /// `i · (m − 1) / (s · m − 1)`, or 0 if `n` is 1: the corner pixels coincide.
     AlignCorners,
-    /// `i · m / n`. The nearest pixel is then the one at or before that place, as in PyTorch's `nearest`.
+    /// `i / s`. By default the nearest pixel is then the one at or before that place, as in PyTorch's `nearest`.
     Asymmetric,
+    /// As [`HalfPixel`](Self::HalfPixel), or 0 if `n` is 1.
+    PytorchHalfPixel,
+    /// As [`HalfPixel`](Self::HalfPixel), shifted so that the centres of both images coincide where `s · m` is no whole number.
+    HalfPixelSymmetric,
+}
+
+/// Which pixel [`Resize::nearest`] takes for a place between two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NearestRounding {
+    /// The earlier.
+    Floor,
+    /// The later.
+    Ceil,
+    /// The nearer, or halfway the earlier.
+    PreferFloor,
+    /// The nearer, or halfway the later.
+    PreferCeil,
 }
 
 /// The settings of a [`resize`].
@@ -44,12 +65,23 @@ pub struct Resize {
     cubic_slope: f32,
     grid: PixelGrid,
     antialias: bool,
+    rounding: Option<NearestRounding>,
+    scales: Option<[f32; 2]>,
+    exclude_outside: Option<bool>,
 }
 
 impl Resize {
-    /// Each output is the nearest pixel, or of two the later.
+    /// Each output is one pixel, which the [rounding](Self::rounding) picks.
     pub fn nearest() -> Self {
-        Self { filter: Filter::Nearest, cubic_slope: 0.0, grid: PixelGrid::default(), antialias: false }
+        Self {
+            filter: Filter::Nearest,
+            cubic_slope: 0.0,
+            grid: PixelGrid::default(),
+            antialias: false,
+            rounding: None,
+            scales: None,
+            exclude_outside: None,
+        }
     }
 
     /// Bilinear interpolation.
@@ -67,10 +99,28 @@ impl Resize {
         Self { grid, ..self }
     }
 
-    /// Whether a linear or cubic filter widens along an axis that shrinks, so that every pixel counts. Taps outside the image are
-    /// then left out, as in Pillow. Without it they take the nearest pixel.
+    /// Whether a linear or cubic filter widens along an axis that shrinks, so that every pixel counts.
     pub fn antialias(self, antialias: bool) -> Self {
         Self { antialias, ..self }
+    }
+
+    /// Whether taps outside the image are left out, and the weights of the others scaled to a sum of 1. Otherwise those taps take the
+    /// nearest pixel. By default they are left out just with antialiasing, as in Pillow and PyTorch.
+    pub fn exclude_outside(self, exclude_outside: bool) -> Self {
+        Self { exclude_outside: Some(exclude_outside), ..self }
+    }
+
+    /// The default is [`NearestRounding::PreferCeil`], or [`NearestRounding::Floor`] on the [asymmetric](PixelGrid::Asymmetric) grid.
+    pub fn rounding(self, rounding: NearestRounding) -> Self {
+        Self { rounding: Some(rounding), ..self }
+    }
+
+    /// The vertical and the horizontal scale of the [grid](PixelGrid), in place of the ratios of the sides. A side of the output may not
+    /// pass that of the input times its scale, rounded to the nearest.
+    ///
+    /// A scale stands for the simple fraction that rounds to it, so `1.0 / 3.0` takes exactly every third pixel.
+    pub fn scales(self, scales: [f32; 2]) -> Self {
+        Self { scales: Some(scales), ..self }
     }
 
     /// The sampling of the rows and of the columns for these heights and widths, or why there is none.
@@ -80,33 +130,71 @@ impl Resize {
         } else if from.contains(&0) && !to.contains(&0) || from.iter().chain(&to).any(|&len| len > MAX_LEN) {
             return Err(format!("an image of {from:?} cannot become {to:?}: it is empty, or a side passes {MAX_LEN}"));
         }
-        let axes = [0, 1].map(|axis| self.axis(from[axis].max(1) as i128, to[axis].max(1) as i128));
+        let axis = |axis: usize| {
+            let (from, to) = (from[axis].max(1) as i128, to[axis].max(1) as i128);
+            let Some(scale) = self.scales.map(|scales| scales[axis]) else {
+                return Ok(self.axis(from, to, [to, from]));
+            };
+            let fraction = (MAX_SCALE.recip()..=MAX_SCALE).contains(&scale).then(|| as_fraction(scale));
+            let fraction = fraction
+                .filter(|&[numerator, denominator]| to == 1 || (2 * to - 1) * denominator <= 2 * from * numerator);
+            let refusal = || format!("a scale of {scale} is out of range, or too small to make {to} pixels of {from}");
+            // One pixel that is rounded up from less than a half would lie outside the image.
+            let reaching = |[numerator, denominator]: [i128; 2]| [numerator, denominator.min(2 * from * numerator)];
+            fraction.map(|fraction| self.axis(from, to, reaching(fraction))).ok_or_else(refusal)
+        };
+        let axes = [axis(0)?, axis(1)?];
         match axes.iter().all(|axis| axis.taps <= MAX_TAPS) {
             true => Ok(axes),
             false => Err(format!("from {from:?} to {to:?}, the filter is wider than {MAX_TAPS} pixels")),
         }
     }
 
-    fn axis(self, from: i128, to: i128) -> Axis {
-        // Output `i` lies at `(start + i · step) / divisor`.
-        let [start, step, divisor] = match self.grid {
-            PixelGrid::HalfPixel => [from - to, 2 * from, 2 * to],
-            PixelGrid::AlignCorners => [0, 2 * (from - 1), 2 * (to - 1).max(1)],
-            PixelGrid::Asymmetric => [0, 2 * from, 2 * to],
+    /// The scale is `p / q`.
+    fn axis(self, from: i128, to: i128, [p, q]: [i128; 2]) -> Axis {
+        // Output `i` lies at `(start + i · step) / divisor`. The divisor is even, and as small as it can then be.
+        let terms = match self.grid {
+            PixelGrid::PytorchHalfPixel if to == 1 => [0, q, p],
+            PixelGrid::HalfPixel | PixelGrid::PytorchHalfPixel => [q - p, 2 * q, 2 * p],
+            PixelGrid::HalfPixelSymmetric => [q - p + from * p - to * q, 2 * q, 2 * p],
+            PixelGrid::AlignCorners => [0, (from - 1) * q, (from * p).max(to.max(2) * q) - q],
+            PixelGrid::Asymmetric => [0, q, p],
         };
+        let common = terms.into_iter().fold(0, gcd);
+        let [start, step, divisor] = terms.map(|term| term / common * 2);
         let width = if self.antialias && self.filter != Filter::Nearest { step.max(divisor) } else { divisor };
         let (stretch, radius) =
             ((width as f64 / divisor as f64) as f32, if self.filter == Filter::Cubic { 2 } else { 1 });
-        let to_first_tap = match (self.filter, self.grid) {
-            (Filter::Nearest, PixelGrid::Asymmetric) => 0,
-            (Filter::Nearest, _) => divisor / 2,
-            _ => divisor - radius * width,
+        let usual =
+            if self.grid == PixelGrid::Asymmetric { NearestRounding::Floor } else { NearestRounding::PreferCeil };
+        let to_first_tap = match self.rounding.unwrap_or(usual) {
+            _ if self.filter != Filter::Nearest => divisor - radius * width,
+            NearestRounding::Floor => 0,
+            NearestRounding::Ceil => divisor - 2,
+            NearestRounding::PreferFloor => (divisor / 2 - 1) / 2 * 2,
+            NearestRounding::PreferCeil => divisor / 4 * 2,
         };
         // Rounding up keeps a position that is exactly a pixel's from falling to the pixel before.
         let fixed = |numerator: i128| -(-numerator << FRACTION_BITS).div_euclid(divisor) as i64;
         let taps = if self.filter == Filter::Nearest { 1 } else { (2.0 * radius as f32 * stretch).ceil() as usize };
         Axis { start: fixed(start + to_first_tap), step: fixed(step), stretch, taps }
     }
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}
+
+/// The numerator and the denominator of the first convergent of a scale's continued fraction that rounds to it.
+fn as_fraction(scale: f32) -> [i128; 2] {
+    // The last bit of any scale in range is a multiple of 2⁻⁴⁴.
+    let (mut top, mut bottom) = ((f64::from(scale) * 2f64.powi(44)) as i128, 1 << 44);
+    let (mut earlier, mut fraction) = ([0, 1], [1, 0]);
+    while (fraction[0] as f64 / fraction[1] as f64) as f32 != scale {
+        (earlier, fraction) = (fraction, [0, 1].map(|part| top / bottom * fraction[part] + earlier[part]));
+        (top, bottom) = (bottom, top % bottom);
+    }
+    fraction
 }
 
 /// How one axis is sampled. The first tap of output `i` is the integer part of `start + i · step`, which are in fixed point.
@@ -161,7 +249,7 @@ pub fn resize<'a>(
         }
         // SAFETY: the first pass writes every element.
         let mut between = unsafe { OwnedTensor::uninit(stream, DType::F32, &[images, channels, rows, width]) }?;
-        let unchanged = options.grid(PixelGrid::HalfPixel).axis(1, 1);
+        let unchanged = options.grid(PixelGrid::HalfPixel).axis(1, 1, [1, 1]);
         resample(call, x, between.view_mut(), options, [down, unchanged])?;
         resample(call, between.view(), out, options, [unchanged, across])
     })
@@ -181,7 +269,7 @@ fn resample(call: Call, x: Tensor, out: TensorMut, options: Resize, axes: [Axis;
             workgroup_size_x: PORTABLE_WORKGROUP,
             filter: options.filter.id(),
             cubic_slope: options.cubic_slope,
-            excludes_outside: options.antialias,
+            excludes_outside: options.exclude_outside.unwrap_or(options.antialias),
             channels_last,
             x_access: if channels_last { access(&x) } else { element_access(&x) },
             out_access: access(&out.view()),

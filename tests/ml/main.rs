@@ -11,6 +11,7 @@ mod copy;
 mod elementwise;
 mod errors;
 mod gguf;
+mod grid_sample;
 mod harness;
 #[cfg(feature = "glsl")]
 mod header;
@@ -29,6 +30,7 @@ mod recurrent;
 mod reduce;
 mod reference;
 mod resize;
+mod rnn;
 mod rope;
 mod sample;
 mod tensor;

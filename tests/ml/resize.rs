@@ -2,7 +2,7 @@ use crate::array::{Form::*, *};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
-use lapilli::ml::{self, DType::*, PixelGrid, PixelGrid::*, Resize};
+use lapilli::ml::{self, DType::*, NearestRounding::*, PixelGrid, PixelGrid::*, Resize};
 
 #[derive(Clone, Copy, Debug)]
 enum Filter {
@@ -19,6 +19,7 @@ fn taps((filter, grid, antialias): Mode, index: usize, from: usize, to: usize) -
     let (center, step) = match grid {
         AlignCorners if to == 1 => (0.0, m - 1.0),
         AlignCorners => (i * (m - 1.0) / (n - 1.0), (m - 1.0) / (n - 1.0)),
+        PytorchHalfPixel if to == 1 => (0.0, m),
         Asymmetric => (i * m / n, m / n),
         _ => ((i + 0.5) * m / n - 0.5, m / n),
     };
@@ -72,12 +73,75 @@ fn every_filter_and_grid_matches_the_reference() {
             (Filter::Cubic(-0.5), true),
         ];
         for (filter, antialias) in filters {
-            for grid in [HalfPixel, AlignCorners, Asymmetric] {
+            for grid in [HalfPixel, AlignCorners, Asymmetric, PytorchHalfPixel, HalfPixelSymmetric] {
                 for (from, to) in [([6, 7], [9, 21]), ([21, 10], [7, 5]), ([1, 5], [3, 1]), ([3, 6], [3, 6])] {
                     check(stream, (filter, grid, antialias), [PLAIN; 2], [2, 3, from[0], from[1]], to);
                 }
             }
         }
+    });
+}
+
+/// Resizes the row 1, 2, 3 and so on.
+#[track_caller]
+fn check_ramp(stream: &Stream, len: u8, options: Resize, expected: &[f64]) {
+    let x = Array::new(stream, PLAIN, &[len.into()], &Vec::from_iter(1..=len));
+    let mut out = Array::dirty(stream, PLAIN, &[expected.len()]);
+    ml::resize(stream, x.tensor(), out.tensor_mut(), options).unwrap();
+    out.assert_close(expected, 0.0, 1e-5, options);
+}
+
+#[test]
+fn each_rounding_picks_its_pixel() {
+    on_the_device(|stream| {
+        for (from, to) in [(3, 12), (4, 6), (7, 3), (5, 5), (9, 2), (2, 7)] {
+            for rounding in [Floor, Ceil, PreferFloor, PreferCeil] {
+                for (grid, shift) in [(Asymmetric, 0.0), (HalfPixel, 0.5)] {
+                    let pixel = |i: u8| {
+                        let place = (f64::from(i) + shift) * f64::from(from) / f64::from(to) - shift;
+                        let pixel = match rounding {
+                            Floor => place.floor(),
+                            Ceil => place.ceil(),
+                            PreferFloor => (place - 0.5).ceil(),
+                            PreferCeil => (place + 0.5).floor(),
+                        };
+                        (pixel + 1.0).clamp(1.0, from.into())
+                    };
+                    check_ramp(
+                        stream,
+                        from,
+                        Resize::nearest().grid(grid).rounding(rounding),
+                        &Vec::from_iter((0..to).map(pixel)),
+                    );
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_scale_takes_the_place_of_the_ratio_of_the_sides() {
+    on_the_device(|stream| {
+        let linear = Resize::linear().scales([1.0, 0.6]);
+        check_ramp(stream, 4, linear, &[4.0 / 3.0, 3.0]);
+        check_ramp(stream, 4, linear.grid(AlignCorners), &[1.0, 22.0 / 7.0]);
+        check_ramp(stream, 4, linear.grid(HalfPixelSymmetric), &[5.0 / 3.0, 10.0 / 3.0]);
+        check_ramp(stream, 10, Resize::nearest().grid(Asymmetric).scales([1.0, 1.0 / 3.0]), &[1.0, 4.0, 7.0]);
+    });
+}
+
+#[test]
+fn taps_outside_the_image_are_left_out_with_or_without_antialiasing() {
+    on_the_device(|stream| {
+        // The first output's weights are 111/128 and −9/128.
+        let edge = (111.0 - 18.0) / 102.0;
+        check_ramp(
+            stream,
+            2,
+            Resize::cubic(-0.5).exclude_outside(true),
+            &[edge, 169.0 / 140.0, 251.0 / 140.0, 3.0 - edge],
+        );
+        check_ramp(stream, 4, Resize::linear().antialias(true).exclude_outside(false), &[1.625, 3.375]);
     });
 }
 
@@ -127,6 +191,12 @@ fn bad_arguments_are_named() {
         assert_invalid(resize(&[2, 4, 4], &[3, 2, 2], Resize::linear()), "may differ only in two axes");
         assert_invalid(resize(&[0, 4], &[2, 2], Resize::linear()), "it is empty");
         assert_invalid(resize(&[4], &[2], Resize::cubic(f32::NAN)), "must be from −1 to 0");
+        for scale in [0.6, 0.0, f32::NAN, f32::INFINITY] {
+            assert_invalid(
+                resize(&[4], &[3], Resize::linear().scales([1.0, scale])),
+                "too small to make 3 pixels of 4",
+            );
+        }
         assert_invalid(resize(&[1025], &[1], Resize::linear().antialias(true)), "wider than 2048 pixels");
     });
 }

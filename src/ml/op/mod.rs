@@ -13,8 +13,8 @@ pub(super) use slots::{Form, Kind, Slot};
 pub use types::TensorType;
 
 use super::{
-    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, Gating, Matmul, Padding, Pool2d, Random,
-    Reduction, Resize, RopeBuilder, Routing, Sampling, Scalar, SortOrder, Tensor, TensorMut, Unary,
+    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, Gating, GridSample, Matmul, Padding, Pool2d,
+    Random, Reduction, Resize, Rnn, RopeBuilder, Routing, Sampling, Scalar, SortOrder, Tensor, TensorMut, Unary,
 };
 use crate::{Device, Result, Stream};
 use std::{borrow::Cow, fmt, sync::Arc};
@@ -54,6 +54,8 @@ pub enum Op {
         /// How it is sampled.
         resize: Resize,
     },
+    /// `x, grid`. See [`grid_sample`](super::grid_sample()).
+    GridSample(GridSample),
     /// `query, keys, values, mask?, length?, sinks?`. See [`attention`](super::attention()).
     Attention(Attention<'static>),
     /// `x, positions, factors?`. See [`rope`](super::rope()). The program makes the table of frequencies.
@@ -81,6 +83,11 @@ pub enum Op {
         /// As for [`GatedDeltaNet`](Self::GatedDeltaNet).
         snapshots: usize,
     },
+    /// `x, input_weights, recurrent_weights, bias?, lengths?, hidden?, cell?, peepholes?`, to the sequence, the final hidden state and
+    /// the final cell. See [`lstm`](super::lstm).
+    Lstm(Rnn),
+    /// The first six inputs of [`Lstm`](Self::Lstm), to its first two results. See [`gru`](super::gru).
+    Gru(Rnn),
 
     /// `x`. See [`reduce_axes`](super::reduce_axes). An index is `I64`, and so is the sum or the product of `Bool`. A mean or a norm
     /// of integers is `F32`.

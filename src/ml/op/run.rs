@@ -4,8 +4,8 @@
 
 use super::Op;
 use crate::ml::{
-    self, Attention, ChannelNorm, Conv, DeltaNetInputs, Matmul, Norm, RecurrentState, Rope, Routing, ScanInputs,
-    Softmax, Tensor, TensorMut,
+    self, Attention, ChannelNorm, Conv, DeltaNetInputs, Matmul, Norm, RecurrentState, RnnInputs, RnnOutputs, Rope,
+    Routing, ScanInputs, Softmax, Tensor, TensorMut,
 };
 use crate::{Result, Stream};
 
@@ -78,6 +78,7 @@ impl Op {
             }
             Self::Pool2d(options) => ml::pool2d(stream, at(0), out, options),
             Self::Resize { resize, .. } => ml::resize(stream, at(0), out, resize),
+            Self::GridSample(options) => ml::grid_sample(stream, at(0), at(1), out, options),
             Self::Attention(options) => {
                 let [mask, length, sinks] = [3, 4, 5].map(|slot| inputs.get(slot));
                 ml::attention(stream, at(0), at(1), at(2), out, Attention { mask, length, sinks, ..options })
@@ -95,6 +96,14 @@ impl Op {
             Self::SelectiveScan { .. } => {
                 let [x, dt, a, b, c] = [0, 1, 2, 3, 4].map(at);
                 ml::selective_scan(stream, ScanInputs { x, dt, a, b, c }, state(), out)
+            }
+            Self::Lstm(options) | Self::Gru(options) => {
+                let [bias, lengths, hidden, cell, peepholes] = [3, 4, 5, 6, 7].map(|slot| inputs.get(slot));
+                let inputs =
+                    RnnInputs { bias, lengths, hidden, cell, peepholes, ..RnnInputs::new(at(0), at(1), at(2)) };
+                let outputs = RnnOutputs { sequence: out, hidden: Some(outputs[1]), cell: outputs.get(2).copied() };
+                let layer = if matches!(self, Self::Lstm(_)) { ml::lstm } else { ml::gru };
+                layer(stream, inputs, outputs, options)
             }
 
             Self::Reduce { reduction, ref axes } => ml::reduce_axes(stream, at(0), out, reduction, axes),

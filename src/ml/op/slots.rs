@@ -138,6 +138,7 @@ const BIAS: Slot = float("bias").optional();
 const PACKED_BIAS: Slot = BIAS.with(Form::Contiguous);
 const RESIDUAL: Slot = float("residual").optional().like_output();
 const STATE: Slot = float("state").with(Form::Contiguous);
+const RECURRENT_WEIGHTS: Slot = float("recurrent_weights").with(Form::Contiguous);
 const STATE_INDICES: Slot = short_indices("indices").optional();
 const LENGTHS: Slot = short_indices("lengths").optional();
 
@@ -165,6 +166,7 @@ impl Op {
             Self::Conv(_) => row!("Conv", [float("input"), float("filters"), PACKED_BIAS, RESIDUAL]),
             Self::Pool2d(_) => row!("Pool2d", [float("x")]),
             Self::Resize { .. } => row!("Resize", [float("x")]),
+            Self::GridSample(_) => row!("GridSample", [float("x"), float("grid")]),
             Self::Attention(_) => row!("Attention", [
                 rows("query").in_place(), weights("keys").with(DenseRows), weights("values").with(DenseRows),
                 rows("mask").optional(), short_indices("length").optional(), rows("sinks").optional()
@@ -179,6 +181,13 @@ impl Op {
             Self::SelectiveScan { .. } => row!("SelectiveScan", [
                 rows("x"), float("dt"), rows("a"), rows("b"), rows("c"), STATE, STATE_INDICES, LENGTHS
             ], output: Contiguous, writes: OwnType),
+            Self::Lstm(_) => row!("Lstm", [
+                float("x"), float("input_weights"), RECURRENT_WEIGHTS, BIAS, LENGTHS, float("hidden").optional(),
+                float("cell").optional(), float("peepholes").optional()
+            ], output: Contiguous),
+            Self::Gru(_) => row!("Gru", [
+                float("x"), float("input_weights"), RECURRENT_WEIGHTS, BIAS, LENGTHS, float("hidden").optional()
+            ], output: Contiguous),
 
             Self::Reduce { .. } => row!("Reduce", [X]),
             Self::Cumsum(_) => row!("Cumsum", [X.like_output()]),

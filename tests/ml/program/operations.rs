@@ -4,8 +4,8 @@ use super::Sketch;
 use crate::harness::on_the_device;
 use lapilli::Result;
 use lapilli::ml::{
-    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, Matmul, Op, Padding, Pool2d, Random,
-    Reduction, Resize, Rope, Routing, Sampling, SortOrder, TensorType, Unary, Value,
+    Activation, Attention, Binary, Combine, Conv, Cumsum, DType, DeltaNet, GridPadding, GridSample, Matmul, Op,
+    Padding, Pool2d, Random, Reduction, Resize, Rnn, Rope, Routing, Sampling, SortOrder, TensorType, Unary, Value,
 };
 
 /// The inputs from which the cases choose, by a letter each. A dash leaves one out.
@@ -24,6 +24,9 @@ fn input(p: &Sketch, letter: char) -> Result<Option<Value>> {
         'i' => p.given(&[1u32, 0], &[2])?,
         'j' => p.given(&[1u32, 1], &[2, 1])?,
         'o' => p.given(&[1u32], &[1])?,
+        'u' => p.given(&[2.0f32], &[1, 1, 1])?,
+        'g' => p.given(&[0.0f32, 0.0, 50.0], &[1, 3, 1])?,
+        'l' => p.given(&[50.0f32, 50.0, 0.0, 50.0], &[1, 4, 1])?,
         '0' => p.given(&[0.0f32; 0], &[0, 2])?,
         _ => return Ok(None),
     }))
@@ -52,6 +55,9 @@ fn cases() -> Vec<(Op, &'static str, &'static str, Vec<f32>)> {
         (Op::Conv(Conv::transposed().padding(&[[1, 1], [0, 0]])), "II", "F32[1, 1, 1, 3]", vec![8.0, 22.0, 12.0]),
         (Op::Pool2d(Pool2d::max([1, 2])), "x", "F32[2, 1]", vec![2.0, 4.0]),
         (Op::Resize { size: [1, 2], resize: Resize::linear() }, "x", "F32[1, 2]", vec![2.5, 2.5]),
+        (Op::GridSample(GridSample::nearest().padding(GridPadding::Border)), "II", "F32[1, 1, 1, 2]", vec![3.0, 3.0]),
+        (Op::Lstm(Rnn::new()), "ull-o-u", "F32[1, 1, 1, 1] F32[1, 1, 1] F32[1, 1, 1]", vec![2f32.tanh(), 2f32.tanh(), 2.0]),
+        (Op::Gru(Rnn::new()), "ugg--u", "F32[1, 1, 1, 1] F32[1, 1, 1]", vec![1.5, 1.5]),
         (Op::ShortConv(relu), "xxr", "F32[1, 1, 2]", vec![15.0, 45.0]),
         (Op::GatedDeltaNet { snapshots: 1, delta_net: DeltaNet::new() }, "sts_tt", "F32[1, 1, 1, 1] F32[1, 1, 1, 1, 1]", vec![8.0, 2.0]),
         (Op::SelectiveScan { snapshots: 1 }, "_s_tst", "F32[1, 1, 1, 1] F32[1, 1, 1, 1, 1]", vec![8.0, 2.0]),
@@ -116,7 +122,7 @@ fn every_operation_gives_its_known_answer() {
 fn what_passes_the_check_compiles_and_the_rest_names_its_node() {
     on_the_device(|stream| {
         let (mut rng, cases, mut accepted) = (fastrand::Rng::with_seed(1), cases(), 0);
-        let letters: Vec<_> = "xIezmrsnijo0-".chars().collect();
+        let letters: Vec<_> = "xIezmrsnijougl0-".chars().collect();
         for _ in 0..crate::harness::sampled(stream, 0..6000, 10).count() {
             let (op, own, ..) = &cases[rng.usize(..cases.len())];
             let (mut chosen, changed): (Vec<_>, _) = (own.chars().collect(), rng.usize(..=own.len()));

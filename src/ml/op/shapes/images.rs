@@ -3,7 +3,7 @@
 use super::{Rule, ensure_implemented, ensure_only_settings, invalid};
 use crate::Result;
 use crate::ml::pool::MAX_WINDOW;
-use crate::ml::{Conv, DType, Pool2d, Resize, TensorType};
+use crate::ml::{Conv, DType, Pool2d, Resize, TensorType, grid_sample};
 
 impl Rule<'_> {
     pub fn conv(self, options: Conv) -> Result<TensorType> {
@@ -19,9 +19,13 @@ impl Rule<'_> {
 
     pub fn pool2d(self, options: Pool2d) -> Result<TensorType> {
         self.ensure_four_axes()?;
-        ensure_implemented(options.taps() <= MAX_WINDOW, format_args!("a window may have {MAX_WINDOW} elements"))?;
         let x = self.axis_len(0, 1).map(|_| self.at(0))?;
-        self.resampled(options.output_sides(x.dims()).or_else(invalid)?)
+        let sides = options.output_sides(x.dims()).or_else(invalid)?;
+        ensure_implemented(
+            options.taps(x.dims()) <= MAX_WINDOW,
+            format_args!("a window may have {MAX_WINDOW} elements"),
+        )?;
+        self.resampled(sides)
     }
 
     pub fn resize(self, size: [usize; 2], options: Resize) -> Result<TensorType> {
@@ -29,6 +33,11 @@ impl Rule<'_> {
         let x = self.axis_len(0, 1).map(|_| self.at(0))?;
         options.axes(x.dims(), size).or_else(invalid)?;
         self.resampled(size)
+    }
+
+    pub fn grid_sample(self) -> Result<TensorType> {
+        let [.., rows, columns] = grid_sample::output_shape(self.at(0).shape(), self.at(1).shape()).or_else(invalid)?;
+        self.resampled([rows, columns])
     }
 
     /// The first input with another height and width, for a kernel that binds a whole image of one channel.

@@ -13,6 +13,7 @@ use super::{Kind, Op, TensorType};
 use crate::ml::DType;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::recurrent::{delta_net::check_delta_net, scan::check_scan};
+use crate::ml::rnn::Cell;
 use crate::{Device, Error, Limit, Result};
 use std::fmt;
 
@@ -30,6 +31,7 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
         Op::Conv(options) => rule.conv(options),
         Op::Pool2d(options) => rule.pool2d(options),
         Op::Resize { size, resize } => rule.resize(size, resize),
+        Op::GridSample(_) => rule.grid_sample(),
         Op::Attention(options) => rule.attention(options),
         Op::Rope(settings) => rule.rope(settings),
         Op::Route { chosen, .. } => return rule.route(chosen),
@@ -37,6 +39,8 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
         Op::ShortConv(_) => rule.short_conv(),
         Op::GatedDeltaNet { snapshots, .. } => return rule.recurrence(check_delta_net, 2, snapshots),
         Op::SelectiveScan { snapshots } => return rule.recurrence(check_scan, 0, snapshots),
+        Op::Lstm(options) => return rule.rnn(Cell::Lstm, options),
+        Op::Gru(options) => return rule.rnn(Cell::Gru, options),
 
         Op::Reduce { reduction, ref axes } => rule.reduce(reduction, axes),
         Op::Cumsum(options) => rule.cumsum(options.axis),

@@ -5,6 +5,7 @@ use crate::Result;
 use crate::ml::recurrent::operand::Operand;
 use crate::ml::recurrent::short_conv::check_short_conv;
 use crate::ml::recurrent::state::{Sizes, StateOperands};
+use crate::ml::rnn::{Cell, Rnn};
 use crate::ml::{DType, TensorType};
 
 /// The slots after a recurrence's five inputs.
@@ -13,6 +14,17 @@ const INDICES: usize = 6;
 const LENGTHS: usize = 7;
 
 impl<'a> Rule<'a> {
+    pub fn rnn(self, cell: Cell, options: Rnn) -> Result<Vec<TensorType>> {
+        let shapes = std::array::from_fn(|slot| self.inputs.get(slot)?.as_ref().map(TensorType::shape));
+        let shape @ [_, directions, batch, units] = cell.sequence_shape(options, shapes).or_else(super::invalid)?;
+        // The projection takes a whole row of `x`. A step takes its projections, and one direction's weights and biases.
+        let (x, width) = (self.at(0), units.saturating_mul(cell as usize));
+        self.ensure_binds(x.dtype(), x.dims::<1>()[0])?;
+        self.ensure_binds(x.dtype(), width.saturating_mul(batch.saturating_mul(directions).max(units).max(2)))?;
+        let (sequence, state) = (TensorType::new(x.dtype(), &shape)?, TensorType::new(x.dtype(), &shape[1..])?);
+        Ok(if cell == Cell::Lstm { vec![sequence, state, state] } else { vec![sequence, state] })
+    }
+
     fn optional_operand(self, slot: usize) -> Option<Operand<'a>> {
         self.inputs.get(slot)?.as_ref().map(|input| Operand { dtype: input.dtype(), shape: input.shape() })
     }
