@@ -24,6 +24,7 @@ operations! {
         SUM, SUM_ROWS, MEAN, CUMSUM, ARGMAX, COUNT_EQUAL, ARGSORT, TOP_K, NORM, RMS_NORM, L2_NORM, GROUP_NORM,
         DUP, CONT, CPY, SET, ACC, REPEAT, CONCAT, PAD, PAD_REFLECT_1D, ROLL, GET_ROWS, SET_ROWS, FILL, ARANGE, TRI, DIAG,
         MUL_MAT, MUL_MAT_ID, ADD_ID, OUT_PROD, ROPE, SOFT_MAX, FLASH_ATTN_EXT,
+        ROPE_BACK, LIGHTNING_INDEXER, DSV4_HC_PRE, DSV4_HC_POST, DSV4_HC_COMB,
         SSM_CONV, SSM_SCAN, GATED_DELTA_NET,
         IM2COL, CONV_2D, CONV_2D_DW, POOL_1D, POOL_2D, UPSCALE,
     }
@@ -35,7 +36,8 @@ operations! {
 }
 
 /// The names of operations and of types that only the later versions have.
-pub const RECENT: &[&str] = &["SWIGLU_CLAMP", "Q2_0"];
+pub const RECENT: &[&str] =
+    &["LIGHTNING_INDEXER", "DSV4_HC_PRE", "DSV4_HC_POST", "DSV4_HC_COMB", "SWIGLU_CLAMP", "Q2_0"];
 
 /// What each of one ggml's numbers stands for.
 #[derive(Debug)]

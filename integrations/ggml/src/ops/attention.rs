@@ -1,14 +1,19 @@
-//! Attention as one node, the softmax of attention in steps, and RoPE.
+//! Attention as one node, the softmax of attention in steps, the indexer of sparse attention, and RoPE.
 
 use super::matmul::f32_sums_suffice;
 use super::{Lowering, ROW};
 use crate::ffi::rope_type;
 use lapilli::Result;
-use lapilli::ml::{Attention, DType, Op, Rope, RopePairing, RopeScaling, RopeSections, TensorType, Unary, Value};
+use lapilli::ml::{
+    Activation, Attention, DType, Matmul, Op, Rope, RopePairing, RopeScaling, RopeSections, TensorType, Unary, Value,
+};
 use std::f32::consts::LN_2;
 
 /// The coordinates of a token's position in multi-section RoPE.
 const COORDINATES: usize = 4;
+
+/// The indexer takes its tokens in groups, so that it stores no more of its heads' scores than this.
+const MAX_HEAD_SCORES: usize = 1 << 24;
 
 impl Lowering<'_> {
     pub fn attention(self) -> Result<()> {
@@ -62,22 +67,38 @@ impl Lowering<'_> {
         self.reader.optional(index).map(|_| self.last_axes(index, 1)).transpose()
     }
 
-    pub fn rope(self) -> Result<()> {
+    /// The scores by which sparse attention chooses its keys: `mask + Σₕ weightₕ · relu(queryₕ · key)`.
+    pub fn indexer(self) -> Result<()> {
+        let (Self { p, out, .. }, [batch, tokens, heads, size]) = (self, self.reader.source(0)?.shape());
+        let (keys, count) = (p.transpose(self.source(1)?, 1, 2)?, self.node.shape()[ROW]);
+        let (weights, mask) = (self.source(2)?, self.broadcastable(self.source(3)?, &self.node.shape())?);
+        let step = (MAX_HEAD_SCORES / (batch * heads * count).max(1)).max(1);
+        (0..tokens).step_by(step).try_for_each(|first| {
+            let (len, range) = (step.min(tokens - first), first..tokens.min(first + step));
+            let of_tokens = |x| p.transpose(p.slice(x, 2, range.clone())?, 1, 2);
+            let queries = p.reshape(p.slice(self.source(0)?, 1, range.clone())?, &[batch, 1, len * heads, size])?;
+            let scores =
+                p.reshape(p.unary(p.linear(queries, keys)?, Activation::Relu)?, &[batch, len, heads, count])?;
+            let inputs = [Some(of_tokens(weights)?), Some(scores), None, Some(of_tokens(mask)?)];
+            p.apply_into(Op::Matmul(Matmul::new()), inputs, of_tokens(out)?)
+        })
+    }
+
+    pub fn rope(self, positions: Value) -> Result<()> {
         let (Self { p, reader, .. }, [_, tokens, _, head_size]) = (self, self.node.shape());
         let (rope, mut rotated) = (Rope::builder(head_size).offset(reader.count(15)?), reader.count(1)?);
         // Nothing turns. This is how llama.cpp asks whether it may put RoPE's factors on the device.
         if rotated == 0 {
-            reader.skip_source(1);
             reader.skip_source(2);
             return self.copy();
         }
         let sections = |kind: fn([usize; COORDINATES]) -> RopeSections| -> Result<_> {
             let lens = [reader.count(11)?, reader.count(12)?, reader.count(13)?, reader.count(14)?];
-            Ok((rope.sections(kind(lens)), p.reshape(self.source(1)?, &[COORDINATES, tokens])?))
+            Ok((rope.sections(kind(lens)), p.reshape(positions, &[COORDINATES, tokens])?))
         };
         let (rope, positions) = match reader.int(2) {
-            rope_type::NORMAL => (rope.pairing(RopePairing::Adjacent), self.last_axes(1, 1)?),
-            rope_type::NEOX => (rope, self.last_axes(1, 1)?),
+            rope_type::NORMAL => (rope.pairing(RopePairing::Adjacent), p.reshape(positions, &[tokens])?),
+            rope_type::NEOX => (rope, p.reshape(positions, &[tokens])?),
             rope_type::MROPE => sections(RopeSections::Consecutive)?,
             rope_type::IMROPE => sections(RopeSections::Interleaved)?,
             rope_type::VISION => {

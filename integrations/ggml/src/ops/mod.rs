@@ -7,6 +7,7 @@
 
 mod attention;
 mod elementwise;
+mod hyper_connections;
 mod images;
 mod matmul;
 mod movement;
@@ -128,9 +129,14 @@ impl Lowering<'_> {
             op::MUL_MAT_ID => self.mul_mat_id(),
             op::ADD_ID => self.add_id(),
             op::OUT_PROD => self.out_prod(),
-            op::ROPE => self.rope(),
+            op::ROPE => self.rope(self.source(1)?),
+            op::ROPE_BACK => self.rope(p.unary(self.source(1)?, Unary::Neg)?),
             op::SOFT_MAX => self.softmax(),
             op::FLASH_ATTN_EXT => self.attention(),
+            op::LIGHTNING_INDEXER => self.indexer(),
+            op::DSV4_HC_PRE => self.merge_streams(),
+            op::DSV4_HC_POST => self.update_streams(),
+            op::DSV4_HC_COMB => self.mixing_matrices(),
 
             op::SSM_CONV => self.short_conv(),
             op::SSM_SCAN => self.selective_scan(),

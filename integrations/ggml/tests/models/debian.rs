@@ -131,13 +131,18 @@ const SAMPLE: &[(&str, &str)] = &[
     ("SILU", r"^type=f32,ne_a=\[5,7,11,13\],v=0$"),
     ("SWIGLU", r"^type=f32,ne_a=\[5,7,11,13\],v=0,swapped=1"),
     ("SOFT_MAX", r"^type=f32,ne=\[16,16,1,1\],mask=1,.*m_prec=f16,nr23=\[1,1\],scale=0.1"),
+    ("ROPE_BACK", r"^type=f32,ne_a=\[128,40,2,1\],n_dims=128,mode=0,.*ff=0,v=0,inplace=0"),
     // The second has an offset.
     ("ROPE", r"^type=f32,ne_a=\[(80,32,2,1\],n_dims=20|128,32,2,1\],n_dims=32),mode=2,.*ff=0,v=0,inplace=0"),
     ("MUL_MAT", r"^type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=\[1,1\],nr=\[1,1\]"),
     // The device cannot write the second type, so those cases go through the host.
     ("SET_ROWS", r"type_dst=(f16|q4_K),type_idx=i64,ne=\[256,5,1,3\],nr23=\[1,1\],r=1,v=0"),
     ("MUL_MAT_ID", r"^type_a=mxfp4,type_b=f32,n_mats=4,n_used=2,b=0,m=512,n=1,k=256"),
-    ("GATED_DELTA_NET", r"^type=f32,head_count=4,head_size=64,n_seq_tokens=4,n_seqs=2"),
+    ("GATED_DELTA_NET", r"^type=f32,head_count=4,head_size=64,n_seq_tokens=4,n_seqs=2,v_repeat=1,permuted=1"),
+    ("DSV4_HC_PRE", r"^n_embd=31,n_hc=4,n_tokens=17"),
+    ("DSV4_HC_POST", r"^n_embd=31,n_tokens=17,identity=0,gated=0"),
+    ("DSV4_HC_COMB", r"^n_tokens=17,n_iter=4"),
+    ("LIGHTNING_INDEXER", r"^hsk=128,nh=4,kv=256,nb=1,ns=1,nm=1,type_K=f16"),
     ("FLASH_ATTN_EXT", r"^hsk=64,hsv=64,nh=4,nr23=\[1,1\],kv=113,nb=1,mask=1,.*softcap=0.*type_K=f16,type_V=f16"),
 ];
 
