@@ -12,6 +12,7 @@ mod philox;
 mod reference;
 
 mod attention;
+mod conv;
 mod data;
 mod indexing;
 mod matmul;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         program::run(bench)?;
         matvec::run(bench)?;
         matmul::run(bench)?;
+        conv::run(bench)?;
         recurrent::run(bench)?;
         attention::run(bench)
     })

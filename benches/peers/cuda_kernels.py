@@ -40,10 +40,13 @@ class Case:
 
     def inputs(self) -> list[torch.Tensor]:
         torch.manual_seed(0)
-        layout = torch.channels_last if self.channels_last else torch.contiguous_format
         tensors = (torch.randn(shape, dtype=self.dtype, device="cuda") for shape in self.shapes)
         prepared = (self.prepare(tensor) if self.prepare else tensor for tensor in tensors)
-        return [tensor.contiguous(memory_format=layout) if tensor.dim() == 4 else tensor for tensor in prepared]
+        layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if self.channels_last else {}
+        return [
+            tensor.contiguous(memory_format=layouts[tensor.dim()]) if tensor.dim() in layouts else tensor
+            for tensor in prepared
+        ]
 
     def figure(self, microseconds: float) -> str:
         if self.moved:
@@ -90,9 +93,24 @@ def matmul(dtype: str, layout: str, sides: str) -> Case:
     return Case(product, shapes, {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float32}[dtype])
 
 
-SHAPES = [
-    line.split() for line in Path(__file__).with_name("shapes.txt").read_text().splitlines() if line[:1].isalpha()
-]
+def convolution(maps: str, filters: str, stride: str, padding: str, groups: str, transposed: str = "") -> Case:
+    """The words of a line of convolutions.txt."""
+    shapes = [tuple(map(int, text.split("x"))) for text in (maps, filters)]
+    channels = shapes[1][1] * int(groups) if transposed else shapes[1][0]
+    function = getattr(F, f"conv{'_transpose' if transposed else ''}{len(shapes[0]) - 2}d")
+
+    def convolve(*tensors: torch.Tensor) -> torch.Tensor:
+        return function(*tensors, stride=int(stride), padding=int(padding), groups=int(groups))
+
+    return Case(convolve, [*shapes, (channels,)], torch.half, channels_last=True)
+
+
+def lines_of(name: str) -> list[list[str]]:
+    """The words of each case in a file beside this one."""
+    return [line.split() for line in Path(__file__).with_name(name).read_text().splitlines() if line[:1].isalpha()]
+
+
+SHAPES = lines_of("shapes.txt")
 N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
@@ -157,6 +175,7 @@ CASES = {
         flops=2 * 32 * 56**2 * 256**2 * 9,
         channels_last=True,
     ),
+    **{name: convolution(*words) for name, *words in lines_of("convolutions.txt")},
     **{f"fft_{length}x{batch}": Case(torch.fft.fft, [(batch, length)], torch.complex64) for length, batch in FFTS},
     **{f"fft_length_{n}": Case(torch.fft.fft, [((1 << 23) // n, n)], torch.complex64) for n in FFT_LENGTHS},
     "fft_convolve": Case(

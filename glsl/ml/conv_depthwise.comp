@@ -1,7 +1,14 @@
 #version 460
 // A depthwise convolution with channels last. An invocation sums four channels of PIXELS neighbours in a line. For each
 // line of taps it loads the inputs under all of its windows once, and each weight once.
+//
+// Rounding a sum to f16 with integers takes more instructions than the sum of a 3×3 filter does, so one variant converts natively.
+// @variants ROUNDING: emulated native
 
+#ifdef ROUNDING_NATIVE
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#define NATIVE_F16
+#endif
 #include "conv/operands.glsl"
 
 layout(constant_id = 13) const uint PIXELS = 4u;

@@ -2,16 +2,21 @@
 
 use super::call::{Call, groups};
 use super::conv::reshaped;
+use super::matmul::pieces::product;
 use super::shaders::rnn_step::{Buffers, Constants, Kernel, Push};
 use super::split::WHOLE;
 use super::strided::{access, element_access, format_of};
 use super::{DType, Matmul, OwnedTensor, Precision, Tensor, TensorMut, copy, matmul};
-use crate::{Result, Stream};
+use crate::{Limit, Result, Stream};
 
 /// The invocations of a workgroup of `rnn_step.comp`, the hidden units that it takes, and the most sequences.
 const INVOCATIONS: u32 = 128;
 const UNITS: u32 = 4;
 const MAX_ROWS: u32 = 4;
+
+/// The gates that each of its two steps sums, in a GRU that resets its state before the product.
+const RESET_STEP_GATES: u32 = 2;
+const CANDIDATE_STEP_GATES: u32 = 1;
 
 /// The order in which an [`lstm`] or a [`gru`] goes through its sequences.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -279,11 +284,7 @@ impl Layer<'_> {
             let bound = weights.chain(self.inputs.lengths.map(Ok)).chain([Ok(one_step)]).collect::<Result<Vec<_>>>()?;
             call.split([1; 4], bound.into_iter().map(|tensor| (tensor, WHOLE)))?;
             let projected = [4, batch, directions, self.cell as usize, units];
-            call.device().caps().check(
-                crate::Limit::StorageBufferRange,
-                super::matmul::pieces::product(projected),
-                call.name,
-            )?;
+            call.device().caps().check(Limit::StorageBufferRange, product(projected), call.name)?;
         }
         Ok(shape)
     }
@@ -337,8 +338,8 @@ impl Layer<'_> {
             Step { gates: self.cell as u32, direction, time, projected, operand: previous, previous, next, memory };
         if self.cell == Cell::Gru && !self.options.linear_before_reset {
             let reset = state.reset.view_mut();
-            self.launch(&Step { gates: 2, next: reset, ..whole })?;
-            self.launch(&Step { gates: 1, operand: reset.view(), ..whole })?;
+            self.launch(&Step { gates: RESET_STEP_GATES, next: reset, ..whole })?;
+            self.launch(&Step { gates: CANDIDATE_STEP_GATES, operand: reset.view(), ..whole })?;
         } else {
             self.launch(&whole)?;
         }

@@ -4,8 +4,9 @@ use crate::array::{Form::*, *};
 use crate::harness::*;
 use crate::products::on_every_path;
 use fastrand::Rng;
-use lapilli::ml::{self, Activation, Conv, DType::*};
+use lapilli::ml::{self, Activation, Conv, DType::*, Op, TensorType};
 use lapilli::{Error, Stream};
+use std::ops::Range;
 
 const HALF_LAST: Kind = (F16, ChannelsLast);
 
@@ -86,6 +87,11 @@ impl Case<'_> {
         (sides, all)
     }
 
+    fn options(&self) -> Conv<'static> {
+        let options = self.output_padding.map_or(Conv::new(), |extra| Conv::transposed().output_padding(extra));
+        options.stride(self.stride).padding(self.padding).dilation(self.dilation).groups(self.groups)
+    }
+
     fn check(self, stream: &Stream) {
         let (Self { groups, kinds, .. }, (sides, meetings), rng) = (self, self.meetings(), &mut Rng::with_seed(1));
         let (inputs, is_transposed) = (self.input[1] / groups, self.output_padding.is_some());
@@ -97,8 +103,7 @@ impl Case<'_> {
         let residual = Array::new(stream, kind, &shape, &out.values);
 
         let target = out.tensor_mut();
-        let options = self.output_padding.map_or(Conv::new(), |extra| Conv::transposed().output_padding(extra));
-        let options = options.stride(self.stride).padding(self.padding).dilation(self.dilation).groups(groups);
+        let options = self.options();
         let options = match self.residual {
             Some(Residual::Before(_)) => options.residual_before_activation(residual.tensor()),
             Some(Residual::After(_)) => options.residual(residual.tensor()),
@@ -265,6 +270,39 @@ fn long_signals_and_large_images_are_cut_to_the_binding_range() {
             Case { input: &[1, 12, 9, 8], filters: &[12, 200, 4, 3], kinds: [HALF_LAST; 3], ..upsampling },
         ];
         check_all(stream, &[signal, upsampling], &further);
+    });
+}
+
+#[test]
+fn whatever_passes_the_check_matches_the_reference() {
+    on_a_cramped_device(|stream| {
+        in_parallel(stream, sampled(stream, 0..120, 40), |seed| {
+            let rng = &mut Rng::with_seed(seed);
+            let (rank, groups, is_transposed) = (rng.usize(1..=3), rng.usize(1..=3), rng.bool());
+            let [inputs, outputs] = [(); 2].map(|()| [1, 1, 3, 4, 5, 8][rng.usize(..6)]);
+            let mut each = |range: Range<usize>| Vec::from_iter((0..rank).map(|_| rng.usize(range.clone())));
+            let (taps, stride, dilation) = (each(1..4), each(1..4), each(1..3));
+            let (sides, extra) = (each(5..[200, 12, 6][rank - 1]), each(0..3));
+            let padding = Vec::from_iter(each(0..3).into_iter().zip(each(0..3)).map(<[usize; 2]>::from));
+            let channels = if is_transposed { [groups * inputs, outputs] } else { [groups * outputs, inputs] };
+            let [input, filters] = [[&[2, groups * inputs], &sides[..]].concat(), [&channels, &taps[..]].concat()];
+            let mut kind =
+                || ([F32, F16, F16][rng.usize(..3)], [Packed, ChannelsLast, ChannelsLast, Padded][rng.usize(..4)]);
+            let random = Case {
+                groups,
+                kinds: [kind(), kind(), kind()],
+                stride: &stride,
+                padding: &padding,
+                dilation: &dilation,
+                output_padding: is_transposed.then_some(&extra),
+                residual: [None, Some(Residual::InPlace), Some(Residual::After(kind()))][seed as usize % 3],
+                ..case(&input, &filters, PLAIN)
+            };
+            let types = [&input, &filters].map(|shape| TensorType::new(F32, shape).ok());
+            if Op::Conv(random.options()).check(stream.device(), &types).is_ok() {
+                random.check(stream);
+            }
+        });
     });
 }
 

@@ -1,14 +1,15 @@
 //! Convolutions that are summed output by output, since their groups would leave most of a tile empty.
 
 use super::operands::{Convolution, Piece};
-use crate::Result;
-use crate::ml::Tensor;
 use crate::ml::call::{Call, groups};
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv::{Buffers, Constants, Push};
+use crate::ml::shaders::conv_depthwise::Rounding;
 use crate::ml::shaders::{conv_depthwise, conv_direct};
 use crate::ml::strided::{QUAD, format_of};
+use crate::ml::{DType, Tensor};
+use crate::{Feature, Result};
 
 /// The most channels that a group reads or writes.
 pub const MAX_CHANNELS: usize = 4;
@@ -106,7 +107,12 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
         filters_aligned: filters.transpose(0, 3)?.is_in_runs_of(QUAD),
         ..constants
     };
-    let kernel = conv_depthwise::Kernel::new(call.device(), constants)?;
+    let is_native = out.dtype() == DType::F16 && call.device().caps().has(Feature::Float16);
+    let kernel = conv_depthwise::Kernel::new(
+        call.device(),
+        if is_native { Rounding::Native } else { Rounding::Emulated },
+        constants,
+    )?;
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
     // SAFETY: as for the other kernel. The channels are whole, aligned quads, and the span fits the kernel's array.
     unsafe { launch.dispatch(grid(out.len() / QUAD, out.shape()[2], pixels)) }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::direct::MAX_CHANNELS;
 use super::options::{Conv, MAX_AXES};
 use crate::ml::matmul::gemm::OCTET;
 use crate::ml::matmul::pieces::product;
@@ -148,9 +149,22 @@ impl Geometry {
             let depth = self.group_inputs.saturating_mul(z.taps).saturating_add(OCTET - 1) / OCTET * OCTET;
             let [lines, columns] = [y, x].map(|axis| axis.reach().min(axis.input.saturating_sub(1)));
             let window = product([lines, x.input]) + columns as u64 + 1;
-            window.saturating_mul(product([self.groups, depth])).max(product([y.taps, x.taps, depth]))
+            let channels = product([self.groups, self.group_inputs, z.taps]).max(depth as u64);
+            window.saturating_mul(channels).max(product([y.taps, x.taps, depth]))
         };
         usize::try_from(elements).unwrap_or(usize::MAX)
+    }
+
+    /// The filters' axes in the order in which their kernel reads them, from the outermost.
+    pub fn filter_order(&self, has_channels_last: bool) -> Vec<usize> {
+        // The taps along z become channels of a convolution in two dimensions.
+        let taps = if self.rank == MAX_AXES && !self.is_transposed { &[3, 4, 2] } else { &[2, 3, 4][..self.rank] };
+        let is_narrow = self.group_inputs <= MAX_CHANNELS;
+        match self.is_transposed {
+            true if is_narrow || !has_channels_last => [&[0, 1], taps].concat(),
+            false if self.group_inputs == 1 && self.group_outputs == 1 && has_channels_last => [taps, &[1, 0]].concat(),
+            _ => [&[0], taps, &[1]].concat(),
+        }
     }
 
     /// A shape of the caller's, with three spatial axes.

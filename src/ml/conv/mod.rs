@@ -10,7 +10,7 @@ mod transposed;
 mod volume;
 
 pub use options::{Conv, Conv2d};
-pub(super) use scratch::reshaped;
+pub(super) use scratch::{inverse, reshaped};
 
 use super::matmul::{Epilogue, check_bias, plan::Plan, strategy::Strategy};
 use super::{DType, Tensor, TensorMut, call::Call, copy, device::binding_room};

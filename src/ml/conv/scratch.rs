@@ -19,9 +19,7 @@ impl Arranged {
         // SAFETY: the copy writes every element.
         let mut stored = unsafe { OwnedTensor::uninit(call.stream, dtype, source.shape()) }?;
         copy(call.stream, source, &mut stored)?;
-        let mut places = vec![0; order.len()];
-        order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);
-        Ok(Self { stored, places })
+        Ok(Self { stored, places: inverse(order) })
     }
 
     pub fn view(&self) -> Result<Tensor<'_>> {
@@ -31,6 +29,13 @@ impl Arranged {
     pub fn view_mut(&mut self) -> Result<TensorMut<'_>> {
         self.stored.view_mut().permute(&self.places)
     }
+}
+
+/// The permutation that undoes another.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut places = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);
+    places
 }
 
 /// A tensor's axes from the largest stride to the smallest.

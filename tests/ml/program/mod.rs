@@ -1,6 +1,7 @@
 //! Programs: fused against unfused and against the CPU, and what becomes of their nodes.
 
 mod aliasing;
+mod convolution;
 mod decoder;
 mod errors;
 mod experts;

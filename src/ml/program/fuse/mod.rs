@@ -6,9 +6,11 @@
 
 mod activation;
 mod chain;
+mod channels_last;
 mod decoder;
 mod epilogue;
 mod experts;
+mod filters;
 mod idiom;
 mod prologue;
 mod router;
@@ -27,7 +29,7 @@ const EXPERT_WEIGHTS: usize = 5;
 type Rule = fn(&mut Flow, usize) -> Option<()>;
 
 /// Each pass goes through the list once. A later pass takes what the earlier ones left, so the order is one of preference.
-const PASSES: [&[Rule]; 6] = [
+const PASSES: [&[Rule]; 5] = [
     // Operations that arrived as their primitive steps.
     &[
         activation::recognize,
@@ -50,6 +52,7 @@ const PASSES: [&[Rule]; 6] = [
         experts::weighted_sum,
         epilogue::matmul,
         epilogue::convolution,
+        filters::affine,
         decoder::gate,
         decoder::packed_gate,
         decoder::rope,
@@ -61,14 +64,19 @@ const PASSES: [&[Rule]; 6] = [
     // What is left around norms and reductions. A norm that also stores a sum takes no more epilogue.
     &[epilogue::norm_bias, prologue::reduction, epilogue::reduction],
     &[prologue::norm_residual, prologue::widening],
-    &[chain::join],
 ];
 
 pub fn all(flow: &mut Flow) {
-    for rules in PASSES {
-        for position in 0..flow.len() {
-            while flow.node(position).is_some() && rules.iter().any(|rule| rule(flow, position).is_some()) {}
-        }
+    PASSES.into_iter().for_each(|rules| pass(flow, rules));
+    // How many nodes a chain can hold depends on its operands' strides, so those are chosen first.
+    channels_last::choose(flow);
+    filters::arrange(flow);
+    pass(flow, &[chain::join]);
+}
+
+fn pass(flow: &mut Flow, rules: &[Rule]) {
+    for position in 0..flow.len() {
+        while flow.node(position).is_some() && rules.iter().any(|rule| rule(flow, position).is_some()) {}
     }
 }
 
