@@ -276,7 +276,7 @@ fn long_signals_and_large_images_are_cut_to_the_binding_range() {
 #[test]
 fn whatever_passes_the_check_matches_the_reference() {
     on_a_cramped_device(|stream| {
-        in_parallel(stream, sampled(stream, 0..120, 40), |seed| {
+        in_parallel(stream, sampled(stream, 0..120, 120), |seed| {
             let rng = &mut Rng::with_seed(seed);
             let (rank, groups, is_transposed) = (rng.usize(1..=3), rng.usize(1..=3), rng.bool());
             let [inputs, outputs] = [(); 2].map(|()| [1, 1, 3, 4, 5, 8][rng.usize(..6)]);

@@ -68,7 +68,7 @@ fn every_filter_and_padding_matches_the_reference() {
     on_the_device(|stream| {
         let modes = [1, 2, 4].into_iter().flat_map(|count| [Reflection, Zeros, Border].map(|padding| (count, padding)));
         let modes = modes.flat_map(|(count, padding)| [false, true].map(|is_aligned| (count, padding, is_aligned)));
-        for mode in modes.enumerate().filter(|(number, _)| [0, 9, 13, 16].contains(number) || !is_sampling(stream)) {
+        for mode in modes.enumerate().filter(|(number, _)| [0, 13].contains(number) || !is_sampling(stream)) {
             for shape in [[2, 5, 4, 7], [1, 2, 1, 2], [0, 2, 3, 3]] {
                 check(stream, mode.1, PLAIN, shape, [9, 11]);
             }
