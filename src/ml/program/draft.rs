@@ -245,7 +245,8 @@ impl Draft {
             self.deliver(number, place)?;
         }
         let Self { device, mut memories, mut nodes, inputs, origins, relocates, fuses, .. } = self;
-        let folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
+        let mut folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
+        let declared = memories.len();
         let mut flow = Flow::new(&device, memories, nodes);
         if relocates {
             flow.relocate_scratch();
@@ -254,6 +255,8 @@ impl Draft {
             fuse::all(&mut flow);
         }
         let (memories, steps, refusals) = flow.finish();
+        // Fusion makes constants too, such as filters that a batch norm is folded into.
+        folded.extend(declared..memories.len());
         let plan = Plan::new(stream, memories, steps, &origins)?;
         Program::new(stream, plan, [inputs, places.iter().map(Place::tensor_type).collect()], origins, folded, refusals)
     }
