@@ -123,6 +123,8 @@ TARGETS = [
     Target("matmul_f16_4096", "cuda", 0.45),
     Target("matmul_f32_4096", "cuda", 0.75),
     Target("conv3x3", "cuda", 0.4),
+    Target("convolutions_mean", "cuda", 0.7),
+    Target("convolutions_worst", "cuda", 0.35),
     Target("softmax_16384x4096", "cuda", 1),
     Target("softmax_75648x197", "cuda", 0.9),
     Target("rms_norm_16384x4096", "cuda", 1),
@@ -165,19 +167,25 @@ def read(paths: list[str]) -> Results:
             except ValueError:
                 sys.exit(f"{path}:{number}: expected `source case value unit` with a positive value, not `{line}`")
             results[source, case] = Figure(float(value), unit)
-    return results | summary(results, "aligned") | summary(results, "odd")
+    for name, prefix in {
+        "shapes_aligned": "shape_aligned_",
+        "shapes_odd": "shape_odd_",
+        "convolutions": "conv_",
+    }.items():
+        results |= summary(results, name, prefix)
+    return results
 
 
-def summary(results: Results, group: str) -> Results:
-    """Each side's geometric mean over a group of shapes.txt, and its time where lapilli is furthest behind."""
+def summary(results: Results, name: str, prefix: str) -> Results:
+    """Each side's geometric mean over the cases with a prefix, and its time where lapilli is furthest behind."""
     sides = ("lapilli", "cuda")
-    cases = [case for source, case in results if source == "cuda" and case.startswith(f"shape_{group}_")]
+    cases = [case for source, case in results if source == "cuda" and case.startswith(prefix)]
     if not cases or any(("lapilli", case) not in results for case in cases):
         return {}
     worst = min(cases, key=lambda case: results["cuda", case].value / results["lapilli", case].value)
     means = {side: statistics.geometric_mean(results[side, case].value for case in cases) for side in sides}
-    return {(side, f"shapes_{group}_mean"): Figure(means[side], "us") for side in sides} | {
-        (side, f"shapes_{group}_worst"): results[side, worst] for side in sides
+    return {(side, f"{name}_mean"): Figure(means[side], "us") for side in sides} | {
+        (side, f"{name}_worst"): results[side, worst] for side in sides
     }
 
 
