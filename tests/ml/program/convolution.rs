@@ -3,7 +3,7 @@
 use super::{Sketch, assert_fuses_to, compare, kernels};
 use crate::harness::{is_software, on_the_device};
 use lapilli::Result;
-use lapilli::ml::{Activation, Conv, DType::F32, Op, Pool2d, Reduction, Unary, Value};
+use lapilli::ml::{Activation, Conv, DType::F16, DType::F32, Op, Pool2d, Reduction, TensorType, Unary, Value, f16};
 
 const CLOSE: f32 = 1e-5;
 
@@ -42,6 +42,20 @@ fn a_residual_block_is_its_convolutions() {
         // Only the program's input is copied to put its channels last. A GPU may add steps that merge split sums.
         assert!(outcome.barriers == 5 || !is_software(stream), "{}", outcome.barriers);
     });
+}
+
+#[test]
+fn a_factor_is_folded_into_16_bit_filters_only_if_they_keep_their_range() {
+    for (input, factor, steps) in
+        [(1.0, 0.5f32, &["Conv"][..]), (1e-3, 1e6, &["Conv", "Mul"]), (1e3, 1e-7, &["Conv", "Mul"])]
+    {
+        assert_fuses_to(steps, 2e-3, |p| {
+            let x = p.given(&[f16::from_f32(input); 4], &[1, 1, 2, 2])?;
+            let factors =
+                p.apply(Op::Fill { result: TensorType::new(F32, &[3, 1, 1])?, value: factor.into() }, None::<Value>)?;
+            Ok(vec![p.mul(p.apply(Op::Conv(Conv::new()), [x, p.weight(F16, &[3, 1, 1, 1])?])?, factors)?])
+        });
+    }
 }
 
 #[test]

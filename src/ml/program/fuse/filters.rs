@@ -7,7 +7,9 @@ use crate::ml::conv::inverse;
 use crate::ml::program::memory::{Home, Memory};
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::place::Place;
-use crate::ml::{self, Activation, Binary, Conv, DType, Op, OwnedTensor, Tensor, Unary};
+use crate::ml::{
+    self, Activation, Binary, Conv, DType, Op, OwnedTensor, Precision, Reduction, Tensor, Unary, bf16, f16,
+};
 use crate::{Result, Stream};
 use std::collections::HashMap;
 
@@ -33,12 +35,19 @@ pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
         }
         let (affine, activation) = flow.affine_of(node, slot)?;
         let filters = flow.constant(source.input(FILTERS)?.place)?;
+        // Scaled filters are rounded to their own type again, which must be the precision that the convolution has anyway.
+        let may_round =
+            source.input(0)?.place.dtype == filters.dtype() && options.strategy.precision != Precision::Exact;
+        if affine.scales() && filters.dtype() != DType::F32 && !may_round {
+            return None;
+        }
         let bias = flow.optional_vector(source.input(BIAS))?;
         let fused = source.clone().with_op(Op::Conv(options.activation(activation))).with_output(node.outputs[0]);
         if let Err(obstacle) = flow.check(position, &[producer], &fused) {
             return flow.refuse(position, producer, obstacle);
         }
-        let constants = affine.apply(&flow.device.stream(), options, filters, bias, written.place.shape()[1]).ok()?;
+        let constants =
+            affine.apply(&flow.device.stream(), options, filters, bias, written.place.shape()[1]).ok()??;
         let fused = [FILTERS, BIAS].into_iter().zip(constants).fold(fused, |fused, (slot, constant)| match constant {
             Some(constant) => fused.with_input(slot, flow.add_constant(&constant, position)),
             None => fused,
@@ -49,7 +58,11 @@ pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
 }
 
 impl Affine<'_> {
-    /// The new filters and the new bias, for those that change.
+    fn scales(self) -> bool {
+        self.statistics.is_some() || self.weight.is_some()
+    }
+
+    /// The new filters and the new bias, for those that change. `None` if a scaled filter would leave the range of its type.
     fn apply(
         self,
         stream: &Stream,
@@ -57,7 +70,7 @@ impl Affine<'_> {
         filters: Tensor,
         bias: Option<Tensor>,
         channels: usize,
-    ) -> Result<[Option<OwnedTensor>; 2]> {
+    ) -> Result<Option<[Option<OwnedTensor>; 2]>> {
         let mut factors = OwnedTensor::zeros(stream, DType::F32, &[channels])?;
         let mut addends = OwnedTensor::zeros(stream, DType::F32, &[channels])?;
         let (factors, sums) = (factors.view_mut(), addends.view_mut());
@@ -72,19 +85,37 @@ impl Affine<'_> {
         ml::mul(stream, sums, factors, sums)?;
         self.bias.map_or(Ok(()), |bias| ml::add(stream, sums, bias, sums))?;
 
-        let scale = || {
-            // The groups get an axis of their own, after which the output's channels are the first or the second.
-            let (groups, mut scaled) = (options.groups, OwnedTensor::zeros(stream, filters.dtype(), filters.shape())?);
-            let shape = [&[groups, filters.shape()[0] / groups], &filters.shape()[1..]].concat();
-            let mut along = vec![1; shape.len()];
-            (along[0], along[1 + usize::from(options.is_transposed)]) = (groups, channels / groups);
-            ml::mul(stream, filters.reshape(&shape)?, factors.reshape(&along)?, scaled.view_mut().reshape(&shape)?)
-                .map(|()| scaled)
-        };
-        let scaled = (self.statistics.is_some() || self.weight.is_some()).then(scale).transpose()?;
+        let scaled = self.scales().then(|| scaled(stream, options, filters, factors.view())).transpose()?;
         let has_bias = self.statistics.is_some() || bias.or(self.bias).is_some();
-        Ok([scaled, has_bias.then_some(addends)])
+        Ok(scaled.map_or(Some(None), |scaled| scaled.map(Some)).map(|scaled| [scaled, has_bias.then_some(addends)]))
     }
+}
+
+/// Multiplies each filter by its factor, unless the largest weight of one would overflow or become subnormal.
+fn scaled(stream: &Stream, options: Conv, filters: Tensor, factors: Tensor) -> Result<Option<OwnedTensor>> {
+    // The groups get an axis of their own, after which the output's channels are the first or the second.
+    let (groups, channel_axis) = (options.groups, 1 + usize::from(options.is_transposed));
+    let shape = [&[groups, filters.shape()[0] / groups], &filters.shape()[1..]].concat();
+    let mut along = vec![1; shape.len()];
+    (along[0], along[channel_axis]) = (groups, factors.len() / groups);
+    let (grouped, factors) = (filters.reshape(&shape)?, factors.reshape(&along)?);
+
+    let (mut magnitudes, mut peaks) =
+        (OwnedTensor::zeros(stream, DType::F32, &shape)?, OwnedTensor::zeros(stream, DType::F32, &along)?);
+    let (magnitudes, within) =
+        (magnitudes.view_mut(), Vec::from_iter((1..shape.len()).filter(|&axis| axis != channel_axis)));
+    ml::mul(stream, grouped, factors, magnitudes)?;
+    ml::unary(stream, magnitudes, magnitudes, Unary::Abs)?;
+    ml::reduce_axes(stream, magnitudes, &mut peaks, Reduction::Max, &within)?;
+    let range = match filters.dtype() {
+        DType::F16 => f16::MIN_POSITIVE.to_f32()..=f16::MAX.to_f32(),
+        _ => f32::MIN_POSITIVE..=bf16::MAX.to_f32(),
+    };
+    if !peaks.to_vec::<f32>(stream)?.iter().all(|peak| *peak == 0.0 || range.contains(peak)) {
+        return Ok(None);
+    }
+    let mut scaled = OwnedTensor::zeros(stream, filters.dtype(), filters.shape())?;
+    ml::mul(stream, grouped, factors, scaled.view_mut().reshape(&shape)?).map(|()| Some(scaled))
 }
 
 /// Stores constant filters in the order in which their kernel reads them, which it would otherwise copy them to in each run.
