@@ -1,8 +1,9 @@
 //! Copies between layouts and between types.
 
 use super::{
-    DType, Tensor, TensorMut,
+    DType, OwnedTensor, Tensor, TensorMut,
     call::{Call, groups},
+    device::binding_room,
     elementwise::{Operands, SameShape},
     ids::ElementwiseOp,
     indexed::{gather_rows, scatter_rows},
@@ -94,6 +95,17 @@ fn byte_layout(x: Tensor) -> [Vec<usize>; 2] {
     let (last, bytes) = (x.shape().len() - 1, |len: usize| len / x.dtype().block_len() * x.dtype().block_bytes());
     let shape = x.shape()[..last].iter().copied().chain([bytes(x.shape()[last])]);
     [shape.collect(), x.layout.strides()[..last].iter().map(|&stride| bytes(stride)).chain([1]).collect()]
+}
+
+/// A contiguous copy of a tensor, if its strides spread one channel's image over more than a binding.
+pub(super) fn with_bindable_images(call: Call, x: Tensor) -> Result<Option<OwnedTensor>> {
+    let (sides, _) = x.layout.last_axes::<2>();
+    if x.is_contiguous() || x.corner_bytes(sides) <= binding_room(call.device().caps()) {
+        return Ok(None);
+    }
+    // SAFETY: the copy writes every element.
+    let mut packed = unsafe { OwnedTensor::uninit(call.stream, x.dtype(), x.shape()) }?;
+    copy_alike(call, x, packed.view_mut()).map(|()| Some(packed))
 }
 
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {

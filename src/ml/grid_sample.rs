@@ -1,8 +1,9 @@
 //! Sampling of images at places that are on the device.
 
 use super::{
-    Tensor, TensorMut,
+    OwnedTensor, Tensor, TensorMut,
     call::{Call, groups},
+    copy::with_bindable_images,
     ids::ResizeFilter as Filter,
     shaders::grid_sample::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS, ROWS},
@@ -110,6 +111,8 @@ pub fn grid_sample<'a>(
         let (lens, own) = (output_shape(x.shape(), grid.shape()).map_err(|reason| call.invalid(reason))?, out.shape());
         call.ensure(own == lens, format_args!("`out` has the shape {own:?}, and must have {lens:?}"))?;
 
+        let packed = with_bindable_images(call, x)?;
+        let x = packed.as_ref().map_or(x, OwnedTensor::view);
         let (x, out) = (x.permute(&[0, 2, 3, 1])?, out.permute(&[0, 2, 3, 1])?);
         const IMAGES: Axes = [Some(0), None, None, Some(3)];
         let split = call.split(out.view().layout.dims(), [(x, IMAGES), (grid, ROWS), (out.into(), ELEMENTS)])?;

@@ -1,8 +1,9 @@
 //! Pooling in two dimensions.
 
 use super::{
-    Reduction, Tensor, TensorMut,
+    OwnedTensor, Reduction, Tensor, TensorMut,
     call::{Call, groups},
+    copy::with_bindable_images,
     ids::PoolOp as Operation,
     reduce_axes,
     shaders::pool::{Buffers, Constants, Kernel, Push},
@@ -179,6 +180,8 @@ pub fn pool2d<'a>(
             let reduction = if options.operation == Operation::Maximum { Reduction::Max } else { Reduction::Mean };
             return reduce_axes(stream, x, out, reduction, &[2, 3]);
         }
+        let packed = with_bindable_images(call, x)?;
+        let x = packed.as_ref().map_or(x, OwnedTensor::view);
         let steps = out.view().layout.steps();
         let channels_last = steps[1] == 1;
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };

@@ -3,6 +3,7 @@
 use super::{
     DType, OwnedTensor, Tensor, TensorMut,
     call::{Call, groups},
+    copy::with_bindable_images,
     ids::ResizeFilter as Filter,
     shaders::resize::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
@@ -244,14 +245,21 @@ pub fn resize<'a>(
         )?;
         let [down, across] = options.axes([height, width], [rows, columns]).map_err(|reason| call.invalid(reason))?;
         let (x, out) = (x.reshape(&from)?, out.reshape(&to)?);
+        let packed = with_bindable_images(call, x)?;
+        let x = packed.as_ref().map_or(x, OwnedTensor::view);
         if down.taps * across.taps <= MAX_TAPS_IN_ONE_PASS || out.is_empty() {
             return resample(call, x, out, options, [down, across]);
         }
-        // SAFETY: the first pass writes every element.
-        let mut between = unsafe { OwnedTensor::uninit(stream, DType::F32, &[images, channels, rows, width]) }?;
+        // The axis that shrinks more goes first, so the image between the passes is smaller than the input's.
         let unchanged = options.grid(PixelGrid::HalfPixel).axis(1, 1, [1, 1]);
-        resample(call, x, between.view_mut(), options, [down, unchanged])?;
-        resample(call, between.view(), out, options, [unchanged, across])
+        let (sides, passes) = match rows * width <= height * columns {
+            true => ([rows, width], [[down, unchanged], [unchanged, across]]),
+            false => ([height, columns], [[unchanged, across], [down, unchanged]]),
+        };
+        // SAFETY: the first pass writes every element.
+        let mut between = unsafe { OwnedTensor::uninit(stream, DType::F32, &[images, channels, sides[0], sides[1]]) }?;
+        resample(call, x, between.view_mut(), options, passes[0])?;
+        resample(call, between.view(), out, options, passes[1])
     })
 }
 

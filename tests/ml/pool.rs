@@ -143,6 +143,8 @@ fn nan_is_the_largest_of_its_window() {
 fn images_and_windows_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
         check(stream, MAX, [PLAIN; 2], [3, 5, 41, 37], RESNET);
+        // One channel spans more than a binding.
+        check(stream, MAX, [(F32, ChannelsLast), PLAIN], [1, 16, 41, 37], RESNET);
         check(stream, AVERAGE, [(F16, Packed), PLAIN], [2, 1, 81, 77], [[3, 3], [1, 1], [1, 1], [1, 1]]);
     });
 }

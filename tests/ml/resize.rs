@@ -168,6 +168,8 @@ fn long_sides_keep_their_positions_when_they_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
         check(stream, (Filter::Nearest, Asymmetric, false), [PLAIN; 2], [1, 2, 1, 3000], [1, 45_001]);
         check(stream, (Filter::Linear, HalfPixel, false), [PLAIN; 2], [1, 2, 30, 31], [301, 77]);
+        // One channel spans more than a binding, and so would the image between the passes if its height came first.
+        check(stream, (Filter::Linear, HalfPixel, true), [(F32, ChannelsLast), PLAIN], [1, 16, 2, 1024], [64, 16]);
     });
 }
 

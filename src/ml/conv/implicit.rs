@@ -89,7 +89,11 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let (rows, strides, taps) = (images * out_size[0] * out_size[1], input.layout.steps(), piece.taps());
 
     let matrix = piece.with_out_shape(&[1, 1, rows, columns]).ok();
+    // The shifted form counts elements in 32 bits, as far as the last row's last tap.
+    let reach = [0, 1].map(|axis| filters.shape()[1 + axis].saturating_mul(window.dilation[axis]));
+    let pixels = reach[0].saturating_mul(in_size[1]).saturating_add(reach[1]).saturating_add(rows);
     let is_shifted = matrix.is_some()
+        && pixels.saturating_mul(input.shape()[3]) < 1 << 31
         && window.stride == [1; 2]
         && in_size == out_size
         && input.is_contiguous()
