@@ -30,6 +30,8 @@ struct Blocks {
     live: BTreeMap<usize, Result<Buffer<u8>>>,
     /// The oldest first.
     idle: VecDeque<(usize, Buffer<u8>)>,
+    /// What every empty tensor is given, so that a run with one can be a replay.
+    empty: Option<Buffer<u8>>,
     /// How far the addresses have got.
     used: usize,
 }
@@ -71,10 +73,12 @@ impl Memory {
         self.blocks().idle.clear();
     }
 
-    /// The bytes at an address. ONNX Runtime gives an empty tensor no block, and here it gets one of its own.
+    /// The bytes at an address. ONNX Runtime gives an empty tensor no block, and here all of them share one.
     pub fn find(&self, stream: &Stream, address: usize, bytes: usize) -> Result<Region> {
         if bytes == 0 {
-            return Ok(Region { buffer: stream.zeros(0)?, range: 0..0 });
+            let mut blocks = self.blocks();
+            let empty = blocks.empty.take().map_or_else(|| stream.zeros(0), Ok)?;
+            return Ok(Region { buffer: blocks.empty.insert(empty).share(), range: 0..0 });
         }
         let stray =
             || Error::invalid_argument("a tensor", format!("its {bytes} bytes at {address:#x} are not on this device"));

@@ -176,6 +176,18 @@ class Operators(unittest.TestCase):
                 settings |= {"do_rotary": 1, "rotary_interleaved": rotary}
             self.check("GroupQueryAttention", inputs, ["y", "keys", "values"], domain=MICROSOFT, **settings)
 
+    def test_a_first_prompt_counts_from_its_first_position(self) -> None:
+        inputs = [noise(2, 3, 64), noise(2, 3, 32), noise(2, 3, 32), noise(2, 2, 0, 16), noise(2, 2, 0, 16)]
+        inputs += [np.array([2, 2], np.int32), np.array(3, np.int32), Constant(noise(16, 8)), Constant(noise(16, 8))]
+        inputs += [integers([1, 1, 2], [5, 6, 7])]
+        settings: dict[str, Any] = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+        self.check("GroupQueryAttention", inputs, ["y", "keys", "values"], domain=MICROSOFT, **settings)
+
+    def test_a_sum_of_halves_may_pass_their_range_on_its_way(self) -> None:
+        terms = {f"x{slot}": np.full(70, term, np.float16) for slot, term in enumerate([60000, 60000, -60000])}
+        model = make_model([make_node("Sum", list(terms), ["y"])], terms, ["y"])
+        assert_close(open_session(model).run(None, terms), [terms["x0"]])
+
     def test_convolution_takes_each_kind_of_padding(self) -> None:
         paddings = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
         for operator, axes, auto_pad, stride in combinations(["Conv", "ConvTranspose"], [1, 2, 3], paddings, [1, 2]):

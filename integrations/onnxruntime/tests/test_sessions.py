@@ -96,6 +96,13 @@ class Partitions(unittest.TestCase):
         reasons = ["1 Det (the operator is not implemented)", "2 Cast (no kernel takes double)", "1 MaxPool ("]
         self.check(make_model(nodes, feed, ["y", "indices"]), [feed], "takes 2 of 7 nodes, in 2 partition", *reasons)
 
+    def test_what_no_shape_could_run_is_not_claimed(self) -> None:
+        feed, parts = {"x": noise(1, 1, 130, 130)}, [f"part{index}" for index in range(130)]
+        split = make_node("Split", ["x", "lens"], parts, axis=3)
+        self.check(make_model([split], feed, parts, {"lens": np.ones(130, np.int64)}), [feed], "1 Split (")
+        pool = make_node("MaxPool", ["x"], ["y"], kernel_shape=[129, 129])
+        self.check(make_model([pool], feed, ["y"]), [feed], "1 MaxPool (the window is too large")
+
     def test_the_branches_of_a_condition_read_the_outer_graph(self) -> None:
         def branch(operator: str) -> harness.Model:
             return make_model([make_node(operator, ["a", "weight"], [operator])], {}, [operator]).graph

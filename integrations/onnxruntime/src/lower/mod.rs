@@ -231,7 +231,11 @@ impl<'a> Builder<'a> {
             (DType::F16, &[Scalar::Float(value)], _) => self.p.scalar(f16::from_f32(value)),
             (DType::Bf16, &[Scalar::Float(value)], _) => self.p.scalar(bf16::from_f32(value)),
             (DType::I64, &[Scalar::Integer(value)], _) => self.p.scalar(value),
-            (.., Some(stream)) => return self.p.constant(host.upload(stream)?),
+            (.., Some(stream)) => {
+                // A program's cache counts the constants that the program computed, but not those that it was given.
+                let table = self.p.constant(host.upload(stream)?)?;
+                return if is_small(self.p.type_of(table)?) { Ok(table) } else { self.p.cast(table, x.dtype()) };
+            }
             (.., None) => return self.p.input(x.dtype(), x.shape()),
         };
         self.p.reshape(scalar, x.shape())

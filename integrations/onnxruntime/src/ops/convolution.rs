@@ -174,6 +174,9 @@ struct Pooling {
     rounds_up: bool,
 }
 
+/// The elements that `ml::pool2d` takes in a window.
+const MAX_WINDOW: usize = 1 << 14;
+
 impl Pooling {
     fn read(r: &Reader, kind: fn([usize; 2]) -> Pool2d) -> Result<Self> {
         let (window, rounds_up) = (Window::read(r)?, r.get("ceil_mode", false)?);
@@ -182,6 +185,10 @@ impl Pooling {
             && (rounds_up || window.is_same() && window.dilations.iter().any(|&by| by > 1))
         {
             return refuse("`auto_pad` comes with `ceil_mode` or a dilation");
+        }
+        // A window's size is checked here, since no run could take one that is too large.
+        if window.taps.iter().rev().take(2).fold(1, |all: usize, &taps| all.saturating_mul(taps)) > MAX_WINDOW {
+            return refuse("the window is too large");
         }
         Ok(Self { window, kind, rounds_up })
     }

@@ -132,6 +132,10 @@ fn grouped_query(r: &Reader) -> Result<Lowering> {
         let start = if total == rows { b.fill(DType::I64, &[1; 4], 0)? } else { b.sub(lens, rows as i64)? };
         if let (true, Some(cos), Some(sin)) = (rotates, x.get(7), x.get(8)) {
             let positions = match x.get(9) {
+                // For a first prompt, only the first position counts.
+                Some(positions) if total == rows => {
+                    token_positions(b, b.slice(b.flatten_from(positions, 0)?, 0, 0..1)?, rows)?
+                }
                 Some(positions) => token_positions(b, positions, rows)?,
                 None => b.add(b.flatten_from(start, 1)?, b.arange(0, 1, rows)?)?,
             };

@@ -1,7 +1,7 @@
 //! Arithmetic, logic, activations and casts.
 
 use super::row::{ANY, FLOAT, INTEGER, NUMBER, Row, SHAPE, microsoft, row};
-use super::{Lowering, Reader, many, one};
+use super::{Inputs, Lowering, Reader, many, one};
 use crate::lower::{Builder, Tensor, refuse};
 use lapilli::Result;
 use lapilli::ml::{Activation, Binary, DType, Unary};
@@ -64,7 +64,7 @@ pub const ROWS: &[Row] = &[
     row("Or", 7..=7, &[INTEGER, INTEGER], |_| binary(Binary::Or)).folds(),
     row("Pow", 7..=15, &[NUMBER, NUMBER], power).limits("An integer base needs an integer exponent"),
     row("Sub", 7..=14, &[NUMBER, NUMBER], |_| binary(Binary::Sub)).folds(),
-    row("Sum", 8..=13, &[FLOAT], |_| binary(Binary::Add)).variadic(),
+    row("Sum", 8..=13, &[FLOAT], |_| one(sum)).variadic(),
     row("Xor", 7..=7, &[INTEGER, INTEGER], |_| binary(Binary::Xor)).folds(),
     row("Where", 9..=16, &[INTEGER, ANY, ANY], |_| one(|b, x| b.select(x[0], x[1], x[2]))).folds(),
     row("Clip", 6..=13, &[NUMBER, NUMBER.optional(), NUMBER.optional()], clip).folds(),
@@ -117,8 +117,13 @@ fn is_infinite(r: &Reader) -> Result<Lowering> {
     one(move |b, x| b.binary(x[0], Binary::Equal, wanted))
 }
 
+/// In `f32`, so that no partial sum is rounded.
+fn sum(b: &Builder, x: &Inputs) -> Result<Tensor> {
+    x.all().skip(1).try_fold(b.widen(x[0])?, |sum, term| b.add(sum, term))
+}
+
 fn mean(_: &Reader) -> Result<Lowering> {
-    one(|b, x| b.div(x.all().skip(1).try_fold(b.widen(x[0])?, |sum, term| b.add(sum, term))?, x.all().count() as f32))
+    one(|b, x| b.div(sum(b, x)?, x.all().count() as f32))
 }
 
 fn power(r: &Reader) -> Result<Lowering> {

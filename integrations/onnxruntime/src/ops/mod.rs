@@ -117,7 +117,7 @@ pub fn translate(stream: Option<&Stream>, graph: &Graph, node: &Node) -> Result<
 /// As [`translate`]. Where the graph fixes the node's shapes, it also tries them on the device's limits.
 pub fn claim(device: &Device, graph: &Graph, node: &Node) -> Result<Translation> {
     let translation = translate(None, graph, node)?;
-    let (b, mut inputs) = (Builder::new(device, None), Vec::new());
+    let (b, mut inputs, mut is_static) = (Builder::new(device, None), Vec::new(), true);
     for (slot, input) in node.inputs.iter().enumerate() {
         let Some((value, role)) = input.map(|input| &graph.values[input]).zip(translation.row.input(slot)) else {
             inputs.push(None);
@@ -128,9 +128,15 @@ pub fn claim(device: &Device, graph: &Graph, node: &Node) -> Result<Translation>
                 return refuse("a shape or a setting is too long");
             }
             (Some(tensor_type), Some(bytes), _) => b.constant(&Constant::new(None, tensor_type, bytes)?)?,
-            (None, ..) | (_, None, Role::Parameter) => return Ok(translation),
+            (None, ..) | (_, None, Role::Parameter) => {
+                is_static = false;
+                continue;
+            }
             (Some(tensor_type), None, _) => b.input(tensor_type)?,
         }));
     }
-    translation.lower(&b, inputs).map(|_| translation)
+    if is_static {
+        translation.lower(&b, inputs)?;
+    }
+    Ok(translation)
 }

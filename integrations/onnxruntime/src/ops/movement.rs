@@ -153,7 +153,9 @@ fn concat(r: &Reader) -> Result<Lowering> {
     one(move |b, x| {
         // As on the CPU, an empty input need not fit the others. Exports of decoders rely on that for an empty cache.
         let filled: Vec<_> = x.all().filter(|part| part.len() > 0).collect();
-        b.concat(if filled.is_empty() { x.all().collect() } else { filled }, x[0].axis(axis)?)
+        let parts = if filled.is_empty() { x.all().collect() } else { filled };
+        let axis = parts[0].axis(axis)?;
+        b.concat(parts, axis)
     })
 }
 
