@@ -63,6 +63,13 @@ impl Layout {
         (last(&self.dims), last(&self.steps))
     }
 
+    /// The axes from the largest stride to the smallest. A dense tensor is contiguous in that order.
+    pub fn memory_order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.shape().len());
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides()[axis]));
+        order
+    }
+
     /// The shape at the kernels' rank.
     pub fn dims(&self) -> [usize; KERNEL_RANK] {
         self.last_axes().0
@@ -213,6 +220,13 @@ impl fmt::Debug for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the shape {:?} with the strides {:?}", self.shape(), self.strides())
     }
+}
+
+/// The permutation that undoes another.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut places = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);
+    places
 }
 
 #[cfg(test)]

@@ -10,14 +10,14 @@ mod transposed;
 mod volume;
 
 pub use options::{Conv, Conv2d};
-pub(super) use scratch::{inverse, reshaped};
+pub(super) use scratch::reshaped;
 
 use super::matmul::{Epilogue, check_bias, plan::Plan, strategy::Strategy};
 use super::{DType, Tensor, TensorMut, call::Call, copy, device::binding_room};
 use crate::{Result, Stream};
 use geometry::Geometry;
 use operands::{Convolution, map_out};
-use scratch::{Arranged, memory_order};
+use scratch::Arranged;
 
 /// The cross-correlation that neural networks call a convolution, or its transpose, as in PyTorch and ONNX. `input` is
 /// `[N, C, sides…]` with one to three sides, and `out` is `[N, O, sides…]`. Each tensor has any float type.
@@ -112,7 +112,7 @@ fn check_and_run(call: Call, input: Tensor, filters: Tensor, out: TensorMut, opt
         return run(out, residual);
     };
     // The kernels find a residual by the output's strides. A copy can have those unless the output has gaps.
-    let order = memory_order(out.view());
+    let order = out.view().layout.memory_order();
     if out.permute(&order)?.is_contiguous() {
         return run(out, Some(Arranged::copy_of(call, residual, residual.dtype(), &order)?.view()?));
     }

@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::ml::call::Call;
+use crate::ml::layout::inverse;
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut, copy};
-use std::cmp::Reverse;
 
 /// A tensor with no gaps, whose axes lie in memory in any order.
 pub struct Arranged {
@@ -29,20 +29,6 @@ impl Arranged {
     pub fn view_mut(&mut self) -> Result<TensorMut<'_>> {
         self.stored.view_mut().permute(&self.places)
     }
-}
-
-/// The permutation that undoes another.
-pub fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut places = vec![0; order.len()];
-    order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);
-    places
-}
-
-/// A tensor's axes from the largest stride to the smallest.
-pub fn memory_order(tensor: Tensor) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..tensor.shape().len());
-    order.sort_by_key(|&axis| Reverse(tensor.strides()[axis]));
-    order
 }
 
 /// The tensor if it is contiguous, and otherwise a contiguous copy, whose memory is left in `scratch`.

@@ -2,11 +2,10 @@
 
 #![forbid(unsafe_code)]
 
-use crate::ml::layout::{Layout, MAX_RANK, Outcome};
+use crate::ml::layout::{Layout, Outcome, inverse};
 use crate::ml::overlap::Footprint;
 use crate::ml::{DType, TensorType};
 use std::ops::{Range, RangeBounds};
-use std::{array, cmp::Reverse};
 
 /// A tensor within one of a program's [memories](super::memory::Memory).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,13 +71,6 @@ impl Place {
         Self { offset: self.offset + skipped, ..self }.with_layout(Ok(layout))
     }
 
-    /// The axes from the largest stride to the smallest. A dense tensor is contiguous in that order.
-    fn memory_order(&self) -> [usize; MAX_RANK] {
-        let mut order = array::from_fn(|axis| axis);
-        order[..self.shape().len()].sort_unstable_by_key(|&axis| (Reverse(self.layout.strides()[axis]), axis));
-        order
-    }
-
     /// `from` and `to` are two views of the same elements, and this has the shape of `from`. Gives it the shape of `to`, so that
     /// the element that lay beside one of `from` lies beside that element in `to`. Strides cannot always express that.
     pub fn reindex(self, from: &Self, to: &Self) -> Option<Self> {
@@ -89,12 +81,10 @@ impl Place {
         } else if !(from.is_dense() && to.is_dense()) {
             return None;
         }
-        let (rank, order) = (to.shape().len(), to.memory_order());
-        let sorted = self.layout.permute(&from.memory_order()[..from.shape().len()]).ok()?;
-        let reshaped = sorted.reshape(to.layout.permute(&order[..rank]).ok()?.shape()).ok()?;
-        let mut inverse = [0; MAX_RANK];
-        order[..rank].iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
-        self.with_layout(reshaped.permute(&inverse[..rank])).ok()
+        let order = to.layout.memory_order();
+        let sorted = self.layout.permute(&from.layout.memory_order()).ok()?;
+        let reshaped = sorted.reshape(to.layout.permute(&order).ok()?.shape()).ok()?;
+        self.with_layout(reshaped.permute(&inverse(&order))).ok()
     }
 
     /// The elements along one axis, as a vector, if no other axis moves through them.

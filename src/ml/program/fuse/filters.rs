@@ -3,7 +3,7 @@
 //! If that fails, as when memory runs out, the nodes stay as they are and give the same results.
 
 use super::{BIAS, Flow, RESIDUAL, Source};
-use crate::ml::conv::inverse;
+use crate::ml::layout::inverse;
 use crate::ml::program::memory::{Home, Memory};
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::place::Place;
@@ -86,8 +86,11 @@ impl Affine<'_> {
         self.bias.map_or(Ok(()), |bias| ml::add(stream, sums, bias, sums))?;
 
         let scaled = self.scales().then(|| scaled(stream, options, filters, factors.view())).transpose()?;
+        if matches!(scaled, Some(None)) {
+            return Ok(None);
+        }
         let has_bias = self.statistics.is_some() || bias.or(self.bias).is_some();
-        Ok(scaled.map_or(Some(None), |scaled| scaled.map(Some)).map(|scaled| [scaled, has_bias.then_some(addends)]))
+        Ok(Some([scaled.flatten(), has_bias.then_some(addends)]))
     }
 }
 
