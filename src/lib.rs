@@ -81,7 +81,7 @@ pub use adapter::{Adapter, DeviceKind, Selector};
 pub use buffer::{Buffer, View, ViewMut};
 /// Its derives need `#[bytemuck(crate = "lapilli::bytemuck")]`, unless your crate depends on it too.
 pub use bytemuck;
-pub use caps::{Caps, Feature, Imitation, Limit, MatrixShape, NumberType};
+pub use caps::{Caps, DeviceClass, DeviceEntry, Feature, Imitation, Limit, MatrixShape, NumberType, Workaround};
 #[cfg(feature = "profile")]
 pub use device::Profiler;
 pub use device::{Device, DeviceBuilder, Throughput};

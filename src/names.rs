@@ -57,7 +57,7 @@ named_enum! {
         AllocationSize = "max_memory_allocation_size",
         /// The allocations made from the driver. Many buffers share one.
         AllocationCount = "max_memory_allocation_count",
-        /// The bytes of device memory.
+        /// The bytes of device memory. On an integrated GPU, that is every heap that it can reach.
         HeapSize = "heap_size",
     }
 }

@@ -46,7 +46,7 @@ fn check(path: &Path, entry: &str) -> Result<(), String> {
 
 #[test]
 fn every_shader_that_moltenvk_can_load_translates_to_metal() {
-    // Debian 12's spirv-cross predates integer dot products. Our kernels use them only with full subgroups.
+    // Debian 12's spirv-cross predates integer dot products.
     let device =
         common::device_with(|builder| builder.imitate(Imitation::MoltenVk).without(Feature::IntegerDotProduct));
     let (mut checked, mut failures) = (0, Vec::new());

@@ -23,8 +23,7 @@ const uint PAIRS = TILE_DEPTH / QUANT_PAIR_LEN, RUNS = 2u * PAIRS;
 const uint ACROSS = TILE_COLUMNS / 8u, DOWN = TILE_ROWS / PATCH_ROWS, INVOCATIONS = ACROSS * DOWN;
 const uint A_ROUNDS = (TILE_ROWS * RUNS + INVOCATIONS - 1u) / INVOCATIONS;
 
-// Metal cannot size an array by a specialization constant. It never has the full subgroups that the host asks of the
-// integer variant.
+// Metal cannot size an array by a specialization constant, so the host does not choose the integer variant there.
 const uint MAX_PATCH_ROWS = 8u, MAX_A_ROUNDS = 4u;
 #ifdef DOT_INTEGER
 const uint A_CAPACITY = TILE_ROWS * RUNS, B_CAPACITY = TILE_COLUMNS * RUNS;

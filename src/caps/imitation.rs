@@ -1,5 +1,6 @@
 //! Named devices to imitate. `docs/configuration.md` gives the source of each figure.
 
+use super::table::{self, Row};
 use crate::names::{Feature, Limit, named_enum};
 use ash::vk::MemoryPropertyFlags as Flags;
 
@@ -13,12 +14,19 @@ named_enum! {
         MoltenVk = "moltenvk",
         /// A Radeon RX 580 under Windows, of whose memory the host can map only 256 MiB.
         SmallBar = "small_bar",
+        /// The Radeon Vega in a Ryzen laptop under Windows, with two device heaps of 256 MiB and 8 GiB of shared memory.
+        Apu = "apu",
+        /// An Intel Arc A770 under Windows.
+        IntelArc = "intel_arc",
     }
 }
 
 /// What the imitated device reports.
 pub struct Figures {
-    /// Those left out are above any that lapilli uses.
+    /// Its row of the device table. With `None`, the real device's row stays.
+    pub row: Option<&'static Row>,
+    pub is_integrated: bool,
+    /// A limit that is left out is higher than lapilli needs.
     pub limits: &'static [(Limit, u64)],
     pub has: fn(Feature) -> bool,
     pub workgroup_size: [u32; 3],
@@ -38,6 +46,8 @@ impl Imitation {
             Self::Floor => &FLOOR,
             Self::MoltenVk => &MOLTEN_VK,
             Self::SmallBar => &SMALL_BAR,
+            Self::Apu => &APU,
+            Self::IntelArc => &INTEL_ARC,
         }
     }
 }
@@ -55,6 +65,8 @@ const COHERENT: Flags = both(Flags::HOST_VISIBLE, Flags::HOST_COHERENT);
 const CACHED: Flags = both(Flags::HOST_VISIBLE, Flags::HOST_CACHED);
 
 const FLOOR: Figures = Figures {
+    row: None,
+    is_integrated: false,
     limits: &[
         (Limit::StorageBufferRange, 128 * MIB),
         (Limit::UniformBufferRange, 16 * KIB),
@@ -79,6 +91,8 @@ const FLOOR: Figures = Figures {
 };
 
 const MOLTEN_VK: Figures = Figures {
+    row: Some(&table::APPLE_MOLTENVK),
+    is_integrated: true,
     limits: &[
         (Limit::WorkgroupCount, 1 << 30),
         (Limit::WorkgroupInvocations, 1024),
@@ -89,10 +103,9 @@ const MOLTEN_VK: Figures = Figures {
         (Limit::AllocationCount, 1 << 30),
         (Limit::HeapSize, 8 * GIB),
     ],
-    // MoltenVK lets no stage require a subgroup size, which full subgroups rest on.
     has: |feature| {
-        use Feature::{BFloat16, CooperativeMatrix, Float64, FullSubgroups, KernelStatistics};
-        !matches!(feature, FullSubgroups | Float64 | BFloat16 | CooperativeMatrix | KernelStatistics)
+        use Feature::{BFloat16, CooperativeMatrix, Float64, KernelStatistics};
+        !matches!(feature, Float64 | BFloat16 | CooperativeMatrix | KernelStatistics)
     },
     workgroup_size: [1024; 3],
     uniform_alignment: 16,
@@ -108,6 +121,8 @@ const MOLTEN_VK: Figures = Figures {
 };
 
 const SMALL_BAR: Figures = Figures {
+    row: Some(&table::AMD_GCN),
+    is_integrated: false,
     limits: &[
         (Limit::WorkgroupCount, 65_535),
         (Limit::WorkgroupInvocations, 1024),
@@ -126,4 +141,46 @@ const SMALL_BAR: Figures = Figures {
     heaps: &[8 * GIB - 256 * MIB, 8 * GIB, 256 * MIB],
     memory_types: &[(0, LOCAL), (1, COHERENT), (2, both(LOCAL, COHERENT)), (1, both(COHERENT, CACHED))],
     atom: 128,
+};
+
+const APU: Figures = Figures {
+    is_integrated: true,
+    limits: &[
+        (Limit::WorkgroupCount, 65_535),
+        (Limit::WorkgroupInvocations, 1024),
+        (Limit::SharedMemorySize, 32 * KIB),
+        (Limit::PushConstantsSize, 128),
+        (Limit::AllocationSize, 2 * GIB),
+        (Limit::AllocationCount, 4096),
+        (Limit::HeapSize, 8 * GIB + 512 * MIB),
+    ],
+    // The host cannot map the first heap, so the memory does not count as unified.
+    has: |feature| !matches!(feature, Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory),
+    heaps: &[256 * MIB, 8 * GIB, 256 * MIB],
+    ..SMALL_BAR
+};
+
+const INTEL_ARC: Figures = Figures {
+    row: Some(&table::INTEL_XE),
+    is_integrated: false,
+    limits: &[
+        (Limit::StorageBufferRange, GIB - 4),
+        (Limit::UniformBufferRange, 128 * MIB - 4),
+        (Limit::OffsetAlignment, 64),
+        (Limit::WorkgroupCount, 65_536),
+        (Limit::WorkgroupInvocations, 1024),
+        (Limit::SharedMemorySize, 48 * KIB),
+        (Limit::AllocationSize, 4 * GIB - 64 * KIB),
+        (Limit::AllocationCount, 4_338_836),
+        (Limit::HeapSize, 16 * GIB),
+    ],
+    has: |feature| {
+        !matches!(feature, Feature::Float64 | Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory)
+    },
+    workgroup_size: [1024, 1024, 64],
+    uniform_alignment: 64,
+    timestamp_bits: 36,
+    heaps: &[16 * GIB, 16 * GIB],
+    memory_types: &[(0, LOCAL), (1, COHERENT), (1, both(COHERENT, CACHED)), (0, both(LOCAL, COHERENT))],
+    atom: 1,
 };

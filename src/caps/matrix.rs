@@ -1,4 +1,4 @@
-//! The matrix products that a subgroup can do in one instruction.
+//! The shapes of the matrix multiply-add that a subgroup can do in one instruction.
 
 use crate::names::{Feature, named_enum};
 use std::fmt;
@@ -58,11 +58,11 @@ pub struct MatrixShape {
     pub n: u32,
     /// The columns of `a`, and the rows of `b`.
     pub k: u32,
-    /// The elements of the left factor.
+    /// The elements of the left operand.
     pub a: NumberType,
-    /// The elements of the right factor.
+    /// The elements of the right operand.
     pub b: NumberType,
-    /// The elements of the addend.
+    /// The elements of the accumulator.
     pub c: NumberType,
     /// The elements of the result.
     pub result: NumberType,

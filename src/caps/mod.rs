@@ -1,15 +1,20 @@
-//! What a device can do: its limits and its optional features.
+//! What a device can do: its limits, its optional features, and its entry in the device table.
 
 #![forbid(unsafe_code)]
 
+mod entry;
 mod imitation;
 mod matrix;
 mod restriction;
+mod table;
+mod tests;
 
 pub use crate::names::{Feature, Limit};
+pub use entry::{DeviceClass, DeviceEntry, Workaround};
 pub use imitation::Imitation;
 pub use matrix::{MatrixShape, NumberType};
 pub use restriction::Restriction;
+pub use table::{Facts, Row, TABLE};
 
 use crate::error::{Error, Result};
 use std::ops::RangeInclusive;
@@ -29,7 +34,7 @@ impl Feature {
     }
 
     /// The features without which no kernel can use this one.
-    fn foundations(self) -> &'static [Self] {
+    fn prerequisites(self) -> &'static [Self] {
         match self {
             Self::CalibratedTimestamps => &[Self::Timestamps],
             Self::BFloat16DotProduct => &[Self::BFloat16],
@@ -60,8 +65,11 @@ pub struct Caps {
     pub(crate) workgroup_size: [u32; 3],
     pub(crate) subgroup_size: u32,
     pub(crate) subgroup_sizes: RangeInclusive<u32>,
+    /// The most subgroups in a workgroup whose pipeline requires a subgroup size. `None` if no pipeline may require one.
+    pub(crate) max_pinned_subgroups: Option<u32>,
     pub(crate) compute_units: Option<u32>,
     pub(crate) matrix_shapes: Vec<MatrixShape>,
+    entry: DeviceEntry,
 }
 
 impl Caps {
@@ -81,9 +89,30 @@ impl Caps {
             workgroup_size,
             subgroup_size,
             subgroup_sizes: subgroup_size..=subgroup_size,
+            max_pinned_subgroups: None,
             compute_units: None,
             matrix_shapes: Vec::new(),
+            entry: table::UNKNOWN.entry(&Facts::default()),
         }
+    }
+
+    /// Applies a row of the device table to what the driver reported.
+    pub(crate) fn adopt(&mut self, row: &Row, facts: &Facts) {
+        self.entry = row.entry(facts);
+        row.distrusts.iter().for_each(|&feature| self.restrict(Restriction::Without(feature)));
+        if let Some(subgroups) = self.max_pinned_subgroups.filter(|_| self.has(Feature::FullSubgroups)) {
+            let wanted = row.subgroup_size.filter(|size| self.subgroup_sizes.contains(size));
+            self.subgroup_size = wanted.unwrap_or(self.subgroup_size);
+            // Every workgroup that is allowed must be able to have its subgroup size pinned.
+            let invocations = u64::from(subgroups) * u64::from(self.subgroup_size);
+            self.restrict(Restriction::Limit(Limit::WorkgroupInvocations, invocations));
+        }
+    }
+
+    /// The device's entry in the device table: its class, its budgets and its driver's workarounds.
+    #[inline]
+    pub fn entry(&self) -> &DeviceEntry {
+        &self.entry
     }
 
     /// The value of a limit.
@@ -98,7 +127,8 @@ impl Caps {
         self.features[feature as usize]
     }
 
-    /// The invocations in a subgroup: exact with [`Feature::FullSubgroups`], and otherwise a hint.
+    /// The invocations in a subgroup: exact with [`Feature::FullSubgroups`], and otherwise a hint. Where the driver offers
+    /// several sizes, the device table chooses: 16 on Intel's GPUs, and 32 on AMD's RDNA.
     pub fn subgroup_size(&self) -> u32 {
         self.subgroup_size
     }
@@ -120,18 +150,21 @@ impl Caps {
         self.limit(Limit::StorageBufferRange) / 4 * 4 - self.limit(Limit::OffsetAlignment)
     }
 
-    /// The workgroups that each dimension of a grid can hold without folding.
+    /// The workgroups that each dimension of a grid can hold before lapilli folds it into the other dimensions.
     pub fn max_workgroup_count(&self) -> [u32; 3] {
         self.workgroup_count
     }
 
-    /// NVIDIA's streaming multiprocessors, AMD's compute units or Arm's shader cores. Other drivers do not tell.
+    /// NVIDIA's streaming multiprocessors, AMD's compute units or Arm's shader cores. Other drivers report no count.
     pub fn compute_units(&self) -> Option<u32> {
         self.compute_units
     }
 
-    /// The cooperative matrix products of a subgroup, in the driver's order. One whose number types need
-    /// a feature that is missing or turned off is left out.
+    /// The cooperative-matrix shapes of subgroup scope, in the driver's order. A shape whose number types need a feature
+    /// that is missing or turned off is left out.
+    ///
+    /// Only an open device has them. The list is empty for an adapter from [`Device::adapters`](crate::Device::adapters),
+    /// because some drivers crash when they are asked.
     pub fn matrix_shapes(&self) -> &[MatrixShape] {
         &self.matrix_shapes
     }
@@ -153,9 +186,9 @@ impl Caps {
     }
 
     /// Removes the features and shapes that need a missing feature.
-    pub(crate) fn drop_unfounded(&mut self) {
-        let founded = |&feature: &Feature| self.has(feature) && feature.foundations().iter().all(|&f| self.has(f));
-        self.features = std::array::from_fn(|i| founded(&Feature::ALL[i]));
+    pub(crate) fn drop_unusable(&mut self) {
+        let is_usable = |&feature: &Feature| self.has(feature) && feature.prerequisites().iter().all(|&f| self.has(f));
+        self.features = std::array::from_fn(|i| is_usable(&Feature::ALL[i]));
         self.matrix_shapes.retain(|shape| shape.features().all(|feature| self.features[feature as usize]));
     }
 }

@@ -45,13 +45,16 @@ impl Caps {
         match restriction {
             Restriction::Without(feature) => {
                 self.features[feature as usize] = false;
-                self.drop_unfounded();
+                self.drop_unusable();
             }
             Restriction::Imitate(imitation) => {
                 let figures = imitation.figures();
                 figures.limits.iter().for_each(|&(limit, value)| self.restrict(Restriction::Limit(limit, value)));
                 let missing = Feature::ALL.iter().filter(|&&feature| !(figures.has)(feature));
                 missing.for_each(|&feature| self.restrict(Restriction::Without(feature)));
+                if let Some(row) = figures.row {
+                    row.imitate(&mut self.entry, figures.is_integrated);
+                }
                 self.workgroup_size = std::array::from_fn(|i| self.workgroup_size[i].min(figures.workgroup_size[i]));
             }
             Restriction::Limit(limit, value) => {
@@ -70,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_rests_on_a_feature_goes_with_it() {
+    fn a_feature_is_turned_off_with_its_prerequisite() {
         use crate::{
             MatrixShape,
             NumberType::{Bf16, F16, F32},

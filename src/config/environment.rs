@@ -44,12 +44,11 @@ mod tests {
     #[test]
     fn every_key_has_a_variable() {
         for key in KEYS {
-            let value = if *key == "limits" {
-                "int8=0"
-            } else if *key == "ring_size" {
-                "1MiB"
-            } else {
-                "0"
+            let value = match *key {
+                "limits" => "int8=0",
+                "ring_size" => "1MiB",
+                "device_entry" => "intel",
+                _ => "0",
             };
             let (config, _) = read_these(&[(&format!("LAPILLI_{}", key.to_uppercase()), value)]).unwrap();
             assert_eq!(config.origins[0].key, *key);
@@ -70,6 +69,7 @@ mod tests {
             ("LAPILLI_DEVICES", "0", "did you mean LAPILLI_DEVICE?"),
             ("LAPILLI_POOL_LIMIT", "lots", "`lots`"),
             ("LAPILLI_RING_SIZE", "12", "at least 4096"),
+            ("LAPILLI_DEVICE_ENTRY", "amd-gcn", "did you mean `amd_gcn`?"),
             ("LAPILLI_LIMITS", "heap=1", "`heap`"),
         ] {
             let message = read_these(&[(name, value)]).unwrap_err().to_string();

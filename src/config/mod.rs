@@ -14,7 +14,7 @@ mod values;
 pub use folders::cache_folder;
 
 use crate::adapter::Selector;
-use crate::caps::Restriction;
+use crate::caps::{Restriction, Row, TABLE};
 use crate::error::Result;
 use crate::fault::Fault;
 use json::Value;
@@ -64,6 +64,7 @@ macro_rules! settings {
 settings! {
     device: Selector = values::selector,
     allow_software: bool = values::flag,
+    device_entry: &'static Row = |value: &Value| row_named(&value.to_string()),
     pool_limit: u64 = values::size,
     spill_to_host: bool = values::flag,
     ring_size: u64 = |value| values::size(value).and_then(checked_ring_size),
@@ -123,6 +124,11 @@ impl Config {
 
 pub fn checked_ring_size(bytes: u64) -> Result<u64, String> {
     if bytes < MIN_RING_SIZE { Err(format!("it must be at least {MIN_RING_SIZE}, not {bytes}")) } else { Ok(bytes) }
+}
+
+pub fn row_named(name: &str) -> Result<&'static Row, String> {
+    let names = || TABLE.iter().map(|row| row.name).collect::<Vec<_>>();
+    TABLE.iter().find(|row| row.name == name).ok_or_else(|| unknown(name, &names()))
 }
 
 /// The name of which `word` looks like a misspelling.

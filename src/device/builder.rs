@@ -31,13 +31,15 @@ pub struct DeviceBuilder {
     pub(super) config: Config,
     pub(super) sources: Sources,
     pub(super) streams: usize,
+    /// A name that `build` looks up.
+    pub(super) device_entry: Option<String>,
     pub(super) validation: Option<MessageHandler>,
 }
 
 impl DeviceBuilder {
     pub(super) fn new() -> Self {
         let sources = Sources { environment: true, file: true, path: None };
-        Self { config: Config::default(), sources, streams: 1, validation: None }
+        Self { config: Config::default(), sources, streams: 1, device_entry: None, validation: None }
     }
 
     /// Opens the adapter with this index in [`Device::adapters`](crate::Device::adapters), or the first whose name contains
@@ -51,6 +53,14 @@ impl DeviceBuilder {
     /// own CPU code is usually faster.
     pub fn allow_software(mut self, allow: bool) -> Self {
         self.config.allow_software = Some(allow);
+        self
+    }
+
+    /// Takes the [entry](crate::DeviceEntry) of this name from the device table, in place of the device's own. That changes
+    /// the tile sizes, the subgroup size and which features are trusted. The real driver's workarounds stay.
+    /// `docs/platforms.md` lists the names, and `build` refuses any other.
+    pub fn device_entry(mut self, name: impl Into<String>) -> Self {
+        self.device_entry = Some(name.into());
         self
     }
 
@@ -149,8 +159,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// Takes on the limits, features and memory types of another device, wherever those are the weaker.
-    /// It is for tests: transfers may be far slower.
+    /// Takes on the limits, features and memory types of another device, wherever those are the weaker, and that device's
+    /// [entry](crate::DeviceEntry) in the device table. It is for tests: transfers may be far slower.
     ///
     /// ```
     /// use lapilli::{Device, Imitation, Feature};

@@ -40,16 +40,21 @@ impl DeviceBuilder {
             };
             let instance = Instance::new(validation.or_else(|| config.validation?.then(printer)))?;
             let physical = choose(&instance, config)?;
-            log.info(format_args!("opening {}", physical.adapter));
+            log.info(format_args!("opening {} as `{}`", physical.adapter, physical.adapter.caps.entry().name));
             Gpu::open(instance, physical, streams, folder, log)
         })
     }
 
     /// Gathers the settings, and starts a device on what `open` makes of them.
-    pub(crate) fn build_with(self, open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>) -> Result<Device> {
+    pub(crate) fn build_with(
+        mut self,
+        open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>,
+    ) -> Result<Device> {
         fork::watch()?;
         let _pass = gate::enter()?;
         self.check()?;
+        let row = self.device_entry.as_deref().map(config::row_named).transpose();
+        self.config.device_entry = row.map_err(|reason| Error::invalid_argument("device_entry", reason))?;
         let config = self.config.complete(&self.sources)?;
         let log = Log { verbose: config.verbose.unwrap_or(false) };
         for Origin { key, value, source } in &config.origins {
@@ -119,7 +124,7 @@ fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
             (error, _) => error,
         })?;
     let mut physical = found.swap_remove(position);
-    config.limits.iter().for_each(|&restriction| physical.restrict(restriction));
+    physical.configure(instance, config.device_entry, &config.limits);
     Ok(physical)
 }
 

@@ -112,7 +112,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     fn choose(&self, job: Job) -> Result<Tuning> {
         self.check()?;
         let Some(batch) = self.tuned_batch else { return Ok(self.chooser.tuning) };
-        let tunings = self.distinct(Tuning::candidates_for(self.store.device.adapter().kind()));
+        let tunings = self.distinct(Tuning::candidates_for(self.store.device.caps()));
         let (stream, mut buffers) = (self.store.device.stream(), None);
         let subject = (&self.shape, S::IS_REAL, job, self.chooser, env!("CARGO_PKG_VERSION"));
         let choice = stream.tune("lapilli::fft").shape(&[batch]).key(subject).choose(&tunings, |trial, &tuning| {

@@ -103,8 +103,8 @@ impl<'a> Place<'a> {
             turns: layout.turns,
             repeats: 1 + u32::from(pass.twice),
             direct: pass.direct,
-            // A direct sum's loops end at run time, and a device with fixed tiles may be Metal, for which only the
-            // shipped form is checked.
+            // A direct sum's loops end at run time, and on MoltenVK the shader is not flattened either, because only
+            // its shipped form is checked against Metal.
             lapilli_flatten: !pass.direct && !budget.fixed_tiles,
             order: match (pass.span, self.parts()) {
                 (1, 1) => ONLY,

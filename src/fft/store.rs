@@ -56,7 +56,7 @@ impl Store {
     }
 
     pub fn usual_tuning(&self) -> Tuning {
-        Tuning::usual_for(self.device.adapter().kind())
+        Tuning::usual_for(self.device.caps())
     }
 
     /// Finds or makes a program for each request. The shapes have been checked.

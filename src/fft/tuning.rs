@@ -4,7 +4,7 @@
 
 use super::sample::Precision;
 use super::shaders::{LARGE_TILE_BYTES, SMALL_TILE_BYTES};
-use crate::{Caps, DeviceKind, Feature, Limit};
+use crate::{Caps, Limit, Workaround};
 
 /// The planner's preferences, which change a plan's speed and not its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,18 +55,19 @@ impl Tuning {
         Self { held: 32, take_turns: true, invocations: 128, ..Self::DEFAULT },
     ];
 
-    /// The default for a kind of device. A CPU has few registers, and lavapipe takes seconds to compile a kernel whose
+    /// The default for a device. A CPU has few registers, and lavapipe takes seconds to compile a kernel whose
     /// invocations hold 32 points.
-    pub(super) fn usual_for(kind: DeviceKind) -> Self {
-        if kind == DeviceKind::Software { Self { held: 4, columns: 4, ..Self::DEFAULT } } else { Self::DEFAULT }
+    pub(super) fn usual_for(caps: &Caps) -> Self {
+        let is_compact = caps.entry().needs(Workaround::CompactCode);
+        if is_compact { Self { held: 4, columns: 4, ..Self::DEFAULT } } else { Self::DEFAULT }
     }
 
-    /// What the autotuner tries on a kind of device. A compilation cannot be interrupted, so on a software device no
+    /// What the autotuner tries on a device. A compilation cannot be interrupted, so on a software device no
     /// candidate holds more points than the default does.
-    pub(super) fn candidates_for(kind: DeviceKind) -> [Self; Self::CANDIDATES.len()] {
-        let usual = Self::usual_for(kind);
+    pub(super) fn candidates_for(caps: &Caps) -> [Self; Self::CANDIDATES.len()] {
+        let usual = Self::usual_for(caps);
         let compact = |tuning| Self { held: usual.held, ..tuning };
-        if kind == DeviceKind::Software { Self::CANDIDATES.map(compact) } else { Self::CANDIDATES }
+        if caps.entry().needs(Workaround::CompactCode) { Self::CANDIDATES.map(compact) } else { Self::CANDIDATES }
     }
 }
 
@@ -89,8 +90,7 @@ impl Budget {
     pub fn new(caps: &Caps, precision: Precision) -> Self {
         let limit = |limit| caps.limit(limit).min(u32::MAX.into()) as usize;
         let shared_bytes = limit(Limit::SharedMemorySize);
-        // Metal has no f64, so a device that has it can size its arrays by a constant.
-        let fixed_tiles = !caps.has(Feature::Float64);
+        let fixed_tiles = caps.entry().needs(Workaround::FixedArraySizes);
         let largest_fixed = FIXED_TILES.into_iter().rfind(|&bytes| bytes <= shared_bytes).unwrap_or(0);
         Self {
             precision,

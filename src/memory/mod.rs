@@ -31,7 +31,7 @@ use crate::vulkan::Gpu;
 use inventory::Totals;
 use slab::{Slab, SlabSource};
 use std::sync::Arc;
-use types::{Account, MemoryType};
+use types::{Account, MemoryType, Policy, Types};
 
 /// The unit of allocation. Vulkan caps both binding alignments and the non-coherent atom at this size.
 pub const BLOCK: u64 = 256;
@@ -61,19 +61,24 @@ impl Memory {
     pub fn new(gpu: &Arc<Gpu>, pool_limit: Option<u64>, streams: usize) -> Result<Self> {
         let (caps, properties) = (gpu.caps(), &gpu.physical.memory);
         let source = Arc::new(SlabSource::new(gpu)?);
-        let unified = caps.has(Feature::UnifiedMemory);
-        let real = types::choose(properties, source.buffer_memory_types()?, unified)?;
-        let (device, host) =
-            gpu.physical.imitated.map_or(Ok(real), |imitation| types::imitate(imitation, real, unified))?;
+        let policy =
+            Policy { is_unified: caps.has(Feature::UnifiedMemory), uses_every_heap: caps.entry().uses_every_heap };
+        let mut types = Types::choose(properties, source.buffer_memory_types()?, policy)?;
+        if let Some(imitation) = gpu.physical.imitated {
+            types = types.imitate(imitation, policy)?;
+        }
         let heap_size = caps.limit(Limit::HeapSize);
-        let device = MemoryType { capacity: device.capacity.min(heap_size), ..device };
-        let for_each_stream = |kind| (0..streams).map(|queue| Pool::new(source.clone(), kind, Some(queue))).collect();
+        types.limit(heap_size);
+        let Types { device, host } = types;
+        let for_each_stream =
+            |kinds: &[_]| (0..streams).map(|queue| Pool::new(source.clone(), kinds, Some(queue))).collect();
+        let unaccounted: Vec<_> =
+            device.iter().map(|&kind| MemoryType { account: Account::Placeholder, ..kind }).collect();
         let memory = Self {
-            device: for_each_stream(device),
-            spill: for_each_stream(host),
-            host: Pool::new(source.clone(), host, None),
-            placeholder: source
-                .allocate(&MemoryType { account: Account::Placeholder, ..device }, (1 + streams as u64) * BLOCK)?,
+            device: for_each_stream(&device),
+            spill: for_each_stream(&[host]),
+            host: Pool::new(source.clone(), &[host], None),
+            placeholder: source.allocate(&unaccounted, (1 + streams as u64) * BLOCK)?,
         };
         memory.set_pool_limit(pool_limit.unwrap_or((heap_size / 8).min(2 << 30)));
         Ok(memory)

@@ -1,4 +1,4 @@
-//! A pool of one memory type: small and medium requests share chunks, and large ones get a slab each.
+//! A pool of device or host memory: small and medium requests share chunks, and large ones get a slab each.
 
 #![forbid(unsafe_code)]
 
@@ -36,7 +36,10 @@ pub struct Pool {
     /// Taken before the slab source's lock.
     inventory: Mutex<Inventory>,
     source: Arc<SlabSource>,
-    kind: MemoryType,
+    /// One type for each heap that the pool draws on, in order of preference.
+    kinds: Vec<MemoryType>,
+    /// The bytes in those heaps.
+    capacity: u64,
     /// The queue whose work may reuse freed memory at once, since its barriers follow physical ranges.
     /// Every other queue must be done with the memory first. The host's pool has none.
     queue: Option<usize>,
@@ -47,22 +50,23 @@ pub struct Pool {
 
 impl Pool {
     /// It keeps no idle slab until it is given a limit.
-    pub(super) fn new(source: Arc<SlabSource>, kind: MemoryType, queue: Option<usize>) -> Self {
-        let max_shared = (kind.capacity / HEAP_PARTS).clamp(MIN_LARGE, MAX_SCRATCH);
-        let allowed = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(kind.capacity / 8);
+    pub(super) fn new(source: Arc<SlabSource>, kinds: &[MemoryType], queue: Option<usize>) -> Self {
+        let (kinds, capacity) = (kinds.to_vec(), kinds.iter().map(|kind| kind.capacity).sum::<u64>());
+        let max_shared = (capacity / HEAP_PARTS).clamp(MIN_LARGE, MAX_SCRATCH);
+        let allowed = MAX_CHUNK.min(source.gpu.caps().limit(Limit::AllocationSize)).min(capacity / 8);
         let max_chunk = 1 << (8 * max_shared).min(allowed).max(BLOCK).ilog2();
         let max_shared = max_shared.min(max_chunk / 4);
-        Self { inventory: Mutex::new(Inventory::new()), source, kind, queue, max_chunk, max_shared }
+        Self { inventory: Mutex::new(Inventory::new()), source, kinds, capacity, queue, max_chunk, max_shared }
     }
 
     /// Whether the host writes this pool's memory with no flush.
     pub fn is_coherent(&self) -> bool {
-        self.kind.flags.contains(Flags::HOST_COHERENT)
+        self.kinds.iter().all(|kind| kind.flags.contains(Flags::HOST_COHERENT))
     }
 
     /// Whether the host reads this pool's memory at full speed.
     pub fn is_cached(&self) -> bool {
-        self.kind.flags.contains(Flags::HOST_CACHED)
+        self.kinds.iter().all(|kind| kind.flags.contains(Flags::HOST_CACHED))
     }
 
     /// Memory from a chunk that has room, which is the common case. `size` is a multiple of [`BLOCK`].
@@ -100,7 +104,7 @@ impl Pool {
         // Each chunk doubles its tier. Close to the end of memory, a smaller one must do.
         let mut size = inventory.chunk_bytes(tier).max(MIN_CHUNK).max(needed).next_power_of_two().min(self.max_chunk);
         let slab = loop {
-            match self.source.allocate(&self.kind, size) {
+            match self.source.allocate(&self.kinds, size) {
                 Err(Error::OutOfMemory { .. }) if size > needed => size = needed.max(size / 2),
                 result => break result?,
             }
@@ -115,7 +119,7 @@ impl Pool {
         let rounded =
             (u64::from(blocks) * BLOCK).min(self.source.gpu.caps().limit(Limit::AllocationSize) / BLOCK * BLOCK);
         let is_ample = inventory.idle_bytes() + rounded > AMPLE_IDLE.min(inventory.limit / 2);
-        let may_waste = inventory.slack() <= self.kind.capacity / SLACK_PARTS;
+        let may_waste = inventory.slack() <= self.capacity / SLACK_PARTS;
         if is_ample
             && may_waste
             && let Some(span) = inventory.take_idle(rounded..=MAX_SCRATCH.min(LOOSE_FIT * rounded))
@@ -131,7 +135,7 @@ impl Pool {
     fn allocate_dedicated(&self, inventory: &mut Inventory, size: u64) -> Result<Span> {
         match inventory.take_idle(size..=close_fit(size)) {
             Some(span) => Ok(span),
-            None => Ok(inventory.add_dedicated(self.source.allocate(&self.kind, size)?)),
+            None => Ok(inventory.add_dedicated(self.source.allocate(&self.kinds, size)?)),
         }
     }
 
@@ -202,7 +206,7 @@ impl Pool {
 
     /// The bytes that the pool could still take from the driver.
     pub fn free_bytes(&self) -> u64 {
-        self.source.free(&self.kind)
+        self.kinds.iter().map(|kind| self.source.free(kind)).sum()
     }
 }
 

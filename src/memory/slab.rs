@@ -11,6 +11,7 @@ use crate::vulkan::Gpu;
 use ash::vk;
 use gpu_allocator::vulkan::{Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc};
 use gpu_allocator::{AllocationError, MemoryLocation};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 /// Makes slabs within the device's budget and its count of allocations, which gpu-allocator checks neither of.
@@ -24,7 +25,7 @@ struct Ledger {
     allocator: Allocator,
     slabs: u64,
     /// The bytes held on each account.
-    held: [u64; 3],
+    held: BTreeMap<Account, u64>,
 }
 
 impl SlabSource {
@@ -38,7 +39,7 @@ impl SlabSource {
             allocation_sizes: Default::default(),
         });
         let allocator = allocator.map_err(|error| Error::vulkan("gpu-allocator", error))?;
-        Ok(Self { ledger: Mutex::new(Ledger { allocator, slabs: 0, held: [0; 3] }), gpu: gpu.clone() })
+        Ok(Self { ledger: Mutex::new(Ledger { allocator, slabs: 0, held: BTreeMap::new() }), gpu: gpu.clone() })
     }
 
     /// One bit for each memory type that a slab can have. Vulkan makes it the same for every size.
@@ -46,8 +47,15 @@ impl SlabSource {
         Ok(self.unbound(BLOCK)?.requirements().memory_type_bits)
     }
 
-    /// A slab of `size` bytes, a multiple of [`BLOCK`].
-    pub fn allocate(self: &Arc<Self>, kind: &MemoryType, size: u64) -> Result<Slab> {
+    /// A slab of `size` bytes, a multiple of [`BLOCK`], of the first of `kinds` that has room. There is at least one.
+    pub fn allocate(self: &Arc<Self>, kinds: &[MemoryType], size: u64) -> Result<Slab> {
+        let (last, earlier) = kinds.split_last().expect("a pool has a memory type");
+        let mut attempts = earlier.iter().map(|kind| self.allocate_of(kind, size));
+        let settled = attempts.find(|result| !matches!(result, Err(Error::OutOfMemory { .. })));
+        settled.unwrap_or_else(|| self.allocate_of(last, size))
+    }
+
+    fn allocate_of(self: &Arc<Self>, kind: &MemoryType, size: u64) -> Result<Slab> {
         let _pass = gate::enter()?;
         let mut slab = self.unbound(size)?;
         let request = AllocationCreateDesc {
@@ -77,7 +85,7 @@ impl SlabSource {
             error => Error::vulkan("vkAllocateMemory", error),
         })?;
         ledger.slabs += 1;
-        ledger.held[kind.account as usize] += size;
+        *ledger.held.entry(kind.account).or_default() += size;
         drop(ledger);
 
         // SAFETY: the handle is used only to bind and to flush, while the slab owns the allocation.
@@ -105,7 +113,7 @@ impl SlabSource {
     }
 
     fn free_given(&self, ledger: &Ledger, kind: &MemoryType) -> u64 {
-        let own = kind.capacity.saturating_sub(ledger.held[kind.account as usize]);
+        let own = kind.capacity.saturating_sub(ledger.held.get(&kind.account).copied().unwrap_or(0));
         self.gpu.budget(kind.heap).map_or(own, |budget| budget.min(own))
     }
 
@@ -163,7 +171,7 @@ impl Drop for Slab {
         if let Some((allocation, account)) = self.allocation.take() {
             let mut ledger = lock(&self.source.ledger);
             ledger.slabs -= 1;
-            ledger.held[account as usize] -= self.region.size;
+            *ledger.held.entry(account).or_default() -= self.region.size;
             if let Err(error) = ledger.allocator.free(allocation) {
                 tracing::error!(%error, "could not free a slab");
             }

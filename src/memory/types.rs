@@ -7,12 +7,14 @@
 
 use crate::caps::Imitation;
 use crate::error::{Error, Result};
+use crate::vulkan::ORDINARY_MEMORY;
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 use std::cmp::Reverse;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Account {
-    Device,
+    /// Device buffers in this heap. Under an imitation, it is a heap of the imitated device.
+    Device(usize),
     Host,
     Placeholder,
 }
@@ -32,65 +34,89 @@ pub struct MemoryType {
 
 impl MemoryType {
     pub fn exhausted(&self, asked: u64, free: Option<u64>) -> Error {
-        Error::OutOfMemory { on_device: self.flags.contains(Flags::DEVICE_LOCAL), asked: Some(asked), free }
+        let on_device = self.flags.contains(Flags::DEVICE_LOCAL) || matches!(self.account, Account::Device(_));
+        Error::OutOfMemory { on_device, asked: Some(asked), free }
     }
 }
 
-/// The types for device buffers and for host memory, among those whose bit is set in `allowed`.
-pub fn choose(
-    properties: &vk::PhysicalDeviceMemoryProperties,
-    allowed: u32,
-    unified: bool,
-) -> Result<(MemoryType, MemoryType)> {
-    let mapped = Flags::HOST_VISIBLE | Flags::HOST_COHERENT;
-    // Any other flag marks memory for special uses: protected, lazily allocated, uncached on the device.
-    let ordinary = Flags::DEVICE_LOCAL | mapped | Flags::HOST_CACHED;
-    let with = |required: Flags, account| {
-        let types = (0..).zip(properties.memory_types_as_slice()).map(move |(index, kind)| {
-            let heap = kind.heap_index as usize;
-            MemoryType {
-                index,
-                flags: kind.property_flags,
-                heap,
-                capacity: properties.memory_heaps[heap].size,
-                account,
-                feigned_atom: None,
-            }
-        });
-        types.filter(move |kind| {
-            allowed >> kind.index & 1 == 1 && kind.flags.contains(required) && ordinary.contains(kind.flags)
-        })
-    };
-    // Of equals, `min_by_key` takes the first, and drivers list the faster first.
-    let device = with(Flags::DEVICE_LOCAL, Account::Device).min_by_key(|kind| {
-        let reach = if unified { kind.flags.contains(mapped) } else { !kind.flags.contains(Flags::HOST_VISIBLE) };
-        Reverse((kind.capacity, reach, unified && kind.flags.contains(Flags::HOST_CACHED)))
-    });
-    let host = with(Flags::HOST_VISIBLE, Account::Host).min_by_key(|kind| {
-        let has = |flag| kind.flags.contains(flag);
-        Reverse((has(Flags::HOST_CACHED), !has(Flags::DEVICE_LOCAL), has(Flags::HOST_COHERENT)))
-    });
-    device
-        .zip(host)
-        .ok_or_else(|| Error::NoDevice { reason: "the driver offers no memory for storage buffers".to_owned() })
+/// What the choice depends on, beside the memory that a device offers.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// Whether the host must be able to map device buffers.
+    pub is_unified: bool,
+    pub uses_every_heap: bool,
 }
 
-/// Makes the choice that the imitated device would lead to, and puts the `real` types behind it.
-pub fn imitate(
-    imitation: Imitation,
-    real: (MemoryType, MemoryType),
-    unified: bool,
-) -> Result<(MemoryType, MemoryType)> {
-    let figures = imitation.figures();
-    let (device, host) = choose(&properties(figures.heaps, figures.memory_types), !0, unified)?;
-    let disguise = |real: MemoryType, feigned: MemoryType| {
-        let flags = real.flags & feigned.flags;
-        let loses_coherence =
-            flags.contains(Flags::HOST_VISIBLE) && (real.flags ^ flags).contains(Flags::HOST_COHERENT);
-        let capacity = real.capacity.min(feigned.capacity);
-        MemoryType { flags, capacity, feigned_atom: loses_coherence.then_some(figures.atom), ..real }
-    };
-    Ok((disguise(real.0, device), disguise(real.1, host)))
+pub struct Types {
+    /// For device buffers: one type of each heap, in the order in which the heaps are filled. There is at least one.
+    pub device: Vec<MemoryType>,
+    pub host: MemoryType,
+}
+
+impl Types {
+    /// Chooses among the types whose bit is set in `allowed`.
+    pub fn choose(properties: &vk::PhysicalDeviceMemoryProperties, allowed: u32, policy: Policy) -> Result<Self> {
+        let types = (0..).zip(properties.memory_types_as_slice()).map(|(index, kind)| {
+            let (flags, heap) = (kind.property_flags, kind.heap_index as usize);
+            let capacity = properties.memory_heaps[heap].size;
+            MemoryType { index, flags, heap, capacity, account: Account::Device(heap), feigned_atom: None }
+        });
+        let types = types.filter(|kind| {
+            allowed >> kind.index & 1 == 1 && !kind.flags.is_empty() && ORDINARY_MEMORY.contains(kind.flags)
+        });
+
+        // Among equals the first wins, because drivers list the faster types first.
+        let mut device: Vec<_> = types.clone().collect();
+        device.sort_by_key(|kind| {
+            let has = |flags| kind.flags.contains(flags);
+            let is_local = has(Flags::DEVICE_LOCAL);
+            let suits = if policy.is_unified {
+                has(Flags::HOST_VISIBLE | Flags::HOST_COHERENT)
+            } else {
+                !has(Flags::HOST_VISIBLE)
+            };
+            // An APU reads the host's heap fastest where it need not snoop the CPU's caches.
+            let wants_cache = policy.is_unified && is_local;
+            Reverse((is_local, kind.capacity, suits, has(Flags::HOST_CACHED) == wants_cache))
+        });
+        let mut is_taken = [false; vk::MAX_MEMORY_HEAPS];
+        device.retain(|kind| !std::mem::replace(&mut is_taken[kind.heap], true));
+        if !policy.uses_every_heap {
+            device.truncate(1);
+        }
+
+        let host = types.filter(|kind| kind.flags.contains(Flags::HOST_VISIBLE)).min_by_key(|kind| {
+            let has = |flag| kind.flags.contains(flag);
+            Reverse((has(Flags::HOST_CACHED), !has(Flags::DEVICE_LOCAL), has(Flags::HOST_COHERENT)))
+        });
+        // The host's type is among the candidates for device buffers, so that list is not empty either.
+        let host =
+            host.ok_or_else(|| Error::NoDevice { reason: "the driver offers no memory for storage buffers".into() })?;
+        Ok(Self { device, host: MemoryType { account: Account::Host, ..host } })
+    }
+
+    /// Makes the choice that the imitated device would lead to, and puts these types behind it.
+    pub fn imitate(self, imitation: Imitation, policy: Policy) -> Result<Self> {
+        let figures = imitation.figures();
+        let imitated = Self::choose(&properties(figures.heaps, figures.memory_types), !0, policy)?;
+        let disguise = |real: MemoryType, imitated: MemoryType| {
+            let flags = real.flags & imitated.flags;
+            let loses_coherence =
+                flags.contains(Flags::HOST_VISIBLE) && (real.flags ^ flags).contains(Flags::HOST_COHERENT);
+            let (capacity, account) = (real.capacity.min(imitated.capacity), imitated.account);
+            MemoryType { flags, capacity, account, feigned_atom: loses_coherence.then_some(figures.atom), ..real }
+        };
+        let device = imitated.device.into_iter().map(|imitated| disguise(self.device[0], imitated)).collect();
+        Ok(Self { device, host: disguise(self.host, imitated.host) })
+    }
+
+    /// Lowers the capacities of the device's heaps, the last heap first, until they add up to at most `bytes`.
+    pub fn limit(&mut self, mut bytes: u64) {
+        for kind in &mut self.device {
+            kind.capacity = kind.capacity.min(bytes);
+            bytes -= kind.capacity;
+        }
+    }
 }
 
 fn properties(heaps: &[u64], types: &[(u32, Flags)]) -> vk::PhysicalDeviceMemoryProperties {
@@ -108,9 +134,27 @@ mod tests {
     const COHERENT: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw());
     const CACHED: Flags = Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_CACHED.as_raw());
 
+    fn policy(is_unified: bool) -> Policy {
+        Policy { is_unified, uses_every_heap: false }
+    }
+
     fn chosen(heaps: &[u64], types: &[(u32, Flags)], allowed: u32, unified: bool) -> (u32, u32) {
-        let (device, host) = choose(&properties(heaps, types), allowed, unified).unwrap();
-        (device.index, host.index)
+        let Types { device, host } = Types::choose(&properties(heaps, types), allowed, policy(unified)).unwrap();
+        assert_eq!(device.len(), 1);
+        (device[0].index, host.index)
+    }
+
+    #[test]
+    fn an_apu_fills_its_device_heaps_and_then_the_hosts() {
+        let indices = |heaps: &[u64], types: &[(u32, Flags)], is_unified| {
+            let policy = Policy { is_unified, uses_every_heap: true };
+            let types = Types::choose(&properties(heaps, types), !0, policy).unwrap();
+            types.device.iter().map(|kind| kind.index).collect::<Vec<_>>()
+        };
+        let windows = [(0, LOCAL), (1, COHERENT), (2, LOCAL | COHERENT), (1, COHERENT | CACHED)];
+        assert_eq!(indices(&[256, 8192, 256], &windows, false), [0, 2, 1]);
+        let radv = [(1, LOCAL), (0, COHERENT), (1, LOCAL | COHERENT), (0, COHERENT | CACHED)];
+        assert_eq!(indices(&[1365, 2730], &radv, true), [2, 1]);
     }
 
     #[test]
@@ -130,9 +174,9 @@ mod tests {
     #[test]
     fn an_imitation_takes_properties_from_the_real_memory_and_adds_none() {
         let imitated = |imitation, real: &[(u32, Flags)], unified| {
-            let real = choose(&properties(&[1 << 40], real), !0, unified).unwrap();
-            let (device, host) = imitate(imitation, real, unified).unwrap();
-            (device.flags, host.flags, host.feigned_atom, host.capacity >> 30)
+            let real = Types::choose(&properties(&[1 << 40], real), !0, policy(unified)).unwrap();
+            let Types { device, host } = real.imitate(imitation, policy(unified)).unwrap();
+            (device[0].flags, host.flags, host.feigned_atom, host.capacity >> 30)
         };
         let all = LOCAL | COHERENT | CACHED;
         assert_eq!(imitated(Imitation::Floor, &[(0, all)], false), (LOCAL, CACHED, Some(256), 2));

@@ -1,18 +1,27 @@
-//! What the kernels need to know about a device beyond its [`Caps`].
+//! What the kernels derive from a device's [`Caps`] and its entry in the device table.
 
 #![forbid(unsafe_code)]
 
-use crate::{Caps, Device, DeviceKind, Feature, Limit};
+use crate::{Caps, Feature, Limit, Workaround};
 
-/// Whether its driver runs on the CPU. lavapipe compiles long kernels slowly, and ends their loops early.
-pub fn is_software(device: &Device) -> bool {
-    device.adapter().kind() == DeviceKind::Software
+/// Whether the driver ends an invocation's loops after 65,535 iterations in all.
+pub fn has_short_loops(caps: &Caps) -> bool {
+    caps.entry().needs(Workaround::ShortLoops)
 }
 
-/// Whether one workgroup can hand its results to another within a dispatch, as `arrival.glsl` does. MoltenVK reports the
-/// memory model even where Metal, before 3.2, has no fence that reaches other workgroups. It never has full subgroups.
+/// Whether unrolled code takes the driver seconds to compile, and runs no faster.
+pub fn wants_compact_code(caps: &Caps) -> bool {
+    caps.entry().needs(Workaround::CompactCode)
+}
+
+/// Whether a specialization constant may size an array, such as a tile in shared memory.
+pub fn can_size_arrays(caps: &Caps) -> bool {
+    !caps.entry().needs(Workaround::FixedArraySizes)
+}
+
+/// Whether one workgroup can hand its results to another within a dispatch, as `arrival.glsl` does.
 pub fn can_hand_over(caps: &Caps) -> bool {
-    caps.has(Feature::MemoryModel) && caps.has(Feature::FullSubgroups)
+    caps.has(Feature::MemoryModel) && !caps.entry().needs(Workaround::NoWorkgroupHandover)
 }
 
 /// The bytes that a view or scratch memory may span wherever it starts. Indices into it stay far from 2^32.

@@ -1,6 +1,6 @@
 //! How the invocations of a workgroup share rows: the host's side of `team.glsl`.
 
-use super::{Tensor, call::Call, device::is_software, strided::LAST};
+use super::{Tensor, call::Call, device::has_short_loops, strided::LAST};
 use crate::{Caps, Feature, Result};
 
 /// Every Vulkan device allows a workgroup of this size.
@@ -51,7 +51,7 @@ impl Team {
     pub fn tiles(self, call: Call, packets: usize) -> Result<usize> {
         let tiles = packets.div_ceil((self.lanes * self.steps) as usize);
         call.ensure(
-            tiles <= MAX_SOFTWARE_TILES || !is_software(call.device()),
+            tiles <= MAX_SOFTWARE_TILES || !has_short_loops(call.device().caps()),
             format_args!("a row takes {tiles} loop iterations, and a software device allows {MAX_SOFTWARE_TILES}"),
         )?;
         Ok(tiles)

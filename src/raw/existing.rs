@@ -124,12 +124,13 @@ impl ExistingDevice {
         builder.build_with(|config, folder, log| {
             let mut physical = Physical::probe(&instance, self.physical_device, Some(self.queue_family))
                 .map_err(|reason| Error::NoDevice { reason })?;
-            let caps = &mut physical.adapter.caps;
-            self.features.iter().try_for_each(|&feature| caps.require(feature, "ExistingDevice::features"))?;
+            let reported = &physical.reported;
+            self.features.iter().try_for_each(|&feature| reported.require(feature, "ExistingDevice::features"))?;
             let missing =
                 Feature::ALL.iter().filter(|feature| feature.needs_enabling() && !self.features.contains(feature));
-            missing.for_each(|&feature| caps.restrict(Restriction::Without(feature)));
-            config.limits.iter().for_each(|&restriction| physical.restrict(restriction));
+            let missing = missing.map(|&feature| Restriction::Without(feature));
+            let restrictions: Vec<_> = config.limits.iter().copied().chain(missing).collect();
+            physical.configure(&instance, config.device_entry, &restrictions);
             log.info(format_args!("opening on the application's {}", physical.adapter));
             Ok(Gpu::new(instance, physical, self.device, self.queues, folder, log))
         })

@@ -157,7 +157,10 @@ impl Pipeline {
         let mut required =
             vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(size);
         if self.gpu.caps().has(Feature::FullSubgroups) && self.interface.workgroup_size[0].is_multiple_of(size) {
-            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut required);
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            if self.gpu.caps().max_pinned_subgroups.is_some() {
+                stage = stage.push_next(&mut required);
+            }
         }
 
         let mut info = vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(self.layout);

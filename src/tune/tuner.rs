@@ -3,8 +3,8 @@
 #![forbid(unsafe_code)]
 
 use super::search::Search;
-use crate::adapter::DeviceKind;
 use crate::cache::{Kind, stable_hash};
+use crate::caps::Workaround;
 use crate::device::{Progress, Winner};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -201,7 +201,7 @@ fn best_time(
     // The first run finds the caches cold, which explains only a short delay. A software device also compiles the kernel
     // in that run, so there its time says nothing.
     let cold = least(1)?;
-    let is_compiled = stream.device().adapter().kind() != DeviceKind::Software;
+    let is_compiled = !stream.device().caps().entry().needs(Workaround::CompactCode);
     if is_unopposed() || is_compiled && is_hopeless(cold.saturating_sub(COLD_START)) {
         return Ok(cold);
     }

@@ -1,4 +1,4 @@
-//! The extensions for matrix products: cooperative matrices, bfloat16 and integer dot products.
+//! The extensions for matmul: cooperative matrices, bfloat16 and integer dot products.
 
 use super::Instance;
 use crate::caps::{Caps, Feature, MatrixShape, NumberType};
@@ -128,17 +128,17 @@ impl MatrixFeatures {
         }
         info
     }
+}
 
-    /// The shapes of subgroup scope whose types we know.
-    pub fn shapes(&self, instance: &Instance, raw: vk::PhysicalDevice) -> Vec<MatrixShape> {
-        if !self.has(Feature::CooperativeMatrix) {
-            return Vec::new();
-        }
-        let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
-        // SAFETY: `raw` came from this instance, and has the extension.
-        let listed = unsafe { extension.get_physical_device_cooperative_matrix_properties(raw) }.unwrap_or_default();
-        listed.iter().filter(|shape| shape.scope == vk::ScopeKHR::SUBGROUP).filter_map(shape).collect()
-    }
+/// The cooperative-matrix shapes of subgroup scope whose number types lapilli knows.
+///
+/// # Safety
+/// `raw` came from this instance, and has `VK_KHR_cooperative_matrix`.
+pub unsafe fn shapes(instance: &Instance, raw: vk::PhysicalDevice) -> Vec<MatrixShape> {
+    let extension = khr::cooperative_matrix::Instance::new(&instance.entry, &instance.raw);
+    // SAFETY: by the caller's promise.
+    let listed = unsafe { extension.get_physical_device_cooperative_matrix_properties(raw) }.unwrap_or_default();
+    listed.iter().filter(|shape| shape.scope == vk::ScopeKHR::SUBGROUP).filter_map(shape).collect()
 }
 
 fn shape(shape: &vk::CooperativeMatrixPropertiesKHR) -> Option<MatrixShape> {

@@ -17,7 +17,7 @@ pub use debug::with_c_name;
 pub use gpu::Gpu;
 pub use instance::{Instance, Owner};
 pub use physical::Physical;
-pub use report::FloatControls;
+pub use report::{FloatControls, ORDINARY_MEMORY};
 pub use validation::{MessageHandler, ValidationMessage};
 
 use std::ffi::CStr;
@@ -27,7 +27,7 @@ use std::sync::Mutex;
 /// libraries in those calls, and NVIDIA's has crashed when several threads make them at once.
 static LIFECYCLE: Mutex<()> = Mutex::new(());
 
-/// A driver's text, or nothing where it gave none.
+/// A string from a driver, or an empty one if it gave none.
 pub fn text(text: Option<&CStr>) -> String {
     text.unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -1,10 +1,10 @@
 //! The physical devices that can be used, and what tells them apart.
 
 use super::report::{FloatControls, Report};
-use super::{Instance, device_fault, pipeline_cache, text};
+use super::{Instance, device_fault, matrices, pipeline_cache, text};
 use crate::adapter::{self, Adapter};
 use crate::cache::stable_hash;
-use crate::caps::{Feature, Imitation, Limit, Restriction};
+use crate::caps::{Caps, Facts, Feature, Imitation, Limit, Restriction, Row};
 use crate::error::{During, Error, INSTALL_DRIVER, Result};
 use ash::vk;
 use std::ffi::{CStr, CString};
@@ -15,10 +15,13 @@ const MIN_STORAGE_BUFFERS: u32 = 16;
 pub struct Physical {
     pub raw: vk::PhysicalDevice,
     pub adapter: Adapter,
+    /// What the driver reports. The adapter's caps are these, less what the device table and the settings take away.
+    pub reported: Caps,
+    facts: Facts,
     /// The lower of the device's version and ours.
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
-    /// The device whose memory types stand in for those.
+    /// The device whose memory types stand in for `memory`.
     pub imitated: Option<Imitation>,
     pub family: u32,
     /// The queues in that family.
@@ -38,7 +41,6 @@ pub struct Physical {
     uuid: [u8; vk::UUID_SIZE],
     /// Windows's own name for the GPU.
     luid: Option<[u8; vk::LUID_SIZE]>,
-    pub(super) driver_id: vk::DriverId,
     driver_version: u32,
 }
 
@@ -50,7 +52,7 @@ impl Physical {
             match Self::probe(instance, raw, None) {
                 Ok(new) => match usable.iter_mut().find(|old| old.is_same_gpu_as(&new)) {
                     // Dozen runs on Direct3D, and has fewer features than any vendor's own driver.
-                    Some(old) if old.driver_id == vk::DriverId::MESA_DOZEN => *old = new,
+                    Some(old) if old.facts.driver == vk::DriverId::MESA_DOZEN => *old = new,
                     Some(_) => tracing::debug!(adapter = %new.adapter, "skipped a second driver of one GPU"),
                     None => usable.push(new),
                 },
@@ -67,13 +69,26 @@ impl Physical {
         Ok(usable)
     }
 
-    /// Makes the device weaker, never stronger. Of several imitations, the first gives the memory types.
-    pub fn restrict(&mut self, restriction: Restriction) {
-        self.adapter.caps.restrict(restriction);
-        if let Restriction::Imitate(imitation) = restriction {
-            self.imitated.get_or_insert(imitation);
-            self.timestamp_bits = self.timestamp_bits.min(imitation.figures().timestamp_bits);
-            self.uniform_alignment = self.uniform_alignment.max(imitation.figures().uniform_alignment);
+    /// Settles the caps of a device that is about to be opened. `row` replaces its own row of the device table.
+    ///
+    /// Of several imitations, the first gives the memory types and the row.
+    pub fn configure(&mut self, instance: &Instance, row: Option<&Row>, restrictions: &[Restriction]) {
+        let caps = &mut self.adapter.caps;
+        *caps = self.reported.clone();
+        caps.adopt(row.unwrap_or(Row::matching(&self.facts)), &self.facts);
+        for &restriction in restrictions.iter().rev() {
+            caps.restrict(restriction);
+            if let Restriction::Imitate(imitation) = restriction {
+                self.imitated = Some(imitation);
+                self.timestamp_bits = self.timestamp_bits.min(imitation.figures().timestamp_bits);
+                self.uniform_alignment = self.uniform_alignment.max(imitation.figures().uniform_alignment);
+            }
+        }
+        // Some drivers crash in this query, so it is made only for a device that will use the answer.
+        if caps.has(Feature::CooperativeMatrix) {
+            // SAFETY: the device came from this instance, and only the extension reports the feature.
+            caps.matrix_shapes = unsafe { matrices::shapes(instance, self.raw) };
+            caps.drop_unusable();
         }
     }
 
@@ -86,20 +101,22 @@ impl Physical {
         let (Adapter { name, driver, caps, .. }, header) = (&self.adapter, &self.cache_header);
         let hardware = (header.vendor_id, header.device_id, name, caps.compute_units);
         // The 32-bit and 64-bit builds of one driver have been known to share a UUID.
-        let driver = (self.driver_id, self.driver_version, driver, header.pipeline_cache_uuid, usize::BITS);
+        let driver = (self.facts.driver, self.driver_version, driver, header.pipeline_cache_uuid, usize::BITS);
         // Some drivers derive the sizes of memory from what is free at the time.
         let steady = Limit::ALL.iter().filter(|limit| !matches!(limit, Limit::HeapSize | Limit::AllocationSize));
         let limits: Vec<_> = steady.map(|&limit| caps.limit(limit)).collect();
         let features: Vec<_> = Feature::ALL.iter().filter(|&&feature| caps.has(feature)).collect();
-        stable_hash((hardware, driver, limits, features))
+        let identity = stable_hash((hardware, driver, limits, features));
+        let row = caps.entry().name;
+        if row == Row::matching(&self.facts).name { identity } else { stable_hash((identity, row)) }
     }
 
-    /// No one sign is enough. MoltenVK gives the GPUs of a dual card one UUID, and linked cards share a LUID.
+    /// Neither the UUID nor the LUID is enough alone. MoltenVK gives the GPUs of a dual card one UUID, and linked cards share a LUID.
     /// Yet Dozen has a UUID of its own for each GPU, and Windows can list a GPU twice under one driver.
     fn is_same_gpu_as(&self, other: &Self) -> bool {
         let same_uuid = self.uuid == other.uuid && self.uuid != [0; vk::UUID_SIZE];
         let same_luid = self.luid == other.luid && self.luid.is_some();
-        if self.driver_id == other.driver_id { same_uuid && same_luid } else { same_uuid || same_luid }
+        if self.facts.driver == other.facts.driver { same_uuid && same_luid } else { same_uuid || same_luid }
     }
 
     /// Takes the given queue family, or else the best. The error says why the device cannot be used.
@@ -148,6 +165,9 @@ impl Physical {
         }
         let driver = [report.properties12.driver_name_as_c_str(), report.properties12.driver_info_as_c_str()];
         let driver = driver.map(|part| text(part.ok())).join(" ");
+        let (reported, facts) = (report.caps(), report.facts());
+        let mut caps = reported.clone();
+        caps.adopt(Row::matching(&facts), &facts);
         Ok(Self {
             raw,
             adapter: Adapter {
@@ -156,8 +176,10 @@ impl Physical {
                 vendor_id: properties.vendor_id,
                 device_id: properties.device_id,
                 driver,
-                caps: report.caps(report.matrices.shapes(instance, raw)),
+                caps,
             },
+            reported,
+            facts,
             api_version: properties.api_version,
             memory,
             imitated: None,
@@ -175,7 +197,6 @@ impl Physical {
             driver_version: properties.driver_version,
             uuid: report.properties11.device_uuid,
             luid: (report.properties11.device_luid_valid == vk::TRUE).then_some(report.properties11.device_luid),
-            driver_id: report.properties12.driver_id,
             extensions,
         })
     }

@@ -3,11 +3,19 @@
 use super::matrices::MatrixFeatures;
 use super::{Instance, units};
 use crate::adapter::DeviceKind;
-use crate::caps::{Caps, Feature, Limit, MatrixShape};
+use crate::caps::{Caps, Facts, Feature, Limit, Row};
 use ash::{ext, khr, vk};
 use std::ffi::{CStr, CString};
+use std::ops::RangeInclusive;
 
-/// A device's answers. A structure that it does not know stays zeroed.
+/// Any other flag marks memory for a special use: protected, lazily allocated, or uncached on the device.
+pub const ORDINARY_MEMORY: vk::MemoryPropertyFlags = {
+    use vk::MemoryPropertyFlags as Flags;
+    let host = Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw() | Flags::HOST_CACHED.as_raw();
+    Flags::from_raw(Flags::DEVICE_LOCAL.as_raw() | host)
+};
+
+/// What a physical device reports. A structure that its driver does not know stays zeroed.
 #[derive(Default)]
 pub struct Report<'a> {
     properties: vk::PhysicalDeviceProperties,
@@ -16,6 +24,7 @@ pub struct Report<'a> {
     subgroup_sizes: vk::PhysicalDeviceSubgroupSizeControlProperties<'a>,
     push_descriptors: vk::PhysicalDevicePushDescriptorPropertiesKHR<'a>,
     maintenance4: vk::PhysicalDeviceMaintenance4Properties<'a>,
+    dot_products: vk::PhysicalDeviceShaderIntegerDotProductProperties<'a>,
     features: vk::PhysicalDeviceFeatures,
     features11: vk::PhysicalDeviceVulkan11Features<'a>,
     pub features12: vk::PhysicalDeviceVulkan12Features<'a>,
@@ -24,7 +33,7 @@ pub struct Report<'a> {
     queue: vk::QueueFamilyProperties,
     budget: bool,
     readable_clock: bool,
-    pub matrices: MatrixFeatures,
+    matrices: MatrixFeatures,
     compute_units: Option<u32>,
     executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
     pub robustness: vk::PhysicalDevicePipelineRobustnessFeaturesEXT<'a>,
@@ -65,6 +74,9 @@ impl Report<'_> {
         if has_1_3 {
             properties = properties.push_next(&mut report.maintenance4);
         }
+        if has_1_3 || offers(khr::shader_integer_dot_product::NAME) {
+            properties = properties.push_next(&mut report.dot_products);
+        }
         if offers(khr::pipeline_executable_properties::NAME) {
             features = features.push_next(&mut report.executables);
         }
@@ -96,18 +108,42 @@ impl Report<'_> {
         }
     }
 
-    pub fn caps(&self, matrix_shapes: Vec<MatrixShape>) -> Caps {
+    pub fn facts(&self) -> Facts {
+        Facts {
+            vendor_id: self.properties.vendor_id,
+            driver: self.properties12.driver_id,
+            is_software: self.kind() == DeviceKind::Software,
+            is_integrated: self.kind() == DeviceKind::Integrated,
+            min_subgroup_size: *self.subgroup_sizes().start(),
+            has_mixed_dot_product: self.dot_products.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
+                == vk::TRUE,
+            compute_units: self.compute_units,
+        }
+    }
+
+    /// What the driver reports, before the device table has its say.
+    pub fn caps(&self) -> Caps {
         let limits = &self.properties.limits;
         let (count, size) = (limits.max_compute_work_group_count, limits.max_compute_work_group_size);
         let usual = self.properties11.subgroup_size;
         let mut caps = Caps::new(|limit| self.limit(limit), |feature| self.has(feature), count, size, usual);
-        if self.subgroup_sizes.min_subgroup_size > 0 {
-            caps.subgroup_sizes = self.subgroup_sizes.min_subgroup_size..=self.subgroup_sizes.max_subgroup_size;
-        }
+        caps.subgroup_sizes = self.subgroup_sizes();
+        caps.max_pinned_subgroups =
+            self.can_pin_subgroups().then_some(self.subgroup_sizes.max_compute_workgroup_subgroups);
         caps.compute_units = self.compute_units;
-        caps.matrix_shapes = matrix_shapes;
-        caps.drop_unfounded();
+        caps.drop_unusable();
         caps
+    }
+
+    fn subgroup_sizes(&self) -> RangeInclusive<u32> {
+        match self.subgroup_sizes.min_subgroup_size {
+            0 => self.properties11.subgroup_size..=self.properties11.subgroup_size,
+            least => least..=self.subgroup_sizes.max_subgroup_size,
+        }
+    }
+
+    fn can_pin_subgroups(&self) -> bool {
+        self.subgroup_sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
     }
 
     pub fn float_controls(&self) -> FloatControls {
@@ -128,11 +164,21 @@ impl Report<'_> {
         }
     }
 
-    /// The index and size of the largest heap on the device.
-    fn main_heap(&self) -> (u32, u64) {
+    /// The index and size of each heap that holds buffers: the largest device-local one, or all on an integrated GPU.
+    fn buffer_heaps(&self) -> Vec<(u32, u64)> {
         let heaps = (0..).zip(self.memory.memory_heaps_as_slice());
+        if Row::matching(&self.facts()).entry(&self.facts()).uses_every_heap {
+            let is_usable = |index| self.memory_flags(index).any(|flags| !flags.is_empty());
+            return heaps.filter(|&(index, _)| is_usable(index)).map(|(index, heap)| (index, heap.size)).collect();
+        }
         let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-        local.map(|(index, heap)| (index, heap.size)).max_by_key(|&(_, size)| size).unwrap_or_default()
+        Vec::from_iter(local.map(|(index, heap)| (index, heap.size)).max_by_key(|&(_, size)| size))
+    }
+
+    /// The properties of each ordinary memory type of a heap.
+    fn memory_flags(&self, heap: u32) -> impl Iterator<Item = vk::MemoryPropertyFlags> {
+        let types = self.memory.memory_types_as_slice().iter().filter(move |kind| kind.heap_index == heap);
+        types.map(|kind| kind.property_flags).filter(|&flags| ORDINARY_MEMORY.contains(flags))
     }
 
     fn limit(&self, limit: Limit) -> u64 {
@@ -143,14 +189,6 @@ impl Report<'_> {
             // At least 16, so that a kernel can read any binding as vectors.
             Limit::OffsetAlignment => limits.min_storage_buffer_offset_alignment.max(16),
             Limit::WorkgroupCount => limits.max_compute_work_group_count.into_iter().fold(u32::MAX, u32::min).into(),
-            // Every workgroup that is allowed must be able to have its subgroup size pinned.
-            Limit::WorkgroupInvocations if self.has(Feature::FullSubgroups) => {
-                let subgroups = self.subgroup_sizes.max_compute_workgroup_subgroups;
-                limits
-                    .max_compute_work_group_invocations
-                    .min(subgroups.saturating_mul(self.properties11.subgroup_size))
-                    .into()
-            }
             Limit::WorkgroupInvocations => limits.max_compute_work_group_invocations.into(),
             Limit::SharedMemorySize => limits.max_compute_shared_memory_size.into(),
             Limit::PushConstantsSize => limits.max_push_constants_size.min(256).into(),
@@ -161,7 +199,7 @@ impl Report<'_> {
                 buffer_size => self.properties11.max_memory_allocation_size.min(buffer_size),
             },
             Limit::AllocationCount => limits.max_memory_allocation_count.into(),
-            Limit::HeapSize => self.main_heap().1,
+            Limit::HeapSize => self.buffer_heaps().iter().map(|&(_, size)| size).sum(),
         }
     }
 
@@ -174,12 +212,12 @@ impl Report<'_> {
             Feature::SubgroupBallot => subgroups(Subgroup::VOTE | Subgroup::BALLOT),
             Feature::SubgroupShuffle => subgroups(Subgroup::SHUFFLE | Subgroup::SHUFFLE_RELATIVE),
             Feature::SubgroupClustered => subgroups(Subgroup::CLUSTERED),
+            // A pipeline that requires no size gets the default one. Its full subgroups must then fit the largest size too.
             Feature::FullSubgroups => {
-                let sizes = &self.subgroup_sizes;
+                let (usual, sizes) = (self.properties11.subgroup_size, self.subgroup_sizes());
                 on(self.subgroup_control.subgroup_size_control)
                     && on(self.subgroup_control.compute_full_subgroups)
-                    && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
-                    && (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(&self.properties11.subgroup_size)
+                    && if self.can_pin_subgroups() { sizes.contains(&usual) } else { usual == *sizes.end() }
             }
             Feature::Storage8 => on(self.features12.storage_buffer8_bit_access),
             Feature::Storage16 => on(self.features11.storage_buffer16_bit_access),
@@ -201,12 +239,10 @@ impl Report<'_> {
             Feature::PushDescriptors => self.push_descriptors.max_push_descriptors >= 32,
             // A card with a large BAR has such memory too, but the host reads it across the bus, uncached.
             Feature::UnifiedMemory => {
-                let mappable = |kind: &vk::MemoryType| {
-                    kind.heap_index == self.main_heap().0
-                        && kind.property_flags.contains(Memory::HOST_VISIBLE | Memory::HOST_COHERENT)
-                };
+                let mapped = Memory::HOST_VISIBLE | Memory::HOST_COHERENT;
+                let is_mappable = |&(heap, _): &(u32, u64)| self.memory_flags(heap).any(|flags| flags.contains(mapped));
                 matches!(self.kind(), DeviceKind::Integrated | DeviceKind::Software)
-                    && self.memory.memory_types_as_slice().iter().any(mappable)
+                    && self.buffer_heaps().iter().all(is_mappable)
             }
             Feature::KernelStatistics => on(self.executables.pipeline_executable_info),
             Feature::Timestamps => self.queue.timestamp_valid_bits > 0,

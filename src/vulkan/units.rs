@@ -1,4 +1,4 @@
-//! The number of a GPU's compute units, which only its vendor's own extension tells.
+//! The number of a GPU's compute units, which only its vendor's own extension reports.
 
 use ash::{amd, arm, nv, vk};
 use std::ffi::CStr;

@@ -74,8 +74,8 @@ fn long_columns_are_right_by_the_shortcut_and_in_place() {
 }
 
 #[test]
-fn a_device_that_may_be_metal_takes_tiles_of_fixed_size() {
-    let rig = Rig::with(|builder| builder.without(Feature::Float64));
+fn moltenvk_takes_tiles_of_fixed_size() {
+    let rig = Rig::with(|builder| builder.imitate(lapilli::Imitation::MoltenVk));
     // One tile of each size.
     in_parallel(&[64, 4096], |&len| rig.transforms::<C32>(&[len], 3));
 }

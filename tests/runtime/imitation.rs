@@ -2,7 +2,7 @@
 
 use crate::common::{assert_invalid, child::in_own_process, device, device_with};
 use crate::fixtures::*;
-use lapilli::{Constant, Error, Feature, Imitation, Limit};
+use lapilli::{Constant, DeviceClass, Error, Feature, Imitation, Limit, Workaround};
 
 #[test]
 fn an_imitation_makes_a_device_weaker_and_never_stronger() {
@@ -19,9 +19,62 @@ fn an_imitation_makes_a_device_weaker_and_never_stronger() {
                 "{imitation}: {limit}"
             );
         }
-        assert!(caps.limit(Limit::SharedMemorySize) <= 32 << 10, "{imitation}");
-        assert!(!caps.has(Feature::Float16) || !caps.has(Feature::Float64), "{imitation}");
+        assert!(caps.limit(Limit::SharedMemorySize) <= 48 << 10, "{imitation}");
+        assert!(!caps.has(Feature::CooperativeMatrix), "{imitation}");
     }
+}
+
+#[test]
+fn an_imitation_selects_its_entry_and_keeps_the_workarounds_of_the_real_driver() {
+    use Imitation::{Apu, Floor, IntelArc, MoltenVk, SmallBar};
+    let real = device().caps().entry().clone();
+    let names = [
+        (Floor, real.name),
+        (MoltenVk, "apple_moltenvk"),
+        (SmallBar, "amd_gcn"),
+        (Apu, "amd_gcn"),
+        (IntelArc, "intel"),
+    ];
+    for (imitation, name) in names {
+        let entry = device_with(|builder| builder.imitate(imitation)).caps().entry().clone();
+        assert_eq!(entry.name, name);
+        assert!(Workaround::ALL.iter().all(|&workaround| entry.needs(workaround) || !real.needs(workaround)), "{name}");
+    }
+}
+
+#[test]
+fn a_setting_selects_an_entry_and_the_builder_wins() {
+    in_own_process(&[("LAPILLI_DEVICE_ENTRY", "amd_rdna1"), ("LAPILLI_LIMITS", "")], || {
+        let device = device();
+        assert_eq!(device.caps().entry().class, DeviceClass::AmdRdna1);
+        assert!(!device.caps().has(Feature::CooperativeMatrix) && device.caps().matrix_shapes().is_empty());
+        assert_eq!(device_with(|builder| builder.device_entry("intel")).caps().entry().class, DeviceClass::Intel);
+        assert_invalid(crate::common::builder().device_entry("intel_xe3").build(), "did you mean `intel_xe2`?");
+    });
+}
+
+#[test]
+fn an_apu_fills_both_device_heaps_and_goes_on_in_shared_memory() {
+    let device = device_with(|builder| builder.imitate(Imitation::Apu));
+    let (stream, len) = (device.stream(), 200 * MIB);
+    assert!(device.caps().limit(Limit::HeapSize) > 1 << 30 && device.memory().free > 1 << 30);
+    // Each device heap has room for one of these, and none for the last. Only their ends are touched.
+    let buffers = [len, len, len, 2 * len].map(|len| {
+        // SAFETY: only the bytes that are written here are read.
+        let mut buffer = unsafe { stream.uninit::<u8>(len) }.unwrap();
+        stream.write(&[1, 2, 3], buffer.slice_mut(len - 3..).unwrap()).unwrap();
+        buffer
+    });
+    for buffer in &buffers {
+        assert_eq!(stream.to_vec(buffer.slice(buffer.len() - 3..).unwrap()).unwrap(), [1, 2, 3]);
+    }
+    assert_eq!((device.memory().in_use, device.memory().spilled), (5 * len as u64, 0));
+
+    // A lowered limit counts all the heaps together.
+    let device = device_with(|builder| builder.imitate(Imitation::Apu).limit(Limit::HeapSize, 600 << 20));
+    // SAFETY: none is read.
+    let buffers = [(); 3].map(|()| unsafe { device.stream().uninit::<u8>(len) });
+    assert!(matches!(buffers, [Ok(_), Ok(_), Err(Error::OutOfMemory { on_device: true, .. })]));
 }
 
 #[test]

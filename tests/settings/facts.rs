@@ -31,12 +31,13 @@ fn the_facts_agree_with_each_other_and_follow_lowered_limits() {
             caps.max_workgroup_count().into_iter().min().map(u64::from),
             Some(caps.limit(Limit::WorkgroupCount))
         );
-        assert_eq!(caps.matrix_shapes().is_empty(), !caps.has(Feature::CooperativeMatrix));
+        assert!(caps.matrix_shapes().is_empty());
         assert!(!adapter.driver().starts_with("NVIDIA") || caps.compute_units().is_some());
         assert!(!adapter.driver().starts_with("llvmpipe") || caps.compute_units().is_none());
     }
     let device = device_with(|builder| builder.limit(Limit::WorkgroupInvocations, 64).limit(Limit::WorkgroupCount, 9));
     assert_eq!((device.caps().max_workgroup_size(), device.caps().max_workgroup_count()), ([64; 3], [9; 3]));
+    assert_eq!(device.caps().matrix_shapes().is_empty(), !device.caps().has(Feature::CooperativeMatrix));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::memory::ALIGNMENT;
 use crate::ort::api::{self, Status};
 use crate::ort::{self, Level, Log, check, get, tables};
 use crate::{allocator, provider, transfer};
-use lapilli::{DeviceKind, Error, Result};
+use lapilli::{DeviceKind, Error, Limit, Result};
 use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, sync::Arc};
 
@@ -149,9 +149,12 @@ unsafe extern "system" fn get_supported_devices(
             let hardware = found.map_or(device.hardware.cast_const(), |position| unmatched.remove(position));
             let (mut metadata, adapter) = (ptr::null_mut(), &device.gpu.adapter);
             api::CreateKeyValuePairs(&mut metadata);
-            for (key, value) in
-                [(INDEX_KEY, &*index.to_string()), (c"name", adapter.name()), (c"driver", adapter.driver())]
-            {
+            for (key, value) in [
+                (INDEX_KEY, &*index.to_string()),
+                (c"name", adapter.name()),
+                (c"driver", adapter.driver()),
+                (c"memory_bytes", &adapter.caps().limit(Limit::HeapSize).to_string()),
+            ] {
                 api::AddKeyValuePair(metadata, key.as_ptr(), api::c_string(value).as_ptr());
             }
             let made = get(|out| api::CreateEpDevice(this, hardware, metadata, ptr::null(), out));

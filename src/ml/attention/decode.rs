@@ -8,10 +8,10 @@ use super::operands::Operands;
 use crate::ml::{
     call::Call,
     counters::Counters,
-    device::{can_hand_over, is_software},
+    device::{can_hand_over, can_size_arrays, wants_compact_code},
     shaders::attention_decode::{Buffers, Constants, Kernel},
 };
-use crate::{Buffer, Caps, Feature, Limit, Result};
+use crate::{Buffer, Caps, Limit, Result};
 
 /// The workgroup for which the shader's arrays have room by default, and the bytes that they take for each invocation.
 const DEFAULT_ROOM: u32 = 128;
@@ -29,7 +29,7 @@ const MAX_SPLITS: usize = 32;
 /// The tiles that a workgroup takes in one dispatch, which keeps it short and far from lavapipe's cap on loops.
 const MAX_TILES: usize = 256;
 
-/// The operations in one dispatch: a fifth of a second on a weak GPU.
+/// The operations in one dispatch of this kernel, which is slow on many rows: a fifth of a second on a weak card.
 const MAX_EFFORT: u64 = 1 << 34;
 
 /// The shader's `STAGE`s.
@@ -37,8 +37,8 @@ const WHOLE: u32 = 0;
 const PIECE: u32 = 1;
 const MERGE: u32 = 2;
 
-/// For a device that does not tell.
-const USUAL_UNITS: u32 = 32;
+/// A software device splits the cache as a GPU of this size does, so that the tests reach the merge.
+const SOFTWARE_UNITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Decode {
@@ -53,8 +53,7 @@ pub struct Decode {
 
 impl Decode {
     pub fn suits(&self, caps: &Caps) -> bool {
-        // Metal, which may not size an array by a specialization constant, never has full subgroups.
-        (self.workgroup == DEFAULT_ROOM || caps.has(Feature::FullSubgroups))
+        (self.workgroup == DEFAULT_ROOM || can_size_arrays(caps))
             && self.workgroup <= caps.max_workgroup_size()[0]
             && u64::from(self.workgroup) * SHARED_BYTES_EACH <= caps.limit(Limit::SharedMemorySize)
     }
@@ -63,8 +62,9 @@ impl Decode {
         // Half of what binds leaves room for the other heads, where those lie between the rows of one.
         let (capacity, most) = (operands.capacity(), operands.keys_that_bind());
         let keys = if capacity <= most { capacity } else { most.div_ceil(2) };
+        let max_effort = call.device().caps().entry().max_dispatch_flops(false).min(MAX_EFFORT);
         let is_too_large =
-            |part: &Operands| part.effort(keys) > MAX_EFFORT || self.slot_floats(part) * size_of::<f32>() > part.room;
+            |part: &Operands| part.effort(keys) > max_effort || self.slot_floats(part) * size_of::<f32>() > part.room;
         operands.each_part(keys, &is_too_large, &|part| self.run_part(call, part, keys))
     }
 
@@ -91,7 +91,8 @@ impl Decode {
 
         let (group, groups) = self.groups(part);
         let (batch, groups) = (part.extent()[0], part.kv_heads() * groups);
-        let wanted = (caps.compute_units().unwrap_or(USUAL_UNITS) * self.per_unit) as usize / (batch * groups);
+        let units = if wants_compact_code(caps) { SOFTWARE_UNITS } else { caps.entry().compute_units };
+        let wanted = (units * self.per_unit) as usize / (batch * groups);
         let splits = if capacity <= short.min(keys) {
             // The workgroups take a member each, or else one takes all.
             if wanted >= group { group } else { 1 }
@@ -104,7 +105,7 @@ impl Decode {
         let merges_later = is_split && (step < capacity || !can_hand_over(caps));
 
         // lavapipe takes seconds to compile the unrolled loads, and gains nothing by them.
-        let at_once = if is_software(call.device()) { 2 } else { 16 };
+        let at_once = if wants_compact_code(caps) { 2 } else { 16 };
         let constants = Constants {
             workgroup_size_x: self.workgroup,
             room: self.workgroup,

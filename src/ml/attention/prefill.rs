@@ -2,11 +2,16 @@
 
 use super::operands::{MAX_NARROW_SIZE, Operands, strides};
 use crate::ml::shaders::{self, attention};
-use crate::ml::{DType, Tensor, call::Call, device::is_software, team::PORTABLE_WORKGROUP};
-use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch};
+use crate::ml::{
+    DType, Tensor,
+    call::Call,
+    device::{has_short_loops, wants_compact_code},
+    team::PORTABLE_WORKGROUP,
+};
+use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch, Workaround};
 
-/// The words of an invocation's query, scores and sums, past which a GPU runs out of registers.
-const MAX_REGISTERS: u32 = 208;
+/// The registers that an invocation needs beside its query, scores and sums.
+const OTHER_REGISTERS: u32 = 48;
 
 /// The sums of the plain kernel's workgroup, unless it has the fewest rows that it can.
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
@@ -45,7 +50,7 @@ pub struct Prefill {
 
 impl Prefill {
     pub fn suits(&self, device: &Device, operands: &Operands) -> bool {
-        let most = if is_software(device) { MAX_SOFTWARE_KEYS } else { MAX_KEYS };
+        let most = if has_short_loops(device.caps()) { MAX_SOFTWARE_KEYS } else { MAX_KEYS };
         let most = most / operands.largest_size().div_ceil(MAX_NARROW_SIZE) as usize;
         let binds = operands.capacity() <= most.min(operands.keys_that_bind());
         binds
@@ -57,7 +62,7 @@ impl Prefill {
 
     /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
     pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
-        (self.path == Path::Plain || !is_software(device) && operands.is_wide() == self.is_sliced())
+        (self.path == Path::Plain || !wants_compact_code(device.caps()) && operands.is_wide() == self.is_sliced())
             && operands.sizes()[0] >= self.least_size
     }
 
@@ -76,7 +81,8 @@ impl Prefill {
 
     fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
         let [depth, width] = operands.sizes();
-        self.rows * (depth / 2 + self.slices * self.columns + width) <= MAX_REGISTERS * self.workgroup(caps)
+        let registers = caps.entry().registers - OTHER_REGISTERS;
+        self.rows * (depth / 2 + self.slices * self.columns + width) <= registers * self.workgroup(caps)
     }
 
     /// The largest of the device's shapes with which `attention_subgroup.comp` can run.
@@ -122,9 +128,12 @@ impl Prefill {
     }
 
     pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {
+        let max_flops = call.device().caps().entry().max_dispatch_flops(self.path == Path::Subgroup);
         let is_too_large = |part: &Operands| {
             let kinds: usize = part.mask.map_or(0, |mask| self.mask_grid(&mask).iter().product());
-            self.cost(part) > MAX_COST || kinds * size_of::<u32>() > part.room
+            self.cost(part) > MAX_COST
+                || part.effort(part.capacity()) > max_flops
+                || kinds * size_of::<u32>() > part.room
         };
         operands.each_part(operands.capacity(), &is_too_large, &|part| self.run_part(call, part))
     }
@@ -166,7 +175,7 @@ impl Prefill {
             k,
             subgroup: device.caps().subgroup_size(),
             down: self.own_rows() / m,
-            lockstep: is_software(device),
+            lockstep: device.caps().entry().needs(Workaround::UniformSubgroupBarriers),
             slices: self.slices,
             values_in_keys: self.is_sliced() && part.has_values_in_keys(),
             ..constants

@@ -4,7 +4,7 @@ use super::state::{RecurrentState, Sizes};
 use crate::ml::{
     DType, OwnedTensor, Tensor, TensorMut,
     call::{Call, groups, pieces},
-    device::{binding_room, is_software},
+    device::{binding_room, has_short_loops},
     shaders::recurrence::{Buffers, Push},
     split::Axes,
     strided::{ABSENT, QUAD, access, element_access, format_of, moved, row_len},
@@ -134,7 +134,7 @@ impl Recurrence {
         // Scratch memory for the state must bind too.
         let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
         let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
-        let most_tokens = if is_software(call.device()) { MAX_SOFTWARE_TOKENS } else { MAX_TOKENS };
+        let most_tokens = if has_short_loops(call.device().caps()) { MAX_SOFTWARE_TOKENS } else { MAX_TOKENS };
         Ok(Steps { snapshots, sequences, tokens: tokens.min(most_tokens).min(MAX_UPDATES / (sequences * held)).max(1) })
     }
 

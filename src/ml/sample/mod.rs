@@ -8,7 +8,7 @@ mod random;
 pub use random::{Random, random};
 
 use super::call::{Call, groups, pieces};
-use super::device::{binding_room, is_software};
+use super::device::{binding_room, has_short_loops};
 use super::indexed::{reshaped, sort_workgroup, words};
 use super::shaders::{gumbel, sample_sorted};
 use super::split::{Axes, ROWS};
@@ -173,7 +173,7 @@ fn rows_per_dispatch(call: Call, sampling: Sampling, len: usize) -> Result<usize
     caps.check(Limit::StorageBufferRange, bytes as u64, call.name)?;
     let (count, most) = (candidates.unwrap_or(0), MAX_SOFTWARE_SHARE * sort_workgroup(call) as usize);
     call.ensure(
-        count <= most || !is_software(call.device()),
+        count <= most || !has_short_loops(call.device().caps()),
         format_args!("top-k leaves {count} logits of a row, and a software device allows {most}"),
     )?;
     Ok(binding_room(caps) as usize / bytes)

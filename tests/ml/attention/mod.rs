@@ -221,9 +221,10 @@ fn one_graph_serves_every_length_with_no_barrier_of_its_own_and_the_same_bits_ea
             (0..layers).try_for_each(|_| ml::attention(stream, both, cache, cache, both, options))
         };
         let graph = stream.record(run).unwrap();
+        let caps = stream.device().caps();
         let hands_over =
-            [Feature::MemoryModel, Feature::FullSubgroups].map(|feature| stream.device().caps().has(feature));
-        let merges = if hands_over == [true; 2] { 0 } else { layers };
+            caps.has(Feature::MemoryModel) && !caps.entry().needs(lapilli::Workaround::NoWorkgroupHandover);
+        let merges = if hands_over { 0 } else { layers };
         assert_eq!(graph.barrier_count(), layers + merges);
 
         for used in [1, 600, 4096] {

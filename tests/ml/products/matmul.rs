@@ -244,10 +244,9 @@ fn quantized_weights_multiply_many_rows() {
             let caps = stream.device().caps();
             let needs = if kernel == "runs_integer" { Feature::IntegerDotProduct } else { Feature::CooperativeMatrix };
             let is_optional = !["runs_float", "registers"].contains(&kernel);
-            assert!(
-                suits || is_optional && !(caps.has(needs) && caps.has(Feature::FullSubgroups)),
-                "{kernel}, {dtype:?}"
-            );
+            let sizes_arrays = !caps.entry().needs(lapilli::Workaround::FixedArraySizes);
+            let is_possible = caps.has(needs) && caps.has(Feature::FullSubgroups) && sizes_arrays;
+            assert!(suits || is_optional && !is_possible, "{kernel}, {dtype:?}");
         });
         for (a, b) in [(F32, Q4K), (Q8_0, F32)] {
             let exact = case([20, 36, 768], [dense(a), dense(b), dense(F32)]);

@@ -11,10 +11,7 @@ mod tests;
 use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
 use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
 use crate::ml::DType;
-use crate::ml::device::is_software;
-use crate::{Caps, Device};
-
-const NVIDIA_VENDOR_ID: u32 = 0x10de;
+use crate::{Caps, Device, DeviceClass};
 
 /// The part of the shorter of two overlapping activities that the longer does not hide.
 const EXPOSED_SHARE: f32 = 0.1;
@@ -22,17 +19,10 @@ const EXPOSED_SHARE: f32 = 0.1;
 #[derive(Debug)]
 pub struct Class {
     pub tilings: &'static [Tiling],
-    /// Whether the driver runs on the CPU, where short code matters more than unrolled loops.
-    pub is_software: bool,
     /// Whether fragments are expected to have the layout of NVIDIA's `mma.sync`. The kernel checks that.
     pub has_mma_layout: bool,
-    /// The compute units of a device that does not tell.
-    pub usual_units: usize,
     /// The most of K that one workgroup sums, so that it ends soon.
     pub max_workgroup_depth: usize,
-    /// What one dispatch may do for each compute unit, without cooperative matrices and with them. It is a fraction of a
-    /// second's work for even a slow one.
-    pub dispatch_flops: [u64; 2],
     /// The scratch memory for one packed operand. Larger panels fill a large GPU better, and smaller ones stay in its cache.
     pub panel_bytes: u64,
     pub costs: Costs,
@@ -132,14 +122,13 @@ pub struct Hardware<'a> {
 
 impl<'a> Hardware<'a> {
     pub fn of(device: &'a Device) -> Self {
-        let class = match device.adapter().vendor_id() {
-            _ if is_software(device) => &software::CLASS,
-            // Mesa's driver for the same GPUs has another compiler, whose fragments may be laid out differently.
-            NVIDIA_VENDOR_ID if device.adapter().driver().starts_with("NVIDIA") => &nvidia::CLASS,
+        let (caps, entry) = (device.caps(), device.caps().entry());
+        let class = match entry.class {
+            DeviceClass::Nvidia => &nvidia::CLASS,
+            DeviceClass::Software => &software::CLASS,
             _ => &other::CLASS,
         };
-        let units = device.caps().compute_units().map_or(class.usual_units, |units| (units as usize).max(1));
-        Self { class, caps: device.caps(), units }
+        Self { class, caps, units: entry.compute_units as usize }
     }
 }
 

@@ -6,11 +6,8 @@ pub static CLASS: Class = BASE;
 
 pub const BASE: Class = Class {
     tilings: TILINGS,
-    is_software: false,
     has_mma_layout: false,
-    usual_units: 32,
     max_workgroup_depth: 1 << 15,
-    dispatch_flops: [1 << 31, 1 << 34],
     panel_bytes: 64 << 20,
     costs: super::nvidia::COSTS,
     gemv: GemvRules {

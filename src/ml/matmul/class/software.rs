@@ -4,11 +4,6 @@ use super::*;
 
 pub static CLASS: Class = Class {
     tilings: TILINGS,
-    is_software: true,
-    usual_units: 2,
-    // lavapipe ends a shader's loops after 65,535 iterations in all.
-    max_workgroup_depth: 1 << 12,
-    dispatch_flops: [1 << 33, 1 << 33],
     costs: Costs {
         dispatch: 100_000.0,
         bandwidth: 2.0,

@@ -4,8 +4,9 @@ use super::operand::Operand;
 use super::pack::mover_width;
 use super::plan::Plan;
 use super::schedule::Partition;
-use super::tiling::{Kernel, Tiling, can_size_shared_memory};
+use super::tiling::{Kernel, Tiling};
 use crate::ml::counters::Counters;
+use crate::ml::device::{can_size_arrays, wants_compact_code};
 use crate::ml::matmul::experts::Grouping;
 use crate::ml::matmul::shape::{Shape, Size};
 use crate::ml::matmul::{Epilogue, Hardware};
@@ -135,7 +136,7 @@ impl Job<'_> {
             match tiling.kernel {
                 Kernel::Registers => {
                     use gemm_registers::Shared::{Fixed, Sized};
-                    let shared = if can_size_shared_memory(device.caps()) { Sized } else { Fixed };
+                    let shared = if can_size_arrays(device.caps()) { Sized } else { Fixed };
                     let kernel = gemm_registers::Kernel::new(device, shared, constants)?;
                     kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
                 }
@@ -204,7 +205,7 @@ impl Job<'_> {
             merges: partition.merges_in_place,
             merge_quads,
             out_pixels: self.has_pixel_rows(),
-            rolled: hardware.class.is_software,
+            rolled: wants_compact_code(hardware.caps),
             subgroup: hardware.caps.subgroup_size(),
             high_low: tiling.is_high_low(),
             mma_layout: tiling.has_mma_layout(shape, hardware),

@@ -111,8 +111,8 @@ impl Plan {
     /// What a piece needs apart from its tensors: room for the sums of split tiles, and an end in a fraction of a second.
     pub fn needs(&self, shape: &Shape, size: Size, experts: Option<usize>, hardware: Hardware) -> [Need; 2] {
         let partials = self.partition(shape, size, experts, hardware).partial_bytes(self.tiling);
-        let each_unit = hardware.class.dispatch_flops[usize::from(self.tiling.uses_matrices())];
+        let max_flops = hardware.caps.entry().max_dispatch_flops(self.tiling.uses_matrices());
         let flops = size.flops().saturating_mul(1 + u64::from(shape.gated));
-        [Need::Binding(partials), Need::Budget(flops, each_unit * hardware.units as u64)]
+        [Need::Binding(partials), Need::Budget(flops, max_flops)]
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::ml::DType;
+use crate::ml::device::{can_size_arrays, wants_compact_code};
 use crate::ml::matmul::shape::{Shape, Storage};
 use crate::ml::matmul::{Hardware, Precision};
 use crate::{Caps, Feature, Limit, MatrixShape, NumberType};
@@ -92,11 +93,6 @@ pub struct Intended {
     pub along: bool,
 }
 
-/// Metal cannot size an array by a specialization constant, and MoltenVK never has full subgroups.
-pub fn can_size_shared_memory(caps: &Caps) -> bool {
-    caps.has(Feature::FullSubgroups)
-}
-
 impl Tiling {
     pub fn uses_matrices(&self) -> bool {
         matches!(self.kernel, Kernel::Shared | Kernel::Direct(_))
@@ -182,7 +178,7 @@ impl Tiling {
     /// Whether its sums are compensated. Where the operands may be rounded, their error would hide the gain.
     pub fn compensates(&self, shape: &Shape, hardware: Hardware) -> bool {
         let is_wanted = shape.precision == Precision::Exact || shape.is_decoding || shape.narrow_type().is_none();
-        (is_wanted || hardware.class.is_software) && self.can_compensate(hardware.caps)
+        (is_wanted || wants_compact_code(hardware.caps)) && self.can_compensate(hardware.caps)
     }
 
     /// Whether it can tell a convolution's padding from its input by itself, with this many taps along each side.
@@ -237,13 +233,13 @@ impl Tiling {
         let caps = hardware.caps;
         let shared_bytes = match self.kernel {
             Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.depth + 128) + 16)
-                .filter(|&bytes| can_size_shared_memory(caps) || bytes <= FIXED_SHARED_BYTES),
+                .filter(|&bytes| can_size_arrays(caps) || bytes <= FIXED_SHARED_BYTES),
             // The float variant has a fixed room, which fits every device.
             Kernel::Runs { integer: false } => Some(0),
             Kernel::Runs { integer: true } => {
                 let bytes =
                     (40 * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
-                Some(bytes).filter(|_| caps.has(Feature::IntegerDotProduct) && can_size_shared_memory(caps))
+                Some(bytes).filter(|_| caps.has(Feature::IntegerDotProduct) && can_size_arrays(caps))
             }
             Kernel::Shared | Kernel::Direct(_) => self.matrix_kernel_bytes(shape, hardware),
         };

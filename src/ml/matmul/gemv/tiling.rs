@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::{MAX_VECTORS, vectors};
+use crate::ml::device::can_size_arrays;
 use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
 use crate::ml::matmul::shape::Shape;
@@ -23,10 +24,8 @@ const MAX_PLAIN_TERMS: usize = 64;
 /// The quads of an update that an invocation loads at once, if each is one load.
 const UPDATE_STEPS: u32 = 4;
 
-/// A staged pair of runs with integer dot products takes this much of the shared memory, of which no more than the
-/// second figure is used.
+/// A staged pair of runs with integer dot products takes this much of the shared memory.
 const STAGED_PAIR_BYTES: u64 = 2 * (32 + 8 + 4);
-const MAX_SHARED_BYTES: u64 = 48 << 10;
 
 /// The wishes for a GEMV's kernel, which are then fitted to the device and the operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -199,7 +198,8 @@ impl Setup {
         let (dtype, loads, is_quantized) = (shape.b.dtype, loads(shape), shape.b.dtype.is_quantized());
         let may_use_integers = shape.precision != Precision::Exact
             && caps.has(Feature::IntegerDotProduct)
-            && caps.has(Feature::SubgroupBallot);
+            && caps.has(Feature::SubgroupBallot)
+            && can_size_arrays(caps);
         let subgroup = if is_quantized && !may_use_integers { 1 } else { subgroup(caps) };
         let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
@@ -263,7 +263,7 @@ impl Setup {
 /// The pairs of runs that a workgroup can stage. Without integer dot products, `stage.glsl` has a fixed room.
 fn staged_pairs(caps: &Caps, dtype: DType, subgroup: u32) -> u32 {
     let taken = SUMS_BYTES + u64::from(dtype.codebook_bytes());
-    let free = caps.limit(Limit::SharedMemorySize).min(MAX_SHARED_BYTES).saturating_sub(taken);
+    let free = caps.limit(Limit::SharedMemorySize).min(caps.entry().shared_memory).saturating_sub(taken);
     let fixed = dtype.codebook_variant(64, 32);
     if subgroup > 1 { ((free / STAGED_PAIR_BYTES) as u32).max(fixed) } else { fixed }
 }
