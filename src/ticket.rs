@@ -4,7 +4,7 @@
 
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::queue::{Patience, Queue};
+use crate::queue::{Queue, WaitLimit};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -45,12 +45,12 @@ impl Ticket {
     /// # Errors
     /// [`Error::Timeout`] if the device finishes nothing for its [timeout](crate::DeviceBuilder::timeout).
     pub fn wait(&self) -> Result<()> {
-        self.queue().wait(self.frame, Patience::WhileProgressing)
+        self.queue().wait(self.frame, WaitLimit::UntilStalled)
     }
 
     /// Blocks until the work has ended, or fails with [`Error::Timeout`] after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        self.queue().wait(self.frame, Patience::For(timeout))
+        self.queue().wait(self.frame, WaitLimit::For(timeout))
     }
 
     /// Has `callback` called once, when the work has ended or the wait for it has failed.
@@ -63,7 +63,7 @@ impl Ticket {
     /// Closing the device waits for its callbacks, unless one takes more than half a second. The rest then run after
     /// the device has closed, so the thread that drops the last handle may hold a lock that they take.
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
-        self.queue().call_back(self.frame, callback);
+        self.queue().on_completion_blocking(self.frame, callback);
     }
 
     fn queue(&self) -> Queue<'_> {

@@ -6,7 +6,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::{BLOCK, HostPointer, Place, Region, Reservation, Span, Staging};
 use crate::process::fork;
-use crate::queue::{Patience, Touch, Usage};
+use crate::queue::{Touch, Usage, WaitLimit};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -114,7 +114,7 @@ impl Allocation {
             loop {
                 match staging.reserve(pool, size.next_multiple_of(BLOCK), queue.completed()) {
                     Reservation::At(span) => return Ok(Self::new(device, Home::Ring(stream, direction), span)),
-                    Reservation::After(frame) => queue.wait(frame, Patience::WhileProgressing)?,
+                    Reservation::After(frame) => queue.wait(frame, WaitLimit::UntilStalled)?,
                     Reservation::Full => break,
                 }
             }

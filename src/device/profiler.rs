@@ -34,7 +34,7 @@ impl Device {
     pub fn profile(&self) -> Result<Profiler> {
         self.caps().require(Feature::Timestamps, "profiling")?;
         self.shared.scheduler.finish()?;
-        if !self.shared.scheduler.start_capture(Reader::Profiler) {
+        if !self.shared.scheduler.profiling.start_capture(Reader::Profiler) {
             return Err(Error::invalid_argument("profile", "a profile of this device is being taken already"));
         }
         Ok(Profiler { device: Some(self.clone()) })
@@ -48,9 +48,9 @@ impl Profiler {
         let device = self.device.take().expect("only this call takes the device");
         let scheduler = &device.shared.scheduler;
         // A frame can end before the thread that submitted it has noted that.
-        let noted = || scheduler.queues().try_for_each(|queue| queue.hand_over(queue.completed()));
+        let noted = || scheduler.queues().try_for_each(|queue| queue.ensure_submitted(queue.completed()));
         let collected = scheduler.finish().and_then(|()| noted()).and_then(|()| scheduler.collect());
-        let capture = scheduler.stop_capture(Reader::Profiler).expect("a profiler owns its capture");
+        let capture = scheduler.profiling.stop_capture(Reader::Profiler).expect("a profiler owns its capture");
         collected.map(|()| Profile::new(capture))
     }
 }
@@ -60,7 +60,7 @@ impl Drop for Profiler {
         if let Some(device) = &self.device
             && !fork::threads_are_gone()
         {
-            device.shared.scheduler.stop_capture(Reader::Profiler);
+            device.shared.scheduler.profiling.stop_capture(Reader::Profiler);
         }
     }
 }

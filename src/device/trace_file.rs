@@ -49,7 +49,7 @@ impl TraceFile {
         let path = claim(wanted).map_err(invalid)?;
         // Always said, since the name may not be the one that was asked for.
         log::to_stderr(format_args!("the trace goes to {}", path.display()));
-        scheduler.start_capture(Reader::File);
+        scheduler.profiling.start_capture(Reader::File);
         let output = Arc::new(Output { scheduler: scheduler.clone(), path, is_final: Mutex::new(false) });
         let (sender, closing) = mpsc::channel();
         let saver = thread::Builder::new().name("lapilli-trace".to_owned());
@@ -80,7 +80,8 @@ impl Output {
     fn save_until(&self, closing: &mpsc::Receiver<()>) {
         let ([mut period, longest], mut saved) = (SAVE_PERIODS, None);
         while closing.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-            let state = self.scheduler.with_capture(Reader::File, |capture| (capture.len(), capture.dropped > 0));
+            let state =
+                self.scheduler.profiling.with_capture(Reader::File, |capture| (capture.len(), capture.dropped > 0));
             if state != saved {
                 // A save may fail only for now: Windows cannot replace a file that a viewer is reading.
                 if let Some((_, true)) = self.save(false) {
@@ -99,7 +100,7 @@ impl Output {
         }
         *is_final = is_last;
         // From a copy, so that the queues do not wait for the disk.
-        let capture = self.scheduler.with_capture(Reader::File, Capture::clone)?;
+        let capture = self.scheduler.profiling.with_capture(Reader::File, Capture::clone)?;
         let temporary = self.path.with_added_extension("tmp");
         if let Err(error) = files::replace(&self.path, &temporary, |file| write_trace(&capture, file)) {
             log::to_stderr(format_args!("warning: the trace was not written to {}: {error}", self.path.display()));

@@ -60,8 +60,8 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
     let mut segments = Vec::new();
     while order.peek().is_some() {
         let (mut part, mut uses_by_command) = (Batch::default(), Vec::new());
-        while let Some(command) = order.next_if(|&command| has_room(&part, batch.packet(command).cost)) {
-            part.push(&batch.packet(command));
+        while let Some(command) = order.next_if(|&command| has_room(&part, batch.command(command).cost)) {
+            part.push(&batch.command(command));
             uses_by_command.push(std::mem::take(&mut uses[command]));
         }
         let mut uses = uses_by_command.concat();
@@ -78,7 +78,7 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
 
 /// An empty segment has room for a command of any cost.
 fn has_room(segment: &Batch, cost: u64) -> bool {
-    segment.is_empty() || segment.packets().len() < MAX_SEGMENT && segment.cost().saturating_add(cost) <= MAX_COST
+    segment.is_empty() || segment.commands().len() < MAX_SEGMENT && segment.cost().saturating_add(cost) <= MAX_COST
 }
 
 /// The made-up addresses of a recording's temporaries.
@@ -92,7 +92,7 @@ struct Addresses {
 impl Addresses {
     /// Lists what each command touches, and numbers the temporaries on the way.
     fn describe(&mut self, batch: &Batch) -> Commands {
-        let accesses = || batch.packets().map(|packet| packet.command.accesses());
+        let accesses = || batch.commands().map(|command| command.action.accesses());
         let (mut temporaries, mut sizes) = (Vec::new(), Vec::new());
         for command in accesses() {
             let mut uses = Vec::<TemporaryUse>::new();

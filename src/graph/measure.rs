@@ -4,7 +4,7 @@ use super::Graph;
 use crate::buffer::{Allocation, Bytes};
 use crate::caps::Feature;
 use crate::error::Result;
-use crate::queue::{Patience, Replay};
+use crate::queue::{Replay, WaitLimit};
 use crate::stream::{Kept, Stream};
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,8 +30,8 @@ impl Stream {
         let run = || {
             queue.finish()?;
             let start = Instant::now();
-            let last_frame = graph.enqueue_replays(queue, replays.iter(), Patience::WhileProgressing)?;
-            queue.wait(last_frame, Patience::WhileProgressing)?;
+            let last_frame = graph.enqueue_replays(queue, replays.iter(), WaitLimit::UntilStalled)?;
+            queue.wait(last_frame, WaitLimit::UntilStalled)?;
             let on_host = start.elapsed();
             // SAFETY: each replay has just run, and nobody else has it.
             let on_device: Option<Duration> =

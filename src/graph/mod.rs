@@ -18,7 +18,7 @@ mod warm;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
-use crate::queue::{Patience, Queue, Replay, Touch};
+use crate::queue::{Queue, Replay, Touch, WaitLimit};
 use crate::stream::{Kept, Recorder, Recording, Stream, Use};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
@@ -113,13 +113,13 @@ impl Stream {
     /// call, it blocks only if the stream is several frames behind.
     pub fn replay(&self, graph: &Graph) -> Result<Ticket> {
         let queue = graph.queue_of(self, "replay")?;
-        Ok(self.ticket(graph.enqueue(queue, Patience::WhileProgressing)?))
+        Ok(self.ticket(graph.enqueue(queue, WaitLimit::UntilStalled)?))
     }
 
     /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
     /// GPU. It may still wait within a graph that takes several frames, and while a profile is being taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
-        match graph.enqueue(graph.queue_of(self, "try_replay")?, Patience::For(Duration::ZERO)) {
+        match graph.enqueue(graph.queue_of(self, "try_replay")?, WaitLimit::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO, .. }) => Ok(None),
             result => Ok(Some(self.ticket(result?))),
         }
@@ -129,7 +129,7 @@ impl Stream {
 impl Graph {
     /// The number of commands in it.
     pub fn command_count(&self) -> usize {
-        self.replays().map(|replay| replay.batch().packets().len()).sum()
+        self.replays().map(|replay| replay.batch().commands().len()).sum()
     }
 
     /// The barriers between its commands. Small work takes about 2 µs for each.
@@ -159,16 +159,16 @@ impl Graph {
     }
 
     /// `patience` is for the start alone, since a replay must not stop half way.
-    fn enqueue(&self, queue: Queue, patience: Patience) -> Result<u64> {
-        if !self.device.shared.scheduler.is_timing() {
-            return self.enqueue_replays(queue, self.replays(), patience);
+    fn enqueue(&self, queue: Queue, limit: WaitLimit) -> Result<u64> {
+        if !self.device.shared.scheduler.profiling.is_on() {
+            return self.enqueue_replays(queue, self.replays(), limit);
         }
         // A profile needs a timestamp after each command, which only encoding them again can give.
         let _queuing = lock(&self.queuing);
         for segment in &self.segments {
-            for (packet, uses) in segment.replay.batch().packets().zip(&segment.uses_by_command) {
+            for (command, uses) in segment.replay.batch().commands().zip(&segment.uses_by_command) {
                 // SAFETY: the packet is valid, and its uses cover its memory.
-                unsafe { queue.enqueue(&packet, self.touches(uses))? };
+                unsafe { queue.enqueue(&command, self.touches(uses))? };
             }
         }
         queue.flush()
@@ -179,18 +179,18 @@ impl Graph {
         &self,
         queue: Queue,
         replays: impl Iterator<Item = &'a Arc<Replay>>,
-        mut patience: Patience,
+        mut limit: WaitLimit,
     ) -> Result<u64> {
-        let _queuing = match patience {
+        let _queuing = match limit {
             // Its holder may be waiting for the GPU.
-            Patience::For(waited) => try_lock(&self.queuing).ok_or(Error::Timeout { waited, work: None })?,
-            Patience::WhileProgressing => lock(&self.queuing),
+            WaitLimit::For(waited) => try_lock(&self.queuing).ok_or(Error::Timeout { waited, work: None })?,
+            WaitLimit::UntilStalled => lock(&self.queuing),
         };
         let mut last = None;
         for (segment, replay) in self.segments.iter().zip(replays) {
             // SAFETY: the replay is this device's, and the segment's uses cover its memory.
-            last = Some(unsafe { queue.replay(replay, self.touches(&segment.uses), patience)? });
-            patience = Patience::WhileProgressing;
+            last = Some(unsafe { queue.replay(replay, self.touches(&segment.uses), limit)? });
+            limit = WaitLimit::UntilStalled;
         }
         last.map_or_else(|| queue.flush(), Ok)
     }

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
-use crate::queue::Command;
+use crate::queue::Action;
 use crate::stream::Stream;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -36,8 +36,8 @@ impl Stream {
     pub fn compile(&self, work: impl FnOnce(&Self) -> Result<()>) -> Result<Vec<Kernel>> {
         let (recording, ()) = self.recording::<_, Error>("compile", work)?;
         let mut seen = HashSet::new();
-        let kernels = recording.batch.packets().filter_map(|packet| match packet.command {
-            Command::Dispatch { pipeline, .. } if seen.insert(Arc::as_ptr(pipeline)) => {
+        let kernels = recording.batch.commands().filter_map(|command| match command.action {
+            Action::Dispatch { pipeline, .. } if seen.insert(Arc::as_ptr(pipeline)) => {
                 Some(Kernel { pipeline: pipeline.clone(), device: self.device().clone() })
             }
             _ => None,

@@ -5,7 +5,7 @@ use crate::buffer::Bytes;
 use crate::caps::Limit;
 use crate::error::{Error, Result};
 use crate::memory::Region;
-use crate::queue::{Command, Groups, Packet};
+use crate::queue::{Action, Command, Groups};
 use crate::shader::{Binding, BindingKind, LaunchHeader, MAX_BINDINGS, MAX_PUSH_SIZE};
 
 pub enum Size<'a> {
@@ -40,10 +40,10 @@ impl<'a> Launch<'a> {
         let push = &push[..interface.push_size as usize];
 
         let cost = self.cost.unwrap_or_else(|| regions.iter().map(|region| region.size).sum());
-        let packet = Packet {
-            command: Command::Dispatch { pipeline, regions, push, groups, reached: &[] },
+        let command = Command {
+            action: Action::Dispatch { pipeline, regions, push, groups, addressed: &[] },
             cost,
-            work: self.work,
+            effort: self.effort,
             tag: self.tag,
         };
         let bound = self.args.iter().zip(&interface.bindings);
@@ -52,10 +52,10 @@ impl<'a> Launch<'a> {
         // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
         // its memory, and the caller vouches for what the kernel does.
         unsafe {
-            if self.reached.is_empty() {
-                self.stream.enqueue(&packet, memory)
+            if self.addressed.is_empty() {
+                self.stream.enqueue(&command, memory)
             } else {
-                self.enqueue_reaching(&packet, memory)
+                self.enqueue_with_addressed(&command, memory)
             }
         }
     }
@@ -65,24 +65,24 @@ impl<'a> Launch<'a> {
     /// # Safety
     /// As for `Stream::enqueue`, but for those views.
     #[cold]
-    unsafe fn enqueue_reaching(
+    unsafe fn enqueue_with_addressed(
         &self,
-        packet: &Packet,
+        command: &Command,
         bound: impl Iterator<Item = (Bytes<'a>, bool)> + Clone,
     ) -> Result<()> {
         let (name, views) =
-            (&self.pipeline.name, self.reached.iter().filter_map(|arg| Some((arg.bytes?, arg.writable))));
-        let (mut packet, mut accesses) = (*packet, Vec::with_capacity(self.reached.len()));
+            (&self.pipeline.name, self.addressed.iter().filter_map(|arg| Some((arg.bytes?, arg.writable))));
+        let (mut command, mut accesses) = (*command, Vec::with_capacity(self.addressed.len()));
         for (bytes, writes) in views.clone() {
             let region = self.stream.admit(bytes, name)?.placed(name)?;
             accesses.extend((region.size > 0).then(|| region.access(writes)));
-            packet.cost = self.cost.unwrap_or(packet.cost.saturating_add(region.size));
+            command.cost = self.cost.unwrap_or(command.cost.saturating_add(region.size));
         }
-        if let Command::Dispatch { reached, .. } = &mut packet.command {
-            *reached = &accesses;
+        if let Action::Dispatch { addressed, .. } = &mut command.action {
+            *addressed = &accesses;
         }
         // SAFETY: by the caller's promise, and these views were admitted too.
-        unsafe { self.stream.enqueue(&packet, bound.chain(views)) }
+        unsafe { self.stream.enqueue(&command, bound.chain(views)) }
     }
 
     #[inline]

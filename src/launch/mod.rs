@@ -46,10 +46,10 @@ pub struct Launch<'a> {
     is_foreign: bool,
     tag: &'a Tag,
     args: &'a [Arg<'a>],
-    reached: &'a [Arg<'a>],
+    addressed: &'a [Arg<'a>],
     push: &'a [u8],
     cost: Option<u64>,
-    work: Effort,
+    effort: Effort,
 }
 
 impl Stream {
@@ -73,10 +73,10 @@ impl<'a> Launch<'a> {
             is_foreign: false,
             tag,
             args: &[],
-            reached: &[],
+            addressed: &[],
             push: &[],
             cost: None,
-            work: Effort::default(),
+            effort: Effort::default(),
         }
     }
 
@@ -93,7 +93,7 @@ impl<'a> Launch<'a> {
     /// may be any number, of any size, and the dispatch then allocates a list of them.
     #[inline]
     pub fn reaches(self, views: &'a [Arg<'a>]) -> Self {
-        Self { reached: views, ..self }
+        Self { addressed: views, ..self }
     }
 
     /// The push constants: all of the block, or all that follows its `LapilliLaunch`.
@@ -106,7 +106,7 @@ impl<'a> Launch<'a> {
     /// a multiply-add is two. A profile gives their rates. This also sets the [cost](Self::cost).
     #[inline]
     pub fn work(self, bytes: u64, flops: u64) -> Self {
-        Self { work: Effort::new(bytes, flops), ..self.cost(bytes.max(flops / FLOPS_PER_BYTE)) }
+        Self { effort: Effort::new(bytes, flops), ..self.cost(bytes.max(flops / FLOPS_PER_BYTE)) }
     }
 
     /// Roughly how long the dispatch takes, as the bytes that the device could move in that time.

@@ -45,7 +45,7 @@ impl Effort {
 pub struct Sample {
     pub nanoseconds: f64,
     pub invocations: u64,
-    pub work: Effort,
+    pub effort: Effort,
     pub after_barrier: bool,
 }
 
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn one_frame_without_valid_timestamps_leaves_a_profile_its_counts_and_no_times() {
         let mut capture = Capture::new(String::new(), Counter { bits: 36, period: 1.0 }, true);
-        let sample = Sample { nanoseconds: 10.0, invocations: 1, work: Effort::new(8, 8), after_barrier: false };
+        let sample = Sample { nanoseconds: 10.0, invocations: 1, effort: Effort::new(8, 8), after_barrier: false };
         for (frame, start_ticks) in (1..).zip([Some(5), None, Some(50)]) {
             capture.add_frame((0, frame), Instant::now(), start_ticks, 1, [("kernel", None, sample)].into_iter());
         }
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn past_its_bounds_a_capture_stops_growing_and_still_counts_everything() {
         let mut capture = Capture::new(String::new(), Counter { bits: 64, period: 1.0 }, true);
-        let sample = Sample { nanoseconds: 10.0, invocations: 1, work: Effort::default(), after_barrier: false };
+        let sample = Sample { nanoseconds: 10.0, invocations: 1, effort: Effort::default(), after_barrier: false };
         let (frames, len) = (1200, 500);
         for frame in 0..frames {
             let scopes: Vec<_> = (0..10).map(|index| format!("{frame}.{index}{}", "é".repeat(frame))).collect();

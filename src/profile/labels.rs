@@ -40,9 +40,9 @@ impl Labels {
         total.calls += 1;
         total.invocations = total.invocations.saturating_add(sample.invocations);
         total.nanoseconds += sample.nanoseconds;
-        if sample.work.is_declared() {
-            total.bytes += sample.work.bytes as f64;
-            total.flops += sample.work.flops as f64;
+        if sample.effort.is_declared() {
+            total.bytes += sample.effort.bytes as f64;
+            total.flops += sample.effort.flops as f64;
             total.declared_nanoseconds += sample.nanoseconds;
         }
         label

@@ -140,8 +140,8 @@ impl<W: Write> Trace<'_, W> {
                 let time = Micros(bounds[0]);
                 self.event(barriers, format_args!(r#""ph":"i","s":"t","cat":"barrier","name":"barrier","ts":{time}"#))?;
             }
-            let work = format_args!(r#","bytes":{},"flops":{}"#, sample.work.bytes, sample.work.flops);
-            let work = if sample.work.is_declared() { work } else { format_args!("") };
+            let work = format_args!(r#","bytes":{},"flops":{}"#, sample.effort.bytes, sample.effort.flops);
+            let work = if sample.effort.is_declared() { work } else { format_args!("") };
             let rest = format_args!(r#","args":{{"invocations":{}{work}}}"#, sample.invocations);
             self.slice(track, "command", kernels.name(*kernel), bounds[0]..bounds[1], rest)?;
         }

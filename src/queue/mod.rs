@@ -1,56 +1,26 @@
-//! A device's queues: callers append packets, and frames of them are recorded and submitted.
+//! A device's queues, one for each stream.
 //!
-//! A queue's frames are numbered from 1, and frame `n` signals the value `n` on its timeline semaphore.
-//! A frame is first *open*, while callers append to it; then *sealed*; then *claimed* by a thread, which
-//! records it in one of three slots and submits it. The number of frames that can wait is fixed, so a
-//! caller that finds no room has to wait for the GPU: that is the back-pressure.
+//! Callers append *commands*, which are dispatches and copies, to a queue. The queue batches them into *frames*, and
+//! each frame becomes one Vulkan submission.
 //!
-//! Any thread may claim a frame. The worker does so in the background, and a caller that is about to
-//! block, or that gives an idle queue a replay, does it rather than wait for the worker; the two then record
-//! different frames at once.
+//! | Part | Holds |
+//! | --- | --- |
+//! | `scheduling` | The frames, the threads that submit them, and the waits for them |
+//! | `health` | The detection of a lost device or dropped work, and the first failure |
+//! | `timing` | GPU timestamps, and the captures that a profile reads |
+//! | `encoding` | Commands, and their translation into command buffers with barriers |
+//! | `threading` | The locks, threads and clock that the other parts use |
 //!
-//! Lock order: a slot, then `backlogs` or the profile; `ready`, then the Vulkan queue, then the profile or
-//! `Gpu::between_pipelines`. None is held while waiting for the GPU.
-//!
-//! `tests/interleave` runs this protocol under shuttle.
+//! Each part imports only the parts below it, and the files within a part form no import cycle. `tests/layers.rs`
+//! checks both rules.
 
-mod backlog;
-mod callbacks;
-mod canary;
-mod commands;
-mod completion;
-mod descriptors;
-mod encoder;
-mod enqueue;
-mod exit;
-mod hazard;
+mod encoding;
 mod health;
-mod labels;
-mod packet;
-#[cfg(all(test, feature = "fault"))]
-mod panic_tests;
-mod replay;
-mod retire;
-mod scheduler;
-mod submit;
-#[cfg_attr(not(feature = "profile"), path = "tag_off.rs")]
-mod tag;
+mod scheduling;
 mod threading;
-mod timeline;
-mod timestamps;
-#[cfg_attr(not(feature = "profile"), path = "timing_off.rs")]
 mod timing;
-mod usage;
-mod watchdog;
-mod worker;
 
-pub use hazard::Access;
-pub use packet::{Batch, Command, Groups, MAX_COST, Packet};
-pub use replay::Replay;
-pub use scheduler::{Queue, Scheduler};
-pub use tag::{Effort, Tag};
-pub use timeline::Patience;
+pub use encoding::{Access, Action, Batch, Command, Effort, Groups, MAX_COST, Tag};
+pub use scheduling::{Queue, Replay, Scheduler, Threads, Touch, Usage, WaitLimit};
 #[cfg(feature = "profile")]
 pub use timing::Reader;
-pub use usage::{Touch, Usage};
-pub use worker::Threads;

@@ -1,5 +1,5 @@
-//! All through which the scheduler's threads meet, or tell the time. `tests/interleave` has a file in this
-//! one's place, so the scheduler must take these from nowhere else.
+//! Every lock, thread, channel and clock that the scheduler uses. `tests/interleave` replaces this file with shuttle's
+//! equivalents, so `scheduling` and `health` must import them only from here.
 
 pub use crossbeam_utils::Backoff;
 pub use crossbeam_utils::sync::{Parker, Unparker};

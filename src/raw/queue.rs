@@ -32,7 +32,7 @@ pub unsafe fn semaphore(stream: &Stream) -> vk::Semaphore {
 /// As for [`semaphore`].
 pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
     let queue = ticket.device.shared.scheduler.queue(ticket.stream);
-    queue.hand_over(ticket.frame)?;
+    queue.ensure_submitted(ticket.frame)?;
     Ok(TimelinePoint { semaphore: queue.semaphore(), value: ticket.frame })
 }
 
@@ -54,7 +54,7 @@ pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
 pub unsafe fn with_queue<T>(stream: &Stream, views: &[Arg], submit: impl FnOnce(vk::Queue) -> T) -> Result<T> {
     let queue = stream.queue("raw::with_queue")?;
     stream.stand_in(views, "raw")?;
-    queue.hand_over(queue.last_frame())?;
+    queue.ensure_submitted(queue.last_frame())?;
     let result = {
         let (_pass, locked) = (gate::enter()?, lock(queue.raw()));
         let _turn = stream.device().shared.gpu.between_pipelines();

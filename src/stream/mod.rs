@@ -7,7 +7,7 @@ pub use recorder::{Kept, Recorder, Recording, Use};
 use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::queue::{Packet, Queue, Tag};
+use crate::queue::{Command, Queue, Tag};
 use crate::ticket::Ticket;
 use bytemuck::Pod;
 use std::{fmt, sync::Arc};
@@ -161,7 +161,7 @@ impl Stream {
     #[inline]
     pub(crate) unsafe fn enqueue<'a>(
         &self,
-        packet: &Packet,
+        command: &Command,
         memory: impl Iterator<Item = (Bytes<'a>, bool)> + Clone,
     ) -> Result<()> {
         let (queue, touches) =
@@ -170,7 +170,7 @@ impl Stream {
         unsafe {
             self.recorder
                 .as_ref()
-                .map_or_else(|| queue.enqueue(packet, touches), |recorder| recorder.push(packet, memory))
+                .map_or_else(|| queue.enqueue(command, touches), |recorder| recorder.push(command, memory))
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::caps::Limit;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::{BLOCK, Span};
-use crate::queue::{Batch, Packet};
+use crate::queue::{Batch, Command};
 use crate::sync::lock;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -74,13 +74,13 @@ impl Recorder {
 
     /// # Safety
     /// As for `Stream::enqueue`.
-    pub unsafe fn push<'a>(&self, packet: &Packet, memory: impl Iterator<Item = (Bytes<'a>, bool)>) -> Result<()> {
+    pub unsafe fn push<'a>(&self, command: &Command, memory: impl Iterator<Item = (Bytes<'a>, bool)>) -> Result<()> {
         self.with(|recording| {
             let kept =
                 memory.filter(|(bytes, _)| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number));
             let uses = kept.map(|(bytes, writes)| recording.keep(bytes, writes)).collect();
             recording.uses.push(uses);
-            recording.batch.push(packet);
+            recording.batch.push(command);
             Ok(())
         })
     }

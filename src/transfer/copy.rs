@@ -6,7 +6,7 @@ use crate::caps::Limit;
 use crate::error::{Error, Result};
 use crate::launch::{Arg, Launch};
 use crate::memory::{BLOCK, Place};
-use crate::queue::{Command, Effort, Packet};
+use crate::queue::{Action, Command, Effort};
 use crate::shader::Pipeline;
 use crate::stream::Stream;
 use bytemuck::Pod;
@@ -47,14 +47,14 @@ impl Stream {
         let tag = self.tag.named(name);
         for (offset, size) in pieces(size, MAX_COMMAND) {
             let (from, to) = (from.part(offset, size), to.part(offset, size));
-            let packet = Packet {
-                command: Command::Copy { from: from.region, to: to.region },
+            let command = Command {
+                action: Action::Copy { from: from.region, to: to.region },
                 cost: 2 * size,
-                work: Effort::new(traffic(Some(from), to), 0),
+                effort: Effort::new(traffic(Some(from), to), 0),
                 tag: &tag,
             };
             // SAFETY: the regions are valid, equal in size and disjoint.
-            unsafe { self.enqueue(&packet, [(from, false), (to, true)].into_iter())? };
+            unsafe { self.enqueue(&command, [(from, false), (to, true)].into_iter())? };
         }
         Ok(())
     }

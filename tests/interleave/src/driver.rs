@@ -72,7 +72,7 @@ impl Gpu {
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     Job(u64),
-    Set(usize),
+    Set(vk::Event),
 }
 
 /// Handles are indices.
@@ -86,7 +86,7 @@ struct Submission {
 struct State {
     semaphores: Vec<u64>,
     commands: Vec<Vec<Step>>,
-    events: BTreeSet<usize>,
+    events: BTreeSet<vk::Event>,
     queues: [VecDeque<Submission>; QUEUES],
     submissions: usize,
     lost_at: Option<usize>,
@@ -184,7 +184,7 @@ impl Driver {
         });
     }
 
-    pub(crate) fn take_event(&self, event: usize) -> bool {
+    pub(crate) fn take_event(&self, event: vk::Event) -> bool {
         self.0.change(|state| state.events.remove(&event))
     }
 

@@ -30,17 +30,17 @@ impl Device {
     fn give_as(&self, is_replay: bool, queue: usize, job: u64, usage: &Usage) -> Result<()> {
         let mut rng = thread_rng();
         let to = Region { offset: job, size: if rng.gen_ratio(1, 3) { LONG_COPY } else { 4 }, ..Region::default() };
-        let (command, tag) = (Command::Copy { from: to, to }, Tag::default());
-        let packet = Packet { command, cost: MAX_COST / 2, work: Effort::default(), tag: &tag };
+        let (action, tag) = (Action::Copy { from: to, to }, Tag::default());
+        let command = Command { action, cost: MAX_COST / 2, effort: Effort::default(), tag: &tag };
         let (queue, touches) = (self.scheduler.queue(queue), std::iter::once(Touch { usage, writes: true }));
         if !is_replay {
             // SAFETY: the driver touches no memory.
-            return unsafe { queue.enqueue(&packet, touches) };
+            return unsafe { queue.enqueue(&command, touches) };
         }
         let mut batch = Batch::default();
-        batch.push(&packet);
+        batch.push(&command);
         // SAFETY: as above.
-        unsafe { queue.replay(&Arc::new(Replay::new(&self.gpu, batch)), touches, Patience::WhileProgressing) }.map(drop)
+        unsafe { queue.replay(&Arc::new(Replay::new(&self.gpu, batch)), touches, WaitLimit::UntilStalled) }.map(drop)
     }
 
     /// Starts callers, each with its number.
@@ -88,7 +88,7 @@ fn join(threads: Vec<JoinHandle<()>>) {
 fn called_back(queue: Queue, frame: u64) -> Result<()> {
     let outcome = Arc::new(Monitor::new(None));
     let sender = outcome.clone();
-    queue.call_back(frame, move |result| sender.change(|outcome| *outcome = Some(result)));
+    queue.on_completion_blocking(frame, move |result| sender.change(|outcome| *outcome = Some(result)));
     outcome.wait(Option::take)
 }
 
@@ -196,7 +196,7 @@ fn a_wait_times_out_if_the_driver_ends_it_with_the_work_unfinished() {
         let (driver, queue) = (&device.gpu.raw, device.scheduler.queue(0));
         driver.set_stuck(true);
         device.give(0, 1, &unused()).unwrap();
-        let outcome = queue.wait(queue.flush().unwrap(), Patience::For(Duration::from_millis(1)));
+        let outcome = queue.wait(queue.flush().unwrap(), WaitLimit::For(Duration::from_millis(1)));
         assert!(matches!(outcome, Err(Error::Timeout { .. })), "{outcome:?}");
         driver.set_stuck(false);
         assert!(shut_down(threads));
@@ -210,7 +210,7 @@ fn a_callback_may_close_the_device() {
         (0..3).for_each(|job| device.give(job as usize % 2, job, &unused()).unwrap());
         let (queue, closed) = (device.scheduler.queue(0), Arc::new(Monitor::new(None)));
         let sender = closed.clone();
-        queue.call_back(1, move |_| {
+        queue.on_completion_blocking(1, move |_| {
             let is_drained = shut_down(threads);
             sender.change(|closed| *closed = Some(is_drained));
         });
@@ -225,7 +225,7 @@ fn callbacks_run_in_order_and_may_wait_for_the_completion_thread() {
         for job in 0..3 {
             device.give(0, job, &unused()).unwrap();
             let (frame, scheduler, order) = (queue.flush().unwrap(), device.scheduler.clone(), order.clone());
-            queue.call_back(frame, move |_| {
+            queue.on_completion_blocking(frame, move |_| {
                 let is_woken = Arc::new(Monitor::new(false));
                 let waker = is_woken.clone();
                 scheduler.queue(0).on_completion(frame, move |_| waker.change(|is_woken| *is_woken = true));

@@ -1,64 +1,78 @@
-//! Stands in for lapilli's `queue/mod.rs`.
+//! Stands in for lapilli's `queue/mod.rs` and for the `mod.rs` of each part. A module with no body here is lapilli's
+//! own file.
 
-#[path = "../../../../src/queue/backlog.rs"]
-mod backlog;
-#[path = "../../../../src/queue/callbacks.rs"]
-mod callbacks;
-#[path = "../../../../src/queue/completion.rs"]
-mod completion;
-#[path = "../../../../src/queue/enqueue.rs"]
-mod enqueue;
-#[path = "../../../../src/queue/hazard.rs"]
-mod hazard;
-#[path = "../../../../src/queue/health.rs"]
-mod health;
-#[path = "../../../../src/queue/packet.rs"]
-mod packet;
-#[path = "../../../../src/queue/retire.rs"]
-mod retire;
-#[path = "../../../../src/queue/scheduler.rs"]
-mod scheduler;
-#[path = "../../../../src/queue/submit.rs"]
-mod submit;
-#[path = "../../../../src/queue/tag_off.rs"]
-mod tag;
-#[path = "../../../../src/queue/timeline.rs"]
-mod timeline;
-#[path = "../../../../src/queue/timing_off.rs"]
-mod timing;
-#[path = "../../../../src/queue/usage.rs"]
-mod usage;
-#[path = "../../../../src/queue/watchdog.rs"]
-mod watchdog;
-#[path = "../../../../src/queue/worker.rs"]
-mod worker;
-
-mod commands;
+mod stand_ins;
 pub mod threading;
 
-pub use commands::Replay;
-use commands::{self as canary, self as replay};
-pub use packet::{Batch, Command, LONG_COPY, MAX_COST, Packet};
-pub use scheduler::{Queue, Scheduler};
-pub use tag::{Effort, Tag};
-pub use timeline::Patience;
-pub use usage::{Touch, Usage};
-pub use worker::Threads;
+pub use encoding::{Action, Batch, Command, Effort, LONG_COPY, MAX_COST, Tag};
+pub use scheduling::{Queue, Scheduler, Threads, Touch, Usage, WaitLimit, exit};
+pub use stand_ins::Replay;
 
-/// No handler is registered, since the process outlives each run. A test takes the handler's steps itself.
-pub mod exit {
-    use super::Scheduler;
+#[path = "../../../../src/queue/encoding"]
+mod encoding {
+    mod command;
+    mod hazard;
+    #[path = "tag_off.rs"]
+    mod tag;
 
-    pub(super) fn watch(_: &Scheduler) {}
-    pub(super) fn watch_callbacks(_: &super::callbacks::Callbacks) {}
-    pub(super) fn watch_this_thread() {}
-    pub(super) fn forget(_: &Scheduler) {}
+    pub use super::stand_ins::{CommandBuffer, Observer};
+    pub use command::{Action, Batch, Command, LONG_COPY, MAX_COMMANDS, MAX_COST, MAX_REGIONS};
+    pub use tag::{Effort, Tag};
+}
 
-    pub fn close(scheduler: &Scheduler) {
-        scheduler.close(crate::process::fork::EXITING);
-    }
+#[path = "../../../../src/queue/timing"]
+mod timing {
+    mod profiling_off;
 
-    pub fn is_busy(scheduler: &Scheduler) -> bool {
-        scheduler.is_busy()
+    pub use profiling_off::{Activity, Profiling, Timer};
+}
+
+#[path = "../../../../src/queue/health"]
+mod health {
+    mod status;
+    mod watchdog;
+
+    use super::stand_ins as canary;
+    pub use status::Health;
+    pub use watchdog::{FIRST_PROBE_DELAY, Watchdog};
+}
+
+#[path = "../../../../src/queue/scheduling"]
+mod scheduling {
+    mod backlog;
+    mod callbacks;
+    mod completion;
+    mod enqueue;
+    mod retire;
+    mod scheduler;
+    mod slots;
+    mod submit;
+    mod threads;
+    mod timeline;
+    mod usage;
+    mod wait;
+
+    use super::stand_ins as replay;
+    pub use scheduler::{Queue, Scheduler};
+    pub use threads::Threads;
+    pub use timeline::WaitLimit;
+    pub use usage::{Touch, Usage};
+
+    /// Registers no exit handler, because the process outlives each schedule. A test takes the handler's steps itself.
+    pub mod exit {
+        use super::Scheduler;
+
+        pub(super) fn watch(_: &Scheduler) {}
+        pub(super) fn watch_callbacks(_: &super::callbacks::Callbacks) {}
+        pub(super) fn watch_this_thread() {}
+        pub(super) fn forget(_: &Scheduler) {}
+
+        pub fn close(scheduler: &Scheduler) {
+            scheduler.close(crate::process::fork::EXITING);
+        }
+
+        pub fn is_busy(scheduler: &Scheduler) -> bool {
+            scheduler.is_busy()
+        }
     }
 }
