@@ -1,11 +1,11 @@
-//! A point in time on all of a device's queues.
+//! A vector clock over a device's queues.
 
 #![forbid(unsafe_code)]
 
-/// The most streams on a device. Every buffer has two counters for each.
+/// The most streams that a device can have. Every buffer holds two frame counters for each of them.
 pub const MAX_STREAMS: usize = 4;
 
-/// A frame for each queue. Frames are numbered from 1, so 0 has always ended.
+/// One frame number for each queue. Frames are numbered from 1, so frame 0 always counts as completed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Clock(pub [u64; MAX_STREAMS]);
 
@@ -15,19 +15,19 @@ impl Clock {
         Self(std::array::from_fn(|index| if index == queue { frame } else { 0 }))
     }
 
-    /// Whether it is no later than `other` on any queue.
+    /// Whether this clock is at or before `other` on every queue.
     #[inline]
     pub fn is_within(self, other: Self) -> bool {
         self.0.iter().zip(other.0).all(|(&ours, theirs)| ours <= theirs)
     }
 
-    /// The later frame of the two on each queue.
+    /// The element-wise maximum of the two clocks.
     #[inline]
     pub fn join(self, other: Self) -> Self {
         Self(std::array::from_fn(|index| self.0[index].max(other.0[index])))
     }
 
-    /// Each queue with its frame, less those at 0.
+    /// The pairs of queue and frame, omitting queues whose frame is 0.
     pub fn frames(self) -> impl Iterator<Item = (usize, u64)> {
         self.0.into_iter().enumerate().filter(|&(_, frame)| frame > 0)
     }

@@ -1,4 +1,5 @@
-//! GLSL to SPIR-V, through shaderc. The build script compiles this too, so of the crate it uses only `reflect`.
+//! Compiles GLSL to SPIR-V with shaderc. The build script includes this file too, so it may import only `reflect` from
+//! the crate.
 
 #![forbid(unsafe_code)]
 
@@ -11,19 +12,20 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{fmt, fs};
 
-/// Includes nested deeper than this are taken for a cycle.
+/// Includes that nest deeper than this are reported as a cycle.
 const MAX_INCLUDE_DEPTH: usize = 32;
 
-/// The header has to match this version of the runtime, so no other file of its name is ever used.
+/// The built-in header. It must match this version of the runtime, so it takes precedence over any file of the same
+/// name.
 const HEADER: (&str, &str) = ("lapilli.glsl", include_str!("../glsl/include/lapilli.glsl"));
 
-/// glslang rebuilds its symbol tables whenever its last user is dropped, so one is kept. Threads can share it.
+/// glslang rebuilds its symbol tables after its last compiler is dropped, so one is kept alive. Threads can share it.
 static SHADERC: LazyLock<shaderc::Result<shaderc::Compiler>> = LazyLock::new(shaderc::Compiler::new);
 
-/// The macros and includes with which GLSL is compiled, in a build script or at run time.
+/// The macros and includes for compiling GLSL, in a build script or at run time.
 ///
-/// A source is a compute shader whose entry point is `main`. It is compiled for Vulkan 1.2, or for 1.3 if it has
-/// the line `// @target vulkan1.3`. `#include <lapilli.glsl>` always works.
+/// Each source is a compute shader with the entry point `main`. It is compiled for Vulkan 1.2, or for 1.3 if it has the
+/// line `// @target vulkan1.3`. `#include <lapilli.glsl>` is always available.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Compiler {
@@ -38,7 +40,8 @@ pub enum Macro {
     Constant(Scalar, u32),
 }
 
-/// Why shaders could not be built. It prints as the compiler's own messages do, even from `main`.
+/// An error from building shaders. Both `Display` and `Debug` print the compiler's log, so it is readable when returned
+/// from `main`.
 pub struct Failure {
     pub(crate) file: String,
     pub(crate) line: Option<u32>,
@@ -46,13 +49,13 @@ pub struct Failure {
 }
 
 pub struct Source<'a> {
-    /// What messages call it.
+    /// The source's name in error messages.
     pub name: &'a str,
     pub path: Option<&'a Path>,
     pub text: &'a str,
 }
 
-/// What to make of a source.
+/// What to do with a source.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "build"), allow(dead_code, reason = "only build scripts assemble"))]
 pub enum Job {
@@ -69,36 +72,36 @@ pub struct Output {
     pub files: Vec<PathBuf>,
 }
 
-/// The files of one compilation, by the labels that glslang knows them under.
+/// The files that one compilation has opened, keyed by the labels under which glslang knows them.
 type Files = RefCell<BTreeMap<String, PathBuf>>;
 
 impl Compiler {
-    /// A compiler with no macros, and no include but `lapilli.glsl`.
+    /// A compiler with no macros, whose only include is `lapilli.glsl`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Defines a macro as one line of text.
+    /// Defines a macro. The text must be a single line.
     pub fn define(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.macros.insert(name.into(), Macro::Text(text.into()));
         self
     }
 
-    /// Defines a macro as a `bool`, `i32`, `u32` or `f32` literal of exactly this value. A build script also puts it
-    /// among the launchers as a Rust `const`.
+    /// Defines a macro as a `bool`, `i32`, `u32` or `f32` literal with exactly this value. In a build script, the
+    /// generated launchers also get it as a Rust `const`.
     pub fn constant<V: ConstantValue>(mut self, name: impl Into<String>, value: V) -> Self {
         self.macros.insert(name.into(), Macro::Constant(V::SCALAR, value.bits()));
         self
     }
 
-    /// Gives the text that `#include <name>` stands for. It goes before the folders.
+    /// Supplies the text for `#include <name>`. It takes precedence over the include folders.
     pub fn include(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.texts.insert(name.into(), text.into());
         self
     }
 
-    /// Adds a folder in which `#include` looks, after those added before. With quotes it looks beside the including
-    /// file first.
+    /// Appends a folder to the search path of `#include`. A quoted include is first looked for beside the including
+    /// file.
     pub fn include_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
         self
@@ -108,7 +111,7 @@ impl Compiler {
         let fail = |reason: String| Failure::new(source.name, None, reason);
         let shaderc = SHADERC.as_ref().map_err(|error| fail(error.to_string()))?;
         let (name, text) = (label(source.name), checked(source.name, source.text)?);
-        // With no version, glslang would print thousands of lines on standard output before its error.
+        // Without a `#version` line, glslang prints thousands of lines to standard output before its error.
         if !matches!(job, Job::Assemble)
             && !text.split('#').skip(1).any(|rest| rest.trim_start().starts_with("version"))
         {
@@ -181,7 +184,7 @@ impl Compiler {
 }
 
 impl Source<'_> {
-    /// What follows `// @name` on each line that starts so, with the line's number.
+    /// For each line that starts with `// @name`, the line's number and the rest of its text.
     pub fn directives(&self, name: &str) -> impl Iterator<Item = (u32, &str)> {
         (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).filter_map(move |(number, line)| {
             let rest = line.trim().strip_prefix("//")?.trim_start().strip_prefix('@')?.strip_prefix(name)?;
@@ -205,7 +208,7 @@ impl fmt::Display for Macro {
             Self::Constant(Scalar::Bool, bits) => write!(f, "{}", bits != 0),
             Self::Constant(Scalar::U32, bits) => write!(f, "{bits}u"),
             Self::Constant(Scalar::I32, bits) => write!(f, "({})", bits.cast_signed()),
-            // glslang reads a literal as a double, so the digits of one are exact.
+            // glslang parses a literal as a double, so printing the value as an `f64` preserves it exactly.
             Self::Constant(Scalar::F32, bits) => match f64::from(f32::from_bits(bits)) {
                 value if value.is_finite() => write!(f, "({value:?})"),
                 _ => write!(f, "uintBitsToFloat({bits:#x}u)"),
@@ -223,12 +226,12 @@ impl Failure {
 
 #[cfg_attr(not(feature = "build"), allow(dead_code, reason = "only build scripts see this type"))]
 impl Failure {
-    /// Where the first error is: a shader, a file that it includes, or a file that could not be read or written.
+    /// The file of the first error: a shader, a file that it includes, or a file that could not be read or written.
     pub fn file(&self) -> &str {
         &self.file
     }
 
-    /// That error's line, counted from 1, if it has one.
+    /// The line of the first error, counted from 1, if it has one.
     pub fn line(&self) -> Option<u32> {
         self.line
     }
@@ -248,7 +251,7 @@ impl fmt::Debug for Failure {
 
 impl std::error::Error for Failure {}
 
-/// A file's text. Bytes that are not UTF-8 can be only in its comments, so they do no harm.
+/// Reads a source file. Invalid UTF-8 is replaced, which is harmless because valid GLSL can have it only in comments.
 pub fn read(path: &Path) -> Result<String, Failure> {
     let bytes = fs::read(path).map_err(|error| Failure::new(path.display(), None, error))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -259,7 +262,7 @@ pub fn is_identifier(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// The text less any byte-order mark, which glslang rejects. shaderc would panic at a NUL.
+/// Strips a byte-order mark, which glslang rejects. Fails at a NUL character, at which shaderc would panic.
 fn checked<'a>(name: &str, text: &'a str) -> Result<&'a str, Failure> {
     match (1..).zip(text.lines()).find(|(_, line)| line.contains('\0')) {
         Some((line, _)) => Err(Failure::new(label(name), Some(line), "a NUL character; the text must be UTF-8")),
@@ -267,7 +270,7 @@ fn checked<'a>(name: &str, text: &'a str) -> Result<&'a str, Failure> {
     }
 }
 
-/// glslang pastes a name between the quotes of a `#line`, which a quote or a line break would end.
+/// Escapes a name for glslang, which pastes it between the quotes of a `#line` directive.
 fn label(name: &str) -> String {
     let escape = |c: char| if c == '"' || c.is_control() { format!("%{:02x}", u32::from(c)) } else { c.to_string() };
     if name.is_empty() { "unnamed".to_owned() } else { name.chars().map(escape).collect() }

@@ -23,7 +23,7 @@ pub(crate) const INSTALL_DRIVER: &str = if cfg!(target_vendor = "apple") {
     "install the GPU's Vulkan driver (`mesa-vulkan-drivers` for AMD, Intel and the CPU, or NVIDIA's own)"
 };
 
-/// Why a call failed. The fields say what was asked for and what was available.
+/// The reason why a call failed. Where it applies, the fields say what was requested and what was available.
 ///
 /// ```
 /// use lapilli::{Device, Error, Limit};
@@ -40,15 +40,15 @@ pub(crate) const INSTALL_DRIVER: &str = if cfg!(target_vendor = "apple") {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The Vulkan library is not on this machine.
+    /// The Vulkan loader library is not installed.
     #[error("no Vulkan loader ({reason}): {INSTALL_LOADER}")]
     #[non_exhaustive]
     NoLoader {
-        /// What the system said.
+        /// The operating system's error message.
         reason: String,
     },
 
-    /// Vulkan is installed, but offers no device that may be used.
+    /// Vulkan is installed, but no device is usable.
     #[error("no usable Vulkan device: {reason}")]
     #[non_exhaustive]
     NoDevice {
@@ -56,11 +56,11 @@ pub enum Error {
         reason: String,
     },
 
-    /// An argument or a setting is wrong. The call did nothing.
+    /// An argument or a setting is invalid. The call had no effect.
     #[error("{operation}: {reason}")]
     #[non_exhaustive]
     InvalidArgument {
-        /// The call, kernel or setting.
+        /// The name of the call, kernel or setting.
         operation: String,
         /// What is wrong with it.
         reason: String,
@@ -80,26 +80,26 @@ pub enum Error {
     #[error("{log}")]
     #[non_exhaustive]
     Compile {
-        /// Where the first error is: the name of the source, or of a file that it includes.
+        /// The name of the source or the included file that has the first error.
         file: String,
-        /// That error's line, counted from 1, if it has one.
+        /// The line of the first error, counted from 1, if it has one.
         line: Option<u32>,
-        /// All that the compiler said. Each message starts with its file and line.
+        /// The compiler's full output. Each message starts with its file and line.
         log: String,
     },
 
-    /// A request is past one of the device's limits. Split the job.
+    /// A request exceeds one of the device's limits. Split the job into smaller ones.
     ///
-    /// A binding starts a little before its view, so split a view that is too long for one by
-    /// [`Caps::max_view_bytes`](crate::Caps::max_view_bytes), not by `allowed`.
+    /// A binding starts at an aligned offset slightly before its view. So if a view is too long to bind, split it by
+    /// [`Caps::max_view_bytes`](crate::Caps::max_view_bytes) and not by `allowed`.
     #[error("{operation} needs {asked}{}, but the device's {limit} is {allowed}", unit(*.limit))]
     #[non_exhaustive]
     Limit {
         /// The call or kernel that made the request.
         operation: String,
-        /// The limit that it passes.
+        /// The limit that was exceeded.
         limit: Limit,
-        /// The amount asked for.
+        /// The amount requested.
         asked: u64,
         /// The limit's value.
         allowed: u64,
@@ -121,45 +121,45 @@ pub enum Error {
     Unimplemented {
         /// The operation.
         operation: String,
-        /// The type, size or setting that no kernel takes.
+        /// The type, size or setting that no kernel supports.
         reason: String,
     },
 
-    /// Memory ran out, even after lapilli gave back all that it had pooled. Free some and retry.
+    /// Memory ran out, even after lapilli released all its pooled memory. Free some buffers and retry.
     #[error("out of {} memory{}", if *.on_device { "device" } else { "host" }, shortfall(*.asked, *.free))]
     #[non_exhaustive]
     OutOfMemory {
-        /// Whether it is the device's memory, rather than the host's.
+        /// True for device memory, and false for host memory.
         on_device: bool,
-        /// The bytes asked for, unless the driver ran out within a call of its own.
+        /// The bytes requested. It is `None` if the driver ran out during an internal allocation.
         asked: Option<u64>,
-        /// The bytes free, where that is known.
+        /// The free bytes, if they are known.
         free: Option<u64>,
     },
 
-    /// A wait gave up. The work goes on, and may be waited for again.
+    /// A wait timed out. The work continues, and can be waited for again.
     #[error("the device did not finish within {waited:?}{}", part(", and is at ", .work))]
     #[non_exhaustive]
     Timeout {
-        /// The time allowed.
+        /// The timeout that elapsed.
         waited: Duration,
-        /// The oldest unfinished work, if it was the device's [timeout](crate::DeviceBuilder::timeout) that ran out.
+        /// The oldest unfinished work, if the timeout was the [device's](crate::DeviceBuilder::timeout).
         work: Option<String>,
     },
 
-    /// The device is gone, with the contents of its buffers. Every later call that queues work or waits
-    /// fails. Open a new one, or do without.
+    /// The device was lost, along with the contents of its buffers. Every later call that queues work or waits fails.
+    /// Open a new device, or fall back to the CPU.
     #[error("the device was lost{}{}", part(" at ", .work), part(": ", .details))]
     #[non_exhaustive]
     DeviceLost {
-        /// The oldest work that was not known to have ended.
+        /// The oldest work that was not known to have completed.
         work: Option<String>,
-        /// What the driver tells through `VK_EXT_device_fault`, or why lapilli gave the device up.
+        /// The driver's report through `VK_EXT_device_fault`, or lapilli's reason for abandoning the device.
         details: Option<String>,
     },
 
-    /// The driver reported the end of work that it did not run, as some do after they reset the GPU.
-    /// No buffer can be trusted, so the device fails from then on, as if it were lost.
+    /// The driver reported the completion of work that it did not run, as some drivers do after a GPU reset. No buffer
+    /// can be trusted, so from then on the device fails as if it were lost.
     #[error("the driver dropped {work} and reported success")]
     #[non_exhaustive]
     WorkDropped {
@@ -167,28 +167,28 @@ pub enum Error {
         work: String,
     },
 
-    /// This process is a fork of one that had used Vulkan, and so can use no device, old or new.
+    /// This process was forked from one that had used Vulkan, so it can neither use a device nor open one.
     #[error("Vulkan cannot be used in a forked child: spawn the process instead, or fork before the first use")]
     #[non_exhaustive]
     Forked {},
 
-    /// A call to the driver failed in another way.
+    /// A Vulkan call failed for a reason that no other variant covers.
     #[error("{operation} failed: {reason}")]
     #[non_exhaustive]
     Vulkan {
-        /// The call.
+        /// The name of the call.
         operation: String,
-        /// What it returned.
+        /// The result that it returned.
         reason: String,
     },
 
-    /// The operating system refused something, such as a thread or a file.
+    /// An operating-system call failed, such as starting a thread or writing a file.
     #[error("{operation} failed: {reason}")]
     #[non_exhaustive]
     System {
         /// What lapilli was doing.
         operation: String,
-        /// What the system said.
+        /// The operating system's error message.
         reason: String,
     },
 }
@@ -206,10 +206,10 @@ impl Error {
         Self::Unimplemented { operation: operation.to_owned(), reason: reason.into() }
     }
 
-    /// Names `call` as the operation that failed, in place of whichever kernel or runtime call it used.
+    /// Attributes the error to `call`, instead of the kernel or runtime call that raised it.
     ///
-    /// A kernel library applies this to the result of each public function, so that its users read the name of the call
-    /// that they made. Errors that concern the whole device, such as [`Error::OutOfMemory`], are returned unchanged.
+    /// A kernel library applies this to the result of each public function, so that errors name the function that its
+    /// user called. Errors that concern the whole device, such as [`Error::OutOfMemory`], are returned unchanged.
     ///
     /// ```
     /// use lapilli::{Buffer, Result, Stream};
@@ -231,7 +231,7 @@ impl Error {
             | Self::Limit { operation, .. }
             | Self::Unsupported { operation, .. }
             | Self::Unimplemented { operation, .. } => call.clone_into(operation),
-            // These are no fault of the caller's, and a report of one needs the inner name too.
+            // The caller did not cause these, and a bug report needs the inner name too.
             Self::InvalidShader { shader: name, reason }
             | Self::Vulkan { operation: name, reason }
             | Self::System { operation: name, reason }
@@ -245,7 +245,7 @@ impl Error {
         self
     }
 
-    /// Whether the device is of no more use, so that the program must open another or do without.
+    /// Whether the device is permanently unusable, so that the program must open another or work without one.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::DeviceLost { .. } | Self::WorkDropped { .. } | Self::Forked { .. })
     }
@@ -260,13 +260,13 @@ impl Error {
         Self::System { operation: operation.to_owned(), reason: reason.to_string() }
     }
 
-    /// A loss that the driver did not report itself.
+    /// A [`Self::DeviceLost`] that lapilli raises, as opposed to the driver.
     #[cold]
     pub(crate) fn lost(details: &str) -> Self {
         Self::DeviceLost { work: None, details: Some(details.to_owned()) }
     }
 
-    /// The loss of a device to a bug of ours. `panic` is the payload that `catch_unwind` gave.
+    /// A [`Self::DeviceLost`] for a panic inside lapilli. `panic` is the payload from `catch_unwind`.
     #[cold]
     pub(crate) fn panicked(place: &str, panic: &(dyn Any + Send)) -> Self {
         let message =
@@ -296,7 +296,7 @@ fn part(before: &str, text: &Option<String>) -> String {
     text.as_ref().map_or_else(String::new, |text| format!("{before}{text}"))
 }
 
-/// Turns a Vulkan result into ours.
+/// Converts a Vulkan result into a [`Result`] that names the failed call.
 pub(crate) trait During<T> {
     fn during(self, call: &'static str) -> Result<T>;
 }

@@ -1,4 +1,4 @@
-//! Replacing a file so that no reader sees a part of it.
+//! Atomic replacement of a file.
 
 #![forbid(unsafe_code)]
 
@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-/// Has `write` fill `temporary`, which is in the same folder, and renames that to `path`. A failure leaves `path` as it
-/// was. It does not wait for the disk.
+/// Calls `write` on the file `temporary`, which must be in the same folder as `path`, and then renames it to `path`. A
+/// failure leaves `path` unchanged. The data is not synced to disk.
 pub fn replace(path: &Path, temporary: &Path, write: impl FnOnce(File) -> io::Result<()>) -> io::Result<()> {
     let written = File::create(temporary).and_then(write).and_then(|()| fs::rename(temporary, path));
     written.inspect_err(|_| _ = fs::remove_file(temporary))

@@ -20,8 +20,8 @@
 //! # Ok::<(), lapilli::Error>(())
 //! ```
 //!
-//! Compiling takes place on the calling thread, and holds no lock that a stream or another compilation needs. Nothing
-//! is cached by its text: keep the [`Module`] or its kernels for as long as they are wanted.
+//! Compilation runs on the calling thread, and blocks neither streams nor other compilations. There is no cache by
+//! source text, so keep the [`Module`] or its kernels for as long as you need them.
 
 pub use crate::compiler::Compiler;
 
@@ -34,7 +34,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-/// The characters of a name that go into a file's.
+/// The most characters of a shader's name that go into the name of its dump.
 const MAX_STEM: usize = 64;
 
 impl Compiler {
@@ -50,26 +50,26 @@ impl Compiler {
         Ok(artifact.as_binary_u8().to_vec())
     }
 
-    /// Compiles a source and loads it on a device. If the device has a
-    /// [`dump_dir`](crate::DeviceBuilder::dump_dir), this first [dumps](Self::dump) it there.
+    /// Compiles a source and loads it on a device. If the device has a [`dump_dir`](crate::DeviceBuilder::dump_dir),
+    /// the source is first [dumped](Self::dump) there.
     ///
     /// # Errors
-    /// Those of [`compile`](Self::compile) and of [`Module::new`].
+    /// The errors of [`compile`](Self::compile) and of [`Module::new`].
     ///
     /// # Safety
-    /// As for [`Module::new`]. Plain GLSL meets that, unless a specialization constant is then given a value that the
-    /// source could not have had, such as zero for a divisor in the size of an array.
+    /// As for [`Module::new`]. Plain GLSL meets the requirement, unless a specialization constant is later set to a
+    /// value that would not have compiled, such as a zero divisor in the size of an array.
     pub unsafe fn module(&self, device: &Device, name: &str, source: &str) -> Result<Module> {
         if let Some(folder) = &device.shared.dump_dir
             && let Err(error @ Error::System { .. }) = self.dump(name, source, folder)
         {
             device.shared.gpu.log.warn(format_args!("{error}"));
         }
-        // SAFETY: the same promise.
+        // SAFETY: the caller meets the same requirement.
         unsafe { Module::new(device, name, &self.compile(name, source)?) }
     }
 
-    /// The source with its includes and macros expanded.
+    /// Returns the source with its includes and macros expanded.
     ///
     /// # Errors
     /// As for [`compile`](Self::compile).
@@ -77,7 +77,7 @@ impl Compiler {
         Ok(self.artifact(Job::Preprocess, name, source)?.as_text())
     }
 
-    /// The SPIR-V that a source compiles to, as assembly.
+    /// Compiles a source, and returns its SPIR-V as assembly text.
     ///
     /// # Errors
     /// As for [`compile`](Self::compile).
@@ -85,14 +85,14 @@ impl Compiler {
         Ok(self.artifact(Job::Disassemble, name, source)?.as_text())
     }
 
-    /// Writes a source into a folder as a `.comp` file, and returns its path. Beside it go the expanded source
-    /// (`.glsl`), the SPIR-V (`.spv`) and its disassembly (`.spvasm`).
+    /// Writes a source into `folder` as a `.comp` file, and returns that file's path. It also writes the expanded
+    /// source (`.glsl`), the SPIR-V (`.spv`) and the disassembly (`.spvasm`) beside it.
     ///
-    /// The files are named by the letters and digits of `name` and a hash, so they are always directly in the folder,
-    /// and different sources of one name are kept apart.
+    /// The file names consist of the letters and digits of `name` and a hash. So the files are always directly in
+    /// `folder`, and different sources with the same name do not overwrite each other.
     ///
     /// # Errors
-    /// [`Error::System`] if a file cannot be written. [`Error::Compile`] comes after the source has been written.
+    /// [`Error::System`] if a file cannot be written. On [`Error::Compile`], the `.comp` file has already been written.
     pub fn dump(&self, name: &str, source: &str, folder: impl AsRef<Path>) -> Result<PathBuf> {
         let (folder, expanded) = (folder.as_ref(), self.preprocess(name, source));
         let mut hasher = DefaultHasher::new();

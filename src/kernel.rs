@@ -7,7 +7,7 @@ use crate::shader::{Binding, Constant, Pipeline, Program, Statistic};
 use crate::sync::unpoisoned;
 use std::{fmt, sync::Arc};
 
-/// SPIR-V that is built into the program. [`Device::module`] loads it once for each device.
+/// SPIR-V that is embedded in the program. [`Device::module`] loads it once for each device.
 ///
 /// ```
 /// use lapilli::Spirv;
@@ -27,7 +27,7 @@ pub struct Spirv {
 }
 
 impl Spirv {
-    /// Names some SPIR-V. The name appears in errors and profiles.
+    /// Wraps embedded SPIR-V. The name appears in errors and profiles.
     ///
     /// # Safety
     /// As for [`Module::new`].
@@ -43,8 +43,8 @@ impl fmt::Debug for Spirv {
 }
 
 impl Device {
-    /// The module for some built-in SPIR-V, which the device keeps. After the first
-    /// call this is a lookup that allocates nothing, so a library can make it at every use.
+    /// Returns the module for embedded SPIR-V, and caches it in the device. After the first call this is a lookup with
+    /// no allocation, so a library can call it before every launch.
     ///
     /// # Errors
     /// As for [`Module::new`].
@@ -90,16 +90,17 @@ pub struct Module {
 impl Module {
     /// Loads SPIR-V. The name appears in errors and profiles.
     ///
-    /// Its buffers must be in descriptor set 0, with binding numbers below 32. It may have up to
-    /// 64 MiB, and 64 specialization constants.
+    /// All its buffers must be in descriptor set 0, with binding numbers below 32. A module may have at most 64 MiB and
+    /// 64 specialization constants.
     ///
     /// # Errors
-    /// [`Error::InvalidShader`](crate::Error::InvalidShader) if the bytes are cut short or are not SPIR-V, and
+    /// [`Error::InvalidShader`](crate::Error::InvalidShader) if the bytes are truncated or are not SPIR-V, and
     /// [`Error::Unsupported`](crate::Error::Unsupported) if the module needs a feature that the device lacks.
     ///
     /// # Safety
-    /// lapilli checks a module's structure, not its code, and drivers check neither. A module that
-    /// passes must be valid for Vulkan, as a compiler's output is, with any constants that are set on it.
+    /// lapilli checks a module's structure but not its code, and drivers check neither. So a well-formed module must
+    /// also be valid for Vulkan, as a compiler's output is, and must stay valid with every specialization constant that
+    /// you set.
     pub unsafe fn new(device: &Device, name: &str, spirv: &[u8]) -> Result<Self> {
         Ok(Self { program: device.load(name, spirv)?, device: device.clone() })
     }
@@ -114,15 +115,16 @@ impl Module {
         self.program.constants()
     }
 
-    /// An entry point with some constants set, and the others at their defaults.
+    /// Specializes an entry point. Constants that are not listed keep their default values.
     ///
-    /// The first call for each set of values compiles a pipeline, on this thread. Later ones find it
-    /// with no heap allocation. Of the pipelines that no [`Kernel`], graph or queued work holds, a device keeps about the
-    /// 1,024 most recently used, or 512 if it is a software device. An older one is compiled again when it is next needed.
+    /// The first call with each set of values compiles a pipeline on this thread, and later calls find it with no heap
+    /// allocation. A pipeline is idle if no [`Kernel`], graph or queued work holds it. A device keeps about the 1,024
+    /// most recently used idle pipelines, or 512 if it is a software device. An evicted pipeline is compiled again when
+    /// it is next needed.
     ///
     /// # Errors
-    /// An unknown name or a value of the wrong type, or [`Error::Limit`](crate::Error::Limit) if the
-    /// workgroup, the shared memory, the bindings or the push constants are too large for the device.
+    /// Fails for an unknown name or a value of the wrong type. Returns [`Error::Limit`](crate::Error::Limit) if the
+    /// workgroup size, the shared memory, the bindings or the push constants exceed the device's limits.
     pub fn kernel(&self, entry_point: &str, constants: &[Constant]) -> Result<Kernel> {
         fork::check()?;
         Ok(Kernel { pipeline: self.program.pipeline(entry_point, constants)?, device: self.device.clone() })
@@ -157,28 +159,28 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The module's name, with the entry point's after `::` unless that is `main`.
+    /// The module's name, followed by `::` and the entry point's name unless that is `main`.
     pub fn name(&self) -> &str {
         &self.pipeline.name
     }
 
-    /// The buffers that it takes, in the order of their binding numbers.
+    /// The kernel's buffer bindings, in the order of their binding numbers.
     pub fn bindings(&self) -> &[Binding] {
         &self.pipeline.interface.bindings
     }
 
-    /// The bytes of push constants that a launch must give: the block less its `LapilliLaunch`.
+    /// The size in bytes of the push constants that a launch must supply. It excludes the block's `LapilliLaunch`.
     pub fn push_size(&self) -> usize {
         self.pipeline.interface.caller_push_size()
     }
 
-    /// The invocations in each dimension of a workgroup.
+    /// The number of invocations along each dimension of a workgroup.
     pub fn workgroup_size(&self) -> [u32; 3] {
         self.pipeline.interface.workgroup_size
     }
 
-    /// The driver's figures for its machine code, such as registers and spills. Each call compiles the
-    /// kernel again, so that no other kernel pays for their capture.
+    /// The driver's statistics for the kernel's machine code, such as registers and spills. Each call compiles the
+    /// kernel again with statistics enabled, so that normal compilations do not pay for collecting them.
     ///
     /// # Errors
     /// [`Error::Unsupported`](crate::Error::Unsupported) without

@@ -1,8 +1,8 @@
 //! Low-level Vulkan compute for machine-learning frameworks.
 //!
-//! Open a [`Device`], put data in [`Buffer`]s, and queue transfers and [`Kernel`]s on a [`Stream`].
-//! Work on a stream behaves as if it ran in order; lapilli batches it into frames, and places a
-//! barrier only where two commands touch the same bytes.
+//! Open a [`Device`], put data in [`Buffer`]s, and queue transfers and [`Kernel`]s on a [`Stream`]. Work on a stream
+//! behaves as if it ran in order. lapilli batches the commands into submissions, called *frames*, and inserts a barrier
+//! only where two commands access the same bytes and one of them writes.
 //!
 //! ```
 //! let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -14,25 +14,25 @@
 //! # Ok::<(), lapilli::Error>(())
 //! ```
 //!
-//! Every handle is `Send + Sync`, and may be dropped on any thread, in any order, with work in flight.
+//! Every handle is `Send + Sync`, and may be dropped on any thread and in any order, even while work is in flight.
 //!
-//! The package is named `lapilli-compute`, and its library `lapilli`. It is not published, so depend on a checkout with
-//! `cargo add lapilli-compute --path ../lapilli`, or on a repository with `--git URL`.
+//! The package is named `lapilli-compute`, and its library is named `lapilli`. It is not published, so depend on a
+//! checkout with `cargo add lapilli-compute --path ../lapilli`, or on a repository with `--git URL`.
 //!
 //! # Features
 //!
-//! - `build`: for a build script, the module `build`, which compiles GLSL and generates typed launchers.
-//! - `fault`: a lost device and other faults on request, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
+//! - `build`: the module `build`, with which a build script compiles GLSL and generates typed launchers.
+//! - `fault`: fault injection, such as a lost device, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `fft`: Fourier transforms and convolution, in the module `fft`.
-//! - `from-source`, the default: compiles the built-in kernels with shaderc. Without it, the build needs Rust alone, and
-//!   uses the SPIR-V that `scripts/package` has put into the checkout.
+//! - `from-source` (default): compiles the built-in kernels with shaderc. Without it, the build needs only Rust, and
+//!   uses the SPIR-V that `scripts/package` has written into the checkout.
 //! - `glsl`: kernels compiled at run time, in the module `glsl`.
 //! - `image`: kernels for photographs, in the module `image`.
 //! - `ml`: kernels for neural networks, in the module `ml`.
-//! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile`
-//!   or `LAPILLI_PROFILE`, and names for debuggers.
+//! - `profile`: the time of each dispatch and transfer as a table or a timeline, through `Device::profile` or
+//!   `LAPILLI_PROFILE`. It also labels commands for debuggers.
 
-// Generated launchers name the crate as its users do.
+// Generated launchers refer to `::lapilli`, inside this crate as well as outside it.
 extern crate self as lapilli;
 
 mod adapter;
@@ -79,7 +79,7 @@ mod vulkan;
 
 pub use adapter::{Adapter, DeviceKind, Selector};
 pub use buffer::{Buffer, View, ViewMut};
-/// Its derives need `#[bytemuck(crate = "lapilli::bytemuck")]`, unless your crate depends on it too.
+/// To use its derive macros without depending on it directly, add `#[bytemuck(crate = "lapilli::bytemuck")]`.
 pub use bytemuck;
 pub use caps::{Caps, DeviceClass, DeviceEntry, Feature, Imitation, Limit, MatrixShape, NumberType, Workaround};
 #[cfg(feature = "profile")]

@@ -1,4 +1,4 @@
-//! What lapilli says about its settings, caches and tuning: to `tracing`, and on request to standard error.
+//! Messages about settings, caches and tuning. They go to `tracing`, and in verbose mode also to standard error.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! The names of limits and optional features. They stand apart from `caps`, since errors hold them too.
+//! The enums of limits and optional features. They are outside `caps` because `error`, a lower module, uses them too.
 
 #![forbid(unsafe_code)]
 
@@ -33,45 +33,45 @@ macro_rules! named_enum {
 pub(crate) use named_enum;
 
 named_enum! {
-    /// A number that bounds what a device accepts. See [`Caps::limit`](crate::Caps::limit).
+    /// A numeric limit of a device. See [`Caps::limit`](crate::Caps::limit).
     Limit {
-        /// The bytes that one storage binding can cover.
+        /// The most bytes that one storage binding can cover.
         StorageBufferRange = "max_storage_buffer_range",
-        /// The bytes that one uniform binding can cover.
+        /// The most bytes that one uniform binding can cover.
         UniformBufferRange = "max_uniform_buffer_range",
-        /// A binding starts at a multiple of this many bytes: a power of two from 16 to 256.
+        /// The alignment in bytes of a binding's offset. It is a power of two from 16 to 256.
         OffsetAlignment = "min_offset_alignment",
-        /// The workgroups that every dimension of a grid can hold without folding.
+        /// The most workgroups that the device accepts along every dimension of a grid.
         WorkgroupCount = "max_workgroup_count",
-        /// The invocations in a workgroup.
+        /// The most invocations in a workgroup.
         WorkgroupInvocations = "max_workgroup_invocations",
-        /// The bytes of shared memory in a workgroup.
+        /// The most bytes of shared memory in a workgroup.
         SharedMemorySize = "max_shared_memory_size",
-        /// The bytes in a push-constant block.
+        /// The most bytes in a push-constant block.
         PushConstantsSize = "max_push_constants_size",
-        /// The storage bindings of one kernel.
+        /// The most storage bindings of one kernel.
         StorageBufferCount = "max_storage_buffers",
-        /// The uniform bindings of one kernel.
+        /// The most uniform bindings of one kernel.
         UniformBufferCount = "max_uniform_buffers",
-        /// The bytes in one buffer.
+        /// The most bytes in one buffer.
         AllocationSize = "max_memory_allocation_size",
-        /// The allocations made from the driver. Many buffers share one.
+        /// The most allocations from the driver. Many buffers share one allocation.
         AllocationCount = "max_memory_allocation_count",
-        /// The bytes of device memory. On an integrated GPU, that is every heap that it can reach.
+        /// The total bytes of device memory. On an integrated GPU, this counts every heap that the GPU can access.
         HeapSize = "heap_size",
     }
 }
 
 named_enum! {
-    /// Something that only some devices offer. See [`Caps::has`](crate::Caps::has).
+    /// An optional feature of a device. See [`Caps::has`](crate::Caps::has).
     Feature {
         /// Sums, products, minima and maxima across a subgroup.
         SubgroupArithmetic = "subgroup_arithmetic",
         /// Subgroup votes and ballots.
         SubgroupBallot = "subgroup_ballot",
-        /// Subgroup shuffles, the relative ones included.
+        /// Subgroup shuffles, including relative ones.
         SubgroupShuffle = "subgroup_shuffle",
-        /// Reductions over part of a subgroup.
+        /// Clustered reductions, over part of a subgroup.
         SubgroupClustered = "subgroup_clustered",
         /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`](crate::Caps::subgroup_size) runs in full subgroups of that size.
         FullSubgroups = "full_subgroups",
@@ -89,13 +89,14 @@ named_enum! {
         Int16 = "int16",
         /// Arithmetic on 64-bit integers.
         Int64 = "int64",
-        /// `bfloat16_t`, to be stored and converted.
+        /// Storage and conversion of `bfloat16_t`.
         BFloat16 = "bfloat16",
         /// Dot products of `bfloat16_t` vectors.
         BFloat16DotProduct = "bfloat16_dot_product",
         /// Dot products of integer vectors, and of four bytes packed in a word. A driver may emulate them.
         IntegerDotProduct = "integer_dot_product",
-        /// Matrix products by a subgroup (`GL_KHR_cooperative_matrix`), in the [shapes](crate::Caps::matrix_shapes) listed.
+        /// Matrix multiplication by a subgroup (`GL_KHR_cooperative_matrix`), in the [listed
+        /// shapes](crate::Caps::matrix_shapes).
         CooperativeMatrix = "cooperative_matrix",
         /// Cooperative matrices of `bfloat16_t`.
         CooperativeMatrixBFloat16 = "cooperative_matrix_bfloat16",
@@ -103,19 +104,20 @@ named_enum! {
         CooperativeMatrix2 = "cooperative_matrix2",
         /// The Vulkan memory model, with device scope.
         MemoryModel = "memory_model",
-        /// Kernels can follow pointers (`GL_EXT_buffer_reference`), which come from [`raw::address`](crate::raw::address).
+        /// Kernels can dereference the pointers (`GL_EXT_buffer_reference`) that [`raw::address`](crate::raw::address)
+        /// returns.
         BufferAddresses = "buffer_addresses",
-        /// Buffers are bound without descriptor pools.
+        /// Push descriptors, which bind buffers without descriptor pools.
         PushDescriptors = "push_descriptors",
-        /// The host reaches device memory directly, so that transfers can skip the staging rings.
+        /// The host can access device memory directly, so transfers can skip the staging rings.
         UnifiedMemory = "unified_memory",
         /// The driver reports a kernel's registers and spills, through [`Kernel::statistics`](crate::Kernel::statistics).
         KernelStatistics = "kernel_statistics",
         /// GPU timestamps, which profiling needs.
         Timestamps = "timestamps",
-        /// The host can read the GPU's clock, which places its work more exactly on a profile's timeline.
+        /// The host can read the GPU's clock, which aligns GPU work more accurately on a profile's timeline.
         CalibratedTimestamps = "calibrated_timestamps",
-        /// The driver reports free memory, net of what other programs use.
+        /// The driver reports how much memory is free, taking other programs into account.
         MemoryBudget = "memory_budget",
     }
 }

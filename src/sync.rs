@@ -1,8 +1,8 @@
-//! Locking that ignores poison.
+//! Locking that ignores poisoning.
 //!
-//! No caller's code runs under one of our locks, but for that of a Vulkan queue, which guards only a
-//! handle. So only a bug of ours can poison one that matters, and going on
-//! then lets `Drop` clean up, where a second panic would abort the process.
+//! User code runs under only one of lapilli's locks, that of a Vulkan queue, which guards just a handle. So only a bug
+//! in lapilli can poison a lock that matters. Ignoring the poison then lets `Drop` clean up, whereas a second panic
+//! would abort the process.
 
 use std::sync::{LockResult, Mutex, MutexGuard, PoisonError, TryLockError};
 
@@ -14,7 +14,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     unpoisoned(mutex.lock())
 }
 
-/// `None` if another thread holds it.
+/// Returns `None` if another thread holds the lock.
 pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     match mutex.try_lock() {
         Ok(guard) => Some(guard),

@@ -11,9 +11,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-/// Stands for the work that a stream had been given at some point. From [`Stream::flush`](crate::Stream::flush).
+/// Represents all the work that was queued on a stream up to some point, like a CUDA event. Returned by
+/// [`Stream::flush`](crate::Stream::flush).
 ///
-/// It can be awaited on any executor. Dropping it, or its future, does not cancel the work.
+/// A ticket can be awaited on any executor. Dropping it or its future does not cancel the work.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -35,33 +36,35 @@ impl Ticket {
         Self { device: device.clone(), stream, frame }
     }
 
-    /// Whether the work has ended. It does not block.
+    /// Whether the work has completed. It does not block.
     pub fn is_done(&self) -> Result<bool> {
         Ok(self.queue().poll()? >= self.frame)
     }
 
-    /// Blocks until the work has ended. It polls for up to 5 ms, and then sleeps.
+    /// Blocks until the work has completed. It polls for up to 5 ms, and then sleeps.
     ///
     /// # Errors
-    /// [`Error::Timeout`] if the device finishes nothing for its [timeout](crate::DeviceBuilder::timeout).
+    /// [`Error::Timeout`] if the device completes no work for the length of its
+    /// [timeout](crate::DeviceBuilder::timeout).
     pub fn wait(&self) -> Result<()> {
         self.queue().wait(self.frame, WaitLimit::UntilStalled)
     }
 
-    /// Blocks until the work has ended, or fails with [`Error::Timeout`] after `timeout`.
+    /// Blocks until the work has completed, or fails with [`Error::Timeout`] after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         self.queue().wait(self.frame, WaitLimit::For(timeout))
     }
 
-    /// Has `callback` called once, when the work has ended or the wait for it has failed.
+    /// Calls `callback` once, when the work has completed or the wait for it has failed.
     ///
-    /// A stream's callbacks run on a background thread, one at a time, in the order in which their work ends. A
-    /// callback may queue work, wait for a ticket or a future, and take locks. While it runs it holds up only the
-    /// stream's later callbacks, and those for no longer than the device's [timeout](crate::DeviceBuilder::timeout).
-    /// If it panics, the device and the other callbacks go on.
+    /// A stream's callbacks run on a background thread, one at a time, in the order in which their work completes. A
+    /// callback may queue work, wait for a ticket or a future, and take locks. A running callback delays only the same
+    /// stream's later callbacks, and for no longer than the device's [timeout](crate::DeviceBuilder::timeout). If it
+    /// panics, the device and the other callbacks are unaffected.
     ///
-    /// Closing the device waits for its callbacks, unless one takes more than half a second. The rest then run after
-    /// the device has closed, so the thread that drops the last handle may hold a lock that they take.
+    /// Closing the device waits for its callbacks, but stops waiting if one takes more than half a second. The
+    /// remaining callbacks then run after the device has closed. So the thread that drops the last handle may hold a
+    /// lock that callbacks take.
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) {
         self.queue().on_completion_blocking(self.frame, callback);
     }
@@ -81,7 +84,7 @@ impl IntoFuture for Ticket {
                 return Ok(());
             }
             let (sender, receiver) = smol::channel::bounded(1);
-            // Sending runs the executor's waker. If that panics, the other waiters must not fail with it.
+            // Sending runs the executor's waker. A panic there must not fail the device and its other waiters.
             let wake = move |result| _ = catch_unwind(AssertUnwindSafe(|| sender.try_send(result)));
             self.queue().on_completion(self.frame, wake);
             receiver.recv().await.unwrap_or_else(|_| Err(Error::lost("it was closed")))
@@ -89,7 +92,7 @@ impl IntoFuture for Ticket {
     }
 }
 
-/// What awaiting a [`Ticket`] waits on.
+/// The future of a [`Ticket`].
 #[must_use = "a future does nothing until it is awaited"]
 pub struct TicketFuture(Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>);
 

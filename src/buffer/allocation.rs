@@ -1,4 +1,4 @@
-//! Owned memory, from a pool or a staging ring, and untyped ranges of it.
+//! Owned memory from a pool or a staging ring, and untyped byte ranges within it.
 
 use crate::caps::Limit;
 use crate::clock::Clock;
@@ -10,17 +10,17 @@ use crate::queue::{Touch, Usage, WaitLimit};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Vulkan aligns mappings to this at least.
+/// The largest alignment of an element type. Vulkan guarantees no more for mapped memory.
 const MAX_ALIGNMENT: usize = 64;
 
-/// The size in bytes of `len` elements, if buffers can hold their type.
+/// The size in bytes of `len` elements. Fails if a buffer cannot hold their type, or if the size overflows.
 #[inline]
 pub fn size_of_elements<T>(len: usize, operation: &str) -> Result<u64> {
     let name = std::any::type_name::<T>;
     if size_of::<T>() == 0 || align_of::<T>() > MAX_ALIGNMENT {
         return Err(Error::invalid_argument(
             operation,
-            format!("{} has no size, or an alignment above {MAX_ALIGNMENT}", name()),
+            format!("the element type {} is zero-sized, or is aligned to more than {MAX_ALIGNMENT} bytes", name()),
         ));
     }
     let size = len.checked_mul(size_of::<T>()).filter(|&size| size <= isize::MAX as usize);
@@ -40,30 +40,30 @@ impl Direction {
     }
 }
 
-/// Where an allocation goes back to.
+/// Where an allocation came from, and is returned to when it is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Home {
-    /// It is empty.
+    /// The allocation is empty.
     Nowhere,
     Pool(Place),
-    /// A ring of this stream.
+    /// A staging ring of the stream with this index.
     Ring(usize, Direction),
-    /// It is a temporary of the recording with this number, and has no memory of its own.
+    /// The allocation is a temporary of the recording with this number, and has no memory yet.
     Recording(u64),
 }
 
-/// Dropping it is always safe: its home keeps the memory for as long as the queue uses it.
+/// Owned memory. It may be dropped at any time: its home does not reuse the memory while the GPU is still using it.
 pub struct Allocation {
     pub device: Device,
     pub usage: Usage,
     pub home: Home,
     span: Span,
-    /// Zero until it is first asked for, which keeps a shared counter out of every allocation.
+    /// Assigned on first use, and zero until then. This keeps a contended counter off the allocation path.
     id: AtomicU64,
 }
 
 impl Allocation {
-    /// Memory for a buffer that a stream makes. Its contents are whatever was there.
+    /// Uninitialized device memory for a buffer of `stream`. It may spill to host memory if the settings allow that.
     #[inline]
     pub fn on_device(device: &Device, stream: usize, size: u64) -> Result<Arc<Self>> {
         fork::check()?;
@@ -85,13 +85,13 @@ impl Allocation {
         }
     }
 
-    /// Like `on_device`, but it fails rather than take host memory.
+    /// Like [`Self::on_device`], but fails instead of spilling to host memory.
     pub fn without_spilling(device: &Device, stream: usize, size: u64) -> Result<Self> {
         let error = match Self::in_pool(device, Place::Device(stream), size) {
             Err(error @ Error::OutOfMemory { .. }) => error,
             result => return result,
         };
-        // Memory from another stream's chunks is ordered after that stream's work, like any that it used.
+        // As a last resort, take a gap in any stream's chunks. Its first use is then ordered after that stream's work.
         let scavenge = |place| {
             let span = device.shared.memory.pool(place).scavenge(size.next_multiple_of(BLOCK))?;
             Some(Self::new(device, Home::Pool(place), span))
@@ -99,13 +99,13 @@ impl Allocation {
         (0..device.shared.rings.len()).map(Place::Device).find_map(scavenge).ok_or(error)
     }
 
-    /// Mapped memory that no frame uses.
+    /// Mapped host memory that the GPU is not using.
     pub fn on_host(device: &Device, size: u64) -> Result<Self> {
         Self::in_pool(device, Place::Host, size)
     }
 
-    /// Mapped memory that no frame uses, for one transfer. It waits for the GPU if the ring is busy,
-    /// and takes other host memory if the ring is too small, or is held by read guards.
+    /// Mapped host memory for one transfer, which the GPU is not using. If the staging ring is busy, this waits for the
+    /// GPU. If the ring is too small or is filled by read guards, it takes memory from the host pool.
     pub fn staged(device: &Device, stream: usize, direction: Direction, size: u64) -> Result<Self> {
         fork::check()?;
         let (staging, pool) = (direction.staging(device, stream), device.shared.memory.pool(Place::Host));
@@ -132,7 +132,8 @@ impl Allocation {
         let pool = device.shared.memory.pool(place);
         let span = pool.allocate(blocks).or_else(|error| {
             tracing::debug!(%error, "giving back pooled memory to try again");
-            // A device that spills is full all the time, and its host pools must stay warm.
+            // With spilling on, the device is always full, so trimming the host pools too would empty them at every
+            // allocation.
             device.trim_pools(!(device.shared.spill && matches!(place, Place::Device(_))))?;
             pool.allocate(blocks).or_else(|error| pool.scavenge(blocks).ok_or(error))
         });
@@ -145,7 +146,7 @@ impl Allocation {
         }
     }
 
-    /// Addresses that a recording will give memory to.
+    /// A placeholder range, which gets real memory when the recording is compiled into a graph.
     pub fn temporary(device: &Device, recording: u64, span: Span) -> Self {
         Self::new(device, Home::Recording(recording), span)
     }
@@ -159,7 +160,7 @@ impl Allocation {
         Self { device: device.clone(), usage: Usage::after(last_use), home, span, id: AtomicU64::new(0) }
     }
 
-    /// A number that no other allocation in this process ever has.
+    /// An identifier that no other allocation in this process ever has.
     pub fn id(&self) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let assign = |id| (id == 0).then(|| NEXT.fetch_add(1, Relaxed));
@@ -173,13 +174,13 @@ impl Allocation {
         Bytes { allocation: self, owner: None, region: self.span.region.part(0, size) }
     }
 
-    /// The first `size` bytes, in a form that a graph can keep.
+    /// The first `size` bytes, with a reference to the `Arc` so that a graph can retain the allocation.
     #[inline]
     pub fn shared_bytes(self: &Arc<Self>, size: u64) -> Bytes<'_> {
         Bytes { owner: Some(self), ..self.bytes(size) }
     }
 
-    /// Waits for the work queued on it so far.
+    /// Waits for all queued work that uses the allocation.
     pub fn wait(&self) -> Result<()> {
         self.device.shared.scheduler.wait(self.usage.last_use())
     }
@@ -208,7 +209,7 @@ impl Drop for Allocation {
     }
 }
 
-/// A range within an allocation.
+/// A byte range within an allocation.
 #[derive(Clone, Copy)]
 pub struct Bytes<'a> {
     pub allocation: &'a Allocation,
@@ -227,12 +228,12 @@ impl<'a> Bytes<'a> {
         self.region.size
     }
 
-    /// From the start of the allocation.
+    /// The offset from the start of the allocation.
     pub fn offset(self) -> u64 {
         self.region.offset - self.allocation.span.region.offset
     }
 
-    /// The region, for use outside lapilli's own commands.
+    /// The region, for use outside lapilli's own commands. Fails for a graph's temporary, which has no memory yet.
     pub fn placed(self, operation: &str) -> Result<Region> {
         match self.allocation.home {
             Home::Recording(_) => {
@@ -242,7 +243,7 @@ impl<'a> Bytes<'a> {
         }
     }
 
-    /// Where the host sees the slab, if it is mapped.
+    /// The host's mapping of the slab, if it is mapped.
     pub fn host(self) -> Option<HostPointer> {
         self.allocation.span.host
     }

@@ -1,4 +1,4 @@
-//! Typed device memory, the views of it, and the allocations beneath both.
+//! Typed device buffers, views of them, and the untyped allocations that back both.
 
 #![forbid(unsafe_code)]
 
@@ -13,11 +13,11 @@ use crate::error::Result;
 use bytemuck::Pod;
 use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 
-/// An array in device memory, made by [`Stream::upload`](crate::Stream::upload) or
+/// An array in device memory, created by [`Stream::upload`](crate::Stream::upload) or
 /// [`Stream::zeros`](crate::Stream::zeros).
 ///
-/// Dropping it never waits. Work already queued still sees its contents, and later work can reuse
-/// its memory at once.
+/// Dropping a buffer never blocks. Work that is already queued still sees its contents, and later work can reuse its
+/// memory immediately.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -27,7 +27,7 @@ use std::{fmt, marker::PhantomData, ops::RangeBounds, sync::Arc};
 /// # Ok::<(), lapilli::Error>(())
 /// ```
 ///
-/// Writing takes a mutable borrow:
+/// Writing to a buffer needs a mutable borrow:
 ///
 /// ```compile_fail,E0277
 /// fn clear(stream: &lapilli::Stream, buffer: &lapilli::Buffer<f32>) {
@@ -41,7 +41,7 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// The allocation has room for `len` elements.
+    /// The allocation must have room for `len` elements.
     #[inline]
     pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
         Self { allocation, len, element: PhantomData }
@@ -57,37 +57,37 @@ impl<T: Pod> Buffer<T> {
         self.len == 0
     }
 
-    /// The device that holds it.
+    /// The device that holds the buffer.
     pub fn device(&self) -> &Device {
         &self.allocation.device
     }
 
-    /// All of it, to be read.
+    /// A read-only view of the whole buffer.
     #[inline]
     pub fn view(&self) -> View<'_, T> {
         View::new(self.allocation.shared_bytes((self.len * size_of::<T>()) as u64))
     }
 
-    /// All of it, to be written.
+    /// A writable view of the whole buffer.
     #[inline]
     pub fn view_mut(&mut self) -> ViewMut<'_, T> {
         ViewMut::new(self.view())
     }
 
-    /// A range of elements, to be read. Fails if the range is out of bounds.
+    /// A read-only view of a range of elements. Fails if the range is out of bounds.
     #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.view().slice(range)
     }
 
-    /// A range of elements, to be written. Fails if the range is out of bounds.
+    /// A writable view of a range of elements. Fails if the range is out of bounds.
     #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.view_mut().slice(range)
     }
 
-    /// Another handle on the same memory, for frameworks whose tensors alias. The memory is freed
-    /// with the last handle, and work through any of them is ordered as through one.
+    /// Another handle on the same memory, for frameworks whose tensors alias. The memory is freed with the last handle.
+    /// Work is ordered as if all the handles were one buffer.
     #[must_use]
     pub fn share(&self) -> Self {
         Self::new(self.allocation.clone(), self.len)

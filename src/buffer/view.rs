@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use std::ops::{Bound, RangeBounds};
 use std::{fmt, marker::PhantomData};
 
-/// A range of a [`Buffer`](crate::Buffer) that may be read. It can start at any element.
+/// A read-only range of a [`Buffer`](crate::Buffer). It can start at any element.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -31,11 +31,10 @@ pub struct View<'a, T> {
     element: PhantomData<fn() -> T>,
 }
 
-/// A range of a [`Buffer`](crate::Buffer) that may be written.
+/// A writable range of a [`Buffer`](crate::Buffer).
 ///
-/// Like `&[Cell<T>]`, it comes from a mutable borrow and can then be copied freely, so one range can
-/// be both an operation's input and its output. That is sound because the host never holds a
-/// reference to device memory.
+/// Like `&[Cell<T>]`, it is created from a mutable borrow and can then be copied freely, so one range can be both the
+/// input and the output of an operation. This is sound because the host never holds a reference to device memory.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -49,7 +48,7 @@ pub struct View<'a, T> {
 pub struct ViewMut<'a, T>(View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {
-    /// `bytes` holds whole elements, which have a size.
+    /// `bytes` must hold a whole number of elements, and `T` must not be zero-sized.
     #[inline]
     pub(crate) fn new(bytes: Bytes<'a>) -> Self {
         Self { bytes, element: PhantomData }
@@ -91,13 +90,13 @@ impl<'a, T: Pod> View<'a, T> {
         Ok(Self::new(self.bytes.part(start as u64 * size, (end - start) as u64 * size)))
     }
 
-    /// The elements before `middle`, and the rest. Fails if `middle` is past the end.
+    /// Splits the view into the elements before `middle` and the rest. Fails if `middle` exceeds the length.
     pub fn split_at(self, middle: usize) -> Result<(Self, Self)> {
         Ok((self.slice(..middle)?, self.slice(middle..)?))
     }
 
-    /// The same bytes as elements of another type. Fails unless they are a whole number of those,
-    /// and start at that type's alignment.
+    /// Reinterprets the bytes as elements of another type. Fails unless the view holds a whole number of them and
+    /// starts at a multiple of their alignment.
     pub fn cast<U: Pod>(self) -> Result<View<'a, U>> {
         let (offset, size) = (self.byte_offset(), self.bytes.size());
         if !size.is_multiple_of(size_of_elements::<U>(1, "cast")?) || !offset.is_multiple_of(align_of::<U>() as u64) {
@@ -108,14 +107,14 @@ impl<'a, T: Pod> View<'a, T> {
         Ok(View::new(self.bytes))
     }
 
-    /// The bytes from the start of the buffer, which is aligned to 256, to the start of the view.
+    /// The view's offset in bytes from the start of its buffer. A buffer is aligned to 256 bytes.
     #[inline]
     pub fn byte_offset(self) -> u64 {
         self.bytes.offset()
     }
 
-    /// A number that is the same for all views of one buffer and of its [shares](crate::Buffer::share). No other buffer ever has
-    /// it, so it can key a cache without keeping the buffer alive.
+    /// An identifier that is the same for all views of a buffer and of its [shared handles](crate::Buffer::share). It
+    /// is never reused for another buffer, so a cache can use it as a key without keeping the buffer alive.
     pub fn buffer_id(self) -> u64 {
         self.bytes.allocation.id()
     }
@@ -133,7 +132,7 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         Self(view)
     }
 
-    /// The same range, to be read.
+    /// A read-only view of the same range.
     #[inline]
     pub fn view(self) -> View<'a, T> {
         self.0

@@ -1,23 +1,23 @@
-//! Which variants of a source share a launcher.
+//! Groups the variants of a source into launchers.
 
 use super::names::snake;
 use super::signature::{Element, Signature};
 use super::source::{Compiled, Variant};
 use crate::compiler::Failure;
 
-/// The variants behind one launcher.
+/// The variants that share one launcher.
 pub struct Family<'a> {
     pub name: String,
     pub source: &'a Compiled,
     pub signature: Signature,
-    /// The positions of the axes along which its members differ.
+    /// The indices of the axes along which the members differ.
     pub axes: Vec<usize>,
     pub members: Vec<&'a Variant>,
 }
 
 impl<'a> Family<'a> {
-    /// An axis is shared if a step along it never changes the signature. Each combination of the other axes, with
-    /// each entry point, is a family.
+    /// An axis is shared if changing its word never changes the signature. There is one family for each combination of
+    /// the other axes and each entry point.
     pub fn all_of(source: &'a Compiled) -> Result<Vec<Self>, Failure> {
         let reflected: Vec<_> = source.variants.iter().zip(signatures(source)?).collect();
         let keeps_signature = |axis: &usize| {
@@ -51,7 +51,7 @@ impl<'a> Family<'a> {
     }
 }
 
-/// Those of each variant, with the element types that the source states.
+/// The signatures of each variant, with the source's `@element` types applied.
 fn signatures(source: &Compiled) -> Result<Vec<Vec<Signature>>, Failure> {
     let reflect = |variant: &Variant| {
         Signature::reflect(&variant.spirv).map_err(|reason| Failure::new(&source.file, None, reason))

@@ -1,6 +1,6 @@
-//! The Rust source of launchers.
+//! Generates the Rust source of launchers.
 //!
-//! Every path in it is absolute, so that no name from a shader can hide one.
+//! Every path in the generated code is absolute, so that no name from a shader can shadow it.
 
 use super::family::Family;
 use super::layout::Type;
@@ -14,11 +14,11 @@ use crate::compiler::Failure;
 use crate::reflect::constant::Scalar;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The lints that depend on how a shader names things, and on what it is used for.
+/// The lints that the generated code allows, because they depend on a shader's names and on how it is used.
 const ALLOWED: &str = "dead_code, clippy::enum_variant_names, clippy::module_inception, clippy::too_many_arguments, \
                        clippy::type_complexity";
 
-/// The whole generated file, which finds its SPIR-V in `folder` beside itself.
+/// Generates the whole file. It includes its SPIR-V from `folder`, which is beside it.
 pub fn file<'a>(
     folder: &str,
     constants: impl Iterator<Item = (&'a str, Scalar, u32)>,
@@ -42,7 +42,7 @@ pub fn file<'a>(
                 r#"
 /// The SPIR-V of `{name}`.
 #[allow(dead_code)]
-// SAFETY: the bytes are shaderc's output, for which the build script that asked for them vouches.
+// SAFETY: the bytes are shaderc's output, and the author of the build script guarantees their source.
 pub static {rust}: ::lapilli::Spirv = unsafe {{ ::lapilli::Spirv::new("{name}", include_bytes!("{folder}/{name}.spv")) }};
 "#
             );
@@ -82,7 +82,7 @@ struct Launcher<'a> {
     family: &'a Family<'a>,
     modules: &'a BTreeMap<String, Shared>,
     structs: Structs,
-    /// The enums of its variants.
+    /// The declarations of the variant enums.
     items: String,
 }
 
@@ -122,10 +122,10 @@ impl ::core::ops::Deref for Kernel {{
         let entry = &self.family.signature.entry;
         format!(
             r"
-    /// Finds or compiles the kernel. The device keeps it, so later calls allocate nothing.
+    /// Compiles the kernel, or finds it in the device's cache. A cached lookup allocates nothing.
     ///
     /// # Errors
-    /// A feature that the device lacks, or a limit that the kernel passes.
+    /// Fails if the kernel needs a feature that the device lacks, or exceeds one of its limits.
     pub fn new(device: &::lapilli::Device{parameters}) -> ::lapilli::Result<Self> {{
         let spirv = {spirv};
         let values = [
@@ -136,7 +136,8 @@ impl ::core::ops::Deref for Kernel {{
         )
     }
 
-    /// Declares an enum for each axis. Gives their parameters, and the expression that picks the SPIR-V.
+    /// Declares an enum for each axis. Returns the matching parameters of `new`, and the expression that selects the
+    /// SPIR-V.
     fn variants(&mut self) -> (String, String) {
         let Family { source, axes, members, .. } = self.family;
         if axes.is_empty() {
@@ -168,12 +169,12 @@ impl ::core::ops::Deref for Kernel {{
         (parameters, format!("match {} {{\n{arms}        }}", tuple(&subject)))
     }
 
-    /// The shared module that holds one of this launcher's types.
+    /// The shared module that declares the type `name`, if this launcher shares it.
     fn shared(&self, name: &str) -> Option<&'a Shared> {
         self.family.source.shares.get(name).map(|module| &self.modules[module])
     }
 
-    /// Declares `Constants`, and gives the lines that pass this kernel's on.
+    /// Declares `Constants`, and returns the lines that pass this kernel's constants to the runtime.
     fn constants(&mut self) -> String {
         let own = &self.family.signature.constants;
         let shared = self.shared("Constants").map(|shared| &shared.constants);
@@ -199,7 +200,7 @@ impl ::core::ops::Deref for Kernel {{
         }
         format!(
             r"
-    /// Starts a dispatch.
+    /// Starts building a dispatch.
     #[inline]
     pub fn launch<'a{bounds}>(&'a self, stream: &'a ::lapilli::Stream{parameters}) -> ::lapilli::TypedLaunch<'a, {count}, {kind}> {{
         let args = [
@@ -210,7 +211,7 @@ impl ::core::ops::Deref for Kernel {{
         )
     }
 
-    /// Declares `Buffers`. Gives its type parameters, and the lines that pass this kernel's views on.
+    /// Declares `Buffers`. Returns its type parameters, and the lines that pass this kernel's views to the runtime.
     fn buffers(&mut self) -> (Vec<String>, String) {
         let own = &self.family.signature.buffers;
         let shared = self.shared("Buffers").map(|shared| &shared.buffers);
@@ -228,7 +229,7 @@ impl ::core::ops::Deref for Kernel {{
     }
 }
 
-/// The name of a static or a constant.
+/// Converts a snake-case name to that of a `static` or a `const`.
 fn capitals(snake: &str) -> String {
     identifier(&snake.to_ascii_uppercase())
 }

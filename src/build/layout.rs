@@ -1,4 +1,4 @@
-//! SPIR-V types with a stated layout, as the Rust types that have the same bytes.
+//! Maps SPIR-V types with an explicit layout to Rust types with the same bytes.
 
 use crate::reflect::outline::Outline;
 use crate::reflect::spirv::{Id, Instruction, Words, decoration, op};
@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Type {
-    /// A primitive's name and size.
+    /// A primitive type's Rust name and size.
     Scalar(String, u64),
     Array(Box<Type>, u64),
     Struct(Struct),
@@ -35,7 +35,7 @@ impl Type {
         }
     }
 
-    /// The type under all its arrays.
+    /// The element type that remains after removing every array dimension.
     pub fn innermost(&self) -> &Self {
         if let Self::Array(element, _) = self { element.innermost() } else { self }
     }
@@ -48,12 +48,13 @@ impl Type {
         }
     }
 
-    /// Widens an array's element to its stride: a `vec3` gets a fourth lane, and a struct gets padding.
+    /// Pads an array's element to the array's stride: a `vec3` gets a fourth component, and a struct gets trailing
+    /// padding.
     fn widen(self, stride: u64) -> Option<Self> {
         let wide = match self {
             _ if stride <= self.size() => self,
             Self::Scalar(_, size) => Self::Array(self.into(), stride / size),
-            Self::Array(lane, _) => Self::Array(lane.clone(), stride.checked_div(lane.size())?),
+            Self::Array(component, _) => Self::Array(component.clone(), stride.checked_div(component.size())?),
             Self::Struct(inner) => Self::Struct(Struct { size: stride, ..inner }),
         };
         (wide.size() == stride).then_some(wide)
@@ -61,7 +62,8 @@ impl Type {
 }
 
 impl Struct {
-    /// Whether Rust would round its size up to a multiple of 8, where SPIR-V does not.
+    /// Whether the struct needs `repr(packed)`, because Rust would round its size up to a multiple of 8 and SPIR-V does
+    /// not.
     pub fn is_packed(&self) -> bool {
         !self.size.is_multiple_of(self.natural_align())
     }
@@ -71,13 +73,14 @@ impl Struct {
     }
 }
 
-/// A module's types. One that has no Rust form, such as an array sized by a specialization constant, is left out.
+/// The types of a SPIR-V module. It omits those that Rust cannot express, such as an array sized by a specialization
+/// constant.
 pub struct Layouts<'a> {
     outline: &'a Outline,
     types: HashMap<Id, Type>,
-    /// For an array of any length, its element.
+    /// The element type of each array, including runtime arrays.
     elements: HashMap<Id, Type>,
-    /// For a matrix, or arrays of one, the depth of the matrix.
+    /// For each matrix or array of matrices, the number of array dimensions around the matrix.
     matrices: HashMap<Id, u32>,
     literals: HashMap<Id, u32>,
 }
@@ -102,8 +105,8 @@ impl<'a> Layouts<'a> {
         self.types.get(&id)
     }
 
-    /// What a view for a block is made of: the elements of its only member if that is an array, and else the only
-    /// member, or all of them.
+    /// The element type of a view that binds to `block`. If the block's only member is an array, it is the array's
+    /// element. Otherwise it is the only member, or else the whole block.
     pub fn element_of_block(&self, block: Id, members: &[Id]) -> Option<Type> {
         match (members, self.get(block)) {
             (&[array], _) if self.elements.contains_key(&array) => self.member(block, 0, array, &self.elements, 1),
@@ -119,9 +122,9 @@ impl<'a> Layouts<'a> {
         match (op, operands) {
             (op::TYPE_INT, &[bits, 1]) => scalar('i', bits),
             (op::TYPE_FLOAT, &[bits @ (32 | 64)]) => scalar('f', bits),
-            // Rust has no narrower floats, so they are their bits.
+            // Rust has no narrower float types, so these map to unsigned integers of the same width.
             (op::TYPE_INT | op::TYPE_FLOAT, &[bits, ..]) => scalar('u', bits),
-            // Only a buffer's address can be stored.
+            // The only pointer that can be stored is a buffer address.
             (op::TYPE_POINTER | op::TYPE_FORWARD_POINTER, _) => scalar('u', 64),
             (op::TYPE_VECTOR | op::TYPE_MATRIX, &[part, len]) => {
                 self.matrices.extend((op == op::TYPE_MATRIX).then_some((id, 0)));
@@ -158,8 +161,8 @@ impl<'a> Layouts<'a> {
         Some(Struct { size: end.checked_next_multiple_of(found.natural_align().min(4))?, ..found })
     }
 
-    /// A member's entry in a table whose types have `stripped` arrays fewer than the member. A matrix's layout is
-    /// stated on the member that holds it, so it is applied here.
+    /// Looks up a member's type in `table`, whose types have `stripped` fewer array dimensions than the member. SPIR-V
+    /// decorates the struct member with a matrix's layout, so that layout is applied here.
     fn member(&self, id: Id, index: u32, member: Id, table: &HashMap<Id, Type>, stripped: u32) -> Option<Type> {
         let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
         let kind = table.get(&member)?.clone();
@@ -169,7 +172,7 @@ impl<'a> Layouts<'a> {
     }
 }
 
-/// A matrix under `depth` arrays becomes its columns or its rows, each as long as the stride.
+/// Turns a matrix inside `depth` array dimensions into an array of columns or of rows, each padded to `stride`.
 fn lay_out_matrix(kind: Type, depth: u32, stride: u64, row_major: bool) -> Option<Type> {
     let Type::Array(part, len) = kind else { return None };
     Some(match *part {

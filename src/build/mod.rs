@@ -11,8 +11,9 @@
 //! }
 //! ```
 //!
-//! The crate then has `mod shaders { include!(concat!(env!("OUT_DIR"), "/shaders.rs")); }`. For a file
-//! `saxpy.comp` that holds the static `SAXPY`, which is its SPIR-V, and a module `saxpy` with:
+//! The crate includes the result with `mod shaders { include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
+//! }`. For a file `saxpy.comp`, that module has a static `SAXPY` with the SPIR-V, and a module `saxpy` with these
+//! items:
 //!
 //! | Item | What it is |
 //! | --- | --- |
@@ -21,23 +22,26 @@
 //! | `Push` | The push constants that follow the `LapilliLaunch` |
 //! | `Constants` | The specialization constants, whose `Default` is the shader's |
 //!
-//! What a kernel does not have is left out. Comment lines in the `.comp` file say more:
+//! An item is omitted if the kernel has nothing to put in it. Directives in the `.comp` file's comments control the
+//! rest:
 //!
-//! - `// @variants WEIGHT: f32 f16` compiles it once for each word, with `WEIGHT_F32` or `WEIGHT_F16` defined.
-//!   Several such lines give every combination. A choice that changes the interface gives launchers of their own,
-//!   `saxpy_f32` and `saxpy_f16`. Any other becomes an enum, which `Kernel::new` takes.
-//! - `// @element x: half::f16` states the Rust type of a buffer's elements. With `any` it is a type parameter.
-//! - `// @shares gemm: Buffers Constants Push` moves those types into a module `gemm`, so that one value serves all the
-//!   shaders that have the line. `Buffers` and `Constants` get the fields of all of them, matched by name, and each
-//!   kernel takes its own. `Push`, or a struct within it, must be the same in all.
-//! - `// @target vulkan1.3` compiles it to SPIR-V 1.6.
+//! - `// @variants WEIGHT: f32 f16` compiles the file once for each word, with `WEIGHT_F32` or `WEIGHT_F16` defined.
+//!   Several such lines give every combination. If the choice changes the kernel's interface, each word gets its own
+//!   launcher, such as `saxpy_f32` and `saxpy_f16`. Otherwise the words become an enum that `Kernel::new` takes.
+//! - `// @element x: half::f16` sets the Rust type of a buffer's elements. `any` makes it a type parameter.
+//! - `// @shares gemm: Buffers Constants Push` moves those types into a module `gemm`, so that one value serves every
+//!   shader that has the line. `Buffers` and `Constants` get the union of those shaders' fields, matched by name, and
+//!   each kernel uses only its own. `Push`, or a shared struct within it, must be identical in all the shaders.
+//! - `// @target vulkan1.3` compiles the file to SPIR-V 1.6.
 //!
-//! `@element` and `@shares` may also stand in a file that the shader includes.
+//! `@element` and `@shares` may also appear in a file that the shader includes.
 //!
-//! The statics vouch for their SPIR-V as `Module::new` asks. The shaders' author must see to it that they are valid
-//! with the specialization constants that they are given, and that any assembly is valid.
+//! The generated statics assert that their SPIR-V meets the safety requirement of `Module::new`. So the shaders' author
+//! must ensure that they are valid with every specialization constant that is set on them, and that any assembly is
+//! valid.
 
-// This crate's own build script compiles this folder too, so of the crate it uses only `compiler` and `reflect`.
+// This crate's own build script includes this folder too, so it may import only `compiler` and `reflect` from the
+// crate.
 
 #![forbid(unsafe_code)]
 
@@ -59,7 +63,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// A folder of shaders: its GLSL (`.comp`) and SPIR-V assembly (`.spvasm`) files, but not its subfolders.
+/// A folder of shaders. Its GLSL (`.comp`) and SPIR-V assembly (`.spvasm`) files are compiled, and its subfolders are
+/// ignored.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is compiled until `generate`"]
 pub struct Shaders {
@@ -69,7 +74,7 @@ pub struct Shaders {
 }
 
 impl Shaders {
-    /// A relative path starts at the crate's root.
+    /// Selects a folder. A relative path starts at the crate's root.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), compiler: Compiler::new(), out_dir: None }
     }
@@ -84,11 +89,12 @@ impl Shaders {
         Self { out_dir: Some(folder.into()), ..self }
     }
 
-    /// Writes the launchers to `<name>.rs` and the SPIR-V into the folder `<name>` beside it. The two name no other
-    /// path, so they can be moved or shipped together. Tells Cargo the compiler's warnings, and which files to watch.
+    /// Writes the launchers to `<name>.rs`, and the SPIR-V into a folder `<name>` beside it. The output refers to no
+    /// other path, so the two can be moved or shipped together. It also passes the compiler's warnings to Cargo, with
+    /// the files to watch for changes.
     ///
     /// # Errors
-    /// The first shader that does not compile or cannot be bound, with its file and line.
+    /// Reports the first shader that does not compile or cannot be bound, with its file and line.
     pub fn generate(self, name: &str) -> Result<(), Error> {
         let out = self.out_dir.or_else(|| env::var_os("OUT_DIR").map(PathBuf::from));
         let out = out.ok_or_else(|| Error::new(name, None, "OUT_DIR is not set, and no `out_dir` was given"))?;
@@ -99,7 +105,7 @@ impl Shaders {
             sources(&self.folder)?.iter().map(|path| Compiled::new(&self.compiler, path)).collect::<Result<_, _>>()?;
         let variants = || files.iter().flat_map(|file| &file.variants);
 
-        // Cargo would run the script at every build for a path that does not exist.
+        // If a watched path does not exist, Cargo reruns the script at every build.
         let folders = self.compiler.folders.iter().chain([&self.folder]).filter(|folder| folder.exists());
         for path in folders.chain(variants().flat_map(|variant| &variant.files)).collect::<BTreeSet<_>>() {
             println!("cargo::rerun-if-changed={}", path.display().to_string().replace('\n', " "));
@@ -120,7 +126,7 @@ impl Shaders {
     }
 }
 
-/// In the order of their names. Hidden files are those that editors and archivers leave.
+/// The folder's shader files, sorted by name. Hidden files, which editors and archivers leave behind, are skipped.
 fn sources(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut paths = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())

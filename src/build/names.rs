@@ -1,13 +1,13 @@
-//! Rust identifiers for the names in a shader.
+//! Converts the names in a shader to Rust identifiers.
 
 use std::collections::BTreeSet;
 
-/// Those of every edition, and the reserved ones.
+/// Rust's keywords in every edition, including the reserved ones.
 const KEYWORDS: &str = "Self abstract as async await become box break const continue crate do dyn else enum extern \
     false final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static \
     struct super trait true try type typeof unsafe unsized use virtual where while yield";
 
-/// `snake_case`. Only ASCII letters and digits are kept.
+/// Converts to `snake_case`, keeping only ASCII letters and digits.
 pub fn snake(name: &str) -> String {
     let chars: Vec<_> = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     let mut spaced = String::new();
@@ -22,12 +22,12 @@ pub fn snake(name: &str) -> String {
     if words.is_empty() { "unnamed".to_owned() } else { words.join("_") }
 }
 
-/// `CamelCase`.
+/// Converts to `CamelCase`.
 pub fn camel(name: &str) -> String {
     snake(name).split('_').map(|word| word[..1].to_ascii_uppercase() + &word[1..]).collect()
 }
 
-/// Puts an underscore before a digit at the start, and after a keyword.
+/// Makes a valid identifier, by adding an underscore before a leading digit or after a keyword.
 pub fn identifier(name: &str) -> String {
     match name {
         _ if name.starts_with(|first: char| first.is_ascii_digit()) => format!("_{name}"),
@@ -36,7 +36,7 @@ pub fn identifier(name: &str) -> String {
     }
 }
 
-/// Names that must differ from each other.
+/// A set of identifiers that must be distinct.
 #[derive(Default)]
 pub struct Scope(BTreeSet<String>);
 
@@ -45,7 +45,7 @@ impl Scope {
         Self(taken.iter().map(|&name| name.to_owned()).collect())
     }
 
-    /// The name as an identifier, with as many underscores after it as make it new.
+    /// Adds `name` as an identifier and returns it, with as many trailing underscores as make it unique.
     pub fn add(&mut self, name: &str) -> String {
         let mut name = identifier(name);
         while !self.0.insert(name.clone()) {

@@ -1,4 +1,4 @@
-//! The types that several launchers share, because their shaders include a header that says so.
+//! Collects the types that several launchers share through the `@shares` directive.
 
 use super::family::Family;
 use super::layout::{Struct, Type};
@@ -6,18 +6,19 @@ use super::signature::{Buffer, Constant};
 use crate::compiler::Failure;
 use std::collections::BTreeMap;
 
-/// The types of one shared module. `Buffers` and `Constants` have the fields of all the shaders that share them.
+/// The types of one shared module. `Buffers` and `Constants` have the union of the fields of all the shaders that share
+/// them.
 #[derive(Default)]
 pub struct Shared {
     pub buffers: Vec<Buffer>,
     pub constants: Vec<Constant>,
     /// `Push`, and structs within push constants.
     pub structs: Vec<Struct>,
-    /// For each struct that these shaders share, its module, which may be another one.
+    /// The module that declares each type that these shaders share. It may be another shared module.
     pub homes: BTreeMap<String, String>,
 }
 
-/// Every shared module, by its name.
+/// Builds every shared module, keyed by name.
 pub fn gather(families: &[Family]) -> Result<BTreeMap<String, Shared>, Failure> {
     let mut modules = BTreeMap::<String, Shared>::new();
     for Family { source, signature, .. } in families {
@@ -47,7 +48,7 @@ fn buffers_agree(a: &Buffer, b: &Buffer) -> bool {
     (a.written, a.optional, &a.element) == (b.written, b.optional, &b.element)
 }
 
-/// Adds the items whose names are new. Any other must agree with the one of its name.
+/// Adds the items whose names are new. An item whose name is already present must agree with the existing one.
 fn unite<'a, T: Clone + 'a>(
     all: &mut Vec<T>,
     items: impl IntoIterator<Item = &'a T>,

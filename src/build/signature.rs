@@ -1,4 +1,4 @@
-//! What a launcher takes, found from SPIR-V alone.
+//! The parameters of a launcher, reflected from SPIR-V alone.
 
 use super::layout::{Layouts, Struct, Type};
 use super::names::snake;
@@ -32,7 +32,7 @@ pub struct Buffer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Element {
     Reflected(Type),
-    /// Rust, as the shader's author wrote it.
+    /// A Rust type from an `@element` directive.
     Stated(String),
     Any,
 }
@@ -61,7 +61,7 @@ struct Module<'a> {
 }
 
 impl Signature {
-    /// One for each entry point.
+    /// Returns one signature for each entry point.
     pub fn reflect(spirv: &[u8]) -> Parsed<Vec<Self>> {
         let words = &Words::new(spirv)?;
         let outline = &Outline::new(words)?;
@@ -108,8 +108,9 @@ impl Module<'_> {
         self.words.declarations().filter_map(variable).collect()
     }
 
-    /// Of several declarations, the shortest name and the smallest element count, since the others are usually wider
-    /// ways to reach the same numbers. Their order in the SPIR-V is that of first use, which is no guide.
+    /// A binding may be declared several times, usually to access the same numbers as wider vectors. The launcher takes
+    /// the shortest name and the smallest element type. The order of the declarations cannot decide, because SPIR-V
+    /// lists them by first use.
     fn buffer(&self, binding: &Binding, variables: &[Variable]) -> Buffer {
         let is_declaration = |id| self.outline.decoration(id, decoration::BINDING) == Some(binding.number);
         let declarations = variables.iter().filter(|variable| is_declaration(variable.id));
@@ -132,7 +133,7 @@ impl Module<'_> {
         }
     }
 
-    /// The block less its `LapilliLaunch`.
+    /// The push-constant block without its `LapilliLaunch`.
     fn push(&self, block: Id, interface: &Interface) -> Parsed<Struct> {
         let Some(Type::Struct(whole)) = self.layouts.get(block) else {
             return Err("the push constants have no fixed layout that a Rust struct can have".to_owned());

@@ -8,25 +8,25 @@ use std::path::{Path, PathBuf};
 const MAX_VARIANTS: usize = 1024;
 
 pub struct Compiled {
-    /// The path, for messages.
+    /// The path, for error messages.
     pub file: String,
     /// The file's stem in snake case.
     pub stem: String,
     pub axes: Vec<Axis>,
-    /// Every combination, with the last axis changing fastest.
+    /// One for each combination of words, with the last axis changing fastest.
     pub variants: Vec<Variant>,
     pub elements: Vec<StatedElement>,
-    /// The module of each type that a line `// @shares module: Type Type` names.
+    /// For each type that a `// @shares module: Type Type` directive names, the module.
     pub shares: BTreeMap<String, String>,
 }
 
-/// A line `// @variants NAME: word word`.
+/// A `// @variants NAME: word word` directive.
 pub struct Axis {
     pub name: String,
     pub words: Vec<String>,
 }
 
-/// A line `// @element buffer: type`.
+/// A `// @element buffer: type` directive.
 pub struct StatedElement {
     pub file: String,
     pub line: u32,
@@ -36,9 +36,9 @@ pub struct StatedElement {
 }
 
 pub struct Variant {
-    /// The stem and its words.
+    /// The stem, followed by the variant's word on each axis.
     pub name: String,
-    /// For each axis, the position of its word.
+    /// For each axis, the index of the variant's word.
     pub choices: Vec<usize>,
     pub spirv: Vec<u8>,
     pub warnings: String,
@@ -69,7 +69,7 @@ impl Compiled {
         };
         let variants: Vec<_> = combinations(&axes).into_iter().map(variant).collect::<Result<_, _>>()?;
 
-        // A header that declares bindings also says what Rust makes of them.
+        // Included files are searched too, because a header that declares bindings also holds their directives.
         let (mut stated, mut shared) = (Vec::new(), BTreeMap::new());
         for path in variants.iter().flat_map(|variant| &variant.files).collect::<BTreeSet<_>>() {
             let (name, text) = (path.display().to_string(), compiler::read(path)?);

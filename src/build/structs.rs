@@ -1,4 +1,4 @@
-//! The Rust source of `Pod` structs that have a shader's layout.
+//! Generates the Rust source of `Pod` structs that match a shader's layout.
 
 use super::layout::{Struct, Type};
 use super::names::{Scope, camel, snake};
@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 /// The structs of one launcher.
 pub struct Structs {
-    /// The launcher's type names.
+    /// The type names that are taken in the launcher.
     pub scope: Scope,
     pub code: String,
     known: Vec<(Struct, String)>,
-    /// The types that another module declares, each with that module.
+    /// For each type that a shared module declares, that module.
     imports: BTreeMap<String, String>,
 }
 
@@ -20,7 +20,8 @@ impl Structs {
         Self { scope, code: String::new(), known: Vec::new(), imports }
     }
 
-    /// Gives a type of the shader's the Rust `name`, by an import if it is shared, and otherwise by its `declaration`.
+    /// Makes a shader's type available under the Rust `name`. If the type is shared it is imported, and otherwise
+    /// `declaration` is emitted.
     pub fn add(&mut self, shared_as: &str, name: &str, declaration: &str) {
         let Some(module) = self.imports.get(shared_as) else { return self.code += declaration };
         let original = camel(shared_as);
@@ -28,7 +29,7 @@ impl Structs {
         self.code += &format!("\n#[allow(unused_imports)]\npub use super::{module}::{original}{alias};\n");
     }
 
-    /// How a type is written. Its structs are declared at their first use.
+    /// Returns the Rust spelling of a type, and declares each struct in it on first use.
     pub fn spell(&mut self, kind: &Type) -> String {
         match kind {
             Type::Scalar(name, _) => name.clone(),
@@ -45,7 +46,8 @@ impl Structs {
         }
     }
 
-    /// Gaps become fields, which `Pod` needs, and rustc checks every offset against the shader's.
+    /// Declares a struct. Gaps become explicit padding fields, as `Pod` requires, and const assertions check every
+    /// offset against the shader's.
     pub fn declare(&mut self, name: &str, doc: &str, layout: &Struct) {
         let mut scope = Scope::default();
         let names: Vec<_> = layout.fields.iter().map(|field| scope.add(&snake(&field.name))).collect();

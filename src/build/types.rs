@@ -1,4 +1,4 @@
-//! The Rust source of `Buffers`, `Constants` and `Push`, which a launcher takes.
+//! Generates the Rust source of a launcher's `Buffers`, `Constants` and `Push`.
 
 use super::layout::Struct;
 use super::names::{Scope, camel};
@@ -24,7 +24,7 @@ pub struct Constants {{
 {fields}}}
 
 impl Constants {{
-    /// The values that the shader declares.
+    /// The defaults that the shader declares.
     pub const DEFAULT: Self = Self {{
 {defaults}    }};
 }}

@@ -1,4 +1,4 @@
-//! The cache's files: atomic writes, a lock for updates, and the bound on their size.
+//! The cache's folder: atomic writes, a lock for read-modify-write updates, and a bound on the total size.
 
 use super::record::{self, Key};
 use crate::files;
@@ -12,14 +12,15 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-/// A file counts as a whole number of these, as on most disks. That also bounds the number of files.
+/// A file's size is rounded up to a multiple of this, as on most disks. That also bounds the number of files.
 const DISK_BLOCK: u64 = 4 << 10;
-/// No driver's pipeline comes near this, so a larger file is not even read.
+/// The most bytes of a record that are read or written. No driver's pipeline comes close.
 const MAX_RECORD_SIZE: u64 = 64 << 20;
-/// A record's time of modification stands for its last use, to within this.
+/// A record's modification time serves as its time of last use. A read refreshes it only if it is older than this.
 const USE_RESOLUTION: Duration = Duration::from_secs(3600);
-/// An update takes under a millisecond, so a process that holds the lock for this long has been stopped.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for the folder's lock. An update takes under a millisecond, so a process that holds the lock this
+/// long has been suspended.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Folder {
     path: PathBuf,
@@ -35,10 +36,10 @@ impl Folder {
         Self { path, limit, log, allowance: Mutex::new(0), has_warned: AtomicBool::new(false) }
     }
 
-    /// A record that is damaged counts as missing.
+    /// Returns a record's payload. A damaged record counts as missing.
     pub fn load(&self, key: Key) -> Option<Vec<u8>> {
         let path = self.path.join(key.file_name());
-        // Whatever keeps this from working is reported by the write that follows.
+        // Errors are ignored here. A miss leads to a write, which reports any problem with the folder.
         let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
         let mut record = Vec::new();
         File::open(&path).ok()?.take(MAX_RECORD_SIZE).read_to_end(&mut record).ok()?;
@@ -50,7 +51,7 @@ impl Folder {
         payload.ok().map(<[u8]>::to_vec)
     }
 
-    /// The first failure is a warning, and later ones are silent.
+    /// Writes a record. The first failure logs a warning, and later failures are silent.
     pub fn store(&self, key: Key, payload: &[u8]) {
         if let Err(error) = self.write(key, &key.seal(payload))
             && !self.has_warned.swap(true, Ordering::Relaxed)
@@ -62,9 +63,10 @@ impl Folder {
         }
     }
 
-    /// Stores a payload unless `keeps` prefers the one that is there, with no other update in between.
+    /// Stores a payload, unless `keeps` returns true for the stored one. No other such update can come between the read
+    /// and the write.
     pub fn store_unless(&self, key: Key, payload: &[u8], keeps: impl FnOnce(&[u8]) -> bool) {
-        // Where the file system has no locks, the write is still atomic.
+        // If the lock cannot be taken, as on a file system without locks, the write is still atomic.
         let _lock = self.lock();
         if !self.load(key).is_some_and(|stored| keeps(&stored)) {
             self.store(key, payload);
@@ -77,7 +79,7 @@ impl Folder {
         let start = Instant::now();
         loop {
             match file.try_lock() {
-                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(1));
                 }
                 result => return result.map(|()| file).map_err(io::Error::from),
@@ -85,7 +87,7 @@ impl Folder {
         }
     }
 
-    /// It does not wait for the disk: after a power cut, the checksum finds what was left half written.
+    /// The file is not synced to disk. After a power failure, the checksum detects a partial record.
     fn write(&self, key: Key, record: &[u8]) -> io::Result<()> {
         let size = size_on_disk(record.len() as u64);
         if size > self.limit.min(MAX_RECORD_SIZE) {
@@ -103,8 +105,8 @@ impl Folder {
         files::replace(&self.path.join(key.file_name()), &temporary, |mut file| file.write_all(record))
     }
 
-    /// Removes the records that have gone unused for longest, until there is room for the bytes that it
-    /// returns: `size` or more. That is a small part of the limit, since other processes write here too.
+    /// Removes the least recently used records to make room, and returns the bytes that may now be written, at least
+    /// `size`. That allowance is a small part of the limit, because other processes write to the folder too.
     fn make_room(&self, size: u64) -> io::Result<u64> {
         let room = size.max(self.limit / 16);
         let describe = |entry: fs::DirEntry| {
@@ -119,7 +121,7 @@ impl Folder {
             if used <= self.limit - room {
                 break;
             }
-            // Another process may have been quicker.
+            // Another process may have removed it already.
             _ = fs::remove_file(path);
             used -= size;
         }
@@ -131,7 +133,7 @@ fn size_on_disk(len: u64) -> u64 {
     len.max(1).next_multiple_of(DISK_BLOCK)
 }
 
-/// A pipeline is code that the GPU will run, so other users get no access to a new folder.
+/// Creates the folder with no access for other users, because a cached pipeline is code that the GPU will run.
 fn create_private(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

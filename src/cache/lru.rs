@@ -1,4 +1,4 @@
-//! A bounded map in memory, which evicts the entries that were used least recently.
+//! A bounded in-memory map that evicts its least recently used entries.
 
 use crate::sync::unpoisoned;
 use std::collections::HashMap;
@@ -6,12 +6,13 @@ use std::hash::Hash;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// This many of the latest entries stay whatever they weigh, so that a few heavy ones do not evict each other.
+/// This many of the most recent entries are never evicted, so that a few heavy entries do not keep evicting each other.
 const ALWAYS_KEPT: usize = 4;
 
-/// When a cached value was last used, by a clock that ticks at each insertion into its cache.
+/// When a cached value was last used, on a clock that advances at each insertion into its cache.
 ///
-/// A lookup does not advance the clock. So while nothing is inserted, lookups write nothing to share between cores.
+/// A lookup does not advance the clock. So between insertions, repeated lookups write nothing and cause no cache-line
+/// traffic.
 #[derive(Default)]
 pub struct LastUse(AtomicU64);
 
@@ -29,7 +30,7 @@ impl LastUse {
     }
 }
 
-/// Threads may share it. A lookup takes a read lock and allocates nothing.
+/// A weighted LRU map that threads can share. A lookup takes a read lock and allocates nothing.
 pub struct Lru<K, V> {
     /// The bound on the sum of the entries' weights.
     capacity: u64,
@@ -57,14 +58,14 @@ impl<K: Hash + Eq + Clone, V: Clone> Lru<K, V> {
         unpoisoned(self.state.read()).get(key)
     }
 
-    /// Inserts a value unless the key has one, and returns the key's value. So threads that made a value at the same
-    /// time all go on with the first.
+    /// Inserts `value` unless the key already has one, and returns the stored value. So threads that race to create a
+    /// value all end up with the same one.
     pub fn get_or_insert(&self, key: K, value: V, weight: u64) -> V {
         let mut state = unpoisoned(self.state.write());
         if let Some(known) = state.get(&key) {
             return known;
         }
-        // The new entry is later than all uses so far, and earlier than all that follow.
+        // Stamp the new entry after all earlier uses and before all later ones.
         let last_use = LastUse(AtomicU64::new(state.clock + 1));
         state.clock += 2;
         state.entries.insert(key, Entry { value: value.clone(), weight, last_use });
@@ -72,7 +73,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Lru<K, V> {
         if state.weight > self.capacity {
             // Evicting an eighth at a time spreads the cost of sorting over many insertions.
             let evicted = state.evict_down_to(self.capacity - self.capacity / 8);
-            // A value may take locks of its own when it is dropped.
+            // Dropping a value may take other locks, so release this one first.
             drop(state);
             drop(evicted);
         }

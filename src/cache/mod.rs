@@ -1,8 +1,8 @@
-//! What a device keeps on disk between runs: pipelines, tuning results and its measured speed.
+//! A device's on-disk cache of pipelines, tuning results and measured throughput.
 //!
-//! Each is a small file of its own, named by a hash of the device, the driver and what it is about.
-//! So opening a device reads nothing, a lookup costs the same however full the folder is, and processes
-//! that learn different things never write the same file. No failure here reaches the caller.
+//! Each *record* is a small file, named by a hash of the device, the driver and the record's subject. So opening a
+//! device reads nothing, a lookup's cost does not depend on the folder's size, and processes that store different
+//! records never write the same file. No failure here reaches the caller.
 //!
 //! [`Lru`] bounds the caches that are kept in memory.
 
@@ -22,10 +22,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex};
 use twox_hash::XxHash64;
 
-/// The records that may wait for a slow disk. Further ones are not stored.
+/// The most records that may wait for a slow disk. Any further ones are discarded.
 const MAX_BACKLOG: usize = 1024;
 
-/// A hash that is the same in every run.
+/// A hash that is the same in every process.
 pub fn stable_hash(value: impl Hash) -> u64 {
     let mut hasher = XxHash64::with_seed(0);
     value.hash(&mut hasher);
@@ -40,7 +40,7 @@ pub struct Cache {
 
 struct Shared {
     folder: Folder,
-    /// What is yet to be written. It is `Some` while a writer thread runs.
+    /// The records that are not yet written. It is `Some` while a writer thread runs.
     backlog: Mutex<Option<Backlog>>,
     idle: Condvar,
 }
@@ -60,8 +60,8 @@ impl Cache {
         &self.shared.folder
     }
 
-    /// Stores a record on another thread. That starts at once, as the device may never be dropped, and
-    /// ends when it has nothing to write.
+    /// Stores a record on a background thread. The thread starts immediately, because the device may never be dropped,
+    /// and exits when it has nothing left to write.
     pub fn store_soon(&self, key: Key, payload: Vec<u8>) {
         let mut backlog = lock(&self.shared.backlog);
         if let Some(backlog) = &mut *backlog {
@@ -73,7 +73,7 @@ impl Cache {
         }
     }
 
-    /// Waits for the records that were to be stored soon.
+    /// Waits until the records passed to [`Self::store_soon`] are written.
     pub fn flush(&self) {
         drop(unpoisoned(self.shared.idle.wait_while(lock(&self.shared.backlog), |backlog| backlog.is_some())));
     }

@@ -24,7 +24,7 @@ pub enum Kind {
 impl Kind {
     const ALL: [Self; 3] = [Self::Pipeline, Self::Tuning, Self::Throughput];
 
-    /// The files' extension, and the version of the payload.
+    /// The file extension, and the version of the payload's format.
     fn format(self) -> (&'static str, u32) {
         match self {
             Self::Pipeline => ("pipeline", 1),
@@ -34,7 +34,7 @@ impl Kind {
     }
 }
 
-/// Names a record.
+/// Identifies a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key {
     pub kind: Kind,
@@ -42,7 +42,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// The version is in the name, so that two releases on one machine do not replace each other's files.
+    /// The name includes the version, so that two releases on one machine do not overwrite each other's files.
     pub fn file_name(self) -> String {
         let (extension, version) = self.kind.format();
         format!("{:016x}.v{version}.{extension}", self.hash)
@@ -53,7 +53,7 @@ impl Key {
         [MAGIC, &XxHash64::oneshot(0, &body).to_le_bytes(), &body[..]].concat()
     }
 
-    /// The payload, or what is wrong with the record.
+    /// Returns the record's payload, or the reason why the record is invalid.
     pub fn open(self, record: &[u8]) -> Result<&[u8], &'static str> {
         let rest = record.strip_prefix(MAGIC).ok_or("it is not a lapilli cache file")?;
         let (checksum, body) = rest.split_first_chunk().ok_or("it is cut short")?;
@@ -65,7 +65,8 @@ impl Key {
     }
 }
 
-/// Whether a file is a record of any version, or a temporary one. The folder may hold others' files too.
+/// Whether a file is a record of any version, or a record's temporary file. The folder may also hold other programs'
+/// files.
 pub fn is_ours(file_name: &str) -> bool {
     let parts: Vec<_> = file_name.split('.').collect();
     let ([hash, version, extension] | [hash, version, extension, _, "tmp"]) = parts[..] else { return false };

@@ -1,4 +1,4 @@
-//! Counts a device's calls, and decides what becomes of each.
+//! Counts a device's Vulkan calls, and decides which of them fail.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +11,7 @@ use std::sync::Mutex;
 pub struct Injector {
     /// The driver's own functions.
     pub(super) driver: ash::Device,
-    /// Held across each submission, and so keeps every queue to its holder.
+    /// Held during each submission, so its holder has exclusive use of every queue.
     pub(super) submitting: Mutex<()>,
     memory: vk::PhysicalDeviceMemoryProperties,
     state: Mutex<State>,
@@ -19,22 +19,23 @@ pub struct Injector {
 
 #[derive(Default)]
 struct State {
-    /// The faults yet to come, each with the events left until it does.
+    /// The faults that have not occurred yet, each with the number of events until it does.
     pending: Vec<(Fault, u64)>,
     injected: Vec<Fault>,
     is_lost: bool,
     was_polling: bool,
     allocations: HashMap<vk::DeviceMemory, (Flags, u64)>,
-    /// The bytes that there were of a kind of memory when it ran out, and the error for asking for more.
+    /// For each kind of memory that has run out: the bytes that were allocated at that time, and the error for
+    /// exceeding them.
     capacities: Vec<(Flags, u64, vk::Result)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Call {
     Plain,
-    /// It reports a lost device.
-    Watchful,
-    /// It reports a lost device, and is made in a loop. A run of these counts as one call.
+    /// A call that can report a lost device.
+    ReportsLoss,
+    /// A call that can report a lost device and is made in a loop. Consecutive polls count as one call.
     Poll,
 }
 
@@ -55,7 +56,7 @@ impl Injector {
         lock(&self.state).injected.len()
     }
 
-    /// Whether a call goes on to the driver.
+    /// Fails if a fault applies to this call. Otherwise the call goes on to the driver.
     pub(super) fn admit(&self, call: Call) -> Result<(), vk::Result> {
         let state = &mut *lock(&self.state);
         let repeats = std::mem::replace(&mut state.was_polling, call == Call::Poll) && call == Call::Poll;
@@ -73,10 +74,11 @@ impl Injector {
         if lock(&self.state).is_due(Fault::FailedPipeline) { Err(vk::Result::ERROR_UNKNOWN) } else { Ok(()) }
     }
 
-    /// One that is empty is not counted, since only the passing of time brings it.
+    /// Decides what happens to a submission. An empty one is not counted, because it is a watchdog's probe and depends
+    /// on timing.
     pub(super) fn admit_submission(&self, is_empty: bool) -> Result<Submission, vk::Result> {
         if !is_empty {
-            self.admit(Call::Watchful)?;
+            self.admit(Call::ReportsLoss)?;
         }
         let state = &mut *lock(&self.state);
         if state.is_lost || state.injected.contains(&Fault::HiddenLoss) {
@@ -96,7 +98,7 @@ impl Injector {
         lock(&self.state).is_lost = true;
     }
 
-    /// Calls `allocate` if the memory is to be had.
+    /// Calls `allocate`, unless an injected shortage of memory applies.
     pub(super) fn allocate(
         &self,
         info: &vk::MemoryAllocateInfo,
@@ -128,7 +130,7 @@ impl Injector {
 }
 
 impl State {
-    /// Counts an event at which this fault may come.
+    /// Counts one event of this fault's kind, and returns whether the fault occurs at it.
     fn is_due(&mut self, fault: Fault) -> bool {
         let before = self.injected.len();
         let due = self.pending.extract_if(.., |(pending, left)| {

@@ -1,5 +1,5 @@
-//! Faults on request. They are injected between lapilli and the driver, so all the code that handles
-//! them is the code that would handle the real thing.
+//! Fault injection. Faults are injected between lapilli and the driver, so they exercise the same code as real failures
+//! do.
 
 #[cfg(feature = "fault")]
 mod injector;
@@ -14,9 +14,9 @@ pub use {
 
 use std::fmt;
 
-/// A way for a device to fail, for a program to test its fallbacks with. Each comes at the Nth event of
-/// its kind, counted from 1 as the device opens. `LAPILLI_FAULT` takes the name in brackets, as in `device_lost@3`,
-/// and a fault displays as that name.
+/// A failure to inject, with which a program can test its fallbacks. A fault occurs at the Nth event of its kind,
+/// counted from 1 from the opening of the device. The name in parentheses is how the fault displays, and what
+/// `LAPILLI_FAULT` takes, as in `device_lost@3`.
 ///
 /// ```
 /// use lapilli::{Device, Error, Fault};
@@ -32,20 +32,20 @@ use std::fmt;
 pub enum Fault {
     /// The device is lost at a submission (`device_lost`).
     DeviceLost,
-    /// The device is lost at a submission, and waits hide that until another one is made (`hidden_loss`).
+    /// The device is lost at a submission, but waits do not report it until the next submission (`hidden_loss`).
     HiddenLoss,
-    /// The device's memory is full at an allocation from the driver, and from then on only what is freed
-    /// can be allocated (`out_of_device_memory`). Opening a device makes the first allocation.
+    /// Device memory runs out at an allocation from the driver. From then on, only as much as is freed can be allocated
+    /// (`out_of_device_memory`). Opening a device makes the first allocation.
     OutOfDeviceMemory,
-    /// Likewise for memory that the host can map, which on unified memory is all of it (`out_of_host_memory`).
+    /// The same for host-visible memory, which on a unified-memory device is all memory (`out_of_host_memory`).
     OutOfHostMemory,
     /// The driver fails to compile one pipeline (`failed_pipeline`).
     FailedPipeline,
-    /// A submission never ends, and nor does any later one (`stalled_queue`).
+    /// A submission and all later ones never complete (`stalled_queue`).
     StalledQueue,
-    /// The driver reports the end of a submission that it did not run (`dropped_work`).
+    /// The driver reports the completion of a submission that it did not run (`dropped_work`).
     DroppedWork,
-    /// One call on the Vulkan device, of any kind that can fail, runs out of host memory (`failed_call`).
+    /// One fallible Vulkan device call, of any kind, fails with an out-of-host-memory error (`failed_call`).
     FailedCall,
 }
 

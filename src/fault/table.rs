@@ -1,7 +1,7 @@
-//! A table of Vulkan's device functions in which those that can fail ask an [`Injector`] first.
-//! gpu-allocator takes a copy of the table, so its calls do too.
+//! A table of Vulkan device functions in which each fallible function consults an [`Injector`] first. gpu-allocator
+//! copies the table, so its calls are intercepted too.
 //!
-//! Each function here may assume what Vulkan demands of a caller of the one that it stands in for.
+//! Each function here has the same safety requirements as the Vulkan function that it replaces.
 
 use super::injector::{Call, Injector, Submission};
 use crate::sync::lock;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-/// A function pointer has no state, so the injector is found from the device, queue or command buffer.
+/// A function pointer has no state, so the injector is looked up by the handle of the device, queue or command buffer.
 static INJECTORS: Mutex<BTreeMap<u64, Arc<Injector>>> = Mutex::new(BTreeMap::new());
 
 type Callbacks<'a> = *const vk::AllocationCallbacks<'a>;
@@ -27,7 +27,7 @@ fn code(result: Result<(), vk::Result>) -> vk::Result {
     result.err().unwrap_or(vk::Result::SUCCESS)
 }
 
-/// Replaces functions of a table with ones that fail or else call the driver's.
+/// Replaces functions in a table with wrappers that either inject a failure or call the driver.
 macro_rules! guard {
     ($table:ident = $version:ident: $($call:ident $name:ident($handle:ty $(, $arg:ident: $type:ty)*);)*) => {$({
         unsafe extern "system" fn guarded(handle: $handle $(, $arg: $type)*) -> vk::Result {
@@ -40,7 +40,8 @@ macro_rules! guard {
     })*};
 }
 
-/// The table to use in place of the driver's, for the injector's device. That is new, and has these queues.
+/// Builds the table that replaces the driver's. The injector's device must be newly created, and `queues` must list all
+/// its queues.
 pub fn interpose(injector: &Arc<Injector>, queues: impl IntoIterator<Item = vk::Queue>) -> ash::Device {
     let driver = &injector.driver;
     register([driver.handle()], injector);
@@ -75,9 +76,9 @@ pub fn interpose(injector: &Arc<Injector>, queues: impl IntoIterator<Item = vk::
             vk::Device, a: *const vk::ShaderModuleCreateInfo, b: Callbacks, c: *mut vk::ShaderModule);
         Plain end_command_buffer(vk::CommandBuffer);
         Plain flush_mapped_memory_ranges(vk::Device, a: u32, b: *const vk::MappedMemoryRange);
-        Watchful get_event_status(vk::Device, a: vk::Event);
+        ReportsLoss get_event_status(vk::Device, a: vk::Event);
         Plain get_pipeline_cache_data(vk::Device, a: vk::PipelineCache, b: *mut usize, c: *mut c_void);
-        Watchful get_query_pool_results(
+        ReportsLoss get_query_pool_results(
             vk::Device, a: vk::QueryPool, b: u32, c: u32, d: usize, e: *mut c_void, f: u64, g: vk::QueryResultFlags);
         Plain invalidate_mapped_memory_ranges(vk::Device, a: u32, b: *const vk::MappedMemoryRange);
         Plain map_memory(vk::Device, a: vk::DeviceMemory, b: u64, c: u64, d: vk::MemoryMapFlags, e: *mut *mut c_void);
@@ -88,7 +89,7 @@ pub fn interpose(injector: &Arc<Injector>, queues: impl IntoIterator<Item = vk::
     let mut v1_2 = driver.fp_v1_2().clone();
     guard! { v1_2 = fp_v1_2:
         Poll get_semaphore_counter_value(vk::Device, a: vk::Semaphore, b: *mut u64);
-        Watchful wait_semaphores(vk::Device, a: *const vk::SemaphoreWaitInfo, b: u64);
+        ReportsLoss wait_semaphores(vk::Device, a: *const vk::SemaphoreWaitInfo, b: u64);
     }
     ash::Device::from_parts_1_3(driver.handle(), v1_0, driver.fp_v1_1().clone(), v1_2, driver.fp_v1_3().clone())
 }
@@ -101,7 +102,7 @@ unsafe extern "system" fn queue_submit(
 ) -> vk::Result {
     let injector = injector(queue);
     let (driver, _submitting) = (&injector.driver, lock(&injector.submitting));
-    // SAFETY: the caller passes `count` of them.
+    // SAFETY: `infos` points to `count` elements, as Vulkan requires.
     let mut infos: Vec<_> = (0..count as usize).map(|index| unsafe { *infos.add(index) }).collect();
     let is_empty = |info: &vk::SubmitInfo| {
         [info.wait_semaphore_count, info.command_buffer_count, info.signal_semaphore_count] == [0; 3]
@@ -111,7 +112,8 @@ unsafe extern "system" fn queue_submit(
         Ok(Submission::Drop) => infos.iter_mut().for_each(|info| info.command_buffer_count = 0),
         Ok(Submission::Stall) => return vk::Result::SUCCESS,
         Ok(Submission::Lose) => {
-            // A lost device's objects may be destroyed at once, so the real one must be done with them.
+            // The objects of a lost device may be destroyed immediately, so the real device must have finished with
+            // them.
             // SAFETY: under `submitting`, no other thread uses a queue.
             _ = unsafe { driver.device_wait_idle() };
             injector.lose();
@@ -119,17 +121,17 @@ unsafe extern "system" fn queue_submit(
         }
         Err(code) => return code,
     }
-    // SAFETY: the arguments are the caller's, at most with their commands left out.
+    // SAFETY: the arguments are the caller's, except that their command buffers may have been removed.
     code(unsafe { driver.queue_submit(queue, &infos, fence) })
 }
 
-/// Stands in for `vkGetDeviceFaultInfoEXT`, which the driver may lack.
+/// Replaces `vkGetDeviceFaultInfoEXT`, which the driver may lack.
 pub unsafe extern "system" fn get_fault_info(
     _: vk::Device,
     counts: *mut vk::DeviceFaultCountsEXT,
     info: *mut vk::DeviceFaultInfoEXT,
 ) -> vk::Result {
-    // SAFETY: the caller passes counts, and an `info` that is null or has room for them.
+    // SAFETY: `counts` is valid, and `info` is either null or has room for those counts.
     unsafe {
         let (counts, info) = (&mut *counts, info.as_mut());
         let (has_room, address) = (counts.address_info_count > 0, vk::DeviceFaultAddressInfoEXT::default());
@@ -155,7 +157,8 @@ unsafe extern "system" fn create_compute_pipelines(
 ) -> vk::Result {
     let injector = injector(device);
     let create = injector.driver.fp_v1_0().create_compute_pipelines;
-    // SAFETY: the arguments are the caller's. It has room for `count` handles, which a failure must leave null.
+    // SAFETY: the arguments are the caller's. `pipelines` has room for `count` handles, which a failure must leave
+    // null.
     unsafe {
         pipelines.write_bytes(0, count as usize);
         code(
@@ -170,7 +173,7 @@ unsafe extern "system" fn allocate_command_buffers(
     buffers: *mut vk::CommandBuffer,
 ) -> vk::Result {
     let injector = injector(device);
-    // SAFETY: the arguments are the caller's, and it has room for as many handles as it asks for.
+    // SAFETY: the arguments are the caller's, and `buffers` has room for as many handles as `info` requests.
     code(injector.admit(Call::Plain).and_then(|()| unsafe {
         let made = injector.driver.allocate_command_buffers(&*info)?;
         buffers.copy_from(made.as_ptr(), made.len());

@@ -1,4 +1,4 @@
-//! From a recording to segments that are ready to replay, in O(n log n) time.
+//! Compiles a recording into segments that are ready to replay, in O(n log n) time.
 
 use super::levels::Conflicts;
 use super::schedule::{Commands, TemporaryUse};
@@ -6,53 +6,53 @@ use super::temporaries::{self, Placement};
 use crate::error::Result;
 use crate::memory::Region;
 use crate::queue::{Batch, MAX_COST, Replay};
-use crate::stream::{Kept, Recording, Stream, Use};
+use crate::stream::{Retained, Recording, Stream, Use};
 use ash::vk::Handle;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The commands in a segment. With a barrier of 10 µs before each, they take 0.1 s.
+/// The most commands in a segment. Even with a 10 µs barrier before each, their fixed cost is only 0.1 s.
 const MAX_SEGMENT: usize = 10_000;
 
 pub struct Compiled {
-    /// The commands by level, cut where a frame would run too long.
+    /// The commands sorted by level, and split wherever one frame would run for too long.
     pub segments: Vec<Segment>,
-    /// The recording's allocations, and then the arenas of its temporaries.
-    pub kept: Vec<Kept>,
+    /// The allocations that the recording uses, followed by the arenas of its temporaries.
+    pub retained: Vec<Retained>,
     pub temporary_bytes: u64,
 }
 
-/// The part of a graph that one frame runs. It has at least one command.
+/// The part of a graph that is submitted as one frame. It has at least one command.
 pub struct Segment {
     pub replay: Arc<Replay>,
-    /// The allocations that its commands touch, each once.
+    /// The allocations that the segment's commands touch, without duplicates.
     pub uses: Vec<Use>,
     /// The allocations that each command touches.
     pub uses_by_command: Vec<Vec<Use>>,
 }
 
 pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
-    let Recording { mut batch, temporaries, mut kept, mut uses, .. } = recording;
+    let Recording { mut batch, temporaries, mut retained, mut uses, .. } = recording;
     let mut addresses = Addresses { numbers: vec![None; temporaries.len()], ranges: temporaries };
     let commands = addresses.describe(&batch);
-    let Placement { levels, spots, arenas } = temporaries::place(stream, &commands)?;
+    let Placement { levels, locations, arenas } = temporaries::place(stream, &commands)?;
 
     batch.relocate(|region: Region| {
         if !region.buffer.is_null() {
             return region;
         }
         let (temporary, within) = addresses.resolve(region.offset);
-        let (arena, size) = &arenas[spots[temporary].arena];
-        arena.bytes(*size).region.part(spots[temporary].offset + within, region.size)
+        let (arena, size) = &arenas[locations[temporary].arena];
+        arena.bytes(*size).region.part(locations[temporary].offset + within, region.size)
     });
     for (uses, temporaries) in uses.iter_mut().zip(commands.temporaries) {
-        // Other temporaries take the same bytes later, so even a read must order the arena as a write does.
+        // Other temporaries reuse the same bytes later, so even a read must be ordered as a write to the arena.
         uses.extend(
-            temporaries.iter().map(|used| Use { kept: kept.len() + spots[used.temporary].arena, writes: true }),
+            temporaries.iter().map(|used| Use { retained: retained.len() + locations[used.temporary].arena, writes: true }),
         );
     }
     let temporary_bytes = arenas.iter().map(|(_, size)| size).sum();
-    kept.extend(arenas.into_iter().map(|(allocation, _)| Kept { allocation, written: Vec::new() }));
+    retained.extend(arenas.into_iter().map(|(allocation, _)| Retained { allocation, written: Vec::new() }));
 
     let mut order: Vec<usize> = (0..levels.len()).collect();
     order.sort_by_key(|&command| levels[command]);
@@ -65,32 +65,33 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
             uses_by_command.push(std::mem::take(&mut uses[command]));
         }
         let mut uses = uses_by_command.concat();
-        // Of the uses of one allocation, a write sorts first and so is the one that stays.
-        uses.sort_unstable_by_key(|used| (used.kept, !used.writes));
-        uses.dedup_by_key(|used| used.kept);
+        // A write sorts before a read of the same allocation, so `dedup` keeps the write.
+        uses.sort_unstable_by_key(|used| (used.retained, !used.writes));
+        uses.dedup_by_key(|used| used.retained);
         uses.shrink_to_fit();
-        // SAFETY: the batch is not empty, and its commands were valid when recorded and now have their temporaries.
+        // SAFETY: the batch is not empty. Its commands were valid when they were recorded, and their temporaries now
+        // have memory.
         let replay = unsafe { Replay::new(&stream.device().shared.gpu, Arc::new(part), false)? };
         segments.push(Segment { replay: Arc::new(replay), uses, uses_by_command });
     }
-    Ok(Compiled { segments, kept, temporary_bytes })
+    Ok(Compiled { segments, retained, temporary_bytes })
 }
 
-/// An empty segment has room for a command of any cost.
+/// Whether a command of this cost fits in the segment. An empty segment accepts any command.
 fn has_room(segment: &Batch, cost: u64) -> bool {
     segment.is_empty() || segment.commands().len() < MAX_SEGMENT && segment.cost().saturating_add(cost) <= MAX_COST
 }
 
-/// The made-up addresses of a recording's temporaries.
+/// Maps the placeholder addresses of a recording's temporaries to their numbers.
 struct Addresses {
-    /// In rising order.
+    /// In ascending order.
     ranges: Vec<Range<u64>>,
-    /// For each range, its temporary's number among those that some command touches.
+    /// The number of each range's temporary. Only temporaries that some command touches get one.
     numbers: Vec<Option<usize>>,
 }
 
 impl Addresses {
-    /// Lists what each command touches, and numbers the temporaries on the way.
+    /// Lists what each command touches, and numbers the temporaries in the order of their first use.
     fn describe(&mut self, batch: &Batch) -> Commands {
         let accesses = || batch.commands().map(|command| command.action.accesses());
         let (mut temporaries, mut sizes) = (Vec::new(), Vec::new());
@@ -113,7 +114,7 @@ impl Addresses {
         Commands { conflicts: Conflicts::new(accesses()), temporaries, sizes }
     }
 
-    /// The number of the temporary at an address that a command touches, and the offset within that temporary.
+    /// For an address that some command touches, the temporary's number and the offset within the temporary.
     fn resolve(&self, address: u64) -> (usize, u64) {
         let index = self.range_at(address);
         (self.numbers[index].expect("`describe` numbered every temporary in use"), address - self.ranges[index].start)

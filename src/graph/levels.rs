@@ -1,4 +1,5 @@
-//! Sorts commands into levels. Commands of one level do not conflict, so one barrier between each two levels is enough.
+//! Sorts commands into *levels*. Commands on the same level do not conflict, so one barrier between consecutive levels
+//! is enough.
 //!
 //! Placing a command takes logarithmic time for each of its accesses, however many earlier accesses those overlap.
 
@@ -8,11 +9,11 @@ use super::skyline::Skyline;
 use crate::queue::Access;
 use std::ops::Range;
 
-/// What each command touches. Memory is cut into *cells* at every address where an access starts or ends.
+/// What each command accesses. Memory is divided into *cells* at every address where an access starts or ends.
 pub struct Conflicts {
     /// The accesses of all commands, in order.
     accesses: Vec<CellAccess>,
-    /// Where each command's accesses start, and then where the last command's end.
+    /// Command `i` has the accesses `bounds[i]..bounds[i + 1]`.
     bounds: Vec<usize>,
     cell_count: usize,
 }
@@ -25,7 +26,7 @@ struct CellAccess {
 impl Conflicts {
     pub fn new(commands: impl Iterator<Item = impl Iterator<Item = Access>>) -> Self {
         let mut conflicts = Self { accesses: Vec::new(), bounds: vec![0], cell_count: 0 };
-        // Each address comes with twice its access's index, plus one if it is the end.
+        // Each edge is an address with a code: twice the index of its access, plus one if it is the access's end.
         let mut edges = Vec::new();
         for command in commands {
             for Access { space, start, end, writes } in command {
@@ -46,21 +47,22 @@ impl Conflicts {
         conflicts
     }
 
-    /// The level of each command, counted from 0. Where two conflict, the earlier has the lower level, and no such
-    /// assignment has fewer levels.
+    /// Assigns a level to each command, counted from 0, with as few levels as possible. Of two conflicting commands,
+    /// the earlier gets the lower level.
     ///
-    /// A command goes as early as it can, unless it `waits`: then it goes as late as it can without moving any other.
-    pub fn fewest_levels(&self, waits: impl Fn(usize) -> bool) -> Vec<usize> {
+    /// A command goes on the earliest possible level. If `is_deferred` is true for it, it goes on the latest level that
+    /// moves no other command.
+    pub fn fewest_levels(&self, is_deferred: impl Fn(usize) -> bool) -> Vec<usize> {
         let commands = 0..self.bounds.len() - 1;
         let mut forward = self.frontier();
         let mut levels: Vec<_> = commands.clone().map(|command| forward.place(command, 0)).collect();
         drop(forward);
-        if commands.clone().any(&waits) {
-            // The same walk from the other end, with levels counted back from the last.
+        if commands.clone().any(&is_deferred) {
+            // Repeat the placement in reverse order, with levels counted back from the last.
             let mut backward = self.frontier();
             let last = levels.iter().copied().max().unwrap_or(0);
             for command in commands.rev() {
-                let least = if waits(command) { 0 } else { last - levels[command] };
+                let least = if is_deferred(command) { 0 } else { last - levels[command] };
                 levels[command] = last - backward.place(command, least);
             }
         }
@@ -81,7 +83,8 @@ pub struct Frontier<'a> {
 }
 
 impl Frontier<'_> {
-    /// Puts a command on the first level from `least` on that follows every placed command that it conflicts with.
+    /// Places a command on the first level, not below `least`, that follows every placed command with which it
+    /// conflicts.
     pub fn place(&mut self, command: usize, least: usize) -> usize {
         let Conflicts { accesses, bounds, .. } = self.conflicts;
         let accesses = &accesses[bounds[command]..bounds[command + 1]];
@@ -119,8 +122,8 @@ mod tests {
                 Access { space: random.u64(..2), start, end: start + random.u64(1..12), writes: random.bool() }
             };
             let commands: Vec<Vec<_>> = (0..60).map(|index| (0..=index % 3).map(|_| access()).collect()).collect();
-            let waits = |index: usize| index.is_multiple_of(4);
-            let levels = Conflicts::new(commands.iter().map(|command| command.iter().copied())).fewest_levels(waits);
+            let is_deferred = |index: usize| index.is_multiple_of(4);
+            let levels = Conflicts::new(commands.iter().map(|command| command.iter().copied())).fewest_levels(is_deferred);
 
             let conflicting = |index: usize, others: std::ops::Range<usize>| -> Vec<usize> {
                 others.filter(|&other| conflict(&commands[index], &commands[other])).collect()
@@ -138,7 +141,7 @@ mod tests {
                     .min()
                     .unwrap_or(last);
                 assert!((earliest[index]..=latest).contains(&levels[index]), "seed {seed}");
-                assert_eq!(levels[index], if waits(index) { latest } else { earliest[index] }, "seed {seed}");
+                assert_eq!(levels[index], if is_deferred(index) { latest } else { earliest[index] }, "seed {seed}");
             }
         }
     }

@@ -1,31 +1,32 @@
-//! Times a graph, and leaves its buffers as they were.
+//! Times a graph without changing its buffers.
 
 use super::Graph;
 use crate::buffer::{Allocation, Bytes};
 use crate::caps::Feature;
 use crate::error::Result;
 use crate::queue::{Replay, WaitLimit};
-use crate::stream::{Kept, Stream};
+use crate::stream::{Retained, Stream};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 impl Stream {
-    /// Runs a graph `runs` times, one after another, and returns the time that each took on the GPU. Without
-    /// [`Feature::Timestamps`], or if the driver gives no valid ones, that is the time from submission to the end of the wait.
+    /// Runs a graph `runs` times in sequence, and returns the GPU time of each run. If the device lacks
+    /// [`Feature::Timestamps`] or its timestamps are invalid, the time is measured on the host, from submission to the
+    /// end of the wait.
     ///
-    /// The views that the graph writes are copied aside first, and put back after each run. So every run sees the
-    /// same data, and the caller's buffers end as they began, provided that nothing else writes those views meanwhile.
+    /// The views that the graph writes are saved first, and restored after each run. So every run sees the same data
+    /// and the buffers are left unchanged, provided that nothing else writes those views meanwhile.
     pub fn measure(&self, graph: &Graph, runs: usize) -> Result<Vec<Duration>> {
         let queue = graph.queue_of(self, "measure")?;
         let timed = self.device().caps().has(Feature::Timestamps);
         let replays = graph.replays().map(|replay| {
-            // SAFETY: the batch is that of a replay already, and each run is waited for before the next.
+            // SAFETY: the batch comes from an existing replay, and each run completes before the next is queued.
             unsafe { Replay::new(&self.device().shared.gpu, replay.batch().clone(), timed) }.map(Arc::new)
         });
         let replays = replays.collect::<Result<Vec<_>>>()?;
-        let written = graph.kept.iter().filter(|kept| !kept.written.is_empty());
-        let backups = written.map(|kept| Backup::save(self, kept)).collect::<Result<Vec<_>>>()?;
+        let written = graph.retained.iter().filter(|retained| !retained.written.is_empty());
+        let backups = written.map(|retained| Backup::save(self, retained)).collect::<Result<Vec<_>>>()?;
 
         let run = || {
             queue.finish()?;
@@ -33,7 +34,7 @@ impl Stream {
             let last_frame = graph.enqueue_replays(queue, replays.iter(), WaitLimit::UntilStalled)?;
             queue.wait(last_frame, WaitLimit::UntilStalled)?;
             let on_host = start.elapsed();
-            // SAFETY: each replay has just run, and nobody else has it.
+            // SAFETY: each replay has just completed, and no other thread has it.
             let on_device: Option<Duration> =
                 replays.iter().map(|replay| unsafe { replay.elapsed() }).sum::<Result<_>>()?;
             Ok(on_device.filter(|time| !time.is_zero()).unwrap_or(on_host))
@@ -49,15 +50,15 @@ impl Stream {
 /// A copy of the bytes that a graph writes in one allocation.
 struct Backup<'a> {
     original: &'a Allocation,
-    /// In rising order, and no two touch.
+    /// In ascending order. No two overlap or are adjacent.
     ranges: Vec<Range<u64>>,
-    /// Those ranges, end to end.
+    /// The contents of those ranges, concatenated.
     copy: Arc<Allocation>,
 }
 
 impl<'a> Backup<'a> {
-    fn save(stream: &Stream, kept: &'a Kept) -> Result<Self> {
-        let mut ranges = kept.written.clone();
+    fn save(stream: &Stream, retained: &'a Retained) -> Result<Self> {
+        let mut ranges = retained.written.clone();
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, merged| {
             let touches = next.start <= merged.end;
@@ -67,7 +68,7 @@ impl<'a> Backup<'a> {
             touches
         });
         let copy = stream.allocate(ranges.iter().map(|range| range.end - range.start).sum())?;
-        let backup = Self { original: &kept.allocation, ranges, copy };
+        let backup = Self { original: &retained.allocation, ranges, copy };
         backup.pairs().try_for_each(|(original, copy)| stream.copy_bytes(original, copy, "copy"))?;
         Ok(backup)
     }
@@ -76,7 +77,7 @@ impl<'a> Backup<'a> {
         self.pairs().try_for_each(|(original, copy)| stream.copy_bytes(copy, original, "copy"))
     }
 
-    /// Each range of the original, with its place in the copy.
+    /// Each range of the original, paired with its range in the copy.
     fn pairs(&self) -> impl Iterator<Item = (Bytes<'_>, Bytes<'_>)> {
         self.ranges.iter().scan(0, |copied, range| {
             let size = range.end - range.start;

@@ -1,8 +1,13 @@
-//! Work that is recorded once and replayed many times.
+//! Graphs: work that is recorded once and replayed many times.
 //!
-//! `compile` turns a recording into segments. On the way, `levels` finds the commands that may run side by side,
-//! `schedule` weighs their barriers against memory, `layout` packs the temporaries, and `temporaries` fits all that to
-//! the device. The first three work on plain numbers, with the segment trees of `skyline` and `summaries`.
+//! `compile` turns a recording into segments, with the help of these modules:
+//!
+//! - `levels` finds the commands that may run concurrently.
+//! - `schedule` trades barriers against the memory of temporaries.
+//! - `layout`, and its fallback `tight`, pack the temporaries into arenas.
+//! - `temporaries` chooses a schedule and a layout that fit the device.
+//!
+//! All but the last work on plain numbers. `skyline` and `summaries` are their segment trees.
 
 mod compile;
 mod layout;
@@ -19,17 +24,17 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Queue, Replay, Touch, WaitLimit};
-use crate::stream::{Kept, Recorder, Recording, Stream, Use};
+use crate::stream::{Retained, Recorder, Recording, Stream, Use};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
 use compile::{Compiled, Segment};
 use std::sync::{Arc, Mutex};
 use std::{fmt, time::Duration};
 
-/// Dispatches and copies that were recorded once, with their buffers bound. From [`Stream::record`].
+/// A recorded sequence of dispatches and copies, with their buffers bound. Created by [`Stream::record`].
 ///
-/// A replay gives the result that the recorded calls would give at that point in the stream. What
-/// should change between replays goes in a buffer: write it, then replay, with no wait in between.
+/// A replay has the same effect as making the recorded calls at that point in the stream. To vary a value between
+/// replays, keep it in a buffer: write the buffer and then replay, with no wait in between.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -46,25 +51,26 @@ use std::{fmt, time::Duration};
 /// A graph keeps its buffers and kernels alive, and may be dropped while replays are in flight.
 pub struct Graph {
     segments: Vec<Segment>,
-    kept: Vec<Kept>,
+    retained: Vec<Retained>,
     temporary_bytes: u64,
-    /// Held while a replay is queued. All replays use the same temporaries, so two must not interleave.
+    /// Held while a replay is being queued. All replays use the same temporaries, so their segments must not
+    /// interleave.
     queuing: Mutex<()>,
     device: Device,
 }
 
 impl Stream {
-    /// Makes a graph of the work that `record` gives to the stream that it is passed. None of it runs yet.
+    /// Builds a graph from the work that the closure queues on the stream that it receives. None of that work runs yet.
     ///
-    /// Work given to any other handle, `self` too, runs at once and is no part of the graph. Give the closure's
-    /// argument the outer stream's name, as in `stream.record(|stream| …)`, and the two cannot be mixed up.
+    /// Work that is queued on any other handle, including `self`, runs immediately and is not part of the graph. To
+    /// avoid mixing up the two, shadow the outer name, as in `stream.record(|stream| …)`.
     ///
-    /// Dispatches, copies, fills and writes can be recorded; a write records the data as it is now.
-    /// Reads, pinned transfers and waits cannot. Commands are regrouped to need the fewest barriers, unless
-    /// their temporaries would then take much more memory than the same calls do outside a graph.
+    /// Dispatches, copies, fills and writes can be recorded, and a write captures its data at the time of recording.
+    /// Reads, pinned transfers and waits cannot be recorded. Commands are reordered to minimize barriers, unless their
+    /// temporaries would then need much more memory than the same calls do outside a graph.
     ///
-    /// A buffer made on the recording stream is a *temporary*. It exists only within the graph, does
-    /// not keep its contents between replays, and shares memory with temporaries that are not in use at the same time.
+    /// A buffer that is created on the recording stream is a *temporary*. It exists only within the graph, does not
+    /// keep its contents between replays, and shares memory with temporaries that are not live at the same time.
     pub fn record(&self, record: impl FnOnce(&Self) -> Result<()>) -> Result<Graph> {
         self.record_with(record).map(|(graph, ())| graph)
     }
@@ -87,14 +93,14 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// The error that `record` returns, or lapilli's own converted to that type.
+    /// The error that `record` returns, or lapilli's own error converted to `E`.
     pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
         let (recording, value) = self.recording("record", record)?;
-        let Compiled { segments, kept, temporary_bytes } = compile::compile(self, recording)?;
-        Ok((Graph { segments, kept, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
+        let Compiled { segments, retained, temporary_bytes } = compile::compile(self, recording)?;
+        Ok((Graph { segments, retained, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
     }
 
-    /// Collects the commands that `record` gives to a recording stream.
+    /// Calls `record` with a recording handle on this stream, and returns the commands that it queued.
     fn recording<T, E: From<Error>>(
         &self,
         operation: &str,
@@ -109,15 +115,15 @@ impl Stream {
         Ok((recording, result?))
     }
 
-    /// Queues a graph, with no encoding and no heap allocation, and submits it at once. Like any other
-    /// call, it blocks only if the stream is several frames behind.
+    /// Queues a graph and submits it immediately, with no encoding and no heap allocation. Like any other call, it
+    /// blocks only if the GPU is several submissions behind on this stream.
     pub fn replay(&self, graph: &Graph) -> Result<Ticket> {
         let queue = graph.queue_of(self, "replay")?;
         Ok(self.ticket(graph.enqueue(queue, WaitLimit::UntilStalled)?))
     }
 
-    /// Like [`replay`](Self::replay), but returns `None`, with nothing queued, rather than wait for the
-    /// GPU. It may still wait within a graph that takes several frames, and while a profile is being taken.
+    /// Like [`replay`](Self::replay), but instead of waiting for the GPU it queues nothing and returns `None`. It may
+    /// still block between the submissions of a very long graph, and while a profile is being taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
         match graph.enqueue(graph.queue_of(self, "try_replay")?, WaitLimit::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO, .. }) => Ok(None),
@@ -127,17 +133,17 @@ impl Stream {
 }
 
 impl Graph {
-    /// The number of commands in it.
+    /// The number of dispatches and copies in the graph.
     pub fn command_count(&self) -> usize {
         self.replays().map(|replay| replay.batch().commands().len()).sum()
     }
 
-    /// The barriers between its commands. Small work takes about 2 µs for each.
+    /// The number of barriers between the graph's commands. With small kernels, each barrier adds about 2 µs.
     pub fn barrier_count(&self) -> usize {
         self.replays().map(|replay| replay.barriers() + 1).sum::<usize>().saturating_sub(1)
     }
 
-    /// The bytes of device memory that its temporaries take together.
+    /// The total bytes of device memory that the graph's temporaries occupy.
     pub fn temporary_bytes(&self) -> u64 {
         self.temporary_bytes
     }
@@ -155,26 +161,27 @@ impl Graph {
     }
 
     fn touches<'a>(&'a self, uses: &'a [Use]) -> impl Iterator<Item = Touch<'a>> + Clone {
-        uses.iter().map(|used| Touch { usage: &self.kept[used.kept].allocation.usage, writes: used.writes })
+        uses.iter().map(|used| Touch { usage: &self.retained[used.retained].allocation.usage, writes: used.writes })
     }
 
-    /// `patience` is for the start alone, since a replay must not stop half way.
+    /// Queues one replay, and returns its last frame. `limit` applies only to the first segment, because a replay must
+    /// not stop partway.
     fn enqueue(&self, queue: Queue, limit: WaitLimit) -> Result<u64> {
         if !self.device.shared.scheduler.profiling.is_on() {
             return self.enqueue_replays(queue, self.replays(), limit);
         }
-        // A profile needs a timestamp after each command, which only encoding them again can give.
+        // A profile needs a timestamp after each command, so the commands are encoded again instead of being replayed.
         let _queuing = lock(&self.queuing);
         for segment in &self.segments {
             for (command, uses) in segment.replay.batch().commands().zip(&segment.uses_by_command) {
-                // SAFETY: the packet is valid, and its uses cover its memory.
+                // SAFETY: the command is valid, and `uses` covers its memory.
                 unsafe { queue.enqueue(&command, self.touches(uses))? };
             }
         }
         queue.flush()
     }
 
-    /// `replays` has one replay of each segment's batch.
+    /// `replays` has one replay for each segment, of that segment's batch.
     fn enqueue_replays<'a>(
         &self,
         queue: Queue,
@@ -182,13 +189,13 @@ impl Graph {
         mut limit: WaitLimit,
     ) -> Result<u64> {
         let _queuing = match limit {
-            // Its holder may be waiting for the GPU.
+            // The lock's holder may be waiting for the GPU.
             WaitLimit::For(waited) => try_lock(&self.queuing).ok_or(Error::Timeout { waited, work: None })?,
             WaitLimit::UntilStalled => lock(&self.queuing),
         };
         let mut last = None;
         for (segment, replay) in self.segments.iter().zip(replays) {
-            // SAFETY: the replay is this device's, and the segment's uses cover its memory.
+            // SAFETY: the replay belongs to this device, and the segment's uses cover its memory.
             last = Some(unsafe { queue.replay(replay, self.touches(&segment.uses), limit)? });
             limit = WaitLimit::UntilStalled;
         }

@@ -1,18 +1,18 @@
-//! Weighs barriers against the memory of temporaries. Commands that share a level need no barrier between them, but
-//! all their temporaries are live at once.
+//! Trades barriers against the memory of temporaries. Commands on the same level need no barrier between them, but all
+//! their temporaries are live at once.
 
 #![forbid(unsafe_code)]
 
-use super::layout::{self, Life};
+use super::layout::{self, Lifetime};
 use super::levels::Conflicts;
 use super::summaries::{Summaries, Summary};
 
-/// The commands of a recording, as far as their order depends on them.
+/// Everything about a recording's commands that affects their schedule.
 pub struct Commands {
     pub conflicts: Conflicts,
-    /// For each command, the temporaries that it touches, each once.
+    /// For each command, the temporaries that it touches, without duplicates.
     pub temporaries: Vec<Vec<TemporaryUse>>,
-    /// The size of each temporary. Some command touches every one.
+    /// The size of each temporary. Every temporary is touched by some command.
     pub sizes: Vec<u64>,
 }
 
@@ -22,70 +22,71 @@ pub struct TemporaryUse {
     pub writes: bool,
 }
 
-/// An order of the commands that keeps every conflict in its recorded order.
+/// An assignment of levels in which conflicting commands keep their recorded order.
 pub struct Schedule {
-    /// One for each command.
+    /// The level of each command.
     pub levels: Vec<usize>,
-    /// One for each temporary.
-    pub lives: Vec<Life>,
+    /// The lifetime of each temporary.
+    pub lifetimes: Vec<Lifetime>,
 }
 
 impl Schedule {
     /// The most bytes of temporaries that are live at once.
     pub fn peak(&self) -> u64 {
-        layout::peak(&self.lives)
+        layout::peak(&self.lifetimes)
     }
 }
 
 impl Commands {
-    /// The recorded order, with a level for each command. Its peak is at most what the calls take when run eagerly.
+    /// The recorded order, with each command on its own level. Its peak is at most that of running the calls eagerly.
     pub fn as_recorded(&self) -> Schedule {
         self.schedule((0..self.temporaries.len()).collect())
     }
 
     /// A schedule with the fewest levels possible.
     pub fn with_fewest_barriers(&self) -> Schedule {
-        let recorded = self.as_recorded().lives;
-        // Left to go early, the commands that produce temporaries would make them all live at once. A command that
-        // only consumes them, or reduces them to something smaller, ends their lives sooner by going early.
-        let waits = |command: usize| {
+        let recorded = self.as_recorded().lifetimes;
+        // If every producer of a temporary ran as early as possible, all temporaries would be live at once, so
+        // producers are deferred. A command that only consumes temporaries, or reduces them to something smaller, frees
+        // memory by running early.
+        let is_deferred = |command: usize| {
             let uses = &self.temporaries[command];
             let bytes =
                 |writes| uses.iter().filter(move |used| used.writes == writes).map(|used| self.sizes[used.temporary]);
             let is_first_use = uses.iter().any(|used| recorded[used.temporary].levels.start == command);
             is_first_use || bytes(true).sum::<u64>() >= bytes(false).sum::<u64>().max(1)
         };
-        self.schedule(self.conflicts.fewest_levels(waits))
+        self.schedule(self.conflicts.fewest_levels(is_deferred))
     }
 
-    /// A schedule whose peak is within `budget`, which is at least the peak of the recorded order.
+    /// A schedule whose peak is within `budget`, which must be at least the peak of the recorded order.
     ///
-    /// In their recorded order, commands take the first level from which their new temporaries fit. A temporary holds
-    /// its bytes at all later levels until its last command is placed, so no command is ever left without room.
+    /// Commands are placed in their recorded order, each on the first level from which its new temporaries fit. Until
+    /// its last command is placed, a temporary counts as live on all later levels, so every command finds room.
     pub fn within(&self, budget: u64) -> Schedule {
-        let recorded = self.as_recorded().lives;
+        let recorded = self.as_recorded().lifetimes;
         let mut frontier = self.conflicts.frontier();
         let mut load = Load::new(self.temporaries.len());
-        let mut lives = vec![0..0; self.sizes.len()];
+        let mut lifetimes = vec![0..0; self.sizes.len()];
         let mut levels = Vec::with_capacity(self.temporaries.len());
         for (command, uses) in self.temporaries.iter().enumerate() {
             let temporaries = uses.iter().map(|used| used.temporary);
             let is_new = |temporary: &usize| recorded[*temporary].levels.start == command;
             let new_bytes: u64 = temporaries.clone().filter(is_new).map(|temporary| self.sizes[temporary]).sum();
             let with_room = if new_bytes == 0 { 0 } else { load.first_level_within(budget - new_bytes) };
-            // The other temporaries have room only from the start of their lives.
-            let least = temporaries.clone().map(|temporary| lives[temporary].start).fold(with_room, usize::max);
+            // An existing temporary has memory only from the start of its lifetime.
+            let least = temporaries.clone().map(|temporary| lifetimes[temporary].start).fold(with_room, usize::max);
             let level = frontier.place(command, least);
             levels.push(level);
             for temporary in temporaries {
-                let (life, size) = (&mut lives[temporary], i128::from(self.sizes[temporary]));
+                let (lifetime, size) = (&mut lifetimes[temporary], i128::from(self.sizes[temporary]));
                 if is_new(&temporary) {
-                    life.start = level;
+                    lifetime.start = level;
                     load.add_from(level, size);
                 }
-                life.end = life.end.max(level + 1);
+                lifetime.end = lifetime.end.max(level + 1);
                 if recorded[temporary].levels.end == command + 1 {
-                    load.add_from(life.end, -size);
+                    load.add_from(lifetime.end, -size);
                 }
             }
         }
@@ -93,25 +94,25 @@ impl Commands {
     }
 
     fn schedule(&self, levels: Vec<usize>) -> Schedule {
-        let mut lives: Vec<_> = self.sizes.iter().map(|&size| Life { size, levels: 0..0 }).collect();
+        let mut lifetimes: Vec<_> = self.sizes.iter().map(|&size| Lifetime { size, levels: 0..0 }).collect();
         for (uses, &level) in self.temporaries.iter().zip(&levels) {
             for used in uses {
-                let life = &mut lives[used.temporary].levels;
-                *life = if life.end == 0 { level..level + 1 } else { life.start.min(level)..life.end.max(level + 1) };
+                let lifetime = &mut lifetimes[used.temporary].levels;
+                *lifetime = if lifetime.end == 0 { level..level + 1 } else { lifetime.start.min(level)..lifetime.end.max(level + 1) };
             }
         }
-        Schedule { levels, lives }
+        Schedule { levels, lifetimes }
     }
 }
 
-/// The bytes of temporaries that are live at each level, stored as the change from the level before.
+/// The bytes of temporaries that are live at each level, stored as differences between consecutive levels.
 struct Load(Summaries<Change>);
 
 #[derive(Clone, Copy, Default)]
 struct Change {
     /// The change over a range of levels.
     total: i128,
-    /// The greatest change from the range's start up to any of its levels.
+    /// The greatest cumulative change from the start of the range to any of its levels.
     peak: i128,
 }
 
@@ -122,7 +123,7 @@ impl Summary for Change {
 }
 
 impl Load {
-    /// Commands take no more levels than their number, and a life ends at the level after its last.
+    /// There are at most as many levels as commands, and a lifetime ends one level after its last use.
     fn new(command_count: usize) -> Self {
         Self(Summaries::new(command_count + 1))
     }

@@ -5,15 +5,15 @@
 use std::iter::successors;
 use std::ops::Range;
 
-/// A row of heights that start at zero and only ever rise. Ranges are not empty.
+/// An array of heights that start at zero and never decrease. The ranges passed to its methods must not be empty.
 pub struct Skyline<T> {
-    /// Node `n` has the children `2n` and `2n + 1`, and the second half are the leaves.
+    /// Node `n` has the children `2n` and `2n + 1`. The second half of the nodes are the leaves.
     nodes: Vec<Node<T>>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Node<T> {
-    /// The height to which all of the node's cells were raised at once.
+    /// A height to which all the node's cells have been raised.
     floor: T,
     /// The greatest `floor` of the node and its descendants.
     peak: T,

@@ -4,15 +4,15 @@
 
 use std::ops::Range;
 
-/// What is known of a range of cells. The default describes an empty range.
+/// An associative summary of a range of cells. The default value summarizes an empty range.
 pub trait Summary: Copy + Default {
     /// The summary of this range followed by `next`.
     fn then(self, next: Self) -> Self;
 }
 
-/// A row of cells, with a summary of each aligned range of them.
+/// An array of cells, with a summary of each aligned power-of-two range.
 pub struct Summaries<T> {
-    /// Node `n` has the children `2n` and `2n + 1`, and the second half are the cells.
+    /// Node `n` has the children `2n` and `2n + 1`. The second half of the nodes are the cells.
     nodes: Vec<T>,
 }
 
@@ -30,8 +30,8 @@ impl<T: Summary> Summaries<T> {
         }
     }
 
-    /// The last matching cell before `end`. `has_match` is given the summaries of all the cells before a range and of
-    /// the range itself, and says whether any cell of the range matches.
+    /// Finds the last matching cell before `end`. `has_match` receives the summary of all cells before a range and the
+    /// summary of the range itself, and returns whether any cell in the range matches.
     pub fn last_match(&self, end: usize, has_match: impl Fn(T, T) -> bool) -> Option<usize> {
         self.search(1, 0..self.nodes.len() / 2, T::default(), end, &has_match)
     }

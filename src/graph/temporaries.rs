@@ -1,8 +1,8 @@
-//! Chooses a graph's schedule by the memory that the device has, and allocates the arenas that hold its temporaries.
+//! Chooses a schedule that fits the device's free memory, and allocates the arenas for a graph's temporaries.
 
 #![forbid(unsafe_code)]
 
-use super::layout::{self, Layout, Spot};
+use super::layout::{self, Layout, Location};
 use super::schedule::{Commands, Schedule};
 use super::tight;
 use crate::buffer::Allocation;
@@ -12,23 +12,24 @@ use crate::memory::BLOCK;
 use crate::stream::Stream;
 use std::{iter, sync::Arc};
 
-/// The bytes that any graph may take beyond its eager peak to save barriers. Commands that move this much take far
-/// longer than the barrier between them: about 90 µs against 2 on an H100.
+/// To save barriers, a graph may exceed its eager peak by an allowance, which is the larger of this and the peak
+/// itself. Commands that move this many bytes take far longer than a barrier: about 90 µs against 2 µs on an H100.
 const MIN_ALLOWANCE: u64 = 256 << 20;
-/// The allowance is at most one part in this many of the memory that the eager peak would leave.
+/// The allowance is capped at the memory that remains beyond the eager peak, divided by this.
 const SPARE_MEMORY_PARTS: u64 = 8;
 
 pub struct Placement {
     /// The level of each command.
     pub levels: Vec<usize>,
-    /// The place of each temporary.
-    pub spots: Vec<Spot>,
+    /// The location of each temporary.
+    pub locations: Vec<Location>,
     /// Each arena, with its size.
     pub arenas: Vec<(Arc<Allocation>, u64)>,
 }
 
-/// Tries the schedule with the fewest barriers that the budget allows, in the fewest arenas. If the device has no room
-/// for that, it falls back to small arenas, to a tighter arena, and then to a schedule with the eager peak.
+/// First tries the schedule with the fewest barriers that the budget allows, in as few arenas as possible. If the
+/// device runs out of memory, it falls back to small arenas, then to the `tight` layout, and then to a schedule with
+/// the eager peak.
 pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
     let device = stream.device();
     let eager_peak = commands.as_recorded().peak();
@@ -45,8 +46,8 @@ pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
     let largest_arena = device.caps().limit(Limit::AllocationSize) / BLOCK * BLOCK;
     let on_device = |size| Allocation::without_spilling(device, stream.index, size).map(Arc::new);
     loop {
-        let usual = [largest_arena, 0].into_iter().map(|max_arena| layout::plan(&schedule.lives, max_arena));
-        let tight = iter::once_with(|| tight::plan(&schedule.lives, BLOCK)).flatten();
+        let usual = [largest_arena, 0].into_iter().map(|max_arena| layout::plan(&schedule.lifetimes, max_arena));
+        let tight = iter::once_with(|| tight::plan(&schedule.lifetimes, BLOCK)).flatten();
         for layout in usual.chain(tight.filter(|layout| layout.arenas[0] <= largest_arena)) {
             match allocate(&schedule, layout, on_device) {
                 Err(Error::OutOfMemory { .. }) => {}
@@ -54,8 +55,8 @@ pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
             }
         }
         if schedule.peak() <= eager_peak {
-            // Only what does not fit spills to the host, if that is allowed.
-            return allocate(&schedule, layout::plan(&schedule.lives, 0), |size| stream.allocate(size));
+            // With small arenas, only the part that does not fit spills to host memory, if spilling is allowed.
+            return allocate(&schedule, layout::plan(&schedule.lifetimes, 0), |size| stream.allocate(size));
         }
         schedule = commands.within(eager_peak);
     }
@@ -63,5 +64,5 @@ pub fn place(stream: &Stream, commands: &Commands) -> Result<Placement> {
 
 fn allocate(schedule: &Schedule, layout: Layout, arena: impl Fn(u64) -> Result<Arc<Allocation>>) -> Result<Placement> {
     let arenas = layout.arenas.into_iter().map(|size| Ok((arena(size)?, size))).collect::<Result<_>>()?;
-    Ok(Placement { levels: schedule.levels.clone(), spots: layout.spots, arenas })
+    Ok(Placement { levels: schedule.levels.clone(), locations: layout.locations, arenas })
 }

@@ -8,13 +8,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 impl Stream {
-    /// Compiles every kernel that `work` launches on the stream that it is handed, and returns them in the order of their
-    /// first use. Nothing runs and nothing is submitted.
+    /// Compiles every kernel that `work` launches on the stream that it receives, and returns the kernels in order of
+    /// first use. Nothing is submitted to the GPU.
     ///
-    /// The work is recorded as for a graph, and then dropped. Buffers made on the recording stream take no memory, so
-    /// operands of any size can be made up there. Use it to warm the pipeline cache, to find out whether a device can do some
-    /// work, or to read the kernels' [statistics](Kernel::statistics). Only a [tuner](Self::tune) within the work still runs its
-    /// trials, if it does not know the winner.
+    /// The work is recorded as for a graph, and then discarded. Buffers that are created on the recording stream take
+    /// no memory, so they can stand in for operands of any size. Use this to warm the pipeline cache, to find out
+    /// whether a device supports some work, or to read the kernels' [statistics](Kernel::statistics).
+    ///
+    /// The one exception is a [tuner](Self::tune) within `work`, which still runs its trials if it has no stored
+    /// result.
     ///
     /// ```
     /// # #[cfg(feature = "ml")] {

@@ -6,7 +6,7 @@ use crate::buffer::{Bytes, View, ViewMut};
 use bytemuck::Pod;
 use std::fmt;
 
-/// What is passed for one of a kernel's bindings.
+/// The argument for one of a kernel's bindings.
 #[derive(Clone, Copy)]
 pub struct Arg<'a> {
     pub(crate) bytes: Option<Bytes<'a>>,
@@ -14,19 +14,19 @@ pub struct Arg<'a> {
 }
 
 impl<'a> Arg<'a> {
-    /// For a uniform or `readonly` binding.
+    /// A read-only argument, for a uniform or `readonly` binding.
     #[inline]
     pub fn read<T: Pod>(view: impl Into<View<'a, T>>) -> Self {
         Self { bytes: Some(view.into().bytes), writable: false }
     }
 
-    /// For any binding.
+    /// A writable argument, which any binding accepts.
     #[inline]
     pub fn write<T: Pod>(view: impl Into<ViewMut<'a, T>>) -> Self {
         Self { bytes: Some(view.into().view().bytes), writable: true }
     }
 
-    /// Leaves out an [optional](crate::Binding::optional) binding.
+    /// No argument, for an [optional](crate::Binding::optional) binding.
     #[inline]
     pub fn none() -> Self {
         Self { bytes: None, writable: false }

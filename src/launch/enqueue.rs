@@ -1,4 +1,4 @@
-//! Checks a dispatch against its kernel's reflection, and queues it.
+//! Validates a dispatch against its kernel's reflected interface, and queues it.
 
 use super::{Arg, Grid, Launch};
 use crate::buffer::Bytes;
@@ -18,7 +18,7 @@ impl<'a> Launch<'a> {
     /// As for `dispatch` or `dispatch_indirect`.
     pub(super) unsafe fn enqueue(&self, size: Size<'a>) -> Result<()> {
         let interface = &self.pipeline.interface;
-        self.check_shape()?;
+        self.check_signature()?;
         let mut header = LaunchHeader::default();
         let mut regions = [Region::default(); MAX_BINDINGS];
         let regions = &mut regions[..self.args.len()];
@@ -49,8 +49,8 @@ impl<'a> Launch<'a> {
         let bound = self.args.iter().zip(&interface.bindings);
         let memory =
             bound.filter_map(|(arg, binding)| Some((arg.bytes?, binding.kind == BindingKind::Write))).chain(grid);
-        // SAFETY: the packet was checked against the pipeline and the device's limits, `bind` admitted
-        // its memory, and the caller vouches for what the kernel does.
+        // SAFETY: the command was checked against the pipeline and the device's limits, `bind` checked that the stream
+        // can use its memory, and the caller guarantees the kernel's behaviour.
         unsafe {
             if self.addressed.is_empty() {
                 self.stream.enqueue(&command, memory)
@@ -60,10 +60,10 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// Adds the views that are reached by address to a dispatch, and queues it.
+    /// Queues a dispatch together with the views that it accesses through buffer addresses.
     ///
     /// # Safety
-    /// As for `Stream::enqueue`, but for those views.
+    /// As for `Stream::enqueue`, except that `bound` need not include those views.
     #[cold]
     unsafe fn enqueue_with_addressed(
         &self,
@@ -74,19 +74,19 @@ impl<'a> Launch<'a> {
             (&self.pipeline.name, self.addressed.iter().filter_map(|arg| Some((arg.bytes?, arg.writable))));
         let (mut command, mut accesses) = (*command, Vec::with_capacity(self.addressed.len()));
         for (bytes, writes) in views.clone() {
-            let region = self.stream.admit(bytes, name)?.placed(name)?;
+            let region = self.stream.check_usable(bytes, name)?.placed(name)?;
             accesses.extend((region.size > 0).then(|| region.access(writes)));
             command.cost = self.cost.unwrap_or(command.cost.saturating_add(region.size));
         }
         if let Action::Dispatch { addressed, .. } = &mut command.action {
             *addressed = &accesses;
         }
-        // SAFETY: by the caller's promise, and these views were admitted too.
+        // SAFETY: the caller guarantees the command, and the loop above checked the addressed views.
         unsafe { self.stream.enqueue(&command, bound.chain(views)) }
     }
 
     #[inline]
-    fn check_shape(&self) -> Result<()> {
+    fn check_signature(&self) -> Result<()> {
         let interface = &self.pipeline.interface;
         let push_size = interface.caller_push_size();
         if self.is_foreign {
@@ -106,15 +106,15 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// The region to bind for an argument: its view, which for a kernel that takes offsets is widened to
-    /// an aligned start and a whole last word.
+    /// The region to bind for an argument. Normally that is its view. If the kernel takes offsets in a `LapilliLaunch`,
+    /// the region is widened to start at an aligned offset and to end on a whole word.
     #[inline]
     fn bind(&self, binding: &Binding, arg: &Arg, header: &mut LaunchHeader) -> Result<Region> {
         let (device, name) = (self.stream.device(), &binding.name);
         let written = binding.kind == BindingKind::Write;
         let placeholder = || Ok(device.shared.memory.placeholder(written.then_some(self.stream.index)));
         let view = match arg.bytes {
-            Some(bytes) => self.stream.admit(bytes, &self.pipeline.name)?.region,
+            Some(bytes) => self.stream.check_usable(bytes, &self.pipeline.name)?.region,
             None if binding.optional => return placeholder(),
             None => return Err(self.invalid(format!("`{name}` is not optional"))),
         };
@@ -147,7 +147,7 @@ impl<'a> Launch<'a> {
                 let reason =
                     format!("`{name}` must start at a multiple of {alignment} bytes, but is {remainder} past one");
                 return Err(
-                    self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch need not")
+                    self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch may start at any offset")
                 );
             }
         };
@@ -163,7 +163,7 @@ impl<'a> Launch<'a> {
         Ok(Region { buffer: view.buffer, offset: view.offset - remainder, size })
     }
 
-    /// The grid to give the device.
+    /// The grid to dispatch, which is folded if it exceeds the device's limits.
     #[inline]
     fn fit(&self, grid: Grid, header: &mut LaunchHeader) -> Result<[u32; 3]> {
         let limits = self.stream.device().caps().workgroup_count;

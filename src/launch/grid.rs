@@ -1,8 +1,9 @@
-//! Grids of workgroups, and the folding of those that are past a device's limits.
+//! Grids of workgroups. A grid that exceeds a device's limits is *folded*: reshaped into one that fits, from which the
+//! shader recovers its original coordinates.
 
 #![forbid(unsafe_code)]
 
-/// The number of workgroups in each of three dimensions. Made from a `u32`, or an array of two or three.
+/// The number of workgroups along each of three dimensions. It converts from a `u32`, a `[u32; 2]` or a `[u32; 3]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid(pub(crate) [u32; 3]);
 
@@ -25,14 +26,14 @@ impl From<[u32; 3]> for Grid {
 }
 
 impl Grid {
-    /// The first side that is past its limit, with that limit.
+    /// The first dimension that exceeds its limit, with that limit.
     #[inline]
     pub(crate) fn excess(self, limits: [u32; 3]) -> Option<(u32, u32)> {
         self.0.into_iter().zip(limits).find(|(side, limit)| side > limit)
     }
 
-    /// A grid within the limits with at least as many workgroups, and few to spare. The shader
-    /// numbers them in 32 bits, which bounds the total. This grid has no side of zero.
+    /// A grid within the limits that has at least as many workgroups, and few extra ones. The shader numbers workgroups
+    /// with 32 bits, so a larger total gives `None`. No dimension of `self` may be zero.
     pub(crate) fn fold(self, limits: [u32; 3]) -> Option<[u32; 3]> {
         let total = self.0.into_iter().try_fold(1u32, u32::checked_mul)?;
         let rows = total.div_ceil(limits[0]);

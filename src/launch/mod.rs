@@ -1,4 +1,4 @@
-//! Putting a dispatch together.
+//! The builder of a dispatch.
 
 mod arg;
 mod enqueue;
@@ -19,10 +19,10 @@ use bytemuck::Pod;
 use enqueue::Size;
 use std::{fmt, sync::Arc};
 
-/// The operations that a weak GPU does in the time that it takes to move a byte.
+/// The floating-point operations that a slow GPU performs in the time that it takes to move one byte.
 const FLOPS_PER_BYTE: u64 = 8;
 
-/// A dispatch that is being put together. From [`Stream::launch`].
+/// A builder for one dispatch. Created by [`Stream::launch`].
 ///
 /// ```
 /// use lapilli::{Arg, Device, Module, ValidationMessage};
@@ -53,7 +53,7 @@ pub struct Launch<'a> {
 }
 
 impl Stream {
-    /// Starts a dispatch of a kernel.
+    /// Starts building a dispatch of `kernel`.
     #[inline]
     pub fn launch<'a>(&'a self, kernel: &'a Kernel) -> Launch<'a> {
         Launch { is_foreign: kernel.device != *self.device(), ..Launch::new(self, &kernel.pipeline, &self.tag) }
@@ -61,10 +61,10 @@ impl Stream {
 }
 
 impl<'a> Launch<'a> {
-    /// Storage bindings with numbers below this can take a view at any offset, in a kernel with a `LapilliLaunch`.
+    /// In a kernel with a `LapilliLaunch`, the storage bindings with numbers below this accept a view at any offset.
     pub const OFFSET_BINDINGS: usize = OFFSET_BINDINGS;
 
-    /// `pipeline` is one of the stream's device.
+    /// `pipeline` must belong to the stream's device.
     #[inline]
     pub(crate) fn new(stream: &'a Stream, pipeline: &'a Arc<Pipeline>, tag: &'a Tag) -> Self {
         Self {
@@ -80,77 +80,79 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// One argument for each of the kernel's [bindings](Kernel::bindings), in their order.
+    /// Sets the arguments: one for each of the kernel's [bindings](Kernel::bindings), in the same order.
     ///
-    /// Barriers go by the ranges that are bound, so a view should be no larger than the kernel needs.
+    /// Barriers are placed by the byte ranges that are bound, so a view should be no larger than the kernel needs.
     #[inline]
     pub fn args(self, args: &'a [Arg<'a>]) -> Self {
         Self { args, ..self }
     }
 
-    /// The views that the kernel reads or writes through [addresses](crate::raw::address). They count
-    /// as its arguments do, for barriers, the order between streams and the life of their memory. There
-    /// may be any number, of any size, and the dispatch then allocates a list of them.
+    /// Declares the views that the kernel reads or writes through [buffer addresses](crate::raw::address). Like
+    /// arguments, they determine barriers and the order between streams, and their memory stays alive until the
+    /// dispatch completes. There may be any number of views, of any size. A dispatch that declares any makes a heap
+    /// allocation.
     #[inline]
     pub fn reaches(self, views: &'a [Arg<'a>]) -> Self {
         Self { addressed: views, ..self }
     }
 
-    /// The push constants: all of the block, or all that follows its `LapilliLaunch`.
+    /// Sets the push constants: the whole block, or the part that follows its `LapilliLaunch`.
     #[inline]
     pub fn push<P: Pod>(self, constants: &'a P) -> Self {
         Self { push: bytemuck::bytes_of(constants), ..self }
     }
 
-    /// Declares the bytes that the dispatch reads and writes, and its floating-point operations, of which
-    /// a multiply-add is two. A profile gives their rates. This also sets the [cost](Self::cost).
+    /// Declares the bytes that the dispatch reads and writes, and its floating-point operations, counting a
+    /// multiply-add as two. A profile reports the resulting rates. This also sets the [cost](Self::cost).
     #[inline]
     pub fn work(self, bytes: u64, flops: u64) -> Self {
         Self { effort: Effort::new(bytes, flops), ..self.cost(bytes.max(flops / FLOPS_PER_BYTE)) }
     }
 
-    /// Roughly how long the dispatch takes, as the bytes that the device could move in that time.
-    /// Frames are cut by cost, so that none runs into the system's GPU watchdog. The default is the
-    /// size of the arguments, which is too low for a kernel that does much arithmetic. A call after
-    /// [`work`](Self::work) overrides its estimate.
+    /// Estimates the duration of the dispatch, as the bytes that the device could move in that time. lapilli limits the
+    /// total cost of each submission, so that none triggers the operating system's GPU watchdog. The default is the
+    /// total size of the arguments, which is too low for a compute-bound kernel. Calling this after
+    /// [`work`](Self::work) overrides that method's estimate.
     #[inline]
     pub fn cost(self, bytes: u64) -> Self {
         Self { cost: Some(bytes), ..self }
     }
 
-    /// Queues the dispatch, with no heap allocation. A grid with a side of zero does nothing.
+    /// Queues the dispatch, with no heap allocation. If any dimension of the grid is zero, nothing runs.
     ///
     /// # Errors
-    /// Arguments or push constants that do not match the kernel, and [`Error::Limit`](crate::Error::Limit) for a view past
-    /// the binding range. A kernel with no `LapilliLaunch` (see `lapilli.glsl`) also refuses a view
-    /// that does not start at a multiple of [`Limit::OffsetAlignment`](crate::Limit::OffsetAlignment), and a grid past the device's limits.
+    /// Fails if the arguments or the push constants do not match the kernel, and with
+    /// [`Error::Limit`](crate::Error::Limit) if a view exceeds the binding range. A kernel with no `LapilliLaunch` (see
+    /// `lapilli.glsl`) also rejects a view that does not start at a multiple of
+    /// [`Limit::OffsetAlignment`](crate::Limit::OffsetAlignment), and a grid that exceeds the device's limits.
     ///
     /// # Safety
-    /// With these arguments the kernel must end, and must touch no byte outside its views, bound or
-    /// [reached](Self::reaches): buffers
-    /// share allocations, so the device does not keep it out of the others. It may read, and ignore,
-    /// the rest of the words and aligned blocks in which a view starts and ends.
+    /// With these arguments the kernel must terminate, and must access no byte outside the views that are bound or
+    /// declared through [`reaches`](Self::reaches). Buffers share Vulkan allocations, so the device does not protect
+    /// one from another. The kernel may read, but must not use, the other bytes of the aligned block in which a view
+    /// starts and of the word in which it ends.
     #[inline]
     pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
-        // SAFETY: the same promise.
+        // SAFETY: the caller meets the same requirements.
         unsafe { self.enqueue(Size::Direct(grid.into())) }
     }
 
-    /// Queues the dispatch, with a grid that it reads from three words on the device when it runs.
+    /// Queues the dispatch with an indirect grid, which the device reads from three `u32`s when the dispatch runs.
     ///
     /// # Errors
-    /// As for [`dispatch`](Self::dispatch), and a `grid` whose length is not 3.
+    /// As for [`dispatch`](Self::dispatch). It also fails if the length of `grid` is not 3.
     ///
     /// # Safety
-    /// As for [`dispatch`](Self::dispatch), with the grid that the words then hold. Such a grid is
-    /// not folded, so no side of it may be above [`Limit::WorkgroupCount`](crate::Limit::WorkgroupCount).
+    /// As for [`dispatch`](Self::dispatch), for the grid that the view holds at that time. lapilli cannot reshape an
+    /// indirect grid, so no dimension may exceed [`Limit::WorkgroupCount`](crate::Limit::WorkgroupCount).
     pub unsafe fn dispatch_indirect(self, grid: impl Into<View<'a, u32>>) -> Result<()> {
         let grid = grid.into();
         if grid.len() != 3 {
             return Err(self.invalid(format!("an indirect grid has 3 words, not {}", grid.len())));
         }
-        // SAFETY: the same promise.
-        unsafe { self.enqueue(Size::Indirect(self.stream.admit(grid.bytes, &self.pipeline.name)?)) }
+        // SAFETY: the caller meets the same requirements.
+        unsafe { self.enqueue(Size::Indirect(self.stream.check_usable(grid.bytes, &self.pipeline.name)?)) }
     }
 }
 
@@ -166,8 +168,8 @@ mod tests {
     use crate::{Arg, BindingKind, Device, Module, ValidationMessage};
     use std::sync::{Arc, Mutex};
 
-    /// What the validation layer says of dispatches that each read the last one's result, if the
-    /// hazard tracker takes the result's binding to be of this kind.
+    /// The validation layer's messages for a chain of dependent dispatches, when the hazard tracker is told that the
+    /// output binding has this kind.
     fn messages_when_tracked_as(kind: BindingKind) -> Vec<ValidationMessage> {
         let messages = Arc::new(Mutex::new(Vec::new()));
         let sink = messages.clone();
@@ -180,7 +182,7 @@ mod tests {
         let mut kernel = unsafe { Module::new(stream.device(), "affine", spirv) }.unwrap().kernel("main", &[]).unwrap();
         Arc::get_mut(&mut kernel.pipeline).unwrap().interface.bindings[2].kind = kind;
         let (mut source, mut result) = (stream.zeros::<u32>(1).unwrap(), stream.zeros::<u32>(1).unwrap());
-        // Enough that the queue thread cannot put each in a frame of its own.
+        // Enough dispatches that the queue thread cannot submit each in a frame of its own.
         for _ in 0..200 {
             let args = [Arg::read(&source), Arg::none(), Arg::write(&mut result)];
             // SAFETY: the kernel touches one word of each buffer, and a race on them harms nothing.
@@ -191,7 +193,7 @@ mod tests {
         messages.lock().unwrap().clone()
     }
 
-    /// Every other test relies on the layer for this, since a software device hides the race itself.
+    /// A software device hides races, so every other test relies on the layer to detect a missing barrier.
     #[test]
     fn the_validation_layer_notices_a_barrier_that_is_taken_out() {
         assert_eq!(messages_when_tracked_as(BindingKind::Write), []);

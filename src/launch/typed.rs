@@ -1,11 +1,12 @@
-//! What generated launchers need of the runtime.
+//! The runtime support for generated launchers.
 
 use super::{Arg, Grid, Launch};
 use crate::buffer::View;
 use crate::error::Result;
 use bytemuck::Pod;
 
-/// A [`Launch`] that owns its `N` arguments and its push constants. A generated launcher's `launch` returns one.
+/// A [`Launch`] that owns its `N` arguments and its push constants. The `launch` method of a generated launcher returns
+/// one.
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing is queued until `dispatch`"]
 pub struct TypedLaunch<'a, const N: usize, P> {
@@ -15,7 +16,7 @@ pub struct TypedLaunch<'a, const N: usize, P> {
 }
 
 impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
-    /// Gives a launch its arguments and push constants.
+    /// Combines a launch with its arguments and push constants.
     #[inline]
     pub fn new(launch: Launch<'a>, args: [Arg<'a>; N], push: P) -> Self {
         Self { launch, args, push }
@@ -45,7 +46,7 @@ impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
     /// As for [`Launch::dispatch`].
     #[inline]
     pub unsafe fn dispatch(self, grid: impl Into<Grid>) -> Result<()> {
-        // SAFETY: the same promise.
+        // SAFETY: the caller meets the same requirements.
         unsafe { self.borrowed().dispatch(grid) }
     }
 
@@ -56,7 +57,7 @@ impl<'a, const N: usize, P: Pod> TypedLaunch<'a, N, P> {
     #[inline]
     pub unsafe fn dispatch_indirect<'b>(self, grid: impl Into<View<'b, u32>>) -> Result<()> {
         let grid: View<u32> = grid.into();
-        // SAFETY: the same promise.
+        // SAFETY: the caller meets the same requirements.
         unsafe { self.borrowed().dispatch_indirect(grid) }
     }
 

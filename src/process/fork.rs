@@ -1,20 +1,20 @@
-//! Noticing that this process is a fork of one that had used Vulkan.
+//! Detects that this process was forked from one that had used Vulkan.
 //!
-//! Such a child has none of our threads or the driver's, and has their locks as they stood. So it must
-//! neither take a lock nor call the driver: its calls fail, and its handles are leaked when dropped.
+//! Such a child has neither lapilli's threads nor the driver's, and any lock that they held stays locked. So the child
+//! must not take a lock or call the driver: its calls fail, and its handles are leaked when they are dropped.
 //!
-//! Windows has no fork, but leaves an exiting process in the same state.
+//! Windows has no fork, but an exiting process there is in the same state.
 
 use super::windows;
 use crate::error::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Why calls fail during an exit.
+/// The reason that calls give for failing during an exit.
 pub const EXITING: &str = "the process is exiting";
 
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
-/// Call it before Vulkan is used.
+/// Registers the fork handler. Call this before the first use of Vulkan.
 pub fn watch() -> Result<()> {
     check()?;
     #[cfg(unix)]
@@ -33,7 +33,7 @@ pub fn watch() -> Result<()> {
     Ok(())
 }
 
-/// Whether this is such a child, or such an exiting process.
+/// Whether this process is a forked child, or on Windows is exiting.
 #[inline]
 pub fn threads_are_gone() -> bool {
     if cfg!(unix) { IS_CHILD.load(Relaxed) } else { windows::is_exiting() }

@@ -1,10 +1,11 @@
-//! The gate through which every thread reaches the driver, and which closes for good when the process exits.
+//! The *gate*, which every thread passes to reach the driver, and which closes permanently when the process exits.
 //!
-//! On Unix, `exit` runs the driver's destructors while other threads go on, and a thread that is in the driver
-//! then crashes. So each call to Vulkan, and each copy that we make to or from the driver's mappings, is made
-//! under a [`Pass`]. Where none is to be had, a call fails and a drop leaks.
+//! On Unix, `exit` runs the driver's destructors while other threads keep running, and a thread that is inside the
+//! driver then crashes. So every Vulkan call, and every copy that lapilli makes to or from mapped memory, happens while
+//! the thread holds a [`Pass`]. If the gate gives no pass, a call fails and a destructor leaks its objects.
 //!
-//! The exit waits for all passes, so none is held across a wait that a closed scheduler does not end.
+//! The exit waits for all passes to be dropped. So a pass must not be held across a wait, unless closing the scheduler
+//! ends that wait.
 
 #![forbid(unsafe_code)]
 
@@ -15,14 +16,14 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-/// Threads are spread over this many counts, so that those which poll do not fight over a cache line.
+/// Threads are spread over this many counters, so that polling threads do not contend for one cache line.
 const COUNTS: usize = 32;
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
-/// The threads that hold a pass.
+/// The number of threads that hold a pass, summed over the counters.
 static INSIDE: [CachePadded<AtomicUsize>; COUNTS] = [const { CachePadded::new(AtomicUsize::new(0)) }; COUNTS];
 
-// Neither has a destructor, so both can be used while a thread or the process exits.
+// Neither local has a destructor, so both stay usable while a thread or the process exits.
 thread_local! {
     static PASSES: Cell<usize> = const { Cell::new(0) };
     static OWN_COUNT: &'static AtomicUsize = {
@@ -31,18 +32,18 @@ thread_local! {
     };
 }
 
-/// Holds back the process's exit. It stays on its thread.
+/// Delays the process's exit while it exists. It cannot be sent to another thread.
 #[must_use]
 pub struct Pass(PhantomData<*const ()>);
 
-/// A thread that holds a pass always gets another, so that it can finish what it began.
+/// Takes a pass. A thread that already holds one always gets another, so that it can finish what it began.
 #[inline]
 pub fn enter() -> Result<Pass> {
     fork::check()?;
     let is_first = PASSES.replace(PASSES.get() + 1) == 0;
     let pass = Pass(PhantomData);
     if is_first {
-        // Either this thread sees the gate closed, or the one that closed it sees this count.
+        // With `SeqCst`, either this thread sees that the gate is closed, or the closing thread sees this increment.
         OWN_COUNT.with(|count| count.fetch_add(1, Ordering::SeqCst));
         if IS_CLOSED.load(Ordering::SeqCst) {
             return Err(Error::lost(EXITING));
@@ -61,18 +62,18 @@ impl Drop for Pass {
 }
 
 impl Pass {
-    /// From now on, only threads that hold a pass get one.
+    /// Closes the gate. From now on, only a thread that already holds a pass can get another.
     pub fn close_gate(&self) {
         IS_CLOSED.store(true, Ordering::SeqCst);
     }
 
-    /// Whether no other thread holds one.
+    /// Whether no other thread holds a pass.
     pub fn is_alone(&self) -> bool {
         INSIDE.iter().map(|count| count.load(Ordering::SeqCst)).sum::<usize>() == 1
     }
 }
 
-/// Whether the driver is out of reach, because of an exit or a fork. It may lag.
+/// Whether the driver is unreachable because of an exit or a fork. The answer may be stale.
 #[inline]
 pub fn is_closed() -> bool {
     fork::threads_are_gone() || IS_CLOSED.load(Ordering::Relaxed)

@@ -1,7 +1,7 @@
 //! Windows's loader lock, under which the destructors of thread-locals and a library's `DllMain` run.
 //!
-//! No thread can start or end while it is held. So its holder must not close a device: that joins our threads and
-//! the driver's, and unloads the driver. On other systems nothing here does anything.
+//! No thread can start or exit while the lock is held. So its holder must not close a device, because that joins
+//! lapilli's threads and the driver's, and unloads the driver. On other systems this module does nothing.
 
 use crate::sync::lock;
 use std::sync::{Arc, Mutex};
@@ -9,11 +9,11 @@ use std::{mem, thread};
 
 type Handle = Arc<dyn Send + Sync>;
 
-/// A thread to drop them has been started whenever there are any.
+/// The handles whose drop is deferred. Whenever the list is not empty, a thread has been spawned to drop them.
 static DEFERRED: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
-/// Call it before dropping `handle`. If this thread holds the loader lock, another that cannot start until
-/// the lock is free gets a clone, so that the last one is not dropped here.
+/// Call this before dropping `handle`. If this thread holds the loader lock, a clone of the handle goes to a new
+/// thread, which cannot start until the lock is released. So the last reference is never dropped under the lock.
 #[inline]
 pub fn outlive_loader_lock<T: Send + Sync + 'static>(handle: &Arc<T>) {
     if system::holds_loader_lock() {
@@ -50,7 +50,7 @@ mod system {
         fn RtlIsCriticalSectionLockedByThread(section: *const c_void) -> c_int;
     }
 
-    /// The offset of `LoaderLock` in the process environment block. The SDK's headers call it reserved, but
+    /// The offset of `LoaderLock` in the process environment block. The SDK's headers mark the field as reserved, but
     /// programs have read it since NT 4, so it cannot move.
     const LOADER_LOCK: usize = if cfg!(target_pointer_width = "64") { 0x110 } else { 0xa0 };
 

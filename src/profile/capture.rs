@@ -1,29 +1,30 @@
-//! All that a profile has gathered, in bounded memory. Times are nanoseconds from its start.
+//! The data that a profile collects, in bounded memory. Times are nanoseconds since the start of the capture.
 
-use super::alignment::{Counter, Sighting};
+use super::alignment::{Counter, Observation};
 use super::labels::{Label, Labels};
 use std::ops::Range;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-/// The events on a timeline, each of under 64 bytes. Later ones are dropped, and still count in the totals.
+/// The most events on a timeline, at under 64 bytes each. Later events are dropped, but still count in the totals.
 pub const MAX_EVENTS: usize = 1 << 19;
-/// The threads that get a track. The events of others are dropped.
+/// The most threads that get a track. The events of any further threads are dropped.
 const MAX_THREADS: usize = 1024;
-/// How often the device's clock is read. In this time, the two clocks drift by less than a microsecond.
+/// How often the device's clock is read. The two clocks drift by less than a microsecond in this time.
 const CALIBRATION_PERIOD: Duration = Duration::from_millis(10);
 
-/// What a thread does for a frame.
+/// Something that a host thread does for a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
+    /// Encoding the frame into a command buffer.
     Record,
     Submit,
     Wait,
-    /// The stream is too far behind to take more work.
+    /// Back-pressure: the stream has too many unfinished frames to accept more work.
     WaitForRoom,
 }
 
-/// The work that a command declares. By default it declares none.
+/// The bytes and floating-point operations that a command declares. Both are zero if it declares nothing.
 #[derive(Clone, Copy, Default)]
 pub struct Effort {
     pub bytes: u64,
@@ -40,7 +41,7 @@ impl Effort {
     }
 }
 
-/// What is known of a command that has run.
+/// The measurements of one completed command.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub nanoseconds: f64,
@@ -60,16 +61,16 @@ pub struct Command {
 pub struct Frame {
     pub queue: usize,
     pub number: u64,
-    /// When it was recorded, and the timestamp of its start.
-    pub start: Sighting,
-    /// Among the capture's.
+    /// The host time at which the frame was encoded, with the timestamp of its start.
+    pub start: Observation,
+    /// Indices into the capture's `commands`.
     pub commands: Range<usize>,
 }
 
 #[derive(Clone)]
 pub struct HostEvent {
     pub activity: Activity,
-    /// Among the capture's.
+    /// An index into the capture's `threads`.
     pub thread: usize,
     pub queue: usize,
     pub frame: u64,
@@ -87,9 +88,9 @@ pub struct Capture {
     pub(super) frames: Vec<Frame>,
     pub(super) commands: Vec<Command>,
     pub(super) host_events: Vec<HostEvent>,
-    pub(super) calibrations: Vec<Sighting>,
+    pub(super) calibrations: Vec<Observation>,
     pub dropped: u64,
-    /// False if the queues have no timestamps, or those of any frame were not valid.
+    /// False if the device has no timestamps, or if any frame's timestamps were invalid.
     pub(super) has_times: bool,
 }
 
@@ -113,42 +114,42 @@ impl Capture {
         }
     }
 
-    /// The events that were kept.
+    /// The number of events that were kept.
     pub fn len(&self) -> usize {
         self.frames.len() + self.commands.len() + self.host_events.len() + self.calibrations.len()
     }
 
-    /// Adds a frame, unless it was recorded before the capture began. `start_ticks` is its first timestamp, if all
-    /// of them are valid. Each command comes with its kernel's name and its scope.
+    /// Adds a frame, unless it was encoded before the capture began. `start_ticks` is its first timestamp, or `None` if
+    /// any of its timestamps is invalid. Each command comes with its kernel's name and its scope.
     pub fn add_frame<'a>(
         &mut self,
         (queue, number): (usize, u64),
-        recorded: Instant,
+        encoded_at: Instant,
         start_ticks: Option<u64>,
         command_count: usize,
         commands: impl Iterator<Item = (&'a str, Option<&'a str>, Sample)>,
     ) {
-        let Some(host) = self.time_of(recorded) else { return };
+        let Some(host) = self.time_of(encoded_at) else { return };
         self.has_times &= start_ticks.is_some();
         // An event for each command, and one for the frame.
-        let (kept, first) = (self.admit(command_count + 1), self.commands.len());
+        let (kept, first) = (self.make_room(command_count + 1), self.commands.len());
         for (kernel, scope, sample) in commands {
             let (kernel, scope) =
                 (self.kernels.add(kernel, &sample), scope.map(|scope| self.scopes.add(scope, &sample)));
             self.commands.extend(kept.then_some(Command { kernel, scope, sample }));
         }
-        let (start, commands) = (Sighting { host, ticks: start_ticks.unwrap_or(0) }, first..self.commands.len());
+        let (start, commands) = (Observation { host, ticks: start_ticks.unwrap_or(0) }, first..self.commands.len());
         self.frames.extend(kept.then_some(Frame { queue, number, start, commands }));
     }
 
-    /// Adds something that the calling thread did, unless it began before the capture.
+    /// Adds an activity of the calling thread, unless it began before the capture.
     pub fn add_activity(&mut self, activity: Activity, (queue, frame): (usize, u64), time: Range<Instant>) {
         let (Some(start), Some(end)) = (self.time_of(time.start), self.time_of(time.end)) else { return };
         let current = thread::current();
         let thread = self.threads.iter().position(|(id, _)| *id == current.id()).unwrap_or(self.threads.len());
         if thread == MAX_THREADS {
             self.dropped += 1;
-        } else if self.admit(1) {
+        } else if self.make_room(1) {
             if thread == self.threads.len() {
                 self.threads.push((current.id(), current.name().unwrap_or("unnamed").chars().take(64).collect()));
             }
@@ -157,22 +158,22 @@ impl Capture {
     }
 
     pub fn wants_calibration(&self) -> bool {
-        let is_stale = |last: &Sighting| self.start.elapsed() >= Duration::from_nanos(last.host) + CALIBRATION_PERIOD;
+        let is_stale = |last: &Observation| self.start.elapsed() >= Duration::from_nanos(last.host) + CALIBRATION_PERIOD;
         self.len() < MAX_EVENTS && self.calibrations.last().is_none_or(is_stale)
     }
 
     /// Notes that the device's counter read `ticks` just after `before`.
     pub fn add_calibration(&mut self, before: Instant, ticks: u64) {
         let host = self.time_of(before).filter(|_| self.len() < MAX_EVENTS);
-        self.calibrations.extend(host.map(|host| Sighting { host, ticks }));
+        self.calibrations.extend(host.map(|host| Observation { host, ticks }));
     }
 
     fn time_of(&self, instant: Instant) -> Option<u64> {
         instant.checked_duration_since(self.start).map(|time| time.as_nanos() as u64)
     }
 
-    /// Whether there is room for these events. If not, they count as dropped.
-    fn admit(&mut self, events: usize) -> bool {
+    /// Whether there is room for this many more events. If not, they are counted as dropped.
+    fn make_room(&mut self, events: usize) -> bool {
         let fits = self.len() + events <= MAX_EVENTS;
         self.dropped += if fits { 0 } else { events as u64 };
         fits

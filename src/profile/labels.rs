@@ -1,15 +1,15 @@
-//! A bounded table of names, with the totals of the commands under each.
+//! A bounded table of names, with the totals of the commands that have each name.
 
 use super::capture::Sample;
 use std::collections::BTreeMap;
 
-/// The distinct names in a table. Later ones count together, as [`OTHERS`].
+/// The most distinct names in a table. Any further names are merged under [`OTHERS`].
 pub const MAX_LABELS: usize = 4096;
-/// A longer name is cut to this many bytes.
+/// A longer name is truncated to this many bytes.
 const MAX_LEN: usize = 256;
 const OTHERS: &str = "(others)";
 
-/// A position in a table.
+/// An index into a table.
 #[derive(Clone, Copy)]
 pub struct Label(u16);
 
@@ -28,7 +28,7 @@ pub struct Total {
 pub struct Labels {
     positions: BTreeMap<Box<str>, Label>,
     rows: Vec<(Box<str>, Total)>,
-    /// The commands whose name found no room.
+    /// The number of commands that were counted under [`OTHERS`] because the table was full.
     pub merged: u64,
 }
 

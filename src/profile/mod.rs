@@ -1,6 +1,6 @@
-//! Where the time goes: a summary by kernel and by scope, and a timeline. `docs/profiling.md` is the guide.
+//! Profiles: GPU time by kernel and by scope, and a timeline. `docs/profiling.md` is the guide.
 //!
-//! The queues (`queue/timing.rs`) fill a [`Capture`]. Everything else here reads one, and all of it is plain data.
+//! `queue::timing` fills a [`Capture`], and the rest of this module reads it. All of it is plain data.
 
 #![forbid(unsafe_code)]
 

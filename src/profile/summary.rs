@@ -4,10 +4,10 @@ use super::labels::{Labels, Total};
 use super::{Capture, trace};
 use std::{cmp::Reverse, fmt, io, sync::Arc, time::Duration};
 
-/// GPU time by kernel and by scope, which displays as a table, and a [timeline](Self::write_trace).
+/// GPU time by kernel and by scope. It displays as a table, and can be written as a [timeline](Self::write_trace).
 ///
-/// A command's time runs from the end of the one before it in its frame to its own end. So it includes
-/// the barrier that it waited at, and commands that overlap share the time that they took together.
+/// A command's time is measured from the end of the previous command in its submission to its own end. So it includes
+/// the barrier before the command, and the times of overlapping commands add up to their combined duration.
 #[derive(Clone)]
 pub struct Profile {
     kernels: Vec<ProfileRow>,
@@ -20,7 +20,7 @@ impl Profile {
         let all = capture.kernels.rows().map(|(_, total)| total.nanoseconds).sum();
         let rows = |labels: &Labels| {
             let row = |(name, total): (&str, Total)| {
-                // The times of only some frames would pass for those of all.
+                // If only some frames have times, their sum would be mistaken for the total, so no time is reported.
                 let untimed = Total { nanoseconds: 0.0, declared_nanoseconds: 0.0, ..total };
                 ProfileRow { name: name.into(), total: if capture.has_times { total } else { untimed }, all }
             };
@@ -31,25 +31,26 @@ impl Profile {
         Self { kernels: rows(&capture.kernels), scopes: rows(&capture.scopes), capture: Arc::new(capture) }
     }
 
-    /// A row for each kernel, the longest first. Transfers count as `upload`, `download`, `copy` and
-    /// `fill`; those that the host makes on unified memory take no GPU time, and do not appear.
+    /// A row for each kernel, in descending order of time. Transfers appear as `upload`, `download`, `copy` and `fill`.
+    /// Transfers that the host performs on unified memory take no GPU time, and do not appear.
     pub fn kernels(&self) -> &[ProfileRow] {
         &self.kernels
     }
 
-    /// A row for each [scope](crate::Stream::scope), the longest first. Work counts only under its innermost scope.
+    /// A row for each [scope](crate::Stream::scope), in descending order of time. A command counts only under its
+    /// innermost scope.
     pub fn scopes(&self) -> &[ProfileRow] {
         &self.scopes
     }
 
-    /// False if any of the driver's timestamps read zero or ran backwards. The counts are then right, every time is
-    /// zero, and there are no rates.
+    /// False if any of the driver's timestamps was zero or ran backwards. The counts are still correct then, but every
+    /// time is zero and there are no rates.
     pub fn has_times(&self) -> bool {
         self.capture.has_times
     }
 
-    /// Writes the timeline as a Chrome trace, which Perfetto opens. It holds the first half a million
-    /// events, and says if there were more.
+    /// Writes the timeline in Chrome's trace format, which Perfetto opens. The trace holds the first half a million
+    /// events, and has a note if more were dropped.
     ///
     /// ```
     /// # let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -73,7 +74,7 @@ impl fmt::Debug for Profile {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A label with a line break in it must not pass for a row.
+        // Names are escaped, so that a line break in a label cannot look like another row.
         let name = |row: &ProfileRow| row.name.escape_debug().to_string();
         let giga = |rate: Option<f64>| rate.map_or_else(|| "-".to_owned(), |rate| format!("{:.2}", rate / 1e9));
         let width =
@@ -102,7 +103,7 @@ impl fmt::Display for Profile {
 pub struct ProfileRow {
     name: String,
     total: Total,
-    /// The nanoseconds in the whole profile.
+    /// The total nanoseconds of the whole profile.
     all: f64,
 }
 
@@ -112,37 +113,38 @@ impl ProfileRow {
         &self.name
     }
 
-    /// The commands that ran.
+    /// The number of commands that ran.
     pub fn calls(&self) -> u64 {
         self.total.calls
     }
 
-    /// The shader invocations in them, less those of indirect grids.
+    /// The total shader invocations of those commands, not counting indirect dispatches.
     pub fn invocations(&self) -> u64 {
         self.total.invocations
     }
 
-    /// Their time together.
+    /// The total time of the commands.
     pub fn total(&self) -> Duration {
         Duration::from_nanos(self.total.nanoseconds as u64)
     }
 
-    /// The mean time of one.
+    /// The mean time of one command.
     pub fn mean(&self) -> Duration {
         Duration::from_nanos((self.total.nanoseconds / self.total.calls as f64) as u64)
     }
 
-    /// Their part of the profile's time, from 0 to 1.
+    /// The row's share of the profile's total time, from 0 to 1.
     pub fn share(&self) -> f64 {
         if self.all > 0.0 { self.total.nanoseconds / self.all } else { 0.0 }
     }
 
-    /// The bytes that they [declared](crate::Launch::work), over the time of those that declared any work.
+    /// The bytes that the commands [declared](crate::Launch::work), divided by the time of the commands that declared
+    /// any work.
     pub fn bytes_per_second(&self) -> Option<f64> {
         self.rate(self.total.bytes)
     }
 
-    /// The same, for floating-point operations.
+    /// Like [`bytes_per_second`](Self::bytes_per_second), for floating-point operations.
     pub fn flops_per_second(&self) -> Option<f64> {
         self.rate(self.total.flops)
     }

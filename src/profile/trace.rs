@@ -1,6 +1,6 @@
 //! Writes a capture as JSON, in Chrome's trace event format.
 
-use super::alignment::Sighting;
+use super::alignment::Observation;
 use super::capture::{Activity, Capture, Command, Frame, HostEvent, MAX_EVENTS};
 use super::labels::MAX_LABELS;
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::fmt::{self, Arguments, Display};
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 
-/// The format has tracks only for threads in processes, so the device passes for a process.
+/// The format has tracks only for the threads of processes, so the device is presented as a process.
 const DEVICE: u32 = 1;
 const HOST: u32 = 2;
 const NOTES: Track = Track { process: DEVICE, thread: 10 };
@@ -20,7 +20,7 @@ struct Track {
 }
 
 impl Track {
-    /// A queue's tracks: for its frames and commands, its barriers, and its scopes.
+    /// A queue's three tracks: one for frames and commands, one for barriers, and one for scopes.
     fn of_queue(queue: usize) -> [Self; 3] {
         [0, 1, 2].map(|part| Self { process: DEVICE, thread: 100 + 3 * queue + part })
     }
@@ -55,7 +55,7 @@ struct Trace<'a, W: Write> {
 }
 
 impl<W: Write> Trace<'_, W> {
-    /// Says what is missing, where a viewer shows it.
+    /// Writes a visible note for each kind of data that the trace lacks.
     fn notes(&mut self) -> io::Result<()> {
         let Capture { dropped, has_times, kernels, scopes, .. } = self.capture;
         let merged = kernels.merged + scopes.merged;
@@ -96,12 +96,12 @@ impl<W: Write> Trace<'_, W> {
         let submissions = host_events.iter().filter(|event| event.activity == Activity::Submit);
         let submitted: BTreeMap<_, _> =
             submissions.map(|event| ((event.queue, event.frame), event.time.start)).collect();
-        let sighting = |frame: &Frame| Sighting {
+        let observation = |frame: &Frame| Observation {
             host: submitted.get(&(frame.queue, frame.number)).copied().unwrap_or(frame.start.host),
             ..frame.start
         };
-        let sightings: Vec<_> = frames.iter().map(sighting).chain(calibrations.iter().copied()).collect();
-        let mut placed: Vec<_> = frames.iter().zip(counter.align(&sightings)).collect();
+        let observations: Vec<_> = frames.iter().map(observation).chain(calibrations.iter().copied()).collect();
+        let mut placed: Vec<_> = frames.iter().zip(counter.align(&observations)).collect();
         placed.sort_by_key(|(frame, _)| (frame.queue, frame.number));
 
         for frames in placed.chunk_by(|(a, _), (b, _)| a.queue == b.queue) {
@@ -109,13 +109,13 @@ impl<W: Write> Trace<'_, W> {
             for (track, part) in Track::of_queue(queue).into_iter().zip(["", " barriers", " scopes"]) {
                 self.name(track, "thread_name", &format!("stream {queue}{part}"))?;
             }
-            // The alignment errs early, and viewers refuse slices that overlap.
+            // The alignment may place a frame too early, and viewers reject overlapping slices.
             frames.iter().try_fold(0, |free, &(frame, start)| self.frame(frame, start.max(free)))?;
         }
         Ok(())
     }
 
-    /// Returns the time of its end.
+    /// Writes a frame and its commands, and returns the frame's end time.
     fn frame(&mut self, frame: &Frame, start: u64) -> io::Result<u64> {
         let Capture { commands, kernels, scopes, .. } = self.capture;
         let (commands, [track, barriers, scope_track]) =
@@ -150,19 +150,19 @@ impl<W: Write> Trace<'_, W> {
         Ok(end)
     }
 
-    /// A slice for each run of commands whose scopes start alike, with the rest of their scopes within it.
-    /// `bounds` has the start of each command, and the end of the last.
+    /// Writes a slice for each sequence of consecutive commands with the same outermost scope, and nests the inner
+    /// scopes in it. `bounds` has the start of each command, followed by the end of the last.
     fn scopes(&mut self, track: Track, paths: &[Option<&str>], mut bounds: &[u64]) -> io::Result<()> {
         fn outermost<'a>(path: &Option<&'a str>) -> Option<&'a str> {
             (*path)?.split('/').next()
         }
-        for run in paths.chunk_by(|a, b| outermost(a) == outermost(b)) {
-            if let Some(name) = outermost(&run[0]) {
-                self.slice(track, "scope", name, bounds[0]..bounds[run.len()], format_args!(""))?;
-                let inner: Vec<_> = run.iter().map(|path| Some((*path)?.split_once('/')?.1)).collect();
+        for group in paths.chunk_by(|a, b| outermost(a) == outermost(b)) {
+            if let Some(name) = outermost(&group[0]) {
+                self.slice(track, "scope", name, bounds[0]..bounds[group.len()], format_args!(""))?;
+                let inner: Vec<_> = group.iter().map(|path| Some((*path)?.split_once('/')?.1)).collect();
                 self.scopes(track, &inner, bounds)?;
             }
-            bounds = &bounds[run.len()..];
+            bounds = &bounds[group.len()..];
         }
         Ok(())
     }
@@ -171,7 +171,7 @@ impl<W: Write> Trace<'_, W> {
         self.event(track, format_args!(r#""ph":"M","name":"{kind}","args":{{"name":{}}}"#, Quoted(name)))
     }
 
-    /// `rest` has further members, each after a comma.
+    /// `rest` holds further JSON members, each preceded by a comma.
     fn slice(&mut self, track: Track, category: &str, name: &str, time: Range<u64>, rest: Arguments) -> io::Result<()> {
         let (name, start, duration) = (Quoted(name), Micros(time.start), Micros(time.end - time.start));
         self.event(
@@ -186,7 +186,7 @@ impl<W: Write> Trace<'_, W> {
     }
 }
 
-/// One end of the arrow from a submission to its frame, or nothing.
+/// One end of the flow arrow from a submission to its frame. It displays as nothing if `end` is `None`.
 struct Arrow {
     end: Option<&'static str>,
     queue: usize,
@@ -200,7 +200,7 @@ impl Display for Arrow {
     }
 }
 
-/// Nanoseconds, in the format's unit.
+/// Nanoseconds that display as microseconds, the format's unit.
 struct Micros(u64);
 
 impl Display for Micros {

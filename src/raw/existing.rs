@@ -1,4 +1,4 @@
-//! Opening on a device that the application made.
+//! Opens lapilli on a Vulkan device that the application created.
 
 use crate::caps::{Feature, Restriction};
 use crate::device::{Device, DeviceBuilder};
@@ -8,7 +8,7 @@ use ash::vk;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-/// A Vulkan device of the application's, and what was enabled on it. lapilli destroys none of it.
+/// Describes the application's own Vulkan device, and what was enabled on it. lapilli never destroys these handles.
 ///
 /// ```
 /// use lapilli::raw::{ExistingDevice, ash, ash::vk};
@@ -49,7 +49,8 @@ pub struct ExistingDevice {
 }
 
 impl ExistingDevice {
-    /// A device of Vulkan 1.2 or later, with the `timelineSemaphore` feature enabled. It needs a [queue](Self::queue).
+    /// Describes a device of Vulkan 1.2 or later that has the `timelineSemaphore` feature enabled. Add at least one
+    /// [queue](Self::queue) before opening it.
     pub fn new(
         entry: &ash::Entry,
         instance: &ash::Instance,
@@ -71,48 +72,53 @@ impl ExistingDevice {
         }
     }
 
-    /// Adds a queue of the family; [streams](DeviceBuilder::streams) take the queues in turn. lapilli submits from
-    /// threads of its own, under this lock. The application may use the queue under it too, but not call lapilli meanwhile.
+    /// Adds a queue of the family. [Streams](DeviceBuilder::streams) are assigned to the queues round-robin. lapilli
+    /// locks the mutex whenever it submits, which it also does from its own threads. The application may use the queue
+    /// under the same lock, but must not call lapilli while holding it.
     pub fn queue(mut self, queue: Arc<Mutex<vk::Queue>>) -> Self {
         self.queues.push(queue);
         self
     }
 
-    /// Adds features that were enabled on the device; `docs/raw.md` gives each in Vulkan's terms. The others
-    /// count as missing, but for those that need no enabling: subgroup operations, unified memory and timestamps.
+    /// Declares features that were enabled on the device. `docs/raw.md` lists the Vulkan features behind each. Any
+    /// feature that is not declared counts as missing, except those that need no enabling: subgroup operations, unified
+    /// memory and timestamps.
     pub fn features(mut self, features: &[Feature]) -> Self {
         self.features.extend(features);
         self
     }
 
-    /// States the version of Vulkan that the instance was made for, such as [`vk::API_VERSION_1_3`]. The default, and
-    /// the least, is 1.2. From 1.3 on, the device must have the `maintenance4` feature, and kernels may be SPIR-V 1.6.
+    /// Declares the Vulkan version that the instance was created for, such as [`vk::API_VERSION_1_3`]. The default and
+    /// minimum is 1.2. From 1.3 on, the device must have the `maintenance4` feature enabled, and kernels may use SPIR-V
+    /// 1.6.
     pub fn api_version(mut self, version: u32) -> Self {
         self.api_version = version;
         self
     }
 
-    /// States whether the instance has `VK_EXT_debug_utils`, which [debug labels](DeviceBuilder::debug_labels) need.
+    /// Declares whether the instance has `VK_EXT_debug_utils` enabled, which [debug
+    /// labels](DeviceBuilder::debug_labels) need.
     pub fn debug_utils(mut self, enabled: bool) -> Self {
         self.has_debug_utils = enabled;
         self
     }
 
-    /// Something that keeps the instance and the device alive. It is dropped, on any thread, after the last
-    /// of lapilli's objects is destroyed, and is leaked with them if the GPU never finishes.
+    /// Sets a value that keeps the instance and the device alive. It is dropped, on any thread, after the last of
+    /// lapilli's objects is destroyed. If the GPU never finishes, it is leaked along with them.
     pub fn owner(mut self, owner: impl Send + Sync + 'static) -> Self {
         self.owner = Box::new(owner);
         self
     }
 
-    /// Opens a [`Device`] on it. Of the builder's settings, the choice of a device and validation have no effect.
+    /// Opens a [`Device`] on these handles. The builder's settings for device selection and validation have no effect.
     ///
     /// # Errors
-    /// As for [`DeviceBuilder::build`], if there is no queue or the version is too old, and if the physical device lacks a stated feature.
+    /// As for [`DeviceBuilder::build`]. It also fails if no queue was added, if the version is below 1.2, or if the
+    /// physical device lacks a declared feature.
     ///
     /// # Safety
-    /// The handles are valid and belong together, and all that was stated is true. They stay valid
-    /// until the [owner](Self::owner) is dropped. Nothing uses a queue without its lock.
+    /// The handles must be valid and belong together, and every declaration must be true. The handles must stay valid
+    /// until the [owner](Self::owner) is dropped. No code may use a queue without holding its lock.
     pub unsafe fn open(self, builder: DeviceBuilder) -> Result<Device> {
         if self.queues.is_empty() {
             return Err(Error::invalid_argument("ExistingDevice::open", "it was given no queue"));

@@ -1,9 +1,9 @@
-//! A way out to Vulkan itself: lapilli's handles, the addresses of buffers, and opening on a device that
-//! the application already has. `docs/raw.md` is the guide.
+//! Interoperation with Vulkan: lapilli's handles, buffer addresses, and opening on a device that the application
+//! already has. `docs/raw.md` is the guide.
 //!
-//! This is the only module whose API has [`ash`]'s types, so a new major version of ash changes nothing else.
-//! Every handle that it gives stays lapilli's: never destroy one, and use none after the last handle on
-//! its [`Device`] is gone.
+//! This is the only module whose API has [`ash`]'s types, so a new major version of ash affects no other. lapilli keeps
+//! ownership of every handle that this module returns. Never destroy one, and never use one after the last handle on
+//! its [`Device`] is dropped.
 
 mod existing;
 mod queue;
@@ -22,7 +22,7 @@ use ash::vk;
 use bytemuck::Pod;
 use std::fmt;
 
-/// What a [`Device`] runs on. From [`handles`].
+/// The Vulkan handles behind a [`Device`]. Returned by [`handles`].
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Handles<'a> {
@@ -32,7 +32,7 @@ pub struct Handles<'a> {
     pub instance: &'a ash::Instance,
     /// The physical device.
     pub physical_device: vk::PhysicalDevice,
-    /// The logical device, with timeline semaphores and the features that [`Device::caps`] shows.
+    /// The logical device. It has timeline semaphores enabled, and the features that [`Device::caps`] lists.
     pub device: &'a ash::Device,
     /// The family of every stream's queue.
     pub queue_family: u32,
@@ -63,8 +63,8 @@ impl fmt::Debug for Handles<'_> {
 /// ```
 ///
 /// # Safety
-/// Destroy whatever is made from them before the device closes. Use its queues only through
-/// [`with_queue`]; `vkDeviceWaitIdle` uses them all.
+/// Destroy every object that you create from the handles before the device closes. Use the device's queues only through
+/// [`with_queue`], and note that `vkDeviceWaitIdle` uses all of them.
 pub unsafe fn handles(device: &Device) -> Handles<'_> {
     let gpu = &*device.shared.gpu;
     Handles {
@@ -82,24 +82,24 @@ pub unsafe fn handles(device: &Device) -> Handles<'_> {
 /// [the streams' family](Handles::queue_family).
 ///
 /// # Errors
-/// For a graph's temporary.
+/// Fails for a graph's temporary.
 ///
 /// # Safety
-/// Other buffers share the `VkBuffer`, so commands must stay within the range. Declare their use of
-/// it to [`with_queue`] or [`wait_for`] before lapilli uses the view again, and before it is dropped.
+/// Other buffers share the `VkBuffer`, so your commands must stay within the range. Declare their use of the view to
+/// [`with_queue`] or [`wait_for`] before lapilli uses it again, and before its buffer is dropped.
 pub unsafe fn buffer<'a, T: Pod>(view: impl Into<View<'a, T>>) -> Result<vk::DescriptorBufferInfo> {
     let Region { buffer, offset, size } = view.into().bytes.placed("raw::buffer")?;
     Ok(vk::DescriptorBufferInfo { buffer, offset, range: size })
 }
 
-/// Where a view starts, as a pointer for kernels (`GL_EXT_buffer_reference`). It stays the same while
-/// the buffer lives, and is 0 for an empty view.
+/// The device address of a view's first element, for kernels that use `GL_EXT_buffer_reference`. The address is stable
+/// while the buffer lives, and is 0 for an empty view.
 ///
 /// # Errors
-/// Without [`Feature::BufferAddresses`], and for a graph's temporary.
+/// Fails without [`Feature::BufferAddresses`], and for a graph's temporary.
 ///
 /// # Safety
-/// Each dispatch that follows the pointer must list the view in [`Launch::reaches`](crate::Launch::reaches).
+/// Each dispatch that dereferences the address must list the view in [`Launch::reaches`](crate::Launch::reaches).
 pub unsafe fn address<'a, T: Pod>(view: impl Into<View<'a, T>>) -> Result<u64> {
     let bytes = view.into().bytes;
     let gpu = &bytes.allocation.device.shared.gpu;
@@ -110,6 +110,6 @@ pub unsafe fn address<'a, T: Pod>(view: impl Into<View<'a, T>>) -> Result<u64> {
     }
     let _pass = gate::enter()?;
     let info = vk::BufferDeviceAddressInfo::default().buffer(region.buffer);
-    // SAFETY: the view keeps its slab alive, and with this feature every slab is made with an address.
+    // SAFETY: the view keeps its slab alive, and with this feature every slab is created with a device address.
     Ok(unsafe { gpu.raw.get_buffer_device_address(&info) } + region.offset)
 }

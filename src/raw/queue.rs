@@ -1,4 +1,4 @@
-//! The application's own submissions, in order with a stream's.
+//! Orders the application's own submissions with a stream's work.
 
 use crate::error::{During, Result};
 use crate::launch::Arg;
@@ -17,16 +17,16 @@ pub struct TimelinePoint {
     pub value: u64,
 }
 
-/// The timeline semaphore that counts a stream's finished submissions.
+/// The timeline semaphore that counts a stream's completed submissions.
 ///
 /// # Safety
-/// Never signal it, and end every wait on it before the device closes.
+/// Never signal the semaphore, and finish every wait on it before the device closes.
 pub unsafe fn semaphore(stream: &Stream) -> vk::Semaphore {
     stream.device().shared.scheduler.queue(stream.index).semaphore()
 }
 
-/// What to wait for in Vulkan, to come after a ticket's work. It returns once the driver has that work,
-/// so a submission that waits for it cannot block the queue that it needs.
+/// The point that a Vulkan submission must wait for in order to follow a ticket's work. This function returns only once
+/// that work has been submitted, so a submission that waits for the point cannot deadlock a shared queue.
 ///
 /// # Safety
 /// As for [`semaphore`].
@@ -36,52 +36,55 @@ pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
     Ok(TimelinePoint { semaphore: queue.semaphore(), value: ticket.frame })
 }
 
-/// Submits the stream's work so far, and calls `submit` with its queue, whose lock is held meanwhile. On NVIDIA's driver
-/// the making of kernels waits for it too, and every stream may wait behind that.
+/// Submits the stream's work so far, locks the stream's Vulkan queue, and calls `submit` with it. On NVIDIA's driver,
+/// kernel compilation also waits for `submit` to return, and every stream may in turn wait for that compilation.
 ///
-/// What `submit` gives the queue then counts as a command of the stream that uses `views`: it follows
-/// other streams' work on them, and later work, reads, tickets and the reuse of their memory follow it.
-/// Compute and transfer commands see all that lapilli wrote before.
+/// What `submit` queues then counts as one command of the stream that uses `views`. It runs after other streams' work
+/// on those views. Later work, reads, tickets and the reuse of the views' memory are all ordered after it. Its compute
+/// and transfer commands see everything that lapilli wrote earlier.
 ///
 /// # Errors
-/// On a recording stream, for a view that the stream cannot use, and if the device has failed.
+/// Fails on a recording stream, for a view that the stream cannot use, and if the device has failed.
 ///
 /// # Safety
-/// `submit` must not call lapilli, keep the queue, or wait for the GPU or another thread: wait once this has returned.
-/// No other thread may use the views meanwhile. The commands must end, and must touch no memory of lapilli's outside
-/// the views. They must finish with a memory barrier for all later commands, unless they signal a semaphore that goes to
-/// [`wait_for`].
+/// - `submit` must not call lapilli, keep the queue, or wait for the GPU or for another thread. Wait after this
+///   function has returned instead.
+/// - No other thread may use the views during the call.
+/// - The submitted commands must terminate, and must access none of lapilli's memory outside the views.
+/// - They must end with a memory barrier for all later commands, unless they signal a semaphore that is passed to
+///   [`wait_for`].
 pub unsafe fn with_queue<T>(stream: &Stream, views: &[Arg], submit: impl FnOnce(vk::Queue) -> T) -> Result<T> {
     let queue = stream.queue("raw::with_queue")?;
-    stream.stand_in(views, "raw")?;
+    stream.enqueue_marker(views, "raw")?;
     queue.ensure_submitted(queue.last_frame())?;
     let result = {
         let (_pass, locked) = (gate::enter()?, lock(queue.raw()));
         let _turn = stream.device().shared.gpu.between_pipelines();
         submit(*locked)
     };
-    // A frame's signal covers all that its queue was given earlier, so this frame stands for those commands.
-    stream.stand_in(views, "raw")?;
+    // A frame's signal covers everything submitted earlier to its queue, so this marker's frame represents the
+    // application's commands.
+    stream.enqueue_marker(views, "raw")?;
     Ok(result)
 }
 
-/// Makes the stream's later work wait, on the GPU, for the application's timeline semaphore. `views` are
-/// what the commands that signal it use; all of lapilli's later use of them waits too.
+/// Makes the stream's later work wait on the GPU for the application's timeline semaphore. `views` lists the memory
+/// that the signalling commands use, and every later use of it by lapilli waits too.
 ///
 /// # Errors
 /// As for [`with_queue`].
 ///
 /// # Safety
-/// The semaphore is a timeline of this device, and lives until the stream has passed the wait. It must
-/// reach the value with no help from later work on this queue, which other streams may share.
+/// The semaphore must be a timeline semaphore of this device, and must live until the stream has passed the wait. It
+/// must reach the value without depending on later work on this Vulkan queue, which other streams may share.
 pub unsafe fn wait_for(stream: &Stream, point: TimelinePoint, views: &[Arg]) -> Result<()> {
     let (semaphores, values, stages) = ([point.semaphore], [point.value], [vk::PipelineStageFlags::ALL_COMMANDS]);
     let mut values = vk::TimelineSemaphoreSubmitInfo::default().wait_semaphore_values(&values);
     let info =
         vk::SubmitInfo::default().wait_semaphores(&semaphores).wait_dst_stage_mask(&stages).push_next(&mut values);
     let device = &stream.device().shared.gpu.raw;
-    // SAFETY: the submission has no commands, and the caller vouches for the semaphore. A wait holds
-    // up all that is submitted to the queue after it.
+    // SAFETY: the submission has no commands, and the caller guarantees the semaphore. The wait delays everything that
+    // is submitted to the queue after it.
     unsafe { with_queue(stream, views, |queue| device.queue_submit(queue, &[info], vk::Fence::null())) }?
         .during("vkQueueSubmit")
 }

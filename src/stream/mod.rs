@@ -1,8 +1,8 @@
-//! The handle through which work is queued. Its transfers are in `transfer`, and its dispatches in `launch`.
+//! The handle through which work is queued. `transfer`, `launch` and `graph` add most of its methods.
 
 mod recorder;
 
-pub use recorder::{Kept, Recorder, Recording, Use};
+pub use recorder::{Retained, Recorder, Recording, Use};
 
 use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;
@@ -14,12 +14,12 @@ use std::{fmt, sync::Arc};
 
 /// A sequence of transfers and dispatches that behaves as if it ran in order.
 ///
-/// Calls check their arguments, queue their work and return; they block only when the device is
-/// several frames behind. Queued work starts within a fraction of a millisecond, with no need for a
-/// [`flush`](Self::flush). Clones are handles on the same sequence, and any number of threads may use it at once.
+/// A call checks its arguments, queues its work and returns. It blocks only when the device is several submissions
+/// behind. Queued work is submitted within a fraction of a millisecond, even without a [`flush`](Self::flush). Clones
+/// are handles on the same stream, and any number of threads may use a stream at once.
 ///
-/// A device may have [several streams](Device::streams), which run side by side. Where work on two of
-/// them uses one buffer, and either writes it, the later call waits on the GPU for the earlier.
+/// A device may have [several streams](Device::streams), which run concurrently. If work on two streams uses the same
+/// buffer and either writes it, the GPU runs the later call's work after the earlier call's.
 ///
 /// ```
 /// # let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -34,23 +34,23 @@ use std::{fmt, sync::Arc};
 pub struct Stream {
     device: Device,
     pub(crate) index: usize,
-    /// Takes the work in place of the queue, in the handle that [`Stream::record`] gives its closure.
+    /// Receives the work instead of the queue. It is set in the handle that [`Stream::record`] passes to its closure.
     pub(crate) recorder: Option<Arc<Recorder>>,
     pub(crate) tag: Tag,
 }
 
 impl Device {
-    /// The first of the device's streams. Every call gives a handle on the same one.
+    /// The device's first stream. Every call returns a handle on the same stream.
     pub fn stream(&self) -> Stream {
         Stream::new(self, 0)
     }
 
-    /// As many streams as [the builder asked for](crate::DeviceBuilder::streams).
+    /// All the device's streams. [`DeviceBuilder::streams`](crate::DeviceBuilder::streams) sets their number.
     pub fn streams(&self) -> impl ExactSizeIterator<Item = Stream> {
         self.shared.scheduler.queues().map(|queue| Stream::new(self, queue.index()))
     }
 
-    /// The stream with the least unfinished work, by its [cost](crate::Launch::cost).
+    /// The stream whose unfinished work has the lowest total [cost](crate::Launch::cost).
     pub fn least_loaded_stream(&self) -> Stream {
         Stream::new(self, self.shared.scheduler.queues().min_by_key(|queue| queue.load()).map_or(0, Queue::index))
     }
@@ -67,22 +67,22 @@ impl Stream {
         &self.device
     }
 
-    /// Whether this handle [records](Self::record) its work in place of running it.
+    /// Whether this handle [records](Self::record) its work instead of running it.
     pub fn is_recording(&self) -> bool {
         self.recorder.is_some()
     }
 
-    /// A buffer of `len` elements that are not initialized. It queues no work.
+    /// Allocates a buffer of `len` uninitialized elements. It queues no work.
     ///
     /// # Safety
-    /// The buffer holds what earlier buffers, or other programs, left in its memory. Write each
-    /// element before anything reads it.
+    /// The buffer holds whatever earlier buffers or other programs left in its memory. Write each element before
+    /// anything reads it.
     #[inline]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.new_buffer(len, "uninit")
     }
 
-    /// Submits the work queued so far without delay, and returns a ticket for it.
+    /// Submits the work queued so far without further delay, and returns a ticket for it.
     pub fn flush(&self) -> Result<Ticket> {
         Ok(self.ticket(self.queue("flush")?.flush()?))
     }
@@ -92,8 +92,8 @@ impl Stream {
         self.queue("finish")?.finish()
     }
 
-    /// Makes the work queued from now on wait, on the GPU, for a ticket of another of the device's
-    /// streams. Work that shares a buffer needs no such call.
+    /// Makes all later work on this stream wait on the GPU for a ticket from another of the device's streams. Work that
+    /// shares a buffer is ordered automatically, and does not need this.
     pub fn wait_for(&self, ticket: &Ticket) -> Result<()> {
         if ticket.device != self.device {
             return Err(Error::invalid_argument("wait_for", "the ticket belongs to another device"));
@@ -101,19 +101,19 @@ impl Stream {
         self.queue("wait_for")?.wait_for(ticket.stream, ticket.frame)
     }
 
-    /// A handle on this stream whose work counts under `label` in a profile. Scopes nest, as
-    /// `outer/inner`. Without the `profile` feature this is a plain clone.
+    /// A handle on this stream whose work is counted under `label` in a profile. Scopes nest, as `outer/inner`. Without
+    /// the `profile` feature this is a plain clone.
     #[must_use]
     pub fn scope(&self, label: &str) -> Self {
         Self { tag: self.tag.within(label), ..self.clone() }
     }
 
-    /// This stream, or if it records, the one that the recording came from.
+    /// A handle on the same stream that runs its work, even if this handle records.
     pub(crate) fn outside_recording(&self) -> Self {
         Self { recorder: None, ..self.clone() }
     }
 
-    /// The queue, for an operation that a graph cannot hold.
+    /// The stream's queue, for an operation that cannot be recorded. Fails on a recording handle.
     #[inline]
     pub(crate) fn queue(&self, operation: &str) -> Result<Queue<'_>> {
         match self.recorder {
@@ -126,7 +126,7 @@ impl Stream {
         Ticket::new(&self.device, self.index, frame)
     }
 
-    /// Its contents are whatever was there.
+    /// Allocates an uninitialized buffer.
     #[inline]
     pub(crate) fn new_buffer<T: Pod>(&self, len: usize, operation: &str) -> Result<Buffer<T>> {
         Ok(Buffer::new(self.allocate(size_of_elements::<T>(len, operation)?)?, len))
@@ -140,9 +140,9 @@ impl Stream {
         }
     }
 
-    /// Fails unless this stream can use the memory.
+    /// Fails if the memory belongs to another device or to another recording.
     #[inline]
-    pub(crate) fn admit<'a>(&self, bytes: Bytes<'a>, operation: &str) -> Result<Bytes<'a>> {
+    pub(crate) fn check_usable<'a>(&self, bytes: Bytes<'a>, operation: &str) -> Result<Bytes<'a>> {
         let reason = match bytes.allocation.home {
             _ if bytes.allocation.device != self.device => "a buffer belongs to another device",
             Home::Recording(number) if self.recorder.as_ref().is_none_or(|recorder| recorder.number != number) => {
@@ -153,11 +153,11 @@ impl Stream {
         Err(Error::invalid_argument(operation, reason))
     }
 
-    /// Queues or records a packet.
+    /// Queues a command, or records it on a recording handle.
     ///
     /// # Safety
-    /// The command is valid for the device. `memory` is all that it touches, each part admitted and
-    /// paired with whether it is written.
+    /// The command is valid for the device. `memory` lists every range that it accesses, with whether the range is
+    /// written, and each range has passed [`Self::check_usable`].
     #[inline]
     pub(crate) unsafe fn enqueue<'a>(
         &self,
@@ -166,7 +166,7 @@ impl Stream {
     ) -> Result<()> {
         let (queue, touches) =
             (self.device.shared.scheduler.queue(self.index), memory.clone().map(|(bytes, writes)| bytes.touch(writes)));
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller meets the requirements of both calls.
         unsafe {
             self.recorder
                 .as_ref()
@@ -185,7 +185,7 @@ impl fmt::Debug for Stream {
     }
 }
 
-/// Two handles are equal if their work goes to the same place, whatever their scopes.
+/// Two handles are equal if their work goes to the same queue or the same recording. Scopes are ignored.
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         let place = |stream: &Self| (stream.index, stream.recorder.as_ref().map(|recorder| recorder.number));

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub struct Recorder {
-    /// Tells this recording's temporaries from those of any other.
+    /// Distinguishes this recording's temporaries from those of other recordings.
     pub number: u64,
     /// `None` once the recording has ended.
     recording: Mutex<Option<Recording>>,
@@ -21,30 +21,30 @@ pub struct Recorder {
 
 #[derive(Default)]
 pub struct Recording {
-    /// Valid commands, but for their temporaries, which have a null buffer and made-up offsets.
+    /// The commands. They are valid, except that a temporary has a null buffer and a placeholder offset.
     pub batch: Batch,
-    /// Those offsets, in order.
+    /// The placeholder range of each temporary, in ascending order.
     pub temporaries: Vec<Range<u64>>,
-    /// The other memory that the commands touch.
-    pub kept: Vec<Kept>,
-    /// For each command, the parts of `kept` that it touches.
+    /// The allocations that the commands touch, other than temporaries.
+    pub retained: Vec<Retained>,
+    /// For each command, the entries of `retained` that it touches.
     pub uses: Vec<Vec<Use>>,
-    /// Positions in `kept`, keyed by the allocation's address.
+    /// Indices into `retained`, keyed by the allocation's address.
     positions: HashMap<usize, usize>,
 }
 
 /// An allocation that a graph keeps alive.
-pub struct Kept {
+pub struct Retained {
     pub allocation: Arc<Allocation>,
-    /// The ranges of it that commands write, in no order. They may overlap.
+    /// The byte ranges that commands write. They are unordered, and may overlap.
     pub written: Vec<Range<u64>>,
 }
 
-/// A command's use of a kept allocation.
+/// A command's use of a retained allocation.
 #[derive(Clone, Copy)]
 pub struct Use {
-    /// The allocation's position among those kept.
-    pub kept: usize,
+    /// An index into the retained allocations.
+    pub retained: usize,
     pub writes: bool,
 }
 
@@ -54,7 +54,7 @@ impl Recorder {
         Self { number: COUNT.fetch_add(1, Ordering::Relaxed), recording: Mutex::new(Some(Recording::default())) }
     }
 
-    /// Ends the recording. Handles on its stream that live on get errors.
+    /// Ends the recording. Any later work on a surviving recording handle fails.
     pub fn end(&self) -> Recording {
         lock(&self.recording).take().unwrap_or_default()
     }
@@ -76,9 +76,9 @@ impl Recorder {
     /// As for `Stream::enqueue`.
     pub unsafe fn push<'a>(&self, command: &Command, memory: impl Iterator<Item = (Bytes<'a>, bool)>) -> Result<()> {
         self.with(|recording| {
-            let kept =
+            let retained =
                 memory.filter(|(bytes, _)| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number));
-            let uses = kept.map(|(bytes, writes)| recording.keep(bytes, writes)).collect();
+            let uses = retained.map(|(bytes, writes)| recording.retain(bytes, writes)).collect();
             recording.uses.push(uses);
             recording.batch.push(command);
             Ok(())
@@ -95,16 +95,16 @@ impl Recorder {
 }
 
 impl Recording {
-    fn keep(&mut self, bytes: Bytes, writes: bool) -> Use {
+    fn retain(&mut self, bytes: Bytes, writes: bool) -> Use {
         let owner = bytes.owner.expect("only ring segments and pinned buffers have no owner, and neither is recorded");
         let position = *self.positions.entry(Arc::as_ptr(owner).addr()).or_insert_with(|| {
-            self.kept.push(Kept { allocation: owner.clone(), written: Vec::new() });
-            self.kept.len() - 1
+            self.retained.push(Retained { allocation: owner.clone(), written: Vec::new() });
+            self.retained.len() - 1
         });
-        let (written, range) = (&mut self.kept[position].written, bytes.offset()..bytes.offset() + bytes.size());
+        let (written, range) = (&mut self.retained[position].written, bytes.offset()..bytes.offset() + bytes.size());
         if writes && written.last() != Some(&range) {
             written.push(range);
         }
-        Use { kept: position, writes }
+        Use { retained: position, writes }
     }
 }

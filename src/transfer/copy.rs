@@ -1,4 +1,4 @@
-//! Copies that the GPU makes: by a kernel where that is faster, and by its copy engine otherwise.
+//! Copies that the GPU performs: with a compute kernel where that is faster, and with `vkCmdCopyBuffer` otherwise.
 
 use super::check_lengths;
 use crate::buffer::{Bytes, Home, View, ViewMut};
@@ -14,9 +14,10 @@ use std::sync::Arc;
 
 include!(concat!(env!("OUT_DIR"), "/core.rs"));
 
-/// Across the bus, a kernel starts sooner than the copy engine, and is slower past this size.
+/// The largest copy across the bus that uses the kernel. A kernel starts sooner than the copy engine, but is slower
+/// beyond this size.
 const MAX_KERNEL_OVER_BUS: u64 = 256 << 10;
-/// The most that one command moves, so that a long copy can be cut into frames.
+/// The most bytes that one command moves, so that a long copy can be spread over several frames.
 const MAX_COMMAND: u64 = 1 << 30;
 /// The bytes that one invocation of the kernel moves.
 const VECTOR: u64 = 16;
@@ -33,14 +34,14 @@ impl Stream {
         if source.overlaps(target) {
             return Err(Error::invalid_argument("copy", "the source and the target overlap"));
         }
-        self.copy_bytes(self.admit(source.bytes, "copy")?, self.admit(target.bytes, "copy")?, "copy")
+        self.copy_bytes(self.check_usable(source.bytes, "copy")?, self.check_usable(target.bytes, "copy")?, "copy")
     }
 
-    /// Both ranges are on this device, are of one size, and do not overlap. `name` is for the profile.
+    /// Both ranges must be on this device, have the same size, and be disjoint. `name` labels the copy in a profile.
     pub(crate) fn copy_bytes(&self, from: Bytes, to: Bytes, name: &'static str) -> Result<()> {
         let size = to.size();
         let in_words = (from.region.offset | to.region.offset | size).is_multiple_of(4);
-        // Within an H100 the kernel moves 2,970 GB/s, and the copy engine 845.
+        // Within an H100's memory, the kernel moves 2,970 GB/s and the copy engine 845 GB/s.
         if in_words && (is_on_device(from) && is_on_device(to) || size <= MAX_KERNEL_OVER_BUS) {
             return self.run_kernel(Some(from), to, 0, name);
         }
@@ -59,13 +60,13 @@ impl Stream {
         Ok(())
     }
 
-    /// `to` is on this device, and is made of aligned words.
+    /// `to` must be on this device, and must consist of aligned 32-bit words.
     pub(crate) fn fill_words(&self, to: Bytes, word: u32) -> Result<()> {
         self.run_kernel(None, to, word, "fill")
     }
 
-    /// Queues a command that does nothing, but is ordered, and keeps memory alive, as if it used these views.
-    pub(crate) fn stand_in(&self, views: &[Arg], name: &'static str) -> Result<()> {
+    /// Queues a command that does nothing, but that is ordered and keeps memory alive as if it accessed `views`.
+    pub(crate) fn enqueue_marker(&self, views: &[Arg], name: &'static str) -> Result<()> {
         let (kernel, tag, nowhere) = (self.copy_kernel()?, self.tag.named(name), self.allocate(0)?);
         let args = [Arg::none(), Arg { bytes: Some(nowhere.bytes(0)), writable: true }];
         let push = copy::Push { words: 0, value: 0 };
@@ -76,14 +77,14 @@ impl Stream {
     fn run_kernel(&self, from: Option<Bytes>, to: Bytes, word: u32, name: &'static str) -> Result<()> {
         let (caps, kernel, tag) = (self.device().caps(), self.copy_kernel()?, self.tag.named(name));
         let per_group = VECTOR * u64::from(kernel.invocations());
-        // A piece binds wherever it starts, and its grid folds into two dimensions.
+        // Each piece must fit a binding at any offset, and its grid must fold into two dimensions.
         let most = caps.max_view_bytes() / BLOCK * BLOCK;
         let most = most.min(MAX_COMMAND).min(per_group.saturating_mul(caps.limit(Limit::WorkgroupCount).pow(2)));
         for (offset, size) in pieces(to.size(), most) {
             let (from, to) = (from.map(|from| from.part(offset, size)), to.part(offset, size));
             let args = [Arg { bytes: from, writable: false }, Arg { bytes: Some(to), writable: true }];
             let push = copy::Push { words: (size / 4) as u32, value: word };
-            // SAFETY: the kernel touches the given number of words of each view, and they have that many.
+            // SAFETY: the kernel accesses `words` words of each view, which is the view's length.
             unsafe {
                 Launch::new(self, kernel, &tag)
                     .args(&args)
@@ -110,7 +111,8 @@ fn is_on_device(bytes: Bytes) -> bool {
     matches!(bytes.allocation.home, Home::Pool(Place::Device(_)) | Home::Recording(_))
 }
 
-/// The bytes that a copy or a fill moves. Within the device each is read and written; across the bus it counts once.
+/// The memory traffic of a copy or a fill. A copy within the device reads and writes each byte, and anything else
+/// counts each byte once.
 fn traffic(from: Option<Bytes>, to: Bytes) -> u64 {
     if from.is_some_and(is_on_device) && is_on_device(to) { 2 * to.size() } else { to.size() }
 }

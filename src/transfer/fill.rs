@@ -1,4 +1,4 @@
-//! Filling a view with one value, of any size and at any offset.
+//! Fills a view with one value. The element may have any size, and the view any offset.
 
 #![forbid(unsafe_code)]
 
@@ -7,22 +7,22 @@ use crate::error::Result;
 use crate::stream::Stream;
 use bytemuck::Pod;
 
-/// About the bytes of a pattern that the host writes, before the GPU takes over by doubling them.
+/// About how many bytes of a long pattern the host writes. The GPU then doubles the filled part until the view is full.
 const SEED: u64 = 16 << 10;
 
 impl Stream {
-    /// A buffer of `len` elements whose bytes are all zero.
+    /// Allocates a buffer of `len` elements whose bytes are all zero.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.new_buffer::<T>(len, "zeros")?;
         let bytes = buffer.view().bytes;
-        // An allocation is made of whole blocks, so the last word is ours too.
+        // An allocation consists of whole blocks, so rounding up to a word stays within it.
         self.fill_words(Bytes { region: bytes.allocation.bytes(bytes.size().next_multiple_of(4)).region, ..bytes }, 0)?;
         Ok(buffer)
     }
 
     /// Sets every element of a view to `value`.
     pub fn fill<'a, T: Pod>(&self, target: impl Into<ViewMut<'a, T>>, value: T) -> Result<()> {
-        self.fill_bytes(self.admit(target.into().view().bytes, "fill")?, bytemuck::bytes_of(&value))
+        self.fill_bytes(self.check_usable(target.into().view().bytes, "fill")?, bytemuck::bytes_of(&value))
     }
 
     fn fill_bytes(&self, to: Bytes, pattern: &[u8]) -> Result<()> {
@@ -37,7 +37,7 @@ impl Stream {
         };
 
         if (0..period).all(|index| byte(index) == byte(index + 4)) {
-            // The kernel writes whole words, so the host writes the up to three bytes at either end.
+            // The kernel writes only whole words, so the host writes the unaligned ends, of up to three bytes each.
             let head = (to.region.offset.wrapping_neg() % 4).min(size);
             let body = (size - head) / 4 * 4;
             self.fill_words(to.part(head, body), u32::from_ne_bytes([0, 1, 2, 3].map(|index| byte(head + index))))?;
@@ -45,7 +45,7 @@ impl Stream {
             return from_host(head + body, size - head - body);
         }
 
-        // A multiple of 16 elements keeps the copies as well aligned as the view is.
+        // Starting from a multiple of 16 elements keeps every copy as well aligned as the view is.
         let mut done = SEED.next_multiple_of(16 * period).min(size);
         from_host(0, done)?;
         while done < size {

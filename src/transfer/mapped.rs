@@ -6,12 +6,12 @@ use crate::error::Result;
 use crate::memory::{Place, Pool};
 
 impl<'a> Bytes<'a> {
-    /// Whether these are device bytes that the host can write in place.
+    /// Whether this is device memory that the host can write directly.
     pub(super) fn is_writable_in_place(self) -> bool {
         self.unified_pool().is_some_and(Pool::is_coherent)
     }
 
-    /// Whether these are device bytes that the host can read in place, faster than through the ring.
+    /// Whether this is device memory that the host can read directly, and faster than through the readback ring.
     pub(super) fn is_readable_in_place(self) -> bool {
         self.unified_pool().is_some_and(|pool| pool.is_coherent() && pool.is_cached())
     }
@@ -24,14 +24,14 @@ impl<'a> Bytes<'a> {
     }
 
     /// # Safety
-    /// The bytes are mapped or empty, and nothing writes them while the slice lives.
+    /// The range is mapped or empty, and nothing writes it while the slice lives.
     pub(super) unsafe fn as_slice(self) -> &'a [u8] {
         // SAFETY: the allocation keeps its mapping, and the caller rules out writers.
         self.host().map_or(&[], |host| unsafe { &*host.bytes(self.region) })
     }
 
     /// # Safety
-    /// The bytes are mapped or empty, and nothing else touches them while the slice lives.
+    /// The range is mapped or empty, and nothing else accesses it while the slice lives.
     pub(super) unsafe fn as_mut_slice(self) -> &'a mut [u8] {
         // SAFETY: the allocation keeps its mapping, and the caller rules out every other access.
         self.host().map_or(&mut [], |host| unsafe { &mut *host.bytes_to_write(self.region) })
@@ -43,7 +43,7 @@ impl<'a> Bytes<'a> {
         self.host().map_or(Ok(()), |host| unsafe { host.flush(&self.allocation.device.shared.gpu, self.region) })
     }
 
-    /// Makes the writes of finished frames visible to the host.
+    /// Makes the writes of completed frames visible to the host.
     ///
     /// # Safety
     /// The host has no unflushed write in the allocation.
@@ -53,7 +53,7 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// Mapped bytes as the elements that they were allocated for. An empty slice may have any address.
+/// Casts mapped bytes to the element type that they were allocated for. An empty slice may be misaligned.
 pub(super) fn elements<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
 }

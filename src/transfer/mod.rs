@@ -3,7 +3,7 @@
 mod across;
 mod copy;
 mod fill;
-mod lanes;
+mod parallel;
 mod mapped;
 mod pinned;
 mod read;

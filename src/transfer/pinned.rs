@@ -1,4 +1,4 @@
-//! Host memory that the GPU reaches directly.
+//! Pinned host memory, which the GPU accesses directly.
 
 use super::mapped;
 use crate::buffer::{Allocation, Bytes, View, ViewMut, size_of_elements};
@@ -12,9 +12,10 @@ use bytemuck::Pod;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, marker::PhantomData};
 
-/// An array in page-locked host memory, which transfers at the speed of the bus with no copy on the CPU.
+/// An array in page-locked host memory. Transfers to and from it run at the full speed of the bus, with no copy on the
+/// CPU.
 ///
-/// Its accessors wait for the transfers that use it, and it may be dropped while they run.
+/// Its accessors wait for the transfers that use it. It may be dropped while transfers are in flight.
 ///
 /// ```
 /// # let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -28,7 +29,7 @@ use std::{fmt, marker::PhantomData};
 /// # Ok::<(), lapilli::Error>(())
 /// ```
 ///
-/// The device cannot write under a slice:
+/// The borrow checker prevents the device from writing to it while a slice exists:
 ///
 /// ```compile_fail,E0502
 /// fn race(stream: &lapilli::Stream, buffer: &lapilli::Buffer<u8>, pinned: &mut lapilli::PinnedBuffer<u8>) {
@@ -40,13 +41,13 @@ use std::{fmt, marker::PhantomData};
 pub struct PinnedBuffer<T> {
     allocation: Allocation,
     len: usize,
-    /// Whether the GPU has written it since the host last looked. Matters on non-coherent memory.
+    /// Whether the GPU has written it since the last invalidation. This matters only for non-coherent memory.
     stale: AtomicBool,
     element: PhantomData<fn() -> T>,
 }
 
 impl Device {
-    /// A pinned buffer of `len` elements whose bytes are all zero.
+    /// Allocates a pinned buffer of `len` elements whose bytes are all zero.
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
         let allocation = Allocation::on_host(self, size_of_elements::<T>(len, "pinned")?)?;
         let mut pinned = PinnedBuffer { allocation, len, stale: AtomicBool::new(false), element: PhantomData };
@@ -67,22 +68,23 @@ impl<T: Pod> PinnedBuffer<T> {
         self.len == 0
     }
 
-    /// The elements, once the transfers queued so far have ended.
+    /// Waits for the queued transfers that use the buffer, and returns its elements.
     pub fn as_slice(&self) -> Result<&[T]> {
-        // SAFETY: no queued transfer is left, and one that writes cannot be queued during this borrow.
-        Ok(mapped::elements(unsafe { self.settled()?.as_slice() }))
+        // SAFETY: no transfer is in flight, and queuing one that writes needs a mutable borrow.
+        Ok(mapped::elements(unsafe { self.wait_for_transfers()?.as_slice() }))
     }
 
-    /// The elements, to be changed, once the transfers queued so far have ended.
+    /// Waits for the queued transfers that use the buffer, and returns its elements for writing.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
-        // SAFETY: no queued transfer is left, and none can be queued during this borrow.
-        Ok(mapped::elements_mut(unsafe { self.settled()?.as_mut_slice() }))
+        // SAFETY: no transfer is in flight, and none can be queued during this mutable borrow.
+        Ok(mapped::elements_mut(unsafe { self.wait_for_transfers()?.as_mut_slice() }))
     }
 
-    /// The address of the elements, for a framework that keeps raw pointers. It stays the same while the buffer lives.
-    /// Leave alone what a transfer uses until its ticket is done.
+    /// A pointer to the elements, for a framework that keeps raw pointers. It is stable while the buffer lives. Do not
+    /// access the elements that a transfer uses until the transfer's ticket is done.
     ///
-    /// `None` if the buffer is empty, or if the device sees the host's writes only with the accessors' help.
+    /// Returns `None` if the buffer is empty, or if its memory is not coherent and so must be used through the slice
+    /// accessors.
     pub fn as_mut_ptr(&mut self) -> Option<*mut T> {
         let (bytes, memory) = (self.view().bytes, &self.allocation.device.shared.memory);
         let host = bytes.host().filter(|_| memory.pool(Place::Host).is_coherent())?;
@@ -93,11 +95,12 @@ impl<T: Pod> PinnedBuffer<T> {
         View::new(self.allocation.bytes((self.len * size_of::<T>()) as u64))
     }
 
-    fn settled(&self) -> Result<Bytes<'_>> {
+    fn wait_for_transfers(&self) -> Result<Bytes<'_>> {
         self.allocation.wait()?;
         let bytes = self.view().bytes;
         if self.stale.load(Ordering::Acquire) {
-            // SAFETY: `read_pinned` flushed all of it, and the host cannot have written it since without coming here.
+            // SAFETY: `read_pinned` flushed the whole buffer, and any later write by the host would have passed through
+            // here first.
             unsafe { bytes.invalidate()? };
             self.stale.store(false, Ordering::Release);
         }
@@ -110,7 +113,7 @@ impl<T: Pod> PinnedBuffer<T> {
 }
 
 impl Stream {
-    /// Copies a pinned buffer's elements, from `start` on, into a view.
+    /// Fills `target` from the pinned buffer's elements, beginning at index `start`.
     pub fn write_pinned<'a, T: Pod>(
         &self,
         source: &PinnedBuffer<T>,
@@ -118,14 +121,14 @@ impl Stream {
         target: impl Into<ViewMut<'a, T>>,
     ) -> Result<Ticket> {
         self.queue("write_pinned")?;
-        let (target, on) = (target.into().view(), |bytes| self.admit(bytes, "write_pinned"));
+        let (target, on) = (target.into().view(), |bytes| self.check_usable(bytes, "write_pinned"));
         let (from, to) = (on(source.range(start, target.len())?)?, on(target.bytes)?);
         from.flush()?;
         self.copy_bytes(from, to, "upload")?;
         self.flush()
     }
 
-    /// Copies a view into a pinned buffer's elements, from `start` on.
+    /// Copies `source` into the pinned buffer's elements, beginning at index `start`.
     pub fn read_pinned<'a, T: Pod>(
         &self,
         source: impl Into<View<'a, T>>,
@@ -133,7 +136,7 @@ impl Stream {
         start: usize,
     ) -> Result<Ticket> {
         self.queue("read_pinned")?;
-        let (source, on) = (source.into(), |bytes| self.admit(bytes, "read_pinned"));
+        let (source, on) = (source.into(), |bytes| self.check_usable(bytes, "read_pinned"));
         let (from, to) = (on(source.bytes)?, on(target.range(start, source.len())?)?);
         target.view().bytes.flush()?;
         target.stale.store(true, Ordering::Relaxed);

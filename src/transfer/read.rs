@@ -1,6 +1,6 @@
-//! From the device to the host.
+//! Transfers from the device to the host.
 
-use super::{check_lengths, lanes, mapped};
+use super::{check_lengths, parallel, mapped};
 use crate::buffer::{Allocation, Bytes, Direction, View};
 use crate::error::{Error, Result};
 use crate::process::gate;
@@ -14,7 +14,7 @@ impl Stream {
     /// Waits for the work that writes a view, and returns its elements.
     pub fn to_vec<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<Vec<T>> {
         let source = source.into();
-        let from = self.admit(source.bytes, "to_vec")?;
+        let from = self.check_usable(source.bytes, "to_vec")?;
         let exhausted = |()| Error::OutOfMemory { on_device: false, asked: Some(source.bytes.size()), free: None };
         let mut elements = bytemuck::try_zeroed_vec(source.len()).map_err(exhausted)?;
         self.read_bytes(from, bytemuck::cast_slice_mut(&mut elements), "to_vec")?;
@@ -23,45 +23,45 @@ impl Stream {
 
     /// Waits for the work that writes a view, and copies it into a slice of the same length.
     ///
-    /// The data comes through the readback ring in pieces, so a transfer of any size takes no more
-    /// host memory than the ring. From 8 MiB on, several threads copy.
+    /// The data moves through the readback ring in pieces, so a transfer of any size needs no host memory beyond the
+    /// ring. Transfers of 8 MiB or more are copied by several threads.
     pub fn read_into<'a, T: Pod>(&self, source: impl Into<View<'a, T>>, target: &mut [T]) -> Result<()> {
         let source = source.into();
         check_lengths("read_into", source.len(), target.len())?;
-        self.read_bytes(self.admit(source.bytes, "read_into")?, bytemuck::cast_slice_mut(target), "read_into")
+        self.read_bytes(self.check_usable(source.bytes, "read_into")?, bytemuck::cast_slice_mut(target), "read_into")
     }
 
-    /// Queues a copy of a view to mapped host memory, and returns without waiting. Wait for the result,
-    /// or await it, to get a guard on those bytes with no further copy.
+    /// Queues a copy of a view to mapped host memory, and returns without waiting. Waiting for the result, or awaiting
+    /// it, gives a guard that exposes that memory with no further copy.
     ///
-    /// The result is a snapshot: work queued after this call does not change it. It lies in the
-    /// readback ring if there is room, and in host memory of its own otherwise.
+    /// The result is a snapshot: work that is queued after this call does not change it. It is stored in the readback
+    /// ring if there is room, and in separate host memory otherwise.
     pub fn read<'a, T: Pod>(&self, source: impl Into<View<'a, T>>) -> Result<PendingRead<T>> {
-        let snapshot = self.snapshot(self.admit(source.into().bytes, "read")?)?;
+        let snapshot = self.snapshot(self.check_usable(source.into().bytes, "read")?)?;
         Ok(PendingRead { snapshot, ticket: self.flush()?, element: PhantomData })
     }
 
     fn read_bytes(&self, from: Bytes, target: &mut [u8], operation: &str) -> Result<()> {
-        let (queue, piece) = (self.queue(operation)?, self.piece());
+        let (queue, piece) = (self.queue(operation)?, self.piece_size());
         let _pass = gate::enter()?;
         if from.is_readable_in_place() {
             from.allocation.wait()?;
             if let Some(_loan) = self.device().shared.scheduler.lend(&from.allocation.usage)? {
                 // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
-                return lanes::copy(target, unsafe { from.as_slice() }, piece);
+                return parallel::copy(target, unsafe { from.as_slice() }, piece);
             }
         }
         let is_long = target.len() > piece;
-        lanes::run(target.len(), target.chunks_mut(piece).enumerate(), |pieces| {
+        parallel::run(target.len(), target.chunks_mut(piece).enumerate(), |pieces| {
             let started = pieces.map(|(index, target)| {
                 let snapshot = self.snapshot(from.part((index * piece) as u64, target.len() as u64))?;
-                // A lone piece is submitted by the wait for it, with no need to wake the queue thread.
+                // A single piece needs no flush: the wait for it submits it, which avoids waking the queue thread.
                 if is_long {
                     queue.flush()?;
                 }
                 Ok((snapshot, target))
             });
-            lanes::one_ahead(started, |(snapshot, target)| {
+            parallel::pipelined(started, |(snapshot, target)| {
                 snapshot.wait().map(|arrived| target.copy_from_slice(arrived.as_slice()))
             })
         })
@@ -70,20 +70,20 @@ impl Stream {
     pub(super) fn snapshot(&self, from: Bytes) -> Result<Snapshot> {
         let segment = Allocation::staged(self.device(), self.queue("read")?.index(), Direction::Readback, from.size())?;
         let to = segment.bytes(from.size());
-        // An earlier owner's writes, still in the host's cache, must not land on top of the GPU's.
+        // An earlier owner's writes may still be in the host's cache, and must not overwrite the GPU's later.
         to.flush()?;
         self.copy_bytes(from, to, "download")?;
         Ok(Snapshot { segment, size: from.size() })
     }
 }
 
-/// Host memory with one queued copy into it. Nobody else can name it.
+/// Host memory that is the target of one queued copy. Nothing else has a reference to it.
 pub(super) struct Snapshot {
     segment: Allocation,
     size: u64,
 }
 
-/// A snapshot whose copy has ended.
+/// A snapshot whose copy has completed.
 pub(super) struct Arrived(Snapshot);
 
 impl Snapshot {
@@ -97,12 +97,12 @@ impl Snapshot {
 
 impl Arrived {
     pub fn as_slice(&self) -> &[u8] {
-        // SAFETY: the segment is mapped, its one copy has ended, and nobody else can name it.
+        // SAFETY: the segment is mapped, its only copy has completed, and nothing else has a reference to it.
         unsafe { self.0.segment.bytes(self.0.size).as_slice() }
     }
 }
 
-/// A read that is under way. From [`Stream::read`]. [`wait`](Self::wait) for it, or await it on any executor.
+/// A read in progress, returned by [`Stream::read`]. [`wait`](Self::wait) for it, or await it on any executor.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -120,7 +120,7 @@ pub struct PendingRead<T> {
 }
 
 impl<T: Pod> PendingRead<T> {
-    /// The ticket of the copy, to poll it or to wait with a timeout.
+    /// The ticket of the copy, for polling or for waiting with a timeout.
     pub fn ticket(&self) -> &Ticket {
         &self.ticket
     }
@@ -149,7 +149,7 @@ impl<T: Pod> IntoFuture for PendingRead<T> {
     }
 }
 
-/// What awaiting a [`PendingRead`] waits on.
+/// The future of a [`PendingRead`].
 #[must_use = "a future does nothing until it is awaited"]
 pub struct ReadFuture<T>(Pin<Box<dyn Future<Output = Result<ReadGuard<T>>> + Send + Sync>>);
 
@@ -167,7 +167,8 @@ impl<T> fmt::Debug for ReadFuture<T> {
     }
 }
 
-/// Elements read from the device, in mapped host memory. Any number of guards may be held, for any time.
+/// Elements that were read from the device, in mapped host memory. Any number of guards may be held, for any length of
+/// time.
 pub struct ReadGuard<T> {
     arrived: Arrived,
     element: PhantomData<fn() -> T>,

@@ -1,6 +1,6 @@
-//! From the host's own memory to the device.
+//! Transfers from pageable host memory to the device.
 
-use super::{check_lengths, lanes, mapped};
+use super::{check_lengths, parallel, mapped};
 use crate::buffer::{Allocation, Buffer, Bytes, Direction, ViewMut};
 use crate::error::{Error, Result};
 use crate::process::gate;
@@ -9,30 +9,30 @@ use bytemuck::Pod;
 use std::sync::Arc;
 
 impl Stream {
-    /// A buffer that holds a copy of `data`. It returns once `data` has been read, which may be
-    /// before the device has it.
+    /// Allocates a buffer that holds a copy of `data`. It returns once `data` has been read, which may be before the
+    /// device has the copy.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.new_buffer(data.len(), "upload")?;
         self.write(data, &mut buffer)?;
         Ok(buffer)
     }
 
-    /// Copies a slice into a view of the same length. It returns once `source` has been read, which may
-    /// be before the device has it.
+    /// Copies a slice into a view of the same length. It returns once `source` has been read, which may be before the
+    /// device has the copy.
     ///
-    /// The data goes through the upload ring in pieces, so a transfer of any size takes no more host
-    /// memory than the ring. From 8 MiB on, several threads copy.
+    /// The data moves through the upload ring in pieces, so a transfer of any size needs no host memory beyond the
+    /// ring. Transfers of 8 MiB or more are copied by several threads.
     pub fn write<'a, T: Pod>(&self, source: &[T], target: impl Into<ViewMut<'a, T>>) -> Result<()> {
         let target = target.into().view();
         check_lengths("write", source.len(), target.len())?;
-        self.write_bytes(self.admit(target.bytes, "write")?, bytemuck::cast_slice(source))
+        self.write_bytes(self.check_usable(target.bytes, "write")?, bytemuck::cast_slice(source))
     }
 
-    /// Writes a view through a closure on the mapped bytes of the upload ring, which saves a copy when
-    /// the data is being decoded or read from a file.
+    /// Writes a view through a closure that fills the upload ring's mapped memory directly. This saves a copy when the
+    /// data is being decoded or read from a file.
     ///
-    /// `produce` is called for one piece after another, with the index of the piece's first element.
-    /// A piece starts out zeroed.
+    /// `produce` is called for each piece in order, with the index of the piece's first element. Each piece is zeroed
+    /// beforehand.
     ///
     /// ```
     /// use std::{error::Error, io::Read};
@@ -46,16 +46,16 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// The first that `produce` returns, and lapilli's own converted to that type. Earlier pieces are written, and
-    /// the rest of the view stays as it was.
+    /// The first error that `produce` returns, or lapilli's own error converted to `E`. The earlier pieces are written,
+    /// and the rest of the view is unchanged.
     pub fn write_with<'a, T: Pod, E: From<Error>>(
         &self,
         target: impl Into<ViewMut<'a, T>>,
         mut produce: impl FnMut(usize, &mut [T]) -> Result<(), E>,
     ) -> Result<(), E> {
         let target = target.into().view();
-        self.admit(target.bytes, "write_with")?;
-        let piece = (self.piece() / size_of::<T>()).max(1);
+        self.check_usable(target.bytes, "write_with")?;
+        let piece = (self.piece_size() / size_of::<T>()).max(1);
         for start in (0..target.len()).step_by(piece) {
             self.stage(target.slice(start..target.len().min(start + piece))?.bytes, "upload", |bytes| {
                 bytes.fill(0);
@@ -65,21 +65,21 @@ impl Stream {
         Ok(())
     }
 
-    /// The bytes that a long transfer moves at a time.
-    pub(super) fn piece(&self) -> usize {
+    /// The size in bytes of one piece of a long transfer.
+    pub(super) fn piece_size(&self) -> usize {
         Direction::Upload.staging(self.device(), self.index).piece()
     }
 
     pub(super) fn write_bytes(&self, to: Bytes, data: &[u8]) -> Result<()> {
-        let (_pass, piece) = (gate::enter()?, self.piece());
+        let (_pass, piece) = (gate::enter()?, self.piece_size());
         if self.recorder.is_none()
             && to.is_writable_in_place()
             && let Some(_loan) = self.device().shared.scheduler.lend(&to.allocation.usage)?
         {
             // SAFETY: the bytes are mapped, and under the loan neither the GPU nor another thread touches them.
-            return lanes::copy(unsafe { to.as_mut_slice() }, data, piece);
+            return parallel::copy(unsafe { to.as_mut_slice() }, data, piece);
         }
-        lanes::run(data.len(), data.chunks(piece).enumerate(), |pieces| {
+        parallel::run(data.len(), data.chunks(piece).enumerate(), |pieces| {
             for (index, part) in pieces {
                 self.stage(to.part((index * piece) as u64, part.len() as u64), "upload", |bytes| {
                     bytes.copy_from_slice(part);
@@ -90,7 +90,7 @@ impl Stream {
         })
     }
 
-    /// Has `produce` write a segment of the upload ring, and queues its copy to `to`.
+    /// Calls `produce` to fill a segment of the upload ring, and queues a copy from the segment to `to`.
     pub(super) fn stage<E: From<Error>>(
         &self,
         to: Bytes,
@@ -102,11 +102,11 @@ impl Stream {
             segment = Allocation::staged(self.device(), self.index, Direction::Upload, to.size())?;
             segment.bytes(to.size())
         } else {
-            // A graph copies these bytes at every replay, so it owns them.
+            // A graph copies these bytes at every replay, so they need an allocation that it can retain.
             kept = Arc::new(Allocation::on_host(self.device(), to.size())?);
             kept.shared_bytes(to.size())
         };
-        // SAFETY: the memory is mapped, no frame uses it yet, and nobody else can name it.
+        // SAFETY: the memory is mapped, no frame uses it yet, and nothing else has a reference to it.
         produce(unsafe { from.as_mut_slice() })?;
         from.flush()?;
         Ok(self.copy_bytes(from, to, name)?)

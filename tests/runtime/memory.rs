@@ -121,7 +121,7 @@ fn a_size_past_a_limit_is_not_out_of_memory() {
     assert_invalid(stream.zeros::<u64>(usize::MAX / 4), "overflows");
     assert_invalid(stream.zeros::<u8>(usize::MAX), "overflows");
     assert_invalid(device.pinned::<u16>(usize::MAX), "overflows");
-    assert_invalid(stream.zeros::<()>(5), "no size");
+    assert_invalid(stream.zeros::<()>(5), "zero-sized");
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Shares a long transfer's pieces among threads. One thread's `memcpy` reaches a tenth of the bus's speed.
+//! Spreads the pieces of a long transfer over several threads. One thread's `memcpy` reaches only a tenth of the bus's
+//! bandwidth.
 
 #![forbid(unsafe_code)]
 
@@ -7,31 +8,31 @@ use crate::sync::lock;
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-/// A thread must have this much to copy to be worth starting.
-const BYTES_PER_LANE: usize = 4 << 20;
-const MAX_LANES: usize = 8;
+/// The least work that is worth starting a thread for.
+const BYTES_PER_THREAD: usize = 4 << 20;
+const MAX_THREADS: usize = 8;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
-/// Calls `lane` on this thread, and for a transfer of many `bytes` on others too, each with an iterator
-/// that draws from `pieces`. After an error no more pieces are drawn.
+/// Calls `copy_pieces` on this thread and, if `bytes` is large, on more threads. All the calls draw from the same
+/// `pieces`. After an error, no more pieces are drawn.
 pub fn run<Piece>(
     bytes: usize,
     mut pieces: impl Iterator<Item = Piece> + Send,
-    lane: impl Fn(&mut dyn Iterator<Item = Piece>) -> Result<()> + Sync,
+    copy_pieces: impl Fn(&mut dyn Iterator<Item = Piece>) -> Result<()> + Sync,
 ) -> Result<()> {
-    if bytes < 2 * BYTES_PER_LANE {
-        return lane(&mut pieces);
+    if bytes < 2 * BYTES_PER_THREAD {
+        return copy_pieces(&mut pieces);
     }
     let shared = Mutex::new(Ok(pieces));
     let work = || {
-        if let Err(error) = lane(&mut std::iter::from_fn(|| lock(&shared).as_mut().ok()?.next())) {
+        if let Err(error) = copy_pieces(&mut std::iter::from_fn(|| lock(&shared).as_mut().ok()?.next())) {
             *lock(&shared) = Err(error);
         }
     };
     thread::scope(|scope| {
-        for _ in 1..(bytes / BYTES_PER_LANE).min(MAX_LANES).min(*CORES) {
-            // If a thread cannot be had, the others do its share.
+        for _ in 1..(bytes / BYTES_PER_THREAD).min(MAX_THREADS).min(*CORES) {
+            // If a thread cannot be spawned, the others do its share.
             _ = thread::Builder::new().name("lapilli-copy".to_owned()).spawn_scoped(scope, work);
         }
         work();
@@ -39,7 +40,7 @@ pub fn run<Piece>(
     lock(&shared).as_ref().map(drop).map_err(Clone::clone)
 }
 
-/// `copy_from_slice`, shared among threads in pieces.
+/// A `copy_from_slice` that several threads share, in pieces of `piece` bytes.
 pub fn copy(to: &mut [u8], from: &[u8], piece: usize) -> Result<()> {
     run(from.len(), to.chunks_mut(piece).zip(from.chunks(piece)), |pieces| {
         pieces.for_each(|(to, from)| to.copy_from_slice(from));
@@ -47,8 +48,8 @@ pub fn copy(to: &mut [u8], from: &[u8], piece: usize) -> Result<()> {
     })
 }
 
-/// Finishes each piece only after the next has been started, so that the GPU works while the host does.
-pub fn one_ahead<Started>(
+/// Finishes each piece only after starting the next, so that the GPU's work overlaps the host's.
+pub fn pipelined<Started>(
     started: impl Iterator<Item = Result<Started>>,
     finish: impl Fn(Started) -> Result<()>,
 ) -> Result<()> {
