@@ -49,8 +49,8 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     // The shared memory of the two variants for Metal.
     ("fft", "SMALL_TILE_BYTES", 16 << 10),
     ("fft", "LARGE_TILE_BYTES", 32 << 10),
-    // The floats in `shelf.glsl`.
-    ("image", "SHELF_LEN", 4096),
+    // The floats of shared memory in `shared_pixels.glsl`.
+    ("image", "SHARED_FLOATS", 4096),
     // The shapes and brush points of a mask. `mask.comp` has a word of bits for each of its invocations.
     ("image", "MAX_MASK_STEPS", 4096),
     // The experts that a workgroup routes among, or groups rows by.

@@ -57,6 +57,8 @@ mod graph;
 #[cfg(feature = "image")]
 pub mod image;
 mod kernel;
+#[cfg(any(feature = "fft", feature = "image", feature = "ml"))]
+mod kit;
 mod launch;
 mod log;
 mod memory;

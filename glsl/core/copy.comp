@@ -1,5 +1,5 @@
 #version 460
-// Copies words, or with no source fills them with one value. Each invocation takes four.
+// Copies 32-bit words, or fills them with one value if no source is bound. Each invocation handles four words.
 
 #include <lapilli.glsl>
 

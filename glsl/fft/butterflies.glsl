@@ -1,15 +1,15 @@
 // DFTs of 2 to 32 points, in registers.
 //
-// They have no loops and every index is a literal in the end, so that no driver puts `points` in memory.
+// They contain no loops, and after inlining every index is a constant, so that no driver spills `points` to memory.
 
-// The input of a DFT in natural order, and then its output in the order of `SLOT`.
+// Holds a DFT's input in natural order, and afterwards its output in the order that `SLOT` gives.
 complex points[32];
 
-// Where a DFT of `size` points leaves its output `k`. Each step of radix 4 reverses one digit.
+// The index in `points` of output `k` of a DFT of `size` points. Each radix-4 step reverses one digit of the index.
 #define SLOT_OF_16(size, k) ((size) <= 4u ? (k) : (k) % 4u * ((size) / 4u) + (k) / 4u)
 #define SLOT(size, k) ((size) == 32u ? (k) % 4u * 8u + SLOT_OF_16(8u, (k) / 4u) : SLOT_OF_16(size, k))
 
-// cos(2πk / 32). Drivers promise only 11 bits of `cos`.
+// cos(2πk / 32), as a table because Vulkan guarantees only 11 bits of accuracy for `cos`.
 const real COSINES[9] = {
     real(1.0lf), real(0.98078528040323044913lf), real(0.92387953251128675613lf),
     real(0.83146961230254523708lf), real(0.70710678118654752440lf), real(0.55557023301960222474lf),

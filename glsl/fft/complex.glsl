@@ -1,4 +1,4 @@
-// Complex numbers in the precision of the variant.
+// Real and complex types in the variant's precision.
 
 #ifdef BUILD_F64
 #define real double

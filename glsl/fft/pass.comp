@@ -1,10 +1,12 @@
 #version 460
-// One trip through global memory: each workgroup transforms `LINES` lines of `POINTS` points, in up to four stages.
+// One FFT *pass*, which reads and writes global memory once. A *line* is one of the independent sub-FFTs of a pass.
+// Each workgroup transforms `LINES` lines of `POINTS` points, in up to four Stockham *stages*.
 //
-// A line has `THREADS` invocations. In a stage each takes every `THREADS`th butterfly, and holds its points in
-// registers. The first stage reads global memory and the last one writes it; shared memory only lies between stages.
+// Each line has `THREADS` invocations. In a stage, an invocation computes every `THREADS`th butterfly, one in each
+// *round*, and holds their points in registers. A *leg* is one input or output of a butterfly. The first stage reads
+// global memory and the last writes it, so the shared-memory tile is used only between stages.
 //
-// Metal cannot size an array by a specialization constant, so two variants have a tile of fixed size.
+// Metal cannot size an array by a specialization constant, so two variants have a tile of a fixed size.
 // @variants BUILD: f32 f64 f32_16k f32_32k
 // @element source: u8
 // @element target: u8
@@ -20,12 +22,12 @@
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint THREADS = 1u;
 layout(constant_id = 2) const uint LINES = 1u;
-// A radix of 1 ends the stages.
+// The radix of each stage. A radix of 1 means that there are no more stages.
 layout(constant_id = 3) const uint RADIX_0 = 1u;
 layout(constant_id = 4) const uint RADIX_1 = 1u;
 layout(constant_id = 5) const uint RADIX_2 = 1u;
 layout(constant_id = 6) const uint RADIX_3 = 1u;
-// The layout of the exchange before each stage.
+// The tile's layout for the exchange before each of the stages 1 to 3.
 layout(constant_id = 7) const uint ROW_PITCH_1 = 0u;
 layout(constant_id = 8) const uint ROW_PITCH_2 = 0u;
 layout(constant_id = 9) const uint ROW_PITCH_3 = 0u;
@@ -33,14 +35,16 @@ layout(constant_id = 10) const uint LINE_PITCH_1 = 0u;
 layout(constant_id = 11) const uint LINE_PITCH_2 = 0u;
 layout(constant_id = 12) const uint LINE_PITCH_3 = 0u;
 layout(constant_id = 13) const uint TILE_LEN = 1u;
-// With 2, real and imaginary parts take turns in the tile, which doubles the points that fit.
+// If this is 2, the real and the imaginary parts pass through the tile one after the other, so twice as many points
+// fit.
 layout(constant_id = 14) const uint TURNS = 1u;
-// With 2, the filtered spectrum is conjugated and transformed again without leaving the registers: a convolution.
+// If this is 2, the pass is a convolution: it filters the spectrum, conjugates it and transforms it again, all in
+// registers.
 layout(constant_id = 15) const uint REPEATS = 1u;
-// Whether a line's one point is a whole sum of the DFT's definition.
+// Whether the pass evaluates the DFT by its definition. Each line is then one output point, and sums the whole signal.
 layout(constant_id = 16) const bool DIRECT = false;
-// Whether the runtime unrolls the kernel itself, which is quicker than a driver. Then the constants must decide every
-// loop, every index into a variable, and every early return but `main`'s.
+// Whether lapilli specializes and unrolls the kernel on the host, which is faster than leaving that to the driver. The
+// constants must then determine every loop, every index into a variable, and every early return outside `main`.
 layout(constant_id = 17) const bool LAPILLI_FLATTEN = false;
 
 const uint POINTS = RADIX_0 * RADIX_1 * RADIX_2 * RADIX_3;
@@ -59,27 +63,30 @@ shared real tile[TILE_LEN];
 #endif
 const uint IMAGINARY_START = TURNS == 1u ? TILE_LEN / 2u : 0u;
 
-// Neighboring invocations must touch neighboring addresses. Those are in one line if its points are contiguous, and
-// otherwise across the lines. The first exchange turns the one order into the other.
+// For coalescing, consecutive invocations must access consecutive addresses. Those lie along one line if its points are
+// contiguous, and *across* the lines otherwise. The first exchange switches from the reading order to the writing
+// order.
 const bool READS_ACROSS = STRIDED || ORDER != ONLY, WRITES_ACROSS = STRIDED || ORDER == LATER;
 
-struct Seat {
+// The line that an invocation works on, and its index among that line's invocations.
+struct Role {
     uint line;
     uint thread;
 };
 
-Seat seat_of(bool across) {
+Role role_of(bool across) {
     uint index = gl_LocalInvocationID.x;
-    if (LINES == 1u) return Seat(0u, index);
-    return across ? Seat(index % LINES, index / LINES) : Seat(index / THREADS, index % THREADS);
+    if (LINES == 1u) return Role(0u, index);
+    return across ? Role(index % LINES, index / LINES) : Role(index / THREADS, index % THREADS);
 }
 
-// Where the threads do not divide the butterflies, those with none left repeat the last one and write nothing.
+// If `THREADS` does not divide the number of butterflies, the spare invocations recompute the last one and write
+// nothing.
 #define ROUNDS_OF(radix) ((POINTS / radix + THREADS - 1u) / THREADS)
-#define HAS_BUTTERFLY(seat, radix, round) \
-    ((round + 1u) * THREADS <= POINTS / radix || seat.thread + round * THREADS < POINTS / radix)
-#define BUTTERFLY(seat, radix, round) \
-    (HAS_BUTTERFLY(seat, radix, round) ? seat.thread + round * THREADS : POINTS / radix - 1u)
+#define HAS_BUTTERFLY(role, radix, round) \
+    ((round + 1u) * THREADS <= POINTS / radix || role.thread + round * THREADS < POINTS / radix)
+#define BUTTERFLY(role, radix, round) \
+    (HAS_BUTTERFLY(role, radix, round) ? role.thread + round * THREADS : POINTS / radix - 1u)
 
 #define OF_STAGE(a, b, c, d) (STAGE == 0 ? (a) : STAGE == 1 ? (b) : STAGE == 2 ? (c) : (d))
 
@@ -91,8 +98,8 @@ void move_sum(inout complex from, inout complex to) {
     from = complex(0);
 }
 
-// A tree of sums keeps the rounding error near an FFT's, even where the terms are alike and so all round the same way.
-// Each level adds up 8 values of the level below, and `MAX_DIRECT_LEN` leaves at most 4 for the last.
+// Cascaded summation keeps the rounding error near an FFT's, even if similar terms all round in the same direction.
+// Each level adds up 8 values from the level below, and `MAX_DIRECT_LEN` leaves at most 4 for the top level.
 complex direct_sum(Line line) {
     complex of_8 = complex(0), of_64 = of_8, of_512 = of_8, of_4096 = of_8, sum = of_8;
     uint power = 0u;
@@ -114,12 +121,13 @@ complex direct_sum(Line line) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    // The second pass starts with what the first wrote last, which is still in the cache.
+    // A later pass runs its workgroups in reverse, to start with the data that is still in the cache from the previous
+    // pass.
     if (ORDER == LATER) group.x = lapilli_grid(push.launch).x - 1u - group.x;
-    Seat reader = seat_of(READS_ACROSS), writer = seat_of(WRITES_ACROSS);
+    Role reader = role_of(READS_ACROSS), writer = role_of(WRITES_ACROSS);
     Line line = line_at(group.x * LINES + reader.line);
 
-    // Leg `leg` of this invocation's butterfly `round` is at `round + leg * ROUNDS`.
+    // Leg `leg` of this invocation's butterfly in round `round` is at index `round + leg * ROUNDS`.
     complex held[MAX_HELD];
     if (DIRECT) {
         held[0] = direct_sum(line);
@@ -132,7 +140,8 @@ void main() {
         }
     }
 
-    // A table of the twiddles between passes would be as long as the signal, so each is the product of two factors.
+    // A full table of the twiddle factors between passes would be as long as the signal, so each is computed as the
+    // product of two entries from smaller tables.
     if (ORDER == LATER) [[unroll]] for (uint round = 0u; round < FIRST_ROUNDS; round++) {
         complex of_butterfly = pass_roots[(RADIX_0 + BUTTERFLY(reader, RADIX_0, round)) * push.span + line.phase];
         [[unroll]] for (uint leg = 0u; leg < RADIX_0; leg++) {

@@ -1,43 +1,45 @@
-// A pass's side of global memory: where the points of a line are, and what happens to them on the way in and out.
+// A pass's access to global memory: the addresses of a line's points, and the operations fused into loads and stores.
 //
-// An array is slabs × positions × columns, and is transformed along its positions. A pass of `POINTS` points cuts each
-// such signal into `parts` interleaved lines, and writes them in Stockham's order: after the last pass, natural order.
+// An array has the shape slabs × positions × columns, and is transformed along its positions. A pass of `POINTS` points
+// divides each signal into `parts` interleaved lines. It writes them in Stockham order, so the output of the last pass
+// is in natural order.
 
-// The pass's place in its transform: the only one, the first of several, or a later one.
+// The pass's position in its transform: the only pass, the first of several, or a later one.
 const uint ONLY = 0u, FIRST = 1u, LATER = 2u;
 layout(constant_id = 20) const uint ORDER = ONLY;
-// Whether there are several columns.
+// Whether the array has more than one column, so that a signal's points are not contiguous.
 layout(constant_id = 21) const bool STRIDED = false;
 
-// `HALF` is the spectrum of a real signal, up to the middle position. The rest mirrors it.
+// `HALF` is the spectrum of a real signal, stored up to the middle position. The rest follows by Hermitian symmetry.
 const uint COMPLEX = 0u, REAL = 1u, HALF = 2u;
 layout(constant_id = 22) const uint SOURCE_FORMAT = COMPLEX;
 layout(constant_id = 23) const uint TARGET_FORMAT = COMPLEX;
 
-// The three products of Bluestein's algorithm. The first also pads the signal with zeros, and the last cuts it again.
+// The three pointwise multiplications of Bluestein's algorithm. The first also pads the signal with zeros, and the last
+// removes the padding.
 layout(constant_id = 24) const bool CHIRP_IN = false;
 layout(constant_id = 25) const bool CHIRP_FILTER = false;
 layout(constant_id = 26) const bool CHIRP_OUT = false;
-// Whether the spectrum is multiplied by the caller's.
+// Whether the spectrum is multiplied by the caller's frequency response.
 layout(constant_id = 27) const bool RESPONSE = false;
-// Whether a later pass does the work of a first one of radix 4 as it loads. Four lines then read the same points.
+// Whether the pass computes a preceding radix-4 pass on the fly as it loads. Four lines then read the same points.
 layout(constant_id = 28) const bool SHORTCUT = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // The factor of the output, as the bits of a `real`.
+    // The scale factor of the output, as the bits of a `real`.
     uvec2 scale;
-    // -1 conjugates, which turns a forward transform into an inverse one.
+    // A sign of -1 conjugates. Conjugating both sides turns the forward transform into the inverse.
     float source_sign;
     float target_sign;
     uint lines;
     uint columns;
     uint parts;
-    // The product of the earlier passes' points.
+    // The product of `POINTS` over the earlier passes.
     uint span;
     // The length of the caller's signal.
     uint len;
-    // The positions that a slab holds, and the elements from one position to the next.
+    // For each side, the number of positions in a slab, and the stride between positions in elements.
     uint source_len;
     uint source_pitch;
     uint target_len;
@@ -50,7 +52,7 @@ layout(binding = 0) readonly buffer SourceReals { real source_reals[]; };
 layout(binding = 1) writeonly buffer Target { complex target[]; };
 layout(binding = 1) writeonly buffer TargetReals { real target_reals[]; };
 layout(binding = 2) readonly restrict buffer OptionalResponse { complex response[]; };
-// The tables are whole buffers, so they have no offset. `tables.rs` gives their contents.
+// The tables are bound as whole buffers, so they need no offset. `tables.rs` defines their contents.
 layout(binding = 3) readonly restrict buffer StageRoots { complex stage_roots[]; };
 layout(binding = 4) readonly restrict buffer OptionalPassRoots { complex pass_roots[]; };
 layout(binding = 5) readonly restrict buffer OptionalChirp { complex chirp[]; };
@@ -60,15 +62,15 @@ struct Line {
     uint slab;
     uint part;
     uint column;
-    // `part % span`, on which the twiddles depend.
+    // `part % span`, which selects the twiddle factors.
     uint phase;
 };
 
-// Several passes take strips of this many columns one after another. So what they finish last is whole signals, and the
-// lines of a shortcut find each other's points in the cache.
+// A multi-pass transform orders its lines by strips of this many columns. So the data that a pass writes last consists
+// of whole signals, and the four lines of a shortcut find their shared points in the cache.
 const uint STRIP = 128u;
 
-// The last workgroup's spare lines repeat the last one, so that loads need no branch.
+// The line with this index. Spare lines in the last workgroup repeat the last line, so that loads need no branch.
 Line line_at(uint index) {
     index = min(index, push.lines - 1u);
     uint columns = STRIDED ? push.columns : 1u, parts = ORDER == ONLY ? 1u : push.parts;
@@ -115,13 +117,13 @@ complex load(Line line, uint position) {
         z = source[index];
         z.y *= mirrored ? -push.source_sign : push.source_sign;
     }
-    // A real signal's spectrum is real where it mirrors itself, so whatever else is there is ignored.
+    // A real signal's spectrum is real at the DC and Nyquist positions, so any imaginary part there is ignored.
     if (SOURCE_FORMAT == HALF && (within == 0u || 2u * within == push.len)) z.y = 0;
     if (CHIRP_IN) z = mix(complex(0), mul(z, chirp[within]), bvec2(position == within));
     return z;
 }
 
-// What a first pass of radix 4 would have left for a point of a line: output `part` of that point's butterfly.
+// The value that a preceding radix-4 pass would have stored for this point: output `part` of the point's butterfly.
 complex shortcut_load(Line line, uint point) {
     bool is_odd = line.part % 2u == 1u;
     real inner_sign = is_odd ? -1 : 1, outer_sign = line.part >= 2u ? -1 : 1;
@@ -137,14 +139,14 @@ complex response_at(Line line, uint position) {
     return mirrored ? conjugate(z) : z;
 }
 
-// What a point of the pass's first transform is multiplied by.
+// Multiplies an output of the pass's first transform by the chirp's spectrum or by the caller's response.
 complex filtered(Line line, uint position, complex z) {
     if (CHIRP_FILTER) return mul(z, chirp_spectrum[position]);
     if (RESPONSE && !CHIRP_OUT) return mul(z, response_at(line, position));
     return z;
 }
 
-// Whether the target has a place for this position.
+// Whether the target stores this position.
 bool is_kept(uint position) {
     return !(CHIRP_OUT || TARGET_FORMAT == HALF) || position < push.target_len;
 }

@@ -1,10 +1,10 @@
-// The statements of one Stockham stage, which `pass.comp` includes once for each `STAGE`.
+// The statements of one Stockham stage. `pass.comp` includes them once for each `STAGE`.
 //
-// As a function, its loops would end at its parameters, and a driver that looks at them before it inlines would leave
-// them rolled and `held` in memory. Here every bound is a specialization constant.
+// This is not a function, because its loop bounds would then be parameters. A driver that unrolls before it inlines
+// would leave the loops rolled, and `held` in memory. Here every bound is a specialization constant.
 
 const uint RADIX = OF_STAGE(RADIX_0, RADIX_1, RADIX_2, RADIX_3);
-// The product of the earlier radices.
+// The product of the earlier stages' radices.
 const uint SPAN = OF_STAGE(1u, RADIX_0, RADIX_0 * RADIX_1, RADIX_0 * RADIX_1 * RADIX_2);
 const uint ROUNDS = ROUNDS_OF(RADIX);
 
@@ -12,8 +12,8 @@ const uint ROUNDS = ROUNDS_OF(RADIX);
 #include "exchange.glsl"
 #endif
 
-// The radix is a power of two times an odd number. By Good and Thomas's order of the points, the DFTs of those two
-// sizes need no twiddles between them.
+// The radix is a power of two times an odd number. With the Good–Thomas (prime-factor) index mapping, the DFTs of those
+// two sizes need no twiddle factors between them.
 const uint EVEN = RADIX & (~RADIX + 1u), ODD = RADIX / EVEN, PAIRS = ODD / 2u;
 
 complex odd_roots[ODD_ROOTS];
@@ -22,7 +22,8 @@ odd_roots[0] = complex(1, 0);
 
 [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
     uint phase = BUTTERFLY(writer, RADIX, round) % SPAN;
-    // This adds 0. A compiler that saw so would keep the first transform's roots for the second, in 48 more registers.
+    // This always adds 0, but the compiler cannot know that. Otherwise it would keep the first transform's roots for
+    // the second, at a cost of 48 registers.
     if (repeat > 0u) phase += push.lines >> 31;
     complex grid[MAX_HELD];
 
@@ -40,7 +41,8 @@ odd_roots[0] = complex(1, 0);
         [[unroll]] for (uint even = 0u; even < EVEN; even++) grid[even * ODD + odd] = points[SLOT(EVEN, even)];
     }
 
-    // Opposite points meet conjugate roots, so their sum takes the cosine and their difference the sine.
+    // Points `j` and `ODD - j` are multiplied by conjugate roots, so their sum takes the cosine and their difference
+    // the sine.
     if (ODD > 1u) [[unroll]] for (uint row = 0u; row < RADIX; row += ODD) {
         complex first = grid[row], sums[ODD_ROOTS], differences[ODD_ROOTS];
         [[unroll]] for (uint pair = 1u; pair <= PAIRS; pair++) {

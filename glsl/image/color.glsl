@@ -1,20 +1,21 @@
-// Measures of linear light with the primaries of sRGB.
+// Color conversions for linear light with the sRGB primaries.
 #ifndef COLOR_GLSL
 #define COLOR_GLSL
 
-// Darker than this counts as this, wherever a logarithm or a ratio is taken.
+// Darker values are clamped to this before a logarithm or a ratio is taken.
 const float DARKEST = 1.0 / 65536.0;
 
 float luminance(vec3 light) {
     return dot(light, vec3(0.2126, 0.7152, 0.0722));
 }
 
-// Björn Ottosson's OKLab: lightness from 0 to 1, green to red, and blue to yellow.
+// Converts to Björn Ottosson's OKLab, whose axes are lightness from 0 to 1, green to red, and blue to yellow.
 vec3 to_oklab(vec3 light) {
     vec3 cones = light * mat3(0.4122214708, 0.5363325363, 0.0514459929,
                               0.2119034982, 0.6806995451, 0.1073969566,
                               0.0883024619, 0.2817188376, 0.6299787005);
-    // A cube root. As a product it is NaN for any light that is not finite, whatever the driver's `max` makes of NaN.
+    // A signed cube root. Written as a multiplication, it gives NaN for every non-finite input, however the driver's
+    // `max` treats NaN.
     cones *= pow(max(abs(cones), 1e-30), vec3(-2.0 / 3.0));
     return cones * mat3(0.2104542553, 0.7936177850, -0.0040720468,
                         1.9779984951, -2.4285922050, 0.4505937099,
@@ -30,7 +31,7 @@ vec3 from_oklab(vec3 lab) {
                                         -0.0041960863, -0.7034186147, 1.7076147010);
 }
 
-// `smoothstep`, but for equal edges too.
+// A `smoothstep` that is also defined for equal edges.
 float ramp(float from, float to, float value) {
     return smoothstep(0.0, 1.0, (value - from) / max(to - from, 1e-6));
 }

@@ -1,20 +1,20 @@
 #version 460
-// Changes each pixel by itself, and writes any of the measures of the result that the next stage needs.
+// Applies a per-pixel change, and optionally writes the planes that the next stage computes from the result.
 
 #include "color.glsl"
 #include "guide.glsl"
 #include "pixel.glsl"
 
 layout(local_size_x_id = 16) in;
-// The pixels that an invocation loads before it uses the first.
+// The number of pixels that an invocation loads before it uses the first.
 layout(constant_id = 17) const uint STEPS = 1u;
-// Arrays take this size instead, since Metal cannot size one by a specialization constant.
+// Arrays have this fixed size, because Metal cannot size an array by a specialization constant.
 const uint MAX_STEPS = 4u;
 
 const uint KEEP = 0u, CORRECT = 1u, DEHAZE = 2u, DENOISE = 3u, APPLY_FIT = 4u;
 layout(constant_id = 18) const uint CHANGE = KEEP;
 
-// What goes to `measure`, and to `second_measure`.
+// What is written to `measure` and `second_measure`.
 const uint LOG_LUMINANCE = 0u, CHROMA = 1u, DARKEST_CHANNEL = 2u, OPPONENTS = 3u, HAZE = 4u;
 layout(constant_id = 19) const uint MEASURE = LOG_LUMINANCE;
 
@@ -34,29 +34,30 @@ TARGET(7, second_measure)
 
 const uint MAX_EYES = 16u;
 
-struct Sliders {
+struct Params {
     vec3 gains;
     uint eye_count;
     vec3 airlight;
     float haze;
-    // The center, the radius and the strength.
+    // Each eye is a center, a radius and a strength.
     vec4 eyes[MAX_EYES];
     float luminance_noise, color_noise;
 };
-layout(binding = 8) readonly buffer OptionalSliders { Sliders sliders[]; };
+layout(binding = 8) readonly buffer OptionalParams { Params params[]; };
 
-// Haze is never taken to hide more than nine tenths of the scene, since noise grows as it is removed.
+// Haze is assumed to hide at most nine tenths of the scene, because removing more would amplify noise too much.
 const float LEAST_TRANSMISSION = 0.1;
-// In airlights. Haze is at its thickest at 1, and the moments of far more would overflow f16.
+// The bound on the haze plane, in multiples of the airlight. The thickest haze is 1, and the moments of much larger
+// values would overflow f16.
 const float MAX_HAZE = 4.0;
 
-vec3 correct(vec3 light, vec2 place) {
-    light *= sliders[0].gains;
-    for (uint i = 0u; i < min(sliders[0].eye_count, MAX_EYES); i++) {
-        vec4 eye = sliders[0].eyes[i];
-        vec2 offset = place - eye.xy;
+vec3 correct(vec3 light, vec2 coord) {
+    light *= params[0].gains;
+    for (uint i = 0u; i < min(params[0].eye_count, MAX_EYES); i++) {
+        vec4 eye = params[0].eyes[i];
+        vec2 offset = coord - eye.xy;
         if (dot(offset, offset) >= eye.z * eye.z) continue;
-        // Red is about half of the light of skin, and far more of a pupil in a flash.
+        // Red makes up about half of the light from skin, and far more of the light from a pupil in a flash.
         float redness = smoothstep(0.55, 0.7, light.r / max(light.r + light.g + light.b, DARKEST));
         float inside = 1.0 - smoothstep(0.8, 1.0, length(offset) / eye.z);
         light.r = mix(light.r, 0.5 * (light.g + light.b), eye.w * redness * inside);
@@ -68,19 +69,19 @@ vec3 restore(vec3 light, vec4 fits[3]) {
     vec3 lab = to_oklab(light), planes = bounded(lab);
     float guide = as_guide(planes.x);
     if (CHANGE == DEHAZE) {
-        float transmission = max(1.0 - sliders[0].haze * clamp(fitted(fits[0], guide), 0.0, 1.0), LEAST_TRANSMISSION);
-        return light + (light - sliders[0].airlight) * (1.0 / transmission - 1.0);
+        float transmission = max(1.0 - params[0].haze * clamp(fitted(fits[0], guide), 0.0, 1.0), LEAST_TRANSMISSION);
+        return light + (light - params[0].airlight) * (1.0 / transmission - 1.0);
     }
     vec3 smoothed = vec3(fitted(fits[0], planes.x), fitted(fits[1], guide), fitted(fits[2], guide));
-    vec3 amounts = vec3(sliders[0].luminance_noise, vec2(sliders[0].color_noise));
+    vec3 amounts = vec3(params[0].luminance_noise, vec2(params[0].color_noise));
     return amounts == vec3(0) ? light : from_oklab(lab + amounts * (smoothed - planes));
 }
 
-vec4 change(vec4 pixel, vec2 place, vec4 fits[3]) {
+vec4 change(vec4 pixel, vec2 coord, vec4 fits[3]) {
     if (CHANGE == KEEP) return pixel;
-    // A correction only scales light, so alpha does not matter to it.
-    if (CHANGE == CORRECT) return vec4(correct(pixel.rgb, place), pixel.a);
-    // As in `window.comp`, a fit in f16 is an edit's.
+    // A correction only scales the color, so it works the same on premultiplied and straight alpha.
+    if (CHANGE == CORRECT) return vec4(correct(pixel.rgb, coord), pixel.a);
+    // As in `window.comp`, a fit in f16 belongs to an edit, whose guide is clamped.
     if (CHANGE == APPLY_FIT) return vec4(fitted(fits[0], SAMPLE_BYTES(fit_format) == 2u ? as_guide(pixel.x) : pixel.x));
     if (is_clear(source_format, pixel)) return pixel;
     return recolored(source_format, pixel, restore(color_of(source_format, pixel), fits));
@@ -90,14 +91,15 @@ float least(vec3 light) {
     return min(light.r, min(light.g, light.b));
 }
 
-// The first three are a user's maps, of the pixel as it is. The others guide an edit, and go by its straight color.
+// The first three measures are public operations, which use the pixel as it is stored. The others guide an edit, and
+// use its unpremultiplied color.
 float measure(vec4 pixel, vec3 light, vec3 lab) {
     if (MEASURE == LOG_LUMINANCE) return log2(max(luminance(pixel.rgb), DARKEST));
     if (MEASURE == CHROMA) return length(to_oklab(pixel.rgb).yz);
     if (MEASURE == DARKEST_CHANNEL) return least(pixel.rgb);
     if (MEASURE == OPPONENTS) return bounded(lab).y;
-    // A pixel that is not finite must not be the darkest of its window.
-    return is_finite(lab.x) ? clamp(least(light / sliders[0].airlight), -MAX_HAZE, MAX_HAZE) : MAX_HAZE;
+    // A non-finite pixel must not become the minimum of its window.
+    return is_finite(lab.x) ? clamp(least(light / params[0].airlight), -MAX_HAZE, MAX_HAZE) : MAX_HAZE;
 }
 
 void main() {
@@ -105,20 +107,21 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     ivec2 first = push.tile.area_first + ivec2(group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex, group.y);
 
-    // Past the end of a row this loads its last pixel, which another invocation may be writing, and stores nothing.
+    // Beyond the end of a row, this loads the row's last pixel, which another invocation may be writing. That value is
+    // never stored.
     vec4 pixels[MAX_STEPS], fits[MAX_STEPS][3];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
-        pixels[step] = load_source(place);
-        fits[step] = vec4[](load_fit(place), load_green_red_fit(place), load_blue_yellow_fit(place));
+        ivec2 coord = first + ivec2(step * gl_WorkGroupSize.x, 0);
+        pixels[step] = load_source(coord);
+        fits[step] = vec4[](load_fit(coord), load_green_red_fit(coord), load_blue_yellow_fit(coord));
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        ivec2 place = first + ivec2(step * gl_WorkGroupSize.x, 0);
-        vec4 pixel = change(pixels[step], vec2(place) + 0.5, fits[step]);
+        ivec2 coord = first + ivec2(step * gl_WorkGroupSize.x, 0);
+        vec4 pixel = change(pixels[step], vec2(coord) + 0.5, fits[step]);
         vec3 light = color_of(source_format, pixel), lab = to_oklab(light);
-        store_target(place, pixel);
-        store_lightness(place, bounded(lab).xxxx);
-        store_measure(place, vec4(measure(pixel, light, lab)));
-        store_second_measure(place, bounded(lab).zzzz);
+        store_target(coord, pixel);
+        store_lightness(coord, bounded(lab).xxxx);
+        store_measure(coord, vec4(measure(pixel, light, lab)));
+        store_second_measure(coord, bounded(lab).zzzz);
     }
 }

@@ -1,11 +1,11 @@
 #version 460
-// Draws a mask from a list of steps, each of which joins a shape to the mask so far.
+// Draws a mask from a list of steps. Each step combines one shape with the mask so far.
 
 #include "color.glsl"
 #include "guide.glsl"
 #include "pixel.glsl"
 
-// A workgroup draws a square of 32 pixels.
+// A workgroup draws a square of `SIDE` × `SIDE` pixels, and each invocation draws `ROWS` of them.
 const int SIDE = 32, ROWS = 8;
 layout(local_size_x = SIDE, local_size_y = SIDE / ROWS) in;
 
@@ -17,12 +17,13 @@ layout(push_constant) uniform Push {
 SOURCE(0, source)
 TARGET(1, target)
 
-// The segments of a brush stroke only gather its shape. The step after them joins it.
+// The `SEGMENT` steps of a brush stroke only accumulate its shape. The `STROKE` step after them combines it with the
+// mask.
 const uint LINEAR = 0u, RADIAL = 1u, LUMINANCE = 2u, COLOR = 3u, SEGMENT = 4u, STROKE = 5u;
 const uint ADD = 0u, SUBTRACT = 1u, INTERSECT = 2u, INVERT = 3u;
 
 struct Step {
-    // Two points; a center and two radii; two lightnesses; or a color.
+    // Depending on the shape: two points, a center and two radii, two lightnesses, or a color.
     vec4 geometry;
     // A segment's radius, an ellipse's angle or a color's tolerance.
     float size;
@@ -39,36 +40,37 @@ struct Outline {
 layout(binding = 2) readonly buffer Outlines { Outline outlines[]; };
 layout(binding = 3) readonly buffer Steps { Step steps[]; };
 
-// A bit for each step that matters here. Most segments of a stroke are far from any one square.
-// `build.rs` defines `MAX_MASK_STEPS`.
+// One bit for each step that can affect this workgroup's square. Most segments of a stroke are far from any given
+// square. `build.rs` defines `MAX_MASK_STEPS`.
 const uint INVOCATIONS = 128u;
-shared uint matters[MAX_MASK_STEPS / 32u];
+shared uint relevant_steps[MAX_MASK_STEPS / 32u];
 
-float distance_to_segment(vec4 ends, vec2 place) {
-    vec2 along = ends.zw - ends.xy, offset = place - ends.xy;
+float distance_to_segment(vec4 ends, vec2 coord) {
+    vec2 along = ends.zw - ends.xy, offset = coord - ends.xy;
     return length(offset - along * clamp(dot(offset, along) / max(dot(along, along), 1e-12), 0.0, 1.0));
 }
 
-// From 1 inside a radius to 0 outside it, over the share `softness` of it, and over no less than a pixel.
+// The coverage of a soft disc at the distance `share * radius`. It falls from 1 to 0 over the outer fraction `softness`
+// of the radius, and over at least one pixel.
 float disc(float share, float radius, float softness) {
     return 1.0 - ramp(1.0 - max(softness, 1.0 / max(radius, 1.0)), 1.0, share);
 }
 
-float cover(Step step, vec2 place, vec3 lab) {
+float cover(Step step, vec2 coord, vec3 lab) {
     vec4 geometry = step.geometry;
-    vec2 offset = place - geometry.xy;
-    if (step.shape == SEGMENT) return disc(distance_to_segment(geometry, place) / step.size, step.size, step.softness);
+    vec2 offset = coord - geometry.xy;
+    if (step.shape == SEGMENT) return disc(distance_to_segment(geometry, coord) / step.size, step.size, step.softness);
     if (step.shape == LINEAR) {
         vec2 along = geometry.zw - geometry.xy;
         return 1.0 - ramp(0.0, 1.0, dot(offset, along) / max(dot(along, along), 1e-12));
     }
     if (step.shape == RADIAL) {
         vec2 axis = vec2(cos(step.size), sin(step.size));
-        vec2 turned = vec2(dot(offset, axis), dot(offset, vec2(-axis.y, axis.x)));
-        return disc(length(turned / geometry.zw), min(geometry.z, geometry.w), step.softness);
+        vec2 rotated = vec2(dot(offset, axis), dot(offset, vec2(-axis.y, axis.x)));
+        return disc(length(rotated / geometry.zw), min(geometry.z, geometry.w), step.softness);
     }
     if (step.shape == LUMINANCE) return 1.0 - ramp(0.0, step.softness, max(geometry.x - lab.x, lab.x - geometry.y));
-    // Lightness counts for half, so that a color is found in light and in shade.
+    // Lightness has half the weight, so that a color is matched both in light and in shade.
     return 1.0 - ramp(0.0, step.softness, length((lab - to_oklab(geometry.rgb)) * vec3(0.5, 1, 1)) - step.size);
 }
 
@@ -95,21 +97,21 @@ void main() {
         [[unroll]] for (int row = 0; row < ROWS; row++) labs[row] = bounded(to_oklab(labs[row]));
     }
 
-    matters[gl_LocalInvocationIndex] = 0u;
+    relevant_steps[gl_LocalInvocationIndex] = 0u;
     barrier();
     for (uint i = gl_LocalInvocationIndex; i < count; i += INVOCATIONS) {
-        // No pixel is three quarters of a side from the square's center.
+        // Every pixel is within three quarters of a side of the square's center.
         float gap = distance_to_segment(steps[i].geometry, vec2(corner + SIDE / 2)) - 0.75 * float(SIDE);
-        if (steps[i].shape != SEGMENT || gap < steps[i].size) atomicOr(matters[i / 32u], 1u << i % 32u);
+        if (steps[i].shape != SEGMENT || gap < steps[i].size) atomicOr(relevant_steps[i / 32u], 1u << i % 32u);
     }
     barrier();
 
     for (uint word = 0u; 32u * word < count; word++) {
-        for (uint bits = matters[word]; bits != 0u; bits &= bits - 1u) {
+        for (uint bits = relevant_steps[word]; bits != 0u; bits &= bits - 1u) {
             Step step = steps[32u * word + uint(findLSB(bits))];
             [[unroll]] for (int row = 0; row < ROWS; row++) {
-                vec2 place = vec2(first + ivec2(0, row)) + 0.5;
-                float shape = step.shape == STROKE ? strokes[row] : cover(step, place, labs[row]);
+                vec2 coord = vec2(first + ivec2(0, row)) + 0.5;
+                float shape = step.shape == STROKE ? strokes[row] : cover(step, coord, labs[row]);
                 if (step.shape != SEGMENT) masks[row] = join(step.operation, masks[row], shape);
                 strokes[row] = step.shape == SEGMENT ? max(strokes[row], shape) : 0.0;
             }

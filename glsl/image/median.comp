@@ -1,10 +1,10 @@
 #version 460
-// The median of a square window, for each channel by itself.
+// The median of a square window, for each channel separately.
 
 #include "pixel.glsl"
 
 layout(local_size_x = 16, local_size_y = 8) in;
-// A radius of 1 or 2, whose window fits in registers, or else 0.
+// The radius if it is 1 or 2, so that the window fits in registers, and 0 otherwise.
 layout(constant_id = 16) const int SMALL_RADIUS = 0;
 
 layout(push_constant) uniform Push {
@@ -18,8 +18,8 @@ TARGET(1, target)
 
 ivec2 center;
 
-// Turns the bits of a float into an integer of the same order, and back. Unlike floats, those have
-// an order even with NaN among them.
+// Maps the bits of a float to an integer with the same order, and back. Unlike floats, the integers are totally ordered
+// even if some are NaN.
 ivec4 flip(ivec4 bits) {
     return bits ^ (bits >> 31 & 0x7fffffff);
 }
@@ -34,8 +34,8 @@ void order(inout ivec4 low, inout ivec4 high) {
     low = least;
 }
 
-// Of two more than half of the window, neither the least nor the greatest can be the median. So both
-// are dropped, and the next pixel comes in, until one is left.
+// Forgetful selection: in a set that holds half of the window and two more pixels, neither the minimum nor the maximum
+// can be the median. Each round drops both and adds the next pixel, until one is left.
 ivec4 select_in_registers() {
     const int side = 2 * SMALL_RADIUS + 1, last = side * side / 2 + 1;
     ivec4 kept[14];
@@ -52,13 +52,13 @@ ivec4 select_in_registers() {
     return kept[last - 1];
 }
 
-// Halves the range that holds the median, at most 32 times. Each new bound moves in to the nearest
-// key that is there, so it mostly takes about log2 of the window's size.
+// Bisects the range that holds the median, at most 32 times. Each new bound snaps to the nearest key in the window, so
+// the usual number of rounds is about log2 of the window's size.
 ivec4 select_by_bisection() {
     const ivec4 least = ivec4(0x80000000), most = ivec4(0x7fffffff);
     int radius = push.radius, rank = 2 * radius * (radius + 1);
     ivec4 low = least, high = most;
-    // Channels that the image lacks are settled from the start.
+    // The channels that the image lacks start out converged.
     high = mix(low, high, lessThan(uvec4(0, 1, 2, 3), uvec4(CHANNELS_OF(source_format))));
     while (low != high) {
         ivec4 pivot = (low & high) + ((low ^ high) >> 1), count = ivec4(0), below = low, above = high;

@@ -1,18 +1,19 @@
 #version 460
-// A separable filter from a table of weights, in one trip through memory.
+// A separable filter with tabulated weights. Both axes are filtered in one pass over memory.
 //
-// A workgroup makes 8 rows of up to 64 pixels. First each invocation filters one column of the source
-// into a strip in shared memory, loading each pixel once for all 8 rows. Then each filters along the
-// strip, for 4 rows. A filter that is wider than the strip takes several rounds.
+// A workgroup produces a *block* of 8 rows of up to 64 pixels. First, each invocation filters one source column
+// vertically into a *strip* in shared memory, and loads each pixel once for all 8 rows. Then each invocation filters
+// horizontally along the strip, for 4 rows. A filter that is wider than the strip takes several rounds.
 
 #include "pixel.glsl"
 #include "sum.glsl"
 
 const int ROWS = 8, COLUMNS = 128;
 layout(local_size_x = COLUMNS) in;
-// The rows that an invocation loads before it uses the first: 2, 4 or 8.
+// The number of rows that an invocation loads before it uses the first: 2, 4 or 8.
 layout(constant_id = 16) const int BATCH = 8;
-// Whether the filter of an axis is too long for a plain sum. Every `PARTIAL_TAPS` taps then go into a compensated total.
+// Whether an axis's filter is too long for a plain sum. If so, the sum of every `PARTIAL_TAPS` taps is added to a
+// compensated total.
 layout(constant_id = 17) const bool LONG_DOWN = false;
 layout(constant_id = 18) const bool LONG_ACROSS = false;
 const int PARTIAL_TAPS = 32;
@@ -20,23 +21,24 @@ const int PARTIAL_TAPS = 32;
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Tile tile;
-    // The pixels in a row that a workgroup makes.
+    // The width of a workgroup's block, in pixels.
     int width;
-    // Where the spans of the blocks of 8 rows start, after those of the columns.
+    // The index in `spans` of the first block's span. The columns' spans come before it.
     int blocks;
 } push;
 
 SOURCE(0, source)
 TARGET(1, target)
-// The first pixel of the source, the count of pixels, and the index of the first weight.
+// Each span is the first source pixel, the number of source pixels, and the index of the first weight.
 layout(binding = 2) readonly buffer Spans { ivec4 spans[]; };
-// A block has 8 weights for each of its source's rows, and then zeros up to a multiple of 8 rows.
+// A block has 8 weights for each of its source rows, padded with zeros to a multiple of 8 source rows.
 layout(binding = 3) readonly buffer Weights { float weights[]; };
-layout(binding = 3) readonly buffer WeightQuads { vec4 weight_quads[]; };
+layout(binding = 3) readonly buffer WeightVectors { vec4 weight_vectors[]; };
 
 shared vec4 strip[ROWS * COLUMNS];
 
-// Keeps every second or fourth column, which is what neighbors read when shrinking, on different banks.
+// When shrinking, consecutive invocations read every second or fourth column. The swizzle puts those in different
+// banks.
 int strip_index(int row, int column) {
     return row * COLUMNS + (column ^ (column >> 3 & 7));
 }
@@ -51,9 +53,9 @@ void filter_column(int column, ivec4 block) {
         }
         [[unroll]] for (int i = 0; i < BATCH; i++) {
             vec4 pixel = premultiplied(source_format, pixels[i]);
-            int quad = block.z / 4 + 2 * (done + i);
-            vec4 upper = weight_quads[quad], lower = weight_quads[quad + 1];
-            // A NaN must not reach the rows that give it no weight.
+            int vector = block.z / 4 + 2 * (done + i);
+            vec4 upper = weight_vectors[vector], lower = weight_vectors[vector + 1];
+            // Skip zero weights, so that a NaN does not spread to rows that do not depend on it.
             [[unroll]] for (int row = 0; row < 4; row++) {
                 if (upper[row] != 0.0) sums[row] += upper[row] * pixel;
                 if (lower[row] != 0.0) sums[row + 4] += lower[row] * pixel;

@@ -1,18 +1,19 @@
 #version 460
-// Samples the source where a perspective map, and then a lens, take each pixel of the target.
+// Maps each target pixel through a perspective transform and a lens model, and samples the source there.
 
 #include "pixel.glsl"
 
 layout(local_size_x = 16, local_size_y = 8) in;
-// The pixels on a side of the filter: 1 is the nearest, 2 bilinear and 4 bicubic.
+// The filter's taps along each axis: 1 for nearest, 2 for bilinear and 4 for bicubic.
 layout(constant_id = 16) const int TAPS = 2;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Tile tile;
-    // Of the whole source.
+    // The size of the whole source.
     ivec2 size;
-    // A source that does not bind comes cell by cell. This dispatch writes the pixels that land in this one.
+    // A source that is too large to bind is processed in cells. This dispatch writes the pixels that map into this
+    // cell.
     ivec2 cell_first, cell_last;
 } push;
 
@@ -20,7 +21,7 @@ SOURCE(0, source)
 TARGET(1, target)
 TARGET(2, coverage)
 
-struct Sliders {
+struct Params {
     vec3 to_x;
     float lens_2;
     vec3 to_y;
@@ -30,9 +31,9 @@ struct Sliders {
     // 1 if alpha is multiplied by the coverage.
     float fades_outside;
 };
-layout(binding = 3) readonly buffer Settings { Sliders sliders[]; };
+layout(binding = 3) readonly buffer Settings { Params params[]; };
 
-// From the taps' centers to a place that is `t` past the middle of them.
+// The taps' weights for a point at the fraction `t` of the way between the two middle taps.
 vec4 weights(float t) {
     if (TAPS == 1) return vec4(1);
     if (TAPS == 2) return vec4(1.0 - t, t, 0, 0);
@@ -44,23 +45,23 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     ivec2 pixel = push.tile.area_first + ivec2(group.xy * gl_WorkGroupSize.xy + gl_LocalInvocationID.xy);
-    Sliders warp = sliders[0];
+    Params warp = params[0];
 
     vec3 center = vec3(vec2(pixel) + 0.5, 1);
     float w = dot(warp.to_w, center);
-    vec2 size = vec2(push.size), place = vec2(dot(warp.to_x, center), dot(warp.to_y, center)) / w;
-    vec2 offset = place - 0.5 * size;
+    vec2 size = vec2(push.size), coord = vec2(dot(warp.to_x, center), dot(warp.to_y, center)) / w;
+    vec2 offset = coord - 0.5 * size;
     float square = 4.0 * dot(offset, offset) / dot(size, size);
-    place += offset * square * (warp.lens_2 + square * (warp.lens_4 + square * warp.lens_6));
-    // What is behind the horizon, or has overflowed, is outside.
-    if (!(w > 0.0) || any(isnan(place))) place = vec2(-2);
-    place = clamp(place, vec2(-2), size + 2.0);
+    coord += offset * square * (warp.lens_2 + square * (warp.lens_4 + square * warp.lens_6));
+    // A point that is behind the horizon or has overflowed counts as outside the source.
+    if (!(w > 0.0) || any(isnan(coord))) coord = vec2(-2);
+    coord = clamp(coord, vec2(-2), size + 2.0);
 
-    ivec2 under = clamp(ivec2(floor(place)), ivec2(0), push.size - 1);
+    ivec2 under = clamp(ivec2(floor(coord)), ivec2(0), push.size - 1);
     if (any(lessThan(under, push.cell_first)) || any(greaterThan(under, push.cell_last))) return;
 
-    vec2 corner = TAPS == 1 ? floor(place) : floor(place - 0.5);
-    vec4 across = weights(place.x - 0.5 - corner.x), down = weights(place.y - 0.5 - corner.y), sum = vec4(0);
+    vec2 corner = TAPS == 1 ? floor(coord) : floor(coord - 0.5);
+    vec4 across = weights(coord.x - 0.5 - corner.x), down = weights(coord.y - 0.5 - corner.y), sum = vec4(0);
     ivec2 first = ivec2(corner) - (TAPS - 1) / 2;
     [[unroll]] for (int y = 0; y < TAPS; y++) {
         vec4 row = vec4(0);
@@ -72,7 +73,7 @@ void main() {
     }
     if (TAPS > 1) sum = unpremultiplied(source_format, sum);
 
-    vec2 inside = clamp(min(place, size - place) + 0.5, 0.0, 1.0);
+    vec2 inside = clamp(min(coord, size - coord) + 0.5, 0.0, 1.0);
     float covered = inside.x * inside.y, fade = mix(1.0, covered, warp.fades_outside);
     store_target(pixel, HAS_STRAIGHT_ALPHA(target_format) ? vec4(sum.rgb, sum.a * fade) : sum * fade);
     store_coverage(pixel, vec4(covered));

@@ -1,6 +1,7 @@
 // IEEE 754 behaviour that Vulkan leaves to the driver unless a shader asks for it.
 //
-// A kernel whose device is sure to have f16 arithmetic enables that extension and defines `NATIVE_F16` first.
+// A kernel that runs only on devices with f16 arithmetic enables that extension and defines `NATIVE_F16` before
+// including this file.
 #ifndef IEEE_GLSL
 #define IEEE_GLSL
 
@@ -22,12 +23,12 @@ float power_of_two(int value) {
     return uintBitsToFloat(uint(value + 127) << 23);
 }
 
-// Drops the low `count` bits, from 1 to 31, rounding to the nearest even.
+// Drops the low `count` bits, where `count` is from 1 to 31, and rounds to nearest even.
 uint round_off(uint bits, uint count) {
     return (bits + (1u << (count - 1u)) - 1u + (bits >> count & 1u)) >> count;
 }
 
-// The conversions below round to the nearest even. No other code may call `packHalf2x16`, which truncates on RADV.
+// The conversions below round to nearest even. No other code may call `packHalf2x16`, because it truncates on RADV.
 
 uint to_bf16(float value) {
     uint bits = floatBitsToUint(value);
@@ -40,7 +41,8 @@ uint to_f16(float value) {
 #else
     uint bits = floatBitsToUint(value), sign = bits >> 16 & 0x8000u, magnitude = bits & MAGNITUDE_BITS;
     if (magnitude > INFINITY_BITS) return 0x7e00u;
-    // The exponents' biases differ by 112. A carry out of the largest number gives infinity.
+    // The exponent biases of f32 and f16 differ by 112. A value that rounds up from the largest finite f16 becomes
+    // infinity.
     uint exponent = magnitude >> 23;
     if (exponent > 112u) return sign | min(round_off(magnitude - (112u << 23), 13u), 0x7c00u);
     return sign | round_off(magnitude & 0x7fffffu | 0x800000u, min(126u - exponent, 31u));
@@ -59,13 +61,14 @@ uint to_f16_pair(vec2 pair) {
 #endif
 }
 
-// As `to_f16_pair`, in a third of the instructions, for values whose magnitudes are below 65,520 or not finite.
+// Like `to_f16_pair` in a third of the instructions, but each value must have a magnitude below 65,520 or be
+// non-finite.
 uint to_f16_pair_in_range(vec2 pair) {
 #ifdef NATIVE_F16
     return packFloat2x16(f16vec2(pair));
 #else
-    // Adding and subtracting 1.5 * 2^13 times the value's binade rounds it to f16's precision. The packing is then
-    // exact, whichever way the driver would round.
+    // Adding and then subtracting 1.5 * 2^13 times the value's binade rounds it to f16's precision. The packing is then
+    // exact, whatever the driver's rounding mode.
     const uint LEAST_BINADE = 113u << 23, LARGEST_BINADE = 142u << 23;
     vec2 binade = uintBitsToFloat(clamp(floatBitsToUint(pair) & INFINITY_BITS, LEAST_BINADE, LARGEST_BINADE));
     precise vec2 rounded = fma(binade, vec2(-12288.0), fma(binade, vec2(12288.0), pair));

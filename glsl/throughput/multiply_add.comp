@@ -1,6 +1,6 @@
 #version 460
-// Multiply-adds and next to nothing else. With both operands at 1, which the compiler cannot know, each
-// adds exactly 1, so the host can tell that none was left out.
+// Measures the rate of fused multiply-adds. The host sets both operands to 1, which the compiler cannot know. Each
+// operation then adds exactly 1, so the host can check that none was skipped.
 
 #include <lapilli.glsl>
 
@@ -15,7 +15,7 @@ layout(push_constant) uniform Push {
     float addend;
 } push;
 
-// Sixteen independent chains hide the latency of each. A round has 128 multiply-adds.
+// Sixteen independent chains hide the instruction's latency. One round has 128 multiply-adds.
 #define STEP a = fma(a, factor, addend); b = fma(b, factor, addend); c = fma(c, factor, addend); d = fma(d, factor, addend);
 
 void main() {

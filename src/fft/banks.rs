@@ -1,15 +1,17 @@
-//! Lays a tile out in shared memory, so that neighboring invocations meet in no bank.
+//! Pads a tile's layout in shared memory to minimize bank conflicts.
 //!
-//! The addresses are those of `exchange.glsl`. No formula suits every radix, so each padding is tried on a model.
+//! The addresses are those of `exchange.glsl`. No formula suits every radix, so each candidate padding is scored on a
+//! model of the banks.
 
 #![forbid(unsafe_code)]
 
 use super::tile::{Access, MAX_STAGES, Tile};
 use super::tuning::{Budget, Tuning};
 
-/// The banks of 4 bytes, on the GPUs of NVIDIA, AMD and Apple.
+/// The number of 4-byte banks on NVIDIA, AMD and Apple GPUs.
 const BANKS: u32 = 32;
 
+/// The strides of a tile, in real numbers: between its rows, and between the lines within a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pitches {
     pub row: u32,
@@ -18,11 +20,12 @@ pub struct Pitches {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
-    /// Those of the exchange before each stage but the first.
+    /// The pitches of the exchange before each stage after the first.
     pub pitches: [Pitches; MAX_STAGES - 1],
-    /// 2 if real and imaginary parts take turns, and 1 if they lie side by side.
+    /// 2 if the real and the imaginary parts pass through the tile one after the other, and 1 if both are stored at
+    /// once.
     pub turns: u32,
-    /// The real numbers in shared memory.
+    /// The tile's size, in real numbers.
     pub len: u32,
 }
 
@@ -42,11 +45,11 @@ impl Layout {
 struct Exchange<'a> {
     tile: &'a Tile,
     banks: u32,
-    /// The radix of the stage that writes, its butterflies in a line, and the product of the radices before it.
+    /// For the stage that writes: its radix, its butterflies per line, and the product of the radices before it.
     rows: u32,
     butterflies: u32,
     span: u32,
-    /// The butterflies in a line of the stage that reads.
+    /// The butterflies per line of the stage that reads.
     readers: u32,
     writes_across: bool,
     reads_across: bool,
@@ -57,7 +60,7 @@ impl<'a> Exchange<'a> {
         let (rows, reads_across) = (tile.radices[stage - 1], tile.access == Access::Columns);
         Self {
             tile,
-            banks: budget.in_place_of(BANKS),
+            banks: budget.in_precision(BANKS),
             rows,
             butterflies: tile.points() / rows,
             span: tile.radices[..stage - 1].iter().product(),
@@ -67,7 +70,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Writes depend on the pitch of the lines alone, so that is settled first.
+    /// The conflicts of writes depend only on the line pitch, so that is chosen first.
     fn best_pitches(&self, room: u32) -> Pitches {
         let (lines, longest_row) = (self.tile.lines, room / self.rows);
         let least = |shortest: u32, longest: u32, conflicts: &dyn Fn(u32) -> u32| {
@@ -98,7 +101,7 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    /// The extra cycles that the first few groups of lanes take for one access each.
+    /// The total extra cycles that the first four subgroups spend on one access each.
     fn conflicts(&self, across: bool, butterflies: u32, address: impl Fn(u32, u32) -> u32) -> u32 {
         let Tile { lines, threads, .. } = *self.tile;
         let of_group = |group: u32| {
@@ -117,16 +120,18 @@ impl<'a> Exchange<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fft::{chooser::tests::LARGE, shaders::MAX_HELD, tile::Wish};
+    use crate::fft::{chooser::tests::LARGE, shaders::MAX_HELD, tile::TileRequest};
 
     #[test]
-    fn powers_of_two_meet_in_no_bank() {
-        // A transposing tile of 2,048 points has only 4 lines, and no padding rids its first exchange of pairs.
+    fn powers_of_two_have_no_bank_conflicts() {
+        // A transposing tile of 2,048 points has only 4 lines, and no padding removes the two-way conflicts of its
+        // first exchange.
         for (access, longest) in [(Access::Rows, 13), (Access::Columns, 11), (Access::Transpose, 10)] {
             for len in (8..=longest).map(|bits| 1 << bits) {
-                let tile = Wish { access, twice: false, most_held: MAX_HELD, budget: &LARGE, tuning: &Tuning::DEFAULT }
-                    .tile(len)
-                    .unwrap();
+                let tile =
+                    TileRequest { access, twice: false, max_held: MAX_HELD, budget: &LARGE, tuning: &Tuning::DEFAULT }
+                        .tile(len)
+                        .unwrap();
                 let layout = Layout::new(&tile, &LARGE, &Tuning::DEFAULT);
                 for (stage, pitches) in (1..tile.radices.len()).zip(layout.pitches) {
                     let exchange = Exchange::new(&tile, stage, &LARGE);

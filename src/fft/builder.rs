@@ -1,4 +1,4 @@
-//! The choices that go into a plan.
+//! The builder of plans and convolutions.
 
 use super::chooser::{Algorithm, Chooser, MAX_DIRECT_LEN};
 use super::plan::{Convolution, Plan};
@@ -11,7 +11,7 @@ use super::tuning::{Budget, Tuning};
 use crate::{Error, Feature, Limit, Result};
 use std::{marker::PhantomData, sync::Arc};
 
-/// The options of a [`Plan`] or a [`Convolution`]. From [`Planner::builder`](super::Planner::builder).
+/// The options of a [`Plan`] or a [`Convolution`]. Created by [`Planner::builder`](super::Planner::builder).
 #[derive(Clone, Debug)]
 #[must_use = "nothing is planned until `build` or `build_convolution`"]
 pub struct PlanBuilder<'a, S> {
@@ -37,35 +37,37 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         }
     }
 
-    /// How the transforms are scaled. A convolution has no such choice.
+    /// Sets how the transforms are normalized. A convolution ignores this.
     pub fn scaling(self, scaling: Scaling) -> Self {
         Self { scaling, ..self }
     }
 
-    /// Chooses the algorithm by name.
+    /// Selects an algorithm other than the default.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.chooser.algorithm = algorithm;
         self
     }
 
-    /// Has the [autotuner](crate::Stream::tune) choose the radices, the workgroups and the chunks, by timing each
-    /// choice on this many signals, in buffers of its own. The winner is kept on disk. The plan still takes any batch.
+    /// Lets the [autotuner](crate::Stream::tune) choose the radices, the workgroup size and the amount of data that is
+    /// processed at a time. It times each candidate on a batch of this many signals, in its own buffers, and caches the
+    /// winner on disk. The plan still accepts a batch of any size.
     pub fn tune_for_batch(self, batch: usize) -> Self {
         Self { tuned_batch: Some(batch), ..self }
     }
 
-    /// Makes the plan. The first of its kind compiles pipelines, and blocks meanwhile.
+    /// Builds the plan. If its pipelines are not compiled yet, this blocks while they compile.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for a shape with no sides or a side of zero, [`Error::Unsupported`] for `f64` on a
-    /// device without it, and [`Error::Limit`] if one signal or spectrum is too large to bind. A side with a prime
-    /// factor above 13 is padded to 2 to 2.7 times its length, and one such line must bind too.
+    /// [`Error::InvalidArgument`] if the shape has no axes or an axis of length zero, [`Error::Unsupported`] for `f64`
+    /// on a device that lacks it, and [`Error::Limit`] if one signal or spectrum is too large to bind. An axis whose
+    /// length has a prime factor above 13 is padded to between 2 and 2.7 times that length, and one padded 1-D
+    /// transform must fit a binding too.
     pub fn build(&self) -> Result<Plan<S>> {
         let [forward, inverse] = self.plan([Job::Forward, Job::Inverse])?;
         Ok(Plan { forward, inverse, sample: PhantomData })
     }
 
-    /// Makes a convolution instead.
+    /// Builds a convolution instead of a plan.
     ///
     /// # Errors
     /// As for [`build`](Self::build).
@@ -74,7 +76,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         Ok(Convolution { program, sample: PhantomData })
     }
 
-    /// A program for each job, with the tuning that suits the first.
+    /// Builds a program for each job. All use the tuning that was chosen for the first job.
     fn plan<const N: usize>(&self, jobs: [Job; N]) -> Result<[Arc<Program>; N]> {
         self.choose(jobs[0]).and_then(|tuning| self.programs(jobs, tuning)).map_err(|error| error.in_call(PLANNING))
     }
@@ -96,7 +98,8 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         caps.check(Limit::StorageBufferRange, bytes, PLANNING)
     }
 
-    /// The default, and those of `tunings` that give different plans for this shape. The shape has been checked.
+    /// The default tuning, followed by those of `tunings` that give a different recipe for this shape. The shape must
+    /// have been checked.
     fn distinct(&self, tunings: impl IntoIterator<Item = Tuning>) -> Vec<Tuning> {
         let mut seen = Vec::new();
         let is_new = |&tuning: &Tuning| {
@@ -119,7 +122,7 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
             let [program] = self.programs([job], tuning)?;
             let [input, output, response] = match &mut buffers {
                 Some(buffers) => buffers,
-                None => buffers.insert(program.stand_ins(&stream, batch)?),
+                None => buffers.insert(program.trial_buffers(&stream, batch)?),
             };
             program.run(trial, input.view(), (job == Job::Convolve).then(|| response.view()), output.view_mut())
         })?;
@@ -136,12 +139,12 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 impl<S: Sample> PlanBuilder<'_, S> {
-    /// The autotuner's candidates on a GPU, with the default first.
+    /// The autotuner's candidates for a GPU, with the default first.
     pub fn tunings(&self) -> Result<Vec<Tuning>> {
         self.check().map(|()| self.distinct(Tuning::CANDIDATES))
     }
 
-    /// Takes one of the [`tunings`](Self::tunings), in place of the default or of the autotuner's choice.
+    /// Uses one of the [`tunings`](Self::tunings) instead of the default or the autotuner's choice.
     pub fn tuning(mut self, tuning: Tuning) -> Self {
         (self.chooser.tuning, self.tuned_batch) = (tuning, None);
         self

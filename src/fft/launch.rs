@@ -1,4 +1,4 @@
-//! One pass of a recipe on a device: its kernel, its tables and its dispatch.
+//! One pass of a recipe on a device: its pipeline, its tables and its dispatch.
 
 use super::recipe::{Format, Pass, Recipe, Step};
 use super::sample::Precision;
@@ -13,21 +13,21 @@ const ONLY: u32 = 0;
 const FIRST: u32 = 1;
 const LATER: u32 = 2;
 
-/// A pass, with its place in its step.
+/// A reference to one pass of a step.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct PassRef<'a> {
     pub step: &'a Step,
     pub index: usize,
 }
 
-/// The pipeline of a pass. Many passes have the same one.
+/// Identifies the pipeline of a pass. Many passes share the same one.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Variant {
     build: Build,
     constants: Constants,
 }
 
-/// What a pass needs on the device.
+/// The device resources of a pass.
 pub struct Launcher {
     kernel: Kernel,
     tables: Tables,
@@ -40,8 +40,9 @@ pub struct Tables {
     chirp_spectrum: Option<Arc<Buffer<u8>>>,
 }
 
-/// Some columns of some slabs, and the views that start at the first of them. The first pass of a step reads the
-/// caller's layout and the last one writes it; scratch holds only the chunk's columns, at their padded length.
+/// The part of a step that one dispatch processes: some columns of some slabs, with views that start at the first of
+/// them. The step's first pass reads the caller's layout, and its last pass writes it. Scratch memory holds only the
+/// chunk's columns, at their padded length.
 pub struct Chunk<'a> {
     pub slabs: usize,
     pub columns: usize,
@@ -51,8 +52,8 @@ pub struct Chunk<'a> {
     pub scale: f64,
 }
 
-impl<'a> Place<'a> {
-    /// The passes of each step, and last the shortcut.
+impl<'a> PassRef<'a> {
+    /// The passes of each step in order, followed by the shortcut's.
     pub fn all_of(recipe: &'a Recipe) -> impl Iterator<Item = Self> {
         let steps = recipe.steps.iter().chain(&recipe.shortcut);
         steps.flat_map(|step| (0..step.passes.len()).map(move |index| Self { step, index }))
@@ -70,7 +71,7 @@ impl<'a> Place<'a> {
         &self.step.passes[self.index]
     }
 
-    /// The lines that each signal is cut into.
+    /// The number of lines that each signal is divided into.
     fn parts(self) -> usize {
         self.step.padded / self.pass().tile.points() as usize
     }
@@ -80,7 +81,7 @@ impl<'a> Place<'a> {
         let radix = |stage: usize| tile.radices.get(stage).copied().unwrap_or(1);
         let build = match budget.precision {
             Precision::Double => Build::F64,
-            // A single stage needs no tile, and leaves its length at the default.
+            // A single stage uses no shared memory, so the tile's length stays at its default.
             Precision::Single if !budget.fixed_tiles || tile.radices.len() == 1 => Build::F32,
             Precision::Single if 4 * layout.len as usize <= FIXED_TILES[0] => Build::F3216k,
             Precision::Single => Build::F3232k,
@@ -103,8 +104,8 @@ impl<'a> Place<'a> {
             turns: layout.turns,
             repeats: 1 + u32::from(pass.twice),
             direct: pass.direct,
-            // A direct sum's loops end at run time, and on MoltenVK the shader is not flattened either, because only
-            // its shipped form is checked against Metal.
+            // The direct DFT cannot be flattened, because its loop bounds are push constants. On MoltenVK no shader is
+            // flattened, because only the unflattened form is tested with Metal.
             lapilli_flatten: !pass.direct && !budget.fixed_tiles,
             order: match (pass.span, self.parts()) {
                 (1, 1) => ONLY,
@@ -137,7 +138,7 @@ impl<'a> Place<'a> {
 }
 
 impl Tables {
-    /// The device memory that they hold.
+    /// The total size of the tables in device memory.
     pub fn bytes(&self) -> u64 {
         let optional = [&self.pass_roots, &self.chirp, &self.chirp_spectrum].into_iter().flatten();
         optional.chain([&self.stage_roots]).map(|table| table.len() as u64).sum()
@@ -145,7 +146,7 @@ impl Tables {
 }
 
 impl Variant {
-    /// Finds or compiles it.
+    /// Compiles the pipeline, or finds it in the device's cache.
     pub fn kernel(self, device: &Device) -> Result<Kernel> {
         Kernel::new(device, self.build, self.constants)
     }
@@ -157,31 +158,37 @@ impl Launcher {
     }
 
     /// # Safety
-    /// The kernel and the tables are those of `place`. The chunk's views hold its columns of its slabs, in the layout
-    /// that [`Chunk`] gives for this pass, and each starts at a multiple of its element's size. If the pass takes a
-    /// response, the chunk has those columns of one slab of the spectrum.
-    pub unsafe fn dispatch(&self, stream: &Stream, place: Place, precision: Precision, chunk: Chunk) -> Result<()> {
-        let (step, pass) = (place.step, place.pass());
+    /// The kernel and the tables are those of `pass_ref`. The chunk's views hold its columns of its slabs, in the
+    /// layout that [`Chunk`] describes for this pass, and each view starts at a multiple of its element size. If the
+    /// pass multiplies by a response, `chunk.response` holds those columns of one slab of the spectrum.
+    pub unsafe fn dispatch(
+        &self,
+        stream: &Stream,
+        pass_ref: PassRef,
+        precision: Precision,
+        chunk: Chunk,
+    ) -> Result<()> {
+        let (step, pass) = (pass_ref.step, pass_ref.pass());
         let layout = |is_callers: bool, format: Format| match is_callers {
             true => (format.stored(step.len), step.columns),
             false => (step.padded, chunk.columns),
         };
-        let (source_len, source_pitch) = layout(place.is_first(), step.source);
-        let (target_len, target_pitch) = layout(place.is_last(), step.target);
+        let (source_len, source_pitch) = layout(pass_ref.is_first(), step.source);
+        let (target_len, target_pitch) = layout(pass_ref.is_last(), step.target);
         let sign = |conjugate| if conjugate { -1.0 } else { 1.0 };
         let scale = match precision {
             Precision::Single => (chunk.scale as f32).to_bits().into(),
             Precision::Double => chunk.scale.to_bits(),
         };
-        // A chunk binds, so it has under 2^30 points, and no count below overflows.
+        // A chunk fits a binding, so it has fewer than 2^30 points, and none of these counts overflows.
         let signals = chunk.slabs * chunk.columns;
         let push = Push {
             scale: [scale as u32, (scale >> 32) as u32],
             source_sign: sign(pass.conjugate_in),
             target_sign: sign(pass.conjugate_out),
-            lines: (signals * place.parts()) as u32,
+            lines: (signals * pass_ref.parts()) as u32,
             columns: chunk.columns as u32,
-            parts: place.parts() as u32,
+            parts: pass_ref.parts() as u32,
             span: pass.span as u32,
             len: step.len as u32,
             source_len: source_len as u32,
@@ -208,9 +215,9 @@ impl Launcher {
         };
         let launch = self.kernel.launch(stream, buffers, push);
         let launch = launch.work(bytes, (flops_each * (signals * step.padded) as f64) as u64);
-        // SAFETY: the kernel clamps lines, butterflies and padded positions to these counts, which the caller's views
-        // hold. The tables are as long as the same pass's radices and span make their indices, and the chooser's tests
-        // check that its tile stays within the registers and shared memory.
+        // SAFETY: the kernel clamps its lines, butterflies and padded positions to these counts, which the caller's
+        // views hold. The tables were sized from this pass's radices and span, which also bound their indices. The
+        // chooser's tests check that the tile fits the registers and shared memory.
         unsafe { launch.dispatch(push.lines.div_ceil(pass.tile.lines)) }
     }
 }

@@ -1,7 +1,7 @@
-//! Fourier transforms of any size, and convolution by them.
+//! Fast Fourier transforms of any size, and convolution through them.
 //!
-//! A [`Planner`] makes a [`Plan`] for one shape, which then transforms any number of arrays of that shape at a time,
-//! eagerly or inside [`Stream::record`](crate::Stream::record).
+//! A [`Planner`] creates a [`Plan`] for one shape. The plan transforms a batch of any number of arrays of that shape,
+//! either eagerly or inside [`Stream::record`](crate::Stream::record).
 //!
 //! ```
 //! use lapilli::{Device, fft::{Complex, Planner}};
@@ -21,19 +21,23 @@
 //! # Ok::<(), lapilli::Error>(())
 //! ```
 //!
-//! - **Layout** is numpy's: the last axis is contiguous, and the arrays of a batch lie one after another. In the
-//!   spectrum of a real signal, a last axis of `n` has `n / 2 + 1` points.
+//! - **Layout** is the same as numpy's: the last axis is contiguous, and the arrays of a batch are consecutive. In the
+//!   spectrum of a real signal, a last axis of length `n` has `n / 2 + 1` points.
 //! - **Sign and scale.** The forward transform sums `x[j] · exp(-2πi·jk/n)`. By default the inverse divides by `n`;
 //!   see [`Scaling`].
-//! - **Overlap.** An output may overlap its input. The very same view, of the same type, costs nothing; for any other
-//!   overlap the input is copied first. An input that the output does not overlap is left as it was.
-//! - **Scratch** is borrowed from the stream's pool for each call. In a graph it is a temporary.
+//! - **Overlap.** The output may overlap the input. If both are the same view of the same type, the transform runs in
+//!   place. For any other overlap, the input is copied first. An input that the output does not overlap is left
+//!   unchanged.
+//! - **Scratch memory** comes from the stream's pool for each call. In a graph it is a temporary.
 //!
 //! # Errors
 //!
-//! [`Error::InvalidArgument`](crate::Error) for lengths that do not fit the plan, and [`Error::Limit`](crate::Error) if
+//! [`Error::InvalidArgument`](crate::Error) if a length does not match the plan, and [`Error::Limit`](crate::Error) if
 //! one array of the batch is too large to bind. Nothing is queued in either case.
 
+// A *recipe* is a plan as plain data. It has a *step* for each axis, and a step has *passes*, each of which is one
+// dispatch of `glsl/fft/pass.comp`. That file and `signal.glsl` define stages, lines, tiles and slabs. A *program* is a
+// recipe with its pipelines and tables.
 mod banks;
 mod builder;
 mod chooser;

@@ -1,15 +1,15 @@
-//! Plans, and what they do.
+//! The public handles that run transforms and convolutions.
 
 use super::program::Program;
 use super::sample::Sample;
 use crate::{Result, Stream, View, ViewMut};
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-/// The transforms between signals of one shape, whose points are `S`, and their spectra. From a
+/// The forward and inverse transforms for signals of one shape, with samples of type `S`. Created by a
 /// [`Planner`](super::Planner).
 ///
-/// It is cheap to clone, and any number of threads and streams may use it at once. It displays as the passes that it
-/// takes, for people to read: that text may change in any version.
+/// A plan is cheap to clone, and any number of threads and streams may use it at once. It displays as a list of its
+/// passes. That text is meant for people, and may change in any version.
 ///
 /// ```
 /// use lapilli::{Device, fft::{Complex, Planner}};
@@ -34,17 +34,18 @@ pub struct Plan<S> {
 }
 
 impl<S: Sample> Plan<S> {
-    /// The points in one signal.
+    /// The number of points in one signal.
     pub fn signal_len(&self) -> usize {
         self.forward.recipe.signal_len
     }
 
-    /// The points in one spectrum: as many as in a complex signal, and about half as many as in a real one.
+    /// The number of points in one spectrum. It equals the signal's length for a complex signal, and is about half of
+    /// it for a real one.
     pub fn spectrum_len(&self) -> usize {
         self.forward.recipe.spectrum_len
     }
 
-    /// Queues the transform of each signal in `input`, as numpy's `fftn` or `rfftn`.
+    /// Queues the forward transform of each signal in `input`, like numpy's `fftn` or `rfftn`.
     pub fn forward<'a>(
         &self,
         stream: &Stream,
@@ -54,8 +55,8 @@ impl<S: Sample> Plan<S> {
         self.forward.run(stream, input.into().cast()?, None, output.into().cast()?)
     }
 
-    /// Queues the inverse transform of each spectrum in `input`, as numpy's `ifftn` or `irfftn`. Like the latter, it
-    /// ignores what no real signal's spectrum has, such as an imaginary part at frequency zero.
+    /// Queues the inverse transform of each spectrum in `input`, like numpy's `ifftn` or `irfftn`. Like `irfftn`, a
+    /// real plan ignores components that no real signal's spectrum has, such as an imaginary part at frequency zero.
     pub fn inverse<'a>(
         &self,
         stream: &Stream,
@@ -66,11 +67,11 @@ impl<S: Sample> Plan<S> {
     }
 }
 
-/// Circular convolution of signals of one shape. From
+/// Circular convolution of signals of one shape. Created by
 /// [`PlanBuilder::build_convolution`](super::PlanBuilder::build_convolution).
 ///
-/// The multiplication is part of a transform's pass. Where a signal fits in shared memory, so is the inverse transform,
-/// and the whole takes one trip through memory.
+/// The multiplication by the response is fused into the forward transform. If a signal fits in shared memory, the
+/// inverse transform is fused too, so the data is read and written only once.
 ///
 /// ```
 /// use lapilli::{Device, fft::Planner};
@@ -94,8 +95,8 @@ pub struct Convolution<S> {
 }
 
 impl<S: Sample> Convolution<S> {
-    /// Queues `ifftn(fftn(signal) * response)` for each signal in `input`. `response` is one spectrum: the filter's
-    /// forward transform, not scaled. It must not overlap `output`.
+    /// Queues `ifftn(fftn(signal) * response)` for each signal in `input`. `response` is a single spectrum: the
+    /// unnormalized forward transform of the filter. It must not overlap `output`.
     pub fn run<'a>(
         &self,
         stream: &Stream,

@@ -1,13 +1,14 @@
-//! Where plans come from.
+//! The planner, which creates and caches plans.
 
 use super::{builder::PlanBuilder, plan::Plan, sample::Sample, store::Store};
 use crate::{Device, Result};
 
-/// Makes plans for one device.
+/// Creates plans for one device.
 ///
-/// The first plan of a shape compiles pipelines and computes tables. The planner keeps its most recently used plans: up
-/// to 64, with up to 256 MiB of tables or a sixteenth of the device's memory, and always the last two. So keep one
-/// planner for plans that repeat. Threads may share it, and a plan stays valid for as long as it is held.
+/// The first plan for a shape compiles pipelines and computes twiddle tables, so reuse one planner for shapes that
+/// repeat. It caches its most recently used plans: at most 64, with tables of at most 256 MiB or a sixteenth of the
+/// device's memory, whichever is less. The last two plans are always kept. Threads may share a planner, and a plan
+/// stays valid after it is evicted.
 ///
 /// ```
 /// use lapilli::{Device, fft::{Complex, Planner, Scaling}};
@@ -25,7 +26,7 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// A planner with no tables yet. It uploads them on the device's first stream.
+    /// A planner with an empty cache. It uploads its tables on the device's first stream.
     pub fn new(device: &Device) -> Self {
         Self { store: Store::new(device) }
     }
@@ -38,7 +39,7 @@ impl Planner {
         self.builder(shape).build()
     }
 
-    /// Starts a plan or a convolution for signals of this shape.
+    /// Starts building a plan or a convolution for signals of this shape.
     pub fn builder<S: Sample>(&self, shape: &[usize]) -> PlanBuilder<'_, S> {
         PlanBuilder::new(&self.store, shape)
     }

@@ -1,4 +1,4 @@
-//! The planner's choice, as plain data: a step for each axis, and in each step the passes through memory.
+//! A plan as plain data: a step for each axis, and for each step its passes over global memory.
 
 #![forbid(unsafe_code)]
 
@@ -10,12 +10,12 @@ use std::fmt;
 pub enum Job {
     Forward,
     Inverse,
-    /// Forward, times a spectrum, and inverse.
+    /// A forward transform, a multiplication by a spectrum, and an inverse transform.
     Convolve,
 }
 
 impl Job {
-    /// The operation that errors name.
+    /// The operation's name in errors.
     pub fn name(self) -> &'static str {
         match self {
             Self::Forward => "fft::forward",
@@ -25,28 +25,28 @@ impl Job {
     }
 }
 
-/// How an axis is stored. The numbers are those of `signal.glsl`.
+/// How an axis is stored. The discriminants match the constants in `signal.glsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Complex = 0,
     Real = 1,
-    /// The spectrum of a real signal, up to its middle.
+    /// The spectrum of a real signal, up to its middle position.
     Half = 2,
 }
 
 impl Format {
-    /// The points that are stored of an axis of `len`.
+    /// The number of points that are stored for an axis of length `len`.
     pub fn stored(self, len: usize) -> usize {
         if self == Self::Half { len / 2 + 1 } else { len }
     }
 }
 
-/// One dispatch over a chunk. The flags are the constants of `pass.comp` and `signal.glsl`.
+/// One dispatch over a chunk. The flags set the constants of `pass.comp` and `signal.glsl`, which explain them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pass {
     pub tile: Tile,
     pub layout: Layout,
-    /// The product of the points of the transform's earlier passes.
+    /// The product of the tile lengths of the transform's earlier passes.
     pub span: usize,
     pub direct: bool,
     pub twice: bool,
@@ -59,18 +59,18 @@ pub struct Pass {
     pub conjugate_out: bool,
 }
 
-/// The work along the middle axis of an array that is seen as `slabs` × `len` × `columns`.
+/// The transform along the middle axis of an array that is viewed as `slabs` × `len` × `columns`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub slabs: usize,
     pub len: usize,
     pub columns: usize,
-    /// The length that the passes transform: more than `len` in Bluestein's algorithm.
+    /// The length that the passes transform. It exceeds `len` in Bluestein's algorithm.
     pub padded: usize,
     pub source: Format,
     pub target: Format,
     pub passes: Vec<Pass>,
-    /// The slabs, and their columns, that go through all the passes before the next ones start.
+    /// The size of a *chunk*, which goes through all the passes before the next chunk starts.
     pub chunk_slabs: usize,
     pub chunk_columns: usize,
 }
@@ -80,7 +80,7 @@ pub struct Recipe {
     pub signal_len: usize,
     pub spectrum_len: usize,
     pub steps: Vec<Step>,
-    /// The first step in one pass instead of two, for a call that is not in place.
+    /// A one-pass replacement for the first step, for calls that are not in place.
     pub shortcut: Option<Step>,
 }
 

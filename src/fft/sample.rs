@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 use num_complex::Complex;
 
-/// A point of a signal: `f32`, `f64`, or a [`Complex`] of either. `f64` needs [`Feature::Float64`](crate::Feature).
+/// The element type of a signal: `f32`, `f64`, or a [`Complex`] of either. `f64` needs
+/// [`Feature::Float64`](crate::Feature).
 pub trait Sample: Pod + sealed::Kind {
-    /// A point of its spectrum: the [`Complex`] of the same precision.
+    /// The element type of the spectrum, which is the [`Complex`] of the same precision.
     type Spectral: Pod;
 }
 

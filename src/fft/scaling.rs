@@ -1,15 +1,15 @@
-//! What a transform is multiplied by.
+//! The normalization of transforms.
 
 use super::recipe::Job;
 
-/// Which direction divides by `n`, the points in a signal. This is numpy's `norm`.
+/// Which direction divides by `n`, the number of points in a signal. This corresponds to numpy's `norm`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scaling {
     /// The inverse transform divides by `n`.
     #[default]
     Backward,
-    /// Each divides by `√n`, and so keeps a signal's energy.
+    /// Both directions divide by `√n`, and so preserve a signal's energy.
     Ortho,
     /// The forward transform divides by `n`.
     Forward,

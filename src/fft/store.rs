@@ -1,7 +1,7 @@
-//! Makes recipes ready on a device, and keeps the most recently used, with the tables that they share.
+//! Turns recipes into programs, and caches the most recently used programs with the tables that they share.
 
 use super::chooser::{Algorithm, Chooser};
-use super::launch::{Launcher, Place, Tables};
+use super::launch::{Launcher, PassRef, Tables};
 use super::program::Program;
 use super::recipe::{Job, Recipe};
 use super::sample::Precision;
@@ -13,32 +13,33 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, thread};
 
-/// The operation that the planner's errors name.
+/// The operation's name in the planner's errors.
 pub const PLANNING: &str = "fft::plan";
 
-/// Drivers' compilers are written for a main thread's stack, which is four times that of Rust's threads.
+/// The stack size of a compiling thread. Drivers' compilers assume a main thread's stack, which is four times Rust's
+/// default.
 const COMPILER_STACK: usize = 8 << 20;
 
-/// The most device memory that a planner keeps in the tables of plans that nobody holds.
+/// The most bytes of tables that a planner's cached programs may hold.
 const MAX_BYTES: u64 = 256 << 20;
-/// On a small device, the bound is this fraction of the heap instead.
+/// On a small device, the bound is the heap's size divided by this.
 const HEAP_FRACTION: u64 = 16;
-/// A program counts as at least this fraction of the bound, since it also holds pipelines. A plan has two programs.
+/// The most cached programs, which bounds the pipelines that they hold. A plan has two programs.
 const MAX_PROGRAMS: u64 = 128;
 
 type SharedTable = Weak<Buffer<u8>>;
 
-/// No lock is held while a program or a table is made.
+/// A cache of programs and tables. No lock is held while either is being built.
 pub struct Store {
     pub device: Device,
-    /// Each is weighed by the bytes in its tables.
+    /// Each program is weighted by the size of its tables.
     programs: Lru<Request, Arc<Program>>,
     min_weight: u64,
-    /// A table lives for as long as a program uses it.
+    /// A table lives as long as some program uses it.
     tables: Mutex<HashMap<(Table, Precision), SharedTable>>,
 }
 
-/// All that a program depends on.
+/// Everything that a program depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub shape: Vec<usize>,
@@ -59,7 +60,7 @@ impl Store {
         Tuning::usual_for(self.device.caps())
     }
 
-    /// Finds or makes a program for each request. The shapes have been checked.
+    /// Finds or builds a program for each request. The shapes must have been checked.
     pub fn programs<const N: usize>(&self, requests: [Request; N]) -> Result<[Arc<Program>; N]> {
         let mut programs = requests.each_ref().map(|request| self.programs.get(request));
         let missing = requests.iter().zip(&mut programs).filter(|(_, program)| program.is_none());
@@ -67,15 +68,16 @@ impl Store {
         let recipes = recipes.collect::<Result<Vec<_>>>()?;
         let mut variants = Vec::new();
         for (request, recipe, _) in &recipes {
-            for variant in Place::all_of(recipe).map(|place| place.variant(&request.chooser.budget)) {
+            for variant in PassRef::all_of(recipe).map(|pass_ref| pass_ref.variant(&request.chooser.budget)) {
                 if !variants.contains(&variant) {
                     variants.push(variant);
                 }
             }
         }
         thread::scope(|scope| {
-            // All the pipelines compile side by side while the tables are made. The device keeps each, so `prepare`
-            // finds it, or reports its error, or compiles it if no thread could be started.
+            // All the pipelines compile in parallel while this thread computes the tables. The device caches each
+            // pipeline, so `prepare` then finds it. If it failed or no thread could be spawned, `prepare` compiles it
+            // itself and reports any error.
             for variant in variants {
                 let compile = move || drop(variant.kernel(&self.device));
                 _ = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
@@ -96,15 +98,16 @@ impl Store {
         Ok(recipe)
     }
 
-    /// Makes a program, and keeps it. Every table comes before the first wait for a pipeline.
+    /// Builds a program and caches it. All its tables are computed before the first wait for a pipeline.
     fn prepare(&self, request: &Request, recipe: Recipe) -> Result<Arc<Program>> {
-        let (job, budget, places) = (request.job, &request.chooser.budget, || Place::all_of(&recipe));
-        let tables = places().map(|place| place.tables(|table| self.table(table, budget)));
+        let (job, budget, pass_refs) = (request.job, &request.chooser.budget, || PassRef::all_of(&recipe));
+        let tables = pass_refs().map(|pass_ref| pass_ref.tables(|table| self.table(table, budget)));
         let tables = tables.collect::<Result<Vec<_>>>()?;
         let weight = tables.iter().map(Tables::bytes).sum::<u64>().max(self.min_weight);
-        let launcher =
-            |(place, tables): (Place, _)| Ok(Launcher::new(place.variant(budget).kernel(&self.device)?, tables));
-        let launchers = places().zip(tables).map(launcher).collect::<Result<_>>()?;
+        let launcher = |(pass_ref, tables): (PassRef, _)| {
+            Ok(Launcher::new(pass_ref.variant(budget).kernel(&self.device)?, tables))
+        };
+        let launchers = pass_refs().zip(tables).map(launcher).collect::<Result<_>>()?;
         let scale = request.scaling.factor(job, recipe.signal_len);
         let program = Program { job, recipe, launchers, precision: budget.precision, scale };
         Ok(self.programs.get_or_insert(request.clone(), Arc::new(program), weight))
@@ -119,7 +122,8 @@ impl Store {
         let mut buffer = stream.upload(&key.0.contents(budget.precision))?;
         if let Table::ChirpSpectrum { padded, .. } = key.0 {
             let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: self.usual_tuning() };
-            // The scale is that of the inverse transform which follows the product with this table.
+            // Scaling by `1 / padded` here normalizes the inverse transform that follows the multiplication by this
+            // table.
             let (job, scaling) = (Job::Forward, Scaling::Forward);
             let view = buffer.view_mut();
             let [program] = self.programs([Request { shape: vec![padded], is_real: false, job, scaling, chooser }])?;

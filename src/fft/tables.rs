@@ -1,4 +1,5 @@
-//! The constants that kernels read. Each is computed in `f64` and rounded once: a device's `sin` is far less exact.
+//! The tables of twiddle factors and chirps. Each entry is computed in `f64` and rounded once, because a device's `sin`
+//! is far less accurate.
 
 #![forbid(unsafe_code)]
 
@@ -8,20 +9,22 @@ use super::tile::odd_part;
 use num_complex::Complex64;
 use std::f64::consts::FRAC_PI_4;
 
-/// What a table holds. `w(n)` is `exp(-2πi/n)`.
+/// Describes a table's contents. `w(n)` is `exp(-2πi/n)`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Table {
-    /// For each stage, `w(span·radix)^(leg·phase)` at `leg·span + phase`; legs count from 1, so stages do not collide.
-    /// Then, for each stage, the first powers of `w` of its odd factor.
+    /// For each stage, `w(span·radix)^(leg·phase)` at index `leg·span + phase`. Legs count from 1, so the stages'
+    /// entries do not overlap. These are followed, for each stage, by the first `ODD_ROOTS` powers of `w(odd)`, where
+    /// `odd` is the odd factor of its radix.
     StageRoots { radices: Vec<u32> },
-    /// Rows of `w(span·points)^(point·phase)`: for the points at which the first butterfly has its legs, and then for
-    /// those at which each butterfly starts.
+    /// Rows of `w(span·points)^(point·phase)`, one for each of these points: first the legs of the first butterfly, and
+    /// then the first point of each butterfly.
     PassRoots { span: usize, points: usize, first_radix: usize },
     /// Every power of `w(len)`.
     Powers { len: usize },
     /// `exp(-πi·j²/len)`.
     Chirp { len: usize },
-    /// The chirp's conjugate, wrapped around a longer circle. The device turns this into its spectrum.
+    /// The conjugate of the chirp, wrapped around a circle of `padded` points. The device transforms it after the
+    /// upload.
     ChirpSpectrum { len: usize, padded: usize },
 }
 
@@ -34,7 +37,8 @@ impl Table {
         }
     }
 
-    /// Each is encoded as it is made, since a long table spends as much time on fresh memory as on sines.
+    /// Each entry is encoded as it is computed, because for a long table a second array would cost as much in page
+    /// faults as the sines do.
     fn entries<const BYTES: usize>(&self, encode: impl Fn(Complex64) -> [u8; BYTES]) -> Vec<[u8; BYTES]> {
         match *self {
             Self::StageRoots { ref radices } => {
@@ -70,13 +74,13 @@ fn chirp(len: usize) -> impl Iterator<Item = Complex64> {
     (0..len).map(move |j| half.get(j).copied().unwrap_or_else(|| half[len - j] * sign))
 }
 
-/// For each point, `w(span·points)^(point·phase)` at every phase below `span`.
+/// For each chosen point, `w(span·points)^(point·phase)` at every phase below `span`.
 fn rows(chosen: impl Iterator<Item = usize>, span: usize, points: usize) -> impl Iterator<Item = Complex64> {
     chosen.flat_map(move |point| (0..span).map(move |phase| root((point * phase) as u64, (span * points) as u64)))
 }
 
-/// `w(order)^power`. The angle is folded into the first octant in integers, so it loses no bits, and the roots on the
-/// axes are exact.
+/// `w(order)^power`. The angle is reduced to the first octant in integer arithmetic, so it loses no precision, and the
+/// roots on the axes are exact.
 fn root(power: u64, order: u64) -> Complex64 {
     let eighths = 8 * (power % order);
     let (octant, rest) = (eighths / order, eighths % order);

@@ -1,4 +1,4 @@
-//! What the planner must respect, and what it prefers.
+//! The device's limits and the tunable preferences, which together determine a recipe.
 
 #![forbid(unsafe_code)]
 
@@ -6,23 +6,24 @@ use super::sample::Precision;
 use super::shaders::{LARGE_TILE_BYTES, SMALL_TILE_BYTES};
 use crate::{Caps, Limit, Workaround};
 
-/// The planner's preferences, which change a plan's speed and not its meaning.
+/// The planner's preferences. They affect a plan's speed, and change its result only by rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tuning {
-    /// The `f32` points that an invocation holds without a penalty for its registers.
+    /// The number of `f32` points that an invocation can hold before the cost model penalizes its register use.
     pub(super) held: u32,
-    /// The size of a workgroup, where several lines share one.
+    /// The preferred workgroup size, when several lines share a workgroup.
     pub(super) invocations: u32,
-    /// The neighboring columns that a workgroup takes. 16 points of `f32` are a cache line.
+    /// The preferred number of adjacent columns in a workgroup. 16 complex `f32` points fill a cache line.
     pub(super) columns: u32,
-    /// Rather than fewer columns than this, a transform takes one more pass. 4 points are a sector of 32 bytes.
+    /// The fewest columns in a workgroup. If that many do not fit, the transform takes another pass. 4 points fill a
+    /// 32-byte sector.
     pub(super) min_columns: u32,
-    /// Whether real and imaginary parts take turns in shared memory even where both fit.
+    /// Whether the real and the imaginary parts pass through shared memory one after the other, even if both would fit.
     pub(super) take_turns: bool,
-    /// A transform of several passes goes through this much data at a time, which bounds its scratch memory. A chunk that
-    /// stays in the cache between passes takes more barriers, and on an H100 loses a tenth by them.
+    /// The MiB of data that a multi-pass transform processes at a time, which bounds its scratch memory. Chunks that
+    /// are small enough to stay in the cache between passes need more barriers, which makes them 10% slower on an H100.
     pub(super) chunk_mib: u32,
-    /// Whether long columns are read four times over, mostly from the cache, where that saves a pass.
+    /// Whether long columns are read four times, mostly from the cache, if that saves a pass.
     pub(super) shortcut: bool,
 }
 
@@ -55,15 +56,15 @@ impl Tuning {
         Self { held: 32, take_turns: true, invocations: 128, ..Self::DEFAULT },
     ];
 
-    /// The default for a device. A CPU has few registers, and lavapipe takes seconds to compile a kernel whose
-    /// invocations hold 32 points.
+    /// The default for a device. A software device holds fewer points, because a CPU has few registers and lavapipe
+    /// takes seconds to compile a kernel that holds 32.
     pub(super) fn usual_for(caps: &Caps) -> Self {
         let is_compact = caps.entry().needs(Workaround::CompactCode);
         if is_compact { Self { held: 4, columns: 4, ..Self::DEFAULT } } else { Self::DEFAULT }
     }
 
-    /// What the autotuner tries on a device. A compilation cannot be interrupted, so on a software device no
-    /// candidate holds more points than the default does.
+    /// The autotuner's candidates for a device. A compilation cannot be interrupted, so on a software device no
+    /// candidate holds more points than the default.
     pub(super) fn candidates_for(caps: &Caps) -> [Self; Self::CANDIDATES.len()] {
         let usual = Self::usual_for(caps);
         let compact = |tuning| Self { held: usual.held, ..tuning };
@@ -71,10 +72,10 @@ impl Tuning {
     }
 }
 
-/// The sizes, in bytes, of the tiles that `pass.comp` has for Metal.
+/// The tile sizes in bytes of the variants of `pass.comp` for Metal.
 pub const FIXED_TILES: [usize; 2] = [SMALL_TILE_BYTES as usize, LARGE_TILE_BYTES as usize];
 
-/// What a device allows, as plain data.
+/// The device's limits, as plain data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Budget {
     pub precision: Precision,
@@ -82,7 +83,7 @@ pub struct Budget {
     pub shared_bytes: usize,
     /// Whether a tile must have one of the [`FIXED_TILES`] sizes.
     pub fixed_tiles: bool,
-    /// The bytes that one binding holds, wherever it starts.
+    /// The most bytes that fit a binding at any offset.
     pub binding_bytes: usize,
 }
 
@@ -101,13 +102,14 @@ impl Budget {
         }
     }
 
-    /// The real numbers that shared memory holds.
+    /// The capacity of shared memory, in real numbers.
     pub fn shared_len(&self) -> u32 {
         (self.shared_bytes / self.precision.real_bytes()) as u32
     }
 
-    /// How many of these points take the room of `count` points of `f32`.
-    pub fn in_place_of(&self, count: u32) -> u32 {
+    /// Converts a count of `f32` values to the count of this precision's values that takes the same space, and at least
+    /// 1.
+    pub fn in_precision(&self, count: u32) -> u32 {
         (count * 4 / self.precision.real_bytes() as u32).max(1)
     }
 }

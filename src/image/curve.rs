@@ -1,9 +1,9 @@
-//! Tone curves through a few points.
+//! Interpolates tone curves.
 
 #![forbid(unsafe_code)]
 
-/// The height at `x` of Fritsch and Butland's cubic through some points, which rises wherever they do and so never
-/// overshoots. Beyond the outer points it is level. There are at least two, with x rising.
+/// Evaluates the monotone cubic interpolant of Fritsch and Butland at `x`. It never overshoots the points, and is
+/// constant beyond the outermost ones. There must be at least two points, in ascending order of x.
 pub fn height(points: &[[f32; 2]], x: f32) -> f32 {
     let last = points.len() - 1;
     let index = points.partition_point(|point| point[0] <= x).clamp(1, last) - 1;

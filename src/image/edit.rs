@@ -1,14 +1,15 @@
-//! All that is done to a photograph, as plain data.
+//! The settings of a whole edit, as plain data.
 
 use super::window::Window;
 use super::{Adjustments, Eye, Finish, Haze, Mask, Noise, Warp, finish::MAX_MASKS};
 
-/// The settings of every stage of a [`Pipeline`](super::Pipeline), in the order in which they apply. The default
-/// changes nothing. Eyes and masks are placed in the target, after the warp.
+/// The settings of every stage of a [`Pipeline`](super::Pipeline), in the order in which the stages apply. The default
+/// changes nothing. Eyes and masks use the target's coordinates, after the warp.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Edit {
-    /// As for [`warp`](super::warp()), so the target keeps any alpha. Without one, it has the source's size.
+    /// As for [`warp`](super::warp()), so the target must keep the source's alpha. Without a warp, the target must have
+    /// the source's size.
     pub warp: Option<Warp>,
     /// As for [`white_balance`](super::white_balance).
     pub gains: [f32; 3],
@@ -31,30 +32,30 @@ impl Default for Edit {
     }
 }
 
-/// Adjustments to a part of an image.
+/// Adjustments that apply under a mask.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Local {
-    /// Where they apply.
+    /// Where the adjustments apply.
     pub mask: Mask,
-    /// Added to those of the whole image, in proportion to the mask.
+    /// Added to the whole image's adjustments, weighted by the mask.
     pub adjustments: Adjustments,
 }
 
 impl Local {
-    /// These adjustments under this mask.
+    /// Pairs a mask with its adjustments.
     pub fn new(mask: Mask, adjustments: Adjustments) -> Self {
         Self { mask, adjustments }
     }
 }
 
-/// The places in [`Windows`]. Each mask has one, from `MASKS` on.
+/// The index of each stage in [`Windows`]. Mask `i` is at `MASKS + i`.
 pub const HAZE: usize = 0;
 pub const NOISE: usize = 1;
 pub const FINISH: usize = 2;
 pub const MASKS: usize = 3;
 
-/// Two for each stage, where the edit uses them.
+/// The two filter windows of each stage, or `None` for those that the edit does not use.
 pub type Windows = [[Option<Window>; 2]; MASKS + MAX_MASKS];
 
 impl Edit {

@@ -1,37 +1,37 @@
-//! What a pixel is made of.
+//! Pixel formats.
 
-/// The type of each channel of a pixel. Kernels compute in linear `f32`, whatever it is.
+/// The storage type of each channel of a pixel. Kernels always compute in linear `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sample {
-    /// Linear, of any range.
+    /// Linear, with any range.
     F32,
-    /// Linear, of any range. Stores round to the nearest even.
+    /// Linear, with any range. Stores round to nearest even.
     F16,
-    /// Linear, with 255 for 1. Stores clamp, and make NaN zero, as for all the integers.
+    /// Linear, where 255 means 1. Like every integer type, it clamps when it is stored, and stores NaN as zero.
     U8,
-    /// Linear, with 65,535 for 1.
+    /// Linear, where 65,535 means 1.
     U16,
-    /// On the sRGB curve, with 255 for 1. Alpha is linear.
+    /// sRGB-encoded, where 255 means 1. Alpha is linear.
     Srgb8,
-    /// On the sRGB curve, with 65,535 for 1. Alpha is linear.
+    /// sRGB-encoded, where 65,535 means 1. Alpha is linear.
     Srgb16,
 }
 
-/// The channels of a pixel, which lie next to one another.
+/// The channels of a pixel, which are interleaved in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Channels {
-    /// One: gray, a mask or any other plane.
+    /// One channel: gray, a mask or any other plane.
     Gray,
-    /// Two that are not a color.
+    /// Two channels that are not a color.
     Pair,
     /// Red, green and blue.
     Rgb,
-    /// Color and straight alpha, as in PNG. Blurs and resampling weigh the color by alpha.
+    /// Color and straight alpha, as in PNG. Blurs and resampling weight the color by alpha.
     Rgba,
-    /// Four that filters treat alike: color that is already multiplied by its alpha, or any four planes.
-    /// Masks and the stages of an edit take the fourth as alpha.
+    /// Four channels that filters treat equally: color with premultiplied alpha, or any four planes. Masks and the
+    /// stages of an edit treat the fourth channel as alpha.
     Premultiplied,
 }
 
@@ -43,7 +43,7 @@ pub struct Format {
 }
 
 impl Sample {
-    /// The bytes in one sample.
+    /// The size of one sample in bytes.
     pub const fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::Srgb8 => 1,
@@ -54,7 +54,7 @@ impl Sample {
 }
 
 impl Channels {
-    /// How many there are.
+    /// The number of channels.
     pub const fn count(self) -> usize {
         match self {
             Self::Gray => 1,
@@ -73,12 +73,12 @@ impl Format {
     /// Four bytes of sRGB, with straight alpha.
     pub const RGBA_SRGB8: Self = Self::new(Channels::Rgba, Sample::Srgb8);
 
-    /// Any channels can have any type of sample.
+    /// Combines a channel layout with a sample type. Every combination is valid.
     pub const fn new(channels: Channels, sample: Sample) -> Self {
         Self { channels, sample }
     }
 
-    /// Its channels.
+    /// The channel layout.
     pub const fn channels(self) -> Channels {
         self.channels
     }
@@ -88,17 +88,17 @@ impl Format {
         self.sample
     }
 
-    /// The bytes in one pixel.
+    /// The size of one pixel in bytes.
     pub const fn pixel_bytes(self) -> usize {
         self.channels.count() * self.sample.bytes()
     }
 
-    /// The same, for a kernel that must not weigh color by alpha.
+    /// This format with straight alpha relabeled as premultiplied, for a kernel that must not weight color by alpha.
     pub(super) fn unweighted(self) -> Self {
         if self.channels == Channels::Rgba { Self { channels: Channels::Premultiplied, ..self } } else { self }
     }
 
-    /// The same with no curve, for a kernel that only moves or orders samples.
+    /// This format with sRGB samples relabeled as linear, for a kernel that only moves or orders samples.
     pub(super) fn uncurved(self) -> Self {
         let sample = match self.sample {
             Sample::Srgb8 => Sample::U8,
@@ -108,15 +108,15 @@ impl Format {
         Self { sample, ..self }
     }
 
-    /// What holds such pixels between the passes of a filter.
+    /// The format that holds such pixels between the passes of a filter.
     pub(super) fn working(self) -> Self {
         Self { sample: Sample::F32, ..self.unweighted() }
     }
 
-    /// As `pixel.glsl` reads it.
-    pub(super) fn code(self, is_whole: bool) -> u32 {
+    /// The format as the specialization constant that `pixel.glsl` decodes.
+    pub(super) fn code(self, is_aligned: bool) -> u32 {
         let is_integer = !matches!(self.sample, Sample::F32 | Sample::F16);
-        let flags = [is_integer, self != self.uncurved(), self != self.unweighted(), is_whole];
+        let flags = [is_integer, self != self.uncurved(), self != self.unweighted(), is_aligned];
         let sizes = (self.channels.count() | self.sample.bytes() << 3) as u32;
         (6..).zip(flags).fold(sizes, |code, (bit, flag)| code | u32::from(flag) << bit)
     }

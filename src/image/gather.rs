@@ -1,14 +1,15 @@
-//! Runs a pass of any reach: the sources of a spread tile are first copied into images as narrow as its reach.
+//! Runs a pass with a footprint of any shape. If a tile's source rows are too far apart to bind, they are first copied
+//! into compact images.
 
 use super::tiles::{Pass, Tile, each};
 use super::{Image, ImageBuffer, Orientation, call::Call};
 use crate::Result;
 
 impl Call<'_> {
-    /// As [`tiles_in_place`](Self::tiles_in_place), but every tile binds.
-    pub fn tiles(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
+    /// Like [`tiles_in_place`](Self::tiles_in_place), but every tile that `dispatch` receives can be bound.
+    pub(super) fn tiles(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
         self.tiles_in_place(pass, &|tile| {
-            if !tile.is_spread {
+            if !tile.needs_gathering {
                 return dispatch(tile);
             }
             let copies = each(tile.sources(), |source| self.copy(source))?;

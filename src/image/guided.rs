@@ -1,15 +1,17 @@
-//! The guided filter of He, Sun and Tang, which smooths a plane but keeps the edges of its guide.
+//! The guided filter of He, Sun and Tang, which smooths a plane while preserving the edges of a guide.
 
 use super::map::{Change, Map};
 use super::window::{Extent, Statistic};
 use super::{Channels, Format, Image, ImageBuffer, ImageMut, Sample, call::Call};
 use crate::{Result, Stream};
 
-/// Smooths `source` within the edges of `guide`. All three images are gray and of one size, and any may be the same.
+/// Smooths `source` while preserving the edges of `guide`. All three images must be gray and of the same size, and any
+/// of them may be the same image.
 ///
-/// In each window of `2·radius + 1` pixels square it fits a line from the guide to the source. Where the guide's
-/// variance is well below `epsilon`, which must be above 0, that is a blur; well above it, edges stay. It is five
-/// passes, whatever the radius, and they are lighter if the guide is the source.
+/// In each square window of `2·radius + 1` pixels, the filter fits a linear function from the guide to the source.
+/// Where the guide's variance is well below `epsilon`, the result is a blur, and where it is well above, edges are
+/// preserved. `epsilon` must be positive. The filter takes five passes whatever the radius, and they are cheaper if the
+/// guide is the source.
 pub fn guided_filter<'a>(
     stream: &Stream,
     guide: impl Into<Image<'a>>,
@@ -24,7 +26,7 @@ pub fn guided_filter<'a>(
         call.ensure_channels("target", target.view(), &[Channels::Gray])?;
         for (name, image) in [("guide", guide), ("source", source)] {
             call.ensure_channels(name, image, &[Channels::Gray])?;
-            call.ensure_in_step(name, image, target)?;
+            call.ensure_per_pixel(name, image, target)?;
         }
         let subject = Some(source).filter(|&source| source != guide);
         let fit = call.fit_in(Sample::F32, guide, subject, Extent::fixed(radius, epsilon))?;
@@ -33,35 +35,37 @@ pub fn guided_filter<'a>(
 }
 
 impl Call<'_> {
-    /// A guided filter less its last step, which its user fuses: for each pixel, the slope and the offset that give the
-    /// result from the guide. With no subject, that is the guide.
+    /// Computes the *fit* of a guided filter: for each pixel, the slope and the offset that map the guide to the
+    /// result. The caller fuses the application of the fit into its own kernel. `subject` is the plane to smooth, and
+    /// defaults to the guide.
     ///
-    /// This is for the stages of an edit, whose guide is a lightness and whose epsilon is above 10⁻⁴. `f16` between the
-    /// passes halves their traffic, and changes such a result by about 10⁻³. The planes are bounded so that
-    /// they fit it: see `guide.glsl`.
-    pub fn fit(self, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
+    /// This is for the stages of an edit, whose guide is a lightness and whose epsilon is above 10⁻⁴. It stores `f16`
+    /// between the passes, which halves their traffic and changes such a result by about 10⁻³. `guide.glsl` bounds the
+    /// planes so that they fit `f16`.
+    pub(super) fn fit(self, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
         self.fit_in(Sample::F16, guide, subject, extent)
     }
 
     fn fit_in(self, sample: Sample, guide: Image, subject: Option<Image>, extent: Extent) -> Result<ImageBuffer> {
         let mut fit = self.scratch(guide.size(), Format::new(Channels::Pair, sample))?;
         let target = fit.view_mut();
-        // A plane that guides itself is there to have small variances told apart, and has only two moments.
+        // A self-guided filter must distinguish small variances, so its moments stay in `f32`. There are only two of
+        // them.
         let moments = if subject.is_some() { sample } else { Sample::F32 };
-        // An edit's guides are bounded and near zero. A user's guide may have any offset.
+        // An edit's guides are bounded and near zero. A user's guide may have any offset, and so needs central moments.
         let statistic = if sample == Sample::F32 { Statistic::CentralFit(subject) } else { Statistic::Fit(subject) };
         self.square(statistic, guide, target, extent, moments)?;
         self.square(Statistic::Mean, target.view(), target, extent, sample)?;
         Ok(fit)
     }
 
-    pub fn apply_fit(self, guide: Image, fit: Image, target: ImageMut) -> Result<()> {
+    pub(super) fn apply_fit(self, guide: Image, fit: Image, target: ImageMut) -> Result<()> {
         let fits = [Some(fit), None, None];
         self.map(guide, Map { change: Change::ApplyFit, fits, target: Some(target), ..Map::default() })
     }
 
-    /// A plane of an image's lightness, which guides the stages of an edit.
-    pub fn lightness(self, source: Image) -> Result<ImageBuffer> {
+    /// Computes an image's lightness plane, which guides the stages of an edit.
+    pub(super) fn lightness(self, source: Image) -> Result<ImageBuffer> {
         let mut lightness = self.scratch(source.size(), Format::GRAY_F32)?;
         self.map(source, Map { lightness: Some(lightness.view_mut()), ..Map::default() })?;
         Ok(lightness)

@@ -1,11 +1,11 @@
-//! The pass that changes and measures each pixel by itself, which many operations are built from.
+//! The per-pixel pass, which changes each pixel and computes planes from it. Many operations are built on it.
 
-pub use super::shaders::map::Sliders;
+pub use super::shaders::map::Params;
 use super::shaders::map::{Buffers, Constants, Kernel, Push};
 use super::{Image, ImageMut, call::Call, tiles::Pass};
 use crate::{Result, View};
 
-/// The `CHANGE` of `map.comp`.
+/// The values of `CHANGE` in `map.comp`.
 #[derive(Clone, Copy, Default)]
 pub enum Change {
     #[default]
@@ -16,20 +16,21 @@ pub enum Change {
     ApplyFit,
 }
 
-/// The `MEASURE` of `map.comp`.
+/// The values of `MEASURE` in `map.comp`.
 #[derive(Clone, Copy, Default)]
 pub enum Measure {
     #[default]
     LogLuminance,
     Chroma,
     DarkestChannel,
-    /// The two axes of OKLab's color, one to each target.
+    /// OKLab's a and b, one to each of the two measure targets.
     Opponents,
-    /// The darkest channel as a share of the sliders' airlight.
+    /// The darkest channel, relative to the airlight in the parameters.
     Haze,
 }
 
-/// A pass of `map.comp`. Its images have one size, and each target is apart from the sources or is one of them.
+/// The arguments of one pass of `map.comp`. All its images have the same size, and each target is either disjoint from
+/// the sources or identical to one of them.
 #[derive(Clone, Copy, Default)]
 pub struct Map<'a> {
     pub change: Change,
@@ -38,16 +39,16 @@ pub struct Map<'a> {
     pub target: Option<ImageMut<'a>>,
     pub lightness: Option<ImageMut<'a>>,
     pub measures: [Option<ImageMut<'a>>; 2],
-    /// A whole buffer of one element.
-    pub sliders: Option<View<'a, Sliders>>,
+    /// A whole buffer with one element.
+    pub params: Option<View<'a, Params>>,
 }
 
 impl Call<'_> {
-    pub fn map(self, source: Image, map: Map) -> Result<()> {
+    pub(super) fn map(self, source: Image, map: Map) -> Result<()> {
         let (workgroup, steps) = (self.workgroup(self.tuning.map.workgroup), self.tuning.map.steps);
         let sources = [Some(source), map.fits[0], map.fits[1], map.fits[2]];
         let targets = [map.target, map.lightness, map.measures[0], map.measures[1]];
-        self.tiles(&Pass { sources: &sources, targets: &targets, reach: &|area| area, pixel_cost: 0 }, &|tile| {
+        self.tiles(&Pass { sources: &sources, targets: &targets, footprint: &|area| area, pixel_cost: 0 }, &|tile| {
             let constants = Constants {
                 source_format: tile.format(0),
                 fit_format: tile.format(1),
@@ -71,11 +72,12 @@ impl Call<'_> {
                 lightness: tile.target(5),
                 measure: tile.target(6),
                 second_measure: tile.target(7),
-                sliders: map.sliders,
+                params: map.params,
             };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, Push { tile: tile.header() }).work(tile.bytes(), 0);
-            // SAFETY: besides the tile's images it reads one `Sliders`, which each pass that needs it is given.
+            // SAFETY: apart from the tile's images, the kernel reads one `Params`, and every pass that needs it
+            // supplies it.
             unsafe { launch.dispatch(tile.grid([workgroup * steps, 1])) }
         })
     }

@@ -1,4 +1,4 @@
-//! Masks: planes from 0 to 1 that say where an adjustment applies.
+//! Masks: planes of weights from 0 to 1 that say where an adjustment applies.
 
 use super::shaders::MAX_MASK_STEPS;
 pub use super::shaders::mask::Outline;
@@ -8,10 +8,10 @@ use super::window::{Extent, Statistic, Window};
 use super::{Format, Image, ImageBuffer, ImageMut, Sample, call::Call, tiles::Pass};
 use crate::{Result, Stream, View};
 
-/// That of the guided filter which refines a mask.
+/// The epsilon of the guided filter that refines a mask.
 const EPSILON: f32 = 2e-3;
 
-/// The operations of `mask.comp`.
+/// The values of `Step::operation` in `mask.comp`.
 #[derive(Clone, Copy)]
 enum Operation {
     Add,
@@ -20,9 +20,10 @@ enum Operation {
     Invert,
 }
 
-/// Shapes that are joined from first to last. The result is then feathered, and then refined.
+/// A list of shapes that are combined in order. The result is then optionally feathered, and then optionally refined.
 ///
-/// It holds up to 4,096 shapes, where a brush counts once for each of its points. The default is 0 everywhere.
+/// A mask holds up to 4,096 shapes, where a brush stroke counts once for each of its points. The default mask is 0
+/// everywhere.
 ///
 /// ```
 /// use lapilli::image::{Mask, Shape};
@@ -41,38 +42,38 @@ pub struct Mask {
 }
 
 impl Mask {
-    /// One shape.
+    /// A mask that consists of one shape.
     pub fn new(shape: Shape) -> Self {
         Self::default().add(shape)
     }
 
-    /// `mask + shape − mask · shape`.
-    #[expect(clippy::should_implement_trait, reason = "it is an editor's word, and no sum")]
+    /// Adds a shape, giving `mask + shape − mask · shape`.
+    #[expect(clippy::should_implement_trait, reason = "this is a photo editor's term, and not an arithmetic sum")]
     pub fn add(self, shape: Shape) -> Self {
         self.join(shape.steps, Operation::Add)
     }
 
-    /// `mask · (1 − shape)`.
+    /// Subtracts a shape, giving `mask · (1 − shape)`.
     pub fn subtract(self, shape: Shape) -> Self {
         self.join(shape.steps, Operation::Subtract)
     }
 
-    /// `mask · shape`.
+    /// Intersects with a shape, giving `mask · shape`.
     pub fn intersect(self, shape: Shape) -> Self {
         self.join(shape.steps, Operation::Intersect)
     }
 
-    /// `1 − mask`.
+    /// Inverts the mask so far, giving `1 − mask`.
     pub fn invert(self) -> Self {
         self.join(vec![shape::stroke()], Operation::Invert)
     }
 
-    /// Softens it with a box blur.
+    /// Softens the mask with a box blur of this radius.
     pub fn feather(self, radius: u32) -> Self {
         Self { feather: Some(radius), ..self }
     }
 
-    /// Draws its edges to those of the image within a radius, with a guided filter.
+    /// Snaps the mask's edges to the image's edges within this radius, with a guided filter.
     pub fn refine(self, radius: u32) -> Self {
         Self { refine: Some(radius), ..self }
     }
@@ -82,21 +83,24 @@ impl Mask {
         self
     }
 
-    /// Those of the feather and of the refinement.
+    /// The windows of the feathering and of the refinement.
     pub(super) fn windows(&self) -> [Option<Window>; 2] {
         [self.feather, self.refine].map(|radius| Some(Window { radius: radius?, epsilon: EPSILON }))
     }
 
-    /// Checks the steps too.
+    /// Validates the steps, and returns their summary for the kernel.
     pub(super) fn outline(&self, call: Call) -> Result<Outline> {
-        let (steps, most) = (self.steps.len(), call.most_steps());
-        call.ensure(steps <= most, format_args!("a mask has {steps} shapes and brush points, and may have {most}"))?;
+        let (steps, most) = (self.steps.len(), call.max_steps());
+        call.ensure(
+            steps <= most,
+            format_args!("a mask has {steps} shapes and brush points, but the limit is {most}"),
+        )?;
         self.steps.iter().try_for_each(|step| step.check(call))?;
         Ok(Outline { steps: steps as u32, reads_color: self.steps.iter().any(Step::reads_color).into() })
     }
 }
 
-/// Draws a mask for an image, to a gray one of its size. Refinement may overshoot 0 and 1 a little.
+/// Draws a mask for `source` into a gray target of the same size. Refinement may overshoot 0 and 1 slightly.
 pub fn draw_mask<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -107,7 +111,7 @@ pub fn draw_mask<'a>(
     Call::new(stream, "image::draw_mask").run(|call| {
         call.ensure_measure(source, target)?;
         let outline = stream.upload(&[mask.outline(call)?])?;
-        // A binding holds at least one.
+        // The binding needs at least one element.
         let steps =
             stream.upload(&[&mask.steps[..], &[Step::default()][..usize::from(mask.steps.is_empty())]].concat())?;
         let [feather, refine] = mask.windows().map(|window| window.map(Extent::from));
@@ -118,21 +122,21 @@ pub fn draw_mask<'a>(
     })
 }
 
-/// A mask on the device, less its refinement.
+/// A mask's data on the device, without its refinement.
 #[derive(Clone, Copy)]
 pub struct Drawing<'a> {
-    /// Both are whole buffers, and there are as many steps as the outline says, or more.
+    /// Both views are whole buffers, and `steps` has at least as many elements as the outline counts.
     pub outline: View<'a, Outline>,
     pub steps: View<'a, Step>,
     pub feather: Option<Extent<'a>>,
 }
 
 impl Call<'_> {
-    pub fn most_steps(self) -> usize {
-        (MAX_MASK_STEPS as usize).min(self.room() as usize / size_of::<Step>())
+    pub(super) fn max_steps(self) -> usize {
+        (MAX_MASK_STEPS as usize).min(self.binding_room() as usize / size_of::<Step>())
     }
 
-    pub fn drawn(self, source: Image, drawing: Drawing) -> Result<ImageBuffer> {
+    pub(super) fn drawn(self, source: Image, drawing: Drawing) -> Result<ImageBuffer> {
         let mut plane = self.scratch(source.size(), Format::GRAY_F32)?;
         self.draw(source, plane.view_mut(), drawing)?;
         Ok(plane)
@@ -140,17 +144,17 @@ impl Call<'_> {
 
     fn draw(self, source: Image, target: ImageMut, drawing: Drawing) -> Result<()> {
         let Drawing { outline, steps, feather } = drawing;
-        // Few of a stroke's segments are near any one pixel.
+        // Only a few of a stroke's segments are near any one pixel.
         let pixel_cost = steps.len() as u64 / 32;
-        let pass = Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &|area| area, pixel_cost };
+        let pass = Pass { sources: &[Some(source)], targets: &[Some(target)], footprint: &|area| area, pixel_cost };
         self.tiles(&pass, &|tile| {
             let constants = Constants { source_format: tile.format(0), target_format: tile.format(1) };
             let buffers = Buffers { source: tile.source(0), target: tile.target(1), outlines: outline, steps };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, Push { tile: tile.header() });
-            // A workgroup draws a square as wide as itself.
+            // A workgroup draws a square whose side is the workgroup's width.
             let [side, ..] = kernel.workgroup_size();
-            // SAFETY: besides the tile's images it reads the outline, and the steps that this counts.
+            // SAFETY: apart from the tile's images, the kernel reads the outline and the steps that the outline counts.
             unsafe { launch.work(tile.bytes(), 0).cost(tile.cost()).dispatch(tile.grid([side; 2])) }
         })?;
         feather.map_or(Ok(()), |feather| self.square(Statistic::Mean, target.view(), target, feather, Sample::F32))

@@ -1,22 +1,23 @@
-//! Gray maps of a picture: its luminance, its chroma and its dark channel.
+//! Gray planes that are computed from a picture: its luminance, its chroma and its dark channel.
 
 use super::map::{Map, Measure};
 use super::window::{Extent, Statistic};
 use super::{Format, Image, ImageMut, Sample, call::Call};
 use crate::{Result, Stream};
 
-/// Writes the base-2 logarithm of the Rec. 709 luminance, but no less than −16, to a gray image.
+/// Writes the base-2 logarithm of the Rec. 709 luminance, clamped to at least −16, to a gray image.
 pub fn log_luminance<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::log_luminance")
         .run(|call| call.measure(source.into(), target.into(), Measure::LogLuminance))
 }
 
-/// Writes the chroma in OKLab, which is 0 for gray and about 0.3 for the purest colors, to a gray image.
+/// Writes the OKLab chroma to a gray image. It is 0 for gray, and about 0.3 for the most saturated colors.
 pub fn chroma<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::chroma").run(|call| call.measure(source.into(), target.into(), Measure::Chroma))
 }
 
-/// Writes the least of red, green and blue in the `2·radius + 1` pixels square around each pixel, to a gray image.
+/// Writes the minimum of red, green and blue over the square window of `2·radius + 1` pixels around each pixel, to a
+/// gray image.
 ///
 /// The cost does not grow with the radius.
 pub fn dark_channel<'a>(

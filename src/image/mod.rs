@@ -1,15 +1,17 @@
-//! Kernels for photographs: blurs, resizing, geometry, masks and tone, and a photo editor's whole pipeline.
+//! Kernels for photographs: blurs, resizing, geometry, masks and tone, and the complete pipeline of a photo editor.
 //!
-//! Every operation is a safe function, `op(&stream, source, target, options)`, that queues its work and returns. Each
-//! can be [recorded](crate::Stream::record).
+//! Every operation is a safe function, `op(&stream, source, target, options)`, that queues its work and returns. Every
+//! operation can be [recorded](crate::Stream::record).
 //!
 //! - **Images** are views with a size, a stride and a [`Format`]. Kernels compute in linear `f32` and convert as they
-//!   load and store, so a source and its target may have different types of [`Sample`].
-//! - **Edges** repeat the nearest pixel, unless the operation says otherwise.
-//! - **Overlap.** A target may be the very same image as its source where the operation says so. Otherwise the two must
-//!   be apart, each taken from its first byte to its last.
-//! - **Large images** are cut into tiles that fit [`Limit::StorageBufferRange`](crate::Limit), with the same result.
-//! - **Limits** that an operation states, such as the most masks or the largest radius, may rise in a later version.
+//!   load and store, so a source and its target may have different [`Sample`] types.
+//! - **Edges** replicate the nearest pixel, unless the operation says otherwise.
+//! - **Overlap.** A target may be identical to its source if the operation says so. Otherwise their byte ranges, from
+//!   the first pixel to the last, must be disjoint.
+//! - **Large images** are split into tiles that fit [`Limit::StorageBufferRange`](crate::Limit). This does not change
+//!   the result.
+//! - **Limits** that an operation documents, such as the number of masks or the largest radius, may rise in a later
+//!   version.
 //!
 //! ```
 //! use lapilli::Device;
@@ -27,9 +29,9 @@
 //!
 //! # Errors
 //!
-//! [`Error::InvalidArgument`](crate::Error) for sizes, channels or settings that do not fit and for a forbidden
-//! overlap, before any pixel is written. [`Error::Limit`](crate::Error) if the pixels that a single one is made of do
-//! not bind, and [`Error::OutOfMemory`](crate::Error) if there is no room for a temporary image.
+//! [`Error::InvalidArgument`](crate::Error) for invalid sizes, channels or settings and for a forbidden overlap, before
+//! any pixel is written. [`Error::Limit`](crate::Error) if the source pixels for a single target pixel are too many to
+//! bind, and [`Error::OutOfMemory`](crate::Error) if there is no room for a temporary image.
 
 mod call;
 mod correct;

@@ -1,40 +1,40 @@
-//! Copies between formats, and the eight orientations.
+//! Conversion between formats, and the eight EXIF orientations.
 
 use super::shaders::orient::{Buffers, Constants, Kernel, Push};
 use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
 use crate::{Result, Stream};
 
-/// What must be done to a stored image to show it upright. The order is that of the EXIF values 1 to 8.
+/// The transform that makes a stored image upright. The variants are in the order of the EXIF values 1 to 8.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Orientation {
-    /// Nothing.
+    /// No change.
     #[default]
     Upright,
     /// Swap left and right.
     FlipHorizontal,
-    /// Turn it by half a turn.
+    /// Rotate by 180°.
     Rotate180,
     /// Swap top and bottom.
     FlipVertical,
-    /// Make rows of its columns.
+    /// Swap rows and columns.
     Transpose,
-    /// Turn it clockwise by a quarter.
+    /// Rotate by 90° clockwise.
     Rotate90,
-    /// Mirror it in the diagonal from the top right to the bottom left.
+    /// Mirror in the diagonal from the top right to the bottom left.
     Transverse,
-    /// Turn it counterclockwise by a quarter.
+    /// Rotate by 90° counterclockwise.
     Rotate270,
 }
 
 impl Orientation {
-    /// The orientation with an EXIF value, if that is from 1 to 8.
+    /// The orientation for an EXIF value, or `None` if the value is not from 1 to 8.
     pub fn from_exif(value: u32) -> Option<Self> {
         use Orientation::*;
         let all = [Upright, FlipHorizontal, Rotate180, FlipVertical, Transpose, Rotate90, Transverse, Rotate270];
         all.get(value.checked_sub(1)? as usize).copied()
     }
 
-    /// The size that an image has afterwards.
+    /// The size of an image after the transform.
     pub fn size(self, [width, height]: [u32; 2]) -> [u32; 2] {
         if self.transposes() { [height, width] } else { [width, height] }
     }
@@ -43,7 +43,7 @@ impl Orientation {
         matches!(self, Self::Transpose | Self::Rotate90 | Self::Transverse | Self::Rotate270)
     }
 
-    /// Whether the source's x and y run backwards.
+    /// Whether the source's x and y axes are reversed.
     fn flips(self) -> [bool; 2] {
         match self {
             Self::Upright | Self::Transpose => [false, false],
@@ -56,13 +56,13 @@ impl Orientation {
 
 /// Copies an image into another format.
 ///
-/// Gray becomes three equal channels, a missing alpha becomes 1, and an alpha with no place is dropped. Color cannot
-/// become gray. Between equal types of sample, values are copied exactly.
+/// Gray becomes three equal channels, a missing alpha becomes 1, and alpha is dropped if the target has none. Color
+/// cannot be converted to gray. If the sample types are equal, values are copied exactly.
 pub fn convert<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::convert").run(|call| call.orient(source.into(), target.into(), Orientation::Upright))
 }
 
-/// Turns or mirrors an image into a target of [`Orientation::size`], and converts it as [`convert`] does.
+/// Rotates or mirrors an image, and converts it as [`convert`] does. The target's size must be [`Orientation::size`].
 pub fn orient<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -73,10 +73,10 @@ pub fn orient<'a>(
 }
 
 impl Call<'_> {
-    pub fn orient(self, mut source: Image, mut target: ImageMut, orientation: Orientation) -> Result<()> {
+    pub(super) fn orient(self, mut source: Image, mut target: ImageMut, orientation: Orientation) -> Result<()> {
         self.ensure_size("target", target.view(), orientation.size(source.size()))?;
         self.ensure_convertible(source, target)?;
-        self.ensure_apart("source", source, target)?;
+        self.ensure_disjoint("source", source, target)?;
         let (from, to) = (source.format(), target.format());
         if from.sample() == to.sample() && (from.channels() == to.channels() || from.channels().count() < 4) {
             (source, target) = (source.relabeled(Format::uncurved), target.relabeled(Format::uncurved));
@@ -86,13 +86,13 @@ impl Call<'_> {
         let shape = if transposes { self.tuning.transpose } else { self.tuning.mirror };
         let workgroup = self.workgroup(shape.workgroup);
         let pixels = shape.workgroup * shape.steps;
-        let reach = |area: Rect| {
+        let footprint = |area: Rect| {
             let Rect { left, top, right, bottom } = if transposes { area.transposed() } else { area };
             let (left, right) = if flips[0] { (size[0] - right, size[0] - left) } else { (left, right) };
             let (top, bottom) = if flips[1] { (size[1] - bottom, size[1] - top) } else { (top, bottom) };
             Rect { left, top, right, bottom }
         };
-        let pass = Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost: 0 };
+        let pass = Pass { sources: &[Some(source)], targets: &[Some(target)], footprint: &footprint, pixel_cost: 0 };
         self.tiles_in_place(&pass, &|tile| {
             let constants = Constants {
                 source_format: tile.format(0),
@@ -109,7 +109,7 @@ impl Call<'_> {
             };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, Buffers { source: tile.source(0), target: tile.target(1) }, push);
-            // SAFETY: it has only the tile's images, and a block fits the shelf.
+            // SAFETY: the kernel accesses only the tile's images, and a block fits its shared memory.
             unsafe { launch.work(tile.bytes(), 0).dispatch(tile.grid([shape.width, pixels / shape.width])) }
         })
     }

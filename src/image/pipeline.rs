@@ -1,4 +1,4 @@
-//! Every stage of an edit as one graph, which takes its settings from buffers.
+//! All the stages of an edit as one graph, which reads its settings from buffers.
 
 use super::edit::{Edit, FINISH, HAZE, MASKS, NOISE, Windows};
 use super::finish::{self, Finishing, MAX_MASKS};
@@ -10,11 +10,12 @@ use super::{Filter, Format, Haze, Image, ImageBuffer, ImageMut, Noise, Sample};
 use super::{call::Call, shape::Step, warp};
 use crate::{Buffer, Graph, Result, Stream, Ticket};
 
-/// An [`Edit`] from one image to another, recorded once and replayed whenever a slider moves.
+/// An [`Edit`] from one image to another. It is recorded once, and replayed whenever a setting changes.
 ///
-/// The edit that it is made with decides which stages it has: a warp and its filter, haze removal, noise reduction, how
-/// many masks, and which of those are feathered or refined. Every number can then change, and so can the eyes, the
-/// curve and the masks' shapes, and a stage can be left out. A radius can go up to 320, or to its first value.
+/// The edit that is passed to [`new`](Self::new) determines the pipeline's stages: whether it warps and with which
+/// filter, whether it removes haze or noise, how many masks it has, and which of them are feathered or refined. A later
+/// edit can change every number, the eyes, the curve and the masks' shapes, and can omit a stage. Each radius can rise
+/// to 320 or to its initial value, whichever is larger.
 ///
 /// ```
 /// use lapilli::Device;
@@ -42,21 +43,22 @@ pub struct Pipeline {
 /// The buffers that the graph reads its settings from.
 #[derive(Debug)]
 struct Controls {
-    warp: Option<(Filter, Buffer<warp::Sliders>)>,
-    restoration: Buffer<map::Sliders>,
+    warp: Option<(Filter, Buffer<warp::Params>)>,
+    restoration: Buffer<map::Params>,
     masks: Vec<(Buffer<Outline>, Buffer<Step>)>,
-    finish: Buffer<finish::Sliders>,
+    finish: Buffer<finish::Params>,
     windows: Buffer<Window>,
-    /// The windows that the graph has, each with its largest radius.
+    /// The windows that the graph was recorded with, each at its largest allowed radius.
     widest: Windows,
 }
 
 impl Pipeline {
-    /// Compiles the kernels, records the graph and allocates all that it needs. It keeps both images' buffers alive.
+    /// Compiles the kernels, records the graph and allocates all its memory. The pipeline keeps both images' buffers
+    /// alive.
     ///
     /// # Errors
-    /// Besides bad arguments, [`Error::OutOfMemory`](crate::Error) or [`Error::Limit`](crate::Error) if the device
-    /// cannot hold the images between the stages. The device then goes on working, and the target is as it was.
+    /// Fails for invalid arguments, and with [`Error::OutOfMemory`](crate::Error) or [`Error::Limit`](crate::Error) if
+    /// the device cannot hold the intermediate images. The device then remains usable, and the target is unchanged.
     pub fn new<'a>(
         stream: &Stream,
         source: impl Into<Image<'a>>,
@@ -68,7 +70,7 @@ impl Pipeline {
 
     pub(super) fn recorded(call: Call, source: Image, target: ImageMut, edit: &Edit) -> Result<Self> {
         call.ensure_colors(source, target)?;
-        call.ensure_apart("source", source, target)?;
+        call.ensure_disjoint("source", source, target)?;
         if edit.warp.is_some() {
             call.ensure_alpha_kept(source, target)?;
         } else {
@@ -80,10 +82,11 @@ impl Pipeline {
         Ok(Self { graph, controls })
     }
 
-    /// Queues the settings and a replay, which writes the target. It allocates nothing, and every stage runs.
+    /// Uploads the edit's settings and queues a replay, which writes the target. It allocates nothing. Every recorded
+    /// stage runs, even if the edit omits it.
     ///
     /// # Errors
-    /// A setting that is out of range, or that needs a stage which the pipeline lacks. Nothing is queued then.
+    /// Fails if a setting is out of range, or needs a stage that the pipeline lacks. Nothing is queued in that case.
     pub fn run(&mut self, stream: &Stream, edit: &Edit) -> Result<Ticket> {
         Call::new(stream, NAME).run(|call| {
             self.controls.set(call, edit)?;
@@ -91,7 +94,7 @@ impl Pipeline {
         })
     }
 
-    /// The graph, for its size. Replaying it repeats the last edit.
+    /// The recorded graph, for inspecting its size. Replaying it repeats the last edit.
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
@@ -101,13 +104,13 @@ const NAME: &str = "image::Pipeline";
 
 impl Controls {
     fn new(call: Call, edit: &Edit) -> Result<Self> {
-        let (stream, steps) = (call.stream, call.most_steps());
+        let (stream, steps) = (call.stream, call.max_steps());
         let masks = edit.locals.iter().take(MAX_MASKS).map(|_| Ok((stream.zeros(1)?, stream.zeros(steps)?)));
-        // Up to this radius a wider limit costs nothing.
+        // Allowing radii of up to `TOTALS_FROM` costs nothing.
         let widen = |window: Window| Window { radius: window.radius.max(TOTALS_FROM), ..window };
         let widest = edit.windows().map(|windows| windows.map(|window| window.map(widen)));
         Ok(Self {
-            warp: edit.warp.map(|warp| stream.zeros(1).map(|sliders| (warp.filter, sliders))).transpose()?,
+            warp: edit.warp.map(|warp| stream.zeros(1).map(|params| (warp.filter, params))).transpose()?,
             restoration: stream.zeros(1)?,
             masks: masks.collect::<Result<_>>()?,
             finish: stream.zeros(1)?,
@@ -116,11 +119,11 @@ impl Controls {
         })
     }
 
-    /// Checks all of an edit, and then writes it. A stage that it leaves out gets settings that change nothing.
+    /// Validates the whole edit, and then uploads it. A stage that the edit omits gets neutral settings.
     fn set(&mut self, call: Call, edit: &Edit) -> Result<()> {
-        let finish = edit.finish.sliders(call, edit.locals.iter().map(|local| local.adjustments))?;
+        let finish = edit.finish.params(call, edit.locals.iter().map(|local| local.adjustments))?;
         let windows = self.fit_windows(call, edit)?;
-        let warp = edit.warp.unwrap_or_default().sliders(call)?;
+        let warp = edit.warp.unwrap_or_default().params(call)?;
         let restoration = edit.haze.unwrap_or(Haze::new(0.0)).set(call, call.corrections(edit.gains, &edit.eyes)?)?;
         let restoration = edit.noise.unwrap_or(Noise::new(0.0, 0.0)).set(call, restoration)?;
         let mut outlines = [Outline::default(); MAX_MASKS];
@@ -129,8 +132,8 @@ impl Controls {
         }
 
         let stream = call.stream;
-        if let Some((_, sliders)) = &mut self.warp {
-            stream.write(&[warp], sliders)?;
+        if let Some((_, params)) = &mut self.warp {
+            stream.write(&[warp], params)?;
         }
         stream.write(&[restoration], &mut self.restoration)?;
         stream.write(&[finish], &mut self.finish)?;
@@ -143,7 +146,7 @@ impl Controls {
         Ok(())
     }
 
-    /// An edit's windows, if the graph has all that it needs.
+    /// The edit's windows. Fails if the edit needs a stage or a radius that the graph lacks.
     fn fit_windows(&self, call: Call, edit: &Edit) -> Result<[[Window; 2]; MASKS + MAX_MASKS]> {
         let has = |holds, what: &str| call.ensure(holds, format_args!("the pipeline was made without {what}"));
         let filter = self.warp.as_ref().map(|&(filter, _)| filter);
@@ -169,9 +172,11 @@ impl Controls {
     }
 
     fn extents(&self, stage: usize) -> Result<[Option<Extent<'_>>; 2]> {
-        let sliders = self.windows.slice(2 * stage..2 * stage + 2)?.split_at(1)?;
-        let extent = |window: Option<Window>, slider| Some(Extent { window: window?, slider: Some(slider) });
-        Ok([extent(self.widest[stage][0], sliders.0), extent(self.widest[stage][1], sliders.1)])
+        let params = self.windows.slice(2 * stage..2 * stage + 2)?.split_at(1)?;
+        let extent = |window: Option<Window>, dynamic_window| {
+            Some(Extent { window: window?, dynamic_window: Some(dynamic_window) })
+        };
+        Ok([extent(self.widest[stage][0], params.0), extent(self.widest[stage][1], params.1)])
     }
 
     fn record(&self, call: Call, source: Image, target: ImageMut) -> Result<()> {
@@ -181,17 +186,17 @@ impl Controls {
         let mut lightness = call.scratch(size, Format::GRAY_F32)?;
         let (image, lightness) = (working.view_mut(), lightness.view_mut());
 
-        if let Some((filter, sliders)) = &self.warp {
-            call.warp(source, image, None, *filter, sliders.view())?;
+        if let Some((filter, params)) = &self.warp {
+            call.warp(source, image, None, *filter, params.view())?;
         }
         let mut stages = Vec::new();
-        for (stage, place) in [(Stage::Haze, HAZE), (Stage::Noise, NOISE)] {
-            if let [Some(first), Some(second)] = self.extents(place)? {
+        for (stage, index) in [(Stage::Haze, HAZE), (Stage::Noise, NOISE)] {
+            if let [Some(first), Some(second)] = self.extents(index)? {
                 stages.push((stage, [first, second]));
             }
         }
-        let sliders = self.restoration.view();
-        let restoration = Restoration { first: Change::Correct, stages: &stages, sliders, lightness: Some(lightness) };
+        let params = self.restoration.view();
+        let restoration = Restoration { first: Change::Correct, stages: &stages, params, lightness: Some(lightness) };
         let framed = if self.warp.is_some() { image.view() } else { source };
         call.scoped("restore", |call| call.restore(framed, image, restoration))?;
 
@@ -199,11 +204,11 @@ impl Controls {
         let masks = call.scoped("masks", |call| self.record_masks(call, image, lightness))?;
         let masks = std::array::from_fn(|index| masks.get(index).map(ImageBuffer::view));
         let extents = self.extents(FINISH)?.map(|extent| extent.expect("every edit has a finish"));
-        let finishing = Finishing { lightness, extents, masks, sliders: self.finish.view() };
+        let finishing = Finishing { lightness, extents, masks, params: self.finish.view() };
         call.scoped("finish", |call| call.finish(image, target, finishing))
     }
 
-    /// A plane for each, or the fit that refines it.
+    /// Returns a gray plane for each mask, or a fit if the mask is refined.
     fn record_masks(&self, call: Call, image: Image, lightness: Image) -> Result<Vec<ImageBuffer>> {
         let record = |(index, (outline, steps)): (usize, &(Buffer<Outline>, Buffer<Step>))| {
             let [feather, refine] = self.extents(MASKS + index)?;

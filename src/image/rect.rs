@@ -1,6 +1,6 @@
 //! Rectangles of pixels.
 
-/// The right and the bottom are not part of it.
+/// A half-open rectangle: `right` and `bottom` are excluded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rect {
     pub left: u32,
@@ -34,7 +34,7 @@ impl Rect {
         Self { left: self.top, top: self.left, right: self.bottom, bottom: self.right }
     }
 
-    /// With a margin on each side, as far as it stays in an image.
+    /// This rectangle with a margin on each side, clipped to an image of the given size.
     pub fn grown(self, [across, down]: [u32; 2], [width, height]: [u32; 2]) -> Self {
         Self {
             left: self.left.saturating_sub(across),
@@ -44,7 +44,8 @@ impl Rect {
         }
     }
 
-    /// The upper and the lower half, then the left and the right one, if they are not empty.
+    /// The ways to halve the rectangle: into upper and lower, and then into left and right. A split with an empty half
+    /// is omitted.
     pub fn halves(self) -> impl Iterator<Item = [Self; 2]> {
         let (x, y) = (self.left + self.width() / 2, self.top + self.height() / 2);
         let halves = [

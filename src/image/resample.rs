@@ -1,30 +1,30 @@
-//! Runs a separable filter from the weights of its two axes.
+//! Runs a separable filter, given the weights along its two axes.
 
 use super::shaders::resample::{Buffers, Constants, Kernel, Push};
 use super::weights::{Axis, Taps};
 use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
-use crate::{Buffer, Limit, Result};
+use crate::{Buffer, Result};
 
-/// As in `resample.comp`: the rows of a block, the columns of a strip, and the most pixels in a workgroup's row.
+/// These match `resample.comp`: the rows of a block, the columns of a strip, and the greatest width of a block.
 const ROWS: usize = 8;
 const COLUMNS: u32 = 128;
 const MAX_WIDTH: u32 = 64;
 
-/// The most pixels along an axis that a workgroup may draw on. Its loops then stay well below the 65,535 rounds
-/// after which lavapipe ends them.
+/// The most source pixels along one axis that a workgroup may read. This keeps its loops well below the 65,535
+/// iterations after which lavapipe ends them.
 const MAX_TAPS: u32 = 1 << 17;
 
-/// The most taps that are added up in a plain running sum. Each tap can add an error of 2⁻²⁵ of the result.
+/// The most taps that are added without compensation. Each tap can add a relative error of 2⁻²⁵.
 const MAX_PLAIN_TAPS: u32 = 64;
 
-/// Both axes go in one pass only while a workgroup filters this many pixels or fewer, for the same reason, and
-/// while those bind.
+/// Both axes share one pass only if a workgroup reads at most this many pixels, which also keeps its loops short, and
+/// only if those pixels fit a binding.
 const MAX_FUSED_PIXELS: u64 = 1 << 22;
 
-/// The weights of a filter on the device, for one size of source and one of target.
+/// A filter's weights on the device, for one source size and one target size.
 #[derive(Debug)]
 pub struct Resampling {
-    /// Both axes, or else the columns, which come first.
+    /// The pass for both axes, or else the vertical pass, which runs first.
     first: Table,
     second: Option<Table>,
 }
@@ -34,12 +34,12 @@ pub struct Resampling {
 struct Table {
     from: [u32; 2],
     to: [u32; 2],
-    /// For each column of the target and then for each block of rows, as the kernel takes them.
+    /// The source span of each target column, and then of each block of rows, in the kernel's format.
     spans: Vec<[i32; 4]>,
     on_device: (Buffer<[i32; 4]>, Buffer<f32>),
-    /// The pixels in a row that a workgroup makes.
+    /// The width of a workgroup's block, in pixels.
     width: u32,
-    /// Whether the sums across and down need compensation.
+    /// Whether the horizontal and the vertical sums need compensation.
     is_long: [bool; 2],
     pixel_cost: u64,
 }
@@ -51,17 +51,17 @@ impl Resampling {
 }
 
 impl Call<'_> {
-    pub fn resampling(self, from: [u32; 2], [across, down]: [Axis; 2]) -> Result<Resampling> {
+    pub(super) fn resampling(self, from: [u32; 2], [across, down]: [Axis; 2]) -> Result<Resampling> {
         let (width, rows) = (self.strip_width(&across), down.widest(ROWS));
         let columns = across.widest(width as usize);
         for (taps, part) in [(columns, "a column"), (rows, "a block of rows")] {
-            let reason = format_args!("the filter of {part} is {taps} pixels long, and may be {MAX_TAPS}");
+            let reason = format_args!("the filter of {part} is {taps} pixels long, but the limit is {MAX_TAPS}");
             self.ensure(taps <= MAX_TAPS, reason)?;
         }
 
-        // In one pass, neighboring workgroups both filter the columns that they share.
+        // In a fused pass, adjacent workgroups both filter the source columns that they share.
         let is_redundant = across.widest(1) > columns / 2 && columns > COLUMNS && down.widest(1) > 1;
-        let most_pixels = MAX_FUSED_PIXELS.min(self.room() / Format::RGBA_F32.pixel_bytes() as u64);
+        let most_pixels = MAX_FUSED_PIXELS.min(self.binding_room() / Format::RGBA_F32.pixel_bytes() as u64);
         let is_long = u64::from(columns) * u64::from(rows) > most_pixels;
         if self.tuning.resample.fuses && !is_redundant && !is_long {
             return Ok(Resampling { first: self.table(from, &across, &down)?, second: None });
@@ -73,14 +73,15 @@ impl Call<'_> {
         })
     }
 
-    /// As many pixels as one strip serves, unless those would leave most invocations idle.
+    /// The width of a block: as many pixels as one strip can serve, unless that would leave most invocations idle.
     fn strip_width(self, across: &Axis) -> u32 {
         let mut widths = (MAX_WIDTH / 4..=MAX_WIDTH).rev().filter(|width| width % self.tuning.resample.width_step == 0);
         let step = across.widest(2) - across.widest(1);
         let fits = |&width: &u32| {
             across.widest(width as usize) <= COLUMNS && (width * step >= COLUMNS / 2 || width == MAX_WIDTH)
         };
-        // Far fewer, where each is made of so many, or they lie so far apart, that the workgroup would be long at it.
+        // Otherwise use the full width, reduced if the pixels have so many taps or lie so far apart that the workgroup
+        // would run for too long.
         widths.find(fits).unwrap_or_else(|| (MAX_TAPS / 16 / across.widest(1).max(step).max(1)).clamp(1, MAX_WIDTH))
     }
 
@@ -108,7 +109,7 @@ impl Call<'_> {
         }
 
         let bytes = size_of_val(&spans[..]).max(size_of_val(&weights[..]));
-        self.device().caps().check(Limit::StorageBufferRange, bytes as u64, self.name)?;
+        self.ensure_binds(0, bytes as u64)?;
         let width = self.strip_width(across);
         Ok(Table {
             from,
@@ -122,8 +123,8 @@ impl Call<'_> {
         })
     }
 
-    /// The images have the sizes that the filter was made for.
-    pub fn resample(self, resampling: &Resampling, source: Image, target: ImageMut) -> Result<()> {
+    /// The images must have the sizes that the weights were computed for.
+    pub(super) fn resample(self, resampling: &Resampling, source: Image, target: ImageMut) -> Result<()> {
         let Resampling { first, second } = resampling;
         let Some(second) = second else { return self.resample_pass(first, source, target) };
         let mut between = self.scratch(first.to, source.format().working())?;
@@ -137,32 +138,36 @@ impl Call<'_> {
         let ends = |first: [i32; 4], last: [i32; 4], len: u32| {
             (first[0].clamp(0, len as i32 - 1) as u32, (last[0] + last[1]).clamp(1, len as i32) as u32)
         };
-        let reach = |area: Rect| {
+        let footprint = |area: Rect| {
             let (left, right) = ends(columns[area.left as usize], columns[area.right as usize - 1], table.from[0]);
             let [first, last] = [area.top, area.bottom - 1].map(|row| blocks[row as usize / ROWS]);
             let (top, bottom) = ends(first, last, table.from[1]);
             Rect { left, top, right, bottom }
         };
         let pixel_cost = table.pixel_cost;
-        self.tiles(&Pass { sources: &[Some(source)], targets: &[Some(target)], reach: &reach, pixel_cost }, &|tile| {
-            let batch = self.tuning.resample.batch as i32;
-            let [long_across, long_down] = table.is_long;
-            let constants = Constants {
-                source_format: tile.format(0),
-                target_format: tile.format(1),
-                batch,
-                long_across,
-                long_down,
-            };
-            let (spans, weights) = (table.on_device.0.view(), table.on_device.1.view());
-            let buffers = Buffers { source: tile.source(0), target: tile.target(1), spans, weights };
-            let push = Push { tile: tile.header(), width: table.width as i32, blocks: columns.len() as i32 };
-            let rows = tile.area.bottom.div_ceil(ROWS as u32) - tile.area.top / ROWS as u32;
-            let kernel = Kernel::new(self.device(), constants)?;
-            let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0).cost(tile.cost());
-            // SAFETY: besides the tile's images it reads the spans of the area, which is within the size that the table
-            // was made for, and their weights. Both are whole buffers, which nothing writes again.
-            unsafe { launch.dispatch([tile.area.width().div_ceil(table.width), rows]) }
-        })
+        self.tiles(
+            &Pass { sources: &[Some(source)], targets: &[Some(target)], footprint: &footprint, pixel_cost },
+            &|tile| {
+                let batch = self.tuning.resample.batch as i32;
+                let [long_across, long_down] = table.is_long;
+                let constants = Constants {
+                    source_format: tile.format(0),
+                    target_format: tile.format(1),
+                    batch,
+                    long_across,
+                    long_down,
+                };
+                let (spans, weights) = (table.on_device.0.view(), table.on_device.1.view());
+                let buffers = Buffers { source: tile.source(0), target: tile.target(1), spans, weights };
+                let push = Push { tile: tile.header(), width: table.width as i32, blocks: columns.len() as i32 };
+                let rows = tile.area.bottom.div_ceil(ROWS as u32) - tile.area.top / ROWS as u32;
+                let kernel = Kernel::new(self.device(), constants)?;
+                let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0).cost(tile.cost());
+                // SAFETY: apart from the tile's images, the kernel reads the spans of the area and their weights. The area
+                // lies within the size that the table was built for. Both tables are whole buffers that are never written
+                // again.
+                unsafe { launch.dispatch([tile.area.width().div_ceil(table.width), rows]) }
+            },
+        )
     }
 }

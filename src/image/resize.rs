@@ -1,12 +1,12 @@
-//! The operations that are a separable filter: resizing, subsampling and the Gaussian blur.
+//! The operations that are separable filters: resizing, subsampling and the Gaussian blur.
 
 use super::{Filter, Format, Image, ImageMut, call::Call, resample::Resampling, view::MAX_SIDE, weights::Axis};
 use crate::{Result, Stream};
 
-/// The largest deviation of a Gaussian blur, in pixels.
+/// The largest standard deviation of a Gaussian blur, in pixels.
 const MAX_SIGMA: f32 = 10_000.0;
 
-/// The weights for resizing from one size to another, kept on the device for many images.
+/// The weights for resizing from one size to another, kept on the device for use with many images.
 ///
 /// ```
 /// use lapilli::Device;
@@ -30,11 +30,12 @@ pub struct Resize {
 }
 
 impl Resize {
-    /// Works out and uploads the weights.
+    /// Computes and uploads the weights.
     ///
     /// # Errors
-    /// A side above 2²⁰, an empty source for a target that is not empty, and a reduction so steep that one
-    /// column of the target would span more than 131,072 of the source's, or 8 rows in a run more than 131,072 rows.
+    /// Fails if a side exceeds 2²⁰, or if the source is empty and the target is not. It also fails for an extreme
+    /// reduction, in which one target column would span more than 131,072 source columns, or 8 consecutive target rows
+    /// more than 131,072 source rows.
     pub fn new(stream: &Stream, from: [u32; 2], to: [u32; 2], filter: Filter) -> Result<Self> {
         Call::new(stream, "image::resize").run(|call| Self::planned(call, from, to, filter))
     }
@@ -43,7 +44,7 @@ impl Resize {
         let reason = format_args!("{}×{} cannot be resized to {}×{}", from[0], from[1], to[0], to[1]);
         let are_sides = from.iter().chain(&to).all(|&side| side <= MAX_SIDE);
         call.ensure(are_sides && (to.contains(&0) || !from.contains(&0)), reason)?;
-        // An empty target takes no weights, and its source may have no pixels to weigh.
+        // An empty target needs no weights, and its source may be empty too.
         let axis = |at: usize| match to.contains(&0) {
             true => Axis::identity(to[at]),
             false => Axis::resize(from[at], to[at], filter),
@@ -51,7 +52,7 @@ impl Resize {
         Ok(Self { resampling: call.resampling(from, [0, 1].map(axis))?, filter })
     }
 
-    /// As [`resize`], for images of the sizes that this was made for.
+    /// Like [`resize`], for images of the sizes that were given to [`new`](Self::new).
     pub fn run<'a>(
         &self,
         stream: &Stream,
@@ -62,10 +63,10 @@ impl Resize {
     }
 }
 
-/// Scales an image to the size of the target, as Pillow does but in linear light.
+/// Scales an image to the size of the target, with Pillow's filters but in linear light.
 ///
-/// The filter widens when shrinking, so nothing aliases, and at the edges it is cut short and scaled up to a sum of 1.
-/// The weights are worked out at each call: keep a [`Resize`] to do that once.
+/// When shrinking, the filter is widened to prevent aliasing. At the edges it is truncated and renormalized. Each call
+/// computes the weights, so keep a [`Resize`] to compute them only once.
 pub fn resize<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -76,9 +77,10 @@ pub fn resize<'a>(
     Resize::new(stream, source.size(), target.size(), filter)?.run(stream, source, target)
 }
 
-/// Makes each pixel the mean of a square of `factor` by `factor`, as Pillow's `reduce` does.
+/// Replaces each block of `factor` × `factor` pixels with its mean, like Pillow's `reduce`.
 ///
-/// The target's sides are the source's divided by `factor` and rounded up. The last squares may be cut short.
+/// The target's sides must be the source's divided by `factor`, rounded up. The blocks at the right and bottom edges
+/// may be partial.
 pub fn subsample<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -93,9 +95,10 @@ pub fn subsample<'a>(
     })
 }
 
-/// Blurs with a Gaussian of deviation `sigma`, from 0 to 10,000 pixels, that is cut off at `4·sigma` as SciPy's is.
+/// Blurs with a Gaussian whose standard deviation `sigma` is from 0 to 10,000 pixels. As in SciPy, it is truncated at
+/// `4·sigma`.
 ///
-/// The cost grows with `sigma`. Three box blurs come close to a wide one, at a fixed cost.
+/// The cost grows with `sigma`. Three box blurs approximate a wide Gaussian at a fixed cost.
 pub fn gaussian_blur<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -112,7 +115,7 @@ pub fn gaussian_blur<'a>(
 }
 
 impl Call<'_> {
-    pub fn resize(self, resize: &Resize, mut source: Image, mut target: ImageMut) -> Result<()> {
+    pub(super) fn resize(self, resize: &Resize, mut source: Image, mut target: ImageMut) -> Result<()> {
         let [from, to] = resize.resampling.sizes();
         self.ensure_size("source", source, from)?;
         self.ensure_filter(source, target, to)?;
@@ -122,7 +125,7 @@ impl Call<'_> {
         self.resample(&resize.resampling, source, target)
     }
 
-    pub fn subsampling(self, size: [u32; 2], factor: u32) -> Result<Resampling> {
+    pub(super) fn subsampling(self, size: [u32; 2], factor: u32) -> Result<Resampling> {
         self.resampling(size, size.map(|side| Axis::scaled(side, side.div_ceil(factor), factor.into(), Filter::Box)))
     }
 }

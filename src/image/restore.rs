@@ -1,11 +1,11 @@
-//! The stages that undo what the air and the sensor did: haze removal and noise reduction.
+//! The restoration stages: haze removal and noise reduction.
 
-use super::map::{Change, Map, Measure, Sliders};
+use super::map::{Change, Map, Measure, Params};
 use super::window::{Extent, Statistic, Window};
 use super::{Format, Image, ImageBuffer, ImageMut, Sample, call::Call};
 use crate::{Result, Stream, View};
 
-/// The epsilons of the guided filters: the square of the least step in lightness that counts as an edge.
+/// The epsilons of the guided filters. Each is the square of the smallest step in lightness that counts as an edge.
 const HAZE_EPSILON: f32 = 4e-3;
 const LUMINANCE_EPSILON: f32 = 9e-4;
 const COLOR_EPSILON: f32 = 2e-3;
@@ -14,13 +14,13 @@ const COLOR_EPSILON: f32 = 2e-3;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Haze {
-    /// The share of the haze to remove, up to 1. Down to −1, it adds haze.
+    /// The fraction of the haze to remove, from −1 to 1. A negative amount adds haze.
     pub amount: f32,
-    /// The linear color of the thickest haze. White by default.
+    /// The linear color of the thickest haze. The default is white.
     pub airlight: [f32; 3],
-    /// That of the dark channel. 7 by default.
+    /// The radius of the dark channel's window. The default is 7.
     pub radius: u32,
-    /// That of the guided filter which fits the dark channel to the image's edges. 32 by default.
+    /// The radius of the guided filter that aligns the dark channel with the image's edges. The default is 32.
     pub refine_radius: u32,
 }
 
@@ -28,18 +28,18 @@ pub struct Haze {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Noise {
-    /// How far the lightness goes towards its smoothed value, from 0 to 1.
+    /// How far the lightness moves towards its smoothed value, from 0 to 1.
     pub luminance: f32,
-    /// The same for the color.
+    /// How far the color moves towards its smoothed value, from 0 to 1.
     pub color: f32,
-    /// 2 by default.
+    /// The radius of the filter for lightness. The default is 2.
     pub luminance_radius: u32,
-    /// 8 by default.
+    /// The radius of the filter for color. The default is 8.
     pub color_radius: u32,
 }
 
 impl Haze {
-    /// With the defaults for the rest.
+    /// Sets the amount, with defaults for the other fields.
     pub const fn new(amount: f32) -> Self {
         Self { amount, airlight: [1.0; 3], radius: 7, refine_radius: 32 }
     }
@@ -48,15 +48,15 @@ impl Haze {
         [Window { radius: self.radius, epsilon: 0.0 }, Window { radius: self.refine_radius, epsilon: HAZE_EPSILON }]
     }
 
-    pub(super) fn set(self, call: Call, sliders: Sliders) -> Result<Sliders> {
+    pub(super) fn set(self, call: Call, params: Params) -> Result<Params> {
         call.ensure_within("the amount of haze", self.amount, -1.0, 1.0)?;
         self.airlight.iter().try_for_each(|&light| call.ensure_within("airlight", light, 1e-4, 1e4))?;
-        Ok(Sliders { haze: self.amount, airlight: self.airlight, ..sliders })
+        Ok(Params { haze: self.amount, airlight: self.airlight, ..params })
     }
 }
 
 impl Noise {
-    /// With the default radii.
+    /// Sets the amounts, with the default radii.
     pub const fn new(luminance: f32, color: f32) -> Self {
         Self { luminance, color, luminance_radius: 2, color_radius: 8 }
     }
@@ -66,14 +66,15 @@ impl Noise {
         [luminance, Window { radius: self.color_radius, epsilon: COLOR_EPSILON }]
     }
 
-    pub(super) fn set(self, call: Call, sliders: Sliders) -> Result<Sliders> {
+    pub(super) fn set(self, call: Call, params: Params) -> Result<Params> {
         call.ensure_within("luminance", self.luminance, 0.0, 1.0)?;
         call.ensure_within("color", self.color, 0.0, 1.0)?;
-        Ok(Sliders { luminance_noise: self.luminance, color_noise: self.color, ..sliders })
+        Ok(Params { luminance_noise: self.luminance, color_noise: self.color, ..params })
     }
 }
 
-/// Removes haze, which it takes to be as thick as the dark channel is bright. The target may be the source.
+/// Removes haze by the dark channel prior, which estimates the haze from the brightness of the dark channel. The target
+/// may be the source.
 pub fn dehaze<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -81,17 +82,12 @@ pub fn dehaze<'a>(
     haze: Haze,
 ) -> Result<()> {
     Call::new(stream, "image::dehaze").run(|call| {
-        call.restore_once(
-            source.into(),
-            target.into(),
-            haze.set(call, Sliders::default())?,
-            Stage::Haze,
-            haze.windows(),
-        )
+        call.restore_once(source.into(), target.into(), haze.set(call, Params::default())?, Stage::Haze, haze.windows())
     })
 }
 
-/// Smooths the lightness and the color in OKLab, each within the edges of the lightness. The target may be the source.
+/// Smooths the lightness and the color in OKLab, while preserving the edges of the lightness. The target may be the
+/// source.
 pub fn denoise<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -102,7 +98,7 @@ pub fn denoise<'a>(
         call.restore_once(
             source.into(),
             target.into(),
-            noise.set(call, Sliders::default())?,
+            noise.set(call, Params::default())?,
             Stage::Noise,
             noise.windows(),
         )
@@ -115,13 +111,13 @@ pub enum Stage {
     Noise,
 }
 
-/// Stages in a row. The map that ends one also writes the planes that the next starts from.
+/// A sequence of stages. The per-pixel pass that finishes one stage also writes the planes that the next stage needs.
 pub struct Restoration<'a> {
-    /// What is done to the source before the first stage.
+    /// The change that is applied to the source before the first stage.
     pub first: Change,
     pub stages: &'a [(Stage, [Extent<'a>; 2])],
-    pub sliders: View<'a, Sliders>,
-    /// Gets that of the result.
+    pub params: View<'a, Params>,
+    /// Receives the lightness of the result.
     pub lightness: Option<ImageMut<'a>>,
 }
 
@@ -130,22 +126,27 @@ impl Call<'_> {
         self,
         source: Image,
         target: ImageMut,
-        sliders: Sliders,
+        params: Params,
         stage: Stage,
         windows: [Window; 2],
     ) -> Result<()> {
         self.ensure_color_map(source, target)?;
-        let (sliders, stages) = (self.stream.upload(&[sliders])?, &[(stage, windows.map(Extent::from))]);
+        let (params, stages) = (self.stream.upload(&[params])?, &[(stage, windows.map(Extent::from))]);
         self.restore(
             source,
             target,
-            Restoration { first: Change::Keep, stages, sliders: sliders.view(), lightness: None },
+            Restoration { first: Change::Keep, stages, params: params.view(), lightness: None },
         )
     }
 
-    /// The target also holds the image between two changes.
-    pub fn restore<'a>(self, mut source: Image<'a>, target: ImageMut<'a>, restoration: Restoration) -> Result<()> {
-        let (mut change, sliders) = (restoration.first, Some(restoration.sliders));
+    /// Runs the stages. The target also holds the intermediate image between them.
+    pub(super) fn restore<'a>(
+        self,
+        mut source: Image<'a>,
+        target: ImageMut<'a>,
+        restoration: Restoration,
+    ) -> Result<()> {
+        let (mut change, params) = (restoration.first, Some(restoration.params));
         let mut fits: [Option<ImageBuffer>; 3] = Default::default();
         for &(stage, [first, second]) in restoration.stages {
             let plane = || self.scratch(source.size(), Format::GRAY_F32);
@@ -159,7 +160,7 @@ impl Call<'_> {
                 target: (!matches!(change, Change::Keep)).then_some(target),
                 lightness: Some(lightness),
                 measures: [Some(measured), other],
-                sliders,
+                params,
             };
             self.map(source, map)?;
             if map.target.is_some() {
@@ -180,7 +181,7 @@ impl Call<'_> {
             };
         }
         let (fits, lightness) = (views(&fits), restoration.lightness);
-        self.map(source, Map { change, fits, target: Some(target), lightness, sliders, ..Map::default() })
+        self.map(source, Map { change, fits, target: Some(target), lightness, params, ..Map::default() })
     }
 }
 

@@ -5,7 +5,7 @@ use super::{call::Call, view::MAX_SIDE};
 use crate::Result;
 use std::f32::consts::{PI, TAU};
 
-/// The shapes of `mask.comp`.
+/// The values of `Step::shape` in `mask.comp`.
 const LINEAR: u32 = 0;
 const RADIAL: u32 = 1;
 const LUMINANCE: u32 = 2;
@@ -13,14 +13,14 @@ const COLOR: u32 = 3;
 const SEGMENT: u32 = 4;
 const STROKE: u32 = 5;
 
-/// A part of a [`Mask`](super::Mask): 1 inside, 0 outside, and a smooth step between.
+/// One component of a [`Mask`](super::Mask). It is 1 inside and 0 outside, with a smooth transition.
 ///
-/// Places are in pixels from the image's top left corner, so that the first pixel's center is at 0.5, 0.5. The numbers
-/// are checked when the mask is drawn.
+/// Coordinates are in pixels from the image's top left corner, so the first pixel's center is at (0.5, 0.5). The
+/// parameters are validated when the mask is drawn.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Shape {
-    /// The last is the one that joins the shape to the mask.
+    /// The last step is the one that combines the shape with the mask.
     pub(super) steps: Vec<Step>,
 }
 
@@ -30,27 +30,28 @@ impl Shape {
         Self { steps: vec![step(LINEAR, [from[0], from[1], to[0], to[1]], 0.0, 0.0)] }
     }
 
-    /// An ellipse, turned clockwise by `angle` in radians. It fades over the outer share `softness`, from 0 to 1.
+    /// An ellipse, rotated clockwise by `angle` radians. It fades out over the outer fraction `softness` of its radii,
+    /// from 0 to 1.
     pub fn radial(center: [f32; 2], radii: [f32; 2], angle: f32, softness: f32) -> Self {
-        // A device's sine is only accurate within half a turn of zero.
+        // A device's sine is accurate only from −π to π.
         let angle = (angle + PI).rem_euclid(TAU) - PI;
         Self { steps: vec![step(RADIAL, [center[0], center[1], radii[0], radii[1]], angle, softness)] }
     }
 
-    /// What a round brush covers on its way through some points. It fades over the outer share `softness`.
+    /// The stroke of a round brush through `points`. It fades out over the outer fraction `softness` of its radius.
     pub fn brush(points: &[[f32; 2]], radius: f32, softness: f32) -> Self {
         let ends = points.iter().zip(points.iter().skip(usize::from(points.len() > 1)));
         let segments = ends.map(|(from, to)| step(SEGMENT, [from[0], from[1], to[0], to[1]], radius, softness));
         Self { steps: segments.chain([stroke()]).collect() }
     }
 
-    /// The pixels whose lightness in OKLab is from `low` to `high`. It fades over `softness` beyond each.
+    /// The pixels whose OKLab lightness is from `low` to `high`. It fades out over a further `softness` on each side.
     pub fn luminance(low: f32, high: f32, softness: f32) -> Self {
         Self { steps: vec![step(LUMINANCE, [low, high, 0.0, 0.0], 0.0, softness)] }
     }
 
-    /// The pixels within `tolerance` of a linear color, in OKLab with lightness counted by half. It fades over
-    /// `softness` beyond that.
+    /// The pixels within `tolerance` of a linear color. Distance is measured in OKLab, with lightness at half weight.
+    /// It fades out over a further `softness`.
     pub fn color([red, green, blue]: [f32; 3], tolerance: f32, softness: f32) -> Self {
         Self { steps: vec![step(COLOR, [red, green, blue, 0.0], tolerance, softness)] }
     }
@@ -60,7 +61,7 @@ fn step(shape: u32, geometry: [f32; 4], size: f32, softness: f32) -> Step {
     Step { geometry, size, softness, shape, operation: 0 }
 }
 
-/// The end of a stroke. With no segments before it, it is an empty shape.
+/// The step that ends a brush stroke. With no segments before it, it is an empty shape.
 pub fn stroke() -> Step {
     step(STROKE, [0.0; 4], 0.0, 0.0)
 }
@@ -75,7 +76,7 @@ impl Step {
         geometry
             .iter()
             .chain([&size])
-            .try_for_each(|&value| call.ensure_within("a shape's number", value, -far, far))?;
+            .try_for_each(|&value| call.ensure_within("a shape's parameter", value, -far, far))?;
         call.ensure_within("a shape's softness", softness, 0.0, 1.0)?;
         match shape {
             LINEAR => call.ensure(geometry[..2] != geometry[2..], format_args!("a gradient's two ends are the same")),

@@ -1,4 +1,4 @@
-//! The kernels in each shape that they can take, for the benchmark and the tests. Not part of the API.
+//! Runs the kernels with each of their tunings, for the benchmark and the tests. It is not part of the API.
 
 #![allow(missing_docs, reason = "each method is the operation of that name")]
 
@@ -6,7 +6,7 @@ use super::tuning::{BlockShape, MapShape, ResampleShape, Tuning, WindowShape};
 use super::{Edit, Filter, Image, ImageMut, Orientation, Pipeline, Resize, call::Call};
 use crate::{Result, Stream};
 
-/// The default tuning, but for one kernel's shape.
+/// A tuning that differs from the default for one kernel.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub name: String,
@@ -20,7 +20,7 @@ impl Default for Candidate {
 }
 
 impl Candidate {
-    /// The shapes of the box blur. Each is taken for all the numbers of channels that it has room for.
+    /// The candidates for the box blur. Each shape is applied to every channel count for which it fits shared memory.
     pub fn windows(channels: u32) -> Vec<Self> {
         let sides = [8, 16, 32].into_iter().flat_map(|columns| [4, 8, 16, 32].map(|chunks| (columns, chunks)));
         let shapes = sides.flat_map(|(columns, chunks)| [4, 8, 16].map(|chunk| WindowShape { columns, chunks, chunk }));
@@ -66,7 +66,7 @@ impl Candidate {
         [(128, 1), (128, 2), (128, 4), (256, 1), (256, 2), (256, 4)].map(candidate).into()
     }
 
-    /// The default, and then other shapes for each of the guided filters' passes.
+    /// The default, followed by other shapes for each pass of the guided filters.
     pub fn pipelines() -> Vec<Self> {
         let pairs = [(1, 16, 8, 16), (1, 32, 8, 8), (1, 8, 16, 16)];
         let fours = [(2, 16, 8, 8), (2, 16, 16, 4), (3, 8, 16, 8), (3, 16, 16, 4), (3, 32, 4, 8)];

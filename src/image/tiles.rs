@@ -1,46 +1,49 @@
-//! Cuts a pass into dispatches whose images bind, and that are short.
+//! Splits a pass into *tiles*, each of which is one dispatch whose images fit their bindings and whose run time is
+//! short.
 //!
-//! A tile is bound in place, from its first row to its last. Under a filter that is taller than the rows which fit, no
-//! cut is enough: such a tile is *spread*, and its sources bind only once they are gathered.
+//! A tile is bound in place, as the byte range from its first row to its last. If the filter is taller than the rows
+//! that fit a binding, no split is enough. Such a tile *needs gathering*: its sources must first be copied into compact
+//! images.
 
 use super::{Image, ImageMut, call::Call, rect::Rect};
-use crate::{Kernel, Limit, Result, View, ViewMut};
+use crate::kit::{binding_lead, binding_room};
+use crate::{Kernel, Result, View, ViewMut};
 use bytemuck::Pod;
 use std::slice;
 
-/// No binding is larger, so that indices stay far from 2^32.
+/// The largest binding, which keeps indices far below 2^32.
 const MAX_BINDING: u64 = 1 << 30;
 
-/// No dispatch costs more, as [`Launch::cost`](crate::Launch::cost) counts.
+/// The highest [cost](crate::Launch::cost) of one dispatch.
 const MAX_COST: u64 = 2 << 30;
 
-/// One kernel's work on whole images. Sources, and then targets, are in the order of their bindings.
+/// One kernel's work on whole images. The sources and then the targets are in the order of their bindings.
 pub struct Pass<'a> {
-    /// Those that are present have one size.
+    /// All the sources that are present have the same size.
     pub sources: &'a [Option<Image<'a>>],
-    /// The same.
+    /// All the targets that are present have the same size.
     pub targets: &'a [Option<ImageMut<'a>>],
-    /// The part of the sources, never empty, that a part of the targets is made from.
-    pub reach: &'a dyn Fn(Rect) -> Rect,
-    /// The cost of a pixel of the targets, if that is more than moving it.
+    /// Maps a rectangle of the targets to the rectangle of the sources that it reads, which is never empty.
+    pub footprint: &'a dyn Fn(Rect) -> Rect,
+    /// The cost of one target pixel, if that exceeds the cost of moving its bytes.
     pub pixel_cost: u64,
 }
 
-/// What one dispatch gets.
+/// The part of a pass that one dispatch performs.
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
     pub area: Rect,
-    /// Whether its sources' rows lie too far apart to bind.
-    pub is_spread: bool,
-    reach: Rect,
+    /// Whether the rows of its sources are too far apart to bind in place.
+    pub needs_gathering: bool,
+    footprint: Rect,
     pixel_cost: u64,
     sources: &'a [Option<Image<'a>>],
     targets: &'a [Option<ImageMut<'a>>],
 }
 
-struct Cut {
+struct Split {
     area: Rect,
-    is_spread: bool,
+    needs_gathering: bool,
 }
 
 impl<'a> Tile<'a> {
@@ -48,9 +51,9 @@ impl<'a> Tile<'a> {
         self.sources
     }
 
-    /// The same tile, from copies of its sources that have no gaps between their rows.
+    /// The same tile, reading from compact copies of its sources.
     pub fn gathered(self, sources: &'a [Option<Image<'a>>]) -> Self {
-        Self { sources, is_spread: false, ..self }
+        Self { sources, needs_gathering: false, ..self }
     }
 
     fn image(&self, slot: usize) -> Option<Image<'_>> {
@@ -72,30 +75,30 @@ impl<'a> Tile<'a> {
         self.targets[slot - self.sources.len()].map(|image| image.bytes())
     }
 
-    /// The `Tile` of `pixel.glsl`, of which each launcher has a type of its own.
+    /// The `Tile` struct of `pixel.glsl`. Each launcher has its own Rust type for it, so this is generic.
     pub fn header<T: Pod>(&self) -> T {
         let corners = |rect: Rect| [rect.left, rect.top, rect.right - 1, rect.bottom - 1];
         let mut header = T::zeroed();
-        let (places, strides) = bytemuck::cast_slice_mut::<T, u32>(slice::from_mut(&mut header)).split_at_mut(8);
-        places.copy_from_slice([corners(self.area), corners(self.reach)].as_flattened());
+        let (corner_words, strides) = bytemuck::cast_slice_mut::<T, u32>(slice::from_mut(&mut header)).split_at_mut(8);
+        corner_words.copy_from_slice([corners(self.area), corners(self.footprint)].as_flattened());
         for (slot, stride) in strides.iter_mut().enumerate() {
             *stride = self.image(slot).map_or(0, |image| image.code().1);
         }
         header
     }
 
-    /// The workgroups that cover the area, with a pixel for each invocation.
+    /// The grid that covers the area with one pixel for each invocation.
     pub fn grid_of(&self, kernel: &Kernel) -> [u32; 2] {
         let [width, height, _] = kernel.workgroup_size();
         self.grid([width, height])
     }
 
-    /// The workgroups that cover the area, with so many pixels each.
+    /// The grid that covers the area with a block of this size for each workgroup.
     pub fn grid(&self, [width, height]: [u32; 2]) -> [u32; 2] {
         [self.area.width().div_ceil(width), self.area.height().div_ceil(height)]
     }
 
-    /// The bytes in its pixels.
+    /// The total bytes of the pixels in the tile's sources and targets.
     pub fn bytes(&self) -> u64 {
         let bytes = |image: Image| Rect::of(image.size()).pixels() * image.format().pixel_bytes() as u64;
         (0..self.sources.len() + self.targets.len()).filter_map(|slot| self.image(slot)).map(bytes).sum()
@@ -107,37 +110,38 @@ impl<'a> Tile<'a> {
 }
 
 impl Call<'_> {
-    /// The bytes that a view can have and be sure to bind, wherever it starts.
-    pub fn room(self) -> u64 {
-        let caps = self.device().caps();
-        caps.max_view_bytes().min(MAX_BINDING - caps.limit(Limit::OffsetAlignment))
+    /// The most bytes that fit a binding at any offset.
+    pub(super) fn binding_room(self) -> u64 {
+        binding_room(self.device().caps(), MAX_BINDING)
     }
 
-    /// Gives `dispatch` tiles that cover the targets, each pixel once. None is spread if each pixel is made from one.
+    /// Calls `dispatch` with tiles that cover each target pixel exactly once. If each target pixel reads only one
+    /// source pixel, no tile needs gathering.
     ///
-    /// A kernel is safe with a tile's header, formats and views, if it reaches them only through `pixel.glsl`.
-    pub fn tiles_in_place(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
-        let mut cuts = Vec::new();
+    /// A kernel may safely use a tile's header, formats and views, provided that it accesses the views only through
+    /// `pixel.glsl`.
+    pub(super) fn tiles_in_place(self, pass: &Pass, dispatch: &dyn Fn(&Tile) -> Result<()>) -> Result<()> {
+        let mut splits = Vec::new();
         if let Some(whole) = pass.targets.iter().flatten().map(|target| Rect::of(target.size())).next()
             && whole.pixels() > 0
         {
-            self.cut(pass, whole, &mut cuts)?;
+            self.split(pass, whole, &mut splits)?;
         }
-        for Cut { area, is_spread } in cuts {
-            let (reach, pixel_cost) = ((pass.reach)(area), pass.pixel_cost);
-            let sources = each(pass.sources, |source| source.part(reach))?;
+        for Split { area, needs_gathering } in splits {
+            let (footprint, pixel_cost) = ((pass.footprint)(area), pass.pixel_cost);
+            let sources = each(pass.sources, |source| source.part(footprint))?;
             let targets = each(pass.targets, |target| target.part(area))?;
-            dispatch(&Tile { area, is_spread, reach, pixel_cost, sources: &sources, targets: &targets })?;
+            dispatch(&Tile { area, needs_gathering, footprint, pixel_cost, sources: &sources, targets: &targets })?;
         }
         Ok(())
     }
 
-    fn cut(self, pass: &Pass, area: Rect, cuts: &mut Vec<Cut>) -> Result<()> {
-        let (room, sources) = (self.room(), || pass.sources.iter().flatten());
-        let in_place = |area| sources().map(|source| source.span((pass.reach)(area).size())).max().unwrap_or(0);
+    fn split(self, pass: &Pass, area: Rect, splits: &mut Vec<Split>) -> Result<()> {
+        let (room, sources) = (self.binding_room(), || pass.sources.iter().flatten());
+        let in_place = |area| sources().map(|source| source.span((pass.footprint)(area).size())).max().unwrap_or(0);
         let pixel_bytes = sources().map(|source| source.format().pixel_bytes() as u64).max().unwrap_or(0);
-        let gathered = |area| (pass.reach)(area).pixels() * pixel_bytes;
-        // The halves of which the larger needs least.
+        let gathered = |area| (pass.footprint)(area).pixels() * pixel_bytes;
+        // The split whose larger half has the smallest `need`.
         let best = |need: &dyn Fn(Rect) -> u64| {
             area.halves().map(|halves| (halves, need(halves[0]).max(need(halves[1])))).min_by_key(|&(_, need)| need)
         };
@@ -151,15 +155,14 @@ impl Call<'_> {
         } else if let Some((halves, _)) = best(&in_place).filter(|&(_, need)| need <= in_place(area) / 4 * 3) {
             Some(halves)
         } else {
-            // What is left is mostly the filter's own height, which no cut makes less.
+            // Most of the remaining span is the filter's own height, which no split reduces.
             best(&gathered).filter(|_| gathered(area) > room).map(|(halves, _)| halves)
         };
         if let Some(halves) = halves {
-            return halves.into_iter().try_for_each(|half| self.cut(pass, half, cuts));
+            return halves.into_iter().try_for_each(|half| self.split(pass, half, splits));
         }
-        let caps = self.device().caps();
-        caps.check(Limit::StorageBufferRange, gathered(area) + caps.limit(Limit::OffsetAlignment), self.name)?;
-        cuts.push(Cut { area, is_spread: in_place(area) > room });
+        self.ensure_binds(binding_lead(self.device().caps(), None), gathered(area))?;
+        splits.push(Split { area, needs_gathering: in_place(area) > room });
         Ok(())
     }
 }

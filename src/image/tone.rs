@@ -1,51 +1,52 @@
 //! The settings of the last stage.
 
-use super::shaders::finish::{Amounts, Sliders};
+use super::shaders::finish::{Amounts, Params};
 use super::{call::Call, curve, window::Window};
 use crate::Result;
 use std::array;
 
-/// That of the guided filter whose result is the base. Steps in lightness of more than its root stay in the base, and
-/// so get no halo.
+/// The epsilon of the guided filter that produces the *base* layer. Steps in lightness above its square root stay in
+/// the base, and so get no halo.
 const BASE_EPSILON: f32 = 1e-2;
 
-/// The hues in OKLab of red, orange, yellow, green, aqua, blue, purple and magenta, in degrees.
+/// The OKLab hues of red, orange, yellow, green, aqua, blue, purple and magenta, in degrees.
 const HUE_CENTERS: [f32; 8] = [30.0, 60.0, 110.0, 145.0, 195.0, 265.0, 295.0, 330.0];
 
-/// What can be set for the whole image, and added under a mask. 0 changes nothing, and the range is −1 to 1 unless it
-/// says otherwise.
+/// Adjustments for the whole image, or for the area under a mask. A value of 0 changes nothing. Each ranges from −1 to
+/// 1, unless its field says otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Adjustments {
-    /// In stops, from −16 to 16.
+    /// The exposure in stops, from −16 to 16.
     pub exposure: f32,
-    /// About 18% gray.
+    /// The contrast, pivoting on 18% gray.
     pub contrast: f32,
-    /// Up to two stops, where the surroundings are bright.
+    /// Changes the exposure of bright regions by up to two stops.
     pub highlights: f32,
-    /// Up to two stops, where the surroundings are dark.
+    /// Changes the exposure of dark regions by up to two stops.
     pub shadows: f32,
-    /// Contrast within [`Finish::radius`], but not across strong edges.
+    /// Local contrast within [`Finish::radius`], but not across strong edges.
     pub clarity: f32,
-    /// Contrast within [`Finish::texture_radius`].
+    /// Local contrast within [`Finish::texture_radius`].
     pub texture: f32,
-    /// Contrast with the eight neighbors, from −1 to 8.
+    /// Contrast between a pixel and its eight neighbors, from −1 to 8.
     pub sharpening: f32,
-    /// −1 leaves gray.
+    /// The saturation. A value of −1 gives gray.
     pub saturation: f32,
-    /// A shift towards red and towards yellow: OKLab's a and b, at white. 0.05 is strong.
+    /// A shift towards red and a shift towards yellow, as the change in OKLab's a and b at white. A value of 0.05 is
+    /// strong.
     pub tint: [f32; 2],
 }
 
-/// A change to the colors near one hue.
+/// An adjustment of the colors near one hue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Hue {
-    /// In degrees towards the next hue, from −180 to 180.
+    /// The rotation in degrees towards the next hue, from −180 to 180.
     pub shift: f32,
-    /// From −1 to 1.
+    /// The change in saturation, from −1 to 1.
     pub saturation: f32,
-    /// From −1 to 1.
+    /// The change in lightness, from −1 to 1.
     pub lightness: f32,
 }
 
@@ -53,26 +54,27 @@ pub struct Hue {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Finish {
-    /// For the whole image.
+    /// The adjustments for the whole image.
     pub adjustments: Adjustments,
-    /// That of the surroundings, for highlights, shadows and clarity. 32 by default.
+    /// The radius of the region that highlights, shadows and clarity consider. The default is 32.
     pub radius: u32,
-    /// 3 by default.
+    /// The radius of the blur for [`Adjustments::texture`]. The default is 3.
     pub texture_radius: u32,
-    /// None, or two or more points from 0 to 1 that a smooth curve takes the lightness through: `[from, to]`, with
-    /// `from` rising.
+    /// The control points of a smooth tone curve for the lightness, each as `[from, to]` with values from 0 to 1. The
+    /// list is either empty, or has at least two points in ascending order of `from`.
     pub curve: Vec<[f32; 2]>,
-    /// For red, orange, yellow, green, aqua, blue, purple and magenta. A hue between two gets a blend.
+    /// The adjustments for red, orange, yellow, green, aqua, blue, purple and magenta. A hue between two of them gets a
+    /// blend.
     pub hues: [Hue; 8],
-    /// As [`Adjustments::tint`], in the shadows alone.
+    /// Like [`Adjustments::tint`], but only in the shadows.
     pub shadow_tint: [f32; 2],
-    /// The stops that are added in the corners, from −16 to 16.
+    /// The change in exposure at the corners, in stops from −16 to 16.
     pub vignette: f32,
-    /// From 0 to 1.
+    /// The strength of film grain, from 0 to 1.
     pub grain: f32,
-    /// Whether an integer target is rounded up or down at random, so that a gradient shows no bands. On by default.
+    /// Whether an integer target is dithered, which prevents banding in gradients. The default is true.
     pub dither: bool,
-    /// Picks the pattern of the grain and the dither.
+    /// The seed of the grain and the dither.
     pub seed: u32,
 }
 
@@ -107,30 +109,28 @@ impl Adjustments {
 }
 
 impl Finish {
-    /// Those of the base and of the texture.
+    /// The windows of the base layer and of the texture blur.
     pub(super) fn windows(&self) -> [Window; 2] {
         [Window { radius: self.radius, epsilon: BASE_EPSILON }, Window { radius: self.texture_radius, epsilon: 0.0 }]
     }
 
-    /// With the adjustments of each mask.
-    pub(super) fn sliders(&self, call: Call, locals: impl ExactSizeIterator<Item = Adjustments>) -> Result<Sliders> {
+    /// Validates the settings and each mask's adjustments, and returns the kernel's parameters.
+    pub(super) fn params(&self, call: Call, locals: impl ExactSizeIterator<Item = Adjustments>) -> Result<Params> {
         let Self { shadow_tint, vignette, grain, seed, .. } = *self;
         self.check(call)?;
-        let mut sliders =
-            Sliders { shadow_tint, vignette, grain, dither: self.dither.into(), seed, ..Sliders::default() };
+        let mut params = Params { shadow_tint, vignette, grain, dither: self.dither.into(), seed, ..Params::default() };
 
-        let (count, most) = (locals.len(), sliders.amounts.len() - 1);
-        call.ensure(count <= most, format_args!("there are {count} masks, and may be {most}"))?;
-        for (slot, adjustments) in sliders.amounts.iter_mut().zip([self.adjustments].into_iter().chain(locals)) {
+        let (count, most) = (locals.len(), params.amounts.len() - 1);
+        call.ensure(count <= most, format_args!("there are {count} masks, but the limit is {most}"))?;
+        for (slot, adjustments) in params.amounts.iter_mut().zip([self.adjustments].into_iter().chain(locals)) {
             *slot = adjustments.amounts(call)?;
         }
-        sliders.hues = array::from_fn(|step| self.hue_at(5.0 * step as f32));
+        params.hues = array::from_fn(|step| self.hue_at(5.0 * step as f32));
         if !self.curve.is_empty() {
-            let steps = (sliders.curve.len() - 1) as f32;
-            sliders.curve =
-                array::from_fn(|step| curve::height(&self.curve, step as f32 / steps) - step as f32 / steps);
+            let steps = (params.curve.len() - 1) as f32;
+            params.curve = array::from_fn(|step| curve::height(&self.curve, step as f32 / steps) - step as f32 / steps);
         }
-        Ok(sliders)
+        Ok(params)
     }
 
     fn check(&self, call: Call) -> Result<()> {
@@ -147,7 +147,7 @@ impl Finish {
         call.ensure(is_rising, format_args!("`curve` must have two or more points, from left to right"))
     }
 
-    /// The blend of the two nearest hues.
+    /// Interpolates between the adjustments of the two nearest hues.
     fn hue_at(&self, degrees: f32) -> [f32; 4] {
         let next = HUE_CENTERS.partition_point(|&center| center <= degrees) % HUE_CENTERS.len();
         let last = (next + HUE_CENTERS.len() - 1) % HUE_CENTERS.len();

@@ -1,10 +1,10 @@
-//! How each kernel divides its work among invocations. No choice changes more than the rounding of a result.
+//! How each kernel divides its work among invocations. These choices affect a result only through rounding.
 
-use super::shaders::SHELF_LEN;
+use super::shaders::SHARED_FLOATS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// For one channel, for two, for three or four, and for the four moments of two planes.
+    /// The shapes for one channel, for two, for three or four, and for the four moments of two planes.
     pub window: [WindowShape; 4],
     pub resample: ResampleShape,
     pub mirror: BlockShape,
@@ -12,7 +12,8 @@ pub struct Tuning {
     pub map: MapShape,
 }
 
-/// The constants of `window.comp`: powers of two, whose product times the channels fits the shelf.
+/// The constants of `window.comp`. They are powers of two, and their product times the channel count must fit the
+/// kernel's shared memory.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowShape {
     pub columns: u32,
@@ -25,13 +26,13 @@ pub struct WindowShape {
 pub struct ResampleShape {
     /// The `BATCH` of `resample.comp`.
     pub batch: u32,
-    /// A workgroup's width is a multiple of this, where it can be.
+    /// A block's width is a multiple of this where possible.
     pub width_step: u32,
-    /// Whether both axes may go in one pass.
+    /// Whether both axes may share one pass.
     pub fuses: bool,
 }
 
-/// The constants of `orient.comp`: powers of two, and at most 1,024 pixels in a block.
+/// The constants of `orient.comp`. They are powers of two, and a block has at most 1,024 pixels.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockShape {
     pub workgroup: u32,
@@ -48,9 +49,12 @@ pub struct MapShape {
 }
 
 impl Tuning {
-    /// The image benchmark's `--sweep` times the others. On an H100 a blur of one plane takes 185 µs with 32 columns, 204
-    /// with 16 and 216 with 8; of four, 587 µs with 16 and 641 with 8. A resize takes 231 µs in batches of 4, 254 of 8.
-    /// The pipeline takes 9.6 ms with 32 columns for two planes, and 9.9 with 16.
+    /// Chosen with the image benchmark's `--sweep`. On an H100:
+    ///
+    /// - A blur of one plane takes 185 µs with 32 columns, 204 µs with 16 and 216 µs with 8.
+    /// - A blur of four planes takes 587 µs with 16 columns and 641 µs with 8.
+    /// - A resize takes 231 µs with a batch of 4 and 254 µs with 8.
+    /// - The pipeline takes 9.6 ms with 32 columns for two planes, and 9.9 ms with 16.
     pub const DEFAULT: Self = Self {
         window: [
             WindowShape { columns: 32, chunks: 8, chunk: 16 },
@@ -65,9 +69,15 @@ impl Tuning {
     };
 }
 
+impl Default for Tuning {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
 impl WindowShape {
     pub const fn fits(self, channels: u32) -> bool {
-        self.columns * self.chunks * self.chunk * channels <= SHELF_LEN
+        self.columns * self.chunks * self.chunk * channels <= SHARED_FLOATS
     }
 }
 

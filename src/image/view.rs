@@ -4,10 +4,10 @@ use super::{Format, rect::Rect};
 use crate::{Buffer, Error, Result, Stream, View, ViewMut};
 use bytemuck::Pod;
 
-/// The most pixels on a side of an image. Places up to this are exact in `f32` to an eighth of a pixel.
+/// The longest side of an image. Up to this, `f32` represents coordinates to an eighth of a pixel.
 pub const MAX_SIDE: u32 = 1 << 20;
 
-/// Rows of pixels in a buffer, that may be read.
+/// A read-only view of rows of pixels in a buffer.
 ///
 /// ```
 /// use lapilli::Device;
@@ -30,14 +30,14 @@ pub struct Image<'a> {
     layout: Layout,
 }
 
-/// Rows of pixels in a buffer, that may be written. Like a [`ViewMut`], it can be copied freely.
+/// A writable view of rows of pixels in a buffer. Like a [`ViewMut`], it can be copied freely.
 #[derive(Clone, Copy, Debug)]
 pub struct ImageMut<'a> {
     bytes: ViewMut<'a, u8>,
     layout: Layout,
 }
 
-/// An image with a buffer of its own, and no gaps between its rows.
+/// An image that owns its buffer, and has no gaps between its rows.
 ///
 /// An operation takes `&image` as a source, and `&mut image` as a target.
 ///
@@ -63,7 +63,7 @@ pub struct ImageBuffer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Layout {
     size: [u32; 2],
-    /// In bytes.
+    /// The distance between rows, in bytes.
     stride: usize,
     format: Format,
 }
@@ -90,7 +90,8 @@ impl Layout {
         self.span(self.size) as usize
     }
 
-    /// Checks rows `stride` elements apart against a view.
+    /// Validates a layout against a view. `stride` is in elements of `T`, and `None` means that the rows fill the view
+    /// exactly.
     fn within<T: Pod>(view: View<T>, size: [u32; 2], stride: Option<usize>, format: Format) -> Result<Self> {
         let (packed, [width, height]) = (Self::packed(size, format)?, size);
         let layout = Self { stride: stride.map_or(packed.stride, |len| len.saturating_mul(size_of::<T>())), ..packed };
@@ -106,7 +107,7 @@ impl Layout {
         }
     }
 
-    /// The bytes and the layout of a part.
+    /// The byte range and the layout of a rectangle within the image.
     fn crop(self, [x, y]: [u32; 2], size: [u32; 2]) -> Result<(std::ops::Range<usize>, Self)> {
         let ([width, height], [whole_width, whole_height]) = (size, self.size);
         if x.saturating_add(width) > whole_width || y.saturating_add(height) > whole_height {
@@ -122,18 +123,21 @@ fn invalid(reason: String) -> Error {
     Error::invalid_argument("image", reason)
 }
 
-/// What the two kinds of view have in common.
+/// The methods that [`Image`] and [`ImageMut`] share.
 macro_rules! view_methods {
     ($view:ident) => {
-        /// Takes all of a view as `[width, height]` pixels, row after row. Its elements may be of any type.
+        /// Interprets a whole view as `[width, height]` pixels in row-major order. The view's elements may have any
+        /// type.
         ///
         /// # Errors
-        /// A view of another length or that starts within a sample, and a side above 2²⁰.
+        /// Fails if the view's size differs from the image's, if the view is not aligned to a sample, or if a side
+        /// exceeds 2²⁰.
         pub fn new<T: Pod>(view: impl Into<$view<'a, T>>, size: [u32; 2], format: Format) -> Result<Self> {
             Self::checked(view.into(), size, None, format)
         }
 
-        /// As [`new`](Self::new), with rows that start `stride` elements apart. The view may go on past the last.
+        /// Like [`new`](Self::new), for rows that start `stride` elements apart. The view may extend beyond the last
+        /// row.
         pub fn strided<T: Pod>(
             view: impl Into<$view<'a, T>>,
             size: [u32; 2],
@@ -148,7 +152,8 @@ macro_rules! view_methods {
             Ok(Self { bytes: view.cast()?.slice(..layout.len())?, layout })
         }
 
-        /// The part with its top left corner at `[x, y]`. Fails unless all of it is in the image.
+        /// The rectangle of this size whose top left corner is at `corner`. Fails unless it lies entirely within the
+        /// image.
         pub fn crop(self, corner: [u32; 2], size: [u32; 2]) -> Result<Self> {
             let (bytes, layout) = self.layout.crop(corner, size)?;
             Ok(Self { bytes: self.bytes.slice(bytes)?, layout })
@@ -159,17 +164,17 @@ macro_rules! view_methods {
             self.layout.size
         }
 
-        /// The layout of each pixel.
+        /// The pixel format.
         pub fn format(self) -> Format {
             self.layout.format
         }
 
-        /// The bytes from the start of one row to that of the next.
+        /// The distance between the starts of consecutive rows, in bytes.
         pub fn stride_bytes(self) -> usize {
             self.layout.stride
         }
 
-        /// The bytes from its first pixel to its last, with whatever lies between the rows.
+        /// The bytes from the first pixel through the last, including any gaps between the rows.
         pub fn bytes(self) -> $view<'a, u8> {
             self.bytes
         }
@@ -178,7 +183,7 @@ macro_rules! view_methods {
             self.crop([rect.left, rect.top], rect.size())
         }
 
-        /// The same bytes in another format, which must have the same sizes.
+        /// Reinterprets the bytes in another format, which must have the same channel count and sample size.
         pub(super) fn relabeled(self, change: fn(Format) -> Format) -> Self {
             Self { layout: Layout { format: change(self.format()), ..self.layout }, ..self }
         }
@@ -188,54 +193,55 @@ macro_rules! view_methods {
 impl<'a> Image<'a> {
     view_methods!(View);
 
-    /// The bytes from the first pixel of a part of this size to its last.
+    /// The length in bytes from the first pixel through the last of a rectangle of this size.
     pub(super) fn span(self, size: [u32; 2]) -> u64 {
         self.layout.span(size)
     }
 
-    /// Whether each pixel is an aligned word, or two, or four.
-    fn is_whole(self) -> bool {
+    /// Whether each pixel is one, two or four words, and is aligned to its size.
+    fn is_aligned(self) -> bool {
         let size = self.format().pixel_bytes();
         matches!(size, 4 | 8 | 16) && (self.bytes.byte_offset() as usize | self.layout.stride).is_multiple_of(size)
     }
 
-    /// Its format and its stride, as `pixel.glsl` takes them.
+    /// The format and the stride, encoded for `pixel.glsl`.
     pub(super) fn code(self) -> (u32, u32) {
-        let unit = if self.is_whole() { self.format().pixel_bytes() } else { self.format().sample().bytes() };
-        // A stride that is cut short here is that of a single row, since two would not bind.
-        (self.format().code(self.is_whole()), (self.layout.stride / unit) as u32)
+        let unit = if self.is_aligned() { self.format().pixel_bytes() } else { self.format().sample().bytes() };
+        // The cast can truncate only the stride of a single row, which is unused, because two such rows would not fit a
+        // binding.
+        (self.format().code(self.is_aligned()), (self.layout.stride / unit) as u32)
     }
 }
 
 impl<'a> ImageMut<'a> {
     view_methods!(ViewMut);
 
-    /// The same pixels, to be read.
+    /// A read-only view of the same pixels.
     pub fn view(self) -> Image<'a> {
         Image { bytes: self.bytes.view(), layout: self.layout }
     }
 }
 
 impl ImageBuffer {
-    /// An image of `[width, height]` pixels that are all zero.
+    /// Allocates an image of `[width, height]` pixels that are all zero.
     pub fn zeros(stream: &Stream, size: [u32; 2], format: Format) -> Result<Self> {
         let layout = Layout::packed(size, format)?;
         Ok(Self { bytes: stream.zeros(layout.len())?, layout })
     }
 
-    /// An image with the bytes of `data`, which must be exactly its pixels.
+    /// Uploads an image. `data` must hold exactly the bytes of its pixels.
     pub fn upload<T: Pod>(stream: &Stream, data: &[T], size: [u32; 2], format: Format) -> Result<Self> {
         let bytes = stream.upload(bytemuck::cast_slice::<T, u8>(data))?;
         Ok(Self { layout: Layout::within(bytes.view(), size, None, format)?, bytes })
     }
 
-    /// An image between two passes.
+    /// Allocates an uninitialized image.
     ///
     /// # Safety
     /// Each pixel must be written before it is read.
     pub(super) unsafe fn uninit(stream: &Stream, size: [u32; 2], format: Format) -> Result<Self> {
         let layout = Layout::packed(size, format)?;
-        // SAFETY: the same promise.
+        // SAFETY: the caller meets the same requirement.
         Ok(Self { bytes: unsafe { stream.uninit(layout.len())? }, layout })
     }
 
@@ -244,32 +250,32 @@ impl ImageBuffer {
         self.layout.size
     }
 
-    /// The layout of each pixel.
+    /// The pixel format.
     pub fn format(&self) -> Format {
         self.layout.format
     }
 
-    /// Waits for the pixels, and gives their bytes as elements of any type.
+    /// Waits for the work that writes the image, and returns its bytes as elements of any type.
     pub fn to_vec<T: Pod>(&self, stream: &Stream) -> Result<Vec<T>> {
         stream.to_vec(self.bytes.view().cast::<T>()?)
     }
 
-    /// Its bytes, for transfers and for other kernels.
+    /// A read-only view of the bytes, for transfers and for other kernels.
     pub fn bytes(&self) -> View<'_, u8> {
         self.bytes.view()
     }
 
-    /// Its bytes, to be written.
+    /// A writable view of the bytes.
     pub fn bytes_mut(&mut self) -> ViewMut<'_, u8> {
         self.bytes.view_mut()
     }
 
-    /// All of it, to be read.
+    /// A read-only view of the whole image.
     pub fn view(&self) -> Image<'_> {
         Image { bytes: self.bytes.view(), layout: self.layout }
     }
 
-    /// All of it, to be written.
+    /// A writable view of the whole image.
     pub fn view_mut(&mut self) -> ImageMut<'_> {
         ImageMut { bytes: self.bytes.view_mut(), layout: self.layout }
     }

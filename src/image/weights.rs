@@ -1,28 +1,28 @@
-//! The weights of separable filters, along one axis.
+//! The weights of a separable filter along one axis.
 
 #![forbid(unsafe_code)]
 
 use std::{f64::consts::PI, ops::Range};
 
-/// How a resized pixel is made of those around it. Each has Pillow's shape and alignment.
+/// A resampling filter. Each has the same shape and alignment as Pillow's filter of that name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Filter {
-    /// The pixel under its center, unchanged. This alone is not antialiased.
+    /// Copies the source pixel under the target pixel's center. It is the only filter that does not antialias.
     Nearest,
-    /// The mean of the pixels whose centers it covers.
+    /// The mean of the source pixels whose centers the target pixel covers.
     Box,
-    /// A triangle.
+    /// A triangle filter.
     Bilinear,
     /// The Catmull–Rom cubic.
     #[default]
     Bicubic,
-    /// A sinc with three lobes.
+    /// A windowed sinc with three lobes.
     Lanczos3,
 }
 
 impl Filter {
-    /// Where it ends, to either side.
+    /// The filter's radius, in pixels.
     pub(super) fn support(self) -> f64 {
         match self {
             Self::Nearest | Self::Box => 0.5,
@@ -41,18 +41,19 @@ impl Filter {
             Self::Bilinear => 1.0 - x,
             Self::Bicubic if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
             Self::Bicubic => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
-            // Rounding would leave a little weight at the other pixels' centers.
+            // Rounding would otherwise leave a tiny weight at integer offsets.
             Self::Lanczos3 if x >= 1.0 && x.fract() == 0.0 => 0.0,
             Self::Lanczos3 => sinc(x) * sinc(x / 3.0),
         }
     }
 }
 
-/// The pixels that one is made of. They may lie past the ends, which repeat.
+/// The source pixels from which one target pixel is computed. They may extend beyond the image, whose edges are
+/// replicated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Taps {
     pub first: i32,
-    /// In the axis's weights.
+    /// A range of the axis's `weights`.
     pub weights: Range<usize>,
 }
 
@@ -62,7 +63,7 @@ impl Taps {
     }
 }
 
-/// Neither the start nor the end of a pixel's taps comes before that of the pixel before it.
+/// The taps of every target pixel along an axis. Their starts and their ends never decrease from one pixel to the next.
 #[derive(Clone, Debug, Default)]
 pub struct Axis {
     pub taps: Vec<Taps>,
@@ -79,13 +80,13 @@ impl Axis {
         if filter != Filter::Nearest {
             return Self::scaled(from, to, scale, filter);
         }
-        // Pillow steps from center to center, and its rounding settles those that fall between two pixels.
+        // Pillow finds the centers by repeated addition, and its rounding decides those that fall between two pixels.
         let centers = std::iter::successors(Some(scale / 2.0), |center| Some(center + scale));
         let taps = |center: f64| Taps { first: (center as i32).min(from as i32 - 1), weights: 0..1 };
         Self { taps: centers.take(to as usize).map(taps).collect(), weights: vec![1.0] }
     }
 
-    /// With `scale` pixels of the source to each of the result. What would lie past the ends is left out.
+    /// The weights for `scale` source pixels per target pixel. Taps beyond the image are dropped.
     pub fn scaled(from: u32, to: u32, scale: f64, filter: Filter) -> Self {
         let (stretch, mut axis, mut weights) = (scale.max(1.0), Self::default(), Vec::new());
         let support = filter.support() * stretch;
@@ -99,13 +100,14 @@ impl Axis {
         axis
     }
 
-    /// Cut off at four deviations, as SciPy's is.
+    /// A Gaussian, truncated at four standard deviations as in SciPy.
     pub fn gaussian(len: u32, sigma: f64) -> Self {
         let radius = (4.0 * sigma + 0.5) as i64;
         let kept = radius.min(i64::from(len) - 1).max(0);
         let mut weights = vec![0.0; 2 * kept as usize + 1];
         for offset in -radius..=radius {
-            // A tap that is further than the image is long always lands on an end, as the last one kept does.
+            // A tap whose offset exceeds the image's length always reads an edge pixel, so it is merged into the
+            // outermost tap.
             let weight = if offset == 0 { 1.0 } else { (-0.5 * (offset as f64 / sigma).powi(2)).exp() };
             weights[(offset.clamp(-kept, kept) + kept) as usize] += weight;
         }
@@ -117,7 +119,7 @@ impl Axis {
         Self { taps: (0..len as i32).map(taps).collect(), weights: normalized(weights).collect() }
     }
 
-    /// Neighbors with equal weights share them.
+    /// Appends a target pixel. If its weights equal the previous pixel's, the two share them.
     fn push(&mut self, first: i32, weights: &[f64]) {
         let last = self.taps.last().map(|taps| taps.weights.clone());
         let shared = last.filter(|last| normalized(weights).eq(self.weights[last.clone()].iter().copied()));
@@ -128,10 +130,10 @@ impl Axis {
         self.taps.push(Taps { first, weights });
     }
 
-    /// The most pixels of the source that `count` neighbors are made of.
+    /// The most source pixels that any `count` consecutive target pixels read.
     pub fn widest(&self, count: usize) -> u32 {
-        let runs = self.taps.windows(count.min(self.taps.len()).max(1));
-        runs.map(|run| (run[run.len() - 1].end() - run[0].first) as u32).max().unwrap_or(0)
+        let groups = self.taps.windows(count.min(self.taps.len()).max(1));
+        groups.map(|group| (group[group.len() - 1].end() - group[0].first) as u32).max().unwrap_or(0)
     }
 }
 

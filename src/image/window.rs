@@ -1,4 +1,4 @@
-//! Means and minima over square windows, at a cost that does not grow with the radius.
+//! Means and minima over square windows, at a cost that does not depend on the radius.
 
 pub use super::shaders::window::Window;
 use super::shaders::window::{Buffers, Constants, Kernel, Push};
@@ -6,13 +6,14 @@ use super::tiles::{Pass, Tile};
 use super::{Channels, Format, Image, ImageMut, Sample, call::Call, rect::Rect};
 use crate::{Result, Stream, View};
 
-/// Past this radius, an extra pass for the totals of spans costs less than loading the gap's rows for each window.
+/// Above this radius, an extra pass that computes the totals of spans is cheaper than loading the gap's rows for each
+/// window. `window.comp` defines these terms.
 pub const TOTALS_FROM: u32 = 320;
 
-/// Makes each pixel the mean of the `2·radius + 1` pixels square around it.
+/// Replaces each pixel with the mean of the square window of `2·radius + 1` pixels around it.
 ///
-/// It is two passes, through a temporary image of `f32`, whatever the radius. Nothing is subtracted, so the error is
-/// that of one window's sum, and a NaN or an infinity changes only the pixels whose window it is in.
+/// It takes two passes through a temporary `f32` image, whatever the radius. It uses no running sum, so the error is
+/// that of summing one window, and a NaN or an infinity affects only the pixels whose windows contain it.
 pub fn box_blur<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -22,13 +23,13 @@ pub fn box_blur<'a>(
     Call::new(stream, "image::box_blur").run(|call| call.box_blur(source.into(), target.into(), radius))
 }
 
-/// The size of a window, and a guided filter's epsilon.
+/// A window's radius and a guided filter's epsilon, either fixed or read on the device.
 #[derive(Clone, Copy)]
 pub struct Extent<'a> {
-    /// With a slider, its radius is the most that the slider can ask for.
+    /// If there is a `dynamic_window`, this radius is the upper limit on that one's.
     pub window: Window,
-    /// What counts, if it is there. It is read on the device.
-    pub slider: Option<View<'a, Window>>,
+    /// Overrides `window` with values that the kernel reads from a buffer.
+    pub dynamic_window: Option<View<'a, Window>>,
 }
 
 impl Extent<'_> {
@@ -39,29 +40,31 @@ impl Extent<'_> {
 
 impl From<Window> for Extent<'_> {
     fn from(window: Window) -> Self {
-        Self { window, slider: None }
+        Self { window, dynamic_window: None }
     }
 }
 
-/// What is made of a window.
+/// What is computed over each window.
 #[derive(Clone, Copy)]
 pub enum Statistic<'a> {
     Mean,
     Minimum,
-    /// The slope and the offset that best give this subject, or else the source itself, from the source.
+    /// The slope and the offset of the least-squares line from the source to this subject, or to the source itself.
     Fit(Option<Image<'a>>),
-    /// The same from central moments, which take more arithmetic and are accurate however far the source is from zero.
+    /// The same fit from central moments, which take more arithmetic but stay accurate however far the source is from
+    /// zero.
     CentralFit(Option<Image<'a>>),
 }
 
 impl Call<'_> {
-    pub fn box_blur(self, source: Image, target: ImageMut, radius: u32) -> Result<()> {
+    pub(super) fn box_blur(self, source: Image, target: ImageMut, radius: u32) -> Result<()> {
         self.ensure_filter(source, target, source.size())?;
         self.square(Statistic::Mean, source, target, Extent::fixed(radius, 0.0), Sample::F32)
     }
 
-    /// Both passes, with samples of the type `between` between them. The target may be the source.
-    pub fn square(
+    /// Runs both passes of a square window. `between` is the sample type of the intermediate image. The target may be
+    /// the source.
+    pub(super) fn square(
         self,
         statistic: Statistic,
         source: Image,
@@ -84,7 +87,7 @@ impl Call<'_> {
         self.columns(Constants { stores_fit: fits, ..both }, columns.view(), None, target, extent)
     }
 
-    /// One pass: down the columns of the source, into the rows of the target.
+    /// One pass, which filters down the source's columns and writes them as the target's rows.
     fn columns(
         self,
         constants: Constants,
@@ -105,8 +108,9 @@ impl Call<'_> {
             has_totals: radius > TOTALS_FROM,
             ..constants
         };
-        let reach = |area: Rect| area.transposed().grown([0, radius], source.size());
-        let pass = Pass { sources: &[Some(source), subject], targets: &[Some(target)], reach: &reach, pixel_cost: 0 };
+        let footprint = |area: Rect| area.transposed().grown([0, radius], source.size());
+        let pass =
+            Pass { sources: &[Some(source), subject], targets: &[Some(target)], footprint: &footprint, pixel_cost: 0 };
         self.tiles(&pass, &|tile| self.column_tile(tile, constants, extent, height, radius))
     }
 
@@ -115,7 +119,7 @@ impl Call<'_> {
         let spans = area.right.div_ceil(span) - area.left / span;
         let spans_with_gap = spans + 2 * radius / span;
         let len = spans_with_gap as usize * area.height() as usize;
-        // SAFETY: the first dispatch writes all that the second reads.
+        // SAFETY: the first dispatch writes every element that the second reads.
         let mut totals = constants.has_totals.then(|| unsafe { self.stream.uninit(len) }).transpose()?;
 
         let mut dispatch = |makes_totals, spans| {
@@ -125,14 +129,15 @@ impl Call<'_> {
                 source: tile.source(0),
                 subject: tile.source(1),
                 target: tile.target(2),
-                slider: extent.slider,
+                dynamic_window: extent.dynamic_window,
                 totals: totals.as_mut().map(|totals| totals.view_mut()),
             };
             let push = Push { tile: tile.header(), window: extent.window, height: height as i32 };
             let kernel = Kernel::new(self.device(), constants)?;
             let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0);
-            // SAFETY: besides the tile's images it reads one slider, whose radius it holds to `radius`. So a window
-            // ends within `spans_with_gap`, and each of those has a total for each column. The shape fits the shelf.
+            // SAFETY: apart from the tile's images, the kernel reads one `dynamic_window`, and clamps its radius to
+            // `radius`. So every window ends within `spans_with_gap` spans, each of which has a total for every column.
+            // The shape fits the kernel's shared memory.
             unsafe { launch.dispatch([area.height().div_ceil(constants.columns as u32), spans]) }
         };
         if constants.has_totals {

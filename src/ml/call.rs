@@ -5,39 +5,12 @@ use super::{
     layout::KERNEL_RANK,
     split::{Axes, Piece, Split, can_be_cut},
 };
-use crate::{Device, Error, Limit, Result, Stream};
-use std::{fmt, ops::Range};
+use crate::kit::binding_lead;
+use crate::{Limit, Result};
 
-/// One call of an operation. Its errors carry the operation's name.
-#[derive(Clone, Copy, Debug)]
-pub struct Call<'a> {
-    pub stream: &'a Stream,
-    pub name: &'static str,
-}
+pub use crate::kit::{Call, groups, pieces};
 
-impl<'a> Call<'a> {
-    pub fn new(stream: &'a Stream, name: &'static str) -> Self {
-        Self { stream, name }
-    }
-
-    /// Runs the body of a public operation. Every error from it names this call, whichever kernel it arose in.
-    #[inline]
-    pub fn run<T>(self, body: impl FnOnce(Self) -> Result<T>) -> Result<T> {
-        body(self).map_err(|error| error.in_call(self.name))
-    }
-
-    pub fn device(self) -> &'a Device {
-        self.stream.device()
-    }
-
-    pub fn ensure(self, holds: bool, reason: fmt::Arguments) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.invalid(reason.to_string())) }
-    }
-
-    pub fn invalid(self, reason: String) -> Error {
-        Error::invalid_argument(self.name, reason)
-    }
-
+impl Call<'_> {
     pub fn ensure_float(self, name: &str, tensor: &Tensor) -> Result<()> {
         let dtype = tensor.dtype();
         self.ensure(dtype.is_float(), format_args!("`{name}` is {dtype:?}, and must be F32, F16 or Bf16"))
@@ -127,10 +100,9 @@ impl<'a> Call<'a> {
             return Ok(split);
         }
         for (tensor, axes) in tensors {
-            // A binding starts at the aligned offset below its view, and ends on a whole word.
-            let lead = if can_be_cut(&tensor, axes) { alignment } else { tensor.bytes().byte_offset() % alignment };
+            let lead = binding_lead(caps, (!can_be_cut(&tensor, axes)).then(|| tensor.bytes().byte_offset()));
             let bytes = split.fit(&tensor, axes, caps.max_view_bytes() + alignment - lead);
-            caps.check(Limit::StorageBufferRange, (lead + bytes).next_multiple_of(4), self.name)?;
+            self.ensure_binds(lead, bytes)?;
         }
         Ok(split)
     }
@@ -145,14 +117,4 @@ impl<'a> Call<'a> {
         let split = self.split([outer, middle, inner, width.min(1)], tensors)?;
         Ok(split.shortened(|lens| lens.iter().product::<usize>() * width).pieces())
     }
-}
-
-/// Cuts `0..len` into ranges of at most `step`.
-pub fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(step).map(move |start| start..start + step.min(len - start))
-}
-
-/// The number of workgroups that take `each` of `len` items, which one piece holds.
-pub fn groups(len: usize, each: u32) -> u32 {
-    len.div_ceil(each as usize) as u32
 }

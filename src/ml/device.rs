@@ -26,6 +26,5 @@ pub fn can_hand_over(caps: &Caps) -> bool {
 
 /// The bytes that a view or scratch memory may span wherever it starts. Indices into it stay far from 2^32.
 pub fn binding_room(caps: &Caps) -> u64 {
-    let largest = caps.limit(Limit::AllocationSize).min(1 << 31);
-    caps.max_view_bytes().min(largest - caps.limit(Limit::OffsetAlignment))
+    crate::kit::binding_room(caps, caps.limit(Limit::AllocationSize).min(1 << 31))
 }

@@ -3,8 +3,7 @@
 use super::{Tensor, call::Call, device::has_short_loops, strided::LAST};
 use crate::{Caps, Feature, Result};
 
-/// Every Vulkan device allows a workgroup of this size.
-pub const PORTABLE_WORKGROUP: u32 = 128;
+pub use crate::kit::PORTABLE_WORKGROUP;
 
 /// With this many invocations, a large GPU has enough loads in flight.
 pub const BUSY_INVOCATIONS: usize = 1 << 17;

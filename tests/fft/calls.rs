@@ -78,7 +78,7 @@ fn views_that_do_not_fit_the_plan_are_refused_with_nothing_written() {
     let part = |start: usize, len: usize| all.slice(start..start + len).unwrap();
     let askew = all.cast::<f32>().unwrap().slice(1..5).unwrap().cast::<C32>().unwrap();
 
-    assert_invalid(plan.forward(stream, part(0, 3), part(4, 3)), "not whole arrays of 2");
+    assert_invalid(plan.forward(stream, part(0, 3), part(4, 3)), "not a whole number of arrays of 2");
     assert_invalid(plan.inverse(stream, part(0, 4), part(4, 2)), "`output` has 2 elements, and must have 4");
     assert_invalid(plan.forward(stream, askew, part(4, 2)), "multiple of 8 bytes");
     assert_invalid(convolution.run(stream, part(0, 4), part(8, 4), part(4, 4)), "`response` has 4 elements");

@@ -63,7 +63,7 @@ fn bad_arguments_are_named_and_nothing_is_written() {
     let drawn = |shape| draw_mask(stream, source, to_plane, &Mask::new(shape));
     assert_invalid(drawn(Shape::linear([1.0; 2], [1.0; 2])), "ends are the same");
     assert_invalid(drawn(Shape::radial([1.0; 2], [0.0, 1.0], 0.0, 0.5)), "radius` is 0");
-    assert_invalid(drawn(Shape::brush(&[[1.0; 2]; 5000], 1.0, 0.5)), "may have 4096");
+    assert_invalid(drawn(Shape::brush(&[[1.0; 2]; 5000], 1.0, 0.5)), "the limit is 4096");
     assert_invalid(
         finish(stream, source, target, &Finish::default(), &[(plane, Adjustments::default()); 9]),
         "9 masks",

@@ -1,4 +1,4 @@
-//! What the kernel relies on, checked with no device.
+//! Checks, without a device, the properties of recipes that the kernel relies on.
 
 use super::*;
 use crate::fft::sample::Precision;
