@@ -1,4 +1,4 @@
-//! A kernel of one's own as a node of a program: the Snake activation, `x + sin²(x)`.
+//! Adds a custom kernel to a program as a node. The kernel is the Snake activation, `x + sin²(x)`.
 //!
 //! ```text
 //! scripts/run kernel
@@ -31,7 +31,7 @@ void main() {
 #[derive(Debug)]
 struct Snake(Kernel);
 
-// SAFETY: the kernel writes each element of the one output.
+// SAFETY: the kernel writes every element of its only output.
 unsafe impl CustomOp for Snake {
     fn name(&self) -> &str {
         "Snake"
@@ -45,9 +45,9 @@ unsafe impl CustomOp for Snake {
     }
 
     fn run(&self, stream: &Stream, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
-        // A tensor that is too long for a `u32` is too long to bind, which the launch refuses.
+        // A tensor whose length overflows a `u32` is too large to bind, so the launch rejects it.
         let (args, len) = ([Arg::read(inputs[0].bytes()), Arg::write(outputs[0].bytes())], inputs[0].len() as u32);
-        // SAFETY: the kernel touches `len` floats of each tensor, and both are contiguous and have that many.
+        // SAFETY: the kernel accesses `len` floats of each tensor, and both are contiguous and have that length.
         unsafe { stream.launch(&self.0).args(&args).push(&len).dispatch(len.div_ceil(WORKGROUP)) }
     }
 }

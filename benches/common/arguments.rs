@@ -1,4 +1,4 @@
-//! A benchmark's command line, and its exit status.
+//! Parses a benchmark's command line, and sets its exit status.
 
 use super::Outcome;
 use std::{cell::Cell, env, process::ExitCode};
@@ -10,7 +10,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Runs `cases` with the process's arguments: any of the `known` flags, and parts of the names of cases.
+    /// Parses the process's arguments and runs `cases`. An argument is one of the `known` flags, or a substring of the
+    /// names of the cases to run.
     pub fn run(known: &[&str], cases: impl FnOnce(&Self) -> Outcome) -> Outcome {
         let usage = format!("the arguments are [{}] [CASE...], where a part of a name is enough", known.join("] ["));
         // `cargo bench` passes `--bench`.
@@ -31,7 +32,7 @@ impl Arguments {
         self.flags.iter().any(|given| given == flag)
     }
 
-    /// Whether to run a group of cases that stand or fall together.
+    /// Whether to run a group of cases that can only run together.
     pub fn wants(&self, cases: &[&str]) -> bool {
         let named = |filter: &String| cases.iter().any(|case| case.contains(filter));
         let wanted = self.filters.is_empty() || self.filters.iter().any(named);

@@ -1,8 +1,9 @@
-//! What the benchmarks of the kernel libraries share. Each prints `case value unit` lines, for output that it checked.
+//! The harness for the benchmarks of the kernel libraries. Each case checks its output, and then prints a
+//! `case value unit` line.
 //!
 //! A figure is the median wall time of a batch of repeats, which are queued back to back with a barrier between them.
-//! `--quick` takes small sizes for a software device, and the cases are named after the sizes taken. `--sweep` times
-//! every configuration that a case could run with.
+//! `--quick` uses small sizes that suit a software device, and a case's name shows the size that it used. `--sweep`
+//! times every configuration that a case can run with.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
@@ -24,7 +25,7 @@ pub struct Bench<'a> {
     pub is_sweep: bool,
 }
 
-/// Runs `cases`. The benchmark's own `flags` join `--quick` and `--sweep`.
+/// Runs `cases`. The benchmark accepts its own `flags`, besides `--quick` and `--sweep`.
 pub fn main(flags: &[&str], cases: impl FnOnce(&Bench) -> Outcome) -> ExitCode {
     arguments::conclude(Arguments::run(&[&["--quick", "--sweep"], flags].concat(), |arguments| {
         let device = Device::builder().allow_software(true).build()?;
@@ -39,16 +40,16 @@ impl Bench<'_> {
         self.arguments.wants(&[case])
     }
 
-    /// Does some work once, and again until the GPU is at its full clock.
+    /// Warms up: runs `work` once, and then repeats it until the GPU is at its full clock.
     pub fn wake(&self, mut work: impl FnMut(&Stream) -> lapilli::Result<()>) -> Outcome {
         let mut once = || Ok(work(&self.stream).and_then(|()| self.stream.finish())?);
         once()?;
         if self.is_quick { Ok(()) } else { wake(once) }
     }
 
-    /// The microseconds that one call takes.
+    /// The time of one call of `work`, in microseconds.
     pub fn time(&self, mut work: impl FnMut(&Stream) -> lapilli::Result<()>) -> Outcome<f64> {
-        // The wait at the end of a batch is under 0.2% of it, or 1% in a sweep.
+        // The wait at the end of a batch is under 0.2% of the batch's time, or 1% in a sweep.
         let (seconds, batches) = if self.is_quick || self.is_sweep { (0.004, 3) } else { (0.02, 7) };
         self.wake(&mut work)?;
         let mut batch = |repeats: u32| -> Outcome {

@@ -1,4 +1,4 @@
-//! The sizes of the workloads, and the one case that needs a process of its own.
+//! The sizes of the workloads, and the `start` case, which needs a new process for each sample.
 
 use super::arguments::{Arguments, conclude};
 use super::{MIB, Message, Outcome, check, median, report};
@@ -8,12 +8,12 @@ use std::{
     time::Instant,
 };
 
-/// Makes the process one sample of `start`.
+/// With this argument, the process takes one sample of `start` and exits.
 const START_SAMPLE: &str = "--start-sample";
 
 /// How much work the cases do.
 pub struct Sizes {
-    /// Dispatches, or allocations, in one timed run.
+    /// The number of dispatches or allocations in one timed run.
     pub launches: usize,
     pub round_trips: usize,
     /// Bytes moved between host and device.
@@ -34,14 +34,14 @@ pub struct Options<'a> {
 }
 
 impl Options<'_> {
-    /// Whether to run a group of cases that stand or fall together.
+    /// Whether to run a group of cases that can only run together.
     pub fn wants(&self, cases: &[&str]) -> bool {
         self.arguments.wants(cases)
     }
 }
 
-/// Runs `start` and then `cases`. For `start`, `first_trip` opens a device and makes one round trip.
-/// It returns what it opened, so that closing it is not timed.
+/// Runs the `start` case and then `cases`. `start` times `first_trip`, which opens a device and makes one round trip.
+/// That function returns what it opened, so that closing it is not timed.
 pub fn main<T>(first_trip: fn(&mut Message) -> Outcome<T>, cases: fn(&Options) -> Outcome) -> ExitCode {
     if env::args().any(|argument| argument == START_SAMPLE) {
         return conclude(sample(first_trip));
@@ -54,8 +54,8 @@ pub fn main<T>(first_trip: fn(&mut Message) -> Outcome<T>, cases: fn(&Options) -
     }))
 }
 
-/// A process loads its driver only once. The sample that is thrown away fills the caches on disk,
-/// which would otherwise count against whichever benchmark runs first.
+/// A process loads its driver only once, so each sample needs a new one. The discarded first sample fills the on-disk
+/// caches, which would otherwise penalize whichever benchmark runs first.
 fn sample_in_new_process() -> Outcome<f64> {
     let output = Command::new(env::current_exe()?).arg(START_SAMPLE).stderr(Stdio::inherit()).output()?;
     if !output.status.success() {

@@ -1,10 +1,10 @@
-//! Medians, and the form of a result.
+//! Takes medians, and prints results.
 
 use super::Outcome;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A GPU that has been idle for the first may have lowered its clock, and needs work for the second to raise it.
+/// A GPU that has been idle for `IDLE` may have lowered its clock, and needs `WAKING` of work to raise it again.
 const IDLE: Duration = Duration::from_secs(1);
 const WAKING: Duration = Duration::from_millis(300);
 
@@ -12,7 +12,7 @@ pub fn report(case: &str, value: f64, unit: &str) {
     println!("{case} {value:.3} {unit}");
 }
 
-/// The median of `repeats` samples, taken after one that is thrown away.
+/// The median of `repeats` samples, after a discarded warm-up sample.
 pub fn median(repeats: usize, mut sample: impl FnMut() -> Outcome<f64>) -> Outcome<f64> {
     sample()?;
     let mut samples = (0..repeats).map(|_| sample()).collect::<Outcome<Vec<_>>>()?;
@@ -29,7 +29,7 @@ pub fn median_seconds(repeats: usize, mut work: impl FnMut() -> Outcome) -> Outc
     })
 }
 
-/// Repeats `work` until the GPU is at its full clock, unless the last call was a moment ago.
+/// Repeats `work` until the GPU is at its full clock. It does nothing if it was called within the last `IDLE`.
 pub fn wake(mut work: impl FnMut() -> Outcome) -> Outcome {
     static LAST: Mutex<Option<Instant>> = Mutex::new(None);
     let (mut last, start) = (LAST.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());

@@ -1,39 +1,39 @@
-//! What each case does, apart from the library that does it. The kernel is always `increment`,
-//! which adds 1 to one 32-bit word in each of its invocations.
+//! The logic of each case, independent of the library under test. The kernel is always `increment`, in which each
+//! invocation adds 1 to one 32-bit word.
 
 use super::{Outcome, median_seconds, report, timing::wake};
 
 pub const MIB: usize = 1 << 20;
-/// Words that one workgroup of `increment` touches.
+/// The number of words that one workgroup of `increment` updates.
 pub const RANGE: usize = 256;
-/// The dispatch cases, each with the number of disjoint ranges that its launches go round.
+/// The dispatch cases, each with the number of disjoint ranges that its launches cycle through.
 pub const CHAIN: (&str, usize) = ("chain", 1);
 pub const INDEPENDENT: (&str, usize) = ("independent", 64);
-/// The ranges of `interleaved`, which deals its launches out as one chain after another.
+/// The number of ranges in `interleaved`, which queues one whole chain of dependent launches after another.
 pub const CHAINS: usize = 64;
-/// Runs of a dispatch case. The first is not timed.
+/// The number of runs of a dispatch case. The first is not timed.
 pub const RUNS: usize = 10;
 
-/// What a round trip sends and gets back: 4 KiB.
+/// The 4 KiB that a round trip uploads and downloads.
 pub type Message = [u32; 4 * RANGE];
 
 pub fn check(case: &str, right: bool) -> Outcome {
     if right { Ok(()) } else { Err(format!("{case}: wrong result").into()) }
 }
 
-/// The range of each launch of `interleaved`: at full size, 64 chains of 100.
+/// The index of the range for each launch of `interleaved`. At full size there are 64 chains of 100 launches.
 pub fn chain_after_chain(launches: usize) -> impl ExactSizeIterator<Item = usize> + Clone {
     let length = launches / 100;
     (0..CHAINS * length).map(move |launch| launch / length)
 }
 
-/// Microseconds a launch, where `run` makes `launches` of them and waits for the last.
+/// The microseconds per launch. `run` makes `launches` launches and waits for the last.
 pub fn time_launches(launches: usize, run: impl FnMut() -> Outcome) -> Outcome<f64> {
     Ok(1e6 * median_seconds(RUNS - 1, run)? / launches as f64)
 }
 
-/// Reports the result of [`time_launches`] if `counters`, which began as zeros, show that every run
-/// dealt its launches round all of their ranges.
+/// Checks the counters, and reports the result of [`time_launches`]. `counters` began as zeros, and must show that
+/// every run cycled its launches through all the ranges.
 pub fn report_launches(case: &str, microseconds: f64, launches: usize, counters: &[u32]) -> Outcome {
     let ranges = counters.len() / RANGE;
     for (range, words) in counters.chunks(RANGE).enumerate() {
@@ -44,7 +44,7 @@ pub fn report_launches(case: &str, microseconds: f64, launches: usize, counters:
     Ok(())
 }
 
-/// Times `trip`, which must replace the message by the device's increment of it.
+/// Times `trip`, which must upload the message, increment it on the device, and download it again.
 pub fn round_trips(case: &str, trips: usize, mut trip: impl FnMut(&mut Message) -> Outcome) -> Outcome {
     let mut message: Message = std::array::from_fn(|i| i as u32);
     let seconds = median_seconds(trips, || trip(&mut message))?;
@@ -53,13 +53,14 @@ pub fn round_trips(case: &str, trips: usize, mut trip: impl FnMut(&mut Message) 
     Ok(())
 }
 
-/// Gigabytes a second, where `transfer` moves `bytes` and waits for the end.
+/// The rate in GB/s. `transfer` moves `bytes` and waits for completion.
 pub fn time_transfer(bytes: usize, mut transfer: impl FnMut() -> Outcome) -> Outcome<f64> {
     wake(&mut transfer)?;
     Ok(bytes as f64 / 1e9 / median_seconds(5, transfer)?)
 }
 
-/// Reports the rates of `upload_<kind>` and `download_<kind>` if what went up came down.
+/// Checks that the downloaded data equals the uploaded data, and reports the rates of `upload_<kind>` and
+/// `download_<kind>`.
 pub fn report_transfers(kind: &str, [up, down]: [f64; 2], sent: &[u8], received: &[u8]) -> Outcome {
     check(&format!("upload_{kind} or download_{kind}"), sent == received)?;
     report(&format!("upload_{kind}"), up, "GB/s");
@@ -67,8 +68,8 @@ pub fn report_transfers(kind: &str, [up, down]: [f64; 2], sent: &[u8], received:
     Ok(())
 }
 
-/// Bytes in which no two words are equal. Each case takes its own seed, so that it cannot pass on
-/// what another left in memory.
+/// Test data in which all words differ. Each case uses its own seed, so that data left in memory by another case cannot
+/// pass its check.
 pub fn pattern(bytes: usize, seed: u32) -> Vec<u8> {
     let mut data = vec![0; bytes];
     for (word, i) in data.chunks_exact_mut(4).zip(seed..) {
@@ -77,12 +78,12 @@ pub fn pattern(bytes: usize, seed: u32) -> Vec<u8> {
     data
 }
 
-/// Device memory, as [`alloc_free`] uses it.
+/// The device allocator that [`alloc_free`] times.
 pub trait Allocator {
     /// Freed when dropped.
     type Buffer;
 
-    /// A buffer of `words` words, with any contents.
+    /// Allocates an uninitialized buffer of `words` words.
     fn allocate(&self, words: usize) -> Outcome<Self::Buffer>;
     fn write_word(&self, buffer: &mut Self::Buffer, index: usize, word: u32) -> Outcome;
     fn read_word(&self, buffer: &Self::Buffer, index: usize) -> Outcome<u32>;
@@ -90,7 +91,7 @@ pub trait Allocator {
 
 /// Keeps 256 buffers of 1 KiB to 4 MiB alive, and times replacing random ones.
 pub fn alloc_free(case: &str, pairs: usize, allocator: &impl Allocator) -> Outcome {
-    // Written out, so that the C++ peer can draw the same sizes.
+    // An explicit generator, so that the C++ peer can draw the same sizes.
     let mut state = 1u64;
     let mut random = move || {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
@@ -110,7 +111,7 @@ pub fn alloc_free(case: &str, pairs: usize, allocator: &impl Allocator) -> Outco
         Ok(())
     })?;
 
-    // Both ends of every buffer must hold what is written there.
+    // Check that both ends of every buffer keep what is written to them.
     for ((buffer, words), mark) in live.iter_mut().flatten().zip(1..) {
         allocator.write_word(buffer, 0, mark)?;
         allocator.write_word(buffer, *words - 1, mark)?;

@@ -8,7 +8,8 @@ use std::{f64::consts::TAU, fmt};
 
 pub type C32 = Complex<f32>;
 
-/// Each case takes the start of these. A convolution's response is the input's first signal.
+/// The buffers that all cases share. Each case uses a prefix of them, and a convolution's response is the first input
+/// signal.
 pub struct Arrays {
     pub values: Vec<C32>,
     input: Buffer<C32>,
@@ -28,11 +29,11 @@ pub enum Work {
     Convolve(Convolution<C32>),
 }
 
-/// What a case's output is checked against.
+/// The reference values for a sample of a case's output.
 pub struct Expected {
     indices: Vec<usize>,
     values: Vec<Exact>,
-    /// By Parseval's theorem, for a transform.
+    /// The energy of a transform's whole output, by Parseval's theorem.
     energy: Option<f64>,
 }
 
@@ -61,7 +62,8 @@ impl Case {
         }
     }
 
-    /// The last signal and, if they are short, some others; or two columns of an image.
+    /// Computes the reference for a sample: two columns of a 2-D transform, or else the last signal and up to three
+    /// more if they are short.
     pub fn expected(&self, arrays: &Arrays) -> Expected {
         let (input, len) = (&arrays.values[..self.points()], self.len());
         let (mut indices, mut values) = (Vec::new(), Vec::new());
@@ -107,7 +109,7 @@ impl Arrays {
         stream.copy(self.input.slice(..case.points())?, self.output.slice_mut(..case.points())?)
     }
 
-    /// The relative error of one run into a dirty buffer, unless it is too large.
+    /// Runs once into a buffer of NaNs, and returns the relative error. Fails if the error is too large.
     pub fn check(&mut self, stream: &Stream, case: &Case, work: &Work, expected: &Expected) -> Outcome<f64> {
         stream.fill(self.output.view_mut().cast()?, f32::NAN)?;
         self.run(stream, case, work)?;
@@ -116,7 +118,7 @@ impl Arrays {
         expected.check(&case.name, result)
     }
 
-    /// The microseconds that a run takes, if its output is right.
+    /// Checks the output, and returns the time of one run in microseconds.
     pub fn measure(&mut self, bench: &Bench, case: &Case, work: &Work, expected: &Expected) -> Outcome<f64> {
         self.check(&bench.stream, case, work, expected)?;
         bench.time(|stream| self.run(stream, case, work))
@@ -124,7 +126,7 @@ impl Arrays {
 }
 
 impl Expected {
-    /// The relative error of the samples, unless it is too large or the energy of the whole is wrong.
+    /// Returns the relative error of the sampled points. Fails if it is too large, or if the total energy is wrong.
     pub fn check(&self, name: &str, result: &[C32]) -> Outcome<f64> {
         let samples: Vec<_> = self.indices.iter().map(|&index| result[index]).collect();
         let (error, energy) = (relative_error(&widen(&samples), &self.values), energy(result));

@@ -1,4 +1,4 @@
-//! One batch by each algorithm, from the definition to the kernel in shared memory.
+//! Times one batch with each algorithm, from the direct DFT to the shared-memory kernel.
 
 use crate::case::{Arrays, Case};
 use crate::kernel::{Bench, Outcome, report, report_time};
@@ -13,8 +13,8 @@ const STEPS: [(&str, Algorithm); 5] = [
     ("fft_ladder_shared", Algorithm::Shared),
 ];
 
-/// The rate counts `5·n·log2(n)` operations whatever the algorithm does, and the share of the bandwidth counts one read
-/// and one write: it is the time of a copy over the time of the transform.
+/// The rate counts `5·n·log2(n)` operations for every algorithm. The share of the bandwidth is the time of a copy of
+/// the data divided by the time of the transform.
 pub fn run(bench: &Bench, arrays: &mut Arrays) -> Outcome {
     let steps: Vec<_> = STEPS.into_iter().filter(|(name, _)| bench.wants(name)).collect();
     if steps.is_empty() {
@@ -37,7 +37,7 @@ pub fn run(bench: &Bench, arrays: &mut Arrays) -> Outcome {
     Ok(())
 }
 
-/// The median microseconds between the GPU's timestamps.
+/// The median GPU time of `work` in microseconds, from timestamps.
 fn gpu_time(stream: &Stream, runs: usize, work: impl FnOnce(&Stream) -> lapilli::Result<()>) -> Outcome<f64> {
     let mut times = stream.measure(&stream.record(work)?, runs)?;
     times.sort_unstable();

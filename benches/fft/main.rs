@@ -1,4 +1,4 @@
-//! Times the Fourier transforms. `--lengths` gives the figures of the chart in `docs/fft.md` instead.
+//! Times the Fourier transforms. With `--lengths`, it measures the figures for the chart in `docs/fft.md` instead.
 
 #[path = "../common/kernel.rs"]
 mod kernel;

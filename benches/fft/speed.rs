@@ -5,7 +5,7 @@ use crate::kernel::{Bench, Outcome, report, report_time};
 use lapilli::fft::Planner;
 use std::{thread, time::Instant};
 
-/// As in `cuda_kernels.py`: powers of two, other products of small primes, and primes.
+/// The same lengths as in `cuda_kernels.py`: powers of two, other products of small primes, and primes.
 const LENGTHS: [usize; 25] = [
     16,
     64,
@@ -45,7 +45,8 @@ fn target_cases(bench: &Bench) -> Vec<Case> {
     cases.filter(|case| bench.wants(&case.name)).collect()
 }
 
-/// Also times the planner. A first plan includes compiling only if no cache on disk has its pipelines.
+/// Times each case and its planning. The first plan's time includes compilation only if no on-disk cache has its
+/// pipelines.
 pub fn targets(bench: &Bench, arrays: &mut Arrays) -> Outcome {
     let planner = Planner::new(bench.stream.device());
     for case in target_cases(bench) {
@@ -61,7 +62,7 @@ pub fn targets(bench: &Bench, arrays: &mut Arrays) -> Outcome {
     Ok(())
 }
 
-/// Each length with as many signals as make up 2^23 points.
+/// Times each length, with a batch of 2^23 points in total.
 pub fn by_length(bench: &Bench, arrays: &mut Arrays) -> Outcome {
     let (planner, points) = (Planner::new(bench.stream.device()), if bench.is_quick { 128 } else { 1 << 23 });
     let case = |len| Case { name: format!("fft_length_{len}"), ..Case::signals(len, points / len) };

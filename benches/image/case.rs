@@ -1,4 +1,4 @@
-//! The pictures, and how a case is timed and checked.
+//! The input pictures, and the timing and checking of a case.
 
 use crate::kernel::{Bench, Outcome, report_bytes, report_time};
 use crate::picture::{Picture, Pixel, is_close};
@@ -6,10 +6,10 @@ use lapilli::Stream;
 use lapilli::image::{Channels, Format, Image, ImageBuffer, ImageMut, Sample, sweep::Candidate};
 use std::{cell::OnceCell, thread};
 
-/// The rows that are checked, and the pixels in each.
+/// The output is checked on a grid of this many rows and columns.
 const SAMPLES: u32 = 8;
 
-/// Each is made when a case first needs it.
+/// The input pictures. Each is created when a case first needs it.
 pub struct Inputs {
     pub size: [u32; 2],
     pictures: [OnceCell<(Picture, ImageBuffer)>; 2],
@@ -20,7 +20,7 @@ impl Inputs {
         Self { size: if bench.is_quick { [600, 400] } else { [6000, 4000] }, pictures: Default::default() }
     }
 
-    /// Gray, or else four channels that are filtered alike, as the peer's are.
+    /// A gray picture, or else one with four channels that are filtered equally, as the peer filters them.
     fn get(&self, stream: &Stream, channels: Channels) -> Outcome<&(Picture, ImageBuffer)> {
         let cell = &self.pictures[usize::from(channels != Channels::Gray)];
         if let Some(input) = cell.get() {
@@ -32,7 +32,7 @@ impl Inputs {
     }
 }
 
-/// For the names of cases.
+/// Formats a pixel count for the name of a case.
 pub fn pixels([width, height]: [u32; 2]) -> String {
     let count = width * height;
     if count < 1_000_000 { format!("{}kP", count / 1000) } else { format!("{}MP", count / 1_000_000) }
@@ -45,9 +45,9 @@ pub struct Case<'a> {
     pub name: String,
     pub source: Channels,
     pub target: ([u32; 2], Channels),
-    /// Whether to report the bytes moved in a second, and not the time.
+    /// Whether to report bandwidth instead of time.
     pub is_rate: bool,
-    /// For `--sweep`.
+    /// The tunings that `--sweep` times.
     pub candidates: Vec<Candidate>,
     pub prepare: &'a dyn Fn(Candidate) -> lapilli::Result<Work<'a>>,
     pub expected: &'a dyn Fn(&Picture, i64, i64) -> Pixel,
@@ -65,7 +65,8 @@ impl Case<'_> {
         let sample = |[x, y]: [u32; 2]| ([x, y], (self.expected)(picture, x.into(), y.into()));
         let expected: Vec<_> = spread(self.target.0).map(sample).collect();
 
-        // A first run compiles the pipelines. Any failure comes again when it is timed.
+        // Compile the pipelines in parallel by running each candidate once. Any error recurs when the candidate is
+        // timed.
         let (whole, prepare) = (target.view_mut(), self.prepare);
         thread::scope(|scope| {
             for work in candidates.iter().flat_map(|candidate| prepare(candidate.clone())) {
@@ -91,7 +92,7 @@ impl Case<'_> {
     }
 }
 
-/// Measures a candidate under its name. A sweep goes on after a failure.
+/// Calls `measure` with the candidate's name. In a sweep, a failure is printed and the sweep continues.
 pub fn attempt(bench: &Bench, case: &str, candidate: &Candidate, measure: impl FnOnce(&str) -> Outcome) -> Outcome {
     let name = if bench.is_sweep { format!("{case}:{}", candidate.name) } else { case.to_owned() };
     match measure(&name) {
@@ -101,13 +102,13 @@ pub fn attempt(bench: &Bench, case: &str, candidate: &Candidate, measure: impl F
     Ok(())
 }
 
-/// Places all over an image, with its corners among them.
+/// A grid of coordinates that covers an image, including its corners.
 pub fn spread(size: [u32; 2]) -> impl Iterator<Item = [u32; 2]> {
     let [across, down] = size.map(|side| (0..SAMPLES).map(move |step| step * (side - 1) / (SAMPLES - 1)));
     down.flat_map(move |y| across.clone().map(move |x| [x, y]))
 }
 
-/// From an image of f32. The channels that it lacks are zero.
+/// Reads one pixel of an `f32` image. Missing channels are zero.
 pub fn read_pixel(stream: &Stream, image: &ImageBuffer, [x, y]: [u32; 2]) -> Outcome<Pixel> {
     let ([width, _], count) = (image.size(), image.format().channels().count());
     let start = (y * width + x) as usize * count;

@@ -1,4 +1,4 @@
-//! The cases that are one operation.
+//! The cases that time a single operation.
 
 use crate::case::{Case, Inputs, pixels};
 use crate::kernel::{Bench, Outcome};

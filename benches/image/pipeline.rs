@@ -1,5 +1,5 @@
-//! A replay of the whole pipeline: RGBA in f32, every stage on, radii of 32, and four masks that are all feathered and
-//! refined.
+//! Times a replay of the whole pipeline on `f32` RGBA, with every stage on, radii of 32, and four masks that are all
+//! feathered and refined.
 
 use crate::case::{attempt, check, pixels, read_pixel, spread};
 use crate::full_edit::FullEdit;
@@ -10,13 +10,13 @@ use lapilli::image::{self, Edit, Filter, Format, ImageBuffer, Local, sweep::Cand
 use std::thread;
 
 const RADIUS: u32 = 32;
-/// The pipeline keeps planes in f16 between passes.
+/// The tolerance is wide because the pipeline stores planes in f16 between passes.
 const TOLERANCE: f64 = 1e-2;
 
 const SMALL: FullEdit = FullEdit { size: [96, 64], radius: RADIUS };
 
-/// The reference would take minutes at full size. So it checks the same kernels on a small picture, and the large one
-/// is checked against the stages run one by one.
+/// The CPU reference would take minutes at full size. So it checks the same kernels on a small picture, and the
+/// full-size result is checked against the stages run separately.
 pub fn run(bench: &Bench, size: [u32; 2]) -> Outcome {
     let (case, stream) = (format!("pipeline_{}", pixels(size)), &bench.stream);
     if !bench.wants(&case) {
@@ -31,7 +31,7 @@ pub fn run(bench: &Bench, size: [u32; 2]) -> Outcome {
     let mut edit = FullEdit { size, radius: RADIUS }.edit();
     edit.finish.grain = 0.2;
 
-    // The threads are there to compile pipelines side by side.
+    // The threads compile the candidates' pipelines in parallel.
     let (small_results, staged) = thread::scope(|scope| {
         let threads: Vec<_> =
             candidates.iter().map(|each| scope.spawn(|| run_small(stream, each, &thumbnail))).collect();

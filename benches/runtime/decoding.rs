@@ -1,15 +1,16 @@
-//! What a dependent step of a decoder costs, and whether prefetching into L2 or a counter in place of a barrier lowers it.
+//! Measures the cost of a dependent step in a decoder, and whether it can be lowered by prefetching into L2 or by
+//! replacing the barrier with a counter.
 //!
-//! A case is named `decode_WORKLOAD_METHOD`. It replays a chain of GEMVs that cycles through 256 MiB of weights, which is
-//! more than L2 holds. Its figure is the median time for a step, and every timed replay is checked.
+//! A case is named `decode_WORKLOAD_METHOD`. It replays a chain of GEMVs that cycles through 256 MiB of weights, which
+//! is more than L2 holds. Its figure is the median time per step, and every timed replay is checked.
 //!
 //! | Workload | Weights of a step |
 //! | --- | --- |
 //! | `small`, `large` | 4 MiB, and 16 MiB |
 //! | `mixed` | 16 MiB and 1 MiB in turn. The short step leaves memory idle, as attention over a short cache does. |
 //!
-//! [`Method`] lists the methods, and `barrier` is the baseline for the others. Those with a counter also report
-//! `…_gave_up`, the share of their replays that took the fallback.
+//! [`Method`] lists the methods, of which `barrier` is the baseline. The methods with a counter also report
+//! `…_gave_up`, the share of their replays that needed the fallback.
 
 use crate::common::{self, Options, Outcome};
 use crate::shaders::decode_step::{Constants, Kernel, Push};
@@ -18,35 +19,36 @@ use std::iter::zip;
 use std::ops::Range;
 use std::time::Instant;
 
-/// As in `decode_step.comp`: the rows of a workgroup, the longest row, and the words from one prefetched word to the next
-/// and from one counter to the next.
+/// These match `decode_step.comp`: the rows of a workgroup, the longest row, the stride between prefetched words, and
+/// the stride between counters.
 const ROWS: usize = 4;
 const MAX_WIDTH: usize = 2048;
 const SECTOR_WORDS: usize = 8;
 const COUNTER_STRIDE: usize = 32;
 
-/// The matrices of the `large` workload.
+/// The number of matrices in the `large` workload.
 const LARGE_MATRICES: usize = 16;
 
-/// A poll is a round trip to L2, so this is about a millisecond. It is far below lavapipe's limit on loops.
+/// Each poll is a round trip to L2, so this many take about a millisecond. It is far below lavapipe's limit on loop
+/// iterations.
 const MAX_POLLS: u32 = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Method {
     /// A barrier follows each step.
     Barrier,
-    /// The same, but every step has the same matrix, which stays in L2. No prefetch can be faster.
+    /// Like `Barrier`, but every step uses the same matrix, which stays in L2. No prefetching can be faster than this.
     Cached,
-    /// A dispatch beside each step prefetches the next step's weights.
+    /// A second dispatch, concurrent with each step, prefetches the next step's weights.
     Side,
     /// Each workgroup prefetches some of the next step's weights while it reduces its sums.
     Tail,
-    /// The dispatches have no barriers between them. A workgroup loads its weights, and then polls the last step's counter.
-    /// If any gives up, the host replays the chain with barriers, as a decoder could repeat a token.
+    /// There are no barriers between the dispatches. A workgroup loads its weights, and then polls the previous step's
+    /// counter. If any workgroup gives up, the host replays the chain with barriers, as a decoder could repeat a token.
     Counter,
-    /// The same, with all steps in one dispatch.
+    /// Like `Counter`, with all the steps in one dispatch.
     CounterOneDispatch,
-    /// As `Counter`, but every wait gives up at once. This checks the fallback.
+    /// Like `Counter`, but every wait gives up immediately. This checks the fallback.
     Fallback,
 }
 
@@ -89,7 +91,7 @@ impl Workload {
         start..start + self.width * self.depth(step)
     }
 
-    /// The input of each step, and the output of the last.
+    /// Computes the input of each step, followed by the output of the last.
     fn reference(self, weights: &[u32]) -> Vec<u32> {
         let mut vectors = weights[weights.len() - self.width..].to_vec();
         for step in 0..self.steps {
@@ -126,7 +128,7 @@ impl<'a> Chain<'a> {
         Ok(Self { stream, workload, weights, vectors, counters, checksums: stream.zeros(steps * workload.tiles())? })
     }
 
-    /// Only [`replay`](Self::replay) may run the graph, since the runtime does not know all that it writes.
+    /// Only [`replay`](Self::replay) may run the graph, because some of its writes are hidden from the runtime.
     fn record(&mut self, method: Method) -> Outcome<Graph> {
         let workload @ Workload { steps, width, .. } = self.workload;
         let (device, tiles, counts) = (self.stream.device(), workload.tiles(), method.counts());
@@ -134,7 +136,7 @@ impl<'a> Chain<'a> {
         let side = Constants { multiplies: false, prefetches: true, counts: false };
         let side = (method == Method::Side).then(|| Kernel::new(device, side)).transpose()?;
         let buffers = [self.weights, &self.vectors, &self.counters, &self.checksums];
-        // SAFETY: each dispatch below lists the views that it reaches.
+        // SAFETY: each dispatch below declares the views that it accesses.
         let [weights, vectors, counters, checksums] = buffers.map(|buffer| unsafe { raw::address(buffer) });
         let push = Push {
             weights: weights?,
@@ -159,16 +161,17 @@ impl<'a> Chain<'a> {
                 let (x, y) = (Arg::read(vector(step)?.view()), Arg::write(vector(step + 1)?));
                 let checksums = Arg::write(checksums.slice(step * tiles..(step + 1) * tiles)?);
                 let reached: &[_] = match method {
-                    // Its writes are listed as reads, so that the runtime puts no barrier between the steps.
+                    // The writes are declared as reads, so that the runtime inserts no barrier between the steps.
                     _ if counts => &[weights, Arg::read(vectors.view()), counters],
                     Method::Tail => &[weights, x, y, checksums],
                     _ => &[weights, x, y],
                 };
-                // SAFETY: the buffers have the workload's sizes, and its width is whole tiles and at most `MAX_WIDTH`. Writes
-                // that are listed as reads are ordered by the counters, and `replay` waits before and after the graph.
+                // SAFETY: the buffers have the workload's sizes, and its width is a whole number of tiles and at most
+                // `MAX_WIDTH`. The counters order the writes that are declared as reads, and `replay` waits both before
+                // and after the graph.
                 unsafe {
                     kernel.launch(stream, push).reaches(reached).work(bytes, 0).dispatch(grid)?;
-                    // It claims to read `x`, or the graph would move it to the first level.
+                    // The prefetch declares a read of `x`, or else the graph would move it to the first level.
                     if let Some(side) = &side {
                         side.launch(stream, push).reaches(&[weights, x, checksums]).work(0, 0).dispatch(grid)?;
                     }
@@ -179,7 +182,8 @@ impl<'a> Chain<'a> {
         Ok(graph)
     }
 
-    /// Runs a graph from cleared buffers. Returns its seconds, and whether it gave up and took the `fallback`.
+    /// Clears the buffers and runs a graph. Returns the time in seconds, and whether the graph gave up so that
+    /// `fallback` ran.
     fn replay(&mut self, input: &[u32], graph: &Graph, fallback: Option<&Graph>) -> Outcome<(f64, bool)> {
         let (stream, workload) = (self.stream, self.workload);
         for buffer in [&mut self.vectors, &mut self.counters, &mut self.checksums] {
@@ -190,7 +194,7 @@ impl<'a> Chain<'a> {
 
         let start = Instant::now();
         stream.replay(graph)?.wait()?;
-        // Every method makes this read, as a decoder reads its token.
+        // Every method pays for this read, as a decoder must read its token.
         let last = (workload.steps - 1) * COUNTER_STRIDE;
         let is_done = stream.to_vec(self.counters.slice(last..=last)?)? == [workload.tiles() as u32];
         let fallback = fallback.filter(|_| !is_done);

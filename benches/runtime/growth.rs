@@ -1,5 +1,5 @@
-//! How the cost of a graph grows with its size, and how much of a heap the allocator can fill.
-//! Each case is named after the size that it took.
+//! Measures how the cost of a graph grows with its size, and how much of a heap the allocator can fill. A case's name
+//! shows the size that it used.
 
 use crate::common::{self, MIB, Options, Outcome};
 use crate::lifetimes::{Lifetimes, fill_heap, percent_of_heap};
@@ -7,7 +7,7 @@ use crate::patterns::Pattern;
 use crate::{peak, shaders};
 use lapilli::{Device, Kernel, Limit, Stream};
 
-/// The timed runs of each case, after one that is not timed.
+/// The number of timed runs of each case, after one warm-up run.
 const REPEATS: usize = 3;
 
 pub fn run(options: &Options, stream: &Stream) -> Outcome {
@@ -42,10 +42,10 @@ fn record_and_replay(stream: &Stream, affine: &Kernel, pattern: Pattern, command
     stream.finish()?;
     let bytes = peak::peak_bytes(|| stream.replay(&stream.record(|stream| job.enqueue(stream))?)?.wait())?;
 
-    // A new job, so that the check sees the work of the timed replays.
+    // Use a new job, so that the check sees only the work of the timed replays.
     let mut job = pattern.job(stream, affine, commands)?;
     stream.finish()?;
-    // Keeping every graph leaves their destruction out of the time, and gives both sizes fresh memory.
+    // Keeping every graph excludes their destruction from the time, and gives both sizes fresh memory.
     let mut graphs = Vec::new();
     let recording = common::median_seconds(REPEATS, || {
         graphs.push(stream.record(|stream| job.enqueue(stream))?);
@@ -73,7 +73,8 @@ fn profiled_replay(stream: &Stream, affine: &Kernel, buffers: usize, case: &str)
     Ok(())
 }
 
-/// Reports the least share over all the mixes of lifetimes. The largest buffer is a sixty-fourth of the heap.
+/// Reports the share of the heap that live buffers can fill, for the worst mix of lifetimes. The largest buffer is a
+/// sixty-fourth of the heap.
 fn heap_live(heap: usize, case: &str) -> Outcome {
     let device = Device::builder().allow_software(true).limit(Limit::HeapSize, heap as u64).build()?;
     let stream = device.stream();
@@ -82,7 +83,7 @@ fn heap_live(heap: usize, case: &str) -> Outcome {
         let mut live = fill_heap(&device, heap / 64, lifetimes, 1)?;
         least = least.min(percent_of_heap(&device, &live));
 
-        // Both ends of every buffer must hold what is written there.
+        // Check that both ends of every buffer keep what is written to them.
         let ends = |len: usize| [0..4, len - 4..len];
         for (buffer, mark) in live.iter_mut().zip(1u32..) {
             ends(buffer.len())

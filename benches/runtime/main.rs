@@ -1,6 +1,8 @@
-//! What the runtime costs: dispatches, replays, round trips, allocations, transfers, large graphs and a decoder's steps.
+//! Measures the runtime's overheads: dispatches, replays, round trips, allocations, transfers, large graphs and a
+//! decoder's steps.
 //!
-//! `cargo bench --bench runtime -- [--quick] [CASE...]`, or `scripts/bench` to run it beside its peers.
+//! Run it with `cargo bench --bench runtime -- [--quick] [CASE...]`, or with `scripts/bench` to compare it with its
+//! peers.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -34,7 +36,7 @@ impl Gpu {
 
     fn increment(&self, stream: &Stream, counters: ViewMut<'_, u32>) -> lapilli::Result<()> {
         let groups = (counters.len() / RANGE) as u32;
-        // SAFETY: each workgroup touches its own `RANGE` words, and the view holds that many for each.
+        // SAFETY: each workgroup accesses its own `RANGE` words, and the view holds that many for each workgroup.
         unsafe { stream.launch(&self.increment).args(&[Arg::write(counters)]).dispatch(groups) }
     }
 
@@ -62,7 +64,7 @@ impl Allocator for Gpu {
     }
 }
 
-/// Times launches on ranges of one buffer in the given order: as calls, and as the replay of a graph of them.
+/// Times launches on ranges of one buffer, in the given order: first as eager calls, and then as the replay of a graph.
 fn dispatches(gpu: &Gpu, (case, ranges): (&str, usize), order: &[usize]) -> Outcome {
     for replayed in [false, true] {
         let mut counters = gpu.stream.zeros::<u32>(ranges * RANGE)?;
@@ -104,9 +106,9 @@ fn pinned_transfers(stream: &Stream, bytes: usize) -> Outcome {
     common::report_transfers("pinned", [up, down], &sent, pinned.as_slice()?)
 }
 
-/// The rate counts the bytes read and the bytes written.
+/// The rate counts both the bytes read and the bytes written.
 fn device_copy(stream: &Stream, bytes: usize) -> Outcome {
-    // Enough to make the one submission and wait a small part of the time.
+    // Enough copies that the submission and the wait are a small part of the time.
     const COPIES: usize = 50;
     let sent = common::pattern(bytes, 3);
     let (from, mut to) = (stream.upload(&sent)?, stream.zeros::<u8>(bytes)?);
@@ -120,7 +122,7 @@ fn device_copy(stream: &Stream, bytes: usize) -> Outcome {
     Ok(())
 }
 
-/// `live` zeroed buffers of one range each, with a hole after each of them.
+/// Allocates `live` zeroed buffers of `RANGE` words, with a free gap after each.
 fn fragmented_heap(gpu: &Gpu, live: usize) -> Outcome<Vec<Buffer<u32>>> {
     let pair = |_| Ok((gpu.stream.zeros(RANGE)?, gpu.allocate(RANGE / 4)?));
     let pairs = (0..live).map(pair).collect::<Outcome<Vec<_>>>()?;
@@ -128,9 +130,9 @@ fn fragmented_heap(gpu: &Gpu, live: usize) -> Outcome<Vec<Buffer<u32>>> {
     Ok(pairs.into_iter().map(|(buffer, _hole)| buffer).collect())
 }
 
-/// Dispatches on each of `buffers` in turn, in an order that is not that of their addresses.
+/// Times dispatches that cycle through `buffers`, in an order unrelated to their addresses.
 fn scattered_dispatches(gpu: &Gpu, case: &str, buffers: &mut [Buffer<u32>], launches: usize) -> Outcome {
-    // A prime, so that the walk reaches every buffer.
+    // The stride is prime, so the walk visits every buffer.
     const STRIDE: usize = 7919;
     let live = buffers.len();
     let mut walk = (0..).map(move |launch| launch * STRIDE % live);
@@ -191,7 +193,7 @@ fn cases(options: &Options) -> Outcome {
     for live in [1000, 100_000] {
         let (allocation, dispatch) = (format!("alloc_free_live_{live}"), format!("dispatch_live_{live}"));
         if options.wants(&[&allocation, &dispatch]) {
-            // A device of its own, so that neither size inherits the memory of an earlier case.
+            // Each size gets its own device, so that it inherits no memory from an earlier case.
             let gpu = Gpu::open()?;
             let mut buffers = fragmented_heap(&gpu, live)?;
             common::alloc_free(&allocation, sizes.launches, &gpu)?;

@@ -1,4 +1,4 @@
-//! An upload and a compute job of equal length: each alone, and both at once on two streams.
+//! Times an upload and a compute job of equal duration: each alone, and then both at once on two streams.
 
 use crate::common::{self, Options, Outcome};
 use lapilli::Device;
@@ -14,7 +14,7 @@ pub fn run(Options { sizes, .. }: &Options) -> Outcome {
     let mut uploaded = streams[0].zeros::<u8>(sent.len())?;
     let (from, mut to) = (streams[1].upload(&copied)?, streams[1].zeros::<u8>(copied.len())?);
 
-    // The compute job is a number of runs of the copy kernel. Each time ends with a check of what ran.
+    // The compute job is `copies` dispatches of the copy kernel. Each measurement ends by checking the results.
     let mut time = |uploads: bool, copies: usize| -> Outcome<f64> {
         streams[0].fill(&mut uploaded, 0)?;
         streams[1].fill(&mut to, 0)?;

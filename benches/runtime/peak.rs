@@ -1,14 +1,15 @@
-//! The peak size of the process's heap over a stretch of work. Outside one it costs each allocation one load.
+//! Measures the peak growth of the process's heap during some work. At other times it adds one atomic load to each
+//! allocation.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-/// The bytes allocated less the bytes freed since counting began, and the most that this has been.
+/// The net bytes allocated since counting began, and the peak of that value.
 static HELD: AtomicIsize = AtomicIsize::new(0);
 static PEAK: AtomicIsize = AtomicIsize::new(0);
 
-/// Runs `work`, and returns the most bytes by which all threads together grew the heap meanwhile.
+/// Runs `work`, and returns the peak growth of the heap during it, over all threads.
 pub fn peak_bytes<E>(work: impl FnOnce() -> Result<(), E>) -> Result<usize, E> {
     HELD.store(0, Relaxed);
     PEAK.store(0, Relaxed);
@@ -28,29 +29,29 @@ fn count(old_size: usize, new_size: usize) {
 
 struct Counting;
 
-// SAFETY: every call goes to the system's allocator as it is.
+// SAFETY: every call is forwarded unchanged to the system allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(0, layout.size());
-        // SAFETY: the caller's promise, passed on.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         count(0, layout.size());
-        // SAFETY: the caller's promise, passed on.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         count(layout.size(), new_size);
-        // SAFETY: the caller's promise, passed on.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.realloc(pointer, layout, new_size) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         count(layout.size(), 0);
-        // SAFETY: the caller's promise, passed on.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.dealloc(pointer, layout) }
     }
 }

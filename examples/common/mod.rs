@@ -1,10 +1,11 @@
-//! How every example starts and ends.
+//! The `main` function that the examples share.
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Parses the command line and runs the example. Any error is printed with its causes, and the status is then 1.
+/// Parses the command line and runs the example. On an error, it prints the error with its causes and returns the
+/// status 1.
 pub fn main<Options: Parser>(run: impl FnOnce(&Options) -> anyhow::Result<()>) -> ExitCode {
     match Options::try_parse().map(|options| run(&options)) {
         Ok(Ok(())) => return ExitCode::SUCCESS,

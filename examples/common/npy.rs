@@ -1,4 +1,4 @@
-//! numpy's `.npy` files, for arrays of numbers.
+//! Reads and writes numeric arrays in numpy's `.npy` format.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter};
@@ -9,12 +9,12 @@ use half::f16;
 use npyz::num_complex::Complex;
 use npyz::{AutoSerialize, Deserialize, NpyFile, Order, WriteOptions, WriterBuilder};
 
-/// An array in C order, whatever the order and the type of its file.
+/// An array of `f64` in C order, converted from whatever order and type its file has.
 pub struct Array {
-    /// numpy's code for the file's type, less the byte order, such as `u1`, `f4` or `c8`.
+    /// numpy's code for the file's type, without the byte order, such as `u1`, `f4` or `c8`.
     pub dtype: String,
     pub shape: Vec<usize>,
-    /// A complex number takes two.
+    /// A complex element takes two consecutive values.
     pub values: Vec<f64>,
 }
 

@@ -22,15 +22,15 @@ use lapilli::{Device, Feature};
 
 use self::npy::Array;
 
-/// Transforms the last axes of an array: a complex one as numpy's fftn or ifftn, and a real one as rfftn.
+/// Transforms the last axes of an array: a complex array like numpy's fftn or ifftn, and a real one like rfftn.
 #[derive(Parser)]
 #[command(name = "fft")]
 pub(crate) struct Options {
     /// A .npy file of integers, floats or complex numbers
     input: PathBuf,
-    /// The .npy file to write, which is complex64 for float16, float32 and complex64, and otherwise complex128
+    /// The .npy file to write. Its type is complex64 for float16, float32 and complex64 input, and complex128 otherwise
     output: PathBuf,
-    /// The inverse transform, of a complex array
+    /// Compute the inverse transform. The input must be complex
     #[arg(long)]
     inverse: bool,
     /// How many of the last axes to transform
@@ -86,7 +86,7 @@ fn transform<S: Sample>(device: &Device, options: &Options, shape: &[usize], val
     let input = stream.upload(values)?;
     let mut output = stream.zeros::<S::Spectral>(input.len() / plan.signal_len() * plan.spectrum_len())?;
     if options.inverse {
-        // Here `S` is complex, so the casts only tell the compiler that it is its own spectral type.
+        // `S` is complex here, so it is its own spectral type, and the casts only satisfy the type checker.
         plan.inverse(&stream, input.view().cast()?, output.view_mut().cast()?)?;
     } else {
         plan.forward(&stream, &input, &mut output)?;

@@ -1,4 +1,4 @@
-//! The special tokens and the chat template that a model keeps beside its tokenizer.
+//! The special tokens and the chat template, which a model stores beside its tokenizer.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -12,11 +12,12 @@ use serde_json::Value as Json;
 
 use super::files;
 
-/// The text of each special token, by a name such as `eos_token`. `additional_special_tokens` is a list of them.
+/// The text of each special token, keyed by a name such as `eos_token`. `additional_special_tokens` is a list.
 pub fn special_tokens(folder: &Path) -> Result<BTreeMap<String, Value>> {
     let read = |name| files::read_json_or_default::<BTreeMap<String, Json>>(&folder.join(name));
     let mut sources = [read(files::TOKENIZER_CONFIG)?, read(files::SPECIAL_TOKENS)?];
-    // The later source wins. In transformers, the map overrides only a configuration in the older layout.
+    // The later source wins. As in transformers, the token map overrides the tokenizer's configuration only if that has
+    // the older layout.
     if sources[0].contains_key("added_tokens_decoder") {
         sources.reverse();
     }
@@ -28,9 +29,9 @@ pub fn special_tokens(folder: &Path) -> Result<BTreeMap<String, Value>> {
     Ok(tokens.collect())
 }
 
-/// The text of a conversation in which the user has said `message`, up to where the answer begins.
+/// Renders a conversation with one user message, up to the point where the model's answer begins.
 pub fn render(folder: &Path, message: &str) -> Result<String> {
-    // Templates are written for Python's Jinja, as transformers sets it up.
+    // Templates are written for Python's Jinja, with the settings that transformers uses.
     let mut jinja = Environment::new();
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -43,7 +44,8 @@ pub fn render(folder: &Path, message: &str) -> Result<String> {
     });
     special_tokens(folder)?.into_iter().for_each(|(name, token)| jinja.add_global(name, token));
 
-    // A `generation` block marks text for training. Like an empty `with`, it renders its body in a scope of its own.
+    // A `generation` block only marks text for training. It renders its body in a new scope, exactly as an empty `with`
+    // does.
     let template = read_template(folder)?.replace("\r\n", "\n");
     let template = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")?.replace_all(&template, "${1}with${2}");
     let messages = vec![context! { role => "user", content => message }];

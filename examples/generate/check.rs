@@ -1,7 +1,7 @@
-//! Holds the device's cache and logits to those of the CPU reference.
+//! Checks the device's KV cache and logits against the CPU reference.
 //!
-//! The cache is f16, and a value that rounds the other way moves the logits by more than a real fault might. So each key
-//! and value is checked by itself, and the reference then goes on with the device's.
+//! The cache is f16, and one value that rounds the other way can move the logits by more than a real bug would. So each
+//! key and value is checked individually, and the reference then continues with the device's values.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -13,26 +13,27 @@ use super::decoder::Decoder;
 use super::reference::{self, Reference};
 use super::weights::Weights;
 
-// The largest errors allowed, as shares of the largest value in a row.
-/// Summing in f32 stays well below this.
+// The largest errors allowed, relative to the largest magnitude in a row.
+/// Accumulation in f32 stays well below this.
 const TOLERANCE: f64 = 1e-4;
-/// Beside quantized weights, activations may be rounded to 16-bit integers.
+/// With quantized weights, activations may be quantized to 16-bit integers.
 const QUANTIZED_TOLERANCE: f64 = 1e-3;
-/// Matrix units may round a prompt's activations to f16.
+/// During prefill, cooperative matrices may round activations to f16.
 const PROMPT_TOLERANCE: f64 = 1e-2;
-/// What rounding to f16 adds.
+/// The additional error of storing a value in f16.
 const HALF_PRECISION: f64 = 1.0 / 2048.0;
 
-/// Feeds the same seeded tokens to both decoders, and gives the largest error of a logit. One past the tolerance fails.
+/// Feeds the same seeded tokens to both decoders, and returns the largest error of any logit. Fails if an error exceeds
+/// its tolerance.
 ///
-/// The tokens before `positions` are a prompt, which the device takes in batches.
+/// The tokens before `positions` are a prompt, which the device prefills in batches.
 pub fn compare(decoder: &mut Decoder, config: &Config, weights: &Weights, positions: Range<usize>) -> Result<f64> {
     let mut reference = Reference::new(config, weights);
     let mut rng = fastrand::Rng::with_seed(0);
     let tokens: Vec<_> = (0..positions.end).map(|_| rng.u32(..config.vocabulary as u32)).collect();
     let step_tolerance = if weights.embedding.quantization.is_some() { QUANTIZED_TOLERANCE } else { TOLERANCE };
     decoder.clear();
-    decoder.take_in(&tokens[..positions.start])?;
+    decoder.prefill(&tokens[..positions.start])?;
 
     let mut worst = 0.0f64;
     for (position, token) in tokens.into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Weights from a folder of safetensors files.
+//! Loads weights from a folder of safetensors files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -14,7 +14,7 @@ use super::config::Config;
 use super::files;
 use super::weights::{self, Format, Tensor, Weights};
 
-/// The mapped files of a model.
+/// The memory-mapped files of a model.
 pub struct Checkpoint {
     shards: Vec<(PathBuf, Mmap)>,
 }
@@ -30,15 +30,15 @@ impl Checkpoint {
         };
         let shards = names.into_iter().map(|name| {
             let path = folder.join(name);
-            // SAFETY: the file must not change while it is mapped. Downloads rename whole files into place, and we
-            // trust the user not to rewrite a model that is running.
+            // SAFETY: the file must not change while it is mapped. A download renames only a complete file into place,
+            // and the user is trusted not to rewrite a model that is running.
             let map = File::open(&path).and_then(|file| unsafe { Mmap::map(&file) });
             map.with_context(|| format!("cannot read {}", path.display())).map(|map| (path, map))
         });
         Ok(Self { shards: shards.collect::<Result<_>>()? })
     }
 
-    /// The tensors that `config` calls for. One that is missing, misshapen or left over is an error.
+    /// The tensors that `config` requires. Fails if one is missing or has the wrong shape, or if any tensor is unused.
     pub fn weights(&self, config: &Config) -> Result<Weights<'_>> {
         let mut tensors = self.tensors()?;
         // Tied matrices may be stored under either name.
@@ -46,12 +46,12 @@ impl Checkpoint {
             let output = tensors.remove(weights::OUTPUT);
             tensors.extend(output.map(|output| (weights::EMBEDDING.to_owned(), output)));
         }
-        // As in transformers, an output matrix that is stored is used, whatever the configuration says.
+        // As in transformers, a stored output matrix is used even if the configuration says that it is tied.
         let config = Config { tied: config.tied && !tensors.contains_key(weights::OUTPUT), ..*config };
         let weights = Weights::collect(&config, |name, shape| {
             checked(name, &tensors.remove(name).with_context(|| format!("the weights lack {name}"))?, shape)
         })?;
-        // Old checkpoints store the rotary frequencies, which follow from the configuration.
+        // Old checkpoints also store the RoPE frequencies, which are recomputed from the configuration.
         if let Some(name) = tensors.keys().find(|name| !name.ends_with("rotary_emb.inv_freq")) {
             bail!("the weights hold {name}, which a model of this {} does not use", files::CONFIG);
         }
@@ -71,7 +71,7 @@ impl Checkpoint {
     }
 }
 
-/// The files that the folder's index lists.
+/// The names of the files that the folder's index lists.
 pub fn shard_names(folder: &Path) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Index {

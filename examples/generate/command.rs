@@ -1,4 +1,4 @@
-//! Carries out the command line: continues a prompt, or times random weights.
+//! Executes the command line: it either continues a prompt, or times a model with random weights.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -21,17 +21,17 @@ use super::text::{self, TextStream};
 use super::weights::Weights;
 
 const DEFAULT_TOKENS: usize = 256;
-/// As in llama-bench's `tg128`.
+/// The same count as in llama-bench's `tg128`.
 const TIMED_TOKENS: usize = 128;
 const TIMED_RUNS: usize = 5;
-/// The timing stops early after this long, as it does on a software device.
+/// No further timed run starts after this many seconds, which matters on a software device.
 const TIMED_SECONDS: f64 = 10.0;
 const CHECKED_POSITIONS: usize = 4;
 
 pub struct Command<'a> {
     pub options: &'a Options,
     pub device: &'a Device,
-    /// Takes the generated text, and nothing else.
+    /// Receives the generated text, and nothing else.
     pub output: &'a mut dyn Write,
     pub log: &'a mut dyn Write,
 }
@@ -56,14 +56,14 @@ impl Command<'_> {
         let mut decoder = self.load(&config, Checkpoint::open(&folder)?.weights(&config)?, prompt.len() + limit)?;
 
         let continuation = self.profiled(|command| {
-            // A raw continuation is part of the prompt's text, and an answer is a text of its own.
+            // A raw continuation is decoded as part of the prompt's text, whereas a chat answer starts a new text.
             let mut text = TextStream::after(&tokenizer, if command.options.raw { &prompt } else { &[] })?;
             let continuation = continuation::generate(&mut decoder, &prompt, limit, |token| {
                 let goes_on = !stop_tokens.contains(&token) && command.print(&text.push(token)?)?;
                 Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             })?;
             command.print(&text.flush()?)?;
-            // The line ends on the log, so that the output is exactly the model's text.
+            // The final newline goes to the log, so that the output is exactly the model's text.
             command.report("");
             Ok(continuation)
         })?;
@@ -83,7 +83,7 @@ impl Command<'_> {
             runs.push(run()?);
         }
         ensure!(runs.iter().all(|run| run.tokens == runs[0].tokens), "two runs gave different tokens");
-        // Timestamps take time, so the profile has a run of its own.
+        // Timestamps add overhead, so the profile is taken in a separate run.
         #[cfg(feature = "profile")]
         if self.options.profile {
             let rate = self.profiled(|_| run())?.tokens_per_second();
@@ -96,7 +96,8 @@ impl Command<'_> {
         Ok(())
     }
 
-    /// The most tokens to generate. The default shrinks to fit the context, and a number that was asked for does not.
+    /// The most tokens to generate. The default is reduced to fit the context, but an explicit number that does not fit
+    /// is an error.
     fn limit(&self, config: &Config, prompt: usize, default: usize) -> Result<usize> {
         let (context, room) = (config.context, config.context.saturating_sub(prompt));
         ensure!(room > 0, "the prompt has {prompt} tokens, which leaves no room in the model's context of {context}");
@@ -109,7 +110,7 @@ impl Command<'_> {
         Ok(limit)
     }
 
-    /// Puts the model on the device, checks it if asked, and compiles its pipelines.
+    /// Uploads the model, checks it if requested, and compiles its pipelines.
     fn load(&mut self, config: &Config, mut weights: Weights, capacity: usize) -> Result<Decoder> {
         if let Some(quantization) = self.options.quantize {
             weights.quantize(quantization);
@@ -141,7 +142,7 @@ impl Command<'_> {
         work(self)
     }
 
-    /// Writes text at once, and says whether anyone is still reading it.
+    /// Writes and flushes text. Returns false if the reader has closed the pipe.
     fn print(&mut self, text: &str) -> Result<bool> {
         match self.output.write_all(text.as_bytes()).and_then(|()| self.output.flush()) {
             Ok(()) => Ok(true),
@@ -150,7 +151,7 @@ impl Command<'_> {
         }
     }
 
-    /// A log that cannot be written is no reason to stop.
+    /// Writes a line to the log, and ignores any error.
     fn report(&mut self, line: impl Display) {
         let _: io::Result<()> = writeln!(self.log, "{line}");
     }

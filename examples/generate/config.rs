@@ -1,6 +1,6 @@
-//! The shape of a model, read from `config.json` as transformers reads it.
+//! A model's architecture, read from `config.json` with the same defaults as transformers.
 //!
-//! A setting that would change the result and is not implemented is an error that names it.
+//! If a setting would change the result but is not implemented, the error names that setting.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::files;
 
-/// The largest size accepted, so that no product of three overflows.
+/// The largest size that is accepted, so that the product of any three sizes fits 64 bits.
 const MAX_SIZE: usize = 1 << 21;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,13 +22,13 @@ pub struct Config {
     pub kv_heads: usize,
     pub head_dim: usize,
     pub vocabulary: usize,
-    /// The most tokens in a prompt and its continuation together.
+    /// The context length: the most tokens in a prompt and its continuation together.
     pub context: usize,
     pub norm_epsilon: f32,
     pub rope_theta: f64,
     pub rope_scaling: RopeScaling,
     pub biases: Biases,
-    /// Whether the embedding may stand in for the output matrix.
+    /// Whether the embedding is also used as the output matrix.
     pub tied: bool,
 }
 
@@ -44,7 +44,8 @@ impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(files::CONFIG);
         let cannot_run = || format!("cannot run the model of {}", path.display());
-        // The type comes first: another architecture lacks our keys, and that would make a confusing message.
+        // Check the type first. Another architecture would lack the keys below, and the error for that would be
+        // confusing.
         let Header { model_type } = files::read_json(&path)?;
         let family = Family::named(&model_type).with_context(cannot_run)?;
         files::read_json::<ConfigFile>(&path)?.resolve(family).with_context(cannot_run)
@@ -59,7 +60,7 @@ impl Config {
     }
 }
 
-/// The tokens that end a text according to the model's configuration.
+/// The end-of-sequence tokens that the model's configuration lists.
 pub fn read_stop_tokens(folder: &Path) -> Result<Vec<u32>> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a token id, which is not negative, or a list of them")]
@@ -87,7 +88,7 @@ struct Header {
     model_type: String,
 }
 
-/// The architectures that compute what Llama does, but for their biases and an optional window.
+/// The architectures that differ from Llama only in their biases and an optional sliding window.
 #[derive(Clone, Copy)]
 enum Family {
     Llama,
@@ -124,7 +125,7 @@ struct ConfigFile {
     #[serde(default = "default_window")]
     sliding_window: Option<usize>,
     use_sliding_window: Option<bool>,
-    // transformers 5 writes `rope_parameters` in place of the other two.
+    // transformers 5 writes `rope_parameters` instead of `rope_theta` and `rope_scaling`.
     rope_theta: Option<f64>,
     rope_scaling: Option<RopeParameters>,
     rope_parameters: Option<RopeParameters>,
@@ -135,7 +136,7 @@ struct ConfigFile {
     auto_map: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
-/// An absent `sliding_window` means this, and only `null` means none.
+/// The value of an absent `sliding_window`. Only an explicit `null` turns the window off.
 fn default_window() -> Option<usize> {
     Some(4096)
 }
@@ -186,7 +187,8 @@ impl ConfigFile {
             kv_heads,
             head_dim,
             vocabulary: size("vocab_size", self.vocab_size)?,
-            // Attention sees every earlier token, which is right for as long as they all fit in the window.
+            // The sliding window is not implemented, so the context is limited to its size, within which it has no
+            // effect.
             context: window.map_or(positions, |window| window.min(positions)),
             norm_epsilon,
             rope_theta: positive("rope_theta", rope.rope_theta.or(self.rope_theta).or(Some(10_000.0)))?,
@@ -215,7 +217,7 @@ impl ConfigFile {
 
     fn rope_scaling(&self, rope: &RopeParameters, positions: usize) -> Result<RopeScaling> {
         Ok(match rope.rope_type.as_deref().or(rope.legacy_type.as_deref()).unwrap_or("default") {
-            // Dynamic scaling sets in only past `max_position_embeddings`, where we stop.
+            // Dynamic scaling takes effect only beyond `max_position_embeddings`, which generation never exceeds.
             "default" | "dynamic" => RopeScaling::None,
             "linear" => RopeScaling::linear(positive("factor", rope.factor)?),
             "llama3" => {

@@ -1,4 +1,4 @@
-//! Generation, with the device kept one token ahead of the host.
+//! The generation loop, which keeps the device one token ahead of the host.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -8,9 +8,9 @@ use lapilli::PendingRead;
 
 use super::decoder::Decoder;
 
-const NOT_FINITE: &str = "the logits are not finite: are the weights sound?";
+const NOT_FINITE: &str = "the logits are not finite: are the weights valid?";
 
-/// The tokens that followed a prompt, and the time that they took.
+/// The generated tokens, and the time that generating them took.
 pub struct Continuation {
     pub tokens: Vec<u32>,
     pub elapsed: Duration,
@@ -22,7 +22,7 @@ impl Continuation {
     }
 }
 
-/// Continues `prompt` from an empty cache, until there are `limit` tokens or `on_token` breaks.
+/// Continues `prompt` from an empty KV cache, until there are `limit` tokens or `on_token` breaks.
 pub fn generate(
     decoder: &mut Decoder,
     prompt: &[u32],
@@ -31,7 +31,7 @@ pub fn generate(
 ) -> Result<Continuation> {
     let (&last, earlier) = prompt.split_last().context("the prompt is empty")?;
     decoder.clear();
-    decoder.take_in(earlier)?;
+    decoder.prefill(earlier)?;
     decoder.set_token(last)?;
     decoder.stream().finish()?;
 
@@ -41,10 +41,10 @@ pub fn generate(
     let mut steps = (0..limit).map(|_| queue_step(decoder));
     let mut ahead = steps.next().transpose()?;
     while let Some(read) = ahead {
-        // The device chooses each token itself, so it can start on the next before the host has seen this one.
+        // The device samples each token itself, so it can start on the next before the host has seen this one.
         ahead = steps.next().transpose()?;
         let token = read.wait()?[0];
-        // `ml::sample` gives an id past any vocabulary if a logit is NaN, or if none is finite.
+        // `ml::sample` returns `u32::MAX` if a logit is NaN, or if none is finite.
         ensure!((token as usize) < vocabulary, "no token could be chosen, because {NOT_FINITE}");
         tokens.push(token);
         if on_token(token)?.is_break() {

@@ -1,7 +1,7 @@
 //! The Llama decoder on the device.
 //!
-//! The token and its position are in device buffers: every step replays the same program, and none waits for the host. A
-//! prompt goes through the same layers in batches.
+//! The token and its position are in device buffers, so every decode step replays the same program and never waits for
+//! the host. A prompt is prefilled through the same layers, in batches.
 
 use std::iter;
 use std::sync::Arc;
@@ -15,27 +15,28 @@ use super::layer::{Layer, Pass};
 use super::matrix;
 use super::weights::Weights;
 
-/// Attention is given the cache in blocks of this many rows, so that room to spare does not slow down a short text.
+/// Attention sees the KV cache's length rounded up to a multiple of this, so that unused capacity does not slow down a
+/// short text.
 const CACHE_BLOCK: usize = 256;
-/// The most tokens of a prompt that go through the layers together.
+/// The most tokens in one prefill batch.
 const BATCH: usize = 256;
 
 pub struct Decoder {
     stream: Stream,
     model: Model,
     programs: ProgramCache<Job>,
-    /// The tokens in the cache, and the most that it can hold.
+    /// The number of tokens in the KV cache, and the most that it can hold.
     len: usize,
     capacity: usize,
 }
 
-/// What tells one program from another.
+/// The key of a compiled program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Job {
     tokens: usize,
-    /// The rows of the cache that attention is given.
+    /// The number of cache rows that attention sees.
     cache_rows: usize,
-    /// Whether it goes on to the logits and the next token.
+    /// Whether the program also computes the logits and samples the next token.
     predicts: bool,
 }
 
@@ -45,16 +46,16 @@ struct Model {
     layers: Vec<Layer>,
     norm: OwnedTensor,
     output: Option<OwnedTensor>,
-    /// A batch of the prompt, or at the start the current token.
+    /// A batch of the prompt. While decoding, its first element is the current token.
     tokens: OwnedTensor,
-    /// The length of the cache with a batch in it, and then the position of each of its tokens.
+    /// The cache's length including the batch, followed by the position of each token in the batch.
     cursor: OwnedTensor,
     logits: OwnedTensor,
     sampling: Sampling,
 }
 
 impl Decoder {
-    /// Uploads a model, with a cache for `capacity` tokens.
+    /// Uploads a model, with a KV cache for `capacity` tokens.
     pub fn new(stream: &Stream, config: &Config, weights: &Weights, capacity: usize) -> Result<Self> {
         let layers = weights.layers.iter().map(|layer| Layer::upload(stream, layer, [capacity, config.kv_width()]));
         let model = Model {
@@ -79,19 +80,19 @@ impl Decoder {
         self.model.config.vocabulary
     }
 
-    /// Sets how tokens are chosen. At first, the likeliest is taken.
+    /// Sets how tokens are sampled. The default is greedy.
     pub fn set_sampling(&mut self, sampling: Sampling) {
         self.model.sampling = sampling;
         self.programs.clear();
     }
 
-    /// Empties the cache.
+    /// Empties the KV cache.
     pub fn clear(&mut self) {
         self.len = 0;
     }
 
-    /// Queues the way of some tokens through the layers, which adds them to the cache.
-    pub fn take_in(&mut self, tokens: &[u32]) -> Result<()> {
+    /// Queues the prefill of some tokens, which adds them to the KV cache.
+    pub fn prefill(&mut self, tokens: &[u32]) -> Result<()> {
         for batch in tokens.chunks(BATCH) {
             self.set_tokens(batch)?;
             self.advance(batch.len(), false)?;
@@ -112,7 +113,7 @@ impl Decoder {
         write(&self.stream, tokens, &mut self.model.tokens)
     }
 
-    /// Gives the next positions to the first `tokens` tokens, and queues their program.
+    /// Assigns the next positions to the first `tokens` tokens of the batch, and queues their program.
     fn advance(&mut self, tokens: usize, predicts: bool) -> Result<()> {
         let end = self.len + tokens;
         ensure!(end <= self.capacity, "the cache is full at {} tokens", self.capacity);
@@ -122,25 +123,25 @@ impl Decoder {
         Ok(self.program(tokens, predicts)?.run(&self.stream, &[], &[])?)
     }
 
-    /// For the last tokens in the cache.
+    /// The program that processes the last `tokens` tokens of the cache.
     fn program(&mut self, tokens: usize, predicts: bool) -> lapilli::Result<Arc<Program>> {
         let job =
             Job { tokens, cache_rows: self.len.max(1).next_multiple_of(CACHE_BLOCK).min(self.capacity), predicts };
         self.programs.get_or_compile(job, || self.model.compile(&self.stream, job))
     }
 
-    /// Queues a step that adds the current token to the cache, finds the logits, and chooses the next token.
+    /// Queues a decode step, which adds the current token to the cache, computes the logits and samples the next token.
     pub fn predict(&mut self) -> Result<()> {
         self.advance(1, true)
     }
 
-    /// The barriers in a step at the current length.
+    /// The number of barriers in a decode step at the current length.
     pub fn barriers(&mut self) -> Result<usize> {
         let program = self.program(1, true)?;
         Ok(self.stream.record(|stream| program.run(stream, &[], &[]))?.barrier_count())
     }
 
-    /// Submits the queued work, with a read of the current token at its end.
+    /// Submits the queued work, followed by a read of the current token.
     pub fn read_token(&self) -> Result<PendingRead<u32>> {
         Ok(self.stream.read(self.model.tokens.view().bytes().cast::<u32>()?.slice(..1)?)?)
     }
@@ -150,14 +151,14 @@ impl Decoder {
         Ok(self.model.logits.to_vec(&self.stream)?)
     }
 
-    /// Waits for the key and the value that each layer holds at a position.
+    /// Reads back the key and the value that each layer has cached at a position.
     pub fn cached(&self, position: usize) -> Result<Vec<[Vec<f16>; 2]>> {
         let read =
             |cache: &OwnedTensor| self.stream.to_vec(cache.view().slice(0, position..=position)?.bytes().cast()?);
         self.model.layers.iter().map(|layer| Ok([read(&layer.keys)?, read(&layer.values)?])).collect()
     }
 
-    /// Takes the next token, and waits for the logits of the one after it.
+    /// Feeds one token, and waits for the logits of the next.
     pub fn step(&mut self, token: u32) -> Result<Vec<f32>> {
         self.set_token(token)?;
         self.predict()?;
@@ -165,7 +166,7 @@ impl Decoder {
     }
 }
 
-/// Sets the first elements of a tensor.
+/// Overwrites the first elements of a tensor.
 fn write(stream: &Stream, values: &[u32], tensor: &mut OwnedTensor) -> Result<()> {
     Ok(stream.write(values, tensor.view_mut().slice(0, ..values.len())?.bytes().cast()?)?)
 }
@@ -184,7 +185,7 @@ impl Model {
             p.label("output");
             let (output, logits) = (self.output.as_ref().unwrap_or(&self.embedding), p.variable(&mut self.logits)?);
             p.assign(logits, p.linear(pass.norm(hidden, &self.norm)?, p.constant(output)?)?)?;
-            // The position numbers the draw, so each replay has random numbers of its own.
+            // The position is the random generator's counter, so each replay draws different numbers.
             p.apply_into(Op::Sample(self.sampling), [logits, positions], ids)?;
         }
         p.compile(stream, &[])

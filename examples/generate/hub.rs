@@ -1,7 +1,8 @@
 //! Downloads a model into the Hugging Face cache, which other programs share.
 //!
-//! `hf-hub` finds the cache and the user's token. The requests are ours, since its blocking client ignores the system's
-//! certificates, has no timeouts, and does not remember which files a model lacks, as working offline requires.
+//! `hf-hub` only locates the cache and the user's token. This file makes the requests itself, because that crate's
+//! blocking client ignores the system's certificates, has no timeouts, and does not record which files a model lacks,
+//! which working offline requires.
 
 use std::env;
 use std::fs::{self, File};
@@ -22,7 +23,7 @@ use super::config::Config;
 use super::files;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long a server may stay silent, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
+/// How long a server may stay silent. `HF_HUB_DOWNLOAD_TIMEOUT` overrides it.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Hub {
@@ -49,7 +50,7 @@ impl Hub {
         Self { agent: config.build().into(), endpoint, cache, token: None, offline: false }
     }
 
-    /// Follows `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `HF_HUB_OFFLINE` and `HF_TOKEN`.
+    /// Reads `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `HF_HUB_OFFLINE` and `HF_TOKEN`.
     pub fn from_env() -> Self {
         let home = Cache::from_env();
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
@@ -61,8 +62,8 @@ impl Hub {
         }
     }
 
-    /// The folder of `model`, which is a folder already or an `owner/name` on the hub. Once a model is in the cache,
-    /// this makes no request.
+    /// Returns the folder of `model`, which is either a local folder or an `owner/name` on the hub. It makes no request
+    /// if the model is already in the cache.
     pub fn locate(&self, model: &str) -> Result<PathBuf> {
         let path = Path::new(model);
         if path.is_dir() {
@@ -78,7 +79,7 @@ impl Hub {
         let snapshot = Snapshot { hub: self, model, commit: self.commit(model, &root)?, root };
         let folder = snapshot.folder();
 
-        // A model that cannot run is refused before its weights are downloaded.
+        // Reject an unsupported model before its weights are downloaded.
         snapshot.require(files::CONFIG)?;
         Config::read(&folder)?;
         snapshot.require(files::TOKENIZER)?;
@@ -88,7 +89,8 @@ impl Hub {
         }
         for optional in [files::GENERATION_CONFIG, files::TOKENIZER_CONFIG, files::SPECIAL_TOKENS, files::CHAT_TEMPLATE]
         {
-            // Another program may have cached the model without asking for these.
+            // Another program may have cached the model without these optional files, so a failed request is only a
+            // warning.
             if let Err(error) = snapshot.get(optional) {
                 eprintln!("warning: {error:#}");
             }
@@ -96,7 +98,7 @@ impl Hub {
         Ok(folder)
     }
 
-    /// The commit that the cache holds, or else the newest.
+    /// The commit that is in the cache, or else the newest on the hub.
     fn commit(&self, model: &str, root: &Path) -> Result<String> {
         let is_hash = |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         let cached = fs::read_to_string(root.join("refs/main")).unwrap_or_default();
@@ -111,7 +113,7 @@ impl Hub {
         Ok(commit.to_owned())
     }
 
-    /// Gives `None` if the file does not exist.
+    /// Returns `None` if the file does not exist.
     fn request(&self, method: Method, model: &str, revision: &str, file: &str) -> Result<Option<Response<Body>>> {
         ensure!(!self.offline, "it is not in the cache, and HF_HUB_OFFLINE is set");
         let url = format!("{}/{model}/resolve/{revision}/{file}", self.endpoint);
@@ -148,7 +150,7 @@ impl Snapshot<'_> {
         Ok(())
     }
 
-    /// Brings `file` into the folder, and says whether the model has it.
+    /// Downloads `file` into the folder if necessary, and returns whether the model has it.
     fn get(&self, file: &str) -> Result<bool> {
         let path = self.folder().join(file);
         let absence = self.root.join(".no_exist").join(&self.commit).join(file);
@@ -162,7 +164,7 @@ impl Snapshot<'_> {
         let lock = create(&self.root.join("download.lock"))?;
         lock.lock()?;
         if path.exists() {
-            // Another process held the lock.
+            // Another process downloaded the file while this one waited for the lock.
             return Ok(());
         }
         let Some(response) = self.hub.request(Method::GET, self.model, &self.commit, file)? else {
@@ -175,7 +177,7 @@ impl Snapshot<'_> {
         if bar.is_hidden() {
             eprintln!("downloading {file}");
         }
-        // The file gets its name only when it is whole.
+        // The file is renamed into place only when it is complete.
         let partial = self.root.join("download.incomplete");
         let mut output = create(&partial)?;
         io::copy(&mut bar.wrap_read(body.into_reader()), &mut output)?;

@@ -1,7 +1,7 @@
-//! One layer of the decoder, as plain operations.
+//! One layer of the decoder, written as unfused operations.
 //!
-//! The program fuses them. For a few tokens that leaves five dependent steps: the projections into the cache, attention,
-//! its output, the gated projection, and the last one.
+//! The program fuses them. For a few tokens, five dependent steps remain: the Q, K and V projections with their cache
+//! writes, attention, the output projection, the gated projection, and the down projection.
 
 use lapilli::ml::{Activation, Attention, DType, Op, OwnedTensor, ProgramBuilder, Rope, Value};
 use lapilli::{Result, Stream};
@@ -24,13 +24,13 @@ pub struct Layer {
     down: Linear,
 }
 
-/// What the layers share while some tokens pass through them.
+/// The values that all layers share during one forward pass.
 pub struct Pass<'a> {
     pub p: &'a ProgramBuilder,
     pub config: &'a Config,
     pub tokens: usize,
     pub positions: Value,
-    /// The length of the cache with these tokens in it, and the rows of it that attention is given.
+    /// The KV cache's length including these tokens, and the number of its rows that attention sees.
     pub length: Value,
     pub cache_rows: usize,
 }
@@ -40,13 +40,13 @@ impl Pass<'_> {
         self.p.apply(Op::RmsNorm { epsilon: self.config.norm_epsilon }, [x, self.p.constant(weight)?])
     }
 
-    /// Rows as `[rows, heads, size]`.
+    /// Reshapes rows to `[rows, heads, size]`.
     fn heads(&self, rows: Value) -> Result<Value> {
         let (shape, size) = (self.p.type_of(rows)?, self.config.head_dim);
         self.p.reshape(rows, &[shape.shape()[0], shape.shape()[1] / size, size])
     }
 
-    /// From `[tokens, heads, size]` back to a row for each token.
+    /// Reshapes `[tokens, heads, size]` to one row for each token.
     fn rows(&self, heads: Value) -> Result<Value> {
         self.p.reshape(heads, &[self.tokens, self.p.type_of(heads)?.shape()[1..].iter().product()])
     }
@@ -56,8 +56,8 @@ impl Pass<'_> {
         self.rows(self.p.apply(Op::Rope(rope), [self.heads(rows)?, self.positions])?)
     }
 
-    /// Adds the tokens' rows to a cache, and gives that as attention takes it.
-    fn remember(&self, cache: &mut OwnedTensor, rows: Value) -> Result<Value> {
+    /// Writes the tokens' rows into a cache, and returns the cache as `[heads, rows, size]` for attention.
+    fn append_to_cache(&self, cache: &mut OwnedTensor, rows: Value) -> Result<Value> {
         let cache = self.p.slice(self.p.variable(cache)?, 0, ..self.cache_rows)?;
         self.p.apply_into(Op::Scatter, [cache, rows, self.positions], cache)?;
         self.p.transpose(self.heads(cache)?, 0, 1)
@@ -81,14 +81,14 @@ impl Layer {
         })
     }
 
-    /// `x` has a row for each token. The labels are those that a profile shows.
+    /// `x` has one row for each token. The labels appear in a profile.
     pub fn apply(&mut self, pass: &Pass, x: Value) -> Result<Value> {
         let p = pass.p;
         p.label("attention");
         let normed = pass.norm(x, &self.attention_norm)?;
         let query = p.transpose(pass.heads(pass.rotate(self.query.apply(p, normed)?)?)?, 0, 1)?;
-        let keys = pass.remember(&mut self.keys, pass.rotate(self.key.apply(p, normed)?)?)?;
-        let values = pass.remember(&mut self.values, self.value.apply(p, normed)?)?;
+        let keys = pass.append_to_cache(&mut self.keys, pass.rotate(self.key.apply(p, normed)?)?)?;
+        let values = pass.append_to_cache(&mut self.values, self.value.apply(p, normed)?)?;
         let inputs = [Some(query), Some(keys), Some(values), None, Some(pass.length)];
         let mixed = p.apply(Op::Attention(Attention::new().causal(true)), inputs)?;
         let x = p.add(x, self.attention_output.apply(p, pass.rows(p.transpose(mixed, 0, 1)?)?)?)?;

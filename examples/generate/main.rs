@@ -1,4 +1,4 @@
-//! Generates text with a Llama-shaped language model, wholly on the device.
+//! Generates text with a Llama-style language model, entirely on the device.
 //!
 //! ```text
 //! scripts/run generate "What is the capital of France?"
@@ -7,7 +7,7 @@
 //! scripts/run generate --random 135m --check
 //! ```
 //!
-//! `decoder.rs`, `layer.rs` and `matrix.rs` are the parts that use lapilli, and the place to start reading.
+//! `decoder.rs`, `layer.rs` and `matrix.rs` are the files that use lapilli, so start reading there.
 
 #[path = "../common/mod.rs"]
 mod common;

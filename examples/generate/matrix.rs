@@ -1,4 +1,4 @@
-//! Weights on the device, in the format that they were stored in or quantized.
+//! Uploads weights, either in their stored format or quantized.
 
 use anyhow::ensure;
 use lapilli::ml::{DType, Matmul, Op, OwnedTensor, Precision, ProgramBuilder, Value};
@@ -44,7 +44,8 @@ impl Linear {
 
     /// `x · weightᵀ + bias`
     pub fn apply(&self, p: &ProgramBuilder, x: Value) -> Result<Value> {
-        // Matrix units would round a prompt's activations to the weights' type. With bf16's 8 bits that changes the text.
+        // During prefill, cooperative matrices would round the activations to the weights' type. bf16 has only 8 bits
+        // of precision, which is enough to change the generated text.
         let would_round = self.weight.dtype() == DType::Bf16 && p.type_of(x)?.shape()[0] > 1;
         let options = Matmul::linear().precision(if would_round { Precision::Exact } else { Precision::Mixed });
         let bias = self.bias.as_ref().map(|bias| p.constant(bias)).transpose()?;

@@ -9,7 +9,7 @@ use super::random::Size;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// Generates text with a Llama-shaped model, wholly on a Vulkan device.
+/// Generates text with a Llama-style model, entirely on a Vulkan device.
 ///
 /// The text goes to stdout, and all else to stderr. LAPILLI_DEVICE chooses the device. Downloads follow HF_HOME,
 /// HF_HUB_CACHE, HF_HUB_OFFLINE, HF_ENDPOINT and HF_TOKEN.
@@ -32,23 +32,23 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub tokens: Option<NonZeroUsize>,
 
-    /// Round the weights to one of GGUF's formats as they are loaded
+    /// Quantize the weights to a GGUF format as they are loaded
     #[arg(long, value_name = "FORMAT")]
     pub quantize: Option<Quantization>,
 
-    /// Draw each token from the softmax of the logits over this; 0 takes the likeliest
+    /// The sampling temperature; 0 always takes the likeliest token
     #[arg(long, value_name = "T", default_value_t = 0.0, value_parser = temperature, allow_negative_numbers = true)]
     pub temperature: f32,
 
-    /// The seed of those draws [default: a random one, which is logged]
+    /// The seed for sampling [default: a random one, which is logged]
     #[arg(long, value_name = "N", requires = "temperature")]
     pub seed: Option<u64>,
 
-    /// Time random f16 weights from an empty cache, with no network
+    /// Time generation with random f16 weights, from an empty KV cache and with no download
     #[arg(long, value_name = "SIZE", conflicts_with_all = ["prompt", "model", "raw"])]
     pub random: Option<Size>,
 
-    /// First compare the cache and the logits of a few positions with a CPU reference, and fail on a mismatch
+    /// First compare the KV cache and the logits of a few positions with a CPU reference, and fail on a mismatch
     #[arg(long)]
     pub check: bool,
 

@@ -1,4 +1,4 @@
-//! Rounds weights to GGUF's blocks: 32 small integers that share one scale.
+//! Quantizes weights to GGUF blocks, each of which holds 32 small integers and one scale.
 
 use clap::ValueEnum;
 use lapilli::ml::{DType, f16};
@@ -7,10 +7,10 @@ pub const BLOCK_LEN: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Quantization {
-    /// 8.5 bits for each weight
+    /// 8.5 bits per weight
     #[value(name = "q8_0")]
     Q8_0,
-    /// 4.5 bits for each weight of the layers, and 8.5 in the embedding and the output matrix
+    /// 4.5 bits per weight in the layers, and 8.5 in the embedding and the output matrix
     #[value(name = "q4_0")]
     Q4_0,
 }
@@ -23,7 +23,7 @@ impl Quantization {
         }
     }
 
-    /// Appends the blocks for some weights.
+    /// Quantizes `weights`, and appends the encoded blocks to `bytes`.
     pub fn encode(self, weights: &[f32], bytes: &mut Vec<u8>) {
         for (scale, codes) in self.blocks(weights) {
             bytes.extend(scale.to_le_bytes());
@@ -37,7 +37,7 @@ impl Quantization {
         }
     }
 
-    /// The weights that those blocks stand for.
+    /// Quantizes and dequantizes `weights`.
     pub fn round(self, weights: &[f32]) -> Vec<f32> {
         self.blocks(weights).flat_map(|(scale, codes)| codes.map(|code| scale.to_f32() * f32::from(code))).collect()
     }
@@ -48,7 +48,7 @@ impl Quantization {
             Self::Q4_0 => (-8.0, 7.0),
         };
         weights.as_chunks::<BLOCK_LEN>().0.iter().map(move |block| {
-            // The weight of the largest magnitude gets the lowest code. If it is NaN, so is the scale.
+            // The weight with the largest magnitude maps to the lowest code. If it is NaN, the scale is NaN too.
             let extreme = block.iter().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(&0.0);
             let scale = f16::from_f32(extreme / lowest);
             let unit = scale.to_f32();

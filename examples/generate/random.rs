@@ -1,4 +1,4 @@
-//! Random f16 weights, for timing: speed depends on shapes and formats, not on values.
+//! Random f16 weights for timing. Speed depends on shapes and formats, and not on values.
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -7,9 +7,9 @@ use lapilli::ml::{RopeScaling, f16};
 use super::config::{Biases, Config};
 use super::weights::{Format, Tensor, Weights};
 
-/// The pool repeats after this many values: a prime, so that no two rows of a matrix are the same.
+/// The pool repeats after this many values. It is prime, so that no two rows of a matrix are the same.
 const PERIOD: usize = 1_000_003;
-/// A uniform distribution this far either side of zero has a standard deviation of 0.02.
+/// A uniform distribution from `-AMPLITUDE` to `AMPLITUDE` has a standard deviation of 0.02.
 const AMPLITUDE: f32 = 0.035;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -46,7 +46,7 @@ impl Size {
     }
 }
 
-/// Values that every tensor is a window on, each at its own offset. On the device each gets memory of its own.
+/// Random values of which every tensor is a slice, at a random offset. On the device, each tensor has its own memory.
 pub struct Pool {
     matrices: Vec<f16>,
     vectors: Vec<f32>,

@@ -1,4 +1,4 @@
-//! The same decoder on the CPU, in f64 and as plainly as it can be written, to check the device against.
+//! A plain f64 implementation of the same decoder on the CPU, as a reference for the device.
 
 use std::f64::consts::TAU;
 use std::iter::{self, zip};
@@ -11,7 +11,7 @@ use super::weights::{Layer, Linear, Tensor, Weights};
 pub struct Reference<'a> {
     config: &'a Config,
     weights: &'a Weights<'a>,
-    /// For each layer, what every token so far left there.
+    /// Each layer's KV cache, with an entry for every token so far.
     caches: Vec<Vec<Entry>>,
 }
 
@@ -26,13 +26,14 @@ impl<'a> Reference<'a> {
         Self { config, weights, caches: weights.layers.iter().map(|_| Vec::new()).collect() }
     }
 
-    /// Takes the next token, and gives the logits of the one after it.
+    /// Feeds one token, and returns the logits of the next.
     #[allow(dead_code, reason = "the tests use it")]
     pub fn step(&mut self, token: u32) -> Vec<f64> {
         self.step_with_cache(token, iter::empty()).0
     }
 
-    /// The same, but each layer caches the next of `kept`, if there is one. Also gives what the layers would have cached.
+    /// Like [`Self::step`], but each layer caches the next entry of `kept`, if there is one, instead of its own. It
+    /// also returns the entries that the layers computed.
     pub fn step_with_cache(&mut self, token: u32, mut kept: impl Iterator<Item = Entry>) -> (Vec<f64>, Vec<Entry>) {
         let (config, weights, mut entries) = (self.config, self.weights, Vec::new());
         let mut x = values(weights.embedding.row(token as usize));
@@ -50,7 +51,7 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// For the last token in the cache.
+/// The attention block's output for the last token in the cache.
 fn attention(config: &Config, layer: &Layer, cache: &[Entry], x: &[f64]) -> Vec<f64> {
     let queries = rotate(config, cache.len() - 1, project(layer.query, x));
     let dim = config.head_dim;
@@ -70,7 +71,7 @@ fn mlp(layer: &Layer, x: &[f64]) -> Vec<f64> {
     project(layer.down, &gated.collect::<Vec<_>>())
 }
 
-/// The rotary embedding, which pairs each element of a head's first half with its like in the second.
+/// Applies RoPE, pairing element `i` of a head's first half with element `i` of its second half.
 fn rotate(config: &Config, position: usize, mut x: Vec<f64>) -> Vec<f64> {
     for head in x.chunks_mut(config.head_dim) {
         let (first, second) = head.split_at_mut(config.head_dim / 2);

@@ -1,4 +1,4 @@
-//! A model's tensors on the host, borrowed from wherever they are stored.
+//! A model's tensors on the host, borrowed from their files or from the random pool.
 
 use anyhow::Result;
 use lapilli::ml::{bf16, f16};
@@ -25,13 +25,13 @@ impl Format {
     }
 }
 
-/// A vector, or a matrix row after row. The bytes are little-endian, and need not be aligned.
+/// A vector, or a row-major matrix. The bytes are little-endian, and need not be aligned.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Tensor<'a> {
     pub format: Format,
     pub columns: usize,
     pub bytes: &'a [u8],
-    /// What the values are to be rounded to.
+    /// The format to quantize the values to, if any.
     pub quantization: Option<Quantization>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Tensor<'a> {
         Self { bytes: &self.bytes[index * size..][..size], ..*self }
     }
 
-    /// The values that the model computes with.
+    /// The values that the model computes with, after any quantization.
     pub fn to_f32(self) -> Vec<f32> {
         match self.quantization {
             Some(quantization) => quantization.round(&self.stored_values()),
@@ -92,12 +92,12 @@ pub struct Weights<'a> {
     pub embedding: Tensor<'a>,
     pub layers: Vec<Layer<'a>>,
     pub norm: Tensor<'a>,
-    /// `None` where the embedding serves as the output matrix too.
+    /// `None` if the embedding is also the output matrix.
     pub output: Option<Tensor<'a>>,
 }
 
 impl<'a> Weights<'a> {
-    /// Asks `tensor` for each tensor of the model, by the name that transformers gives it and by its shape.
+    /// Calls `tensor` for each of the model's tensors, with its name in transformers and its shape.
     pub fn collect(config: &Config, mut tensor: impl FnMut(&str, &[usize]) -> Result<Tensor<'a>>) -> Result<Self> {
         let table = [config.vocabulary, config.width];
         Ok(Self {
@@ -110,14 +110,14 @@ impl<'a> Weights<'a> {
         })
     }
 
-    /// Has every matrix quantized as it is used.
+    /// Marks every matrix to be quantized when it is used.
     pub fn quantize(&mut self, quantization: Quantization) {
         for Layer { query, key, value, attention_output, gate, up, down, .. } in &mut self.layers {
             for linear in [query, key, value, attention_output, gate, up, down] {
                 linear.weight.quantization = Some(quantization);
             }
         }
-        // An error in these goes straight into the logits, so they keep 8 bits.
+        // Errors in these two go straight into the logits, so they keep 8 bits.
         for table in self.output.iter_mut().chain([&mut self.embedding]) {
             table.quantization = Some(Quantization::Q8_0);
         }

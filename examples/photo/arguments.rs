@@ -1,9 +1,9 @@
-//! The values that flags take.
+//! Parses the values of flags.
 
 use anyhow::{Context, Result, anyhow, bail};
 use lapilli::image::{Filter, Orientation};
 
-/// Any number of them, with commas between.
+/// A comma-separated list of numbers.
 pub fn list(text: &str) -> Result<Vec<f32>> {
     text.split(',').map(|word| word.trim().parse().with_context(|| format!("`{word}` is not a number"))).collect()
 }
@@ -48,7 +48,7 @@ pub fn filter(name: &str) -> Result<Filter> {
     })
 }
 
-/// `NAME=SHIFT,SATURATION,LIGHTNESS`, with the name as a place in `Finish::hues`.
+/// `NAME=SHIFT,SATURATION,LIGHTNESS`. The name is returned as an index into `Finish::hues`.
 pub fn hue(text: &str) -> Result<(usize, [f32; 3])> {
     const NAMES: [&str; 8] = ["red", "orange", "yellow", "green", "aqua", "blue", "purple", "magenta"];
     let (name, changes) = text.split_once('=').unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Takes a picture through the stages that the flags ask for.
+//! Runs a picture through the stages that the flags request.
 
 use crate::files::{Kind, Photo};
 use crate::options::{Filters, Geometry, Map, Options};
@@ -9,7 +9,7 @@ use lapilli::image::{self, Channels, Format, Haze, Image, ImageBuffer, ImageMut,
 use std::fs;
 
 const JPEG_QUALITY: u8 = 92;
-/// The least that `image::log_luminance` gives.
+/// The lowest value that `image::log_luminance` writes.
 const DARKEST_STOPS: f32 = -16.0;
 
 pub fn run(stream: &Stream, options: &Options) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     }
     if let Some(edit) = &edit {
         let channels = if work.channels() == Channels::Gray { Channels::Rgb } else { work.channels() };
-        // The pipeline dithers as it encodes, so it writes the file's samples unless more is to come.
+        // The pipeline dithers as it encodes, so it writes the file's sample type directly unless `--show` follows.
         let format = Format::new(channels, if options.show.is_some() { Sample::F32 } else { stored });
         work.step(work.size(), format, |from, to| Pipeline::new(stream, from, to, edit)?.run(stream, edit).map(drop))?;
     }
@@ -40,7 +40,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
         }
     }
 
-    // Encoding a JPEG again would change it, and so would taking an array of doubles through f32.
+    // Copy an unchanged file, because re-encoding a JPEG or passing doubles through f32 would alter it.
     let must_encode = work.is_changed || (options.quality.is_some() && kind != Kind::Npy);
     if !must_encode && photo.source.kind == Some(kind) {
         return fs::write(output, fs::read(input)?).with_context(|| format!("cannot write {}", output.display()));
@@ -58,7 +58,7 @@ pub fn run(stream: &Stream, options: &Options) -> Result<()> {
     Photo { size, format, pixels, ..photo }.write(output, options.quality.unwrap_or(JPEG_QUALITY))
 }
 
-/// The picture so far.
+/// The picture after the stages so far.
 struct Work<'a> {
     stream: &'a Stream,
     image: ImageBuffer,
@@ -86,7 +86,7 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// A step into f32 with the same channels.
+    /// Runs a stage into an `f32` image with the same channels.
     fn linear(&mut self, size: [u32; 2], stage: impl FnOnce(Image, ImageMut) -> lapilli::Result<()>) -> Result<()> {
         self.step(size, Format::new(self.channels(), Sample::F32), stage)
     }
@@ -141,7 +141,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// An edit would divide three planes by a fourth that is no alpha. Straight alpha it only passes on.
+    /// Relabels a fourth plane that is not alpha as straight alpha, which an edit passes through. Otherwise the edit
+    /// would divide the other three planes by it.
     fn set_fourth_plane_aside(&mut self) -> Result<()> {
         if self.channels() == Channels::Premultiplied {
             let format = Format::new(Channels::Rgba, self.image.format().sample());
@@ -152,7 +153,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Stops below white are negative, which a picture cannot hold. This spreads them evenly over its grays.
+    /// Log luminance is negative below white, which a picture cannot store. This maps its range linearly onto the gray
+    /// levels.
     fn shade_stops(&mut self) -> Result<()> {
         let shade = |stops: f32| (255.0 * (1.0 - stops / DARKEST_STOPS)).round() as u8;
         let grays: Vec<_> = self.image.to_vec(self.stream)?.into_iter().map(shade).collect();

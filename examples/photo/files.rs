@@ -1,4 +1,4 @@
-//! PNG, JPEG and .npy files.
+//! Reads and writes PNG, JPEG and `.npy` files.
 
 use crate::npy::{self, Array};
 use anyhow::{Context, Result, bail, ensure};
@@ -10,10 +10,10 @@ use lapilli::image::{Channels, Format, Orientation, Sample};
 use moxcms::ColorProfile;
 use std::{fs, io::Cursor, path::Path};
 
-/// A header that asks for more is refused before the memory is taken.
+/// The largest decoded size. A header that declares more is rejected before any memory is allocated.
 const MAX_BYTES: u64 = 1 << 31;
 
-/// The formats that a picture's pixels are stored in.
+/// The pixel formats of PNG and JPEG files, with lapilli's equivalents.
 const COLOR_TYPES: [(ColorType, Format); 6] = [
     (ColorType::L8, Format::new(Channels::Gray, Sample::Srgb8)),
     (ColorType::Rgb8, Format::new(Channels::Rgb, Sample::Srgb8)),
@@ -37,19 +37,19 @@ pub struct Photo {
     pub source: Source,
 }
 
-/// What a file says besides its pixels.
+/// The metadata of the input file.
 #[derive(Default)]
 pub struct Source {
-    /// Found from the file's contents, and not from its name.
+    /// Detected from the file's contents, and not from its name.
     pub kind: Option<Kind>,
     pub orientation: Orientation,
     /// The ICC color profile.
     pub profile: Option<Vec<u8>>,
-    /// Whether the array is H×W×1, and so is written back with that shape.
+    /// Whether the array has a channel axis, so that an H×W×1 array is written back with that shape.
     has_channel_axis: bool,
-    /// Whether the array's type holds more than `f32`, and so is written back as float64.
+    /// Whether the array's type is more precise than `f32`, so that it is written back as float64.
     is_wide: bool,
-    /// The largest magnitude among the array's values that `f32` does not hold exactly.
+    /// The largest magnitude among the array's values that `f32` cannot represent exactly.
     pub largest_rounded: Option<f64>,
 }
 
@@ -63,7 +63,7 @@ impl Kind {
         }
     }
 
-    /// The sample type of such a file, for a source with the given one. In an array, a map needs floats.
+    /// The sample type to write to this kind of file, given the source's. A `--show` map in an array needs floats.
     pub fn sample(self, source: Sample, is_map: bool) -> Sample {
         match (self, source) {
             (Self::Png, Sample::Srgb16) | (Self::Npy, Sample::F16) => source,
@@ -79,7 +79,7 @@ impl Photo {
         Self { size, format, pixels, source: Source::default() }
     }
 
-    /// Reads a file whose result will be of the kind `target`. `has_alpha` makes an array's fourth channel alpha.
+    /// Reads a file that will be written as the kind `target`. With `has_alpha`, an array's fourth channel is alpha.
     pub fn read(path: &Path, target: Kind, has_alpha: bool) -> Result<Self> {
         let photo = match Kind::of(path)? {
             Kind::Npy => Self::from_array(&Array::read(path)?, target != Kind::Npy, has_alpha),
@@ -107,7 +107,8 @@ impl Photo {
             [height, width, 4] => (height, width, Channels::Premultiplied),
             _ => bail!("its shape is {:?}, and not H×W or H×W×C with 1 to 4 channels", array.shape),
         };
-        // Imaging libraries hold a picture's own samples in uint8 or uint16, so those pass into a picture unchanged.
+        // Imaging libraries store a picture's encoded samples as uint8 or uint16, so such an array is written to a
+        // picture unchanged.
         let [byte, word] = if for_picture { [Sample::Srgb8, Sample::Srgb16] } else { [Sample::U8, Sample::U16] };
         let values = array.values.iter().copied();
         let (sample, pixels) = match array.dtype.as_str() {
@@ -183,7 +184,8 @@ impl Photo {
     }
 }
 
-/// `image` silently paints the missing part of a JPEG gray. In incremental mode, its decoder reports the early end.
+/// Rejects a truncated JPEG, whose missing part `image` would silently fill with gray. The underlying decoder reports
+/// the truncation in incremental mode.
 fn ensure_whole_jpeg(bytes: &[u8]) -> Result<()> {
     use zune_jpeg::zune_core::{bytestream::ZCursor, options::DecoderOptions};
     let options = DecoderOptions::default().set_strict_mode(false).set_max_width(1 << 16).set_max_height(1 << 16);
@@ -192,10 +194,10 @@ fn ensure_whole_jpeg(bytes: &[u8]) -> Result<()> {
     decoder.decode().map(drop).context("it is damaged or cut short")
 }
 
-/// The source's profile in a form that is valid for the result's channels. A gray source can end in color, and then
-/// each channel gets its tone curve. A CMYK profile does not describe the decoded pixels.
+/// Adapts the source's ICC profile to the result's channels. If a gray source becomes a color picture, each channel
+/// gets the gray tone curve. A CMYK profile is dropped, because it does not describe the decoded pixels.
 fn fit_profile(profile: &[u8], colors: ColorType) -> Option<Vec<u8>> {
-    // The header names the profile's color space in these bytes.
+    // These bytes of the header name the profile's color space.
     match (profile.get(16..20)?, colors.has_color()) {
         (b"RGB ", true) | (b"GRAY", false) => Some(profile.to_vec()),
         (b"GRAY", true) => {

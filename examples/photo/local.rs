@@ -1,4 +1,4 @@
-//! The text of `--local`: a mask, and the adjustments under it.
+//! Parses the value of `--local`, which is a mask and its adjustments.
 
 use crate::arguments::{list, numbers};
 use crate::options::Tone;

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 
 /// Edits a PNG, a JPEG or a .npy array on the GPU.
 ///
-/// The stages run in the order of this help, in linear light, and edges repeat the nearest pixel. With no flags the
-/// picture is only turned upright, as its EXIF data says. A file that needs no change is copied, metadata and all; any
-/// other keeps only its color profile. An array is H×W or H×W×C, and between arrays there is no color conversion. The
-/// corrections, the adjustments and the finish work in color, so they make three channels of one.
+/// The stages run in the order in which this help lists them, in linear light, and edges replicate the nearest pixel.
+/// With no flags, the picture is only turned upright according to its EXIF data. A file that needs no change is copied
+/// with all its metadata, and any other file keeps only its color profile. An array is H×W or H×W×C, and no color
+/// conversion is applied from one array to another. The corrections, the adjustments and the finish work in color, so
+/// they turn one channel into three.
 #[derive(Parser)]
 #[command(name = "photo")]
 pub struct Options {
@@ -21,10 +22,10 @@ pub struct Options {
     /// A .png, .jpg or .npy file
     #[arg(value_name = "OUT")]
     pub output: PathBuf,
-    /// Takes an array's fourth channel as straight alpha, and not as one more plane
+    /// Treats an array's fourth channel as straight alpha, instead of as another plane
     #[arg(long)]
     pub alpha: bool,
-    /// Of a JPEG, 92 by default. With it, a picture is encoded again even if nothing else changes
+    /// The JPEG quality, 92 by default. With this flag, a picture is re-encoded even if nothing else changes
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=100))]
     pub quality: Option<u8>,
 
@@ -39,54 +40,55 @@ pub struct Options {
     #[command(flatten, next_help_heading = "Finish")]
     pub effects: Effects,
 
-    /// Writes a map of the result in its place
+    /// Writes a gray map of the result instead of the result itself
     #[arg(long, value_name = "MAP", help_heading = "Maps")]
     pub show: Option<Map>,
 }
 
 #[derive(Args)]
 pub struct Geometry {
-    /// Turns or mirrors it, as this EXIF orientation says
+    /// Rotates or mirrors the picture by this EXIF orientation
     #[arg(long, value_name = "1..8", value_parser = arguments::orientation)]
     pub orient: Option<Orientation>,
-    /// Turns it clockwise about its center
+    /// Rotates the picture clockwise about its center
     #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, conflicts_with = "perspective")]
     rotate: Option<f32>,
-    /// Fills the frame with a quadrilateral, whose corners go clockwise from the top left
+    /// Maps a quadrilateral onto the whole picture. Its corners are in clockwise order from the top left
     #[arg(long, value_name = "X,Y,X,Y,X,Y,X,Y", allow_hyphen_values = true, value_parser = numbers::<8>)]
     perspective: Option<[f32; 8]>,
-    /// Undoes a lens's distortion. A barrel takes a negative K1
+    /// Corrects lens distortion. Barrel distortion needs a negative K1
     #[arg(long, value_name = "K1,K2,K3", allow_hyphen_values = true, value_parser = numbers::<3>)]
     lens: Option<[f32; 3]>,
-    /// Makes what those three bring in from outside transparent, or black with no alpha
+    /// Makes the pixels that --rotate, --perspective and --lens bring in from outside transparent, or black if there is
+    /// no alpha
     #[arg(long)]
     fade_outside: bool,
-    /// Keeps a part
+    /// Crops to a rectangle
     #[arg(long, value_name = "WxH+X+Y", value_parser = arguments::area)]
     pub crop: Option<[[u32; 2]; 2]>,
-    /// Takes the mean of each square of this side
+    /// Replaces each block of FACTOR × FACTOR pixels with its mean
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u32).range(1..))]
     pub subsample: Option<u32>,
-    /// Scales it to this size
+    /// Scales the picture to this size
     #[arg(long, value_name = "WxH", value_parser = arguments::size)]
     pub resize: Option<[u32; 2]>,
-    /// For --resize: nearest, box, bilinear, bicubic or lanczos3
+    /// The filter for --resize: nearest, box, bilinear, bicubic or lanczos3
     #[arg(long, value_name = "NAME", default_value = "bicubic", value_parser = arguments::filter)]
     pub filter: Filter,
 }
 
 #[derive(Args)]
 pub struct Filters {
-    /// The median of a square of 2·RADIUS + 1
+    /// A median filter over a square of 2·RADIUS + 1 pixels
     #[arg(long, value_name = "RADIUS")]
     pub median: Option<u32>,
-    /// The mean of such a square
+    /// The mean over a square of 2·RADIUS + 1 pixels
     #[arg(long, value_name = "RADIUS")]
     pub box_blur: Option<u32>,
-    /// A Gaussian of this deviation
+    /// A Gaussian blur with this standard deviation
     #[arg(long, value_name = "SIGMA")]
     pub gaussian_blur: Option<f32>,
-    /// Smooths a gray picture within its own edges
+    /// Smooths a gray picture while preserving its edges
     #[arg(long, value_name = "RADIUS")]
     pub guided: Option<u32>,
     /// For --guided: the variance that counts as an edge
@@ -96,13 +98,13 @@ pub struct Filters {
 
 #[derive(Args)]
 pub struct Corrections {
-    /// Multiplies each channel
+    /// Multiplies each channel by a gain
     #[arg(long, value_name = "R,G,B", value_parser = numbers::<3>)]
     white_balance: Option<[f32; 3]>,
     /// Darkens a red pupil within a circle. May be repeated
     #[arg(long, value_name = "X,Y,RADIUS", value_parser = numbers::<3>)]
     red_eye: Vec<[f32; 3]>,
-    /// Removes this share of the haze
+    /// Removes this fraction of the haze
     #[arg(long, value_name = "AMOUNT", allow_hyphen_values = true)]
     dehaze: Option<f32>,
     /// For --dehaze: the haze's linear color
@@ -118,13 +120,13 @@ pub struct Tone {
     /// In stops, from -16 to 16
     #[arg(long, allow_hyphen_values = true)]
     exposure: Option<f32>,
-    /// About middle gray
+    /// The contrast, pivoting on middle gray
     #[arg(long, allow_hyphen_values = true)]
     contrast: Option<f32>,
     /// Lightens or darkens bright regions
     #[arg(long, allow_hyphen_values = true)]
     highlights: Option<f32>,
-    /// The same for dark ones
+    /// Lightens or darkens dark regions
     #[arg(long, allow_hyphen_values = true)]
     shadows: Option<f32>,
     /// Contrast of broad detail
@@ -133,13 +135,13 @@ pub struct Tone {
     /// Contrast of fine detail
     #[arg(long, allow_hyphen_values = true)]
     texture: Option<f32>,
-    /// Contrast between neighbors, up to 8
+    /// Contrast between adjacent pixels, up to 8
     #[arg(long, allow_hyphen_values = true)]
     sharpen: Option<f32>,
-    /// -1 leaves gray
+    /// The saturation, where -1 gives gray
     #[arg(long, allow_hyphen_values = true)]
     saturation: Option<f32>,
-    /// Towards red and towards yellow. 0.05 is strong
+    /// A shift towards red and a shift towards yellow. 0.05 is strong
     #[arg(long, value_name = "A,B", allow_hyphen_values = true, value_parser = numbers::<2>)]
     tint: Option<[f32; 2]>,
 }
@@ -153,22 +155,22 @@ pub struct Effects {
     /// Then invert, feather=RADIUS, refine=RADIUS, and any adjustment as NAME=VALUE.
     #[arg(long, value_name = "WORDS", value_parser = local::parse)]
     pub local: Vec<Local>,
-    /// The points of a curve of lightness, from 0 to 1
+    /// The points of a tone curve for the lightness, each from 0 to 1
     #[arg(long, value_name = "FROM,TO,FROM,TO…", value_parser = arguments::points)]
     curve: Option<Box<[[f32; 2]]>>,
     /// Changes red, orange, yellow, green, aqua, blue, purple or magenta. May be repeated
     #[arg(long, value_name = "NAME=DEGREES,SATURATION,LIGHTNESS", value_parser = arguments::hue)]
     hue: Vec<(usize, [f32; 3])>,
-    /// As --tint, in the shadows
+    /// Like --tint, but only in the shadows
     #[arg(long, value_name = "A,B", allow_hyphen_values = true, value_parser = numbers::<2>)]
     shadow_tint: Option<[f32; 2]>,
-    /// The stops that are added in the corners
+    /// The change in exposure at the corners
     #[arg(long, value_name = "STOPS", allow_hyphen_values = true)]
     vignette: Option<f32>,
-    /// From 0 to 1
+    /// Film grain, from 0 to 1
     #[arg(long, value_name = "AMOUNT")]
     grain: Option<f32>,
-    /// Rounds an edited picture to the nearest value
+    /// Rounds an edited picture to the nearest value instead of dithering it
     #[arg(long)]
     no_dither: bool,
 }
@@ -179,12 +181,12 @@ pub enum Map {
     LogLuminance,
     Chroma,
     DarkChannel,
-    /// That of the first --local, as it is applied: after the corrections, and before any adjustment
+    /// The mask of the first --local, which is drawn after the corrections and before any adjustment
     Mask,
 }
 
 impl Geometry {
-    /// For a picture of this size, which it keeps.
+    /// The warp for a picture of this size. It does not change the size.
     pub fn warp(&self, size: [u32; 2]) -> Option<Warp> {
         let turn =
             self.rotate.map(|degrees| Warp::crop(size.map(|side| side as f32 / 2.0), size, degrees.to_radians()));
@@ -207,7 +209,7 @@ impl Tone {
 }
 
 impl Options {
-    /// What follows the filters, if anything does.
+    /// The edit that follows the filters, or `None` if no flag requests one.
     pub fn edit(&self) -> Option<Edit> {
         let (Self { corrections, effects, .. }, mut edit) = (self, Edit::default());
         edit.gains = corrections.white_balance.unwrap_or(edit.gains);
@@ -217,7 +219,7 @@ impl Options {
         }
         edit.noise = corrections.denoise.map(|[luminance, color]| Noise::new(luminance, color));
         if matches!(self.show, Some(Map::Mask)) {
-            // Masks are drawn on the picture as it is at this point.
+            // Masks are drawn on the picture as it is at this stage, so the later stages are left out.
             return (edit != Edit::default()).then_some(edit);
         }
         edit.locals = effects.local.clone();

@@ -1,4 +1,4 @@
-//! A landscape with the faults that the stages mend: haze, a blue cast, dark shadows and noise.
+//! Generates a landscape with the defects that the stages correct: haze, a blue cast, dark shadows and noise.
 
 use crate::files::Photo;
 use lapilli::image::{Channels, Format, Sample};
@@ -9,7 +9,7 @@ type Color = [f32; 3];
 const SIZE: [u32; 2] = [1200, 800];
 const HAZE: Color = [0.74, 0.76, 0.8];
 const SUN: [f32; 2] = [1.1, 0.24];
-/// As a share of the height, as all places here are.
+/// The y coordinate of the shore. All coordinates here are fractions of the picture's height.
 const SHORE: f32 = 0.7;
 
 pub fn landscape() -> Photo {
@@ -39,7 +39,7 @@ fn view(x: f32, y: f32) -> Color {
     }
 }
 
-/// Ridges from near to far, each with its level, its height and its haze, and behind them the sky.
+/// The color of the mountains or the sky. The ridges are listed from near to far, each with its level, height and haze.
 fn land(x: f32, y: f32) -> Color {
     for (level, height, haze) in [(0.66, 0.14, 0.14), (0.57, 0.28, 0.3), (0.44, 0.46, 0.48)] {
         if y > level - height * (rough(2.6 * x + 9.0 * level, 50.0 * level) - 0.5) {
@@ -59,7 +59,7 @@ fn mix(from: Color, to: Color, share: f32) -> Color {
     array::from_fn(|channel| from[channel] + share * (to[channel] - from[channel]))
 }
 
-/// From 0 to 1, with one bump to a unit.
+/// Value noise from 0 to 1, with one lattice point per unit.
 fn smooth(x: f32, y: f32) -> f32 {
     let corner = |across: f32, down: f32| {
         let seed = u64::from((x.floor() + across).to_bits()) << 32 | u64::from((y.floor() + down).to_bits());
@@ -70,7 +70,7 @@ fn smooth(x: f32, y: f32) -> f32 {
     row(0.0) * (1.0 - v) + row(1.0) * v
 }
 
-/// The same, with finer bumps on it.
+/// Fractal noise: six octaves of [`smooth`].
 fn rough(x: f32, y: f32) -> f32 {
     [1.0, 2.0, 4.0, 8.0, 16.0, 32.0].into_iter().map(|scale| smooth(x * scale, y * scale) / (2.0 * scale)).sum()
 }

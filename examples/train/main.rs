@@ -1,11 +1,12 @@
-//! Trains a two-layer network to tell apart the arms of a spiral.
+//! Trains a two-layer network to classify points by the arm of a spiral that they lie on.
 //!
 //! ```text
 //! scripts/run train
 //! scripts/run train --show     # also prints the program, with what was fused
 //! ```
 //!
-//! `network.rs` and `adamw.rs` write a step as plain operations, and `training.rs` compiles it and runs it for each batch.
+//! `network.rs` and `adamw.rs` write a training step as unfused operations. `training.rs` compiles the step, and runs
+//! it for each batch.
 
 #[path = "../common/mod.rs"]
 mod common;

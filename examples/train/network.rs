@@ -1,9 +1,9 @@
-//! A network with one hidden layer of rectified units, and a softmax over the classes.
+//! A network with one hidden layer of ReLU units, and a softmax over the classes.
 
 use lapilli::ml::{self, Activation, DType, Op, OwnedTensor, ProgramBuilder, Random, Reduction, Unary, Value};
 use lapilli::{Result, Stream};
 
-/// The weights and the biases of the hidden layer, then those of the output layer.
+/// The weights and the biases of the hidden layer, followed by those of the output layer.
 pub struct Network<T>(pub [T; 4]);
 
 impl Network<OwnedTensor> {
@@ -21,7 +21,7 @@ impl Network<OwnedTensor> {
         ]))
     }
 
-    /// The same parameters, as variables of a program.
+    /// Registers the parameters as variables of a program.
     pub fn within(&mut self, p: &ProgramBuilder) -> Result<Network<Value>> {
         let [a, b, c, d] = self.0.each_mut().map(|tensor| p.variable(tensor));
         Ok(Network([a?, b?, c?, d?]))
@@ -29,14 +29,15 @@ impl Network<OwnedTensor> {
 }
 
 impl Network<Value> {
-    /// The hidden layer, and a row of scores for each row of `inputs`. The highest score is that of the likeliest class.
+    /// Returns the hidden activations, and a row of logits for each row of `inputs`.
     pub fn forward(&self, p: &ProgramBuilder, inputs: Value) -> Result<(Value, Value)> {
         let [hidden_weights, hidden_biases, output_weights, output_biases] = self.0;
         let hidden = p.unary(p.add(p.matmul(inputs, hidden_weights)?, hidden_biases)?, Activation::Relu)?;
         Ok((hidden, p.add(p.matmul(hidden, output_weights)?, output_biases)?))
     }
 
-    /// The mean cross-entropy, and its gradient for each parameter. Each row of `targets` has 1 for the right class, and 0 for the others.
+    /// Returns the mean cross-entropy, and its gradient with respect to each parameter. Each row of `targets` is
+    /// one-hot.
     pub fn gradients(&self, p: &ProgramBuilder, inputs: Value, targets: Value) -> Result<(Value, Self)> {
         let sum = |x, axes: &[usize]| p.apply(Op::Reduce { reduction: Reduction::Sum, axes: axes.to_vec() }, [x]);
         let batch = p.type_of(inputs)?.shape()[0] as f32;

@@ -5,11 +5,11 @@ use std::f32::consts::TAU;
 use fastrand::Rng;
 
 pub const ARMS: usize = 3;
-/// How often each arm goes round.
+/// The number of revolutions of each arm.
 const TURNS: f32 = 1.0;
 const INNER_RADIUS: f32 = 0.3;
 const OUTER_RADIUS: f32 = 3.0;
-/// The share of the angle between two arms that one of them covers.
+/// The fraction of the angle between two arms that one arm covers.
 const THICKNESS: f32 = 0.6;
 
 #[derive(Clone, Copy)]
@@ -32,12 +32,12 @@ pub fn positions(points: &[Point]) -> Vec<f32> {
     points.iter().flat_map(|point| point.position).collect()
 }
 
-/// A row for each point, with 1 for its arm and 0 for the others.
+/// A one-hot row for each point.
 pub fn targets(points: &[Point]) -> Vec<f32> {
     points.iter().flat_map(|point| (0..ARMS).map(|arm| f32::from(arm == point.arm))).collect()
 }
 
-/// The share of the points whose own arm has the highest score in their row. A tie or a NaN is a miss.
+/// The fraction of the points whose own arm has the highest score. A tie or a NaN counts as wrong.
 pub fn accuracy(points: &[Point], scores: &[f32]) -> f64 {
     let is_right =
         |&(point, scores): &(&Point, &[f32])| (0..ARMS).all(|arm| arm == point.arm || scores[point.arm] > scores[arm]);

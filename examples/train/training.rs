@@ -1,4 +1,4 @@
-//! Compiles one step of training as a program, and runs it for each batch.
+//! Compiles one training step as a program, and runs it for each batch.
 
 use std::io::Write;
 use std::iter::repeat_with;
@@ -16,33 +16,33 @@ use super::spiral::{self, ARMS, Point};
 
 const HIDDEN_UNITS: usize = 64;
 const BATCH: usize = 128;
-/// In the training set, and again in the held-out set.
+/// The size of the training set, and of the held-out set.
 const POINTS: usize = 2000;
-/// It falls in a straight line from this to zero.
+/// The initial learning rate, which decays linearly to zero.
 const LEARNING_RATE: f32 = 0.1;
 const REQUIRED_ACCURACY: f64 = 0.98;
 const PROGRESS_LINES: u32 = 10;
 
-/// Trains a two-layer network to tell apart the arms of a spiral, and fails if it does not learn to.
+/// Trains a two-layer network to classify the arms of a spiral, and fails if its accuracy stays too low.
 ///
 /// LAPILLI_DEVICE chooses the device.
 #[derive(Debug, Parser)]
 #[command(name = "train")]
 pub struct Options {
-    /// The batches to train on
+    /// The number of batches to train on
     #[arg(long, value_name = "N", default_value_t = 1000)]
     pub steps: u32,
 
-    /// Chooses the points, the batches and the first weights
+    /// The seed for the points, the batches and the initial weights
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
 
-    /// Print the program of a step
+    /// Print the compiled program of one step
     #[arg(long)]
     pub show: bool,
 }
 
-/// A program, and the tensors through which its runs differ.
+/// The program of a training step, with its input and output tensors.
 pub struct Step {
     pub program: Program,
     /// The batch's points, their targets, and the optimizer's schedule.
@@ -51,7 +51,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// The network is not changed yet.
+    /// Compiles the step without running it.
     pub fn compile(stream: &Stream, network: &mut Network<OwnedTensor>, batch: usize) -> Result<Self> {
         let (p, shapes) = (Program::builder(stream.device()), [&[batch, 2][..], &[batch, ARMS], &[3]]);
         let [points, targets, schedule] = shapes.map(|shape| p.input(DType::F32, shape));
@@ -66,7 +66,7 @@ impl Step {
         Ok(Self { program: p.compile(stream, &[loss])?, inputs, loss: zeros(&[1, 1])? })
     }
 
-    /// Does not wait: the next batch is made while the device works on this one. Steps count from 1.
+    /// Queues a step and returns, so that the next batch is prepared while the device works. Steps count from 1.
     pub fn run(&mut self, stream: &Stream, step: u32, rate: f32, batch: &[Point]) -> Result<()> {
         let values = [&spiral::positions(batch)[..], &spiral::targets(batch), &adamw::schedule(step, rate)];
         for (values, input) in values.into_iter().zip(&mut self.inputs) {
@@ -75,13 +75,13 @@ impl Step {
         self.program.run(stream, &self.inputs.each_ref().map(OwnedTensor::view), &[self.loss.view_mut()])
     }
 
-    /// The loss of the last batch, before its update.
+    /// The loss on the last batch, from before that batch's update.
     pub fn loss(&self, stream: &Stream) -> Result<f32> {
         Ok(self.loss.to_vec(stream)?[0])
     }
 }
 
-/// The share of the points that the network classes rightly.
+/// The fraction of the points that the network classifies correctly.
 fn accuracy(stream: &Stream, network: &mut Network<OwnedTensor>, points: &[Point]) -> Result<f64> {
     let inputs = OwnedTensor::upload(stream, &spiral::positions(points), &[points.len(), 2])?;
     let mut scores = OwnedTensor::zeros(stream, DType::F32, &[points.len(), ARMS])?;
