@@ -6,7 +6,7 @@ use super::temporaries::{self, Placement};
 use crate::error::Result;
 use crate::memory::Region;
 use crate::queue::{Batch, MAX_COST, Replay};
-use crate::stream::{Retained, Recording, Stream, Use};
+use crate::stream::{Recording, Retained, Stream, Use};
 use ash::vk::Handle;
 use std::ops::Range;
 use std::sync::Arc;
@@ -48,7 +48,9 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
     for (uses, temporaries) in uses.iter_mut().zip(commands.temporaries) {
         // Other temporaries reuse the same bytes later, so even a read must be ordered as a write to the arena.
         uses.extend(
-            temporaries.iter().map(|used| Use { retained: retained.len() + locations[used.temporary].arena, writes: true }),
+            temporaries
+                .iter()
+                .map(|used| Use { retained: retained.len() + locations[used.temporary].arena, writes: true }),
         );
     }
     let temporary_bytes = arenas.iter().map(|(_, size)| size).sum();

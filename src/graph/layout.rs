@@ -176,7 +176,9 @@ pub mod tests {
     pub fn assert_apart(lifetimes: &[Lifetime], Layout { locations, arenas }: &Layout) {
         for level in 0..level_count(lifetimes) {
             let mut taken: Vec<_> = arenas.iter().map(|&size| vec![false; size as usize]).collect();
-            for (lifetime, location) in lifetimes.iter().zip(locations).filter(|(lifetime, _)| lifetime.levels.contains(&level)) {
+            for (lifetime, location) in
+                lifetimes.iter().zip(locations).filter(|(lifetime, _)| lifetime.levels.contains(&level))
+            {
                 let bytes = &mut taken[location.arena][location.offset as usize..][..lifetime.size as usize];
                 assert!(!bytes.contains(&true), "{lifetimes:?}");
                 bytes.fill(true);
@@ -215,7 +217,8 @@ pub mod tests {
 
     #[test]
     fn temporaries_of_rising_sizes_share_the_place_of_the_largest() {
-        let lifetimes: Vec<_> = (1..=100).map(|size| Lifetime { size, levels: size as usize..size as usize + 1 }).collect();
+        let lifetimes: Vec<_> =
+            (1..=100).map(|size| Lifetime { size, levels: size as usize..size as usize + 1 }).collect();
         assert_eq!(plan(&lifetimes, 0).arenas, [100]);
     }
 }

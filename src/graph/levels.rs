@@ -123,7 +123,8 @@ mod tests {
             };
             let commands: Vec<Vec<_>> = (0..60).map(|index| (0..=index % 3).map(|_| access()).collect()).collect();
             let is_deferred = |index: usize| index.is_multiple_of(4);
-            let levels = Conflicts::new(commands.iter().map(|command| command.iter().copied())).fewest_levels(is_deferred);
+            let levels =
+                Conflicts::new(commands.iter().map(|command| command.iter().copied())).fewest_levels(is_deferred);
 
             let conflicting = |index: usize, others: std::ops::Range<usize>| -> Vec<usize> {
                 others.filter(|&other| conflict(&commands[index], &commands[other])).collect()

@@ -24,7 +24,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Queue, Replay, Touch, WaitLimit};
-use crate::stream::{Retained, Recorder, Recording, Stream, Use};
+use crate::stream::{Recorder, Recording, Retained, Stream, Use};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
 use compile::{Compiled, Segment};
@@ -97,7 +97,10 @@ impl Stream {
     pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
         let (recording, value) = self.recording("record", record)?;
         let Compiled { segments, retained, temporary_bytes } = compile::compile(self, recording)?;
-        Ok((Graph { segments, retained, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() }, value))
+        Ok((
+            Graph { segments, retained, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() },
+            value,
+        ))
     }
 
     /// Calls `record` with a recording handle on this stream, and returns the commands that it queued.

@@ -98,7 +98,11 @@ impl Commands {
         for (uses, &level) in self.temporaries.iter().zip(&levels) {
             for used in uses {
                 let lifetime = &mut lifetimes[used.temporary].levels;
-                *lifetime = if lifetime.end == 0 { level..level + 1 } else { lifetime.start.min(level)..lifetime.end.max(level + 1) };
+                *lifetime = if lifetime.end == 0 {
+                    level..level + 1
+                } else {
+                    lifetime.start.min(level)..lifetime.end.max(level + 1)
+                };
             }
         }
         Schedule { levels, lifetimes }

@@ -29,7 +29,8 @@ fn within(lifetimes: &[Lifetime], size: u64) -> Option<Vec<Location>> {
     let mut locations = vec![Location::default(); lifetimes.len()];
     for index in order {
         let lifetime = &lifetimes[index];
-        while let Some(&Reverse((_, offset))) = endings.peek().filter(|Reverse((end, _))| *end <= lifetime.levels.start) {
+        while let Some(&Reverse((_, offset))) = endings.peek().filter(|Reverse((end, _))| *end <= lifetime.levels.start)
+        {
             endings.pop();
             arena.free(offset);
         }
@@ -50,10 +51,12 @@ struct Arena<'a> {
 impl<'a> Arena<'a> {
     fn take(&mut self, lifetime: &'a Lifetime) -> Option<u64> {
         let gap @ (size, start) = *self.gaps.range((lifetime.size, 0)..).next()?;
-        let lasts_until = |neighbour: Option<(_, &&Lifetime)>| neighbour.map_or(usize::MAX, |(_, lifetime)| lifetime.levels.end);
+        let lasts_until =
+            |neighbour: Option<(_, &&Lifetime)>| neighbour.map_or(usize::MAX, |(_, lifetime)| lifetime.levels.end);
         let goes_low =
             lasts_until(self.taken.range(..start).next_back()) >= lasts_until(self.taken.range(start..).next());
-        let (offset, rest) = if goes_low { (start, start + lifetime.size) } else { (start + size - lifetime.size, start) };
+        let (offset, rest) =
+            if goes_low { (start, start + lifetime.size) } else { (start + size - lifetime.size, start) };
         self.gaps.remove(&gap);
         self.gaps.extend((size > lifetime.size).then_some((size - lifetime.size, rest)));
         self.taken.insert(offset, lifetime);

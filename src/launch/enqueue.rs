@@ -146,9 +146,9 @@ impl<'a> Launch<'a> {
             None => {
                 let reason =
                     format!("`{name}` must start at a multiple of {alignment} bytes, but is {remainder} past one");
-                return Err(
-                    self.invalid(reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch may start at any offset")
-                );
+                return Err(self.invalid(
+                    reason + "; only storage bindings 0 to 15 of a kernel with a LapilliLaunch may start at any offset",
+                ));
             }
         };
         let allowed = device.caps().limit(limit);

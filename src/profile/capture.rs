@@ -158,7 +158,8 @@ impl Capture {
     }
 
     pub fn wants_calibration(&self) -> bool {
-        let is_stale = |last: &Observation| self.start.elapsed() >= Duration::from_nanos(last.host) + CALIBRATION_PERIOD;
+        let is_stale =
+            |last: &Observation| self.start.elapsed() >= Duration::from_nanos(last.host) + CALIBRATION_PERIOD;
         self.len() < MAX_EVENTS && self.calibrations.last().is_none_or(is_stale)
     }
 

@@ -2,7 +2,7 @@
 
 mod recorder;
 
-pub use recorder::{Retained, Recorder, Recording, Use};
+pub use recorder::{Recorder, Recording, Retained, Use};
 
 use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;

@@ -26,7 +26,8 @@ impl Stream {
             return self.copy(source, target);
         }
         check_lengths(OPERATION, source.len(), target.len())?;
-        let (source, target) = (from.check_usable(source.bytes, OPERATION)?, self.check_usable(target.view().bytes, OPERATION)?);
+        let (source, target) =
+            (from.check_usable(source.bytes, OPERATION)?, self.check_usable(target.view().bytes, OPERATION)?);
         let (reader, _) = (from.queue(OPERATION)?, self.queue(OPERATION)?);
         let (size, piece) = (source.size() as usize, from.piece_size().min(self.piece_size()));
         parallel::run(size, (0..size).step_by(piece), |offsets| {

@@ -3,8 +3,8 @@
 mod across;
 mod copy;
 mod fill;
-mod parallel;
 mod mapped;
+mod parallel;
 mod pinned;
 mod read;
 mod write;

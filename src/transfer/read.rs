@@ -1,6 +1,6 @@
 //! Transfers from the device to the host.
 
-use super::{check_lengths, parallel, mapped};
+use super::{check_lengths, mapped, parallel};
 use crate::buffer::{Allocation, Bytes, Direction, View};
 use crate::error::{Error, Result};
 use crate::process::gate;

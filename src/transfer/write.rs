@@ -1,6 +1,6 @@
 //! Transfers from pageable host memory to the device.
 
-use super::{check_lengths, parallel, mapped};
+use super::{check_lengths, mapped, parallel};
 use crate::buffer::{Allocation, Buffer, Bytes, Direction, ViewMut};
 use crate::error::{Error, Result};
 use crate::process::gate;

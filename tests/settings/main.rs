@@ -9,6 +9,7 @@ mod config;
 mod facts;
 #[path = "../common/fixtures.rs"]
 mod fixtures;
+mod released;
 mod setbacks;
 mod trace;
 mod tuner;
