@@ -1,4 +1,4 @@
-//! What every operation does before it launches a kernel: check its arguments, and cut them into pieces that bind.
+//! The argument checks that tensor operations share, and the splitting of their work into pieces that fit in a binding.
 
 use super::{
     DType, Tensor, TensorMut,
@@ -25,7 +25,7 @@ impl Call<'_> {
         self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
     }
 
-    /// For indices, positions and lengths. A kernel takes a negative one for a large `u32`.
+    /// Checks the type of indices, positions or lengths. Kernels read a negative value as a large `u32`.
     pub fn ensure_indices(self, name: &str, tensor: &Tensor) -> Result<()> {
         let dtype = tensor.dtype();
         self.ensure(
@@ -39,7 +39,8 @@ impl Call<'_> {
         self.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))
     }
 
-    /// For an operation that gives each axis a meaning.
+    /// Checks that no tensor has more than four axes. It is for operations that give each axis a meaning, and so cannot
+    /// merge any.
     pub fn ensure_four_axes<'t>(self, tensors: impl IntoIterator<Item = (&'t str, Tensor<'t>)>) -> Result<()> {
         tensors.into_iter().try_for_each(|(name, tensor)| {
             let shape = tensor.shape();
@@ -54,7 +55,7 @@ impl Call<'_> {
         self.ensure(!input.overlaps(&output.view()), format_args!("`{name}` overlaps the output"))
     }
 
-    /// An input with the output's shape, to which it is broadcast. It may be the output itself.
+    /// Broadcasts an input to the output's shape. The input must be the output itself, or not overlap it.
     pub fn like_output<'t>(self, name: &str, input: Tensor<'t>, output: &TensorMut) -> Result<Tensor<'t>> {
         let input = self.broadcast(name, input, output.shape())?;
         let allowed = input == output.view() || !input.overlaps(&output.view());
@@ -80,7 +81,8 @@ impl Call<'_> {
         trimmed.broadcast_to(shape).map_err(refusal)
     }
 
-    /// Cuts work with the lengths `lens` into pieces in which every tensor binds, or gives a limit error.
+    /// Splits work of the shape `lens` into pieces in which every tensor fits in a binding. Returns a limit error if
+    /// that is impossible.
     ///
     /// ```text
     /// let split = call.split(x.layout.dims(), [(x, ELEMENTS), (out.view(), ELEMENTS)])?;
@@ -107,7 +109,8 @@ impl Call<'_> {
         Ok(split)
     }
 
-    /// The short pieces of work that has the outer axes of `like`, and takes each of its rows whole.
+    /// Splits work that has the outer axes of `like` into pieces of whole rows. Each piece fits in its bindings, and in
+    /// one short dispatch.
     pub fn split_rows<'t, T: IntoIterator<Item = (Tensor<'t>, Axes)>>(
         self,
         like: &Tensor,

@@ -14,17 +14,18 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// The side of a tile in `transpose.comp`.
+/// The side of a square tile in `transpose.comp`, in elements.
 const SIDE: u32 = 32;
 
-/// Along a shorter axis most of a tile would be empty, and the cache serves neighbouring invocations as well.
+/// The shortest axis for which a tiled transpose pays. Below it most of a tile would be empty, and the cache already
+/// serves neighbouring invocations well.
 const MIN_TILED_LEN: usize = 8;
 
 /// Copies the elements of `x` to `out`, which may have other strides and another type: a cast, a transpose, a repeat or
 /// one part of a concatenation.
 ///
-/// If the two have the same number of elements, their shapes may differ, and elements are paired in row-major order.
-/// Otherwise `x` is broadcast. A copy within one type keeps every bit, and types convert as with Rust's `as`:
+/// If `x` and `out` have the same number of elements, their shapes may differ, and elements are paired in row-major
+/// order. Otherwise `x` is broadcast. A copy within one type keeps every bit, and types convert as with Rust's `as`:
 ///
 /// | To | Conversion |
 /// | --- | --- |
@@ -33,8 +34,9 @@ const MIN_TILED_LEN: usize = 8;
 /// | An integer, from an integer | Keeps the low bits |
 /// | `Bool` | Whether the value is not zero |
 ///
-/// Any quantized type converts to floats and to itself, and floats convert to the types that [`scatter`](super::scatter) can
-/// encode. One side's strides must then be able to take the other's shape.
+/// Any quantized type converts to floats and to itself. Floats convert to the quantized types that
+/// [`scatter`](super::scatter) can encode. With a quantized type, one of the two tensors must
+/// [reshape](Tensor::reshape) to the other's shape, or `x` must broadcast.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, f16}};
@@ -61,7 +63,8 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
             return copy_alike(call, x, out);
         }
 
-        // No strides give either the other's shape, but a contiguous tensor takes both.
+        // Neither tensor can be reshaped to the other's shape, so the copy goes through a contiguous tensor, which can
+        // take both.
         call.ensure_disjoint("x", &x, &out)?;
         let dtype = out.dtype();
         // SAFETY: the first copy writes every element before the second reads it.
@@ -72,7 +75,7 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
     })
 }
 
-/// Decodes, encodes or moves whole rows.
+/// Copies whole rows where either side is quantized: it dequantizes, quantizes, or copies the blocks as bytes.
 fn convert_blocks(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let (x, out) = match (x.reshape(out.shape()), out.reshape(x.shape())) {
         (Ok(x), _) => (x, out),
@@ -90,14 +93,14 @@ fn convert_blocks(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     }
 }
 
-/// The shape and the strides of a quantized tensor's bytes.
+/// The shape and the strides of a quantized tensor, viewed as a tensor of bytes.
 fn byte_layout(x: Tensor) -> [Vec<usize>; 2] {
     let (last, bytes) = (x.shape().len() - 1, |len: usize| len / x.dtype().block_len() * x.dtype().block_bytes());
     let shape = x.shape()[..last].iter().copied().chain([bytes(x.shape()[last])]);
     [shape.collect(), x.layout.strides()[..last].iter().map(|&stride| bytes(stride)).chain([1]).collect()]
 }
 
-/// A contiguous copy of a tensor, if its strides spread one channel's image over more than a binding.
+/// Makes a contiguous copy of `x` if its strides spread the image of one channel over more bytes than a binding holds.
 pub(super) fn with_bindable_images(call: Call, x: Tensor) -> Result<Option<OwnedTensor>> {
     let (sides, _) = x.layout.last_axes::<2>();
     if x.is_contiguous() || x.corner_bytes(sides) <= binding_room(call.device().caps()) {
@@ -110,7 +113,7 @@ pub(super) fn with_bindable_images(call: Call, x: Tensor) -> Result<Option<Owned
 
 pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let operands = Operands { inputs: [Some(call.like_output("x", x, &out)?), None, None], out };
-    // A tile holds words, and converts only between floats.
+    // The tiled transpose holds elements as 32-bit words, and converts only between float types.
     let has_tiles =
         x.dtype().is_float() && out.dtype().is_float() || x.dtype() == out.dtype() && x.dtype().block_bytes() <= 4;
     operands.for_each_block(|block| {
@@ -126,13 +129,14 @@ pub(super) fn copy_alike(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     })
 }
 
-/// The outer axis along which a tensor is contiguous, if tiles of that axis and the last would be fairly full.
+/// The outer axis along which `x` is contiguous, if its rows are not, and both axes are long enough for a tiled
+/// transpose.
 fn crosswise_axis(x: Tensor) -> Option<usize> {
     let (dims, steps) = (x.layout.dims(), x.layout.steps());
     (0..LAST).find(|&axis| steps[axis] == 1 && steps[LAST] > 1 && dims[axis].min(dims[LAST]) >= MIN_TILED_LEN)
 }
 
-/// `out` has the shape of `x`, with the last two axes swapped.
+/// Runs the tiled transpose. `out` has the shape of `x`, with the last two axes swapped.
 fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let constants = Constants {
         workgroup_size_x: PORTABLE_WORKGROUP,
@@ -145,7 +149,7 @@ fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let [outer, inner, rows, columns] = x.layout.dims();
     let tiles = (outer * inner) as u32 * groups(rows, SIDE) * groups(columns, SIDE);
     let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-    // SAFETY: the kernel touches the elements of both tensors, each by its own strides and access, and there is one
-    // workgroup for each tile.
+    // SAFETY: the kernel accesses only the elements of the two tensors, each with its own strides and access constant.
+    // There is one workgroup for each tile.
     unsafe { launch.work(moved([x, out.view()]), 0).dispatch(tiles) }
 }

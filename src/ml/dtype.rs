@@ -1,4 +1,4 @@
-//! What follows from the table of element types, and the Rust types that have a row in it.
+//! The properties of element types, and the Rust types that correspond to them.
 
 #![forbid(unsafe_code)]
 
@@ -12,7 +12,7 @@ impl DType {
         self.format().block_len
     }
 
-    /// The size of a block, or of an element if the type is not quantized.
+    /// The size in bytes of a block, or of an element if the type is not quantized.
     pub const fn block_bytes(self) -> usize {
         self.format().block_bytes
     }
@@ -32,17 +32,17 @@ impl DType {
         self.block_len() > 1
     }
 
-    /// A tensor starts at a multiple of this many bytes: the largest power of two that divides a block's size.
+    /// The alignment of a tensor's start, in bytes: the largest power of two that divides the size of a block.
     pub const fn alignment(self) -> usize {
         1 << self.block_bytes().trailing_zeros()
     }
 
-    /// The size of `len` elements, which are whole blocks.
+    /// The size in bytes of `len` elements, or `None` if that overflows. `len` must be a whole number of blocks.
     pub(super) const fn bytes(self, len: usize) -> Option<usize> {
         (len / self.block_len()).checked_mul(self.block_bytes())
     }
 
-    /// The value of its constant in the shaders.
+    /// The value of this type's constant in `<ids.glsl>`.
     pub(super) const fn id(self) -> u32 {
         self as u32
     }
@@ -51,12 +51,12 @@ impl DType {
         &Self::FORMATS[self as usize]
     }
 
-    /// Of a kernel's two `CODEBOOK` variants, the one that decodes this type.
+    /// Picks whichever of a kernel's two `CODEBOOK` variants decodes this type.
     pub(super) fn codebook_variant<T>(self, small: T, large: T) -> T {
         if self.format().has_large_codebook() { large } else { small }
     }
 
-    /// The shared memory that such a kernel keeps for the codebook.
+    /// The bytes of shared memory in which that variant keeps the codebook.
     pub(super) fn codebook_bytes(self) -> u32 {
         4 * self.codebook_variant(Format::SMALL_CODEBOOK, Format::LARGE_CODEBOOK)
     }
@@ -64,9 +64,10 @@ impl DType {
 
 /// A Rust type that has a [`DType`]: `f32`, [`f16`](struct@f16), [`bf16`], `u8`, `i8`, `u32`, `i32` or `i64`.
 ///
-/// A `bool` cannot hold every byte, so a tensor of [`DType::Bool`] is made from `u8`, with [`Tensor::from_bytes`](super::Tensor::from_bytes).
+/// Not every byte is a valid `bool`, so a tensor of [`DType::Bool`] is made from `u8`, with
+/// [`Tensor::from_bytes`](super::Tensor::from_bytes).
 pub trait Element: Pod + Send + Sync + sealed::Sealed {
-    /// The type of a tensor over a buffer of these.
+    /// The element type of a tensor that views a buffer of this type.
     const DTYPE: DType;
 }
 

@@ -1,14 +1,14 @@
-//! How a gate's activation is applied.
+//! The formula of a gated linear unit.
 
 use super::Activation;
 
-/// How a gate acts on what it multiplies, in [`gated`](super::gated) and [`project_gated`](super::project_gated). An
-/// [`Activation`] converts to it.
+/// How the gate and the up projection are combined in [`gated`](super::gated) and
+/// [`project_gated`](super::project_gated). An [`Activation`] converts to a `Gating`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Gating {
     pub(super) activation: Activation,
-    /// The limit and the offset.
+    /// The `limit` and the `offset` of [`clamped`](Self::clamped).
     pub(super) clamp: Option<[f32; 2]>,
 }
 
@@ -18,8 +18,8 @@ impl Gating {
         Self { activation, clamp: None }
     }
 
-    /// `activation(min(gate, limit)) · (clamp(up, −limit, limit) + offset)`. gpt-oss has [`Activation::GeluQuick`], a limit of 7
-    /// and an offset of 1.
+    /// `activation(min(gate, limit)) · (clamp(up, −limit, limit) + offset)`. gpt-oss uses [`Activation::GeluQuick`], a
+    /// limit of 7 and an offset of 1.
     ///
     /// ```
     /// use lapilli::{Device, ml::{self, Activation, Gating}};

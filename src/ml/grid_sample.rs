@@ -1,4 +1,4 @@
-//! Sampling of images at places that are on the device.
+//! Sampling of images at coordinates that are in device memory.
 
 use super::{
     OwnedTensor, Tensor, TensorMut,
@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// No side is longer, so that `f32` holds the place of each pixel.
+/// The longest side of an image. Up to it, an `f32` represents every pixel's coordinate exactly.
 const MAX_LEN: usize = 1 << 23;
 
-/// What a [`grid_sample`] finds outside the image.
+/// What a [`grid_sample`] reads outside the image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GridPadding {
     /// Zeros.
@@ -23,7 +23,7 @@ pub enum GridPadding {
     Zeros,
     /// The nearest pixel.
     Border,
-    /// The image, mirrored at −1 and at 1 as often as it takes.
+    /// The image, reflected at −1 and at 1 as many times as needed.
     Reflection,
 }
 
@@ -37,7 +37,7 @@ pub struct GridSample {
 }
 
 impl GridSample {
-    /// The nearest pixel, or of two the even one.
+    /// The nearest pixel. A tie goes to the even coordinate.
     pub fn nearest() -> Self {
         Self { filter: Filter::Nearest, padding: GridPadding::default(), align_corners: false }
     }
@@ -63,7 +63,7 @@ impl GridSample {
     }
 }
 
-/// The shape of the output for those of the images and the grid, or why there is none.
+/// The shape of the output, given those of the images and the grid, or the reason why they are invalid.
 pub(super) fn output_shape(x: &[usize], grid: &[usize]) -> Result<[usize; 4], String> {
     match (x, grid) {
         (&[images, channels, height, width], &[grids, rows, columns, 2]) if grids == images => {
@@ -77,11 +77,12 @@ pub(super) fn output_shape(x: &[usize], grid: &[usize]) -> Result<[usize; 4], St
     }
 }
 
-/// Samples `x`, which is `[N, C, H, W]`, at the places in `grid`, which is `[N, rows, columns, 2]`. `out` is `[N, C, rows, columns]`.
+/// Samples `x`, which is `[N, C, H, W]`, at the coordinates in `grid`, which is `[N, rows, columns, 2]`. `out` is
+/// `[N, C, rows, columns]`.
 ///
-/// As in PyTorch and ONNX, a place is a horizontal and then a vertical coordinate, each from −1 to 1 over the image. NaN gives
-/// NaN, and so does an infinity that is to be reflected. For channels that are last in memory, pass [permuted](Tensor::permute)
-/// tensors.
+/// As in PyTorch and ONNX, each pair in `grid` is a horizontal and then a vertical coordinate, which go from −1 to 1
+/// across the image. A NaN coordinate gives NaN, and so does an infinite one with [`GridPadding::Reflection`]. For
+/// channels-last data, pass [permuted](Tensor::permute) tensors.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, DType, GridSample, OwnedTensor}};
@@ -145,8 +146,8 @@ pub fn grid_sample<'a>(
             let kernel = Kernel::new(call.device(), constants)?;
             let launch = kernel.launch(stream, Buffers { x: x.bytes(), grid: grid.bytes(), out: out.bytes() }, push);
             let (loads, workgroups) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
-            // SAFETY: the kernel writes the elements of `out`, and reads their places in `grid`. It reads `x` in the same images
-            // and channels, and only at pixels that it has found to lie in the image.
+            // SAFETY: the kernel writes the elements of `out`, and reads their coordinates from `grid`. It reads `x` in
+            // the same images and channels, and only at pixels that it has checked against the image's bounds.
             unsafe { launch.work(moved([x, grid, out.view()]), 2 * loads).cost(4 * loads).dispatch(workgroups)? };
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! What users' own kernels need to read and write tensors: the host's side of `tensor.glsl`.
+//! The host's side of `tensor.glsl`, the header with which users' own kernels read and write tensors.
 
 #![forbid(unsafe_code)]
 
@@ -6,19 +6,21 @@ use super::layout::KERNEL_RANK;
 use super::{Tensor, strided};
 use crate::{Error, Result};
 
-/// A GLSL header that loads and stores tensors of any strides and float type, and loads quantized ones. Give it to a compiler as
-/// `.include("tensor.glsl", ml::TENSOR_GLSL)`. `docs/kernels.md` describes it.
+/// A GLSL header that loads and stores float tensors with any strides, and loads quantized ones. Give it to a compiler
+/// with `.include("tensor.glsl", ml::TENSOR_GLSL)`. `docs/kernels.md` describes it.
 pub const TENSOR_GLSL: &str = include_str!(concat!(env!("OUT_DIR"), "/tensor.glsl"));
 
-/// What a kernel that includes [`TENSOR_GLSL`] must be told about a tensor. Leading axes that it lacks have the length 1.
+/// The description of a tensor for a kernel that includes [`TENSOR_GLSL`]. A tensor with fewer than four axes gets
+/// leading axes of length 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GlslLayout {
-    /// The type, and whether quads are aligned. Pass it as a specialization constant.
+    /// The element type, and whether the rows allow aligned loads of four elements. Pass it as a specialization
+    /// constant.
     pub element: u32,
-    /// Its lengths.
+    /// The length of each axis.
     pub shape: [u32; 4],
-    /// Its strides, which are 0 along an axis that is broadcast.
+    /// The stride of each axis, which is 0 if the axis is broadcast.
     pub strides: [u32; 4],
 }
 
@@ -26,7 +28,8 @@ impl Tensor<'_> {
     /// Describes the tensor to a kernel that binds its [`bytes`](Self::bytes).
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] for integers, for more than four axes, or for more than `u32::MAX` elements.
+    /// [`Error::InvalidArgument`] if the tensor holds integers, has more than four axes, or has more than `u32::MAX`
+    /// elements.
     pub fn glsl_layout(&self) -> Result<GlslLayout> {
         let counts = self.layout.dims().into_iter().chain([self.len()]);
         if self.dtype().is_integer() || self.shape().len() > KERNEL_RANK || counts.max() > Some(u32::MAX as usize) {

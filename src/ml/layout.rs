@@ -1,4 +1,4 @@
-//! The arithmetic of shapes and strides, with no device.
+//! The arithmetic of shapes and strides. It needs no device.
 
 #![forbid(unsafe_code)]
 
@@ -7,18 +7,18 @@ use std::{array, fmt};
 
 pub const MAX_RANK: usize = 8;
 
-/// The axes that most kernels take. An operation either refuses more, or brings them down to this with a
+/// The number of axes that most kernels take. An operation either rejects more, or reduces them to this many with a
 /// [`Merger`](super::merger::Merger).
 pub const KERNEL_RANK: usize = 4;
 
-/// A layout, or why there is none.
+/// A layout, or the reason why the requested one is invalid.
 pub type Outcome = Result<Layout, String>;
 
-/// A shape with its strides, in elements. Neither the number of elements nor their span overflows.
+/// A shape with its strides, in elements. Neither the number of elements nor their span overflows a `usize`.
 ///
-/// Both arrays are filled from the end, and an axis of one element has the stride 0, as has every axis of an empty
-/// layout. So a kernel can treat every tensor as one of its own rank, and two layouts that reach the same elements in
-/// the same way are equal.
+/// Both arrays are aligned to their end, and padded in front with axes of length 1. An axis of length 1 has the stride
+/// 0, and so has every axis of an empty layout. A kernel can therefore treat every tensor as having the kernel's own
+/// rank, and two layouts of one shape are equal if they address the same elements.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Layout {
     rank: usize,
@@ -63,19 +63,20 @@ impl Layout {
         (last(&self.dims), last(&self.steps))
     }
 
-    /// The axes from the largest stride to the smallest. A dense tensor is contiguous in that order.
+    /// The axes in order from the largest stride to the smallest. A tensor with no gaps is contiguous when permuted to
+    /// that order.
     pub fn memory_order(&self) -> Vec<usize> {
         let mut order = Vec::from_iter(0..self.shape().len());
         order.sort_by_key(|&axis| std::cmp::Reverse(self.strides()[axis]));
         order
     }
 
-    /// The shape at the kernels' rank.
+    /// The lengths of the last [`KERNEL_RANK`] axes.
     pub fn dims(&self) -> [usize; KERNEL_RANK] {
         self.last_axes().0
     }
 
-    /// The strides at the kernels' rank.
+    /// The strides of the last [`KERNEL_RANK`] axes.
     pub fn steps(&self) -> [usize; KERNEL_RANK] {
         self.last_axes().1
     }
@@ -102,17 +103,18 @@ impl Layout {
         self.len() == 0 || self.axes().rev().try_fold(1, follows).is_some()
     }
 
-    /// Whether the elements along the last axis are neighbours.
+    /// Whether the elements of a row are adjacent in memory.
     pub fn has_dense_rows(&self) -> bool {
         self.steps[MAX_RANK - 1] == 1 || self.dims[MAX_RANK - 1] == 1 || self.len() == 0
     }
 
-    /// The length of a row, and the strides of all other axes. Whatever divides these divides the start and end of each row.
+    /// The length of a row, and the strides of all the other axes. A number that divides all of these also divides the
+    /// offsets at which each row starts and ends.
     pub fn row_multiples(&self) -> impl Iterator<Item = usize> {
         self.steps[..MAX_RANK - 1].iter().copied().chain([self.dims[MAX_RANK - 1]])
     }
 
-    /// Whether its rows are whole blocks of `len` elements that lie one after another.
+    /// Whether each row consists of whole, adjacent blocks of `len` elements.
     pub fn has_whole_blocks(&self, len: usize) -> bool {
         self.has_dense_rows() && self.row_multiples().all(|multiple| multiple.is_multiple_of(len))
     }
@@ -170,7 +172,7 @@ impl Layout {
         self.shape().get(axis).copied().ok_or_else(|| format!("the shape {:?} has no axis {axis}", self.shape()))
     }
 
-    /// A range along an axis, and the index of its first element.
+    /// The layout of a range along an axis, and the offset of its first element.
     pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<(Self, usize), String> {
         // Wider than `usize`, so that no bound overflows.
         let (len, bound) = (self.axis_len(axis)? as u128, |bound: Bound<&usize>| bound.map(|&index| index as u128));
@@ -222,7 +224,7 @@ impl fmt::Debug for Layout {
     }
 }
 
-/// The permutation that undoes another.
+/// The inverse of a permutation.
 pub fn inverse(order: &[usize]) -> Vec<usize> {
     let mut places = vec![0; order.len()];
     order.iter().enumerate().for_each(|(place, &axis)| places[axis] = place);

@@ -1,4 +1,4 @@
-//! Brings tensors with many axes down to the few that a kernel takes.
+//! Reduces tensors with many axes to the few axes that a kernel takes.
 
 #![forbid(unsafe_code)]
 
@@ -7,31 +7,32 @@ use super::{Tensor, TensorMut};
 use crate::Result;
 use std::{array, cmp::Reverse};
 
-/// A new order for the outer axes that some tensors share, in which a kernel's neighbouring invocations touch neighbouring
-/// memory. Axes that continue one another in every tensor become one, so contiguous data is one row.
+/// A reordering of the outer axes that some tensors share, chosen so that neighbouring invocations access neighbouring
+/// memory. Axes that are contiguous with each other in every tensor are merged, so contiguous data becomes one row.
 #[derive(Clone, Copy, Debug)]
 pub struct Merger {
     /// The new outer axes, innermost first.
     axes: [MergedAxis; MAX_RANK],
     count: usize,
-    /// The last axes, which stay as they are and may differ among the tensors.
+    /// The number of trailing axes that stay as they are. Their lengths may differ among the tensors.
     kept: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct MergedAxis {
-    /// The old axis whose stride it has, counted at the largest rank.
+    /// The original axis whose stride this axis takes, as an index among [`MAX_RANK`] axes.
     source: usize,
     len: usize,
 }
 
 impl Merger {
-    /// Orders all but the last `kept` axes by the strides of the first tensor. Along those, the tensors have one shape.
+    /// Orders all but the last `kept` axes by the strides of the first tensor. The tensors must have the same lengths
+    /// along those outer axes.
     pub fn new(tensors: &[&Tensor], kept: usize) -> Self {
         Self::of_layouts(tensors.iter().map(|tensor| &tensor.layout), &tensors[0].layout, kept)
     }
 
-    /// As [`new`](Self::new), in the order of `leader`.
+    /// As [`new`](Self::new), ordered by the strides of `leader`.
     pub fn of_layouts<'a>(layouts: impl Iterator<Item = &'a Layout> + Clone, leader: &Layout, kept: usize) -> Self {
         let (dims, leading) = leader.last_axes::<MAX_RANK>();
         let mut inner_first: [_; MAX_RANK] = array::from_fn(|axis| axis);
@@ -55,13 +56,13 @@ impl Merger {
         merger
     }
 
-    /// The axes that remain.
+    /// The number of axes after merging.
     pub fn rank(&self) -> usize {
         self.count + self.kept
     }
 
-    /// The parts of the work that each have at most `max_rank` axes. There is one, unless too many axes remain after
-    /// merging. The host then loops over the shortest, though never over the innermost.
+    /// Splits the work into blocks of at most `max_rank` axes. There is one block unless too many axes remain after
+    /// merging. In that case the host loops over the shortest axes, though never over the innermost.
     pub fn blocks(self, max_rank: usize) -> impl Iterator<Item = Block> {
         let mut is_looped = [false; MAX_RANK];
         for _ in max_rank..self.rank() {
@@ -75,7 +76,7 @@ impl Merger {
     }
 }
 
-/// One value of each axis over which the host loops.
+/// One iteration of the host's loop: a fixed index along each axis that did not fit.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
     merger: Merger,
@@ -84,7 +85,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// Its part of one of the tensors, which has at least four axes.
+    /// This block's part of one of the tensors. The part has at least four axes.
     pub fn of<'a>(&self, tensor: Tensor<'a>) -> Result<Tensor<'a>> {
         let part = self.part(&tensor.layout);
         Tensor::strided(tensor.bytes().slice(part.first_byte(&tensor)..)?, tensor.dtype(), part.shape(), part.strides())

@@ -1,15 +1,17 @@
 //! Kernels for neural networks, and programs that fuse them.
 //!
-//! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns. It is also an
-//! [`Op`], which is a node of a [`Program`].
+//! Every operation is a safe function, `op(&stream, inputs…, output, options)`, that queues its work and returns. Each
+//! also exists as an [`Op`], a node of a [`Program`].
 //!
-//! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to eight axes and any strides. A buffer or a view
-//!   is a tensor of one axis. Floats are computed in `f32`. An [`OwnedTensor`] has a buffer of its own.
-//! - **Layout.** A tensor may start at any element and be of any size. Rows that are contiguous, and start and end on
-//!   multiples of 16 bytes, are the fastest. One past [`Limit::StorageBufferRange`](crate::Limit) is split.
-//! - **Overlap.** An output may be the very same tensor as an input where the operation says so. Any other overlap with
-//!   an input is an error.
-//! - **Indices, positions and lengths** that change from token to token are read on the device, and checked there.
+//! - **Tensors.** Operands are [`Tensor`]s: views with a [`DType`], up to eight axes and any strides. A buffer or a
+//!   view converts to a tensor of one axis, and an [`OwnedTensor`] has a buffer of its own. Floats are computed in
+//!   `f32`.
+//! - **Layout.** A tensor may start at any element and have any size. Rows are fastest if they are contiguous, and
+//!   start and end on multiples of 16 bytes. Work on a tensor that exceeds [`Limit::StorageBufferRange`](crate::Limit)
+//!   is split into several dispatches.
+//! - **Overlap.** An output may be exactly the same tensor as an input where the operation says so. Any other overlap
+//!   with an input is an error.
+//! - **Indices, positions and lengths** that change from token to token are read and bounds-checked on the device.
 //!
 //! ```
 //! use lapilli::{Device, ml::{self, Matmul, Reduction, Tensor, f16}};
@@ -28,8 +30,8 @@
 //!
 //! # Errors
 //!
-//! [`Error::InvalidArgument`](crate::Error) for types or shapes that do not fit together and for a forbidden overlap,
-//! and [`Error::Limit`](crate::Error) for a single row that is too large to bind. Nothing is queued in either case.
+//! [`Error::InvalidArgument`](crate::Error) for incompatible types or shapes and for a forbidden overlap.
+//! [`Error::Limit`](crate::Error) if a single row is too large for a binding. Nothing is queued in either case.
 
 mod attention;
 mod call;

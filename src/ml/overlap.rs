@@ -1,4 +1,4 @@
-//! Tells tensors that share bytes from those that only lie between each other's rows.
+//! Distinguishes tensors that share bytes from tensors whose rows merely interleave.
 
 #![forbid(unsafe_code)]
 
@@ -16,8 +16,8 @@ impl Footprint {
         Self { start, dtype, layout }
     }
 
-    /// Whether there is a period within which each keeps to a range of its own. That proves that they share no byte, and
-    /// holds for any two slices of one tensor that are disjoint along an axis.
+    /// Whether there is a period such that, modulo that period, the two footprints occupy disjoint ranges. That proves
+    /// that they share no byte. It holds for any two slices of one tensor that are disjoint along an axis.
     pub fn interleaves_with(&self, other: &Self) -> bool {
         self.strides().chain(other.strides()).filter(|&period| period > 0).any(|period| {
             let gap = (other.start % period + period - self.start % period) % period;
@@ -38,7 +38,7 @@ impl Footprint {
         self.axes().map(|(_, stride)| stride)
     }
 
-    /// The bytes that it spans without the axes that step by whole periods.
+    /// The bytes that the footprint spans, ignoring the axes whose strides are multiples of `period`.
     fn width_within(&self, period: u64) -> u64 {
         let reaches = self.axes().filter(|(_, stride)| stride % period != 0).map(|(len, stride)| (len - 1) * stride);
         reaches.sum::<u64>() + self.dtype.block_bytes() as u64

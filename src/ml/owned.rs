@@ -7,7 +7,7 @@ use std::fmt;
 
 /// A contiguous tensor that owns its memory. A reference to one converts to a [`Tensor`] or a [`TensorMut`].
 ///
-/// Like a [`Buffer`], it may be dropped while work on it is queued, and one that is made on a recording stream is a
+/// Like a [`Buffer`], it may be dropped while work on it is queued. If it is allocated on a recording stream, it is a
 /// temporary of the graph.
 ///
 /// ```
@@ -34,21 +34,22 @@ impl OwnedTensor {
         Self::from_buffer(stream.zeros(size("OwnedTensor::zeros", dtype, shape)?)?, dtype, shape)
     }
 
-    /// A tensor whose elements are not set, for an output.
+    /// A tensor whose elements are uninitialized, for use as an output.
     ///
     /// # Safety
     /// As for [`Stream::uninit`].
     pub unsafe fn uninit(stream: &Stream, dtype: DType, shape: &[usize]) -> Result<Self> {
-        // SAFETY: by the caller's promise.
+        // SAFETY: the caller upholds the contract of `Stream::uninit`.
         Self::from_buffer(unsafe { stream.uninit(size("OwnedTensor::uninit", dtype, shape)?) }?, dtype, shape)
     }
 
-    /// A tensor with these values, in row-major order. Fails unless the shape has just as many.
+    /// A tensor with these values, in row-major order. Fails unless the shape has exactly that many elements.
     pub fn upload<T: Element>(stream: &Stream, values: &[T], shape: &[usize]) -> Result<Self> {
         Self::from_buffer(stream.upload(bytemuck::cast_slice(values))?, T::DTYPE, shape)
     }
 
-    /// Takes over a buffer, as [`Tensor::from_bytes`] views one. This is the way for quantized blocks and for `Bool`.
+    /// Takes ownership of a buffer, with the checks of [`Tensor::from_bytes`]. Use it for quantized types and for
+    /// `Bool`.
     pub fn from_buffer(bytes: Buffer<u8>, dtype: DType, shape: &[usize]) -> Result<Self> {
         let layout = Tensor::from_bytes(&bytes, dtype, shape)?.layout;
         Ok(Self { bytes, dtype, layout })
@@ -78,7 +79,7 @@ impl OwnedTensor {
         TensorMut::from_bytes(&mut self.bytes, self.dtype, self.layout.shape()).expect(WAS_CHECKED)
     }
 
-    /// Waits for the stream, and gives the elements in row-major order. `T` must be their type, or `u8` for `Bool`.
+    /// Waits for the stream, and returns the elements in row-major order. `T` must be their type, or `u8` for `Bool`.
     pub fn to_vec<T: Element>(&self, stream: &Stream) -> Result<Vec<T>> {
         if T::DTYPE != self.dtype && (T::DTYPE, self.dtype) != (DType::U8, DType::Bool) {
             let reason = format!("the tensor is {:?}, and not {:?}", self.dtype, T::DTYPE);
@@ -88,7 +89,7 @@ impl OwnedTensor {
     }
 }
 
-/// The bytes of a contiguous tensor.
+/// The size in bytes of a contiguous tensor.
 fn size(operation: &str, dtype: DType, shape: &[usize]) -> Result<usize> {
     let refuse = |reason| Error::invalid_argument(operation, reason);
     let len = Layout::contiguous(shape).map_err(refuse)?.len();

@@ -14,10 +14,11 @@ use super::{
 use crate::{Result, Stream};
 use std::array;
 
-/// One invocation loops over a window, and lavapipe ends its loops after 65,535 iterations in all.
+/// The most elements in a window. One invocation loops over a whole window, and lavapipe silently ends an invocation's
+/// loops after 65,535 iterations in total.
 pub const MAX_WINDOW: usize = 1 << 14;
 
-/// No length is larger, so that a kernel's coordinates cannot wrap around into the image.
+/// The limit on strides, dilations and padded sides, so that a kernel's coordinates cannot wrap around into the image.
 const MAX_LEN: usize = 1 << 28;
 
 /// The settings of a [`pool2d`]. Each pair is a height and then a width.
@@ -27,16 +28,16 @@ pub struct Pool2d {
     operation: Operation,
     window: [usize; 2],
     stride: [usize; 2],
-    /// For each axis, before the image and after it.
+    /// For each axis, the padding before the image and after it.
     padding: [[usize; 2]; 2],
     dilation: [usize; 2],
     ceil_mode: bool,
-    /// The size of the output, if the windows follow from it.
+    /// For adaptive pooling, the size of the output, from which the windows are derived.
     adaptive: Option<[usize; 2]>,
 }
 
 impl Pool2d {
-    /// The largest element of each window, or NaN if it has one. Padding is −∞.
+    /// The largest element of each window, or NaN if the window has a NaN. Padding counts as −∞.
     pub fn max(window: [usize; 2]) -> Self {
         Self {
             operation: Operation::Maximum,
@@ -59,13 +60,14 @@ impl Pool2d {
         Self { operation: Operation::MeanOfImage, ..Self::max(window) }
     }
 
-    /// As [`max`](Self::max), with the windows that give an output of this size. Along an axis that goes from `m` elements to `n`,
-    /// window `i` goes from `⌊i · m / n⌋` up to `⌈(i + 1) · m / n⌉`. It takes no other setting.
+    /// Adaptive max pooling: the windows are chosen to give an output of this size. Along an axis that shrinks from `m`
+    /// elements to `n`, window `i` covers `⌊i · m / n⌋` up to, but not including, `⌈(i + 1) · m / n⌉`. No other setting
+    /// may be combined with it.
     pub fn adaptive_max(size: [usize; 2]) -> Self {
         Self { adaptive: Some(size), ..Self::max([1; 2]) }
     }
 
-    /// The mean of each window of [`adaptive_max`](Self::adaptive_max).
+    /// Adaptive average pooling, with the windows of [`adaptive_max`](Self::adaptive_max).
     pub fn adaptive_average(size: [usize; 2]) -> Self {
         Self { operation: Operation::MeanOfImage, ..Self::adaptive_max(size) }
     }
@@ -75,7 +77,7 @@ impl Pool2d {
         Self { stride, ..self }
     }
 
-    /// What is added on both sides of the image. The default is 0.
+    /// The padding on both sides of each axis. The default is 0.
     pub fn padding(self, padding: [usize; 2]) -> Self {
         self.padding_by_side(padding.map(|amount| [amount; 2]))
     }
@@ -85,8 +87,8 @@ impl Pool2d {
         Self { padding, ..self }
     }
 
-    /// Whether the number of windows is rounded up, as in PyTorch and ONNX. The last window may then reach past the padding, and no
-    /// mean counts that part. It is left out if it would start after the image.
+    /// Whether the number of windows is rounded up, as in PyTorch and ONNX. The last window may then extend past the
+    /// padding, and means do not count that part. A window that would start after the image is left out.
     pub fn ceil_mode(self, ceil_mode: bool) -> Self {
         Self { ceil_mode, ..self }
     }
@@ -96,25 +98,25 @@ impl Pool2d {
         Self { dilation, ..self }
     }
 
-    /// Whether the one window is the whole image, which is a reduction.
+    /// Whether there is a single window over the whole image. That case runs as a reduction.
     pub(super) fn is_global(&self) -> bool {
         self.adaptive == Some([1; 2])
     }
 
-    /// The sides of the largest window in an image.
+    /// The height and the width of the largest window in an image of this size.
     fn window_in(&self, image: [usize; 2]) -> [usize; 2] {
         let side =
             |len: usize, count: usize| (len.div_ceil(count.max(1)) + usize::from(!len.is_multiple_of(count))).min(len);
         self.adaptive.map_or(self.window, |size| [0, 1].map(|axis| side(image[axis], size[axis])))
     }
 
-    /// The elements that an invocation goes over.
+    /// The most elements that the kernel reads for one output, or 0 if a reduction runs instead.
     pub(super) fn taps(&self, image: [usize; 2]) -> usize {
         let [rows, columns] = self.window_in(image);
         if self.is_global() { 0 } else { rows.saturating_mul(columns) }
     }
 
-    /// The height and the width of the output for those of an image, or why there are none.
+    /// The height and the width of the output for an image of this size, or the reason why the settings are invalid.
     pub(super) fn output_sides(&self, [height, width]: [usize; 2]) -> Result<[usize; 2], String> {
         if self.adaptive.is_some_and(|size| *self != Self { operation: self.operation, ..Self::adaptive_max(size) }) {
             return Err("adaptive pooling takes no stride, padding, dilation or `ceil_mode`".to_owned());
@@ -123,10 +125,10 @@ impl Pool2d {
         sides.ok_or_else(|| format!("{self:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
     }
 
-    /// The number of windows along an axis of the image, if the settings are in range and there is one.
+    /// The number of windows along an axis of the image, or `None` if a setting is out of range or no window fits.
     fn windows(&self, axis: usize, len: usize) -> Option<usize> {
         if let Some(size) = self.adaptive {
-            // The kernel multiplies the two in 32 bits.
+            // The kernel multiplies the two lengths in 32 bits.
             return (1..=i32::MAX as usize).contains(&len.checked_mul(size[axis])?).then_some(size[axis]);
         }
         let (stride, [before, after]) = (self.stride[axis], self.padding[axis]);
@@ -140,8 +142,8 @@ impl Pool2d {
 
 /// Pools the last two axes of `x`, which is `[images, channels, height, width]` or has fewer leading axes.
 ///
-/// Along each, `out` has `(len + padding on both sides − dilation · (window − 1) − 1) / stride + 1` elements. For
-/// channels that are last in memory, pass [permuted](Tensor::permute) tensors. A window has at most 16,384 elements,
+/// Along each pooled axis, `out` has `(len + padding on both sides − dilation · (window − 1) − 1) / stride + 1`
+/// elements. For channels-last data, pass [permuted](Tensor::permute) tensors. A window has at most 16,384 elements,
 /// except in adaptive pooling to one element.
 ///
 /// ```
@@ -185,7 +187,7 @@ pub fn pool2d<'a>(
         let steps = out.view().layout.steps();
         let channels_last = steps[1] == 1;
         let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
-        // A dispatch binds whole images, of which it may need only some windows.
+        // A dispatch binds whole images of the input, even if it computes only some of their windows.
         const IMAGES: Axes = [Some(0), Some(1), None, None];
         let split = call.split(lens, [(x, IMAGES), (out.into(), ELEMENTS)])?;
 
@@ -220,8 +222,8 @@ pub fn pool2d<'a>(
             };
             let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
             let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
-            // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only at
-            // places that it has found to lie in the image.
+            // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only
+            // at pixels that it has checked against the image's bounds.
             unsafe { launch.work(moved([x, out.view()]), loads).cost(4 * loads).dispatch(grid)? };
         }
         Ok(())

@@ -12,23 +12,24 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// No side is longer, so that a kernel's coordinates fit in 32 bits.
+/// The longest side, so that a kernel's coordinates fit in 32 bits.
 const MAX_LEN: usize = 1 << 28;
 
-/// One invocation loops over the taps of four outputs, and lavapipe ends its loops after 65,535 iterations in all.
+/// The most taps along one axis. One invocation loops over the taps of four outputs, and lavapipe silently ends an
+/// invocation's loops after 65,535 iterations in total.
 const MAX_TAPS: usize = 1 << 11;
 
-/// With more taps than this for each output, a pass for each axis is faster than one for both.
+/// With more taps than this for each output, two separable passes are faster than one pass over both axes.
 const MAX_TAPS_IN_ONE_PASS: usize = 64;
 
-/// The bits of a position's fraction.
+/// The fractional bits of a fixed-point position.
 const FRACTION_BITS: u32 = 32;
 
-/// No scale is larger, or less than its reciprocal, so that the arithmetic of positions fits in 128 bits.
+/// The largest scale, and the reciprocal of the smallest, so that the arithmetic of positions fits in 128 bits.
 const MAX_SCALE: f32 = 1_048_576.0;
 
-/// Where output `i` of a [`resize`] lies in the input, along an axis that goes from `m` pixels to `n`. The scale `s` is `n / m`,
-/// unless [`Resize::scales`] gives it.
+/// The position in the input of output pixel `i` of a [`resize`], along an axis that changes from `m` pixels to `n`.
+/// The scale `s` is `n / m`, unless [`Resize::scales`] sets it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PixelGrid {
@@ -37,24 +38,25 @@ pub enum PixelGrid {
     HalfPixel,
     /// `i · (m − 1) / (s · m − 1)`, or 0 if `n` is 1: the corner pixels coincide.
     AlignCorners,
-    /// `i / s`. By default the nearest pixel is then the one at or before that place, as in PyTorch's `nearest`.
+    /// `i / s`. By default, nearest-neighbour sampling then rounds the position down, as PyTorch's `nearest` does.
     Asymmetric,
     /// As [`HalfPixel`](Self::HalfPixel), or 0 if `n` is 1.
     PytorchHalfPixel,
-    /// As [`HalfPixel`](Self::HalfPixel), shifted so that the centres of both images coincide where `s · m` is no whole number.
+    /// As [`HalfPixel`](Self::HalfPixel), shifted so that the centres of both images coincide even if `s · m` is not an
+    /// integer.
     HalfPixelSymmetric,
 }
 
-/// Which pixel [`Resize::nearest`] takes for a place between two.
+/// How [`Resize::nearest`] rounds a position that lies between two pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NearestRounding {
-    /// The earlier.
+    /// Down.
     Floor,
-    /// The later.
+    /// Up.
     Ceil,
-    /// The nearer, or halfway the earlier.
+    /// To the nearest pixel, with ties rounded down.
     PreferFloor,
-    /// The nearer, or halfway the later.
+    /// To the nearest pixel, with ties rounded up.
     PreferCeil,
 }
 
@@ -72,7 +74,7 @@ pub struct Resize {
 }
 
 impl Resize {
-    /// Each output is one pixel, which the [rounding](Self::rounding) picks.
+    /// Nearest-neighbour sampling. The [rounding](Self::rounding) picks the input pixel.
     pub fn nearest() -> Self {
         Self {
             filter: Filter::Nearest,
@@ -90,7 +92,8 @@ impl Resize {
         Self { filter: Filter::Linear, ..Self::nearest() }
     }
 
-    /// Bicubic interpolation with Keys' parameter `a`, from −1 to 0. PyTorch and OpenCV have −0.75, and Pillow has −0.5.
+    /// Bicubic interpolation with Keys' parameter `a`, from −1 to 0. PyTorch and OpenCV use −0.75, and Pillow uses
+    /// −0.5.
     pub fn cubic(a: f32) -> Self {
         Self { filter: Filter::Cubic, cubic_slope: a, ..Self::nearest() }
     }
@@ -100,13 +103,13 @@ impl Resize {
         Self { grid, ..self }
     }
 
-    /// Whether a linear or cubic filter widens along an axis that shrinks, so that every pixel counts.
+    /// Whether a linear or cubic filter is widened along an axis that shrinks, so that every input pixel contributes.
     pub fn antialias(self, antialias: bool) -> Self {
         Self { antialias, ..self }
     }
 
-    /// Whether taps outside the image are left out, and the weights of the others scaled to a sum of 1. Otherwise those taps take the
-    /// nearest pixel. By default they are left out just with antialiasing, as in Pillow and PyTorch.
+    /// Whether taps outside the image are left out, and the weights of the others rescaled to sum to 1. Otherwise those
+    /// taps read the nearest pixel. By default they are left out only with antialiasing, as in Pillow and PyTorch.
     pub fn exclude_outside(self, exclude_outside: bool) -> Self {
         Self { exclude_outside: Some(exclude_outside), ..self }
     }
@@ -116,15 +119,16 @@ impl Resize {
         Self { rounding: Some(rounding), ..self }
     }
 
-    /// The vertical and the horizontal scale of the [grid](PixelGrid), in place of the ratios of the sides. A side of the output may not
-    /// pass that of the input times its scale, rounded to the nearest.
+    /// The vertical and the horizontal scale of the [grid](PixelGrid), instead of the ratios of the sides. A side of
+    /// the output must not exceed that of the input times its scale, rounded to the nearest integer.
     ///
-    /// A scale stands for the simple fraction that rounds to it, so `1.0 / 3.0` takes exactly every third pixel.
+    /// A scale is interpreted as the simple fraction that rounds to it, so `1.0 / 3.0` takes exactly every third pixel.
     pub fn scales(self, scales: [f32; 2]) -> Self {
         Self { scales: Some(scales), ..self }
     }
 
-    /// The sampling of the rows and of the columns for these heights and widths, or why there is none.
+    /// How the vertical and the horizontal axis are sampled, from one `[height, width]` to another, or the reason why
+    /// the settings are invalid.
     pub(super) fn axes(self, from: [usize; 2], to: [usize; 2]) -> Result<[Axis; 2], String> {
         if !(-1.0..=0.0).contains(&self.cubic_slope) {
             return Err(format!("the cubic filter's parameter is {}, and must be from −1 to 0", self.cubic_slope));
@@ -140,7 +144,8 @@ impl Resize {
             let fraction = fraction
                 .filter(|&[numerator, denominator]| to == 1 || (2 * to - 1) * denominator <= 2 * from * numerator);
             let refusal = || format!("a scale of {scale} is out of range, or too small to make {to} pixels of {from}");
-            // One pixel that is rounded up from less than a half would lie outside the image.
+            // An output side that was rounded up to 1 from less than a half would sample outside the image, so the
+            // scale is raised.
             let reaching = |[numerator, denominator]: [i128; 2]| [numerator, denominator.min(2 * from * numerator)];
             fraction.map(|fraction| self.axis(from, to, reaching(fraction))).ok_or_else(refusal)
         };
@@ -151,9 +156,9 @@ impl Resize {
         }
     }
 
-    /// The scale is `p / q`.
+    /// The sampling of one axis, with the scale `p / q`.
     fn axis(self, from: i128, to: i128, [p, q]: [i128; 2]) -> Axis {
-        // Output `i` lies at `(start + i · step) / divisor`. The divisor is even, and as small as it can then be.
+        // Output `i` lies at `(start + i · step) / divisor`, where the divisor is the smallest even one.
         let terms = match self.grid {
             PixelGrid::PytorchHalfPixel if to == 1 => [0, q, p],
             PixelGrid::HalfPixel | PixelGrid::PytorchHalfPixel => [q - p, 2 * q, 2 * p],
@@ -175,7 +180,7 @@ impl Resize {
             NearestRounding::PreferFloor => (divisor / 2 - 1) / 2 * 2,
             NearestRounding::PreferCeil => divisor / 4 * 2,
         };
-        // Rounding up keeps a position that is exactly a pixel's from falling to the pixel before.
+        // Rounding up keeps a position that is exactly on a pixel from falling to the previous pixel.
         let fixed = |numerator: i128| -(-numerator << FRACTION_BITS).div_euclid(divisor) as i64;
         let taps = if self.filter == Filter::Nearest { 1 } else { (2.0 * radius as f32 * stretch).ceil() as usize };
         Axis { start: fixed(start + to_first_tap), step: fixed(step), stretch, taps }
@@ -186,9 +191,10 @@ fn gcd(a: i128, b: i128) -> i128 {
     if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
-/// The numerator and the denominator of the first convergent of a scale's continued fraction that rounds to it.
+/// The numerator and the denominator of the first convergent of the scale's continued fraction that rounds to the
+/// scale.
 fn as_fraction(scale: f32) -> [i128; 2] {
-    // The last bit of any scale in range is a multiple of 2⁻⁴⁴.
+    // Any scale in range is a multiple of 2⁻⁴⁴.
     let (mut top, mut bottom) = ((f64::from(scale) * 2f64.powi(44)) as i128, 1 << 44);
     let (mut earlier, mut fraction) = ([0, 1], [1, 0]);
     while (fraction[0] as f64 / fraction[1] as f64) as f32 != scale {
@@ -198,7 +204,8 @@ fn as_fraction(scale: f32) -> [i128; 2] {
     fraction
 }
 
-/// How one axis is sampled. The first tap of output `i` is the integer part of `start + i · step`, which are in fixed point.
+/// How one axis is sampled. `start` and `step` are in fixed point, and the first tap of output `i` is the integer part
+/// of `start + i · step`.
 #[derive(Clone, Copy)]
 pub(super) struct Axis {
     start: i64,
@@ -207,9 +214,10 @@ pub(super) struct Axis {
     taps: usize,
 }
 
-/// Resamples the last two axes of `x`, which is `[images, channels, height, width]` or has fewer leading axes, to those of `out`.
+/// Resamples the last two axes of `x` to the height and width of `out`. `x` is `[images, channels, height, width]`, or
+/// has fewer leading axes.
 ///
-/// For channels that are last in memory, pass [permuted](Tensor::permute) tensors. Positions are exact for sides of up to 46,340
+/// For channels-last data, pass [permuted](Tensor::permute) tensors. Positions are exact for sides of up to 46,340
 /// pixels. An antialiasing filter may be up to 2,048 pixels wide.
 ///
 /// ```
@@ -250,7 +258,7 @@ pub fn resize<'a>(
         if down.taps * across.taps <= MAX_TAPS_IN_ONE_PASS || out.is_empty() {
             return resample(call, x, out, options, [down, across]);
         }
-        // The axis that shrinks more goes first, so the image between the passes is smaller than the input's.
+        // The axis that shrinks more goes first, so that the intermediate image is smaller than the input.
         let unchanged = options.grid(PixelGrid::HalfPixel).axis(1, 1, [1, 1]);
         let (sides, passes) = match rows * width <= height * columns {
             true => ([rows, width], [[down, unchanged], [unchanged, across]]),
@@ -267,7 +275,7 @@ fn resample(call: Call, x: Tensor, out: TensorMut, options: Resize, axes: [Axis;
     let ([.., height, width], taps) = (x.layout.dims(), axes[0].taps * axes[1].taps);
     let channels_last = out.view().layout.steps()[1] == 1;
     let order = if channels_last { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
-    // A dispatch binds whole images, of which it may need only a part.
+    // A dispatch binds whole images of the input, even if it reads only a part of each.
     const IMAGES: Axes = [Some(0), Some(1), None, None];
     let split = call.split(out.view().layout.dims(), [(x, IMAGES), (out.into(), ELEMENTS)])?;
 
@@ -296,8 +304,8 @@ fn resample(call: Call, x: Tensor, out: TensorMut, options: Resize, axes: [Axis;
         let kernel = Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
         let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
-        // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and clamps every
-        // place to the image, which is not empty.
+        // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and clamps
+        // every coordinate to the image, which is not empty.
         unsafe { launch.work(moved([x, out.view()]), 2 * loads).cost(4 * loads).dispatch(grid)? };
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! LSTM and GRU layers, as ONNX defines them. One matmul projects all inputs, and each step in each direction is a dispatch.
+//! LSTM and GRU layers, as ONNX defines them. One matmul projects the inputs of all time steps, and then each step in
+//! each direction is a dispatch.
 
 use super::call::{Call, groups};
 use super::conv::reshaped;
@@ -9,16 +10,18 @@ use super::strided::{access, element_access, format_of};
 use super::{DType, Matmul, OwnedTensor, Precision, Tensor, TensorMut, copy, matmul};
 use crate::{Limit, Result, Stream};
 
-/// The invocations of a workgroup of `rnn_step.comp`, the hidden units that it takes, and the most sequences.
+/// The size of a workgroup of `rnn_step.comp`, the hidden units that it computes, and the most sequences that it
+/// handles.
 const INVOCATIONS: u32 = 128;
 const UNITS: u32 = 4;
 const MAX_ROWS: u32 = 4;
 
-/// The gates that each of its two steps sums, in a GRU that resets its state before the product.
+/// The gates that each dispatch computes, in a GRU that applies its reset gate before the recurrent matmul, and so
+/// takes two dispatches for a step.
 const RESET_STEP_GATES: u32 = 2;
 const CANDIDATE_STEP_GATES: u32 = 1;
 
-/// The order in which an [`lstm`] or a [`gru`] goes through its sequences.
+/// The direction in which an [`lstm`] or a [`gru`] processes its sequences.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RnnDirection {
     /// From the first step to the last.
@@ -26,7 +29,7 @@ pub enum RnnDirection {
     Forward,
     /// From the last step to the first.
     Reverse,
-    /// Both, each with weights and a state of its own. The forward ones come first.
+    /// Both directions, each with its own weights and state. The forward direction has the index 0.
     Bidirectional,
 }
 
@@ -56,18 +59,21 @@ impl Rnn {
         Self { clip: Some(bound), ..self }
     }
 
-    /// Whether a GRU's reset gate multiplies the state's product and its bias, as in PyTorch, rather than the state.
+    /// Whether a GRU's reset gate is applied after the recurrent matmul and its bias, as in PyTorch, rather than to the
+    /// state before it.
     pub fn linear_before_reset(self, linear_before_reset: bool) -> Self {
         Self { linear_before_reset, ..self }
     }
 
-    /// That of the inputs' projection. The default is [`Precision::Mixed`]. The recurrence never rounds its state.
+    /// The precision of the input projection. The default is [`Precision::Mixed`]. The recurrent state always stays in
+    /// `f32`.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 }
 
-/// What an [`lstm`] or a [`gru`] reads. There are `T` steps of `B` sequences, `D` directions, and `G` gates of `H` hidden units.
+/// The inputs of an [`lstm`] or a [`gru`]. There are `T` steps of `B` sequences with `I` features, `D` directions, and
+/// `G` gates of `H` hidden units.
 #[derive(Clone, Copy, Debug)]
 pub struct RnnInputs<'a> {
     /// `[T, B, I]`. For batch-major data, [transpose](Tensor::transpose) the views.
@@ -76,21 +82,21 @@ pub struct RnnInputs<'a> {
     pub input_weights: Tensor<'a>,
     /// `[D, G · H, H]`.
     pub recurrent_weights: Tensor<'a>,
-    /// `[D, 2 · G · H]`: the biases of the input's product, and then those of the state's.
+    /// `[D, 2 · G · H]`: the biases of the input projection, followed by those of the recurrent one.
     pub bias: Option<Tensor<'a>>,
-    /// `[B]` of `U32` or `I32`. From its length on, a sequence's outputs are zeros and its state stays as it is, so the reverse
-    /// direction starts at its own last step. A length past `T`, or a negative one, counts as `T`.
+    /// `[B]` of `U32` or `I32`. Beyond its length, a sequence's outputs are zeros and its state does not change, so the
+    /// reverse direction starts at that sequence's last step. A length that exceeds `T`, or is negative, counts as `T`.
     pub lengths: Option<Tensor<'a>>,
-    /// `[D, B, H]`: the initial hidden state, which is otherwise zero.
+    /// `[D, B, H]`: the initial hidden state. The default is zeros.
     pub hidden: Option<Tensor<'a>>,
-    /// The same for an LSTM's cell.
+    /// `[D, B, H]`: an LSTM's initial cell state. The default is zeros.
     pub cell: Option<Tensor<'a>>,
-    /// `[D, 3 · H]`: the weights of an LSTM's cell in its input, output and forget gates.
+    /// `[D, 3 · H]`: an LSTM's peephole weights, for its input, output and forget gates.
     pub peepholes: Option<Tensor<'a>>,
 }
 
 impl<'a> RnnInputs<'a> {
-    /// With none of the optional tensors.
+    /// The required inputs, with none of the optional ones.
     pub fn new(
         x: impl Into<Tensor<'a>>,
         input_weights: impl Into<Tensor<'a>>,
@@ -109,7 +115,7 @@ impl<'a> RnnInputs<'a> {
         }
     }
 
-    /// In the order of [`NAMES`].
+    /// All the inputs, in the order of [`NAMES`].
     fn all(&self) -> [Option<Tensor<'a>>; 8] {
         let Self { x, input_weights, recurrent_weights, bias, lengths, hidden, cell, peepholes } = *self;
         [Some(x), Some(input_weights), Some(recurrent_weights), bias, lengths, hidden, cell, peepholes]
@@ -118,25 +124,25 @@ impl<'a> RnnInputs<'a> {
 
 const NAMES: [&str; 8] = ["x", "input_weights", "recurrent_weights", "bias", "lengths", "hidden", "cell", "peepholes"];
 
-/// What an [`lstm`] or a [`gru`] writes. A final state may be the tensor of the initial one.
+/// The outputs of an [`lstm`] or a [`gru`]. A final state may be the same tensor as the initial one.
 #[derive(Clone, Copy, Debug)]
 pub struct RnnOutputs<'a> {
     /// `[T, D, B, H]`: the hidden state after each step.
     pub sequence: TensorMut<'a>,
     /// `[D, B, H]`: the final hidden state.
     pub hidden: Option<TensorMut<'a>>,
-    /// The same for an LSTM's cell.
+    /// `[D, B, H]`: an LSTM's final cell state.
     pub cell: Option<TensorMut<'a>>,
 }
 
 impl<'a> RnnOutputs<'a> {
-    /// Without the final states.
+    /// The output sequence alone, without the final states.
     pub fn new(sequence: impl Into<TensorMut<'a>>) -> Self {
         Self { sequence: sequence.into(), hidden: None, cell: None }
     }
 }
 
-/// A kind of layer, with the number of its gates.
+/// The kind of layer. The discriminant is its number of gates.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cell {
     Gru = 3,
@@ -144,7 +150,8 @@ pub(super) enum Cell {
 }
 
 impl Cell {
-    /// The shape of the output sequence for those of the inputs, in the order of [`NAMES`], or why there is none.
+    /// The shape of the output sequence, given the inputs' shapes in the order of [`NAMES`], or the reason why they are
+    /// invalid.
     pub fn sequence_shape(self, options: Rnn, shapes: [Option<&[usize]>; 8]) -> Result<[usize; 4], String> {
         let [Some(&[steps, batch, inputs]), _, Some(&[_, _, units]), ..] = shapes else {
             return Err("`x` and `recurrent_weights` must have three axes".to_owned());
@@ -230,7 +237,7 @@ struct Layer<'a> {
     options: Rnn,
 }
 
-/// The state of one direction, each as `[1, B, H]` of `f32`. `rnn_step.comp` says what they hold.
+/// The state of one direction. Each tensor is `[1, B, H]` of `f32`, and `rnn_step.comp` says what it holds.
 struct State {
     hidden: OwnedTensor,
     next: OwnedTensor,
@@ -238,13 +245,13 @@ struct State {
     memory: OwnedTensor,
 }
 
-/// What one dispatch takes apart from the layer's weights.
+/// The arguments of one dispatch, apart from the layer's weights.
 struct Step<'a> {
-    /// How many it sums.
+    /// The number of gates that the dispatch computes.
     gates: u32,
     direction: usize,
     time: usize,
-    /// `[T, B, D, G · H]`.
+    /// The projected inputs, as `[T, B, D, G · H]`.
     projected: Tensor<'a>,
     operand: Tensor<'a>,
     previous: Tensor<'a>,
@@ -317,7 +324,7 @@ impl Layer<'_> {
             })
         };
         let mut states = (0..directions).map(start).collect::<Result<Vec<_>>>()?;
-        // The directions take turns, so that their steps share a barrier.
+        // The directions are interleaved, so that their steps share a barrier.
         for count in 0..steps {
             for (direction, state) in states.iter_mut().enumerate() {
                 let is_reverse = direction == 1 || options.direction == RnnDirection::Reverse;
@@ -398,8 +405,8 @@ impl Layer<'_> {
         let kernel = Kernel::new(self.call.device(), constants)?;
         let flops = 2 * u64::from(step.gates) * (sequences * units) as u64 * units as u64;
         let launch = kernel.launch(self.call.stream, buffers, push).work(weights.bytes().len() as u64, flops);
-        // SAFETY: `check` found that the tensors have the shapes that the kernel indexes, and that they bind. The states are
-        // whole buffers of `[sequences, units]`.
+        // SAFETY: `check` verified that the tensors have the shapes that the kernel indexes, and that they fit in their
+        // bindings. The states are whole buffers of `[sequences, units]`.
         unsafe { launch.dispatch([groups(units, UNITS), groups(sequences, constants.rows)]) }
     }
 }

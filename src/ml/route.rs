@@ -17,7 +17,8 @@ pub struct Routing<'a> {
     pub(super) sigmoid: bool,
     pub(super) bias: Option<Tensor<'a>>,
     pub(super) normalize: bool,
-    /// Normalizing divides by `max(sum + epsilon, least_sum)`. Only a program sets these, from the nodes that it fuses.
+    /// Normalization divides by `max(sum + epsilon, least_sum)`. Only a program sets these two, from the nodes that it
+    /// fuses.
     pub(super) epsilon: f32,
     pub(super) least_sum: f32,
     pub(super) scale: f32,
@@ -34,7 +35,8 @@ impl<'a> Routing<'a> {
         Self { sigmoid: true, ..Self::softmax() }
     }
 
-    /// One contiguous float for each expert. It is added to the scores for the choice alone, and not to the weights.
+    /// A contiguous vector with a float for each expert. It is added to the scores when the experts are chosen, but not
+    /// to the resulting weights.
     pub fn selection_bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
@@ -44,7 +46,7 @@ impl<'a> Routing<'a> {
         Self { normalize, ..self }
     }
 
-    /// Multiplies the weights last.
+    /// A multiplier for the weights, which is applied after normalization.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
@@ -52,9 +54,10 @@ impl<'a> Routing<'a> {
 
 /// Chooses the experts with the highest scores for each token, in one dispatch.
 ///
-/// `logits` is `[tokens, experts]` of floats, with up to 1,024 experts. `indices` is `[tokens, chosen]` of `U32`, and gets the
-/// chosen experts from the best on. `weights` has the same shape, and gets their scores. Of equal scores the first wins. NaN
-/// beats any number and gives a weight of NaN, so a token's indices are always distinct and in range.
+/// `logits` is `[tokens, experts]` of floats, with up to 1,024 experts. `indices` is `[tokens, chosen]` of `U32` or
+/// `I32`, and receives the chosen experts, best first. `weights` has the same shape, and receives their scores. A tie
+/// goes to the lower index. NaN ranks above every number and gives a weight of NaN, so a token's indices are always
+/// distinct and in range.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Matmul, Routing, Tensor, TensorMut}};
@@ -135,8 +138,8 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
         };
         let bias = bias.map(|bias| bias.bytes());
         let buffers = Buffers { logits: logits.bytes(), bias, indices: indices.bytes(), out: weights.bytes() };
-        // SAFETY: a workgroup reads one token's logits and the bias, and writes that token's `chosen` indices and weights.
-        // The experts fit its shared arrays.
+        // SAFETY: a workgroup reads one token's logits and the bias, and writes that token's `chosen` indices and
+        // weights. There are at most `MAX_EXPERTS`, which is the length of the kernel's shared arrays.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch(logits.layout.dims()[2] as u32) }?;
     }
     Ok(())

@@ -1,8 +1,9 @@
-//! Cutting an operation into dispatches whose tensors bind. [`Call::split`](super::call::Call::split) is the way in.
+//! Splits an operation into dispatches whose tensors fit in their bindings. The entry point is
+//! [`Call::split`](super::call::Call::split).
 //!
-//! An operation's work is a box with `N` axes, usually four, which it chooses: the output's axes, or a product's batches, rows and
-//! columns. Each tensor says which axes of the box its own axes follow. Like a [`Layout`](super::layout::Layout)'s
-//! arrays, these count every tensor as one of rank `N`.
+//! An operation describes its work as a box with `N` axes, usually four: for example the output's axes, or a matmul's
+//! batches, rows and columns. For each tensor, it says which axis of the box each of the tensor's axes follows. As in a
+//! [`Layout`](super::layout::Layout), a tensor with fewer than `N` axes is padded with leading axes of length 1.
 
 #![forbid(unsafe_code)]
 
@@ -10,24 +11,24 @@ use super::{Tensor, TensorMut, layout::KERNEL_RANK};
 use crate::Result;
 use std::{array, ops::Range};
 
-/// For each axis of a tensor, the axis of the work along which it is cut, or `None` if a dispatch needs all of it. The
-/// two have one length, or else the tensor's has the length 1 and is never cut.
+/// For each axis of a tensor, the axis of the work with which it is split, or `None` if a dispatch needs all of it. The
+/// two axes have the same length, or else the tensor's has the length 1 and is never split.
 pub type Axes<const N: usize = KERNEL_RANK> = [Option<usize>; N];
 
-/// A tensor with the shape of the work.
+/// The axes of a tensor that has the shape of the work.
 pub const ELEMENTS: Axes = [Some(0), Some(1), Some(2), Some(3)];
 
-/// A tensor whose outer axes are those of the work, and whose rows stay whole.
+/// The axes of a tensor that has the outer axes of the work, and whose rows are never split.
 pub const ROWS: Axes = [Some(0), Some(1), Some(2), None];
 
-/// A tensor that every dispatch binds whole.
+/// The axes of a tensor that every dispatch binds whole.
 pub const WHOLE: Axes = [None; KERNEL_RANK];
 
-/// The elements that one dispatch may go over. It then stays short, and its indices stay far from 2^32.
+/// The most elements that one dispatch may process. This keeps the dispatch short, and its indices far below 2^32.
 const MAX_ELEMENTS: usize = 1 << 28;
 
-/// Work that is cut into a grid of pieces. Along an axis that is cut, their length is a power of two, so they start
-/// where vectors and tiles do.
+/// Work that is split into a grid of pieces. Along an axis that is split, the length of a piece is a power of two, so
+/// pieces start on the boundaries of vectors and tiles.
 #[derive(Clone, Copy, Debug)]
 pub struct Split<const N: usize = KERNEL_RANK> {
     whole: [usize; N],
@@ -39,7 +40,8 @@ impl<const N: usize> Split<N> {
         Self { whole: lens, piece: lens }
     }
 
-    /// Cuts until a piece of the tensor is at most `room` bytes, or cannot be cut. Returns its bytes.
+    /// Splits the work until a piece of `tensor` spans at most `room` bytes, or cannot be split further. Returns the
+    /// bytes that a piece then spans.
     pub fn fit(&mut self, tensor: &Tensor, axes: Axes<N>, room: u64) -> u64 {
         let (dims, steps) = tensor.layout.last_axes::<N>();
         if tensor.bytes().len() as u64 <= room {
@@ -58,15 +60,15 @@ impl<const N: usize> Split<N> {
         }
     }
 
-    /// Cuts further, outermost axes first, until a dispatch is short. `elements` gives the number that the kernel goes
-    /// over for a piece with some lengths.
+    /// Splits further, outermost axes first, until a piece has at most [`MAX_ELEMENTS`]. Given a piece's lengths,
+    /// `elements` returns the number of elements that the kernel processes for it.
     #[must_use]
     pub fn shortened(mut self, elements: impl Fn([usize; N]) -> usize) -> Self {
         for axis in 0..N {
             while self.piece[axis] > 1 && elements(self.piece) > MAX_ELEMENTS {
                 let mut smaller = self.piece;
                 smaller[axis] = halved(smaller[axis]);
-                // A count that has saturated may fall later, but one that ignores this axis never will.
+                // Stop if this axis does not affect the count. A saturated count says nothing, since it may still fall.
                 if elements(smaller) == elements(self.piece) && elements(smaller) != usize::MAX {
                     break;
                 }
@@ -81,7 +83,7 @@ impl<const N: usize> Split<N> {
         self.piece
     }
 
-    /// Every piece: none if an axis of the work is empty.
+    /// All the pieces. There are none if an axis of the work is empty.
     pub fn pieces(self) -> impl Iterator<Item = Piece<N>> {
         let next = move |&last: &Piece<N>| {
             let mut starts = last.starts;
@@ -95,12 +97,12 @@ impl<const N: usize> Split<N> {
     }
 }
 
-/// The largest power of two below `len`, which is at least 2.
+/// The largest power of two below `len`. `len` must be at least 2.
 fn halved(len: usize) -> usize {
     1 << (len - 1).ilog2()
 }
 
-/// Whether a tensor's pieces may start elsewhere than it does.
+/// Whether a piece of the tensor can start at another offset than the tensor itself.
 pub fn can_be_cut<const N: usize>(tensor: &Tensor, axes: Axes<N>) -> bool {
     axes.iter().zip(tensor.layout.last_axes::<N>().1).any(|(along, step)| along.is_some() && step > 0)
 }
@@ -113,13 +115,13 @@ pub struct Piece<const N: usize = KERNEL_RANK> {
 }
 
 impl<const N: usize> Piece<N> {
-    /// Its range along an axis of the work.
+    /// The piece's range along an axis of the work.
     pub fn range(&self, axis: usize) -> Range<usize> {
         let start = self.starts[axis];
         start..start + self.split.piece[axis].min(self.split.whole[axis] - start)
     }
 
-    /// Its part of a tensor, which keeps its rank.
+    /// The piece's part of a tensor. The part has the same rank as the tensor.
     pub fn of<'a>(&self, tensor: Tensor<'a>, axes: Axes<N>) -> Result<Tensor<'a>> {
         self.cuts(&tensor, axes).try_fold(tensor, |part, (axis, range)| part.slice(axis, range))
     }

@@ -10,8 +10,8 @@ use std::{fmt, ops::RangeBounds};
 
 /// A [`View`] with a [`DType`], a shape of up to eight axes, and strides. It owns no memory, and is cheap to copy.
 ///
-/// Axes are in NumPy's order, so the last is a row, and strides count elements. A buffer or a view converts to a tensor
-/// of one axis. A quantized tensor's rows are whole blocks that lie one after another.
+/// Axes are in NumPy's order, so a row lies along the last axis. Strides count elements. A buffer or a view converts to
+/// a tensor of one axis. Each row of a quantized tensor consists of whole, adjacent blocks.
 ///
 /// ```
 /// use lapilli::{Device, ml::Tensor};
@@ -25,7 +25,7 @@ use std::{fmt, ops::RangeBounds};
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tensor<'a> {
-    /// Exactly from the first element to the last, so that barriers wait for no more than they must.
+    /// The bytes from the first element to the last and no more, so that hazard tracking adds no needless barriers.
     bytes: View<'a, u8>,
     dtype: DType,
     pub(super) layout: Layout,
@@ -33,8 +33,8 @@ pub struct Tensor<'a> {
 
 /// A [`Tensor`] that may be written. No two of its elements share memory.
 ///
-/// Like a [`ViewMut`], it comes from a mutable borrow and can then be copied, so one tensor can be both an input and the
-/// output of an operation that works in place.
+/// Like a [`ViewMut`], it comes from a mutable borrow and can then be copied, so one tensor can be both an input and
+/// the output of an in-place operation.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, TensorMut}};
@@ -50,12 +50,12 @@ pub struct Tensor<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct TensorMut<'a> {
     tensor: Tensor<'a>,
-    /// The tensor's bytes.
+    /// The same bytes as `tensor` has, as a mutable view.
     bytes: ViewMut<'a, u8>,
 }
 
 impl<'a> Tensor<'a> {
-    /// The elements of a view in row-major order. Fails unless the shape has just as many.
+    /// Views the elements in row-major order. Fails unless the shape has exactly as many elements as the view.
     pub fn new<T: Element>(view: impl Into<View<'a, T>>, shape: &[usize]) -> Result<Self> {
         Self::from_bytes(bytes_of(view.into()), T::DTYPE, shape)
     }
@@ -70,7 +70,8 @@ impl<'a> Tensor<'a> {
         Ok(tensor)
     }
 
-    /// A tensor with any strides, whose first element is at the start of `bytes`. Fails if its last is past the end.
+    /// A tensor with any strides, whose first element is at the start of `bytes`. Fails if its last element is past the
+    /// end.
     pub fn strided(bytes: impl Into<View<'a, u8>>, dtype: DType, shape: &[usize], strides: &[usize]) -> Result<Self> {
         Self::place("Tensor::strided", bytes.into(), dtype, Layout::new(shape, strides))
     }
@@ -90,7 +91,7 @@ impl<'a> Tensor<'a> {
         self.layout.shape()
     }
 
-    /// The elements between neighbours along each axis: 0 where there are no neighbours.
+    /// The stride of each axis, in elements. It is 0 for an axis of length 1, and for every axis of an empty tensor.
     pub fn strides(&self) -> &[usize] {
         self.layout.strides()
     }
@@ -130,7 +131,7 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::permute", self.bytes, self.dtype, self.layout.permute(axes))
     }
 
-    /// A range along one axis. Along a quantized tensor's rows it must be whole blocks.
+    /// A range along one axis. Along the last axis of a quantized tensor, the range must be whole blocks.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument("Tensor::slice", reason);
         let (layout, first) = self.layout.slice(axis, range).map_err(refuse)?;
@@ -144,13 +145,15 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::broadcast_to", self.bytes, self.dtype, self.layout.broadcast_to(shape))
     }
 
-    /// Whether the two may have a byte in common. Slices that merely interleave, such as blocks of columns, have none.
+    /// Whether the two tensors may share a byte. Slices that merely interleave, such as disjoint ranges of columns, do
+    /// not.
     pub(super) fn overlaps(&self, other: &Tensor) -> bool {
         let footprint = |tensor: &Tensor| Footprint::new(tensor.bytes.byte_offset(), tensor.dtype, tensor.layout);
         self.bytes.overlaps(other.bytes) && !footprint(self).interleaves_with(&footprint(other))
     }
 
-    /// The bytes from the first element to the last of a corner with these lengths, or the tensor's own if shorter.
+    /// The bytes that a box of the lengths `corner` spans, if it starts at the first element. Each length is clamped to
+    /// the tensor's.
     pub(super) fn corner_bytes<const N: usize>(&self, corner: [usize; N]) -> u64 {
         let (dims, steps) = self.layout.last_axes::<N>();
         let reach = |axis: usize| corner[axis].min(dims[axis]).saturating_sub(1) * steps[axis];
@@ -158,12 +161,12 @@ impl<'a> Tensor<'a> {
         span.div_ceil(self.dtype.block_len()) as u64 * self.dtype.block_bytes() as u64
     }
 
-    /// Whether each row has no gaps, and starts and ends on a multiple of `len` elements of its buffer.
+    /// Whether each row is contiguous, and starts and ends on a multiple of `len` elements of its buffer.
     pub(super) fn is_in_runs_of(&self, len: usize) -> bool {
         self.has_rows_aligned_to(len * self.dtype.block_bytes())
     }
 
-    /// Whether each row has no gaps, and starts and ends on a multiple of 16 bytes.
+    /// Whether each row is contiguous, and starts and ends on a multiple of 16 bytes.
     pub(super) fn is_in_packets(&self) -> bool {
         self.has_rows_aligned_to(16)
     }
@@ -208,7 +211,8 @@ impl<'a> TensorMut<'a> {
         Self::within(bytes, Tensor::from_bytes(bytes, dtype, shape)?)
     }
 
-    /// As [`Tensor::strided`]. Each axis must step over all that the axes of smaller stride span.
+    /// As [`Tensor::strided`]. So that no two elements overlap, each stride must be at least the span of the axes with
+    /// smaller strides.
     pub fn strided(
         bytes: impl Into<ViewMut<'a, u8>>,
         dtype: DType,
@@ -226,7 +230,7 @@ impl<'a> TensorMut<'a> {
         Self::within(bytes, tensor)
     }
 
-    /// The same tensor, to be read.
+    /// The same tensor, read-only.
     pub fn view(self) -> Tensor<'a> {
         self.tensor
     }
@@ -286,7 +290,7 @@ impl<'a> TensorMut<'a> {
         Self::within(self.bytes, self.tensor.slice(axis, range)?)
     }
 
-    /// `tensor` lies in `bytes`.
+    /// Makes `tensor` mutable. It must lie within `bytes`.
     fn within(bytes: ViewMut<'a, u8>, tensor: Tensor<'a>) -> Result<Self> {
         let start = (tensor.bytes.byte_offset() - bytes.byte_offset()) as usize;
         Ok(Self { tensor, bytes: bytes.slice(start..start + tensor.bytes.len())? })

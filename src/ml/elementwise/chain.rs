@@ -1,7 +1,9 @@
-//! The host's side of `elementwise_chain.comp`: several element-wise operations in one dispatch.
+//! The host's side of `elementwise_chain.comp`, which runs several element-wise operations in one dispatch.
 //!
-//! The kernel has 32 registers. The first eight hold the inputs, and each instruction writes the next one. The instructions
-//! are specialization constants. Their parameters are push constants, so a new learning rate compiles no pipeline.
+//! The kernel interprets a short program over 32 registers. The first eight hold the inputs, and each instruction
+//! writes the next free one. The instructions are specialization constants, so the driver compiles the interpreter
+//! away. Their parameters are push constants, so changing one, such as a learning rate, does not compile another
+//! pipeline.
 
 use super::{Function, SameShape};
 use crate::Result;
@@ -19,16 +21,16 @@ const MAX_INPUTS: usize = 8;
 const MAX_OUTPUTS: usize = 4;
 const MAX_INSTRUCTIONS: usize = 24;
 
-/// The push constants, which the shape, the strides and the parameters share.
+/// The words of push constants, which the shape, the strides and the parameters share.
 const WORDS: usize = 24;
 
-/// The parameters that the shader knows by their index, and that so take no word.
+/// The parameter values that are built into the shader, and so need no push constant.
 const LITERALS: [f32; 4] = [0.0, -0.0, 1.0, -1.0];
 
-/// The number of the list of strides that are all zero, which takes no words.
+/// The index that stands for a list of strides that are all zero. That list needs no push constants.
 const NO_STRIDES: u32 = 15;
 
-/// From this many inputs, one quad of each keeps enough loads in flight.
+/// With this many inputs or more, loading four elements of each per invocation keeps enough loads in flight.
 const MANY_INPUTS: usize = 4;
 
 /// Where an instruction finds an argument.
@@ -51,30 +53,30 @@ impl Register {
 #[derive(Clone, Copy, Debug)]
 pub struct Instruction {
     pub function: Function,
-    /// One or two arguments. A `Select` has its condition third.
+    /// The one or two arguments of the function. A `Select` has its condition as the third.
     pub arguments: [Option<Register>; 3],
-    /// The type to which the result is rounded, or wrapped.
+    /// The type to which the result is rounded (floats) or wrapped (integers), if any.
     pub rounding: Option<DType>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Chain {
-    /// Whether its arithmetic is on 64-bit integers rather than in `f32`, or `None` if the two give the same results.
+    /// Whether the chain computes in 64-bit integers rather than in `f32`, or `None` if both give the same results.
     pub is_integer: Option<bool>,
     pub instructions: Vec<Instruction>,
-    /// What each output gets.
+    /// The register that each output stores.
     pub results: Vec<Register>,
 }
 
-/// A chain's instructions as the kernel takes them.
+/// A chain's instructions, encoded for the kernel.
 struct Code {
     words: [u32; MAX_INSTRUCTIONS],
-    /// Those that are not literals.
+    /// The parameters that are not among the [`LITERALS`].
     parameters: Vec<f32>,
 }
 
 impl Chain {
-    /// Whether one dispatch takes it, with inputs and outputs that have these layouts and one shape.
+    /// Whether the chain fits in one dispatch, given the layouts of its inputs and outputs, which all have one shape.
     pub fn fits(&self, inputs: &[Layout], outputs: &[Layout]) -> bool {
         let layouts = || outputs.iter().chain(inputs);
         let is_short =
@@ -82,7 +84,8 @@ impl Chain {
         is_short && Merger::of_layouts(layouts(), &outputs[0], 0).rank().max(1) <= self.code().max_rank(layouts())
     }
 
-    /// The chain [`fits`](Self::fits) these tensors. An output overlaps no other tensor, but for inputs that are the same tensor.
+    /// Queues the chain. It must [fit](Self::fits) these tensors, and an output must not overlap any other tensor,
+    /// unless that is an input and identical to it.
     pub fn run(&self, call: Call, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
         let all = Tensors {
             inputs: array::from_fn(|index| inputs.get(index).copied()),
@@ -96,8 +99,9 @@ impl Chain {
         })
     }
 
-    /// From its lowest bit, an instruction has 7 bits for the operation, three fields of 5 bits, and the type to round to. The
-    /// first field is a register. The other two are further registers, the indices of parameters, or last an activation.
+    /// Encodes the instructions. From its lowest bit, each has 7 bits for the operation, three fields of 5 bits, and
+    /// the type to round to. The first field is a register. Each of the other two is a register or the index of a
+    /// parameter, and the third may instead be an activation.
     fn code(&self) -> Code {
         let mut code = Code { words: [0; MAX_INSTRUCTIONS], parameters: Vec::new() };
         for (index, &Instruction { function, arguments, rounding }) in self.instructions.iter().enumerate() {
@@ -123,7 +127,8 @@ impl Chain {
         }
         code.parameters.iter().zip(words.iter_mut().rev()).for_each(|(parameter, word)| *word = parameter.to_bits());
 
-        // A tensor's constant has its access, its list of strides from bit 16, and for an output a register from bit 24.
+        // A tensor's constant holds its access constant, the index of its list of strides from bit 16, and for an
+        // output the register to store from bit 24.
         let describe = |tensor: Tensor| {
             let list = lists.iter().position(|list| *list == tensor.layout);
             access(&tensor) | list.map_or(NO_STRIDES, |list| list as u32 + 1) << 16
@@ -148,8 +153,9 @@ impl Chain {
             constants,
         )?;
         let launch = kernel.launch(call.stream, tensors.buffers(), Push { words }).work(moved(tensors.tensors()), 0);
-        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access. The
-        // block's rank left room in the words for the shape, the strides and the parameters.
+        // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own
+        // strides and access constant. `max_rank` left room in the push constants for the shape, the strides and the
+        // parameters.
         unsafe { launch.dispatch(groups(quad_count(&out), PORTABLE_WORKGROUP * steps)) }
     }
 }
@@ -169,7 +175,7 @@ impl Code {
     }
 }
 
-/// The distinct layouts, but for that of a scalar.
+/// The distinct layouts that need a list of strides. A broadcast scalar needs none.
 fn stride_lists<'a>(layouts: impl Iterator<Item = &'a Layout>) -> Vec<Layout> {
     let mut lists = Vec::new();
     for layout in layouts.filter(|layout| layout.span() > 1) {

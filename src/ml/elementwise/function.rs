@@ -1,4 +1,4 @@
-//! The element-wise functions, and the arithmetic in which each is computed.
+//! The element-wise functions, and whether each is computed in floats or in integers.
 
 #![forbid(unsafe_code)]
 
@@ -15,10 +15,10 @@ pub enum Unary {
     Scale {
         /// The multiplier.
         factor: f32,
-        /// What is added to the product.
+        /// The term that is added to the product.
         bias: f32,
     },
-    /// `x`, raised to `min` and then lowered to `max`.
+    /// `min(max(x, min), max)`.
     Clamp {
         /// The lower bound, which may be −∞.
         min: f32,
@@ -75,22 +75,22 @@ pub enum Unary {
     Mish,
     /// `x`, or `slope · x` below 0.
     LeakyRelu {
-        /// The factor of negative arguments.
+        /// The multiplier of negative arguments.
         slope: f32,
     },
     /// `x`, or `alpha · (eˣ − 1)` below 0.
     Elu {
-        /// The magnitude that the result nears for very negative arguments.
+        /// The result approaches `−alpha` for very negative arguments.
         alpha: f32,
     },
-    /// `slope · x + offset`, clamped to 0 and 1. PyTorch's has 1/6 and 1/2.
+    /// `slope · x + offset`, clamped to the range from 0 to 1. PyTorch uses a slope of 1/6 and an offset of 1/2.
     HardSigmoid {
         /// The multiplier.
         slope: f32,
         /// The result at 0.
         offset: f32,
     },
-    /// `x` times PyTorch's hard sigmoid of it.
+    /// `x · HardSigmoid(x)`, with PyTorch's slope and offset.
     HardSwish,
     /// −1, 0 or 1.
     Sign,
@@ -98,7 +98,7 @@ pub enum Unary {
     Floor,
     /// Rounds up to an integer.
     Ceil,
-    /// Rounds to the nearest integer, and a tie to the even one.
+    /// Rounds to the nearest integer, with ties to even.
     Round,
     /// Rounds towards zero.
     Trunc,
@@ -106,7 +106,7 @@ pub enum Unary {
     IsNan,
     /// 1 for either infinity, and otherwise 0.
     IsInfinite,
-    /// The opposite of a `Bool`, or the complement of an integer's bits.
+    /// The logical not of a `Bool`, or the bitwise not of an integer.
     Not,
 }
 
@@ -116,7 +116,8 @@ impl From<Activation> for Unary {
     }
 }
 
-/// A function of two elements, for [`binary`](super::binary). Integers wrap around, and their division by zero gives 0.
+/// A function of two elements, for [`binary`](super::binary). Integer arithmetic wraps around, and integer division by
+/// zero gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Binary {
@@ -130,17 +131,17 @@ pub enum Binary {
     Div,
     /// `a / b` rounded down, as in Python.
     FloorDiv,
-    /// What is left after division towards zero. It has the sign of `a`, as in C and Rust, and is exact.
+    /// The remainder of a division that rounds towards zero. It has the sign of `a`, as in C and Rust, and is exact.
     Rem,
-    /// What is left after [`FloorDiv`](Self::FloorDiv). It has the sign of `b`, as in Python.
+    /// The remainder of [`FloorDiv`](Self::FloorDiv). It has the sign of `b`, as in Python.
     Mod,
     /// `a` to the power `b`, with the special cases of C's `pow`. A negative power of an integer is rounded towards zero.
     Pow,
-    /// The angle of the point whose y is `a` and whose x is `b`.
+    /// `atan2(a, b)`: the angle of the point with y = `a` and x = `b`.
     Atan2,
-    /// The smaller, or NaN if either is.
+    /// The smaller of the two, or NaN if either is NaN.
     Minimum,
-    /// The larger, or NaN if either is.
+    /// The larger of the two, or NaN if either is NaN.
     Maximum,
     /// 1 if `a = b`, and otherwise 0. NaN equals nothing.
     Equal,
@@ -154,11 +155,11 @@ pub enum Binary {
     Greater,
     /// 1 if `a ≥ b`, and otherwise 0.
     GreaterOrEqual,
-    /// The bits that both have, which for `Bool` is the logical and.
+    /// Bitwise and, which for `Bool` is the logical and.
     And,
-    /// The bits that either has.
+    /// Bitwise or.
     Or,
-    /// The bits that just one has.
+    /// Bitwise exclusive or.
     Xor,
     /// `a · 2ᵇ`, wrapped. A negative `b` shifts every bit out.
     ShiftLeft,
@@ -166,7 +167,7 @@ pub enum Binary {
     ShiftRight,
 }
 
-/// An operation with its settings.
+/// An element-wise operation with its parameters.
 #[derive(Clone, Copy, Debug)]
 pub struct Function {
     pub operation: Operation,
@@ -264,18 +265,20 @@ impl From<Binary> for Function {
 }
 
 impl Function {
-    /// The parameters as the kernels take them, for a first argument of this type.
+    /// The parameters to pass to the kernel, given the type of the first argument. `Not` must know whether that is
+    /// `Bool`.
     pub fn parameters_for(self, argument: DType) -> [f32; 2] {
         if self.operation == Operation::Not { [f32::from(argument == DType::Bool), 0.0] } else { self.parameters }
     }
 
-    /// Whether it is defined only for integers.
+    /// Whether the function is defined only for integers.
     pub fn takes_bits(self) -> bool {
         use Operation::*;
         matches!(self.operation, Not | And | Or | Xor | ShiftLeft | ShiftRight)
     }
 
-    /// Whether it is computed in 64-bit integers rather than in `f32`, given integer operands and an output of this type.
+    /// Whether the function is computed in 64-bit integers rather than in `f32`, given integer operands and an output
+    /// of the type `out`.
     pub fn keeps_integers(self, out: DType) -> bool {
         use Operation::*;
         match self.operation {

@@ -1,4 +1,4 @@
-//! Operations on each element by itself.
+//! Element-wise operations.
 
 pub(super) mod chain;
 mod function;
@@ -35,9 +35,9 @@ pub fn unary<'a>(
 
 /// `out = function(a, b)`. Each input is broadcast to the shape of `out`, and may be `out`.
 ///
-/// Each tensor may have any type that is not quantized. Where all three are integers or `Bool`, arithmetic is exact in 64 bits,
-/// and so is a comparison of two integers. Anything else is computed in `f32`. The result is converted as by
-/// [`copy`](super::copy()).
+/// Each tensor may have any type that is not quantized. If all three are integers or `Bool`, arithmetic is exact in 64
+/// bits. A comparison of two integers is exact too, whatever the output's type. Anything else is computed in `f32`. The
+/// result is converted to the output's type as by [`copy`](super::copy()).
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Binary}};
@@ -62,7 +62,8 @@ pub fn binary<'a>(
 
 /// `out = a` where `condition` is not zero, and `b` elsewhere: NumPy's `where`.
 ///
-/// Each input is broadcast to the shape of `out`, and may be `out`. A NaN that is not chosen leaves no trace.
+/// Each input is broadcast to the shape of `out`, and may be `out`. A NaN in the input that is not selected does not
+/// affect the result.
 ///
 /// ```
 /// use lapilli::{Device, ml};
@@ -112,9 +113,9 @@ shorthands! {
     maximum = Maximum, "The larger of `a` and `b`, or NaN if either is.";
 }
 
-/// `out = activation(gate) · up`: SwiGLU, GEGLU and their kin, in one dispatch.
+/// `out = activation(gate) · up` in one dispatch: SwiGLU, GEGLU and the other gated linear units.
 ///
-/// Each input is broadcast to the shape of `out`, and may be `out`. Where one projection makes both, pass its two
+/// Each input is broadcast to the shape of `out`, and may be `out`. If one projection produces both, pass its two
 /// [slices](Tensor::slice).
 pub fn gated<'a>(
     stream: &Stream,

@@ -12,14 +12,15 @@ use crate::ml::strided::{ABSENT, access, moved, quad_count, row_count};
 use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
 
-/// The quads that an invocation loads from each input. Quads of bytes are so small that it needs more in flight.
+/// The quads (groups of four elements) that an invocation loads from each input. A quad of bytes is so small that more
+/// of them must be in flight.
 const STEPS: u32 = 2;
 const BYTE_STEPS: u32 = 8;
 
-/// Tensors of one shape.
+/// The inputs and the output of one element-wise function. All have the same shape.
 #[derive(Clone, Copy)]
 pub struct Operands<'a> {
-    /// The two arguments of the function, and a condition.
+    /// The two arguments of the function, and the condition of a `Select`.
     pub inputs: [Option<Tensor<'a>>; 3],
     pub out: TensorMut<'a>,
 }
@@ -46,7 +47,8 @@ impl<'a> SameShape<'a> for Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// Calls `run` with the axes in the order of the output's memory, and with no more of them than the kernel has room for.
+    /// Calls `run` for each block of the operands. A block has its axes in the order of the output's memory, and no
+    /// more of them than the push constants can describe.
     pub fn for_each_block(self, run: impl Fn(Self) -> Result<()>) -> Result<()> {
         let out = self.out.view();
         let [a, b, condition] = self.inputs.map(|input| input.unwrap_or(out));
@@ -56,7 +58,7 @@ impl Operands<'_> {
         blocks.try_for_each(|block| run(self.part(|input| block.of(input), |out| block.of_mut(out))?))
     }
 
-    /// For a block.
+    /// Queues `function` over one block from [`for_each_block`](Self::for_each_block).
     pub fn map(self, call: Call, function: impl Into<Function>) -> Result<()> {
         let function = function.into();
         self.for_each_dispatch(call, |part| part.launch(call, function))
@@ -67,7 +69,7 @@ impl Operands<'_> {
         let ([Some(a), b, condition], shape) = (inputs, out.shape()) else {
             unreachable!("a function has an argument")
         };
-        // Two and three axes count as four, so that there are few pipelines.
+        // Ranks 2 and 3 are padded to 4, which keeps the number of pipelines small.
         let rank = if row_count(&out) == 1 { 1 } else { shape.len().max(KERNEL_RANK) };
         let [a_access, b_access, condition_access] = inputs.map(|input| input.as_ref().map_or(ABSENT, access));
         let has_only_bytes = self.tensors().all(|tensor| tensor.dtype().block_bytes() == 1);
@@ -99,8 +101,8 @@ impl Operands<'_> {
         let [b, condition] = [b, condition].map(|input| input.as_ref().map(Tensor::bytes));
         let buffers = Buffers { a: a.bytes(), b, condition, out: self.out.bytes() };
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.tensors()), 0);
-        // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides and access.
-        // `for_each_block` left room in the words for all of those.
+        // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own
+        // strides and access constant. `for_each_block` left room in the push constants for the shape and the strides.
         unsafe { launch.dispatch(groups(quad_count(&out), PORTABLE_WORKGROUP * steps)) }
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts tensors of one shape into the parts that each take one dispatch.
+//! Splits tensors of one shape into the parts that each take one dispatch.
 
 #![forbid(unsafe_code)]
 
@@ -10,7 +10,8 @@ use crate::ml::strided::{QUAD, row_count};
 use crate::ml::{Tensor, TensorMut};
 use std::array;
 
-/// From this length, contiguous data gains more from wide loads than a dispatch for its last few elements costs.
+/// From this length, a contiguous tensor gains more from vector loads than it loses by a second dispatch for its last
+/// few elements.
 const MIN_LEN_WITH_TAIL: usize = 1 << 12;
 
 /// The inputs and the outputs of an element-wise kernel.
@@ -20,14 +21,14 @@ pub trait SameShape<'a>: Copy {
 
     fn tensors(&self) -> impl Iterator<Item = Tensor<'a>>;
 
-    /// The same part of every tensor.
+    /// Takes the same part of every tensor, with `of` for the inputs and `of_mut` for the outputs.
     fn part(
         self,
         of: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>,
         of_mut: impl Fn(TensorMut<'a>) -> Result<TensorMut<'a>>,
     ) -> Result<Self>;
 
-    /// Calls `launch` with pieces that bind.
+    /// Calls `launch` for each piece of a split in which every tensor fits in a binding.
     fn for_each_piece(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
         let (lens, axes): (_, Axes<MAX_RANK>) = (self.out().layout.last_axes().0, array::from_fn(Some));
         let split = call.split(lens, self.tensors().map(|tensor| (tensor, axes)))?;
@@ -35,7 +36,8 @@ pub trait SameShape<'a>: Copy {
         pieces.try_for_each(|piece| launch(self.part(|input| piece.of(input, axes), |out| piece.of_mut(out, axes))?))
     }
 
-    /// As [`for_each_piece`](Self::for_each_piece), but a long row that ends in a partial quad has that quad apart.
+    /// As [`for_each_piece`](Self::for_each_piece), but if a piece is one long row whose length is not a multiple of
+    /// four, its last few elements get a call of their own. The rest can then use vector loads.
     fn for_each_dispatch(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
         self.for_each_piece(call, |piece| {
             let (len, last) = (piece.out().len(), piece.out().shape().len() - 1);

@@ -1,24 +1,24 @@
-//! The types of a tensor's elements. A new quantized format is one row here, and one file in `glsl/ml/quant`.
+//! The element types of tensors. To add a quantized format, add a row here and a file in `glsl/ml/quant`.
 
 /// How a type is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
-    /// GGUF's name for it in lower case, which for a quantized type also names its GLSL file and functions.
+    /// GGUF's name for the type, in lower case. For a quantized type it also names the GLSL file and its functions.
     #[allow(dead_code, reason = "for the build script")]
     pub name: &'static str,
     pub block_len: usize,
     pub block_bytes: usize,
-    /// The words of the table in which its decoder looks codes up.
+    /// The size in words of the codebook in which the decoder looks up codes, or 0 if there is none.
     pub codebook_words: u32,
-    /// Whether its decoder takes so many instructions that they, and not memory, bound a GEMV.
+    /// Whether decoding takes so many instructions that a GEMV is bound by compute rather than by memory.
     #[allow(dead_code, reason = "the build script has no use for it")]
     pub has_costly_decoder: bool,
-    /// Whether its GLSL file has an encoder.
+    /// Whether the GLSL file has an encoder, so that the device can quantize to this type.
     pub is_encodable: bool,
 }
 
 impl Format {
-    /// The words of shared memory that a kernel keeps for a codebook, in its `small` and its `large` variant.
+    /// The words of shared memory that a kernel reserves for a codebook, in its `small` and its `large` variant.
     pub const SMALL_CODEBOOK: u32 = 16;
     pub const LARGE_CODEBOOK: u32 = 2048;
 
@@ -39,7 +39,7 @@ impl Format {
         Self { is_encodable: true, ..self }
     }
 
-    /// Whether it needs the `large` variant of a kernel.
+    /// Whether the codebook needs the `large` variant of a kernel.
     pub const fn has_large_codebook(self) -> bool {
         self.codebook_words > Self::SMALL_CODEBOOK
     }
@@ -49,9 +49,9 @@ macro_rules! formats {
     ($($(#[$doc:meta])* $variant:ident = $format:expr,)*) => {
         /// The type of a tensor's elements.
         ///
-        /// Kernels widen floats to `f32` as they read, and round to the nearest even as they write. No type needs an
-        /// optional feature of the device. The quantized types are GGUF's, byte for byte: blocks of weights with their
-        /// scales.
+        /// Kernels widen floats to `f32` as they read, and round to nearest even as they write. No type needs an
+        /// optional feature of the device. The quantized types have GGUF's layout, byte for byte: blocks of weights
+        /// with their scales.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
@@ -59,7 +59,7 @@ macro_rules! formats {
         }
 
         impl DType {
-            /// In the order of the variants.
+            /// The format of each variant, in the order of their declaration.
             pub(crate) const FORMATS: &[Format] = &[$($format),*];
         }
     };
@@ -124,7 +124,7 @@ formats! {
     Tq1_0 = Format::new("tq1_0", 256, 54).costly(),
     /// TQ2_0: 256 ternary weights of 2 bits, and a scale.
     Tq2_0 = Format::new("tq2_0", 256, 66),
-    /// A byte. Any but 0 is read as true, and true is written as 1.
+    /// A byte. Any value but 0 is read as true, and true is written as 1.
     Bool = Format::new("bool", 1, 1),
     /// An unsigned byte.
     U8 = Format::new("u8", 1, 1),

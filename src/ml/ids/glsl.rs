@@ -1,4 +1,4 @@
-//! The shaders' side of the tables in this folder. It is a module of the build script, not of the library.
+//! Generates the GLSL form of the tables in this folder. This is a module of the build script, not of the library.
 
 use super::ids::{Activation, DType, ElementwiseOp, Format, PoolOp, ReduceOp, ResidualUse, ResizeFilter};
 use std::path::{Path, PathBuf};
@@ -26,7 +26,8 @@ pub fn ids() -> String {
     constants.iter().map(|(id, name)| format!("const uint {name} = {id}u;\n")).collect()
 }
 
-/// `<quant_formats.glsl>`: includes the file of each quantized format, and switches on `QUANT_FORMAT` among their functions.
+/// `<quant_formats.glsl>`: includes the file of each quantized format, and selects among their functions by
+/// `QUANT_FORMAT`.
 pub fn quant_formats() -> String {
     let variant = |is_large: bool| {
         let formats = DType::FORMATS.iter().filter(|format| format.block_len > 1);
@@ -37,7 +38,8 @@ pub fn quant_formats() -> String {
     format!("#ifdef CODEBOOK_LARGE\n{}#else\n{}#endif\n", variant(true), variant(false))
 }
 
-/// A header in `folder` with each of its includes expanded once, but for `<lapilli.glsl>`. It has every quantized format.
+/// The header `name` from `folder`, made self-contained: each include except `<lapilli.glsl>` is expanded once, and
+/// every quantized format is present.
 pub fn standalone(folder: &Path, name: &str) -> io::Result<String> {
     fn expand(text: &str, folders: [&Path; 2], seen: &mut HashSet<PathBuf>, out: &mut String) -> io::Result<()> {
         for line in text.lines() {
@@ -68,13 +70,13 @@ pub fn standalone(folder: &Path, name: &str) -> io::Result<String> {
 
 fn functions(formats: &[&Format]) -> String {
     let mut code: String = formats.iter().map(|format| format!("#include <quant/{}.glsl>\n", format.name)).collect();
-    // These are specialization constants. As functions, drivers would inline each of their hundreds of calls.
+    // These are specialization constants rather than functions, since a driver would inline each of hundreds of calls.
     let mut select = |name: &str, otherwise: &str, case: &dyn Fn(&Format) -> String| {
         let cases = formats.iter().map(|format| (format.name.to_uppercase(), case(format)));
         let cases: String = cases.map(|(id, value)| format!("QUANT_FORMAT == {id} ? {value} : ")).collect();
         _ = writeln!(code, "const {name} = {cases}{otherwise};");
     };
-    // `otherwise` is for a format that has no case, which the host never asks for.
+    // `otherwise` is the value for a format that has no case. The host never selects such a format.
     select("uint QUANT_BLOCK_LEN", "32u", &|format| format!("{}u", format.block_len));
     select("uint QUANT_BLOCK_BYTES", "4u", &|format| format!("{}u", format.block_bytes));
     select("uint QUANT_CODEBOOK_WORDS", "0u", &|format| format!("{}u", format.codebook_words));

@@ -1,7 +1,7 @@
 //! The tables that Rust and GLSL share: element types, activations and operations.
 //!
-//! The build script compiles this folder too, and writes the shaders' side of each table with `glsl.rs`. So nothing here
-//! may use the rest of the crate.
+//! The build script compiles this folder too, and generates the GLSL form of each table with `glsl.rs`. Nothing here
+//! may therefore use the rest of the crate.
 
 #![forbid(unsafe_code)]
 
@@ -9,7 +9,8 @@ mod formats;
 
 pub use formats::{DType, Format};
 
-/// Declares an enum whose variants are constants in `<ids.glsl>`, each named by the prefix and then the variant.
+/// Declares an enum whose variants are also constants in `<ids.glsl>`. A constant's name is the prefix followed by the
+/// variant's name.
 macro_rules! shader_enum {
     ($(#[$meta:meta])* pub enum $name:ident as $prefix:literal { $($(#[$doc:meta])* $variant:ident,)* }) => {
         $(#[$meta])*
@@ -23,7 +24,7 @@ macro_rules! shader_enum {
             #[allow(dead_code, reason = "for the build script")]
             pub(crate) const NAMES: (&str, &[&str]) = ($prefix, &[$(stringify!($variant)),*]);
 
-            /// The value of its constant in the shaders.
+            /// The value of this variant's constant in `<ids.glsl>`.
             pub(crate) const fn id(self) -> u32 {
                 self as u32
             }
@@ -32,7 +33,7 @@ macro_rules! shader_enum {
 }
 
 shader_enum! {
-    /// A function that is applied to each element. Every finite argument gives a finite result, and NaN gives NaN.
+    /// An activation function. Every finite argument gives a finite result, and NaN gives NaN.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Activation as "ACTIVATION" {
@@ -47,9 +48,9 @@ shader_enum! {
         Tanh,
         /// `x · sigmoid(x)`, which is also called swish.
         Silu,
-        /// GELU in its tanh form: `x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))`.
+        /// GELU's tanh approximation: `x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))`.
         Gelu,
-        /// GELU as it is defined: `x/2 · (1 + erf(x / √2))`.
+        /// The exact GELU: `x/2 · (1 + erf(x / √2))`.
         GeluErf,
         /// `x · sigmoid(1.702 x)`.
         GeluQuick,
@@ -72,14 +73,14 @@ shader_enum! {
 }
 
 shader_enum! {
-    /// What `reduce.comp` finds.
+    /// What `reduce.comp` computes.
     pub enum ReduceOp as "REDUCTION" {
         Sum, SumOfMagnitudes, SumOfSquares, Largest, Smallest, Product, EuclideanNorm, LogSumExp, Moments,
     }
 }
 
 shader_enum! {
-    /// What `pool.comp` finds in a window.
+    /// What `pool.comp` computes over a window.
     pub enum PoolOp as "POOL" { Maximum, MeanOfWindow, MeanOfImage, }
 }
 
@@ -93,7 +94,7 @@ shader_enum! {
     pub enum ResidualUse as "RESIDUAL" {
         AddAfterActivation,
         AddBeforeActivation,
-        /// The residual holds the sums of a gate that had a matmul of its own, and the activation applies to those.
+        /// The residual holds the result of a separate matmul for the gate, and the activation applies to the residual.
         Gate,
     }
 }

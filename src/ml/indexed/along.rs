@@ -9,9 +9,9 @@ use crate::{Result, Stream};
 /// Takes whole slices along an axis: `out[i…, j…, k…] = table[i…, indices[j…], k…]`. This is NumPy's `take`, ONNX's
 /// `Gather` and PyTorch's `index_select`.
 ///
-/// `out` has the shape of `table`, with the axes of `indices` in the place of `axis`. Floats convert to each other, and
-/// any other type must stay as it is. Indices are `U32`, `I32` or `I64`, and a negative one counts from the end. One
-/// that is out of range gives NaN, an integer with every bit set, or true.
+/// `out` has the shape of `table`, with `axis` replaced by the axes of `indices`. Float types convert to each other,
+/// and any other type must be the same in both. Indices are `U32`, `I32` or `I64`, and a negative index counts from the
+/// end. An index that is out of range gives NaN, an integer with every bit set, or true.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -40,8 +40,9 @@ pub fn gather_slices<'a>(
 /// Takes single elements along an axis: `out[i…, j, k…] = table[i…, indices[i…, j, k…], k…]`. This is NumPy's
 /// `take_along_axis`, ONNX's `GatherElements` and PyTorch's `gather`.
 ///
-/// `indices` is broadcast to the shape of `out`, which has as many axes as `table`. Along each other axis, `table` is at
-/// least as long as `out`, or has the length 1 and is broadcast. Types and indices are as in [`gather_slices`].
+/// `indices` is broadcast to the shape of `out`, which has as many axes as `table`. Along every axis but `axis`,
+/// `table` is at least as long as `out`, or has the length 1 and is broadcast. Types and indices are as in
+/// [`gather_slices`].
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -71,8 +72,8 @@ pub fn gather_elements<'a>(
 /// Updates whole slices along an axis: `table[i…, indices[j…], k…]` is combined with `x[i…, j…, k…]`. This is PyTorch's
 /// `index_copy_`, `index_add_` and `index_reduce_`. With [`Combine::Add`] it is the gradient of an embedding.
 ///
-/// Shapes, types and indices are those of [`gather_slices`], with `x` for `out`. A slice whose index is out of range is
-/// dropped. [`Combine`] says what happens to one that is named twice.
+/// Shapes, types and indices are as in [`gather_slices`], with `x` in place of `out`. A slice whose index is out of
+/// range is dropped. [`Combine`] says what happens when an index occurs more than once.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Combine, Tensor, TensorMut}};
@@ -100,7 +101,7 @@ pub fn scatter_slices<'a>(
         if combine == Combine::Replace || x.is_empty() {
             return lookup.scatter(call, table);
         }
-        // All the indices are sorted together, so their axes become one.
+        // All the indices are sorted together, so their axes are flattened into one.
         let (mut packed_x, mut packed_indices, mut shape) = (None, None, table.shape().to_vec());
         shape[axis] = indices.len();
         let x = reshaped(call, x, &shape, &mut packed_x)?;
@@ -112,8 +113,8 @@ pub fn scatter_slices<'a>(
 /// Updates single elements along an axis: `table[i…, indices[i…, j, k…], k…]` is combined with `x[i…, j, k…]`. This is
 /// ONNX's `ScatterElements` in place, and PyTorch's `scatter_` and `scatter_reduce_`.
 ///
-/// `indices` is broadcast to the shape of `x`, which has as many axes as `table`. Along each other axis, `table` is at
-/// least as long as `x`. Types and indices are as in [`scatter_slices`].
+/// `indices` is broadcast to the shape of `x`, which has as many axes as `table`. Along every axis but `axis`, `table`
+/// is at least as long as `x`. Types and indices are as in [`scatter_slices`].
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Combine, Tensor}};

@@ -1,4 +1,4 @@
-//! Scatters that combine values, with no atomics: the host's side of `indexed_combine.comp`.
+//! Scatters that reduce, without atomics: the host's side of `indexed_combine.comp`.
 
 use super::lookup::{INDEXED, Lookup, Piece, bytes_within};
 use super::sort::{NARROW_ENTRY_BYTES, sorted_positions};
@@ -13,33 +13,33 @@ use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, ViewMut};
 
-/// The axis of the rows that are combined, once the columns come last.
+/// The axis along which values are combined, after the tensors are transposed so that the columns come last.
 const ROWS: usize = LAST - 1;
 
-/// What a scatter does with a value and the element of the table that it names.
+/// How a scatter combines a value with the element of the table that its index selects.
 ///
-/// All but `Replace` sort the indices, and then reduce the values of each element in a tree. The same call thus gives the
-/// same bits every time, and takes O(n log n) work for n indices, however many are equal. Floats are combined in `f32`,
-/// and integers exactly, wrapping to the table's type. This takes scratch memory: 16 bytes for each index, and one `f32`
-/// or `i64` for every 15 values.
+/// Every mode but `Replace` sorts the indices, and then reduces the values of each element in a tree. The result is
+/// therefore deterministic, and n indices take O(n log n) work however many of them are equal. Floats are combined in
+/// `f32`. Integers are combined exactly, and wrap to the table's type. The scratch memory is 16 bytes for each index,
+/// and one `f32` or `i64` for every 15 values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Combine {
-    /// The value replaces the element. An element that is given different values gets an unspecified one.
+    /// The value replaces the element. If an element is given several different values, its result is unspecified.
     #[default]
     Replace,
     /// The sum of the element and all its values. For `Bool`, whether any is true.
     Add,
-    /// Their product. For `Bool`, whether all are true.
+    /// The product of the element and all its values. For `Bool`, whether all are true.
     Mul,
-    /// The smallest, or NaN if there is one.
+    /// The smallest of the element and its values, or NaN if any is NaN.
     Min,
-    /// The largest, or NaN if there is one.
+    /// The largest of the element and its values, or NaN if any is NaN.
     Max,
 }
 
 impl Combine {
-    /// Values that may name one element of the table lie along `axis` of the lookup.
+    /// Queues the scatter. Only values that differ along `axis` of the lookup can select the same element of the table.
     pub(super) fn run(self, call: Call, lookup: Lookup, axis: usize, table: TensorMut) -> Result<()> {
         let operation = match self {
             Self::Replace => return lookup.scatter(call, table),
@@ -48,7 +48,7 @@ impl Combine {
             Self::Min => Operation::Minimum,
             Self::Max => Operation::Maximum,
         };
-        // Scratch memory must bind too. Partial results take less than a byte for each value.
+        // The scratch memory must fit in a binding too. The partial results take less than a byte for each value.
         let room = binding_room(call.device().caps()) as usize;
         let elements = |indices: &Tensor, lens: [usize; KERNEL_RANK]| {
             let batches = (0..LAST).filter(|&axis| indices.strides()[axis] != 0).map(|axis| lens[axis]);
@@ -62,7 +62,7 @@ impl Combine {
 }
 
 fn combine_piece(call: Call, operation: Operation, piece: Piece, table_bytes: ViewMut<u8>) -> Result<()> {
-    // Indices that are broadcast are sorted once.
+    // Along an axis on which the indices are broadcast, one sort serves every row.
     let is_broadcast = |&axis: &usize| piece.indices.strides()[axis] == 0;
     let distinct = (0..LAST).filter(is_broadcast).try_fold(piece.indices, |part, axis| part.slice(axis, ..1))?;
     let sorted = sorted_positions(call, distinct, piece.window)?;
@@ -74,7 +74,7 @@ fn combine_piece(call: Call, operation: Operation, piece: Piece, table_bytes: Vi
     Level { operation, number: 0, sorted, table }.run(call, piece.dense.transpose(ROWS, LAST)?)
 }
 
-/// One level of the tree. Its tensors are `[batches, batches, rows, columns]`.
+/// One level of the reduction tree. Its tensors are `[batches, batches, rows, columns]`.
 #[derive(Clone, Copy)]
 struct Level<'a> {
     operation: Operation,
@@ -84,7 +84,7 @@ struct Level<'a> {
 }
 
 impl Level<'_> {
-    /// Runs this level and all after it.
+    /// Queues this level and all the levels above it.
     fn run(self, call: Call, source: Tensor) -> Result<()> {
         let mut shape = source.layout.dims();
         let chunks = shape[ROWS].div_ceil(SEGMENT_CHUNK as usize);
@@ -135,9 +135,9 @@ impl Level<'_> {
         let [outer, inner, rows, width] = source.layout.dims();
         let items = outer * inner * rows.div_ceil(SEGMENT_CHUNK as usize) * width.div_ceil(columns);
         let launch = kernel.launch(call.stream, buffers, push).work(3 * moved([source]), source.len() as u64);
-        // SAFETY: all the tensors have the source's batches and columns. The sort left in each entry a row of the first
-        // level's source, and a row of the table's window or a mark that the kernel skips. It writes two rows of
-        // `partials` for each chunk, and only where there are several chunks.
+        // SAFETY: all the tensors have the source's batches and columns. Each sorted entry holds a row of the first
+        // level's source, and either a row of the table's window or a marker that the kernel skips. The kernel writes
+        // two rows of `partials` for each chunk, and only if there are several chunks.
         unsafe { launch.dispatch(groups(items, PORTABLE_WORKGROUP)) }
     }
 }

@@ -1,4 +1,4 @@
-//! Joining tensors along an axis.
+//! Concatenation along an axis.
 
 #![forbid(unsafe_code)]
 
@@ -6,10 +6,10 @@ use super::{agree_off_axis, axis_len};
 use crate::ml::{Tensor, TensorMut, call::Call, copy};
 use crate::{Result, Stream};
 
-/// Puts any number of tensors one after another along an axis. Along every other axis they have the lengths of `out`.
+/// Concatenates any number of tensors along an axis. Along every other axis they must be as long as `out`.
 ///
-/// Each input is one [`copy`](copy()), and converts as there. An input that already is its part of `out` costs nothing, so a
-/// cache can grow in place.
+/// Each input takes one [`copy`](copy()), and its type converts in the same way. An input that is already its own part
+/// of `out` is skipped, so a cache can grow in place.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -40,7 +40,7 @@ pub fn concat<'a>(stream: &Stream, inputs: &[Tensor<'a>], out: impl Into<TensorM
             format_args!("the inputs have {total} elements along axis {axis}, and `out` has {len}"),
         )?;
 
-        // Calls `run` with each input that is not yet in its place, and that place.
+        // Calls `run` with each input that must be copied, and with its part of the output.
         let for_each_move = |run: &dyn Fn(usize, Tensor, TensorMut) -> Result<()>| {
             inputs.iter().enumerate().try_fold(0, |start, (number, &input)| {
                 let end = start + input.shape()[axis];

@@ -12,7 +12,7 @@ use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{DType, Tensor, TensorMut};
 use crate::{Result, Stream};
 
-/// From this length, a row gains more from wide stores than a dispatch for its last few elements costs.
+/// From this length, a row gains more from vector stores than it loses by a second dispatch for its last few elements.
 const MIN_LEN_WITH_TAIL: usize = 1 << 12;
 
 /// Sets every element of `out` to one value.
@@ -68,7 +68,8 @@ pub fn arange<'a>(
     })
 }
 
-/// Values that depend only on their index. The fields are those of the kernel's push constants.
+/// A sequence whose values depend only on their index: a constant, a range or random numbers. The fields are the
+/// kernel's push constants.
 #[derive(Clone, Copy, Default)]
 pub(in crate::ml) struct Sequence<'a> {
     pub kind: u32,
@@ -76,7 +77,7 @@ pub(in crate::ml) struct Sequence<'a> {
     pub scale: u64,
     pub seed: u64,
     pub bounds: [f32; 2],
-    /// One integer.
+    /// The counter of a random sequence: a tensor of one integer.
     pub counter: Option<Tensor<'a>>,
 }
 
@@ -85,7 +86,8 @@ impl Sequence<'_> {
         Self { kind: SEQUENCE_CONSTANT, offset: bits, ..Self::default() }
     }
 
-    /// Only a constant may fill more than one axis. Random numbers need a contiguous one, so that its pieces start on quads.
+    /// Fills `out`. Only a constant may fill a tensor of several axes. Random numbers also need `out` to be contiguous,
+    /// so that every piece starts at a multiple of four elements.
     pub fn fill(self, call: Call, out: TensorMut) -> Result<()> {
         for block in Merger::new(&[&out.view()], 0).blocks(KERNEL_RANK) {
             let out = block.of_mut(out)?;
@@ -122,7 +124,8 @@ impl Sequence<'_> {
             bounds: self.bounds,
         };
         let buffers = Buffers { counter: self.counter.as_ref().map(Tensor::bytes), out: out.bytes() };
-        // SAFETY: the kernel writes the elements of `out` by its strides and access, and reads the counter's one element.
+        // SAFETY: the kernel writes only the elements of `out`, with its strides and access constant, and reads the
+        // counter's one element.
         unsafe { kernel.launch(call.stream, buffers, push).work(moved([view]), 0).dispatch(quad_groups(&view)) }
     }
 }

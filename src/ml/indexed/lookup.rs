@@ -1,4 +1,4 @@
-//! The one form to which every gather and scatter along an axis is brought, and the host's side of `indexed_move.comp`.
+//! The common form of every gather and scatter along an axis, and the host's side of `indexed_move.comp`.
 
 use super::{STEPS, Scalar, Sequence, quad_groups};
 use crate::ml::call::Call;
@@ -13,14 +13,18 @@ use crate::ml::{Tensor, TensorMut};
 use crate::{Result, ViewMut};
 use std::array;
 
-/// The work has the four axes of the dense tensor, and then the indexed axis. Each piece of the dense tensor meets each
-/// window on that axis, since the host cannot know where an index points.
+/// The indexed axis of the work, which follows the four axes of the dense tensor. If the table is split along it into
+/// windows, each piece of the dense tensor is dispatched with each window, since the host cannot know where an index
+/// points.
 pub const INDEXED: usize = KERNEL_RANK;
 const DENSE: Axes<5> = [None, Some(0), Some(1), Some(2), Some(3)];
 const TABLE: Axes<5> = [Some(0), Some(1), Some(2), Some(3), Some(INDEXED)];
 
-/// Three tensors of one shape. Each element of `dense` goes with the element of the table that is `indices` steps after
-/// its element of `origins`. Whole slices are the case in which the indices are broadcast.
+/// A gather or a scatter between a *dense* tensor, which is accessed in order, and a table, which is accessed by index.
+///
+/// `dense`, `indices` and `origins` have one shape. For each element of `dense`, `origins` is the element of the table
+/// that an index of 0 would select, and `indices` is the number of steps from there along `axis`. To move whole slices,
+/// the indices are broadcast.
 #[derive(Clone, Copy)]
 pub struct Lookup<'a> {
     dense: Tensor<'a>,
@@ -36,13 +40,13 @@ pub struct Lookup<'a> {
 pub struct Piece<'a> {
     pub dense: Tensor<'a>,
     pub indices: Tensor<'a>,
-    /// It has the four axes of the others, with the length 1 where it is broadcast, and then the indexed axis.
+    /// It has the four axes of `dense`, with the length 1 where it is broadcast, followed by the indexed axis.
     pub table: Tensor<'a>,
     pub window: Window,
 }
 
 impl<'a> Lookup<'a> {
-    /// `origin_strides` are the table's along the axes of `dense`.
+    /// `origin_strides` are the table's strides along the axes of `dense`.
     pub fn new(
         call: Call,
         dense: Tensor<'a>,
@@ -60,7 +64,7 @@ impl<'a> Lookup<'a> {
         Ok(Self { dense, indices, origins: (!table.is_empty()).then(origins).transpose()?, table, axis })
     }
 
-    /// `out` is the dense tensor.
+    /// Queues the gather. `out` must be the dense tensor.
     pub fn gather(self, call: Call, out: TensorMut) -> Result<()> {
         if self.origins.is_none() {
             let missing = if out.dtype().is_float() { Scalar::Float(f32::NAN) } else { Scalar::Integer(-1) };
@@ -73,8 +77,9 @@ impl<'a> Lookup<'a> {
         self.for_each_piece(call, None, elements, |piece| piece.launch(call, true, bytes_within(table, &piece.table)?))
     }
 
-    /// Calls `run` with pieces that bind and are short by the measure `elements`, as in `Split::shortened`. The dense
-    /// axis `last`, if there is one, is merged with no other and comes last.
+    /// Calls `run` for each piece that fits in its bindings and in one short dispatch. `elements` measures the work of
+    /// a piece, as in `Split::shortened`. If `last` names an axis of the dense tensor, that axis is moved to the end,
+    /// and is not merged with another.
     pub fn for_each_piece(
         self,
         call: Call,
@@ -105,7 +110,8 @@ impl<'a> Lookup<'a> {
         Ok(())
     }
 
-    /// All that a block of the origins reaches in the table.
+    /// The part of the table that a block of the origins can access: those origins, extended along the whole indexed
+    /// axis.
     fn table_from(&self, origins: Tensor) -> Result<Tensor<'a>> {
         let (mut dims, mut steps) = ([self.table.shape()[self.axis]; 5], [self.table.strides()[self.axis]; 5]);
         steps[..INDEXED].copy_from_slice(origins.strides());
@@ -119,7 +125,7 @@ fn elements(_: &Tensor, lens: [usize; KERNEL_RANK]) -> usize {
     lens.iter().product()
 }
 
-/// The bytes of a part of an output.
+/// The bytes of `part`, which lies within the output `whole`, as a mutable view.
 pub fn bytes_within<'a>(whole: TensorMut<'a>, part: &Tensor) -> Result<ViewMut<'a, u8>> {
     let start = (part.bytes().byte_offset() - whole.bytes().byte_offset()) as usize;
     whole.bytes().slice(start..start + part.bytes().len())
@@ -153,13 +159,13 @@ impl Piece<'_> {
             window,
             table_step: table.strides()[INDEXED] as u32,
         };
-        // It may touch far less of the table than it binds.
+        // The kernel may access far less of the table than it binds, so only the elements that are moved count as work.
         let bytes = moved([dense, indices]) + (dense.len() * table.dtype().block_bytes()) as u64;
         let buffers = Buffers { source: source.bytes(), indices: indices.bytes(), target };
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, 0);
-        // SAFETY: the kernel touches the elements of `dense` and `indices`, which have one shape. It touches an element
-        // of the table only after it has found the index in the window, and along the other axes the table has that
-        // shape too, or the stride 0.
+        // SAFETY: the kernel accesses the elements of `dense` and `indices`, which have one shape. It accesses an
+        // element of the table only after checking that the index lies in the window. Along each other axis, the table
+        // has that shape too, or the stride 0.
         unsafe { launch.dispatch(quad_groups(&dense)) }
     }
 }

@@ -1,4 +1,4 @@
-//! Operations in which an element's position decides its value: indexing, rearranging, filling and sorting.
+//! Operations that move or generate elements by their position: gathers and scatters, padding, fills and sorts.
 
 mod along;
 mod combine;
@@ -29,15 +29,15 @@ pub(super) use sort::sort_workgroup;
 use super::{DType, OwnedTensor, Tensor, call::Call, call::groups, strided::quad_count, team::PORTABLE_WORKGROUP};
 use crate::Result;
 
-/// The quads that an invocation of these kernels has in flight.
+/// The quads (groups of four elements) that each invocation of these kernels handles.
 const STEPS: u32 = 2;
 
-/// The workgroups of a kernel that takes [`STEPS`] quads of a tensor in each invocation.
+/// The workgroups that cover a tensor, if each invocation handles [`STEPS`] quads.
 fn quad_groups(tensor: &Tensor) -> u32 {
     groups(quad_count(tensor), PORTABLE_WORKGROUP * STEPS)
 }
 
-/// Floats convert to each other, and any other type must stay as it is.
+/// Checks that the source and the target are both floats, or have the same integer type.
 fn ensure_converts(call: Call, source: (&str, &Tensor), target: (&str, &Tensor)) -> Result<()> {
     call.ensure_unquantized(source.0, source.1)?;
     match source.1.dtype() {
@@ -54,19 +54,19 @@ pub(super) fn ensure_index_type(call: Call, name: &str, tensor: &Tensor) -> Resu
     )
 }
 
-/// The length of an axis, or an error if the tensor lacks it.
+/// The length of an axis, or an error if the tensor has no such axis.
 fn axis_len(call: Call, name: &str, tensor: &Tensor, axis: usize) -> Result<usize> {
     let shape = tensor.shape();
     let refusal = || call.invalid(format!("`{name}` has the shape {shape:?}, and so no axis {axis}"));
     shape.get(axis).copied().ok_or_else(refusal)
 }
 
-/// Whether two shapes are equal but for the length of one axis.
+/// Whether two shapes are equal, except perhaps along `axis`.
 fn agree_off_axis(a: &[usize], b: &[usize], axis: usize) -> bool {
     a.len() == b.len() && (0..a.len()).all(|other| other == axis || a[other] == b[other])
 }
 
-/// The tensor under another shape. If its strides cannot express that, it is first copied to `scratch`.
+/// Reshapes a tensor. If its strides cannot express the new shape, it is first copied to `scratch`.
 pub(super) fn reshaped<'a>(
     call: Call,
     tensor: Tensor<'a>,

@@ -1,7 +1,7 @@
 //! Padding and flips: the host's side of `pad.comp`.
 //!
-//! Both fill the output from a window on the input, which is continued past its ends. A flip is the window that starts
-//! at the last element, and so sees the first reflection.
+//! Both fill the output from a window on the input, which is extended past its ends by the border rule. A flip is a
+//! window that starts at the last element of a reflected input, and so covers the first mirror image.
 
 use super::{STEPS, Scalar, Sequence, axis_len, ensure_converts, quad_groups, scalar::words};
 use crate::ml::call::Call;
@@ -15,7 +15,8 @@ use crate::ml::{Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
 
-/// The elements of one dispatch, and of an axis of its input. It then stays short, and its coordinates fit an `i32`.
+/// The most elements in one dispatch, and along an axis of its input. This keeps the dispatch short, and its
+/// coordinates within an `i32`.
 const MAX_LEN: usize = 1 << 28;
 
 /// What [`pad`] puts around a tensor. The examples add two elements on each side of `a b c`.
@@ -28,14 +29,15 @@ pub enum Padding {
     Edge,
     /// Mirror images that do not repeat the edge: `c b a b c b a`.
     Reflect,
-    /// The other side, which PyTorch calls `circular`: `b c a b c a b`.
+    /// The opposite end of the axis, which PyTorch calls `circular`: `b c a b c a b`.
     Wrap,
 }
 
-/// Adds elements before and after `x` along each axis. `amounts` has that pair for every axis.
+/// Adds elements before and after `x` along each axis. `amounts` has a pair `[before, after]` for every axis.
 ///
-/// A negative amount removes elements, before any are added. An amount may exceed the axis, and reflections and wraps
-/// then repeat, as in NumPy. Floats convert to each other, and any other type must stay as it is.
+/// A negative amount removes elements, and that happens before any are added. An amount may exceed the axis's length,
+/// and reflections and wraps then repeat, as in NumPy. Float types convert to each other, and any other type must be
+/// the same in both.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Padding}};
@@ -111,12 +113,12 @@ pub fn flip<'a>(
     })
 }
 
-/// Two tensors of one rank.
+/// An output, and its position on the extended input. Both tensors have the same rank.
 #[derive(Clone, Copy)]
 struct Window<'a> {
     x: Tensor<'a>,
     out: TensorMut<'a>,
-    /// The input's coordinates of the output's first element.
+    /// The position of the output's first element, in the input's coordinates.
     starts: [i128; MAX_RANK],
     padding: Padding,
 }
@@ -128,7 +130,7 @@ impl<'a> Window<'a> {
         Ok(Self { x, out, starts: [0; MAX_RANK], padding })
     }
 
-    /// Halves the output until one dispatch can take each part.
+    /// Queues the copy, and halves the output recursively until each part fits in one dispatch.
     fn run(mut self, call: Call) -> Result<()> {
         if self.out.is_empty() {
             return Ok(());
@@ -149,8 +151,9 @@ impl<'a> Window<'a> {
         })
     }
 
-    /// Drops what the window does not see of the input along an axis. One that crosses the seam of a periodic border keeps
-    /// all of it. A window of one element never does, so halving ends.
+    /// Slices the input along an axis to the range that the window reads. A window that crosses the seam of a periodic
+    /// border needs the whole axis. A window of one element never crosses a seam, so the recursion in
+    /// [`run`](Self::run) ends.
     fn narrow(&mut self, axis: usize) -> Result<()> {
         let (len, x_len, start) = (self.out.shape()[axis] as i128, self.x.shape()[axis] as i128, self.starts[axis]);
         let (seen, start) = match self.padding {
@@ -161,7 +164,7 @@ impl<'a> Window<'a> {
                 let has_mirror_images = self.padding == Padding::Reflect && x_len > 1;
                 match start.rem_euclid(period) {
                     start if start + len <= x_len => (start..start + len, start),
-                    // It lies within one mirror image.
+                    // The window lies within one mirror image.
                     start if has_mirror_images && start >= x_len - 1 && start + len <= period + 1 => {
                         (period + 1 - start - len..period + 1 - start, period - start)
                     }
@@ -178,8 +181,8 @@ impl<'a> Window<'a> {
         self.starts[axis] == 0 && self.x.shape()[axis] == self.out.shape()[axis]
     }
 
-    /// The same work with at least four axes, in the order of the output's memory. Axes of one element are dropped, and
-    /// those that are copied as they are merge where they continue one another.
+    /// The same work with at least four axes, in the order of the output's memory. Axes of length 1 are dropped, and
+    /// axes that are copied unchanged are merged where they are contiguous with each other.
     fn merged(self) -> Result<Self> {
         let (x, out) = (self.x, self.out);
         let mut inner_first: [_; MAX_RANK] = array::from_fn(|axis| axis);
@@ -210,7 +213,7 @@ impl<'a> Window<'a> {
         Ok(Self { x, out, starts, ..self })
     }
 
-    /// The axis to halve, unless one dispatch can take the whole window.
+    /// The axis to halve, or `None` if the whole window fits in one dispatch.
     fn axis_to_cut(&self, room: u64) -> Option<usize> {
         let (x, out, rank) = (self.x, self.out.view(), self.out.shape().len());
         let widest = |of: Tensor| (0..rank).max_by_key(|&axis| (of.shape()[axis] - 1) * of.strides()[axis]);
@@ -225,7 +228,7 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// The bits of a constant border.
+    /// The bits of the padding value, in the output's type.
     fn constant(&self) -> u64 {
         if let Padding::Constant(value) = self.padding { value.bits(self.out.dtype()) } else { 0 }
     }
@@ -257,8 +260,8 @@ impl<'a> Window<'a> {
             value: words(self.constant()),
         };
         let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: self.out.bytes() }, push);
-        // SAFETY: the kernel writes the elements of `out`, and reads one of `x` only after it has found each coordinate
-        // within the shape of `x`.
+        // SAFETY: the kernel writes the elements of `out`. It reads an element of `x` only after checking each
+        // coordinate against the shape of `x`.
         unsafe { launch.work(moved([x, out]), 0).dispatch(quad_groups(&out)) }
     }
 }

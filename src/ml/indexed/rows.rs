@@ -1,4 +1,4 @@
-//! Reading and writing the rows of a table by indices that are on the device.
+//! Gathers and scatters of a table's rows, by indices that are in device memory.
 
 use super::{ensure_converts, ensure_index_type};
 use crate::ml::{
@@ -13,12 +13,12 @@ use crate::ml::{
 };
 use crate::{Result, Stream};
 
-/// The elements that an invocation decodes, and that it encodes.
+/// The elements that one invocation dequantizes, and that one invocation quantizes.
 const DECODED_LEN: usize = 16;
 const ENCODED_LEN: usize = 32;
 
-/// The work has two axes of batches, the dense rows, and the table's rows. Each piece of the dense rows meets each
-/// piece of the table, since the host cannot know where an index points.
+/// The axes of the work are two of batches, the dense tensor's rows, and the table's rows. Each piece of the dense
+/// tensor is dispatched with each piece of the table, since the host cannot know where an index points.
 const TABLE: Axes = [Some(0), Some(1), Some(LAST), None];
 const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
 
@@ -26,8 +26,8 @@ const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
 ///
 /// `table` is `[batches…, rows, width]` in any type, `out` is `[batches…, count, width]`, and `indices` is
 /// `[batches…, count]` in `U32`, `I32` or `I64`. The batches of `table` and `indices` are broadcast. An index that is
-/// negative or past the end of the table gives a row of NaN, or of integers with every bit set.
-/// [`gather_slices`](super::gather_slices) takes any axis, and counts a negative index from the end.
+/// negative or past the end of the table gives a row of NaN, or of integers with every bit set. To gather along another
+/// axis, or to count negative indices from the end, use [`gather_slices`](super::gather_slices).
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};
@@ -49,7 +49,7 @@ pub fn gather<'a>(
         .run(|call| gather_rows(call, ("table", table.into()), Some(indices.into()), out.into()))
 }
 
-/// Without indices, the rows are taken in order.
+/// Implements [`gather`]. Without indices it reads the rows in order, which dequantizes a whole tensor.
 pub(in crate::ml) fn gather_rows(
     call: Call,
     (name, table): (&str, Tensor),
@@ -69,10 +69,10 @@ pub(in crate::ml) fn gather_rows(
     })
 }
 
-/// Writes row `i` of `x` to row `indices[i]` of `table`. This is how keys and values get into a cache.
+/// Writes row `i` of `x` to row `indices[i]` of `table`, for example to append keys and values to a KV cache.
 ///
-/// The shapes are those of [`gather`], with `x` for `out`. A row whose index is negative or past the end of the table
-/// is dropped. A row of the table that is named twice gets unspecified values.
+/// The shapes are as in [`gather`], with `x` in place of `out`. A row whose index is negative or past the end of the
+/// table is dropped. If an index occurs twice, that row of the table gets unspecified values.
 ///
 /// The table may be of a quantized type that ggml allows for a cache: `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`.
 /// Scales and codes are then chosen as ggml chooses them.
@@ -97,7 +97,7 @@ pub fn scatter<'a>(
         .run(|call| scatter_rows(call, x.into(), Some(indices.into()), ("table", table.into())))
 }
 
-/// Without indices, the rows are written in order.
+/// Implements [`scatter`]. Without indices it writes the rows in order, which quantizes a whole tensor.
 pub(in crate::ml) fn scatter_rows(
     call: Call,
     x: Tensor,
@@ -125,7 +125,8 @@ pub(in crate::ml) fn scatter_rows(
     })
 }
 
-/// Dense rows, one index for each, and the table that the indices point into. Without indices the two have one shape.
+/// The dense tensor, whose rows are accessed in order; an index for each of those rows; and the table that the indices
+/// point into. Without indices, the dense tensor and the table have the same shape.
 struct Lookup<'a> {
     dense: Tensor<'a>,
     indices: Option<Tensor<'a>>,
@@ -162,7 +163,7 @@ impl<'a> Lookup<'a> {
         if self.indices.is_some() { TABLE } else { ROWS }
     }
 
-    /// An empty table is one piece.
+    /// Splits the work. An empty table still gives a piece, so that a gather from it writes its output.
     fn pieces(&self, call: Call) -> Result<impl Iterator<Item = Piece> + use<>> {
         let [outer, inner, count, width] = self.dense.layout.dims();
         let rows = self.indices.map_or(1, |_| self.table.layout.dims()[2].max(1));
@@ -197,12 +198,13 @@ impl<'a> Lookup<'a> {
             bound_rows: shape(table)[2],
             table_rows: shape(&self.table)[2],
         };
-        // It touches far less of the table than it binds.
+        // The kernel accesses far less of the table than it binds, so only the rows that are moved count as work.
         let bytes = moved([*dense]) + dtype.bytes(dense.len()).unwrap_or_default() as u64;
         let grid = |item_len: usize| groups(row_count(dense) * row_len(dense).div_ceil(item_len), PORTABLE_WORKGROUP);
         let (device, stream) = (call.device(), call.stream);
-        // SAFETY: the kernel touches the dense rows and one index for each. It touches a row of the table, which is as
-        // long, only after it has found the index among the `bound_rows`. A batch that the table lacks has the stride 0.
+        // SAFETY: the kernel accesses the dense rows, and one index for each. It accesses a row of the table, which has
+        // the same length, only after checking that the index is among the `bound_rows`. If the table's batches are
+        // broadcast, their stride is 0.
         unsafe {
             if !dtype.is_quantized() {
                 indexed::Kernel::new(device, constants)?

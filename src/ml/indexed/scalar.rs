@@ -4,12 +4,13 @@
 
 use crate::ml::{DType, bf16, f16};
 
-/// One number, for a tensor of any type. It converts to that type as an element does in [`copy`](crate::ml::copy()).
+/// A number for a tensor of any type. It converts to that type in the same way as an element does in
+/// [`copy`](crate::ml::copy()).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     /// An integer, or `Bool` as 0 or 1.
     Integer(i64),
-    /// A float. An `f64` is rounded to this.
+    /// A float. An `f64` is rounded to `f32`.
     Float(f32),
 }
 
@@ -21,7 +22,7 @@ impl Scalar {
         }
     }
 
-    /// The bits of an element of a type that is not quantized.
+    /// The bits of this number as an element of `dtype`, which must not be quantized.
     pub(in crate::ml) fn bits(self, dtype: DType) -> u64 {
         let bits = match (self, dtype) {
             (_, DType::F32) => self.to_f32().to_bits().into(),
@@ -40,7 +41,8 @@ impl Scalar {
     }
 }
 
-/// An `f32` whose last bit is set unless it is exact. Rounding it to fewer bits is the same as rounding the integer.
+/// Converts with round-to-odd: the last bit is set unless the result is exact. Rounding that result to a narrower type
+/// is then the same as rounding the integer directly, with no error from rounding twice.
 fn rounded_to_odd(value: i64) -> f32 {
     let size = value.unsigned_abs();
     let dropped = (u64::BITS - size.leading_zeros()).saturating_sub(f32::MANTISSA_DIGITS);
@@ -61,7 +63,7 @@ macro_rules! conversions {
 conversions!(Integer: bool, u8, i8, u32, i32, i64);
 conversions!(Float: f32, f64);
 
-/// A number of 64 bits as a shader takes it, with the low word first.
+/// Splits a 64-bit number into the two words that a shader takes, with the low word first.
 pub(in crate::ml) fn words(bits: u64) -> [u32; 2] {
     [bits as u32, (bits >> 32) as u32]
 }

@@ -1,7 +1,8 @@
 //! Sorting and top-k: the host's side of `sort_tile.comp` and `sort_merge.comp`.
 //!
-//! The first pass sorts tiles in shared memory, and each later one merges pairs of sorted runs. No run keeps more than
-//! `k` entries. For a small `k`, the survivors of many tiles fill a tile again, so a few passes suffice for any row.
+//! The first pass sorts tiles in shared memory, and each later pass merges pairs of sorted sequences. No sequence keeps
+//! more than its first `k` entries. For a small `k`, the survivors of many tiles fit in one tile and are sorted there
+//! again, so a few passes suffice for any row.
 
 use super::{agree_off_axis, axis_len, ensure_converts, ensure_index_type};
 use crate::ml::call::{Call, groups};
@@ -19,17 +20,17 @@ use crate::{Buffer, Limit, Result, Stream, View, ViewMut};
 
 const TILE: usize = SORT_TILE_LEN as usize;
 
-/// Up to this `k`, a pass over tiles shortens a row at least as much as two merges would.
+/// Up to this `k`, sorting tiles again shortens a row at least as much as two merge passes would.
 const MAX_SELECTED_IN_TILES: usize = TILE / 4;
 
-/// A key with its index, and the same for a key of 64 bits.
+/// The size of an entry, which is a key with its index: for keys of up to 32 bits, and for keys of 64 bits.
 pub(super) const NARROW_ENTRY_BYTES: usize = 8;
 const WIDE_ENTRY_BYTES: usize = 16;
 
-/// The longest axis. Positions in a row, and twice the length of a run, then fit an `i32`.
+/// The longest axis. Positions in a row, and twice the length of a sorted sequence, then fit in an `i32`.
 const MAX_LEN: usize = 1 << 28;
 
-/// The direction of a sort. NaN is above every number, the two zeros are equal, and equal elements keep their order.
+/// The direction of a sort. NaN is greater than every number, −0 equals +0, and the sort is stable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum SortOrder {
     /// The smallest first, and NaN last.
@@ -39,7 +40,8 @@ pub enum SortOrder {
     Descending,
 }
 
-/// Sorts `x` along an axis into `out`, which has its shape. [`top_k`] gives the indices too, and describes the cost.
+/// Sorts `x` along an axis into `out`, which has the same shape. [`top_k`] also gives the indices, and its
+/// documentation describes the cost.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, SortOrder}};
@@ -92,11 +94,13 @@ pub fn argsort<'a>(
 /// The first `k` elements along an axis in sorted order, their indices, or both. [`SortOrder::Descending`] gives the
 /// largest.
 ///
-/// The outputs have the shape of `x`, but for the length `k` along the axis, which may be anything up to all of it.
-/// `values` has the type of `x` and keeps every bit, or is another float type. `indices` is `U32`, `I32` or `I64`.
+/// The outputs have the shape of `x`, except along the axis. Their length there is `k`, which may be anything up to
+/// that of `x`. `values` has the type of `x` and keeps every bit, or is another float type. `indices` is `U32`, `I32`
+/// or `I64`.
 ///
-/// An axis of up to 1,024 elements takes one dispatch. A longer one takes scratch memory: up to 16 bytes for each
-/// element, or 32 for `I64`, and less in proportion for a `k` under 1,024. Each row and half its scratch memory must bind.
+/// An axis of up to 1,024 elements takes one dispatch. A longer one needs scratch memory: up to 16 bytes for each
+/// element, or 32 for `I64`, and proportionally less for a `k` under 1,024. One row must fit in a binding, and so must
+/// half of its scratch memory.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, SortOrder}};
@@ -125,7 +129,7 @@ fn ensure_same_shape(call: Call, x: &Tensor, out: &TensorMut) -> Result<()> {
     call.ensure(own == shape, format_args!("`out` has the shape {own:?}, and must have {shape:?}"))
 }
 
-/// The values and the indices, with their names for errors.
+/// The outputs for the values and for the indices, each with its name for error messages.
 type Outputs<'a> = [Option<(&'static str, TensorMut<'a>)>; 2];
 
 /// Checks the operands, and returns `k`.
@@ -161,7 +165,7 @@ fn select<'a>(call: Call, x: Tensor<'a>, outputs: Outputs<'a>, axis: usize, orde
     let whole = Sort { x, outputs, k, order, window: None };
     let whole = whole.part(|x| x.transpose(axis, last), |out| out.transpose(axis, last))?;
 
-    // The first pass leaves the most entries.
+    // The first pass leaves the most entries, so it sets the size of the scratch memory.
     let (len, caps, first) = (row_len(&whole.x), call.device().caps(), Pass::first(row_len(&whole.x), k));
     let scratch_bytes = if first.is_last() { 0 } else { first.target_len() * whole.entry_bytes() };
     caps.check(Limit::StorageBufferRange, scratch_bytes as u64, call.name)?;
@@ -181,8 +185,9 @@ fn select<'a>(call: Call, x: Tensor<'a>, outputs: Outputs<'a>, axis: usize, orde
     })
 }
 
-/// Sorts each row of indices by their positions in a window. An element of the result is two words: the position, or
-/// `u32::MAX` if there is none, and the column that it came from. The indices and the result must bind.
+/// Sorts each row of `indices` by the positions that they select in a window of the table. Each element of the result
+/// is two words: the position, or `u32::MAX` for an index outside the window, and the column that the index came from.
+/// The indices and the result must each fit in a binding.
 pub(super) fn sorted_positions(call: Call, indices: Tensor, window: Window) -> Result<OwnedTensor> {
     // SAFETY: the last pass writes every element.
     let mut entries = unsafe { OwnedTensor::uninit(call.stream, DType::I64, indices.shape()) }?;
@@ -197,18 +202,19 @@ pub(super) fn sorted_positions(call: Call, indices: Tensor, window: Window) -> R
     Ok(entries)
 }
 
-/// The invocations of a workgroup that sorts, or goes over a sorted row.
+/// The size of a workgroup that sorts, or that scans a sorted row.
 pub(in crate::ml) fn sort_workgroup(call: Call) -> u32 {
     widest_workgroup(call.device().caps()).min(SORT_WORKGROUP)
 }
 
-/// One dispatch. It cuts each row of `len` entries into groups, sorts each group, and keeps its first `k`.
+/// One dispatch. It splits each row of `len` entries into groups, sorts each group, and keeps the first `k` entries of
+/// each.
 #[derive(Clone, Copy, Debug)]
 struct Pass {
     len: usize,
     group_len: usize,
     k: usize,
-    /// Whether a group is two sorted runs. If not, it fits a tile.
+    /// Whether a group consists of two sorted sequences to be merged. Otherwise it fits in a tile.
     merges: bool,
 }
 
@@ -254,7 +260,7 @@ struct Sort<'a> {
     outputs: [Option<TensorMut<'a>>; 2],
     k: usize,
     order: SortOrder,
-    /// Where `x` holds indices, the window in which their positions are the keys.
+    /// If `x` holds indices into a table, the window of the table. The keys are then the positions in that window.
     window: Option<Window>,
 }
 
@@ -278,13 +284,15 @@ impl<'a> Sort<'a> {
         if self.x.dtype() == DType::I64 && self.window.is_none() { WIDE_ENTRY_BYTES } else { NARROW_ENTRY_BYTES }
     }
 
-    /// Runs every pass over a piece that binds. The last writes to `entries` if that is given, and otherwise to the outputs.
+    /// Queues every pass over a piece that fits in its bindings. The last pass writes to `entries` if that is given,
+    /// and otherwise to the outputs.
     fn run(self, call: Call, entries: Option<ViewMut<u8>>) -> Result<()> {
         let mut pass = Pass::first(row_len(&self.x), self.k);
         let (mut source, mut spare): (Option<Buffer<u8>>, _) = (None, None);
         while !pass.is_last() {
             let bytes = row_count(&self.x) * pass.target_len() * self.entry_bytes();
-            // SAFETY: a pass writes every entry that the next one reads. None leaves more entries than an earlier one.
+            // SAFETY: a pass writes every entry that the next pass reads. A reused buffer is large enough, since no
+            // pass leaves more entries than an earlier one.
             let mut target = spare.map_or_else(|| unsafe { call.stream.uninit(bytes) }, Ok)?;
             self.launch(call, pass, source.as_ref().map(Buffer::view), Some(target.view_mut()))?;
             spare = source.replace(target);
@@ -323,9 +331,10 @@ impl<'a> Sort<'a> {
         let (device, stream, rows) = (call.device(), call.stream, row_count(&x));
         let read = if source.is_some() { (rows * pass.len * self.entry_bytes()) as u64 } else { moved([x]) };
         let (bytes, grid) = (read + (rows * pass.target_len() * self.entry_bytes()) as u64, pass.workgroups(rows));
-        // SAFETY: for each row, the kernel reads `len` entries of the source, or with none the elements of `x`. It writes
-        // `target_len` entries of the target, or with none as many elements of each output, which is `k`. An index by
-        // which it reads `x` again is the column of an entry that the first pass made.
+        // SAFETY: for each row, the kernel reads `len` entries of the source, or the elements of `x` if there is no
+        // source. It writes `target_len` entries of the target. If there is no target, `target_len` is `k`, and it
+        // writes that many elements of each output. When it reads `x` again by index, that index is a column which the
+        // first pass recorded.
         unsafe {
             if pass.merges {
                 sort_merge::Kernel::new(device, constants)?.launch(stream, buffers, push).work(bytes, 0).dispatch(grid)

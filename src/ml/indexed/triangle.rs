@@ -13,8 +13,8 @@ use crate::{Result, Stream};
 
 /// Keeps the elements with `column − row ≥ diagonal` in the last two axes, and zeroes the rest.
 ///
-/// `x` is broadcast to the shape of `out`, and may be `out`. Floats convert to each other, and any other type must stay
-/// as it is.
+/// `x` is broadcast to the shape of `out`, and may be `out`. Float types convert to each other, and any other type must
+/// be the same in both.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, TensorMut}};
@@ -45,7 +45,7 @@ pub fn tril<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
     Call::new(stream, "ml::tril").run(|call| keep_band(call, x.into(), out.into(), [i64::MIN, diagonal]))
 }
 
-/// `band` is the least and the largest `column − row` that is kept.
+/// Keeps the elements whose `column − row` lies within `band`, both ends included, and zeroes the rest.
 fn keep_band(call: Call, x: Tensor, out: TensorMut, band: [i64; 2]) -> Result<()> {
     ensure_converts(call, ("x", &x), ("out", &out.view()))?;
     let own = out.shape();
@@ -69,6 +69,7 @@ fn launch(call: Call, x: Tensor, out: TensorMut, band: [i32; 2]) -> Result<()> {
     let kernel = Kernel::new(call.device(), constants)?;
     let push = Push { shape: shape(&x), x_strides: strides(&x), out_strides: strides(&out.view()), band };
     let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-    // SAFETY: the kernel touches the elements of two tensors of this shape, each by its own strides and access.
+    // SAFETY: both tensors have this shape, and the kernel accesses only their elements, each with its own strides and
+    // access constant.
     unsafe { launch.work(moved([x, out.view()]), 0).dispatch(quad_groups(&x)) }
 }

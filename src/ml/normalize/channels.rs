@@ -13,7 +13,8 @@ use crate::ml::{Activation, DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
 
-/// The quads that an invocation takes. With channels last it needs the factors of four channels, so it takes more.
+/// The quads (groups of four elements) that each invocation handles. With channels last, an invocation computes the
+/// factors of four channels, so it handles more quads to spread that cost.
 const STEPS: usize = 4;
 const CHANNELS_LAST_STEPS: usize = 8;
 
@@ -33,7 +34,7 @@ impl<'a> ChannelNorm<'a> {
         Self { epsilon, weight: None, bias: None, activation: Activation::Identity }
     }
 
-    /// A factor for each channel.
+    /// A multiplier for each channel.
     pub fn weight(self, weight: impl Into<Tensor<'a>>) -> Self {
         Self { weight: Some(weight.into()), ..self }
     }
@@ -43,17 +44,18 @@ impl<'a> ChannelNorm<'a> {
         Self { bias: Some(bias.into()), ..self }
     }
 
-    /// What is applied last.
+    /// An activation that is applied to the result.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 }
 
-/// `out = activation((x − mean) / √(variance + epsilon) · weight + bias)`, with the mean and the variance of each of
-/// `groups` groups of neighbouring channels in each batch entry. `out` may be `x`.
+/// `out = activation((x − mean) / √(variance + epsilon) · weight + bias)`. The channels of each batch entry are divided
+/// into `groups` groups of consecutive channels, and each group has its own mean and variance. `out` may be `x`.
 ///
-/// The shape is `[batch, channels, …]`, and the strides say whether channels are first or last in memory. `x` is read
-/// twice, and the statistics take a little scratch memory. A group whose squared deviations overflow `f32` gives NaN.
+/// The shape is `[batch, channels, …]`, and the strides decide whether channels are first or last in memory. `x` is
+/// read twice, and the statistics take a little scratch memory. A group whose squared deviations overflow `f32` gives
+/// NaN.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Activation, ChannelNorm, TensorMut}};
@@ -105,7 +107,8 @@ pub fn instance_norm<'a>(
     })
 }
 
-/// Batch norm for inference: as [`group_norm`], with a given mean and variance for each channel. It reads `x` once.
+/// Batch norm for inference: the formula of [`group_norm`], with a given mean and variance for each channel. It reads
+/// `x` once.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, ChannelNorm, TensorMut}};
@@ -134,14 +137,15 @@ pub fn batch_norm<'a>(
     })
 }
 
-/// Checks a vector that has a float for each channel of `out`.
+/// Checks that `vector` holds a float for each channel of `out`, and broadcasts it to that length.
 fn per_channel<'a>(call: Call, name: &str, vector: Tensor<'a>, out: &TensorMut) -> Result<Tensor<'a>> {
     call.ensure_float(name, &vector)?;
     call.ensure_disjoint(name, &vector, out)?;
     call.broadcast(name, vector, &out.shape()[1..2])
 }
 
-/// Floats of the shape `[channels]`, or the results of [`moments`] with the shape `[batch, groups]`.
+/// The means and the variances: either floats of the shape `[channels]`, or results of [`moments`] of the shape
+/// `[batch, groups]`.
 #[derive(Clone, Copy)]
 struct Statistics<'a> {
     means: Tensor<'a>,
@@ -190,7 +194,8 @@ impl<'a> Operands<'a> {
         let scratch = || unsafe { OwnedTensor::uninit(call.stream, DType::I64, &[shape[0], groups]) };
         let (mut means, mut variances) = (scratch()?, scratch()?);
 
-        // The groups take an axis of their own. If there is no room for it, the host loops over the batch instead.
+        // The groups need an axis of their own. If the tensor already has the most axes, the host loops over the batch
+        // to free one.
         let first_axis = usize::from(shape.len() == MAX_RANK);
         for batch in pieces(shape[0], if first_axis == 0 { shape[0] } else { 1 }) {
             let (mut grouped, mut kept) = ([1; MAX_RANK + 1], [1; MAX_RANK + 1]);
@@ -206,7 +211,8 @@ impl<'a> Operands<'a> {
         self.apply(call, Statistics { means: means.view(), variances: variances.view(), channels_per_group })
     }
 
-    /// Brings the tensors to the kernel's axes. The batch is one more spatial axis unless the statistics vary along it.
+    /// Permutes and merges the axes into the kernel's order, and queues the kernel. The batch counts as one more
+    /// spatial axis, unless the statistics vary along it.
     fn apply(self, call: Call, statistics: Statistics) -> Result<()> {
         let (rank, channels_last) = (self.out.shape().len(), self.out.strides()[1] == 1);
         let spatial_first: [_; MAX_RANK] = array::from_fn(|axis| (axis + 2) % rank);
@@ -278,8 +284,9 @@ impl<'a> Operands<'a> {
         let (means, variances) = (means.bytes(), variances.bytes());
         let buffers = Buffers { x: x.bytes(), means, variances, weight, bias, out: out.bytes() };
         let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()]), 0);
-        // SAFETY: the kernel touches the elements of two tensors of this shape, each by its own strides and access. The
-        // weight, the bias and the statistics are bound for all channels, and the statistics for this piece's batch entries.
+        // SAFETY: `x` and `out` have this shape, and the kernel accesses only their elements, each with its own strides
+        // and access constant. The weight, the bias and the statistics are bound for all channels, and the statistics
+        // for all the batch entries of this piece.
         unsafe { launch.dispatch(groups(outer * middle * invocations, PORTABLE_WORKGROUP)) }
     }
 }

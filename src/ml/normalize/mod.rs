@@ -1,4 +1,4 @@
-//! Operations that scale elements by statistics of their row or of their channels.
+//! Normalizations and softmax: operations that scale elements by statistics of their row or their channels.
 
 mod channels;
 mod rows;
@@ -11,7 +11,7 @@ pub use softmax::{Softmax, log_softmax, softmax};
 use super::call::Call;
 use crate::Result;
 
-/// The quads that a lane keeps in registers.
+/// The quads (groups of four elements) that each invocation keeps in registers.
 const STEPS: u32 = 4;
 
 fn ensure_epsilon(call: Call, epsilon: f32) -> Result<()> {

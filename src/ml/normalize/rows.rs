@@ -1,4 +1,4 @@
-//! Norms of each row.
+//! Normalization of each row: RMS norm, layer norm and L2 norm.
 
 use super::{STEPS, ensure_epsilon};
 use crate::ml::call::{Call, groups};
@@ -23,27 +23,27 @@ pub struct Norm<'a> {
 }
 
 impl<'a> Norm<'a> {
-    /// A norm that adds `epsilon` under its square root. For [`l2_norm`], it is the least divisor instead.
+    /// A norm that adds `epsilon` under the square root. For [`l2_norm`], `epsilon` is instead the smallest divisor.
     pub fn new(epsilon: f32) -> Self {
         Self { epsilon, weight: None, bias: None, residual: None, sum: None }
     }
 
-    /// One row, by which each normalized row is multiplied.
+    /// A vector as long as a row, by which each normalized row is multiplied.
     pub fn weight(self, weight: impl Into<Tensor<'a>>) -> Self {
         Self { weight: Some(weight.into()), ..self }
     }
 
-    /// One row, which is added last.
+    /// A vector as long as a row, which is added after the weight.
     pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
 
-    /// Normalizes `x + residual` in place of `x`. It is broadcast to the shape of `out`, and may be `out`.
+    /// Normalizes `x + residual` instead of `x`. The residual is broadcast to the shape of `out`, and may be `out`.
     pub fn residual(self, residual: impl Into<Tensor<'a>>) -> Self {
         Self { residual: Some(residual.into()), ..self }
     }
 
-    /// Also writes `x + residual` here. It has the shape of `out`, and may be `x` or the residual.
+    /// Also writes `x + residual` to `sum`, which has the shape of `out`, and may be `x` or the residual.
     pub fn sum(self, sum: impl Into<TensorMut<'a>>) -> Self {
         Self { sum: Some(sum.into()), ..self }
     }
@@ -51,8 +51,8 @@ impl<'a> Norm<'a> {
 
 /// `out = x / √(mean(x²) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
 ///
-/// It keeps f32's whole range, though the squares may not. A row that fits in a workgroup's registers is read once, and
-/// a longer one three times.
+/// It works over the whole range of `f32`, even where the squares would overflow or underflow. A row that fits in a
+/// workgroup's registers is read once, and a longer one three times.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Norm}};
@@ -89,8 +89,9 @@ pub fn layer_norm<'a>(
 
 /// `out = x / max(‖x‖, epsilon) · weight + bias` along an axis, with the Euclidean norm. `out` may be `x`.
 ///
-/// This is PyTorch's `normalize` and ggml's `l2_norm`. A row of zeros stays zero, so with an `epsilon` of 0 it is also ONNX's
-/// `LpNormalization` for p = 2. The weight and the bias lie along the axis. Range and cost are those of [`rms_norm`].
+/// This is PyTorch's `normalize` and ggml's `l2_norm`. A row of zeros stays zero, so with an `epsilon` of 0 it is also
+/// ONNX's `LpNormalization` for p = 2. The weight and the bias lie along the axis. The range and the cost are as for
+/// [`rms_norm`].
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Norm}};
@@ -206,15 +207,16 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
         epsilon: options.epsilon,
     };
     let moved = moved([x, out.view()].into_iter().chain(optional.into_iter().flatten()));
-    // SAFETY: the kernel touches the elements of tensors that have this shape, and of two that have one of its rows,
-    // each by its own strides and access.
+    // SAFETY: the weight and the bias are as long as a row, and the other tensors have this shape. The kernel accesses
+    // only their elements, each with its own strides and access constant.
     unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }
 }
 
-/// The team, and whether a row is one of its tiles.
+/// Chooses the team of invocations that shares a row, and says whether a whole row fits in that team's registers.
 ///
-/// An L2 norm is often over the channels of an image, whose rows then lie side by side. Its team is only as wide as it takes
-/// to fill the device, so that loads are coalesced.
+/// An L2 norm is often taken over the channels of an image. Consecutive rows are then adjacent in memory, so loads
+/// coalesce across rows rather than along one. Each row therefore gets only as many invocations as it takes to fill the
+/// device.
 fn team_for(call: Call, x: &Tensor, kind: Kind) -> Result<(Team, bool)> {
     let quads = row_len(x).div_ceil(QUAD);
     let filling = BUSY_INVOCATIONS.div_ceil(row_count(x)).next_power_of_two() as u32;

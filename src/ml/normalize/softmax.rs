@@ -12,11 +12,12 @@ use crate::ml::team::{Team, team_kernel};
 use crate::ml::{Tensor, TensorMut};
 use crate::{Caps, Result, Stream};
 
-/// A shorter row may hold no aligned quad, so peeling it gains nothing.
+/// The shortest row that is *peeled*: split into a body of aligned quads (groups of four elements), and a few single
+/// elements at each end. A shorter row may hold no aligned quad.
 const MIN_PEELED_LEN: usize = 2 * QUAD;
 
-/// A peeled row of up to this many quads has fewer lanes with more steps each, since every lane pays for the edges and the
-/// reductions. It keeps four lanes where it can, whose loads then cover a sector of the cache.
+/// A peeled row of up to this many quads gets fewer invocations with more quads each, since every invocation pays for
+/// the ends and for the reductions. It keeps four invocations where it can, so that their loads cover a cache sector.
 const MAX_SHORT_QUADS: usize = 256;
 const SHORT_STEPS: usize = 8;
 const MIN_SHORT_LANES: usize = 4;
@@ -41,12 +42,13 @@ impl<'a> Softmax<'a> {
         Self::default()
     }
 
-    /// What `x` is multiplied by. The default is 1.
+    /// The multiplier of `x`. The default is 1.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
 
-    /// What is added to the scaled `x`, such as 0 and −∞. It is broadcast to the shape of `out`.
+    /// An additive mask, typically of 0 and −∞, which is added to the scaled `x`. It is broadcast to the shape of
+    /// `out`.
     pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
         Self { mask: Some(mask.into()), ..self }
     }
@@ -54,8 +56,8 @@ impl<'a> Softmax<'a> {
 
 /// The softmax of `x · scale + mask` along the last axis. `out` may be `x`.
 ///
-/// An element of −∞ is masked, and a row that is masked whole gives zeros. A row that fits in a workgroup's registers
-/// (16,384 elements on most GPUs) is read once, and a longer one twice.
+/// An element of −∞ is masked, and a fully masked row gives zeros. A row that fits in a workgroup's registers (16,384
+/// elements on most GPUs) is read once, and a longer one twice.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Softmax}};
@@ -76,9 +78,9 @@ pub fn softmax<'a>(
     Call::new(stream, "ml::softmax").run(|call| run(call, x.into(), out.into(), options, false))
 }
 
-/// The logarithm of [`softmax`], which stays finite where that underflows. `out` may be `x`.
+/// The logarithm of [`softmax`]. It stays finite where the softmax itself underflows. `out` may be `x`.
 ///
-/// A masked element gives −∞, even in a row that is masked whole.
+/// A masked element gives −∞, even in a fully masked row.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Softmax}};
@@ -117,7 +119,8 @@ fn run<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Softmax<'a>, 
 
 fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softmax, logarithm: bool) -> Result<()> {
     let (target, len) = (out.view(), row_len(&x));
-    // Rows that are not whole quads are peeled: all but a few elements at each end then take wide loads and stores.
+    // Rows that are not aligned to quads are peeled, so that all but a few elements at each end use vector loads and
+    // stores.
     let peeled = target.layout.has_dense_rows() && !target.is_in_runs_of(QUAD) && len >= MIN_PEELED_LEN;
     let quads = if peeled { len / QUAD } else { len.div_ceil(QUAD) };
     let team = team_for(call.device().caps(), quads, peeled);
@@ -135,19 +138,20 @@ fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softma
         scale,
     };
     let launch = kernel.launch(call.stream, buffers, push).work(moved([x, target].into_iter().chain(mask)), 0);
-    // SAFETY: the kernel touches the elements of tensors that all have this shape, each by its own strides. Each access
-    // holds for whole rows, or for their bodies if they are peeled.
+    // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own strides.
+    // Each access constant holds for whole rows, or for their bodies if they are peeled.
     unsafe { launch.dispatch(groups(row_count(&x), team.count())) }
 }
 
-/// The team of a peeled row has at least two lanes, one for each edge.
+/// Chooses the team of invocations that shares a row. A peeled row gets at least two, one for each end.
 fn team_for(caps: &Caps, quads: usize, peeled: bool) -> Team {
     let is_short = peeled && quads <= MAX_SHORT_QUADS;
     let steps = if is_short { 1 << (quads / MIN_SHORT_LANES).clamp(1, SHORT_STEPS).ilog2() } else { STEPS };
     Team::new(caps, quads, steps, u32::MAX)
 }
 
-/// The access to the bodies of peeled rows. They are whole quads if each row starts as far into a quad as the output's.
+/// The access constant for the bodies of peeled rows. Vector access is allowed if each row of `tensor` starts at the
+/// same offset within a quad as that row of the output.
 fn body_access(tensor: &Tensor, out: &Tensor) -> u32 {
     let phases = |tensor: &Tensor| {
         let mut distances = tensor.layout.steps();

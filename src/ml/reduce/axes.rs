@@ -1,7 +1,7 @@
-//! Turns a reduction over any set of axes into one or two along rows.
+//! Turns a reduction over any set of axes into one or two reductions along rows.
 //!
-//! Reduced axes that continue one another in memory merge into one. If several remain, a first pass reduces one of them.
-//! Its partial results are laid out so that the others are one row, which a second pass reduces.
+//! Reduced axes that are contiguous with each other are merged. If several remain, a first pass reduces one of them.
+//! Its partial results are laid out so that the other reduced axes form one row, which a second pass reduces.
 
 #![forbid(unsafe_code)]
 
@@ -12,7 +12,8 @@ use crate::ml::call::Call;
 use crate::ml::layout::MAX_RANK;
 use std::{array, cmp::Reverse};
 
-/// A contiguous axis of this length goes first even if another is longer, since its loads are wide.
+/// A contiguous axis of at least this length is reduced first even if another axis is longer, since it allows vector
+/// loads.
 const MIN_PREFERRED_ROW: usize = 128;
 
 #[derive(Clone, Copy, Default)]
@@ -21,7 +22,7 @@ struct Axis {
     stride: usize,
 }
 
-/// A list that needs no heap.
+/// A list of axes, stored inline.
 #[derive(Clone, Copy, Default)]
 struct Axes {
     all: [Axis; MAX_RANK],
@@ -42,13 +43,13 @@ impl Axes {
         self.all.map(|axis| axis.len)
     }
 
-    /// The elements that these axes reach from the first of `x`.
+    /// The tensor that has these axes, and starts at the first element of `x`.
     fn of(self, x: Tensor) -> Result<Tensor> {
         let strides = self.all.map(|axis| axis.stride);
         Tensor::strided(x.bytes(), x.dtype(), &self.lens()[..self.count], &strides[..self.count])
     }
 
-    /// Appends an inner axis, which merges with the last one if it can.
+    /// Appends an inner axis, and merges it with the previous axis if the two are contiguous with each other.
     fn merged_with(mut self, inner: Axis) -> Self {
         match self.all[..self.count].last_mut() {
             Some(outer) if inner.stride.checked_mul(inner.len) == Some(outer.stride) => {
@@ -60,8 +61,8 @@ impl Axes {
     }
 }
 
-/// Reduces the distinct axes `reduced` of the pass's `x`. Its outputs are not empty, and have the shape of `x` with the
-/// length 1 along those axes.
+/// Reduces the pass's `x` over the axes `reduced`, which must be distinct. The pass's outputs must not be empty, and
+/// have the shape of `x` with the length 1 along those axes.
 pub fn run_over(call: Call, pass: Pass, reduced: &[usize]) -> Result<()> {
     let (x, finds_index) = (pass.x, pass.extras.is_some() && pass.values.is_none());
     let axes_where = |is_reduced: bool| {
@@ -70,13 +71,13 @@ pub fn run_over(call: Call, pass: Pass, reduced: &[usize]) -> Result<()> {
     };
     let (kept, mut unmerged) = (axes_where(false), axes_where(true));
     if kept.count == MAX_RANK {
-        // No axis is left to be the row, so the host loops over the shortest.
+        // Every axis is kept, which leaves none to serve as the row. The host loops over the shortest.
         let axis = (0..MAX_RANK).min_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
         let part = |at| pass.map(|x| x.slice(axis, at..=at), |out| out.slice(axis, at..=at));
         return (0..x.shape()[axis]).try_for_each(|at| run_over(call, part(at)?, reduced));
     }
 
-    // An index counts in row-major order, so its axes must keep theirs.
+    // An argmax or argmin counts elements in row-major order, so its axes must not be reordered.
     if !finds_index {
         unmerged.all[..unmerged.count].sort_unstable_by_key(|axis| Reverse(axis.stride));
     }

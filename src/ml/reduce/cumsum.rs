@@ -1,7 +1,8 @@
 //! Cumulative sums.
 //!
-//! A long row is cut into chunks. One pass sums each chunk, the exclusive sums of those are the chunks' carries, and a last
-//! pass scans each chunk from its carry. No workgroup waits for another, since Vulkan promises them no forward progress.
+//! A long row is split into chunks. One pass sums each chunk, an exclusive scan of those sums gives each chunk's carry,
+//! and a last pass scans each chunk starting from its carry. No workgroup waits for another, since Vulkan does not
+//! guarantee forward progress between workgroups.
 
 use super::pass::{Job, Pass};
 use super::plan::Plan;
@@ -31,7 +32,7 @@ impl Cumsum {
         Self { axis, exclusive: false, reverse: false }
     }
 
-    /// Whether each sum leaves its own element out, so that the first sum is 0.
+    /// Whether each sum excludes its own element, so that the first sum is 0.
     pub fn exclusive(self, exclusive: bool) -> Self {
         Self { exclusive, ..self }
     }
@@ -44,9 +45,10 @@ impl Cumsum {
 
 /// The cumulative sums of `x` along an axis. `x` is broadcast to the shape of `out`, and may be `out`.
 ///
-/// If both are integers, or `x` is `Bool`, the sums are exact and wrap to the type of `out`. If `out` is a float they are
-/// kept in `f32`, in an order that follows from the layouts and the device alone, so a result is the same at every call.
-/// A few long rows are read twice, and take a little scratch memory.
+/// If `x` is an integer type or `Bool`, and `out` is an integer type, the sums are exact and wrap to the type of `out`.
+/// If `out` is a float, they are accumulated in `f32`. The order of the additions depends only on the layouts and the
+/// device, so the result is deterministic. If there are only a few long rows, they are read twice, and need a little
+/// scratch memory.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Cumsum}};
@@ -82,7 +84,7 @@ pub fn cumsum<'a>(
     })
 }
 
-/// The type in which sums are kept. Integers that wrap to 32 bits or fewer need no more.
+/// The type in which sums are accumulated. If the output wraps to 32 bits or fewer, 32 bits are enough.
 fn sum_dtype(out: DType) -> DType {
     match out {
         DType::I64 => DType::I64,
@@ -91,7 +93,7 @@ fn sum_dtype(out: DType) -> DType {
     }
 }
 
-/// Along the last of four axes.
+/// Scans along the last of four axes.
 fn scan<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Cumsum) -> Result<()> {
     let plan = Plan::new(call, &out.view(), [x, out.view()])?;
     let [outer, middle, inner, len] = x.layout.dims();
@@ -135,8 +137,9 @@ fn launch(call: Call, plan: Plan, x: Tensor, carries: Option<Tensor>, out: Tenso
     let teams = if abreast { quad_count(&x_quads) / row_len(&x) } else { row_count(&x) };
     let grid = [groups(teams, team.count()), groups(row_len(&x), push.chunk_len)];
     let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()]), x.len() as u64);
-    // SAFETY: the kernel touches the elements of two tensors of this shape, each by its own strides, and by an access that
-    // holds along the axis of its quads. A chunk is a whole row or a power of two, and so starts on a quad where the
-    // access says so. The carries have an element for each row and each workgroup along the grid's second side.
+    // SAFETY: `x` and `out` have this shape, and the kernel accesses only their elements, each with its own strides.
+    // Each access constant holds for the axis along which the kernel loads quads. A chunk is a whole row or has a
+    // length that is a power of two, so it starts on a quad wherever the access constant promises alignment. The
+    // carries have an element for each row and for each workgroup along the grid's y axis.
     unsafe { launch.dispatch(grid) }
 }

@@ -11,7 +11,7 @@ use super::{DType, Tensor, TensorMut, call::Call, ids::ReduceOp, layout::MAX_RAN
 use crate::{Result, Stream};
 use pass::{Job, Pass};
 
-/// What [`reduce`] and [`reduce_axes`] make of some elements.
+/// What [`reduce`] and [`reduce_axes`] compute from the elements that they reduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -19,27 +19,31 @@ pub enum Reduction {
     Sum,
     /// Their mean, or NaN if there are none.
     Mean,
-    /// The largest, or NaN if there is one. Of `Bool`, whether any is true.
+    /// The largest, or NaN if any is NaN. For `Bool`, whether any is true.
     Max,
-    /// The smallest, or NaN if there is one. Of `Bool`, whether all are true.
+    /// The smallest, or NaN if any is NaN. For `Bool`, whether all are true.
     Min,
-    /// The index of the first largest, or of the first NaN, as `U32`, `I32` or `I64`.
+    /// The index of the first maximum, or of the first NaN, as `U32`, `I32` or `I64`.
     ArgMax,
-    /// The index of the first smallest, or of the first NaN, as `U32`, `I32` or `I64`.
+    /// The index of the first minimum, or of the first NaN, as `U32`, `I32` or `I64`.
     ArgMin,
-    /// Their product, or 1 if there are none. A product of floats overflows or underflows only if the result does.
+    /// Their product, or 1 if there are none. A product of floats overflows or underflows only if the final result
+    /// does.
     Product,
-    /// The mean of their squared deviations from their mean: a correction of 0. It is NaN if there are none.
+    /// The population variance (a correction of 0), which divides by the number of elements. It is NaN if there are
+    /// none.
     Variance,
-    /// The sum of those squares, divided by one less than their number: a correction of 1. It is NaN for fewer than two.
+    /// The sample variance (a correction of 1), which divides by one less than the number of elements. It is NaN for
+    /// fewer than two.
     SampleVariance,
-    /// The sum of their magnitudes.
+    /// The sum of their absolute values.
     L1,
-    /// The root of the sum of their squares. It keeps f32's whole range, though the squares may not.
+    /// The square root of the sum of their squares. It works over the whole range of `f32`, even where the squares
+    /// would overflow or underflow.
     L2,
     /// The sum of their squares.
     SumOfSquares,
-    /// The logarithm of the sum of their exponentials, with no overflow. It is −∞ if there are none.
+    /// The logarithm of the sum of their exponentials, computed without overflow. It is −∞ if there are none.
     LogSumExp,
 }
 
@@ -58,7 +62,7 @@ impl Reduction {
         }
     }
 
-    /// What the kernel's result for `len` elements is multiplied by.
+    /// The factor by which the kernel multiplies its result, in a reduction of `len` elements.
     fn factor(self, len: usize) -> f32 {
         match (self, len) {
             (Self::Mean | Self::Variance, 0) | (Self::SampleVariance, 0 | 1) => f32::NAN,
@@ -75,12 +79,13 @@ impl Reduction {
 
 /// Reduces `x` along an axis. `out` has the shape of `x`, either without that axis or with the length 1 there.
 ///
-/// If both are integers or `Bool`, the arithmetic is exact in 64 bits and wraps to the type of `out`. If `out` is a float,
-/// which it must be for a mean, a variance, `L2` and `LogSumExp`, the arithmetic is that of `f32`. Its order follows from
-/// the layouts and the device alone, so a result is the same at every call.
+/// If `x` and `out` are both integers or `Bool`, the arithmetic is exact in 64 bits, and wraps to the type of `out`. If
+/// `out` is a float, the arithmetic is in `f32`. It must be a float for a mean, a variance, `L2` and `LogSumExp`. The
+/// order of the operations depends only on the layouts and the device, so the result is deterministic.
 ///
-/// A few long rows are cut into chunks, which takes a little scratch memory and a second dispatch. An index stays on the
-/// device, where [`gather`](super::gather) can use it with no wait.
+/// If there are only a few long rows, they are split into chunks, which takes a little scratch memory and a second
+/// dispatch. The index from an argmax or argmin stays on the device, where [`gather`](super::gather) can use it without
+/// a wait on the host.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Reduction, Tensor}};
@@ -101,10 +106,12 @@ pub fn reduce<'a>(
     Call::new(stream, "ml::reduce").run(|call| reduce_over(call, x.into(), out.into(), reduction, &[axis], false))
 }
 
-/// As [`reduce`], over any set of axes at once. `out` has the shape of `x`, either without them or with the length 1 there.
+/// As [`reduce`], over any set of axes at once. `out` has the shape of `x`, either without those axes or with the
+/// length 1 along them.
 ///
-/// The order of `axes` does not matter: an index counts the reduced elements in row-major order. With no axes, each
-/// element is reduced alone. Axes that do not continue one another in memory take scratch memory and one more dispatch.
+/// The order of `axes` does not matter: an argmax or argmin counts the reduced elements in row-major order. With no
+/// axes, each element is reduced alone. Axes that are not contiguous with each other take scratch memory and one more
+/// dispatch.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Reduction, Tensor}};
@@ -130,8 +137,9 @@ pub(super) fn best_index<'a>(call: Call, scores: Tensor<'a>, out: TensorMut<'a>)
     reduce_over(call, scores, out, Reduction::ArgMax, &[scores.shape().len() - 1], true)
 }
 
-/// The moments over some axes of `x`, which is not empty, as `reduce/states.glsl` describes them. Both outputs are `I64`
-/// with one layout, and have the shape of `x` with the length 1 along those axes.
+/// Computes the mean and the variance over some axes of `x`, which must not be empty, in the encoding that
+/// `reduce/states.glsl` describes. Both outputs are `I64` with the same layout, and have the shape of `x` with the
+/// length 1 along those axes.
 pub(super) fn moments<'a>(
     call: Call,
     x: Tensor<'a>,
@@ -175,7 +183,7 @@ fn reduce_over<'a>(
     axes::run_over(call, Pass { job, x, input_extras: None, values, extras }, axes)
 }
 
-/// Checks the axes and the shapes, and gives `out` with the length 1 along each of the axes.
+/// Checks the axes and the shapes, and returns `out` reshaped to have the length 1 along each reduced axis.
 fn with_reduced_axes<'a>(call: Call, x: &Tensor, out: TensorMut<'a>, axes: &[usize]) -> Result<TensorMut<'a>> {
     let (shape, own) = (x.shape(), out.shape());
     let (mut kept, _) = x.layout.last_axes::<MAX_RANK>();
@@ -193,7 +201,7 @@ fn with_reduced_axes<'a>(call: Call, x: &Tensor, out: TensorMut<'a>, axes: &[usi
     out.reshape(kept)
 }
 
-/// The kernel counts in 32 bits, even for `I64`.
+/// Checks that `dtype` can hold an index among `len` elements. The kernel counts in 32 bits, even for `I64`.
 fn ensure_holds_indices(call: Call, dtype: DType, len: usize) -> Result<()> {
     let (counter, most) = match dtype {
         DType::I32 => (dtype, i32::MAX as usize),

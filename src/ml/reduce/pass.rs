@@ -16,20 +16,20 @@ use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 #[derive(Clone, Copy)]
 pub struct Job {
     pub operation: ReduceOp,
-    /// Whether the arithmetic is that of 64-bit integers, and not of `f32`.
+    /// Whether the arithmetic is in 64-bit integers rather than in `f32`.
     pub is_exact: bool,
-    /// What a sum or a variance is multiplied by.
+    /// The multiplier of a sum or a variance.
     pub factor: f32,
-    /// Whether a winner that is NaN or −∞ has the index `u32::MAX`.
+    /// Whether an argmax gives `u32::MAX` if the maximum is NaN or −∞.
     pub may_find_none: bool,
-    /// An extremum's index is its column times this, plus its extra if it has one.
+    /// The index of an extremum is its column times this step, plus the index that an earlier pass found, if any.
     pub index_step: u32,
     pub reads_partials: bool,
     pub writes_partials: bool,
 }
 
 impl Job {
-    /// The whole of an operation in `f32`, from elements to results.
+    /// A single pass in `f32`, which reads elements and writes final results.
     pub fn new(operation: ReduceOp) -> Self {
         Self {
             operation,
@@ -42,16 +42,17 @@ impl Job {
         }
     }
 
-    /// Whether a partial result is several floats, which `reduce/states.glsl` describes.
+    /// Whether a partial result consists of several floats, as `reduce/states.glsl` describes.
     fn has_float_states(self) -> bool {
         use ReduceOp::{EuclideanNorm, LogSumExp, Moments, Product};
         !self.is_exact && matches!(self.operation, Product | EuclideanNorm | LogSumExp | Moments)
     }
 }
 
-/// Rows, and outputs that have an element for each chunk of a row.
+/// The rows to reduce, and outputs that have an element for each chunk of a row.
 ///
-/// An *extra* is the index of an extremum, or the second half of the moments. Extras have the layout of their values.
+/// An *extra* accompanies a value: it is the index of an extremum, or the variance that goes with a mean. Extras have
+/// the same layout as their values.
 #[derive(Clone, Copy)]
 pub struct Pass<'a> {
     pub job: Job,
@@ -67,7 +68,7 @@ impl<'a> Pass<'a> {
         Self { job, x, input_extras: None, values: Some(values), extras: None }
     }
 
-    /// The same pass over a part or another view of each input and of each output.
+    /// The same pass, with `input` applied to each input and `output` to each output.
     pub fn map(
         self,
         input: impl Fn(Tensor<'a>) -> Result<Tensor<'a>>,
@@ -90,7 +91,7 @@ impl<'a> Pass<'a> {
         self.values.into_iter().chain(self.extras).map(TensorMut::view)
     }
 
-    /// Reduces whole rows, under any number of outer axes.
+    /// Reduces whole rows. The tensors may have any number of outer axes.
     pub fn run(self, call: Call) -> Result<()> {
         let Some(out) = self.outputs().next() else { return Ok(()) };
         let mut blocks = Merger::new(&[&self.x, &out], 1).blocks(KERNEL_RANK);
@@ -107,7 +108,8 @@ impl<'a> Pass<'a> {
         self.through_partials(call, &shape, 0, |first| first.run_chunks(call, plan), |second| second.run(call))
     }
 
-    /// Does the job in two passes, with partial results of some shape between them. `first` must write them all.
+    /// Does the job in two passes, with partial results of the shape `shape` between them. `first` must write all of
+    /// those.
     pub fn through_partials(
         self,
         call: Call,
@@ -138,7 +140,7 @@ impl<'a> Pass<'a> {
         second(Pass { job, x: values.view(), input_extras: extras.as_ref().map(OwnedTensor::view), ..self })
     }
 
-    /// Reduces each chunk of the rows, which have four axes.
+    /// Reduces each chunk of each row. The tensors must have four axes.
     pub fn run_chunks(self, call: Call, plan: Plan) -> Result<()> {
         pieces(row_len(&self.x), plan.slab_len).try_for_each(|slab| {
             let part = self.map(|x| x.slice(LAST, slab.clone()), |out| out.slice(LAST, plan.chunks_of(&slab)))?;
@@ -191,9 +193,10 @@ impl<'a> Pass<'a> {
         };
         let grid = [groups(row_count(&x), team.count()), groups(row_len(&x), chunk_len).max(1)];
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([x])), x.len() as u64);
-        // SAFETY: the kernel reads the elements of `x`, and of its extras by the same strides. A chunk is a whole row or
-        // a power of two, and so starts on a quad where the access says so. Both outputs have one layout, with an
-        // element for each workgroup along the grid's second side.
+        // SAFETY: the kernel reads the elements of `x`, and those of its extras with the same strides. A chunk is a
+        // whole row or has a length that is a power of two, so it starts on a quad wherever the access constant
+        // promises alignment. Both outputs have the same layout, with an element for each workgroup along the grid's y
+        // axis.
         unsafe { launch.dispatch(grid) }
     }
 }

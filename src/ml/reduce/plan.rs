@@ -1,4 +1,6 @@
-//! How the rows of a reduction or a cumulative sum are shared among workgroups.
+//! How the rows of a reduction or a cumulative sum are divided among workgroups.
+//!
+//! A [`Team`] is the invocations that share one row, and a *tile* is the part of the row that they load at once.
 
 #![forbid(unsafe_code)]
 
@@ -10,24 +12,25 @@ use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast};
 use crate::{Caps, Result};
 use std::ops::Range;
 
-/// The quads that a lane has in flight. `cumsum.comp` allows no more.
+/// The quads (groups of four elements) that each invocation loads at once. `cumsum.comp` allows no more.
 const STEPS: u32 = 4;
 
-/// The largest team where there are enough of them to fill the device. Several then share a multiprocessor, and some
-/// load while others reduce.
+/// The most invocations for a row, if there are enough rows to fill the device. Several teams then share a
+/// multiprocessor, so some load while others reduce.
 const BUSY_LANES: u32 = 256;
 
-/// A row of this many tiles takes less time than a second dispatch would.
+/// A row of up to this many tiles is not split, since one team finishes it in less time than a second dispatch would
+/// take.
 const SHORT_ROW_TILES: usize = 8;
 
-/// Long rows are cut into chunks for about this many invocations, with a number of tiles between these bounds. The
-/// upper one keeps rounding errors small, and loops within what lavapipe allows.
+/// Long rows are split into enough chunks to occupy about this many invocations. The two bounds limit the tiles in a
+/// chunk. The upper bound keeps rounding errors small, and keeps loops within lavapipe's limit on iterations.
 const CHUNKED_INVOCATIONS: usize = 1 << 20;
 const MIN_CHUNK_TILES: usize = 4;
 const MAX_CHUNK_TILES: usize = 64;
 
-/// A team takes a chunk of a row, and a dispatch takes a slab of it, which binds. Each of the two lengths is that of a
-/// row or a power of two, so a slab is whole chunks.
+/// How a row is divided. One team handles a *chunk*, and one dispatch handles a *slab*, which fits in a binding. Each
+/// of the two lengths covers the whole row or is a power of two, so a slab is a whole number of chunks.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub team: Team,
@@ -36,7 +39,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// For the rows of `x`. `tensors` are all those of its shape that a dispatch binds.
+    /// Plans for the rows of `x`. `tensors` are all the tensors of that shape which a dispatch binds.
     pub fn new<'a>(call: Call, x: &Tensor, tensors: impl IntoIterator<Item = Tensor<'a>>) -> Result<Self> {
         let split = call.split(x.layout.dims(), tensors.into_iter().map(|tensor| (tensor, ELEMENTS)))?;
         let slab_len = split.shortened(|lens| lens.iter().product()).piece_lens()[LAST].max(1);

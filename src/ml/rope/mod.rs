@@ -1,4 +1,4 @@
-//! Rotary position embedding.
+//! Rotary position embedding (RoPE).
 
 mod scaling;
 mod sections;
@@ -19,11 +19,12 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// Turns every head of `x` to its token's position. `out` may be `x`.
+/// Applies RoPE: rotates every head of `x` by the angles for its token's position. `out` may be `x`.
 ///
 /// `x` and `out` are `[batches, tokens, heads, head_size]`, or have fewer leading axes. `positions` is broadcast to
-/// `[batches, tokens]`. They are `U32`, read as `i32`: a negative one turns back, as when a cache is shifted. If `rope` has
-/// [sections](RopeBuilder::sections), `positions` has one more axis in front, of length 4.
+/// `[batches, tokens]`. It is `U32` or `I32`, and either is read as `i32`: a negative position rotates backwards, which
+/// shifts a KV cache. If `rope` has [sections](RopeBuilder::sections), `positions` has one more leading axis, of length
+/// 4.
 pub fn rope<'a>(
     stream: &Stream,
     x: impl Into<Tensor<'a>>,
@@ -32,7 +33,7 @@ pub fn rope<'a>(
     rope: &Rope,
 ) -> Result<()> {
     const POSITIONS: Axes = [None, None, Some(0), Some(1)];
-    /// The elements that an invocation takes.
+    /// The elements that one invocation handles: four pairs.
     const ITEM: usize = 2 * QUAD;
 
     let (positions, out) = (positions.into(), out.into());
@@ -47,7 +48,8 @@ pub fn rope<'a>(
         let tokens = &x.layout.dims()[(KERNEL_RANK - x.shape().len()).min(2)..2];
         let positions = broadcast_positions(call, positions, rope.position_rows(), tokens)?;
 
-        // The second half of what is rotated, and the parts that are not, must start on a quad too.
+        // For vector access, the second half of the rotated elements and the unrotated ranges must each start at a
+        // multiple of four too.
         let offset = rope.offset();
         let access = if rotated.is_multiple_of(ITEM) && offset.is_multiple_of(QUAD) { access } else { element_access };
         let frequencies = Tensor::from(rope.frequencies().cast::<u32>()?);
@@ -86,15 +88,17 @@ pub fn rope<'a>(
             let parts = [offset, rotated, size - offset - rotated];
             let items = row_count(&x) * parts.iter().map(|len| len.div_ceil(ITEM)).sum::<usize>();
             let launch = kernel.launch(stream, buffers, push).work(moved([x, out.view()]), 0);
-            // SAFETY: the kernel touches the elements of two tensors of this shape, the tables of one head, and a token's
-            // position in each row that those name. A position is never used as an index.
+            // SAFETY: the kernel accesses the elements of `x` and `out`, which have this shape, and the tables for one
+            // head. It reads a token's position from the rows of `positions` that the table of coordinates selects. A
+            // position is never used as an index.
             unsafe { launch.dispatch(groups(items, PORTABLE_WORKGROUP))? };
         }
         Ok(())
     })
 }
 
-/// Broadcasts each of the `rows` of positions to `tokens`, which is up to two axes. Several rows give three axes.
+/// Broadcasts each of the `rows` rows of positions to the shape `tokens`, which has up to two axes. With several rows,
+/// the result has three axes.
 fn broadcast_positions<'a>(call: Call, positions: Tensor<'a>, rows: usize, tokens: &[usize]) -> Result<Tensor<'a>> {
     if rows == 1 {
         return call.broadcast("positions", positions, tokens);

@@ -1,11 +1,11 @@
-//! The frequency of each pair, under the schemes that stretch a context.
+//! The frequency of each pair, under the schemes that extend a model's context.
 
 #![forbid(unsafe_code)]
 
 use std::f64::consts::TAU;
 
-/// How frequencies are lowered to stretch a model's context. Each scheme has a constructor, which takes its fields in
-/// their order.
+/// How RoPE's frequencies are lowered to extend a model's context. Each scheme has a constructor, which takes its
+/// fields in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum RopeScaling {
@@ -18,44 +18,45 @@ pub enum RopeScaling {
         /// The divisor.
         factor: f64,
     },
-    /// Llama 3's scheme: low frequencies are divided by a factor, high ones are kept, and those between are blended.
+    /// Llama 3's scheme: low frequencies are divided by a factor, high frequencies are kept, and those in between are
+    /// interpolated.
     #[non_exhaustive]
     Llama3 {
         /// The divisor of the low frequencies.
         factor: f64,
-        /// A frequency is low if it makes fewer turns than this in the original context.
+        /// A frequency is low if it completes fewer rotations than this over the original context.
         low_frequency_factor: f64,
-        /// A frequency is high if it makes more turns than this in the original context.
+        /// A frequency is high if it completes more rotations than this over the original context.
         high_frequency_factor: f64,
-        /// The length of the context before it was stretched.
+        /// The length of the context before it was extended.
         original_context: usize,
     },
-    /// YaRN: a blend like Llama 3's, but linear in the index of the pair. It also multiplies the elements that turn by
-    /// `1 + ln(factor) / 10`.
+    /// YaRN: it interpolates as Llama 3's scheme does, but linearly in the index of the pair. It also multiplies the
+    /// rotated elements by `1 + ln(factor) / 10`.
     #[non_exhaustive]
     Yarn {
         /// The divisor of the low frequencies.
         factor: f64,
-        /// How far the high frequencies are kept: 1 as a rule, and 0 divides them like the low ones.
+        /// How much of the high frequencies is kept. It is usually 1, and 0 divides them like the low ones.
         extrapolation: f64,
-        /// A frequency is high if it makes more turns than this in the original context: 32 as a rule.
+        /// A frequency is high if it completes more rotations than this over the original context. It is usually 32.
         beta_fast: f64,
-        /// A frequency is low if it makes fewer turns than this in the original context: 1 as a rule.
+        /// A frequency is low if it completes fewer rotations than this over the original context. It is usually 1.
         beta_slow: f64,
-        /// The length of the context before it was stretched.
+        /// The length of the context before it was extended.
         original_context: usize,
-        /// Whether the ends of the blend are rounded outwards to whole pairs.
+        /// Whether the ends of the interpolated range are rounded outwards to whole pairs.
         truncate: bool,
     },
 }
 
 impl RopeScaling {
-    /// Makes a [`Linear`](Self::Linear).
+    /// Creates a [`Linear`](Self::Linear) scaling.
     pub const fn linear(factor: f64) -> Self {
         Self::Linear { factor }
     }
 
-    /// Makes a [`Llama3`](Self::Llama3). Llama 3.1 has `llama3(8.0, 1.0, 4.0, 8192)`.
+    /// Creates a [`Llama3`](Self::Llama3) scaling. Llama 3.1 uses `llama3(8.0, 1.0, 4.0, 8192)`.
     pub const fn llama3(
         factor: f64,
         low_frequency_factor: f64,
@@ -65,7 +66,7 @@ impl RopeScaling {
         Self::Llama3 { factor, low_frequency_factor, high_frequency_factor, original_context }
     }
 
-    /// Makes a [`Yarn`](Self::Yarn): as a rule `yarn(factor, 1.0, 32.0, 1.0, original_context)`.
+    /// Creates a [`Yarn`](Self::Yarn) scaling. The usual values are `yarn(factor, 1.0, 32.0, 1.0, original_context)`.
     pub const fn yarn(
         factor: f64,
         extrapolation: f64,
@@ -76,8 +77,8 @@ impl RopeScaling {
         Self::Yarn { factor, extrapolation, beta_fast, beta_slow, original_context, truncate: true }
     }
 
-    /// Sets the `truncate` of a [`Yarn`](Self::Yarn), which is true by default and false in gpt-oss. It leaves other scalings
-    /// as they are.
+    /// Sets the `truncate` field of a [`Yarn`](Self::Yarn) scaling, which is true by default and false in gpt-oss.
+    /// Other scalings are returned unchanged.
     #[must_use]
     pub const fn truncate(mut self, rounds: bool) -> Self {
         if let Self::Yarn { truncate, .. } = &mut self {
@@ -99,8 +100,9 @@ impl RopeScaling {
         }
     }
 
-    /// The turns for each position that `pair` makes. Before scaling, it has the frequency at `index` of a series that
-    /// falls by a factor of `base` over `pairs` pairs. `index` is `pair`, unless the series starts again within a head.
+    /// The frequency of `pair`, in full rotations per position. Before scaling, it is term `index` of a geometric
+    /// series that falls by a factor of `base` over `pairs` terms. `index` equals `pair`, unless the series restarts
+    /// within a head.
     pub(super) fn frequency(self, base: f64, pair: f64, index: f64, pairs: f64) -> f64 {
         let plain = base.powf(-index / pairs) / TAU;
         let (factor, kept) = match self {

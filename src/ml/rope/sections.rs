@@ -2,11 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-/// The coordinates of a token: time, height, width and a spare one.
+/// The number of a token's coordinates: time, height, width and a spare one.
 pub const COORDINATES: usize = 4;
 
-/// Multi-section RoPE (M-RoPE). A token has four coordinates in place of one position, and each pair of a head is rotated
-/// by one of them.
+/// Multi-section RoPE (M-RoPE). A token has four coordinates instead of one position, and each pair of a head is
+/// rotated by one of them.
 ///
 /// Each variant holds the number of pairs for each coordinate. If a head has more pairs than their sum, the pattern repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,11 +14,11 @@ pub const COORDINATES: usize = 4;
 pub enum RopeSections {
     /// The sections follow one another, as in Qwen2-VL.
     Consecutive([usize; COORDINATES]),
-    /// The first three coordinates alternate from pair to pair, as in Qwen3-VL and Qwen3.5. Once a coordinate has had its
-    /// number of pairs, the fourth takes its place.
+    /// The first three coordinates alternate from pair to pair, as in Qwen3-VL and Qwen3.5. Once a coordinate has used
+    /// up its pairs, the fourth takes its place.
     Interleaved([usize; COORDINATES]),
-    /// The sections follow one another, and the frequencies start again in each, as in Qwen2-VL's vision encoder. Pair `i`
-    /// of a section is rotated by `base^(−4i / rotated)` radians for each position. Empty sections must come last.
+    /// The sections follow one another, and the frequencies restart in each, as in Qwen2-VL's vision encoder. Pair `i`
+    /// of a section is rotated by `base^(−4i / rotated)` radians per position. Empty sections must come last.
     Vision([usize; COORDINATES]),
 }
 
@@ -28,7 +28,7 @@ impl RopeSections {
         lens
     }
 
-    /// The pairs after which the pattern repeats.
+    /// The number of pairs after which the pattern repeats.
     fn period(self) -> usize {
         self.lens().into_iter().fold(0, usize::saturating_add)
     }
@@ -37,7 +37,7 @@ impl RopeSections {
         matches!(self, Self::Vision(_))
     }
 
-    /// Why heads of this size cannot have these sections.
+    /// The reason why these sections are invalid for heads of this size, if they are.
     pub(super) fn flaw(self, head_size: usize) -> Option<&'static str> {
         if !(1..=head_size).contains(&self.period()) {
             Some("their sum must be from 1 to the head size")
@@ -58,7 +58,7 @@ impl RopeSections {
         }
     }
 
-    /// The index of a pair within its section, where the sections follow one another.
+    /// The index of a pair within its section. It is meaningful only if the sections follow one another.
     pub(super) fn index_in_section(self, pair: usize) -> usize {
         pair % self.period() - self.start(self.coordinate(pair))
     }

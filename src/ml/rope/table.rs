@@ -1,4 +1,4 @@
-//! A model's settings for the embedding, and the table of frequencies that they make on the device.
+//! A model's RoPE settings, and the table of frequencies that is built from them on the device.
 
 use super::scaling::{RopeScaling, is_positive};
 use super::sections::{COORDINATES, RopeSections};
@@ -7,17 +7,17 @@ use crate::ml::{DType, Tensor, team::PORTABLE_WORKGROUP};
 use crate::{Buffer, Result, Stream, View};
 use std::sync::Arc;
 
-/// Far above the heads of any model. It keeps a mistaken size from becoming a huge table.
+/// The largest head size. It is far above any model's, and keeps a mistaken size from allocating a huge table.
 const MAX_HEAD_SIZE: usize = 1 << 16;
 
-/// Which two elements of a head turn together.
+/// Which two elements of a head are rotated as a pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RopePairing {
-    /// `i` and `i + rotated / 2`, as in GPT-NeoX and the Llama of transformers.
+    /// `i` and `i + rotated / 2`, as in GPT-NeoX, and in Llama as Hugging Face's transformers stores it.
     #[default]
     Halves,
-    /// `2i` and `2i + 1`, as in GPT-J and the Llama of GGUF files.
+    /// `2i` and `2i + 1`, as in GPT-J, and in Llama as GGUF files store it.
     Adjacent,
 }
 
@@ -37,13 +37,13 @@ pub struct RopeBuilder<'a> {
 }
 
 impl<'a> RopeBuilder<'a> {
-    /// Only this many elements of each head are rotated, and the rest are left as they are. The default is all from the
+    /// The number of elements of each head that are rotated. The rest are unchanged. The default is all from the
     /// [`offset`](Self::offset) on.
     pub fn rotated(self, rotated: usize) -> Self {
         Self { rotated: Some(rotated), ..self }
     }
 
-    /// The elements that are rotated start at this one. The default is 0.
+    /// The index of the first rotated element of each head. The default is 0.
     ///
     /// ```
     /// use lapilli::{Device, ml::{self, Rope}};
@@ -60,7 +60,8 @@ impl<'a> RopeBuilder<'a> {
         Self { offset, ..self }
     }
 
-    /// Gives each token four coordinates, and each pair one of them. The positions then have a first axis of length 4.
+    /// Gives each token four coordinates, and assigns each pair to one of them. The positions then have a leading axis
+    /// of length 4.
     ///
     /// ```
     /// use lapilli::{Device, ml::{self, Rope, RopeSections}};
@@ -78,8 +79,8 @@ impl<'a> RopeBuilder<'a> {
         Self { sections: Some(sections), ..self }
     }
 
-    /// Pair `i` turns by `base^(−2i / rotated)` radians for each position. Models call it `rope_theta`. The default
-    /// is 10,000.
+    /// Pair `i` is rotated by `base^(−2i / rotated)` radians per position. Models call the base `rope_theta`. The
+    /// default is 10,000.
     pub fn base(self, base: f64) -> Self {
         Self { base, ..self }
     }
@@ -94,13 +95,14 @@ impl<'a> RopeBuilder<'a> {
         Self { scaling, ..self }
     }
 
-    /// A further divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files:
-    /// contiguous `F32`, positive and finite. They are weights of a model, and so are read on the device, by `build`.
+    /// An additional divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files. The
+    /// factors must be contiguous `F32`, positive and finite. They are weights of a model, so `build` reads them on the
+    /// device.
     pub fn factors(self, factors: impl Into<Tensor<'a>>) -> Self {
         Self { factors: Some(factors.into()), ..self }
     }
 
-    /// The elements that turn are multiplied by this. The default is 1.
+    /// A multiplier for the rotated elements. The default is 1.
     pub fn attention_factor(self, attention_factor: f64) -> Self {
         Self { attention_factor, ..self }
     }
@@ -122,7 +124,8 @@ impl<'a> RopeBuilder<'a> {
                     _ => (pair, pairs as f64),
                 };
                 let turns = scaling.frequency(base, pair as f64, index as f64, series);
-                // Whole turns are dropped, which is right only if nothing divides them later.
+                // The table drops whole rotations from a frequency, which is correct only if no factor divides it
+                // later.
                 let is_valid = if factors.is_some() { turns < 1.0 } else { turns.is_finite() };
                 call.ensure(is_valid, format_args!("the settings give pair {pair} a frequency of {turns}"))?;
                 let fixed = (turns.fract() * 2f64.powi(64)) as u64;
@@ -138,7 +141,7 @@ impl<'a> RopeBuilder<'a> {
         })
     }
 
-    /// The pairs of a head that are rotated, or which of the settings is out of range.
+    /// The number of rotated pairs in a head, or the reason why a setting is out of range.
     pub(in crate::ml) fn checked_pairs(&self) -> Result<usize, String> {
         let Self { head_size, offset, base, scaling, attention_factor, .. } = *self;
         let rotated = self.rotated.unwrap_or(head_size.saturating_sub(offset));
@@ -184,21 +187,23 @@ impl<'a> RopeBuilder<'a> {
     }
 }
 
-/// There is one `f32` factor for each frequency.
+/// Divides each frequency by its factor, on the device. `factors` must hold one `f32` for each frequency.
 fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Result<()> {
     use crate::ml::shaders::rope_factors::{Buffers, Constants, Kernel, Push};
     let kernel = Kernel::new(call.device(), Constants { workgroup_size_x: PORTABLE_WORKGROUP })?;
     let (pairs, buffers) =
         (factors.len(), Buffers { factors: factors.bytes().cast()?, frequencies: frequencies.view_mut() });
-    // SAFETY: the kernel touches `pairs` elements of each view, and both have that many.
+    // SAFETY: the kernel accesses `pairs` elements of each view, and both have that many.
     unsafe {
         kernel.launch(call.stream, buffers, Push { pairs: pairs as u32 }).dispatch(groups(pairs, PORTABLE_WORKGROUP))
     }
 }
 
-/// The frequencies of a rotary embedding, on the device. One serves every layer of a model, and clones share its memory.
+/// The frequencies of a rotary embedding, in device memory. One `Rope` serves every layer of a model, and its clones
+/// share that memory.
 ///
-/// They are kept as 64-bit fractions of a turn, so that an angle is as exact at position 2³¹ − 1 as at position 1.
+/// The frequencies are stored as 64-bit fractions of a full rotation, so an angle is as accurate at position 2³¹ − 1 as
+/// at position 1.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Rope, RopePairing}};
@@ -207,7 +212,7 @@ fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Re
 /// let rope = Rope::builder(2).pairing(RopePairing::Adjacent).build(&stream)?;
 /// let (mut head, position) = (stream.upload(&[1.0f32, 0.0])?, stream.upload(&[3u32])?);
 ///
-/// // The first pair of a head turns by one radian for each position.
+/// // The first pair of a head is rotated by one radian per position.
 /// let head = head.view_mut();
 /// ml::rope(&stream, head, &position, head, &rope)?;
 /// let turned = stream.to_vec(head)?;
@@ -223,7 +228,7 @@ pub struct Rope {
     magnitude: f32,
 }
 
-/// Each has one entry for each pair.
+/// The tables on the device. Each has one entry for each pair.
 #[derive(Debug)]
 struct Tables {
     frequencies: Buffer<[u32; 2]>,
@@ -250,17 +255,18 @@ impl Rope {
         self.tables.frequencies.view()
     }
 
-    /// For each pair, the row of positions that rotates it, if there are several.
+    /// With sections, the index of the coordinate that rotates each pair.
     pub(super) fn coordinates(&self) -> Option<View<'_, u32>> {
         self.tables.coordinates.as_ref().map(Buffer::view)
     }
 
-    /// The rows of positions that it takes: 4 with sections, and otherwise 1.
+    /// The number of positions that a token has: 4 with sections, and otherwise 1.
     pub(in crate::ml) fn position_rows(&self) -> usize {
         if self.tables.coordinates.is_some() { COORDINATES } else { 1 }
     }
 
-    /// Whether the GEMV's epilogue can apply it. That has one position for each token, and no offset.
+    /// Whether the GEMV's epilogue can apply this embedding. The epilogue supports one position for each token, and no
+    /// offset.
     pub(in crate::ml) fn is_fusable(&self) -> bool {
         self.position_rows() == 1 && self.offset == 0
     }
@@ -279,7 +285,7 @@ impl Rope {
         2 * self.tables.frequencies.len()
     }
 
-    /// What the elements that turn are multiplied by.
+    /// The multiplier of the rotated elements.
     pub(in crate::ml) fn magnitude(&self) -> f32 {
         self.magnitude
     }

@@ -1,7 +1,8 @@
-//! Drawing tokens from logits, and tensors of random numbers.
+//! Sampling of tokens from logits, and tensors of random numbers.
 //!
-//! A token is the largest of its row's logits after Gumbel noise is added. The noise of a token depends on its index, and
-//! not on which others are left, so a filter changes a draw only by removing its winner.
+//! Sampling uses the Gumbel-max trick: the token is the argmax of the logits after Gumbel noise is added. A token's
+//! noise depends on its index, and not on which other tokens remain, so a filter changes the result only by removing
+//! the token that would have won.
 
 mod random;
 
@@ -17,11 +18,11 @@ use super::team::PORTABLE_WORKGROUP;
 use super::{DType, OwnedTensor, Reduction, SortOrder, Tensor, TensorMut, reduce, reduce::best_index, top_k};
 use crate::{Limit, Result, Stream};
 
-/// A tensor with one element for each row.
+/// The axes of a tensor that has one element for each row.
 const PER_ROW: Axes = [None, None, None, Some(LAST - 1)];
 
-/// lavapipe silently ends an invocation's loops after 65,535 iterations in all, and `sample_sorted.comp` goes over its
-/// share of the candidates three times.
+/// The most candidates for one invocation on a software device. lavapipe silently ends an invocation's loops after
+/// 65,535 iterations in total, and `sample_sorted.comp` loops over its candidates three times.
 const MAX_SOFTWARE_SHARE: usize = 1 << 14;
 
 /// The options of [`sample`]. The filters apply after the temperature, in the order top-k, top-p, min-p.
@@ -36,7 +37,7 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// The logits are divided by `temperature`. At 0, the largest is taken.
+    /// The logits are divided by `temperature`. A temperature of 0 is greedy: it takes the largest logit.
     pub fn new(temperature: f32) -> Self {
         Self { temperature, seed: 0, top_k: 0, top_p: 1.0, min_p: 0.0 }
     }
@@ -46,13 +47,13 @@ impl Sampling {
         Self { seed, ..self }
     }
 
-    /// Keeps the `k` largest logits, and of equal ones the first. The default, 0, keeps all.
+    /// Keeps the `k` largest logits. A tie goes to the lower index. The default, 0, keeps all.
     pub fn top_k(self, k: usize) -> Self {
         Self { top_k: k, ..self }
     }
 
-    /// Keeps the fewest of the likeliest tokens that have a share `p` of the probability which top-k left, and at least one.
-    /// The default, 1, keeps all. Without top-k, this sorts each row whole.
+    /// Keeps the smallest set of the likeliest tokens that holds a share `p` of the probability left by top-k, and
+    /// always at least one token. The default, 1, keeps all. Without top-k, this sorts each whole row.
     pub fn top_p(self, p: f32) -> Self {
         Self { top_p: p, ..self }
     }
@@ -73,34 +74,36 @@ impl Sampling {
         })
     }
 
-    /// The largest logit always wins, and every filter keeps that one. A device may take a subnormal number for zero.
+    /// Whether the largest logit always wins. Every filter keeps that logit, so the filters can be skipped. A subnormal
+    /// temperature counts as 0, since a device may flush it to zero.
     fn is_greedy(self) -> bool {
         self.temperature < f32::MIN_POSITIVE
     }
 
-    /// How many of `len` logits must be sorted, if any.
+    /// How many of the `len` logits of a row must be sorted, or `None` if no filter needs a sort.
     fn candidates(self, len: usize) -> Option<usize> {
         let count = if self.top_k == 0 { len } else { self.top_k.min(len) };
         (!self.is_greedy() && (count < len || self.top_p < 1.0)).then_some(count)
     }
 
-    /// The most by which min-p lets a logit be below the largest.
+    /// How far below the largest logit another may be and still pass min-p, or `None` if min-p is off.
     fn max_gap(self) -> Option<f32> {
         (!self.is_greedy() && self.min_p > 0.0).then(|| -self.temperature * self.min_p.ln())
     }
 }
 
-/// Draws an index from each row with the probabilities `softmax(logits / temperature)`, among those that the filters of
-/// [`Sampling`] keep. One whose logit is −∞ is never drawn.
+/// Samples an index from each row with the probabilities `softmax(logits / temperature)`, among the indices that the
+/// filters of [`Sampling`] keep. An index whose logit is −∞ is never sampled.
 ///
-/// If a logit is NaN, or all are −∞, there are no such probabilities, and the row's result is `u32::MAX`. That is past every
-/// vocabulary, so [`gather`](super::gather) turns it into a row of NaN.
+/// If a row has a NaN, or all its logits are −∞, the probabilities are undefined, and the row's result is `u32::MAX`.
+/// That is outside every vocabulary, so [`gather`](super::gather) turns it into a row of NaN.
 ///
-/// `logits` is `[batches…, vocabulary]` in any float type. `out` has an element for each row, and `draw` has one for each row
-/// or one for all. Both are `U32` or `I32`. The random numbers depend on the seed, on `draw` and on the row's number alone.
-/// `draw` is read on the device, so a graph that passes the token's position draws anew at each replay, and the token can
-/// feed [`gather`](super::gather) with no wait. It takes scratch memory: an `f32` for each logit, or with top-k or top-p
-/// what [`top_k`] and its results take.
+/// `logits` is `[batches…, vocabulary]` in any float type. `out` has an element for each row. `draw` is a counter, with
+/// an element for each row or one for all. Both are `U32` or `I32`. The random numbers depend only on the seed, on
+/// `draw` and on the row's index. `draw` is read on the device, so a graph that passes the token's position gets new
+/// random numbers at each replay. The result can feed [`gather`](super::gather) without a wait on the host.
+///
+/// The scratch memory is an `f32` for each logit, or, with top-k or top-p, what [`top_k`] and its results need.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Sampling, Tensor}};
@@ -158,7 +161,8 @@ fn check_operands(call: Call, logits: &Tensor, draw: &Tensor, out: &TensorMut) -
     if out.len() != rows {
         return Err(misfit("out", out.len()));
     }
-    // A row is read whole before its token is written, but not before the tokens of other rows are.
+    // A whole row is read before its token is written, so a single row may overlap the output. Several rows may not,
+    // since one row's token may be written before another row is read.
     if rows > 1 {
         call.ensure_disjoint("logits", logits, out)?;
         call.ensure(*draw == out.view() || !draw.overlaps(&out.view()), format_args!("`draw` overlaps the output"))?;
@@ -166,7 +170,7 @@ fn check_operands(call: Call, logits: &Tensor, draw: &Tensor, out: &TensorMut) -
     Ok(())
 }
 
-/// The most rows whose scratch memory binds, or an error if the device cannot take one.
+/// The most rows whose scratch memory fits in a binding, or an error if the device cannot handle even one row.
 fn rows_per_dispatch(call: Call, sampling: Sampling, len: usize) -> Result<usize> {
     let (caps, candidates) = (call.device().caps(), sampling.candidates(len));
     let bytes = candidates.unwrap_or(len).saturating_mul(size_of::<f32>());
@@ -179,12 +183,12 @@ fn rows_per_dispatch(call: Call, sampling: Sampling, len: usize) -> Result<usize
     Ok(binding_room(caps) as usize / bytes)
 }
 
-/// Rows of logits that bind, with a draw and an output for each.
+/// Rows of logits that fit in a binding, with a counter and an output for each.
 struct Batch<'a> {
     logits: Tensor<'a>,
     draws: Tensor<'a>,
     out: TensorMut<'a>,
-    /// The number of the first row among all those of the call.
+    /// The index of the first row among all the rows of the call.
     first_row: u32,
     sampling: Sampling,
 }
@@ -193,7 +197,8 @@ impl Batch<'_> {
     fn draw_from_all(self, call: Call) -> Result<()> {
         let (Self { logits, draws, first_row, sampling, .. }, stream) = (&self, call.stream);
         let (rows, len) = (row_count(logits), row_len(logits));
-        // SAFETY: the reduction and the kernel each write every element of theirs before anything reads it.
+        // SAFETY: the reduction writes every element of `peaks`, and the kernel every element of `noisy`, before
+        // anything reads them.
         let scratch = |shape: &[usize]| unsafe { OwnedTensor::uninit(stream, DType::F32, shape) };
         let mut peaks = sampling.max_gap().map(|_| scratch(&[rows])).transpose()?;
         peaks.iter_mut().try_for_each(|peaks| reduce(stream, *logits, peaks, Reduction::Max, 1))?;
@@ -221,8 +226,8 @@ impl Batch<'_> {
             max_gap: sampling.max_gap().unwrap_or(f32::INFINITY),
         };
         let launch = kernel.launch(stream, buffers, push).work(moved([*logits, noisy.view()]), 0);
-        // SAFETY: for each row along the grid's second side, the kernel touches `len` elements of `logits` and `noisy`,
-        // and one of `draws` and `peaks`.
+        // SAFETY: for each row, which the grid's y axis selects, the kernel accesses `len` elements of `logits` and
+        // `noisy`, and one element of `draws` and `peaks`.
         unsafe { launch.dispatch([groups(len, QUAD as u32 * PORTABLE_WORKGROUP), rows as u32]) }?;
         best_index(call, noisy.view(), self.out)
     }
@@ -230,7 +235,7 @@ impl Batch<'_> {
     fn draw_from_sorted(self, call: Call, count: usize) -> Result<()> {
         let (Self { logits, draws, out, first_row, sampling }, stream) = (self, call.stream);
         let rows = row_count(&logits);
-        // SAFETY: `top_k` writes every element of both.
+        // SAFETY: `top_k` writes every element of both tensors.
         let scratch = |dtype| unsafe { OwnedTensor::uninit(stream, dtype, &[rows, count]) };
         let (mut sorted, mut tokens) = (scratch(DType::F32)?, scratch(DType::U32)?);
         top_k(stream, logits, Some(sorted.view_mut()), Some(tokens.view_mut()), 1, SortOrder::Descending)?;

@@ -21,13 +21,14 @@ enum Distribution {
 }
 
 impl Random {
-    /// Numbers from `low` up to, but not including, `high`, in 2²⁴ even steps. They stay in that range when they are rounded
-    /// to the output's type, if the type has a value there.
+    /// Uniform numbers from `low` up to, but not including, `high`, in 2²⁴ equal steps. They stay in that range after
+    /// rounding to the output's type, provided that the type has a value in the range.
     pub fn uniform(low: f32, high: f32) -> Self {
         Self { distribution: Distribution::Uniform { low, high }, seed: 0 }
     }
 
-    /// Normal numbers with this mean and standard deviation. None is more than 5.77 deviations from the mean.
+    /// Normally distributed numbers with this mean and standard deviation. None is more than 5.77 deviations from the
+    /// mean.
     pub fn normal(mean: f32, deviation: f32) -> Self {
         Self { distribution: Distribution::Normal { mean, deviation }, seed: 0 }
     }
@@ -63,9 +64,10 @@ impl Random {
 
 /// Fills a tensor of floats with random numbers from the counter-based generator Philox4x32-10.
 ///
-/// An element depends on nothing but the seed, the counter and its index in row-major order, and so not on the strides or
-/// the device. Normal numbers may differ between devices in their last bits. `counter` is one `U32`, `I32` or `I64`, and
-/// counts as 0 if it is left out. It is read on the device, so a graph that also adds 1 to it draws anew at each replay.
+/// An element depends only on the seed, the counter and its index in row-major order, and so not on the strides or the
+/// device. However, normally distributed numbers may differ between devices in their last bits. `counter` is one `U32`,
+/// `I32` or `I64`, and `None` counts as 0. It is read on the device, so a graph that also increments it gets new
+/// numbers at each replay.
 ///
 /// An output that is not contiguous takes scratch memory of its size.
 ///
@@ -103,7 +105,7 @@ pub fn random<'a>(
     })
 }
 
-/// The least and the largest value of a float type in `low..high`, or `low` twice if it has none there.
+/// The smallest and the largest value of a float type in `low..high`, or `low` twice if the type has no value there.
 fn bounds_within(dtype: DType, low: f32, high: f32) -> [f32; 2] {
     let (least, largest) = (-round_down(dtype, -low), round_down(dtype, high.next_down()));
     if least <= largest { [least, largest] } else { [low; 2] }
