@@ -12,14 +12,16 @@ vec4 sigmoid(vec4 x) {
     return mix(vec4(1), small, lessThan(x, vec4(0))) / (1.0 + small);
 }
 
-// Some drivers' `tanh` gives NaN for large arguments. Near zero the quotient cancels, so there it is a Taylor series.
+// Some drivers' `tanh` gives NaN for large arguments. Near zero the exponential form cancels, so a Taylor series is
+// used there.
 vec4 finite_tanh(vec4 x) {
     vec4 small = exp(-2.0 * abs(x)), far = (1.0 - small) / (1.0 + small), xx = x * x;
     vec4 near = x * (1.0 + xx * (-1.0 / 3.0 + xx * (2.0 / 15.0 + xx * (-17.0 / 315.0 + xx * (62.0 / 2835.0)))));
     return mix(mix(far, -far, lessThan(x, vec4(0))), near, lessThan(abs(x), vec4(0.3)));
 }
 
-// The standard normal distribution function, to within 1e-7: formula 26.2.17 of Abramowitz and Stegun.
+// The cumulative distribution function of the standard normal, to within 1e-7: formula 26.2.17 of Abramowitz and
+// Stegun.
 vec4 normal_cdf(vec4 x) {
     vec4 t = 1.0 / (1.0 + 0.2316419 * abs(x));
     vec4 series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))));
@@ -32,7 +34,7 @@ vec4 activate(uint kind, vec4 x) {
     if (kind == ACTIVATION_SIGMOID) return sigmoid(x);
     if (kind == ACTIVATION_TANH) return finite_tanh(x);
     if (kind == ACTIVATION_SILU) return x * sigmoid(x);
-    // (1 + tanh(u)) / 2 is sigmoid(2u), and the first factor is 2·sqrt(2/pi).
+    // (1 + tanh(u)) / 2 equals sigmoid(2u). The first constant is 2·sqrt(2/pi).
     if (kind == ACTIVATION_GELU) return x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x));
     if (kind == ACTIVATION_GELU_ERF) return x * normal_cdf(x);
     if (kind == ACTIVATION_GELU_QUICK) return x * sigmoid(1.702 * x);
@@ -45,7 +47,7 @@ float activate(uint kind, float x) {
     return activate(kind, vec4(x)).x;
 }
 
-// `Gating::clamped`.
+// The formula of `Gating::clamped`.
 vec4 clamped_gate(uint kind, float limit, float offset, vec4 gate, vec4 up) {
     return activate(kind, keep_nan(gate, min(gate, limit))) * (keep_nan(up, min(max(up, -limit), limit)) + offset);
 }

@@ -1,8 +1,8 @@
 #version 460
 // Normalizes each element by the statistics of its group of channels, and applies its channel's weight and bias.
 //
-// The axes are [batch, spatial, channel, spatial], or [batch, spatial, spatial, channel] if CHANNELS_LAST. All the quads
-// of an invocation have the same channels, so it works out their factors once.
+// The axes are [batch, spatial, channel, spatial], or [batch, spatial, spatial, channel] if CHANNELS_LAST. All the
+// quads of an invocation belong to the same channels, so it computes their coefficients once.
 // @element x: any
 // @element means: any
 // @element variances: any
@@ -17,7 +17,7 @@ layout(constant_id = 8) const bool CHANNELS_LAST = false;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 10) const uint X_ACCESS = F32;
 layout(constant_id = 11) const uint OUT_ACCESS = F32;
-// Floats, or I64 for the two halves of the state that `reduce/states.glsl` has for moments.
+// A float type, or I64 for the two halves of the MOMENTS state of `reduce/states.glsl`.
 layout(constant_id = 12) const uint MEANS_FORMAT = F32;
 layout(constant_id = 13) const uint VARIANCES_FORMAT = F32;
 layout(constant_id = 14) const uint WEIGHT_FORMAT = ABSENT;
@@ -28,13 +28,13 @@ layout(push_constant) uniform Push {
     uvec4 shape;
     uvec4 x_strides;
     uvec4 out_strides;
-    // Between batch entries, and between groups.
+    // The strides between batch entries, and between groups.
     uvec2 means_strides;
     uvec2 variances_strides;
     uint weight_step;
     uint bias_step;
     uint channels_per_group;
-    // The number that the first channel of `x` has in the statistics, the weight and the bias.
+    // The index of the first channel of `x` in the statistics, the weight and the bias.
     uint first_channel;
     float epsilon;
 } push;
@@ -54,7 +54,7 @@ vec2 floats_in(uint format, Elements quad) {
     return format == I64 ? uintBitsToFloat(uvec2(quad.low.x, quad.high.x)) : vec2(widen_quad(format, quad.low).x, 0.0);
 }
 
-// The mean as a sum of two floats, the factor and the bias.
+// A channel's coefficients: the mean as a sum of two floats, the factor, and the bias.
 vec4 coefficients_of(uint batch, uint channel) {
     channel += push.first_channel;
     uint group = channel / push.channels_per_group;
@@ -64,13 +64,13 @@ vec4 coefficients_of(uint batch, uint channel) {
     float variance = floats_in(VARIANCES_FORMAT, load_variances_elements(element_at(at.y), 0u)).x;
 
     float factor = inversesqrt(variance + push.epsilon);
-    // A variance that has overflowed would silently give zeros.
+    // A variance that has overflowed would silently give zeros, so it gives NaN instead.
     if (VARIANCES_FORMAT == I64 && floatBitsToUint(variance) == INFINITY_BITS) factor = uintBitsToFloat(MAGNITUDE_BITS);
     if (WEIGHT_FORMAT != ABSENT) factor *= load_weight(element_at(channel * push.weight_step), 0u).x;
     return vec4(mean, factor, BIAS_FORMAT == ABSENT ? 0.0 : load_bias(element_at(channel * push.bias_step), 0u).x);
 }
 
-// The place and column of this invocation's first quad, and the distance to its next along the last spatial axis.
+// The coordinates of this invocation's first quad, and the distance between its quads along the last spatial axis.
 uvec4 first;
 uint spacing;
 

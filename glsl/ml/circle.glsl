@@ -1,16 +1,16 @@
-// Cosines and sines that are good to 4e-7 at any angle. Vulkan lets `sin` and `cos` be off by 2^-11 between -pi and pi,
-// and promises nothing further out.
+// Cosines and sines with an error of at most 4e-7 at any angle. Vulkan allows `sin` and `cos` an error of 2^-11 between
+// -pi and pi, and guarantees nothing outside that range. A *turn* is a full rotation, 2pi radians.
 #ifndef CIRCLE_GLSL
 #define CIRCLE_GLSL
 
-// The cosine and sine of at most an eighth of a turn, in radians: Taylor series.
+// The cosine and sine of an angle of at most pi/4 radians, by Taylor series.
 vec2 direction_near_zero(float x) {
     float xx = x * x;
     float cosine = 1.0 + xx * (-1.0 / 2.0 + xx * (1.0 / 24.0 + xx * (-1.0 / 720.0 + xx * (1.0 / 40320.0))));
     return vec2(cosine, x * (1.0 + xx * (-1.0 / 6.0 + xx * (1.0 / 120.0 + xx * (-1.0 / 5040.0)))));
 }
 
-// The cosine and sine of a 32-bit fraction of a turn.
+// The cosine and sine of a *phase*, which is a 32-bit fraction of a turn.
 vec2 direction(uint phase) {
     uint quarter = (phase + (1u << 29)) >> 30;
     vec2 near = direction_near_zero(float(int(phase - (quarter << 30))) * (6.283185307179586 / 4294967296.0));
@@ -18,7 +18,8 @@ vec2 direction(uint phase) {
     return quarter < 2u ? near : -near;
 }
 
-// The phase of `count` times a 64-bit fraction of a turn, low word first. Whole turns drop out as the product wraps.
+// The phase of `count` times a 64-bit fraction of a turn, whose low word comes first. Whole turns drop out because the
+// product wraps.
 uint phase_of(uvec2 fraction, uint count) {
     uint carry, low;
     umulExtended(fraction.x, count, carry, low);
@@ -30,8 +31,9 @@ vec2 direction_of_radians(float x) {
     if (abs(x) < 0.75) return direction_near_zero(x);
     if (isnan(x) || isinf(x)) return vec2(uintBitsToFloat(0x7fc00000u));
 
-    // x is an integer times a power of two, which picks the bits of 1 / 2pi that make no whole turns. The first word is
-    // the one before the point, where the exponent 118 starts.
+    // Payne-Hanek range reduction. x is an integer times a power of two, and that power selects the bits of 1 / 2pi
+    // which do not contribute whole turns. The table's first word lies before the binary point, where the biased
+    // exponent 118 starts reading.
     const uint TURNS[] = {0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
     uint bits = floatBitsToUint(abs(x)), skipped = (bits >> 23) - 118u, word = skipped / 32u, shift = skipped % 32u;
     uvec3 words = uvec3(TURNS[word + 2u], TURNS[word + 1u], TURNS[word]);

@@ -1,14 +1,15 @@
 // Compensated (Kahan) summation.
 //
-// On constant or one-signed data the rounding errors of a plain f32 sum share their sign, and reach 2e-8 of the sum for
-// each term. So a long sum adds a few dozen terms at most to a `partial` sum, and then folds that into a `total`.
-// The result is `total + partial`.
+// On data that is constant or has one sign, the rounding errors of a plain f32 sum all have the same sign, and reach
+// 2e-8 of the sum for each term. A long sum therefore adds at most a few dozen terms to a `partial` sum, and then folds
+// that into a `total`. The result is `total + partial`.
 #ifndef COMPENSATED_GLSL
 #define COMPENSATED_GLSL
 
 #include "format.glsl"
 
-// Adds `partial` to `total`, and leaves in `partial` what the addition rounded off. An infinite sum leaves nothing.
+// Adds `partial` to `total`, and leaves the rounding error of that addition in `partial`. If the sum is not finite,
+// `partial` becomes zero.
 void fold(inout float total, inout float partial) {
     precise float sum = total + partial;
     precise float lost = partial - (sum - total);

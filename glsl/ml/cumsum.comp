@@ -1,5 +1,6 @@
 #version 460
-// The cumulative sums of one chunk of each row. They start from the chunk's carry: the sum of the chunks that precede it.
+// Computes the cumulative sums of one chunk of each row. They start from the chunk's carry, which is the sum of the
+// chunks before it.
 // @variants REDUCE: subgroup shared
 // @element x: any
 // @element carries: any
@@ -15,7 +16,8 @@ layout(constant_id = 9) const uint OUT_ACCESS = F32;
 layout(constant_id = 10) const uint SUM_FORMAT = F32;
 layout(constant_id = 11) const bool EXCLUSIVE = false;
 layout(constant_id = 12) const bool REVERSE = false;
-// Whether an invocation takes four rows that lie side by side. The accesses then describe quads across the rows.
+// Whether an invocation scans four rows that are adjacent in memory. The access constants then describe quads that lie
+// across the rows.
 layout(constant_id = 13) const bool ABREAST = false;
 
 layout(push_constant) uniform Push {
@@ -43,7 +45,7 @@ Elements repeated(Elements quad, uint i) {
     return Elements(uvec4(quad.low[i]), uvec4(quad.high[i]));
 }
 
-// Turns inclusive sums into exclusive ones.
+// Shifts a quad by one element, which turns inclusive sums into exclusive ones.
 Elements delayed(Elements quad) {
     return Elements(uvec4(0u, quad.low.xyz), uvec4(0u, quad.high.xyz));
 }
@@ -67,7 +69,7 @@ void store_sums(Row row, uint column, Elements sums) {
     store_elements(row, column, narrowed(format_of(OUT_ACCESS), sums));
 }
 
-// The sum so far. For floats, `lost` is what its additions have rounded off.
+// The running sum. For floats, `lost` is its accumulated rounding error.
 Elements carry = ZEROS;
 vec4 lost = vec4(0);
 
@@ -82,7 +84,7 @@ void add_to_carry(Elements terms) {
     carry.low = floatBitsToUint(total);
 }
 
-// The chunk's number, its first column and its length, which are the same for the whole workgroup.
+// The chunk's index, its first column and its length, which are the same for the whole workgroup.
 uint chunk, skipped, width;
 
 Row chunk_at(uvec3 place, uvec4 strides) {
@@ -91,7 +93,8 @@ Row chunk_at(uvec3 place, uvec4 strides) {
     return row;
 }
 
-// In reverse, a column before the first wraps around to one that is past the row.
+// The column of a step, in the order of the scan. In reverse, a column before the first wraps around, and so lies past
+// the row's end.
 uint ordered_column(uint tile, uint step) {
     return REVERSE ? (width - 1u & ~3u) - column_of(tile, step) : column_of(tile, step);
 }
@@ -105,7 +108,8 @@ void scan_row(uint number) {
         carry = repeated(load_carries_elements(carries, 0u), 0u);
     }
     for (uint tile = 0u; tile < width; tile += TILE) {
-        // There are at most four steps, so one quad holds a number for each, and the lanes scan all of them at once.
+        // There are at most four steps, so one quad holds the total of each step, and the team scans all the steps at
+        // once.
         Elements sums[MAX_STEPS], totals = ZEROS, before = ZEROS;
         [[unroll]] for (uint step = 0u; step < STEPS; step++) sums[step] = load_terms(source, ordered_column(tile, step));
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
@@ -129,12 +133,12 @@ void scan_row(uint number) {
     }
 }
 
-// The elements that neighbouring rows have in one column.
+// The elements that adjacent rows have in one column, as a `Row`.
 Row across(uvec2 plane, uint column, uvec4 strides) {
     return row_at(uvec3(plane, column), push.shape.xywz, strides.xywz);
 }
 
-// The same, for the column that comes at a position in the chunk's order. Past the chunk there are no elements.
+// As `across`, for the column at a position in the order of the scan. It is empty past the end of the chunk.
 Row across_chunk(uvec2 plane, uint position, uvec4 strides) {
     Row row = across(plane, skipped + (REVERSE ? width - 1u - position : position), strides);
     if (position >= width) row.width = 0u;

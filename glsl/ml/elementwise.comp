@@ -1,5 +1,5 @@
 #version 460
-// One operation on each element of one or two inputs, or a choice between them by a third.
+// Applies one operation to each element of one or two inputs, or selects between the two by a condition.
 // @variants DOMAIN: floats integers
 // @element a: any
 // @element b: any
@@ -10,7 +10,7 @@
 
 layout(constant_id = 8) const uint OPERATION = ELEMENTWISE_COPY;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
-// With one axis, no index needs a division.
+// The number of axes. With one axis, no index needs a division.
 layout(constant_id = 10) const uint RANK = 1u;
 layout(constant_id = 11) const uint A_ACCESS = F32;
 layout(constant_id = 12) const uint B_ACCESS = ABSENT;
@@ -19,9 +19,9 @@ layout(constant_id = 14) const uint OUT_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Those of the operation, such as a factor and a bias.
+    // The operation's parameters, such as a factor and a bias.
     vec2 parameters;
-    // RANK words for the shape, and for each of these that exists.
+    // RANK words for the shape, and RANK for the strides of each tensor that is present, in the order below.
     uint words[LAYOUT_WORDS];
 } push;
 const uint OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;

@@ -1,6 +1,7 @@
 #version 460
-// A chain of element-wise operations, with several inputs and outputs. Its code is in specialization constants, so the driver
-// unrolls the interpreter below into straight-line code, and keeps its registers in registers.
+// Runs a chain of element-wise operations, with several inputs and outputs. The instructions are specialization
+// constants, so the driver unrolls the interpreter below into straight-line code, and keeps `registers` in hardware
+// registers.
 //
 // The host's side is `elementwise/chain.rs`, which describes the encoding.
 // @variants DOMAIN: floats integers
@@ -23,7 +24,7 @@ const uint INPUTS = 8u, REGISTERS = 32u, WORDS = 24u, LITERALS = 4u;
 
 layout(constant_id = 8) const uint RANK = 1u;
 layout(constant_id = 9) const uint INSTRUCTIONS = 0u;
-// A bit for each operation in the code, by its id modulo 32.
+// A bit for each operation that the chain uses, at the operation's id modulo 32.
 layout(constant_id = 10) const uint OPERATIONS = 0u;
 
 layout(constant_id = 16) const uint INPUT_0 = ABSENT;
@@ -66,7 +67,7 @@ layout(constant_id = 55) const uint CODE_23 = 0u;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // From the front, RANK words for the shape and for each list of strides. From the back, the parameters.
+    // From the front, RANK words for the shape and RANK for each list of strides. From the back, the parameters.
     uint words[WORDS];
 } push;
 
@@ -74,7 +75,7 @@ layout(push_constant) uniform Push {
 #define ROUNDED precise
 #include "elementwise/function.glsl"
 
-// The fields of a tensor's constant. List 15 is that of a scalar, and takes no words.
+// The fields of a tensor's constant. List 15 stands for the zero strides of a broadcast scalar, and takes no words.
 #define ACCESS(tensor) ((tensor) & 0xffffu)
 #define STRIDES(tensor) ((tensor) >> 16 & 0xffu)
 #define SOURCE(tensor) ((tensor) >> 24)
@@ -120,7 +121,8 @@ void execute(uint index) {
     if (MAY_USE(ELEMENTWISE_SELECT) && operation == ELEMENTWISE_SELECT) {
         result = choose(are_nonzero(BOOL, from_values(BOOL, registers[c])), registers[a], registers[b]);
     } else {
-        // Each operation takes `b` and `c` in one way, and ignores what the other ways give.
+        // `b` and `c` may be registers, parameters or an activation. Each operation uses one reading, and ignores the
+        // others.
         result = apply(Function(operation, c, vec2(parameter(b), parameter(c))), registers[a], registers[b]);
     }
     registers[INPUTS + index] = rounding == ABSENT ? result : to_values(rounding, from_values(rounding, result));
@@ -139,7 +141,7 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
-    // Every load comes before the first store, so any output may be any input.
+    // Every load comes before the first store, so any output may be the same tensor as any input.
     Elements inputs[2][INPUTS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         uint quad = first + step * gl_WorkGroupSize.x;

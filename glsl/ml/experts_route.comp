@@ -1,6 +1,6 @@
 #version 460
-// Scores one token's experts, picks the best, and gives them their weights. LANES is the whole workgroup, and each lane
-// takes STEPS experts.
+// Scores one token's experts, chooses the best, and computes their weights. The whole workgroup is one team of LANES
+// invocations, each of which handles STEPS experts.
 // @variants REDUCE: subgroup shared
 // @element logits: u8
 // @element bias: u8
@@ -14,7 +14,7 @@ layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uint experts;
     uint chosen;
-    // From one token to the next, and along a token's row.
+    // Each pair is the stride between tokens, and the stride along a token's row.
     uvec2 logit_strides;
     uvec2 index_strides;
     uvec2 weight_strides;
@@ -26,7 +26,7 @@ layout(push_constant) uniform Push {
 layout(constant_id = 8) const bool SIGMOID = false;
 layout(constant_id = 9) const bool NORMALIZES = false;
 layout(constant_id = 10) const uint BIAS_FORMAT = ABSENT;
-// Whether normalizing divides by `max(sum + epsilon, least_sum)`.
+// Whether normalization divides by `max(sum + epsilon, least_sum)` rather than by the sum.
 layout(constant_id = 11) const bool GUARDS_SUM = false;
 
 #include "matmul/elements.glsl"
@@ -40,7 +40,7 @@ shared uint keys[MAX_EXPERTS];
 // The logarithms of the chosen scores, which can be normalized even where the scores underflow.
 shared float chosen_logs[MAX_EXPERTS];
 
-// Integers that are in the order of the floats, with both zeros equal and NaN above all. None is 0.
+// Maps floats to integers of the same order, with both zeros equal and NaN above all. No key is 0.
 uint key_of(float value) {
     uint bits = floatBitsToUint(value), magnitude = bits & MAGNITUDE_BITS;
     if (magnitude > INFINITY_BITS) return ~0u;
@@ -59,7 +59,7 @@ void main() {
         if (expert < push.experts) logits[step] = logit_at(token * push.logit_strides.x + expert * push.logit_strides.y);
         largest = max(largest, logits[step]);
     }
-    // Normalizing cancels a softmax's denominator, unless something is added to its scores or to their sum.
+    // Normalization cancels the softmax's denominator, unless something is added to the scores or to their sum.
     bool needs_denominator = !SIGMOID && (!NORMALIZES || GUARDS_SUM || BIAS_FORMAT != ABSENT);
     if (needs_denominator) {
         largest = max_over(LANES, largest);
@@ -70,13 +70,13 @@ void main() {
         float logit = logits[step];
         if (SIGMOID) logs[step] = keep_nan(vec4(logit), vec4(min(logit, 0.0) - log(1.0 + exp(-abs(logit))))).x;
         else logs[step] = needs_denominator ? logit - largest - log(sum) : logit;
-        // Without a bias the logits have the scores' order, and no ties from rounding.
+        // Without a bias, the logits serve as keys: they have the same order as the scores, and no ties from rounding.
         if (BIAS_FORMAT != ABSENT && expert < push.experts) logit = exp(logs[step]) + bias_at(expert);
         keys[expert] = expert < push.experts ? key_of(logit) : 0u;
     }
     barrier();
 
-    // An expert's rank is the number that beat it. Of equals, the first wins.
+    // An expert's rank is the number of experts that beat it. A tie goes to the lower index.
     uint own_keys[MAX_STEPS], ranks[MAX_STEPS];
     EACH_OWN(step, expert) own_keys[step] = keys[expert], ranks[step] = 0u;
     [[dont_unroll]] for (uint first = 0u; first < push.experts; first += 8u) {
@@ -95,7 +95,8 @@ void main() {
     if (lane() >= push.chosen) return;
     float shift = 0.0, total = 1.0;
     if (NORMALIZES) {
-        // A guard counts as one more score, so that it cannot overflow once it is shifted.
+        // The shift also covers `epsilon` and `least_sum`, so that they cannot overflow when they are scaled by
+        // `exp(-shift)`.
         shift = GUARDS_SUM ? log(max(push.epsilon, push.least_sum)) : LOWEST, total = 0.0;
         for (uint rank = 0u; rank < push.chosen; rank++) shift = max(shift, chosen_logs[rank]);
         for (uint rank = 0u; rank < push.chosen; rank++) total += exp(chosen_logs[rank] - shift);

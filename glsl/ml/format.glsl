@@ -1,5 +1,5 @@
-// The float types as every kernel reads them. The 16-bit ones travel inside 32-bit words, so that no device needs
-// 16-bit storage. `narrow.glsl` is the way back.
+// Loads of the float types, for every kernel. 16-bit elements are loaded inside 32-bit words, so that no device needs
+// 16-bit storage. `narrow.glsl` has the stores.
 #ifndef FORMAT_GLSL
 #define FORMAT_GLSL
 
@@ -8,7 +8,7 @@
 #include <ieee.glsl>
 #include <lapilli.glsl>
 
-// The format of an optional operand that was left out.
+// The format of an optional operand that is not given.
 const uint ABSENT = 256u;
 
 // The lowest finite f32.
@@ -26,7 +26,7 @@ vec2 unpack_pair(uint format, uint word) {
     return format == F16 ? unpackHalf2x16(word) : uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
-// Four elements of 16 bytes, which hold one such quad of f32, or quads 0 and 1 of a 16-bit type.
+// Four elements of a packet of 16 bytes. A packet holds one quad of f32, or quads 0 and 1 of a 16-bit type.
 vec4 unpack_quad(uint format, uvec4 packet, uint quad) {
     if (format == F32) return uintBitsToFloat(packet);
     uvec2 words = quad == 0u ? packet.xy : packet.zw;

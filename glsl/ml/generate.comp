@@ -1,5 +1,6 @@
 #version 460
-// Fills a tensor with values that depend on nothing but their index along its rows. An invocation stores STEPS quads.
+// Fills a tensor with values that depend only on their index along a row: a constant, a range or random numbers. Each
+// invocation stores STEPS quads.
 // @element counter: any
 // @element out: any
 
@@ -17,11 +18,12 @@ layout(push_constant) uniform Push {
     uvec4 strides;
     // The index of column 0. For random numbers it is a multiple of 4.
     Int64 first_index;
-    // The bits of a constant. Otherwise a value is `offset + scale * term`, and both are floats or Int64, as the output is.
+    // For a constant, `offset` holds its bits. Otherwise a value is `offset + scale * term`, where both are floats if
+    // the output is a float, and otherwise Int64.
     uvec2 offset;
     uvec2 scale;
     uvec2 seed;
-    // The least and the largest uniform number.
+    // The smallest and the largest uniform number that may be stored.
     vec2 bounds;
 } push;
 
@@ -48,7 +50,7 @@ vec4 float_terms(Int64 index, Int64 counter) {
     // These are exact, and so the same on every device.
     vec4 uniforms = vec4(bits >> 8) * power_of_two(-24);
     if (SEQUENCE == SEQUENCE_UNIFORM) return uniforms;
-    // The transform of Box and Muller.
+    // The Box-Muller transform.
     vec2 radii = sqrt(2.0 * exponential(uniforms).xz);
     return vec4(radii.x * direction(bits.y), radii.y * direction(bits.w));
 }

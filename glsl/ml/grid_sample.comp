@@ -1,5 +1,5 @@
 #version 460
-// Samples images at the places that a grid gives. An invocation makes four channels of one pixel.
+// Samples images at the coordinates that a grid gives. Each invocation computes four channels of one pixel.
 // @element x: any
 // @element grid: any
 // @element out: any
@@ -8,11 +8,11 @@
 #include "cubic.glsl"
 
 layout(constant_id = 8) const uint FILTER = RESIZE_LINEAR;
-// What lies outside the image: its nearest pixel, its mirror image, or with neither zeros.
+// What lies outside the image: the nearest pixel if CLAMPS, the mirror image if REFLECTS, and otherwise zeros.
 layout(constant_id = 9) const bool CLAMPS = false;
 layout(constant_id = 10) const bool REFLECTS = false;
 layout(constant_id = 11) const bool ALIGNS_CORNERS = false;
-// Whether neighbouring invocations take neighbouring channels, rather than pixels.
+// Whether neighbouring invocations handle neighbouring channels, rather than neighbouring pixels.
 layout(constant_id = 12) const bool CHANNELS_LAST = false;
 layout(constant_id = 13) const uint X_ACCESS = F32;
 layout(constant_id = 14) const uint GRID_ACCESS = F32;
@@ -21,12 +21,12 @@ layout(constant_id = 15) const uint OUT_ACCESS = F32;
 // The axes are images, rows, columns and channels.
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Of the output.
+    // The output's shape.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 grid_strides;
     uvec4 out_strides;
-    // The input's rows and columns.
+    // The input's height and width.
     uvec2 image;
 } push;
 
@@ -36,19 +36,19 @@ STRIDED_OUTPUT(2, Out, store, OUT_ACCESS)
 
 const uint TAPS = FILTER == RESIZE_NEAREST ? 1u : FILTER == RESIZE_LINEAR ? 2u : 4u;
 const float CUBIC_SLOPE = -0.75;
-// From this far outside the image, no tap reaches it.
+// No tap of a sample that lies this far outside the image falls inside it.
 const float MARGIN = 3.0;
 
-// A place in pixels, within MARGIN of the image, from one that goes from −1 to 1 over it.
+// Converts coordinates that go from −1 to 1 across the image into pixels, clamped to within MARGIN of the image.
 vec2 place_in_image(vec2 unit) {
     vec2 size = vec2(push.image), span = ALIGNS_CORNERS ? size - 1.0 : size;
-    // Any place past this is outside the image, and no product with it overflows.
+    // Any coordinate beyond this bound is outside the image, and the bound keeps the product from overflowing.
     precise vec2 place = (clamp(unit, -1e20, 1e20) + 1.0) * (0.5 * span);
     if (REFLECTS) place = span - abs(mod(abs(place), max(2.0 * span, 1.0)) - span);
     return clamp(ALIGNS_CORNERS ? place : place - 0.5, vec2(-MARGIN), size + MARGIN);
 }
 
-// The pixel that a tap reads, which is past the image if the tap is a zero.
+// The pixel that a tap reads. It is `len` or more if the tap lies in zero padding.
 uint pixel_at(int place, uint len) {
     if (!REFLECTS) return uint(CLAMPS ? clamp(place, 0, int(len) - 1) : place);
     uint repeated = ALIGNS_CORNERS ? 0u : 1u, period = max(2u * (len - 1u + repeated), 1u);
@@ -79,7 +79,7 @@ void main() {
             uvec2 pixel = uvec2(pixel_at(int(first.x) + int(i), push.image.x), pixel_at(int(first.y) + int(j), push.image.y));
             vec2 distance = abs(vec2(i, j) - (place - first));
             float weight = weight_at(distance.x) * weight_at(distance.y);
-            // An infinite pixel that has no weight must not give NaN.
+            // An infinite pixel with a weight of zero must not give NaN.
             if (weight == 0.0 || any(greaterThanEqual(pixel, push.image))) continue;
             sum += weight * load(row_at(uvec3(item.x, pixel), push.shape, push.x_strides), item.w);
         }

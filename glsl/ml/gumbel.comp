@@ -1,5 +1,6 @@
 #version 460
-// Adds Gumbel noise to rows of logits, after which the largest of each is a sample of its softmax. An invocation takes four.
+// Adds Gumbel noise to rows of logits. The argmax of each row is then a sample from its softmax. Each invocation
+// handles four logits.
 // @element logits: any
 // @element draws: any
 // @element peaks: any
@@ -15,14 +16,14 @@ layout(constant_id = 10) const bool HAS_PEAKS = false;
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec2 seed;
-    // Of the logits, between rows and along them.
+    // The logits' strides between rows, and along a row.
     uvec2 strides;
     uint len;
     uint draw_stride;
-    // The number in the whole batch of the row that the grid's second side starts with.
+    // The index in the whole batch of this dispatch's first row.
     uint first_row;
     float temperature;
-    // The most by which a logit may be below its row's largest, for min-p.
+    // For min-p, how far below its row's maximum a logit may be.
     float max_gap;
 } push;
 
@@ -38,7 +39,7 @@ void main() {
     uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, row = group.y;
     vec4 noise = gumbel_noise(push.seed, draws[FIRST(1, F32) + row * push.draw_stride], push.first_row + row, quad);
     vec4 logits = load_logits(Row(row * push.strides.x, push.strides.y, push.len), 4u * quad);
-    // NaN compares false, and so stays.
+    // A comparison with NaN is false, so NaN is kept.
     if (HAS_PEAKS) logits = mix(logits, vec4(MINUS_INFINITY), greaterThan(peaks[FIRST(2, F32) + row] - logits, vec4(push.max_gap)));
     store(Row(row * push.len, 1u, push.len), 4u * quad, noisy_logits(logits, noise, push.temperature));
 }

@@ -1,5 +1,5 @@
 #version 460
-// Gathers rows from a piece of a table, or scatters them to it. An invocation moves one quad.
+// Gathers rows from a piece of a table, or scatters rows to it. Each invocation moves one quad.
 
 #include "indexed/scattered.glsl"
 #include "lookup.glsl"

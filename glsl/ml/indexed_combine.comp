@@ -1,9 +1,10 @@
 #version 460
 // One level of a segmented reduction, which combines rows into a table in the order of their sorted indices.
 //
-// An invocation takes COLUMNS columns of SEGMENT_CHUNK rows. A segment (the rows that have one index) that lies inside the
-// chunk is complete, and goes to the table. The chunk's first and last segments may continue in its neighbours, so they
-// become two rows of the next level. The last level is a single chunk. Each element of the table is thus updated once.
+// Each invocation handles COLUMNS columns of a chunk of SEGMENT_CHUNK rows. A segment is the rows that have the same
+// index. A segment in the interior of the chunk is complete, and is combined into the table. The chunk's first and last
+// segments may continue in the neighbouring chunks, so their results become two rows of the next level. The last level
+// is a single chunk. Each element of the table is therefore updated only once.
 // @element source: any
 // @element sorted: any
 // @element old: any
@@ -13,11 +14,11 @@
 #include "indexed/scattered.glsl"
 
 layout(constant_id = 8) const uint OPERATION = ELEMENTWISE_ADD;
-// 4 where the columns share their indices, and otherwise 1.
+// 4 if all the columns of a row have the same index, and otherwise 1.
 layout(constant_id = 9) const uint COLUMNS = 1u;
 layout(constant_id = 10) const uint SOURCE_ACCESS = F32;
 layout(constant_id = 11) const uint TABLE_ACCESS = F32;
-// The format is that of the arithmetic: F32 or I64.
+// The format of the partial results is also that of the arithmetic: F32 or I64.
 layout(constant_id = 12) const uint PARTIAL_ACCESS = F32;
 
 layout(push_constant) uniform Push {
@@ -29,14 +30,14 @@ layout(push_constant) uniform Push {
     uvec4 table_strides;
     uvec4 partial_strides;
     uint level;
-    // The rows of level 0.
+    // The number of rows at level 0.
     uint sorted_len;
 } push;
 
 ELEMENTS_INPUT(0, Source, load, SOURCE_ACCESS)
-// A row's position in the table and its number in the source, in ascending order.
+// For each row, its position in the table and its index in the source, in ascending order.
 layout(binding = 1) readonly buffer Sorted { uvec2 sorted[]; };
-// The table again, to be read.
+// A second, read-only binding of the table.
 ELEMENTS_INPUT(2, Old, load_old, TABLE_ACCESS)
 ELEMENTS_OUTPUT(3, Table, store, TABLE_ACCESS)
 ELEMENTS_OUTPUT(4, OptionalPartials, store_partial, PARTIAL_ACCESS)
@@ -81,14 +82,14 @@ Elements combined(Elements a, Elements b) {
     return a;
 }
 
-// An invocation's columns of one row, in the tensor that has those strides.
+// This invocation's columns of one row, in the tensor that has these strides.
 Row columns_of(uvec4 item, uint row, uvec4 strides) {
     uvec4 terms = uvec4(item.xy, row, item.w) * strides;
     return Row(terms.x + terms.y + terms.z + terms.w, strides.w, COLUMNS == 1u ? 1u : min(COLUMNS, push.shape.w - item.w));
 }
 
-// Where a row of this level goes in the table, and where it is in the source. Past level 0, rows stand for the first and
-// the last row of each chunk of the level before.
+// For a row of this level, its position in the table and its index in this level's source. Above level 0, the rows
+// stand for the first and the last row of each chunk of the level below.
 uvec2 entry_of(uvec4 item, uint row) {
     uint at = row;
     for (uint level = 0u; level < push.level; level++) at = min(at / 2u * SEGMENT_CHUNK + at % 2u * (SEGMENT_CHUNK - 1u), push.sorted_len - 1u);

@@ -1,5 +1,5 @@
 #version 460
-// Gathers rows from a piece of a quantized table. An invocation decodes one run.
+// Gathers rows from a piece of a quantized table. Each invocation dequantizes 16 consecutive weights (a `QuantRun`).
 // @variants CODEBOOK: small large
 
 #include "lookup.glsl"

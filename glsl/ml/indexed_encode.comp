@@ -1,5 +1,5 @@
 #version 460
-// Scatters rows of floats to a piece of a quantized table. An invocation encodes one block of 32.
+// Scatters rows of floats to a piece of a quantized table. Each invocation quantizes one block of 32 weights.
 
 #include "lookup.glsl"
 
@@ -9,7 +9,8 @@ layout(constant_id = 12) const uint QUANT_FORMAT = Q4_0;
 STRIDED_INPUT(0, Source, load, SOURCE_ACCESS)
 layout(binding = 2) buffer Target { uint target[]; };
 
-// A block with a header of one f16 shares its first or its last word with a neighbour.
+// A block whose header is a single f16 is not a whole number of words, so it shares its first or its last word with a
+// neighbouring block.
 void store_block(uint byte, EncodedBlock block) {
     uint count = (QUANT_BLOCK_BYTES - 2u) / 4u, first = byte / 4u;
     bool is_shifted = QUANT_BLOCK_BYTES % 4u == 2u && byte % 4u == 0u;

@@ -1,6 +1,6 @@
 #version 460
-// Gathers elements from a piece of a table, or scatters them to it, along any axis. An invocation moves STEPS quads of
-// the dense tensor.
+// Gathers elements from a piece of a table, or scatters elements to it, along any axis. Each invocation moves STEPS
+// quads of the dense tensor.
 // @element source: any
 // @element indices: any
 // @element target: any
@@ -12,14 +12,14 @@ layout(constant_id = 8) const bool SCATTERS = false;
 layout(constant_id = 9) const uint SOURCE_ACCESS = F32;
 layout(constant_id = 10) const uint INDEX_ACCESS = U32;
 layout(constant_id = 11) const uint TARGET_ACCESS = F32;
-// Whether each row has a single index, so that a quad is a quad in the table too.
+// Whether each row has a single index, so that a quad of the dense tensor is a quad of the table too.
 layout(constant_id = 12) const bool MOVES_ROWS = false;
-// Whether other dispatches have the rest of the indexed axis, and so gather some elements of a quad.
+// Whether other dispatches bind the rest of the indexed axis, and so may gather other elements of the same quad.
 layout(constant_id = 13) const bool SHARES_QUADS = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // The dense tensor, the indices and the table at the index 0 all have this shape.
+    // The shape of the dense tensor, of the indices, and of the table's slice at index 0.
     uvec4 shape;
     uvec4 dense_strides;
     uvec4 index_strides;
@@ -33,7 +33,7 @@ SCATTERED_INPUT(0, Source, load, SOURCE_ACCESS)
 ELEMENTS_INPUT(1, Indices, load_indices, INDEX_ACCESS)
 SCATTERED_OUTPUT(2, Target, store, TARGET_ACCESS)
 
-// All ones are NaN in every float type.
+// The value for an index that is out of range. A pattern of all ones is NaN in every float type.
 #define MISSING narrowed_integers(TARGET_ACCESS, repeated(uvec2(~0u)))
 
 struct Move {
@@ -42,7 +42,7 @@ struct Move {
     uint column;
     uvec4 table_places;
     bvec4 is_bound;
-    // The dispatch of the first window answers for the indices that lie in none.
+    // Which indices are out of range. Only the dispatch for the first window writes their results.
     bvec4 is_missing;
 };
 

@@ -1,5 +1,5 @@
-// What the kernels share that move rows between a dense tensor and a piece of a table. Strides of a quantized tensor
-// count blocks.
+// The common part of the kernels that move rows between a dense tensor and a piece of a table. The strides of a
+// quantized tensor count blocks.
 // @shares lookup: Buffers Constants Push
 // @element source: u8
 // @element indices: u8
@@ -12,18 +12,18 @@
 layout(constant_id = 8) const bool SCATTERS = false;
 layout(constant_id = 9) const uint SOURCE_ACCESS = F32;
 layout(constant_id = 10) const uint TARGET_ACCESS = F32;
-// Without indices, each dense row goes with the table's row of the same number.
+// Without indices, each dense row corresponds to the table's row with the same number.
 layout(constant_id = 11) const bool HAS_INDICES = true;
 layout(constant_id = 13) const bool HAS_I64_INDICES = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Of the dense tensor, which has a row for each index.
+    // The shape of the dense tensor, which has a row for each index.
     uvec4 shape;
     uvec4 dense_strides;
     uvec4 index_strides;
     uvec4 table_strides;
-    // The rows of the table that are bound, and the number in all its pieces.
+    // The range of the table's rows that is bound, and the number of rows in the whole table.
     uint first_row;
     uint bound_rows;
     uint table_rows;
@@ -36,7 +36,7 @@ struct Lookup {
     Row table;
     // Whether the table's row is in this piece.
     bool is_bound;
-    // Whether a gather must give NaN. The dispatch of the first piece answers for the indices that lie in none.
+    // Whether a gather must write NaN for an index that is out of range. Only the dispatch for the first piece does so.
     bool is_missing;
 };
 
@@ -53,7 +53,7 @@ Lookup look_up_row(uvec3 place) {
                   !SCATTERS && index >= push.table_rows && push.first_row == 0u);
 }
 
-// All ones are NaN in every float type, and an index that is out of range.
+// A pattern of all ones is NaN in every float type, and is out of range as an index.
 #define MISSING_BITS uvec4(mask_of(TARGET_ACCESS))
 
 #endif

@@ -1,5 +1,6 @@
-// Comparisons that keep NaN. GLSL leaves NaN in `min` and `max` to the driver, and NVIDIA's compiler turns a
-// choice between two compared floats into one of those. So NaN is told by its bits.
+// Minimum and maximum that propagate NaN. GLSL leaves the result of `min` and `max` for NaN to the driver, and NVIDIA's
+// compiler turns a selection between two compared floats into one of those functions. NaN is therefore detected by its
+// bits.
 #ifndef NAN_GLSL
 #define NAN_GLSL
 
@@ -7,7 +8,7 @@ bvec4 is_nan(vec4 x) {
     return greaterThan(floatBitsToUint(x) & 0x7fffffffu, uvec4(0x7f800000u));
 }
 
-// `result`, but `x` where that is NaN.
+// `x` where it is NaN, and `result` elsewhere.
 vec4 keep_nan(vec4 x, vec4 result) {
     return uintBitsToFloat(mix(floatBitsToUint(result), floatBitsToUint(x), is_nan(x)));
 }

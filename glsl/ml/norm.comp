@@ -44,7 +44,7 @@ Row row_of(uvec4 strides) {
     return row_at(place, push.shape, strides);
 }
 
-// The weights come with the row, so that a short kernel waits for memory once.
+// The weights are loaded together with the row, so that a short kernel waits for memory only once.
 void load_tile(uint tile) {
     vec4 residual[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
@@ -61,7 +61,7 @@ float mean_of(vec4 sums) {
     return sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w)) / float(push.shape.w);
 }
 
-// The element of the largest magnitude. Rotating the sign into the lowest bit lets one integer maximum find it.
+// The element with the largest magnitude. Rotating the sign into the lowest bit lets one integer maximum find it.
 float find_peak() {
     uvec4 keys = uvec4(0);
     FOR_EACH_TILE(tile) {
@@ -83,7 +83,7 @@ vec4 deviation(uint step, float center) {
     return result;
 }
 
-// This lane's sums of the row's deviations from a center, and of their squares.
+// This invocation's sums of the deviations from `center`, and of their squares.
 mat2x4 moments(float center) {
     mat2x4 totals = mat2x4(0), partials = mat2x4(0);
     FOR_EACH_TILE(tile) {
@@ -101,7 +101,7 @@ mat2x4 moments(float center) {
 }
 
 float inverse_deviation(float variance) {
-    // An epsilon that the scale makes underflow must still keep a constant row from being divided by zero.
+    // If scaling makes epsilon underflow, it must still keep a constant row from being divided by zero.
     precise float epsilon = push.epsilon * scale * scale;
     return inversesqrt(variance + (push.epsilon > 0.0 ? max(epsilon, 1e-30) : 0.0));
 }
@@ -123,15 +123,15 @@ void main() {
     int exponent = int(floatBitsToUint(max(abs(peak), UNIT_LENGTH ? push.epsilon : sqrt(push.epsilon))) >> 23) - 127;
     scale = power_of_two(-clamp(exponent, -126, 126));
 
-    // The mean is `center + correction`, since one f32 cannot hold it finely enough for a row with a large offset.
-    // The center starts from an element, so that the deviations of a constant row are exactly zero.
+    // The mean is `center + correction`, since one f32 cannot hold it precisely enough for a row with a large offset.
+    // The center is found from the deviations from one element, so that those of a constant row are exactly zero.
     float center = 0.0, correction = 0.0;
     if (CENTERED) center = peak * scale + mean_of(moments(peak * scale)[0]);
     mat2x4 sums = moments(center);
     if (CENTERED) correction = mean_of(sums[0]);
     float factor = UNIT_LENGTH ? inverse_length(sums[1]) : inverse_deviation(mean_of(sums[1]) - correction * correction);
 
-    // Only this pass stores, so either output may be either input.
+    // Only this pass stores, so either output may be the same tensor as either input.
     FOR_EACH_TILE(tile) {
         if (!ONE_TILE) load_tile(tile);
         vec4 bias[MAX_STEPS];

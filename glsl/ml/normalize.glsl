@@ -1,4 +1,5 @@
-// What softmax and the norms share. A team passes over its row for its statistics, and then once more to scale it.
+// What softmax and the norms share. A team of invocations reads its row to find the statistics, and then once more to
+// scale it.
 #ifndef NORMALIZE_GLSL
 #define NORMALIZE_GLSL
 
@@ -6,12 +7,13 @@
 #include "strided.glsl"
 #include "compensated.glsl"
 
-// Whether a row is one tile, which then stays in registers between the passes.
+// Whether the whole row is one tile, which then stays in registers between the passes.
 layout(constant_id = 8) const bool ONE_TILE = false;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint OUT_ACCESS = F32;
 
-// A team past the last row gets empty rows, since it must still take part in the reductions.
+// The coordinates of this team's row. A team past the last row gets an empty row, since it must still take part in the
+// reductions.
 uvec3 team_place(uvec3 group, uvec4 shape) {
     return place_of(group.x * TEAMS + team(), shape);
 }

@@ -1,5 +1,6 @@
 #version 460
-// Fills the output from a window on the input, which is continued past its ends. An invocation stores STEPS quads.
+// Fills the output from a window on the input, which is extended past its ends by the border rule. Each invocation
+// stores STEPS quads.
 // @element x: any
 // @element out: any
 
@@ -8,7 +9,7 @@
 layout(constant_id = 8) const uint BORDER = BORDER_CONSTANT;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint OUT_ACCESS = F32;
-// Whether rows are copied as they are.
+// Whether the last axis is copied unchanged.
 layout(constant_id = 11) const bool KEEPS_ROWS = false;
 
 layout(push_constant) uniform Push {
@@ -17,22 +18,24 @@ layout(push_constant) uniform Push {
     uvec4 out_strides;
     uvec4 x_shape;
     uvec4 x_strides;
-    // The input's coordinates of the output's first element. They are not negative where the border is periodic.
+    // The position of the output's first element, in the input's coordinates. It is never negative if the border is
+    // periodic.
     ivec4 starts;
-    // The bits of a constant border.
+    // The bits of the padding value, for a constant border.
     uvec2 value;
 } push;
 
 SCATTERED_INPUT(0, X, load, X_ACCESS)
 ELEMENTS_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// The input's coordinate for one of the output's. In a constant border it is past the input's length.
+// Maps a coordinate of the output to one of the input. Within a constant border, the result is the input's length or
+// more.
 uint source_of(uint axis, uint coordinate) {
     uint at = coordinate + uint(push.starts[axis]), len = push.x_shape[axis];
     if (BORDER == BORDER_CONSTANT) return at;
     if (BORDER == BORDER_EDGE) return uint(clamp(int(at), 0, int(len) - 1));
     uint period = BORDER == BORDER_WRAP ? len : max(2u * len - 2u, 1u);
-    // A border is seldom longer than a period, and this spares the others a division.
+    // A border is seldom longer than one period, so the usual case avoids a division.
     if (at >= period) at -= period;
     [[dont_flatten]] if (at >= period) at %= period;
     return at < len ? at : period - at;

@@ -1,5 +1,5 @@
 #version 460
-// Pooling in two dimensions. An invocation makes one quad of the output's innermost axis.
+// Pooling in two dimensions. Each invocation computes one quad along the output's innermost axis.
 // @element x: any
 // @element out: any
 
@@ -8,18 +8,18 @@
 #include "nan.glsl"
 
 layout(constant_id = 8) const uint OPERATION = POOL_MAXIMUM;
-// The axes are images, rows, columns and channels if so, and else images, channels, rows and columns.
+// Whether the axes are [images, rows, columns, channels], rather than [images, channels, rows, columns].
 layout(constant_id = 9) const bool CHANNELS_LAST = false;
 layout(constant_id = 10) const uint X_ACCESS = F32;
 layout(constant_id = 11) const uint OUT_ACCESS = F32;
-// Whether the windows divide the image among the outputs. `window` is then the largest, `stride` is the size of the whole
-// output, and `origin` is the first output.
+// Whether the pooling is adaptive. `window` is then the largest window, `stride` is the size of the whole output, and
+// `origin` is the first output of this dispatch.
 layout(constant_id = 12) const bool ADAPTIVE = false;
 
-// Each pair is a row and then a column.
+// Each pair holds a vertical and then a horizontal value.
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Of the output.
+    // The output's shape.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 out_strides;
@@ -27,16 +27,17 @@ layout(push_constant) uniform Push {
     uvec2 window;
     uvec2 stride;
     uvec2 dilation;
-    // Where the first window starts. Places before the image wrap around, and so are past its end.
+    // Where the first window starts. Coordinates before the image wrap around, and so compare as past its end.
     uvec2 origin;
-    // Where the padding after the image ends. A window may reach past that if their number was rounded up.
+    // Where the padding after the image ends. A window may extend past that if the number of windows was rounded up.
     ivec2 padded_end;
 } push;
 
 STRIDED_INPUT(0, X, load, X_ACCESS)
 STRIDED_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// The windows of four outputs along an axis, and where those or the image end.
+// Along one axis, where the windows of four outputs start, and the bound on their taps: the window's end if ADAPTIVE,
+// and otherwise the image's.
 struct Spans {
     uvec4 starts;
     uvec4 ends;
@@ -48,7 +49,7 @@ Spans spans_of(uint axis, uvec4 outputs) {
     return Spans((origin + outputs) * len / stride, min(((origin + outputs + 1u) * len + stride - 1u) / stride, len));
 }
 
-// What the quad's windows hold in one row, each in its own column.
+// Loads one tap for each of the quad's four outputs, all from the same row of the image.
 vec4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
     if (CHANNELS_LAST) {
         uvec4 shape = uvec4(push.shape.xyz, in_image.x ? push.shape.w : 0u);

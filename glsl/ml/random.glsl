@@ -15,19 +15,21 @@ uvec4 philox(uvec4 counter, uvec2 key) {
     return counter;
 }
 
-// Makes uniform numbers in [0, 1) exponential. Near zero `log(1 − u)` would have no precision left, so there it is a series.
+// Maps uniform numbers in [0, 1) to exponentially distributed ones. Near zero `log(1 − u)` would lose all precision, so
+// a series is used there.
 vec4 exponential(vec4 u) {
     vec4 series = u * (1.0 + u * (1.0 / 2.0 + u * (1.0 / 3.0 + u * (1.0 / 4.0))));
     return mix(-log(1.0 - u), series, lessThan(u, vec4(1.0 / 32.0)));
 }
 
-// The Gumbel noise of the logits from `4 * quad` on, in one row of a batch.
+// The Gumbel noise for the four logits that start at `4 * quad`, in one row of a batch.
 vec4 gumbel_noise(uvec2 seed, uint draw, uint row, uint quad) {
     uvec4 bits = philox(uvec4(quad, draw, row, 0), seed);
     return -log(exponential(min((vec4(bits) + 0.5) / 4294967296.0, 1.0 - 1.0 / 16777216.0)));
 }
 
-// Scores of which the largest is a sample of the softmax. Both forms have the same largest, and neither can overflow.
+// Scores whose argmax is a sample from the softmax. Both forms have the same argmax, and each is used where it cannot
+// overflow.
 vec4 noisy_logits(vec4 logits, vec4 noise, float temperature) {
     return temperature > 1.0 ? logits / min(temperature, 1e37) + noise : logits + temperature * noise;
 }

@@ -1,7 +1,8 @@
 #version 460
-// A team reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
+// Each team of invocations reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
 //
-// A partial result is a value, and for some reductions an *extra*: the index of an extremum, or the second half of a state.
+// A partial result is a value and, for some reductions, an *extra*: the index of an extremum, or the second half of a
+// state from `reduce/states.glsl`.
 // @variants REDUCE: subgroup shared
 // @element x: any
 // @element input_extras: any
@@ -16,11 +17,11 @@ layout(constant_id = 8) const uint OPERATION = REDUCTION_SUM;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint VALUES_ACCESS = ABSENT;
 layout(constant_id = 11) const uint EXTRAS_ACCESS = ABSENT;
-// Whether the index is NO_INDEX where the winner is NaN or minus infinity.
+// Whether the index is NO_INDEX if the extremum is NaN or minus infinity.
 layout(constant_id = 12) const bool MAY_FIND_NONE = false;
-// Whether the arithmetic is that of Int64, and not of f32.
+// Whether the arithmetic is in Int64 rather than in f32.
 layout(constant_id = 13) const bool IS_EXACT = false;
-// Whether the inputs and the outputs hold the states of `states.glsl`, as I64.
+// Whether the inputs, and whether the outputs, hold the states of `reduce/states.glsl` as I64.
 layout(constant_id = 14) const bool READS_STATES = false;
 layout(constant_id = 15) const bool WRITES_STATES = false;
 
@@ -33,15 +34,15 @@ const uint INPUT_EXTRAS_ACCESS = IS_EXTREMUM ? U32 : I64;
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec4 shape;
-    // Each serves two tensors: `x` and `input_extras`, and `values` and `extras`.
+    // `x` shares its strides with `input_extras`, and `values` shares its strides with `extras`.
     uvec4 x_strides;
     uvec4 out_strides;
     uint chunk_len;
-    // The column along the whole axis of a row's first element.
+    // The position along the whole axis of the first column that this dispatch reads.
     uint first_column;
-    // An extremum's index is its column times this, plus its extra if it has one.
+    // The index of an extremum is its column times this step, plus its input extra if there is one.
     uint index_step;
-    // What a sum or a variance is multiplied by.
+    // The multiplier of a sum or a variance.
     float factor;
 } push;
 
@@ -50,7 +51,7 @@ ELEMENTS_INPUT(1, OptionalInputExtras, load_extras, INPUT_EXTRAS_ACCESS)
 ELEMENTS_OUTPUT(2, OptionalValues, store_values, VALUES_ACCESS)
 ELEMENTS_OUTPUT(3, OptionalExtras, store_extras, EXTRAS_ACCESS)
 
-// This team's chunk. Past the last row it is empty, but `width` is the same for the whole workgroup.
+// This team's chunk. Past the last row `row` is empty, whereas `width` is the same for the whole workgroup.
 Row row;
 uint width;
 Elements x[MAX_STEPS];

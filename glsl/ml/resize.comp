@@ -1,5 +1,5 @@
 #version 460
-// Resamples images with a separable filter. An invocation makes one quad of the output's innermost axis.
+// Resamples images with a separable filter. Each invocation computes one quad along the output's innermost axis.
 // @element x: any
 // @element out: any
 
@@ -9,26 +9,27 @@
 layout(constant_id = 8) const uint FILTER = RESIZE_NEAREST;
 // The slope of the cubic filter at a distance of 1.
 layout(constant_id = 9) const float CUBIC_SLOPE = 0.0;
-// Whether taps outside the image are left out. Otherwise they take the nearest pixel.
+// Whether taps outside the image are left out. Otherwise they read the nearest pixel.
 layout(constant_id = 10) const bool EXCLUDES_OUTSIDE = false;
-// The axes are images, rows, columns and channels if so, and else images, channels, rows and columns.
+// Whether the axes are [images, rows, columns, channels], rather than [images, channels, rows, columns].
 layout(constant_id = 11) const bool CHANNELS_LAST = false;
 layout(constant_id = 12) const uint X_ACCESS = F32;
 layout(constant_id = 13) const uint OUT_ACCESS = F32;
 
-// Each pair is a row and then a column.
+// Each pair holds a vertical and then a horizontal value.
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Of the output.
+    // The output's shape.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 out_strides;
-    // In fixed point, with the fractions in `zw`. The first tap of output `i` is the integer part of `start + i · step`.
+    // In fixed point, with the integer parts in `xy` and the fractions in `zw`. The first tap of output `i` is the
+    // integer part of `start + i · step`.
     uvec4 start;
     uvec4 step;
-    // Of the input.
+    // The input's height and width.
     uvec2 image;
-    // How much wider than its own support the filter is.
+    // The factor by which antialiasing widens the filter.
     vec2 stretch;
 } push;
 
@@ -52,7 +53,7 @@ Window window_of(uint axis, uint index) {
     return Window(int(push.start[axis] + index * push.step[axis] + high + carry), count, float(low >> 8) / 16777216.0);
 }
 
-// A tap's weight, and the pixel that it reads.
+// Returns a tap's weight, and sets `pixel` to the pixel that the tap reads.
 float tap_of(uint axis, Window window, uint tap, out uint pixel) {
     int place = window.first + int(tap);
     pixel = uint(clamp(place, 0, int(push.image[axis]) - 1));
@@ -62,7 +63,7 @@ float tap_of(uint axis, Window window, uint tap, out uint pixel) {
     return FILTER == RESIZE_LINEAR ? 1.0 - distance : cubic_weight(CUBIC_SLOPE, distance);
 }
 
-// Four channels of a pixel if they are last, and otherwise one in `x`.
+// Loads four channels of a pixel if CHANNELS_LAST, and otherwise one channel into the first component.
 vec4 load_pixel(uvec4 item, uint row, uint column) {
     if (CHANNELS_LAST) return load(row_at(uvec3(item.x, row, column), push.shape, push.x_strides), item.w);
     uint start = row_at(uvec3(item.xy, row), push.shape, push.x_strides).start;
@@ -79,7 +80,7 @@ vec4 resampled(uvec4 item, uvec2 at) {
         for (uint j = 0u; j < columns.count; j++) {
             float weight = row_weight * tap_of(1u, columns, j, column);
             if (FILTER == RESIZE_NEAREST) return load_pixel(item, row, column);
-            // An infinite pixel that has no weight must not give NaN.
+            // An infinite pixel with a weight of zero must not give NaN.
             if (weight != 0.0) sum += weight * load_pixel(item, row, column);
             total += weight;
         }

@@ -1,6 +1,7 @@
 #version 460
-// One step of an LSTM or a GRU in one direction: the product of the state and the recurrent weights, and the cell that follows
-// it. LANES invocations share a hidden unit, and sum all its gates for ROWS sequences. The grid is units by sequences.
+// One step of an LSTM or a GRU in one direction: it multiplies the state by the recurrent weights, and then applies the
+// cell's formulas. LANES invocations share a hidden unit, and compute all its gates for ROWS sequences. The grid's x
+// axis covers the units, and its y axis the sequences.
 // @element weights: any
 // @element projected: any
 // @element bias: any
@@ -15,7 +16,8 @@
 #include "strided.glsl"
 #include "activation.glsl"
 
-// The gates that it sums tell the kinds of step apart. A GRU that resets its state before the product takes two steps.
+// The number of gates that a dispatch computes also identifies its kind. A GRU that applies its reset gate before the
+// recurrent matmul takes two dispatches for a step: GRU_RESET and then GRU_CANDIDATE.
 const uint GRU_CANDIDATE = 1u, GRU_RESET = 2u, GRU = 3u, LSTM = 4u;
 layout(constant_id = 8) const uint GATES = LSTM;
 layout(constant_id = 9) const uint ROWS = 1u;
@@ -41,23 +43,24 @@ layout(push_constant) uniform Push {
     float clip;
 } push;
 
-// `[gates · units, units]`, of the whole cell.
+// The recurrent weights of all the cell's gates, as `[gates · units, units]`.
 STRIDED_INPUT(0, Weights, load_weights, WEIGHTS_ACCESS)
-// What the weights multiply: the previous state, or for GRU_CANDIDATE that state after its reset.
+// The vector that the weights multiply: the previous state, or for GRU_CANDIDATE that state times the reset gate.
 STRIDED_INPUT(1, Operand, load_operand, OPERAND_ACCESS)
-// The inputs' products with their own weights, as `[sequences, gates · units]`.
+// The projected inputs, as `[sequences, gates · units]`.
 STRIDED_INPUT(2, Projected, load_projected, F32)
-// Those of the inputs, and then those of the state.
+// The biases of the input projection, followed by those of the recurrent one.
 STRIDED_INPUT(3, OptionalBias, load_bias, BIAS_ACCESS)
 STRIDED_INPUT(4, OptionalPeepholes, load_peepholes, PEEPHOLES_ACCESS)
 STRIDED_INPUT(5, OptionalLengths, load_lengths, LENGTHS_ACCESS)
 STRIDED_OUTPUT(6, Out, store, OUT_ACCESS)
-// These are `[sequences, units]`, and start their buffers. The memory is an LSTM's cell, or a GRU's update gate between two steps.
+// These are whole buffers of `[sequences, units]`. `memory` is an LSTM's cell state, or a GRU's update gate between its
+// two dispatches.
 layout(binding = 7) readonly buffer Previous { float previous[]; };
 layout(binding = 8) writeonly buffer Next { float next[]; };
 layout(binding = 9) buffer Memory { float memory[]; };
 
-// `rnn.rs` has the same numbers.
+// These must match the constants in `rnn.rs`.
 const uint LANES = 32u, MAX_ROWS = 4u, INVOCATIONS = 128u;
 const uint FIRST_GATE = GATES == GRU_CANDIDATE ? 2u : 0u, CELL_GATES = GATES == LSTM ? 4u : 3u;
 
@@ -72,8 +75,8 @@ float gate(uint activation, float x) {
     return activate(activation, keep_nan(vec4(x), clamp(vec4(x), -push.clip, push.clip))).x;
 }
 
-// The new hidden state, from the sums of the input and of the state. An LSTM's gates are input, output, forget and cell, and a
-// GRU's are update, reset and candidate.
+// Computes the new hidden state from the gates' input and recurrent sums. An LSTM's gates are input, output, forget and
+// cell. A GRU's are update, reset and candidate.
 float run_cell(uint index, uint unit, vec4 of_input, vec4 of_state) {
     vec4 sums = of_input + of_state;
     if (GATES == LSTM) {

@@ -1,5 +1,6 @@
 #version 460
-// An invocation takes two quads of a head, which are four whole pairs, and so can work in place.
+// Rotary position embedding. Each invocation handles two quads of a head, which are four whole pairs, so the kernel can
+// work in place.
 // @element x: any
 // @element positions: any
 // @element out: any
@@ -23,7 +24,7 @@ layout(push_constant) uniform Push {
     float magnitude;
     // The first element of a head that is rotated.
     uint offset;
-    // From one row of positions to the next.
+    // With sections, the stride between a token's coordinates in `positions`.
     uint coordinate_stride;
 } push;
 
@@ -31,10 +32,10 @@ STRIDED_INPUT(0, X, load, X_ACCESS)
 layout(binding = 1) readonly buffer Positions { uint positions[]; };
 layout(binding = 2) readonly buffer Frequencies { uvec2 frequencies[]; };
 STRIDED_OUTPUT(3, Out, store, OUT_ACCESS)
-// The row of positions for each pair. A whole buffer, which has no offset.
+// For each pair, the index of the coordinate that rotates it. This is a whole buffer, so it has no offset.
 layout(binding = 4) readonly buffer OptionalCoordinates { uint coordinates[]; };
 
-// Some of a head's elements, as a row.
+// A range of a head's elements, as a `Row`.
 Row part_of(uvec3 place, uvec4 strides, uint first, uint len) {
     Row head = row_at(place, push.shape, strides);
     return Row(head.start + first * head.step, head.step, len);
@@ -43,7 +44,8 @@ Row part_of(uvec3 place, uvec4 strides, uint first, uint len) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    // The elements before the rotated ones, the rotated ones and the rest are each cut into items of 8.
+    // A head has three parts: the elements before the rotated ones, the rotated ones, and the rest. Each part is split
+    // into items of 8 elements.
     uint offset = HAS_OFFSET ? push.offset : 0u, leading = (offset + 7u) / 8u * 8u;
     uint rest = push.shape.w - offset - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
     uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
@@ -53,7 +55,7 @@ void main() {
     bool leads = HAS_OFFSET && item.w < leading;
     if (!leads) item.w -= leading;
 
-    // Each quad is at a column of a part of the head.
+    // Each of the two quads is given by the start of its part of the head, and a column in that part.
     bool turns = !leads && item.w < turning, halves = turns && !ADJACENT;
     uint pairs = push.rotated / 2u, len = halves ? pairs : turns ? push.rotated : leads ? offset : rest;
     uvec2 firsts = leads ? uvec2(0) : offset + (halves ? uvec2(0, pairs) : uvec2(turns ? 0u : push.rotated));

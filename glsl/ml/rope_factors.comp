@@ -1,5 +1,6 @@
 #version 460
-// Divides each of a table's frequencies, a 64-bit fraction of a turn, by a float, exactly to the last bit.
+// Divides each frequency of a RoPE table by a float. A frequency is a 64-bit fraction of a full rotation, and the
+// quotient is exact to its last bit.
 
 #include <ieee.glsl>
 #include <lapilli.glsl>
@@ -7,7 +8,7 @@
 layout(local_size_x_id = 0) in;
 
 layout(binding = 0) readonly buffer Factors { float factors[]; };
-// A whole buffer, which has no offset. The low word is first.
+// A whole buffer, so it has no offset. The low word comes first.
 layout(binding = 1) buffer Frequencies { uvec2 frequencies[]; };
 
 layout(push_constant) uniform Push {
@@ -29,7 +30,8 @@ void main() {
     uint mantissa = factor & 0x7fffffu | 0x800000u;
     int exponent = int(factor >> 23 & 0xffu) - 150;
 
-    // Long division by the mantissa, carried on past the last bit for as long as the exponent says.
+    // Long division by the mantissa. It continues past the dividend's last bit for as many bits as the exponent
+    // requires.
     uvec2 dividend = frequencies[pair], quotient = uvec2(0);
     uint remainder = 0u;
     for (int bit = 64; bit > exponent; bit--) {

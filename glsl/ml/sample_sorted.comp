@@ -1,6 +1,7 @@
 #version 460
-// Draws from the candidates that top-k left of a row, after top-p and min-p. A workgroup takes a row, whose candidates are in
-// descending order. Each has the noise that `gumbel.comp` would give it.
+// Applies top-p and min-p to the candidates that top-k left of a row, and samples from the rest. Each workgroup handles
+// one row, whose candidates are in descending order. Each candidate gets the same noise that `gumbel.comp` would give
+// it.
 // @element logits: any
 // @element tokens: any
 // @element draws: any
@@ -13,16 +14,16 @@
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec2 seed;
-    // The candidates of a row.
+    // The number of candidates in a row.
     uint len;
     uint draw_stride;
     uint out_stride;
-    // The number in the whole batch of the first workgroup's row.
+    // The index in the whole batch of this dispatch's first row.
     uint first_row;
-    // It is a normal number above zero.
+    // Positive, and not subnormal.
     float temperature;
     float top_p;
-    // The most by which a logit may be below its row's largest, for min-p.
+    // For min-p, how far below its row's maximum a logit may be.
     float max_gap;
 } push;
 
@@ -44,12 +45,13 @@ uint token_of(uint row, uint rank) {
     return tokens[FIRST(1, F32) + row * push.len + rank];
 }
 
-// The probability of a candidate, as a share of the first one's. Halving keeps the difference finite.
+// A candidate's probability, relative to that of the first. Halving both logits keeps their difference finite.
 float weight_of(uint row, uint rank, float peak) {
     return exp((0.5 * logit_of(row, rank) - 0.5 * peak) / min(push.temperature, 1e37) * 2.0);
 }
 
-// Lowers `nucleus_len` to the fewest candidates whose probability reaches top-p. Each invocation sums a range of them.
+// Lowers `nucleus_len` to the fewest candidates whose total probability reaches top-p. Each invocation sums a range of
+// the candidates.
 void find_nucleus(uint row, float peak) {
     uint self = gl_LocalInvocationIndex, share = (push.len + gl_WorkGroupSize.x - 1u) / gl_WorkGroupSize.x;
     uint start = min(self * share, push.len), end = min(start + share, push.len);
@@ -62,7 +64,7 @@ void find_nucleus(uint row, float peak) {
         total += masses[other];
     }
 
-    // Small weights would be lost in a large sum, so this one starts from zero.
+    // Small weights would be lost if they were added to `before`, so this sum starts from zero.
     float missing = push.top_p * total - before;
     mass = 0.0;
     for (uint rank = start; rank < end && missing <= masses[self]; rank++) {
@@ -78,7 +80,8 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uint row = group.x, self = gl_LocalInvocationIndex, place = FIRST(3, F32) + row * push.out_stride;
     float peak = logit_of(row, 0u);
-    // NaN is sorted first. The whole workgroup leaves here, or none of it.
+    // NaN is sorted first, so the first logit shows whether the row has one. The whole workgroup returns here, or none
+    // of it.
     if ((floatBitsToUint(peak) & MAGNITUDE_BITS) >= INFINITY_BITS) {
         if (self == 0u) out_[place] = floatBitsToUint(peak) == INFINITY_BITS ? token_of(row, 0u) : NO_TOKEN;
         return;

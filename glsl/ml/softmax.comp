@@ -9,8 +9,9 @@
 
 layout(constant_id = 11) const uint MASK_ACCESS = ABSENT;
 layout(constant_id = 12) const bool LOGARITHM = false;
-// Whether each row is cut where the output's aligned quads begin and end. The accesses then describe the *body* between
-// the cuts. The *edges* outside them have up to three elements each, and the first two lanes take them in one more step.
+// Whether each row is split where the output's aligned quads begin and end. The access constants then describe the
+// aligned *body*. The two *edges* outside it have up to three elements each, and the team's first two invocations
+// handle them in one more step.
 layout(constant_id = 13) const bool PEELED = false;
 
 layout(push_constant) uniform Push {
@@ -29,17 +30,18 @@ STRIDED_INPUT(0, XEdges, load_x_edge, format_of(X_ACCESS))
 STRIDED_INPUT(1, OptionalMaskEdges, load_mask_edge, format_of(MASK_ACCESS))
 STRIDED_OUTPUT(2, OutEdges, store_edge, format_of(OUT_ACCESS))
 
-// A lane rescales its sum only for an element this far above its top, since each rescaling adds an error.
+// `top` is the running maximum. An invocation updates it, and rescales its sum, only for an element that exceeds it by
+// this much, since each rescaling adds a rounding error.
 const float SLACK = 4.0;
 
-// Short rows are bound by arithmetic. If the lanes agree on the top first, both passes use the same exponentials.
+// Short rows are bound by arithmetic. If the team agrees on the maximum first, both passes use the same exponentials.
 const bool SHARES_TOP = PEELED && ONE_TILE;
 
 const uint ALL_STEPS = STEPS + (PEELED ? 1u : 0u);
 vec4 x[MAX_STEPS + 1u];
 
 uvec3 place;
-// The first column and the width of the body, and of this lane's edge.
+// The first column and the width of the body, and of this invocation's edge.
 uvec2 body, edge;
 
 void peel() {
@@ -57,13 +59,13 @@ Row part_of(uvec4 strides, uvec2 part) {
 
 // Elements past the end of the row are masked.
 vec4 scores_of(vec4 values, vec4 mask, bvec4 is_inside) {
-    // Were this product fused into `x - top`, the largest element would no longer give exactly 0.
+    // If this product were fused into `x - top`, the largest element would no longer give exactly 0.
     precise vec4 score = values * push.scale;
     if (MASK_ACCESS != ABSENT) score += mask;
     return mix(vec4(MINUS_INFINITY), score, is_inside);
 }
 
-// The edges belong to the first tile.
+// The edges are loaded with the first tile.
 void load_tile(uint tile) {
     Row row = part_of(push.x_strides, body), mask_row = part_of(push.mask_strides, body);
     vec4 mask[MAX_STEPS];
@@ -82,7 +84,8 @@ void load_tile(uint tile) {
     }
 }
 
-// The bits of the results. Weights are at most 1, so they can take the short conversion to f16.
+// The bits of the results. Probabilities are at most 1, so they can use the cheaper conversion to f16 that assumes no
+// overflow.
 uvec4 results_of(vec4 scores, float top, float sum) {
     uint format = format_of(OUT_ACCESS);
     if (LOGARITHM) {
@@ -101,7 +104,7 @@ void main() {
     place = team_place(group, push.shape);
     if (PEELED) peel();
 
-    // Each lane keeps the sum of exp(x - top). `top` stays finite, so that a masked element gives 0.
+    // Each invocation keeps the sum of exp(x - top). `top` stays finite, so that a masked element gives 0.
     float top = LOWEST, sum = 0.0, partial = 0.0;
     FOR_EACH_TILE(tile) {
         load_tile(tile);

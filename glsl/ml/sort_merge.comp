@@ -1,10 +1,11 @@
 #version 460
-// Merges the two sorted runs of each group. A workgroup makes one tile of the result, and an invocation STEPS entries of
-// that. Each finds where its share starts in both runs by a binary search: the merge path of Green, McColl and Bader.
+// Merges the two sorted sequences (`Runs`) of each group. Each workgroup produces one tile of the result, and each
+// invocation STEPS entries of that tile. Both find where their part starts in the two sequences by a binary search: the
+// merge path of Green, McColl and Bader.
 
 #include "indexed/sorting.glsl"
 
-// The entries of the first run that come before the tile, and before its end.
+// How many entries of the first sequence come before the tile's start, and before its end.
 shared uint tile_bounds[2];
 
 Ranking ranking_of(uint workgroup, uint slot) {
@@ -12,7 +13,7 @@ Ranking ranking_of(uint workgroup, uint slot) {
     return Ranking(group / groups, group % groups, workgroup % tiles * SORT_TILE_LEN + slot);
 }
 
-// Two sorted runs, of which the second follows the first, in a row of the source or in the tile.
+// Two adjacent sorted sequences, in a row of the source or in the tile.
 struct Runs {
     bool are_in_tile;
     uint row;
@@ -25,7 +26,8 @@ Entry entry_in(Runs runs, uint position) {
     return runs.are_in_tile ? tile_entry(position) : source_entry(runs.row, runs.start + position);
 }
 
-// How many of the `count` smallest entries are in the first run. There must be that many.
+// How many of the `count` smallest entries are in the first sequence. The two must have at least `count` entries
+// together.
 uint taken_from_first(Runs runs, uint count) {
     uint low = count - min(count, runs.second_len), high = min(count, runs.first_len);
     while (low < high) {
@@ -41,7 +43,7 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     Ranking tile = ranking_of(group.x, 0u);
     uint self = gl_LocalInvocationIndex, start = tile.group * push.group_len, len = min(push.group_len, push.shape.w - start);
-    // The last group of a row may be short. The whole workgroup leaves here, or none of it.
+    // The last group of a row may be short. The whole workgroup returns here, or none of it.
     if (tile.rank >= len) return;
     uint first_len = min(push.group_len / 2u, len), tile_len = min(SORT_TILE_LEN, len - tile.rank);
     Runs whole = Runs(false, tile.row, start, first_len, len - first_len);

@@ -1,9 +1,9 @@
 #version 460
-// Sorts groups in shared memory with a bitonic network. A group's length is a power of two from 4 to SORT_TILE_LEN, and a
-// workgroup takes as many groups as fill its tile.
+// Sorts groups in shared memory with a bitonic network. A group's length is a power of two from 4 to SORT_TILE_LEN, and
+// a workgroup handles as many groups as fill its tile.
 //
-// Once the sorted runs are as long as what is kept, each merge drops its larger half. The work then halves from merge to
-// merge, which makes this a selection: the bitonic top-k of Shanbhag, Pirk and Madden.
+// Once the sorted sequences are as long as the number of entries to keep, each merge drops its larger half. The work
+// then halves from merge to merge, which makes this a selection: the bitonic top-k of Shanbhag, Pirk and Madden.
 
 #include "indexed/order.glsl"
 #include "indexed/sorting.glsl"
@@ -61,11 +61,12 @@ void main() {
     else read_elements(group.x);
     barrier();
 
-    // All of these are base-2 logarithms of lengths. Each half of a block starts with a sorted run.
+    // The `_bits` variables are base-2 logarithms of lengths. Each half of a block starts with a sorted sequence.
     uint group_bits = findLSB(push.group_len), kept_bits = findMSB(2u * push.kept_len - 1u);
     [[dont_unroll]] for (uint block_bits = 1u; block_bits <= group_bits; block_bits++) {
         uint blocks = SORT_TILE_LEN >> block_bits, run_bits = min(block_bits - 1u, kept_bits), live_bits = min(block_bits, kept_bits);
-        // One run meets the other in reverse. Both become bitonic, and the first gets the smaller entries.
+        // Compares one sequence with the other in reverse order. Both become bitonic, and the first gets the smaller
+        // entries.
         for (uint pair = gl_LocalInvocationIndex; pair < blocks << run_bits; pair += gl_WorkGroupSize.x) {
             uint block = pair >> run_bits << block_bits;
             put_in_order(block + low_bits(pair, run_bits), block + (1u << block_bits - 1u) + low_bits(~pair, run_bits));

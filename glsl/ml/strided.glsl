@@ -1,7 +1,8 @@
-// Loads and stores of strided tensors, a quad of four elements of a row at a time. Elements of 8 and 16 bits travel
-// inside words, so that no device needs narrower storage.
+// Loads and stores of strided tensors, one *quad* at a time. A quad is four consecutive elements of a row. Elements of
+// 8 and 16 bits are accessed inside 32-bit words, so that no device needs narrower storage.
 //
-// A shape or a set of strides is a uvec4, with the row's axis last. The host's side is `strided.rs`.
+// A shape or a set of strides is a uvec4, with the axis along a row last. A row's *place* is its coordinates along the
+// other three axes. The host's side is `strided.rs`.
 #ifndef STRIDED_GLSL
 #define STRIDED_GLSL
 
@@ -9,8 +10,8 @@
 #include "narrow.glsl"
 #include "workgroup.glsl"
 
-// Each tensor has an *access*: a specialization constant that is its format, plus WHOLE_QUADS if every quad is one
-// aligned load. An optional tensor that is left out is ABSENT.
+// Each tensor has an *access constant*: a specialization constant that is its format, plus WHOLE_QUADS if every quad is
+// one aligned load. For an optional tensor that is not given, it is ABSENT.
 uint format_of(uint access) {
     return access % WHOLE_QUADS;
 }
@@ -20,33 +21,34 @@ uint bytes_of(uint access) {
     return format == F16 || format == BF16 ? 2u : format == BOOL || format == U8 || format == I8 ? 1u : format == I64 ? 8u : 4u;
 }
 
-// An element of up to 32 bits with all of them set.
+// A mask of all the bits of an element, or of its low word if it has 64 bits.
 uint mask_of(uint access) {
     return ~0u >> 32u - 8u * min(bytes_of(access), 4u);
 }
 
-// Elements past `width` are never touched, and are read as zero.
+// A row's first element, stride and length. Elements past `width` are never accessed, and are read as zero.
 struct Row {
     uint start;
     uint step;
     uint width;
 };
 
-// The place along the outer axes of a row, by its number. `place.x` is `shape.x` or more past the last row.
+// The place of a row, given its index. Past the last row, `place.x` is `shape.x` or more.
 uvec3 place_of(uint row, uvec4 shape) {
     if (row < shape.z) return uvec3(0, 0, row);
     uint plane = row / shape.z;
     return uvec3(plane / shape.y, plane % shape.y, row % shape.z);
 }
 
-// The place and column of one of the items into which rows are cut. Past the last row, the column is past its end.
+// The place and the first column of an item, when each row is split into items of `item_len` elements. Past the last
+// row, the column is the row's length.
 uvec4 find_item(uint item, uint item_len, uvec4 shape) {
     uint per_row = (shape.w + item_len - 1u) / item_len;
     uvec3 place = place_of(item / per_row, shape);
     return uvec4(place, place.x < shape.x ? item % per_row * item_len : shape.w);
 }
 
-// A row past the last is empty.
+// The row at a place. A row past the last is empty.
 Row row_at(uvec3 place, uvec4 shape, uvec4 strides) {
     uvec3 terms = place * strides.xyz;
     return Row(terms.x + terms.y + terms.z, strides.w, place.x < shape.x ? shape.w : 0u);
@@ -58,7 +60,7 @@ bvec4 in_row(uint access, Row row, uint column) {
     return lessThan(column + uvec4(0, 1, 2, 3), uvec4(row.width));
 }
 
-// Between floats and the bits of four elements, which are in the low half of each word for the 16-bit types.
+// Conversions between four floats and the bits of four elements. A 16-bit element is in the low half of its word.
 vec4 widen_quad(uint format, uvec4 bits) {
     if (format != F16) return uintBitsToFloat(format == F32 ? bits : bits << 16);
     return vec4(unpackHalf2x16(bits.x).x, unpackHalf2x16(bits.y).x, unpackHalf2x16(bits.z).x, unpackHalf2x16(bits.w).x);
@@ -70,7 +72,7 @@ uvec4 narrow_quad(uint format, vec4 quad) {
     return uvec4(to_bf16(quad.x), to_bf16(quad.y), to_bf16(quad.z), to_bf16(quad.w));
 }
 
-// Between two tensors of one format every bit is kept. Otherwise both must be floats.
+// Converts a quad between two tensors. If they have the same format, every bit is kept. Otherwise both must be floats.
 uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
     uint from = format_of(from_access), to = format_of(to_access);
     return from == to ? bits : narrow_quad(to, widen_quad(from, bits));
@@ -84,8 +86,8 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
 // The index of a row's first element in its binding.
 #define ROW_START(slot, access, row) (lapilli_offset(push.launch, slot) / bytes_of(access) + row.start)
 
-// Declares a binding, `uvec4 name_bits(row, column)` for elements of up to 32 bits, and `vec4 name(row, column)` for floats.
-// A column is a multiple of 4.
+// Declares an input binding, `uvec4 name_bits(row, column)` for elements of up to 32 bits, and `vec4 name(row, column)`
+// for floats. `column` must be a multiple of 4.
 #define STRIDED_INPUT(slot, Block, name, access)                                                   \
     STRIDED_BINDING(slot, readonly, Block, name)                                                   \
     uvec4 name##_bits(Row row, uint column) {                                                      \
@@ -110,10 +112,11 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
         return widen_quad(format_of(access), name##_bits(row, column));                            \
     }
 
-// Declares a binding, `name_bits(row, column, uvec4)` for elements of up to 32 bits, and `name(row, column, vec4)` for floats.
+// Declares an output binding, `name_bits(row, column, uvec4)` for elements of up to 32 bits, and
+// `name(row, column, vec4)` for floats.
 //
-// A word is stored whole only if all of it is in the quad. The rest of it may be another invocation's, or lie outside the
-// tensor, and atomics leave that alone.
+// A word is stored whole only if the quad covers all of it. Otherwise the rest of the word may belong to another
+// invocation, or lie outside the tensor, so atomics are used to leave it unchanged.
 #define STRIDED_OUTPUT(slot, Block, name, access)                                                  \
     STRIDED_BINDING(slot, , Block, name)                                                           \
     void name##_bits(Row row, uint column, uvec4 bits) {                                           \

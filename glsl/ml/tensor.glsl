@@ -4,25 +4,28 @@
 #ifndef LAPILLI_TENSOR_GLSL
 #define LAPILLI_TENSOR_GLSL
 
-// The kernel declares its own workgroup.
+// Skips `workgroup.glsl`, since the user's kernel declares its own workgroup size.
 #define WORKGROUP_GLSL
 #include "strided.glsl"
 
-// Finds quad `index` of a tensor, which is up to four elements of one row. False past the last.
+// Finds the coordinates of quad `index` of a tensor. A quad is up to four consecutive elements of one row. Returns
+// false past the last quad.
 bool lapilli_quad(uint index, uvec4 shape, out uvec4 place) {
     if (any(equal(shape, uvec4(0)))) return false;
     place = find_item(index, 4u, shape);
     return place.w < shape.w;
 }
 
-// Declares a binding of floats, and `vec4 name(place, shape, strides)`. Elements past the end of the row are 0.
+// Declares an input binding of floats, and `vec4 name(place, shape, strides)`. Elements past the end of the row are
+// read as 0.
 #define LAPILLI_TENSOR_INPUT(slot, Block, name, element)                                           \
     STRIDED_INPUT(slot, Block, name##_row, element)                                                \
     vec4 name(uvec4 place, uvec4 shape, uvec4 strides) {                                           \
         return name##_row(row_at(place.xyz, shape, strides), place.w);                             \
     }
 
-// Declares a binding of floats, and `name(place, shape, strides, vec4)`. It touches nothing past the end of the row.
+// Declares an output binding of floats, and `name(place, shape, strides, vec4)`. Nothing is written past the end of the
+// row.
 #define LAPILLI_TENSOR_OUTPUT(slot, Block, name, element)                                          \
     STRIDED_OUTPUT(slot, Block, name##_row, element)                                               \
     void name(uvec4 place, uvec4 shape, uvec4 strides, vec4 quad) {                                \
@@ -33,7 +36,7 @@ bool lapilli_quad(uint index, uvec4 shape, out uvec4 place) {
 #define QUANT_FORMAT LAPILLI_QUANTIZED
 #include "quant.glsl"
 
-// The whole workgroup must call it before any of it loads quantized weights.
+// Every invocation of the workgroup must call this before any of them loads quantized weights.
 void lapilli_load_codebook() {
     if (!HAS_CODEBOOK) return;
     fill_codebook();

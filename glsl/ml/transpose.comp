@@ -11,7 +11,7 @@ layout(constant_id = 9) const uint OUT_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Of `x`.
+    // The shape of `x`.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 out_strides;
@@ -20,9 +20,9 @@ layout(push_constant) uniform Push {
 STRIDED_INPUT(0, X, load, X_ACCESS)
 STRIDED_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// `copy.rs` has the same side, and a workgroup that takes a tile in STEPS quads for each invocation.
+// This must match `SIDE` in `copy.rs`, which also sizes the workgroup so that STEPS quads per invocation cover a tile.
 const uint SIDE = 32u;
-// With the spare column, 32 neighbouring invocations reach 32 banks in either direction.
+// With the extra column, 32 neighbouring invocations access 32 different banks along either axis.
 shared uint tile[SIDE][SIDE + 1u];
 
 // The row and the column in a tile of one of this invocation's quads.

@@ -1,6 +1,6 @@
 #version 460
-// Keeps a band of diagonals of each matrix, and zeroes the rest. An invocation stores STEPS quads, and loads only those that
-// reach into the band.
+// Keeps a band of diagonals of each matrix, and zeroes the rest. Each invocation stores STEPS quads, and loads only
+// those that intersect the band.
 // @element x: any
 // @element out: any
 
@@ -14,7 +14,7 @@ layout(push_constant) uniform Push {
     uvec4 shape;
     uvec4 x_strides;
     uvec4 out_strides;
-    // The least and the largest `column - row` that is kept.
+    // The smallest and the largest `column - row` that is kept.
     ivec2 band;
 } push;
 

@@ -1,4 +1,4 @@
-// The shape of a workgroup's work, for every kernel but those of products and convolutions.
+// The size of a workgroup and the work of each invocation, for every kernel except those of matmuls and convolutions.
 #ifndef WORKGROUP_GLSL
 #define WORKGROUP_GLSL
 
@@ -6,9 +6,9 @@
 
 layout(local_size_x_id = 0) in;
 
-// The loads that an invocation makes before it uses the first.
+// The loads that an invocation issues before it uses the first, so that they are in flight together.
 layout(constant_id = 1) const uint STEPS = 1u;
-// Arrays take this size instead, since Metal cannot size one by a specialization constant.
+// Arrays have this size rather than STEPS, since Metal cannot size an array by a specialization constant.
 const uint MAX_STEPS = 8u;
 
 #endif

@@ -1,4 +1,4 @@
-// Four elements of any type that is not quantized: their loads and stores, and the conversions between types.
+// Loads, stores and conversions of quads (four consecutive elements) of any type that is not quantized.
 #ifndef ELEMENTWISE_ELEMENTS_GLSL
 #define ELEMENTWISE_ELEMENTS_GLSL
 
@@ -6,7 +6,7 @@
 #include "../nan.glsl"
 #include "int64.glsl"
 
-// The elements' bits. Only I64 has any in `high`.
+// The bits of four elements. Only I64 uses `high`.
 struct Elements {
     uvec4 low;
     uvec4 high;
@@ -51,12 +51,12 @@ bool is_float(uint format) {
     return format == F32 || format == F16 || format == BF16;
 }
 
-// NaN is not zero, and nor is a subnormal number.
+// Which elements are not zero. NaN and subnormal numbers count as nonzero.
 bvec4 are_nonzero(uint format, Elements quad) {
     return notEqual((quad.low | quad.high) & (is_float(format) ? mask_of(format) >> 1 : ~0u), uvec4(0));
 }
 
-// The value of an element of an integer type.
+// Widens an element of any integer type to 64 bits.
 Int64 widen_integer(uint format, uint low, uint high) {
     if (format == I64) return Int64(low, high);
     if (format == BOOL) return Int64(min(low, 1u), 0u);
@@ -64,8 +64,9 @@ Int64 widen_integer(uint format, uint low, uint high) {
     return format == I32 ? int64_of(int(low)) : Int64(low, 0u);
 }
 
-// The bits of the nearest f32, or with `to_odd` of the neighbour whose last bit is set unless it is exact. Rounding that one
-// again to fewer bits is the same as rounding once. Vulkan leaves the direction of its own conversions to the driver.
+// The bits of the nearest f32. With `to_odd` it rounds to odd instead: the last bit is set unless the result is exact,
+// so that a second rounding to a narrower type gives the same result as a single one. GLSL's own conversion will not
+// do, since Vulkan leaves its rounding mode to the driver.
 uint float_bits_of(Int64 value, bool to_odd) {
     Int64 size = magnitude(value);
     if (size == Int64(0)) return 0u;
@@ -87,7 +88,7 @@ Int64 truncated(float value) {
     return is_below_zero ? negated(size) : size;
 }
 
-// The nearest value of an integer type.
+// Clamps a value to the range of an integer type.
 Int64 saturated(uint format, Int64 value) {
     if (format == I64) return value;
     bool is_signed = format == I8 || format == I32;

@@ -44,7 +44,7 @@ float tangent(float radians) {
     return direction.y / direction.x;
 }
 
-// The functions that branch on their arguments.
+// The functions that branch on their arguments, and so are computed for one element at a time.
 float apply(Function function, float a, float b) {
     switch (function.operation) {
         ON(FLOOR_DIV, floor_quotient(a, b));
@@ -112,7 +112,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON(TRUNC, trunc(a));
         ON(IS_NAN, vec4(is_nan(a)));
         ON(IS_INFINITE, vec4(equal(floatBitsToUint(a) & MAGNITUDE_BITS, uvec4(INFINITY_BITS))));
-        // A chain in f32 has these only for BOOL.
+        // A chain in f32 uses these only for BOOL values, which are 0 or 1.
         ON(NOT, 1.0 - a);
         ON(AND, a * b);
         ON(OR, max(a, b));

@@ -1,15 +1,17 @@
-// The element-wise functions in the arithmetic of the variant DOMAIN. Either arithmetic defines `Values`, which are four elements,
-// their conversions `to_values` and `from_values`, `choose`, and `Values apply(Function, Values a, Values b)`.
+// The element-wise functions, in floats or in integers as the variant DOMAIN says. Each domain defines the type
+// `Values` for four elements, the conversions `to_values` and `from_values`, `choose`, and
+// `Values apply(Function, Values a, Values b)`.
 //
-// The kernel first defines `MAY_USE(operation)`. Where it is false, that operation's code is dropped before any loop is unrolled.
-// It also defines `ROUNDED`: `precise` if it applies several functions, which a driver would otherwise contract into FMAs.
+// The kernel must define two macros first. Where `MAY_USE(operation)` is false, that operation's code is removed before
+// any loop is unrolled. `ROUNDED` is `precise` if the kernel applies several functions in a row, which a driver would
+// otherwise contract into FMAs.
 #ifndef ELEMENTWISE_FUNCTION_GLSL
 #define ELEMENTWISE_FUNCTION_GLSL
 
 struct Function {
     uint operation;
     uint activation;
-    // Such as a factor and a bias. For NOT, `x` is 1 if the argument is a BOOL.
+    // The operation's parameters, such as a factor and a bias. For NOT, `x` is 1 if the argument is a BOOL.
     vec2 parameters;
 };
 

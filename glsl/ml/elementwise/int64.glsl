@@ -1,4 +1,5 @@
-// Signed integers of 64 bits as pairs of words, the low one first, so that no device needs `Int64`. They wrap around.
+// Signed 64-bit integers as pairs of words, low word first, so that no device needs the `Int64` capability. Arithmetic
+// wraps around.
 #ifndef ELEMENTWISE_INT64_GLSL
 #define ELEMENTWISE_INT64_GLSL
 
@@ -30,7 +31,7 @@ Int64 negated(Int64 a) {
     return difference(Int64(0), a);
 }
 
-// It is unsigned, so that the least integer has one.
+// The absolute value. The result is unsigned, so that it is correct for the most negative integer too.
 Int64 magnitude(Int64 a) {
     return is_negative(a) ? negated(a) : a;
 }
@@ -41,7 +42,7 @@ Int64 product(Int64 a, Int64 b) {
     return Int64(low, high + a.x * b.y + a.y * b.x);
 }
 
-// In both shifts, `count` is below 64. The second fills with the sign.
+// In both shifts, `count` must be below 64. `shift_right` is arithmetic: it fills with the sign.
 Int64 shift_left(Int64 a, uint count) {
     if (count >= 32u) return Int64(0u, a.x << count - 32u);
     return Int64(a.x << count, a.y << count | a.x >> 1 >> 31u - count);
@@ -57,7 +58,7 @@ struct Division {
     Int64 remainder;
 };
 
-// Rounds towards zero. A division by zero gives zeros.
+// Divides, rounding towards zero. A division by zero gives a quotient and a remainder of zero.
 Division divided(Int64 a, Int64 b) {
     Int64 quotient = magnitude(a), divisor = magnitude(b), remainder = Int64(0);
     if (divisor == Int64(0)) return Division(Int64(0), Int64(0));
@@ -65,7 +66,7 @@ Division divided(Int64 a, Int64 b) {
         remainder.x = quotient.x % divisor.x;
         quotient.x /= divisor.x;
     } else {
-        // The dividend's bits move up into the remainder, and the quotient's take their place.
+        // Long division: the dividend's bits shift into the remainder, and the quotient's bits take their place.
         [[dont_unroll]] for (uint bit = 0u; bit < 64u; bit++) {
             remainder = shift_left(remainder, 1u) | Int64(quotient.y >> 31, 0u);
             quotient = shift_left(quotient, 1u);
@@ -77,14 +78,14 @@ Division divided(Int64 a, Int64 b) {
     return Division(is_negative(a ^ b) ? negated(quotient) : quotient, is_negative(a) ? negated(remainder) : remainder);
 }
 
-// Rounds down.
+// Divides, rounding down.
 Division floor_divided(Int64 a, Int64 b) {
     Division result = divided(a, b);
     if (result.remainder == Int64(0) || !is_negative(a ^ b)) return result;
     return Division(difference(result.quotient, Int64(1, 0)), sum(result.remainder, b));
 }
 
-// A negative power is rounded towards zero.
+// Exponentiation by squaring. With a negative exponent, the result is rounded towards zero.
 Int64 power(Int64 base, Int64 exponent) {
     if (is_negative(exponent) && magnitude(base) != Int64(1, 0)) return Int64(0);
     Int64 result = Int64(1, 0);

@@ -1,4 +1,5 @@
-// The element-wise functions on integers. Every type is widened to 64 bits, and the compiler drops the words that no result needs.
+// The element-wise functions on integers. Every type is widened to 64 bits, and the compiler removes the high words
+// where no result needs them.
 #ifndef ELEMENTWISE_INTEGER_FUNCTIONS_GLSL
 #define ELEMENTWISE_INTEGER_FUNCTIONS_GLSL
 
@@ -73,7 +74,7 @@ Int64 apply(Function function, Int64 a, Int64 b) {
         ON(CLAMP, smaller(larger(a, truncated(function.parameters.x)), truncated(function.parameters.y)));
         ON(ACTIVATE, function.activation == ACTIVATION_RELU ? larger(a, Int64(0)) : a);
     }
-    // A copy, or one of the roundings.
+    // A copy, or a rounding, which leaves an integer unchanged.
     return a;
 }
 

@@ -1,5 +1,5 @@
-// Functions of f32 that GLSL lacks, leaves undefined outside their domains, or lets be far less accurate than a C library's.
-// Near zero, where the usual formulas cancel, most are Taylor series.
+// Functions of f32 that GLSL lacks, leaves undefined outside their domains, or allows to be far less accurate than a C
+// library's. Near zero, where the usual formulas cancel, most use Taylor series.
 #ifndef ELEMENTWISE_SPECIAL_GLSL
 #define ELEMENTWISE_SPECIAL_GLSL
 
@@ -9,7 +9,7 @@
 #define PLUS_INFINITY uintBitsToFloat(INFINITY_BITS)
 const float PI = 3.14159265358979, LN_2 = 0.693147180559945, ROOT_OF_2 = 1.41421356237310;
 
-// Past this, `x² ± 1` is `x²` in f32.
+// Above this, `x² ± 1` rounds to `x²` in f32.
 const float FAR_FROM_ONE = 1e9;
 
 vec4 nan_if_negative(vec4 x, vec4 result) {
@@ -28,7 +28,7 @@ vec4 logarithm(vec4 x) {
     return nan_if_negative(x, mix(log(x), vec4(MINUS_INFINITY), equal(x, vec4(0))));
 }
 
-// For magnitudes up to 1/2. It is twice the inverse hyperbolic tangent of `s`.
+// `log(1 + x)` for `|x|` up to 1/2, by the series of `2 · atanh(s)`.
 vec4 log_of_one_plus_little(vec4 x) {
     vec4 s = x / (2.0 + x), series = vec4(0);
     [[unroll]] for (int power = 13; power > 0; power -= 2) series = series * (s * s) + 2.0 / power;
@@ -56,7 +56,7 @@ vec4 error_function(vec4 x) {
     return mix(far, 2.0 / sqrt(PI) * x * series, lessThan(abs(x), vec4(1)));
 }
 
-// `exp(|x|) / 2`, which is finite a little longer than the exponential is.
+// `exp(|x|) / 2`, which stays finite for slightly larger arguments than `exp(|x|)` does.
 vec4 half_exp(vec4 x) {
     vec4 root = exp(0.5 * abs(x));
     precise vec4 result = 0.5 * root * root;
@@ -100,7 +100,7 @@ vec4 angle(vec4 y, vec4 x) {
     return keep_nan(x, keep_nan(y, with_sign_of(y, result)));
 }
 
-// A finite magnitude that is not zero, as `mantissa · 2^exponent` with a mantissa of exactly 24 bits.
+// The magnitude of a finite, nonzero float, as `mantissa · 2^exponent` with a mantissa of exactly 24 bits.
 struct Decomposed {
     uint mantissa;
     int exponent;
@@ -113,7 +113,7 @@ Decomposed decomposed(float x) {
     return Decomposed(bits << shift, -149 - shift);
 }
 
-// `exponent` is from -252 to 254.
+// `x · 2^exponent`, for an `exponent` from -252 to 254.
 float times_power_of_two(float x, int exponent) {
     precise float result = x * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
     return result;
@@ -144,10 +144,11 @@ float floor_quotient(float a, float b) {
     return rest != 0.0 && rest < 0.0 != b < 0.0 ? quotient - 1.0 : quotient;
 }
 
-// Whole powers up to this one are products, so that those of small integers are exact.
+// Integer powers up to this one are computed by multiplication, so that powers of small integers are exact.
 const float MOST_BY_SQUARING = 16.0;
 
-// For a finite base above zero and a finite exponent. The whole part of the result's logarithm never meets a rounding.
+// `pow` for a finite base above zero and a finite exponent. The integer part of the result's logarithm is kept apart,
+// so that it costs the fraction no precision.
 float positive_power(float base, float exponent) {
     Decomposed parts = decomposed(base);
     bool is_high = float(parts.mantissa) > ROOT_OF_2 * 8388608.0;
@@ -156,7 +157,7 @@ float positive_power(float base, float exponent) {
     float estimate = exponent * (whole_log + small_log);
     if (abs(estimate) > 200.0) return estimate > 0.0 ? PLUS_INFINITY : 0.0;
 
-    // The first 16 bits of the exponent times the 8 of `whole_log` are exact.
+    // The product of the exponent's leading 16 bits and the 8 bits of `whole_log` is exact.
     precise float leading = uintBitsToFloat(floatBitsToUint(exponent) & 0xffffff00u), whole = roundEven(estimate);
     precise float fraction = leading * whole_log - whole + exponent * small_log + (exponent - leading) * whole_log;
     return times_power_of_two(exp2(fraction), int(whole));

@@ -1,4 +1,5 @@
-// Unsigned keys that have the order of numbers. Comparing floats would leave NaN and subnormal numbers to the driver.
+// Unsigned sort keys that have the same order as floats. Comparing the floats would leave NaN and subnormal numbers to
+// the driver.
 #ifndef INDEXED_ORDER_GLSL
 #define INDEXED_ORDER_GLSL
 
@@ -6,7 +7,7 @@
 
 const uint SIGN_BIT = 0x80000000u;
 
-// Both zeros have one key, and every NaN has the largest. No key is 0.
+// Both zeros have the same key, and every NaN has the largest. No key is 0.
 uint float_key(uint format, uint bits) {
     if (format != F32) bits <<= 16;
     uint size = bits & MAGNITUDE_BITS;

@@ -1,4 +1,5 @@
-// Loads and stores of elements that lie anywhere in a tensor. A place counts elements from the tensor's first.
+// Loads and stores of elements that lie anywhere in a tensor. A *place* is an offset in elements from the tensor's
+// first.
 #ifndef INDEXED_SCATTERED_GLSL
 #define INDEXED_SCATTERED_GLSL
 
@@ -7,7 +8,8 @@
 // The position of an index that is out of range. No indexed axis has 2^32 elements.
 const uint NOWHERE = ~0u;
 
-// As ELEMENTS_INPUT, and also declares `Elements name_at(places, wanted)`. What is not wanted is not read, and is zero.
+// As ELEMENTS_INPUT, and also declares `Elements name_at(places, wanted)`. An element that is not wanted is not read,
+// and is returned as zero.
 #define SCATTERED_INPUT(slot, Block, name, access)                                                 \
     ELEMENTS_INPUT(slot, Block, name, access)                                                      \
     Elements name##_at(uvec4 places, bvec4 wanted) {                                               \
@@ -23,7 +25,8 @@ const uint NOWHERE = ~0u;
         return Elements(low >> places % in_word * bytes * 8u & mask_of(access), high);             \
     }
 
-// As ELEMENTS_OUTPUT, and also declares `name_at(places, wanted, Elements)`. The access must not have WHOLE_QUADS.
+// As ELEMENTS_OUTPUT, and also declares `name_at(places, wanted, Elements)`. The access constant must not include
+// WHOLE_QUADS.
 #define SCATTERED_OUTPUT(slot, Block, name, access)                                                \
     ELEMENTS_OUTPUT(slot, Block, name, access)                                                     \
     void name##_at(uvec4 places, bvec4 wanted, Elements quad) {                                    \
@@ -40,7 +43,7 @@ bvec4 both(bvec4 a, bvec4 b) {
     return bvec4(a.x && b.x, a.y && b.y, a.z && b.z, a.w && b.w);
 }
 
-// Four copies of an element's bits, which come with the low word first.
+// Four copies of one element, whose bits are given low word first.
 Elements repeated(uvec2 bits) {
     return Elements(bits.xxxx, bits.yyyy);
 }
@@ -50,12 +53,12 @@ Elements blended(Elements a, Elements b, bvec4 takes_b) {
     return Elements(mix(a.low, b.low, takes_b), mix(a.high, b.high, takes_b));
 }
 
-// As `convert_quad`.
+// As `convert_quad`, for `Elements`.
 Elements converted(uint from_access, uint to_access, Elements quad) {
     return Elements(convert_quad(from_access, to_access, quad.low), quad.high);
 }
 
-// I64 elements as those of any integer type.
+// Converts I64 elements to any integer type, which wraps.
 Elements narrowed_integers(uint access, Elements quad) {
     if (format_of(access) == BOOL) return Elements(uvec4(are_nonzero(I64, quad)), uvec4(0));
     return Elements(quad.low & mask_of(access), quad.high);

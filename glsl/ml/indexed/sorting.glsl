@@ -1,5 +1,5 @@
-// What the two kernels of the merge sort share. A pass cuts each row into groups, sorts each group, and keeps its first
-// entries. Between passes the entries lie in scratch memory, row after row, with no gaps.
+// What the two kernels of the merge sort share. A pass splits each row into groups, sorts each group, and keeps its
+// first entries. Between passes the entries are in scratch memory, row after row, with no gaps.
 // @shares sorting: Buffers Constants Push
 // @element x: u8
 // @element source: u8
@@ -15,23 +15,23 @@
 layout(constant_id = 8) const uint X_ACCESS = F32;
 layout(constant_id = 9) const uint VALUES_ACCESS = ABSENT;
 layout(constant_id = 10) const uint INDICES_ACCESS = ABSENT;
-// Whether `x` holds indices, which are sorted by their positions in the window.
+// Whether `x` holds indices into a table, which are sorted by their positions in the window.
 layout(constant_id = 11) const bool SORTS_POSITIONS = false;
 #define HAS_WIDE_KEYS (format_of(X_ACCESS) == I64 && !SORTS_POSITIONS)
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // The last length is that of a row before this pass.
+    // The last length is that of a row as this pass reads it.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 value_strides;
     uvec4 index_strides;
     Window window;
     uint group_len;
-    // The entries that are kept of a whole group, and of a row.
+    // The entries that this pass keeps of a full group, and of a row.
     uint kept_len;
     uint target_len;
-    // All ones for a descending order.
+    // A mask that is XORed into the keys: all ones for a descending order, and otherwise zero.
     uint inversion;
 } push;
 
@@ -44,8 +44,8 @@ layout(binding = 2) writeonly buffer OptionalTargetWide { uvec4 wide_target[]; }
 ELEMENTS_OUTPUT(3, OptionalValues, store_values, VALUES_ACCESS)
 ELEMENTS_OUTPUT(4, OptionalIndices, store_indices, INDICES_ACCESS)
 
-// The low word of a key, the element's index in its row, and the high word of a wide key. The index breaks ties, so no two
-// entries of a row are equal and the sort is stable.
+// An entry holds the low word of the key, the element's index in its row, and the high word of a 64-bit key. The index
+// breaks ties, so no two entries of a row are equal and the sort is stable.
 #define Entry uvec3
 const Entry PAST_ALL = Entry(~0u);
 
@@ -79,14 +79,15 @@ bool row_exists(uint row) {
     return row < push.shape.x * push.shape.y * push.shape.z;
 }
 
-// A place in the sorted order: a row, one of its groups, and a rank in that group.
+// A position in the sorted order: a row, one of its groups, and a rank in that group.
 struct Ranking {
     uint row;
     uint group;
     uint rank;
 };
 
-// Each kernel defines this for the slots of its sorted tile. Each aligned four slots are neighbours in one group.
+// Each kernel defines this for the slots of its sorted tile. Every aligned set of four slots must be consecutive ranks
+// of one group.
 Ranking ranking_of(uint workgroup, uint slot);
 
 void write_entries(uint workgroup) {
@@ -100,7 +101,8 @@ void write_entries(uint workgroup) {
     }
 }
 
-// A row is one group by now. Values are read again from `x`, since a key has lost the sign of a zero and the bits of a NaN.
+// Writes the outputs in the last pass, when each row is one group. The values are read again from `x`, since a key has
+// lost the sign of a zero and the payload of a NaN.
 void write_results(uint workgroup) {
     uvec4 shape = uvec4(push.shape.xyz, push.target_len);
     for (uint slot = 4u * gl_LocalInvocationIndex; slot < SORT_TILE_LEN; slot += 4u * gl_WorkGroupSize.x) {

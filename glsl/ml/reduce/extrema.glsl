@@ -1,6 +1,6 @@
 // The part of `reduce.comp` that finds the largest or the smallest element, and its first index.
 //
-// Elements are compared as keys: unsigned integers of which the largest wins. Only I64 needs a second word.
+// Elements are compared as keys: unsigned integers, of which the largest wins. Only I64 needs a key of two words.
 #ifndef REDUCE_EXTREMA_GLSL
 #define REDUCE_EXTREMA_GLSL
 
@@ -10,14 +10,15 @@ const bool HAS_WIDE_KEYS = IS_EXACT && X_FORMAT == I64;
 const bool IS_SIGNED = X_FORMAT == I8 || X_FORMAT == I32 || X_FORMAT == I64;
 const uint LEADING_FLIP = INTEGER_FLIP ^ (IS_SIGNED ? SIGN : 0u);
 
-// Both zeros are equal, and NaN is above all. Comparing floats would leave NaN and subnormal numbers to the driver.
+// Both zeros have the same key, and NaN has the largest. Comparing floats would leave NaN and subnormal numbers to the
+// driver.
 uvec4 keys_of(vec4 values) {
     uvec4 bits = floatBitsToUint(values) ^ FLOAT_FLIP;
     uvec4 keys = mix(bits + SIGN, -bits, greaterThanEqual(bits, uvec4(SIGN)));
     return mix(keys, uvec4(~0u), greaterThan(bits & ~SIGN, uvec4(0x7f800000u)));
 }
 
-// The leading words are in `high`.
+// The most significant word of each key is in `high`.
 Elements keys_of(Elements quad) {
     if (!IS_EXACT) return Elements(uvec4(0), keys_of(floats_of(X_FORMAT, quad)));
     if (HAS_WIDE_KEYS) return Elements(quad.low ^ INTEGER_FLIP, quad.high ^ LEADING_FLIP);
@@ -30,7 +31,8 @@ uvec2 number_of(uvec2 key) {
     return widen_integer(X_FORMAT, key.y ^ LEADING_FLIP, 0u);
 }
 
-// The number, and its index in the chunk. No key is below zero, so if none is above zero the first element wins.
+// Returns the extremum in two words, and its index in the chunk. Keys are unsigned, so if all are zero the first
+// element wins.
 uvec3 find_extremum() {
     uvec2 best = uvec2(0);
     uint index = 0u;

@@ -1,4 +1,5 @@
-// Elements of any type as the numbers that reductions and cumulative sums compute with: f32, or integers of 64 bits.
+// Converts between elements of any type and the types in which reductions and cumulative sums compute: f32 and 64-bit
+// integers.
 #ifndef REDUCE_NUMBERS_GLSL
 #define REDUCE_NUMBERS_GLSL
 
@@ -21,7 +22,7 @@ vec4 floats_of(uint format, Elements quad) {
     return uintBitsToFloat(quad.low);
 }
 
-// The way back, from the bits of f32 to a float type, or from integers to an integer type, which wraps.
+// Converts results to an output's type: the bits of f32 to a float type, or integers to an integer type, which wraps.
 Elements narrowed(uint format, Elements numbers) {
     if (is_float(format)) numbers.low = narrow_quad(format, uintBitsToFloat(numbers.low));
     else if (format == BOOL) numbers.low = uvec4(are_nonzero(I64, numbers));

@@ -1,4 +1,5 @@
-// The part of `reduce.comp` for reductions whose partial result is more than one f32. That is a *state*, of up to four words:
+// The part of `reduce.comp` for reductions whose partial result is more than one f32. Such a result is a *state* of up
+// to four words:
 //
 //     integers          the sum or the product, as an Int64
 //     PRODUCT           a mantissa and an exponent, so that no order of the factors overflows
@@ -12,14 +13,14 @@
 
 #define State uvec4
 
-// Two exponents of a product can be added with no overflow.
+// The bound on a product's exponent, so that two exponents can be added without overflow.
 const int MAX_PRODUCT_EXPONENT = (1 << 30) - 256;
 
 State float_state(float value, uint word) {
     return State(floatBitsToUint(value), word, 0u, 0u);
 }
 
-// The state of no elements.
+// The state for no elements, which is the identity of `merged`.
 State empty_state() {
     if (IS_EXACT) return State(OPERATION == REDUCTION_PRODUCT ? 1u : 0u, 0u, 0u, 0u);
     if (OPERATION == REDUCTION_PRODUCT) return float_state(1.0, 0u);
@@ -28,7 +29,8 @@ State empty_state() {
     return State(0);
 }
 
-// A mantissa from 1 to 2 with the value's sign, and adds to the exponent. Zero, infinity and NaN stay as they are.
+// Returns the value's mantissa, from 1 to 2 and with its sign, and adds its exponent to `exponent`. Zero, infinity and
+// NaN are returned unchanged.
 float mantissa_of(float value, inout int exponent) {
     uint bits = floatBitsToUint(value), size = bits & MAGNITUDE_BITS;
     bool is_subnormal = size < 1u << 23, is_special = size == 0u || size >= INFINITY_BITS;
@@ -37,7 +39,7 @@ float mantissa_of(float value, inout int exponent) {
     return uintBitsToFloat(is_special ? bits : bits & ~MAGNITUDE_BITS | 127u << 23 | size & 0x7fffffu);
 }
 
-// The pairwise update of Chan, Golub and LeVeque. It is the most accurate where `a` has at least the count of `b`.
+// The pairwise update of Chan, Golub and LeVeque. It is most accurate if the count of `a` is at least that of `b`.
 vec4 merged_moments(vec4 a, vec4 b) {
     if (a.w == 0.0 || b.w == 0.0) return b.w == 0.0 ? a : b;
     precise float gap = (b.x - a.x) + (b.y - a.y);
@@ -68,7 +70,7 @@ State merged(State a, State b) {
     return floatBitsToUint(merged_moments(first, second));
 }
 
-// Each function below gives the state of this lane's part of the tile that is loaded.
+// The functions below compute the state of this invocation's part of the loaded tile.
 
 vec4 floats_or(float padding, uint tile, uint step) {
     return mix(vec4(padding), floats_of(X_FORMAT, x[step]), in_chunk(tile, step));
@@ -119,7 +121,8 @@ State exponentials_state(uint tile) {
     return float_state(sum_of(sums), floatBitsToUint(top));
 }
 
-// Two passes over registers. Deviations are taken from an element, so that those of constant data are exactly zero.
+// Two passes over the registers. Deviations are taken from one element, so that those of constant data are exactly
+// zero.
 State moments_state(uint tile) {
     float center = floats_of(X_FORMAT, x[0]).x;
     vec4 deviations[MAX_STEPS], counts = vec4(0), sums = vec4(0), squares = vec4(0);
@@ -146,7 +149,7 @@ State state_of_elements(uint tile) {
     return OPERATION == REDUCTION_LOG_SUM_EXP ? exponentials_state(tile) : moments_state(tile);
 }
 
-// There are few of these, so short code matters more than loads in flight.
+// Merges the states of an earlier pass. There are few of them, so short code matters more than loads in flight.
 State state_of_states(uint tile) {
     State state = empty_state();
     [[dont_unroll]] for (uint step = 0u; step < STEPS; step++) {
@@ -160,7 +163,7 @@ State state_of_states(uint tile) {
     return state;
 }
 
-// The state of the chunk, in the team's first lane.
+// The state of the whole chunk. It is valid in the team's first invocation.
 State find_state() {
     State state = empty_state();
     FOR_EACH_TILE(tile) state = merged(state, READS_STATES ? state_of_states(tile) : state_of_elements(tile));
