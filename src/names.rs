@@ -119,5 +119,19 @@ named_enum! {
         CalibratedTimestamps = "calibrated_timestamps",
         /// The driver reports how much memory is free, taking other programs into account.
         MemoryBudget = "memory_budget",
+        /// Broadcasts and swaps within groups of four invocations (`GL_KHR_shader_subgroup_quad`).
+        SubgroupQuad = "subgroup_quad",
+        /// `atomicAdd` on `float16_t` in storage buffers.
+        Float16AtomicAdd = "float16_atomic_add",
+        /// `atomicAdd` on `float` in storage buffers.
+        Float32AtomicAdd = "float32_atomic_add",
+        /// `atomicAdd` on `double` in storage buffers.
+        Float64AtomicAdd = "float64_atomic_add",
+        /// `atomicMin` and `atomicMax` on `float` in storage buffers.
+        Float32AtomicMinMax = "float32_atomic_min_max",
+        /// `atomicAdd` on `float` in shared memory.
+        SharedFloat32AtomicAdd = "shared_float32_atomic_add",
+        /// `atomicMin` and `atomicMax` on `float` in shared memory.
+        SharedFloat32AtomicMinMax = "shared_float32_atomic_min_max",
     }
 }

@@ -5,7 +5,7 @@ mod common;
 mod fixtures;
 
 use common::device;
-use lapilli::{Arg, Constant, Device, Error, Kernel, glsl::Compiler};
+use lapilli::{Arg, Constant, Device, Error, Feature, Kernel, glsl::Compiler};
 use std::{fs, path::Path, sync::mpsc, thread};
 use tempfile::TempDir;
 use tracing::span;
@@ -211,4 +211,64 @@ fn threads_compile_run_and_drop_kernels_while_the_queue_is_busy() {
         }
     });
     assert_eq!(device.stream().to_vec(&state).unwrap(), [fixtures::churn_on_cpu(100)]);
+}
+
+/// 64 invocations run `body`, which has the floats `result` in a buffer and `staged` in shared memory.
+fn run_floats(device: &Device, preamble: &str, body: &str) -> lapilli::Result<Vec<f32>> {
+    let source = format!(
+        "#version 460\n{preamble}\nlayout(local_size_x = 64) in;\nlayout(binding = 0) buffer Out {{ float result[]; }};\n\
+         shared float staged[2];\nvoid main() {{ uint i = gl_LocalInvocationIndex; {body} }}\n"
+    );
+    // SAFETY: the source is valid GLSL.
+    let kernel = unsafe { Compiler::new().module(device, "floats", &source) }?.kernel("main", &[])?;
+    let stream = device.stream();
+    let mut result = stream.zeros::<f32>(1)?;
+    // SAFETY: each body writes only the first element.
+    unsafe { stream.launch(&kernel).args(&[Arg::write(&mut result)]).dispatch(1) }?;
+    stream.to_vec(&result)
+}
+
+#[test]
+fn float_atomics_and_quads_run_where_the_device_has_them_and_are_named_where_not() {
+    let preamble = "#extension GL_EXT_shader_atomic_float : require\n#extension GL_EXT_shader_atomic_float2 : require\n\
+                    #extension GL_KHR_shader_subgroup_quad : require";
+    let in_shared =
+        |call| format!("if (i == 0) staged[1] = 0; barrier(); {call}; barrier(); if (i == 0) result[0] = staged[1];");
+    let quad = "float other = subgroupQuadSwapDiagonal(float(gl_SubgroupInvocationID));\
+                if (gl_SubgroupID + gl_SubgroupInvocationID == 0) result[0] = other;";
+    let device = device();
+    for (feature, body, expected) in [
+        (Feature::Float32AtomicAdd, "atomicAdd(result[0], 0.5);".to_owned(), 32.0),
+        (Feature::Float32AtomicMinMax, "atomicMax(result[0], float(i));".to_owned(), 63.0),
+        (Feature::SharedFloat32AtomicAdd, in_shared("atomicAdd(staged[1], 0.5)"), 32.0),
+        (Feature::SharedFloat32AtomicMinMax, in_shared("atomicMin(staged[1], -float(i))"), -63.0),
+        (Feature::SubgroupQuad, quad.to_owned(), 3.0),
+    ] {
+        println!("{feature}: {}", device.caps().has(feature));
+        if device.caps().has(feature) {
+            assert_eq!(run_floats(&device, preamble, &body).unwrap(), [expected], "{feature}");
+        }
+        let refusal = run_floats(&common::device_with(|builder| builder.without(feature)), preamble, &body);
+        assert!(matches!(refusal, Err(Error::Unsupported { feature: named, .. }) if named == feature), "{refusal:?}");
+    }
+}
+
+#[test]
+fn a_float_control_applies_where_the_device_has_it_and_is_named_where_not() {
+    let device = device();
+    // The sum is rounded up to the nearest, and down towards zero. The product is a denormal.
+    let (sum, product) = ("(result[0] + 1.0) + 1e-7", "(result[0] + 1e-30) * 1e-10");
+    for (name, capability, mode, value, expected) in [
+        ("RoundingModeRTZ", 4468, 4463, sum, 1.0),
+        ("DenormPreserve", 4464, 4459, product, 1e-30 * 1e-10),
+        ("DenormFlushToZero", 4465, 4460, product, 0.0),
+    ] {
+        let preamble = format!(
+            "#extension GL_EXT_spirv_intrinsics : require\nspirv_execution_mode(capabilities = [{capability}], {mode}, 32);"
+        );
+        match run_floats(&device, &preamble, &format!("if (i == 0) {{ precise float x = {value}; result[0] = x; }}")) {
+            Ok(result) => assert_eq!(result, [expected], "{name}"),
+            Err(error) => assert!(error.to_string().contains(&format!("{name} for 32-bit floats")), "{error}"),
+        }
+    }
 }

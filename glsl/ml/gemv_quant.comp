@@ -2,12 +2,14 @@
 // A GEMV with quantized weights. Staging the vectors costs as much as several rows, so the grid need only fill
 // the device, and each workgroup then strides through the rows. A lane asks for its next weights as soon as it has
 // decoded the last, so that memory stays busy through the arithmetic and the reductions.
-// @variants DOT: integer float
+// @variants DOT: integer float subgroup_float
 // @variants CODEBOOK: small large
 
 #ifdef DOT_INTEGER
 #extension GL_EXT_integer_dot_product : require
 #extension GL_KHR_shader_subgroup_vote : require
+#endif
+#ifndef DOT_FLOAT
 #define REDUCE_SUBGROUP
 #endif
 

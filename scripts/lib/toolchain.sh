@@ -144,6 +144,24 @@ use_lavapipe() {
   export NODEVICE_SELECT=1
 }
 
+# Debian has SwiftShader only inside Chromium's package, so this takes its two files from there and installs nothing.
+unpack_swiftshader() (
+  folder=$(mktemp -d) && trap 'rm -r "$folder"' EXIT && cd "$folder" || exit
+  apt-get -qq download chromium-common && dpkg --extract chromium-common_*.deb . && mkdir -p "$cache/swiftshader" &&
+    cp usr/lib/chromium/{libvk_swiftshader.so,vk_swiftshader_icd.json} "$cache/swiftshader"
+)
+
+# Selects SwiftShader, with conda-forge's loader and validation layer. Fails where it cannot be had.
+use_swiftshader() {
+  local manifest=$cache/swiftshader/vk_swiftshader_icd.json
+  use_lavapipe conda || return
+  if [[ ! -e $manifest ]]; then
+    have apt-get && say "unpacking SwiftShader from Debian's chromium-common into ${manifest%/*}" &&
+      installer unpack_swiftshader || return
+  fi
+  export VK_DRIVER_FILES=$manifest VK_ICD_FILENAMES=$manifest
+}
+
 use_gpu() {
   if has_nvidia_gpu; then
     find_nvidia_driver

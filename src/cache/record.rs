@@ -19,10 +19,11 @@ pub enum Kind {
     Pipeline,
     Tuning,
     Throughput,
+    Subgroups,
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Pipeline, Self::Tuning, Self::Throughput];
+    const ALL: [Self; 4] = [Self::Pipeline, Self::Tuning, Self::Throughput, Self::Subgroups];
 
     /// The file extension, and the version of the payload's format.
     fn format(self) -> (&'static str, u32) {
@@ -30,6 +31,7 @@ impl Kind {
             Self::Pipeline => ("pipeline", 1),
             Self::Tuning => ("tuning", 1),
             Self::Throughput => ("throughput", 1),
+            Self::Subgroups => ("subgroups", 1),
         }
     }
 }

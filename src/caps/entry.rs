@@ -52,6 +52,11 @@ named_enum! {
         /// The driver may report another subgroup size than it runs. lapilli checks that with a small kernel when it first
         /// opens the device, and turns [`Feature::FullSubgroups`](crate::Feature::FullSubgroups) off if so.
         CheckSubgroups = "check_subgroups",
+        /// Integer dot products are emulated, and are slower than converting the integers to floats.
+        SlowDotProducts = "slow_dot_products",
+        /// An event that is set does not prove that the commands before it ran, because MoltenVK signals events and
+        /// semaphores by the same means. lapilli's check for [dropped work](crate::Error::WorkDropped) writes to memory instead.
+        MemoryCanary = "memory_canary",
     }
 }
 

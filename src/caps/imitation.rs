@@ -106,6 +106,8 @@ const MOLTEN_VK: Figures = Figures {
     has: |feature| {
         use Feature::{BFloat16, CooperativeMatrix, Float64, KernelStatistics};
         !matches!(feature, Float64 | BFloat16 | CooperativeMatrix | KernelStatistics)
+            && (!feature.is_float_atomic()
+                || matches!(feature, Feature::Float32AtomicAdd | Feature::SharedFloat32AtomicAdd))
     },
     workgroup_size: [1024; 3],
     uniform_alignment: 16,
@@ -120,6 +122,12 @@ const MOLTEN_VK: Figures = Figures {
     atom: 16,
 };
 
+/// The host cannot map an APU's first heap under Windows, so even there the memory does not count as unified.
+fn vega_has(feature: Feature) -> bool {
+    !matches!(feature, Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory)
+        && !feature.is_float_atomic()
+}
+
 const SMALL_BAR: Figures = Figures {
     row: Some(&table::AMD_GCN),
     is_integrated: false,
@@ -132,9 +140,7 @@ const SMALL_BAR: Figures = Figures {
         (Limit::AllocationCount, 4096),
         (Limit::HeapSize, 8 * GIB - 256 * MIB),
     ],
-    has: |feature| {
-        !matches!(feature, Feature::Float16 | Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory)
-    },
+    has: |feature| feature != Feature::Float16 && vega_has(feature),
     workgroup_size: [1024; 3],
     uniform_alignment: 16,
     timestamp_bits: 64,
@@ -154,8 +160,7 @@ const APU: Figures = Figures {
         (Limit::AllocationCount, 4096),
         (Limit::HeapSize, 8 * GIB + 512 * MIB),
     ],
-    // The host cannot map the first heap, so the memory does not count as unified.
-    has: |feature| !matches!(feature, Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory),
+    has: vega_has,
     heaps: &[256 * MIB, 8 * GIB, 256 * MIB],
     ..SMALL_BAR
 };
@@ -175,7 +180,11 @@ const INTEL_ARC: Figures = Figures {
         (Limit::HeapSize, 16 * GIB),
     ],
     has: |feature| {
-        !matches!(feature, Feature::Float64 | Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory)
+        use Feature::{BFloat16, CooperativeMatrix, Float16AtomicAdd, Float64, SharedFloat32AtomicAdd, UnifiedMemory};
+        !matches!(
+            feature,
+            Float64 | BFloat16 | CooperativeMatrix | UnifiedMemory | Float16AtomicAdd | SharedFloat32AtomicAdd
+        )
     },
     workgroup_size: [1024, 1024, 64],
     uniform_alignment: 64,

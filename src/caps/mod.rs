@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod describe;
 mod entry;
 mod imitation;
 mod matrix;
@@ -28,9 +29,14 @@ impl Feature {
                 | Self::SubgroupBallot
                 | Self::SubgroupShuffle
                 | Self::SubgroupClustered
+                | Self::SubgroupQuad
                 | Self::UnifiedMemory
                 | Self::Timestamps
         )
+    }
+
+    pub(crate) fn is_float_atomic(self) -> bool {
+        (Self::Float16AtomicAdd as usize..=Self::SharedFloat32AtomicMinMax as usize).contains(&(self as usize))
     }
 
     /// The features without which no kernel can use this one.
@@ -41,6 +47,8 @@ impl Feature {
             Self::CooperativeMatrix => &[Self::MemoryModel],
             Self::CooperativeMatrixBFloat16 => &[Self::MemoryModel, Self::CooperativeMatrix, Self::BFloat16],
             Self::CooperativeMatrix2 => &[Self::MemoryModel, Self::CooperativeMatrix],
+            Self::Float16AtomicAdd => &[Self::Float16, Self::Storage16],
+            Self::Float64AtomicAdd => &[Self::Float64],
             _ => &[],
         }
     }

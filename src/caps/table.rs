@@ -4,8 +4,8 @@
 //! Khronos's Vulkan-Profiles. `docs/platforms.md` says which rows have run on hardware.
 
 use super::Workaround::{
-    CheckSubgroups, CompactCode, ExclusiveCompilation, FixedArraySizes, NoWorkgroupHandover, ShortLoops,
-    UniformSubgroupBarriers,
+    CheckSubgroups, CompactCode, ExclusiveCompilation, FixedArraySizes, MemoryCanary, NoWorkgroupHandover, ShortLoops,
+    SlowDotProducts, UniformSubgroupBarriers,
 };
 use super::{DeviceClass, DeviceEntry, Feature, Workaround};
 use ash::vk::DriverId;
@@ -38,7 +38,11 @@ pub struct Facts {
     pub driver: DriverId,
     pub is_software: bool,
     pub is_integrated: bool,
+    /// Whether the driver has `VK_KHR_portability_subset`.
+    pub is_portability: bool,
     pub min_subgroup_size: u32,
+    /// Whether dot products of packed signed bytes are native.
+    pub has_dot_product: bool,
     /// Whether dot products of packed signed and unsigned bytes are native. On a Radeon, they are from RDNA 3 on.
     pub has_mixed_dot_product: bool,
     pub compute_units: Option<u32>,
@@ -97,7 +101,7 @@ pub const TABLE: &[Row] = &[
         source: "MoltenVK's MVKDevice.mm; ggml-vulkan avoids subgroup sums and shuffles on a Mac's Radeon",
         matches: |facts| facts.driver == DriverId::MOLTENVK,
         distrusts: &[Feature::FullSubgroups],
-        workarounds: &[FixedArraySizes, NoWorkgroupHandover],
+        workarounds: &[FixedArraySizes, NoWorkgroupHandover, MemoryCanary],
         ..UNKNOWN
     },
     APPLE_MESA,
@@ -193,7 +197,7 @@ pub const APPLE_MOLTENVK: Row = Row {
     name: "apple_moltenvk",
     source: "MoltenVK's MVKDevice.mm and release notes; the reports of an M1, an M3 Max and an M5",
     matches: |facts| facts.driver == DriverId::MOLTENVK && facts.vendor_id == APPLE,
-    workarounds: &[FixedArraySizes, NoWorkgroupHandover, CheckSubgroups],
+    workarounds: &[FixedArraySizes, NoWorkgroupHandover, MemoryCanary, CheckSubgroups, SlowDotProducts],
     ..APPLE_MESA
 };
 
@@ -240,10 +244,16 @@ impl Row {
     /// This row's figures for a device. The workarounds are both this row's and those of the device's own.
     pub fn entry(&self, facts: &Facts) -> DeviceEntry {
         let own = Self::matching(facts);
-        let is_too_wide = facts.driver == DriverId::MESA_LLVMPIPE && facts.min_subgroup_size > LAVAPIPE_LANES;
         let needs = |workaround| {
-            [self, own].iter().any(|row| row.workarounds.contains(&workaround))
-                || workaround == CheckSubgroups && is_too_wide
+            let follows_from_facts = match workaround {
+                CheckSubgroups => facts.driver == DriverId::MESA_LLVMPIPE && facts.min_subgroup_size > LAVAPIPE_LANES,
+                // A CPU is no faster on floats, and the tests must reach the integer kernels.
+                SlowDotProducts => !facts.has_dot_product && !facts.is_software,
+                // A driver that is not fully conformant may lack events.
+                MemoryCanary => facts.is_portability,
+                _ => false,
+            };
+            follows_from_facts || [self, own].iter().any(|row| row.workarounds.contains(&workaround))
         };
         DeviceEntry {
             name: self.name,

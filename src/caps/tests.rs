@@ -54,6 +54,16 @@ fn each_device_gets_its_row_its_subgroup_size_and_only_the_matrices_that_work() 
 }
 
 #[test]
+fn dot_products_that_are_not_native_count_as_slow() {
+    let polaris = facts(0x1002, Driver::MESA_RADV, 64);
+    let [polaris, radeon_vii] =
+        [polaris, Facts { has_dot_product: true, ..polaris }].map(|facts| caps(facts, 64, 16, None));
+    assert!(
+        polaris.entry().needs(Workaround::SlowDotProducts) && !radeon_vii.entry().needs(Workaround::SlowDotProducts)
+    );
+}
+
+#[test]
 fn every_allowed_workgroup_can_be_pinned_to_the_requested_size() {
     let uhd_620 = caps(facts(0x8086, Driver::INTEL_PROPRIETARY_WINDOWS, 8), 32, 56, None);
     assert_eq!((uhd_620.subgroup_size(), uhd_620.limit(Limit::WorkgroupInvocations)), (16, 896));

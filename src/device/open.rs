@@ -71,7 +71,7 @@ impl DeviceBuilder {
             #[cfg(feature = "profile")]
             trace: config.profile.clone(),
         };
-        let mut gpu = open(&config, cache_folder(&config, log), log)?;
+        let mut gpu = open(&config, cache_folder(&config, log), log)?.with_checked_subgroups()?;
         if cfg!(feature = "profile") {
             gpu.choose_debug_labels(config.debug_labels);
         } else if config.profile.is_some() || config.debug_labels == Some(true) {

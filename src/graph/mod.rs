@@ -141,6 +141,13 @@ impl Graph {
         self.replays().map(|replay| replay.batch().commands().len()).sum()
     }
 
+    /// The floating-point operations that each command declares, for the tests of the bound on one dispatch.
+    #[cfg(all(feature = "unstable", feature = "profile"))]
+    #[doc(hidden)]
+    pub fn command_flops(&self) -> Vec<u64> {
+        self.replays().flat_map(|replay| replay.batch().commands()).map(|command| command.effort.flops).collect()
+    }
+
     /// The number of barriers between the graph's commands. With small kernels, each barrier adds about 2 µs.
     pub fn barrier_count(&self) -> usize {
         self.replays().map(|replay| replay.barriers() + 1).sum::<usize>().saturating_sub(1)

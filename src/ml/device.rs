@@ -19,6 +19,11 @@ pub fn can_size_arrays(caps: &Caps) -> bool {
     !caps.entry().needs(Workaround::FixedArraySizes)
 }
 
+/// The multiply-adds that one dispatch may do without cooperative matrices.
+pub fn max_terms(caps: &Caps) -> u64 {
+    caps.entry().max_dispatch_flops(false) / 2
+}
+
 /// Whether one workgroup can hand its results to another within a dispatch, as `arrival.glsl` does.
 pub fn can_hand_over(caps: &Caps) -> bool {
     caps.has(Feature::MemoryModel) && !caps.entry().needs(Workaround::NoWorkgroupHandover)

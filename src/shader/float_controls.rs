@@ -55,9 +55,9 @@ mod tests {
         ];
         let words = Words::new(bytemuck::cast_slice(&parts.concat())).unwrap();
 
-        let all = FloatControls { preserves_specials: [true; 3], rounds_to_even: [true; 3] };
+        let all = FloatControls { preserves_specials: [true; 3], rounds_to_even: [true; 3], ..Default::default() };
         assert_eq!(without_unsupported(&words, all), None);
-        let some = FloatControls { preserves_specials: [false, true, false], rounds_to_even: [false; 3] };
+        let some = FloatControls { preserves_specials: [false, true, false], ..Default::default() };
         assert_eq!(without_unsupported(&words, some), Some([&parts[0][..], &parts[1], &parts[3]].concat()));
     }
 }

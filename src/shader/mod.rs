@@ -3,6 +3,7 @@
 #[cfg(feature = "fft")]
 mod flatten;
 mod float_controls;
+mod float_modes;
 mod metal;
 mod pipeline;
 mod program;

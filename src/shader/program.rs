@@ -3,9 +3,9 @@
 #![forbid(unsafe_code)]
 
 use super::float_controls::{self, ROUNDING_MODE_RTE, SIGNED_ZERO_INF_NAN_PRESERVE};
-use super::metal;
 use super::pipeline::{Pipeline, Source};
 use super::variants::{Evictor, Variants};
+use super::{float_modes, metal};
 use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
 use crate::reflect::constant::{Constant, Key};
@@ -40,7 +40,12 @@ impl Program {
         if major != 1 || minor > newest {
             return Err(invalid(format!("it is SPIR-V {major}.{minor}, and the device takes up to 1.{newest}")));
         }
-        for &capability in &outline.capabilities {
+        let (by_use, by_feature): (Vec<u32>, Vec<u32>) =
+            outline.capabilities.iter().partition(|capability| float_modes::CAPABILITIES.contains(capability));
+        if !by_use.is_empty() {
+            float_modes::check(gpu, name, &words)?;
+        }
+        for capability in by_feature {
             let unknown =
                 || invalid(format!("it needs the SPIR-V capability {capability}, which lapilli does not enable"));
             if let Some(feature) = feature_for(capability).ok_or_else(unknown)? {
@@ -160,6 +165,7 @@ fn feature_for(capability: u32) -> Option<Option<Feature>> {
         63 => Feature::SubgroupArithmetic,
         65 | 66 => Feature::SubgroupShuffle,
         67 => Feature::SubgroupClustered,
+        68 => Feature::SubgroupQuad,
         4433 => Feature::Storage16,
         4448 => Feature::Storage8,
         5116 => Feature::BFloat16,

@@ -3,7 +3,8 @@
 #![cfg(test)]
 
 use super::{Gpu, Instance, Physical, loader};
-use crate::Device;
+use crate::caps::{Feature, Restriction};
+use crate::{Device, config};
 use ash::{khr, vk};
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char};
@@ -23,6 +24,7 @@ thread_local! {
     static LISTINGS: RefCell<Vec<Listing>> = const { RefCell::new(Vec::new()) };
     /// Whether the driver is a portability one, and so keeps the two rules of those.
     static IS_PORTABILITY: Cell<bool> = const { Cell::new(false) };
+    static SHAPE_QUERIES: Cell<u32> = const { Cell::new(0) };
 }
 
 fn real() -> ash::Instance {
@@ -142,6 +144,16 @@ unsafe extern "system" fn create_device(
     }
 }
 
+unsafe extern "system" fn matrix_shapes(
+    _: vk::PhysicalDevice,
+    count: *mut u32,
+    out: *mut vk::CooperativeMatrixPropertiesKHR,
+) -> vk::Result {
+    SHAPE_QUERIES.set(SHAPE_QUERIES.get() + 1);
+    // SAFETY: the arguments are those of a valid call.
+    unsafe { answer(&[], count, out) }
+}
+
 unsafe extern "system" fn look_up(instance: vk::Instance, name: *const c_char) -> vk::PFN_vkVoidFunction {
     // SAFETY: the arguments are those of a valid call, and each function has the signature of the one it replaces.
     unsafe {
@@ -151,6 +163,7 @@ unsafe extern "system" fn look_up(instance: vk::Instance, name: *const c_char) -
             b"vkEnumeratePhysicalDevices" => devices as _,
             b"vkGetPhysicalDeviceProperties2" => properties as _,
             b"vkEnumerateDeviceExtensionProperties" => device_extensions as _,
+            b"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR" => matrix_shapes as _,
             b"vkCreateDevice" => create_device as _,
             _ => return loader::entry().unwrap().get_instance_proc_addr(instance, name),
         })
@@ -177,11 +190,22 @@ fn a_portability_driver_is_found_and_opened_with_its_subset_and_without_events()
     let physical = Physical::list(&instance).unwrap().remove(0);
     let builder = Device::builder().read_config_file(false).cache(false);
     let device = builder.build_with(|_, folder, log| Gpu::open(instance, physical, 1, folder, log)).unwrap();
-    assert!(!device.shared.gpu.has_canaries);
+    assert!(device.caps().entry().needs(crate::Workaround::MemoryCanary));
     let stream = device.stream();
     let (source, mut copy) = (stream.upload(&[1u8, 2, 3]).unwrap(), stream.zeros::<u8>(3).unwrap());
     stream.copy(&source, &mut copy).unwrap();
     assert_eq!(stream.to_vec(&copy).unwrap(), [1, 2, 3]);
+}
+
+#[test]
+fn matrix_shapes_are_asked_only_of_a_chosen_device_that_may_use_them() {
+    let instance = disguised(&[(vk::DriverId::MESA_RADV, 1, None)]);
+    let mut physical = Physical::list(&instance).unwrap().remove(0);
+    physical.configure(&instance, None, &[Restriction::Without(Feature::CooperativeMatrix)]);
+    physical.configure(&instance, config::row_named("amd_rdna3_apu").ok(), &[]);
+    assert_eq!(SHAPE_QUERIES.get(), 0);
+    physical.configure(&instance, config::row_named("amd_rdna3").ok(), &[]);
+    assert_eq!(SHAPE_QUERIES.get() > 0, physical.reported.has(Feature::CooperativeMatrix));
 }
 
 #[test]

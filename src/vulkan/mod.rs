@@ -1,5 +1,6 @@
 //! The loader, the instance and the logical device: the handles that every other object is made from.
 
+mod atomics;
 mod debug;
 mod device_fault;
 mod disguise;
@@ -10,8 +11,10 @@ mod matrices;
 mod physical;
 mod pipeline_cache;
 mod report;
+mod subgroups;
 mod units;
 mod validation;
+mod words;
 
 pub use debug::with_c_name;
 pub use gpu::Gpu;
@@ -19,6 +22,7 @@ pub use instance::{Instance, Owner};
 pub use physical::Physical;
 pub use report::{FloatControls, ORDINARY_MEMORY};
 pub use validation::{MessageHandler, ValidationMessage};
+pub use words::HostWords;
 
 use std::ffi::CStr;
 use std::sync::Mutex;

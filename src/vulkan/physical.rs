@@ -105,7 +105,9 @@ impl Physical {
         // Some drivers derive the sizes of memory from what is free at the time.
         let steady = Limit::ALL.iter().filter(|limit| !matches!(limit, Limit::HeapSize | Limit::AllocationSize));
         let limits: Vec<_> = steady.map(|&limit| caps.limit(limit)).collect();
-        let features: Vec<_> = Feature::ALL.iter().filter(|&&feature| caps.has(feature)).collect();
+        // These only decide whether a user's kernel loads.
+        let matters = |feature: Feature| feature != Feature::SubgroupQuad && !feature.is_float_atomic();
+        let features: Vec<_> = Feature::ALL.iter().filter(|&&feature| matters(feature) && caps.has(feature)).collect();
         let identity = stable_hash((hardware, driver, limits, features));
         let row = caps.entry().name;
         if row == Row::matching(&self.facts).name { identity } else { stable_hash((identity, row)) }

@@ -1,5 +1,6 @@
 //! From what a physical device reports to its limits and features.
 
+use super::atomics::AtomicFeatures;
 use super::matrices::MatrixFeatures;
 use super::{Instance, units};
 use crate::adapter::DeviceKind;
@@ -33,19 +34,27 @@ pub struct Report<'a> {
     queue: vk::QueueFamilyProperties,
     budget: bool,
     readable_clock: bool,
+    is_portability: bool,
     matrices: MatrixFeatures,
+    atomics: AtomicFeatures,
     compute_units: Option<u32>,
     executables: vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>,
     pub robustness: vk::PhysicalDevicePipelineRobustnessFeaturesEXT<'a>,
 }
 
 /// The execution modes that a shader may declare, for floats of 16, 32 and 64 bits.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct FloatControls {
     /// `SignedZeroInfNanPreserve`.
     pub preserves_specials: [bool; 3],
     /// `RoundingModeRTE`.
     pub rounds_to_even: [bool; 3],
+    /// `RoundingModeRTZ`.
+    pub rounds_to_zero: [bool; 3],
+    /// `DenormPreserve`.
+    pub preserves_denormals: [bool; 3],
+    /// `DenormFlushToZero`.
+    pub flushes_denormals: [bool; 3],
 }
 
 impl Report<'_> {
@@ -93,6 +102,8 @@ impl Report<'_> {
         }
         report.features = features.features;
         report.matrices = MatrixFeatures::query(&instance.raw, raw, has_1_3, offers);
+        report.atomics = AtomicFeatures::query(&instance.raw, raw, offers);
+        report.is_portability = offers(khr::portability_subset::NAME);
         report.compute_units = units::count(&instance.raw, raw, offers);
         report.readable_clock = has_readable_clock(instance, raw, extensions);
         report
@@ -114,6 +125,8 @@ impl Report<'_> {
             driver: self.properties12.driver_id,
             is_software: self.kind() == DeviceKind::Software,
             is_integrated: self.kind() == DeviceKind::Integrated,
+            is_portability: self.is_portability,
+            has_dot_product: self.dot_products.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
             min_subgroup_size: *self.subgroup_sizes().start(),
             has_mixed_dot_product: self.dot_products.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
                 == vk::TRUE,
@@ -148,19 +161,33 @@ impl Report<'_> {
 
     pub fn float_controls(&self) -> FloatControls {
         let properties = &self.properties12;
-        let preserves_specials = [
-            properties.shader_signed_zero_inf_nan_preserve_float16,
-            properties.shader_signed_zero_inf_nan_preserve_float32,
-            properties.shader_signed_zero_inf_nan_preserve_float64,
-        ];
-        let rounds_to_even = [
-            properties.shader_rounding_mode_rte_float16,
-            properties.shader_rounding_mode_rte_float32,
-            properties.shader_rounding_mode_rte_float64,
-        ];
+        let on = |flags: [vk::Bool32; 3]| flags.map(|flag| flag == vk::TRUE);
         FloatControls {
-            preserves_specials: preserves_specials.map(|flag| flag == vk::TRUE),
-            rounds_to_even: rounds_to_even.map(|flag| flag == vk::TRUE),
+            preserves_specials: on([
+                properties.shader_signed_zero_inf_nan_preserve_float16,
+                properties.shader_signed_zero_inf_nan_preserve_float32,
+                properties.shader_signed_zero_inf_nan_preserve_float64,
+            ]),
+            rounds_to_even: on([
+                properties.shader_rounding_mode_rte_float16,
+                properties.shader_rounding_mode_rte_float32,
+                properties.shader_rounding_mode_rte_float64,
+            ]),
+            rounds_to_zero: on([
+                properties.shader_rounding_mode_rtz_float16,
+                properties.shader_rounding_mode_rtz_float32,
+                properties.shader_rounding_mode_rtz_float64,
+            ]),
+            preserves_denormals: on([
+                properties.shader_denorm_preserve_float16,
+                properties.shader_denorm_preserve_float32,
+                properties.shader_denorm_preserve_float64,
+            ]),
+            flushes_denormals: on([
+                properties.shader_denorm_flush_to_zero_float16,
+                properties.shader_denorm_flush_to_zero_float32,
+                properties.shader_denorm_flush_to_zero_float64,
+            ]),
         }
     }
 
@@ -248,6 +275,13 @@ impl Report<'_> {
             Feature::Timestamps => self.queue.timestamp_valid_bits > 0,
             Feature::CalibratedTimestamps => self.readable_clock,
             Feature::MemoryBudget => self.budget,
+            Feature::SubgroupQuad => subgroups(Subgroup::QUAD),
+            Feature::Float16AtomicAdd
+            | Feature::Float32AtomicAdd
+            | Feature::Float64AtomicAdd
+            | Feature::Float32AtomicMinMax
+            | Feature::SharedFloat32AtomicAdd
+            | Feature::SharedFloat32AtomicMinMax => self.atomics.has(feature),
         }
     }
 }

@@ -65,6 +65,18 @@ fn a_hidden_loss_reaches_a_caller_that_only_polls() {
 }
 
 #[test]
+fn dropped_work_is_found_on_moltenvk_where_the_canary_is_in_memory() {
+    // Each slot's canary is used several times before the fault.
+    let body = |device: &Device| [(); 9].map(|()| submit(&device.stream())?.wait());
+    let moltenvk = |builder: lapilli::DeviceBuilder| builder.imitate(lapilli::Imitation::MoltenVk);
+    let [earlier @ .., last] = watched(|builder| moltenvk(builder).fault(Fault::DroppedWork, 9), body).unwrap();
+    assert!(
+        earlier.iter().all(Result::is_ok) && matches!(last, Err(Error::WorkDropped { .. })),
+        "{earlier:?} {last:?}"
+    );
+}
+
+#[test]
 fn dropped_work_is_named_and_only_the_canary_finds_it() {
     let body = |device: &Device| [(); 3].map(|()| submit(&device.stream())?.wait());
     let [first, second, third] = watched(|builder| builder.fault(Fault::DroppedWork, 2), body).unwrap();

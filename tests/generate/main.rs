@@ -134,6 +134,17 @@ fn the_text_is_the_same_with_small_bindings_few_workgroups_and_few_allocations()
 }
 
 #[test]
+#[ignore = "is slow on a software device"]
+fn the_text_is_the_same_on_an_apu_and_on_an_arc() {
+    for imitation in [Imitation::Apu, Imitation::IntelArc] {
+        assert_prints_the_reference_text(
+            &common::device_with(|builder| builder.imitate(imitation)),
+            &REFERENCE.cases[0],
+        );
+    }
+}
+
+#[test]
 #[ignore = "takes minutes on a software device"]
 fn every_prompt_is_continued_as_by_transformers() {
     let device = common::device();

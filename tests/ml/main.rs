@@ -35,3 +35,4 @@ mod rope;
 mod sample;
 mod tensor;
 mod types;
+mod watchdog;

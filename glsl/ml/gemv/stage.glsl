@@ -12,7 +12,7 @@ layout(constant_id = 21) const uint CHUNK = 1u;
 const uint STAGED_RUNS = 2u * VECTORS * CHUNK;
 
 #if defined(DOT_INTEGER)
-// Metal, which could not size this, never has the full subgroups that this variant needs.
+// Metal could not size this, so the host does not choose this variant there.
 const uint CAPACITY = STAGED_RUNS;
 #elif defined(CODEBOOK_LARGE)
 const uint CAPACITY = 64u;

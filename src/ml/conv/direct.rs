@@ -2,6 +2,7 @@
 
 use super::operands::{Convolution, Piece};
 use crate::ml::call::{Call, groups};
+use crate::ml::device::max_terms;
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv::{Buffers, Constants, Push};
@@ -35,7 +36,13 @@ pub fn run(call: Call, whole: Convolution) -> Result<()> {
     let needs = |Piece { images, sides, groups, filters }| {
         let outputs = product([images, sides[0], sides[1], groups, filters]);
         let none = Need::Binding(0);
-        [Need::Budget(outputs.saturating_mul(terms(&whole)), MAX_WORK), none, none, none, none]
+        [
+            Need::Budget(outputs.saturating_mul(terms(&whole)), MAX_WORK.min(max_terms(call.device().caps()))),
+            none,
+            none,
+            none,
+            none,
+        ]
     };
     whole.for_each_piece(call, needs, |piece| launch(call, piece))
 }

@@ -7,7 +7,7 @@ use super::operands::{map_out, out_bytes, out_channels};
 use super::scratch::{contiguous, reshaped};
 use crate::Result;
 use crate::ml::call::{Call, groups};
-use crate::ml::device::binding_room;
+use crate::ml::device::{binding_room, max_terms};
 use crate::ml::matmul::Epilogue;
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, fit, product};
@@ -65,7 +65,7 @@ pub fn run(
             Need::Binding(if is_direct { input.corner_bytes([images, all, all, all, all]) } else { products }),
             Need::Budget(products, MAX_STEP_BYTES),
             Need::Binding(out_bytes(&epilogue, corner).max(4 * channels as u64)),
-            Need::Budget(product(corner).saturating_mul(terms), MAX_WORK),
+            Need::Budget(product(corner).saturating_mul(terms), MAX_WORK.min(max_terms(call.device().caps()))),
         ]
     };
     let sides = [images, axes[0].output, axes[1].output, axes[2].output, groups, group_outputs];

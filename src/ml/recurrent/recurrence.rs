@@ -135,7 +135,13 @@ impl Recurrence {
         let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
         let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
         let most_tokens = if has_short_loops(call.device().caps()) { MAX_SOFTWARE_TOKENS } else { MAX_TOKENS };
-        Ok(Steps { snapshots, sequences, tokens: tokens.min(most_tokens).min(MAX_UPDATES / (sequences * held)).max(1) })
+        // An update takes up to seven operations.
+        let most_updates = MAX_UPDATES.min((call.device().caps().entry().max_dispatch_flops(false) / 7) as usize);
+        Ok(Steps {
+            snapshots,
+            sequences,
+            tokens: tokens.min(most_tokens).min(most_updates / (sequences * held)).max(1),
+        })
     }
 
     /// The tokens from the start of one sequence to the start of the next.

@@ -2,24 +2,31 @@
 //!
 //! A driver that resets the GPU may discard work, signal its semaphores anyway, and report no error. The canary then
 //! stays unset. It follows the frame's final barrier and accesses no buffer, so it needs no barrier of its own.
+//!
+//! Where the device table says that events prove nothing, the canary is a word of host memory that the frame fills.
 
+use crate::caps::Workaround;
 use crate::error::{During, Result};
 use crate::process::gate;
 use crate::queue::encoding::set_event;
-use crate::vulkan::Gpu;
+use crate::vulkan::{Gpu, HostWords};
 use ash::vk;
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
 pub struct Canary {
-    pub event: vk::Event,
-    /// A command buffer that only sets the event. It is submitted after a replay, whose own command buffer is fixed.
+    /// `None` for a word of memory, which only `setter` writes.
+    pub event: Option<vk::Event>,
+    /// A command buffer that only sets the canary. It follows a replay, whose own command buffer is fixed.
     pub setter: vk::CommandBuffer,
+    index: usize,
 }
 
 /// The owner must not drop it while a pending frame uses one of the canaries.
 pub struct Canaries {
     pub all: Vec<Canary>,
+    /// One word for each canary, if they are not events.
+    words: Option<HostWords>,
     pool: vk::CommandPool,
     gpu: Arc<Gpu>,
 }
@@ -30,33 +37,43 @@ impl Canaries {
         let (device, info) = (&gpu.raw, vk::CommandPoolCreateInfo::default().queue_family_index(gpu.physical.family));
         // SAFETY: the device has queues of this family.
         let pool = unsafe { device.create_command_pool(&info, None) }.during("vkCreateCommandPool")?;
-        let mut canaries = Self { all: Vec::new(), pool, gpu: gpu.clone() };
+        let mut canaries = Self { all: Vec::new(), words: None, pool, gpu: gpu.clone() };
+        let is_in_memory = gpu.caps().entry().needs(Workaround::MemoryCanary);
+        canaries.words = is_in_memory.then(|| HostWords::new(gpu, count)).transpose()?;
         let info = vk::CommandBufferAllocateInfo::default().command_pool(pool).command_buffer_count(count as u32);
-        // SAFETY: no other thread has the pool yet, and each command buffer is begun before its command is encoded.
+        // SAFETY: no other thread has the pool yet, and each command buffer is begun before its command is encoded. There
+        // is a word for each index.
         unsafe {
-            for setter in device.allocate_command_buffers(&info).during("vkAllocateCommandBuffers")? {
-                let event = device.create_event(&Default::default(), None).during("vkCreateEvent")?;
-                let canary = Canary { event, setter };
-                canaries.all.push(canary);
+            let setters = device.allocate_command_buffers(&info).during("vkAllocateCommandBuffers")?;
+            for (index, setter) in setters.into_iter().enumerate() {
+                let event = (!is_in_memory).then(|| device.create_event(&Default::default(), None));
+                let event = event.transpose().during("vkCreateEvent")?;
+                canaries.all.push(Canary { event, setter, index });
                 device.begin_command_buffer(setter, &Default::default()).during("vkBeginCommandBuffer")?;
-                set_event(gpu, setter, event);
+                if let Some(event) = event {
+                    set_event(gpu, setter, event);
+                } else if let Some(words) = &canaries.words {
+                    device.cmd_fill_buffer(setter, words.buffer, 4 * index as u64, 4, 1);
+                    HostWords::publish(gpu, setter, vk::PipelineStageFlags::TRANSFER);
+                }
                 device.end_command_buffer(setter).during("vkEndCommandBuffer")?;
             }
         }
         Ok(canaries)
     }
-}
 
-impl Canary {
     /// Returns whether the canary's frame ran, and resets the canary for another frame.
     ///
     /// # Safety
-    /// The frame has completed, the [`Canaries`] are alive, and no other thread uses this canary.
-    pub unsafe fn take(self, gpu: &Gpu) -> Result<bool> {
-        // SAFETY: the caller guarantees that the event is alive and idle.
+    /// The canary is one of these, its frame has completed, and no other thread uses it.
+    pub unsafe fn take(&self, canary: Canary) -> Result<bool> {
+        // SAFETY: the caller guarantees that the event or the word is alive and idle.
         unsafe {
-            let ran = gpu.raw.get_event_status(self.event).during("vkGetEventStatus")?;
-            gpu.raw.reset_event(self.event).during("vkResetEvent").map(|()| ran)
+            let Some(event) = canary.event else {
+                return Ok(self.words.as_ref().is_some_and(|words| words.take(canary.index) != 0));
+            };
+            let ran = self.gpu.raw.get_event_status(event).during("vkGetEventStatus")?;
+            self.gpu.raw.reset_event(event).during("vkResetEvent").map(|()| ran)
         }
     }
 }
@@ -67,7 +84,8 @@ impl Drop for Canaries {
         // SAFETY: the owner is dropped only after every queue has drained.
         unsafe {
             self.gpu.raw.destroy_command_pool(self.pool, None);
-            self.all.iter().for_each(|canary| self.gpu.raw.destroy_event(canary.event, None));
+            self.all.iter().filter_map(|canary| canary.event).for_each(|event| self.gpu.raw.destroy_event(event, None));
+            self.words.iter().for_each(|words| words.destroy(&self.gpu));
         }
     }
 }

@@ -120,7 +120,7 @@ impl Health {
             waits.frames().try_for_each(|(other, frame)| self.confirm_in(queues, other, frame))?;
             // SAFETY: the frame has completed. Its slot is not reused until it is confirmed, which happens under this
             // lock.
-            if !canary.map_or(Ok(true), |canary| unsafe { canary.take(&self.gpu) })? {
+            if !self.canaries.as_ref().zip(canary).map_or(Ok(true), |(all, canary)| unsafe { all.take(canary) })? {
                 return Err(Error::WorkDropped { work: queues[queue].notes[slot].describe(queue) });
             }
             queues[queue].confirmed = frame;

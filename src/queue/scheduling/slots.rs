@@ -49,7 +49,7 @@ pub(super) struct Slot {
 #[derive(Clone, Copy)]
 pub(super) struct Encoded {
     pub waits: Clock,
-    /// The frame's own commands, its replay, and the canary that follows the replay.
+    /// The frame's own commands, its replay, and its canary if that is not among its own commands.
     pub command_buffers: [Option<vk::CommandBuffer>; 3],
     pub on_copy_engine: bool,
 }

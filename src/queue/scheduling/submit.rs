@@ -82,26 +82,31 @@ impl Queue<'_> {
         };
         // A transfer-only queue cannot reset timestamps, so during a profile copies stay on the compute queue.
         if let Some(transfer) = transfer.as_mut().filter(|_| frame.suits_copy_engine() && !profiling.is_on()) {
-            let event = note(!transfer.is_transfer_only).map(|canary| canary.event);
+            let canary = note(!transfer.is_transfer_only);
+            let event = canary.and_then(|canary| canary.event);
             // SAFETY: as for the compute command buffer below, and the frame has only copies.
             unsafe { transfer.encode(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, &mut (), event)? };
             return Ok(Encoded {
                 waits: frame.waits,
-                command_buffers: [Some(transfer.raw), None, None],
+                command_buffers: [
+                    Some(transfer.raw),
+                    None,
+                    canary.filter(|_| event.is_none()).map(|canary| canary.setter),
+                ],
                 on_copy_engine: true,
             });
         }
         let (canary, replay) = (note(true), frame.replay.as_ref().map(|replay| replay.raw()));
         let own = (!frame.batch.is_empty()).then_some(compute.raw);
+        let event = canary.filter(|_| replay.is_none()).and_then(|canary| canary.event);
         if own.is_some() {
             timer.arm(profiling, (self.index, number));
-            let event = canary.filter(|_| replay.is_none()).map(|canary| canary.event);
             // SAFETY: the slot is not pending, it has room for any frame, and the callers of `enqueue` guarantee valid
             // commands.
             unsafe { compute.encode(&frame.batch, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, timer, event)? };
         }
-        let after_replay = replay.and(canary).map(|canary| canary.setter);
-        Ok(Encoded { waits: frame.waits, command_buffers: [own, replay, after_replay], on_copy_engine: false })
+        let setter = canary.filter(|_| event.is_none()).map(|canary| canary.setter);
+        Ok(Encoded { waits: frame.waits, command_buffers: [own, replay, setter], on_copy_engine: false })
     }
 
     /// Submits a frame, and any encoded frames that directly follow it. If an earlier frame is still being encoded, the

@@ -1,6 +1,5 @@
 //! The timeline semaphore that counts a queue's completed frames.
 
-use crate::adapter::DeviceKind;
 use crate::error::{During, Error, Result};
 use crate::process::gate;
 use crate::queue::health::Health;
@@ -11,9 +10,6 @@ use ash::vk;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How long an urgent wait polls before it sleeps. Waking up takes 22 µs on an H100 and 170 µs in a sandbox, which is a
-/// sixth of the time that a small model takes for a token.
-const POLL: Duration = Duration::from_millis(5);
 /// How long a wait spins before it starts to yield its core between polls.
 const SPIN: Duration = Duration::from_micros(200);
 /// A sleeping waiter wakes this often, to notice a failure that another thread has detected.
@@ -130,12 +126,11 @@ impl Timeline {
 
     /// Waits for a frame that has been claimed.
     pub fn wait(&self, frame: u64, deadline: Deadline) -> Result<()> {
-        // Polling would take a core from a software device.
-        let polls = deadline.urgency == Urgency::Urgent && self.gpu.physical.adapter.kind != DeviceKind::Software;
-        let polling_since = polls.then(Instant::now);
+        let polling = self.gpu.caps().entry().polling.min(deadline.timeout);
+        let polling_since = (deadline.urgency == Urgency::Urgent && !polling.is_zero()).then(Instant::now);
         while self.completed() < frame {
             let polled = polling_since.map(|start| start.elapsed());
-            if let Some(polled) = polled.filter(|&polled| polled < POLL.min(deadline.timeout)) {
+            if let Some(polled) = polled.filter(|&polled| polled < polling) {
                 self.poll()?;
                 if polled < SPIN {
                     std::hint::spin_loop()

@@ -1,6 +1,5 @@
 //! A Vulkan device made of one thread, which runs its queues in any order and panics when a rule is broken.
 
-use crate::adapter::DeviceKind;
 use crate::queue::threading::{Monitor, Mutex, thread};
 use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
@@ -18,7 +17,7 @@ pub struct Gpu {
     pub(crate) queues: Vec<Arc<Mutex<vk::Queue>>>,
     pub(crate) copy_engine: Option<CopyEngine>,
     pub(crate) has_canaries: bool,
-    pub(crate) physical: Physical,
+    caps: Caps,
     pub(crate) instance: Instance,
 }
 
@@ -35,28 +34,35 @@ pub(crate) struct CopyEngine {
     pub queues: Vec<Arc<Mutex<vk::Queue>>>,
 }
 
-pub(crate) struct Physical {
-    pub adapter: Adapter,
+/// It also stands in for its entry in the device table.
+pub(crate) struct Caps {
+    pub polling: Duration,
 }
 
-pub(crate) struct Adapter {
-    pub kind: DeviceKind,
+impl Caps {
+    pub fn entry(&self) -> &Self {
+        self
+    }
 }
 
 impl Gpu {
-    /// Its queues and its kind are chosen at random. It is lost at the submission with this number.
+    /// Its queues, and whether waits poll, are chosen at random. It is lost at the submission with this number.
     pub fn new(lost_at: Option<usize>) -> Self {
         let mut rng = thread_rng();
         let queue = |index| Arc::new(Mutex::new(vk::Queue::from_raw(index)));
-        let kind = if rng.r#gen() { DeviceKind::Discrete } else { DeviceKind::Software };
+        let polling = Duration::from_millis(if rng.r#gen() { 5 } else { 0 });
         Self {
             raw: Driver(Monitor::new(State { lost_at, ..State::default() })),
             queues: (0..rng.gen_range(1..=2)).map(queue).collect(),
             copy_engine: rng.r#gen::<bool>().then(|| CopyEngine { family: 1, queues: vec![queue(2)] }),
             has_canaries: true,
             instance: Instance,
-            physical: Physical { adapter: Adapter { kind } },
+            caps: Caps { polling },
         }
+    }
+
+    pub(crate) fn caps(&self) -> &Caps {
+        &self.caps
     }
 
     /// No pipeline is made here.

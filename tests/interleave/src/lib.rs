@@ -42,14 +42,6 @@ mod vulkan {
     pub use crate::driver::Gpu;
 }
 
-mod adapter {
-    #[derive(PartialEq)]
-    pub enum DeviceKind {
-        Discrete,
-        Software,
-    }
-}
-
 /// No dispatch is made here.
 mod shader {
     pub struct Pipeline {

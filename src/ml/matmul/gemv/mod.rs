@@ -95,6 +95,8 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Resul
 fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
     let ([_, batches, rows, columns], depth) = (problem.dims(), problem.depth());
     let head = problem.epilogue.rope.map_or(1, |(rope, _)| rope.head_size());
+    let flops_each = 2 * vectors(shape) as u64 * (1 + u64::from(shape.gated));
+    let max_weights = MAX_WEIGHTS.min(call.device().caps().entry().max_dispatch_flops(false) / flops_each);
     let sides = [batches, rows, columns, problem.indexed_len()];
     let step: Piece = fit(call, sides, [problem.batch_grain(), 1, head, 1], |sides| {
         let piece @ Piece { batches, rows, columns, .. } = sides.into();
@@ -103,7 +105,7 @@ fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
             Need::Binding(problem.a.corner_bytes([1, a_matrices, rows, depth])),
             Need::Binding(problem.b.corner_bytes([1, b_matrices, columns, depth])),
             problem.side_bindings(piece),
-            Need::Budget(product([batches, rows.div_ceil(vectors(shape)), columns, depth.max(1)]), MAX_WEIGHTS),
+            Need::Budget(product([batches, rows.div_ceil(vectors(shape)), columns, depth.max(1)]), max_weights),
         ]
     })?
     .into();
@@ -154,7 +156,11 @@ fn kernel(
     };
     if dtype.is_quantized() {
         use gemv_quant::{Codebook, Dot};
-        let dot = if setup.subgroup > 1 { Dot::Integer } else { Dot::Float };
+        let dot = match setup.subgroup {
+            1 => Dot::Float,
+            _ if setup.uses_integers => Dot::Integer,
+            _ => Dot::SubgroupFloat,
+        };
         let codebook = dtype.codebook_variant(Codebook::Small, Codebook::Large);
         gemv_quant::Kernel::new(call.device(), dot, codebook, constants).map(Kernel::Quantized)
     } else {

@@ -11,7 +11,7 @@ use crate::ml::matmul::{Hardware, Precision};
 use crate::ml::strided::QUAD;
 use crate::ml::team::{Team, subgroup, widest_workgroup};
 use crate::ml::{DType, call::Call};
-use crate::{Caps, Feature, Limit, Result};
+use crate::{Caps, Feature, Limit, Result, Workaround};
 use std::fmt;
 
 /// The runs of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
@@ -168,8 +168,10 @@ impl fmt::Display for Tiling {
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub workgroup: u32,
-    /// 1 where neither subgroup operations nor integer dot products are used.
+    /// 1 where subgroup operations are not used.
     pub subgroup: u32,
+    /// Whether quantized weights are multiplied by integer dot products.
+    pub uses_integers: bool,
     pub lanes: u32,
     pub rows: u32,
     pub vectors: u32,
@@ -196,15 +198,16 @@ impl Setup {
     ) -> Result<Self> {
         let Hardware { caps, units, .. } = Hardware::of(call.device());
         let (dtype, loads, is_quantized) = (shape.b.dtype, loads(shape), shape.b.dtype.is_quantized());
-        let may_use_integers = shape.precision != Precision::Exact
+        let subgroup = if is_quantized && shape.precision == Precision::Exact { 1 } else { subgroup(caps) };
+        let uses_integers = subgroup > 1
             && caps.has(Feature::IntegerDotProduct)
             && caps.has(Feature::SubgroupBallot)
-            && can_size_arrays(caps);
-        let subgroup = if is_quantized && !may_use_integers { 1 } else { subgroup(caps) };
+            && can_size_arrays(caps)
+            && !caps.entry().needs(Workaround::SlowDotProducts);
         let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
         // A lane finishes each couple of rows of each vector, and stages a pair of runs of each.
-        let staged = if is_quantized { staged_pairs(caps, dtype, subgroup) } else { u32::MAX };
+        let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
         let vectors = (vectors(shape) as u32).min(1 << (staged.ilog2() / 2));
         let room = staged / vectors;
         let widest = workgroup.min(1 << room.ilog2());
@@ -221,6 +224,7 @@ impl Setup {
         let setup = Self {
             workgroup,
             subgroup,
+            uses_integers,
             lanes,
             rows,
             vectors,
@@ -261,11 +265,11 @@ impl Setup {
 }
 
 /// The pairs of runs that a workgroup can stage. Without integer dot products, `stage.glsl` has a fixed room.
-fn staged_pairs(caps: &Caps, dtype: DType, subgroup: u32) -> u32 {
+fn staged_pairs(caps: &Caps, dtype: DType, uses_integers: bool) -> u32 {
     let taken = SUMS_BYTES + u64::from(dtype.codebook_bytes());
     let free = caps.limit(Limit::SharedMemorySize).min(caps.entry().shared_memory).saturating_sub(taken);
     let fixed = dtype.codebook_variant(64, 32);
-    if subgroup > 1 { ((free / STAGED_PAIR_BYTES) as u32).max(fixed) } else { fixed }
+    if uses_integers { ((free / STAGED_PAIR_BYTES) as u32).max(fixed) } else { fixed }
 }
 
 /// The power of two that holds `count`, up to `most`.

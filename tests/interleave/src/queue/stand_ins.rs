@@ -63,23 +63,31 @@ impl Replay {
 
 #[derive(Clone, Copy)]
 pub struct Canary {
-    pub event: vk::Event,
+    pub event: Option<vk::Event>,
     pub setter: vk::CommandBuffer,
-}
-
-impl Canary {
-    pub unsafe fn take(self, gpu: &Gpu) -> Result<bool> {
-        Ok(gpu.raw.take_event(self.event))
-    }
+    mark: vk::Event,
 }
 
 pub struct Canaries {
     pub all: Vec<Canary>,
+    gpu: Arc<Gpu>,
 }
 
 impl Canaries {
+    /// Every other one acts as a word of memory, which only its own command buffer sets.
     pub fn new(gpu: &Arc<Gpu>, count: usize) -> Result<Self> {
-        let canary = |event| Canary { event, setter: gpu.raw.command_buffer(vec![Step::Set(event)]) };
-        Ok(Self { all: (0..count as u64).map(vk::Event::from_raw).map(canary).collect() })
+        let canary = |index| {
+            let mark = vk::Event::from_raw(index);
+            Canary {
+                event: (index % 2 == 0).then_some(mark),
+                setter: gpu.raw.command_buffer(vec![Step::Set(mark)]),
+                mark,
+            }
+        };
+        Ok(Self { all: (0..count as u64).map(canary).collect(), gpu: gpu.clone() })
+    }
+
+    pub unsafe fn take(&self, canary: Canary) -> Result<bool> {
+        Ok(self.gpu.raw.take_event(canary.mark))
     }
 }
