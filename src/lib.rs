@@ -22,6 +22,7 @@
 //! # Features
 //!
 //! - `build`: the module `build`, with which a build script compiles GLSL and generates typed launchers.
+//! - `check`: the module `check` and the command `lapilli-check`, which test the built-in kernels on a user's GPU.
 //! - `fault`: fault injection, such as a lost device, through `DeviceBuilder::fault` or `LAPILLI_FAULT`.
 //! - `fft`: Fourier transforms and convolution, in the module `fft`.
 //! - `from-source` (default): compiles the built-in kernels with shaderc. Without it, the build needs only Rust, and
@@ -41,6 +42,8 @@ mod buffer;
 pub mod build;
 mod cache;
 mod caps;
+#[cfg(feature = "check")]
+pub mod check;
 mod clock;
 #[cfg(feature = "glsl")]
 mod compiler;

@@ -74,6 +74,10 @@ impl Injector {
         if lock(&self.state).is_due(Fault::FailedPipeline) { Err(vk::Result::ERROR_UNKNOWN) } else { Ok(()) }
     }
 
+    pub(super) fn admit_dispatch(&self) -> bool {
+        !lock(&self.state).is_due(Fault::SkippedDispatch)
+    }
+
     /// Decides what happens to a submission. An empty one is not counted, because it is a watchdog's probe and depends
     /// on timing.
     pub(super) fn admit_submission(&self, is_empty: bool) -> Result<Submission, vk::Result> {

@@ -47,10 +47,13 @@ pub enum Fault {
     DroppedWork,
     /// One fallible Vulkan device call, of any kind, fails with an out-of-host-memory error (`failed_call`).
     FailedCall,
+    /// One dispatch does nothing, and no error is reported, so its results are wrong (`skipped_dispatch`). Dispatches count
+    /// as they are recorded, so a graph skips that one at every replay.
+    SkippedDispatch,
 }
 
 impl Fault {
-    pub(crate) const NAMES: [(&str, Self); 8] = [
+    pub(crate) const NAMES: [(&str, Self); 9] = [
         ("device_lost", Self::DeviceLost),
         ("hidden_loss", Self::HiddenLoss),
         ("out_of_device_memory", Self::OutOfDeviceMemory),
@@ -59,6 +62,7 @@ impl Fault {
         ("stalled_queue", Self::StalledQueue),
         ("dropped_work", Self::DroppedWork),
         ("failed_call", Self::FailedCall),
+        ("skipped_dispatch", Self::SkippedDispatch),
     ];
 }
 

@@ -49,6 +49,7 @@ pub fn interpose(injector: &Arc<Injector>, queues: impl IntoIterator<Item = vk::
     let mut v1_0 = ash::DeviceFnV1_0 {
         allocate_command_buffers,
         allocate_memory,
+        cmd_dispatch,
         create_compute_pipelines,
         destroy_device,
         free_memory,
@@ -164,6 +165,14 @@ unsafe extern "system" fn create_compute_pipelines(
         code(
             injector.admit_pipeline().and_then(|()| create(device, cache, count, infos, callbacks, pipelines).result()),
         )
+    }
+}
+
+unsafe extern "system" fn cmd_dispatch(commands: vk::CommandBuffer, x: u32, y: u32, z: u32) {
+    let injector = injector(commands);
+    if injector.admit_dispatch() {
+        // SAFETY: the arguments are the caller's.
+        unsafe { injector.driver.cmd_dispatch(commands, x, y, z) };
     }
 }
 

@@ -1,0 +1,68 @@
+//! Layers that carry a state from token to token.
+
+use super::{sigmoid, sum};
+use crate::Result;
+use crate::check::data::{Data, uniform};
+use crate::check::rig::{Finding, Output, Rig};
+use crate::ml::{self, Activation, DType, RecurrentState, Rnn, RnnInputs, RnnOutputs, ScanInputs};
+
+pub fn short_conv(rig: &Rig) -> Result<Finding> {
+    let (channels, tokens, width) = (45, 19, 4);
+    let (x, filters) = (rig.floats(&[1, channels, width - 1 + tokens])?, rig.floats(&[channels, width])?);
+    rig.check(
+        Output::near([1, tokens, channels], 1e-5),
+        |stream, out| ml::short_conv(stream, x.view(), filters.view(), None, out, Activation::Identity),
+        |[_, token, channel]| sum(width, |tap| filters.at([channel, tap]) * x.at([0, channel, token + tap])),
+    )
+}
+
+/// Mamba 2's, with one sequence and one group.
+pub fn selective_scan(rig: &Rig) -> Result<Finding> {
+    let (shape @ [_, tokens, heads, size], state_size) = ([1, 11, 3, 8], 16);
+    let (x, dt) = (rig.floats(&shape)?, rig.floats(&[1, tokens, heads])?);
+    let a = Data::from_fn(&rig.stream, DType::F32, &[heads, 1], |head| uniform(9, head) - 1.0)?;
+    let (b, c) = (rig.floats(&[1, tokens, 1, state_size])?, rig.floats(&[1, tokens, 1, state_size])?);
+    let initial = rig.floats(&[1, heads, size, state_size])?;
+    rig.check(
+        Output::near(shape, 1e-4),
+        |stream, out| {
+            let inputs = ScanInputs { x: x.view(), dt: dt.view(), a: a.view(), b: b.view(), c: c.view() };
+            ml::selective_scan(stream, inputs, RecurrentState::new(initial.view()), out)
+        },
+        |[_, last, head, channel]| {
+            sum(state_size, |i| {
+                let state = (0..=last).fold(initial.at([0, head, channel, i]), |state, token| {
+                    let step = dt.at([0, token, head]).exp().ln_1p();
+                    state * (step * a.flat(head)).exp()
+                        + step * x.at([0, token, head, channel]) * b.at([0, token, 0, i])
+                });
+                state * c.at([0, last, 0, i])
+            })
+        },
+    )
+}
+
+pub fn gru(rig: &Rig) -> Result<Finding> {
+    let (steps, inputs, hidden) = (3, 5, 9);
+    let x = rig.floats(&[steps, 1, inputs])?;
+    let (w, r) = (rig.floats(&[1, 3 * hidden, inputs])?, rig.floats(&[1, 3 * hidden, hidden])?);
+    let mut states = vec![vec![0.0; hidden]];
+    for step in 0..steps {
+        let gate = |gate: usize, unit: usize, state: &[f64]| {
+            let row = gate * hidden + unit;
+            sum(inputs, |i| w.at([0, row, i]) * x.at([step, 0, i])) + sum(hidden, |i| r.at([0, row, i]) * state[i])
+        };
+        let state = &states[step];
+        let reset: Vec<_> = (0..hidden).map(|unit| sigmoid(gate(1, unit, state)) * state[unit]).collect();
+        let next = (0..hidden).map(|unit| {
+            let update = sigmoid(gate(0, unit, state));
+            (1.0 - update) * gate(2, unit, &reset).tanh() + update * state[unit]
+        });
+        states.push(next.collect());
+    }
+    rig.check(
+        Output::near([steps, 1, 1, hidden], 1e-4),
+        |stream, out| ml::gru(stream, RnnInputs::new(x.view(), w.view(), r.view()), RnnOutputs::new(out), Rnn::new()),
+        |[step, _, _, unit]| states[step + 1][unit],
+    )
+}
