@@ -72,7 +72,7 @@ impl fmt::Display for Adapter {
     }
 }
 
-/// Which adapter to open. Made from an index or a name; see [`DeviceBuilder::adapter`](crate::DeviceBuilder::adapter).
+/// Which adapter to open: an index or a name. See [`DeviceBuilder::adapter`](crate::DeviceBuilder::adapter).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Selector {
@@ -105,8 +105,8 @@ pub(crate) fn rank(adapter: &Adapter) -> impl Ord + use<> {
     (adapter.kind as u8, Reverse(adapter.caps.limit(Limit::HeapSize)))
 }
 
-/// The position of the adapter to open, among ranked ones. A selector may name a software device
-/// even where `allow_software` is false.
+/// The index of the adapter to open, in a list sorted by [`rank`]. A selector may name a software device even if
+/// `allow_software` is false.
 pub(crate) fn choose(adapters: &[&Adapter], selector: Option<&Selector>, allow_software: bool) -> Result<usize> {
     let (position, problem) = match selector {
         Some(&Selector::Index(index)) => {

@@ -15,7 +15,7 @@ pub fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<(Co
         // Windows ignores the case of a variable's name.
         let name = if cfg!(windows) { name.to_uppercase().into() } else { name };
         let Some(suffix) = name.strip_prefix(PREFIX) else { continue };
-        // A name that is far from all of ours may belong to a script, or to a later release.
+        // A name that resembles none of lapilli's settings may belong to a script, or to a later release.
         let Some(key) = nearest(suffix, KEYS.iter().copied().chain(["config"])) else { continue };
         let invalid = |reason| Error::invalid_argument(&name, reason);
         if value.to_string_lossy().trim().is_empty() {

@@ -11,7 +11,7 @@ pub enum Value {
     /// In decimal, with no exponent.
     Number(String),
     Text(String),
-    /// No setting takes one, so its items are dropped.
+    /// No setting takes an array, so its items are dropped.
     List,
     Object(Vec<(String, Value)>),
 }

@@ -31,9 +31,9 @@ macro_rules! settings {
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct Config {
             $(pub $key: Option<$type>,)*
-            /// These add up over the sources, since none can undo another.
+            /// The restrictions of all sources apply together, because none can undo another.
             pub limits: Vec<Restriction>,
-            /// What came from outside the program and is in force.
+            /// The settings in force that came from the environment or the file.
             pub origins: Vec<Origin>,
         }
 
@@ -47,7 +47,7 @@ macro_rules! settings {
                 Ok(())
             }
 
-            /// Fills in what is missing from a weaker source.
+            /// Fills in the missing settings from a source of lower priority.
             fn over(mut self, mut weaker: Self) -> Self {
                 $(match self.$key {
                     Some(_) => weaker.origins.retain(|origin| origin.key != stringify!($key)),
@@ -131,7 +131,7 @@ pub fn row_named(name: &str) -> Result<&'static Row, String> {
     TABLE.iter().find(|row| row.name == name).ok_or_else(|| unknown(name, &names()))
 }
 
-/// The name of which `word` looks like a misspelling.
+/// The name, if any, of which `word` is probably a misspelling.
 fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let distances = names.into_iter().map(|name| (strsim::osa_distance(&word, name), name));

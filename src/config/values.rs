@@ -1,4 +1,5 @@
-//! The parsers of settings' values. A variable's value is always text, so each takes that too.
+//! Parses the value of each setting. Every parser also accepts a string, which is all that an environment variable can
+//! hold.
 
 use super::json::{self, Value};
 use crate::adapter::Selector;
@@ -19,7 +20,7 @@ const SIZE_UNITS: [(&[&str], u64); 9] = [
     (&["tb"], 1_000_000_000_000),
 ];
 
-/// In nanoseconds. A bare number is not among them: some would mean seconds by it, and some milliseconds.
+/// In nanoseconds. A number with no unit is rejected, because some users would mean seconds and others milliseconds.
 const TIME_UNITS: [(&[&str], u64); 4] =
     [(&["ms"], 1_000_000), (&["s"], 1_000_000_000), (&["min"], 60_000_000_000), (&["h"], 3_600_000_000_000)];
 

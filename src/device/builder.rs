@@ -21,10 +21,9 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 /// # Ok(())
 /// ```
 ///
-/// A setting that the builder leaves alone comes from the environment, or else from a JSON file, or
-/// else is at its default. The variable for `pool_limit` is `LAPILLI_POOL_LIMIT`, and so on; the file is
-/// `lapilli/config.json` in the platform's folder for settings, or what `LAPILLI_CONFIG` names.
-/// `docs/configuration.md` lists them all.
+/// A setting that is not made on the builder comes from the environment, then from a JSON file, and otherwise has its
+/// default. The variable for `pool_limit` is `LAPILLI_POOL_LIMIT`, and so on. The file is `lapilli/config.json` in the
+/// platform's folder for settings, unless `LAPILLI_CONFIG` names another. `docs/configuration.md` lists every setting.
 #[derive(Clone)]
 #[must_use]
 pub struct DeviceBuilder {
@@ -56,16 +55,16 @@ impl DeviceBuilder {
         self
     }
 
-    /// Takes the [entry](crate::DeviceEntry) of this name from the device table, in place of the device's own. That changes
-    /// the tile sizes, the subgroup size and which features are trusted. The real driver's workarounds stay.
-    /// `docs/platforms.md` lists the names, and `build` refuses any other.
+    /// Selects an [entry](crate::DeviceEntry) of the device table by name, in place of the device's own. That changes
+    /// the tile sizes, the subgroup size and which features are trusted. The real driver's workarounds still apply.
+    /// `docs/platforms.md` lists the names, and `build` fails on any other.
     pub fn device_entry(mut self, name: impl Into<String>) -> Self {
         self.device_entry = Some(name.into());
         self
     }
 
-    /// How many [streams](crate::Device::streams) to open: from 1, the default, to 4. Each gets a hardware
-    /// queue of its own while the device has one to spare, and they share those that it has otherwise.
+    /// How many [streams](crate::Device::streams) to open, from 1 (the default) to 4. Each stream gets its own Vulkan
+    /// queue if the device has enough of them. Otherwise streams share queues.
     pub fn streams(mut self, count: usize) -> Self {
         self.streams = count;
         self
@@ -92,8 +91,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// How long a blocking call or a future goes on waiting while the device finishes nothing,
-    /// before it fails with [`Error::Timeout`](crate::Error::Timeout). The default is a minute.
+    /// How long a blocking call or a future waits while the device completes no work, before it fails with
+    /// [`Error::Timeout`](crate::Error::Timeout). The default is a minute.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.config.timeout = Some(timeout);
         self
@@ -118,7 +117,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// The bytes that the cache may take, past which the least recently used of it goes. The default is 256 MiB.
+    /// The size limit of the cache, in bytes. When the cache exceeds it, the least recently used files are deleted. The
+    /// default is 256 MiB.
     pub fn cache_size(mut self, bytes: u64) -> Self {
         self.config.cache_size = Some(bytes);
         self
@@ -159,8 +159,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// Takes on the limits, features and memory types of another device, wherever those are the weaker, and that device's
-    /// [entry](crate::DeviceEntry) in the device table. It is for tests: transfers may be far slower.
+    /// Makes the device imitate another, for tests. It takes that device's limits, features and memory types wherever
+    /// they are weaker, and that device's [entry](crate::DeviceEntry) in the device table. Transfers may be far slower.
     ///
     /// ```
     /// use lapilli::{Device, Imitation, Feature};
@@ -174,31 +174,31 @@ impl DeviceBuilder {
         self
     }
 
-    /// Whether each submission ends by setting an event, so that work which the driver drops gives
-    /// [`Error::WorkDropped`](crate::Error::WorkDropped) rather than wrong numbers. On by default.
+    /// Whether to check that each submission ran, so that work which the driver drops gives
+    /// [`Error::WorkDropped`](crate::Error::WorkDropped) and not wrong numbers. On by default.
     pub fn canary(mut self, check: bool) -> Self {
         self.config.canary = Some(check);
         self
     }
 
-    /// Makes the device fail at an event of the fault's kind, counted from 1. Several faults may be asked
-    /// for, and they replace those in `LAPILLI_FAULT`.
+    /// Injects a fault at the `at`th event of its kind, counted from 1. Call it again for more faults. Those set here
+    /// replace any in `LAPILLI_FAULT`.
     #[cfg(feature = "fault")]
     pub fn fault(mut self, fault: Fault, at: u64) -> Self {
         self.config.fault.get_or_insert_default().push((fault, at));
         self
     }
 
-    /// Runs under the Khronos validation layer, with its synchronization checks, and passes its
-    /// warnings and errors to `handler`. That is called inside Vulkan calls, on any thread, and must
-    /// not use the device. Opening fails if the layer is not installed.
+    /// Runs under the Khronos validation layer, with its synchronization checks, and passes the layer's warnings and
+    /// errors to `handler`. The handler is called inside Vulkan calls, on any thread, and must not use the device.
+    /// `build` fails if the layer is not installed.
     pub fn validation(mut self, handler: impl Fn(&ValidationMessage) + Send + Sync + 'static) -> Self {
         self.validation = Some(Arc::new(handler));
         self
     }
 
-    /// Whether to print on standard error what the cache and the autotuner do, and which settings came
-    /// from outside the program. All that goes to `tracing` either way.
+    /// Whether to print on standard error what the cache and the autotuner do, and which settings came from the
+    /// environment or the file. The same messages always go to `tracing`.
     pub fn verbose(mut self, verbose: bool) -> Self {
         self.config.verbose = Some(verbose);
         self

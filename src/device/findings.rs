@@ -1,4 +1,5 @@
-//! What a device remembers of its measurements, and their form in the cache. `tune` makes them.
+//! The tuning results and the throughput that a device has measured, and how the cache stores them. The module `tune`
+//! measures them.
 
 use crate::cache::Lru;
 use std::sync::Mutex;
@@ -12,7 +13,7 @@ pub struct Findings {
     pub budget: Duration,
     /// Keyed by a hash of the kernel, the shape class and the candidates.
     pub winners: Lru<u64, Winner>,
-    /// Held while it is measured, since two measurements at once would slow each other.
+    /// Locked during a measurement, because two measurements at once would slow each other.
     pub throughput: Mutex<Option<Throughput>>,
 }
 
@@ -35,7 +36,7 @@ pub struct Progress {
     /// The candidates before this index have been tried.
     pub tried: u32,
     pub leader: u32,
-    /// The tried candidates that failed for a reason that may pass, in the order in which they are to be tried again.
+    /// The candidates that failed for a temporary reason, such as lack of memory, in the order in which to retry them.
     pub postponed: Vec<u32>,
 }
 

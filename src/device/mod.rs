@@ -32,7 +32,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock, RwLock};
 
-/// An open GPU. Clones are handles on the same one, and only they are equal.
+/// An open GPU. A clone is another handle on the same device, and two handles are equal only if one was cloned from the
+/// other.
 ///
 /// Streams, buffers, kernels and tickets each keep the device open. When the last of them is
 /// dropped, queued work is finished and everything is freed. If the GPU does not finish within the
@@ -63,7 +64,7 @@ pub(crate) struct Shared {
     pub reclaimer: Arc<Reclaimer>,
     /// For each stream, its upload ring and its readback ring.
     pub rings: Vec<[Staging; 2]>,
-    /// The programs of static SPIR-V, keyed by its address.
+    /// The modules loaded from static SPIR-V, keyed by the SPIR-V's address.
     pub programs: RwLock<BTreeMap<usize, Arc<Program>>>,
     pub evictor: Arc<Evictor>,
     pub copy_kernel: OnceLock<Arc<Pipeline>>,
@@ -115,12 +116,12 @@ impl Device {
         Ok(Self { shared: Arc::new(shared) })
     }
 
-    /// What was opened.
+    /// The adapter that this device was opened on.
     pub fn adapter(&self) -> &Adapter {
         &self.shared.gpu.physical.adapter
     }
 
-    /// The device's limits and features, less what the builder and the environment took away.
+    /// The device's limits and features, after the device table and the settings have been applied.
     #[inline]
     pub fn caps(&self) -> &Caps {
         self.shared.gpu.caps()
@@ -149,8 +150,8 @@ impl Device {
         }
     }
 
-    /// How many of the [faults asked for](DeviceBuilder::fault) have come. A test that raises N until a
-    /// run has none has tried them all.
+    /// How many of the [requested faults](DeviceBuilder::fault) have occurred. To try a fault at every position, raise
+    /// its count until this stays 0.
     #[cfg(feature = "fault")]
     pub fn faults_injected(&self) -> usize {
         self.shared.gpu.injector.as_ref().map_or(0, |injector| injector.injected())
@@ -159,8 +160,8 @@ impl Device {
     pub(crate) fn trim_pools(&self, host_too: bool) -> Result<()> {
         fork::check()?;
         let Shared { memory, scheduler, reclaimer, .. } = &*self.shared;
-        // The first wait ends other streams' use of freed buffers, and the second their own stream's
-        // use of the slabs that this left idle.
+        // The first wait lets other streams finish with freed buffers. That leaves more slabs idle, and the second wait
+        // lets their own stream finish with those.
         for waits in [true, true, false] {
             let Some(clock) = memory.trim(scheduler.completed(), host_too) else { break };
             reclaimer.after(clock);

@@ -45,7 +45,7 @@ impl DeviceBuilder {
         })
     }
 
-    /// Gathers the settings, and starts a device on what `open` makes of them.
+    /// Gathers the settings, calls `open` with them, and starts the queues and the pools on the result.
     pub(crate) fn build_with(
         mut self,
         open: impl FnOnce(&Config, Option<Folder>, Log) -> Result<Gpu>,
@@ -91,7 +91,7 @@ impl DeviceBuilder {
         Device::new(gpu, settings)
     }
 
-    /// The other sources check their values as they parse them.
+    /// Validates the builder's own values. Those of the environment and the file are validated as they are parsed.
     fn check(&self) -> Result<()> {
         let invalid = |setting| move |reason| Error::invalid_argument(setting, reason);
         self.config.ring_size.map(config::checked_ring_size).transpose().map_err(invalid("ring_size"))?;
@@ -128,7 +128,7 @@ fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
     Ok(physical)
 }
 
-/// This does not touch the disk.
+/// The cache's folder, if the cache is on. This does not touch the disk.
 fn cache_folder(config: &Config, log: Log) -> Option<Folder> {
     if config.cache == Some(false) {
         return None;

@@ -1,4 +1,4 @@
-//! Frees memory that is past the pool limit or waits for the GPU, even if the device is never used again.
+//! Returns memory to the driver once the GPU has finished with it, even if the program never uses the device again.
 
 use super::Device;
 use crate::clock::{Clock, MAX_STREAMS};
@@ -40,7 +40,8 @@ impl Reclaimer {
         Arc::new(Self { scheduler: scheduler.clone(), memory: memory.clone(), asked: Default::default() })
     }
 
-    /// Has the pools reclaim at `clock` or soon after. Each pass looks at all that waits, so many frees share one.
+    /// Schedules a reclaim for when the queues reach `clock`. One pass handles all pending memory, so many frees share
+    /// it.
     #[cold]
     pub fn after(self: &Arc<Self>, clock: Clock) {
         let completed = self.scheduler.completed();
@@ -48,7 +49,7 @@ impl Reclaimer {
             return self.reclaim();
         }
         for (queue, frame) in clock.frames().filter(|&(queue, frame)| frame > completed.0[queue]) {
-            // A callback for this frame or a later one has yet to run, since this one has not ended.
+            // This frame has not completed, so a callback on it or on a later frame is still to run.
             if self.asked[queue].fetch_max(frame, Ordering::Relaxed) < frame {
                 self.ask(queue, frame);
             }

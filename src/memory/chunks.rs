@@ -1,14 +1,14 @@
-//! The bitset allocator: finds a free run of blocks, in any chunk, in constant time.
+//! The bitset allocator, which finds a free *extent* (a range of consecutive blocks) in any chunk, in constant time.
 //!
-//! Run lengths fall into size classes, sixteen to each doubling. A chunk is divided into zones of 64
-//! blocks, and each class has a bitset of the zones, over all chunks, in which a free run of that
-//! class starts. A request takes the lowest run of the smallest class that holds it, which keeps
-//! large runs whole and lets the last chunks drain.
+//! Extent lengths fall into size classes, sixteen to each doubling. A chunk is divided into zones of 64
+//! blocks, and each class has a bitset of the zones, over all chunks, in which a free extent of that
+//! class starts. A request takes the lowest extent of the smallest class that holds it, which keeps
+//! large extents whole and lets the last chunks drain.
 
 #![forbid(unsafe_code)]
 
 use super::bits;
-use super::runs::{Run, Runs};
+use super::extents::{Extent, Extents};
 use hibitset::BitSet;
 
 /// The most blocks in a chunk.
@@ -32,22 +32,22 @@ pub const fn class(len: u32) -> u32 {
     (dropped_bits(len) << CLASS_BITS) + (len >> dropped_bits(len))
 }
 
-/// The blocks that a request for `len` takes: the next length that starts a class. Every run of
-/// that class then holds it, so the hole that a buffer leaves fits the next buffer of its size.
+/// Rounds `len` up to the first length of a size class. Every extent of that class then holds the request, so the hole
+/// that a buffer leaves fits the next buffer of the same size.
 #[inline]
 pub fn rounded(len: u32) -> u32 {
     len.next_multiple_of(1 << dropped_bits(len))
 }
 
 pub struct Chunks {
-    chunks: Vec<Option<Runs>>,
+    chunks: Vec<Option<Extents>>,
     index: Index,
 }
 
 struct Index {
-    /// For each class, the zones in which a free run of it starts.
+    /// For each class, the zones in which a free extent of it starts.
     zones: Vec<BitSet>,
-    /// The classes that have a free run.
+    /// The classes that have a free extent.
     classes: BitSet,
 }
 
@@ -67,16 +67,16 @@ impl Chunks {
         if self.chunks.len() <= chunk {
             self.chunks.resize_with(chunk + 1, || None);
         }
-        self.chunks[chunk] = Some(Runs::new(len));
+        self.chunks[chunk] = Some(Extents::new(len));
         self.index.insert(chunk, &(0..len));
     }
 
     /// Removes a chunk whose blocks are all free.
     pub fn remove(&mut self, chunk: usize) {
-        if let Some(mut runs) = self.chunks[chunk].take() {
-            let whole = runs.whole();
-            runs.take(&whole, whole.end);
-            self.index.remove(chunk, &runs, &whole);
+        if let Some(mut extents) = self.chunks[chunk].take() {
+            let whole = extents.whole();
+            extents.take(&whole, whole.end);
+            self.index.remove(chunk, &extents, &whole);
         }
     }
 
@@ -86,60 +86,60 @@ impl Chunks {
         let class = bits::next(&self.index.classes, class(len))?;
         let zone = bits::next(&self.index.zones[class as usize], 0)?;
         let chunk = (zone / ZONES_PER_CHUNK) as usize;
-        let runs = self.chunks[chunk].as_mut()?;
-        let run = find(runs, zone % ZONES_PER_CHUNK, class)?;
-        let rest = runs.take(&run, len);
-        self.index.remove(chunk, runs, &run);
+        let extents = self.chunks[chunk].as_mut()?;
+        let extent = find(extents, zone % ZONES_PER_CHUNK, class)?;
+        let rest = extents.take(&extent, len);
+        self.index.remove(chunk, extents, &extent);
         if let Some(rest) = rest {
             self.index.insert(chunk, &rest);
         }
-        Some((chunk, run.start))
+        Some((chunk, extent.start))
     }
 
     /// Frees blocks that `allocate` gave.
     #[inline]
-    pub fn free(&mut self, chunk: usize, run: Run) {
-        let runs = self.chunks[chunk].as_mut().expect("a chunk outlives its allocations");
-        let merged = runs.give_back(run);
+    pub fn free(&mut self, chunk: usize, extent: Extent) {
+        let extents = self.chunks[chunk].as_mut().expect("a chunk outlives its allocations");
+        let merged = extents.give_back(extent);
         for absorbed in merged.absorbed.iter().flatten() {
-            self.index.remove(chunk, runs, absorbed);
+            self.index.remove(chunk, extents, absorbed);
         }
-        self.index.insert(chunk, &merged.run);
+        self.index.insert(chunk, &merged.extent);
     }
 }
 
-/// The first free run of a class that starts in a zone of this chunk.
+/// The first free extent of a class that starts in a zone of this chunk.
 #[inline]
-fn find(runs: &Runs, zone: u32, wanted: u32) -> Option<Run> {
-    let mut run = runs.next_free(zone * ZONE)?;
-    while run.start / ZONE == zone {
-        if class(run.end - run.start) == wanted {
-            return Some(run);
+fn find(extents: &Extents, zone: u32, wanted: u32) -> Option<Extent> {
+    let mut extent = extents.next_free(zone * ZONE)?;
+    while extent.start / ZONE == zone {
+        if class(extent.end - extent.start) == wanted {
+            return Some(extent);
         }
-        run = runs.next_free(run.end)?;
+        extent = extents.next_free(extent.end)?;
     }
     None
 }
 
 impl Index {
     #[inline]
-    fn key(chunk: usize, run: &Run) -> (u32, u32) {
-        (class(run.end - run.start), chunk as u32 * ZONES_PER_CHUNK + run.start / ZONE)
+    fn key(chunk: usize, extent: &Extent) -> (u32, u32) {
+        (class(extent.end - extent.start), chunk as u32 * ZONES_PER_CHUNK + extent.start / ZONE)
     }
 
     #[inline]
-    fn insert(&mut self, chunk: usize, run: &Run) {
-        let (class, zone) = Self::key(chunk, run);
+    fn insert(&mut self, chunk: usize, extent: &Extent) {
+        let (class, zone) = Self::key(chunk, extent);
         self.zones[class as usize].add(zone);
         self.classes.add(class);
     }
 
-    /// Forgets a run that is no longer among `runs`.
+    /// Forgets an extent that is no longer among `extents`.
     #[inline]
-    fn remove(&mut self, chunk: usize, runs: &Runs, run: &Run) {
-        let (class, zone) = Self::key(chunk, run);
-        // Only short runs can share both a zone and a class.
-        if run.end - run.start < ZONE && find(runs, run.start / ZONE, class).is_some() {
+    fn remove(&mut self, chunk: usize, extents: &Extents, extent: &Extent) {
+        let (class, zone) = Self::key(chunk, extent);
+        // Only short extents can share both a zone and a class.
+        if extent.end - extent.start < ZONE && find(extents, extent.start / ZONE, class).is_some() {
             return;
         }
         let zones = &mut self.zones[class as usize];
@@ -162,11 +162,11 @@ mod tests {
             let mut fits = Vec::new();
             for (chunk, blocks) in self.0.iter().enumerate() {
                 let mut start = 0;
-                for run in blocks.chunk_by(|a, b| a == b) {
-                    if !run[0] && run.len() >= len as usize {
-                        fits.push((class(run.len() as u32), chunk, start));
+                for extent in blocks.chunk_by(|a, b| a == b) {
+                    if !extent[0] && extent.len() >= len as usize {
+                        fits.push((class(extent.len() as u32), chunk, start));
                     }
-                    start += run.len() as u32;
+                    start += extent.len() as u32;
                 }
             }
             let (_, chunk, start) = fits.into_iter().min()?;
@@ -174,8 +174,8 @@ mod tests {
             Some((chunk, start))
         }
 
-        fn mark(&mut self, chunk: usize, run: Run, taken: bool) {
-            self.0[chunk][run.start as usize..run.end as usize].fill(taken);
+        fn mark(&mut self, chunk: usize, extent: Extent, taken: bool) {
+            self.0[chunk][extent.start as usize..extent.end as usize].fill(taken);
         }
     }
 
@@ -198,9 +198,9 @@ mod tests {
                         model.0[chunk].clear();
                     }
                     1..10 if !live.is_empty() => {
-                        let (chunk, run): (usize, Run) = live.swap_remove(random.usize(..live.len()));
-                        chunks.free(chunk, run.clone());
-                        model.mark(chunk, run, false);
+                        let (chunk, extent): (usize, Extent) = live.swap_remove(random.usize(..live.len()));
+                        chunks.free(chunk, extent.clone());
+                        model.mark(chunk, extent, false);
                     }
                     _ => {
                         let len = rounded(random.u32(1..=longest));

@@ -16,7 +16,7 @@ pub struct Span {
     /// At least as long as was asked, and made of whole blocks.
     pub region: Region,
     pub host: Option<HostPointer>,
-    /// No later frame of the pool's queue used it under an earlier owner, and no other queue still does.
+    /// The last frame of the pool's queue that used this memory under an earlier owner. No other queue still uses it.
     pub last_use: u64,
     slot: usize,
 }
@@ -65,7 +65,8 @@ pub fn close_fit(size: u64) -> u64 {
 }
 
 pub struct Inventory {
-    /// Chunk `n` has the slot `2n`. Dedicated slabs have the odd slots, so that no count of them uses up the chunks' numbers.
+    /// Chunk `n` is in slot `2n`. Dedicated slabs take the odd slots, so that they never use up the limited chunk
+    /// numbers.
     slots: Vec<Option<Slot>>,
     /// The free blocks of each tier's chunks.
     tiers: [RecentFirst; 2],
@@ -149,7 +150,7 @@ impl Inventory {
         Some(self.occupy(2 * chunk, u64::from(start) * BLOCK, u64::from(blocks) * BLOCK))
     }
 
-    /// Gives out the least of `sizes` from the smallest idle dedicated slab whose size is among them.
+    /// Allocates `sizes.start()` bytes from the smallest idle dedicated slab whose size is within `sizes`.
     pub fn take_idle(&mut self, sizes: RangeInclusive<u64>) -> Option<Span> {
         let fit = |&index: &usize| {
             let slot = self.slots[index].as_ref().filter(|slot| slot.tier.is_none())?;

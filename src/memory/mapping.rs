@@ -21,7 +21,7 @@ pub(super) enum Coherence {
     /// The slab's memory, which needs flushing.
     Incoherent(vk::DeviceMemory),
     /// The slab's shadow, in which `base` lies.
-    Feigned(NonNull<Shadow>),
+    Simulated(NonNull<Shadow>),
 }
 
 // SAFETY: a mapping belongs to no thread, and whoever dereferences it must rule out races.
@@ -43,7 +43,7 @@ impl HostPointer {
     /// # Safety
     /// As for `flush`.
     pub unsafe fn bytes_to_write(self, region: Region) -> *mut [u8] {
-        if let Coherence::Feigned(shadow) = self.coherence {
+        if let Coherence::Simulated(shadow) = self.coherence {
             // SAFETY: the slab keeps its shadow.
             unsafe { shadow.as_ref() }.note_write(region.offset as usize..region.end() as usize);
         }
@@ -64,7 +64,7 @@ impl HostPointer {
                 Coherence::Incoherent(memory) => {
                     gpu.raw.flush_mapped_memory_ranges(&[range(memory, region)]).during("vkFlushMappedMemoryRanges")?
                 }
-                Coherence::Feigned(shadow) => shadow.as_ref().flush(blocks(region)),
+                Coherence::Simulated(shadow) => shadow.as_ref().flush(blocks(region)),
             }
         }
         Ok(())
@@ -85,7 +85,7 @@ impl HostPointer {
                     .raw
                     .invalidate_mapped_memory_ranges(&[range(memory, region)])
                     .during("vkInvalidateMappedMemoryRanges")?,
-                Coherence::Feigned(shadow) => shadow.as_ref().invalidate(blocks(region)),
+                Coherence::Simulated(shadow) => shadow.as_ref().invalidate(blocks(region)),
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ mod pool;
 mod recent;
 mod region;
 mod ring;
-mod runs;
+mod extents;
 mod shadow;
 mod slab;
 mod staging;
@@ -44,7 +44,7 @@ const HOST_POOL_LIMIT: u64 = 256 << 20;
 pub enum Place {
     /// Buffers that this stream made on the device.
     Device(usize),
-    /// Its buffers that did not fit there.
+    /// This stream's buffers that did not fit on the device, and are in host memory.
     Spill(usize),
     /// Memory that the host reads and writes: the rings and pinned buffers.
     Host,
@@ -92,9 +92,9 @@ impl Memory {
         self.host.set_limit(host_limit);
     }
 
-    /// What is bound in place of an empty view or a buffer left out, since Vulkan wants something. It has
-    /// no bytes, and so conflicts with nothing. The validation layer sees a byte, and would report a race on
-    /// it, so readers get their own, and so do the writers on each stream.
+    /// The region that is bound for an empty view or an omitted buffer, because Vulkan requires a valid binding. It has
+    /// no bytes, so it causes no hazard. The validation layer does see one byte and would report a race on it, so
+    /// readers share one region and each stream's writers have another.
     pub fn placeholder(&self, writer: Option<usize>) -> Region {
         self.placeholder.region.part(writer.map_or(0, |stream| 1 + stream as u64) * BLOCK, 0)
     }

@@ -17,8 +17,8 @@ use std::sync::{Arc, Mutex};
 const MIN_CHUNK: u64 = 16 << 20;
 const MAX_CHUNK: u64 = chunks::MAX_BLOCKS as u64 * BLOCK;
 
-/// A buffer is large if it takes more than one part in this many of the heap. The gaps between larger buffers in
-/// shared chunks would waste much of the heap, and this keeps the count of slabs far below a driver's limit of 4,096.
+/// A buffer is large if it exceeds the heap's size divided by this. In shared chunks, the gaps between such buffers
+/// would waste much of the heap. The value also keeps the number of slabs far below a driver's limit of 4,096.
 const HEAP_PARTS: u64 = 512;
 /// On a small heap, buffers up to this size still share chunks.
 const MIN_LARGE: u64 = 4 << 20;
@@ -28,8 +28,8 @@ const MAX_SCRATCH: u64 = 64 << 20;
 /// [`LOOSE_FIT`] times its size. Otherwise a loop over many sizes would evict the slabs that it needs next.
 const AMPLE_IDLE: u64 = 256 << 20;
 const LOOSE_FIT: u64 = 4;
-/// Scratch buffers soon give such slabs back, but others do not. So loose fits stop while they waste more than one part in
-/// this many of the heap.
+/// Scratch buffers soon return an oversized slab, but long-lived buffers do not. So oversized slabs are no longer
+/// handed out while they waste more than the heap's size divided by this.
 const SLACK_PARTS: u64 = 128;
 
 pub struct Pool {
@@ -49,7 +49,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// It keeps no idle slab until it is given a limit.
+    /// The pool keeps no idle slab until `set_limit` is called.
     pub(super) fn new(source: Arc<SlabSource>, kinds: &[MemoryType], queue: Option<usize>) -> Self {
         let (kinds, capacity) = (kinds.to_vec(), kinds.iter().map(|kind| kind.capacity).sum::<u64>());
         let max_shared = (capacity / HEAP_PARTS).clamp(MIN_LARGE, MAX_SCRATCH);
@@ -83,7 +83,8 @@ impl Pool {
         inventory.take_blocks(Tier::of(blocks), blocks).map_or_else(|| self.grow(inventory, blocks), Ok)
     }
 
-    /// Like `allocate`, but never from a chunk or a much larger slab, which memory that is kept for good would pin.
+    /// Like `allocate`, but never from a chunk or from a much larger slab. It is for long-lived memory, which would pin
+    /// those.
     pub fn allocate_whole(&self, size: u64) -> Result<Span> {
         self.allocate_dedicated(&mut lock(&self.inventory), size)
     }
@@ -101,7 +102,7 @@ impl Pool {
         if !inventory.can_add_chunk() {
             return self.allocate_dedicated(inventory, needed);
         }
-        // Each chunk doubles its tier. Close to the end of memory, a smaller one must do.
+        // Each new chunk doubles the size of its tier. When memory is nearly full, smaller chunks are tried.
         let mut size = inventory.chunk_bytes(tier).max(MIN_CHUNK).max(needed).next_power_of_two().min(self.max_chunk);
         let slab = loop {
             match self.source.allocate(&self.kinds, size) {
@@ -139,7 +140,7 @@ impl Pool {
         }
     }
 
-    /// Takes back a span. If the result is a time, call `reclaim` when it has come.
+    /// Frees a span. If this returns a clock, call `reclaim` once the queues have reached it.
     #[inline]
     #[must_use]
     pub fn free(&self, span: &Span, last_use: Clock, completed: impl Fn() -> Clock) -> Option<Clock> {
@@ -161,14 +162,16 @@ impl Pool {
         lock(&self.inventory).limit = limit;
     }
 
-    /// Frees whatever waited for `completed`. If the result is a time, that made more to reclaim then.
+    /// Frees the memory that was waiting for `completed`. If this returns a clock, call it again once the queues have
+    /// reached that.
     #[must_use]
     pub fn reclaim(&self, completed: Clock) -> Option<Clock> {
         let inventory = &mut *lock(&self.inventory);
         self.reclaim_down_to(inventory, inventory.limit, completed)
     }
 
-    /// Gives up every idle slab. If the result is a time, more can go then.
+    /// Returns every idle slab to the driver. If this returns a clock, more can be returned once the queues have
+    /// reached it.
     #[must_use]
     pub fn trim(&self, completed: Clock) -> Option<Clock> {
         let inventory = &mut *lock(&self.inventory);

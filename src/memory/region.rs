@@ -4,7 +4,7 @@
 
 use ash::vk;
 
-/// A range of bytes in a slab, as the GPU names it.
+/// A range of bytes in a slab, as Vulkan commands address it: a buffer, an offset and a size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Region {
     pub buffer: vk::Buffer,

@@ -1,7 +1,7 @@
 //! A host cache made in software, so that coherent memory behaves like memory that is not.
 //!
-//! The host works on a copy of the slab, and bytes pass between the two only at a flush or an
-//! invalidation. So one that is left out gives wrong bytes every time, and not just now and then.
+//! The host works on a copy of the slab, and bytes pass between the two only at a flush or an invalidation. A missing
+//! flush or invalidation therefore gives wrong bytes every time, where real hardware would do so only now and then.
 
 use crate::sync::lock;
 use std::cell::UnsafeCell;
@@ -42,7 +42,7 @@ impl Shadow {
         lock(&self.dirty)[bytes.start / self.atom..bytes.end.div_ceil(self.atom)].fill(true);
     }
 
-    /// Passes on the atoms that the host has written, each as a whole.
+    /// Copies each atom that the host has written, as a whole, to the real memory.
     ///
     /// # Safety
     /// The slab is mapped, and nothing else is at work on a written atom of this range.

@@ -14,7 +14,8 @@ use gpu_allocator::{AllocationError, MemoryLocation};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-/// Makes slabs within the device's budget and its count of allocations, which gpu-allocator checks neither of.
+/// Allocates slabs. It enforces the device's memory budget and its limit on the number of allocations, which
+/// gpu-allocator does not.
 pub struct SlabSource {
     /// Declared first, to drop before the device.
     ledger: Mutex<Ledger>,
@@ -74,7 +75,7 @@ impl SlabSource {
         }
         let on_host = Error::OutOfMemory { on_device: false, asked: Some(size), free: None };
         let allocation = ledger.allocator.allocate(&request).map_err(|error| match error {
-            // The driver has shown `free` to be wrong.
+            // The driver ran out of memory, so `free` was wrong and is not reported.
             AllocationError::OutOfMemory => kind.exhausted(size, None),
             AllocationError::FailedToMap(_) => on_host,
             // gpu-allocator reports these codes only as text.
@@ -95,11 +96,11 @@ impl SlabSource {
         let mapped = allocation.mapped_ptr().filter(|_| kind.flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
         slab.host = mapped.map(|base| HostPointer { base: base.cast(), coherence });
         slab.allocation = Some((allocation, kind.account));
-        if let Some((host, atom)) = slab.host.as_mut().zip(kind.feigned_atom) {
+        if let Some((host, atom)) = slab.host.as_mut().zip(kind.simulated_atom) {
             let shadow =
                 Shadow::new(host.base, size as usize, atom as usize).ok_or_else(|| kind.exhausted(size, None))?;
             let shadow = &**slab.shadow.insert(Arc::new(shadow));
-            *host = HostPointer { base: shadow.base(), coherence: Coherence::Feigned(shadow.into()) };
+            *host = HostPointer { base: shadow.base(), coherence: Coherence::Simulated(shadow.into()) };
         }
         // SAFETY: the memory was allocated for this buffer alone, from its requirements.
         unsafe { self.gpu.raw.bind_buffer_memory(slab.region.buffer, memory, 0) }.during("vkBindBufferMemory")?;
@@ -164,7 +165,7 @@ impl Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        // The allocator would free what is left when it goes.
+        // The process is exiting. Leak the allocator too, or it would free this slab when it is dropped.
         let Ok(_pass) = gate::enter() else { return std::mem::forget(self.source.clone()) };
         // SAFETY: the pool keeps a slab until the last frame that uses it has ended.
         unsafe { self.source.gpu.raw.destroy_buffer(self.region.buffer, None) };

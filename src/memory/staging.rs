@@ -16,8 +16,8 @@ const STARTER: u64 = 256 << 10;
 
 pub struct Staging {
     size: u64,
-    /// The starter, the full ring, or both in that order. Only the last gives out segments, and both
-    /// are kept until the pool goes. Taken before the pool's lock.
+    /// The small initial ring, the full-size ring, or both in that order. Only the last one hands out segments, and
+    /// both live as long as the pool. Locked before the pool.
     rings: Mutex<Vec<(Span, Ring)>>,
 }
 

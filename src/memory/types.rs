@@ -26,10 +26,11 @@ pub struct MemoryType {
     pub heap: usize,
     /// The bytes that may be taken from it.
     pub capacity: u64,
-    /// What those bytes count towards. Unified memory has one type for both accounts.
+    /// The account that allocations are charged to. With unified memory, one memory type serves both the device's and
+    /// the host's.
     pub account: Account,
     /// The size of an atom, if the memory is coherent but must behave as if it were not.
-    pub feigned_atom: Option<u64>,
+    pub simulated_atom: Option<u64>,
 }
 
 impl MemoryType {
@@ -59,7 +60,7 @@ impl Types {
         let types = (0..).zip(properties.memory_types_as_slice()).map(|(index, kind)| {
             let (flags, heap) = (kind.property_flags, kind.heap_index as usize);
             let capacity = properties.memory_heaps[heap].size;
-            MemoryType { index, flags, heap, capacity, account: Account::Device(heap), feigned_atom: None }
+            MemoryType { index, flags, heap, capacity, account: Account::Device(heap), simulated_atom: None }
         });
         let types = types.filter(|kind| {
             allowed >> kind.index & 1 == 1 && !kind.flags.is_empty() && ORDINARY_MEMORY.contains(kind.flags)
@@ -104,7 +105,7 @@ impl Types {
             let loses_coherence =
                 flags.contains(Flags::HOST_VISIBLE) && (real.flags ^ flags).contains(Flags::HOST_COHERENT);
             let (capacity, account) = (real.capacity.min(imitated.capacity), imitated.account);
-            MemoryType { flags, capacity, account, feigned_atom: loses_coherence.then_some(figures.atom), ..real }
+            MemoryType { flags, capacity, account, simulated_atom: loses_coherence.then_some(figures.atom), ..real }
         };
         let device = imitated.device.into_iter().map(|imitated| disguise(self.device[0], imitated)).collect();
         Ok(Self { device, host: disguise(self.host, imitated.host) })
@@ -176,7 +177,7 @@ mod tests {
         let imitated = |imitation, real: &[(u32, Flags)], unified| {
             let real = Types::choose(&properties(&[1 << 40], real), !0, policy(unified)).unwrap();
             let Types { device, host } = real.imitate(imitation, policy(unified)).unwrap();
-            (device[0].flags, host.flags, host.feigned_atom, host.capacity >> 30)
+            (device[0].flags, host.flags, host.simulated_atom, host.capacity >> 30)
         };
         let all = LOCAL | COHERENT | CACHED;
         assert_eq!(imitated(Imitation::Floor, &[(0, all)], false), (LOCAL, CACHED, Some(256), 2));

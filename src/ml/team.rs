@@ -19,8 +19,8 @@ const MAX_PLAIN_WORKGROUP: u32 = 256;
 /// most, and has some short loops besides.
 const MAX_SOFTWARE_TILES: usize = 1 << 14;
 
-/// A workgroup is cut into teams of `lanes` invocations. A team takes a row one tile at a time, and each lane loads
-/// `steps` packets of the tile before it uses the first.
+/// A *team* is the `lanes` invocations that share a row, and a workgroup holds one or more teams. A team goes through
+/// its row one tile at a time. Each invocation loads `steps` 16-byte packets of the tile before it uses the first.
 #[derive(Clone, Copy, Debug)]
 pub struct Team {
     /// 1 where subgroup operations are not used.
@@ -31,9 +31,10 @@ pub struct Team {
 }
 
 impl Team {
-    /// A team for rows of `packets` packets. It grows until a lane has `steps` of them or it has `max_lanes` lanes.
+    /// A team for rows of `packets` packets. It has enough invocations to give each at most `steps` packets, up to
+    /// `max_lanes`.
     ///
-    /// All sizes are powers of two, so that rows of ever new lengths need few pipelines.
+    /// All sizes are powers of two, so that rows of many different lengths share a few pipelines.
     pub fn new(caps: &Caps, packets: usize, steps: u32, max_lanes: u32) -> Self {
         let fit = |count: usize, max: u32| (count.min(max as usize) as u32).next_power_of_two();
         let lanes = fit(packets.div_ceil(steps as usize), max_lanes.min(max_workgroup(caps)));
@@ -57,7 +58,7 @@ impl Team {
     }
 }
 
-/// The kernel of a shader that includes `team.glsl`: for a team, and with the constants that are the shader's own.
+/// Compiles a shader that includes `team.glsl`, with a team's constants and those of the shader itself.
 macro_rules! team_kernel {
     ($call:expr, $team:expr, $shader:ident { $($name:ident $(: $value:expr)?),* }) => {{
         use $crate::ml::shaders::$shader::{Constants, Kernel, Reduce};
@@ -75,7 +76,8 @@ pub fn has_rows_abreast(x: &Tensor) -> bool {
     (1..steps[LAST]).contains(&steps[LAST - 1]) && dims[LAST - 1] >= MIN_ROWS_ABREAST
 }
 
-/// Subgroup operations are used only where their size is certain: some drivers report one size and run another.
+/// The subgroup size, or 1 if subgroup operations are not to be used. They are used only with full subgroups of a known
+/// size.
 pub fn subgroup(caps: &Caps) -> u32 {
     let needed = [Feature::SubgroupArithmetic, Feature::SubgroupShuffle, Feature::FullSubgroups];
     let usable = needed.into_iter().all(|feature| caps.has(feature));
@@ -91,7 +93,8 @@ pub fn max_workgroup(caps: &Caps) -> u32 {
     widest_workgroup(caps).min(ours)
 }
 
-/// The largest power of two that the device allows along x. Below Vulkan's least, the kernel's error names the limit.
+/// The largest power of two that the device allows along x, and at least 128. On a device with a lower limit, compiling
+/// the kernel then fails with an error that names the limit.
 pub fn widest_workgroup(caps: &Caps) -> u32 {
     1 << caps.max_workgroup_size()[0].max(PORTABLE_WORKGROUP).ilog2()
 }

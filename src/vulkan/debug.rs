@@ -8,7 +8,7 @@ use std::ffi::CStr;
 const MAX_NAME: usize = 255;
 
 impl Gpu {
-    /// Turns names on if they are `wanted`, and by default if a tool is there to see them.
+    /// Turns debug names on or off as `wanted` says. By default they are on if a tool is attached.
     pub fn choose_debug_labels(&mut self, wanted: Option<bool>) {
         if self.instance.has_debug_utils && wanted.unwrap_or_else(|| self.has_tool()) {
             self.debug_utils = Some(ext::debug_utils::Device::new(&self.instance.raw, &self.raw));

@@ -22,7 +22,8 @@ thread_local! {
     static REAL: RefCell<Option<ash::Instance>> = const { RefCell::new(None) };
     /// The first real device is listed once for each of these, and answers as each in turn.
     static LISTINGS: RefCell<Vec<Listing>> = const { RefCell::new(Vec::new()) };
-    /// Whether the driver is a portability one, and so keeps the two rules of those.
+    /// Whether the driver is a portability driver, which must be enumerated on request and opened with its subset
+    /// extension.
     static IS_PORTABILITY: Cell<bool> = const { Cell::new(false) };
     static SHAPE_QUERIES: Cell<u32> = const { Cell::new(0) };
 }

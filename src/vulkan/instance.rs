@@ -33,8 +33,8 @@ impl Instance {
         fork::watch()?;
         let entry = loader::entry()?;
         let instance = Self::with_loader(entry, handler)?;
-        // The loader unloads a driver with its last instance, and NVIDIA's (580) fails to start after 30 such rounds.
-        // So a process that comes back for a second instance keeps one for good.
+        // The loader unloads a driver with its last instance, and NVIDIA's driver (580) fails to start after 30 such
+        // reloads. So when a process creates a second instance, one instance is leaked to keep the driver loaded.
         static MADE: AtomicUsize = AtomicUsize::new(0);
         if MADE.fetch_add(1, Ordering::Relaxed) == 1 {
             std::mem::forget(Self::with_loader(entry, None));
@@ -144,7 +144,8 @@ impl Instance {
 impl Drop for Instance {
     fn drop(&mut self) {
         let Ok(_pass) = gate::enter() else {
-            // The layer may still call the one, and the other would destroy a device that has our objects.
+            // The layer may still call the handler, and dropping the owner would destroy a device that still has
+            // lapilli's objects.
             return std::mem::forget((self.handler.take(), self.owner.take()));
         };
         if self.is_borrowed() {

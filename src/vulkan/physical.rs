@@ -24,9 +24,9 @@ pub struct Physical {
     /// The device whose memory types stand in for `memory`.
     pub imitated: Option<Imitation>,
     pub family: u32,
-    /// The queues in that family.
+    /// The number of queues in `family`.
     pub queue_count: u32,
-    /// A family that only copies, and the queues in it.
+    /// A transfer-only family, and the number of its queues.
     pub copy_family: Option<(u32, u32)>,
     pub timestamp_bits: u32,
     /// Nanoseconds in one tick.
@@ -105,7 +105,7 @@ impl Physical {
         // Some drivers derive the sizes of memory from what is free at the time.
         let steady = Limit::ALL.iter().filter(|limit| !matches!(limit, Limit::HeapSize | Limit::AllocationSize));
         let limits: Vec<_> = steady.map(|&limit| caps.limit(limit)).collect();
-        // These only decide whether a user's kernel loads.
+        // These features only decide whether a user's kernel loads, and change no pipeline or timing.
         let matters = |feature: Feature| feature != Feature::SubgroupQuad && !feature.is_float_atomic();
         let features: Vec<_> = Feature::ALL.iter().filter(|&&feature| matters(feature) && caps.has(feature)).collect();
         let identity = stable_hash((hardware, driver, limits, features));
@@ -113,8 +113,9 @@ impl Physical {
         if row == Row::matching(&self.facts).name { identity } else { stable_hash((identity, row)) }
     }
 
-    /// Neither the UUID nor the LUID is enough alone. MoltenVK gives the GPUs of a dual card one UUID, and linked cards share a LUID.
-    /// Yet Dozen has a UUID of its own for each GPU, and Windows can list a GPU twice under one driver.
+    /// Neither the UUID nor the LUID identifies a GPU alone. MoltenVK gives both GPUs of a dual card one UUID, and
+    /// linked cards share a LUID. Dozen invents its own UUID for each GPU, and Windows can list a GPU twice under one
+    /// driver.
     fn is_same_gpu_as(&self, other: &Self) -> bool {
         let same_uuid = self.uuid == other.uuid && self.uuid != [0; vk::UUID_SIZE];
         let same_luid = self.luid == other.luid && self.luid.is_some();

@@ -3,9 +3,10 @@
 //! One cache for a whole device would have to be read before the first kernel, however large it had
 //! grown, and could shrink only by being thrown away.
 //!
-//! NVIDIA's driver (580) must not be given a submission while it makes a pipeline. A kernel that runs just then can leave
-//! the new one's address stale in the GPU's instruction cache, and the device is lost to an illegal instruction. So there
-//! a pipeline is compiled once to fill its cache, while the queues go on, and then made again from that while they wait.
+//! NVIDIA's driver (580) must not get a submission while it creates a pipeline. A kernel that runs at that moment can
+//! leave the new pipeline's address stale in the GPU's instruction cache, and the device is then lost to an illegal
+//! instruction. So on that driver a pipeline is created twice: first to fill its cache, while the queues keep running,
+//! and then from that cache, while they wait.
 
 use super::Gpu;
 use crate::cache::Kind;
@@ -83,7 +84,8 @@ impl Gpu {
     }
 }
 
-/// A `VkPipelineCache` that one thread knows of. One that the driver failed to make is done without.
+/// A `VkPipelineCache` that only one thread uses. If the driver fails to create it, the pipeline is compiled with no
+/// cache.
 struct DriverCache<'a> {
     gpu: &'a Gpu,
     raw: Option<vk::PipelineCache>,

@@ -1,4 +1,4 @@
-//! From what a physical device reports to its limits and features.
+//! Turns what a physical device reports into its limits and features.
 
 use super::atomics::AtomicFeatures;
 use super::matrices::MatrixFeatures;
@@ -134,7 +134,7 @@ impl Report<'_> {
         }
     }
 
-    /// What the driver reports, before the device table has its say.
+    /// What the driver reports, before the device table is applied.
     pub fn caps(&self) -> Caps {
         let limits = &self.properties.limits;
         let (count, size) = (limits.max_compute_work_group_count, limits.max_compute_work_group_size);

@@ -1,4 +1,4 @@
-//! What the validation layer says, on its way to the program.
+//! Passes the validation layer's messages to the program.
 
 use ash::vk::{self, DebugUtilsMessageSeverityFlagsEXT as Severity, DebugUtilsMessageTypeFlagsEXT as Kind};
 use std::ffi::c_void;
