@@ -110,6 +110,7 @@ pub use vulkan::ValidationMessage;
 #[cfg(all(doctest, feature = "ml"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/buffers.md")]
+#[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/recurrent.md")]
 #[doc = include_str!("../docs/programs.md")]

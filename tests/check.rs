@@ -3,7 +3,7 @@
 mod common;
 
 use common::{device, device_with};
-use lapilli::{Fault, check};
+use lapilli::{DeviceKind, Fault, check};
 use std::process::Command;
 
 /// The exit status, and the report in the file.
@@ -19,11 +19,15 @@ fn command(arguments: &[&str], fault: &str) -> (Option<i32>, String) {
 
 #[test]
 fn every_case_passes() {
-    let mut report = Vec::new();
-    let summary = check::run(&device(), "", &mut report).unwrap();
+    // A software device takes most of a minute over them all.
+    let device = device();
+    let is_sampled = device.adapter().kind() == DeviceKind::Software && common::setting("LAPILLI_TEST_ALL") != Some(1);
+    let (filter, mut report) = (if is_sampled { "rms_norm" } else { "" }, Vec::new());
+    let summary = check::run(&device, filter, &mut report).unwrap();
     let report = String::from_utf8(report).unwrap();
     println!("{report}");
-    assert!(summary.failed.is_empty() && summary.skipped.is_empty() && summary.passed > 50);
+    assert!(summary.failed.is_empty() && summary.skipped.is_empty());
+    assert!(summary.passed >= if is_sampled { 3 } else { 50 });
     assert_eq!(report.matches("% of the peak").count(), report.matches("\nspeed of ").count());
 }
 

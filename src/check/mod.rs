@@ -38,7 +38,7 @@ pub struct Summary {
 ///
 /// The report describes the device, and then has a line for each case. A case's name is written and flushed before the case
 /// runs, so that the report names the kernel even if the driver crashes. The cases named `speed` use the sizes of real models,
-/// take up to 1 GiB of device memory, and give their rate as a share of the device's [measured peak](Device::measure_throughput).
+/// take about 1 GiB of device memory, and give their rate as a share of the device's [measured peak](Device::measure_throughput).
 ///
 /// # Errors
 /// Only those of `report`. An error of the device fails its case.

@@ -5,13 +5,13 @@
 
 mod bits;
 mod chunks;
+mod extents;
 mod inventory;
 mod mapping;
 mod pool;
 mod recent;
 mod region;
 mod ring;
-mod extents;
 mod shadow;
 mod slab;
 mod staging;

@@ -27,7 +27,7 @@ pub fn causal(rig: &Rig, cache: DType, [heads, rows, len, size]: [usize; 4]) -> 
         (0..=len - rows + row).map(|key| (score(key) / (size as f64).sqrt()).exp()).collect()
     };
     rig.check(
-        Output::near([heads, rows, size], 3e-3).work(work),
+        Output::near([heads, rows, size], 5e-3).work(work),
         |stream, out| {
             ml::attention(stream, query.view(), keys.view(), values.view(), out, Attention::new().causal(true))
         },

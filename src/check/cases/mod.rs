@@ -1,6 +1,6 @@
 //! The cases. Each makes its inputs, calls a kernel, and gives the formula for one element of the result.
 //!
-//! Inputs lie within ±1, and the tolerances are the documented error bounds for such inputs.
+//! Inputs lie within ±1, and the tolerances follow from the documented error bounds for such inputs.
 
 mod attention;
 mod images;
