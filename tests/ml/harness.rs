@@ -65,6 +65,11 @@ pub fn is_software(stream: &Stream) -> bool {
     stream.device().adapter().kind() == DeviceKind::Software
 }
 
+/// Whether the kernels take the small tiles of a software device. Under most imitations they take a GPU's.
+pub fn has_software_tiles(stream: &Stream) -> bool {
+    stream.device().caps().entry().class == lapilli::DeviceClass::Software
+}
+
 /// Runs a test on each case. A GPU's driver takes long over each pipeline, but compiles several at once.
 pub fn in_parallel<T: Copy + Sync>(stream: &Stream, cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
     let cases: Vec<_> = cases.into_iter().collect();

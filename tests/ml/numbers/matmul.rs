@@ -4,7 +4,8 @@ use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::blocks::dequantize;
 use crate::harness::{
-    is_sampling, is_software, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device, plans,
+    has_software_tiles, is_sampling, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device,
+    plans,
 };
 use crate::products::on_every_path;
 use crate::{common, reference};
@@ -361,5 +362,5 @@ fn tuning_a_small_convolution_does_not_hang() {
     ml::conv2d(&stream, input.tensor(), filters.tensor(), out.tensor_mut(), Conv2d::new().tune(true)).unwrap();
     out.assert_equals(&[72.0; 1024], "tuned");
     // One such tile would keep lavapipe's compiler busy for a minute.
-    assert!(!is_software(&stream) || plans(&stream, &["shared_128"]).is_empty());
+    assert!(!has_software_tiles(&stream) || plans(&stream, &["shared_128"]).is_empty());
 }

@@ -167,8 +167,9 @@ fn every_float_type_goes_in_and_out_through_the_fused_epilogue() {
 /// Each tiling with one of the schedules in turn. A software device has few tilings, and takes those that it compiles quickly
 /// with every schedule.
 fn every_tiling(stream: &Stream) -> Vec<MatmulPlan> {
-    let is_quick =
-        |plan: &MatmulPlan| is_software(stream) && !(is_sampling(stream) && plan.to_string().contains("direct"));
+    let is_quick = |plan: &MatmulPlan| {
+        crate::harness::has_software_tiles(stream) && !(is_sampling(stream) && plan.to_string().contains("direct"))
+    };
     let gemms = plans(stream, &["/"]).into_iter().enumerate();
     gemms.filter(|(index, plan)| is_quick(plan) || index % 4 == index / 4 % 4).map(|(_, plan)| plan).collect()
 }

@@ -1,7 +1,7 @@
 //! What becomes of the nodes around convolutions.
 
 use super::{Sketch, assert_fuses_to, compare, kernels};
-use crate::harness::{is_software, on_the_device};
+use crate::harness::{has_software_tiles, on_the_device};
 use lapilli::Result;
 use lapilli::ml::{Activation, Conv, DType::F16, DType::F32, Op, Pool2d, Reduction, TensorType, Unary, Value, f16};
 
@@ -40,7 +40,7 @@ fn a_residual_block_is_its_convolutions() {
         let outcome = compare(stream, CLOSE, block);
         assert_eq!(kernels(&outcome.program), ["Conv", "Pool2d", "Conv", "Conv", "Reduce"], "{}", outcome.program);
         // Only the program's input is copied to put its channels last. A GPU may add steps that merge split sums.
-        assert!(outcome.barriers == 5 || !is_software(stream), "{}", outcome.barriers);
+        assert!(outcome.barriers == 5 || !has_software_tiles(stream), "{}", outcome.barriers);
     });
 }
 
