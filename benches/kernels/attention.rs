@@ -16,6 +16,18 @@ const PERIOD: usize = 1_000_003;
 /// The rows of the output that are checked.
 const SAMPLES: usize = 12;
 
+const ENCODERS: &str = include_str!("../peers/attentions.txt");
+
+/// Which keys a query sees.
+#[derive(Clone, Copy, PartialEq)]
+enum Sight {
+    Causal,
+    /// An explicit mask stands in for causality, as in ggml.
+    Masked,
+    /// All of them, in the encoder of that name.
+    Whole(&'static str),
+}
+
 /// A layer's attention. Where there is one row it is laid out as a decoder has it, and otherwise as PyTorch does.
 #[derive(Clone, Copy)]
 struct Case {
@@ -31,8 +43,7 @@ struct Case {
     capacity: usize,
     /// Each has a cache of its own, so that together they may be too large for the GPU's.
     layers: usize,
-    /// Whether an explicit mask stands in for causality, as in ggml.
-    is_masked: bool,
+    sight: Sight,
     is_swept: bool,
 }
 
@@ -49,18 +60,18 @@ pub fn run(bench: &Bench) -> Outcome {
         length: shrunk(length),
         capacity: shrunk(capacity),
         layers: shrunk(layers),
-        is_masked: false,
+        sight: Sight::Causal,
         is_swept,
     };
     let (small, large) = ([9, 3, 64], [32, 8, 128]);
     // lavapipe would take many minutes to compile every plan for a real head.
     let size = if bench.is_sweep { shrunk(128) } else { 128 };
     let prompt = Case { rows: shrunk(4096), ..token([shrunk(32), shrunk(32), size], 4096, 4096, 1, true) };
-    let masked = Case { rows: shrunk(512), kv_heads: shrunk(8), is_masked: true, is_swept: false, ..prompt };
+    let masked = Case { rows: shrunk(512), kv_heads: shrunk(8), sight: Sight::Masked, is_swept: false, ..prompt };
     // The layers of GLM-4.7-Flash and of gpt-oss.
     let mla = |length, layers| Case { value_size: 512, ..token([20, 1, 576], length, length, layers, false) };
     let sinks = |length| Case { has_sinks: true, ..token([64, 8, 64], length, length, 8, false) };
-    let batch = |case: Case| Case { rows: shrunk(512), layers: 1, is_masked: true, ..case };
+    let batch = |case: Case| Case { rows: shrunk(512), layers: 1, sight: Sight::Masked, ..case };
     let prompts = [masked, Case { cache: DType::Q8_0, ..masked }, batch(mla(2048, 1)), batch(sinks(2048))];
     let tokens = [
         token(small, 128, 128, 30, false),
@@ -75,6 +86,18 @@ pub fn run(bench: &Bench) -> Outcome {
         sinks(4096),
     ];
     prompt.run(bench, f16::from_f32)?;
+    let encoders = ENCODERS.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    for line in encoders.take(if bench.is_quick { 1 } else { usize::MAX }) {
+        let (name, shape) = line.split_once(' ').unwrap_or_default();
+        let [images, heads, rows, size] = shape.split('x').map(str::parse).collect::<Result<Vec<usize>, _>>()?[..]
+        else {
+            return Err(format!("`{line}` does not have four sides").into());
+        };
+        let heads = shrunk(images * heads);
+        let case =
+            Case { rows: shrunk(rows), sight: Sight::Whole(name), ..token([heads, heads, size], rows, rows, 8, true) };
+        case.run(bench, f16::from_f32)?;
+    }
     prompts.iter().chain(&tokens).try_for_each(|case| case.run(bench, f32::from))
 }
 
@@ -115,16 +138,21 @@ impl Input {
 impl Case {
     fn name(&self) -> String {
         let Self { heads, size, rows, length, capacity, .. } = *self;
-        let shape = match (rows, self.is_masked) {
+        let shape = match (rows, self.sight) {
+            (_, Sight::Whole(name)) => return name.to_owned(),
             (1, _) if length < capacity => format!("decode_{heads}x{length}of{capacity}x{size}"),
             (1, _) => format!("decode_{heads}x{length}x{size}"),
-            (_, true) => format!("masked_{heads}x{rows}of{length}x{size}"),
-            (_, false) => format!("causal_{heads}x{rows}x{size}"),
+            (_, Sight::Masked) => format!("masked_{heads}x{rows}of{length}x{size}"),
+            (_, Sight::Causal) => format!("causal_{heads}x{rows}x{size}"),
         };
         let cache = if self.cache.is_quantized() { format!("_{}", blocks::name(self.cache)) } else { String::new() };
         let [mla, sinks] =
             [(self.is_mla(), "_mla"), (self.has_sinks, "_sinks")].map(|(has, word)| if has { word } else { "" });
         format!("attention_{shape}{cache}{mla}{sinks}")
+    }
+
+    fn is_encoder(&self) -> bool {
+        matches!(self.sight, Sight::Whole(_))
     }
 
     fn is_mla(&self) -> bool {
@@ -138,7 +166,7 @@ impl Case {
 
     /// The keys that a row sees.
     fn seen(&self, row: usize) -> usize {
-        self.length - self.rows + row + 1
+        if self.is_encoder() { self.length } else { self.length - self.rows + row + 1 }
     }
 
     /// `T` is the type of the query and the output.
@@ -155,12 +183,13 @@ impl Case {
         let (values, used) = (own_values.as_ref().unwrap_or(&keys), stream.upload(&[length as u32])?);
         let sinks = stream.upload(&Vec::from_iter((0..heads).map(|head| self.sink(head))))?;
         let bias = |at| if at % capacity < self.seen(at / capacity) { f16::ZERO } else { f16::NEG_INFINITY };
-        let mask =
-            stream.upload(&(0..if self.is_masked { rows * capacity } else { 0 }).map(bias).collect::<Vec<_>>())?;
-        let options = match (rows, self.is_masked) {
+        let mask_len = if self.sight == Sight::Masked { rows * capacity } else { 0 };
+        let mask = stream.upload(&Vec::from_iter((0..mask_len).map(bias)))?;
+        let options = match (rows, self.sight) {
+            (_, Sight::Whole(_)) => Attention::new(),
             (1, _) => Attention::new().length(&used),
-            (_, true) => Attention::new().mask(Tensor::new(&mask, &[rows, capacity])?),
-            (_, false) => Attention::new().causal(true),
+            (_, Sight::Masked) => Attention::new().mask(Tensor::new(&mask, &[rows, capacity])?),
+            (_, Sight::Causal) => Attention::new().causal(true),
         };
         let options = if self.has_sinks { options.sinks(&sinks) } else { options };
 
@@ -169,6 +198,8 @@ impl Case {
         let record = |options: Attention| {
             stream.record(|stream| {
                 (0..layers).rev().try_for_each(|layer| {
+                    // An encoder's keys were just computed, so they are in the GPU's cache, as PyTorch's are.
+                    let layer = if self.is_encoder() { 0 } else { layer };
                     let (keys, values) =
                         (self.layer(&keys, layer)?, self.layer(values, layer)?.slice(3, ..value_size)?);
                     let out = TensorMut::new(out, &[heads, rows, value_size])?;
@@ -192,7 +223,7 @@ impl Case {
             // As PyTorch's figure does, this counts half of the square that a causal mask cuts.
             let flops = heads * rows * (2 * length - rows) * (size + value_size);
             // A software device's rate would round to zero.
-            if rows == 1 || bench.is_quick {
+            if rows == 1 || self.is_encoder() || bench.is_quick {
                 report_time(name, time)
             } else {
                 report_flops(name, flops as f64, time)

@@ -105,6 +105,11 @@ def convolution(maps: str, filters: str, stride: str, padding: str, groups: str,
     return Case(convolve, [*shapes, (channels,)], torch.half, channels_last=True)
 
 
+def encoder_attention(shape: str) -> Case:
+    """The shape of a line of attentions.txt."""
+    return Case(F.scaled_dot_product_attention, [tuple(map(int, shape.split("x")))] * 3, torch.half)
+
+
 def lines_of(name: str) -> list[list[str]]:
     """The words of each case in a file beside this one."""
     return [line.split() for line in Path(__file__).with_name(name).read_text().splitlines() if line[:1].isalpha()]
@@ -168,6 +173,7 @@ CASES = {
         torch.half,
         flops=2 * 32 * 4096**2 * 128,
     ),
+    **{name: encoder_attention(shape) for name, shape in lines_of("attentions.txt")},
     "conv3x3": Case(
         lambda maps, filters: F.conv2d(maps, filters, padding=1),
         [(32, 256, 56, 56), (256, 256, 3, 3)],

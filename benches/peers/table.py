@@ -55,6 +55,13 @@ MEMORY_BOUND += ["concat", "pad", "flip", "triu", "fill", "arange", "uniform", "
 LARGE_FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
 SMALL_FORMATS = ["q1_0", "q2_k", "q3_k", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
 PEERLESS_FORMATS = ["q2_0", "tq1_0", "tq2_0"]
+# It has a target of its own, apart from the other convolutions.
+FILTER_GRADIENT = "conv_filter_gradient"
+MODELS = ["qwen3-30b-a3b.q4_k_m", "gpt-oss-20b.mxfp4", "qwen3.5-9b.q4_k_m", "glm-4.7-flash.q4_k_m", "llama-8b.iq4_xs"]
+MODELS += ["qwen3-8b.q4_k_m", "gemma3-4b.q4_k_m"]
+DENSE = "llama-8b.q4_k_m"
+# The share of PyTorch's speed that each network must reach at a batch of 32.
+NETWORKS = {"resnet50": 1, "convnext_tiny": 1, "vit_b16": 0.55, "bert_base": 0.55}
 TARGETS = [
     Target("start", "wgpu", 1),
     Target("chain", "wgpu", 1, ("chain", "chain_fresh")),
@@ -125,6 +132,9 @@ TARGETS = [
     Target("conv3x3", "cuda", 0.4),
     Target("convolutions_mean", "cuda", 0.7),
     Target("convolutions_worst", "cuda", 0.35),
+    Target(FILTER_GRADIENT, "cuda", 1 / 5),
+    Target("encoders_mean", "cuda", 0.7),
+    Target("encoders_worst", "cuda", 0.45),
     Target("softmax_16384x4096", "cuda", 1),
     Target("softmax_75648x197", "cuda", 0.9),
     Target("rms_norm_16384x4096", "cuda", 1),
@@ -153,6 +163,18 @@ TARGETS = [
     *(Target(f"pp512_{model}", "ggml", 1.1) for model in ("135m", "1b", "8b")),
     *(Target(f"{case}_8b_depth_8192", "ggml", 1) for case in ("tg128", "pp512")),
     Target("memory_8b", "ggml", 1 / 1.05),
+    *(Target(f"tg128_{model}", "ggml", 1.6) for model in MODELS),
+    *(Target(f"pp512_{model}", "ggml", 1.2) for model in MODELS),
+    Target(f"pp2048_{DENSE}", "ggml", 1.2),
+    *(Target(f"pp{batch}_{DENSE}", "ggml9222", ratio) for batch, ratio in {8: 3, 16: 3, 32: 2.2, 64: 1.5}.items()),
+    Target(f"batched8_{DENSE}", "ggml", 2),
+    Target(f"serve8_{DENSE}", "lapilli", 2, (f"serve1_{DENSE}",)),
+    Target(f"tg128_{DENSE}_depth_16384_cache_q8_0", "ggml", 1.5),
+    Target(f"memory_{MODELS[0]}", "ggml", 1 / 1.05),
+    *(Target(f"onnx_{name}_f16_b{batch}", "webgpu", 8) for name in NETWORKS for batch in (1, 32)),
+    *(Target(f"onnx_{name}_f16_b1_bound", "cuda", 1) for name in NETWORKS),
+    *(Target(f"onnx_{name}_f16_b32_bound", "cuda", share) for name, share in NETWORKS.items()),
+    *(Target(f"onnx_{name}_f16_b1_first", "webgpu", 1) for name in NETWORKS),
 ]
 
 
@@ -171,6 +193,7 @@ def read(paths: list[str]) -> Results:
         "shapes_aligned": "shape_aligned_",
         "shapes_odd": "shape_odd_",
         "convolutions": "conv_",
+        "encoders": "encoder_",
     }.items():
         results |= summary(results, name, prefix)
     return results
@@ -180,6 +203,7 @@ def summary(results: Results, name: str, prefix: str) -> Results:
     """Each side's geometric mean over the cases with a prefix, and its time where lapilli is furthest behind."""
     sides = ("lapilli", "cuda")
     cases = [case for source, case in results if source == "cuda" and case.startswith(prefix)]
+    cases = [case for case in cases if case != FILTER_GRADIENT]
     if not cases or any(("lapilli", case) not in results for case in cases):
         return {}
     worst = min(cases, key=lambda case: results["cuda", case].value / results["lapilli", case].value)

@@ -23,7 +23,7 @@ add_ggml_tools() {
   chmod +x "$1"/bin/*
 }
 
-# use_build conda|debian|whisper|backports: installs that build, and names it in LAPILLI_LLAMA. Fails where it cannot be had.
+# use_build conda|debian|whisper|backports|peer: installs that build, and names it in LAPILLI_LLAMA. Fails where it cannot be had.
 use_build() {
   local name=ggml-$1
   case $1 in
@@ -33,6 +33,8 @@ use_build() {
       ;;
     # It is apart from llama.cpp because it brings in FFmpeg and SDL.
     whisper) debian_unpack "$name" add_ggml_tools sid whisper.cpp-tools ;;
+    # With ggml's own Vulkan back end, for the benchmarks.
+    peer) debian_unpack "$name" add_ggml_tools sid llama.cpp-{tools,tools-extra,tests} '^libggml[0-9]+-backend-vulkan$' ;;
     backports) debian_unpack "$name" add_ggml_tools 'trixie-backports trixie' libggml-dev ;;
     *) die "there is no build called '$1': say conda, debian or backports" ;;
   esac && export LAPILLI_LLAMA=$cache/$name
