@@ -71,6 +71,25 @@ uvec3 member_at(uint member) {
     return uvec3(cache.x, cache.y * push.heads_per_key + index % push.heads_per_key, index / push.heads_per_key);
 }
 
+// Frameworks pad a cache and mask the padding, as llama.cpp does to a multiple of this many keys.
+const uint USUAL_PADDING = 256u;
+shared uint visible_end;
+
+// Takes off the end of the cache what the mask hides from all of the first `count` members. The whole workgroup must call it.
+void trim_end(uint count) {
+    if (!MASKED || STAGE != WHOLE) return;
+    uint first = less(end, USUAL_PADDING), own_end = first;
+    [[unroll]] for (uint round = 0u; round < USUAL_PADDING; round += gl_WorkGroupSize.x) EACH_MEMBER(member) {
+        uint key = first + round + SELF;
+        if (floatBitsToUint(load_bias(member_at(member), key, length)) != MINUS_INFINITY_BITS) own_end = key + 1u;
+    }
+    if (SELF == 0u) visible_end = first;
+    barrier();
+    if (own_end > first) atomicMax(visible_end, own_end);
+    barrier();
+    end = visible_end;
+}
+
 void load_keys(uint tile, uint end) {
     EACH_OCTET(octet, KEY_OCTETS) EACH_STEP(step) {
         keys[octet][step] = load_key(uvec3(cache, tile + step * TEAMS + TEAM), COLUMN(octet), end);
@@ -183,6 +202,7 @@ void start(uint count, uint split) {
         }
         EACH_OCTET(octet, VALUE_OCTETS) EACH_QUAD(quad) means[member][octet][quad] = vec4(0);
     }
+    if (!SPLITS) trim_end(count);
     if (!SPLITS && !VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) {
         if (step * TEAMS + TEAM >= end) values[octet][step] = ZERO_OCTET;
     }
@@ -232,6 +252,7 @@ void main() {
     }
 
     uint count = GROUP, splits = push.splits;
+    if (SPLITS) trim_end(GROUP);
     if (STAGE == WHOLE && (!SPLITS || end <= SHORT) && (GROUP == 1u || splits >= GROUP)) {
         if (split >= GROUP) return;
         first_member += split;

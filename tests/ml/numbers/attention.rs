@@ -105,6 +105,21 @@ fn only_minus_infinity_masks_a_key() {
 }
 
 #[test]
+fn masked_padding_at_the_end_of_a_cache_changes_nothing() {
+    on_the_device(|stream| {
+        // The last visible key is the first of the cache, inside the padding that is looked at, before it, and the last.
+        for (len, visible) in [(256, 1), (256, 129), (1024, 770), (1024, 700), (1024, 1024)] {
+            let keys = rows_of(stream, HALVES, (0..len).map(|key| f64::from(key % 7) / 4.0));
+            let values = rows_of(stream, HALVES, (0..len).map(|key| f64::from(key % 11)));
+            let query = rows_of(stream, PLAIN, vec![0.25; DECODE.rows]);
+            let biases = Vec::from_iter((0..len).map(|key| if key < visible { 0.5 } else { f32::NEG_INFINITY }));
+            let mask = Array::new(stream, HALVES, &[len as usize], &biases);
+            check(stream, DECODE, [&query, &keys, &values], Some(&mask), 10.0);
+        }
+    });
+}
+
+#[test]
 fn a_long_cache_of_biased_values_keeps_the_bounds() {
     on_the_device(|stream| {
         for (path, data) in paths(stream).into_iter().flat_map(|path| BIASED.map(|data| (path, data))) {
