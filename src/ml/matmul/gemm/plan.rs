@@ -34,11 +34,12 @@ impl Plan {
                 splits as usize <= steps && tiles.saturating_mul(splits as usize) <= MAX_SPLIT_WAVES * wave
             });
             let places = [true, false].into_iter().filter(move |&in_place| !in_place || can_hand_over(hardware.caps));
+            let streamed = places.clone().map(|in_place| Schedule::StreamK { in_place }).filter(move |schedule| {
+                shape.experts.is_none() && schedule.partition(tiling, tiles, shape.size.depth, hardware).is_streamed
+            });
             let split = splits
                 .flat_map(move |splits| places.clone().map(move |in_place| Schedule::SplitK { splits, in_place }));
-            let streams = shape.experts.is_none()
-                && Schedule::StreamK.partition(tiling, tiles, shape.size.depth, hardware).is_streamed;
-            let schedules = [Schedule::Whole].into_iter().chain(streams.then_some(Schedule::StreamK)).chain(split);
+            let schedules = [Schedule::Whole].into_iter().chain(streamed).chain(split);
             schedules.map(move |schedule| Self { tiling, schedule })
         })
     }
@@ -46,7 +47,7 @@ impl Plan {
     #[cfg(feature = "unstable")]
     pub fn all(hardware: Hardware) -> impl Iterator<Item = Self> {
         let split = |splits, in_place| Schedule::SplitK { splits, in_place };
-        let schedules = [Schedule::Whole, split(2, true), split(3, false), Schedule::StreamK];
+        let schedules = [Schedule::Whole, split(2, true), split(3, false), Schedule::StreamK { in_place: true }];
         hardware.class.tilings.iter().flat_map(move |tiling| schedules.map(|schedule| Self { tiling, schedule }))
     }
 
@@ -71,7 +72,7 @@ impl Plan {
     /// For a piece of that size, which binds that many experts.
     pub fn partition(&self, shape: &Shape, size: Size, experts: Option<usize>, hardware: Hardware) -> Partition {
         // Stream-K would give a row different sums in different tiles, and the order of experts' rows varies.
-        let is_unstable = experts.is_some() && self.schedule == Schedule::StreamK;
+        let is_unstable = experts.is_some() && matches!(self.schedule, Schedule::StreamK { .. });
         let schedule = if is_unstable { Schedule::Whole } else { self.schedule };
         schedule.partition(self.tiling, self.tiles(shape, size, experts), size.depth, hardware)
     }
@@ -85,7 +86,7 @@ impl fmt::Display for Plan {
             Schedule::SplitK { splits, in_place } => {
                 write!(f, "split{splits}_{}", if in_place { "in_place" } else { "merged" })
             }
-            Schedule::StreamK => f.write_str("stream"),
+            Schedule::StreamK { in_place } => f.write_str(if in_place { "stream" } else { "stream_merged" }),
         }
     }
 }

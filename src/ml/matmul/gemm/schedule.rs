@@ -24,7 +24,7 @@ pub enum Schedule {
     /// second dispatch does, which spreads that work over the device.
     SplitK { splits: u32, in_place: bool },
     /// The tiles that do not make a whole wave of workgroups share their steps evenly among one.
-    StreamK,
+    StreamK { in_place: bool },
 }
 
 /// A schedule, worked out for a number of tiles.
@@ -59,7 +59,7 @@ impl Schedule {
         };
         let (splits, in_place) = match self {
             Self::SplitK { splits, in_place } => (splits as usize, in_place),
-            Self::StreamK if steps <= most => return whole.streamed(tiling, hardware),
+            Self::StreamK { in_place } if steps <= most => return whole.streamed(tiling, in_place, hardware),
             _ => (1, false),
         };
         let split_steps = steps.div_ceil(splits.max(steps.div_ceil(most)));
@@ -78,7 +78,7 @@ impl Schedule {
 }
 
 impl Partition {
-    fn streamed(self, tiling: &Tiling, hardware: Hardware) -> Self {
+    fn streamed(self, tiling: &Tiling, in_place: bool, hardware: Hardware) -> Self {
         let wave = hardware.units * tiling.speed.resident as usize;
         let split_tiles = self.tiles % wave;
         let split_steps = (split_tiles * self.steps).div_ceil(wave).max(self.steps.div_ceil(MAX_STREAMED_SHARES));
@@ -91,7 +91,7 @@ impl Partition {
             split_steps,
             shares,
             is_streamed: true,
-            merges_in_place: can_hand_over(hardware.caps),
+            merges_in_place: in_place && can_hand_over(hardware.caps),
             ..self
         }
     }
