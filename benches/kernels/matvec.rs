@@ -47,6 +47,7 @@ pub fn run(bench: &Bench) -> Outcome {
     };
     let small = |kind, rows, width| Case { kind, dtype: DType::F16, tokens: 1, rows, width, is_swept: true };
     let fused = |kind, dtype, rows: usize, width| Case { dtype, ..small(kind, rows / shrink, width) };
+    let batch = |case| Case { tokens: 8, is_swept: false, ..case };
     let cases = [
         large(DType::F16, 1, true),
         large(DType::Q4K, 8, false),
@@ -58,8 +59,16 @@ pub fn run(bench: &Bench) -> Outcome {
         // The fused steps of Llama 3.2 1B and Llama 3 8B.
         fused(Kind::Normed, DType::Q8_0, 2048, 2048),
         fused(Kind::Gated, DType::Q8_0, 8192, 2048),
+        fused(Kind::Plain, DType::Q8_0, 2048, 8192),
         fused(Kind::Normed, DType::Q4K, 4096, 4096),
         fused(Kind::Gated, DType::Q4K, 14_336, 4096),
+        fused(Kind::Plain, DType::Q4K, 4096, 14_336),
+        fused(Kind::Plain, DType::Q6K, 4096, 14_336),
+        // Those of 8B for a batch of sequences.
+        batch(fused(Kind::Normed, DType::Q4K, 4096, 4096)),
+        batch(fused(Kind::Gated, DType::Q4K, 14_336, 4096)),
+        batch(fused(Kind::Plain, DType::Q4K, 4096, 14_336)),
+        batch(fused(Kind::Plain, DType::Q6K, 4096, 14_336)),
     ];
     let formats = QUANTIZED.into_iter().step_by(if bench.is_quick { 5 } else { 1 }).map(|dtype| large(dtype, 1, true));
     let is_wanted = |case: &Case| bench.wants(&case.name()) && (case.is_swept || !bench.is_sweep);

@@ -8,7 +8,7 @@
 PACKET_INPUT(1, B, load_matrix, FORMAT)
 PACKET_INPUT(5, OptionalGate, load_gate, FORMAT)
 
-void add_tile(Work work, uint tile, inout Sums sums[MAX_VECTORS]) {
+void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
     uvec4 weights[MAX_STEPS][MAX_ROWS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         [[unroll]] for (uint row = 0u; row < ROWS; row++) {
@@ -48,7 +48,7 @@ void main() {
     if (!find_work(work)) return;
     Ending ending = load_ending(work);
 
-    Sums totals[MAX_VECTORS], sums[MAX_VECTORS];
+    LaneSums totals[MAX_VECTORS], sums[MAX_VECTORS];
     clear(totals);
     clear(sums);
     uint tile = 0u;
@@ -58,5 +58,5 @@ void main() {
         tile += TILE;
     } while (!ONCE && tile < PROBLEM.depth);
     if (COMPENSATED) sums = totals;
-    finish(work, ending, sums);
+    finish(work, ending, sums, true);
 }

@@ -2,6 +2,9 @@
 // A GEMV with quantized weights. Staging the vectors costs as much as several rows, so the grid need only fill
 // the device, and each workgroup then strides through the rows. A lane asks for its next weights as soon as it has
 // decoded the last, so that memory stays busy through the arithmetic and the reductions.
+//
+// A decoder's layer runs several of these, and each costs microseconds more once their code together overflows the GPU's
+// instruction cache. So the code that a usual run passes through is kept short, and so is the code that it jumps over.
 // @variants DOT: integer float subgroup_float
 // @variants CODEBOOK: small large
 
@@ -19,12 +22,21 @@
 
 // Whether a vector is longer than a chunk. If not, it is staged once for all the workgroup's rows.
 layout(constant_id = 23) const bool RESTAGE = false;
+// Whether a row has no more pairs than it has lanes.
+layout(constant_id = 6) const bool ONE_TILE = false;
+
+// Whether the ending is loaded before the staging. Addends of 16 bits would be widened, and so waited for, at once.
+bool ends_early() {
+    uvec2 formats = uvec2(BIAS_FORMAT, RESIDUAL_FORMAT);
+    if (any(equal(formats, uvec2(F16))) || any(equal(formats, uvec2(BF16)))) return false;
+    return ONCE;
+}
 
 // `pair` counts from the start of the chunk.
-void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout Sums sums[MAX_VECTORS]) {
+void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout LaneSums sums[MAX_VECTORS]) {
     [[unroll]] for (uint run = 0u; run < 2u; run++) {
-        [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
-            uint slot = slot_of(vector, run, pair);
+        [[unroll]] for (uint vector = 0u; vector < OUT_VECTORS; vector++) {
+            uint slot = slot_of(MIXES ? own_choice() : vector, run, pair);
             StagedRun x = staged(slot);
             [[unroll]] for (uint row = 0u; row < ROWS; row++) {
                 sums[vector].products[row] += dot_run(weights[row][run], x);
@@ -34,24 +46,24 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout Sums sums[MAX_VECT
     }
 }
 
-// Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: its loads must not
-// take registers from the main loop.
-void add_outliers(Work work, uint first_pair, inout Sums sums[MAX_VECTORS]) {
+// Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must take
+// neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose count it knows.
+void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) {
     uint pairs = min(CHUNK, PROBLEM.depth / QUANT_PAIR_LEN - first_pair);
-    [[dont_unroll]] for (uint item = lane(); item < STAGED_RUNS; item += LANES) {
-        uint pair = item % CHUNK, run = item / CHUNK % 2u, vector = item / (2u * CHUNK);
+    [[dont_unroll]] for (uint item = row_lane(); item < 2u * OUT_VECTORS * CHUNK + OPAQUE_ZERO; item += ROW_LANES) {
+        uint pair = item % CHUNK, run = item / CHUNK % 2u, vector = MIXES ? own_choice() : item / (2u * CHUNK);
         if (pair >= pairs || staged_totals[slot_of(vector, run, pair)].x != 0.0) continue;
         uint column = quant_column(first_pair + pair, run);
-        [[dont_unroll]] for (uint row = 0u; row < ROWS; row++) {
-            QuantRun weights = load_run(work, row, first_pair + pair, run);
+        [[dont_unroll]] for (uint row = 0u; row < ROWS + OPAQUE_ZERO; row++) {
+            QuantRun weights = load_run(row_start(work, row), is_of_gate(row), first_pair + pair, run);
             float sum = 0.0;
-            [[dont_unroll]] for (uint at = column; at < column + QUANT_RUN_LEN; at += 4u) {
-                vec4 x = load_vector(vector, vector_start(work, vector), at, PROBLEM.depth);
-                sum += dot(quant_quad(weights, 0u), NORM ? x * load_norm(0u, at, PROBLEM.depth) : x);
+            [[dont_unroll]] for (uint i = 0u; i < QUANT_RUN_LEN + OPAQUE_ZERO; i += 4u) {
+                vec4 x = load_vector(vector, vector_start(work, vector), column + i, WHOLE_ROW);
+                sum += dot(quant_quad(weights, 0u), NORM ? x * load_norm(0u, column + i, WHOLE_ROW) : x);
                 weights.codes = weights.codes.yzwx;
             }
             vec4 products = mix(vec4(0), vec4(sum), equal(uvec4(row), uvec4(0, 1, 2, 3)));
-            [[unroll]] for (uint i = 0u; i < VECTORS; i++) sums[i].products += i == vector ? products : vec4(0);
+            [[unroll]] for (uint i = 0u; i < OUT_VECTORS; i++) sums[i].products += MIXES || i == vector ? products : vec4(0);
         }
     }
 }
@@ -62,48 +74,58 @@ void main() {
     uint pairs = PROBLEM.depth / QUANT_PAIR_LEN, couples = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
     uint stride = lapilli_grid(push.launch).x * TEAMS * COUPLES;
 
-    if (UPDATE) find_update_factors(work);
     // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
-    FetchedRun fetched;
-    if (!RESTAGE) fetched = fetch(work, 0u, invocation());
+    if (!RESTAGE && !UPDATE) fetch(work, 0u);
     QuantBits bits[MAX_ROWS];
     uvec4 starts = row_starts(work);
-    load_rows(starts, lane(), bits);
+    load_rows(starts, row_lane(), bits);
+    Ending ending;
+    if (ends_early()) ending = load_ending(work);
+    if (UPDATE) find_update_factors(work);
+    if (!RESTAGE && UPDATE) fetch(work, 0u);
+#ifdef DOT_INTEGER
+    // With no loop to need them, NVIDIA's compiler would put off the loads of the weights until the next barrier.
+    if (ONE_TILE && ONCE && !UPDATE) barrier();
+#endif
     // Staging ends in a barrier, which comes before the first decoding.
     if (HAS_CODEBOOK) fill_codebook();
-    bool has_outliers = !RESTAGE && stage(work, 0u, fetched);
+    bool has_outliers = !RESTAGE && stage(work, 0u);
 
     uint couple = work.first_couple - team() * COUPLES;
     bool goes_on;
     [[dont_unroll]] do {
         couple += stride;
         goes_on = !ONCE && couple < couples;
-        Ending ending = load_ending(work);
+        if (!ends_early()) ending = load_ending(work);
         Work next = work;
         next.first_couple += stride;
-        Sums totals[MAX_VECTORS], sums[MAX_VECTORS];
+        LaneSums totals[MAX_VECTORS], sums[MAX_VECTORS];
         clear(totals);
         clear(sums);
 
-        [[dont_unroll]] for (uint tile = 0u; tile < pairs; tile += LANES) {
+        uint tile = 0u;
+        bool ends_row;
+        [[dont_unroll]] do {
             if (RESTAGE && tile % CHUNK == 0u) {
-                fetched = fetch(work, tile, invocation());
+                fetch(work, tile);
                 barrier();  // The last chunk may still be being read.
-                if (stage(work, tile, fetched)) add_outliers(work, tile, sums);
+                if (stage(work, tile)) add_outliers(work, tile, sums);
             }
             QuantRun weights[MAX_ROWS][2];
-            uint pair = LANES % BLOCK_PAIRS == 0u ? lane() : tile + lane();
+            uint pair = ROW_LANES % BLOCK_PAIRS == 0u ? row_lane() : tile + row_lane();
             [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row], pair);
 
-            bool ends_row = tile + LANES >= pairs;
+            ends_row = ONE_TILE || tile + ROW_LANES >= pairs;
             if (!ONCE && ends_row) starts = row_starts(next);
-            if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + LANES) + lane(), bits);
-            if (tile + lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + lane(), sums);
+            if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + ROW_LANES) + row_lane(), bits);
+            // The branch also keeps the compiler from moving those loads, or the wait for them, into the arithmetic.
+            if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
             if (COMPENSATED) fold(totals, sums);
-        }
+            tile += ROW_LANES;
+        } while (!ends_row);
         if (COMPENSATED) sums = totals;
         if (has_outliers) add_outliers(work, 0u, sums);
-        finish(work, ending, sums);
+        finish(work, ending, sums, ONCE);
         work = next;
     } while (goes_on);
 }

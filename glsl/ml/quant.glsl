@@ -1,6 +1,6 @@
 // Quantized weights in GGUF's block layouts. Blocks are read as 32-bit words, so no device needs 8- or 16-bit storage.
 //
-// Every format decodes to *runs*: 16 consecutive weights, each `scale · code + offset` with a code of one signed byte.
+// Every format decodes to *runs*: 16 consecutive weights, each a code of one signed byte, with one scale and offset.
 // Most formats keep two runs in the same bytes, so the unit that is loaded is a *pair* of runs.
 //
 // A kernel that includes this
@@ -46,17 +46,18 @@ uint quant_column(uint pair, uint run) {
     return (pair + (pair / QUANT_DISTANCE + run) * QUANT_DISTANCE) * QUANT_RUN_LEN;
 }
 
-// Four codes: quad 0 to 3 of a run.
+// Four codes: quad 0 to 3 of a run. Those of a format with no offset are centered on zero.
 vec4 quant_codes(QuantRun run, uint quad) {
     // A biased code in the low bits of 2^23 becomes a float by a subtraction, which is faster than a conversion.
     uvec4 biased = uvec4(run.codes[quad] ^ 0x80808080u) >> uvec4(0, 8, 16, 24) & 0xffu;
-    precise vec4 codes = uintBitsToFloat(biased | 0x4b000000u) - (8388608.0 + 128.0);
+    precise vec4 codes = uintBitsToFloat(biased | 0x4b000000u) - float(8388608 + 128 + (QUANT_KIND == HAS_OFFSET ? 0 : QUANT_CENTER));
     return codes;
 }
 
 // Their weights, which are exactly what ggml decodes.
 vec4 quant_quad(QuantRun run, uint quad) {
-    return run.scale * quant_codes(run, quad) + run.offset;
+    vec4 scaled = run.scale * quant_codes(run, quad);
+    return QUANT_KIND == HAS_OFFSET ? scaled + run.offset : scaled;
 }
 
 // What is left of a run's offset once its codes are centered on zero.

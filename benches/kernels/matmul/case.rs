@@ -193,7 +193,7 @@ impl Case {
     pub fn plans(&self, stream: &Stream, slack: f32) -> Result<Vec<MatmulPlan>> {
         if let Kind::Convolution { .. } = self.recipe.kind {
             let is_plain =
-                |name: String| name.starts_with("shared_1") && (name.ends_with("whole") || name.ends_with("stream"));
+                |name: String| name.starts_with("shared_1") && (name.ends_with("whole") || name.contains("stream"));
             return Ok(MatmulPlan::all(stream.device())
                 .into_iter()
                 .filter(|plan| is_plain(plan.to_string()))

@@ -1,142 +1,79 @@
-// From the lanes' sums to the output. One lane finishes each couple of each vector, so a team has at least
+// From the sums of a team's lanes to the output. One lane finishes each couple of each vector, so a team has at least
 // COUPLES · VECTORS lanes.
 #ifndef GEMV_FINISH_GLSL
 #define GEMV_FINISH_GLSL
 
-#include "vectors.glsl"
-#include "../matmul/epilogue.glsl"
+#include "ending.glsl"
 
-// What RoPE multiplies by.
-layout(constant_id = 18) const float MAGNITUDE = 1.0;
-// Whether the output is a table, of which indices pick each vector's row.
-layout(constant_id = 27) const bool SCATTERS = false;
-
-layout(binding = 9) readonly buffer OptionalPositions { uint positions[]; };
-layout(binding = 10) readonly buffer OptionalFrequencies { uvec2 frequencies[]; };
-
-// All that a lane needs to finish, but the sums. It is loaded first, so that the wait for it overlaps the wait for
-// the matrix.
-struct Ending {
-    bool exists;
-    uvec2 rows;
-    Addends addends;
-    uint position;
-    uvec2 frequency;
-    // The vector's row of the output.
-    uint target;
-};
-
-bool rotates(Work work, out uint pair) {
-    pair = (work.first_couple + lane() % COUPLES) % (HEAD_SIZE / 2u);
-    return pair < ROTATED / 2u;
-}
-
-// A lane with nothing to finish loads what another does, which takes no branch.
 Ending load_ending(Work work) {
-    uint vector = work.first_vector + lane() / COUPLES, pair;
-    uvec2 rows = rows_of(work.first_couple + lane() % COUPLES);
-    bool exists = lane() < COUPLES * VECTORS && vector < PROBLEM.rows && rows.x < PROBLEM.columns;
-
-    vector = min(vector, PROBLEM.rows - 1u);
-    uint bias_start = EXPERTS ? work.matrices.y * push.bias_stride : 0u;
-    Addends addends = load_addends(work.batch, vector, min(rows, PROBLEM.columns - 1u).xyxy, bias_start);
-    Ending ending = Ending(exists, rows, addends, 0u, uvec2(0), vector);
-    if (rotates(work, pair)) {
-        ending.position = positions[FIRST(9, F32) + vector * push.position_stride];
-        ending.frequency = frequencies[pair];
-    }
-    if (SCATTERS) ending.target = load_index(0u, vector);
-    return ending;
+    return load_ending(work, work.first_couple + lane() % COUPLES, lane() / COUPLES);
 }
 
 // The lanes that can sum with no shared memory. A workgroup has at most 128 such runs.
-const uint NEAR_LANES = LANES < SUBGROUP ? LANES : SUBGROUP;
-shared vec4 run_products[128];
+const uint NEAR_LANES = LANES < SUBGROUP ? LANES : SUBGROUP, NEAR_RUNS = LANES / NEAR_LANES;
+shared vec2 run_products[2u * 128u];
 
-// Gives each lane that finishes the whole team's sums for its vector. The whole workgroup must call it.
-Sums sum_team(Sums sums[MAX_VECTORS]) {
-    Sums own = Sums(vec4(0), 0.0);
-    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
-        Sums near = sums[vector];
+// The products of the lane's own couple and the squares, summed over the near lanes.
+vec3 sum_near(LaneSums sums) {
+    bool is_second = lane() % COUPLES == 1u;
+    vec3 own = vec3(is_second ? sums.products.zw : sums.products.xy, sums.squares);
 #ifdef REDUCE_SUBGROUP
-        [[unroll]] for (uint mask = 1u; mask < NEAR_LANES; mask *= 2u) {
-            [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-                near.products[row] += subgroupShuffleXor(near.products[row], mask);
-            }
-            if (NORM) near.squares += subgroupShuffleXor(near.squares, mask);
-        }
-#endif
-        bool is_own = lane() / COUPLES == vector;
-        if (LANES == NEAR_LANES) {
-            if (is_own) own = near;
-            continue;
-        }
-        uint run = invocation() / NEAR_LANES;
-        barrier();  // The last sums may still be being read.
-        if (invocation() % NEAR_LANES == 0u) {
-            run_products[run] = near.products;
-            if (NORM) run_squares[run] = near.squares;
-        }
-        barrier();
-        if (is_own) {
-            // In groups, so that the rounding errors of up to 128 equal terms do not add up.
-            const uint RUNS = LANES / NEAR_LANES, GROUP = RUNS < 16u ? RUNS : 16u;
-            for (uint first = team() * RUNS; first < (team() + 1u) * RUNS; first += GROUP) {
-                Sums group = Sums(run_products[first], NORM ? run_squares[first] : 0.0);
-                [[unroll]] for (uint i = 1u; i < GROUP; i++) {
-                    group.products += run_products[first + i];
-                    if (NORM) group.squares += run_squares[first + i];
-                }
-                own = Sums(own.products + group.products, own.squares + group.squares);
-            }
-        }
+    [[unroll]] for (uint mask = 1u; mask < NEAR_LANES; mask *= 2u) {
+        // Neighbours first trade the couples that they do not finish, which halves the later shuffles.
+        own.xy += subgroupShuffleXor(mask < COUPLES ? (is_second ? sums.products.xy : sums.products.zw) : own.xy, mask);
+        if (NORM) own.z += subgroupShuffleXor(own.z, mask);
     }
+#endif
     return own;
 }
 
-// What the norm divides a vector by, as two factors whose product may be outside f32's range. It is zero until found.
-vec2 extreme_inverse_rms = vec2(0);
-
-// For a vector whose squares overflow or underflow. That is rare, so a lane sums them again by itself, scaled, and
-// keeps the result for its later rows.
-vec2 find_extreme_inverse_rms(Work work, bool is_huge) {
-    if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
-    float scale = extreme_scale(is_huge);
-    vec4 totals = vec4(0), squares = vec4(0);
-    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.depth; column += 16u) {
-        [[unroll]] for (uint quad = 0u; quad < 4u; quad++) {
-            uint vector = lane() / COUPLES;
-            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.depth);
-            squares += x * x;
-        }
-        fold(totals, squares);
+// The same over the whole team, for the lanes that finish. The whole workgroup must call it.
+vec3 sum_far(LaneSums sums, bool finishes, bool is_first_call) {
+    vec3 near = sum_near(sums);
+    uint run = invocation() / NEAR_LANES, place = invocation() % NEAR_LANES;
+    if (!is_first_call) barrier();  // The last sums may still be being read.
+    if (NEAR_LANES == 1u) {
+        run_products[2u * run] = sums.products.xy;
+        run_products[2u * run + 1u] = sums.products.zw;
+    } else if (place < COUPLES) {
+        run_products[2u * run + place] = near.xy;
     }
-    precise float epsilon = push.epsilon * scale * scale;
-    return extreme_inverse_rms = vec2(scale, inversesqrt(dot(totals, vec4(1)) / float(PROBLEM.depth) + epsilon));
+    if (NORM && place == 0u) run_squares[run] = near.z;
+    barrier();
+
+    // In groups, so that the rounding errors of up to 128 equal terms do not add up.
+    const uint GROUP = NEAR_RUNS < 16u ? NEAR_RUNS : 16u;
+    vec3 total = vec3(0);
+    if (NEAR_RUNS == GROUP || finishes) for (uint first = 0u; first < NEAR_RUNS; first += GROUP) {
+        vec3 group = vec3(0);
+        [[unroll]] for (uint i = 0u; i < GROUP; i++) {
+            uint at = team() * NEAR_RUNS + first + i;
+            group += vec3(run_products[2u * at + lane() % COUPLES], NORM ? run_squares[at] : 0.0);
+        }
+        total += group;
+    }
+    return total;
 }
 
-// The whole workgroup must call it.
-void finish(Work work, Ending ending, Sums sums[MAX_VECTORS]) {
-    Sums own = sum_team(sums);
-    uint target = SCATTERS ? ending.target - push.first_index : ending.target, pair;
-    if (!ending.exists || SCATTERS && target >= push.bound_indices) return;
+// The lane's share of the weighted sum of the experts' results. The first lanes of each choice have its biases.
+vec4 mixed(Work work, Ending ending, vec4 products) {
+    vec4 bias = row_lane() == 0u ? vec4(ending.addends.bias.xy, 0, 0) : row_lane() < COUPLES ? vec4(0, 0, ending.addends.bias.xy) : vec4(0);
+    vec4 results = work.has_expert ? PROBLEM.scale * products + bias : vec4(work.is_skipped ? 0.0 : NOT_A_NUMBER);
+    return own_choice() < PROBLEM.rows ? ending.expert_weight * results : vec4(0);
+}
 
-    vec2 values = lane() % COUPLES == 0u ? own.products.xy : own.products.zw;
-    if (NORM) {
-        float mean_square = own.squares / float(PROBLEM.depth) + push.epsilon;
-        vec2 factors = vec2(1.0, inversesqrt(mean_square));
-        if (is_extreme(mean_square)) factors = find_extreme_inverse_rms(work, mean_square > 1.0);
-        precise vec2 normalized = values * factors.x * factors.y;
-        values = normalized;
+// The whole workgroup must call it. `is_first_call` spares a barrier, and must be known to the compiler.
+void finish(Work work, Ending ending, LaneSums sums[MAX_VECTORS], bool is_first_call) {
+    vec3 own = vec3(0);
+    if (MIXES) sums[0].products = mixed(work, ending, sums[0].products);
+    [[unroll]] for (uint vector = 0u; vector < OUT_VECTORS; vector++) {
+        bool finishes = OUT_VECTORS == 1u || ending.vector == vector;
+        vec3 total;
+        if (NEAR_RUNS == 1u) total = sum_near(sums[vector]);
+        else total = sum_far(sums[vector], ending.vector == vector, is_first_call && !UPDATE && vector == 0u);
+        if (finishes) own = total;
     }
-    Quad quad = GATED ? Quad(values.yyyy, values.xxxx) : Quad(values.xyxy, vec4(0));
-    if (!work.has_expert) drop_expert(work.is_skipped, quad, ending.addends);
-    values = epilogue(quad, ending.addends).xy;
-    if (rotates(work, pair)) values = MAGNITUDE * rotate(values, ending.frequency, ending.position);
-
-    uint start = work.batch * PROBLEM.out_batch_stride + target * PROBLEM.out_row_stride;
-    store_element(start + ending.rows.x * PROBLEM.out_column_stride, values.x);
-    if (!GATED && ending.rows.y < PROBLEM.columns) store_element(start + ending.rows.y * PROBLEM.out_column_stride, values.y);
+    finish(work, ending, own.xy, own.z);
 }
 
 #endif

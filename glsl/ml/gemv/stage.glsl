@@ -1,13 +1,15 @@
-// The vectors of a GEMV with quantized weights, staged in shared memory as runs.
+// The vectors of a GEMV with quantized weights, staged in shared memory as runs. No arithmetic can start before
+// the staging ends, so it is spread over as many invocations as possible.
 //
-// A run with an outlier is staged with a unit of zero, and its share of the sums is added afterwards in f32.
+// A run with an outlier, an infinity or a NaN is staged with a unit of zero, and its share of the sums is added afterwards
+// in f32.
 #ifndef GEMV_STAGE_GLSL
 #define GEMV_STAGE_GLSL
 
 #include "vectors.glsl"
 #include "../matmul/runs.glsl"
 
-// The pairs of runs of each vector that are staged at once: a multiple of LANES.
+// The pairs of runs of each vector that are staged at once: a multiple of ROW_LANES.
 layout(constant_id = 21) const uint CHUNK = 1u;
 const uint STAGED_RUNS = 2u * VECTORS * CHUNK;
 
@@ -32,56 +34,134 @@ uint slot_of(uint vector, uint run, uint pair) {
     return (2u * vector + run) * CHUNK + pair;
 }
 
-// A run of a vector, with the weights of the norm.
-struct FetchedRun {
-    vec4 x[4];
-    vec4 norm[4];
+// An *item* is what one invocation stages at once. Two neighbours share a run where they can exchange values by shuffles.
+#ifdef DOT_INTEGER
+const uint RUN_ITEMS = 2u;
+#else
+const uint RUN_ITEMS = 1u;
+#endif
+const uint ITEM_QUADS = 4u / RUN_ITEMS, ITEMS = RUN_ITEMS * STAGED_RUNS;
+#define ROUNDS ((ITEMS + gl_WorkGroupSize.x - 1u) / gl_WorkGroupSize.x)
+// The items that an invocation loads before it stages the first.
+const uint MAX_AHEAD = 4u / ITEM_QUADS * 2u;
+#define AHEAD min(ROUNDS, UPDATE ? 1u : NORM ? MAX_AHEAD / 2u : MAX_AHEAD)
+
+struct Item {
+    uint vector;
+    // Counted from the start of the chunk.
+    uint pair;
+    uint run;
+    uint first_quad;
 };
 
-// Asks for one of the STAGED_RUNS of the chunk that starts at a pair. Any other is zeros.
-FetchedRun fetch(Work work, uint first_pair, uint item) {
-    uint column = quant_column(first_pair + item / 2u % CHUNK, item % 2u);
-    uint vector = item / (2u * CHUNK), start = vector_start(work, vector), width = item < STAGED_RUNS ? PROBLEM.depth : 0u;
-    FetchedRun run;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        run.x[i] = load_vector(vector, start, column + 4u * i, width);
-        run.norm[i] = NORM ? load_norm(0u, column + 4u * i, width) : vec4(1);
-    }
-    return run;
+Item item_of(uint round) {
+    uint index = (round * gl_WorkGroupSize.x + invocation()) % ITEMS, run = index / RUN_ITEMS;
+    return Item(run / (2u * CHUNK), run / 2u % CHUNK, run % 2u, index % RUN_ITEMS * ITEM_QUADS);
 }
 
-// Returns whether the run has an outlier.
-bool put(uint item, FetchedRun fetched) {
-    float squares = 0.0;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        squares += dot(fetched.x[i], fetched.x[i]);
-        if (NORM) fetched.x[i] *= fetched.norm[i];
+// An item as it was loaded, with the weights of the norm.
+struct Loaded {
+    vec4 x[ITEM_QUADS];
+    vec4 norm[ITEM_QUADS];
+};
+Loaded loaded[MAX_AHEAD];
+
+// Past the end of the vector it loads the last pair again, which needs no branch.
+Loaded load_item(Work work, uint first_pair, Item item) {
+    uint pair = min(first_pair + item.pair, PROBLEM.depth / QUANT_PAIR_LEN - 1u);
+    uint column = quant_column(pair, item.run) + 4u * item.first_quad;
+    Loaded values;
+    [[unroll]] for (uint i = 0u; i < ITEM_QUADS; i++) {
+        values.x[i] = load_vector(item.vector, vector_start(work, item.vector), column + 4u * i, WHOLE_ROW);
+        values.norm[i] = NORM ? load_norm(0u, column + 4u * i, WHOLE_ROW) : vec4(1);
     }
-    StagedRun run = stage_run(fetched.x);
-    if (outlier_floor(fetched.x) != 0u) run.totals.x = 0.0;
-    uint slot = slot_of(item / (2u * CHUNK), item % 2u, item / 2u % CHUNK);
-    [[unroll]] for (uint i = 0u; i < PLANES; i++) staged_planes[i * CAPACITY + slot] = run.planes[i];
-    staged_totals[slot] = run.totals;
-    if (NORM) staged_squares[slot] = squares;
-    return run.totals.x == 0.0;
+    return values;
 }
 
-// Stages the chunk that starts at a pair. `first` is `fetch(work, first_pair, invocation())`, which the caller may ask
-// for earlier. Returns whether any run has an outlier. The whole workgroup must call it.
-bool stage(Work work, uint first_pair, FetchedRun first) {
-    bool has_outliers = invocation() < STAGED_RUNS && put(invocation(), first);
-    [[dont_unroll]] for (uint done = gl_WorkGroupSize.x; done < STAGED_RUNS; done += gl_WorkGroupSize.x) {
-        uint item = done + invocation();
-        if (item < STAGED_RUNS && put(item, fetch(work, first_pair, item))) has_outliers = true;
+// Asks for the first items of the chunk that starts at a pair.
+void fetch(Work work, uint first_pair) {
+    [[unroll]] for (uint round = 0u; round < AHEAD; round++) loaded[round] = load_item(work, first_pair, item_of(round));
+}
+
+// An item's values times the norm's weights. The peak and the sum of squares, which comes before those, are its run's.
+struct Measured {
+    vec4 x[ITEM_QUADS];
+    float squares;
+    uint peak;
+};
+
+Measured measure(Loaded item) {
+    Measured values = Measured(item.x, 0.0, 0u);
+    [[unroll]] for (uint i = 0u; NORM && i < ITEM_QUADS; i++) {
+        values.squares += dot(item.x[i], item.x[i]);
+        values.x[i] *= item.norm[i];
     }
+#ifdef DOT_INTEGER
+    values.peak = max(quad_peak(values.x[0]), quad_peak(values.x[1]));
+    values.peak = max(values.peak, subgroupShuffleXor(values.peak, 1u));
+    if (NORM) values.squares += subgroupShuffleXor(values.squares, 1u);
+#endif
+    return values;
+}
+
+// Returns whether the run has an outlier. An invocation with no item to stage repeats another's, and stores nothing.
+bool put(Item item, Measured values, bool is_own) {
+    uint slot = slot_of(item.vector, item.run, item.pair);
+#ifdef DOT_INTEGER
+    uint peak = values.peak;
+    float unit = unit_of(peak);
+    uvec2 first = quantize_quad(values.x[0], 1.0 / unit), second = quantize_quad(values.x[1], 1.0 / unit);
+
+    // One shuffle adds up both the codes and the count of dwarfed values, which is below 32.
+    int tally = 32 * (sum_of_codes(first) + sum_of_codes(second));
+    tally += int(count_dwarfed(values.x[0], peak) + count_dwarfed(values.x[1], peak));
+    tally += subgroupShuffleXor(tally, 1u);
+    bool has_outlier = uint(tally & 31) >= LEAST_DWARFED || peak >= INFINITY_BITS;
+    vec2 totals = vec2(has_outlier ? 0.0 : unit, tally >> 5);
+
+    // The first invocation takes the run's high bytes, and the second its low ones.
+    bool is_second = item.first_quad != 0u;
+    uvec2 high = uvec2(first.x, second.x), low = uvec2(first.y, second.y);
+    uvec2 traded = subgroupShuffleXor(is_second ? high : low, 1u);
+    if (is_own) staged_planes[uint(is_second) * CAPACITY + slot] = is_second ? uvec4(traded, low) : uvec4(high, traded);
+#else
+    StagedRun run = stage_run(values.x);
+    [[unroll]] for (uint i = 0u; i < PLANES; i++) if (is_own) staged_planes[i * CAPACITY + slot] = run.planes[i];
+    vec2 totals = run.totals;
+    bool has_outlier = false;
+#endif
+    if (is_own && item.first_quad == 0u) {
+        staged_totals[slot] = totals;
+        if (NORM) staged_squares[slot] = values.squares;
+    }
+    return has_outlier;
+}
+
+// Stages the chunk that `fetch` was last called for. Returns whether any run has an outlier. The whole workgroup must call it.
+bool stage(Work work, uint first_pair) {
+    // NVIDIA's compiler has one counter for all the loads that are first used in a later block of code, so a wait for one of
+    // them is a wait for all. Using the vectors before the loop lets the staging run while the weights are in flight.
+    Measured ahead[MAX_AHEAD];
+    [[unroll]] for (uint round = 0u; round < AHEAD; round++) ahead[round] = measure(loaded[round]);
+
+    // A single vector needs only the rounds that it reaches.
+    uint items = VECTORS == 1u ? 2u * RUN_ITEMS * min(PROBLEM.depth / QUANT_PAIR_LEN - first_pair, CHUNK) : ITEMS;
+    uint round = 0u;
+    bool has_outliers = false;
+    [[dont_unroll]] do {
+        Item item = item_of(round);
+        bool is_own = ITEMS % gl_WorkGroupSize.x == 0u || round * gl_WorkGroupSize.x + invocation() < ITEMS;
+        if (put(item, ahead[0], is_own)) has_outliers = true;
+        [[unroll]] for (uint i = 1u; i < AHEAD; i++) ahead[i - 1u] = ahead[i];
+        if (ROUNDS > AHEAD) ahead[AHEAD - 1u] = measure(load_item(work, first_pair, item_of(round + AHEAD)));
+    } while (ROUNDS > 1u && ++round * gl_WorkGroupSize.x < items);
 #ifdef DOT_INTEGER
     has_outliers = subgroupAny(has_outliers);
     if (gl_SubgroupInvocationID == 0u) staged_outliers[gl_SubgroupID] = uint(has_outliers);
     barrier();
-    for (uint i = gl_SubgroupInvocationID; i < gl_WorkGroupSize.x / SUBGROUP; i += SUBGROUP) {
-        has_outliers = has_outliers || staged_outliers[i] != 0u;
-    }
-    return subgroupAny(has_outliers);
+    uint subgroups = gl_WorkGroupSize.x / SUBGROUP, flags = 0u;
+    [[unroll]] for (uint i = 0u; i < subgroups; i += SUBGROUP) flags |= staged_outliers[(i + gl_SubgroupInvocationID) % subgroups];
+    return subgroupAny(flags != 0u);
 #else
     barrier();
     return false;

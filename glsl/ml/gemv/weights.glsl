@@ -45,12 +45,11 @@ void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
     }
 }
 
-// A run of one of the team's rows.
-QuantRun load_run(Work work, uint row, uint pair, uint run) {
-    uint start = row_start(work, row) * QUANT_BLOCK_BYTES;
+// A run of the row that starts at a block.
+QuantRun load_run(uint start, bool is_gate, uint pair, uint run) {
     QuantBits bits;
-    if (is_of_gate(row)) bits = load_gate_pair(start, pair);
-    else bits = load_matrix_pair(start, pair);
+    if (is_gate) bits = load_gate_pair(start * QUANT_BLOCK_BYTES, pair);
+    else bits = load_matrix_pair(start * QUANT_BLOCK_BYTES, pair);
     return quant_decode(bits, run);
 }
 

@@ -30,11 +30,25 @@ layout(constant_id = 15) const uint ROTATED = 0u;
 layout(constant_id = 16) const uint HEAD_SIZE = 2u;
 // Whether the kernel's outer loop has only one turn, and so needs no jump.
 layout(constant_id = 28) const bool ONCE = false;
+// Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
+// choice then has an equal part of the team's lanes. A piece must bind every expert.
+layout(constant_id = 7) const bool MIXES = false;
+// The lanes that share a weight row, and the vectors that have an output of their own.
+const uint ROW_LANES = MIXES ? LANES / VECTORS : LANES, OUT_VECTORS = MIXES ? 1u : VECTORS;
+
+uint row_lane() {
+    return lane() % ROW_LANES;
+}
+
+uint own_choice() {
+    return lane() / ROW_LANES;
+}
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Problem problem;
     float epsilon;
+    // From one vector's position to the next's, or if MIXES, from one token's weights to the next's.
     uint position_stride;
     // Indices pick each vector's expert, or its row of an output that is a table.
     uint index_batch_stride;
@@ -46,6 +60,9 @@ layout(push_constant) uniform Push {
     // From one expert's biases to the next's.
     uint bias_stride;
 } push;
+
+// As the width of a load: its columns are known to exist.
+const uint WHOLE_ROW = 0xffffffffu;
 
 FLOAT_INPUT(0, A, load_x, A_FORMAT)
 FLOAT_INPUT(7, OptionalNorm, load_norm, NORM_FORMAT)
@@ -66,7 +83,7 @@ uint load_index(uint batch, uint vector) {
     return indices[FIRST(8, F32) + batch * push.index_batch_stride + vector * push.index_stride];
 }
 
-// False for a workgroup that has nothing to do. With experts, VECTORS is 1.
+// False for a workgroup that has nothing to do. With experts, VECTORS is 1 unless the kernel MIXES.
 bool find_work(out Work work) {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return false;
@@ -76,11 +93,11 @@ bool find_work(out Work work) {
         if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);
         return true;
     }
-    uint expert = load_index(work.batch, group.y);
+    uint expert = load_index(work.batch, MIXES ? min(own_choice(), PROBLEM.rows - 1u) : group.y);
     work.has_expert = expert < push.all_indices;
     work.is_skipped = expert == SKIPPED;
     work.matrices = uvec2(work.batch, work.has_expert ? expert - push.first_index : 0u);
-    return work.matrices.y < push.bound_indices;
+    return MIXES || work.matrices.y < push.bound_indices;
 }
 
 // They may lie past the last row.
@@ -107,16 +124,16 @@ bool is_of_gate(uint row) {
 }
 
 // What a lane has summed for one vector: the products with each row, and for the norm its squares.
-struct Sums {
+struct LaneSums {
     vec4 products;
     float squares;
 };
 
-void clear(out Sums sums[MAX_VECTORS]) {
-    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = Sums(vec4(0), 0.0);
+void clear(out LaneSums sums[MAX_VECTORS]) {
+    [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) sums[vector] = LaneSums(vec4(0), 0.0);
 }
 
-void fold(inout Sums totals[MAX_VECTORS], inout Sums partials[MAX_VECTORS]) {
+void fold(inout LaneSums totals[MAX_VECTORS], inout LaneSums partials[MAX_VECTORS]) {
     [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
         fold(totals[vector].products, partials[vector].products);
         fold(totals[vector].squares, partials[vector].squares);

@@ -14,9 +14,6 @@ const uint PLANES = 2u;
 const uint PLANES = 4u;
 #endif
 
-// A compiler that keeps NaN cannot drop a product with an offset that is always zero.
-#define HAS_RUN_OFFSET (QUANT_CENTER != 0)
-
 struct StagedRun {
     uvec4 planes[PLANES];
     // What a unit of the planes stands for, and their sum in those units.
@@ -40,27 +37,51 @@ int dot_codes(uvec4 codes, StagedRun x) {
     return 256 * sums.x + sums.y;
 }
 
-// Magnitudes are compared as integers, so that an infinity or a NaN becomes the unit and reaches the result.
-uint run_peak(vec4 quads[4]) {
-    uvec4 largest = uvec4(LEAST_PEAK);
-    [[unroll]] for (uint i = 0u; i < 4u; i++) largest = max(largest, floatBitsToUint(quads[i]) & MAGNITUDE_BITS);
-    return max(max(largest.x, largest.y), max(largest.z, largest.w));
+// Magnitudes are compared as integers, so that an infinity or a NaN becomes the peak.
+uint quad_peak(vec4 quad) {
+    uvec4 bits = floatBitsToUint(quad) & MAGNITUDE_BITS;
+    return max(max(max(bits.x, bits.y), max(bits.z, bits.w)), LEAST_PEAK);
 }
 
-// A run's peak is an outlier if half the run is not zero, but 2^10 times smaller. The result is then the bits of the
-// magnitude that those values do not exceed, and otherwise 0.
+uint run_peak(vec4 quads[4]) {
+    return max(max(quad_peak(quads[0]), quad_peak(quads[1])), max(quad_peak(quads[2]), quad_peak(quads[3])));
+}
+
+// A value is *dwarfed* if it is not zero, but 2^10 times smaller than the peak. The peak is an outlier if half the run is.
+const uint DWARFED_BY = 10u << 23, LEAST_DWARFED = QUANT_RUN_LEN / 2u;
+
+uint count_dwarfed(vec4 quad, uint peak) {
+    // The two differences are both negative only for a magnitude between zero and the floor.
+    uvec4 bits = floatBitsToUint(quad) & MAGNITUDE_BITS, dwarfed = (-bits & bits + ~(peak - DWARFED_BY)) >> 31;
+    return dwarfed.x + dwarfed.y + dwarfed.z + dwarfed.w;
+}
+
+// If a run has an outlier, the bits of the magnitude that the dwarfed values do not exceed, and otherwise 0.
 uint outlier_floor(vec4 quads[4]) {
-    uint floor_bits = run_peak(quads) - (10u << 23);
-    uvec4 dwarfed = uvec4(0);
-    [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        // Zero wraps to the largest integer.
-        dwarfed += uvec4(lessThan((floatBitsToUint(quads[i]) & MAGNITUDE_BITS) - 1u, uvec4(floor_bits)));
-    }
-    return dwarfed.x + dwarfed.y + dwarfed.z + dwarfed.w >= QUANT_RUN_LEN / 2u ? floor_bits : 0u;
+    uint peak = run_peak(quads), dwarfed = 0u;
+    [[unroll]] for (uint i = 0u; i < 4u; i++) dwarfed += count_dwarfed(quads[i], peak);
+    return dwarfed >= LEAST_DWARFED ? peak - DWARFED_BY : 0u;
+}
+
+float unit_of(uint peak) {
+    return uintBitsToFloat(peak) * (1.0 / LARGEST_CODE);
+}
+
+// The high bytes and the low bytes of four values in units.
+uvec2 quantize_quad(vec4 quad, float inverse_unit) {
+    // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. With 128 more, its low byte counts from −128.
+    uvec4 codes = floatBitsToUint(quad * inverse_unit + (12582912.0 + 128.0));
+    uvec2 halves = codes.xy & 0xffffu | codes.zw << 16;
+    return uvec2(halves.x >> 8 & 0x00ff00ffu | halves.y & 0xff00ff00u,
+                 (halves.x & 0x00ff00ffu | halves.y << 8 & 0xff00ff00u) ^ 0x80808080u);
+}
+
+int sum_of_codes(uvec2 bytes) {
+    return 256 * dotPacked4x8EXT(0x01010101, int(bytes.x)) + dotPacked4x8EXT(0x01010101, int(bytes.y));
 }
 
 StagedRun stage_run(vec4 quads[4]) {
-    float unit = uintBitsToFloat(run_peak(quads)) * (1.0 / LARGEST_CODE), inverse = 1.0 / unit;
+    float unit = unit_of(run_peak(quads)), inverse = 1.0 / unit;
     // An infinity is one infinite unit, with its sign.
     if (isinf(unit)) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) quads[i] = mix(vec4(0), sign(quads[i]), isinf(quads[i]));
@@ -68,19 +89,18 @@ StagedRun stage_run(vec4 quads[4]) {
     }
     StagedRun run;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. With 128 more, its low byte counts from −128.
-        uvec4 codes = floatBitsToUint(quads[i] * inverse + (12582912.0 + 128.0));
-        uvec2 halves = codes.xy & 0xffffu | codes.zw << 16;
-        run.planes[0][i] = halves.x >> 8 & 0x00ff00ffu | halves.y & 0xff00ff00u;
-        run.planes[1][i] = (halves.x & 0x00ff00ffu | halves.y << 8 & 0xff00ff00u) ^ 0x80808080u;
+        uvec2 bytes = quantize_quad(quads[i], inverse);
+        run.planes[0][i] = bytes.x;
+        run.planes[1][i] = bytes.y;
     }
     run.totals = vec2(unit, dot_codes(uvec4(0x01010101u), run));
     return run;
 }
 
 float dot_run(QuantRun weights, StagedRun x) {
-    float sum = weights.scale * float(dot_codes(weights.codes, x));
-    return x.totals.x * (HAS_RUN_OFFSET ? sum + weights.offset * x.totals.y : sum);
+    float sum = float(dot_codes(weights.codes, x));
+    if (QUANT_KIND == HAS_OFFSET) return x.totals.x * (weights.scale * sum + weights.offset * x.totals.y);
+    return x.totals.x * (weights.scale * (QUANT_CENTER != 0 ? sum - float(QUANT_CENTER) * x.totals.y : sum));
 }
 
 #else
@@ -99,7 +119,7 @@ StagedRun stage_run(vec4 quads[4]) {
 float dot_run(QuantRun weights, StagedRun x) {
     float sum = 0.0;
     [[unroll]] for (uint i = 0u; i < 4u; i++) sum += dot(quant_codes(weights, i), uintBitsToFloat(x.planes[i]));
-    return HAS_RUN_OFFSET ? weights.scale * sum + weights.offset * x.totals.y : weights.scale * sum;
+    return QUANT_KIND == HAS_OFFSET ? weights.scale * sum + weights.offset * x.totals.y : weights.scale * sum;
 }
 
 #endif

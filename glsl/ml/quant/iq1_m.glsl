@@ -19,7 +19,7 @@ QuantRun iq1_m_decode(QuantBits bits, uint run) {
     uint scales = (bits.pair < 4u ? bits.words[4] : bits.words[5]) >> (bits.pair & 2u) * 8u + bits.pair % 2u * 6u;
     float scale = 0.125 * unpackHalf2x16(quarters | quarters >> 12).x * odd(scales >> 3u * run & 7u);
     uvec4 codes = uvec4(iq1_codes(groups.x, (high & 0x08u) != 0u), iq1_codes(groups.y, (high & 0x80u) != 0u));
-    return QuantRun(codes, scale, -9.0 * scale);
+    return QuantRun(codes, scale, 0.0);
 }
 
 uint iq1_m_codebook(uint i) {

@@ -14,7 +14,7 @@ QuantRun iq1_s_decode(QuantBits bits, uint run) {
     uvec2 groups = uvec2(low) >> uvec2(0, 8) & 0xffu | (uvec2(high >> 6u * run) >> uvec2(0, 3) & 7u) << 8;
     bool is_lowered = (high & 0x8000u) != 0u;
     float scale = 0.125 * shifted_f16(bits, 0u) * odd(high >> 12 & 7u);
-    return QuantRun(uvec4(iq1_codes(groups.x, is_lowered), iq1_codes(groups.y, is_lowered)), scale, -9.0 * scale);
+    return QuantRun(uvec4(iq1_codes(groups.x, is_lowered), iq1_codes(groups.y, is_lowered)), scale, 0.0);
 }
 
 uint iq1_s_codebook(uint i) {

@@ -8,5 +8,5 @@ uint q1_0_source(QuantBits bits, uint i) {
 
 QuantRun q1_0_decode(QuantBits bits, uint run) {
     float scale = shifted_f16(bits, 0u);
-    return QuantRun(spread_bits(shifted_word(bits, 6u) >> 16u * run, 1u), scale, -scale);
+    return QuantRun(spread_bits(shifted_word(bits, 6u) >> 16u * run, 1u), scale, 0.0);
 }

@@ -11,5 +11,5 @@ QuantRun q2_0_decode(QuantBits bits, uint run) {
     uvec4 codes;
     [[unroll]] for (uint i = 0u; i < 4u; i++) codes[i] = spread_crumbs(word >> 8u * i);
     float scale = shifted_f16(bits, 0u);
-    return QuantRun(codes, scale, -scale);
+    return QuantRun(codes, scale, 0.0);
 }

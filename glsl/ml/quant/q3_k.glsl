@@ -17,5 +17,5 @@ QuantRun q3_k_decode(QuantBits bits, uint run) {
     uint low = shifted_word(bits, 40u) >> byte_shift + (bits.pair & 4u) & 0xfu;
     uint high = shifted_word(bits, 48u) >> byte_shift + (bits.pair & 6u) & 3u;
     float scale = shifted_f16(bits, 52u) * (float(low | high << 4) - 32.0);
-    return QuantRun(crumbs(bits, shifted_words(bits, 20u), run) | third, scale, -4.0 * scale);
+    return QuantRun(crumbs(bits, shifted_words(bits, 20u), run) | third, scale, 0.0);
 }

@@ -9,7 +9,7 @@ uint q4_0_source(QuantBits bits, uint i) {
 
 QuantRun q4_0_decode(QuantBits bits, uint run) {
     float scale = shifted_f16(bits, 0u);
-    return QuantRun(nibbles(shifted_words(bits, 2u), run), scale, -8.0 * scale);
+    return QuantRun(nibbles(shifted_words(bits, 2u), run), scale, 0.0);
 }
 
 EncodedBlock q4_0_encode(Block block) {

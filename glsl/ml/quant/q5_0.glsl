@@ -10,7 +10,7 @@ uint q5_0_source(QuantBits bits, uint i) {
 QuantRun q5_0_decode(QuantBits bits, uint run) {
     float scale = shifted_f16(bits, 0u);
     uvec4 codes = nibbles(shifted_words(bits, 6u), run) | spread_bits(shifted_word(bits, 2u) >> 16u * run, 4u);
-    return QuantRun(codes, scale, -16.0 * scale);
+    return QuantRun(codes, scale, 0.0);
 }
 
 EncodedBlock q5_0_encode(Block block) {

@@ -11,15 +11,14 @@ uint q6_k_scale_byte(QuantBits bits) {
 }
 
 uint q6_k_source(QuantBits bits, uint i) {
-    uint first = bits.block / 4u;
-    if (i < 5u) return first + 4u * bits.pair + i;
-    if (i < 10u) return first + 32u + bits.pair / 4u * 8u + bits.pair % 2u * 4u + (i - 5u);
-    return i < 12u ? q6_k_scale_byte(bits) / 4u + (i - 10u) : first + 52u;
+    if (i < 5u) return word_of_byte(bits, 16u * bits.pair + 4u * i);
+    if (i < 10u) return word_of_byte(bits, 128u + bits.pair / 4u * 32u + bits.pair % 2u * 16u + 4u * (i - 5u));
+    return (i < 12u ? q6_k_scale_byte(bits) + 4u * (i - 10u) : bits.block + 208u) / 4u;
 }
 
 QuantRun q6_k_decode(QuantBits bits, uint run) {
     uvec4 high = shifted_words(bits, 20u) >> (bits.pair & 2u) << 4u - 4u * run & 0x30303030u;
     int scales = int(run == 0u ? bits.words[10] : bits.words[11]);
     float scale = shifted_f16(bits, 48u) * float(bitfieldExtract(scales, int(q6_k_scale_byte(bits) % 4u * 8u), 8));
-    return QuantRun(nibbles(shifted_words(bits, 0u), run) | high, scale, -32.0 * scale);
+    return QuantRun(nibbles(shifted_words(bits, 0u), run) | high, scale, 0.0);
 }

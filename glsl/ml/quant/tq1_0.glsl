@@ -22,5 +22,5 @@ QuantRun tq1_0_decode(QuantBits bits, uint run) {
     const uint EVEN = 0x00ff00ffu;
     uvec4 even = ((bytes & EVEN) * powers & EVEN) * 3u, uneven = ((bytes >> 8 & EVEN) * powers & EVEN) * 3u;
     float scale = shifted_f16(bits, 44u);
-    return QuantRun(even >> 8 & EVEN | uneven & ~EVEN, scale, -scale);
+    return QuantRun(even >> 8 & EVEN | uneven & ~EVEN, scale, 0.0);
 }

@@ -8,5 +8,5 @@ uint tq2_0_source(QuantBits bits, uint i) {
 
 QuantRun tq2_0_decode(QuantBits bits, uint run) {
     float scale = shifted_f16(bits, 20u);
-    return QuantRun(crumbs(bits, shifted_words(bits, 0u), run), scale, -scale);
+    return QuantRun(crumbs(bits, shifted_words(bits, 0u), run), scale, 0.0);
 }

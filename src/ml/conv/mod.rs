@@ -152,7 +152,7 @@ fn run_planar(call: Call, convolution: Convolution, strategy: Strategy) -> Resul
     let shape = &implicit::shape(&convolution, strategy.precision);
     let run = |call: Call, convolution: Convolution, plan| match plan {
         Plan::Gemm(plan) => implicit::run(call, convolution, shape, plan),
-        Plan::Gemv(_) => unreachable!("no GEMV suits a convolution's shape"),
+        Plan::Gemv(_) | Plan::MatrixGemv => unreachable!("no GEMV suits a convolution's shape"),
     };
     let key = (window, filters.layout.dims(), [input, filters].map(|tensor| tensor.layout.steps()[3] == 1));
     let trial = |call: Call, input: Tensor, filters: Tensor, out: TensorMut, plan| {

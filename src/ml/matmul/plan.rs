@@ -12,6 +12,8 @@ use std::fmt;
 pub enum Plan {
     /// A kernel that reads B once for every few rows.
     Gemv(gemv::Tiling),
+    /// The same on cooperative matrices.
+    MatrixGemv,
     /// A kernel that sums tiles.
     Gemm(gemm::Plan),
 }
@@ -24,7 +26,8 @@ impl Plan {
         if gemv.is_some() && shape.size.rows == 1 && shape.experts.is_none() {
             return gemv;
         }
-        let plans = gemv.into_iter().chain(gemm::Plan::promising(shape, hardware).map(Self::Gemm));
+        let on_matrices = gemv::matrices::suits(shape, hardware).then_some(Self::MatrixGemv);
+        let plans = gemv.into_iter().chain(on_matrices).chain(gemm::Plan::promising(shape, hardware).map(Self::Gemm));
         let timed = plans.map(|plan| (plan, plan.estimate(shape, hardware)));
         timed.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(plan, _)| plan)
     }
@@ -33,7 +36,8 @@ impl Plan {
     pub(in crate::ml) fn ranked(shape: &Shape, hardware: Hardware) -> Vec<(Self, f32)> {
         let chosen = Self::choose(shape, hardware);
         let gemv = gemv::Tiling::alternatives(shape.b.dtype).filter(|_| gemv::suits(shape)).map(Self::Gemv);
-        let others = gemv.chain(gemm::Plan::promising(shape, hardware).map(Self::Gemm));
+        let on_matrices = gemv::matrices::suits(shape, hardware).then_some(Self::MatrixGemv);
+        let others = gemv.chain(on_matrices).chain(gemm::Plan::promising(shape, hardware).map(Self::Gemm));
         let plans = chosen.into_iter().chain(others.filter(|&plan| Some(plan) != chosen));
         let mut timed: Vec<_> = plans.map(|plan| (plan, plan.estimate(shape, hardware))).collect();
         if let [_, rest @ ..] = &mut timed[..] {
@@ -45,6 +49,7 @@ impl Plan {
     pub(super) fn suits(&self, shape: &Shape, hardware: Hardware) -> bool {
         match self {
             Self::Gemv(_) => gemv::suits(shape),
+            Self::MatrixGemv => gemv::matrices::suits(shape, hardware),
             Self::Gemm(plan) => plan.tiling.suits(shape, hardware),
         }
     }
@@ -53,6 +58,7 @@ impl Plan {
     fn estimate(&self, shape: &Shape, hardware: Hardware) -> f32 {
         match self {
             Self::Gemv(_) => gemv::estimate(shape, hardware),
+            Self::MatrixGemv => gemv::matrices::estimate(shape, hardware),
             Self::Gemm(plan) => plan.estimate(shape, hardware),
         }
     }
@@ -62,7 +68,9 @@ impl Plan {
     #[cfg(feature = "unstable")]
     pub fn all(device: &crate::Device) -> Vec<Self> {
         let gemv = [crate::ml::DType::F16, crate::ml::DType::Q8_0].into_iter().flat_map(gemv::Tiling::alternatives);
-        gemv.map(Self::Gemv).chain(gemm::Plan::all(Hardware::of(device)).map(Self::Gemm)).collect()
+        let hardware = Hardware::of(device);
+        let on_matrices = hardware.class.has_mma_layout.then_some(Self::MatrixGemv);
+        gemv.map(Self::Gemv).chain(on_matrices).chain(gemm::Plan::all(hardware).map(Self::Gemm)).collect()
     }
 }
 
@@ -70,6 +78,7 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Gemv(tiling) => tiling.fmt(f),
+            Self::MatrixGemv => f.write_str("vectors_on_matrices"),
             Self::Gemm(plan) => plan.fmt(f),
         }
     }

@@ -16,6 +16,9 @@ pub enum Precision {
     /// so results keep the range of `f32`.
     #[default]
     Mixed,
+    /// As `Mixed`, but a linear layer with 2 to 8 rows may round too, where it otherwise keeps the tighter error bound for
+    /// decoding. A batch of 8 sequences then decodes about half again as fast.
+    Fast,
     /// Both operands may be rounded to `f16`.
     F16,
     /// Both operands may be rounded to `bf16`.

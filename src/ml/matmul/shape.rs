@@ -75,6 +75,8 @@ pub struct Shape {
     pub gated: bool,
     /// Their number.
     pub experts: Option<usize>,
+    /// Whether the kernel also makes the weighted sum of each token's experts.
+    pub mixes_experts: bool,
     /// Whether A has a norm or an update.
     pub has_norm: bool,
     /// Which of the update's norm, RoPE and the scatter there are, counted.
@@ -94,6 +96,7 @@ impl Shape {
             b,
             gated: false,
             experts: None,
+            mixes_experts: false,
             has_norm: false,
             other_steps: 0,
             is_convolution: false,
@@ -131,7 +134,8 @@ impl Problem<'_> {
         let other_steps = [self.update.is_some(), self.epilogue.rope.is_some(), self.epilogue.scatter.is_some()];
         let a = if has_norm { Storage::contiguous(DType::F32, size.depth) } else { a };
         let tokens = if self.experts.is_some() { size.batches } else { size.rows };
-        let is_strict = tokens <= DECODING_ROWS && b.is_dense || strategy.keeps_decoding_bound;
+        let may_round = strategy.precision == Precision::Fast && tokens > 1 && self.experts.is_none();
+        let is_strict = tokens <= DECODING_ROWS && b.is_dense && !may_round || strategy.keeps_decoding_bound;
         let needs_no_rounding = a.dtype == b.dtype && a.dtype != DType::F32;
         Shape {
             gated: self.gate.is_some(),

@@ -35,7 +35,10 @@ impl Strategy {
         if problem.epilogue.out.is_empty() {
             return Ok(());
         } else if problem.expert_weights.is_some() {
-            return experts::weighted_sum(call, problem, |unsummed| self.run(call, unsummed));
+            return match self.mixing_gemv(call, &problem)? {
+                Some((shape, tiling)) => gemv::run(call, problem, &shape, Some(tiling)),
+                None => experts::weighted_sum(call, problem, |unsummed| self.run(call, unsummed)),
+            };
         } else if problem.dims().contains(&0) {
             return Ok(());
         }
@@ -64,6 +67,23 @@ impl Strategy {
             execute(call, trial, &shape, plan)
         })?;
         execute(call, problem, &shape, plan)
+    }
+
+    /// The GEMV that multiplies by each token's experts and sums the results in one dispatch, if that is the best way.
+    fn mixing_gemv(self, call: Call, problem: &Problem) -> Result<Option<(Shape, gemv::Tiling)>> {
+        if self.tune || problem.dims().contains(&0) || problem.indexed_len() == 0 {
+            return Ok(None);
+        }
+        let (apart, hardware) = (problem.shape(call, self), Hardware::of(call.device()));
+        let shape = Shape { mixes_experts: true, ..apart };
+        let tiling = match (self.plan, memo::chosen(&apart, hardware)) {
+            (Some(Plan::Gemv(tiling)), _) if gemv::suits(&apart) => tiling,
+            (None, Some(Plan::Gemv(_))) if gemv::is_worth_mixing(&shape, hardware) => {
+                gemv::Tiling::choose(&shape, hardware)
+            }
+            _ => return Ok(None),
+        };
+        Ok(gemv::can_mix(call, problem, &shape, tiling)?.then_some((shape, tiling)))
     }
 
     /// The plan for two operands and an output. The autotuner gives `run` stand-ins for them, since the real ones may be
@@ -138,10 +158,16 @@ fn spread_evenly<'a>(call: Call, real: Indices, memory: &'a mut Option<Buffer<u3
 /// kernels, and some leave the gate.
 fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
     let gemm = match plan {
-        Plan::Gemv(_) if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
+        Plan::Gemv(_) | Plan::MatrixGemv if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
             return with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan));
         }
-        Plan::Gemv(tiling) => return gemv::run(call, problem, shape, tiling),
+        Plan::Gemv(tiling) => return gemv::run(call, problem, shape, Some(tiling)),
+        Plan::MatrixGemv => {
+            return match problem.update {
+                Some(update) => with_update_apart(call, problem, update, |rest| execute(call, rest, shape, plan)),
+                None => gemv::run(call, problem, shape, None),
+            };
+        }
         Plan::Gemm(gemm) => gemm,
     };
     if let Some(update) = problem.update {

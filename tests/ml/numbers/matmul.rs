@@ -31,6 +31,9 @@ fn check_each_kernel(stream: &Stream, a: &Array, b: (Tensor, &[f64]), bound: [f6
         let mut plans = plans(stream, &[kernel, "whole"]).into_iter();
         plans.any(|plan| check_with(stream, a, b, Matmul::linear().plan(Some(plan)), bound));
     }
+    if let Some(plan) = plans(stream, &["on_matrices"]).pop() {
+        check_with(stream, a, b, Matmul::linear().plan(Some(plan)), bound);
+    }
 }
 
 /// Returns whether the plan suits.

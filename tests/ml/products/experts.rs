@@ -26,12 +26,15 @@ struct Case {
     chosen: usize,
     /// N and K.
     sides: [usize; 2],
+    /// Of the weights of the sum.
+    shares: Form,
     plan: Option<MatmulPlan>,
     tune: bool,
 }
 
 fn case(kind: Kind, dtype: DType, tokens: usize) -> Case {
-    Case { kind, weights: dense(dtype), experts: 9, tokens, chosen: 3, sides: [38, 256], plan: None, tune: false }
+    let (weights, shares) = (dense(dtype), dense(Bf16).transposed());
+    Case { kind, weights, experts: 9, tokens, chosen: 3, sides: [38, 256], shares, plan: None, tune: false }
 }
 
 impl Case {
@@ -54,8 +57,7 @@ impl Case {
         let x = operand(dense(F32), [1, tokens, if kind == Kind::Down { chosen } else { 1 }, k]);
         let [up, gate] = [(); 2].map(|()| operand(self.weights, [1, experts, n, k]));
         let [bias, gate_bias] = [F32, F16].map(|dtype| operand(dense(dtype), [1, 1, experts, n]));
-        let (shares, residual) =
-            (operand(dense(Bf16).transposed(), [1, 1, tokens, chosen]), operand(dense(F32), [1, 1, tokens, n]));
+        let (shares, residual) = (operand(self.shares, [1, 1, tokens, chosen]), operand(dense(F32), [1, 1, tokens, n]));
         let mut out =
             Array::dirty(stream, PLAIN, &if kind == Kind::Down { [1, tokens, n] } else { [tokens, chosen, n] });
 
@@ -124,6 +126,24 @@ fn a_few_tokens_meet_their_experts() {
     on_the_device(|stream| {
         let cases = KINDS.into_iter().flat_map(|kind| [case(kind, Q4K, 1), case(kind, F16, 4), case(kind, Mxfp4, 7)]);
         in_parallel(stream, sampled(stream, cases, 2), |case| assert!(case.check(stream)));
+    });
+}
+
+#[test]
+fn the_gemv_sums_the_experts_of_a_token_itself() {
+    on_a_full_and_a_weak_device(|stream| {
+        let down = |dtype, tokens, chosen, sides| Case {
+            shares: dense(F32),
+            chosen,
+            sides,
+            ..case(Kind::Down, dtype, tokens)
+        };
+        let four_rows = plans(stream, &["gemv_512_lanes64_rows4"]).first().copied();
+        let mut cases = vec![down(Q4K, 1, 8, [38, 256]), Case { plan: four_rows, ..down(Mxfp4, 3, 3, [101, 416]) }];
+        if !is_software(stream) {
+            cases.extend([down(Q4K, 1, 8, [2048, 768]), down(Mxfp4, 2, 4, [2880, 2880]), down(Q8_0, 2, 1, [5, 64])]);
+        }
+        in_parallel(stream, cases, |case| assert!(case.check(stream)));
     });
 }
 

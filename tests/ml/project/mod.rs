@@ -280,6 +280,29 @@ fn a_gemm_gives_what_the_gemv_does_with_every_step_around_it() {
 }
 
 #[test]
+fn a_few_tokens_meet_every_format_on_cooperative_matrices() {
+    on_the_device(|stream| {
+        // A device without that kernel takes its own best.
+        let plan = plans(stream, &["on_matrices"]).pop();
+        let batch = |dtype, tokens, rows, width| Case { plan, ..case(dtype, tokens, rows, width) };
+        // Two sweeps, of which the second is ragged.
+        let odd = |dtype: DType| Case { skew: 2, ..batch(dtype, 7, 37, 2304 + dtype.block_len() % 256) };
+        let fused = Case { norm: true, bias: true, ..batch(DType::Q4K, 5, 96, 768) };
+        let cached = Case { rope: Some((32, 16, RopePairing::Halves)), scatter: Some(30), out: DType::F16, ..fused };
+        let gated = Case { gate: Some(DType::Q4K), rows: 77, tokens: 11, floats: DType::F16, ..fused };
+        let mut cases = vec![cached, gated];
+        if plan.is_some() {
+            // A workgroup takes many groups of rows, and some take one fewer.
+            cases.extend([Case { rows: 9001, ..fused }, Case { rows: 5003, width: 4352, ..gated }]);
+            cases.extend([batch(DType::Q8_0, 8, 200, 4096), odd(DType::Q6K), odd(DType::Mxfp4)]);
+            cases.extend(cases.clone().into_iter().map(|case| Case { precision: Some(Precision::Fast), ..case }));
+            cases.extend(QUANTIZED.map(odd));
+        }
+        check_all(stream, cases);
+    });
+}
+
+#[test]
 fn a_projection_keeps_the_bound_for_decoding_at_any_number_of_tokens() {
     let gated = Case { gate: Some(DType::Q4K), norm: true, ..case(DType::Q4K, 19, 200, 1024) };
     on_the_device(|stream| check_all(stream, [gated, case(DType::F16, 40, 70, 1000)]));

@@ -7,6 +7,8 @@
 #ifndef GEMM_DIRECT_LAYOUT_GLSL
 #define GEMM_DIRECT_LAYOUT_GLSL
 
+#include "../../matmul/mma.glsl"
+
 // The slices of a step, and the parts in which A's side of each passes through shared memory.
 layout(constant_id = 30) const uint SLICES = 1u;
 layout(constant_id = 31) const uint PARTS = 1u;
@@ -43,30 +45,6 @@ shared uvec4 stages[LOOP_PACKETS > SUBGROUPS * STRIP ? LOOP_PACKETS : SUBGROUPS 
 // Loads run ahead of the sums. In place of a step past the tile's last they take the last again, which needs no branch.
 uint existing_step(Tile tile, uint step) {
     return min(step, (tile.end - 1u) / TILE_DEPTH * TILE_DEPTH);
-}
-
-// In MMA_LAYOUT, lane `4 g + q` holds elements `2 q` and `2 q + 8` along K, each with the next. `words` has those of
-// lines `g` and `g + 8` of A in the order (g, 2q), (g + 8, 2q), (g, 2q + 8), (g + 8, 2q + 8), or those of line `g` of B.
-// That is the order of the instruction's registers. The driver numbers a fragment's elements line by line.
-Left left_from(uvec4 words) {
-    Left fragment;
-    words = words.xzyw;
-    EACH(i, 4u) {
-        f16vec2 pair = unpackFloat2x16(words[i]);
-        fragment[2u * i] = Operand(pair.x);
-        fragment[2u * i + 1u] = Operand(pair.y);
-    }
-    return fragment;
-}
-
-Right right_from(uvec2 words) {
-    Right fragment;
-    EACH(i, 2u) {
-        f16vec2 pair = unpackFloat2x16(words[i]);
-        fragment[2u * i] = Operand(pair.x);
-        fragment[2u * i + 1u] = Operand(pair.y);
-    }
-    return fragment;
 }
 
 // Vulkan leaves the layout to the driver, so every workgroup checks it while its first loads are in flight. If it ever

@@ -2,7 +2,7 @@
 
 #include "../../format.glsl"
 
-// How a format's weights lie around zero.
+// How a format's weights lie around zero. In the first kind, every weight is `scale · code + offset`.
 const uint HAS_OFFSET = 0u;
 // Every weight is `scale · (code − center)`.
 const uint SYMMETRIC = 1u;
@@ -29,7 +29,7 @@ struct QuantBits {
 };
 #define NO_WORDS uint[](0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u, 0u)
 
-// 16 weights, each `scale · code + offset`. The codes are signed bytes, the first lowest.
+// 16 weights. The codes are signed bytes, the first lowest. Only a format that HAS_OFFSET sets `offset`.
 struct QuantRun {
     uvec4 codes;
     float scale;

@@ -17,7 +17,7 @@ impl Lowering<'_> {
         self.reader.allow(1, |hint| hint == hint::SRC0_IS_HADAMARD);
         // The least precision for the activations, which a GEMM otherwise rounds to the type of the weights or to `f16`.
         let precision = match self.reader.int(3) {
-            0 | precision::F16 | precision::Q8 | precision::Q4 => Precision::Mixed,
+            0 | precision::F16 | precision::Q8 | precision::Q4 => Precision::Fast,
             _ => Precision::Exact,
         };
         Op::Matmul(Matmul::linear().precision(precision))

@@ -67,6 +67,9 @@ pub struct GemvCosts {
     pub staging: f32,
     /// Reducing and finishing one sum.
     pub output: f32,
+    /// On cooperative matrices: multiplying one decoded weight as one `f16` and as two, and loading one element of a vector.
+    pub matrix_weight: [f32; 2],
+    pub matrix_staging: f32,
 }
 
 impl Costs {
@@ -98,6 +101,8 @@ pub struct GemvRules {
     pub quantized_teams: &'static [(u32, u32)],
     /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
     pub long_vector_pairs: usize,
+    /// On cooperative matrices: the fewest groups of 16 weight rows in a workgroup, where there is a norm.
+    pub least_matrix_groups: usize,
     /// The formats with blocks of 32 that gain from 16-byte loads.
     pub widely_loaded: &'static [DType],
 }

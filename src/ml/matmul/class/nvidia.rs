@@ -16,7 +16,15 @@ pub const COSTS: Costs = Costs {
     arrival: 2300.0,
     merged_sum: 0.049,
     second_tile: 3700.0,
-    gemv: GemvCosts { float_rate: 50.0, quantized_rate: 135.0, decoding: [0.0085, 0.03], staging: 0.17, output: 4.0 },
+    gemv: GemvCosts {
+        float_rate: 50.0,
+        quantized_rate: 135.0,
+        decoding: [0.0085, 0.03],
+        staging: 0.17,
+        output: 4.0,
+        matrix_weight: [0.022, 0.037],
+        matrix_staging: 0.11,
+    },
 };
 
 const TILINGS: &[Tiling] = &[

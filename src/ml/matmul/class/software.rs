@@ -16,7 +16,15 @@ pub static CLASS: Class = Class {
         arrival: 100_000.0,
         merged_sum: 20.0,
         second_tile: 0.0,
-        gemv: GemvCosts { float_rate: 0.7, quantized_rate: 0.5, decoding: [0.0; 2], staging: 0.0, output: 0.0 },
+        gemv: GemvCosts {
+            float_rate: 0.7,
+            quantized_rate: 0.5,
+            decoding: [0.0; 2],
+            staging: 0.0,
+            output: 0.0,
+            matrix_weight: [0.0; 2],
+            matrix_staging: 0.0,
+        },
     },
     // A reduction costs more than a short row. For 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms with whole rows
     // and 5.0 ms without.

@@ -25,7 +25,7 @@ const MAX_PLAIN_DEPTH: usize = 4096;
 const MAX_FRAGMENTS: u32 = 16;
 
 /// The fragments that NVIDIA's `mma.sync` takes.
-const MMA_SHAPE: [u32; 3] = [16, 8, 16];
+pub const MMA_SHAPE: [u32; 3] = [16, 8, 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {

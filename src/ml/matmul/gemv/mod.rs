@@ -2,9 +2,10 @@
 //!
 //! It is bound by memory or by latency, and reads B once for up to [`MAX_VECTORS`] rows of A.
 
+pub mod matrices;
 mod tiling;
 
-pub use tiling::Tiling;
+pub use tiling::{Tiling, is_worth_mixing};
 
 use super::class::Hardware;
 use super::pieces::{Need, fit, product};
@@ -14,9 +15,9 @@ use crate::Result;
 use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
 use crate::ml::copy::copy_alike;
-use crate::ml::shaders::{gemv::Push, gemv_float, gemv_quant, matmul};
+use crate::ml::shaders::{gemv::Push, gemv_float, gemv_matrix, gemv_quant, matmul};
 use crate::ml::strided::{format_of, moved, strides};
-use crate::ml::{DType, Tensor};
+use crate::ml::{Activation, DType, Tensor};
 use tiling::Setup;
 
 /// The vectors that share one pass over the matrix.
@@ -53,10 +54,12 @@ pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
 enum Kernel {
     Floats(gemv_float::Kernel),
     Quantized(gemv_quant::Kernel),
+    Matrices(gemv_matrix::Kernel),
 }
 
 /// `problem` is not empty, and its gate is laid out like B. If it has an update, that is laid out like A, with dense rows.
-pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Result<()> {
+/// With no tiling it runs on cooperative matrices, which must [suit](matrices::suits) it, and it then has no update.
+pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Option<Tiling>) -> Result<()> {
     if !problem.a.layout.has_dense_rows() {
         // SAFETY: the copy writes every element.
         let mut dense = unsafe { OwnedTensor::uninit(call.stream, problem.a.dtype(), &problem.a.layout.dims()) }?;
@@ -69,11 +72,14 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Resul
     let update = problem.update.into_iter().flat_map(|update| [update.rows, update.weight]);
     let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
         && (b_in_packets || shape.b.dtype.is_quantized());
-    let setup = Setup::new(call, tiling, shape, step, aligned, b_in_packets)?;
+    let setup = match tiling {
+        Some(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
+        None => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
+    };
     if problem.update.is_some() {
         setup.check_update(call, problem.depth())?;
     }
-    let kernel = kernel(call, &problem, shape.b.dtype, &setup, norm, aligned)?;
+    let kernel = kernel(call, &problem, shape, &setup, norm, aligned)?;
 
     for index in 0..outer {
         for batches in pieces(batches, step.batches) {
@@ -90,6 +96,21 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Tiling) -> Resul
         }
     }
     Ok(())
+}
+
+/// Whether the GEMV can also make the weighted sum of each token's experts. `shape` must say that it is to.
+pub fn can_mix(call: Call, problem: &Problem, shape: &Shape, tiling: Tiling) -> Result<bool> {
+    let [_, _, chosen, _] = problem.dims();
+    let has_plain_weights = problem
+        .expert_weights
+        .is_some_and(|weights| weights.dtype() == DType::F32 && (chosen == 1 || weights.layout.steps()[ROWS] == 1));
+    let is_linear = problem.epilogue.activation == Activation::Identity;
+    if !(has_plain_weights && is_linear && shape.b.dtype.is_quantized() && (1..=MAX_VECTORS).contains(&chosen)) {
+        return Ok(false);
+    }
+    let step = piece_size(call, problem, shape)?;
+    let is_whole = [step.rows, step.indexed] == [chosen, problem.indexed_len()];
+    Ok(is_whole && !Setup::new(call, tiling, shape, step, true, true)?.restage)
 }
 
 fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
@@ -114,16 +135,15 @@ fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
     Ok(step)
 }
 
-/// `dtype` is B's, or `F32` where K is zero and nothing is read.
 fn kernel(
     call: Call,
     problem: &Problem,
-    dtype: DType,
+    shape: &Shape,
     setup: &Setup,
     norm: Option<Tensor>,
     aligned: bool,
 ) -> Result<Kernel> {
-    let rope = problem.epilogue.rope.map(|(rope, _)| rope);
+    let (dtype, rope) = (shape.b.dtype, problem.epilogue.rope.map(|(rope, _)| rope));
     let constants = matmul::Constants {
         workgroup_size_x: setup.workgroup,
         subgroup: setup.subgroup,
@@ -135,6 +155,8 @@ fn kernel(
         restage: setup.restage,
         wide: setup.wide,
         once: setup.once,
+        mixes: shape.mixes_experts,
+        one_tile: setup.one_tile,
         compensated: setup.compensated,
         format: dtype.id(),
         a_format: if problem.depth() == 0 { DType::F32 } else { problem.a.dtype() }.id(),
@@ -154,7 +176,14 @@ fn kernel(
         magnitude: rope.map_or(1.0, |rope| rope.magnitude()),
         ..problem.epilogue.constants()
     };
-    if dtype.is_quantized() {
+    if let Some(division) = setup.matrices {
+        use gemv_matrix::Codebook;
+        let [slices, stages, groups] = [division.slices, division.stages, division.groups].map(|count| count as u32);
+        let constants =
+            matmul::Constants { slices, stages, groups, high_low: matrices::is_high_low(shape), ..constants };
+        let codebook = dtype.codebook_variant(Codebook::Small, Codebook::Large);
+        gemv_matrix::Kernel::new(call.device(), codebook, constants).map(Kernel::Matrices)
+    } else if dtype.is_quantized() {
         use gemv_quant::{Codebook, Dot};
         let dot = match setup.subgroup {
             1 => Dot::Float,
@@ -174,6 +203,8 @@ fn kernel(
 unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) -> Result<()> {
     let (Problem { a, b, gate, update, norm, epilogue, .. }, size) = (*piece, piece.size());
     let (indices, positions) = (piece.indices(), epilogue.rope.map(|(_, positions)| positions));
+    // The experts' weights take the place of the positions.
+    let (positions, position_axis) = piece.expert_weights.map_or((positions, ROWS), |weights| (Some(weights), BATCHES));
     let [_, index_batch_stride, index_stride, _] = indices.map(|indices| strides(&indices.tensor)).unwrap_or_default();
     let ([_, a_batch_stride, a_stride, _], [_, b_batch_stride, b_stride, _]) = (strides(&a), strides(&b));
     let [a_repeat, b_repeat] = piece.repeats().map(|repeat| repeat as u32);
@@ -190,7 +221,7 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
             ..epilogue.problem(size.columns)
         },
         epsilon: norm.map_or(0.0, |(_, epsilon)| epsilon),
-        position_stride: positions.map_or(0, |positions| strides(&positions)[ROWS]),
+        position_stride: positions.map_or(0, |positions| strides(&positions)[position_axis]),
         index_batch_stride,
         index_stride,
         first_index: indices.map_or(0, |indices| indices.first as u32),
@@ -225,6 +256,7 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
         match kernel {
             Kernel::Floats(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),
             Kernel::Quantized(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),
+            Kernel::Matrices(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),
         }
     }
 }

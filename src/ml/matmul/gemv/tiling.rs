@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::matrices::Division;
 use super::{MAX_VECTORS, vectors};
 use crate::ml::device::can_size_arrays;
 use crate::ml::matmul::class::GemvRules;
@@ -23,6 +24,9 @@ const MAX_PLAIN_TERMS: usize = 64;
 
 /// The quads of an update that an invocation loads at once, if each is one load.
 const UPDATE_STEPS: u32 = 4;
+
+/// The invocations that stage a pair of runs with integer dot products.
+const STAGING_INVOCATIONS: usize = 4;
 
 /// A staged pair of runs with integer dot products takes this much of the shared memory.
 const STAGED_PAIR_BYTES: u64 = 2 * (32 + 8 + 4);
@@ -48,6 +52,17 @@ fn loads(shape: &Shape) -> usize {
     shape.size.depth.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
 }
 
+/// The choices of a token that a team takes side by side.
+fn mixed(shape: &Shape) -> usize {
+    if shape.mixes_experts { shape.size.rows.next_power_of_two() } else { 1 }
+}
+
+/// Every workgroup that sums a token's experts stages the vectors of all its choices. If those are long, that costs more than
+/// the dispatch that it saves.
+pub fn is_worth_mixing(shape: &Shape, hardware: Hardware) -> bool {
+    loads(shape).saturating_mul(mixed(shape)) <= hardware.class.gemv.long_vector_pairs
+}
+
 impl Tiling {
     const PLAIN: Self = Self { workgroup: 128, lanes: 128, rows: 2, steps: 4, resident: None, wide: false };
 
@@ -55,7 +70,8 @@ impl Tiling {
     pub fn choose(shape: &Shape, Hardware { class, units, .. }: Hardware) -> Self {
         let (rules, plain) = (&class.gemv, Self::PLAIN);
         let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
-        let rows = shape.weight_lines().saturating_mul(shape.size.batches * shape.size.rows.div_ceil(vectors));
+        let rows =
+            shape.weight_lines().saturating_mul(shape.size.batches * shape.size.rows.div_ceil(vectors * mixed(shape)));
 
         if rules.prefers_whole_rows && rows >= 4 * plain.workgroup as usize && loads <= 1024 {
             return Self { lanes: 1, rows: 4, steps: 1, ..plain };
@@ -82,7 +98,7 @@ impl Tiling {
     /// Reductions cost instructions, so this takes the narrowest team with which `all_rows` weight rows make the `filling`
     /// invocations that keep the device busy.
     fn for_quantized(shape: &Shape, rules: &GemvRules, filling: usize, all_rows: usize) -> Self {
-        let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
+        let (dtype, loads, vectors) = (shape.b.dtype, loads(shape) * mixed(shape), vectors(shape));
         let (format, is_long) = (dtype.format(), loads * vectors >= rules.long_vector_pairs);
         let suits = |&(lanes, rows): &(u32, u32)| {
             let keeps_lanes_busy = lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
@@ -101,14 +117,19 @@ impl Tiling {
         };
         let fills = |&(lanes, rows): &(u32, u32)| all_rows / rows as usize >= filling / lanes as usize;
         let mut teams = rules.quantized_teams.iter().copied().filter(suits);
-        let team @ (lanes, rows) = teams.clone().find(fills).or_else(|| teams.next_back()).unwrap_or_else(|| {
+        // If none of those fills the device, idle lanes cost less than a long chain of loads does.
+        let team @ (lanes, rows) = teams.find(fills).unwrap_or_else(|| {
             let lanes = at_most(loads, 32);
-            (lanes, if fills(&(lanes, 4)) && !format.has_costly_decoder { 4 } else { 2 })
+            let mut wider =
+                [(lanes, 4), (lanes, 2)].into_iter().skip(usize::from(format.has_costly_decoder || vectors > 1));
+            wider.find(fills).unwrap_or((at_most(loads, if vectors > 1 { 32 } else { 64 }), 2))
         });
         // Each workgroup stages all vectors and the codebook. Where those are large, workgroups are few and wide.
         // A norm with four rows is at the edge of the registers that leave room for two workgroups, and only the size of a
-        // workgroup makes the compiler keep within them.
-        let is_wide = (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&team);
+        // workgroup makes the compiler keep within them. A narrow one may also take a second round to stage the vectors.
+        let stages_twice = STAGING_INVOCATIONS * loads * vectors > rules.striding_invocations as usize / 2;
+        let is_wide =
+            stages_twice || (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&team);
         Self {
             workgroup: if is_wide { rules.striding_invocations } else { rules.striding_invocations / 2 },
             lanes,
@@ -182,11 +203,33 @@ pub struct Setup {
     pub wide: bool,
     /// Whether floats take one tile, or each workgroup one group of quantized rows.
     pub once: bool,
+    pub one_tile: bool,
     pub compensated: bool,
-    max_workgroups: usize,
+    pub max_workgroups: usize,
+    /// For the kernel on cooperative matrices.
+    pub matrices: Option<Division>,
 }
 
 impl Setup {
+    pub const PLAIN: Self = Self {
+        workgroup: 1,
+        subgroup: 1,
+        uses_integers: false,
+        lanes: 1,
+        rows: 2,
+        vectors: 1,
+        steps: 1,
+        update_steps: 1,
+        chunk: 1,
+        restage: false,
+        wide: false,
+        once: false,
+        one_tile: false,
+        compensated: false,
+        max_workgroups: usize::MAX,
+        matrices: None,
+    };
+
     /// For pieces of up to that size. If `aligned`, all floats can be loaded as vectors.
     pub fn new(
         call: Call,
@@ -208,11 +251,13 @@ impl Setup {
 
         // A lane finishes each couple of rows of each vector, and stages a pair of runs of each.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
-        let vectors = (vectors(shape) as u32).min(1 << (staged.ilog2() / 2));
+        let mixed = mixed(shape) as u32;
+        let vectors = (vectors(shape) as u32).min(1 << (staged.ilog2() / 2)) * mixed;
         let room = staged / vectors;
-        let widest = workgroup.min(1 << room.ilog2());
+        let widest = workgroup.min(mixed << room.ilog2());
         let rows = if 2 * vectors <= widest { tiling.rows } else { 2 };
-        let lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
+        let team_lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
+        let lanes = team_lanes / mixed;
 
         // Tiles are made even. A packet that is put together from elements takes eight loads itself.
         let most_steps = if is_quantized || !aligned { 1 } else { tiling.steps };
@@ -225,7 +270,7 @@ impl Setup {
             workgroup,
             subgroup,
             uses_integers,
-            lanes,
+            lanes: team_lanes,
             rows,
             vectors,
             steps,
@@ -234,6 +279,8 @@ impl Setup {
             restage,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
             once: tiles == 1,
+            one_tile: tiles == 1,
+            matrices: None,
             // Each load gives two terms at most.
             compensated: 2 * tiles * steps as usize > MAX_PLAIN_TERMS,
             max_workgroups: resident.map_or(usize::MAX, |resident| resident.div_ceil(workgroup) as usize * units),
@@ -254,7 +301,10 @@ impl Setup {
     /// Groups of weight rows, groups of vectors, and batches.
     pub fn grid(&self, batches: usize, vectors: usize, rows: usize, gated: bool) -> [u32; 3] {
         let vector_groups = vectors.div_ceil(self.vectors as usize);
-        let across = self.row_groups(rows, gated).min(self.max_workgroups.div_ceil(batches * vector_groups));
+        let across = match self.matrices {
+            Some(division) => division.across(rows << u32::from(gated)),
+            None => self.row_groups(rows, gated).min(self.max_workgroups.div_ceil(batches * vector_groups)),
+        };
         [across, vector_groups, batches].map(|side| side as u32)
     }
 

@@ -1,0 +1,101 @@
+// From the sums of one couple of rows with one vector to the output: the norm's division, the epilogue, RoPE and the store.
+#ifndef GEMV_ENDING_GLSL
+#define GEMV_ENDING_GLSL
+
+#include "vectors.glsl"
+#include "../matmul/epilogue.glsl"
+
+// What RoPE multiplies by.
+layout(constant_id = 18) const float MAGNITUDE = 1.0;
+// Whether the output is a table, of which indices pick each vector's row.
+layout(constant_id = 27) const bool SCATTERS = false;
+
+// If MIXES, there is no RoPE, and these are the bits of the experts' weights.
+layout(binding = 9) readonly buffer OptionalPositions { uint positions[]; };
+layout(binding = 10) readonly buffer OptionalFrequencies { uvec2 frequencies[]; };
+
+// All that an invocation needs to finish, but the sums. It is loaded first, so that the wait for it overlaps the wait for
+// the matrix.
+struct Ending {
+    bool exists;
+    // Of the workgroup's vectors.
+    uint vector;
+    uvec2 rows;
+    Addends addends;
+    bool rotates;
+    uint position;
+    uvec2 frequency;
+    // The vector's row of the output.
+    uint target;
+    float expert_weight;
+};
+
+// An invocation with nothing to finish loads what another does, which takes no branch.
+Ending load_ending(Work work, uint couple, uint vector) {
+    uint row = work.first_vector + vector, pair = couple % (HEAD_SIZE / 2u);
+    uvec2 rows = rows_of(couple);
+    bool exists = vector < OUT_VECTORS && row < PROBLEM.rows && rows.x < PROBLEM.columns;
+
+    row = MIXES ? 0u : min(row, PROBLEM.rows - 1u);
+    uint bias_start = EXPERTS ? work.matrices.y * push.bias_stride : 0u;
+    Addends addends = load_addends(work.batch, row, min(rows, PROBLEM.columns - 1u).xyxy, bias_start);
+    Ending ending = Ending(exists, vector, rows, addends, pair < ROTATED / 2u, 0u, uvec2(0), row, 0.0);
+    if (ending.rotates) {
+        ending.position = positions[FIRST(9, F32) + row * push.position_stride];
+        ending.frequency = frequencies[pair];
+    }
+    if (MIXES) {
+        uint choice = min(own_choice(), PROBLEM.rows - 1u);
+        ending.expert_weight = uintBitsToFloat(positions[FIRST(9, F32) + work.batch * push.position_stride + choice]);
+    }
+    if (SCATTERS) ending.target = load_index(0u, row);
+    return ending;
+}
+
+// A turn of the rare loop below takes this many quads. Its code stays short where subgroups are used, and elsewhere its
+// turns stay within lavapipe's cap.
+const uint LOADS_PER_TURN = SUBGROUP > 1u ? 1u : 4u;
+
+// What the norm divides the invocation's vector by, as two factors whose product may be outside f32's range. It is zero
+// until found.
+vec2 extreme_inverse_rms = vec2(0);
+
+// For a vector whose squares overflow or underflow. That is rare, so an invocation sums them again by itself, scaled, and
+// keeps the result for its later rows.
+vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
+    if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
+    float scale = extreme_scale(is_huge), total = 0.0, squares = 0.0;
+    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.depth; column += 4u * LOADS_PER_TURN) {
+        [[unroll]] for (uint quad = 0u; quad < LOADS_PER_TURN; quad++) {
+            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.depth);
+            squares += dot(x, x);
+        }
+        fold(total, squares);
+    }
+    precise float epsilon = push.epsilon * scale * scale;
+    return extreme_inverse_rms = vec2(scale, inversesqrt(total / float(PROBLEM.depth) + epsilon));
+}
+
+// `squares` is the sum of the vector's squares, if there is a norm.
+void finish(Work work, Ending ending, vec2 sums, float squares) {
+    uint target = SCATTERS ? ending.target - push.first_index : ending.target;
+    if (!ending.exists || SCATTERS && target >= push.bound_indices) return;
+
+    if (NORM) {
+        float mean_square = squares / float(PROBLEM.depth) + push.epsilon;
+        vec2 factors = vec2(1.0, inversesqrt(mean_square));
+        if (is_extreme(mean_square)) factors = find_extreme_inverse_rms(work, ending.vector, mean_square > 1.0);
+        precise vec2 normalized = sums * factors.x * factors.y;
+        sums = normalized;
+    }
+    Quad quad = GATED ? Quad(sums.yyyy, sums.xxxx) : Quad(sums.xyxy, vec4(0));
+    if (!work.has_expert) drop_expert(work.is_skipped, quad, ending.addends);
+    vec2 values = MIXES ? sums + ending.addends.residual.xy : epilogue(quad, ending.addends).xy;
+    if (ending.rotates) values = MAGNITUDE * rotate(values, ending.frequency, ending.position);
+
+    uint start = work.batch * PROBLEM.out_batch_stride + target * PROBLEM.out_row_stride;
+    store_element(start + ending.rows.x * PROBLEM.out_column_stride, values.x);
+    if (!GATED && ending.rows.y < PROBLEM.columns) store_element(start + ending.rows.y * PROBLEM.out_column_stride, values.y);
+}
+
+#endif
