@@ -112,7 +112,15 @@ pub use vulkan::ValidationMessage;
 #[doc = include_str!("../docs/buffers.md")]
 #[doc = include_str!("../docs/configuration.md")]
 #[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/errors.md")]
+#[doc = include_str!("../docs/raw.md")]
+#[doc = include_str!("../docs/ml.md")]
+#[doc = include_str!("../docs/matmul.md")]
+#[doc = include_str!("../docs/attention.md")]
+#[doc = include_str!("../docs/convolution.md")]
 #[doc = include_str!("../docs/recurrent.md")]
+#[doc = include_str!("../docs/reductions.md")]
+#[doc = include_str!("../docs/indexing.md")]
 #[doc = include_str!("../docs/programs.md")]
 #[doc = include_str!("../docs/frameworks.md")]
 struct Guides;
@@ -124,3 +132,7 @@ struct FftGuide;
 #[cfg(all(doctest, feature = "image"))]
 #[doc = include_str!("../docs/image.md")]
 struct ImageGuide;
+
+#[cfg(all(doctest, feature = "ml", feature = "profile"))]
+#[doc = include_str!("../docs/profiling.md")]
+struct ProfilingGuide;
