@@ -1,7 +1,7 @@
 //! Maps SPIR-V types with an explicit layout to Rust types with the same bytes.
 
 use crate::reflect::outline::Outline;
-use crate::reflect::spirv::{Id, Instruction, Words, decoration, op};
+use crate::reflect::spirv::{Decoration, Id, Instruction, Op, Words};
 use std::collections::HashMap;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl<'a> Layouts<'a> {
         let (types, elements, matrices, literals) = Default::default();
         let mut layouts = Self { outline, types, elements, matrices, literals };
         for Instruction { op, operands } in words.declarations() {
-            if let (op::CONSTANT, &[_, id, bits]) = (op, operands) {
+            if let (Op::Constant, &[_, id, bits]) = (op, operands) {
                 layouts.literals.insert(id, bits);
             } else if let Some((&id, rest)) = operands.split_first()
                 && let Some(kind) = layouts.read(op, id, rest)
@@ -115,31 +115,31 @@ impl<'a> Layouts<'a> {
         }
     }
 
-    fn read(&mut self, op: u16, id: Id, operands: &[u32]) -> Option<Type> {
+    fn read(&mut self, op: Op, id: Id, operands: &[u32]) -> Option<Type> {
         let scalar = |letter: char, bits: u32| {
             matches!(bits, 8 | 16 | 32 | 64).then(|| Type::Scalar(format!("{letter}{bits}"), (bits / 8).into()))
         };
         match (op, operands) {
-            (op::TYPE_INT, &[bits, 1]) => scalar('i', bits),
-            (op::TYPE_FLOAT, &[bits @ (32 | 64)]) => scalar('f', bits),
+            (Op::TypeInt, &[bits, 1]) => scalar('i', bits),
+            (Op::TypeFloat, &[bits @ (32 | 64)]) => scalar('f', bits),
             // Rust has no narrower float types, so these map to unsigned integers of the same width.
-            (op::TYPE_INT | op::TYPE_FLOAT, &[bits, ..]) => scalar('u', bits),
+            (Op::TypeInt | Op::TypeFloat, &[bits, ..]) => scalar('u', bits),
             // The only pointer that can be stored is a buffer address.
-            (op::TYPE_POINTER | op::TYPE_FORWARD_POINTER, _) => scalar('u', 64),
-            (op::TYPE_VECTOR | op::TYPE_MATRIX, &[part, len]) => {
-                self.matrices.extend((op == op::TYPE_MATRIX).then_some((id, 0)));
+            (Op::TypePointer | Op::TypeForwardPointer, _) => scalar('u', 64),
+            (Op::TypeVector | Op::TypeMatrix, &[part, len]) => {
+                self.matrices.extend((op == Op::TypeMatrix).then_some((id, 0)));
                 Some(Type::Array(self.get(part)?.clone().into(), len.into()))
             }
-            (op::TYPE_ARRAY | op::TYPE_RUNTIME_ARRAY, &[element, ref len @ ..]) => {
+            (Op::TypeArray | Op::TypeRuntimeArray, &[element, ref len @ ..]) => {
                 let (kind, stride) =
-                    (self.get(element)?.clone(), self.outline.decoration(id, decoration::ARRAY_STRIDE)?);
+                    (self.get(element)?.clone(), self.outline.decoration(id, Decoration::ArrayStride)?);
                 let depth = self.matrices.get(&element).map(|depth| (id, depth + 1));
                 let kind = if depth.is_some() { kind } else { kind.widen(stride.into())? };
                 self.matrices.extend(depth);
                 self.elements.insert(id, kind.clone());
                 Some(Type::Array(kind.into(), u64::from(*self.literals.get(len.first()?)?)))
             }
-            (op::TYPE_STRUCT, members) => self.read_struct(id, members).map(Type::Struct),
+            (Op::TypeStruct, members) => self.read_struct(id, members).map(Type::Struct),
             _ => None,
         }
     }
@@ -148,7 +148,7 @@ impl<'a> Layouts<'a> {
         let field = |(index, &member): (u32, &Id)| {
             Some(Field {
                 name: self.outline.name_of(id, Some(index)).map_or_else(|| format!("member_{index}"), str::to_owned),
-                offset: self.outline.member_decoration(id, index, decoration::OFFSET)?.into(),
+                offset: self.outline.member_decoration(id, index, Decoration::Offset)?.into(),
                 kind: self.member(id, index, member, &self.types, 0)?,
             })
         };
@@ -167,7 +167,7 @@ impl<'a> Layouts<'a> {
         let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
         let kind = table.get(&member)?.clone();
         let Some(depth) = self.matrices.get(&member) else { return Some(kind) };
-        let (stride, row_major) = (decoration(decoration::MATRIX_STRIDE)?, decoration(decoration::ROW_MAJOR));
+        let (stride, row_major) = (decoration(Decoration::MatrixStride)?, decoration(Decoration::RowMajor));
         lay_out_matrix(kind, depth - stripped, stride.into(), row_major.is_some())
     }
 }

@@ -5,7 +5,7 @@ use super::names::snake;
 use crate::reflect::constant::Scalar;
 use crate::reflect::interface::{Binding, BindingKind, Interface};
 use crate::reflect::outline::{EntryPoint, Outline};
-use crate::reflect::spirv::{Id, Instruction, Parsed, Words, decoration, op, storage};
+use crate::reflect::spirv::{Decoration, Id, Instruction, Op, Parsed, StorageClass, Words};
 use crate::reflect::values::Values;
 
 /// Variants with equal signatures share a launcher.
@@ -76,7 +76,7 @@ impl Module<'_> {
     fn signature(&self, entry: &EntryPoint) -> Parsed<Signature> {
         let interface = Interface::new(self.words, self.outline, entry, self.defaults)?;
         let variables = self.variables(entry);
-        let push = variables.iter().rfind(|variable| variable.class == storage::PUSH_CONSTANT);
+        let push = variables.iter().rfind(|variable| variable.class == StorageClass::PushConstant as u32);
         let mut constants: Vec<_> = (self.outline.constants.iter())
             .map(|constant| Constant {
                 id: constant.spec_id,
@@ -100,7 +100,7 @@ impl Module<'_> {
     fn variables(&self, entry: &EntryPoint) -> Vec<Variable> {
         let used = self.outline.variables_of(entry);
         let variable = |Instruction { op, operands }| match (op, operands) {
-            (op::VARIABLE, &[pointer, id, class, ..]) if used.as_ref().is_none_or(|used| used.contains(&id)) => {
+            (Op::Variable, &[pointer, id, class, ..]) if used.as_ref().is_none_or(|used| used.contains(&id)) => {
                 Some(Variable { id, class, block: self.values.pointee(pointer)? })
             }
             _ => None,
@@ -112,7 +112,7 @@ impl Module<'_> {
     /// the shortest name and the smallest element type. The order of the declarations cannot decide, because SPIR-V
     /// lists them by first use.
     fn buffer(&self, binding: &Binding, variables: &[Variable]) -> Buffer {
-        let is_declaration = |id| self.outline.decoration(id, decoration::BINDING) == Some(binding.number);
+        let is_declaration = |id| self.outline.decoration(id, Decoration::Binding) == Some(binding.number);
         let declarations = variables.iter().filter(|variable| is_declaration(variable.id));
         let name = |variable: &Variable| {
             let block = self.outline.name(variable.block).map(|name| name.strip_prefix("Optional").unwrap_or(name));

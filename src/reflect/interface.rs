@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::outline::{EntryPoint, FOLDED_ID, Outline, WorkgroupSize};
-use super::spirv::{Id, Instruction, Parsed, Words, decoration, op, storage};
+use super::spirv::{Decoration, Id, Instruction, Op, Parsed, StorageClass, Words};
 use super::values::Values;
 use std::collections::BTreeMap;
 
@@ -76,21 +76,22 @@ impl Interface {
         let mut interface = Self { workgroup_size, bad_length, ..Self::default() };
         let mut bindings = BTreeMap::<u32, Binding>::new();
         for Instruction { op, operands } in words.declarations() {
-            let (op::VARIABLE, &[pointer, id, class, ..]) = (op, operands) else { continue };
+            let (Op::Variable, &[pointer, id, class, ..]) = (op, operands) else { continue };
             if used.as_ref().is_some_and(|used| !used.contains(&id)) {
                 continue;
             }
             let kind = values.pointee(pointer).ok_or("a variable's type is not a pointer")?;
+            let Some(class) = StorageClass::from_u32(class) else { continue };
             match class {
-                storage::UNIFORM | storage::STORAGE_BUFFER => {
+                StorageClass::Uniform | StorageClass::StorageBuffer => {
                     let new = binding(outline, &values, id, kind, class)?;
                     bindings.entry(new.number).or_insert_with(|| new.clone()).merge(&new)?;
                 }
-                storage::PUSH_CONSTANT => interface.read_push_block(outline, &values, kind)?,
-                storage::WORKGROUP => {
+                StorageClass::PushConstant => interface.read_push_block(outline, &values, kind)?,
+                StorageClass::Workgroup => {
                     interface.shared_memory = interface.shared_memory.saturating_add(values.size(kind).unwrap_or(0));
                 }
-                storage::UNIFORM_CONSTANT => {
+                StorageClass::UniformConstant => {
                     return Err(format!(
                         "`{}` is an image or a sampler; only buffers can be bound",
                         outline.name(id).unwrap_or("?")
@@ -129,7 +130,7 @@ impl Interface {
         for (index, &member) in (0..).zip(values.members(block).unwrap_or_default()) {
             // Some compilers add a suffix for the layout.
             if outline.name(member).is_some_and(|name| name.starts_with("LapilliLaunch")) {
-                let offset = outline.member_decoration(block, index, decoration::OFFSET);
+                let offset = outline.member_decoration(block, index, Decoration::Offset);
                 if offset != Some(0) || values.size(member) != Some(size_of::<LaunchHeader>() as u64) {
                     return Err(
                         "LapilliLaunch must come first in the push constants, as lapilli.glsl declares it".to_owned()
@@ -157,27 +158,28 @@ impl Binding {
     }
 }
 
-fn binding(outline: &Outline, values: &Values, variable: Id, block: Id, class: u32) -> Parsed<Binding> {
-    let number = outline.decoration(variable, decoration::BINDING).ok_or("a buffer has no binding number")?;
+fn binding(outline: &Outline, values: &Values, variable: Id, block: Id, class: StorageClass) -> Parsed<Binding> {
+    let number = outline.decoration(variable, Decoration::Binding).ok_or("a buffer has no binding number")?;
     let name =
         outline.name(variable).or(outline.name(block)).map_or_else(|| format!("binding {number}"), str::to_owned);
     let members =
         values.members(block).ok_or_else(|| format!("`{name}` is an array of buffers, which cannot be bound"))?;
-    if outline.decoration(variable, decoration::DESCRIPTOR_SET).unwrap_or(0) != 0 {
+    if outline.decoration(variable, Decoration::DescriptorSet).unwrap_or(0) != 0 {
         return Err(format!("`{name}` is not in descriptor set 0"));
     }
     if number as usize >= MAX_BINDINGS {
         return Err(format!("`{name}` has the binding number {number}; numbers must be below {MAX_BINDINGS}"));
     }
-    let read_only = outline.decoration(variable, decoration::NON_WRITABLE).is_some()
+    let read_only = outline.decoration(variable, Decoration::NonWritable).is_some()
         || (0..members.len() as u32)
-            .all(|index| outline.member_decoration(block, index, decoration::NON_WRITABLE).is_some());
+            .all(|index| outline.member_decoration(block, index, Decoration::NonWritable).is_some());
     // Before SPIR-V 1.3, storage buffers were uniforms with a decoration.
-    let kind = match class == storage::STORAGE_BUFFER || outline.decoration(block, decoration::BUFFER_BLOCK).is_some() {
-        false => BindingKind::Uniform,
-        true if read_only => BindingKind::Read,
-        true => BindingKind::Write,
-    };
+    let kind =
+        match class == StorageClass::StorageBuffer || outline.decoration(block, Decoration::BufferBlock).is_some() {
+            false => BindingKind::Uniform,
+            true if read_only => BindingKind::Read,
+            true => BindingKind::Write,
+        };
     let optional = outline.name(block).is_some_and(|name| name.starts_with("Optional"));
     Ok(Binding { number, name, kind, optional, min_size: values.size(block).unwrap_or(0) })
 }

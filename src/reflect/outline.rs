@@ -3,7 +3,8 @@
 #![forbid(unsafe_code)]
 
 use super::constant::Scalar;
-use super::spirv::{self, Id, Instruction, Parsed, Words, decoration, op};
+use super::spirv::{Decoration, Id, Instruction, Op, Parsed, Words, string};
+use spirv::{BuiltIn, ExecutionMode, ExecutionModel};
 use std::collections::{HashMap, HashSet};
 
 /// The specialization constants that a module may declare.
@@ -11,6 +12,11 @@ pub const MAX_CONSTANTS: usize = 64;
 /// The id of `LAPILLI_FOLDED` in `lapilli.glsl`. That constant is the runtime's to set, so an outline leaves it out.
 pub const FOLDED_ID: u32 = 2046;
 const MAX_ENTRY_POINTS: usize = 4096;
+
+// Operands, in the form that a pattern can match.
+const COMPUTE: u32 = ExecutionModel::GLCompute as u32;
+const LOCAL_SIZE: u32 = ExecutionMode::LocalSize as u32;
+const LOCAL_SIZE_ID: u32 = ExecutionMode::LocalSizeId as u32;
 
 pub struct EntryPoint {
     pub name: String,
@@ -64,12 +70,12 @@ impl Outline {
         self.names.get(&(id, member)).map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    pub fn decoration(&self, id: Id, decoration: u32) -> Option<u32> {
-        self.decorations.get(&(id, None, decoration)).copied()
+    pub fn decoration(&self, id: Id, decoration: Decoration) -> Option<u32> {
+        self.decorations.get(&(id, None, decoration as u32)).copied()
     }
 
-    pub fn member_decoration(&self, id: Id, member: u32, decoration: u32) -> Option<u32> {
-        self.decorations.get(&(id, Some(member), decoration)).copied()
+    pub fn member_decoration(&self, id: Id, member: u32, decoration: Decoration) -> Option<u32> {
+        self.decorations.get(&(id, Some(member), decoration as u32)).copied()
     }
 
     /// The ids that an entry point may use as variables, or `None` for all of them. A module's only
@@ -91,9 +97,9 @@ impl Outline {
         let mut sizes = HashMap::new();
         for Instruction { op, operands } in words.declarations() {
             match (op, operands) {
-                (op::CAPABILITY, &[capability]) => self.capabilities.push(capability),
-                (op::ENTRY_POINT, &[spirv::MODEL_COMPUTE, function, ref rest @ ..]) => {
-                    let (name, interface) = spirv::string(rest)?;
+                (Op::Capability, &[capability]) => self.capabilities.push(capability),
+                (Op::EntryPoint, &[COMPUTE, function, ref rest @ ..]) => {
+                    let (name, interface) = string(rest)?;
                     self.entry_points.push(EntryPoint {
                         name,
                         function,
@@ -101,26 +107,26 @@ impl Outline {
                         workgroup_size: None,
                     });
                 }
-                (op::EXECUTION_MODE, &[function, spirv::MODE_LOCAL_SIZE, x, y, z]) => {
+                (Op::ExecutionMode, &[function, LOCAL_SIZE, x, y, z]) => {
                     sizes.insert(function, WorkgroupSize::Literals([x, y, z]));
                 }
-                (op::EXECUTION_MODE_ID, &[function, spirv::MODE_LOCAL_SIZE_ID, x, y, z]) => {
+                (Op::ExecutionModeId, &[function, LOCAL_SIZE_ID, x, y, z]) => {
                     sizes.insert(function, WorkgroupSize::Constants([x, y, z]));
                 }
-                (op::NAME, &[id, ref rest @ ..]) => _ = self.names.insert((id, None), spirv::string(rest)?.0),
-                (op::MEMBER_NAME, &[id, member, ref rest @ ..]) => {
-                    self.names.insert((id, Some(member)), spirv::string(rest)?.0);
+                (Op::Name, &[id, ref rest @ ..]) => _ = self.names.insert((id, None), string(rest)?.0),
+                (Op::MemberName, &[id, member, ref rest @ ..]) => {
+                    self.names.insert((id, Some(member)), string(rest)?.0);
                 }
-                (op::DECORATE, &[id, decoration, ref rest @ ..]) => {
+                (Op::Decorate, &[id, decoration, ref rest @ ..]) => {
                     self.decorations.insert((id, None, decoration), rest.first().copied().unwrap_or(0));
                 }
-                (op::MEMBER_DECORATE, &[id, member, decoration, ref rest @ ..]) => {
+                (Op::MemberDecorate, &[id, member, decoration, ref rest @ ..]) => {
                     self.decorations.insert((id, Some(member), decoration), rest.first().copied().unwrap_or(0));
                 }
-                (op::DECORATION_GROUP, _) => return Err("decoration groups are not supported".to_owned()),
+                (Op::DecorationGroup, _) => return Err("decoration groups are not supported".to_owned()),
                 // The built-in takes precedence over every entry point's execution mode.
-                (op::CONSTANT_COMPOSITE | op::SPEC_CONSTANT_COMPOSITE, &[_, id, x, y, z])
-                    if self.decoration(id, decoration::BUILT_IN) == Some(spirv::BUILT_IN_WORKGROUP_SIZE) =>
+                (Op::ConstantComposite | Op::SpecConstantComposite, &[_, id, x, y, z])
+                    if self.decoration(id, Decoration::BuiltIn) == Some(BuiltIn::WorkgroupSize as u32) =>
                 {
                     sizes.insert(0, WorkgroupSize::Constants([x, y, z]));
                 }
@@ -130,7 +136,7 @@ impl Outline {
         for entry in &mut self.entry_points {
             entry.workgroup_size = sizes.get(&0).or(sizes.get(&entry.function)).copied();
         }
-        if !words.declarations().any(|instruction| instruction.op == op::MEMORY_MODEL) {
+        if !words.declarations().any(|instruction| instruction.op == Op::MemoryModel) {
             return Err("it declares no memory model".to_owned());
         }
         match self.entry_points.len() {
@@ -146,12 +152,12 @@ impl Outline {
         let mut called: Vec<Id> = self.entry_points.iter().map(|entry| entry.function).collect();
         for Instruction { op, operands } in words.instructions() {
             match (op, operands, &mut open) {
-                (op::FUNCTION, &[_, id, ..], None) => open = Some((id, HashSet::new())),
-                (op::FUNCTION_END, _, Some(_)) => self.references.extend(open.take()),
-                (op::FUNCTION | op::FUNCTION_END, ..) => return Err("its functions are not well formed".to_owned()),
+                (Op::Function, &[_, id, ..], None) => open = Some((id, HashSet::new())),
+                (Op::FunctionEnd, _, Some(_)) => self.references.extend(open.take()),
+                (Op::Function | Op::FunctionEnd, ..) => return Err("its functions are not well formed".to_owned()),
                 (_, _, Some((_, references))) => {
                     references.extend(pointer_operands(op, operands));
-                    called.extend(operands.get(2).filter(|_| op == op::FUNCTION_CALL));
+                    called.extend(operands.get(2).filter(|_| op == Op::FunctionCall));
                 }
                 _ => {}
             }
@@ -170,16 +176,16 @@ impl Outline {
         let mut scalars = HashMap::new();
         for Instruction { op, operands } in words.declarations() {
             let (kind, id, default) = match (op, operands) {
-                (op::SPEC_CONSTANT_TRUE, &[kind, id]) => (kind, id, 1),
-                (op::SPEC_CONSTANT_FALSE, &[kind, id]) => (kind, id, 0),
-                (op::SPEC_CONSTANT, &[kind, id, bits]) => (kind, id, bits),
+                (Op::SpecConstantTrue, &[kind, id]) => (kind, id, 1),
+                (Op::SpecConstantFalse, &[kind, id]) => (kind, id, 0),
+                (Op::SpecConstant, &[kind, id, bits]) => (kind, id, bits),
                 _ => {
                     scalars.extend(scalar_type(op, operands));
                     continue;
                 }
             };
             // Constants of other widths keep their defaults.
-            let (Some(spec_id), Some(&scalar)) = (self.decoration(id, decoration::SPEC_ID), scalars.get(&kind)) else {
+            let (Some(spec_id), Some(&scalar)) = (self.decoration(id, Decoration::SpecId), scalars.get(&kind)) else {
                 continue;
             };
             if spec_id == FOLDED_ID && self.name(id) == Some("LAPILLI_FOLDED") {
@@ -204,24 +210,27 @@ impl Outline {
     }
 }
 
-fn scalar_type(op: u16, operands: &[u32]) -> Option<(Id, Scalar)> {
+fn scalar_type(op: Op, operands: &[u32]) -> Option<(Id, Scalar)> {
     match (op, operands) {
-        (op::TYPE_BOOL, &[id]) => Some((id, Scalar::Bool)),
-        (op::TYPE_INT, &[id, 32, 0]) => Some((id, Scalar::U32)),
-        (op::TYPE_INT, &[id, 32, 1]) => Some((id, Scalar::I32)),
-        (op::TYPE_FLOAT, &[id, 32]) => Some((id, Scalar::F32)),
+        (Op::TypeBool, &[id]) => Some((id, Scalar::Bool)),
+        (Op::TypeInt, &[id, 32, 0]) => Some((id, Scalar::U32)),
+        (Op::TypeInt, &[id, 32, 1]) => Some((id, Scalar::I32)),
+        (Op::TypeFloat, &[id, 32]) => Some((id, Scalar::F32)),
         _ => None,
     }
 }
 
 /// The operands of an instruction that may name a global variable or a function.
-fn pointer_operands(op: u16, operands: &[u32]) -> &[Id] {
+fn pointer_operands(op: Op, operands: &[u32]) -> &[Id] {
     let range = match op {
-        op::STORE | op::ATOMIC_STORE => 0..1,
-        op::COPY_MEMORY => 0..2,
-        op::LOAD | op::ACCESS_CHAIN..=op::ARRAY_LENGTH | op::COPY_OBJECT | op::ATOMIC_LOAD..=op::ATOMIC_XOR => 2..3,
-        op::FUNCTION_CALL => 2..operands.len(),
-        op::EXT_INST => 4..operands.len(),
+        Op::Store | Op::AtomicStore => 0..1,
+        Op::CopyMemory => 0..2,
+        Op::Load | Op::CopyObject | Op::AtomicFAddEXT | Op::AtomicFMinEXT | Op::AtomicFMaxEXT => 2..3,
+        _ if (Op::AccessChain..=Op::ArrayLength).contains(&op) || (Op::AtomicLoad..=Op::AtomicXor).contains(&op) => {
+            2..3
+        }
+        Op::FunctionCall => 2..operands.len(),
+        Op::ExtInst => 4..operands.len(),
         _ => 0..0,
     };
     operands.get(range).unwrap_or_default()

@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::outline::Outline;
-use super::spirv::{Id, Instruction, Words, decoration, op};
+use super::spirv::{Decoration, Id, Instruction, Op, Words};
 use std::collections::HashMap;
 
 /// What cannot be worked out, such as an array sized by floating-point arithmetic, is left out.
@@ -72,16 +72,16 @@ impl<'a> Values<'a> {
 
     fn record_shape(&mut self, Instruction { op, operands }: Instruction<'a>) {
         match (op, operands) {
-            (op::CONSTANT_COMPOSITE | op::SPEC_CONSTANT_COMPOSITE, [_, id, parts @ ..]) => {
+            (Op::ConstantComposite | Op::SpecConstantComposite, [_, id, parts @ ..]) => {
                 _ = self.composites.insert(*id, parts)
             }
-            (op::TYPE_STRUCT, [id, members @ ..]) => _ = self.members.insert(*id, members),
-            (op::TYPE_POINTER, &[id, _, pointee]) => _ = self.pointees.insert(id, pointee),
-            (op::TYPE_ARRAY, &[_, _, len]) => {
+            (Op::TypeStruct, [id, members @ ..]) => _ = self.members.insert(*id, members),
+            (Op::TypePointer, &[id, _, pointee]) => _ = self.pointees.insert(id, pointee),
+            (Op::TypeArray, &[_, _, len]) => {
                 self.bad_length = self.bad_length.or(self.scalar(len).map(u32::cast_signed).filter(|&len| len <= 0));
             }
-            (op::TYPE_VECTOR, &[id, _, len]) => _ = self.vector_lens.insert(id, len.into()),
-            (op::TYPE_MATRIX, &[id, column, columns]) => {
+            (Op::TypeVector, &[id, _, len]) => _ = self.vector_lens.insert(id, len.into()),
+            (Op::TypeMatrix, &[id, column, columns]) => {
                 self.matrices.extend(self.vector_lens.get(&column).map(|&rows| (id, (rows, columns.into()))));
             }
             _ => {}
@@ -91,22 +91,22 @@ impl<'a> Values<'a> {
     fn evaluate(&self, Instruction { op, operands }: Instruction, constants: &[(u32, u32)]) -> Option<(Id, u32)> {
         let [_, id, rest @ ..] = operands else { return None };
         let declared = match (op, rest) {
-            (op::CONSTANT_TRUE | op::SPEC_CONSTANT_TRUE, []) => 1,
-            (op::CONSTANT_FALSE | op::SPEC_CONSTANT_FALSE, []) => 0,
-            (op::CONSTANT | op::SPEC_CONSTANT, &[bits]) => bits,
-            (op::SPEC_CONSTANT_OP, [operation, inputs @ ..]) => self.apply(*operation as u16, inputs)?,
+            (Op::ConstantTrue | Op::SpecConstantTrue, []) => 1,
+            (Op::ConstantFalse | Op::SpecConstantFalse, []) => 0,
+            (Op::Constant | Op::SpecConstant, &[bits]) => bits,
+            (Op::SpecConstantOp, [operation, inputs @ ..]) => self.apply(Op::from_u32(*operation)?, inputs)?,
             _ => return None,
         };
-        let spec_id = self.outline.decoration(*id, decoration::SPEC_ID);
+        let spec_id = self.outline.decoration(*id, Decoration::SpecId);
         let set = constants.iter().find(|&&(set, _)| Some(set) == spec_id);
         Some((*id, set.map_or(declared, |&(_, value)| value)))
     }
 
-    fn apply(&self, operation: u16, inputs: &[u32]) -> Option<u32> {
+    fn apply(&self, operation: Op, inputs: &[u32]) -> Option<u32> {
         let input = |index: usize| self.scalar(*inputs.get(index)?);
         match (operation, inputs) {
-            (op::COMPOSITE_EXTRACT, &[whole, index]) => self.scalar(*self.composites.get(&whole)?.get(index as usize)?),
-            (op::SELECT, _) => input(if input(0)? != 0 { 1 } else { 2 }),
+            (Op::CompositeExtract, &[whole, index]) => self.scalar(*self.composites.get(&whole)?.get(index as usize)?),
+            (Op::Select, _) => input(if input(0)? != 0 { 1 } else { 2 }),
             _ => fold(operation, &(0..inputs.len()).map(input).collect::<Option<Vec<_>>>()?),
         }
     }
@@ -114,20 +114,20 @@ impl<'a> Values<'a> {
     fn measure(&self, Instruction { op, operands }: Instruction) -> Option<(Id, u64)> {
         let (&id, rest) = operands.split_first()?;
         let size = match (op, rest) {
-            (op::TYPE_BOOL, _) => 4,
-            (op::TYPE_INT | op::TYPE_FLOAT, &[bits, ..]) => u64::from(bits / 8),
-            (op::TYPE_VECTOR | op::TYPE_MATRIX, &[part, count]) => self.size(part)?.saturating_mul(count.into()),
-            (op::TYPE_ARRAY, &[element, len]) => {
+            (Op::TypeBool, _) => 4,
+            (Op::TypeInt | Op::TypeFloat, &[bits, ..]) => u64::from(bits / 8),
+            (Op::TypeVector | Op::TypeMatrix, &[part, count]) => self.size(part)?.saturating_mul(count.into()),
+            (Op::TypeArray, &[element, len]) => {
                 let stride =
-                    self.outline.decoration(id, decoration::ARRAY_STRIDE).map(u64::from).or(self.size(element))?;
+                    self.outline.decoration(id, Decoration::ArrayStride).map(u64::from).or(self.size(element))?;
                 stride.saturating_mul(self.scalar(len)?.into())
             }
-            (op::TYPE_RUNTIME_ARRAY, _) => 0,
+            (Op::TypeRuntimeArray, _) => 0,
             // Only a buffer's address can be stored.
-            (op::TYPE_POINTER | op::TYPE_FORWARD_POINTER, _) => 8,
-            (op::TYPE_STRUCT, members) => (0..).zip(members).try_fold(0, |end: u64, (index, &member)| {
+            (Op::TypePointer | Op::TypeForwardPointer, _) => 8,
+            (Op::TypeStruct, members) => (0..).zip(members).try_fold(0, |end: u64, (index, &member)| {
                 // Structs in shared memory have no stated layout.
-                let offset = self.outline.member_decoration(id, index, decoration::OFFSET).map_or(end, u64::from);
+                let offset = self.outline.member_decoration(id, index, Decoration::Offset).map_or(end, u64::from);
                 Some(end.max(offset.saturating_add(self.member_size(id, index, member)?)))
             })?,
             _ => return None,
@@ -138,8 +138,8 @@ impl<'a> Values<'a> {
     /// A matrix's layout is stated on the member that holds it, not on its type.
     fn member_size(&self, id: Id, index: u32, member: Id) -> Option<u64> {
         let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
-        match (self.matrices.get(&member), decoration(decoration::MATRIX_STRIDE)) {
-            (Some(&(rows, _)), Some(stride)) if decoration(decoration::ROW_MAJOR).is_some() => {
+        match (self.matrices.get(&member), decoration(Decoration::MatrixStride)) {
+            (Some(&(rows, _)), Some(stride)) if decoration(Decoration::RowMajor).is_some() => {
                 Some(rows * u64::from(stride))
             }
             (Some(&(_, columns)), Some(stride)) => Some(columns * u64::from(stride)),
@@ -149,36 +149,36 @@ impl<'a> Values<'a> {
 }
 
 /// The result of an instruction on `bool`s or 32-bit integers, if it is one of these and is defined for them.
-pub fn fold(operation: u16, inputs: &[u32]) -> Option<u32> {
+pub fn fold(operation: Op, inputs: &[u32]) -> Option<u32> {
     let (a, b) = match (operation, inputs) {
-        (op::LOGICAL_NOT, &[a]) => return Some((a == 0).into()),
-        (op::NOT, &[a]) => return Some(!a),
+        (Op::LogicalNot, &[a]) => return Some((a == 0).into()),
+        (Op::Not, &[a]) => return Some(!a),
         (_, &[a, b]) => (a, b),
         _ => return None,
     };
     let (signed_a, signed_b) = (a.cast_signed(), b.cast_signed());
     Some(match operation {
-        op::I_ADD => a.wrapping_add(b),
-        op::I_SUB => a.wrapping_sub(b),
-        op::I_MUL => a.wrapping_mul(b),
-        op::U_DIV => a.checked_div(b)?,
-        op::S_DIV => signed_a.checked_div(signed_b)?.cast_unsigned(),
-        op::U_MOD => a.checked_rem(b)?,
-        op::SHIFT_LEFT_LOGICAL => a.checked_shl(b)?,
-        op::SHIFT_RIGHT_LOGICAL => a.checked_shr(b)?,
-        op::SHIFT_RIGHT_ARITHMETIC => signed_a.checked_shr(b)?.cast_unsigned(),
-        op::BITWISE_OR | op::LOGICAL_OR => a | b,
-        op::BITWISE_AND | op::LOGICAL_AND => a & b,
-        op::I_EQUAL | op::LOGICAL_EQUAL => (a == b).into(),
-        op::I_NOT_EQUAL | op::LOGICAL_NOT_EQUAL => (a != b).into(),
-        op::U_GREATER_THAN => (a > b).into(),
-        op::U_GREATER_THAN_EQUAL => (a >= b).into(),
-        op::U_LESS_THAN => (a < b).into(),
-        op::U_LESS_THAN_EQUAL => (a <= b).into(),
-        op::S_GREATER_THAN => (signed_a > signed_b).into(),
-        op::S_GREATER_THAN_EQUAL => (signed_a >= signed_b).into(),
-        op::S_LESS_THAN => (signed_a < signed_b).into(),
-        op::S_LESS_THAN_EQUAL => (signed_a <= signed_b).into(),
+        Op::IAdd => a.wrapping_add(b),
+        Op::ISub => a.wrapping_sub(b),
+        Op::IMul => a.wrapping_mul(b),
+        Op::UDiv => a.checked_div(b)?,
+        Op::SDiv => signed_a.checked_div(signed_b)?.cast_unsigned(),
+        Op::UMod => a.checked_rem(b)?,
+        Op::ShiftLeftLogical => a.checked_shl(b)?,
+        Op::ShiftRightLogical => a.checked_shr(b)?,
+        Op::ShiftRightArithmetic => signed_a.checked_shr(b)?.cast_unsigned(),
+        Op::BitwiseOr | Op::LogicalOr => a | b,
+        Op::BitwiseAnd | Op::LogicalAnd => a & b,
+        Op::IEqual | Op::LogicalEqual => (a == b).into(),
+        Op::INotEqual | Op::LogicalNotEqual => (a != b).into(),
+        Op::UGreaterThan => (a > b).into(),
+        Op::UGreaterThanEqual => (a >= b).into(),
+        Op::ULessThan => (a < b).into(),
+        Op::ULessThanEqual => (a <= b).into(),
+        Op::SGreaterThan => (signed_a > signed_b).into(),
+        Op::SGreaterThanEqual => (signed_a >= signed_b).into(),
+        Op::SLessThan => (signed_a < signed_b).into(),
+        Op::SLessThanEqual => (signed_a <= signed_b).into(),
         _ => return None,
     })
 }

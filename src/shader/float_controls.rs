@@ -5,35 +5,30 @@
 
 #![forbid(unsafe_code)]
 
-use crate::reflect::spirv::{HEADER_WORDS, Instruction, Words, op};
+use crate::reflect::spirv::{HEADER_WORDS, Instruction, Op, Words};
 use crate::vulkan::FloatControls;
+use spirv::{Capability, ExecutionMode};
 
-pub const SIGNED_ZERO_INF_NAN_PRESERVE: u32 = 4466;
-pub const ROUNDING_MODE_RTE: u32 = 4467;
-const MODE_SIGNED_ZERO_INF_NAN_PRESERVE: u32 = 4461;
-const MODE_ROUNDING_RTE: u32 = 4462;
+const SIGNED_ZERO_INF_NAN_PRESERVE: u32 = Capability::SignedZeroInfNanPreserve as u32;
+const ROUNDING_MODE_RTE: u32 = Capability::RoundingModeRTE as u32;
+const MODE_SIGNED_ZERO_INF_NAN_PRESERVE: u32 = ExecutionMode::SignedZeroInfNanPreserve as u32;
+const MODE_ROUNDING_RTE: u32 = ExecutionMode::RoundingModeRTE as u32;
 
 /// The module without the modes and capabilities that the device lacks, or `None` if it declares none of those.
 pub fn without_unsupported(words: &Words, device: FloatControls) -> Option<Vec<u32>> {
     let covers = |widths: [bool; 3], width| [16, 32, 64].into_iter().zip(widths).any(|known| known == (width, true));
     let is_supported = |Instruction { op, operands }: &Instruction| match (*op, *operands) {
-        (op::CAPABILITY, [SIGNED_ZERO_INF_NAN_PRESERVE]) => device.preserves_specials.contains(&true),
-        (op::CAPABILITY, [ROUNDING_MODE_RTE]) => device.rounds_to_even.contains(&true),
-        (op::EXECUTION_MODE, [_, MODE_SIGNED_ZERO_INF_NAN_PRESERVE, width]) => {
-            covers(device.preserves_specials, *width)
-        }
-        (op::EXECUTION_MODE, [_, MODE_ROUNDING_RTE, width]) => covers(device.rounds_to_even, *width),
+        (Op::Capability, [SIGNED_ZERO_INF_NAN_PRESERVE]) => device.preserves_specials.contains(&true),
+        (Op::Capability, [ROUNDING_MODE_RTE]) => device.rounds_to_even.contains(&true),
+        (Op::ExecutionMode, [_, MODE_SIGNED_ZERO_INF_NAN_PRESERVE, width]) => covers(device.preserves_specials, *width),
+        (Op::ExecutionMode, [_, MODE_ROUNDING_RTE, width]) => covers(device.rounds_to_even, *width),
         _ => true,
     };
     if words.declarations().all(|instruction| is_supported(&instruction)) {
         return None;
     }
-    let mut kept = words.as_slice()[..HEADER_WORDS].to_vec();
-    for Instruction { op, operands } in words.instructions().filter(is_supported) {
-        kept.push((operands.len() as u32 + 1) << 16 | u32::from(op));
-        kept.extend(operands);
-    }
-    Some(kept)
+    let kept = words.encoded_instructions().filter(|encoded| is_supported(&Instruction::decode(encoded)));
+    Some(words.as_slice()[..HEADER_WORDS].iter().chain(kept.flatten()).copied().collect())
 }
 
 #[cfg(test)]
@@ -42,9 +37,9 @@ mod tests {
 
     #[test]
     fn only_what_the_device_lacks_is_removed() {
-        let header = [0x0723_0203, 0x0001_0500, 0, 9, 0];
-        let capability = |number| vec![2 << 16 | u32::from(op::CAPABILITY), number];
-        let mode = |mode, width| vec![4 << 16 | u32::from(op::EXECUTION_MODE), 1, mode, width];
+        let header = [spirv::MAGIC_NUMBER, 0x0001_0500, 0, 9, 0];
+        let capability = |number| vec![2 << 16 | Op::Capability as u32, number];
+        let mode = |mode, width| vec![4 << 16 | Op::ExecutionMode as u32, 1, mode, width];
         let parts = [
             header.to_vec(),
             capability(SIGNED_ZERO_INF_NAN_PRESERVE),

@@ -6,7 +6,7 @@
 #![forbid(unsafe_code)]
 
 use crate::reflect::outline::{Outline, SpecConstant};
-use crate::reflect::spirv::{Instruction, Words, decoration, op};
+use crate::reflect::spirv::{Decoration, Instruction, Op, Words};
 use std::collections::HashMap;
 
 /// A constant that is not at its default, and that the length of an array depends on. `values` has one for each of
@@ -19,13 +19,13 @@ pub fn resizing_constant<'a>(words: &Words, outline: &'a Outline, values: &[u32]
     let mut causes = HashMap::new();
     for Instruction { op, operands } in words.declarations() {
         let (id, cause) = match (op, operands) {
-            (op::SPEC_CONSTANT | op::SPEC_CONSTANT_TRUE | op::SPEC_CONSTANT_FALSE, [_, id, ..]) => {
-                (id, outline.decoration(*id, decoration::SPEC_ID).and_then(|spec_id| set.get(&spec_id)))
+            (Op::SpecConstant | Op::SpecConstantTrue | Op::SpecConstantFalse, [_, id, ..]) => {
+                (id, outline.decoration(*id, Decoration::SpecId).and_then(|spec_id| set.get(&spec_id)))
             }
-            (op::SPEC_CONSTANT_COMPOSITE, [_, id, inputs @ ..]) | (op::SPEC_CONSTANT_OP, [_, id, _, inputs @ ..]) => {
+            (Op::SpecConstantComposite, [_, id, inputs @ ..]) | (Op::SpecConstantOp, [_, id, _, inputs @ ..]) => {
                 (id, inputs.iter().find_map(|input| causes.get(input)))
             }
-            (op::TYPE_ARRAY, [_, _, len]) if causes.contains_key(len) => return causes.remove(len),
+            (Op::TypeArray, [_, _, len]) if causes.contains_key(len) => return causes.remove(len),
             _ => continue,
         };
         if let Some(&cause) = cause {

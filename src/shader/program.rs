@@ -2,10 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use super::float_controls::{self, ROUNDING_MODE_RTE, SIGNED_ZERO_INF_NAN_PRESERVE};
 use super::pipeline::{Pipeline, Source};
 use super::variants::{Evictor, Variants};
-use super::{float_modes, metal};
+use super::{float_controls, float_modes, metal};
 use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
 use crate::reflect::constant::{Constant, Key};
@@ -14,6 +13,7 @@ use crate::reflect::outline::{MAX_CONSTANTS, Outline};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
 use ash::vk;
+use spirv::Capability;
 use std::sync::Arc;
 
 pub struct Program {
@@ -40,8 +40,10 @@ impl Program {
         if major != 1 || minor > newest {
             return Err(invalid(format!("it is SPIR-V {major}.{minor}, and the device takes up to 1.{newest}")));
         }
-        let (by_use, by_feature): (Vec<u32>, Vec<u32>) =
-            outline.capabilities.iter().partition(|capability| float_modes::CAPABILITIES.contains(capability));
+        let (by_use, by_feature): (Vec<u32>, Vec<u32>) = outline
+            .capabilities
+            .iter()
+            .partition(|&&number| float_modes::CAPABILITIES.iter().any(|&known| known as u32 == number));
         if !by_use.is_empty() {
             float_modes::check(gpu, name, &words)?;
         }
@@ -152,30 +154,38 @@ fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {
 
 /// What a SPIR-V capability needs: nothing, a feature, or (`None`) something that we never enable.
 fn feature_for(capability: u32) -> Option<Option<Feature>> {
-    Some(Some(match capability {
-        // Matrix, Shader, GroupNonUniform and DeviceGroup.
-        0 | 1 | 61 | 4437 => return Some(None),
-        SIGNED_ZERO_INF_NAN_PRESERVE | ROUNDING_MODE_RTE => return Some(None),
-        9 => Feature::Float16,
-        10 => Feature::Float64,
-        11 => Feature::Int64,
-        22 => Feature::Int16,
-        39 => Feature::Int8,
-        62 | 64 => Feature::SubgroupBallot,
-        63 => Feature::SubgroupArithmetic,
-        65 | 66 => Feature::SubgroupShuffle,
-        67 => Feature::SubgroupClustered,
-        68 => Feature::SubgroupQuad,
-        4433 => Feature::Storage16,
-        4448 => Feature::Storage8,
-        5116 => Feature::BFloat16,
-        5117 => Feature::BFloat16DotProduct,
-        5118 => Feature::CooperativeMatrixBFloat16,
-        5345 | 5346 => Feature::MemoryModel,
-        5347 => Feature::BufferAddresses,
-        5430..=5434 | 5439 => Feature::CooperativeMatrix2,
-        6016..=6019 => Feature::IntegerDotProduct,
-        6022 => Feature::CooperativeMatrix,
+    use Capability::*;
+    Some(Some(match Capability::from_u32(capability)? {
+        Matrix | Shader | GroupNonUniform | DeviceGroup | SignedZeroInfNanPreserve | RoundingModeRTE => {
+            return Some(None);
+        }
+        Float16 => Feature::Float16,
+        Float64 => Feature::Float64,
+        Int64 => Feature::Int64,
+        Int16 => Feature::Int16,
+        Int8 => Feature::Int8,
+        GroupNonUniformVote | GroupNonUniformBallot => Feature::SubgroupBallot,
+        GroupNonUniformArithmetic => Feature::SubgroupArithmetic,
+        GroupNonUniformShuffle | GroupNonUniformShuffleRelative => Feature::SubgroupShuffle,
+        GroupNonUniformClustered => Feature::SubgroupClustered,
+        GroupNonUniformQuad => Feature::SubgroupQuad,
+        StorageBuffer16BitAccess => Feature::Storage16,
+        StorageBuffer8BitAccess => Feature::Storage8,
+        BFloat16TypeKHR => Feature::BFloat16,
+        BFloat16DotProductKHR => Feature::BFloat16DotProduct,
+        BFloat16CooperativeMatrixKHR => Feature::CooperativeMatrixBFloat16,
+        VulkanMemoryModel | VulkanMemoryModelDeviceScope => Feature::MemoryModel,
+        PhysicalStorageBufferAddresses => Feature::BufferAddresses,
+        CooperativeMatrixReductionsNV
+        | CooperativeMatrixConversionsNV
+        | CooperativeMatrixPerElementOperationsNV
+        | CooperativeMatrixTensorAddressingNV
+        | CooperativeMatrixBlockLoadsNV
+        | TensorAddressingNV => Feature::CooperativeMatrix2,
+        DotProduct | DotProductInputAll | DotProductInput4x8Bit | DotProductInput4x8BitPacked => {
+            Feature::IntegerDotProduct
+        }
+        CooperativeMatrixKHR => Feature::CooperativeMatrix,
         _ => return None,
     }))
 }

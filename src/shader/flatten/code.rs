@@ -2,7 +2,7 @@
 
 use super::BOUND_WORD;
 use super::value::{Form, Type, Types, Value};
-use crate::reflect::spirv::{Id, Parsed, op};
+use crate::reflect::spirv::{Id, Op, Parsed};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub struct Code<'a> {
@@ -20,11 +20,11 @@ pub struct Block {
     pub last_label: Id,
     lines: Vec<Line>,
     /// The results of the pure instructions, by their opcode, type and inputs.
-    results: HashMap<(u16, Id, Vec<u32>), Id>,
+    results: HashMap<(Op, Id, Vec<u32>), Id>,
 }
 
 struct Line {
-    op: u16,
+    op: Op,
     operands: Vec<u32>,
     /// The result of an instruction that may be left out if nothing uses it.
     only_makes: Option<Id>,
@@ -76,20 +76,20 @@ impl<'a> Code<'a> {
 
     pub fn label(&mut self, label: Id) {
         self.block().last_label = label;
-        self.effect(op::LABEL, &[label]);
+        self.effect(Op::Label, &[label]);
     }
 
     /// An instruction that stays whether or not anything uses it.
-    pub fn effect(&mut self, op: u16, operands: &[u32]) {
+    pub fn effect(&mut self, op: Op, operands: &[u32]) {
         self.block().lines.push(Line { op, operands: operands.to_vec(), only_makes: None });
     }
 
     pub fn phi(&mut self, operands: [Id; 6]) {
-        self.block().lines.push(Line { op: op::PHI, operands: operands.to_vec(), only_makes: Some(operands[1]) });
+        self.block().lines.push(Line { op: Op::Phi, operands: operands.to_vec(), only_makes: Some(operands[1]) });
     }
 
     /// An instruction whose result depends on its inputs alone, and so is made once.
-    pub fn pure(&mut self, op: u16, ty: Id, inputs: Vec<u32>) -> Value {
+    pub fn pure(&mut self, op: Op, ty: Id, inputs: Vec<u32>) -> Value {
         let key = (op, ty, inputs);
         let id = self.open.iter().find_map(|block| block.results.get(&key).copied()).unwrap_or_else(|| {
             let id = self.new_id();
@@ -108,7 +108,7 @@ impl<'a> Code<'a> {
             Form::Computed(id) => Ok(*id),
             Form::Parts(parts) => {
                 let ids = self.ids_of(parts)?;
-                let whole = self.pure(op::COMPOSITE_CONSTRUCT, value.ty, ids);
+                let whole = self.pure(Op::CompositeConstruct, value.ty, ids);
                 self.id_of(&whole)
             }
             Form::Place(..) => Err("a pointer to a variable is used as a value".to_owned()),
@@ -134,7 +134,7 @@ impl<'a> Code<'a> {
         }
         let ty = *self.types.parts(whole.ty)?.get(*index).ok_or(PAST_THE_END)?;
         let part = match whole.form {
-            Form::Computed(id) => self.pure(op::COMPOSITE_EXTRACT, ty, vec![id, *index as u32]),
+            Form::Computed(id) => self.pure(Op::CompositeExtract, ty, vec![id, *index as u32]),
             _ => Value { ty, form: Form::Undefined },
         };
         self.part(&part, rest)
@@ -157,10 +157,10 @@ impl<'a> Code<'a> {
         module[BOUND_WORD] = self.next_id;
         for (&(ty, bits), &id) in &self.constants {
             match (bits, self.types.get(ty)) {
-                (None, _) => append(module, op::UNDEF, &[ty, id]),
-                (Some(0), Some(Type::Bool)) => append(module, op::CONSTANT_FALSE, &[ty, id]),
-                (Some(_), Some(Type::Bool)) => append(module, op::CONSTANT_TRUE, &[ty, id]),
-                (Some(bits), _) => append(module, op::CONSTANT, &[ty, id, bits]),
+                (None, _) => append(module, Op::Undef, &[ty, id]),
+                (Some(0), Some(Type::Bool)) => append(module, Op::ConstantFalse, &[ty, id]),
+                (Some(_), Some(Type::Bool)) => append(module, Op::ConstantTrue, &[ty, id]),
+                (Some(bits), _) => append(module, Op::Constant, &[ty, id, bits]),
             }
         }
         // With no loops, every use comes after what it uses. A literal that looks like an id only keeps a line.
@@ -171,9 +171,9 @@ impl<'a> Code<'a> {
             used.extend(line.operands.iter().copied().filter(|_| stays));
             stays
         });
-        append(module, op::FUNCTION, signature);
+        append(module, Op::Function, signature);
         lines.iter().rev().for_each(|line| append(module, line.op, &line.operands));
-        append(module, op::FUNCTION_END, &[]);
+        append(module, Op::FunctionEnd, &[]);
     }
 
     fn constant(&mut self, ty: Id, bits: Option<u32>) -> Id {
@@ -191,7 +191,7 @@ impl<'a> Code<'a> {
 
 const PAST_THE_END: &str = "an index is past the end of its array";
 
-pub fn append(module: &mut Vec<u32>, op: u16, operands: &[u32]) {
-    module.push((operands.len() as u32 + 1) << 16 | u32::from(op));
+pub fn append(module: &mut Vec<u32>, op: Op, operands: &[u32]) {
+    module.push((operands.len() as u32 + 1) << 16 | op as u32);
     module.extend(operands);
 }

@@ -16,9 +16,10 @@ mod tests;
 mod value;
 
 use crate::reflect::outline::Outline;
-use crate::reflect::spirv::{HEADER_WORDS, Id, Instruction, Parsed, Words, op};
+use crate::reflect::spirv::{HEADER_WORDS, Id, Instruction, Op, Parsed, Words};
 use crate::reflect::values::Values;
 use code::Code;
+use spirv::Capability;
 use std::collections::HashSet;
 use value::Types;
 
@@ -38,8 +39,9 @@ pub fn is_wanted(outline: &Outline, values: &[u32]) -> bool {
 pub fn flatten(words: &Words, constants: &[(u32, u32)]) -> Parsed<Vec<u32>> {
     let outline = Outline::new(words)?;
     let [entry] = &outline.entry_points[..] else { return Err("it has several entry points".to_owned()) };
-    // These are `Shader` and `Float64`. Integers of other widths would be folded wrongly.
-    if outline.capabilities.iter().any(|capability| ![1, 10].contains(capability)) {
+    // Integers of other widths would be folded wrongly.
+    let known = [Capability::Shader, Capability::Float64].map(|capability| capability as u32);
+    if outline.capabilities.iter().any(|capability| !known.contains(capability)) {
         return Err("it needs an optional feature".to_owned());
     }
     let values = Values::with_ids(words, &outline, constants);
@@ -51,10 +53,11 @@ pub fn flatten(words: &Words, constants: &[(u32, u32)]) -> Parsed<Vec<u32>> {
     let declared: HashSet<Id> = words.declarations().filter_map(declared_id).collect();
     for instruction in words.declarations() {
         match (instruction.op, instruction.operands) {
-            (op::NAME, [target, ..]) if !declared.contains(target) => {}
-            (op::DECORATE, [target, ..]) if !declared.contains(target) => {
+            (Op::Name, [target, ..]) if !declared.contains(target) => {}
+            (Op::Decorate, [target, ..]) if !declared.contains(target) => {
                 return Err("an instruction in a function is decorated".to_owned());
             }
+            (Op::Nop, _) => return Err("it declares something unknown".to_owned()),
             (op, operands) => code::append(&mut module, op, operands),
         }
     }
@@ -65,8 +68,8 @@ pub fn flatten(words: &Words, constants: &[(u32, u32)]) -> Parsed<Vec<u32>> {
 /// The id of a type, a constant or a variable.
 fn declared_id(Instruction { op, operands }: Instruction) -> Option<Id> {
     match op {
-        op::TYPE_VOID..=op::TYPE_FUNCTION => operands.first().copied(),
-        op::CONSTANT_TRUE..=op::SPEC_CONSTANT_OP | op::VARIABLE => operands.get(1).copied(),
+        _ if op.is_type() => operands.first().copied(),
+        _ if op.is_constant() || op == Op::Variable => operands.get(1).copied(),
         _ => None,
     }
 }

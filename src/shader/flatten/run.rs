@@ -3,14 +3,15 @@
 use super::BOUND_WORD;
 use super::code::{Block, Code};
 use super::value::{Form, Type, Value};
-use crate::reflect::spirv::{Id, Instruction, Parsed, Words, op, storage};
+use crate::reflect::spirv::{Id, Instruction, Op, Parsed, StorageClass, Words};
 use crate::reflect::values::{Values, fold};
+use spirv::GlslStd450Op;
 use std::collections::{BTreeMap, HashMap};
 
 /// The most instructions that are run, which ends a loop that never does.
 const FUEL: usize = 1 << 20;
-/// `min` of unsigned integers and `packDouble2x32`, in GLSL's extended instructions.
-const PURE_EXTENDED: [u32; 2] = [38, 59];
+/// The extended instructions of GLSL that the FFT's kernel uses.
+const PURE_EXTENDED: [u32; 2] = [GlslStd450Op::UMin as u32, GlslStd450Op::PackDouble2x32 as u32];
 
 /// What each `Function` and `Private` variable holds. An `OpPhi` is one too, which the branch to its block writes.
 type Variables = BTreeMap<Id, Value>;
@@ -38,7 +39,7 @@ enum Exit {
 pub fn entry_point<'a>(words: &'a Words, known: &Values, code: &mut Code, function: Id) -> Parsed<&'a [u32]> {
     let instructions: Vec<_> = words.instructions().collect();
     let position = |(position, Instruction { op, operands }): (usize, &Instruction)| match (*op, operands) {
-        (op::FUNCTION, &&[_, id, ..]) | (op::LABEL, &&[id]) => Some((id, position)),
+        (Op::Function, &&[_, id, ..]) | (Op::Label, &&[id]) => Some((id, position)),
         _ => None,
     };
     let mut runner = Runner {
@@ -53,15 +54,18 @@ pub fn entry_point<'a>(words: &'a Words, known: &Values, code: &mut Code, functi
     words.declarations().try_for_each(|instruction| runner.declare(instruction, known))?;
     let start = runner.position(function)?;
     runner.run(start + 1, None, true)?;
-    runner.code.effect(op::RETURN, &[]);
+    runner.code.effect(Op::Return, &[]);
     Ok(instructions[start].operands)
 }
 
 impl Runner<'_, '_> {
     fn declare(&mut self, Instruction { op, operands }: Instruction, known: &Values) -> Parsed<()> {
         let (ty, id) = match (op, operands) {
-            (op::VARIABLE, &[ty, id, storage::PRIVATE]) => return self.new_variable(ty, id),
-            (op::VARIABLE, &[ty, id, _]) | (op::CONSTANT_TRUE..=op::SPEC_CONSTANT_OP, &[ty, id, ..]) => (ty, id),
+            (Op::Variable, &[ty, id, class]) if class == StorageClass::Private as u32 => {
+                return self.new_variable(ty, id);
+            }
+            (Op::Variable, &[ty, id, _]) => (ty, id),
+            (_, &[ty, id, ..]) if op.is_constant() => (ty, id),
             _ => return Ok(()),
         };
         let bits = known.scalar(id).filter(|_| matches!(self.code.types.get(ty), Some(Type::Bool | Type::Int32)));
@@ -76,22 +80,22 @@ impl Runner<'_, '_> {
             let instruction = *self.instructions.get(position).ok_or("a function has no end")?;
             position += 1;
             let target = match (instruction.op, instruction.operands) {
-                (op::LABEL, &[id]) => {
+                (Op::Label, &[id]) => {
                     (label, next_merge) = (id, None);
                     continue;
                 }
-                (op::SELECTION_MERGE, &[id, _]) => {
+                (Op::SelectionMerge, &[id, _]) => {
                     next_merge = Some(id);
                     continue;
                 }
-                (op::LOOP_MERGE, &[after, again, ..]) => {
+                (Op::LoopMerge, &[after, again, ..]) => {
                     self.loop_depths.extend([after, again].map(|target| (target, self.code.depth())));
                     continue;
                 }
-                (op::RETURN, []) => return Ok(Exit::Returned(None)),
-                (op::RETURN_VALUE, &[value]) => return Ok(Exit::Returned(Some(self.get(value)?))),
-                (op::BRANCH, &[target]) => target,
-                (op::BRANCH_CONDITIONAL, &[condition, yes, no]) => match self.get(condition)? {
+                (Op::Return, []) => return Ok(Exit::Returned(None)),
+                (Op::ReturnValue, &[value]) => return Ok(Exit::Returned(Some(self.get(value)?))),
+                (Op::Branch, &[target]) => target,
+                (Op::BranchConditional, &[condition, yes, no]) => match self.get(condition)? {
                     Value { form: Form::Known(0), .. } => no,
                     Value { form: Form::Known(_), .. } => yes,
                     condition => {
@@ -119,7 +123,7 @@ impl Runner<'_, '_> {
             return Err("the constants do not decide a `break` or a `continue`".to_owned());
         }
         let position = self.position(target)?;
-        for phi in self.instructions[position + 1..].iter().take_while(|instruction| instruction.op == op::PHI) {
+        for phi in self.instructions[position + 1..].iter().take_while(|instruction| instruction.op == Op::Phi) {
             let [_, id, sources @ ..] = phi.operands else { continue };
             let source = sources.chunks_exact(2).find(|source| source[1] == from).ok_or("an `OpPhi` lacks a block")?;
             self.variables.insert(*id, self.get(source[0])?);
@@ -154,11 +158,11 @@ impl Runner<'_, '_> {
         };
 
         let end = self.code.new_id();
-        self.code.effect(op::SELECTION_MERGE, &[end, 0]);
-        self.code.effect(op::BRANCH_CONDITIONAL, &[condition, arms[0].first_label, arms[1].first_label]);
+        self.code.effect(Op::SelectionMerge, &[end, 0]);
+        self.code.effect(Op::BranchConditional, &[condition, arms[0].first_label, arms[1].first_label]);
         for (arm, goes_on) in arms.into_iter().zip(goes_on) {
             self.code.add_arm(arm);
-            if goes_on { self.code.effect(op::BRANCH, &[end]) } else { self.code.effect(op::RETURN, &[]) }
+            if goes_on { self.code.effect(Op::Branch, &[end]) } else { self.code.effect(Op::Return, &[]) }
         }
         self.code.label(end);
         phis.into_iter().for_each(|phi| self.code.phi(phi));
@@ -185,40 +189,40 @@ impl Runner<'_, '_> {
     /// Any instruction but those of control flow.
     fn step(&mut self, Instruction { op, operands }: Instruction) -> Parsed<()> {
         let (id, value) = match (op, operands) {
-            (op::FUNCTION_PARAMETER | op::LINE | op::NO_LINE, _) => return Ok(()),
-            (op::VARIABLE, &[ty, id, _]) => return self.new_variable(ty, id),
-            (op::STORE, &[pointer, value]) => return self.store(self.get(pointer)?, self.get(value)?),
-            (op::FUNCTION_CALL, [_, id, function, arguments @ ..]) => return self.call(*id, *function, arguments),
-            (op::CONTROL_BARRIER, inputs) => {
+            (Op::FunctionParameter | Op::Line | Op::NoLine, _) => return Ok(()),
+            (Op::Variable, &[ty, id, _]) => return self.new_variable(ty, id),
+            (Op::Store, &[pointer, value]) => return self.store(self.get(pointer)?, self.get(value)?),
+            (Op::FunctionCall, [_, id, function, arguments @ ..]) => return self.call(*id, *function, arguments),
+            (Op::ControlBarrier, inputs) => {
                 let ids = self.code.ids_of(&self.get_all(inputs)?)?;
                 self.code.effect(op, &ids);
                 return Ok(());
             }
-            (op::PHI, &[_, id, ..]) => (id, self.variables.remove(&id).ok_or("an `OpPhi` has no value")?),
-            (op::LOAD, &[ty, id, pointer]) => (id, self.load(ty, self.get(pointer)?)?),
-            (op::COMPOSITE_EXTRACT, &[_, id, whole, index]) => {
+            (Op::Phi, &[_, id, ..]) => (id, self.variables.remove(&id).ok_or("an `OpPhi` has no value")?),
+            (Op::Load, &[ty, id, pointer]) => (id, self.load(ty, self.get(pointer)?)?),
+            (Op::CompositeExtract, &[_, id, whole, index]) => {
                 (id, self.code.part(&self.get(whole)?, &[index as usize])?)
             }
-            (op::EXT_INST, [ty, id, set, number, inputs @ ..]) if PURE_EXTENDED.contains(number) => {
+            (Op::ExtInst, [ty, id, set, number, inputs @ ..]) if PURE_EXTENDED.contains(number) => {
                 let ids = self.code.ids_of(&self.get_all(inputs)?)?;
                 (*id, self.code.pure(op, *ty, [vec![*set, *number], ids].concat()))
             }
             (_, [ty, id, inputs @ ..]) if is_pure(op) => (*id, self.compute(op, *ty, self.get_all(inputs)?)?),
-            _ => return Err(format!("it has the instruction {op}")),
+            _ => return Err(format!("it has the instruction {op:?}")),
         };
         self.set(id, value)
     }
 
-    fn compute(&mut self, op: u16, ty: Id, mut inputs: Vec<Value>) -> Parsed<Value> {
+    fn compute(&mut self, op: Op, ty: Id, mut inputs: Vec<Value>) -> Parsed<Value> {
         let known: Vec<_> = inputs.iter().map(Value::known).collect();
         let folded = known.iter().copied().collect::<Option<Vec<_>>>().and_then(|bits| fold(op, &bits));
         let form = match (op, &known[..], folded) {
             (.., Some(bits)) => Form::Known(bits),
-            (op::SELECT, &[Some(condition), _, _], _) => inputs.swap_remove(if condition == 0 { 2 } else { 1 }).form,
-            (op::LOGICAL_AND, ..) if known.contains(&Some(0)) => Form::Known(0),
-            (op::LOGICAL_OR, ..) if known.contains(&Some(1)) => Form::Known(1),
-            (op::COMPOSITE_CONSTRUCT, ..) if self.code.types.parts(ty)?.len() == inputs.len() => Form::Parts(inputs),
-            (op::ACCESS_CHAIN, [_, indices @ ..], _) if matches!(inputs[0].form, Form::Place(..)) => {
+            (Op::Select, &[Some(condition), _, _], _) => inputs.swap_remove(if condition == 0 { 2 } else { 1 }).form,
+            (Op::LogicalAnd, ..) if known.contains(&Some(0)) => Form::Known(0),
+            (Op::LogicalOr, ..) if known.contains(&Some(1)) => Form::Known(1),
+            (Op::CompositeConstruct, ..) if self.code.types.parts(ty)?.len() == inputs.len() => Form::Parts(inputs),
+            (Op::AccessChain, [_, indices @ ..], _) if matches!(inputs[0].form, Form::Place(..)) => {
                 let mut place = inputs.swap_remove(0).form;
                 if let Form::Place(_, path) = &mut place {
                     for index in indices {
@@ -238,7 +242,7 @@ impl Runner<'_, '_> {
     fn call(&mut self, id: Id, function: Id, arguments: &[Id]) -> Parsed<()> {
         let start = self.position(function)? + 1;
         for (parameter, &argument) in self.instructions[start..].iter().zip(arguments) {
-            let (op::FUNCTION_PARAMETER, &[_, parameter]) = (parameter.op, parameter.operands) else {
+            let (Op::FunctionParameter, &[_, parameter]) = (parameter.op, parameter.operands) else {
                 return Err("a call has too many arguments".to_owned());
             };
             self.set(parameter, self.get(argument)?)?;
@@ -260,11 +264,13 @@ impl Runner<'_, '_> {
             return self.code.part(self.variables.get(variable).ok_or(NO_VARIABLE)?, path);
         }
         let address = self.code.id_of(&pointer)?;
-        if let Some(Type::Pointer(storage::INPUT | storage::PUSH_CONSTANT, _)) = self.code.types.get(pointer.ty) {
-            return Ok(self.code.pure(op::LOAD, ty, vec![address]));
+        if let Some(Type::Pointer(StorageClass::Input | StorageClass::PushConstant, _)) =
+            self.code.types.get(pointer.ty)
+        {
+            return Ok(self.code.pure(Op::Load, ty, vec![address]));
         }
         let id = self.code.new_id();
-        self.code.effect(op::LOAD, &[ty, id, address]);
+        self.code.effect(Op::Load, &[ty, id, address]);
         Ok(Value { ty, form: Form::Computed(id) })
     }
 
@@ -273,7 +279,7 @@ impl Runner<'_, '_> {
             return self.code.set_part(self.variables.get_mut(variable).ok_or(NO_VARIABLE)?, path, value);
         }
         let ids = self.code.ids_of(&[pointer, value])?;
-        self.code.effect(op::STORE, &ids);
+        self.code.effect(Op::Store, &ids);
         Ok(())
     }
 
@@ -298,15 +304,8 @@ impl Runner<'_, '_> {
 const NO_VARIABLE: &str = "a pointer has no variable";
 
 /// Whether an instruction has only ids as its inputs, and a result that depends on them alone.
-fn is_pure(op: u16) -> bool {
-    matches!(
-        op,
-        op::ACCESS_CHAIN
-            | op::COMPOSITE_CONSTRUCT
-            | op::COPY_LOGICAL
-            | op::CONVERT_F_TO_U..=op::F_CONVERT
-            | op::BITCAST
-            | op::S_NEGATE..=op::VECTOR_TIMES_SCALAR
-            | op::LOGICAL_EQUAL..=op::NOT
-    )
+fn is_pure(op: Op) -> bool {
+    let ranges = [Op::ConvertFToU..=Op::FConvert, Op::SNegate..=Op::VectorTimesScalar, Op::LogicalEqual..=Op::Not];
+    matches!(op, Op::AccessChain | Op::CompositeConstruct | Op::CopyLogical | Op::Bitcast)
+        || ranges.iter().any(|range| range.contains(&op))
 }

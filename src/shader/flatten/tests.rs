@@ -37,8 +37,8 @@ fn every_kind_of_pass_is_flattened_the_same_way_twice() {
         assert!(flatten(&words, &constants).unwrap() == flat, "a driver's cache would miss");
         let flat = Words::new(bytemuck::cast_slice(&flat)).unwrap();
         let ops: HashSet<_> = flat.instructions().skip(flat.declarations().count()).map(|line| line.op).collect();
-        assert!(ops.contains(&op::STORE));
-        assert!(ops.is_disjoint(&[op::LOOP_MERGE, op::FUNCTION_CALL, op::VARIABLE].into()));
+        assert!(ops.contains(&Op::Store));
+        assert!(ops.is_disjoint(&[Op::LoopMerge, Op::FunctionCall, Op::Variable].into()));
     }
 }
 

@@ -1,6 +1,6 @@
 //! What is known of a value while a kernel is being flattened, and the types that give it its shape.
 
-use crate::reflect::spirv::{Id, Instruction, Parsed, Words, op};
+use crate::reflect::spirv::{Id, Instruction, Op, Parsed, StorageClass, Words};
 use crate::reflect::values::Values;
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ pub enum Type<'a> {
     Repeated(Id, usize),
     Struct(&'a [Id]),
     /// The storage class, and the type pointed to.
-    Pointer(u32, Id),
+    Pointer(StorageClass, Id),
 }
 
 /// Those that flattening looks into.
@@ -40,12 +40,14 @@ pub struct Types<'a>(HashMap<Id, Type<'a>>);
 impl<'a> Types<'a> {
     pub fn new(words: &'a Words, values: &Values) -> Self {
         let parse = |Instruction { op, operands }: Instruction<'a>| match (op, operands) {
-            (op::TYPE_BOOL, &[id]) => Some((id, Type::Bool)),
-            (op::TYPE_INT, &[id, 32, _]) => Some((id, Type::Int32)),
-            (op::TYPE_VECTOR, &[id, element, len]) => Some((id, Type::Repeated(element, len as usize))),
-            (op::TYPE_ARRAY, &[id, element, len]) => Some((id, Type::Repeated(element, values.scalar(len)? as usize))),
-            (op::TYPE_STRUCT, [id, members @ ..]) => Some((*id, Type::Struct(members))),
-            (op::TYPE_POINTER, &[id, class, pointee]) => Some((id, Type::Pointer(class, pointee))),
+            (Op::TypeBool, &[id]) => Some((id, Type::Bool)),
+            (Op::TypeInt, &[id, 32, _]) => Some((id, Type::Int32)),
+            (Op::TypeVector, &[id, element, len]) => Some((id, Type::Repeated(element, len as usize))),
+            (Op::TypeArray, &[id, element, len]) => Some((id, Type::Repeated(element, values.scalar(len)? as usize))),
+            (Op::TypeStruct, [id, members @ ..]) => Some((*id, Type::Struct(members))),
+            (Op::TypePointer, &[id, class, pointee]) => {
+                Some((id, Type::Pointer(StorageClass::from_u32(class)?, pointee)))
+            }
             _ => None,
         };
         Self(words.declarations().filter_map(parse).collect())
