@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::process::fork;
 use crate::shader::{Binding, Constant, Pipeline, Program, Statistic};
 use crate::sync::unpoisoned;
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 /// SPIR-V that is embedded in the program. [`Device::module`] loads it once for each device.
 ///
@@ -138,7 +138,7 @@ impl fmt::Debug for Module {
 }
 
 /// A compiled entry point, ready for [`Stream::launch`](crate::Stream::launch). Two kernels are equal
-/// if they are the same pipeline.
+/// if they are the same pipeline. Its text is its name, with the constants that are not at their defaults.
 ///
 /// ```
 /// use lapilli::{BindingKind, Constant, Module};
@@ -150,6 +150,7 @@ impl fmt::Debug for Module {
 /// let kernel = module.kernel("main", &[Constant::new("workgroup_size_x", 64u32)])?;
 /// assert_eq!((kernel.workgroup_size(), kernel.push_size()), ([64, 1, 1], 8));
 /// assert_eq!(kernel.bindings()[2].kind, BindingKind::Write);
+/// assert!(kernel.to_string().starts_with("affine("));
 /// # Ok::<(), lapilli::Error>(())
 /// ```
 #[derive(Clone)]
@@ -179,6 +180,16 @@ impl Kernel {
         self.pipeline.interface.workgroup_size
     }
 
+    /// The bytes of shared memory that a workgroup declares. The driver may add padding.
+    pub fn shared_memory_size(&self) -> u64 {
+        self.pipeline.interface.shared_memory
+    }
+
+    /// How long the driver took to compile the pipeline, or to load it from a cache.
+    pub fn compile_time(&self) -> Duration {
+        self.pipeline.compile_time
+    }
+
     /// The driver's statistics for the kernel's machine code, such as registers and spills. Each call compiles the
     /// kernel again with statistics enabled, so that normal compilations do not pay for collecting them.
     ///
@@ -187,7 +198,15 @@ impl Kernel {
     /// [`Feature::KernelStatistics`](crate::Feature::KernelStatistics).
     pub fn statistics(&self) -> Result<Vec<Statistic>> {
         fork::check()?;
-        self.pipeline.statistics()
+        self.pipeline.inspect(false).map(|(statistics, _)| statistics)
+    }
+
+    /// The statistics, and the driver's listings of its intermediate and machine code, from one compilation.
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
+    pub fn statistics_and_listings(&self) -> Result<(Vec<Statistic>, String)> {
+        fork::check()?;
+        self.pipeline.inspect(true)
     }
 }
 
@@ -198,6 +217,12 @@ impl PartialEq for Kernel {
 }
 
 impl Eq for Kernel {}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({})", self.name(), self.pipeline.source.summary)
+    }
+}
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

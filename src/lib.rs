@@ -118,6 +118,7 @@ pub use vulkan::ValidationMessage;
 #[doc = include_str!("../docs/matmul.md")]
 #[doc = include_str!("../docs/attention.md")]
 #[doc = include_str!("../docs/convolution.md")]
+#[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../docs/recurrent.md")]
 #[doc = include_str!("../docs/reductions.md")]
 #[doc = include_str!("../docs/indexing.md")]

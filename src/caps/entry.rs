@@ -49,6 +49,9 @@ named_enum! {
         /// Nothing may be submitted while a pipeline is created, or NVIDIA's driver (580) can lose the device. lapilli
         /// sees to this for every kernel.
         ExclusiveCompilation = "exclusive_compilation",
+        /// A kernel with no subgroup operation should require no subgroup size. Intel's compilers then choose the widest
+        /// SIMD at which its registers fit. lapilli sees to this for every kernel.
+        FreeSubgroupSize = "free_subgroup_size",
         /// The driver may report another subgroup size than it runs. lapilli checks that with a small kernel when it first
         /// opens the device, and turns [`Feature::FullSubgroups`](crate::Feature::FullSubgroups) off if so.
         CheckSubgroups = "check_subgroups",

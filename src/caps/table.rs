@@ -4,8 +4,8 @@
 //! Khronos's Vulkan-Profiles. `docs/platforms.md` says which rows have run on hardware.
 
 use super::Workaround::{
-    CheckSubgroups, CompactCode, ExclusiveCompilation, FixedArraySizes, MemoryCanary, NoWorkgroupHandover, ShortLoops,
-    SlowDotProducts, UniformSubgroupBarriers,
+    CheckSubgroups, CompactCode, ExclusiveCompilation, FixedArraySizes, FreeSubgroupSize, MemoryCanary,
+    NoWorkgroupHandover, ShortLoops, SlowDotProducts, UniformSubgroupBarriers,
 };
 use super::{DeviceClass, DeviceEntry, Feature, Workaround};
 use ash::vk::DriverId;
@@ -128,7 +128,7 @@ pub const TABLE: &[Row] = &[
         source: "ggml-vulkan knows Xe2 by its least subgroup size, and uses its cooperative matrices",
         matches: |facts| facts.vendor_id == INTEL && facts.min_subgroup_size >= 16,
         class: DeviceClass::IntelXe2,
-        registers: 128,
+        subgroup_size: Some(16),
         distrusts: &[],
         ..INTEL_XE
     },
@@ -223,16 +223,15 @@ const AMD_RDNA3: Row = Row {
     ..UNKNOWN
 };
 
-/// A thread has 128 registers of 32 bytes: 64 words for each lane at SIMD16, and only 32 at the driver's default of SIMD32.
+/// A thread has 128 registers of 32 bytes: 128 words for each lane at SIMD8, and only 32 at the driver's default of SIMD32.
 pub const INTEL_XE: Row = Row {
     name: "intel",
-    source: "ggml-vulkan runs GEMV at SIMD16, and finds an Arc A770 slower with cooperative matrices",
+    source: "ANV spills in the smallest GEMM tile at SIMD16; ggml-vulkan finds an Arc A770 slower with cooperative matrices",
     matches: |facts| facts.vendor_id == INTEL,
     class: DeviceClass::Intel,
-    subgroup_size: Some(16),
-    registers: 64,
+    subgroup_size: Some(8),
     distrusts: &[Feature::CooperativeMatrix],
-    workarounds: &[],
+    workarounds: &[FreeSubgroupSize],
     ..UNKNOWN
 };
 

@@ -34,7 +34,7 @@ fn each_device_gets_its_row_its_subgroup_size_and_only_the_matrices_that_work() 
         ("amd_rdna3", rdna3(Driver::AMD_PROPRIETARY), 64, 32, true),
         ("amd_rdna3", integrated(rdna3(Driver::MESA_RADV)), 64, 32, true),
         ("amd_rdna3_apu", integrated(rdna3(Driver::AMD_PROPRIETARY)), 64, 32, false),
-        ("intel", facts(0x8086, Driver::INTEL_OPEN_SOURCE_MESA, 8), 32, 16, false),
+        ("intel", facts(0x8086, Driver::INTEL_OPEN_SOURCE_MESA, 8), 32, 8, false),
         ("intel_xe2", facts(0x8086, Driver::INTEL_PROPRIETARY_WINDOWS, 16), 32, 16, true),
         ("apple_moltenvk", facts(0x106b, Driver::MOLTENVK, 4), 32, 32, true),
         ("moltenvk", facts(0x1002, Driver::MOLTENVK, 64), 64, 64, true),

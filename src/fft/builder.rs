@@ -8,7 +8,7 @@ use super::sample::{Precision, Sample};
 use super::scaling::Scaling;
 use super::store::{PLANNING, Request, Store};
 use super::tuning::{Budget, Tuning};
-use crate::{Error, Feature, Limit, Result};
+use crate::{Error, Feature, Kernel, Limit, Result};
 use std::{marker::PhantomData, sync::Arc};
 
 /// The options of a [`Plan`] or a [`Convolution`]. Created by [`Planner::builder`](super::Planner::builder).
@@ -76,6 +76,20 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         Ok(Convolution { program, sample: PhantomData })
     }
 
+    /// Compiles the pipelines of the plan that [`build`](Self::build) would give, and returns its kernels. Unlike `build`,
+    /// it uploads no tables, and so submits nothing unless it [tunes](Self::tune_for_batch).
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn kernels(&self) -> Result<Vec<Kernel>> {
+        let mut kernels = Vec::new();
+        let compiled = self.choose(Job::Forward).and_then(|tuning| {
+            let mut requests = [Job::Forward, Job::Inverse].into_iter().map(|job| self.request(job, tuning));
+            requests.try_for_each(|request| self.store.add_kernels(&request, &mut kernels))
+        });
+        compiled.map(|()| kernels).map_err(|error| error.in_call(PLANNING))
+    }
+
     /// Builds a program for each job. All use the tuning that was chosen for the first job.
     fn plan<const N: usize>(&self, jobs: [Job; N]) -> Result<[Arc<Program>; N]> {
         self.choose(jobs[0]).and_then(|tuning| self.programs(jobs, tuning)).map_err(|error| error.in_call(PLANNING))
@@ -130,9 +144,12 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     }
 
     fn programs<const N: usize>(&self, jobs: [Job; N], tuning: Tuning) -> Result<[Arc<Program>; N]> {
-        let (scaling, chooser) = (self.scaling, Chooser { tuning, ..self.chooser });
-        let request = |job| Request { shape: self.shape.clone(), is_real: S::IS_REAL, job, scaling, chooser };
-        self.store.programs(jobs.map(request))
+        self.store.programs(jobs.map(|job| self.request(job, tuning)))
+    }
+
+    fn request(&self, job: Job, tuning: Tuning) -> Request {
+        let chooser = Chooser { tuning, ..self.chooser };
+        Request { shape: self.shape.clone(), is_real: S::IS_REAL, job, scaling: self.scaling, chooser }
     }
 }
 

@@ -8,7 +8,7 @@ use super::sample::Precision;
 use super::scaling::Scaling;
 use super::tables::Table;
 use super::tuning::{Budget, Tuning};
-use crate::{Buffer, Device, Limit, Result, cache::Lru, sync::lock};
+use crate::{Buffer, Device, Kernel, Limit, Result, cache::Lru, sync::lock};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, thread};
@@ -89,6 +89,26 @@ impl Store {
         Ok(programs.map(|program| program.expect("each was found or prepared")))
     }
 
+    /// Compiles the pipelines that building and running a program would need, and adds those that `kernels` lacks.
+    pub fn add_kernels(&self, request: &Request, kernels: &mut Vec<Kernel>) -> Result<()> {
+        let (recipe, budget) = (self.recipe(request)?, &request.chooser.budget);
+        for pass_ref in PassRef::all_of(&recipe) {
+            let kernel = Kernel::clone(&*pass_ref.variant(budget).kernel(&self.device)?);
+            if !kernels.contains(&kernel) {
+                kernels.push(kernel);
+            }
+        }
+        let mut padded_steps = recipe.steps.iter().filter(|step| step.padded > step.len);
+        padded_steps.try_for_each(|step| self.add_kernels(&self.chirp_request(step.padded, budget), kernels))
+    }
+
+    /// The transform that computes the spectrum of Bluestein's chirp. Its scaling by `1 / padded` normalizes the inverse
+    /// transform that follows the multiplication by that spectrum.
+    fn chirp_request(&self, padded: usize, budget: &Budget) -> Request {
+        let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: self.usual_tuning() };
+        Request { shape: vec![padded], is_real: false, job: Job::Forward, scaling: Scaling::Forward, chooser }
+    }
+
     fn recipe(&self, request: &Request) -> Result<Recipe> {
         let recipe = request.chooser.recipe(&request.shape, request.is_real, request.job);
         for step in recipe.steps.iter().filter(|step| step.passes.len() > 1 || step.padded > step.len) {
@@ -121,12 +141,8 @@ impl Store {
         let stream = self.device.stream();
         let mut buffer = stream.upload(&key.0.contents(budget.precision))?;
         if let Table::ChirpSpectrum { padded, .. } = key.0 {
-            let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: self.usual_tuning() };
-            // Scaling by `1 / padded` here normalizes the inverse transform that follows the multiplication by this
-            // table.
-            let (job, scaling) = (Job::Forward, Scaling::Forward);
             let view = buffer.view_mut();
-            let [program] = self.programs([Request { shape: vec![padded], is_real: false, job, scaling, chooser }])?;
+            let [program] = self.programs([self.chirp_request(padded, budget)])?;
             program.run(&stream, view.view(), None, view)?;
         }
         let (buffer, mut tables) = (Arc::new(buffer), lock(&self.tables));

@@ -53,6 +53,8 @@ pub struct Graph {
     segments: Vec<Segment>,
     retained: Vec<Retained>,
     temporary_bytes: u64,
+    /// Whether it was recorded within [`Stream::compile`], and so holds none of its work.
+    is_hollow: bool,
     /// Held while a replay is being queued. All replays use the same temporaries, so their segments must not
     /// interleave.
     queuing: Mutex<()>,
@@ -95,23 +97,29 @@ impl Stream {
     /// # Errors
     /// The error that `record` returns, or lapilli's own error converted to `E`.
     pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
-        let (recording, value) = self.recording("record", record)?;
+        let (device, queuing) = (self.device().clone(), Mutex::new(()));
+        if self.is_compiling() {
+            let (segments, retained) = Default::default();
+            return Ok((
+                Graph { segments, retained, temporary_bytes: 0, is_hollow: true, queuing, device },
+                record(self)?,
+            ));
+        }
+        let (recording, value) = self.recording("record", Recorder::new(false), record)?;
         let Compiled { segments, retained, temporary_bytes } = compile::compile(self, recording)?;
-        Ok((
-            Graph { segments, retained, temporary_bytes, queuing: Mutex::new(()), device: self.device().clone() },
-            value,
-        ))
+        Ok((Graph { segments, retained, temporary_bytes, is_hollow: false, queuing, device }, value))
     }
 
     /// Calls `record` with a recording handle on this stream, and returns the commands that it queued.
     fn recording<T, E: From<Error>>(
         &self,
         operation: &str,
+        recorder: Recorder,
         record: impl FnOnce(&Self) -> Result<T, E>,
     ) -> Result<(Recording, T), E> {
         self.queue(operation)?;
         fork::check()?;
-        let (recorder, mut stream) = (Arc::new(Recorder::new()), self.clone());
+        let (recorder, mut stream) = (Arc::new(recorder), self.clone());
         stream.recorder = Some(recorder.clone());
         let result = record(&stream);
         let recording = recorder.end();
@@ -121,6 +129,9 @@ impl Stream {
     /// Queues a graph and submits it immediately, with no encoding and no heap allocation. Like any other call, it
     /// blocks only if the GPU is several submissions behind on this stream.
     pub fn replay(&self, graph: &Graph) -> Result<Ticket> {
+        if self.is_compiling() {
+            return self.list_kernels_of(graph);
+        }
         let queue = graph.queue_of(self, "replay")?;
         Ok(self.ticket(graph.enqueue(queue, WaitLimit::UntilStalled)?))
     }
@@ -128,6 +139,9 @@ impl Stream {
     /// Like [`replay`](Self::replay), but instead of waiting for the GPU it queues nothing and returns `None`. It may
     /// still block between the submissions of a very long graph, and while a profile is being taken.
     pub fn try_replay(&self, graph: &Graph) -> Result<Option<Ticket>> {
+        if self.is_compiling() {
+            return self.list_kernels_of(graph).map(Some);
+        }
         match graph.enqueue(graph.queue_of(self, "try_replay")?, WaitLimit::For(Duration::ZERO)) {
             Err(Error::Timeout { waited: Duration::ZERO, .. }) => Ok(None),
             result => Ok(Some(self.ticket(result?))),
@@ -162,6 +176,8 @@ impl Graph {
         fork::check()?;
         if self.device != *stream.device() {
             return Err(Error::invalid_argument(operation, "the graph belongs to another device"));
+        } else if self.is_hollow {
+            return Err(Error::invalid_argument(operation, "the graph was recorded within `compile`, and cannot run"));
         }
         stream.queue(operation)
     }

@@ -20,6 +20,16 @@ impl Scalar {
             Self::F32 => "f32",
         }
     }
+
+    /// The value of this type that has these bits, as text.
+    pub fn show(self, bits: u32) -> String {
+        match self {
+            Self::Bool => (bits != 0).to_string(),
+            Self::I32 => bits.cast_signed().to_string(),
+            Self::U32 => bits.to_string(),
+            Self::F32 => format!("{:?}", f32::from_bits(bits)),
+        }
+    }
 }
 
 /// The types that a [`Constant`] can have: `bool`, `i32`, `u32` and `f32`. It is sealed, so that the list can grow.

@@ -39,6 +39,12 @@ pub struct SpecConstant {
     pub default: u32,
 }
 
+impl SpecConstant {
+    pub fn name(&self) -> String {
+        self.names.first().cloned().unwrap_or_else(|| format!("constant_id {}", self.spec_id))
+    }
+}
+
 #[derive(Default)]
 pub struct Outline {
     pub capabilities: Vec<u32>,
@@ -193,15 +199,15 @@ impl Outline {
             }
             let names: Vec<_> = self.name(id).into_iter().chain(axes.get(&id).copied()).map(str::to_owned).collect();
             match self.constants.iter_mut().find(|constant| constant.spec_id == spec_id) {
-                // glslang gives `local_size_x_id` a default of 1, which the named twin overrules.
-                Some(twin) if axes.contains_key(&id) => twin.names.extend(names),
-                Some(twin) => {
-                    *twin = SpecConstant { spec_id, names: [names, twin.names.clone()].concat(), scalar, default }
+                // glslang gives `local_size_x_id` a default of 1, which a named constant with the same id overrides.
+                Some(known) if axes.contains_key(&id) => known.names.extend(names),
+                Some(known) => {
+                    *known = SpecConstant { spec_id, names: [names, known.names.clone()].concat(), scalar, default }
                 }
                 None => self.constants.push(SpecConstant { spec_id, names, scalar, default }),
             }
             if self.constants.len() > MAX_CONSTANTS
-                || self.constants.iter().any(|twins| twins.names.len() > MAX_CONSTANTS)
+                || self.constants.iter().any(|known| known.names.len() > MAX_CONSTANTS)
             {
                 return Err(format!("it has more than {MAX_CONSTANTS} specialization constants"));
             }

@@ -15,7 +15,7 @@ pub fn resizing_constant<'a>(words: &Words, outline: &'a Outline, values: &[u32]
     let is_set = |&(constant, &value): &(&SpecConstant, &u32)| value != constant.default;
     let set: HashMap<_, _> =
         outline.constants.iter().zip(values).filter(is_set).map(|(constant, _)| (constant.spec_id, constant)).collect();
-    // For each value that one of those goes into, which one. SPIR-V defines a value before it is used.
+    // Maps each value that depends on such a constant to that constant. SPIR-V defines a value before it is used.
     let mut causes = HashMap::new();
     for Instruction { op, operands } in words.declarations() {
         let (id, cause) = match (op, operands) {

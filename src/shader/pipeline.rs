@@ -1,6 +1,6 @@
 //! A compiled kernel and its layouts.
 
-use crate::caps::Feature;
+use crate::caps::{Feature, Workaround};
 use crate::error::{During, Error, Result};
 use crate::process::gate;
 use crate::reflect::interface::{BindingKind, Interface};
@@ -12,6 +12,7 @@ use std::borrow::Cow;
 use std::ffi::CString;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 /// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
 #[derive(Clone)]
@@ -20,13 +21,17 @@ pub struct Source {
     pub entry: String,
     /// Pairs of a `constant_id` and its value.
     pub constants: Vec<(u32, u32)>,
+    /// The constants that are not at their defaults, as `NAME=value, …`.
+    pub summary: String,
+    /// Whether it declares a capability through which it could observe the subgroup size.
+    pub uses_subgroups: bool,
     /// Whether it asks to be [flattened](super::flatten).
     #[cfg(feature = "fft")]
     pub flattens: bool,
 }
 
 impl Source {
-    /// What tells it from every other, whichever features the crate is built with.
+    /// Its key in the pipeline cache, which is the same whichever features the crate is built with.
     fn identity(&self) -> impl Hash {
         (&self.words, &self.entry, &self.constants)
     }
@@ -51,7 +56,9 @@ pub struct Pipeline {
     pub raw: vk::Pipeline,
     pub layout: vk::PipelineLayout,
     pub set_layout: vk::DescriptorSetLayout,
-    source: Source,
+    /// How long the pipeline took to make, from a cache or not.
+    pub compile_time: Duration,
+    pub source: Source,
     for_folded_grids: OnceLock<Arc<Pipeline>>,
     pub(super) gpu: Arc<Gpu>,
 }
@@ -70,11 +77,13 @@ impl Pipeline {
     pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: Source) -> Result<Self> {
         let _pass = gate::enter()?;
         // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
-        let (raw, layout, set_layout, for_folded_grids) = Default::default();
+        let (raw, layout, set_layout, compile_time, for_folded_grids) = Default::default();
         let mut pipeline =
-            Self { name, interface, raw, layout, set_layout, source, for_folded_grids, gpu: gpu.clone() };
+            Self { name, interface, raw, layout, set_layout, compile_time, source, for_folded_grids, gpu: gpu.clone() };
         pipeline.create_layouts()?;
+        let start = Instant::now();
         pipeline.raw = pipeline.compile(vk::PipelineCreateFlags::empty())?;
+        pipeline.compile_time = start.elapsed();
         // SAFETY: nobody else has the pipeline yet.
         unsafe { gpu.set_name(pipeline.raw, &pipeline.name) };
         Ok(pipeline)
@@ -83,13 +92,13 @@ impl Pipeline {
     /// The same kernel with `LAPILLI_FOLDED` set, which is compiled when it is first asked for.
     #[cold]
     pub fn for_folded_grids(&self) -> Result<&Arc<Self>> {
-        if let Some(twin) = self.for_folded_grids.get() {
-            return Ok(twin);
+        if let Some(folded) = self.for_folded_grids.get() {
+            return Ok(folded);
         }
         let mut source = self.source.clone();
         source.constants.push((FOLDED_ID, vk::TRUE));
-        let twin = Self::new(&self.gpu, self.name.clone(), self.interface.clone(), source)?;
-        Ok(self.for_folded_grids.get_or_init(|| Arc::new(twin)))
+        let folded = Self::new(&self.gpu, self.name.clone(), self.interface.clone(), source)?;
+        Ok(self.for_folded_grids.get_or_init(|| Arc::new(folded)))
     }
 
     /// A new pipeline of this one's source and layout, which the caller must destroy.
@@ -156,7 +165,11 @@ impl Pipeline {
         let size = self.gpu.caps().subgroup_size();
         let mut required =
             vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default().required_subgroup_size(size);
-        if self.gpu.caps().has(Feature::FullSubgroups) && self.interface.workgroup_size[0].is_multiple_of(size) {
+        let is_free = !self.source.uses_subgroups && self.gpu.caps().entry().needs(Workaround::FreeSubgroupSize);
+        if !is_free
+            && self.gpu.caps().has(Feature::FullSubgroups)
+            && self.interface.workgroup_size[0].is_multiple_of(size)
+        {
             stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
             if self.gpu.caps().max_pinned_subgroups.is_some() {
                 stage = stage.push_next(&mut required);

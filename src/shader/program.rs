@@ -9,7 +9,7 @@ use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
-use crate::reflect::outline::{MAX_CONSTANTS, Outline};
+use crate::reflect::outline::{MAX_CONSTANTS, Outline, SpecConstant};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -104,6 +104,16 @@ impl Program {
         Error::invalid_argument(&self.name, format!("no {what} is named `{name}` (it has: {known})"))
     }
 
+    /// The constants that are not at their defaults, in the order of their ids.
+    fn summarize(&self, values: &[u32]) -> String {
+        let pairs = self.outline.constants.iter().zip(values);
+        let mut set: Vec<_> = pairs.filter(|&(constant, &bits)| bits != constant.default).collect();
+        set.sort_by_key(|(constant, _)| constant.spec_id);
+        let show =
+            |(constant, &bits): (&SpecConstant, _)| format!("{}={}", constant.name(), constant.scalar.show(bits));
+        set.into_iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+
     fn compile(&self, entry: usize, values: &[u32]) -> Result<Pipeline> {
         let entry = &self.outline.entry_points[entry];
         let name = if entry.name == "main" { self.name.clone() } else { format!("{}::{}", self.name, entry.name) };
@@ -113,8 +123,7 @@ impl Program {
         if self.gpu.physical.imitated == Some(Imitation::MoltenVk)
             && let Some(constant) = metal::resizing_constant(&self.words, &self.outline, values)
         {
-            let constant =
-                constant.names.first().cloned().unwrap_or_else(|| format!("constant_id {}", constant.spec_id));
+            let constant = constant.name();
             let reason = format!("`{constant}` sizes an array, so under MoltenVK it must keep its default");
             return Err(Error::invalid_argument(&name, reason));
         }
@@ -123,12 +132,21 @@ impl Program {
             words: self.words.clone(),
             entry: entry.name.clone(),
             constants: constants.collect(),
+            summary: self.summarize(values),
+            uses_subgroups: self.outline.capabilities.iter().any(|&capability| involves_subgroups(capability)),
             #[cfg(feature = "fft")]
             flattens: super::flatten::is_wanted(&self.outline, values),
         };
         let _span = tracing::debug_span!("compile", kernel = name).entered();
         Pipeline::new(&self.gpu, name, interface, source)
     }
+}
+
+/// Whether a capability lets a kernel observe its subgroup.
+fn involves_subgroups(capability: u32) -> bool {
+    use Capability::{CooperativeMatrixKHR, GroupNonUniform, GroupNonUniformQuad};
+    Capability::from_u32(capability)
+        .is_some_and(|known| (GroupNonUniform..=GroupNonUniformQuad).contains(&known) || known == CooperativeMatrixKHR)
 }
 
 fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {

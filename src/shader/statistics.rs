@@ -1,11 +1,12 @@
-//! What a driver says of the code that it made for a kernel.
+//! A driver's statistics and listings for a pipeline, from `VK_KHR_pipeline_executable_properties`.
 
 use super::pipeline::Pipeline;
 use crate::caps::Feature;
 use crate::error::{During, Result};
 use crate::process::gate;
 use crate::vulkan::text;
-use ash::{khr, vk};
+use ash::khr::pipeline_executable_properties::Device as Extension;
+use ash::{prelude::VkResult, vk};
 use std::fmt;
 
 /// One of a driver's figures for a kernel, such as its registers or spills. Each driver has its own names. See
@@ -28,37 +29,64 @@ impl fmt::Display for Statistic {
 }
 
 impl Pipeline {
-    /// Compiles a twin that captures statistics, since capturing may bypass the driver's caches.
-    pub fn statistics(&self) -> Result<Vec<Statistic>> {
+    /// The statistics, and the listings if they are wanted. It compiles a second pipeline to capture them, since
+    /// capturing may bypass the driver's caches.
+    pub fn inspect(&self, wants_listings: bool) -> Result<(Vec<Statistic>, String)> {
         self.gpu.caps().require(Feature::KernelStatistics, &self.name)?;
         let _pass = gate::enter()?;
-        let twin = self.compile(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR)?;
-        let extension = khr::pipeline_executable_properties::Device::new(&self.gpu.instance.raw, &self.gpu.raw);
-        // SAFETY: the feature is enabled, and the twin was made to capture.
-        let statistics = unsafe { query(&extension, twin) };
-        // SAFETY: nothing else has seen the twin.
-        unsafe { self.gpu.raw.destroy_pipeline(twin, None) };
-        statistics
+        let mut flags = vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR;
+        if wants_listings {
+            flags |= vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR;
+        }
+        let capturing = self.compile(flags)?;
+        let extension = Extension::new(&self.gpu.instance.raw, &self.gpu.raw);
+        // SAFETY: the feature is enabled, and the pipeline was made to capture what is asked for.
+        let found = unsafe { query(&extension, capturing, wants_listings) };
+        // SAFETY: nothing else has seen the pipeline.
+        unsafe { self.gpu.raw.destroy_pipeline(capturing, None) };
+        found
     }
 }
 
 /// # Safety
-/// The pipeline is of the extension's device, and captured statistics.
+/// The pipeline is of the extension's device. It captured statistics, and listings if they are wanted.
 unsafe fn query(
-    extension: &khr::pipeline_executable_properties::Device,
+    extension: &Extension,
     pipeline: vk::Pipeline,
-) -> Result<Vec<Statistic>> {
+    wants_listings: bool,
+) -> Result<(Vec<Statistic>, String)> {
     // SAFETY: by the caller's promise.
     let executables =
         unsafe { extension.get_pipeline_executable_properties(&vk::PipelineInfoKHR::default().pipeline(pipeline)) };
-    let mut statistics = Vec::new();
+    let (mut statistics, mut text) = (Vec::new(), String::new());
     for index in 0..executables.during("vkGetPipelineExecutablePropertiesKHR")?.len() as u32 {
         let info = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline).executable_index(index);
         // SAFETY: by the caller's promise, and the index is below the driver's count.
         let found = unsafe { extension.get_pipeline_executable_statistics(&info) };
         statistics.extend(found.during("vkGetPipelineExecutableStatisticsKHR")?.iter().filter_map(convert));
+        if wants_listings {
+            // SAFETY: as above.
+            text +=
+                &unsafe { listings(extension, &info) }.during("vkGetPipelineExecutableInternalRepresentationsKHR")?;
+        }
     }
-    Ok(statistics)
+    Ok((statistics, text))
+}
+
+/// The internal representations that are text, one after another.
+///
+/// # Safety
+/// The executable is of the extension's device, and its pipeline captured them.
+unsafe fn listings(extension: &Extension, info: &vk::PipelineExecutableInfoKHR) -> VkResult<String> {
+    // SAFETY: by the caller's promise. With no room for their data, this call only gives their sizes.
+    let mut found = unsafe { extension.get_pipeline_executable_internal_representations(info)? };
+    let mut data: Vec<_> = found.iter().map(|listing| vec![0u8; listing.data_size]).collect();
+    found.iter_mut().zip(&mut data).for_each(|(listing, bytes)| listing.p_data = bytes.as_mut_ptr().cast());
+    let (fill, mut count) = (extension.fp().get_pipeline_executable_internal_representations_khr, found.len() as u32);
+    // SAFETY: by the caller's promise, and each of the `count` entries points at `data_size` bytes.
+    unsafe { fill(extension.device(), info, &mut count, found.as_mut_ptr()) }.result()?;
+    let texts = found.iter().zip(&data).filter(|(listing, _)| listing.is_text == vk::TRUE);
+    Ok(texts.map(|(_, bytes)| String::from_utf8_lossy(bytes).replace('\0', "\n")).collect())
 }
 
 /// `None` for a format from a later version of the extension.

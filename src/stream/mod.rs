@@ -72,6 +72,12 @@ impl Stream {
         self.recorder.is_some()
     }
 
+    /// Whether this handle comes from [`compile`](Self::compile), so that its work never runs. Such a handle also
+    /// [records](Self::is_recording).
+    pub fn is_compiling(&self) -> bool {
+        self.recorder.as_ref().is_some_and(|recorder| recorder.only_compiles)
+    }
+
     /// Allocates a buffer of `len` uninitialized elements. It queues no work.
     ///
     /// # Safety

@@ -15,6 +15,8 @@ use std::sync::{Arc, Mutex};
 pub struct Recorder {
     /// Distinguishes this recording's temporaries from those of other recordings.
     pub number: u64,
+    /// Whether the work will never run, because only its pipelines are wanted.
+    pub only_compiles: bool,
     /// `None` once the recording has ended.
     recording: Mutex<Option<Recording>>,
 }
@@ -49,9 +51,13 @@ pub struct Use {
 }
 
 impl Recorder {
-    pub fn new() -> Self {
+    pub fn new(only_compiles: bool) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        Self { number: COUNT.fetch_add(1, Ordering::Relaxed), recording: Mutex::new(Some(Recording::default())) }
+        Self {
+            number: COUNT.fetch_add(1, Ordering::Relaxed),
+            only_compiles,
+            recording: Mutex::new(Some(Recording::default())),
+        }
     }
 
     /// Ends the recording. Any later work on a surviving recording handle fails.

@@ -16,7 +16,7 @@ pub struct Search {
     tried: u32,
     /// The fastest so far, and its time.
     leader: Option<(u32, Duration)>,
-    /// The candidates whose failure may pass. Those from earlier runs of the program come first.
+    /// The candidates whose failure may be transient. Those from earlier runs of the program come first.
     postponed: VecDeque<u32>,
     first_failure: Option<Error>,
 }
@@ -69,7 +69,7 @@ impl Search {
         let own = match unless_stuck(time(index, self.leader.map(|(_, best)| best)))? {
             Ok(own) => own,
             Err(error) => {
-                self.postponed.extend(may_pass(&error).then_some(index));
+                self.postponed.extend(is_transient(&error).then_some(index));
                 self.first_failure.get_or_insert(error);
                 return Ok(());
             }
@@ -86,7 +86,7 @@ impl Search {
     }
 }
 
-/// Moves to the outer result the errors after which no other candidate could run.
+/// An error after which no other candidate could run becomes the outer error. Any other stays the inner one.
 fn unless_stuck(timing: Result<Duration>) -> Result<Result<Duration>> {
     match timing {
         Err(error) if error.is_fatal() || matches!(error, Error::Timeout { .. }) => Err(error),
@@ -95,7 +95,7 @@ fn unless_stuck(timing: Result<Duration>) -> Result<Result<Duration>> {
 }
 
 /// Whether an error comes from the state of the machine, so that the same candidate may work in another run.
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     match error {
         Error::OutOfMemory { .. } | Error::Vulkan { .. } | Error::System { .. } => true,
         Error::Limit { limit, .. } => matches!(limit, Limit::HeapSize | Limit::AllocationSize | Limit::AllocationCount),
@@ -107,7 +107,7 @@ fn may_pass(error: &Error) -> bool {
 mod tests {
     use super::*;
 
-    /// In a list of times, these stand for a lasting failure and for a passing one.
+    /// In a list of times, these stand for a permanent failure and for a transient one.
     const INVALID: u64 = 0;
     const NO_MEMORY: u64 = u64::MAX;
 

@@ -24,7 +24,7 @@ const WIDTH: u32 = 64;
 const FMAS_IN_ROUND: u32 = 128;
 /// The vectors that one invocation of `read.comp` reads, where the binding range allows it.
 const READS: u64 = 32;
-/// A run this long drowns the cost of starting it, and is far from any watchdog.
+/// A run this long hides the launch overhead, and is far from any watchdog's limit.
 const LONG_ENOUGH: Duration = Duration::from_millis(4);
 /// How long each kernel is kept running, so that an idle GPU reaches its full clock.
 const WARM_UP: Duration = Duration::from_millis(100);
@@ -103,7 +103,7 @@ fn flops(stream: &Stream) -> Result<f64> {
 
 fn bandwidth(stream: &Stream) -> Result<f64> {
     let device = stream.device();
-    // Several times the last cache of a card, which reaches 128 MiB. Other devices take it from the host's memory.
+    // Several times a card's last-level cache, which can be 128 MiB. Other devices get less, as they use the host's memory.
     let wanted = if device.adapter().kind() == DeviceKind::Discrete { 1 << 30 } else { 256 << 20 };
     // With powers of two, pieces and workgroups divide the buffer evenly, and every piece is aligned.
     let power_of_two = |bytes: u64| 1u64 << bytes.max(16 * u64::from(WIDTH)).ilog2();
@@ -155,7 +155,7 @@ fn best_time(stream: &Stream, graph: &Graph, duration: Duration) -> Result<Durat
     Ok(best)
 }
 
-/// Measuring undoes what a graph writes, so it runs once more.
+/// `measure` restores what a graph writes, so the graph runs once more to leave its result.
 fn results<T: bytemuck::Pod>(stream: &Stream, graph: &Graph, output: &Buffer<T>) -> Result<Vec<T>> {
     stream.replay(graph)?;
     stream.to_vec(output)

@@ -35,3 +35,23 @@ fn an_error_in_a_kernel_names_the_transform() {
     let error = plan.inverse(&rig.stream, &foreign, &mut output).unwrap_err();
     assert_eq!(error, Error::invalid_argument("fft::inverse", "a buffer belongs to another device"));
 }
+
+#[test]
+fn the_kernels_of_a_plan_compile_with_no_tables_and_are_those_that_it_launches() {
+    let Rig { planner, stream, device } = &Rig::with(|builder| builder);
+    // A prime, whose chirp needs a transform of its own.
+    let builder = planner.builder::<C32>(&[17]);
+    let kernels = builder.kernels().unwrap();
+    assert_eq!(device.memory().in_use, 0);
+
+    let plan = builder.build().unwrap();
+    let launched = stream.compile(|stream| {
+        let (mut signal, mut spectrum) = (stream.zeros(17)?, stream.zeros(17)?);
+        plan.forward(stream, &signal, &mut spectrum)?;
+        plan.inverse(stream, &spectrum, &mut signal)
+    });
+    let passes: Vec<_> = launched.unwrap().into_iter().filter(|kernel| kernel.name().starts_with("pass")).collect();
+    assert!(!passes.is_empty() && passes.iter().all(|pass| kernels.contains(pass)), "{passes:?} of {kernels:?}");
+    assert!(kernels.len() > passes.len(), "{kernels:?}");
+    assert!(planner.builder::<C32>(&[0]).kernels().is_err());
+}

@@ -69,6 +69,31 @@ fn compiling_work_gives_each_of_its_kernels_once_and_runs_nothing() {
 }
 
 #[test]
+fn compiling_work_gives_the_kernels_of_the_graphs_that_it_records_or_replays() {
+    let device = device();
+    let stream = device.stream();
+    let mut value = stream.upload(&[1u32]).unwrap();
+    let value = value.view_mut();
+    let multiply = |stream: &Stream, multiplier| {
+        let (kernel, args) = (variant(&device, multiplier), [Arg::read(value), Arg::none(), Arg::write(value)]);
+        // SAFETY: the kernel touches one word of each view.
+        unsafe { stream.launch(&kernel).args(&args).push(&[1u32, 0]).dispatch(1) }
+    };
+    let (real, mut hollow) = (stream.record(|stream| multiply(stream, 20)).unwrap(), None);
+    let before = stream.flush().unwrap();
+    let kernels = stream.compile(|stream| {
+        assert!(stream.is_compiling() && stream.is_recording());
+        stream.replay(&real)?.wait()?;
+        stream.replay(hollow.insert(stream.record(|stream| multiply(stream, 40))?)).map(drop)
+    });
+    let names: Vec<_> = kernels.unwrap().iter().map(Kernel::to_string).collect();
+    assert_eq!(names, ["affine(MULTIPLIER=20)", "affine(MULTIPLIER=40)"]);
+    assert_eq!(format!("{:?}", stream.flush().unwrap()), format!("{before:?}"), "something was submitted");
+    assert!(stream.replay(&hollow.unwrap()).unwrap_err().to_string().contains("within `compile`"));
+    assert_eq!(stream.to_vec(value).unwrap(), [1]);
+}
+
+#[test]
 fn only_the_least_recently_used_pipelines_that_nothing_holds_are_evicted() {
     in_own_process(&[], || {
         tracing::subscriber::set_global_default(Counter).unwrap();

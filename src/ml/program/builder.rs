@@ -218,6 +218,9 @@ impl ProgramBuilder {
     /// Fuses the nodes, computes those that are constant on `stream`, and compiles the pipelines on several threads. Each
     /// [run](Program::run) then writes `outputs`, with their values after the last node, to the tensors that it is given.
     ///
+    /// Within [`Stream::compile`] nothing is submitted, and the weights may be made up on its stream. That call then returns
+    /// the program's kernels, and the program is of no further use.
+    ///
     /// # Errors
     /// [`Error::Limit`] for a node whose tensors this device cannot bind, and [`Error::InvalidArgument`] for a setting that is out
     /// of range. Both name the node.

@@ -236,18 +236,18 @@ impl Draft {
     }
 
     pub fn compile(mut self, stream: &Stream, outputs: &[Value]) -> Result<Program> {
-        if *stream.device() != self.device || stream.is_recording() {
-            let reason = "the stream must belong to the builder's device, and must not be recording";
+        if *stream.device() != self.device || stream.is_recording() && !stream.is_compiling() {
+            let reason = "the stream must belong to the builder's device, and must not be recording a graph";
             return Err(Error::invalid_argument("ml::Program::compile", reason));
         }
         let places = outputs.iter().map(|&output| Ok(self.view(output)?.place)).collect::<Result<Vec<_>>>()?;
         for (number, &place) in places.iter().enumerate() {
             self.deliver(number, place)?;
         }
-        let Self { device, mut memories, mut nodes, inputs, origins, relocates, fuses, .. } = self;
+        let Self { mut memories, mut nodes, inputs, origins, relocates, fuses, .. } = self;
         let mut folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
         let declared = memories.len();
-        let mut flow = Flow::new(&device, memories, nodes);
+        let mut flow = Flow::new(stream, memories, nodes);
         if relocates {
             flow.relocate_scratch();
         }

@@ -8,7 +8,7 @@
 use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::place::Place;
-use crate::Device;
+use crate::Stream;
 use std::collections::BTreeMap;
 use std::{fmt, ops::Range};
 
@@ -70,7 +70,8 @@ pub struct Refusal {
 }
 
 pub struct Flow<'a> {
-    pub device: &'a Device,
+    /// Fusions compute their new constants on it.
+    pub stream: &'a Stream,
     pub memories: Vec<Memory>,
     /// A node that is absorbed, or that nothing needs, leaves a gap.
     nodes: Vec<Option<Node>>,
@@ -80,10 +81,10 @@ pub struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     /// `is_scratch` tells whether the caller can do without the outputs of the node at a position.
-    pub fn new(device: &'a Device, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
+    pub fn new(stream: &'a Stream, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
         let (len, refusals) = (nodes.len(), Vec::new());
         let mut flow =
-            Self { device, memories, nodes: Vec::with_capacity(len), writes: Vec::with_capacity(len), refusals };
+            Self { stream, memories, nodes: Vec::with_capacity(len), writes: Vec::with_capacity(len), refusals };
         let mut contents = Contents::new(flow.memories.len());
         nodes.into_iter().for_each(|(node, is_scratch)| flow.append(node, is_scratch, &mut contents));
         (0..len).rev().for_each(|position| flow.remove_if_unused(position));
@@ -240,7 +241,8 @@ impl<'a> Flow<'a> {
         node.op().is_none_or(|op| {
             let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|input| input.place.tensor_type())).collect();
             let can_write = |(result, output): (_, &Operand)| op.can_write(result, output.place.tensor_type());
-            op.check(self.device, &inputs).is_ok_and(|results| results.into_iter().zip(&node.outputs).all(can_write))
+            op.check(self.stream.device(), &inputs)
+                .is_ok_and(|results| results.into_iter().zip(&node.outputs).all(can_write))
         })
     }
 

@@ -1,4 +1,4 @@
-//! The flat function, as it is written down.
+//! The instructions that are emitted for the flattened function.
 
 use super::BOUND_WORD;
 use super::value::{Form, Type, Types, Value};
@@ -8,26 +8,26 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 pub struct Code<'a> {
     pub types: &'a Types<'a>,
     next_id: Id,
-    /// By their type and bits. One with no bits is undefined. The order keeps the output the same from run to run.
+    /// Keyed by type and bits. `None` is an undefined value. The order keeps the output the same from run to run.
     constants: BTreeMap<(Id, Option<u32>), Id>,
-    /// The function's body, and then each arm of an `if` that the next line is within.
+    /// The function's body, and then each arm of an `if` that the next instruction is within.
     open: Vec<Block>,
 }
 
-/// Lines that run one after another, but for the `if`s that lie wholly among them.
+/// A sequence of instructions, which may contain whole `if`s.
 pub struct Block {
     pub first_label: Id,
     pub last_label: Id,
-    lines: Vec<Line>,
+    emitted: Vec<Emitted>,
     /// The results of the pure instructions, by their opcode, type and inputs.
     results: HashMap<(Op, Id, Vec<u32>), Id>,
 }
 
-struct Line {
+struct Emitted {
     op: Op,
     operands: Vec<u32>,
     /// The result of an instruction that may be left out if nothing uses it.
-    only_makes: Option<Id>,
+    pure_result: Option<Id>,
 }
 
 impl<'a> Code<'a> {
@@ -43,14 +43,14 @@ impl<'a> Code<'a> {
         self.next_id - 1
     }
 
-    /// The count of `if`s around the next line.
+    /// The count of `if`s around the next instruction.
     pub fn depth(&self) -> usize {
         self.open.len() - 1
     }
 
     pub fn open_arm(&mut self) {
         let label = self.new_id();
-        self.open.push(Block { first_label: label, last_label: label, lines: Vec::new(), results: HashMap::new() });
+        self.open.push(Block { first_label: label, last_label: label, emitted: Vec::new(), results: HashMap::new() });
         self.label(label);
     }
 
@@ -61,7 +61,7 @@ impl<'a> Code<'a> {
     /// Has `write` add to the end of a closed arm.
     pub fn within<T>(&mut self, arm: &mut Block, write: impl FnOnce(&mut Self) -> T) -> T {
         self.open.push(Block {
-            lines: std::mem::take(&mut arm.lines),
+            emitted: std::mem::take(&mut arm.emitted),
             results: std::mem::take(&mut arm.results),
             ..*arm
         });
@@ -71,7 +71,7 @@ impl<'a> Code<'a> {
     }
 
     pub fn add_arm(&mut self, arm: Block) {
-        self.block().lines.extend(arm.lines);
+        self.block().emitted.extend(arm.emitted);
     }
 
     pub fn label(&mut self, label: Id) {
@@ -81,19 +81,23 @@ impl<'a> Code<'a> {
 
     /// An instruction that stays whether or not anything uses it.
     pub fn effect(&mut self, op: Op, operands: &[u32]) {
-        self.block().lines.push(Line { op, operands: operands.to_vec(), only_makes: None });
+        self.block().emitted.push(Emitted { op, operands: operands.to_vec(), pure_result: None });
     }
 
     pub fn phi(&mut self, operands: [Id; 6]) {
-        self.block().lines.push(Line { op: Op::Phi, operands: operands.to_vec(), only_makes: Some(operands[1]) });
+        self.block().emitted.push(Emitted { op: Op::Phi, operands: operands.to_vec(), pure_result: Some(operands[1]) });
     }
 
-    /// An instruction whose result depends on its inputs alone, and so is made once.
+    /// An instruction whose result depends on its inputs alone, so that an identical earlier one is reused.
     pub fn pure(&mut self, op: Op, ty: Id, inputs: Vec<u32>) -> Value {
         let key = (op, ty, inputs);
         let id = self.open.iter().find_map(|block| block.results.get(&key).copied()).unwrap_or_else(|| {
             let id = self.new_id();
-            self.block().lines.push(Line { op, operands: [&[ty, id], &key.2[..]].concat(), only_makes: Some(id) });
+            self.block().emitted.push(Emitted {
+                op,
+                operands: [&[ty, id], &key.2[..]].concat(),
+                pure_result: Some(id),
+            });
             self.block().results.insert(key, id);
             id
         });
@@ -126,7 +130,7 @@ impl<'a> Code<'a> {
         (0..self.types.parts(whole.ty)?.len()).map(|index| self.part(&whole, &[index])).collect()
     }
 
-    /// What lies at these indices, one within the other.
+    /// The member at a path of nested indices.
     pub fn part(&mut self, whole: &Value, path: &[usize]) -> Parsed<Value> {
         let [index, rest @ ..] = path else { return Ok(whole.clone()) };
         if let Form::Parts(parts) = &whole.form {
@@ -163,16 +167,16 @@ impl<'a> Code<'a> {
                 (Some(bits), _) => append(module, Op::Constant, &[ty, id, bits]),
             }
         }
-        // With no loops, every use comes after what it uses. A literal that looks like an id only keeps a line.
-        let (mut lines, mut used) = (self.close_arm().lines, HashSet::new());
-        lines.reverse();
-        lines.retain(|line| {
-            let stays = line.only_makes.is_none_or(|id| used.contains(&id));
-            used.extend(line.operands.iter().copied().filter(|_| stays));
+        // Removes dead code in one backward pass, as there are no loops. A literal that is mistaken for an id is harmless.
+        let (mut emitted, mut used) = (self.close_arm().emitted, HashSet::new());
+        emitted.reverse();
+        emitted.retain(|instruction| {
+            let stays = instruction.pure_result.is_none_or(|id| used.contains(&id));
+            used.extend(instruction.operands.iter().copied().filter(|_| stays));
             stays
         });
         append(module, Op::Function, signature);
-        lines.iter().rev().for_each(|line| append(module, line.op, &line.operands));
+        emitted.iter().rev().for_each(|instruction| append(module, instruction.op, &instruction.operands));
         append(module, Op::FunctionEnd, &[]);
     }
 

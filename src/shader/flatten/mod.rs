@@ -1,11 +1,14 @@
 //! Turns a specialized kernel into one function with no calls, loops or variables, before the driver sees it.
 //!
-//! The FFT's kernel is loops over arrays, all bounded by constants. A driver unrolls those too, but NVIDIA's takes four
-//! times as long over that form as over this one. Here the kernel is *run*: what the constants decide is worked out on
-//! the spot, and the rest is written down in the order in which it comes.
+//! The FFT's kernel consists of loops over arrays, all bounded by specialization constants. A driver unrolls those too, but
+//! NVIDIA's takes four times as long to compile that form. This is a partial evaluator: it interprets the kernel, folds
+//! what the constants decide, and emits every other instruction in the order in which it is reached.
 //!
-//! It knows only the instructions of that kernel. For any other, and for a loop or an index that the constants do not
-//! decide, it gives up, and the driver gets the module as it was.
+//! It knows only the instructions that the FFT's kernel uses. It gives up on any other, and on a loop or an index that the
+//! constants do not decide. The driver then gets the original module.
+//!
+//! It lives here and not in `fft`, because it needs the private SPIR-V parser and runs inside pipeline creation, whereas
+//! `fft` uses only the public API.
 
 #![forbid(unsafe_code)]
 
@@ -23,12 +26,12 @@ use spirv::Capability;
 use std::collections::HashSet;
 use value::Types;
 
-/// The word of the header that all ids are below.
+/// The header's word that holds the bound on ids.
 const BOUND_WORD: usize = 3;
-/// The name of the `bool` constant by which a kernel asks for this.
+/// The name of the `bool` constant by which a kernel asks to be flattened.
 const SWITCH: &str = "LAPILLI_FLATTEN";
 
-/// Whether these values, one for each of the outline's constants, ask for it.
+/// Whether these values, one for each of the outline's constants, ask for flattening.
 pub fn is_wanted(outline: &Outline, values: &[u32]) -> bool {
     let mut constants = outline.constants.iter().zip(values);
     constants.any(|(constant, &value)| value != 0 && constant.names.iter().any(|name| name == SWITCH))

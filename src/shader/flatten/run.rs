@@ -1,4 +1,4 @@
-//! Running a kernel as far as its constants allow.
+//! Interprets a kernel as far as its constants allow.
 
 use super::BOUND_WORD;
 use super::code::{Block, Code};

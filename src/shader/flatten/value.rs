@@ -34,7 +34,7 @@ pub enum Type<'a> {
     Pointer(StorageClass, Id),
 }
 
-/// Those that flattening looks into.
+/// The types whose structure flattening needs.
 pub struct Types<'a>(HashMap<Id, Type<'a>>);
 
 impl<'a> Types<'a> {

@@ -162,3 +162,30 @@ fn labels_reach_the_profile() {
         assert!(text.contains("first") && text.contains("second"), "{text}");
     }
 }
+
+#[test]
+fn a_program_with_made_up_weights_compiles_the_real_ones_kernels_and_submits_nothing() {
+    // It has a folded constant, a scalar, and filters that a batch norm is folded into.
+    let build = |stream: &Stream| {
+        let p = Program::builder(stream.device());
+        let weight = |shape: &[usize]| p.constant(&OwnedTensor::zeros(stream, DType::F32, shape)?);
+        let x = p.apply(Op::Conv(ml::Conv::new()), [p.input(DType::F32, &[1, 8, 6, 6])?, weight(&[8, 8, 3, 3])?])?;
+        let variance = p.add(weight(&[8])?, p.scalar(1.0f32))?;
+        let norm = Op::BatchNorm { epsilon: 1e-5, activation: ml::Activation::Relu };
+        let y = p.apply(Op::Softmax { scale: 1.0 }, [p.apply(norm, [x, weight(&[8])?, variance])?])?;
+        p.compile(stream, &[y])
+    };
+    // A device of its own, since other tests submit work to the shared one.
+    let device = common::device();
+    let stream = device.stream();
+    let before = stream.flush().unwrap();
+    let compiled = stream.compile(|stream| build(stream).map(drop)).unwrap();
+    assert_eq!(format!("{:?}", stream.flush().unwrap()), format!("{before:?}"), "something was submitted");
+    assert_eq!(device.memory().in_use, 0);
+
+    let program = build(&stream).unwrap();
+    let launched = program.kernels().unwrap();
+    assert_eq!(program.step_count(), 2, "{program}");
+    assert!(launched.len() >= 2 && launched.iter().all(|kernel| compiled.contains(kernel)), "{launched:?}");
+    assert!(stream.record(|stream| build(stream).map(drop)).is_err());
+}

@@ -67,7 +67,7 @@ impl Images {
         let is_free = matches!(memory.home, Home::Temporary) && !memory.is_reused() && !flow.is_kept(operand);
         let is_whole = place.dtype.is_float() && place.layout.is_contiguous() && place.bytes() == (0..memory.bytes);
         // With channels last, one channel spans a whole image, which some kernels must bind.
-        let binds = (memory.bytes / place.shape()[0].max(1)) as u64 <= binding_room(flow.device.caps());
+        let binds = (memory.bytes / place.shape()[0].max(1)) as u64 <= binding_room(flow.stream.device().caps());
         (is_free && is_whole && binds && memory.bytes > 0 && pixels > 1 && channels.is_multiple_of(QUAD))
             .then_some(Self { memory: place.memory, dtype: place.dtype, channels: *channels, pixels })
     }

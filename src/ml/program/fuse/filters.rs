@@ -46,8 +46,7 @@ pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
         if let Err(obstacle) = flow.check(position, &[producer], &fused) {
             return flow.refuse(position, producer, obstacle);
         }
-        let constants =
-            affine.apply(&flow.device.stream(), options, filters, bias, written.place.shape()[1]).ok()??;
+        let constants = affine.apply(flow.stream, options, filters, bias, written.place.shape()[1]).ok()??;
         let fused = [FILTERS, BIAS].into_iter().zip(constants).fold(fused, |fused, (slot, constant)| match constant {
             Some(constant) => fused.with_input(slot, flow.add_constant(&constant, position)),
             None => fused,
@@ -114,7 +113,8 @@ fn scaled(stream: &Stream, options: Conv, filters: Tensor, factors: Tensor) -> R
         DType::F16 => f16::MIN_POSITIVE.to_f32()..=f16::MAX.to_f32(),
         _ => f32::MIN_POSITIVE..=bf16::MAX.to_f32(),
     };
-    if !peaks.to_vec::<f32>(stream)?.iter().all(|peak| *peak == 0.0 || range.contains(peak)) {
+    // Filters that are only made up for compiling are taken to be in range, as real ones nearly always are.
+    if !stream.is_compiling() && !peaks.to_vec::<f32>(stream)?.iter().all(|peak| *peak == 0.0 || range.contains(peak)) {
         return Ok(None);
     }
     let mut scaled = OwnedTensor::zeros(stream, filters.dtype(), filters.shape())?;
@@ -184,9 +184,8 @@ impl Flow<'_> {
     /// A copy of a constant whose axes lie in this order, from the outermost.
     fn arranged(&mut self, place: Place, order: &[usize], position: usize) -> Option<Operand> {
         let source = self.constant(place)?.permute(order).ok()?;
-        let stream = self.device.stream();
-        let mut copy = OwnedTensor::zeros(&stream, place.dtype, source.shape()).ok()?;
-        ml::copy(&stream, source, &mut copy).ok()?;
+        let mut copy = OwnedTensor::zeros(self.stream, place.dtype, source.shape()).ok()?;
+        ml::copy(self.stream, source, &mut copy).ok()?;
         let stored = self.add_constant(&copy, position);
         Some(stored.at(stored.place.with_layout(stored.place.layout.permute(&inverse(order))).ok()?))
     }
