@@ -34,12 +34,10 @@ const uint QUERY_TURNS = (ROWS + 31u) / 32u;
         tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = CACHED_QUAD(format, octet, quad); \
     }
 
-// A row's means lie in banks of chunks. With more than one bank, a team has only one row. Mesa (25.0) does not unroll
-// the loop over the chunks, and would move a single longer array from registers to scratch memory.
+// A row's means lie in banks of chunks. With more than one bank, a team has only one row.
 const uint BANK_LEN = 8u, BANKS = (CHUNKS + BANK_LEN - 1u) / BANK_LEN;
-#define IN_BANK_OF(chunk) \
-    [[unroll]] for (uint bank = 0u; bank < BANKS; bank++) if (BANKS == 1u || chunk / BANK_LEN == bank)
-#define MEAN(i, chunk) means[i * BANKS + bank][chunk - bank * BANK_LEN]
+#define EACH_CHUNK(chunk) [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++)
+#define MEAN(i, chunk) means[i * BANKS + chunk / BANK_LEN][chunk % BANK_LEN]
 
 vec4 scores[MAX_OWN], means[MAX_OWN][BANK_LEN];
 Running own_rows[MAX_OWN];
@@ -97,7 +95,7 @@ void weigh(Walk walk, uint key) {
 
 void add_values(Walk walk, uint key) {
     vec2 factors[MAX_OWN];
-    [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) {
+    EACH_CHUNK(chunk) {
         Octet values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
         if (chunk > 0u) barrier();
         STAGE(right, STAGED_ROW, VALUE_FORMAT, values)
@@ -115,7 +113,8 @@ void add_values(Walk walk, uint key) {
         EACH_OWN(i) {
             if (chunk == 0u) factors[i] = add_weight(own_rows[i], totals[i]);
             vec4 block = sums[i] * normalizer(own_rows[i].total);
-            IN_BANK_OF(chunk) MEAN(i, chunk) = blend(MEAN(i, chunk), block, factors[i]);
+            // Mesa does not unroll the outer loop, and only a constant index leaves the means in registers.
+            EACH_CHUNK(each) if (each == chunk) MEAN(i, each) = blend(MEAN(i, each), block, factors[i]);
         }
     }
 }
@@ -126,7 +125,7 @@ void main() {
     prepare_decoding();
     EACH_OWN(i) {
         own_rows[i] = NO_KEYS;
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) IN_BANK_OF(chunk) MEAN(i, chunk) = vec4(0);
+        EACH_CHUNK(chunk) MEAN(i, chunk) = vec4(0);
     }
     for (uint key = skip_hidden(walk, 0u); key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
         multiply_keys(walk, key);
@@ -135,7 +134,7 @@ void main() {
     }
     EACH_OWN(i) {
         float factor = with_sink(validity(walk.used), walk.place.y, own_rows[i].top, own_rows[i].total);
-        [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++) IN_BANK_OF(chunk) {
+        EACH_CHUNK(chunk) {
             store_out(row_of(walk, OWN_ROW(i)), chunk * CHUNK + 4u * LANE, MEAN(i, chunk) * factor);
         }
     }

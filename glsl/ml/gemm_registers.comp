@@ -153,15 +153,14 @@ void sum_tile(Tile tile) {
     }
     if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
-    // Only a constant index leaves the sums in registers, so a rolled loop moves each row to the front.
-    if (ROLLED) {
-        [[dont_unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) {
-            finish_row(tile, y, x, i, sums[0]);
-            [[unroll]] for (uint j = 1u; j < PATCH_ROWS; j++) sums[j - 1u] = sums[j];
-        }
-    } else {
-        [[unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) finish_row(tile, y, x, i, sums[i]);
+    // Only a constant index leaves the sums in registers, so the loop moves each row to the front. The unrolled loop does
+    // so too: Mesa cannot unroll it, and on Apple's GPUs would keep the sums in memory even where it is dead code.
+#define FINISH_ROWS(control)                                                          \
+    [[control]] for (uint i = 0u; i < PATCH_ROWS; i++) {                              \
+        finish_row(tile, y, x, i, sums[0]);                                           \
+        [[unroll]] for (uint j = 1u; j < PATCH_ROWS; j++) sums[j - 1u] = sums[j];     \
     }
+    if (ROLLED) FINISH_ROWS(dont_unroll) else FINISH_ROWS(unroll)
 }
 
 void main() {

@@ -152,7 +152,7 @@ vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
 // Delivers the sums in a subgroup's strip, whose first is that of a row and a column of the tile.
 void deliver_strip(Tile tile, uint strip, uint top, uint left) {
     const uint ROW_STEP = (SUBGROUP + STRIP_QUADS - 1u) / STRIP_QUADS, ROUNDS = FRAGMENT_ROWS / ROW_STEP;
-    const uint COUNT = ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
+    const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
     [[dont_unroll]] for (uint first = 0u; first < FRAGMENT_ROWS; first += COUNT * ROW_STEP) {
         uint lane = gl_SubgroupInvocationID % SUBGROUP, y = first + lane / STRIP_QUADS;
         [[dont_unroll]] for (uint x = lane % STRIP_QUADS; x < STRIP_QUADS; x += max(SUBGROUP, STRIP_QUADS)) {

@@ -7,7 +7,7 @@ layout(constant_id = 25) const uint PATCH_COLUMNS = 16u;
 // The copies of a step in shared memory. With two, a step is written while the last is still read, and takes one barrier
 // rather than two.
 layout(constant_id = 26) const uint STAGES = 1u;
-// For drivers that run on the CPU, which take seconds to compile unrolled loops and gain nothing from loads made early.
+// Keeps loops rolled and loads nothing ahead: for GPUs with few registers, and for CPUs, which are slow to compile.
 layout(constant_id = 28) const bool ROLLED = false;
 
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < (count); i++)

@@ -11,7 +11,7 @@ use crate::ml::{
     device::{can_hand_over, can_size_arrays, wants_compact_code},
     shaders::attention_decode::{Buffers, Constants, Kernel},
 };
-use crate::{Buffer, Caps, Limit, Result};
+use crate::{Buffer, Caps, DeviceClass, Limit, Result};
 
 /// The workgroup for which the shader's arrays have room by default, and the bytes that they take for each invocation.
 const DEFAULT_ROOM: u32 = 128;
@@ -22,6 +22,9 @@ const MAX_LANES: u32 = 32;
 
 /// Each member of a group takes about 40 registers for a wide head, beside the 80 of the loads in flight.
 const MAX_WIDE_GROUP: u32 = 2;
+
+/// With fewer registers than this, a workgroup takes fewer members, and has fewer loads in flight.
+const AMPLE_REGISTERS: u32 = 256;
 
 /// The merge loads these in two rounds.
 const MAX_SPLITS: usize = 32;
@@ -59,6 +62,16 @@ impl Decode {
     }
 
     pub fn run(&self, call: Call, operands: &Operands) -> Result<()> {
+        let most_members = match call.device().caps().entry() {
+            // ANV spills with a second member.
+            entry if matches!(entry.class, DeviceClass::Intel | DeviceClass::IntelXe2) => 1,
+            entry if entry.registers < AMPLE_REGISTERS => 2,
+            _ => self.group,
+        };
+        Self { group: self.group.min(most_members), ..*self }.run_in_parts(call, operands)
+    }
+
+    fn run_in_parts(&self, call: Call, operands: &Operands) -> Result<()> {
         // Half of what binds leaves room for the other heads, where those lie between the rows of one.
         let (capacity, most) = (operands.capacity(), operands.keys_that_bind());
         let keys = if capacity <= most { capacity } else { most.div_ceil(2) };
@@ -105,7 +118,13 @@ impl Decode {
         let merges_later = is_split && (step < capacity || !can_hand_over(caps));
 
         // lavapipe takes seconds to compile the unrolled loads, and gains nothing by them.
-        let at_once = if wants_compact_code(caps) { 2 } else { 16 };
+        let at_once = if wants_compact_code(caps) {
+            2
+        } else if caps.entry().registers < AMPLE_REGISTERS {
+            4
+        } else {
+            16
+        };
         let constants = Constants {
             workgroup_size_x: self.workgroup,
             room: self.workgroup,

@@ -38,6 +38,8 @@ const PREFILL: &[Prefill] = &[
     // For wide heads. At a size of 576, the first takes 48 KiB of shared memory and the second 30.
     Prefill { slices: 4, ..prefill(Path::Subgroup, 8, 32, 16) },
     Prefill { slices: 4, ..prefill(Path::Subgroup, 4, 16, 16) },
+    // For Intel's Xe2, whose fragments have 8 rows, and whose registers hold only a slice of an ordinary head.
+    Prefill { slices: 4, ..prefill(Path::Subgroup, 16, 32, 16) },
     prefill(Path::Plain, 0, 32, 32), // 15 at 128
     prefill(Path::Plain, 0, 16, 32),
 ];

@@ -8,10 +8,15 @@ use crate::ml::{
     device::{has_short_loops, wants_compact_code},
     team::PORTABLE_WORKGROUP,
 };
-use crate::{Buffer, Caps, Device, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch, Workaround};
+use crate::{
+    Buffer, Caps, Device, DeviceClass, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch, Workaround,
+};
 
 /// The registers that an invocation needs beside its query, scores and sums.
 const OTHER_REGISTERS: u32 = 48;
+
+/// Mesa's compilers spill unless they have this many registers beside those. `scripts/vendors` checks it.
+const OTHER_REGISTERS_IN_MESA: u32 = 96;
 
 /// The sums of the plain kernel's workgroup, unless it has the fewest rows that it can.
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
@@ -62,8 +67,19 @@ impl Prefill {
 
     /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
     pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
-        (self.path == Path::Plain || !wants_compact_code(device.caps()) && operands.is_wide() == self.is_sliced())
+        (self.path == Path::Plain || !wants_compact_code(device.caps()))
+            && self.avoids_spills(device.caps(), operands)
             && operands.sizes()[0] >= self.least_size
+    }
+
+    /// On NVIDIA's driver only a wide head is sliced. Elsewhere, so is any head that the registers would not hold.
+    fn avoids_spills(&self, caps: &Caps, operands: &Operands) -> bool {
+        let spare = (caps.entry().registers - OTHER_REGISTERS_IN_MESA) * self.workgroup(caps);
+        match self.path {
+            Path::Plain => self.rows == MIN_PLAIN_ROWS || self.rows * operands.sizes()[1] <= spare,
+            Path::Subgroup if caps.entry().class == DeviceClass::Nvidia => operands.is_wide() == self.is_sliced(),
+            Path::Subgroup => self.held_words(operands) <= spare && (self.is_sliced() || !operands.is_wide()),
+        }
     }
 
     fn is_sliced(&self) -> bool {
@@ -79,10 +95,14 @@ impl Prefill {
         if self.path == Path::Plain { PORTABLE_WORKGROUP } else { self.subgroups * caps.subgroup_size() }
     }
 
-    fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
+    /// The words of a workgroup's query, scores and sums.
+    fn held_words(&self, operands: &Operands) -> u32 {
         let [depth, width] = operands.sizes();
-        let registers = caps.entry().registers - OTHER_REGISTERS;
-        self.rows * (depth / 2 + self.slices * self.columns + width) <= registers * self.workgroup(caps)
+        self.rows * (depth / 2 + self.slices * self.columns + width)
+    }
+
+    fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
+        self.held_words(operands) <= (caps.entry().registers - OTHER_REGISTERS) * self.workgroup(caps)
     }
 
     /// The largest of the device's shapes with which `attention_subgroup.comp` can run.

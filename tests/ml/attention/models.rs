@@ -120,9 +120,13 @@ fn subgroups_that_split_a_head_agree_on_its_softmax() {
     on_the_device(|stream| {
         // The heads are narrow, since lavapipe compiles the cooperative products of a wide one for too long.
         let named = |name| AttentionPlan::all().find(|plan| plan.to_string() == name).unwrap();
-        let [plan, fewer_rows] = ["subgroup(8,32,16)", "subgroup(4,16,16)"].map(named).map(Some);
+        let [plan, fewer_rows, for_xe2] =
+            ["subgroup(8,32,16)", "subgroup(4,16,16)", "subgroup(16,32,16)"].map(named).map(Some);
         let base = Case { plan, dtypes: [F16; 3], sizes: [32, 24], ..mla(35, 150) };
         let apart = Case { plan: fewer_rows, sizes: [24, 40], values: Values::Alike, ..base };
+        if stream.device().caps().matrix_shapes().iter().any(|shape| shape.m == 8) {
+            check(stream, 1, [Case { plan: for_xe2, ..apart }]);
+        }
         if stream.device().caps().has(Feature::CooperativeMatrix) {
             check(
                 stream,

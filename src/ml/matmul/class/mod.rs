@@ -3,10 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod apple;
+mod intel;
 mod nvidia;
 mod other;
 mod software;
 mod tests;
+mod wave32;
+mod wave64;
 
 use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
 use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
@@ -21,6 +25,8 @@ pub struct Class {
     pub tilings: &'static [Tiling],
     /// Whether fragments are expected to have the layout of NVIDIA's `mma.sync`. The kernel checks that.
     pub has_mma_layout: bool,
+    /// Whether the GEMMs keep their loops rolled and load nothing ahead, which saves registers.
+    pub rolls_loops: bool,
     /// The most of K that one workgroup sums, so that it ends soon.
     pub max_workgroup_depth: usize,
     /// The scratch memory for one packed operand. Larger panels fill a large GPU better, and smaller ones stay in its cache.
@@ -105,6 +111,25 @@ pub struct GemvRules {
     pub least_matrix_groups: usize,
     /// The formats with blocks of 32 that gain from 16-byte loads.
     pub widely_loaded: &'static [DType],
+    pub limits: GemvLimits,
+}
+
+/// The largest GEMV that the compiler keeps in registers. Every tiling is cut down to these.
+#[derive(Clone, Copy, Debug)]
+pub struct GemvLimits {
+    /// A wider workgroup leaves each invocation fewer registers.
+    pub workgroup: u32,
+    /// The activation vectors that share one pass over float weights, and over quantized ones.
+    pub float_vectors: u32,
+    pub quantized_vectors: u32,
+    /// With more vectors than this, an invocation sums two weight rows and never four.
+    pub vectors_with_four_rows: u32,
+}
+
+impl GemvLimits {
+    pub fn vectors(self, weights: DType) -> u32 {
+        if weights.is_quantized() { self.quantized_vectors } else { self.float_vectors }
+    }
 }
 
 /// The most lanes in a team for float weights.
@@ -131,6 +156,11 @@ impl<'a> Hardware<'a> {
         let class = match entry.class {
             DeviceClass::Nvidia => &nvidia::CLASS,
             DeviceClass::Software => &software::CLASS,
+            DeviceClass::AmdGcn => &wave64::CLASS,
+            DeviceClass::Intel => &intel::XE,
+            DeviceClass::IntelXe2 => &intel::XE2,
+            DeviceClass::Apple => &apple::CLASS,
+            _ if entry.registers >= wave32::REGISTERS => &wave32::CLASS,
             _ => &other::CLASS,
         };
         Self { class, caps, units: entry.compute_units as usize }

@@ -1,12 +1,27 @@
-//! The GPUs that have no class of their own yet. RADV spills no registers in these tilings. Their speeds are guesses.
+//! Adreno, and any GPU that the device table does not know. The tiles are small enough for every compiler that
+//! `scripts/vendors` runs. Their speeds are estimates, as in every class but NVIDIA's: only their order matters.
 
 use super::*;
 
-pub static CLASS: Class = BASE;
+pub static CLASS: Class = FEW_REGISTERS;
 
+/// The starting point for a device with 128 registers for each invocation.
+pub const FEW_REGISTERS: Class = Class {
+    rolls_loops: true,
+    gemv: GemvRules {
+        quantized_teams: &[(16, 2), (32, 2), (64, 2)],
+        widely_loaded: &[],
+        limits: GemvLimits { workgroup: 256, float_vectors: 4, quantized_vectors: 4, vectors_with_four_rows: 0 },
+        ..BASE.gemv
+    },
+    ..BASE
+};
+
+/// The figures that were measured on NVIDIA's GPUs, which the other classes borrow.
 pub const BASE: Class = Class {
     tilings: TILINGS,
     has_mma_layout: false,
+    rolls_loops: false,
     max_workgroup_depth: 1 << 15,
     panel_bytes: 64 << 20,
     costs: super::nvidia::COSTS,
@@ -21,23 +36,15 @@ pub const BASE: Class = Class {
         long_vector_pairs: 256,
         least_matrix_groups: 3,
         widely_loaded: &[DType::Q8_0],
+        limits: GemvLimits { workgroup: 512, float_vectors: 8, quantized_vectors: 8, vectors_with_four_rows: 8 },
     },
 };
 
 const TILINGS: &[Tiling] = &[
-    quantized(Converted, [16, 64, 256], [16, 32], [2, 1, 2], [600, 400, 3]),
-    quantized(Packed, [32, 128, 128], [32, 32], [1, 2, 2], [800, 400, 3]),
-    quantized(Packed, [64, 128, 128], [64, 32], [1, 2, 2], [1000, 400, 2]),
-    floats(Converted, [16, 64, 128], [16, 32], [2, 1, 2], [700, 400, 3]),
-    floats(Packed, [64, 128, 64], [64, 32], [1, 1, 2], [1000, 300, 2]),
-    shared([128, 128, 32], [64, 64], 2, [1600, 200, 2]),
-    shared([128, 128, 32], [64, 32], 1, [1200, 200, 2]),
-    shared([64, 64, 64], [32, 32], 1, [900, 300, 4]),
+    shared([64, 64, 16], [32, 16], 2, [700, 150, 4]),
     shared([32, 32, 32], [16, 16], 2, [400, 300, 8]),
-    runs(true, [64, 128, 64], 8, [170, 500, 2]),
-    runs(true, [32, 128, 64], 4, [150, 500, 3]),
+    runs(true, [32, 128, 64], 2, [120, 500, 2]),
     runs(false, [32, 64, 32], 2, [70, 500, 4]),
-    registers([128, 128, 8], [8, 8], 2, [160, 200, 2]),
     registers([64, 128, 16], [8, 8], 1, [140, 300, 2]),
     registers([64, 64, 16], [8, 4], 1, [110, 300, 4]),
     registers([32, 32, 16], [4, 4], 2, [70, 300, 8]),

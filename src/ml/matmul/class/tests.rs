@@ -2,7 +2,8 @@
 
 #![cfg(test)]
 
-use super::{Class, Hardware, nvidia, other, software};
+use super::{Class, Hardware, apple, intel, nvidia, other, software, wave32, wave64};
+use crate::caps::{Facts, Row};
 use crate::ml::DType::{Bf16, F16, F32, Iq2S, Q4K, Q8_0};
 use crate::ml::matmul::Precision;
 use crate::ml::matmul::gemm::tiling::Kernel;
@@ -16,6 +17,8 @@ use fastrand::Rng;
 fn strong(subgroup: u32, shared_bytes: u64, [m, n, k]: [u32; 3]) -> Caps {
     let limit = |limit| if limit == Limit::SharedMemorySize { shared_bytes } else { 1024 };
     let mut caps = Caps::new(limit, |_| true, [65_535; 3], [1024; 3], subgroup);
+    let facts = Facts { driver: ash::vk::DriverId::NVIDIA_PROPRIETARY, has_dot_product: true, ..Facts::default() };
+    caps.adopt(Row::matching(&facts), &facts);
     let sums = NumberType::F32;
     let shape = |a| MatrixShape { m, n, k, a, b: a, c: sums, result: sums, saturating: false };
     caps.matrix_shapes = vec![shape(NumberType::F16), shape(NumberType::Bf16)];
@@ -45,15 +48,16 @@ fn random_shape(rng: &mut Rng) -> Shape {
 
 #[test]
 fn every_shape_has_a_plan_whose_shares_cover_all_of_k() {
-    let devices: [(&Class, _); 7] = [
-        (&nvidia::CLASS, strong(32, 48 << 10, [16, 8, 16])),
-        (&other::CLASS, strong(64, 64 << 10, [16, 16, 16])),
-        (&other::CLASS, strong(16, 64 << 10, [8, 16, 16])),
-        (&software::CLASS, strong(8, 32 << 10, [8, 8, 8])),
-        (&nvidia::CLASS, weak()),
-        (&other::CLASS, weak()),
-        (&software::CLASS, weak()),
-    ];
+    let fragments = [(&nvidia::CLASS, 32, [16, 8, 16]), (&software::CLASS, 8, [8, 8, 8])];
+    let mut devices: Vec<(&Class, _)> =
+        fragments.map(|(class, lanes, mnk)| (class, strong(lanes, 48 << 10, mnk))).into();
+    devices.extend([(&nvidia::CLASS, weak()), (&software::CLASS, weak())]);
+    // An imitation or a setting puts these classes on a device of any subgroup size.
+    for class in [&apple::CLASS, &intel::XE2, &other::CLASS, &wave32::CLASS, &wave64::CLASS] {
+        devices.extend(
+            [strong(64, 64 << 10, [16, 16, 16]), strong(16, 48 << 10, [8, 16, 16]), weak()].map(|caps| (class, caps)),
+        );
+    }
     let mut rng = Rng::with_seed(1);
     for (class, caps) in &devices {
         for _ in 0..500 {
@@ -103,7 +107,7 @@ fn a_large_gemm_in_f32_compensates_a_long_sum() {
 fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
     let (matrices, mut integers) = (strong(32, 48 << 10, [16, 8, 16]), strong(32, 48 << 10, [16, 8, 16]));
     integers.matrix_shapes.clear();
-    for class in [&nvidia::CLASS, &other::CLASS] {
+    for class in [&nvidia::CLASS, &wave32::CLASS] {
         for rows in [9, 16, 33, 64] {
             let size = Size { batches: 1, rows, columns: 14_336, depth: 4096 };
             let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.depth));

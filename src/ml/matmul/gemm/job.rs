@@ -18,6 +18,8 @@ use crate::{Buffer, Result, View};
 
 /// The most quads that an invocation adds up at once in `gemm/split.glsl`.
 const MAX_MERGE_QUADS: u32 = 8;
+/// A quad's loads, sums and compensation take 24 registers with a gate.
+const REGISTERS_PER_MERGED_QUAD: u32 = 32;
 
 /// The A of a convolution, whose rows are the windows of the output's pixels: see `gemm/gather.glsl`. Pairs are y and then x.
 #[derive(Clone, Copy)]
@@ -180,7 +182,8 @@ impl Job<'_> {
         let (Self { size, a, b, .. }, workgroup_size_x) = (self, tiling.invocations(hardware.caps));
         // With no K nothing is read, and the operands may be of any type.
         let [a_format, b_format] = [a, b].map(|operand| if size.depth == 0 { DType::F32 } else { operand.dtype }.id());
-        let merge_quads = (self.tile_quads(tiling) / workgroup_size_x).next_power_of_two().min(MAX_MERGE_QUADS);
+        let most_quads = MAX_MERGE_QUADS.min(hardware.caps.entry().registers / REGISTERS_PER_MERGED_QUAD);
+        let merge_quads = (self.tile_quads(tiling) / workgroup_size_x).next_power_of_two().min(most_quads);
         let mut constants = Constants {
             workgroup_size_x,
             tile_rows: tiling.rows,
@@ -205,7 +208,7 @@ impl Job<'_> {
             merges: partition.merges_in_place,
             merge_quads,
             out_pixels: self.has_pixel_rows(),
-            rolled: wants_compact_code(hardware.caps),
+            rolled: hardware.class.rolls_loops || wants_compact_code(hardware.caps),
             subgroup: hardware.caps.subgroup_size(),
             high_low: tiling.is_high_low(),
             mma_layout: tiling.has_mma_layout(shape, hardware),

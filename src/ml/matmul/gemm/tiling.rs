@@ -6,7 +6,7 @@ use crate::ml::DType;
 use crate::ml::device::{can_size_arrays, wants_compact_code};
 use crate::ml::matmul::shape::{Shape, Storage};
 use crate::ml::matmul::{Hardware, Precision};
-use crate::{Caps, Feature, Limit, MatrixShape, NumberType};
+use crate::{Caps, Feature, Limit, MatrixShape, NumberType, Workaround};
 use std::fmt;
 
 /// The shared memory of the variant of `gemm_registers.comp` that sizes no array by a constant.
@@ -15,8 +15,8 @@ const FIXED_SHARED_BYTES: u32 = 16 << 10;
 /// What the kernels keep in shared memory besides their stages and codebooks: flags, peaks and a sample matrix.
 const SMALL_SHARED_BYTES: u32 = 1 << 10;
 
-/// The sums of one invocation that fit its registers twice.
-const MAX_COMPENSATED_SUMS: u32 = 64;
+/// A compensated sum takes two registers, and all of them may take half of an invocation's.
+const REGISTERS_PER_COMPENSATED_SUM: u32 = 4;
 
 /// Up to this K, plain `f32` sums have the error of cuBLAS's. Past it, cuBLAS splits K and has less.
 const MAX_PLAIN_DEPTH: usize = 4096;
@@ -171,7 +171,10 @@ impl Tiling {
     fn can_compensate(&self, caps: &Caps) -> bool {
         match self.kernel {
             Kernel::Direct(_) => self.is_high_low(),
-            _ => self.rows * self.columns <= MAX_COMPENSATED_SUMS * self.invocations(caps),
+            _ => {
+                self.rows * self.columns
+                    <= caps.entry().registers / REGISTERS_PER_COMPENSATED_SUM * self.invocations(caps)
+            }
         }
     }
 
@@ -239,7 +242,9 @@ impl Tiling {
             Kernel::Runs { integer: true } => {
                 let bytes =
                     (40 * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
-                Some(bytes).filter(|_| caps.has(Feature::IntegerDotProduct) && can_size_arrays(caps))
+                let is_native =
+                    caps.has(Feature::IntegerDotProduct) && !caps.entry().needs(Workaround::SlowDotProducts);
+                Some(bytes).filter(|_| is_native && can_size_arrays(caps))
             }
             Kernel::Shared | Kernel::Direct(_) => self.matrix_kernel_bytes(shape, hardware),
         };

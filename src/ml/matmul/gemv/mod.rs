@@ -38,6 +38,7 @@ fn vectors(shape: &Shape) -> usize {
 /// In nanoseconds.
 pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
     let (costs, dtype, vectors) = (&hardware.class.costs, shape.b.dtype, vectors(shape));
+    let vectors = vectors.min(hardware.class.gemv.limits.vectors(dtype) as usize);
     let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
     let (vectors, depth) = (vectors as f32, shape.size.depth as f32);
     let rows = passes * shape.weight_lines() as f32 / hardware.units as f32;

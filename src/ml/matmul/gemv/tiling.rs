@@ -239,7 +239,8 @@ impl Setup {
         aligned: bool,
         b_in_packets: bool,
     ) -> Result<Self> {
-        let Hardware { caps, units, .. } = Hardware::of(call.device());
+        let Hardware { caps, units, class } = Hardware::of(call.device());
+        let limits = class.gemv.limits;
         let (dtype, loads, is_quantized) = (shape.b.dtype, loads(shape), shape.b.dtype.is_quantized());
         let subgroup = if is_quantized && shape.precision == Precision::Exact { 1 } else { subgroup(caps) };
         let uses_integers = subgroup > 1
@@ -247,15 +248,17 @@ impl Setup {
             && caps.has(Feature::SubgroupBallot)
             && can_size_arrays(caps)
             && !caps.entry().needs(Workaround::SlowDotProducts);
-        let workgroup = tiling.workgroup.min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
+        let workgroup =
+            tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
         // A lane finishes each couple of rows of each vector, and stages a pair of runs of each.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
         let mixed = mixed(shape) as u32;
-        let vectors = (vectors(shape) as u32).min(1 << (staged.ilog2() / 2)) * mixed;
+        let vectors = (vectors(shape) as u32).min(limits.vectors(dtype)).min(1 << (staged.ilog2() / 2)) * mixed;
         let room = staged / vectors;
         let widest = workgroup.min(mixed << room.ilog2());
-        let rows = if 2 * vectors <= widest { tiling.rows } else { 2 };
+        let rows =
+            if 2 * vectors <= widest && vectors / mixed <= limits.vectors_with_four_rows { tiling.rows } else { 2 };
         let team_lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
         let lanes = team_lanes / mixed;
 

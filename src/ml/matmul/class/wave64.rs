@@ -1,0 +1,26 @@
+//! AMD's GCN, such as Polaris and Vega. The tiles come from RADV's statistics, and their speeds are estimates.
+//!
+//! A compute unit has four SIMDs and 64 KiB of shared memory. For each SIMD to hold two waves, an invocation may take 128
+//! registers, and a wave 8 KiB of shared memory. So the large tiles have four waves in a workgroup.
+
+use super::other::BASE;
+use super::*;
+
+pub static CLASS: Class = Class {
+    tilings: TILINGS,
+    gemv: GemvRules {
+        limits: GemvLimits { workgroup: 256, vectors_with_four_rows: 1, ..BASE.gemv.limits },
+        ..BASE.gemv
+    },
+    ..BASE
+};
+
+const TILINGS: &[Tiling] = &[
+    runs(true, [64, 128, 64], 4, [160, 500, 2]),
+    runs(true, [32, 128, 64], 2, [120, 500, 3]),
+    runs(false, [32, 64, 32], 2, [70, 500, 6]),
+    registers([128, 128, 8], [8, 8], 2, [160, 200, 2]),
+    registers([64, 128, 16], [8, 4], 1, [130, 300, 2]),
+    registers([64, 64, 16], [4, 4], 1, [100, 300, 3]),
+    registers([32, 32, 8], [4, 4], 2, [70, 300, 12]),
+];
