@@ -91,7 +91,10 @@ void main() {
     if (HAS_CODEBOOK) fill_codebook();
     bool has_outliers = !RESTAGE && stage(work, 0u);
 
-    uint couple = work.first_couple - team() * COUPLES;
+    // The loop has barriers, so its bound comes from the workgroup's id alone.
+    uvec3 group;
+    lapilli_group(push.launch, group);
+    uint couple = group.x * TEAMS * COUPLES;
     bool goes_on;
     [[dont_unroll]] do {
         couple += stride;
