@@ -31,6 +31,9 @@ impl<'a> Launch<'a> {
             Size::Indirect(grid) => (Groups::Indirect(grid.region), Some((grid, false))),
         };
         let pipeline = if header.folded_grid == [0; 3] { self.pipeline } else { self.pipeline.for_folded_grids()? };
+        if !self.stream.is_compiling() {
+            pipeline.load()?;
+        }
 
         let mut push = [0; MAX_PUSH_SIZE];
         if interface.has_header {

@@ -204,6 +204,25 @@ mod tests {
         assert!(messages.iter().any(is_the_race), "{messages:?}");
     }
 
+    /// Unit tests always create pipelines as on NVIDIA's driver, where submissions must wait for the last step.
+    #[test]
+    fn compiling_ahead_does_not_exclude_submissions() {
+        let stream = Device::builder().allow_software(true).cache(false).build().unwrap().stream();
+        let spirv = include_bytes!(concat!(env!("OUT_DIR"), "/test/increment.spv"));
+        let mut counters = stream.zeros::<u32>(256).unwrap();
+        let mut increment = |stream: &crate::Stream, kernel: &crate::Kernel| {
+            // SAFETY: one workgroup touches 256 words.
+            unsafe { stream.launch(kernel).args(&[Arg::write(&mut counters)]).dispatch(1) }
+        };
+        let submitting = stream.device().shared.gpu.between_pipelines().unwrap();
+        // SAFETY: it is shaderc's output.
+        let kernel = unsafe { Module::new(stream.device(), "increment", spirv) }.unwrap().kernel("main", &[]).unwrap();
+        assert_eq!(stream.compile(|stream| increment(stream, &kernel)).unwrap().len(), 1);
+        drop(submitting);
+        increment(&stream, &kernel).unwrap();
+        assert_eq!(stream.to_vec(&counters).unwrap(), [1; 256]);
+    }
+
     #[test]
     fn minutes_of_work_with_no_wait_go_in_short_submissions() {
         let builder = Device::builder().allow_software(true).read_config_file(false).cache(false);

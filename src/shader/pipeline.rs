@@ -6,12 +6,13 @@ use crate::process::gate;
 use crate::reflect::interface::{BindingKind, Interface};
 use crate::reflect::outline::FOLDED_ID;
 use crate::reflect::spirv::Words;
-use crate::vulkan::Gpu;
+use crate::sync::lock;
+use crate::vulkan::{CacheData, Compiled, Gpu};
 use ash::vk;
 use std::borrow::Cow;
 use std::ffi::CString;
 use std::hash::Hash;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 /// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
@@ -53,7 +54,9 @@ impl Source {
 pub struct Pipeline {
     pub name: String,
     pub interface: Interface,
-    pub raw: vk::Pipeline,
+    raw: OnceLock<vk::Pipeline>,
+    /// What `raw` is to be [loaded](Self::load) from, until it has been.
+    unloaded: Mutex<Option<CacheData>>,
     pub layout: vk::PipelineLayout,
     pub set_layout: vk::DescriptorSetLayout,
     /// How long the pipeline took to make, from a cache or not.
@@ -77,16 +80,48 @@ impl Pipeline {
     pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: Source) -> Result<Self> {
         let _pass = gate::enter()?;
         // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
-        let (raw, layout, set_layout, compile_time, for_folded_grids) = Default::default();
-        let mut pipeline =
-            Self { name, interface, raw, layout, set_layout, compile_time, source, for_folded_grids, gpu: gpu.clone() };
-        pipeline.create_layouts()?;
+        let (raw, unloaded, layout, set_layout, compile_time, for_folded_grids) = Default::default();
+        let gpu = gpu.clone();
+        let mut this =
+            Self { name, interface, raw, unloaded, layout, set_layout, compile_time, source, for_folded_grids, gpu };
+        this.create_layouts()?;
         let start = Instant::now();
-        pipeline.raw = pipeline.compile(vk::PipelineCreateFlags::empty())?;
-        pipeline.compile_time = start.elapsed();
-        // SAFETY: nobody else has the pipeline yet.
-        unsafe { gpu.set_name(pipeline.raw, &pipeline.name) };
-        Ok(pipeline)
+        let create = |cache| this.create(vk::PipelineCreateFlags::empty(), cache);
+        match this.gpu.compile_pipeline(&this.name, this.source.identity(), create)? {
+            Compiled::Ready(raw) => this.publish(raw),
+            Compiled::Cached(data) => this.unloaded = Mutex::new(Some(data)),
+        }
+        this.compile_time = start.elapsed();
+        Ok(this)
+    }
+
+    /// Makes the pipeline ready to bind. It must be called before a dispatch is queued, with no queue locked.
+    #[inline]
+    pub fn load(&self) -> Result<()> {
+        if self.raw.get().is_some() { Ok(()) } else { self.load_from_cache() }
+    }
+
+    /// The handle of a pipeline that has been [loaded](Self::load).
+    #[inline]
+    pub fn raw(&self) -> vk::Pipeline {
+        *self.raw.get().expect("a pipeline is loaded before its dispatch is queued")
+    }
+
+    #[cold]
+    fn load_from_cache(&self) -> Result<()> {
+        let _pass = gate::enter()?;
+        let mut unloaded = lock(&self.unloaded);
+        if let Some(data) = &*unloaded {
+            self.publish(self.gpu.load_pipeline(data, |cache| self.create(vk::PipelineCreateFlags::empty(), cache))?);
+            *unloaded = None;
+        }
+        Ok(())
+    }
+
+    fn publish(&self, raw: vk::Pipeline) {
+        // SAFETY: nobody else has the handle yet.
+        unsafe { self.gpu.set_name(raw, &self.name) };
+        self.raw.get_or_init(|| raw);
     }
 
     /// The same kernel with `LAPILLI_FOLDED` set, which is compiled when it is first asked for.
@@ -102,12 +137,12 @@ impl Pipeline {
     }
 
     /// A new pipeline of this one's source and layout, which the caller must destroy.
-    pub(super) fn compile(&self, flags: vk::PipelineCreateFlags) -> Result<vk::Pipeline> {
+    pub(super) fn create(&self, flags: vk::PipelineCreateFlags, cache: vk::PipelineCache) -> Result<vk::Pipeline> {
         let (gpu, code) = (&self.gpu, self.source.code());
         let info = vk::ShaderModuleCreateInfo::default().code(&code);
         // SAFETY: the code is valid, and the device has the capabilities that it declares.
         let module = unsafe { gpu.raw.create_shader_module(&info, None) }.during("vkCreateShaderModule")?;
-        let compiled = self.compile_module(module, flags);
+        let compiled = self.create_from(module, flags, cache);
         // SAFETY: a pipeline does not refer to its module.
         unsafe { gpu.raw.destroy_shader_module(module, None) };
         compiled
@@ -146,7 +181,12 @@ impl Pipeline {
         Ok(())
     }
 
-    fn compile_module(&self, module: vk::ShaderModule, flags: vk::PipelineCreateFlags) -> Result<vk::Pipeline> {
+    fn create_from(
+        &self,
+        module: vk::ShaderModule,
+        flags: vk::PipelineCreateFlags,
+        cache: vk::PipelineCache,
+    ) -> Result<vk::Pipeline> {
         let (entries, values): (Vec<_>, Vec<u32>) = (0..)
             .zip(&self.source.constants)
             .map(|(i, &(constant_id, value))| {
@@ -182,16 +222,9 @@ impl Pipeline {
         if self.gpu.drops_bounds_checks {
             info = info.push_next(&mut unchecked);
         }
-        let create = |cache| {
-            // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
-            let made = unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) };
-            made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code)
-        };
-        let made = match flags.is_empty() {
-            true => self.gpu.with_pipeline_cache(&self.name, self.source.identity(), create),
-            false => create(vk::PipelineCache::null()),
-        };
-        match made.during("vkCreateComputePipelines") {
+        // SAFETY: the entry point, the layout and the constants' sizes come from reflecting this module.
+        let made = unsafe { self.gpu.raw.create_compute_pipelines(cache, &[info], None) };
+        match made.map(|pipelines| pipelines[0]).map_err(|(_, code)| code).during("vkCreateComputePipelines") {
             Err(Error::Vulkan { operation, reason }) => {
                 Err(Error::Vulkan { operation, reason: format!("{reason}, for the kernel `{}`", self.name) })
             }
@@ -205,7 +238,7 @@ impl Drop for Pipeline {
         let Ok(_pass) = gate::enter() else { return };
         // SAFETY: no frame holds this pipeline any more, and each handle is ours or null.
         unsafe {
-            self.gpu.raw.destroy_pipeline(self.raw, None);
+            self.gpu.raw.destroy_pipeline(self.raw.take().unwrap_or_default(), None);
             self.gpu.raw.destroy_pipeline_layout(self.layout, None);
             self.gpu.raw.destroy_descriptor_set_layout(self.set_layout, None);
         }

@@ -38,7 +38,7 @@ impl Pipeline {
         if wants_listings {
             flags |= vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR;
         }
-        let capturing = self.compile(flags)?;
+        let capturing = self.create(flags, vk::PipelineCache::null())?;
         let extension = Extension::new(&self.gpu.instance.raw, &self.gpu.raw);
         // SAFETY: the feature is enabled, and the pipeline was made to capture what is asked for.
         let found = unsafe { query(&extension, capturing, wants_listings) };

@@ -20,6 +20,7 @@ pub use debug::with_c_name;
 pub use gpu::Gpu;
 pub use instance::{Instance, Owner};
 pub use physical::Physical;
+pub use pipeline_cache::{CacheData, Compiled};
 pub use report::{FloatControls, ORDINARY_MEMORY};
 pub use validation::{MessageHandler, ValidationMessage};
 pub use words::HostWords;

@@ -6,15 +6,29 @@
 //! NVIDIA's driver (580) must not get a submission while it creates a pipeline. A kernel that runs at that moment can
 //! leave the new pipeline's address stale in the GPU's instruction cache, and the device is then lost to an illegal
 //! instruction. So on that driver a pipeline is created twice: first to fill its cache, while the queues keep running,
-//! and then from that cache, while they wait.
+//! and then from that cache, while they wait. The second step is put off until the pipeline is first dispatched, so
+//! that compiling ahead of need does not hold up the work that is running.
 
 use super::Gpu;
-use crate::cache::Kind;
+use crate::cache::{Key, Kind};
+use crate::error::Result;
 use crate::sync::unpoisoned;
-use ash::prelude::VkResult;
 use ash::vk;
 use std::hash::Hash;
 use std::sync::RwLockReadGuard;
+
+pub enum Compiled {
+    Ready(vk::Pipeline),
+    /// It has yet to be [loaded](Gpu::load_pipeline).
+    Cached(CacheData),
+}
+
+/// The contents of one pipeline's cache. They are empty, or are this driver's.
+pub struct CacheData {
+    bytes: Vec<u8>,
+    /// Where they are kept on disk.
+    key: Option<Key>,
+}
 
 impl Gpu {
     /// To be held across each submission, and taken after the queue's lock.
@@ -23,54 +37,67 @@ impl Gpu {
         self.making_pipeline.as_ref().map(|lock| unpoisoned(lock.read()))
     }
 
-    /// Calls `create`, perhaps twice, with a cache that holds what it made before, or with a null handle.
-    /// `subject` is all that the pipeline is made from.
-    pub fn with_pipeline_cache(
+    /// Compiles a pipeline without delaying any submission. `subject` is all that the pipeline is made from, and
+    /// `create` makes it through the cache that it is given, which may be a null handle.
+    pub fn compile_pipeline(
         &self,
         name: &str,
         subject: impl Hash,
-        create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>,
-    ) -> VkResult<vk::Pipeline> {
-        let entry = self.cache.as_ref().map(|cache| (cache, cache.key(Kind::Pipeline, subject)));
-        let stored = entry.and_then(|(cache, key)| cache.folder().load(key));
+        create: impl Fn(vk::PipelineCache) -> Result<vk::Pipeline>,
+    ) -> Result<Compiled> {
+        let key = self.cache.as_ref().map(|cache| cache.key(Kind::Pipeline, subject));
+        let stored = self.cache.as_ref().zip(key).and_then(|(cache, key)| cache.folder().load(key));
         // Drivers should refuse another's data themselves, but some crash on it.
-        let stored = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
-        let (pipeline, filled) = match &self.making_pipeline {
-            None if entry.is_none() => return create(vk::PipelineCache::null()),
-            None => self.through_cache(&stored, &create)?,
-            Some(lock) => {
-                let compiled = stored.is_empty().then(|| self.compile_only(&create)).transpose()?;
-                let _alone = unpoisoned(lock.write());
-                self.through_cache(compiled.as_ref().unwrap_or(&stored), &create)?
-            }
-        };
-        if !stored.is_empty() {
+        let bytes = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
+        if !bytes.is_empty() {
             self.log.info(format_args!("found `{name}` in the cache"));
         }
-        if let Some((cache, key)) = entry {
-            let data = filled.data();
-            // The data grows if the driver had to compile after all.
-            if data.len() > stored.len() {
-                cache.store_soon(key, data);
-            }
+        let mut data = CacheData { bytes, key };
+        if self.making_pipeline.is_none() {
+            return self.load_pipeline(&data, create).map(Compiled::Ready);
         }
+        if data.bytes.is_empty() {
+            let (pipeline, filled) = self.through_cache(&[], create)?;
+            // SAFETY: nothing has used it.
+            unsafe { self.raw.destroy_pipeline(pipeline, None) };
+            self.store_if_grown(&data, &filled);
+            data.bytes = filled.data();
+        }
+        Ok(Compiled::Cached(data))
+    }
+
+    /// Creates a pipeline from its cache's data. Submissions wait meanwhile, if the driver needs that.
+    pub fn load_pipeline(
+        &self,
+        data: &CacheData,
+        create: impl Fn(vk::PipelineCache) -> Result<vk::Pipeline>,
+    ) -> Result<vk::Pipeline> {
+        if data.key.is_none() && self.making_pipeline.is_none() {
+            return create(vk::PipelineCache::null());
+        }
+        let alone = self.making_pipeline.as_ref().map(|lock| unpoisoned(lock.write()));
+        let (pipeline, filled) = self.through_cache(&data.bytes, create)?;
+        drop(alone);
+        self.store_if_grown(data, &filled);
         Ok(pipeline)
     }
 
-    /// The data of a cache that has the pipeline.
-    fn compile_only(&self, create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>) -> VkResult<Vec<u8>> {
-        let (pipeline, filled) = self.through_cache(&[], create)?;
-        // SAFETY: nothing has used it.
-        unsafe { self.raw.destroy_pipeline(pipeline, None) };
-        Ok(filled.data())
+    /// A cache grows if the driver had to compile.
+    fn store_if_grown(&self, before: &CacheData, after: &DriverCache) {
+        if let Some((cache, key)) = self.cache.as_ref().zip(before.key) {
+            let bytes = after.data();
+            if bytes.len() > before.bytes.len() {
+                cache.store_soon(key, bytes);
+            }
+        }
     }
 
     /// The pipeline, and the cache that it came through. `data` is empty, or is this driver's.
     fn through_cache(
         &self,
         data: &[u8],
-        create: impl Fn(vk::PipelineCache) -> VkResult<vk::Pipeline>,
-    ) -> VkResult<(vk::Pipeline, DriverCache<'_>)> {
+        create: impl Fn(vk::PipelineCache) -> Result<vk::Pipeline>,
+    ) -> Result<(vk::Pipeline, DriverCache<'_>)> {
         let new_cache = |data: &[u8]| {
             let mut info = vk::PipelineCacheCreateInfo::default();
             if !data.is_empty() {

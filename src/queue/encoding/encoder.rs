@@ -126,11 +126,12 @@ impl<'a> Encoder<'a> {
     /// The regions and the push constants are valid for the pipeline.
     #[inline]
     unsafe fn bind(&mut self, pipeline: &Pipeline, regions: &'a [Region], push: &'a [u8]) -> Result<()> {
-        let changed = self.pipeline != pipeline.raw;
+        let raw = pipeline.raw();
+        let changed = self.pipeline != raw;
         // SAFETY: the caller guarantees valid arguments, and the command buffer is in the recording state.
         unsafe {
             if changed {
-                self.device.cmd_bind_pipeline(self.command_buffer, vk::PipelineBindPoint::COMPUTE, pipeline.raw);
+                self.device.cmd_bind_pipeline(self.command_buffer, vk::PipelineBindPoint::COMPUTE, raw);
             }
             if !regions.is_empty() && (changed || regions != self.regions) {
                 self.descriptors.bind(self.command_buffer, pipeline, regions)?;
@@ -145,7 +146,7 @@ impl<'a> Encoder<'a> {
                 );
             }
         }
-        (self.pipeline, self.regions, self.push) = (pipeline.raw, regions, push);
+        (self.pipeline, self.regions, self.push) = (raw, regions, push);
         Ok(())
     }
 
