@@ -16,7 +16,12 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 spirv_execution_mode(capabilities = [4467], 4462, 16);
 #endif
 
+// The runtime sets this where the device table says that `packHalf2x16` rounds to nearest even.
+layout(constant_id = 2045) const bool LAPILLI_PACK_ROUNDS = false;
+
 const uint INFINITY_BITS = 0x7f800000u, MAGNITUDE_BITS = 0x7fffffffu;
+// The least and the largest power of two that are normal in f16, as the bits of an f32.
+const uint LEAST_F16_BINADE = 113u << 23, LARGEST_F16_BINADE = 142u << 23;
 
 // `value` must be from -126 to 127.
 float power_of_two(int value) {
@@ -39,13 +44,15 @@ uint to_f16(float value) {
 #ifdef NATIVE_F16
     return packFloat2x16(f16vec2(value, 0.0));
 #else
-    uint bits = floatBitsToUint(value), sign = bits >> 16 & 0x8000u, magnitude = bits & MAGNITUDE_BITS;
-    if (magnitude > INFINITY_BITS) return 0x7e00u;
-    // The exponent biases of f32 and f16 differ by 112. A value that rounds up from the largest finite f16 becomes
-    // infinity.
-    uint exponent = magnitude >> 23;
-    if (exponent > 112u) return sign | min(round_off(magnitude - (112u << 23), 13u), 0x7c00u);
-    return sign | round_off(magnitude & 0x7fffffu | 0x800000u, min(126u - exponent, 31u));
+    if (LAPILLI_PACK_ROUNDS) return packHalf2x16(vec2(value, 0.0));
+    // Everything from 2^16 up is clamped to 2^16, whose encoding is that of infinity.
+    uint bits = floatBitsToUint(value), magnitude = bits & MAGNITUDE_BITS, clamped = min(magnitude, 143u << 23);
+    // The last bit of `addend` is worth that of the result, so the addition rounds, and leaves the significand in the
+    // low bits of the sum. The significand's leading bit, and any carry, then add to the exponent.
+    uint binade = max(clamped & INFINITY_BITS, LEAST_F16_BINADE), addend = binade + (13u << 23);
+    precise float sum = uintBitsToFloat(clamped) + uintBitsToFloat(addend);
+    uint rounded = floatBitsToUint(sum) - addend + (binade - LEAST_F16_BINADE >> 13);
+    return magnitude > INFINITY_BITS ? 0x7e00u : bits >> 16 & 0x8000u | rounded;
 #endif
 }
 
@@ -57,20 +64,20 @@ uint to_f16_pair(vec2 pair) {
 #ifdef NATIVE_F16
     return packFloat2x16(f16vec2(pair));
 #else
-    return to_f16(pair.x) | to_f16(pair.y) << 16;
+    return LAPILLI_PACK_ROUNDS ? packHalf2x16(pair) : to_f16(pair.x) | to_f16(pair.y) << 16;
 #endif
 }
 
-// Like `to_f16_pair` in a third of the instructions, but each value must have a magnitude below 65,520 or be
+// Like `to_f16_pair` in half the instructions, but each value must have a magnitude below 65,520 or be
 // non-finite.
 uint to_f16_pair_in_range(vec2 pair) {
 #ifdef NATIVE_F16
     return packFloat2x16(f16vec2(pair));
 #else
+    if (LAPILLI_PACK_ROUNDS) return packHalf2x16(pair);
     // Adding and then subtracting 1.5 * 2^13 times the value's binade rounds it to f16's precision. The packing is then
     // exact, whatever the driver's rounding mode.
-    const uint LEAST_BINADE = 113u << 23, LARGEST_BINADE = 142u << 23;
-    vec2 binade = uintBitsToFloat(clamp(floatBitsToUint(pair) & INFINITY_BITS, LEAST_BINADE, LARGEST_BINADE));
+    vec2 binade = uintBitsToFloat(clamp(floatBitsToUint(pair) & INFINITY_BITS, LEAST_F16_BINADE, LARGEST_F16_BINADE));
     precise vec2 rounded = fma(binade, vec2(-12288.0), fma(binade, vec2(12288.0), pair));
     return packHalf2x16(rounded);
 #endif

@@ -68,7 +68,7 @@ vec4 widen_quad(uint format, uvec4 bits) {
 
 uvec4 narrow_quad(uint format, vec4 quad) {
     if (format == F32) return floatBitsToUint(quad);
-    if (format == F16) return uvec4(to_f16(quad.x), to_f16(quad.y), to_f16(quad.z), to_f16(quad.w));
+    if (format == F16) return uvec2(to_f16_pair(quad.xy), to_f16_pair(quad.zw)).xxyy >> uvec4(0, 16, 0, 16) & 0xffffu;
     return uvec4(to_bf16(quad.x), to_bf16(quad.y), to_bf16(quad.z), to_bf16(quad.w));
 }
 

@@ -97,6 +97,8 @@ pub struct DeviceEntry {
     pub uses_every_heap: bool,
     /// How long a blocking wait polls before it sleeps.
     pub polling: Duration,
+    /// Whether the real driver's `packHalf2x16` is known to round to nearest even.
+    pub(crate) pack_rounds: bool,
     /// Without cooperative matrices, and with them.
     pub(super) dispatch_flops: [u64; 2],
     pub(super) workarounds: [bool; Workaround::ALL.len()],

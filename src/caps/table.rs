@@ -64,6 +64,8 @@ pub struct Row {
     /// The bound on one dispatch for each compute unit, without cooperative matrices and with them. An integrated GPU gets
     /// half, for its lower clock and bandwidth.
     unit_flops: [u64; 2],
+    /// Whether `packHalf2x16` rounds to nearest even. Vulkan does not say how it rounds, and RADV truncates.
+    pack_rounds: bool,
     /// Features that the driver may list, but that are emulated, slow or broken.
     pub distrusts: &'static [Feature],
     workarounds: &'static [Workaround],
@@ -90,6 +92,7 @@ pub const TABLE: &[Row] = &[
         source: "tests and benchmarks on an H100 and an H200, with driver 580",
         matches: |facts| facts.driver == DriverId::NVIDIA_PROPRIETARY,
         class: DeviceClass::Nvidia,
+        pack_rounds: true,
         workarounds: &[ExclusiveCompilation],
         ..NVK
     },
@@ -155,6 +158,7 @@ pub const UNKNOWN: Row = Row {
     shared_memory: 32 << 10,
     compute_units: 32,
     unit_flops: [1 << 31, 1 << 34],
+    pack_rounds: false,
     distrusts: &[],
     workarounds: &[CheckSubgroups],
 };
@@ -268,6 +272,7 @@ impl Row {
                 Facts { is_integrated: true, .. } => INTEGRATED_POLLING,
                 _ => POLLING,
             },
+            pack_rounds: own.pack_rounds,
             dispatch_flops: own.dispatch_flops(facts.compute_units, facts.is_integrated),
             workarounds: std::array::from_fn(|i| needs(Workaround::ALL[i])),
         }

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::outline::{EntryPoint, FOLDED_ID, Outline, WorkgroupSize};
+use super::outline::{EntryPoint, FOLDED_ID, Outline, PACK_ROUNDS_ID, WorkgroupSize};
 use super::spirv::{Decoration, Id, Instruction, Op, Parsed, StorageClass, Words};
 use super::values::Values;
 use std::collections::BTreeMap;
@@ -102,6 +102,9 @@ impl Interface {
         }
         if interface.has_header && outline.constants.iter().any(|constant| constant.spec_id == FOLDED_ID) {
             return Err(format!("a kernel with a LapilliLaunch must leave constant_id {FOLDED_ID} to LAPILLI_FOLDED"));
+        }
+        if outline.has_pack_rounds && outline.constants.iter().any(|constant| constant.spec_id == PACK_ROUNDS_ID) {
+            return Err(format!("the kernel must leave constant_id {PACK_ROUNDS_ID} to LAPILLI_PACK_ROUNDS"));
         }
         interface.bindings = bindings.into_values().collect();
         match interface.bindings.iter().find(|binding| binding.optional && !interface.has_header) {

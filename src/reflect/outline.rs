@@ -11,6 +11,8 @@ use std::collections::{HashMap, HashSet};
 pub const MAX_CONSTANTS: usize = 64;
 /// The id of `LAPILLI_FOLDED` in `lapilli.glsl`. That constant is the runtime's to set, so an outline leaves it out.
 pub const FOLDED_ID: u32 = 2046;
+/// The id of `LAPILLI_PACK_ROUNDS` in `ieee.glsl`, which the runtime also sets.
+pub const PACK_ROUNDS_ID: u32 = 2045;
 const MAX_ENTRY_POINTS: usize = 4096;
 
 // Operands, in the form that a pattern can match.
@@ -50,6 +52,8 @@ pub struct Outline {
     pub capabilities: Vec<u32>,
     pub entry_points: Vec<EntryPoint>,
     pub constants: Vec<SpecConstant>,
+    /// Whether the module declares `LAPILLI_PACK_ROUNDS`.
+    pub has_pack_rounds: bool,
     /// Keyed by target and member.
     names: HashMap<(Id, Option<u32>), String>,
     /// Keyed by target, member and decoration. The value is the first operand, or 0 without one.
@@ -195,6 +199,10 @@ impl Outline {
                 continue;
             };
             if spec_id == FOLDED_ID && self.name(id) == Some("LAPILLI_FOLDED") {
+                continue;
+            }
+            if spec_id == PACK_ROUNDS_ID && self.name(id) == Some("LAPILLI_PACK_ROUNDS") {
+                self.has_pack_rounds = true;
                 continue;
             }
             let names: Vec<_> = self.name(id).into_iter().chain(axes.get(&id).copied()).map(str::to_owned).collect();

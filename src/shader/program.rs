@@ -9,7 +9,7 @@ use crate::caps::{Caps, Feature, Imitation, Limit};
 use crate::error::{Error, Result};
 use crate::reflect::constant::{Constant, Key};
 use crate::reflect::interface::{BindingKind, Interface};
-use crate::reflect::outline::{MAX_CONSTANTS, Outline, SpecConstant};
+use crate::reflect::outline::{MAX_CONSTANTS, Outline, PACK_ROUNDS_ID, SpecConstant};
 use crate::reflect::spirv::Words;
 use crate::vulkan::Gpu;
 use ash::vk;
@@ -128,10 +128,11 @@ impl Program {
             return Err(Error::invalid_argument(&name, reason));
         }
         let constants = self.outline.constants.iter().map(|constant| constant.spec_id).zip(values.iter().copied());
+        let pack_rounds = self.outline.has_pack_rounds && self.gpu.caps().entry().pack_rounds;
         let source = Source {
             words: self.words.clone(),
             entry: entry.name.clone(),
-            constants: constants.collect(),
+            constants: constants.chain(pack_rounds.then_some((PACK_ROUNDS_ID, vk::TRUE))).collect(),
             summary: self.summarize(values),
             uses_subgroups: self.outline.capabilities.iter().any(|&capability| involves_subgroups(capability)),
             #[cfg(feature = "fft")]
