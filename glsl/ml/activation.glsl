@@ -29,6 +29,12 @@ vec4 normal_cdf(vec4 x) {
     return mix(1.0 - tail, tail, lessThan(x, vec4(0)));
 }
 
+// In another order, the product would overflow for large arguments, or the sum would lose its precision near -3.
+vec4 hard_swish(vec4 x) {
+    precise vec4 ramp = (x + 3.0) * (1.0 / 6.0);
+    return x * clamp(ramp, 0.0, 1.0);
+}
+
 vec4 activate(uint kind, vec4 x) {
     if (kind == ACTIVATION_RELU) return keep_nan(x, max(x, 0.0));
     if (kind == ACTIVATION_SIGMOID) return sigmoid(x);
@@ -39,7 +45,7 @@ vec4 activate(uint kind, vec4 x) {
     if (kind == ACTIVATION_GELU_ERF) return x * normal_cdf(x);
     if (kind == ACTIVATION_GELU_QUICK) return x * sigmoid(1.702 * x);
     if (kind == ACTIVATION_RELU6) return keep_nan(x, clamp(x, 0.0, 6.0));
-    if (kind == ACTIVATION_HARD_SWISH) return x * (clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0));
+    if (kind == ACTIVATION_HARD_SWISH) return hard_swish(x);
     return x;
 }
 

@@ -102,6 +102,9 @@ fn special_functions_match_those_of_the_c_library() {
         in_parallel(stream, functions, |(function, definition, absolute)| {
             check_unary(stream, &x, function, definition, absolute)
         });
+        let up_to_overflow = Vec::from_iter((0..205).map(|index| 20.0 + 0.347 * index as f32));
+        check_unary(stream, &up_to_overflow, Unary::Sinh, f64::sinh, 0.0);
+        check_unary(stream, &up_to_overflow, Unary::Cosh, f64::cosh, 0.0);
         let far_from_poles: Vec<_> = x.iter().copied().filter(|&x| f64::from(x).cos().abs() > 0.01).collect();
         check_unary(stream, &far_from_poles, Unary::Tan, f64::tan, 1e-8);
     });

@@ -83,7 +83,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON(LEAKY_RELU, where_negative(a, parameters.x * a));
         ON(ELU, where_negative(a, parameters.x * exp_minus_one(a)));
         ON(HARD_SIGMOID, clamped(a * parameters.x + parameters.y, 0.0, 1.0));
-        ON(HARD_SWISH, a * (clamped(a + 3.0, 0.0, 6.0) * (1.0 / 6.0)));
+        ON(HARD_SWISH, hard_swish(a));
         ON(SOFTPLUS, softplus(a));
         ON(MISH, a * finite_tanh(softplus(a)));
         ON(NEG, -a);
@@ -104,7 +104,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON(COSH, hyperbolic_cosine(a));
         ON(ASINH, inverse_hyperbolic_sine(a));
         ON(ACOSH, inverse_hyperbolic_cosine(a));
-        ON(ATANH, with_sign_of(a, 0.5 * log_of_one_plus(2.0 * abs(a) / (1.0 - abs(a)))));
+        ON(ATANH, inverse_hyperbolic_tangent(a));
         ON(SIGN, keep_nan(a, vec4(greaterThan(a, vec4(0))) - vec4(lessThan(a, vec4(0)))));
         ON(FLOOR, floor(a));
         ON(CEIL, ceil(a));

@@ -58,9 +58,14 @@ vec4 error_function(vec4 x) {
 
 // `exp(|x|) / 2`, which stays finite for slightly larger arguments than `exp(|x|)` does.
 vec4 half_exp(vec4 x) {
-    vec4 root = exp(0.5 * abs(x));
-    precise vec4 result = 0.5 * root * root;
-    return result;
+    // `exp` rounds its argument times log2(e), which costs up to 3e-6 near the end of the range. So whole powers of two
+    // are taken out first, with ln(2) in two parts of which the first gives exact products.
+    const float LN_2_HIGH = 0.693145751953125, LN_2_LOW = 1.42860682e-6, OVERFLOWS = 90.0;
+    vec4 size = min(abs(x), OVERFLOWS), whole = roundEven(size * (1.0 / LN_2));
+    precise vec4 rest = size - whole * LN_2_HIGH - whole * LN_2_LOW;
+    // The power of two is in two factors, since it may itself be out of range.
+    precise vec4 result = exp(rest) * uintBitsToFloat(uvec4(whole) + 127u - 4u << 23) * 8.0;
+    return keep_nan(x, result);
 }
 
 vec4 hyperbolic_sine(vec4 x) {
@@ -75,6 +80,12 @@ vec4 hyperbolic_cosine(vec4 x) {
 vec4 inverse_hyperbolic_sine(vec4 x) {
     vec4 near = log_of_one_plus(abs(x) + x * x / (1.0 + sqrt(1.0 + x * x)));
     return with_sign_of(x, mix(logarithm(abs(x)) + LN_2, near, lessThan(abs(x), vec4(FAR_FROM_ONE))));
+}
+
+// The domain is tested apart, since a driver may give 0 for a quotient whose divisor is past 2^126.
+vec4 inverse_hyperbolic_tangent(vec4 x) {
+    precise vec4 gap = 1.0 - abs(x);
+    return nan_if_negative(gap, with_sign_of(x, 0.5 * log_of_one_plus(2.0 * abs(x) / gap)));
 }
 
 vec4 inverse_hyperbolic_cosine(vec4 x) {
