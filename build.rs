@@ -56,6 +56,8 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     // The experts that a workgroup routes among, or groups rows by.
     ("ml", "MAX_EXPERTS", 1024),
     ("ml", "WHOLE_QUADS", WHOLE_QUADS),
+    // What `walk.glsl` adds to the access constant of an input that is broadcast along its rows.
+    ("ml", "BROADCAST_ROWS", 512),
     // The push constants that `elementwise.comp` has for its shape and its strides.
     ("ml", "LAYOUT_WORDS", 22),
     // The entries that a workgroup sorts in shared memory, and the most invocations that it has.

@@ -17,29 +17,26 @@ layout(constant_id = 12) const uint B_ACCESS = ABSENT;
 layout(constant_id = 13) const uint CONDITION_ACCESS = ABSENT;
 layout(constant_id = 14) const uint OUT_ACCESS = F32;
 
+const uint WORDS = LAYOUT_WORDS;
+
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     // The operation's parameters, such as a factor and a bias.
     vec2 parameters;
-    // RANK words for the shape, and RANK for the strides of each tensor that is present, in the order below.
-    uint words[LAYOUT_WORDS];
+    // As `walk.glsl` describes, with a list of strides for each tensor that is present, in the order below.
+    uint words[WORDS];
 } push;
 const uint OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;
 
 #define MAY_USE(operation) true
 #define ROUNDED
 #include "elementwise/function.glsl"
-
-ELEMENTS_INPUT(0, A, load_a, A_ACCESS)
-ELEMENTS_INPUT(1, OptionalB, load_b, B_ACCESS)
-ELEMENTS_INPUT(2, OptionalCondition, load_condition, CONDITION_ACCESS)
-ELEMENTS_OUTPUT(3, Out, store, OUT_ACCESS)
-
-uint word_of(uint list, uint axis) {
-    return push.words[min(list * RANK + axis, LAYOUT_WORDS - 1u)];
-}
-
 #include "elementwise/walk.glsl"
+
+WALKED_INPUT(0, A, load_a, A_ACCESS)
+WALKED_INPUT(1, OptionalB, load_b, B_ACCESS)
+WALKED_INPUT(2, OptionalCondition, load_condition, CONDITION_ACCESS)
+ELEMENTS_OUTPUT(3, Out, store, OUT_ACCESS)
 
 void main() {
     uvec3 group;
@@ -48,10 +45,10 @@ void main() {
 
     Elements a[MAX_STEPS], b[MAX_STEPS], conditions[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * gl_WorkGroupSize.x, column = column_of(quad);
-        a[step] = load_a_elements(row_of(quad, A_STRIDES), column);
-        if (B_ACCESS != ABSENT) b[step] = load_b_elements(row_of(quad, B_STRIDES), column);
-        if (CONDITION_ACCESS != ABSENT) conditions[step] = load_condition_elements(row_of(quad, CONDITION_STRIDES), column);
+        uint quad = first + step * gl_WorkGroupSize.x;
+        a[step] = load_a_quad(quad, A_STRIDES);
+        if (B_ACCESS != ABSENT) b[step] = load_b_quad(quad, B_STRIDES);
+        if (CONDITION_ACCESS != ABSENT) conditions[step] = load_condition_quad(quad, CONDITION_STRIDES);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         Elements result = a[step];

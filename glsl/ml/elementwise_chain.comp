@@ -67,38 +67,32 @@ layout(constant_id = 55) const uint CODE_23 = 0u;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // From the front, RANK words for the shape and RANK for each list of strides. From the back, the parameters.
+    // From the front, the shape and the strides, as `walk.glsl` describes. From the back, the parameters.
     uint words[WORDS];
 } push;
 
 #define MAY_USE(operation) ((OPERATIONS >> (operation) % 32u & 1u) != 0u)
 #define ROUNDED precise
 #include "elementwise/function.glsl"
+#include "elementwise/walk.glsl"
 
-// The fields of a tensor's constant. List 15 stands for the zero strides of a broadcast scalar, and takes no words.
+// The fields of a tensor's constant.
 #define ACCESS(tensor) ((tensor) & 0xffffu)
 #define STRIDES(tensor) ((tensor) >> 16 & 0xffu)
 #define SOURCE(tensor) ((tensor) >> 24)
-const uint NO_STRIDES = 15u;
 
-ELEMENTS_INPUT(0, OptionalInput_0, load_0, ACCESS(INPUT_0))
-ELEMENTS_INPUT(1, OptionalInput_1, load_1, ACCESS(INPUT_1))
-ELEMENTS_INPUT(2, OptionalInput_2, load_2, ACCESS(INPUT_2))
-ELEMENTS_INPUT(3, OptionalInput_3, load_3, ACCESS(INPUT_3))
-ELEMENTS_INPUT(4, OptionalInput_4, load_4, ACCESS(INPUT_4))
-ELEMENTS_INPUT(5, OptionalInput_5, load_5, ACCESS(INPUT_5))
-ELEMENTS_INPUT(6, OptionalInput_6, load_6, ACCESS(INPUT_6))
-ELEMENTS_INPUT(7, OptionalInput_7, load_7, ACCESS(INPUT_7))
+WALKED_INPUT(0, OptionalInput_0, load_0, ACCESS(INPUT_0))
+WALKED_INPUT(1, OptionalInput_1, load_1, ACCESS(INPUT_1))
+WALKED_INPUT(2, OptionalInput_2, load_2, ACCESS(INPUT_2))
+WALKED_INPUT(3, OptionalInput_3, load_3, ACCESS(INPUT_3))
+WALKED_INPUT(4, OptionalInput_4, load_4, ACCESS(INPUT_4))
+WALKED_INPUT(5, OptionalInput_5, load_5, ACCESS(INPUT_5))
+WALKED_INPUT(6, OptionalInput_6, load_6, ACCESS(INPUT_6))
+WALKED_INPUT(7, OptionalInput_7, load_7, ACCESS(INPUT_7))
 ELEMENTS_OUTPUT(8, OptionalOutput_0, store_0, ACCESS(OUTPUT_0))
 ELEMENTS_OUTPUT(9, OptionalOutput_1, store_1, ACCESS(OUTPUT_1))
 ELEMENTS_OUTPUT(10, OptionalOutput_2, store_2, ACCESS(OUTPUT_2))
 ELEMENTS_OUTPUT(11, OptionalOutput_3, store_3, ACCESS(OUTPUT_3))
-
-uint word_of(uint list, uint axis) {
-    return list == NO_STRIDES ? 0u : push.words[min(list * RANK + axis, WORDS - 1u)];
-}
-
-#include "elementwise/walk.glsl"
 
 uint instruction(uint index) {
     uint code[REGISTERS - INPUTS] = uint[](
@@ -129,7 +123,7 @@ void execute(uint index) {
 }
 
 #define LOAD(i) \
-    if (INPUT_##i != ABSENT) inputs[step][i] = load_##i##_elements(row_of(quad, STRIDES(INPUT_##i)), column_of(quad))
+    if (INPUT_##i != ABSENT) inputs[step][i] = load_##i##_quad(quad, STRIDES(INPUT_##i))
 #define WIDEN(i) \
     if (INPUT_##i != ABSENT) registers[i] = to_values(format_of(ACCESS(INPUT_##i)), inputs[step][i])
 #define STORE(i) \
@@ -142,7 +136,7 @@ void main() {
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
     // Every load comes before the first store, so any output may be the same tensor as any input.
-    Elements inputs[2][INPUTS];
+    Elements inputs[4][INPUTS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         uint quad = first + step * gl_WorkGroupSize.x;
         LOAD(0); LOAD(1); LOAD(2); LOAD(3); LOAD(4); LOAD(5); LOAD(6); LOAD(7);

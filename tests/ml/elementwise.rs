@@ -221,6 +221,15 @@ fn operands_of_any_type_and_layout_broadcast() {
 }
 
 #[test]
+fn large_tensors_of_halves_broadcast_along_each_axis() {
+    on_the_device(|stream| {
+        let (kinds, shape) = ([(F16, Packed); 3], [3, 7001, 100]);
+        check_sub(stream, kinds, [&shape, &[100], &shape]);
+        check_sub(stream, kinds, [&shape, &[7001, 1], &shape]);
+    });
+}
+
+#[test]
 fn tensors_larger_than_a_binding_are_split() {
     on_a_cramped_device(|stream| {
         for kinds in [MIXTURES[0], MIXTURES[3]] {

@@ -5,6 +5,7 @@
 //! away. Their parameters are push constants, so changing one, such as a learning rate, does not compile another
 //! pipeline.
 
+use super::walk::{Walk, input_access, steps_for};
 use super::{Function, SameShape};
 use crate::Result;
 use crate::ml::call::{Call, groups};
@@ -117,32 +118,30 @@ impl Chain {
 
     fn launch(&self, call: Call, code: &Code, tensors: Tensors) -> Result<()> {
         let out = tensors.out();
-        let rank = out.shape().iter().skip_while(|&&len| len == 1).count().max(1);
         let lists = stride_lists(Vec::from_iter(tensors.tensors().map(|tensor| tensor.layout)).iter());
         let mut words = [0; WORDS];
-        for (list, words) in
-            [out.shape()].into_iter().chain(lists.iter().map(Layout::strides)).zip(words.chunks_mut(rank))
-        {
-            list.iter().rev().zip(words).for_each(|(&number, word)| *word = number as u32);
-        }
+        let Walk { rank, reciprocals } =
+            Walk::write(&mut words[..WORDS - code.parameters.len()], &out, lists.iter().copied());
         code.parameters.iter().zip(words.iter_mut().rev()).for_each(|(parameter, word)| *word = parameter.to_bits());
 
         // A tensor's constant holds its access constant, the index of its list of strides from bit 16, and for an
         // output the register to store from bit 24.
-        let describe = |tensor: Tensor| {
+        let describe = |tensor: Tensor, access: fn(&Tensor) -> u32| {
             let list = lists.iter().position(|list| *list == tensor.layout);
             access(&tensor) | list.map_or(NO_STRIDES, |list| list as u32 + 1) << 16
         };
-        let inputs = tensors.inputs.map(|input| input.map_or(ABSENT, describe));
+        let inputs = tensors.inputs.map(|input| input.map_or(ABSENT, |input| describe(input, input_access)));
         let outputs = array::from_fn(|index| {
-            tensors.outputs[index].map_or(ABSENT, |output| describe(output.view()) | self.results[index].number() << 24)
+            tensors.outputs[index]
+                .map_or(ABSENT, |output| describe(output.view(), access) | self.results[index].number() << 24)
         });
-        let steps = if tensors.inputs[MANY_INPUTS - 1].is_some() { 1 } else { 2 };
+        let steps = steps_for(if tensors.inputs[MANY_INPUTS - 1].is_some() { 1 } else { 2 }, &out, tensors.tensors());
         let operations = self.instructions.iter().map(|instruction| 1 << (instruction.function.operation.id() % 32));
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             steps,
-            rank: rank as u32,
+            rank,
+            reciprocals,
             instructions: self.instructions.len() as u32,
             operations: operations.fold(0, |all, bit| all | bit),
             ..numbered_constants(inputs, outputs, code.words)

@@ -4,6 +4,7 @@ pub(super) mod chain;
 mod function;
 mod operands;
 mod parts;
+mod walk;
 
 pub use function::{Binary, Unary};
 pub(super) use {function::Function, operands::Operands, parts::SameShape};

@@ -2,13 +2,13 @@
 
 use super::function::Function;
 use super::parts::SameShape;
+use super::walk::{Walk, input_access, steps_for};
 use crate::Result;
 use crate::ml::call::{Call, groups};
-use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::LAYOUT_WORDS;
 use crate::ml::shaders::elementwise::{Buffers, Constants, Domain, Kernel, Push};
-use crate::ml::strided::{ABSENT, access, moved, quad_count, row_count};
+use crate::ml::strided::{ABSENT, access, moved, quad_count};
 use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
 
@@ -66,20 +66,21 @@ impl Operands<'_> {
 
     fn launch(self, call: Call, function: Function) -> Result<()> {
         let (Self { inputs, .. }, out) = (self, self.out.view());
-        let ([Some(a), b, condition], shape) = (inputs, out.shape()) else {
-            unreachable!("a function has an argument")
-        };
-        // Ranks 2 and 3 are padded to 4, which keeps the number of pipelines small.
-        let rank = if row_count(&out) == 1 { 1 } else { shape.len().max(KERNEL_RANK) };
-        let [a_access, b_access, condition_access] = inputs.map(|input| input.as_ref().map_or(ABSENT, access));
+        let [Some(a), b, condition] = inputs else { unreachable!("a function has an argument") };
+        let mut push = Push { parameters: function.parameters_for(a.dtype()), words: [0; LAYOUT_WORDS as usize] };
+        let layouts = [out].into_iter().chain(inputs.into_iter().flatten()).map(|tensor| tensor.layout);
+        let Walk { rank, reciprocals } = Walk::write(&mut push.words, &out, layouts);
+
+        let [a_access, b_access, condition_access] = inputs.map(|input| input.as_ref().map_or(ABSENT, input_access));
         let has_only_bytes = self.tensors().all(|tensor| tensor.dtype().block_bytes() == 1);
-        let steps = if has_only_bytes { BYTE_STEPS } else { STEPS };
+        let steps = if has_only_bytes { BYTE_STEPS } else { steps_for(STEPS, &out, self.tensors()) };
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             steps,
             operation: function.operation.id(),
             activation: function.activation.id(),
-            rank: rank as u32,
+            rank,
+            reciprocals,
             a_access,
             b_access,
             condition_access,
@@ -89,14 +90,6 @@ impl Operands<'_> {
         let domain =
             if has_integers && function.keeps_integers(out.dtype()) { Domain::Integers } else { Domain::Floats };
         let kernel = Kernel::new(call.device(), domain, constants)?;
-
-        let mut push = Push { parameters: function.parameters_for(a.dtype()), words: [0; LAYOUT_WORDS as usize] };
-        let mut words = push.words.iter_mut();
-        let mut put = |numbers: &[usize]| {
-            numbers.iter().rev().take(rank).zip(&mut words).for_each(|(&number, word)| *word = number as u32)
-        };
-        put(shape);
-        [out].into_iter().chain(inputs.into_iter().flatten()).for_each(|tensor| put(tensor.strides()));
 
         let [b, condition] = [b, condition].map(|input| input.as_ref().map(Tensor::bytes));
         let buffers = Buffers { a: a.bytes(), b, condition, out: self.out.bytes() };

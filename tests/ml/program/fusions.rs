@@ -29,6 +29,14 @@ fn a_chain_takes_broadcast_and_transposed_inputs_and_has_several_outputs() {
 }
 
 #[test]
+fn a_large_chain_of_halves_scales_each_channel() {
+    assert_fuses_to(&["Chain"], CLOSE, |p| {
+        let [x, y] = [p.typed(DType::F16, &[21_901, 96])?, p.typed(DType::F16, &[21_901, 96])?];
+        Ok(vec![p.add(p.mul(x, p.typed(DType::F16, &[96])?)?, y)?])
+    });
+}
+
+#[test]
 fn a_chain_rounds_and_wraps_each_value_as_the_separate_operations_do() {
     assert_fuses_to(&["Chain"], 0.0, |p| {
         let x = p.given(&[300.0, 1.001, -0.3, 1e-4, 7.0].map(f16::from_f32), &[5])?;
