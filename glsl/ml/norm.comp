@@ -9,6 +9,7 @@
 // @element out: any
 
 #include "normalize.glsl"
+#include "strided_packets.glsl"
 #include "nan.glsl"
 
 layout(constant_id = 11) const bool CENTERED = false;
@@ -30,57 +31,114 @@ layout(push_constant) uniform Push {
     float epsilon;
 } push;
 
-STRIDED_INPUT(0, X, load_x, X_ACCESS)
-STRIDED_INPUT(1, OptionalResidual, load_residual, RESIDUAL_ACCESS)
-STRIDED_INPUT(2, OptionalWeight, load_weight, WEIGHT_ACCESS)
-STRIDED_INPUT(3, OptionalBias, load_bias, BIAS_ACCESS)
-STRIDED_OUTPUT(4, OptionalSum, store_sum, SUM_ACCESS)
-STRIDED_OUTPUT(5, Out, store, OUT_ACCESS)
+QUADS_INPUT(0, X, load_x, X_ACCESS)
+QUADS_INPUT(1, OptionalResidual, load_residual, RESIDUAL_ACCESS)
+QUADS_INPUT(2, OptionalWeight, load_weight, WEIGHT_ACCESS)
+QUADS_INPUT(3, OptionalBias, load_bias, BIAS_ACCESS)
+QUADS_OUTPUT(4, OptionalSum, store_sum, SUM_ACCESS)
+QUADS_OUTPUT(5, Out, store, OUT_ACCESS)
+
+// Whether the statistics are those of `x * scale`, where `scale` is a power of two that keeps the squares within f32's
+// range. The squares of f16 values are always within it.
+bool scales() {
+    bool is_half = format_of(X_ACCESS) == F16 && (RESIDUAL_ACCESS == ABSENT || format_of(RESIDUAL_ACCESS) == F16);
+    return !is_half || !ONE_TILE || UNIT_LENGTH;
+}
+
+// Whether the weights are loaded together with the row, so that a short kernel waits for memory only once. With longer
+// tiles, they would take registers that are better spent on more rows in flight.
+const bool PRELOADS = STEPS * QUADS <= 4u;
 
 uvec3 place;
-vec4 x[MAX_STEPS], weight[MAX_STEPS];
+mat2x4 x[MAX_STEPS], weight[MAX_STEPS], bias[MAX_STEPS];
+float scale = 1.0;
+
+#define FOR_EACH_STEP(step) [[unroll]] for (uint step = 0u; step < STEPS; step++)
 
 Row row_of(uvec4 strides) {
     return row_at(place, push.shape, strides);
 }
 
-// The weights are loaded together with the row, so that a short kernel waits for memory only once.
+void load_weights(uint tile, uint step) {
+    uint column = column_of(tile, step);
+    if (WEIGHT_ACCESS != ABSENT) weight[step] = load_weight_quads(Row(0u, push.weight_step, push.shape.w), column);
+    if (BIAS_ACCESS != ABSENT) bias[step] = load_bias_quads(Row(0u, push.bias_step, push.shape.w), column);
+}
+
 void load_tile(uint tile) {
-    vec4 residual[MAX_STEPS];
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+    mat2x4 residual[MAX_STEPS];
+    FOR_EACH_STEP(step) {
         uint column = column_of(tile, step);
-        x[step] = load_x(row_of(push.x_strides), column);
-        if (RESIDUAL_ACCESS != ABSENT) residual[step] = load_residual(row_of(push.residual_strides), column);
-        if (WEIGHT_ACCESS != ABSENT) weight[step] = load_weight(row_of(uvec4(0, 0, 0, push.weight_step)), column);
+        x[step] = load_x_quads(row_of(push.x_strides), column);
+        if (RESIDUAL_ACCESS != ABSENT) residual[step] = load_residual_quads(row_of(push.residual_strides), column);
     }
-    if (RESIDUAL_ACCESS == ABSENT) return;
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) x[step] += residual[step];
+    if (RESIDUAL_ACCESS != ABSENT) FOR_EACH_STEP(step) x[step] += residual[step];
 }
 
-float mean_of(vec4 sums) {
-    return sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w)) / float(push.shape.w);
+// An invocation stores only the elements that it has loaded for the last time, so either output may be the same tensor as
+// either input.
+void store_sums(uint tile) {
+    if (SUM_ACCESS != ABSENT) FOR_EACH_STEP(step) store_sum_quads(row_of(push.sum_strides), column_of(tile, step), x[step]);
 }
 
-// The element with the largest magnitude. Rotating the sign into the lowest bit lets one integer maximum find it.
-float find_peak() {
+float total_of(vec4 sums) {
+    return sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w));
+}
+
+// The key of the element of this invocation's part of the tile that has the largest magnitude. A key is a float with its
+// sign rotated into the lowest bit, so that one integer maximum finds it.
+uint peak_key() {
     uvec4 keys = uvec4(0);
+    FOR_EACH_STEP(step) FOR_EACH_QUAD(quad) {
+        uvec4 bits = floatBitsToUint(x[step][quad]);
+        keys = max(keys, bits << 1 | bits >> 31);
+    }
+    return max(max(keys.x, keys.y), max(keys.z, keys.w));
+}
+
+// The exponent that `scale` cancels: that of a peak, or of what epsilon stands for if that is larger.
+int exponent_of(uint key) {
+    uint least = floatBitsToUint(UNIT_LENGTH ? push.epsilon : sqrt(push.epsilon)) << 1;
+    return clamp(int(max(key, least) >> 24) - 127, -126, 126);
+}
+
+vec4 scaled(vec4 values) {
+    precise vec4 result = scales() ? values * scale : values;
+    return result;
+}
+
+// Sets `scale`, and returns one element of the row, scaled.
+float find_scale() {
+    // The zeros past the end of a row lose against any element.
+    if (!scales()) return uintBitsToFloat(reduce(UINT_MAX, floatBitsToUint(x[0][0].x), LANES));
+    uint key = 0u;
     FOR_EACH_TILE(tile) {
         if (!ONE_TILE) load_tile(tile);
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            uvec4 bits = floatBitsToUint(x[step]);
-            keys = max(keys, bits << 1 | bits >> 31);
-        }
+        key = max(key, peak_key());
     }
-    uint key = reduce(UINT_MAX, max(max(keys.x, keys.y), max(keys.z, keys.w)), LANES);
-    return uintBitsToFloat(key >> 1 | key << 31);
+    key = reduce(UINT_MAX, key, LANES);
+    scale = power_of_two(-exponent_of(key));
+    return scaled(vec4(uintBitsToFloat(key >> 1 | key << 31))).x;
 }
 
-// The statistics are those of `x * scale`, where `scale` is a power of two that keeps their squares within f32's range.
-float scale;
-
-vec4 deviation(uint step, float center) {
-    precise vec4 result = CENTERED ? x[step] * scale - center : x[step] * scale;
+vec4 deviation(vec4 values, float center) {
+    precise vec4 result = CENTERED ? scaled(values) - center : scaled(values);
     return result;
+}
+
+// Adds the tile's deviations from `center` to `sums[0]`, and their squares to `sums[1]`.
+void add_moments(uint tile, float center, inout mat2x4 sums) {
+    Row row = row_of(push.x_strides);
+    FOR_EACH_STEP(step) {
+        uint column = column_of(tile, step);
+        if (CENTERED && column >= row.width) continue;
+        FOR_EACH_QUAD(quad) {
+            vec4 terms = deviation(x[step][quad], center);
+            if (CENTERED && X_ACCESS < WHOLE_QUADS) terms = mix(vec4(0), terms, in_row(X_ACCESS, row, column));
+            sums[0] += terms;
+            sums[1] += terms * terms;
+        }
+    }
 }
 
 // This invocation's sums of the deviations from `center`, and of their squares.
@@ -88,16 +146,37 @@ mat2x4 moments(float center) {
     mat2x4 totals = mat2x4(0), partials = mat2x4(0);
     FOR_EACH_TILE(tile) {
         if (!ONE_TILE) load_tile(tile);
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            vec4 terms = deviation(step, center);
-            if (CENTERED) terms = mix(vec4(0), terms, in_row(X_ACCESS, row_of(push.x_strides), column_of(tile, step)));
-            partials[0] += terms;
-            partials[1] += terms * terms;
-        }
+        add_moments(tile, center, partials);
         if (ONE_TILE) return partials;
         [[unroll]] for (uint i = 0u; i < 2u; i++) fold(totals[i], partials[i]);
     }
     return totals;
+}
+
+// The factor that converts a sum of squares from one exponent to a larger one.
+float rescaling(int from, int to) {
+    return power_of_two(max(2 * (from - to), -126));
+}
+
+// Sets `scale`, and returns this invocation's sums of squares, in one pass over a row of several tiles. The sums follow the
+// largest exponent so far.
+vec4 scale_and_squares() {
+    int exponent = exponent_of(0u);
+    vec4 totals = vec4(0);
+    mat2x4 partials = mat2x4(0);
+    FOR_EACH_TILE(tile) {
+        load_tile(tile);
+        int next = max(exponent, exponent_of(peak_key()));
+        totals *= rescaling(exponent, next);
+        partials[1] *= rescaling(exponent, next);
+        exponent = next;
+        scale = power_of_two(-exponent);
+        add_moments(tile, 0.0, partials);
+        fold(totals, partials[1]);
+    }
+    int largest = int(reduce(UINT_MAX, uint(exponent + 127), LANES)) - 127;
+    scale = power_of_two(-largest);
+    return totals * rescaling(exponent, largest);
 }
 
 float inverse_deviation(float variance) {
@@ -107,9 +186,9 @@ float inverse_deviation(float variance) {
 }
 
 // A row of zeros stays zero, even with no epsilon.
-float inverse_length(vec4 squares) {
+float inverse_length(float squares) {
     precise float least = push.epsilon * scale;
-    float total = maximum(vec4(sum_over(LANES, dot(squares, vec4(1)))), vec4(least * least)).x;
+    float total = maximum(vec4(squares), vec4(least * least)).x;
     return total == 0.0 ? 0.0 : inversesqrt(total);
 }
 
@@ -117,35 +196,46 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     place = team_place(group, push.shape);
-    if (ONE_TILE) load_tile(0u);
-
-    float peak = find_peak();
-    int exponent = int(floatBitsToUint(max(abs(peak), UNIT_LENGTH ? push.epsilon : sqrt(push.epsilon))) >> 23) - 127;
-    scale = power_of_two(-clamp(exponent, -126, 126));
+    if (ONE_TILE) {
+        if (PRELOADS) FOR_EACH_STEP(step) load_weights(0u, step);
+        load_tile(0u);
+        store_sums(0u);
+    }
 
     // The mean is `center + correction`, since one f32 cannot hold it precisely enough for a row with a large offset.
     // The center is found from the deviations from one element, so that those of a constant row are exactly zero.
-    float center = 0.0, correction = 0.0;
-    if (CENTERED) center = peak * scale + mean_of(moments(peak * scale)[0]);
-    mat2x4 sums = moments(center);
-    if (CENTERED) correction = mean_of(sums[0]);
-    float factor = UNIT_LENGTH ? inverse_length(sums[1]) : inverse_deviation(mean_of(sums[1]) - correction * correction);
+    float center = 0.0, correction = 0.0, squares, len = float(push.shape.w);
+    if (CENTERED) {
+        float element = find_scale();
+        center = element + total_of(moments(element)[0]) / len;
+        mat2x4 sums = moments(center);
+        correction = total_of(sums[0]) / len;
+        squares = total_of(sums[1]);
+    } else if (ONE_TILE) {
+        if (scales()) find_scale();
+        squares = total_of(moments(0.0)[1]);
+    } else {
+        squares = total_of(scale_and_squares());
+    }
+    float factor = UNIT_LENGTH ? inverse_length(squares) : inverse_deviation(squares / len - correction * correction);
 
-    // Only this pass stores, so either output may be the same tensor as either input.
     FOR_EACH_TILE(tile) {
-        if (!ONE_TILE) load_tile(tile);
-        vec4 bias[MAX_STEPS];
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            Row row = row_of(uvec4(0, 0, 0, push.bias_step));
-            if (BIAS_ACCESS != ABSENT) bias[step] = load_bias(row, column_of(tile, step));
+        if (!ONE_TILE) {
+            if (PRELOADS) FOR_EACH_STEP(step) load_weights(tile, step);
+            load_tile(tile);
+            store_sums(tile);
         }
-        [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            precise vec4 normalized = (deviation(step, center) - correction) * factor;
-            vec4 result = normalized;
-            if (WEIGHT_ACCESS != ABSENT) result *= weight[step];
-            if (BIAS_ACCESS != ABSENT) result += bias[step];
-            if (SUM_ACCESS != ABSENT) store_sum(row_of(push.sum_strides), column_of(tile, step), x[step]);
-            store(row_of(push.out_strides), column_of(tile, step), result);
+        FOR_EACH_STEP(step) {
+            if (!PRELOADS) load_weights(tile, step);
+            mat2x4 results = mat2x4(0);
+            FOR_EACH_QUAD(quad) {
+                vec4 deviations = deviation(x[step][quad], center);
+                precise vec4 normalized = (CENTERED ? deviations - correction : deviations) * factor;
+                results[quad] = normalized;
+                if (WEIGHT_ACCESS != ABSENT) results[quad] *= weight[step][quad];
+                if (BIAS_ACCESS != ABSENT) results[quad] += bias[step][quad];
+            }
+            store_quads(row_of(push.out_strides), column_of(tile, step), results);
         }
     }
 }

@@ -6,7 +6,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::{Tensor, layout::KERNEL_RANK, shaders::WHOLE_QUADS};
+use super::{DType, Tensor, layout::KERNEL_RANK, shaders::WHOLE_QUADS};
 
 /// The elements in a quad, which an invocation loads or stores at once.
 pub const QUAD: usize = 4;
@@ -42,6 +42,15 @@ pub fn shape(tensor: &Tensor) -> [u32; KERNEL_RANK] {
 pub fn strides(tensor: &Tensor) -> [u32; KERNEL_RANK] {
     let block_len = tensor.dtype().block_len().ilog2();
     tensor.layout.steps().map(|step| (step >> block_len) as u32)
+}
+
+/// The `FORMAT` of a kernel that includes `strided_packets.glsl`, and the elements that it then loads at once.
+///
+/// That is 16 bytes of `x` if it and every other 16-bit tensor allow it, and otherwise one quad.
+pub fn packet_type<'a>(x: Tensor<'a>, others: impl IntoIterator<Item = Tensor<'a>>) -> (DType, usize) {
+    let allows = |tensor: Tensor| tensor.dtype() == DType::F32 || tensor.is_in_packets();
+    let is_wide = x.dtype() != DType::F32 && others.into_iter().chain([x]).all(allows);
+    if is_wide { (DType::F16, 2 * QUAD) } else { (DType::F32, QUAD) }
 }
 
 pub fn row_count(tensor: &Tensor) -> usize {

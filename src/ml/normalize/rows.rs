@@ -6,10 +6,13 @@ use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::norm;
 use crate::ml::split::ROWS;
-use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides};
+use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, packet_type, row_count, row_len, shape, strides};
 use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast, team_kernel};
 use crate::ml::{Tensor, TensorMut};
 use crate::{Result, Stream};
+
+/// The fewest invocations that share a short row of 16-byte packets, so that each of their loads covers 64 adjacent bytes.
+const MIN_PACKET_LANES: usize = 4;
 
 /// The settings of an [`rms_norm`], a [`layer_norm`] or an [`l2_norm`].
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +55,7 @@ impl<'a> Norm<'a> {
 /// `out = x / √(mean(x²) + epsilon) · weight + bias` along the last axis. `out` may be `x`.
 ///
 /// It works over the whole range of `f32`, even where the squares would overflow or underflow. A row that fits in a
-/// workgroup's registers is read once, and a longer one three times.
+/// workgroup's registers is read once, and a longer one twice.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Norm}};
@@ -170,8 +173,9 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
 }
 
 fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind) -> Result<()> {
-    let (team, one_tile) = team_for(call, &x, kind)?;
     let optional = [options.residual, options.weight, options.bias, options.sum.map(Tensor::from)];
+    let (packet, packet_len) = packet_type(x, optional.into_iter().flatten().chain([out.view()]));
+    let (team, one_tile) = team_for(call, &x, packet_len, kind)?;
     let (x_access, out_access) = (access(&x), access(&out.view()));
     let [residual_access, weight_access, bias_access, sum_access] =
         optional.map(|tensor| tensor.as_ref().map_or(ABSENT, access));
@@ -179,6 +183,7 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
         call,
         team,
         norm {
+            format: packet.id(),
             one_tile,
             centered: kind == Kind::Layer,
             unit_length: kind == Kind::L2,
@@ -217,10 +222,18 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
 /// An L2 norm is often taken over the channels of an image. Consecutive rows are then adjacent in memory, so loads
 /// coalesce across rows rather than along one. Each row therefore gets only as many invocations as it takes to fill the
 /// device.
-fn team_for(call: Call, x: &Tensor, kind: Kind) -> Result<(Team, bool)> {
-    let quads = row_len(x).div_ceil(QUAD);
-    let filling = BUSY_INVOCATIONS.div_ceil(row_count(x)).next_power_of_two() as u32;
+fn team_for(call: Call, x: &Tensor, packet_len: usize, kind: Kind) -> Result<(Team, bool)> {
+    let (rows, packets) = (row_count(x), row_len(x).div_ceil(packet_len));
+    let filling = BUSY_INVOCATIONS.div_ceil(rows).next_power_of_two() as u32;
     let max_lanes = if kind == Kind::L2 && has_rows_abreast(x) { filling } else { u32::MAX };
-    let team = Team::new(call.device().caps(), quads, STEPS, max_lanes);
-    Ok((team, team.tiles(call, quads)? == 1))
+    let steps = match packet_len {
+        QUAD => STEPS,
+        // With few rows, the time is that of one invocation's instructions.
+        _ if rows * packets < BUSY_INVOCATIONS => STEPS / 2,
+        _ => packets.div_ceil(MIN_PACKET_LANES).min(STEPS as usize).next_power_of_two() as u32,
+    };
+    let mut team = Team::new(call.device().caps(), packets, steps, max_lanes);
+    // Many models' widths are three times a power of two.
+    team.steps = packets.div_ceil(team.lanes as usize).clamp(1, team.steps as usize) as u32;
+    Ok((team, team.tiles(call, packets)? == 1))
 }

@@ -99,6 +99,20 @@ fn a_layer_norm_adds_its_residual_and_bias_in_place() {
 }
 
 #[test]
+fn aligned_rows_of_halves_match_the_reference_at_any_width_and_count() {
+    const HALF: Kind = (F16, Packed);
+    on_a_full_and_a_weak_device(|stream| {
+        for shape in [[11_001, 96], [5, 760], [1, 40_008]] {
+            check_fused(stream, &shape, [HALF; 4]);
+        }
+    });
+    on_the_device(|stream| {
+        check_fused(stream, &[3, 5, 200], [(Bf16, Packed), PLAIN, (F32, Sparse), HALF]);
+        check(stream, &[3, 40], HALF);
+    });
+}
+
+#[test]
 fn independent_calls_that_leave_out_an_output_need_no_barrier() {
     on_the_device(|stream| {
         let x = stream.upload(&[2.0f32; 4]).unwrap();

@@ -33,6 +33,32 @@ fn the_layer_norm_of_a_constant_row_is_zero() {
 }
 
 #[test]
+fn a_layer_norm_of_halves_takes_constant_huge_and_tiny_rows() {
+    let rows: [fn(usize) -> f64; 5] = [
+        |_| -7.7,
+        |_| 65_504.0,
+        |at| if at % 3 == 0 { 65_504.0 } else { -65_504.0 },
+        |at| (at % 5) as f64 * 0.5f64.powi(24),
+        |at| if at == 0 { 60_000.0 } else { 1000.0 + (at % 2) as f64 },
+    ];
+    let shape = [rows.len(), 760];
+    let values = Vec::from_iter(rows.iter().flat_map(|&row| (0..shape[1]).map(row)));
+    on_the_device(|stream| {
+        let x = Array::new(stream, (DType::F16, Form::Packed), &shape, &values);
+        let mut out = Array::dirty(stream, PLAIN, &shape);
+        ml::layer_norm(stream, x.tensor(), out.tensor_mut(), Norm::new(1e-20)).unwrap();
+        let expected = x.values.chunks(shape[1]).flat_map(|row| reference::standardized(row, 1e-20));
+        out.assert_close(&Vec::from_iter(expected), 2e-6, 2e-6, "layer_norm");
+    });
+}
+
+#[test]
+fn a_long_row_may_grow_past_the_range_of_its_squares() {
+    let row = Vec::from_iter((0..70_000).map(|at| 10f64.powf(f64::from(at) / 1400.0 - 20.0)));
+    on_a_full_and_a_weak_device(|stream| check_rms_norm(stream, &row, 0.0));
+}
+
+#[test]
 fn norms_keep_their_bounds_on_biased_rows() {
     on_a_full_and_a_weak_device(|stream| {
         for data in BIASED {
