@@ -1,9 +1,10 @@
 #version 460
-// Pooling in two dimensions. Each invocation computes one quad along the output's innermost axis.
+// Pooling in two dimensions. Each invocation computes QUADS quads along the output's innermost axis. QUADS is 2 only
+// with channels last.
 // @element x: any
 // @element out: any
 
-#include "strided.glsl"
+#include "strided_packets.glsl"
 #include "compensated.glsl"
 #include "nan.glsl"
 
@@ -15,6 +16,9 @@ layout(constant_id = 11) const uint OUT_ACCESS = F32;
 // Whether the pooling is adaptive. `window` is then the largest window, `stride` is the size of the whole output, and
 // `origin` is the first output of this dispatch.
 layout(constant_id = 12) const bool ADAPTIVE = false;
+// A window is taken in square blocks with this side, whose taps are all loaded before the first is used.
+layout(constant_id = 13) const uint BLOCK = 1u;
+const uint MAX_BLOCK = 3u;
 
 // Each pair holds a vertical and then a horizontal value.
 layout(push_constant) uniform Push {
@@ -33,8 +37,8 @@ layout(push_constant) uniform Push {
     ivec2 padded_end;
 } push;
 
-STRIDED_INPUT(0, X, load, X_ACCESS)
-STRIDED_OUTPUT(1, Out, store, OUT_ACCESS)
+QUADS_INPUT(0, X, load, X_ACCESS)
+QUADS_OUTPUT(1, Out, store, OUT_ACCESS)
 
 // Along one axis, where the windows of four outputs start, and the bound on their taps: the window's end if ADAPTIVE,
 // and otherwise the image's.
@@ -49,42 +53,55 @@ Spans spans_of(uint axis, uvec4 outputs) {
     return Spans((origin + outputs) * len / stride, min(((origin + outputs + 1u) * len + stride - 1u) / stride, len));
 }
 
-// Loads one tap for each of the quad's four outputs, all from the same row of the image.
-vec4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
+// Loads one tap for each of the invocation's outputs, all from the same row of the image. A tap outside the image is zero.
+mat2x4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
     if (CHANNELS_LAST) {
-        uvec4 shape = uvec4(push.shape.xyz, in_image.x ? push.shape.w : 0u);
-        return load(row_at(uvec3(item.x, row, columns.x), shape, push.x_strides), item.w);
+        uint start = row_at(uvec3(item.x, row, columns.x), push.shape, push.x_strides).start;
+        return load_quads(Row(start, push.x_strides.w, in_image.x ? push.shape.w : 0u), item.w);
     }
     uint start = row_at(uvec3(item.xy, row), push.shape, push.x_strides).start;
     vec4 quad;
     [[unroll]] for (uint i = 0u; i < 4u; i++) quad[i] = load(Row(start + columns[i] * push.x_strides.w, 0u, uint(in_image[i])), 0u).x;
-    return quad;
+    return mat2x4(quad, vec4(0));
 }
+
+#define FOR_EACH_TAP(tap) [[unroll]] for (uint tap = 0u; tap < BLOCK * BLOCK; tap++)
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, 4u, push.shape);
+    uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, PACKET_LEN, push.shape);
     if (item.w >= push.shape.w) return;
     Spans down = spans_of(0u, CHANNELS_LAST ? item.yyyy : item.zzzz);
     Spans across = spans_of(1u, CHANNELS_LAST ? item.zzzz : item.w + uvec4(0, 1, 2, 3));
 
-    vec4 result = vec4(OPERATION == POOL_MAXIMUM ? MINUS_INFINITY : 0.0), partial = vec4(0), count = vec4(0);
-    for (uint row = 0u; row < push.window.x; row++) {
-        for (uint column = 0u; column < push.window.y; column++) {
-            uint y = down.starts.x + row * push.dilation.x;
-            uvec4 x = across.starts + column * push.dilation.y;
-            bvec4 in_image = lessThan(x, y < down.ends.x ? across.ends : uvec4(0));
-            vec4 tap = load_tap(item, y, x, in_image);
-            if (OPERATION == POOL_MAXIMUM) {
-                result = mix(result, maximum(result, tap), in_image);
-                continue;
+    // For a mean, `partial` is that of a compensated sum. For a maximum it sums magnitudes, so it is NaN exactly if a tap is.
+    vec4 start = vec4(OPERATION == POOL_MAXIMUM ? MINUS_INFINITY : 0.0), count = vec4(0);
+    mat2x4 result = mat2x4(start, start), partial = mat2x4(0);
+    [[dont_unroll]] for (uint row = 0u; row < push.window.x; row += BLOCK) {
+        [[dont_unroll]] for (uint column = 0u; column < push.window.y; column += BLOCK) {
+            mat2x4 taps[MAX_BLOCK * MAX_BLOCK];
+            bvec4 in_image[MAX_BLOCK * MAX_BLOCK];
+            FOR_EACH_TAP(tap) {
+                uvec2 at = uvec2(row + tap / BLOCK, column + tap % BLOCK);
+                bool in_window = all(lessThan(at, push.window));
+                uint y = down.starts.x + at.x * push.dilation.x;
+                uvec4 x = across.starts + at.y * push.dilation.y;
+                in_image[tap] = lessThan(x, in_window && y < down.ends.x ? across.ends : uvec4(0));
+                taps[tap] = load_tap(item, y, x, in_image[tap]);
+                if (OPERATION == POOL_MEAN_OF_IMAGE) count += vec4(in_image[tap]);
+                else if (in_window && int(y) < push.padded_end.x) count += vec4(lessThan(ivec4(x), push.padded_end.yyyy));
             }
-            partial += tap;
-            fold(result, partial);
-            if (OPERATION == POOL_MEAN_OF_IMAGE) count += vec4(in_image);
-            else if (int(y) < push.padded_end.x) count += vec4(lessThan(ivec4(x), push.padded_end.yyyy));
+            FOR_EACH_QUAD(quad) {
+                FOR_EACH_TAP(tap) {
+                    vec4 values = taps[tap][quad];
+                    partial[quad] += OPERATION == POOL_MAXIMUM ? abs(values) : values;
+                    if (OPERATION == POOL_MAXIMUM) result[quad] = mix(result[quad], max(result[quad], values), in_image[tap]);
+                }
+                if (OPERATION != POOL_MAXIMUM) fold(result[quad], partial[quad]);
+            }
         }
     }
-    store(row_at(item.xyz, push.shape, push.out_strides), item.w, OPERATION == POOL_MAXIMUM ? result : result / count);
+    FOR_EACH_QUAD(quad) result[quad] = OPERATION == POOL_MAXIMUM ? keep_nan(partial[quad], result[quad]) : result[quad] / count;
+    store_quads(row_at(item.xyz, push.shape, push.out_strides), item.w, result);
 }

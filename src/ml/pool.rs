@@ -1,14 +1,14 @@
 //! Pooling in two dimensions.
 
 use super::{
-    OwnedTensor, Reduction, Tensor, TensorMut,
+    DType, OwnedTensor, Reduction, Tensor, TensorMut,
     call::{Call, groups},
     copy::with_bindable_images,
     ids::PoolOp as Operation,
     reduce_axes,
     shaders::pool::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
-    strided::{access, element_access, moved, quad_count, shape, strides},
+    strided::{QUAD, access, element_access, moved, packet_type, row_count, row_len, shape, strides},
     team::PORTABLE_WORKGROUP,
 };
 use crate::{Result, Stream};
@@ -20,6 +20,9 @@ pub const MAX_WINDOW: usize = 1 << 14;
 
 /// The limit on strides, dilations and padded sides, so that a kernel's coordinates cannot wrap around into the image.
 const MAX_LEN: usize = 1 << 28;
+
+/// The side of the largest block of taps that `pool.comp` loads at once.
+const MAX_BLOCK: usize = 3;
 
 /// The settings of a [`pool2d`]. Each pair is a height and then a width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,7 +196,10 @@ pub fn pool2d<'a>(
 
         for piece in split.shortened(|lens| lens.iter().product::<usize>().saturating_mul(taps)).pieces() {
             let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
+            let (packet, packet_len) = if channels_last { packet_type(x, [out.view()]) } else { (DType::F32, QUAD) };
             let constants = Constants {
+                format: packet.id(),
+                block: window[0].min(window[1]).clamp(1, MAX_BLOCK) as u32,
                 workgroup_size_x: PORTABLE_WORKGROUP,
                 operation: options.operation.id(),
                 channels_last,
@@ -221,7 +227,8 @@ pub fn pool2d<'a>(
                 padded_end: array::from_fn(|axis| image[axis] as i32 + options.padding[axis][1] as i32),
             };
             let launch = kernel.launch(stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-            let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
+            let loads = (out.len() * taps) as u64;
+            let grid = groups(row_count(&out.view()) * row_len(&out.view()).div_ceil(packet_len), PORTABLE_WORKGROUP);
             // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and only
             // at pixels that it has checked against the image's bounds.
             unsafe { launch.work(moved([x, out.view()]), loads).cost(4 * loads).dispatch(grid)? };

@@ -86,6 +86,9 @@ fn windows_of_any_stride_padding_and_dilation_match_the_reference() {
         }
         check(stream, MAX, [PLAIN, (F32, ChannelsLast)], [2, 5, 9, 7], RESNET);
         check(stream, MAX, [PLAIN; 2], [0, 5, 9, 7], RESNET);
+        for pooling in [MAX, AVERAGE] {
+            check(stream, pooling, [(F16, ChannelsLast); 2], [2, 24, 9, 7], [[5, 4], [1, 2], [2, 1], [1, 1]]);
+        }
     });
 }
 
@@ -136,6 +139,9 @@ fn nan_is_the_largest_of_its_window() {
         let mut out = Array::dirty(stream, PLAIN, &[1, 3]);
         ml::pool2d(stream, x.tensor(), out.tensor_mut(), Pool2d::max([1, 2])).unwrap();
         out.assert_equals(&[f64::NAN, f64::NAN, -3.0], "max");
+        let x = Array::new(stream, PLAIN, &[1, 6], &[f32::INFINITY, -f32::INFINITY, 3e38, 2e38, -f32::INFINITY, -4.0]);
+        ml::pool2d(stream, x.tensor(), out.tensor_mut(), Pool2d::max([1, 2])).unwrap();
+        out.assert_equals(&[f64::INFINITY, 3e38, -4.0], "infinities are no NaN");
     });
 }
 
