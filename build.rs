@@ -58,6 +58,8 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("ml", "WHOLE_QUADS", WHOLE_QUADS),
     // What `walk.glsl` adds to the access constant of an input that is broadcast along its rows.
     ("ml", "BROADCAST_ROWS", 512),
+    // The invocations of `conv_depthwise.comp` that may share the lines of a window.
+    ("ml", "DEPTHWISE_SLICES", 8),
     // The push constants that `elementwise.comp` has for its shape and its strides.
     ("ml", "LAYOUT_WORDS", 22),
     // The entries that a workgroup sorts in shared memory, and the most invocations that it has.

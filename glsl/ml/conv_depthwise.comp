@@ -4,6 +4,10 @@
 //
 // Rounding a sum to f16 with integers takes more instructions than the sum of a 3×3 filter does, so one variant converts natively.
 // @variants ROUNDING: emulated native
+//
+// A small image leaves the device idle while each invocation waits for one line of taps after another. In the `parallel`
+// variant, DEPTHWISE_SLICES invocations share the lines of a window, and add their sums in shared memory.
+// @variants LINES: serial parallel
 
 #ifdef ROUNDING_NATIVE
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -24,45 +28,83 @@ QUAD_INPUT(1, FilterQuads, filter_quad, FILTER_FORMAT)
 const uint MAX_PIXELS = 8u, MAX_SPAN = 24u;
 const uint SPAN = (PIXELS - 1u) * STRIDE_X + (TAPS_X - 1u) * DILATION_X + 1u;
 
-vec4 weights_at(uint channel, uint y, uint x) {
+// The words of four filters' weights at one tap, in this format.
+const uint WEIGHTS_FORMAT = FILTERS_ALIGNED ? FILTER_FORMAT : F32;
+
+uvec4 weights_at(uint channel, uint y, uint x) {
     uint index = index_of(uvec4(channel, y, x, 0u), push.filter_strides), step = push.filter_strides.x;
-    if (FILTERS_ALIGNED) return unpack_quad(FILTER_FORMAT, filter_quad(index), 0u);
-    return vec4(filter_at(index), filter_at(index + step), filter_at(index + 2u * step), filter_at(index + 3u * step));
+    if (FILTERS_ALIGNED) return filter_quad(index);
+    vec4 weights = vec4(filter_at(index), filter_at(index + step), filter_at(index + 2u * step), filter_at(index + 3u * step));
+    return floatBitsToUint(weights);
+}
+
+#ifdef LINES_PARALLEL
+const uint SLICES = DEPTHWISE_SLICES;
+// PIXELS is at most 4 here, and a workgroup has at most 128 invocations.
+shared vec4 slice_sums[4][128];
+#else
+const uint SLICES = 1u;
+#endif
+
+vec4 sums[MAX_PIXELS];
+
+// Adds one line of taps to the sums of the outputs from `first` on.
+void add_line(uvec4 first, uint tap_y) {
+    uvec4 inputs[MAX_SPAN], weights[MAX_SPAN];
+    if (SLICES > 1u) [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) weights[tap_x] = weights_at(first.w, tap_y, tap_x);
+    // In the padding before an image, these wrap to large numbers.
+    uvec2 corner = first.yz * push.stride - push.padding;
+    uint y = corner.x + tap_y * push.dilation.x, start = index_of(uvec4(first.x, y, corner.y, first.w), push.strides);
+    [[unroll]] for (uint i = 0u; i < SPAN; i++) {
+        inputs[i] = uvec4(0);
+        if (y < push.size.x && corner.y + i < push.size.y) inputs[i] = source_quad(start + i * push.strides.z);
+    }
+    [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) {
+        vec4 factors = unpack_quad(WEIGHTS_FORMAT, SLICES > 1u ? weights[tap_x] : weights_at(first.w, tap_y, tap_x), 0u);
+        [[unroll]] for (uint i = 0u; i < PIXELS; i++) {
+            sums[i] = fma(unpack_quad(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), factors, sums[i]);
+        }
+    }
+}
+
+void finish_pixel(uvec4 first, uint pixel, vec4 values) {
+    if (first.z + pixel < push.out_shape.z) finish(index_of(first, push.out_strides) + pixel * push.out_strides.z, 1u, 4u, values);
 }
 
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
+    uint slice_len = gl_WorkGroupSize.x / SLICES, slice = SLICES > 1u ? gl_LocalInvocationID.x / slice_len : 0u;
+    uint in_slice = gl_LocalInvocationID.x - slice * slice_len, index = group.x * slice_len + in_slice;
     uint quads = push.out_shape.w / 4u, blocks = (push.out_shape.z + PIXELS - 1u) / PIXELS;
     uint block = index / quads, line = block / blocks;
     uvec4 first = uvec4(line / push.out_shape.y, line % push.out_shape.y, block % blocks * PIXELS, index % quads * 4u);
-    if (first.x >= push.out_shape.x) return;
-
-    vec4 sums[MAX_PIXELS], totals[MAX_PIXELS];
-    [[unroll]] for (uint i = 0u; i < PIXELS; i++) sums[i] = totals[i] = vec4(0);
-    // In the padding before an image, these wrap to large numbers.
-    uvec2 corner = first.yz * push.stride - push.padding;
-    for (uint tap_y = 0u; tap_y < TAPS_Y; tap_y++) {
-        uint y = corner.x + tap_y * push.dilation.x, start = index_of(uvec4(first.x, y, corner.y, first.w), push.strides);
-        uvec4 inputs[MAX_SPAN];
-        [[unroll]] for (uint i = 0u; i < SPAN; i++) {
-            inputs[i] = uvec4(0);
-            if (y < push.size.x && corner.y + i < push.size.y) inputs[i] = source_quad(start + i * push.strides.z);
-        }
-        [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) {
-            vec4 weights = weights_at(first.w, tap_y, tap_x);
-            [[unroll]] for (uint i = 0u; i < PIXELS; i++) {
-                sums[i] = fma(unpack_quad(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), weights, sums[i]);
-            }
-        }
-        if (TAPS_Y * TAPS_X > TERMS_PER_FOLD) [[unroll]] for (uint i = 0u; i < PIXELS; i++) fold(totals[i], sums[i]);
-    }
-
+    bool is_inside = first.x < push.out_shape.x;
+#ifdef LINES_PARALLEL
     vec4 biases = biases_of(first.w + uvec4(0, 1, 2, 3));
-    [[unroll]] for (uint i = 0u; i < PIXELS; i++) {
-        if (TAPS_Y * TAPS_X > TERMS_PER_FOLD) sums[i] += totals[i];
-        if (first.z + i >= push.out_shape.z) continue;
-        finish(index_of(first, push.out_strides) + i * push.out_strides.z, 1u, 4u, sums[i] + biases);
+#else
+    if (!is_inside) return;
+#endif
+
+    const bool FOLDS = (TAPS_Y + SLICES - 1u) / SLICES * TAPS_X > TERMS_PER_FOLD;
+    vec4 totals[MAX_PIXELS];
+    [[unroll]] for (uint i = 0u; i < PIXELS; i++) sums[i] = totals[i] = vec4(0);
+    for (uint tap_y = 0u; tap_y < TAPS_Y; tap_y += SLICES) {
+        if (SLICES == 1u || is_inside && tap_y + slice < TAPS_Y) add_line(first, tap_y + slice);
+        if (FOLDS) [[unroll]] for (uint i = 0u; i < PIXELS; i++) fold(totals[i], sums[i]);
     }
+    if (FOLDS) [[unroll]] for (uint i = 0u; i < PIXELS; i++) sums[i] += totals[i];
+
+#ifdef LINES_PARALLEL
+    [[unroll]] for (uint i = 0u; i < PIXELS; i++) slice_sums[i][gl_LocalInvocationID.x] = sums[i];
+    barrier();
+    // The first slices each finish one pixel.
+    if (!is_inside || slice >= PIXELS) return;
+    vec4 sum = vec4(0);
+    [[unroll]] for (uint other = 0u; other < SLICES; other++) sum += slice_sums[slice][other * slice_len + in_slice];
+    finish_pixel(first, slice, sum + biases);
+#else
+    vec4 biases = biases_of(first.w + uvec4(0, 1, 2, 3));
+    [[unroll]] for (uint i = 0u; i < PIXELS; i++) finish_pixel(first, i, sums[i] + biases);
+#endif
 }

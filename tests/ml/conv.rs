@@ -215,9 +215,11 @@ fn a_depthwise_layer_shares_loads_between_neighbours() {
             Case { filters: &[12, 1, 9, 9], padding: &[[4, 4]; 2], kinds: [(F32, ChannelsLast); 3], ..layer },
             Case { dilation: &[2, 3], padding: &[[2, 2], [3, 4]], ..layer },
             Case { input: &[2, 12, 300, 301], ..layer },
+            Case { input: &[1, 12, 220, 221], filters: &[12, 1, 9, 9], ..layer },
             Case { padding: &[[15, 15]], ..case(&[2, 8, 50], &[8, 1, 31], HALF_LAST) },
         ];
-        check_all(stream, &[Case { residual: Some(Residual::After(HALF_LAST)), ..layer }, strided], &further);
+        let tall = Case { filters: &[12, 1, 7, 7], padding: &[[3, 3]; 2], ..layer };
+        check_all(stream, &[Case { residual: Some(Residual::After(HALF_LAST)), ..layer }, strided, tall], &further);
     });
 }
 

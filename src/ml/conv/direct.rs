@@ -6,8 +6,8 @@ use crate::ml::device::max_terms;
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv::{Buffers, Constants, Push};
-use crate::ml::shaders::conv_depthwise::Rounding;
-use crate::ml::shaders::{conv_depthwise, conv_direct};
+use crate::ml::shaders::conv_depthwise::{Lines, Rounding};
+use crate::ml::shaders::{DEPTHWISE_SLICES, conv_depthwise, conv_direct};
 use crate::ml::strided::{QUAD, format_of};
 use crate::ml::{DType, Tensor};
 use crate::{Feature, Result};
@@ -23,6 +23,11 @@ const MAX_WORK: u64 = 1 << 31;
 const MAX_SPAN: usize = 24;
 /// The outputs that it may take, the most first. Each comes with the fewest invocations that must be left to fill a device.
 const DEPTHWISE_PIXELS: [(usize, usize); 2] = [(8, 1 << 16), (4, 0)];
+
+/// A window's lines go to separate invocations if it has at least this many, and the outputs would otherwise take fewer
+/// invocations than this. So few outputs are always taken four at a time.
+const MIN_PARALLEL_LINES: usize = 5;
+const MIN_SERIAL_INVOCATIONS: usize = 1 << 15;
 
 fn terms(convolution: &Convolution) -> u64 {
     product(convolution.filters.layout.dims()[1..].iter().copied())
@@ -115,12 +120,11 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
         ..constants
     };
     let is_native = out.dtype() == DType::F16 && call.device().caps().has(Feature::Float16);
-    let kernel = conv_depthwise::Kernel::new(
-        call.device(),
-        if is_native { Rounding::Native } else { Rounding::Emulated },
-        constants,
-    )?;
+    let rounding = if is_native { Rounding::Native } else { Rounding::Emulated };
+    let is_parallel = piece.taps()[0] >= MIN_PARALLEL_LINES && out.len() / QUAD / pixels < MIN_SERIAL_INVOCATIONS;
+    let (lines, slices) = if is_parallel { (Lines::Parallel, DEPTHWISE_SLICES as usize) } else { (Lines::Serial, 1) };
+    let kernel = conv_depthwise::Kernel::new(call.device(), rounding, lines, constants)?;
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
     // SAFETY: as for the other kernel. The channels are whole, aligned quads, and the span fits the kernel's array.
-    unsafe { launch.dispatch(grid(out.len() / QUAD, out.shape()[2], pixels)) }
+    unsafe { launch.dispatch(grid(out.len() / QUAD * slices, out.shape()[2], pixels)) }
 }
