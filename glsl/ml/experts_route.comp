@@ -47,6 +47,16 @@ uint key_of(float value) {
     return bits == magnitude ? 0x80000000u + magnitude : 0x80000000u - magnitude;
 }
 
+// The quads of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel waits for.
+const uint QUADS_AT_ONCE = STEPS < 4u ? 4u / STEPS : 1u;
+
+// The logarithms of the four chosen scores from `first` on. Past the last, they are those of zero.
+vec4 chosen_quad(uint first) {
+    vec4 logs = vec4(chosen_logs[first], chosen_logs[first + 1u], chosen_logs[first + 2u], chosen_logs[first + 3u]);
+    return mix(vec4(MINUS_INFINITY), logs, lessThan(first + uvec4(0, 1, 2, 3), uvec4(push.chosen)));
+}
+
+#define EACH_CHOSEN_QUAD(first) [[dont_unroll]] for (uint first = 0u; first < push.chosen; first += 4u)
 #define EACH_OWN(step, expert) [[unroll]] for (uint step = 0u, expert = lane(); step < STEPS; step++, expert += LANES)
 
 void main() {
@@ -78,11 +88,22 @@ void main() {
 
     // An expert's rank is the number of experts that beat it. A tie goes to the lower index.
     uint own_keys[MAX_STEPS], ranks[MAX_STEPS];
-    EACH_OWN(step, expert) own_keys[step] = keys[expert], ranks[step] = 0u;
-    [[dont_unroll]] for (uint first = 0u; first < push.experts; first += 8u) {
-        [[unroll]] for (uint other = first, i = 0u; i < 8u; other++, i++) {
-            uint key = keys[other];
-            EACH_OWN(step, expert) ranks[step] += uint(key > own_keys[step] - uint(other < expert));
+    EACH_OWN(step, expert) {
+        own_keys[step] = keys[expert], ranks[step] = 0u;
+        // The loop below settles ties by whole quads of experts, which leaves those within this expert's own quad.
+        [[unroll]] for (uint i = 0u; i < 3u; i++) {
+            uint key = keys[expert / 4u * 4u + i];
+            if (i < expert % 4u && key == own_keys[step]) ranks[step]++;
+        }
+    }
+    [[dont_unroll]] for (uint first = 0u; first < push.experts; first += 4u * QUADS_AT_ONCE) {
+        [[unroll]] for (uint quad = 0u; quad < QUADS_AT_ONCE; quad++) {
+            uint at = first + 4u * quad;
+            uvec4 others = uvec4(keys[at], keys[at + 1u], keys[at + 2u], keys[at + 3u]);
+            EACH_OWN(step, expert) {
+                uint bar = at + 3u < expert ? own_keys[step] - 1u : own_keys[step];
+                [[unroll]] for (uint i = 0u; i < 4u; i++) if (others[i] > bar) ranks[step]++;
+            }
         }
     }
     EACH_OWN(step, expert) {
@@ -98,11 +119,13 @@ void main() {
         // The shift also covers `epsilon` and `least_sum`, so that they cannot overflow when they are scaled by
         // `exp(-shift)`.
         shift = GUARDS_SUM ? log(max(push.epsilon, push.least_sum)) : LOWEST, total = 0.0;
-        for (uint rank = 0u; rank < push.chosen; rank++) shift = max(shift, chosen_logs[rank]);
-        for (uint rank = 0u; rank < push.chosen; rank++) total += exp(chosen_logs[rank] - shift);
+        vec4 tops = vec4(shift);
+        EACH_CHOSEN_QUAD(first) tops = max(tops, chosen_quad(first));
+        shift = max(max(tops.x, tops.y), max(tops.z, tops.w));
+        EACH_CHOSEN_QUAD(first) total += dot(exp(chosen_quad(first) - shift), vec4(1));
         if (GUARDS_SUM) total = keep_nan(vec4(total), vec4(max(total + push.epsilon * exp(-shift), push.least_sum * exp(-shift)))).x;
     }
-    for (uint rank = lane(); rank < push.chosen; rank += LANES) {
+    [[dont_unroll]] for (uint rank = lane(); rank < push.chosen; rank += LANES) {
         float weight = push.scale * exp(chosen_logs[rank] - shift) / total;
         store_element(token * push.weight_strides.x + rank * push.weight_strides.y, weight);
     }

@@ -113,7 +113,8 @@ vec2 inverse_rms() {
         if (!ONE_TILE) load_item(index);
         precise vec4 a = x[0] * scale, b = x[1] * scale;
         squares += dot(a, a) + dot(b, b);
-        fold(total, squares);
+        if (ONE_TILE) total = squares;
+        else fold(total, squares);
     }
     // An epsilon that is flushed to zero must still keep a head of zeros from being divided by zero.
     precise float epsilon = push.epsilon * scale * scale;
@@ -144,7 +145,10 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     // A team past the last head must take part in the reductions. It reads the last head, and writes nothing.
     uint row = group.x * TEAMS + team(), last = push.tokens * push.heads - 1u;
-    uint token = min(row, last) / push.heads, head = min(row, last) % push.heads;
+    // Decoding has one token, and its loads need not wait for a division.
+    uint token = 0u;
+    [[dont_flatten]] if (push.tokens > 1u) token = min(row, last) / push.heads;
+    uint head = min(row, last) - token * push.heads;
     uint target = target_of(token), position = 0u;
     if (push.rotated > 0u) position = positions[FIRST(2, F32) + token * push.position_stride];
     x_start = token * push.x_strides.x + head * push.x_strides.y;
