@@ -42,9 +42,11 @@ Elements integer_range(Int64 index) {
 
 vec4 float_terms(Int64 index, Int64 counter) {
     if (SEQUENCE == SEQUENCE_RANGE) {
-        uvec4 bits;
-        [[unroll]] for (uint i = 0u; i < 4u; i++) bits[i] = float_bits_of(sum(index, Int64(i, 0u)), false);
-        return uintBitsToFloat(bits);
+        // Both parts are exact in f32 for any index below 2^47, so the sum is rounded once.
+        const uint LOW_BITS = 23u;
+        vec4 low = float(index.x % (1u << LOW_BITS)) + vec4(0, 1, 2, 3);
+        precise vec4 terms = float(shift_right(index, LOW_BITS).x) * float(1u << LOW_BITS) + low;
+        return terms;
     }
     uvec4 bits = philox(uvec4(shift_right(index, 2u), counter), push.seed);
     // These are exact, and so the same on every device.

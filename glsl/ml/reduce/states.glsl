@@ -92,11 +92,23 @@ State integer_state(uint tile) {
 }
 
 State product_state(uint tile) {
-    vec4 mantissas = vec4(1);
-    int exponent = 0;
+    vec4 mantissas = vec4(1), least = vec4(1), largest = vec4(1);
     FOR_EACH_STEP(step) {
         vec4 factors = floats_or(1.0, tile, step);
-        [[unroll]] for (uint i = 0u; i < 4u; i++) mantissas[i] *= mantissa_of(factors[i], exponent);
+        mantissas *= factors;
+        least = min(least, abs(factors));
+        largest = max(largest, abs(factors));
+    }
+    // Factors of ordinary size cannot take these products out of range, and then only the products are decomposed.
+    int exponent = 0, reach = 120 / int(STEPS);
+    if (all(greaterThan(least, vec4(power_of_two(-reach)))) && all(lessThan(largest, vec4(power_of_two(reach))))) {
+        [[unroll]] for (uint i = 0u; i < 4u; i++) mantissas[i] = mantissa_of(mantissas[i], exponent);
+    } else {
+        mantissas = vec4(1);
+        FOR_EACH_STEP(step) {
+            vec4 factors = floats_or(1.0, tile, step);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) mantissas[i] *= mantissa_of(factors[i], exponent);
+        }
     }
     return float_state(mantissas.x * mantissas.y * (mantissas.z * mantissas.w), uint(exponent));
 }

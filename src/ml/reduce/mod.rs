@@ -178,9 +178,25 @@ fn reduce_over<'a>(
     let needs_an_element = finds_index || matches!(reduction, Reduction::Max | Reduction::Min) && !is_logical;
     call.ensure(len > 0 || !needs_an_element, format_args!("an axis is empty, so it has no {reduction:?}"))?;
 
+    let is_any = is_logical && reduction == Reduction::Max && out.dtype() == DType::Bool;
+    let x = if is_any { as_words(x, axes)? } else { x };
     let job = Job { is_exact, factor: reduction.factor(len), may_find_none, ..Job::new(reduction.operation()) };
     let (values, extras) = if finds_index { (None, Some(out)) } else { (Some(out), None) };
     axes::run_over(call, Pass { job, x, input_extras: None, values, extras }, axes)
+}
+
+/// Views each four `Bool` elements as one `U32`, if the rows are reduced and are whole words. The largest word is then
+/// nonzero exactly if any element is true.
+fn as_words<'a>(x: Tensor<'a>, axes: &[usize]) -> Result<Tensor<'a>> {
+    const PER_WORD: usize = size_of::<u32>();
+    if x.is_empty() || !x.is_in_runs_of(PER_WORD) || !axes.contains(&(x.shape().len() - 1)) {
+        return Ok(x);
+    }
+    let mut shape = x.shape().to_vec();
+    shape[x.shape().len() - 1] /= PER_WORD;
+    // Only the stride along a row is no multiple of a word, and it stays 1.
+    let strides = Vec::from_iter(x.strides().iter().map(|stride| stride.div_ceil(PER_WORD)));
+    Tensor::strided(x.bytes(), DType::U32, &shape, &strides)
 }
 
 /// Checks the axes and the shapes, and returns `out` reshaped to have the length 1 along each reduced axis.

@@ -28,6 +28,17 @@ fn ranges_are_exact_for_integers() {
 }
 
 #[test]
+fn a_range_of_floats_rounds_each_index_once() {
+    on_the_device(|stream| {
+        let (first, len) = ((1 << 24) - 9, (1 << 24) + 99);
+        let mut out = stream.zeros::<f32>(len).unwrap();
+        ml::arange(stream, &mut out, 0, 1).unwrap();
+        let expected = Vec::from_iter((first..len).map(|index| index as f32));
+        assert_eq!(stream.to_vec(out.slice(first..).unwrap()).unwrap(), expected);
+    });
+}
+
+#[test]
 fn a_fill_sets_every_element_and_no_other() {
     on_the_device(|stream| {
         in_parallel(stream, some_kinds(stream, 5), |kind| {

@@ -122,6 +122,17 @@ fn the_least_integer_can_be_the_largest_of_a_row() {
 }
 
 #[test]
+fn any_finds_one_true_value_in_each_byte_of_a_word() {
+    let shape = [9, 8];
+    let diagonal = |at: usize| i64::from(at / 8 == at % 8);
+    on_the_device(|stream| {
+        for (form, axes) in [(Packed, &[1][..]), (Padded, &[1]), (Padded, &[0, 1]), (Packed, &[0])] {
+            check(stream, Reduction::Max, &Integers::new(stream, (Bool, form), &shape, diagonal), axes, Bool);
+        }
+    });
+}
+
+#[test]
 fn any_of_no_values_is_false_and_all_of_them_is_true() {
     on_the_device(|stream| {
         for shape in [[3, 0], [3, 2]] {
