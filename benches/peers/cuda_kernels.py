@@ -21,6 +21,8 @@ Shape = tuple[int, ...]
 
 # The largest error allowed, as a share of the largest value, against the same operation in 64 bits.
 TOLERANCE = {torch.float16: 5e-3, torch.bfloat16: 2e-2, torch.float32: 1e-4, torch.complex64: 1e-4}
+# The moments of two draws of 64M random numbers differ by about 2e-4.
+SAMPLING_TOLERANCE = 2e-3
 # Calls in one graph. Replaying it keeps the gaps between launches out of the figure.
 CALLS = 32
 
@@ -35,6 +37,8 @@ class Case:
     moved: int = 0
     flops: int = 0
     channels_last: bool = False
+    # Whether the result is random numbers, of which only the mean and the standard deviation can be checked.
+    is_random: bool = False
     # Turns normal noise into an input, before any timing.
     prepare: Callable[[torch.Tensor], torch.Tensor] | None = None
 
@@ -78,6 +82,15 @@ def channel_norm(operation: Callable[..., torch.Tensor], shape: Shape, vectors: 
     return Case(operation, shapes, moved=8 * math.prod(shape), channels_last=channels_last, prepare=torch.abs)
 
 
+def by_columns(operation: Callable[..., torch.Tensor]) -> Case:
+    """An operation on a matrix and on indices of its shape, each row of which is the same random permutation."""
+
+    def prepare(noise: torch.Tensor) -> torch.Tensor:
+        return noise[0, 0].argsort().expand(TABLE).contiguous() if noise.dim() == 3 else noise
+
+    return Case(operation, [TABLE, (1, *TABLE)], moved=16 * N, prepare=prepare)
+
+
 def matmul(dtype: str, layout: str, sides: str) -> Case:
     """The words of a line of shapes.txt."""
     batches, m, n, k = map(int, sides.split("x"))
@@ -119,6 +132,7 @@ SHAPES = lines_of("shapes.txt")
 N = 1 << 26
 ROWS = (16384, 4096)
 SQUARE = (4096, 4096)
+TABLE = (8192, 8192)
 IMAGES = (64, 256, 64, 64)
 # The cases of benches/kernels/rows/channels.rs: the operation, the shape and the number of vectors.
 CHANNEL_NORMS: dict[str, tuple[Callable[..., torch.Tensor], Shape, int]] = {
@@ -155,6 +169,17 @@ CASES = {
     "cumsum_columns_64M": Case(lambda rows: rows.cumsum(0), [ROWS], moved=8 * N),
     **{name: channel_norm(*words, channels_last=False) for name, words in CHANNEL_NORMS.items()},
     **{f"{name}_nhwc": channel_norm(*words, channels_last=True) for name, words in CHANNEL_NORMS.items()},
+    "scatter_add_64M": Case(
+        lambda x, tokens: torch.zeros_like(x).index_add_(0, tokens.long(), x),
+        [TABLE, TABLE[:1]],
+        moved=12 * N,
+        prepare=lambda noise: noise.argsort() // 2 if noise.dim() == 1 else noise,
+    ),
+    "gather_elements_64M": by_columns(lambda x, columns: x.gather(1, columns.long())),
+    "scatter_elements_64M": by_columns(lambda x, columns: torch.empty_like(x).scatter_(1, columns.long(), x)),
+    "arange_64M": Case(lambda a: torch.arange(N, out=a), [(N,)], moved=4 * N),
+    "uniform_64M": Case(lambda a: a.uniform_(), [(N,)], moved=4 * N, is_random=True),
+    "normal_64M": Case(lambda a: a.normal_(), [(N,)], moved=4 * N, is_random=True),
     "top_k_128256": Case(lambda logits: logits.topk(50).values, [(1, 128256)]),
     "adamw_64M": Case(adamw, [(N,)] * 4, moved=28 * N, prepare=torch.abs),
     "rms_norm_16384x4096": Case(lambda rows, weight: F.rms_norm(rows, (4096,), weight, 1e-5), [ROWS, (4096,)]),
@@ -223,8 +248,10 @@ def run(name: str, case: Case) -> None:
     inputs = case.inputs()
     microseconds, result = measure(lambda: case.operation(*inputs))
     expected = case.operation(*(tensor.to(torch.promote_types(case.dtype, torch.float64)) for tensor in inputs))
+    if case.is_random:
+        result, expected = (torch.stack(torch.std_mean(numbers.double())) for numbers in (result, expected))
     error = float((result - expected).abs().max() / expected.abs().max())
-    if not error <= TOLERANCE[case.dtype]:
+    if not error <= (SAMPLING_TOLERANCE if case.is_random else TOLERANCE[case.dtype]):
         sys.exit(f"{name}: wrong result, off by {error:.1e} of the largest value")
     print(name, case.figure(microseconds), flush=True)
 

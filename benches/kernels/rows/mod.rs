@@ -1,6 +1,7 @@
 //! Operations on elements and on rows.
 
 mod channels;
+mod networks;
 mod reductions;
 
 use crate::data::random;
@@ -22,6 +23,7 @@ pub fn run(bench: &Bench) -> Outcome {
         activations(bench, rows)?;
         short_softmax(bench, if bench.is_quick { 1182 } else { 75_648 }, 197)?;
         channels::run(bench, rows * WIDTH)?;
+        networks::run(bench)?;
     }
     Ok(())
 }
