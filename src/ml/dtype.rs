@@ -39,7 +39,9 @@ impl DType {
 
     /// The size in bytes of `len` elements, or `None` if that overflows. `len` must be a whole number of blocks.
     pub(super) const fn bytes(self, len: usize) -> Option<usize> {
-        (len / self.block_len()).checked_mul(self.block_bytes())
+        // Every view comes through here, and a division is slow.
+        let blocks = if self.is_quantized() { len / self.block_len() } else { len };
+        blocks.checked_mul(self.block_bytes())
     }
 
     /// The value of this type's constant in `<ids.glsl>`.

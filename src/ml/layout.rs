@@ -27,32 +27,44 @@ pub struct Layout {
 }
 
 impl Layout {
+    const SCALAR: Self = Self { rank: 0, dims: [1; MAX_RANK], steps: [0; MAX_RANK] };
+
     pub fn new(shape: &[usize], strides: &[usize]) -> Outcome {
-        let (rank, first) = (shape.len(), first_axis(shape)?);
-        if strides.len() != rank {
+        let first = first_axis(shape)?;
+        if strides.len() != shape.len() {
             return Err(format!("the shape {shape:?} and the strides {strides:?} differ in rank"));
         }
-        let (mut dims, mut steps) = ([1; MAX_RANK], [0; MAX_RANK]);
-        dims[first..].copy_from_slice(shape);
-        let (mut len, mut span) = (Some(1usize), Some(1usize));
-        for axis in (first..MAX_RANK).filter(|&axis| dims[axis] > 1) {
-            steps[axis] = if dims.contains(&0) { 0 } else { strides[axis - first] };
-            len = len.and_then(|len| len.checked_mul(dims[axis]));
-            span = span.and_then(|span| span.checked_add(steps[axis].checked_mul(dims[axis] - 1)?));
+        let (mut layout, is_empty) = (Self { rank: shape.len(), ..Self::SCALAR }, shape.contains(&0));
+        let (mut len, mut span) = (1usize, 1usize);
+        for (axis, (&dim, &stride)) in (first..MAX_RANK).zip(shape.iter().zip(strides)) {
+            layout.dims[axis] = dim;
+            if dim > 1 {
+                layout.steps[axis] = if is_empty { 0 } else { stride };
+                let reach = layout.steps[axis].checked_mul(dim - 1).and_then(|reach| reach.checked_add(span));
+                (len, span) = len.checked_mul(dim).zip(reach).ok_or_else(|| too_large(shape))?;
+            }
         }
-        len.and(span).map(|_| Self { rank, dims, steps }).ok_or_else(|| format!("the shape {shape:?} is too large"))
+        Ok(layout)
     }
 
     /// Row-major, with no gaps.
     pub fn contiguous(shape: &[usize]) -> Outcome {
-        first_axis(shape)?;
-        // `new` refuses a shape that saturates.
-        let stride = |axis| shape.iter().skip(axis + 1).fold(1usize, |stride, &len| stride.saturating_mul(len));
-        Self::new(shape, &array::from_fn::<_, MAX_RANK, _>(stride)[..shape.len()])
+        let (mut layout, mut len) = (Self { rank: shape.len(), ..Self::SCALAR }, 1usize);
+        for (axis, &dim) in (first_axis(shape)?..MAX_RANK).zip(shape).rev() {
+            layout.dims[axis] = dim;
+            if dim > 1 {
+                layout.steps[axis] = len;
+                len = len.checked_mul(dim).ok_or_else(|| too_large(shape))?;
+            }
+        }
+        if shape.contains(&0) {
+            layout.steps = [0; MAX_RANK];
+        }
+        Ok(layout)
     }
 
     pub fn vector(len: usize) -> Self {
-        let mut vector = Self { rank: 1, dims: [1; MAX_RANK], steps: [0; MAX_RANK] };
+        let mut vector = Self { rank: 1, ..Self::SCALAR };
         (vector.dims[MAX_RANK - 1], vector.steps[MAX_RANK - 1]) = (len, usize::from(len > 1));
         vector
     }
@@ -95,12 +107,16 @@ impl Layout {
 
     /// The number of elements from the first to the last, with the gaps.
     pub fn span(&self) -> usize {
-        if self.len() == 0 { 0 } else { 1 + self.axes().map(|(len, step)| (len - 1) * step).sum::<usize>() }
+        if self.len() == 0 {
+            0
+        } else {
+            1 + self.dims.iter().zip(&self.steps).map(|(len, step)| (len - 1) * step).sum::<usize>()
+        }
     }
 
     pub fn is_contiguous(&self) -> bool {
         let follows = |inner: usize, (len, step)| (step == inner).then(|| inner * len);
-        self.len() == 0 || self.axes().rev().try_fold(1, follows).is_some()
+        self.axes().rev().try_fold(1, follows).is_some() || self.len() == 0
     }
 
     /// Whether the elements of a row are adjacent in memory.
@@ -121,14 +137,20 @@ impl Layout {
 
     /// Whether each axis steps over all that the axes of smaller stride span, so that no element is reached twice.
     pub fn is_nested(&self) -> bool {
+        if self.is_contiguous() {
+            return true;
+        }
         let mut axes: [_; MAX_RANK] = array::from_fn(|axis| (self.steps[axis], self.dims[axis]));
         axes.sort_unstable();
         let encloses = |span: usize, (step, len): (usize, usize)| (step >= span).then(|| span + (len - 1) * step);
-        self.len() == 0 || axes.into_iter().filter(|&(_, len)| len > 1).try_fold(1, encloses).is_some()
+        axes.into_iter().filter(|&(_, len)| len > 1).try_fold(1, encloses).is_some()
     }
 
     /// The same elements in the same order under another shape, if strides can express that.
     pub fn reshape(&self, shape: &[usize]) -> Outcome {
+        if self.has_shape_but_for_rank(shape) {
+            return Ok(Self { rank: shape.len(), ..*self });
+        }
         let packed = Self::contiguous(shape)?;
         if packed.len() != self.len() {
             return Err(format!("the shapes {:?} and {shape:?} differ in their number of elements", self.shape()));
@@ -153,6 +175,15 @@ impl Layout {
         Self::new(shape, &strides[..shape.len()])
     }
 
+    /// Whether a shape is this one with more or fewer leading axes of length 1. Most reshapes only bring a tensor to a kernel's rank.
+    #[inline]
+    fn has_shape_but_for_rank(&self, shape: &[usize]) -> bool {
+        let is_same = |(own, other): (&usize, &usize)| own == other;
+        shape.len() <= MAX_RANK
+            && self.dims.iter().rev().zip(shape.iter().rev()).all(is_same)
+            && self.shape().iter().rev().skip(shape.len()).all(|&len| len == 1)
+    }
+
     pub fn permute(&self, axes: &[usize]) -> Outcome {
         if axes.len() != self.rank || !(0..self.rank).all(|axis| axes.contains(&axis)) {
             return Err(format!("{axes:?} does not name each of {} axes once", self.rank));
@@ -163,9 +194,10 @@ impl Layout {
 
     pub fn transpose(&self, a: usize, b: usize) -> Outcome {
         self.axis_len(a).and(self.axis_len(b))?;
-        let mut axes: [_; MAX_RANK] = array::from_fn(|axis| axis);
-        axes.swap(a, b);
-        self.permute(&axes[..self.rank])
+        let (mut swapped, first) = (*self, MAX_RANK - self.rank);
+        swapped.dims.swap(first + a, first + b);
+        swapped.steps.swap(first + a, first + b);
+        Ok(swapped)
     }
 
     pub fn axis_len(&self, axis: usize) -> Result<usize, String> {
@@ -196,19 +228,29 @@ impl Layout {
         Ok((Self::new(part.shape(), part.strides())?, first))
     }
 
+    /// Whether NumPy would broadcast it to a shape.
+    pub fn broadcasts_to(&self, shape: &[usize]) -> bool {
+        let mut pairs = self.shape().iter().rev().zip(shape.iter().rev());
+        shape.len() >= self.rank && pairs.all(|(&from, &to)| from == to || from == 1)
+    }
+
     pub fn broadcast_to(&self, shape: &[usize]) -> Outcome {
         let first = first_axis(shape)?;
-        if shape.len() < self.rank || !self.dims[first..].iter().zip(shape).all(|(&from, &to)| from == to || from == 1)
-        {
+        if !self.broadcasts_to(shape) {
             return Err(format!("the shape {:?} does not broadcast to {shape:?}", self.shape()));
         }
         Self::new(shape, &self.steps[first..])
     }
 
     /// The length and stride of each axis that has several elements, outermost first.
-    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + Clone + use<> {
-        self.dims.into_iter().zip(self.steps).filter(|&(len, _)| len > 1)
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + Clone {
+        self.shape().iter().copied().zip(self.strides().iter().copied()).filter(|&(len, _)| len > 1)
     }
+}
+
+#[cold]
+fn too_large(shape: &[usize]) -> String {
+    format!("the shape {shape:?} is too large")
 }
 
 /// Where a shape starts in an array that is filled from the end.

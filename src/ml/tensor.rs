@@ -118,17 +118,17 @@ impl<'a> Tensor<'a> {
 
     /// The same elements in the same order under another shape. Fails where that would take a copy.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
-        Self::place("Tensor::reshape", self.bytes, self.dtype, self.layout.reshape(shape))
+        self.rearranged("Tensor::reshape", self.layout.reshape(shape))
     }
 
     /// Swaps two axes.
     pub fn transpose(self, a: usize, b: usize) -> Result<Self> {
-        Self::place("Tensor::transpose", self.bytes, self.dtype, self.layout.transpose(a, b))
+        self.rearranged("Tensor::transpose", self.layout.transpose(a, b))
     }
 
     /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this tensor.
     pub fn permute(self, axes: &[usize]) -> Result<Self> {
-        Self::place("Tensor::permute", self.bytes, self.dtype, self.layout.permute(axes))
+        self.rearranged("Tensor::permute", self.layout.permute(axes))
     }
 
     /// A range along one axis. Along the last axis of a quantized tensor, the range must be whole blocks.
@@ -178,10 +178,19 @@ impl<'a> Tensor<'a> {
             && self.layout.row_multiples().all(is_whole)
     }
 
-    /// Makes every tensor but a plain vector, so what it checks holds for all.
+    /// The same elements under another layout. They span the same bytes, so only a quantized type's blocks need a check.
+    #[inline]
+    fn rearranged(&self, operation: &str, layout: Outcome) -> Result<Self> {
+        match layout {
+            Ok(layout) if !self.dtype.is_quantized() => Ok(Self { bytes: self.bytes, dtype: self.dtype, layout }),
+            layout => Self::place(operation, self.bytes, self.dtype, layout),
+        }
+    }
+
+    /// Checks a layout against its bytes and its type. Every tensor but a plain vector is made here, or from one that was.
     fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument(operation, reason);
-        let tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };
+        let mut tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };
         if dtype.is_quantized() && !tensor.layout.has_whole_blocks(dtype.block_len()) {
             let (layout, len) = (tensor.layout, dtype.block_len());
             return Err(refuse(format!("{layout:?} does not keep {dtype:?} in rows of whole blocks of {len}")));
@@ -191,7 +200,8 @@ impl<'a> Tensor<'a> {
             return Err(refuse(format!("{dtype:?} must start at a multiple of {alignment} bytes, not at {offset}")));
         }
         let size = dtype.bytes(tensor.layout.span()).unwrap_or(usize::MAX);
-        Ok(Self { bytes: bytes.slice(..size).map_err(|_| refuse(tensor.misfit(size, bytes.len())))?, ..tensor })
+        tensor.bytes = bytes.slice(..size).map_err(|_| refuse(tensor.misfit(size, bytes.len())))?;
+        Ok(tensor)
     }
 
     fn misfit(&self, needed: usize, given: usize) -> String {
@@ -272,17 +282,17 @@ impl<'a> TensorMut<'a> {
 
     /// As [`Tensor::reshape`].
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
-        Self::within(self.bytes, self.tensor.reshape(shape)?)
+        Ok(Self { tensor: self.tensor.reshape(shape)?, bytes: self.bytes })
     }
 
     /// As [`Tensor::transpose`].
     pub fn transpose(self, a: usize, b: usize) -> Result<Self> {
-        Self::within(self.bytes, self.tensor.transpose(a, b)?)
+        Ok(Self { tensor: self.tensor.transpose(a, b)?, bytes: self.bytes })
     }
 
     /// As [`Tensor::permute`].
     pub fn permute(self, axes: &[usize]) -> Result<Self> {
-        Self::within(self.bytes, self.tensor.permute(axes)?)
+        Ok(Self { tensor: self.tensor.permute(axes)?, bytes: self.bytes })
     }
 
     /// As [`Tensor::slice`].

@@ -16,10 +16,14 @@ use ash::vk;
 use spirv::Capability;
 use std::sync::Arc;
 
+const SMALL_IDS: usize = 128;
+
 pub struct Program {
     pub name: String,
     words: Arc<Words>,
     outline: Outline,
+    /// The position in the outline of the constant with each small id. Every typed launch looks all its constants up.
+    positions: [Option<u8>; SMALL_IDS],
     variants: Arc<Variants>,
     gpu: Arc<Gpu>,
 }
@@ -54,7 +58,17 @@ impl Program {
                 gpu.caps().require(feature, name)?;
             }
         }
-        Ok(Self { name: name.to_owned(), words, outline, variants: Variants::new(evictor), gpu: gpu.clone() })
+        let positions = std::array::from_fn(|id| {
+            outline.constants.iter().position(|constant| constant.spec_id as usize == id).map(|position| position as u8)
+        });
+        Ok(Self {
+            name: name.to_owned(),
+            words,
+            outline,
+            positions,
+            variants: Variants::new(evictor),
+            gpu: gpu.clone(),
+        })
     }
 
     pub fn entry_points(&self) -> impl Iterator<Item = &str> {
@@ -80,10 +94,13 @@ impl Program {
         let declared = &self.outline.constants;
         values.iter_mut().zip(declared).for_each(|(value, constant)| *value = constant.default);
         for constant in given {
-            let position = declared.iter().position(|declared| match constant.key {
-                Key::Name(name) => declared.names.iter().any(|known| known == name),
-                Key::Id(id) => declared.spec_id == id,
-            });
+            let position = match constant.key {
+                Key::Id(id) if (id as usize) < SMALL_IDS => self.positions[id as usize].map(usize::from),
+                Key::Id(id) => declared.iter().position(|declared| declared.spec_id == id),
+                Key::Name(name) => {
+                    declared.iter().position(|declared| declared.names.iter().any(|known| known == name))
+                }
+            };
             let name = || match constant.key {
                 Key::Name(name) => name.to_owned(),
                 Key::Id(id) => format!("constant_id {id}"),
