@@ -87,7 +87,7 @@ pub use normalize::*;
 pub use op::{CustomOp, Op, TensorType};
 pub use owned::OwnedTensor;
 pub use pool::{Pool2d, pool2d};
-pub use program::{Program, ProgramBuilder, ProgramCache, Value};
+pub use program::{Precompiler, Program, ProgramBuilder, ProgramCache, Value};
 pub use recurrent::*;
 pub use reduce::*;
 pub use resize::{NearestRounding, PixelGrid, Resize, resize};

@@ -20,7 +20,7 @@ impl<'a> Inputs<'_, 'a> {
 
     /// One that is not optional.
     pub fn at(self, slot: usize) -> Tensor<'a> {
-        self.get(slot).expect("the check saw every input that is not optional")
+        self.0[slot].expect("the check saw every input that is not optional")
     }
 
     pub fn present(self) -> Vec<Tensor<'a>> {

@@ -34,6 +34,14 @@ impl ProgramBuilder {
         Ok(self.0.borrow_mut().input(TensorType::new(dtype, shape)?))
     }
 
+    /// A contiguous tensor that each run is given, and that nodes may both read and write, such as a cache that the caller owns.
+    ///
+    /// A run takes these among its *outputs*: first, and in the order in which they were declared. Unlike a
+    /// [variable](Self::variable), each run may pass another tensor.
+    pub fn mutable_input(&self, dtype: DType, shape: &[usize]) -> Result<Value> {
+        Ok(self.0.borrow_mut().mutable_input(TensorType::new(dtype, shape)?))
+    }
+
     /// A tensor that does not change once the program is compiled, such as a weight. The program shares its memory. Nodes that
     /// depend only on constants are computed once, by [`compile`](Self::compile).
     pub fn constant(&self, tensor: &OwnedTensor) -> Result<Value> {
@@ -78,7 +86,7 @@ impl ProgramBuilder {
         self.0.borrow_mut().apply_many(op, &inputs)
     }
 
-    /// Adds a node that writes its result to `target`, a view of a variable or of an earlier result.
+    /// Adds a node that writes its result to `target`, a view of a variable, a mutable input or an earlier result.
     ///
     /// The target has the result's shape and any type. It may overlap the inputs in any way: they are read first.
     pub fn apply_into(
@@ -101,16 +109,20 @@ impl ProgramBuilder {
     /// run those bytes are unspecified. This lets a framework that places every value itself have them fused.
     pub fn scratch(&self, value: Value) -> Result<Value> {
         let draft = &mut *self.0.borrow_mut();
-        Ok(draft.value(View { is_scratch: true, ..draft.view(value)? }))
+        Ok(draft.value(View { is_scratch: true, ..*draft.view(value)? }))
     }
 
     /// The same elements in the same order under another shape. It is a view where strides allow, and otherwise a copy.
     pub fn reshape(&self, value: Value, shape: &[usize]) -> Result<Value> {
-        let view = |value| self.relayout("reshape", value, |layout| layout.reshape(shape));
-        let place = self.0.borrow().view(value)?.place;
-        let needs_copy = Layout::contiguous(shape).is_ok_and(|layout| layout.len() == place.layout.len())
-            && place.layout.reshape(shape).is_err();
-        view(if needs_copy { self.cast(value, place.dtype)? } else { value })
+        let is_view = match &self.0.borrow().view(value)?.place.layout {
+            layout if layout.shape() == shape => return Ok(value),
+            layout => {
+                let has_len = || Layout::contiguous(shape).is_ok_and(|packed| packed.len() == layout.len());
+                layout.is_contiguous() || !has_len() || layout.reshape(shape).is_ok()
+            }
+        };
+        let value = if is_view { value } else { self.cast(value, self.type_of(value)?.dtype())? };
+        self.relayout("reshape", value, |layout| layout.reshape(shape))
     }
 
     /// As [`Tensor::transpose`](crate::ml::Tensor::transpose).
@@ -164,7 +176,7 @@ impl ProgramBuilder {
         let draft = &mut *self.0.borrow_mut();
         let view = draft.view(value)?;
         let place = change(view.place).map_err(|reason| Error::invalid_argument(&draft.next_title(name), reason))?;
-        Ok(draft.value(View { place, ..view }))
+        Ok(draft.value(View { place, is_scratch: view.is_scratch }))
     }
 
     /// Short for [`Op::Cast`]. The result is contiguous.

@@ -12,6 +12,7 @@ use super::{Program, Value, fold, fuse};
 use crate::ml::{Activation, Binary, Element, Op, OwnedTensor, TensorType, Unary};
 use crate::{Buffer, Device, Error, Result, Stream};
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 #[derive(Clone, Copy)]
@@ -29,6 +30,8 @@ pub struct Draft {
     /// The memory of each shared buffer, by the buffer's id.
     shared: HashMap<u64, usize>,
     inputs: Vec<TensorType>,
+    /// Until the program is compiled, these are only the mutable inputs.
+    outputs: Vec<TensorType>,
     /// Each with whether its outputs are scratch.
     nodes: Vec<(Node, bool)>,
     origins: Origins,
@@ -47,6 +50,7 @@ impl Draft {
             memories: Vec::new(),
             shared: HashMap::new(),
             inputs: Vec::new(),
+            outputs: Vec::new(),
             nodes: Vec::new(),
             origins: Origins::default(),
             relocates: true,
@@ -54,9 +58,9 @@ impl Draft {
         }
     }
 
-    pub fn view(&self, value: Value) -> Result<View> {
+    pub fn view(&self, value: Value) -> Result<&View> {
         let view = self.views.get(value.index).filter(|_| value.builder == self.id);
-        view.copied().ok_or_else(|| Error::invalid_argument("ml::Program", "the value belongs to another builder"))
+        view.ok_or_else(|| Error::invalid_argument("ml::Program", "the value belongs to another builder"))
     }
 
     pub fn value(&mut self, view: View) -> Value {
@@ -80,6 +84,13 @@ impl Draft {
     pub fn input(&mut self, tensor_type: TensorType) -> Value {
         let memory = self.new_memory(Home::Input(self.inputs.len()), tensor_type.bytes());
         self.inputs.push(tensor_type);
+        self.whole(memory, tensor_type)
+    }
+
+    pub fn mutable_input(&mut self, tensor_type: TensorType) -> Value {
+        let memory = self.new_memory(Home::Output(self.outputs.len()), tensor_type.bytes());
+        self.memories[memory].is_mutable_input = true;
+        self.outputs.push(tensor_type);
         self.whole(memory, tensor_type)
     }
 
@@ -117,51 +128,56 @@ impl Draft {
         self.origins.next_title(name)
     }
 
-    /// The places of some inputs, and the types of the results.
-    fn check(&self, op: &Op, inputs: &[Option<Value>]) -> Result<(Vec<Option<Place>>, Vec<TensorType>)> {
-        let places = inputs.iter().map(|input| input.map(|input| Ok(self.view(input)?.place)).transpose());
-        let places: Vec<_> = places.collect::<Result<_>>()?;
-        let types: Vec<_> = places.iter().map(|place| place.as_ref().map(Place::tensor_type)).collect();
-        Ok((places, op.check(&self.device, &types)?))
+    /// A node's inputs, and the types of its results.
+    fn check(&self, op: &Op, values: &[Option<Value>]) -> Result<(Vec<Option<Operand>>, Vec<TensorType>)> {
+        let (mut inputs, mut types) = (Vec::with_capacity(values.len()), Vec::with_capacity(values.len()));
+        for value in values {
+            let view = value.map(|value| self.view(value)).transpose()?;
+            inputs.push(view.map(|view| Operand::unlinked(view.place)));
+            types.push(view.map(|view| view.place.tensor_type()));
+        }
+        Ok((inputs, op.check(&self.device, &types)?))
     }
 
     pub fn apply_many(&mut self, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         let (inputs, types) = self.check(&op, inputs).map_err(|error| error.in_call(&self.next_title(op.name())))?;
         self.origins.push(&op);
-        let outputs: Vec<_> = types.into_iter().map(|tensor_type| self.temporary(tensor_type)).collect();
-        let node = self.node(op, inputs, &outputs);
+        let places: Vec<_> = types.into_iter().map(|tensor_type| self.temporary(tensor_type)).collect();
+        let node = self.node(op, inputs, places.iter().copied().map(Operand::unlinked).collect());
         self.push(node, false);
-        Ok(outputs.into_iter().map(|place| self.value(View { place, is_scratch: false })).collect())
+        Ok(places.into_iter().map(|place| self.value(View { place, is_scratch: false })).collect())
     }
 
     pub fn apply(&mut self, op: Op, inputs: &[Option<Value>], target: Option<Value>) -> Result<Value> {
         let checked = self.check(&op, inputs).and_then(|(inputs, types)| {
             let [result] = types[..] else {
-                return Err(Error::invalid_argument(
-                    "",
-                    format!("it has {} results, so use `apply_many`", types.len()),
-                ));
+                let reason = format!("it has {} results, so use `apply_many`", types.len());
+                return Err(Error::invalid_argument("", reason));
             };
-            Ok((inputs, result, target.map(|target| self.check_target(target, result)).transpose()?))
+            target.map_or(Ok(()), |target| self.check_target(target, result)).map(|()| (inputs, result))
         });
-        let (inputs, result, target) = checked.map_err(|error| error.in_call(&self.next_title(op.name())))?;
+        let (inputs, result) = checked.map_err(|error| error.in_call(&self.next_title(op.name())))?;
         self.origins.push(&op);
-        let target = target.unwrap_or_else(|| View { place: self.temporary(result), is_scratch: false });
+        let value = target.unwrap_or_else(|| {
+            let memory = self.new_memory(Home::Temporary, result.bytes());
+            self.whole(memory, result)
+        });
+        let target = *self.view(value)?;
         let wanted = target.place.tensor_type();
         let is_direct = op.can_write(result, wanted);
-        let node = self.node(op, inputs, &[target.place]);
+        let node = self.node(op, inputs, vec![Operand::unlinked(target.place)]);
         if is_direct && node.takes_layouts() && node.takes_overlaps() {
             self.push(node, target.is_scratch);
         } else {
             let between = self.temporary(if is_direct { wanted } else { result });
-            self.push(node.with_output(unlinked(between)), false);
+            self.push(node.with_output(Operand::unlinked(between)), false);
             self.copy(between, target);
         }
-        Ok(self.value(target))
+        Ok(value)
     }
 
-    fn check_target(&self, target: Value, result: TensorType) -> Result<View> {
-        let target @ View { place, .. } = self.view(target)?;
+    fn check_target(&self, target: Value, result: TensorType) -> Result<()> {
+        let View { place, .. } = self.view(target)?;
         let reason = if !self.memories[place.memory].is_writable() {
             "the target is an input or a constant".to_owned()
         } else if place.shape() != result.shape() {
@@ -169,45 +185,45 @@ impl Draft {
         } else if !place.layout.is_nested() {
             format!("the target has {:?}, and may overlap itself", place.layout)
         } else if place.dtype != result.dtype() {
-            return Op::Cast(place.dtype).check(&self.device, &[Some(result)]).map(|_| target);
+            return Op::Cast(place.dtype).check(&self.device, &[Some(result)]).map(drop);
         } else {
-            return Ok(target);
+            return Ok(());
         };
         Err(Error::invalid_argument("", reason))
     }
 
     /// A node whose inputs have strides that its kernel takes. Those that do not are copied first.
-    fn node(&mut self, op: Op, mut inputs: Vec<Option<Place>>, outputs: &[Place]) -> Node {
+    fn node(&mut self, mut op: Op, mut inputs: Vec<Option<Operand>>, outputs: Vec<Operand>) -> Node {
+        let shape = outputs[0].place.shape();
         for (index, input) in inputs.iter_mut().enumerate() {
-            let (Some(place), slot) = (input, op.slot(index)) else { continue };
+            let Some(Operand { place, .. }) = input else { continue };
+            let slot = op.slot(index);
             if !slot.form.admits(&place.layout) {
                 let packed = self.temporary(place.tensor_type());
                 self.copy(*place, View { place: packed, is_scratch: false });
                 *place = packed;
             }
             // With the output's shape, an input that is the output compares equal to it.
-            if let (true, Ok(layout)) = (slot.is_broadcast, place.layout.broadcast_to(outputs[0].shape())) {
-                place.layout = layout;
+            if slot.is_broadcast && place.shape() != shape {
+                place.layout = place.layout.broadcast_to(shape).unwrap_or(place.layout);
             }
         }
-        let (op, inputs) = self.without_scalar(&op, &inputs).map_or((op, inputs), |(op, x)| (op, vec![Some(x)]));
-        Node {
-            kernel: Kernel::Op(op),
-            inputs: inputs.into_iter().map(|input| input.map(unlinked)).collect(),
-            outputs: outputs.iter().copied().map(unlinked).collect(),
-            origins: vec![self.origins.len() - 1],
+        if let Some((function, x)) = self.without_scalar(&op, &inputs) {
+            (op, inputs) = (Op::Unary(function), vec![Some(*x)]);
         }
+        Node { kernel: Arc::new(Kernel::Op(op)), inputs, outputs, origins: vec![self.origins.len() - 1] }
     }
 
     /// Arithmetic with a scalar, as a function of the other input alone. The fusions know only this form.
-    fn without_scalar(&self, op: &Op, inputs: &[Option<Place>]) -> Option<(Op, Place)> {
-        let (&Op::Binary(function), &[Some(a), Some(b)]) = (op, inputs) else { return None };
-        let scalar = |place: &Place| self.memories[place.memory].scalar(place).map(|value| value as f32);
-        let (x, number, is_first) = scalar(&b).map(|b| (a, b, false)).or(scalar(&a).map(|a| (b, a, true)))?;
+    fn without_scalar<'a>(&self, op: &Op, inputs: &'a [Option<Operand>]) -> Option<(Unary, &'a Operand)> {
+        let (&Op::Binary(function), [Some(a), Some(b)]) = (op, inputs) else { return None };
+        let scalar =
+            |Operand { place, .. }: &Operand| self.memories[place.memory].scalar(place).map(|value| value as f32);
+        let (x, number, is_first) = scalar(b).map(|b| (a, b, false)).or(scalar(a).map(|a| (b, a, true)))?;
         // Adding −0 changes no number, not even −0.
         let scale = |factor| Unary::Scale { factor, bias: -0.0 };
         let function = match (function, is_first) {
-            _ if !x.dtype.is_float() || number.is_nan() => return None,
+            _ if !x.place.dtype.is_float() || number.is_nan() => return None,
             (Binary::Add, _) => Unary::Scale { factor: 1.0, bias: number },
             (Binary::Sub, false) => Unary::Scale { factor: 1.0, bias: -number },
             (Binary::Sub, true) => Unary::Scale { factor: -1.0, bias: number },
@@ -220,11 +236,12 @@ impl Draft {
             (Binary::Minimum, _) => Unary::Clamp { min: f32::NEG_INFINITY, max: number },
             _ => return None,
         };
-        Some((Op::Unary(function), x))
+        Some((function, x))
     }
 
     fn copy(&mut self, from: Place, to: View) {
-        let node = self.node(Op::Cast(to.place.dtype), vec![Some(from)], &[to.place]);
+        let [input, output] = [from, to.place].map(Operand::unlinked);
+        let node = self.node(Op::Cast(to.place.dtype), vec![Some(input)], vec![output]);
         self.push(node, to.is_scratch);
     }
 
@@ -240,11 +257,10 @@ impl Draft {
             let reason = "the stream must belong to the builder's device, and must not be recording a graph";
             return Err(Error::invalid_argument("ml::Program::compile", reason));
         }
-        let places = outputs.iter().map(|&output| Ok(self.view(output)?.place)).collect::<Result<Vec<_>>>()?;
-        for (number, &place) in places.iter().enumerate() {
-            self.deliver(number, place)?;
+        for &output in outputs {
+            self.deliver(self.view(output)?.place)?;
         }
-        let Self { mut memories, mut nodes, inputs, origins, relocates, fuses, .. } = self;
+        let Self { mut memories, mut nodes, inputs, outputs, origins, relocates, fuses, .. } = self;
         let mut folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
         let declared = memories.len();
         let mut flow = Flow::new(stream, memories, nodes);
@@ -258,12 +274,14 @@ impl Draft {
         // Fusion makes constants too, such as filters that a batch norm is folded into.
         folded.extend(declared..memories.len());
         let plan = Plan::new(stream, memories, steps, &origins)?;
-        Program::new(stream, plan, [inputs, places.iter().map(Place::tensor_type).collect()], origins, folded, refusals)
+        Program::new(stream, plan, [inputs, outputs], origins, folded, refusals)
     }
 
-    /// Makes a value the output with this number. A whole temporary is simply moved there.
-    fn deliver(&mut self, number: usize, place: Place) -> Result<()> {
-        let (memory, tensor_type) = (&mut self.memories[place.memory], place.tensor_type());
+    /// Makes a value the next output. A whole temporary is moved there, and any other value is copied.
+    fn deliver(&mut self, place: Place) -> Result<()> {
+        let (number, tensor_type) = (self.outputs.len(), place.tensor_type());
+        self.outputs.push(tensor_type);
+        let memory = &mut self.memories[place.memory];
         if matches!(memory.home, Home::Temporary) && place.layout.is_contiguous() && place.bytes() == (0..memory.bytes)
         {
             memory.home = Home::Output(number);
@@ -280,8 +298,4 @@ impl Draft {
 
 fn start_of(memory: usize, tensor_type: TensorType) -> Place {
     Place { memory, offset: 0, dtype: tensor_type.dtype(), layout: tensor_type.layout() }
-}
-
-fn unlinked(place: Place) -> Operand {
-    Operand { place, write: None, position: 0 }
 }

@@ -9,6 +9,7 @@ use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::place::Place;
 use crate::Stream;
+use crate::ml::Op;
 use std::collections::BTreeMap;
 use std::{fmt, ops::Range};
 
@@ -94,17 +95,17 @@ impl<'a> Flow<'a> {
     fn append(&mut self, mut node: Node, is_scratch: bool, contents: &mut Contents) {
         let position = self.nodes.len();
         for read in node.inputs.iter_mut().flatten() {
-            *read = Operand { write: contents.source(&read.place, &self.memories), position, ..*read };
+            (read.write, read.position) = (contents.source(&read.place, &self.memories), position);
             match read.write {
                 Some(write) => self.writes[write].readers.push(position),
                 None => contents.within(&read.place).for_each(|write| self.writes[write].is_kept = true),
             }
         }
         for output in &mut node.outputs {
-            let (place, write) = (output.place, self.writes.len());
+            let (place, write) = (&output.place, self.writes.len());
             let has_gaps = !place.is_dense();
             if has_gaps {
-                contents.within(&place).for_each(|write| self.writes[write].is_kept = true);
+                contents.within(place).for_each(|write| self.writes[write].is_kept = true);
             }
             let is_visible = match self.memories[place.memory].home {
                 Home::Temporary => false,
@@ -112,8 +113,8 @@ impl<'a> Flow<'a> {
                 _ => true,
             };
             self.writes.push(Write { node: position, readers: Vec::new(), is_kept: has_gaps || is_visible, has_gaps });
-            contents.overwrite(&place, write, &self.memories);
-            *output = Operand { place, write: Some(write), position };
+            contents.overwrite(place, write, &self.memories);
+            (output.write, output.position) = (Some(write), position);
         }
         self.nodes.push(Some(node));
     }
@@ -134,7 +135,7 @@ impl<'a> Flow<'a> {
             }
             for operand in node.inputs.iter_mut().flatten().chain(&mut node.outputs) {
                 if let Some((memory, start)) = operand.write.and_then(|write| moves[write]) {
-                    operand.place = Place { memory, offset: operand.place.offset - start, ..operand.place };
+                    (operand.place.memory, operand.place.offset) = (memory, operand.place.offset - start);
                 }
             }
         }
@@ -154,6 +155,11 @@ impl<'a> Flow<'a> {
         let position = self.writes[read.write?].node;
         let node = self.node(position)?;
         Some((position, node, *node.outputs.iter().find(|output| output.write == read.write)?))
+    }
+
+    /// The operation of the node that wrote all of the input in a slot.
+    pub fn source_op(&self, node: &Node, slot: usize) -> Option<&Op> {
+        self.node(self.writes[node.peek(slot)?.write?].node)?.op()
     }
 
     /// The positions of the nodes that read an output, once for each read.
@@ -239,7 +245,8 @@ impl<'a> Flow<'a> {
     /// Whether an operation accepts its inputs, and gives its outputs. The rules that make other kernels see to those themselves.
     fn is_valid(&self, node: &Node) -> bool {
         node.op().is_none_or(|op| {
-            let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|input| input.place.tensor_type())).collect();
+            let inputs: Vec<_> =
+                node.inputs.iter().map(|input| input.as_ref().map(|input| input.place.tensor_type())).collect();
             let can_write = |(result, output): (_, &Operand)| op.can_write(result, output.place.tensor_type());
             op.check(self.stream.device(), &inputs)
                 .is_ok_and(|results| results.into_iter().zip(&node.outputs).all(can_write))

@@ -30,13 +30,15 @@ pub enum Home {
 pub struct Memory {
     pub home: Home,
     pub bytes: usize,
-    /// The outputs of nodes that lie in it.
+    /// The number of nodes' outputs that lie in it.
     pub writes: usize,
+    /// Whether it is an output whose earlier contents nodes may read.
+    pub is_mutable_input: bool,
 }
 
 impl Memory {
     pub fn new(home: Home, bytes: usize) -> Self {
-        Self { home, bytes, writes: 0 }
+        Self { home, bytes, writes: 0, is_mutable_input: false }
     }
 
     pub fn is_constant(&self) -> bool {
@@ -62,6 +64,7 @@ impl Memory {
 
     /// Whether a byte of it may hold several values in one run. The order of accesses then matters beyond the flow of values.
     pub fn is_reused(&self) -> bool {
-        self.writes > usize::from(!matches!(self.home, Home::Variable(_)))
+        let has_contents = self.is_mutable_input || matches!(self.home, Home::Variable(_));
+        self.writes + usize::from(has_contents) > 1
     }
 }

@@ -16,11 +16,13 @@ mod memory;
 mod node;
 mod place;
 mod plan;
+mod precompile;
 mod text;
 mod warm;
 
 pub use builder::{ProgramBuilder, Value};
 pub use cache::ProgramCache;
+pub use precompile::Precompiler;
 
 use super::{Tensor, TensorMut, TensorType};
 use crate::{Device, Error, Graph, Result, Stream};
@@ -108,7 +110,7 @@ impl Program {
         self.plan.steps.len()
     }
 
-    /// The types of the tensors that a run writes.
+    /// The types of the tensors that a run writes: the [mutable inputs](ProgramBuilder::mutable_input), and then the outputs.
     pub fn output_types(&self) -> &[TensorType] {
         &self.signature.outputs
     }

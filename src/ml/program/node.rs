@@ -6,7 +6,7 @@ use super::place::Place;
 use crate::ml::elementwise::chain::Chain;
 use crate::ml::op::{Form, Slot};
 use crate::ml::{Gating, Op, Precision, RopeBuilder};
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 /// An input or an output of a node.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,11 @@ pub struct Operand {
 }
 
 impl Operand {
+    /// As it is before the flow of values is known.
+    pub fn unlinked(place: Place) -> Self {
+        Self { place, write: None, position: 0 }
+    }
+
     pub fn at(self, place: Place) -> Self {
         Self { place, ..self }
     }
@@ -45,7 +50,7 @@ impl Operand {
 
     /// Whether it has the elements of another operand in their row-major order, under any shape.
     pub fn is_reshape_of(self, other: Self) -> bool {
-        self.write == other.write && self.place.reshape(other.place.shape()) == Some(other.place)
+        self.write == other.write && self.place.is_reshape_of(&other.place)
     }
 
     /// See [`Place::reindex`].
@@ -103,7 +108,8 @@ pub mod slot {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub kernel: Kernel,
+    /// It is large, since options have room for tensors, and nodes are often moved and cloned.
+    pub kernel: Arc<Kernel>,
     pub inputs: Vec<Option<Operand>>,
     pub outputs: Vec<Operand>,
     /// The numbers of the caller's nodes that it stands for.
@@ -112,15 +118,25 @@ pub struct Node {
 
 impl Node {
     pub fn new(kernel: Kernel, inputs: impl IntoIterator<Item = Option<Operand>>, output: Operand) -> Self {
-        Self { kernel, inputs: inputs.into_iter().collect(), outputs: vec![output], origins: Vec::new() }
+        Self {
+            kernel: Arc::new(kernel),
+            inputs: inputs.into_iter().collect(),
+            outputs: vec![output],
+            origins: Vec::new(),
+        }
     }
 
     pub fn op(&self) -> Option<&Op> {
-        if let Kernel::Op(op) = &self.kernel { Some(op) } else { None }
+        if let Kernel::Op(op) = &*self.kernel { Some(op) } else { None }
     }
 
     pub fn input(&self, slot: usize) -> Option<Operand> {
-        self.inputs.get(slot).copied().flatten()
+        self.peek(slot).copied()
+    }
+
+    /// As [`input`](Self::input), with no copy. Most rules reject most nodes, and should do that cheaply.
+    pub fn peek(&self, slot: usize) -> Option<&Operand> {
+        self.inputs.get(slot)?.as_ref()
     }
 
     /// Whether it has no input from this slot on.
@@ -137,7 +153,7 @@ impl Node {
     }
 
     pub fn with_input(mut self, slot: usize, operand: impl Into<Option<Operand>>) -> Self {
-        self.inputs.resize(self.inputs.len().max(slot + 1), None);
+        self.inputs.resize_with(self.inputs.len().max(slot + 1), || None);
         self.inputs[slot] = operand.into();
         self
     }
@@ -148,7 +164,7 @@ impl Node {
     }
 
     pub fn with_op(self, op: Op) -> Self {
-        Self { kernel: Kernel::Op(op), ..self }
+        Self { kernel: Arc::new(Kernel::Op(op)), ..self }
     }
 
     /// The last of the caller's nodes that it stands for. Errors and profiles go by that one.
@@ -157,7 +173,7 @@ impl Node {
     }
 
     pub fn name(&self) -> &str {
-        match &self.kernel {
+        match &*self.kernel {
             Kernel::Op(op) => op.name(),
             Kernel::Chain(_) => "Chain",
             Kernel::Projection(_) => "Projection",
@@ -167,7 +183,7 @@ impl Node {
 
     /// The settings of its RoPE, and the factors of the frequencies.
     pub fn rope(&self) -> Option<(RopeBuilder<'static>, Option<Operand>)> {
-        match self.kernel {
+        match *self.kernel {
             Kernel::Op(Op::Rope(settings)) => Some((settings, self.input(2))),
             Kernel::Heads { rope, .. } | Kernel::Projection(Projection { rope: Some(rope), .. }) => {
                 Some((rope, self.input(slot::FACTORS)))
@@ -178,15 +194,15 @@ impl Node {
 
     /// Whether its output is one of its inputs, with some elements changed.
     pub fn updates_input(&self) -> bool {
-        self.op().map_or(self.input(slot::TABLE).is_some(), Op::updates_input)
+        self.op().map_or(self.peek(slot::TABLE).is_some(), Op::updates_input)
     }
 
     /// What the kernel asks of the input in a slot.
     pub fn slot(&self, index: usize) -> Slot {
-        let (form, may_be_output) = match (&self.kernel, index) {
+        let (form, may_be_output) = match (&*self.kernel, index) {
             (Kernel::Op(op), _) => return op.slot(index),
             (Kernel::Chain(_), _) | (_, slot::TABLE) => (Form::Any, true),
-            (Kernel::Heads { .. }, slot::X) => (Form::DenseRows, self.input(slot::INDICES).is_none()),
+            (Kernel::Heads { .. }, slot::X) => (Form::DenseRows, self.peek(slot::INDICES).is_none()),
             (_, slot::BIAS | slot::GATE_BIAS | slot::NORM | slot::UPDATE_NORM | slot::FACTORS) => {
                 (Form::Contiguous, false)
             }
@@ -196,7 +212,7 @@ impl Node {
     }
 
     fn output_form(&self) -> Form {
-        match &self.kernel {
+        match &*self.kernel {
             Kernel::Op(op) => op.output_form(),
             Kernel::Heads { .. } => Form::DenseRows,
             Kernel::Chain(_) | Kernel::Projection(_) => Form::Any,
@@ -206,7 +222,7 @@ impl Node {
     /// Whether the kernel takes the strides of every operand.
     pub fn takes_layouts(&self) -> bool {
         let takes = |(index, input): (usize, &Option<Operand>)| {
-            input.is_none_or(|input| self.slot(index).form.admits(&input.place.layout))
+            input.as_ref().is_none_or(|input| self.slot(index).form.admits(&input.place.layout))
         };
         self.inputs.iter().enumerate().all(takes)
             && self.outputs.iter().all(|output| self.output_form().admits(&output.place.layout))
@@ -216,8 +232,8 @@ impl Node {
     pub fn takes_overlaps(&self) -> bool {
         self.outputs.iter().enumerate().all(|(number, Operand { place: output, .. })| {
             let allows = |(index, input): (usize, &Option<Operand>)| {
-                input.is_none_or(|Operand { place, .. }| {
-                    !place.overlaps(output) || place == *output && self.slot(index).may_be_output
+                input.as_ref().is_none_or(|Operand { place, .. }| {
+                    !place.overlaps(output) || place == output && self.slot(index).may_be_output
                 })
             };
             self.inputs.iter().enumerate().all(allows)

@@ -64,6 +64,13 @@ impl Place {
         self.with_layout(self.layout.reshape(shape)).ok()
     }
 
+    /// Whether it has the elements of another place in their row-major order, under any shape.
+    pub fn is_reshape_of(&self, other: &Self) -> bool {
+        let (own, others) = (&self.layout, &other.layout);
+        (self.memory, self.offset, self.dtype, own.len()) == (other.memory, other.offset, other.dtype, others.len())
+            && (own.is_contiguous() && others.is_contiguous() || own.reshape(other.shape()).as_ref() == Ok(others))
+    }
+
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self, String> {
         let ((layout, first), dtype) = (self.layout.slice(axis, range)?, self.dtype);
         let skipped = dtype.bytes(first).filter(|_| first.is_multiple_of(dtype.block_len()));

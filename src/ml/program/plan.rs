@@ -115,36 +115,50 @@ impl<'a> Run<'a> {
             Some((number, _)) if self.scope.as_ref().is_some_and(|scope| scope.0 == number) => {}
             label => self.scope = label.map(|(number, label)| (number, self.stream.scope(label))),
         }
-        let key = step.rope().map(|(settings, factors)| (settings, factors.map(|read| read.place)));
-        if let Some((key, (settings, factors))) = key.zip(step.rope())
-            && !self.fixed_tables.iter().chain(&self.tables).any(|table| table.0 == key)
-        {
-            let factors = factors.map(|factors| self.tensor(&factors)).transpose()?;
-            let table = factors.map_or(settings, |factors| settings.factors(factors)).build(self.stream)?;
-            self.tables.push((key, table));
-        }
+        let table = step.rope().map(|(settings, factors)| self.find_table(settings, factors)).transpose()?;
         let rope =
-            self.fixed_tables.iter().chain(&self.tables).find(|table| Some(table.0) == key).map(|table| &table.1);
+            table.and_then(|table| self.fixed_tables.iter().chain(&self.tables).nth(table)).map(|table| &table.1);
 
         // A handle of its own for each output, since an input may lie in the same buffer.
         let mut handles: Vec<_> =
             step.outputs.iter().map(|output| self.buffer(output.place.memory).map(Buffer::share)).collect();
-        let outputs = step.outputs.iter().zip(&mut handles).map(|(Operand { place, .. }, handle)| {
+        let (mut inputs, mut outputs) = (Vec::with_capacity(step.inputs.len()), Vec::with_capacity(handles.len()));
+        for (Operand { place, .. }, handle) in step.outputs.iter().zip(&mut handles) {
             let bytes = match (handle, &self.memories[place.memory].home) {
                 (Some(buffer), _) => buffer.view_mut(),
                 (None, &Home::Output(number)) => self.outputs[number].bytes(),
                 (None, home) => unreachable!("a step writes {home:?}"),
             };
-            TensorMut::strided(bytes.slice(place.offset..)?, place.dtype, place.shape(), place.layout.strides())
-        });
-        let outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let inputs = step.inputs.iter().map(|input| input.as_ref().map(|input| self.tensor(input)).transpose());
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            outputs.push(TensorMut::strided(
+                bytes.slice(place.offset..)?,
+                place.dtype,
+                place.shape(),
+                place.layout.strides(),
+            )?);
+        }
+        for input in &step.inputs {
+            match input {
+                Some(input) => inputs.push(Some(self.tensor(input)?)),
+                None => inputs.push(None),
+            }
+        }
         launch(self.scope.as_ref().map_or(self.stream, |scope| &scope.1), &step.kernel, rope, &inputs, &outputs)?;
 
         let is_written = |factors: &Place| step.outputs.iter().any(|output| output.place.overlaps(factors));
         self.tables.retain(|((_, factors), _)| !factors.as_ref().is_some_and(is_written));
         Ok(())
+    }
+
+    /// The position of a table among the fixed ones and then this run's. It is built if it is not there.
+    fn find_table(&mut self, settings: RopeBuilder<'static>, factors: Option<Operand>) -> Result<usize> {
+        let key = (settings, factors.map(|read| read.place));
+        if let Some(position) = self.fixed_tables.iter().chain(&self.tables).position(|table| table.0 == key) {
+            return Ok(position);
+        }
+        let factors = factors.map(|factors| self.tensor(&factors)).transpose()?;
+        let table = factors.map_or(settings, |factors| settings.factors(factors)).build(self.stream)?;
+        self.tables.push((key, table));
+        Ok(self.fixed_tables.len() + self.tables.len() - 1)
     }
 
     fn buffer(&self, memory: usize) -> Option<&Buffer<u8>> {

@@ -72,7 +72,7 @@ fn compile_distinct_steps(stream: &Stream, plan: &Plan, origins: &Origins) -> Re
 fn signature(step: &Node) -> u64 {
     let mut hasher = DefaultHasher::new();
     step.name().hash(&mut hasher);
-    if let Kernel::Chain(chain) = &step.kernel {
+    if let Kernel::Chain(chain) = &*step.kernel {
         chain.instructions.iter().for_each(|instruction| instruction.function.operation.hash(&mut hasher));
     }
     for operand in step.inputs.iter().map(Option::as_ref).chain(step.outputs.iter().map(Some)) {

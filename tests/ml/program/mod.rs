@@ -7,6 +7,7 @@ mod errors;
 mod experts;
 mod fusions;
 mod operations;
+mod precompile;
 mod random;
 mod running;
 

@@ -56,6 +56,26 @@ fn tensors_that_come_back_are_replayed_and_others_are_not_recorded() {
 }
 
 #[test]
+fn a_mutable_input_is_read_and_then_written_in_each_run() {
+    on_the_device(|stream| {
+        let p = Program::builder(stream.device());
+        let (state, x) = (p.mutable_input(DType::F32, &[2]).unwrap(), p.input(DType::F32, &[2]).unwrap());
+        // The addition that reads this square comes after the state is overwritten, and must not take the square with it.
+        let square = p.mul(state, state).unwrap();
+        p.assign(state, p.apply(Op::Cumsum(ml::Cumsum::new(0)), [x]).unwrap()).unwrap();
+        let sum = p.add(square, state).unwrap();
+        let program = p.compile(stream, &[sum]).unwrap();
+
+        let (x, mut sum) = (stream.upload(&[1.0f32, 2.0]).unwrap(), stream.zeros::<f32>(2).unwrap());
+        let mut state = stream.upload(&[4.0f32, 5.0]).unwrap();
+        for expected in [[17.0, 28.0], [2.0, 12.0], [2.0, 12.0]] {
+            program.run(stream, &[(&x).into()], &[(&mut state).into(), (&mut sum).into()]).unwrap();
+            assert_eq!(stream.to_vec(&sum).unwrap(), expected);
+        }
+    });
+}
+
+#[test]
 fn threads_run_one_program_at_once() {
     on_the_device(|stream| {
         let program = &quadruple(stream, 100, &Arc::default()).unwrap();

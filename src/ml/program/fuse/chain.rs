@@ -46,7 +46,11 @@ pub fn join(flow: &mut Flow, position: usize) -> Option<()> {
         }
         let Group { chain, inputs, outputs } = group;
         let inputs = inputs.into_iter().map(Some).collect();
-        flow.fuse(position, &[producer], Node { kernel: Kernel::Chain(chain), inputs, outputs, origins: Vec::new() })
+        flow.fuse(
+            position,
+            &[producer],
+            Node { kernel: Kernel::Chain(chain).into(), inputs, outputs, origins: Vec::new() },
+        )
     })
 }
 
@@ -61,7 +65,7 @@ fn delayed_reader(flow: &Flow, (position, first): (usize, &Group), second: &Grou
 
 impl Group {
     fn of(node: &Node) -> Option<Self> {
-        let (function, slots): (Function, &[usize]) = match &node.kernel {
+        let (function, slots): (Function, &[usize]) = match &*node.kernel {
             Kernel::Chain(chain) => {
                 return Some(Self {
                     chain: chain.clone(),

@@ -1,27 +1,27 @@
 //! The fusions of a decoder's layer. While tokens come one at a time, the number of dependent steps decides its speed.
 
-use super::{Flow, Source};
+use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
 use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Kernel, Node, Operand, Projection, slot};
 use crate::ml::{Binary, DType, Op};
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 /// Up to this many tokens, a projection is one GEMV with every step fused.
-const FEW_TOKENS: usize = 8;
+pub const FEW_TOKENS: usize = 8;
 
 /// A projection, or a linear layer with at most a bias and experts as one.
 fn as_projection(node: &Node) -> Option<Node> {
-    let options = match &node.kernel {
+    let options = match &*node.kernel {
         Kernel::Projection(_) => return Some(node.clone()),
         Kernel::Op(Op::Matmul(options)) => options,
         _ => return None,
     };
-    let [x, weight, bias, residual, experts, expert_weights] = [0, 1, 2, 3, 4, 5].map(|slot| node.input(slot));
     let is_plain = options.transpose_b && options.scale == 1.0 && !options.has_activation() && !options.strategy.tune;
-    let (x, weight, out) = (x.filter(|x| x.place.dtype.is_float())?, weight?, node.outputs[0]);
-    if !is_plain || residual.or(expert_weights).is_some() {
+    if !is_plain || !node.lacks(&[RESIDUAL, EXPERT_WEIGHTS]) {
         return None;
     }
+    let (bias, experts) = (node.input(BIAS), node.input(EXPERTS));
+    let (x, weight, out) = (node.input(0).filter(|x| x.place.dtype.is_float())?, node.input(1)?, node.outputs[0]);
     let (x, weight, out) =
         if experts.is_some() { (x, weight, out) } else { (x.as_rows()?, weight.with_rank(2)?, out.as_rows()?) };
     let settings = Projection {
@@ -36,16 +36,16 @@ fn as_projection(node: &Node) -> Option<Node> {
 
 impl Node {
     fn settings(&mut self) -> Option<&mut Projection> {
-        if let Kernel::Projection(settings) = &mut self.kernel { Some(settings) } else { None }
+        if let Kernel::Projection(settings) = Arc::make_mut(&mut self.kernel) { Some(settings) } else { None }
     }
 
     fn has_few_tokens(&self) -> bool {
-        self.input(slot::X).is_some_and(|x| x.place.layout.len() <= FEW_TOKENS * x.place.width())
+        self.peek(slot::X).is_some_and(|x| x.place.layout.len() <= FEW_TOKENS * x.place.width())
     }
 
     /// Whether it has none of these inputs.
     fn lacks(&self, slots: &[usize]) -> bool {
-        slots.iter().all(|&slot| self.input(slot).is_none())
+        slots.iter().all(|&slot| self.peek(slot).is_none())
     }
 }
 
@@ -76,7 +76,7 @@ pub fn gate(flow: &mut Flow, position: usize) -> Option<()> {
     let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
     let [gate, up] =
         [0, 1].map(|slot| flow.projection(&node.input(slot)?).filter(|(_, node)| node.lacks(&[slot::POSITIONS])));
-    let ((gate_position, gate), (up_position, mut up)) = (gate?, up?);
+    let ((gate_position, mut gate), (up_position, mut up)) = (gate?, up?);
     let shared = |slot| match (gate.input(slot), up.input(slot)) {
         (Some(a), Some(b)) => a.merge(b).map(Some),
         (a, b) => a.or(b).is_none().then_some(None),
@@ -84,7 +84,7 @@ pub fn gate(flow: &mut Flow, position: usize) -> Option<()> {
     let (x, experts, out) =
         (shared(slot::X)?, shared(slot::EXPERTS)?, node.outputs[0].reshape(up.outputs[0].place.shape())?);
     let is_twin = gate.input(slot::WEIGHT)?.place.shape() == up.input(slot::WEIGHT)?.place.shape();
-    if !is_twin || gate_position == up_position || gate.clone().settings()?.precision != up.settings()?.precision {
+    if !is_twin || gate_position == up_position || gate.settings()?.precision != up.settings()?.precision {
         return None;
     }
     up.settings()?.gating = Some(gating);
@@ -123,7 +123,7 @@ pub fn packed_gate(flow: &mut Flow, position: usize) -> Option<()> {
 
 /// A node that computes RoPE, as [`Kernel::Heads`].
 fn as_heads(node: &Node) -> Option<Node> {
-    let rope = match node.kernel {
+    let rope = match *node.kernel {
         Kernel::Heads { .. } => return Some(node.clone()),
         Kernel::Op(Op::Rope(rope)) if rope.is_fusable() => rope,
         _ => return None,
@@ -137,12 +137,12 @@ fn as_heads(node: &Node) -> Option<Node> {
 /// RoPE with the norm of each head before it, or else with the projection before it.
 pub fn rope(flow: &mut Flow, position: usize) -> Option<()> {
     let heads = as_heads(flow.node(position).filter(|node| node.op().is_some())?)?;
-    let (Kernel::Heads { rope, .. }, read) = (heads.kernel.clone(), heads.input(slot::X)?) else { return None };
+    let (&Kernel::Heads { rope, .. }, read) = (&*heads.kernel, heads.input(slot::X)?) else { return None };
     if let Some((norm, epsilon, [x, weight])) = flow.weighted_norm(&read) {
-        let fused = Node { kernel: Kernel::Heads { epsilon, rope }, ..heads };
+        let fused = Node { kernel: Kernel::Heads { epsilon, rope }.into(), ..heads };
         return flow.fuse(position, &[norm], fused.with_input(slot::X, x).with_input(slot::NORM, weight));
     }
-    let (producer, mut fused) = flow.projection(&read)?;
+    let (producer, mut fused) = (read.place.shape()[0] <= FEW_TOKENS).then(|| flow.projection(&read))??;
     let (rows, &[tokens, _, size]) = (fused.outputs[0].place, read.place.shape()) else { return None };
     if !(fused.has_few_tokens()
         && fused.lacks(&[slot::EXPERTS, slot::POSITIONS])
@@ -165,7 +165,7 @@ pub fn scatter(flow: &mut Flow, position: usize) -> Option<()> {
     let (&[tokens, _], &[capacity, _]) = (read.place.shape(), out.place.shape()) else { return None };
     let indices = node.input(2)?.reshape(&[tokens]).filter(|_| table.place == out.place)?;
     let source = flow.producer(&read)?;
-    let (fused, shape) = match flow.projection(&read) {
+    let (fused, shape) = match (tokens <= FEW_TOKENS).then(|| flow.projection(&read)).flatten() {
         Some((_, fused))
             if fused.has_few_tokens()
                 && fused.lacks(&[slot::EXPERTS])
@@ -180,7 +180,7 @@ pub fn scatter(flow: &mut Flow, position: usize) -> Option<()> {
                 return None;
             };
             let is_whole = own_tokens == tokens && rotated.is_reshape_of(read);
-            is_whole.then_some((fused.clone(), vec![capacity, heads, size]))?
+            is_whole.then_some((fused, vec![capacity, heads, size]))?
         }
     };
     let Some(out) = out.reshape(&shape).filter(|out| out.place.dtype.is_float()) else {
@@ -227,7 +227,7 @@ pub fn norm(flow: &mut Flow, position: usize) -> Option<()> {
 /// A projection of `x + rms_norm(update)`, as in Gemma. It repeats both steps, and they still run for their other readers, but
 /// beside it and not before it.
 pub fn added_norm(flow: &mut Flow, position: usize) -> Option<()> {
-    let node = flow.node(position).filter(|node| matches!(node.kernel, Kernel::Projection(_)))?;
+    let node = flow.node(position).filter(|node| matches!(*node.kernel, Kernel::Projection(_)))?;
     let read = node.input(slot::X).filter(|_| node.has_few_tokens() && node.lacks(&[slot::UPDATE]))?;
     let sum = flow.producer(&read)?;
     let (norm, mut fused) = sum.node.arguments_of(Binary::Add)?.into_iter().find_map(|addends| {

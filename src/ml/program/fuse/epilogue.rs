@@ -30,10 +30,10 @@ fn fold<const N: usize>(
     forms: impl Fn(&Node, Change) -> [Option<Node>; N],
 ) -> Option<()> {
     (0..2).find_map(|slot| {
-        let node = flow.node(position)?;
+        let node = flow.node(position).filter(|node| matches!(node.op(), Some(Op::Unary(_) | Op::Binary(_))))?;
+        flow.source_op(node, slot).filter(|op| is_wanted(op))?;
         let (function, read) = (node.unary().ok_or(node.binary()), node.input(slot)?);
         let Source { position: producer, node: source, written } = flow.producer(&read)?;
-        source.op().filter(|op| is_wanted(op))?;
         let aligned = |operand: Operand| operand.reindex(&read, &written);
         let change = match function {
             Ok(function) => Some(Change::Unary(function)),
@@ -57,7 +57,7 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
         |op| matches!(op, Op::Matmul(_)),
         |node, change| {
             let Some(&Op::Matmul(options)) = node.op() else { return [None, None] };
-            let has = |slot| node.input(slot).is_some();
+            let has = |slot| node.peek(slot).is_some();
             let with = |options| node.clone().with_op(Op::Matmul(options));
             // The sum over experts comes between the activation and the residual.
             let takes_activation = !options.has_activation() && !has(EXPERT_WEIGHTS);
@@ -171,7 +171,8 @@ pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
 /// Has a node write its result where a copy would put it, and round it as the copy would.
 pub fn copy(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
-    let (&Op::Cast(dtype), read) = (node.op()?, node.input(0)?) else { return None };
+    let &Op::Cast(dtype) = node.op()? else { return None };
+    let read = node.input(0)?;
     let (producer, source, written) = flow.source(&read)?;
     let is_exact = dtype == written.place.dtype;
     // A cast must round as it was asked to. An operation that updates its first input would have to copy all of that.

@@ -8,7 +8,7 @@ impl Flow<'_> {
     /// The matmul with experts whose result an operand is, if that result still has a row for each choice and no residual.
     fn expert_rows(&self, read: &Operand) -> Option<Source<'_>> {
         self.whole(read).filter(|Source { node, .. }| {
-            let has = |slot| node.input(slot).is_some();
+            let has = |slot| node.peek(slot).is_some();
             matches!(node.op(), Some(Op::Matmul(_))) && has(EXPERTS) && !has(RESIDUAL) && !has(EXPERT_WEIGHTS)
         })
     }
@@ -30,7 +30,9 @@ impl Flow<'_> {
     /// The tensor `[tokens, chosen, columns]` that the node at a position sums over its middle axis, and the other nodes that take
     /// part. The sum is one reduction, or else additions of the slices in their order.
     fn summed_choices(&self, position: usize) -> Option<(Operand, Vec<usize>)> {
-        let node = self.node(position).filter(|node| node.has_only_floats())?;
+        let node = self.node(position).filter(|node| {
+            matches!(node.op(), Some(Op::Reduce { .. } | Op::Binary(Binary::Add))) && node.has_only_floats()
+        })?;
         if let (Op::Reduce { reduction: Reduction::Sum, axes }, terms) = (node.op()?, node.input(0)?) {
             let is_middle = axes[..] == [terms.place.shape().len().checked_sub(2)?];
             return is_middle.then_some((terms.with_rank(3)?, Vec::new()));

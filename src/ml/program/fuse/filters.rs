@@ -26,7 +26,7 @@ struct Affine<'a> {
 /// Folds a batch norm, or a constant factor or addend for each channel, into the constants of the convolution that feeds it.
 pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
     (0..2).find_map(|slot| {
-        let node = flow.node(position)?;
+        let node = flow.node(position).filter(|node| matches!(flow.source_op(node, slot), Some(Op::Conv(_))))?;
         let read = node.input(slot)?;
         let Source { position: producer, node: source, written } = flow.producer(&read)?;
         let &Op::Conv(options @ Conv { activation: Activation::Identity, .. }) = source.op()? else { return None };

@@ -100,7 +100,7 @@ pub fn attention(flow: &mut Flow, position: usize) -> Option<()> {
         let may_round = options.strategy.precision != Precision::Exact || b.place.dtype == DType::F32;
         (!options.has_activation() && may_round && b.place.dtype.is_float()).then_some((options.scale, a, b))
     };
-    let node = flow.node(position)?;
+    let node = flow.node(position).filter(|node| matches!(flow.source_op(node, 0), Some(Op::Softmax { .. })))?;
     let softmax = same(&node.input(0)?)?;
     let (&Op::Softmax { scale }, (1.0, _, values)) = (softmax.node.op()?, operands(node, false)?) else { return None };
     let scores = same(&softmax.node.input(0)?)?;

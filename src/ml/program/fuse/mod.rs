@@ -15,6 +15,8 @@ mod idiom;
 mod prologue;
 mod router;
 
+pub use decoder::FEW_TOKENS;
+
 use super::flow::Flow;
 use super::node::{Node, Operand};
 use crate::ml::{Binary, Op, Reduction, Unary};
@@ -98,8 +100,10 @@ impl Flow<'_> {
 
     /// As [`producer`](Self::producer), if the operand is that output itself or a broadcast of it.
     fn direct(&self, read: &Operand) -> Option<Source<'_>> {
-        self.producer(read).filter(|Source { written, .. }| {
-            written.place.with_layout(written.place.layout.broadcast_to(read.place.shape())) == Ok(read.place)
+        self.producer(read).filter(|Source { written: Operand { place, .. }, .. }| {
+            *place == read.place
+                || place.layout.broadcasts_to(read.place.shape())
+                    && place.with_layout(place.layout.broadcast_to(read.place.shape())) == Ok(read.place)
         })
     }
 
@@ -118,8 +122,9 @@ impl Flow<'_> {
 
     /// The function that gave an operand, with its position and its argument.
     fn unary(&self, read: &Operand) -> Option<(Unary, usize, Operand)> {
+        let function = self.source(read)?.1.unary()?;
         let Source { position, node, .. } = self.direct(read)?;
-        Some((node.unary()?, position, node.input(0)?))
+        Some((function, position, node.input(0)?))
     }
 }
 
@@ -133,12 +138,13 @@ impl Node {
     /// As [`unary`](Self::unary), with the two arguments.
     fn binary(&self) -> Option<(Binary, [Operand; 2])> {
         let &Op::Binary(function) = self.op()? else { return None };
-        self.has_only_floats().then_some((function, [self.input(0)?, self.input(1)?]))
+        if self.has_only_floats() { Some((function, [self.input(0)?, self.input(1)?])) } else { None }
     }
 
     /// The arguments of a commutative function, in both orders.
     fn arguments_of(&self, wanted: Binary) -> Option<[[Operand; 2]; 2]> {
-        self.binary().filter(|&(function, _)| function == wanted).map(|(_, [a, b])| [[a, b], [b, a]])
+        self.op().filter(|op| matches!(op, Op::Binary(function) if *function == wanted))?;
+        self.binary().map(|(_, [a, b])| [[a, b], [b, a]])
     }
 
     /// The factor of a node that only multiplies by one.

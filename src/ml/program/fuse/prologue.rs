@@ -1,7 +1,6 @@
 //! Folds element-wise nodes into the operation that reads them.
 
 use super::{Flow, Source};
-use crate::ml::op::Kind;
 use crate::ml::program::node::Operand;
 use crate::ml::{Binary, DType, Matmul, Op, Reduction, Unary};
 
@@ -19,7 +18,8 @@ impl Source<'_> {
 /// A mask that is added, and a scale before that.
 pub fn softmax(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
-    let (&Op::Softmax { scale }, read) = (node.op()?, node.input(0)?) else { return None };
+    let &Op::Softmax { scale } = node.op()? else { return None };
+    let read = node.input(0)?;
     let source = flow.producer(&read)?;
     let fused = if let Some(factor) = source.node.factor() {
         node.clone().with_op(Op::Softmax { scale: scale * factor }).with_input(0, source.input_as(0, &read)?)
@@ -38,7 +38,7 @@ pub fn softmax(flow: &mut Flow, position: usize) -> Option<()> {
 /// An operand that is multiplied by a number.
 pub fn matmul_scale(flow: &mut Flow, position: usize) -> Option<()> {
     (0..2).find_map(|slot| {
-        let node = flow.node(position)?;
+        let node = flow.node(position).filter(|node| matches!(flow.source_op(node, slot), Some(Op::Unary(_))))?;
         let (&Op::Matmul(options), read) = (node.op()?, node.input(slot)?) else { return None };
         let source = flow.producer(&read)?;
         let (scale, x) = (options.scale * source.node.factor()?, source.input_as(0, &read)?);
@@ -54,7 +54,8 @@ pub fn matmul_scale(flow: &mut Flow, position: usize) -> Option<()> {
 /// The addition before a norm. If the sum has other readers, as a residual stream does, the norm stores it too.
 pub fn norm_residual(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position).filter(|node| node.ends_before(RESIDUAL))?;
-    let (Op::RmsNorm { .. } | Op::LayerNorm { .. }, read) = (node.op()?, node.input(0)?) else { return None };
+    let (Op::RmsNorm { .. } | Op::LayerNorm { .. }) = node.op()? else { return None };
+    let read = node.input(0)?;
     let source = flow.producer(&read).filter(|source| source.node.arguments_of(Binary::Add).is_some())?;
     let mut fused =
         node.clone().with_input(0, source.input_as(0, &read)?).with_input(RESIDUAL, source.input_as(1, &read)?);
@@ -67,7 +68,8 @@ pub fn norm_residual(flow: &mut Flow, position: usize) -> Option<()> {
 /// Squares or magnitudes that are summed.
 pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
-    let (Op::Reduce { reduction: Reduction::Sum, axes }, read) = (node.op()?, node.input(0)?) else { return None };
+    let Op::Reduce { reduction: Reduction::Sum, axes } = node.op()? else { return None };
+    let read = node.input(0)?;
     let source = flow.producer(&read)?;
     let reduction = match source.node.unary()? {
         Unary::Square => Reduction::SumOfSquares,
@@ -87,11 +89,12 @@ pub fn widening(flow: &mut Flow, position: usize) -> Option<()> {
     else {
         return None;
     };
-    let (slot, cast, x) =
-        (0..node.inputs.len()).filter(|&slot| op.slot(slot).kind != Kind::Indices).find_map(|slot| {
+    let (slot, cast, x) = (0..node.inputs.len())
+        .filter(|&slot| matches!(flow.source_op(node, slot), Some(Op::Cast(DType::F32))))
+        .find_map(|slot| {
             let read = node.input(slot)?;
             let source = flow.producer(&read).filter(|source| !flow.is_needed_beyond(&source.written, &[position]))?;
-            let is_widening = matches!(source.node.op()?, Op::Cast(DType::F32)) && source.node.has_only_floats();
+            let is_widening = source.node.has_only_floats();
             // A cast that also transposes gives the operation its fast layout.
             let x = source.input_as(0, &read).filter(|x| is_widening && x.place.layout.has_dense_rows())?;
             Some((slot, source.position, x))

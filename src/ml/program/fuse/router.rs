@@ -23,6 +23,7 @@ struct Choice {
 
 impl Choice {
     fn of(flow: &Flow, gather: &Node) -> Option<Self> {
+        flow.source_op(gather, 1).filter(|op| matches!(op, Op::ArgTopK { .. }))?;
         let (table, read) = (gather.input(0)?, gather.input(1)?);
         let Source { position, node, written } = flow.producer(&read)?;
         let (&Op::ArgTopK { axis, order: SortOrder::Descending, .. }, ranked) = (node.op()?, node.input(0)?) else {
