@@ -1,23 +1,37 @@
 //! ggml's tables for a back end, which is a handle on its device's stream, and for events.
 
-use crate::boundary::guard;
+use crate::boundary::{guard, refuse};
 use crate::buffer::{locate, with_bytes};
 use crate::inbox::Incoming;
 use crate::node::{Graph, Node};
 use crate::transfers::Destination;
 use crate::{context, execution, ffi, gpu::Gpu, sync::lock};
-use lapilli::Ticket;
+use lapilli::{DeviceKind, Result, Stream, Ticket, ml::Precompiler};
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
-use std::{ptr, slice};
+use std::{env, ptr, slice};
 
 static GUID: [u8; 16] = *b"lapilli backend\0";
 
 /// The context of an event: where it was last recorded.
 type Mark = Mutex<Option<Ticket>>;
 
-pub fn new(device: *mut ffi::Device) -> *mut ffi::Backend {
-    Box::into_raw(Box::new(ffi::Backend {
+/// llama.cpp's default for the most tokens in one graph, `--ubatch-size`.
+const USUAL_MAX_TOKENS: usize = 512;
+
+/// The largest batch whose pipelines are compiled in the background.
+const PRECOMPILE_VARIABLE: &str = "LAPILLI_GGML_PRECOMPILE";
+
+/// The back end's context is its [`Precompiler`], or null. So the threads of that have ended before ggml can unload the plug-in.
+pub fn new(device: *mut ffi::Device, stream: &Stream) -> Result<*mut ffi::Backend> {
+    let max_tokens = match env::var(PRECOMPILE_VARIABLE).ok().filter(|text| !text.is_empty()) {
+        Some(text) => text.parse().or_else(|_| refuse(format!("{PRECOMPILE_VARIABLE} is `{text}`, not a number")))?,
+        // A software device would compile on the cores that it computes on.
+        None if stream.device().adapter().kind() == DeviceKind::Software => 0,
+        None => USUAL_MAX_TOKENS,
+    };
+    let precompiler = (max_tokens > 0).then(|| Box::into_raw(Box::new(Precompiler::new(stream, max_tokens))));
+    Ok(Box::into_raw(Box::new(ffi::Backend {
         guid: &GUID,
         get_name,
         free,
@@ -36,8 +50,8 @@ pub fn new(device: *mut ffi::Device) -> *mut ffi::Backend {
         event_wait,
         graph_optimize: None,
         device,
-        context: ptr::null_mut(),
-    }))
+        context: precompiler.unwrap_or_default().cast(),
+    })))
 }
 
 /// # Safety
@@ -53,13 +67,17 @@ unsafe extern "C" fn get_name(backend: *mut ffi::Backend) -> *const c_char {
 }
 
 unsafe extern "C" fn free(backend: *mut ffi::Backend) {
-    // SAFETY: ggml passes our back end, for the last time.
-    let gpu = unsafe {
+    // SAFETY: ggml passes our back end, for the last time, and `new` made its context.
+    let (gpu, precompiler) = unsafe {
         synchronize(backend);
-        context::gpu(Box::from_raw(backend).device)
+        let ffi::Backend { device, context, .. } = *Box::from_raw(backend);
+        (context::gpu(device), (!context.is_null()).then(|| Box::<Precompiler>::from_raw(context.cast())))
     };
-    // The device stays open until the process ends, which would not wait for the pipelines to be stored.
-    _ = guard("storing the pipelines", || gpu.stream().map(|stream| stream.device().flush_cache()));
+    _ = guard("storing the pipelines", || {
+        drop(precompiler);
+        // The device stays open until the process ends, which would not wait for the pipelines to be stored.
+        gpu.stream().map(|stream| stream.device().flush_cache())
+    });
 }
 
 unsafe extern "C" fn set_tensor_async(
@@ -128,8 +146,9 @@ unsafe extern "C" fn synchronize(backend: *mut ffi::Backend) {
 
 unsafe extern "C" fn graph_compute(backend: *mut ffi::Backend, graph: *mut ffi::Graph) -> i32 {
     // SAFETY: ggml passes our back end, and a graph that it leaves alone during the call.
-    let (gpu, graph) = unsafe { (gpu(backend), Graph::new(graph)) };
-    guard("computing a graph", || execution::run(gpu, graph)).err().unwrap_or(ffi::status::SUCCESS)
+    let (gpu, graph, precompiler) =
+        unsafe { (gpu(backend), Graph::new(graph), (*backend).context.cast::<Precompiler>().as_ref()) };
+    guard("computing a graph", || execution::run(gpu, graph, precompiler)).err().unwrap_or(ffi::status::SUCCESS)
 }
 
 /// # Safety

@@ -90,7 +90,7 @@ unsafe extern "C" fn get_props(device: *mut ffi::Device, props: *mut ffi::Device
 unsafe extern "C" fn init_backend(device: *mut ffi::Device, _: *const c_char) -> *mut ffi::Backend {
     // SAFETY: ggml passes our device.
     let gpu = unsafe { gpu(device) };
-    guard("opening the device", || gpu.stream().map(|_| backend::new(device))).unwrap_or_default()
+    guard("opening the device", || backend::new(device, gpu.stream()?)).unwrap_or_default()
 }
 
 unsafe extern "C" fn get_buffer_type(device: *mut ffi::Device) -> *mut ffi::BufferType {

@@ -7,8 +7,10 @@
 
 use crate::gpu::{Gpu, Key};
 use crate::node::{Graph, Node};
-use crate::{host::Host, placement::computes, programs};
-use lapilli::{Error, Result, ml::Program};
+use crate::{host::Host, placement::computes, programs, scratch::Scratch};
+use lapilli::ml::{Precompiler, Program};
+use lapilli::{Error, Result};
+use std::cell::Cell;
 
 /// Why a graph has no program of its own.
 enum Obstacle<'a> {
@@ -23,18 +25,27 @@ impl From<Error> for Obstacle<'_> {
     }
 }
 
-pub fn run(gpu: &Gpu, graph: Graph) -> Result<()> {
+/// `precompiler` is given each new program.
+pub fn run(gpu: &Gpu, graph: Graph, precompiler: Option<&Precompiler>) -> Result<()> {
     let stream = gpu.unspoiled_stream()?;
+    let is_new = Cell::new(false);
     let queue = |program: &Program| {
-        gpu.transfers.queue(|| program.run(stream, &[], &[]).and_then(|()| stream.flush())).map(drop)
+        gpu.transfers.queue(|| program.run(stream, &[], &[]).and_then(|()| stream.flush()))?;
+        // This comes second, so that the device is already busy.
+        precompiler.filter(|_| is_new.take()).inspect(|precompiler| precompiler.add(program));
+        Ok(())
     };
+    let compile = |graph, scratch: &Scratch| programs::compile(gpu, graph, scratch).inspect(|_| is_new.set(true));
     let by_contents = || {
-        gpu.programs.get_or_compile(Key::Contents(programs::describe(graph)), || match host_nodes(gpu, graph)? {
-            nodes if nodes.is_empty() => Ok(programs::compile(gpu, graph)?),
-            nodes => Err(Obstacle::HostNodes(nodes)),
+        let scratch = Scratch::of(graph);
+        gpu.programs.get_or_compile(Key::Contents(programs::digest(graph, &scratch)), || {
+            match host_nodes(gpu, graph)? {
+                nodes if nodes.is_empty() => Ok(compile(graph, &scratch)?),
+                nodes => Err(Obstacle::HostNodes(nodes)),
+            }
         })
     };
-    // A token's graph has the id of the last one, so its nodes are not looked at.
+    // While llama.cpp reuses a graph, that keeps its id, and its nodes need not be looked at.
     let host_nodes =
         match graph.uid().map_or_else(by_contents, |uid| gpu.programs.get_or_compile(Key::Uid(uid), by_contents)) {
             Ok(program) => return queue(&program),
@@ -42,11 +53,16 @@ pub fn run(gpu: &Gpu, graph: Graph) -> Result<()> {
             Err(Obstacle::HostNodes(nodes)) => nodes,
         };
 
-    let on_device = |part: Graph| {
-        if part.nodes().all(|node| node.is_view()) {
+    let on_device = |part| {
+        if Graph::nodes(part).all(|node| node.is_view()) {
             return Ok(());
         }
-        queue(&*gpu.programs.get_or_compile(Key::Contents(programs::describe(part)), || programs::compile(gpu, part))?)
+        let scratch = Scratch::of(part);
+        queue(
+            &*gpu
+                .programs
+                .get_or_compile(Key::Contents(programs::digest(part, &scratch)), || compile(part, &scratch))?,
+        )
     };
     let (host, mut start) = (Host::new(gpu)?, 0);
     for (position, node) in host_nodes {

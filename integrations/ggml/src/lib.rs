@@ -3,7 +3,7 @@
 //! | Layer | Modules |
 //! | --- | --- |
 //! | ggml's function tables | `registry`, `device`, `backend` |
-//! | Where a node runs | `execution`, `placement`, `host`, `programs` |
+//! | Where a node runs | `execution`, `placement`, `host`, `programs`, `scratch` |
 //! | Memory | `buffer`, `context` |
 //! | One GPU's state | `gpu`, `fallbacks`, `inbox`, `transfers` |
 //! | From ggml's nodes to lapilli's operations | `support`, `ops`, `operands`, `node` |
@@ -34,6 +34,7 @@ mod ops;
 mod placement;
 mod programs;
 mod registry;
+mod scratch;
 mod support;
 mod sync;
 mod transfers;

@@ -2,7 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use crate::{ffi, library, node::Node, operands::Operands, ops, sync::lock};
+use crate::node::{Digest, Digester, Node};
+use crate::{ffi, library, operands::Operands, ops, sync::lock};
 use lapilli::Device;
 use lapilli::ml::{DType, Op, Program, TensorType, Value};
 use std::collections::HashMap;
@@ -16,17 +17,18 @@ const ALIGNMENT: usize = 16;
 
 /// ggml asks about every node of every new graph several times, and a model's layers are alike.
 #[derive(Default)]
-pub struct Verdicts(Mutex<HashMap<Vec<usize>, bool>>);
+pub struct Verdicts(Mutex<HashMap<Digest, bool>>);
 
 impl Verdicts {
     pub fn supports(&self, device: &Device, node: Node) -> bool {
-        let (offset, mut key) = (|tensor: Node| tensor.root().1 % ALIGNMENT, Vec::with_capacity(128));
-        node.describe(&mut key, |tensor| [0, offset(tensor)]);
+        let offset = |tensor: Node| tensor.root().1 % ALIGNMENT;
+        let mut digester = Digester::new();
+        digester.add(node, |tensor| [0, offset(tensor)]);
         let verdicts = &mut *lock(&self.0);
         if verdicts.len() == MAX_VERDICTS {
             verdicts.clear();
         }
-        *verdicts.entry(key).or_insert_with(|| {
+        *verdicts.entry(digester.finish()).or_insert_with(|| {
             let p = Program::builder(device);
             let stand_in = |tensor: Node| {
                 let result = TensorType::new(DType::U8, &[offset(tensor) + tensor.size()])?;

@@ -1,7 +1,11 @@
 //! Safe readers of ggml's tensors and graphs.
 
+mod digest;
+mod graph;
 mod reader;
 
+pub use digest::{Digest, Digester};
+pub use graph::Graph;
 pub use reader::Reader;
 
 use crate::ffi::{self, kind};
@@ -9,8 +13,7 @@ use crate::library::{ggml, text};
 use crate::names::op::{self, Op};
 use lapilli::ml::DType;
 use std::ffi::c_void;
-use std::ops::Range;
-use std::{fmt, ptr, slice};
+use std::{fmt, ptr};
 
 /// One of ggml's tensors. Two are equal if they are the same one.
 #[derive(Clone, Copy)]
@@ -180,19 +183,6 @@ impl<'a> Node<'a> {
     pub fn is_empty(self) -> bool {
         self.shape().contains(&0)
     }
-
-    /// Appends all that decides which commands compute it. `place` says where a tensor is.
-    pub fn describe(self, words: &mut Vec<usize>, place: impl Fn(Self) -> [usize; 2]) {
-        words.push(self.0.op as usize);
-        words.extend(self.0.op_params.map(|param| param as usize));
-        for (slot, &tensor) in [ptr::from_ref(self.0).cast_mut()].iter().chain(&self.0.src).enumerate() {
-            if let Some(tensor) = self.follow(tensor) {
-                words.extend([slot, tensor.kind() as usize]);
-                words.extend(tensor.shape().into_iter().chain(tensor.strides()).chain(place(tensor)));
-            }
-        }
-        words.push(usize::MAX);
-    }
 }
 
 impl PartialEq for Node<'_> {
@@ -204,65 +194,5 @@ impl PartialEq for Node<'_> {
 impl fmt::Display for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the tensor `{}`", self.name())
-    }
-}
-
-/// One of ggml's graphs, or a run of its nodes.
-#[derive(Clone, Copy)]
-pub struct Graph<'a> {
-    whole: &'a ffi::Graph,
-    nodes: &'a [*mut ffi::Tensor],
-}
-
-impl<'a> Graph<'a> {
-    /// # Safety
-    /// The graph and its tensors are valid, and do not change during `'a`.
-    pub unsafe fn new(graph: *const ffi::Graph) -> Self {
-        // SAFETY: by the caller's promise.
-        let whole = unsafe { &*graph };
-        let count = whole.n_nodes as usize;
-        // SAFETY: the graph has that many nodes.
-        Self { whole, nodes: if count == 0 { &[] } else { unsafe { slice::from_raw_parts(whole.nodes, count) } } }
-    }
-
-    /// The number of positions, which includes those of nodes that are not to be computed.
-    pub fn len(self) -> usize {
-        self.nodes.len()
-    }
-
-    pub fn part(self, positions: Range<usize>) -> Self {
-        Self { nodes: &self.nodes[positions], ..self }
-    }
-
-    /// A part that we made has none.
-    pub fn uid(self) -> Option<u64> {
-        Some(self.whole.uid).filter(|&uid| uid != 0 && self.len() == self.whole.n_nodes as usize)
-    }
-
-    /// The nodes to compute, in order. Views are among them.
-    pub fn nodes(self) -> impl Iterator<Item = Node<'a>> {
-        self.numbered_nodes().map(|(_, node)| node)
-    }
-
-    /// The same, with their positions.
-    pub fn numbered_nodes(self) -> impl Iterator<Item = (usize, Node<'a>)> {
-        // SAFETY: the promise of `new` covers the nodes.
-        let nodes = self.nodes.iter().map(|&node| unsafe { Node::new(node) });
-        nodes.enumerate().filter(|(_, node)| node.has(ffi::flag::COMPUTE))
-    }
-
-    /// How often a node is a source in the whole graph, of which this may be a part.
-    pub fn uses(self, node: Node) -> Option<usize> {
-        let ffi::HashSet { size, used, keys } = self.whole.visited_hash_set;
-        // ggml's set is open-addressed, with linear probing from the address less its low bits.
-        let first = (node.id() >> 4).checked_rem(size).filter(|_| !self.whole.use_counts.is_null())?;
-        // SAFETY: the three arrays have `size` entries, and a key and its count are set where its bit is.
-        unsafe {
-            let mut slots =
-                (first..size).chain(0..first).take_while(|slot| *used.add(slot / 32) >> (slot % 32) & 1 != 0);
-            slots
-                .find(|&slot| (*keys.add(slot)).addr() == node.id())
-                .map(|slot| *self.whole.use_counts.add(slot) as usize)
-        }
     }
 }

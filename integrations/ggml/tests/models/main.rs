@@ -167,6 +167,12 @@ fn llama_bench_times_a_model() {
     }
 }
 
+/// The tool ends long before the background threads would.
+#[test]
+fn a_tool_ends_normally_while_pipelines_are_compiled_in_the_background() {
+    ModelFile::new(&llama()).bench(&[("LAPILLI_GGML_PRECOMPILE", "1000000")]).assert_success();
+}
+
 /// Each token takes a submission at least, so the run cannot end before this one.
 #[test]
 fn a_lost_device_ends_a_tool_with_an_error_that_says_so() {
