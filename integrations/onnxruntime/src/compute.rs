@@ -74,12 +74,15 @@ impl Compute {
             |index| unsafe { self.fetch(get(|out| api::KernelContext_GetInput(context, index, out))?, &mut staging) };
         let mut inputs = (0..self.subgraph.input_count()).map(input).collect::<Result<Vec<_>>>()?;
 
+        let types: Vec<_> = inputs.iter().map(|(tensor_type, _)| *tensor_type).collect();
         let arguments = inputs.iter().enumerate().map(|(index, (tensor_type, region))| {
-            let bytes = self.subgraph.reads_on_host(index).then(|| stream.to_vec(region.view()?)).transpose()?;
+            let mut bytes = self.subgraph.reads_on_host(index).then(|| stream.to_vec(region.view()?)).transpose()?;
+            bytes.as_mut().and_then(|bytes| self.subgraph.caches.round_length(index, bytes, &types));
             Ok(Argument { tensor_type: *tensor_type, bytes })
         });
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let report = |program: &_| self.log.write(Level::Verbose, &format!("lapilli compiled {program}"));
-        let program = self.subgraph.program(stream, arguments.collect::<Result<_>>()?, report)?;
+        let mut program = self.subgraph.program(stream, &arguments, &[], report)?;
 
         let outputs = program.output_types().iter().enumerate().map(|(index, wanted)| {
             let shape: Vec<_> = wanted.shape().iter().map(|&len| len as i64).collect();
@@ -89,6 +92,17 @@ impl Compute {
             }
         });
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+
+        // ONNX Runtime shows an output only once it is told the shape, which takes the program that shares no memory.
+        let updatable = self.subgraph.caches.updatable.iter().copied();
+        let in_place: Vec<_> = updatable.filter(|cache| inputs[cache.input] == outputs[cache.output]).collect();
+        if !in_place.is_empty() {
+            program = self.subgraph.program(stream, &arguments, &in_place, report)?;
+            let caches;
+            (caches, inputs) = take_out(inputs, in_place.iter().map(|cache| cache.input));
+            let (_, others) = take_out(outputs, in_place.iter().map(|cache| cache.output));
+            outputs = caches.into_iter().chain(others).collect();
+        }
         separate(stream, &mut inputs, &outputs, &mut staging)?;
 
         let inputs = inputs.iter().map(|(of, region)| Tensor::from_bytes(region.view()?, of.dtype(), of.shape()));
@@ -99,7 +113,13 @@ impl Compute {
     }
 }
 
-/// Replaces each input that shares memory with an output by a copy, as for a KV cache that is bound as both.
+/// The items at some positions, and the others.
+fn take_out<T>(items: Vec<T>, positions: impl Iterator<Item = usize>) -> (Vec<T>, Vec<T>) {
+    let mut items: Vec<_> = items.into_iter().map(Some).collect();
+    (positions.filter_map(|position| items[position].take()).collect(), items.into_iter().flatten().collect())
+}
+
+/// Replaces each input that shares memory with an output by a copy.
 fn separate(
     stream: &Stream,
     inputs: &mut [(TensorType, Region)],

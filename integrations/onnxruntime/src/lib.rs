@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | ONNX Runtime's function tables | `factory`, `provider`, `compute`, `allocator`, `transfer` |
 //! | One GPU's state | `gpu`, `memory` |
-//! | Which nodes run together, and their programs | `subgraph`, `partition` |
+//! | Which nodes run together, and their programs | `subgraph`, `caches`, `partition` |
 //! | From ONNX's nodes to lapilli's operations | `ops`, `lower` |
 //! | Base | `boundary`, `ort`, `graph` |
 //!
@@ -15,6 +15,7 @@
 
 mod allocator;
 mod boundary;
+mod caches;
 mod compute;
 mod factory;
 mod gpu;

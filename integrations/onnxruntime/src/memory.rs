@@ -134,6 +134,12 @@ pub struct Region {
     range: Range<usize>,
 }
 
+impl PartialEq for Region {
+    fn eq(&self, other: &Self) -> bool {
+        self.buffer.view() == other.buffer.view() && self.range == other.range
+    }
+}
+
 impl Region {
     pub fn view(&self) -> Result<View<'_, u8>> {
         self.buffer.slice(self.range.clone())

@@ -2,6 +2,9 @@
 //!
 //! A group ends in two cases: another provider needs one of its results before a later node can run, or a later node's shape depends
 //! on a result that the device computes. Arithmetic on shapes alone ends none, since the host does it while it builds the program.
+//!
+//! The exception is a cache's length. It comes from a mask that grows at each step of decoding, so the nodes that read the mask get a
+//! group of their own, and the rest of the model keeps its program.
 
 #![forbid(unsafe_code)]
 
@@ -64,8 +67,8 @@ fn place_here(node: &Node, claim: &Translation, origins: &[Origin]) -> Origin {
     let mut own = Origin { stage: 0, is_ours: true, is_foldable: claim.folds };
     for (input, role) in claim.inputs(node) {
         let input = origins[input];
-        let must_be_read_back = role == Role::Parameter && input.is_ours && !input.is_foldable;
-        own.stage = own.stage.max(input.stage + usize::from(must_be_read_back));
+        let must_be_read_back = role == Role::CacheLength || role == Role::Parameter && !input.is_foldable;
+        own.stage = own.stage.max(input.stage + usize::from(input.is_ours && must_be_read_back));
         own.is_foldable &= input.is_foldable || role == Role::Shape;
     }
     own

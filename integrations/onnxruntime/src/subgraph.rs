@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use crate::caches::{Cache, Caches};
 use crate::graph::{Graph, ValueId};
 use crate::lower::{Builder, Constant, Tensor};
 use crate::ops::{self, Role, Translation};
@@ -37,7 +38,8 @@ pub struct Subgraph {
     outputs: Vec<ValueId>,
     /// For each value, whether the host needs its elements to build a program.
     is_parameter: Vec<bool>,
-    programs: ProgramCache<Vec<Argument>>,
+    pub caches: Caches,
+    programs: ProgramCache<(Vec<Argument>, Vec<Cache>)>,
 }
 
 fn missing(what: &str) -> Error {
@@ -55,7 +57,7 @@ impl Subgraph {
             let translation = ops::translate(Some(stream), graph, node).map_err(|error| error.in_call(&label))?;
             let must_fold = node.outputs.iter().flatten().any(|&output| is_parameter[output]);
             for (input, role) in translation.inputs(node).filter(|&(_, role)| role != Role::Packed) {
-                is_parameter[input] |= role == Role::Parameter || must_fold && role == Role::Data;
+                is_parameter[input] |= role.is_on_host() || must_fold && role == Role::Data;
                 let value = &graph.values[input];
                 if let Some((bytes, tensor_type)) = value.constant.zip(value.static_type()) {
                     if !weights.contains_key(&value.name) {
@@ -72,8 +74,10 @@ impl Subgraph {
         let [inputs, outputs] = arguments.map(|names| {
             names.iter().map(|name| ids.get(name).copied().ok_or_else(|| missing(name))).collect::<Result<Vec<_>>>()
         });
-        let constants = constants.into_iter().collect();
-        Ok(Self { steps, constants, inputs: inputs?, outputs: outputs?, is_parameter, programs: ProgramCache::new() })
+        let (inputs, outputs) = (inputs?, outputs?);
+        let nodes: Vec<_> = graph.nodes.iter().zip(steps.iter().map(|step| &step.translation)).collect();
+        let (caches, constants) = (Caches::new(&nodes, &inputs, &outputs), constants.into_iter().collect());
+        Ok(Self { steps, constants, inputs, outputs, is_parameter, caches, programs: ProgramCache::new() })
     }
 
     pub fn input_count(&self) -> usize {
@@ -86,22 +90,28 @@ impl Subgraph {
     }
 
     /// The program for these inputs. `report` sees each one that had to be compiled.
+    ///
+    /// The caches in `in_place` are the program's mutable inputs, and are left out of its other inputs and outputs.
     pub fn program(
         &self,
         stream: &Stream,
-        arguments: Vec<Argument>,
+        arguments: &[Argument],
+        in_place: &[Cache],
         report: impl FnOnce(&Program),
     ) -> Result<Arc<Program>> {
-        self.programs.get_or_compile(arguments.clone(), || self.compile(stream, &arguments).inspect(report))
+        let key = (arguments.to_vec(), in_place.to_vec());
+        self.programs.get_or_compile(key, || self.compile(stream, arguments, in_place).inspect(report))
     }
 
-    fn compile(&self, stream: &Stream, arguments: &[Argument]) -> Result<Program> {
+    fn compile(&self, stream: &Stream, arguments: &[Argument], in_place: &[Cache]) -> Result<Program> {
         let b = Builder::new(stream.device(), Some(stream));
         let mut values = vec![None::<Tensor>; self.is_parameter.len()];
-        for (&input, Argument { tensor_type, bytes }) in self.inputs.iter().zip(arguments) {
+        for (position, (&input, Argument { tensor_type, bytes })) in self.inputs.iter().zip(arguments).enumerate() {
+            let is_mutable = in_place.iter().any(|cache| cache.input == position);
             // A run passes every input, even one that only the host reads.
-            let on_device = b.input(*tensor_type)?;
+            let on_device = if is_mutable { b.mutable_input(*tensor_type) } else { b.input(*tensor_type) }?;
             values[input] = Some(match bytes {
+                _ if is_mutable => on_device,
                 Some(bytes) if bytes.len() <= MAX_PARAMETER_BYTES => b.decode(*tensor_type, bytes),
                 _ => on_device,
             });
@@ -117,7 +127,13 @@ impl Subgraph {
                 output.inspect(|&output| values[output] = Some(result));
             }
         }
-        let outputs = self.outputs.iter().map(|&output| values[output].ok_or_else(|| missing("an output")));
+        let is_apart = |&(position, _): &(usize, _)| in_place.iter().all(|cache| cache.output != position);
+        let outputs = self
+            .outputs
+            .iter()
+            .enumerate()
+            .filter(is_apart)
+            .map(|(_, &output)| values[output].ok_or_else(|| missing("an output")));
         b.compile(stream, &outputs.collect::<Result<Vec<_>>>()?)
     }
 }

@@ -116,6 +116,19 @@ class Operators(unittest.TestCase):
             self.check("Resize", inputs, mode=mode, coordinate_transformation_mode=grid)
         self.check("Resize", [noise(2, 3, 70), None, None, Constant(integers(2, 3, 300))], mode="linear")
 
+    def test_resize_breaks_ties_as_the_cpu_does(self) -> None:
+        grids = ["half_pixel", "align_corners", "asymmetric"]
+        roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+        for grid, rounding, sizes in combinations(grids, roundings, [(28, 12), (21, 2), (41, 82), (7, 9)]):
+            inputs = [noise(1, 2, 14, 6), None, None, Constant(integers(1, 2, *sizes))]
+            self.check("Resize", inputs, coordinate_transformation_mode=grid, nearest_mode=rounding)
+
+    def test_resize_takes_any_axes_and_antialiases(self) -> None:
+        shapes = [((2, 9, 7, 3), (2, 4, 12, 3)), ((1, 2, 5, 9, 8), (1, 2, 7, 4, 3)), ((1, 2, 9, 8), (1, 2, 4, 8))]
+        for (before, after), antialias in combinations(shapes, [0, 1]):
+            inputs = [noise(*before), None, None, Constant(integers(*after))]
+            self.check("Resize", inputs, mode="linear", antialias=antialias)
+
     def test_the_stft_takes_a_window(self) -> None:
         self.check("STFT", [noise(2, 100, 1), Constant(np.array(5)), noise(20), Constant(np.array(20))])
 
@@ -163,7 +176,7 @@ class Operators(unittest.TestCase):
 
     def test_grouped_query_attention_takes_prompts_and_tokens(self) -> None:
         # The new tokens, the capacity of the past cache, and each sequence's length afterwards.
-        steps = [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7]), (1, 12, [5, 9])]
+        steps = [(5, 0, [5, 5]), (20, 30, [20]), (1, 6, [7, 4]), (3, 4, [7]), (1, 12, [5, 9])]
         extras: list[dict[str, Any]] = [{}, {"local_window_size": 3}, {"softcap": 0.5}, {"smooth_softmax": 1}]
         for (rows, past, lens), rotary, is_packed, extra in combinations(steps, [None, 0, 1], [False, True], extras):
             batch, widths = len(lens), [128] if is_packed else [64, 32, 32]
@@ -172,7 +185,7 @@ class Operators(unittest.TestCase):
             inputs += [np.array(lens, np.int32) - 1, np.array(max(lens), np.int32)]
             settings = {"num_heads": 4, "kv_num_heads": 2, **extra}
             if rotary is not None:
-                inputs += [Constant(noise(16, 8)), Constant(noise(16, 8))]
+                inputs += [Constant(noise(32, 8)), Constant(noise(32, 8))]
                 settings |= {"do_rotary": 1, "rotary_interleaved": rotary}
             self.check("GroupQueryAttention", inputs, ["y", "keys", "values"], domain=MICROSOFT, **settings)
 

@@ -61,6 +61,8 @@ impl Constant {
 #[derive(Clone, Copy)]
 enum Place {
     Device(Value),
+    /// A whole input that shares its memory with an output. [`Builder::update`] writes it in place.
+    Mutable(Value),
     /// A position in [`Builder::hosts`].
     Host(usize),
 }
@@ -86,6 +88,10 @@ impl Tensor {
 
     pub fn len(&self) -> usize {
         self.shape().iter().product()
+    }
+
+    pub fn is_mutable(&self) -> bool {
+        matches!(self.place, Place::Mutable(_))
     }
 
     /// Its shape, which must have `N` axes.
@@ -138,6 +144,11 @@ impl<'a> Builder<'a> {
         self.on_device(self.p.input(tensor_type.dtype(), tensor_type.shape())?)
     }
 
+    pub fn mutable_input(&self, tensor_type: TensorType) -> Result<Tensor> {
+        let value = self.p.mutable_input(tensor_type.dtype(), tensor_type.shape())?;
+        Ok(Tensor { tensor_type, place: Place::Mutable(value) })
+    }
+
     pub fn constant(&self, constant: &Constant) -> Result<Tensor> {
         match constant {
             Constant::Small(host) => Ok(self.on_host(host.clone())),
@@ -179,6 +190,12 @@ impl<'a> Builder<'a> {
         let values = inputs.iter().map(|input| input.map(|input| self.value(input)).transpose());
         let results = self.p.apply_many(op, values.collect::<Result<Vec<_>>>()?)?;
         results.into_iter().map(|result| self.on_device(result)).collect()
+    }
+
+    /// Adds a scatter. It changes its first input in place if that is mutable, and otherwise a copy.
+    pub fn update(&self, op: Op, inputs: [Tensor; 3]) -> Result<Tensor> {
+        let Place::Mutable(table) = inputs[0].place else { return self.apply(op, inputs) };
+        self.p.apply_into(op, [table, self.value(inputs[1])?, self.value(inputs[2])?], table).map(|()| inputs[0])
     }
 
     /// Whether the device takes an operation, for an operator that has another way.
@@ -223,7 +240,7 @@ impl<'a> Builder<'a> {
     /// The tensor as a value of the program. A single number becomes a scalar, which is the form that the fusions look for.
     fn value(&self, x: Tensor) -> Result<Value> {
         let host = match x.place {
-            Place::Device(value) => return Ok(value),
+            Place::Device(value) | Place::Mutable(value) => return Ok(value),
             Place::Host(position) => self.hosts.borrow()[position].clone(),
         };
         let scalar = match (x.dtype(), &host.elements[..], self.stream) {

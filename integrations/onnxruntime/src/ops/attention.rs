@@ -53,11 +53,13 @@ pub struct Heads {
     /// Whether the queries are the last keys' tokens, and see no later ones.
     pub is_causal: bool,
     pub sinks: Option<Tensor>,
+    /// One `I32`: the number of keys that are in use.
+    pub length: Option<Tensor>,
 }
 
 impl Heads {
     pub fn new(inputs: [Tensor; 3], mask: Option<Tensor>, scale: Option<f32>) -> Self {
-        Self { inputs, mask, scale, soft_cap: 0.0, is_causal: false, sinks: None }
+        Self { inputs, mask, scale, soft_cap: 0.0, is_causal: false, sinks: None, length: None }
     }
 
     fn checked_scale(&self) -> Result<f32> {
@@ -71,8 +73,13 @@ impl Heads {
         let whole = |mask: Tensor| b.broadcast_to(mask, &[&mask.shape()[..mask.rank().max(1) - 1], &[length]].concat());
         let options = Attention::new().scale(self.checked_scale()?).causal(self.is_causal);
         let op = Op::Attention(if self.soft_cap > 0.0 { options.soft_cap(self.soft_cap) } else { options });
-        let inputs = [Some(query), Some(keys), Some(values), self.mask.map(whole).transpose()?, None, self.sinks];
-        if self.sinks.is_some() || b.takes(&op, &inputs) { b.apply(op, inputs) } else { Ok(self.stepwise(b)?[4]) }
+        let inputs =
+            [Some(query), Some(keys), Some(values), self.mask.map(whole).transpose()?, self.length, self.sinks];
+        if self.sinks.or(self.length).is_some() || b.takes(&op, &inputs) {
+            b.apply(op, inputs)
+        } else {
+            Ok(self.stepwise(b)?[4])
+        }
     }
 
     /// The scores after the scale, after the cap, after the mask and after the softmax, and then the result.

@@ -1,16 +1,26 @@
 //! RoPE from tables of cosines and sines, and grouped-query attention over a cache of any capacity.
 
 use super::attention::{Heads, distances, hide, merge_heads, split_heads};
-use super::row::{FLOAT, INTEGER, Input, PARAMETER, Row, microsoft, row};
+use super::row::{CACHE_LENGTH, FLOAT, INTEGER, Input, Row, microsoft, row};
 use super::{Inputs, Lowering, Reader, many, one};
 use crate::lower::{Builder, Tensor, invalid, refuse};
 use lapilli::Result;
-use lapilli::ml::{Binary, Combine, DType, Op};
+use lapilli::ml::{Binary, Combine, DType, Op, Reduction};
 
 const OPTIONAL: Input = FLOAT.optional();
 const POSITIONS: Input = INTEGER.optional();
 const GROUPED: &[Input] = &[
-    FLOAT, OPTIONAL, OPTIONAL, OPTIONAL, OPTIONAL, INTEGER, PARAMETER, OPTIONAL, OPTIONAL, POSITIONS, OPTIONAL,
+    FLOAT,
+    OPTIONAL,
+    OPTIONAL,
+    OPTIONAL,
+    OPTIONAL,
+    INTEGER,
+    CACHE_LENGTH,
+    OPTIONAL,
+    OPTIONAL,
+    POSITIONS,
+    OPTIONAL,
     OPTIONAL,
 ];
 
@@ -20,6 +30,7 @@ pub const ROWS: &[Row] = &[
         .limits("No `scale` or packed batches"),
     microsoft("GroupQueryAttention", GROUPED, grouped_query)
         .outputs(3)
+        .caches(&[[3, 1], [4, 2]])
         .limits("Causal; no quantized or sliding cache, Q/K norms or output of the scores"),
 ];
 
@@ -96,14 +107,41 @@ fn unpack(b: &Builder, x: &Inputs, heads: usize, kv_heads: usize) -> Result<[Ten
     Ok([part(0, heads)?, part(heads, kv_heads)?, part(heads + kv_heads, kv_heads)?])
 }
 
-/// A cache of this capacity, with the first `start` tokens of the past one, the new ones, and then zeros.
+/// A cache of this capacity, with the first `start` tokens of the past one and then the new ones. The rest is zero, unless the past
+/// one is updated in place.
 fn append(b: &Builder, past: Option<Tensor>, new: Tensor, start: Tensor, capacity: usize) -> Result<Tensor> {
-    let Some(past) = past else { return b.extend(new, 2, capacity, 0) };
-    // The unused part of a cache may hold anything, and a NaN would survive its weight of zero.
-    let is_used = b.binary(b.positions(capacity, 2, 4)?, Binary::Less, start)?;
-    let kept = b.select(is_used, b.extend(past, 2, capacity, 0)?, b.tensor(past.dtype(), &[], [0])?)?;
-    let places = b.add(start, b.positions(new.shape()[2], 2, 4)?)?;
-    b.apply(Op::ScatterElements { axis: 2, combine: Combine::Replace }, [kept, new, places])
+    let Some(mut cache) = past else { return b.extend(new, 2, capacity, 0) };
+    if !cache.is_mutable() {
+        let is_used = b.binary(b.positions(capacity, 2, 4)?, Binary::Less, start)?;
+        cache = b.select(is_used, b.extend(cache, 2, capacity, 0)?, b.tensor(cache.dtype(), &[], [0])?)?;
+    }
+    let indices = b.add(start, b.positions(new.shape()[2], 2, 4)?)?;
+    b.update(Op::ScatterElements { axis: 2, combine: Combine::Replace }, [cache, new, indices])
+}
+
+/// The positions of the new tokens, as `[batch, rows]`. `start` has the number of earlier tokens in each sequence.
+fn new_positions(b: &Builder, given: Option<Tensor>, start: Tensor, rows: usize) -> Result<Tensor> {
+    let start = b.flatten_from(start, 1)?;
+    let Some(given) = given else { return b.add(start, b.arange(0, 1, rows)?) };
+    // For a first prompt, only the first position counts.
+    let from_first = token_positions(b, b.slice(b.flatten_from(given, 0)?, 0, 0..1)?, rows)?;
+    let is_first = b.binary(b.reduce(start, Reduction::Max, [0])?, Binary::Equal, 0)?;
+    b.select(is_first, from_first, b.slice(token_positions(b, given, rows)?, 1, 0..rows)?)
+}
+
+/// Attends in each sequence apart, up to its own length. Keys past that are never read, so they cost no time and may hold NaN.
+fn attend_each(b: &Builder, all: Heads, lengths: Tensor) -> Result<Tensor> {
+    let (batch, lengths) = (lengths.len(), b.cast(lengths, DType::I32)?);
+    if batch <= 1 {
+        return Heads { length: (batch == 1).then_some(lengths), ..all }.attend(b);
+    }
+    let sequences = (0..batch).map(|index| {
+        let own = |x: Tensor| if x.shape()[0] == 1 { Ok(x) } else { b.slice(x, 0, index..index + 1) };
+        let [query, keys, values] = all.inputs.map(own);
+        let (mask, length) = (all.mask.map(own).transpose()?, Some(own(lengths)?));
+        Heads { inputs: [query?, keys?, values?], mask, length, ..all }.attend(b)
+    });
+    b.concat(sequences.collect::<Result<Vec<_>>>()?, 0)
 }
 
 fn grouped_query(r: &Reader) -> Result<Lowering> {
@@ -122,40 +160,32 @@ fn grouped_query(r: &Reader) -> Result<Lowering> {
     }
     many(move |b, x| {
         let [mut query, mut keys, values] = unpack(b, x, heads, kv_heads)?;
+        // `total` may have been rounded up, so it is only a bound on the lengths.
         let ([batch, _, rows, _], total) = (query.dims()?, b.lengths(b.reshape(x[6], &[])?)?[0]);
         if total < rows || total > rows && x.get(3).is_none() || keys.shape()[2] != rows {
             return invalid(format!("a total length of {total} does not fit {rows} queries with these keys"));
         }
         let capacity = x.get(3).map_or(Ok(0), |past| past.dims::<4>().map(|dims| dims[2]))?.max(total);
-        // The prompts of a batch start together, and are padded at their ends.
-        let lens = b.add(b.reshape(x[5], &[batch, 1, 1, 1])?, 1)?;
-        let start = if total == rows { b.fill(DType::I64, &[1; 4], 0)? } else { b.sub(lens, rows as i64)? };
+        // The first prompts of a batch start together. A shorter one is padded at its end, and the padding counts as tokens.
+        let lengths = b.binary(b.add(b.reshape(x[5], &[batch, 1, 1, 1])?, 1)?, Binary::Maximum, rows as i64)?;
+        let start = b.sub(lengths, rows as i64)?;
         if let (true, Some(cos), Some(sin)) = (rotates, x.get(7), x.get(8)) {
-            let positions = match x.get(9) {
-                // For a first prompt, only the first position counts.
-                Some(positions) if total == rows => {
-                    token_positions(b, b.slice(b.flatten_from(positions, 0)?, 0, 0..1)?, rows)?
-                }
-                Some(positions) => token_positions(b, positions, rows)?,
-                None => b.add(b.flatten_from(start, 1)?, b.arange(0, 1, rows)?)?,
-            };
-            let angles = Angles::new(b, [cos, sin], Some(positions))?;
+            let angles = Angles::new(b, [cos, sin], Some(new_positions(b, x.get(9), start, rows)?))?;
             (query, keys) = (angles.rotate(b, query, 0, is_interleaved)?, angles.rotate(b, keys, 0, is_interleaved)?);
         }
         let (keys, values) =
             (append(b, x.get(3), keys, start, capacity)?, append(b, x.get(4), values, start, capacity)?);
 
-        let ahead = distances(b, rows, total, start)?;
-        let is_token = b.binary(b.arange(0, 1, total)?, Binary::Less, lens)?;
-        let mut visible = b.binary(b.binary(ahead, Binary::LessOrEqual, 0)?, Binary::And, is_token)?;
-        if window > 0 {
-            visible = b.binary(visible, Binary::And, b.binary(ahead, Binary::Greater, -window)?)?;
+        let used = x.get(10).map_or(Ok(total), |bias| bias.dims::<4>().map(|dims| dims[3].min(total)))?;
+        let mut mask = x.get(10).map(|bias| b.slice(bias, 3, 0..used)).transpose()?;
+        if (1..used as i64).contains(&window) {
+            let is_near = b.binary(distances(b, rows, used, start)?, Binary::Greater, -window)?;
+            mask = hide(b, mask, is_near, f32::NEG_INFINITY)?;
         }
-        let bias = x.get(10).map(|bias| b.slice(bias, 3, 0..total)).transpose()?;
-        let inputs = [query, b.slice(keys, 2, 0..total)?, b.slice(values, 2, 0..total)?];
+        let inputs = [query, b.slice(keys, 2, 0..used)?, b.slice(values, 2, 0..used)?];
         // A smooth softmax has one more logit, which is 0.
         let sinks = x.get(11).map(Ok).or_else(|| is_smooth.then(|| b.fill(DType::F32, &[heads], 0))).transpose()?;
-        let call = Heads { soft_cap, sinks, ..Heads::new(inputs, hide(b, bias, visible, f32::NEG_INFINITY)?, scale) };
-        Ok(vec![merge_heads(b, call.attend(b)?)?, keys, values])
+        let all = Heads { soft_cap, sinks, is_causal: true, ..Heads::new(inputs, mask, scale) };
+        Ok(vec![merge_heads(b, attend_each(b, all, lengths)?)?, keys, values])
     })
 }

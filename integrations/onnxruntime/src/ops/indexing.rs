@@ -13,7 +13,7 @@ pub const ROWS: &[Row] = &[
     row("Scatter", 9..=9, &[ANY, INTEGER, ANY], scatter_elements),
     row("ScatterElements", 11..=18, &[ANY, INTEGER, ANY], scatter_elements),
     row("ScatterND", 11..=18, &[ANY, INTEGER, ANY], scatter_nd),
-    row("TensorScatter", 24..=24, &[ANY, ANY, INTEGER.optional()], tensor_scatter),
+    row("TensorScatter", 24..=24, &[ANY, ANY, INTEGER.optional()], tensor_scatter).caches(&[[0, 0]]),
     row("OneHot", 11..=28, &[NUMBER, PARAMETER, ANY], one_hot),
 ];
 
@@ -91,7 +91,7 @@ fn tensor_scatter(r: &Reader) -> Result<Lowering> {
         if is_circular {
             indices = b.binary(indices, Binary::Mod, x[0].shape()[x[0].axis(axis as i64)?] as i64)?;
         }
-        b.apply(Op::ScatterElements { axis, combine: Combine::Replace }, [x[0], x[1], indices])
+        b.update(Op::ScatterElements { axis, combine: Combine::Replace }, [x[0], x[1], indices])
     })
 }
 

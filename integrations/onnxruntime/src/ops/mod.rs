@@ -95,6 +95,15 @@ impl Translation {
         node.inputs.iter().enumerate().filter_map(|(slot, &input)| Some((input?, self.row.input(slot)?.role)))
     }
 
+    /// The past and the present value of each of the node's [caches](Row::caches) that has a past.
+    pub fn caches(&self, node: &Node) -> impl Iterator<Item = (ValueId, Option<ValueId>)> {
+        let at = |values: &[Option<ValueId>], slot: usize| values.get(slot).copied().flatten();
+        self.row
+            .caches
+            .iter()
+            .filter_map(move |&[past, present]| Some((at(&node.inputs, past)?, at(&node.outputs, present))))
+    }
+
     pub fn lower(&self, b: &Builder, inputs: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
         let results = (self.lowering)(b, &Inputs(inputs))?.into_iter().zip(&self.output_types);
         results.map(|(result, dtype)| b.cast(result, dtype.unwrap_or(result.dtype()))).collect()
@@ -123,12 +132,12 @@ pub fn claim(device: &Device, graph: &Graph, node: &Node) -> Result<Translation>
             inputs.push(None);
             continue;
         };
-        inputs.push(Some(match (value.static_type(), value.constant, role.role) {
-            (Some(large), Some(_), Role::Parameter) if !is_small(large) => {
+        inputs.push(Some(match (value.static_type(), value.constant, role.role.is_on_host()) {
+            (Some(large), Some(_), true) if !is_small(large) => {
                 return refuse("a shape or a setting is too long");
             }
             (Some(tensor_type), Some(bytes), _) => b.constant(&Constant::new(None, tensor_type, bytes)?)?,
-            (None, ..) | (_, None, Role::Parameter) => {
+            (None, ..) | (_, None, true) => {
                 is_static = false;
                 continue;
             }

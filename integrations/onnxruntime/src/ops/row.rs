@@ -12,10 +12,20 @@ pub enum Role {
     Data,
     /// Its elements, on the host: a shape, axes or another setting.
     Parameter,
+    /// One integer on the host: the used length of the node's [caches](Row::caches). Any larger number up to their capacity gives
+    /// the same results, so one program can serve many steps of decoding.
+    CacheLength,
     /// Only its shape and its type.
     Shape,
     /// It is a constant, which the operator uploads in a format of its own.
     Packed,
+}
+
+impl Role {
+    /// Whether the host needs the input's elements to build a program.
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Parameter | Self::CacheLength)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -64,6 +74,7 @@ pub const FLOAT: Input = Input::data(Types::Floats);
 pub const INTEGER: Input = Input::data(Types::Integers);
 pub const ABSENT: Input = Input::data(Types::None).optional();
 pub const PARAMETER: Input = Input { role: Role::Parameter, ..ANY };
+pub const CACHE_LENGTH: Input = Input { role: Role::CacheLength, ..INTEGER };
 pub const SHAPE: Input = Input { role: Role::Shape, ..ANY };
 pub const PACKED: Input = Input { role: Role::Packed, ..ANY };
 
@@ -79,6 +90,8 @@ pub struct Row {
     pub is_variadic: bool,
     /// A node may have no output past these.
     pub outputs: usize,
+    /// The slots of each input and of the output that is its next state. The lowering updates such an input in place if it is mutable.
+    pub caches: &'static [[usize; 2]],
     /// Whether its lowering uses only what the host can compute.
     pub folds: bool,
     /// What is refused, for the docs.
@@ -88,7 +101,18 @@ pub struct Row {
 
 /// A standard operator with one output.
 pub const fn row(name: &'static str, versions: RangeInclusive<i32>, inputs: &'static [Input], read: Read) -> Row {
-    Row { name, domain: "", versions, inputs, is_variadic: false, outputs: 1, folds: false, limits: "", read }
+    Row {
+        name,
+        domain: "",
+        versions,
+        inputs,
+        is_variadic: false,
+        outputs: 1,
+        caches: &[],
+        folds: false,
+        limits: "",
+        read,
+    }
 }
 
 /// An operator of `com.microsoft` with one output.
@@ -103,6 +127,10 @@ impl Row {
 
     pub const fn outputs(self, outputs: usize) -> Self {
         Self { outputs, ..self }
+    }
+
+    pub const fn caches(self, caches: &'static [[usize; 2]]) -> Self {
+        Self { caches, ..self }
     }
 
     pub const fn folds(self) -> Self {
