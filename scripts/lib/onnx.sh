@@ -12,7 +12,7 @@ onnx_oldest=1.24.4
 
 # use_onnx [VERSION]: names in $onnx_python a Python that has this ONNX Runtime and what the tests need, but not the plug-in.
 use_onnx() {
-  local packages=("onnxruntime==${1:-$onnx_newest}" onnx==1.24.0 huggingface_hub)
+  local packages=("onnxruntime==${1:-$onnx_newest}" onnx==1.24.0 huggingface_hub tokenizers)
   local folder=$cache/onnxruntime-${1:-$onnx_newest}
   onnx_python=$folder/bin/python
   [[ -e $folder/packages && $(<"$folder/packages") == "${packages[*]}" ]] && return
@@ -21,6 +21,9 @@ use_onnx() {
   installer python3 -m venv --clear "$folder" && installer "$onnx_python" -m pip install --quiet "${packages[@]}" &&
     echo "${packages[*]}" >"$folder/packages"
 }
+
+# cargo_example SUBCOMMAND ARGS...: the example in Rust, which is a workspace of its own.
+cargo_example() { CARGO_TARGET_DIR=$cache/onnx-example cargo "$1" --manifest-path "$onnx_crate/examples/rust/Cargo.toml" "${@:2}"; }
 
 # make_wheel FOLDER LIBRARY: prints the wheel's path.
 make_wheel() { python3 "$onnx_crate/python/wheel_backend.py" "$@"; }

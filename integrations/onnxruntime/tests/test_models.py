@@ -1,10 +1,15 @@
 """Published models from the Hugging Face hub, against the CPU provider. The voices run only in a full run."""
 
+import os
+import subprocess
+import sys
 import unittest
+from pathlib import Path
 
 import harness
 import numpy as np
 import onnx
+import onnxruntime as ort
 from harness import Array, assert_close, integers, logged, open_session, summary
 from huggingface_hub import hf_hub_download
 
@@ -27,6 +32,20 @@ class Models(unittest.TestCase):
             feeds.append({"input_ids": words, "attention_mask": mask, "token_type_ids": 0 * mask})
         taken = self.run_both(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), feeds, 1e-5)
         self.assertRegex(taken, r"^lapilli takes (\d+) of \1 nodes, in 1 partition\(s\)$")
+
+    def test_both_examples_find_the_similar_sentence(self) -> None:
+        folder = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).parent
+        runtime = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.*"))
+        commands = [
+            [sys.executable, str(Path(__file__).parents[1] / "examples" / "embed.py")],
+            [os.environ["LAPILLI_TEST_EXAMPLE"], harness.lapilli.get_library_path(), str(folder)],
+        ]
+        sentences = ["A cat sleeps.", "The kitten is napping.", "Prices rose."]
+        environment = os.environ | {"ORT_DYLIB_PATH": str(runtime)}
+        outputs = [subprocess.check_output(each + sentences, env=environment, text=True) for each in commands]
+        in_python, in_rust = ([float(line.split()[0]) for line in output.splitlines()] for output in outputs)
+        np.testing.assert_allclose(in_python, in_rust, atol=2e-3)
+        self.assertTrue(in_python[0] == 1 and in_python[1] > 0.5 > 0.2 > in_python[2], outputs)
 
     @unittest.skipUnless(harness.IS_FULL, "it is slow on lavapipe")
     def test_piper_speaks(self) -> None:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -139,17 +140,9 @@ class Runs(unittest.TestCase):
             list(pool.map(run, range(200)))
 
     @unittest.skipUnless(sys.platform == "linux", "it reads /proc")
-    def test_a_thousand_random_shapes_keep_memory_flat(self) -> None:
-        model = encoder()
-        session, reference = open_session(model), open_session(model, on_cpu=True)
-        # The first runs compile the pipelines and fill the caches.
-        for seed in range(2000):
-            session.run(None, tokens(seed))
-        before = resident_bytes()
-        for seed in range(2000, 3000):
-            results = session.run(None, tokens(seed))
-        self.assertLess(resident_bytes() - before, 32 << 20)
-        assert_close(results, reference.run(None, tokens(seed)))
+    def test_a_thousand_random_shapes_keep_memory_and_pipelines_flat(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            in_new_process("run_random_shapes()", LAPILLI_CACHE="1", LAPILLI_CACHE_DIR=folder)
 
     def test_a_bound_state_stays_on_the_device_and_may_be_its_own_result(self) -> None:
         state, weight = noise(4, WIDTH), noise(WIDTH, WIDTH) / 3
@@ -211,6 +204,26 @@ class Failures(unittest.TestCase):
     def test_it_can_be_unregistered_and_registered_again(self) -> None:
         once = "open_session(encoder()).run(None, tokens(0)); harness.device.cache_clear()\n"
         in_new_process(2 * f"{once}ort.unregister_execution_provider_library('lapilli')\n")
+
+
+def run_random_shapes() -> None:
+    def count_pipelines() -> int:
+        # Each pipeline is a file, and closing a session waits until they are written.
+        open_session(model)
+        return sum(path.is_file() for path in Path(os.environ["LAPILLI_CACHE_DIR"]).rglob("*"))
+
+    model = encoder()
+    session, reference = open_session(model), open_session(model, on_cpu=True)
+    # The first runs compile the pipelines and fill the cache of programs.
+    for seed in range(2000):
+        session.run(None, tokens(seed))
+    pipelines, memory = count_pipelines(), resident_bytes()
+    for seed in range(2000, 3000):
+        results = session.run(None, tokens(seed))
+    assert resident_bytes() - memory < 32 << 20
+    # There are 512 shapes, and a few of them may not have come yet.
+    assert 0 < pipelines <= count_pipelines() <= min(pipelines + 2, 48), (pipelines, count_pipelines())
+    assert_close(results, reference.run(None, tokens(seed)))
 
 
 def exhaust() -> None:
