@@ -22,6 +22,7 @@ layout(constant_id = 32) const uint OUT_ACCESS = F32;
 layout(constant_id = 33) const uint INDEX_WORDS = 0u;
 // Whether a lane has one item at most, which then stays in registers between the passes.
 layout(constant_id = 34) const bool ONE_TILE = false;
+layout(constant_id = 35) const bool HAS_SECTIONS = false;
 const bool NORM = WEIGHT_ACCESS != ABSENT;
 
 layout(push_constant) uniform Push {
@@ -37,6 +38,8 @@ layout(push_constant) uniform Push {
     float magnitude;
     float epsilon;
     uint position_stride;
+    // From one row of positions to the next.
+    uint coordinate_stride;
     uint index_stride;
     // The rows of the table that are bound.
     uint first_row;
@@ -49,6 +52,8 @@ layout(binding = 2) readonly buffer OptionalPositions { uint positions[]; };
 layout(binding = 3) readonly buffer OptionalFrequencies { uvec2 frequencies[]; };
 layout(binding = 4) readonly buffer OptionalIndices { uint indices[]; };
 STRIDED_OUTPUT(5, Out, store, OUT_ACCESS)
+// The row of positions for each pair. A whole buffer, which has no offset.
+layout(binding = 6) readonly buffer OptionalCoordinates { uint coordinates[]; };
 
 // Each quad is at a column of a part of the head: the rotated elements, one half of them, or the rest.
 struct Item {
@@ -82,9 +87,10 @@ uint item_count() {
     return rotated_items() + (push.head_size - push.rotated + 7u) / 8u;
 }
 
-uint x_start;
+uint x_start, first_position;
 mat2x4 x, weight;
 uvec2 item_frequencies[4];
+uvec4 item_positions;
 
 // The weights and the frequencies come with the item, so that a short kernel waits for memory once.
 void load_item(uint index) {
@@ -94,7 +100,12 @@ void load_item(uint index) {
         if (NORM) weight[quad] = load_weight(part_of(item, quad, 0u), item.columns[quad]);
     }
     if (!item.rotates) return;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) item_frequencies[i] = frequencies[min(4u * index + i, push.rotated / 2u - 1u)];
+    if (!HAS_SECTIONS) item_positions = uvec4(positions[first_position]);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        uint pair = min(4u * index + i, push.rotated / 2u - 1u);
+        item_frequencies[i] = frequencies[pair];
+        if (HAS_SECTIONS) item_positions[i] = positions[first_position + coordinates[pair] * push.coordinate_stride];
+    }
 }
 
 // The head's inverse RMS, as two factors. The first is a power of two that keeps the squares within f32's range. The whole
@@ -122,10 +133,10 @@ vec2 inverse_rms() {
     return vec2(scale, inversesqrt(mean_square + (floatBitsToUint(push.epsilon) != 0u ? max(epsilon, 1e-30) : 0.0)));
 }
 
-void rotate_item(uint position) {
+void rotate_item() {
     vec4 a = ADJACENT ? vec4(x[0].xz, x[1].xz) : x[0], b = ADJACENT ? vec4(x[0].yw, x[1].yw) : x[1];
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        vec2 pair = rotate(vec2(a[i], b[i]), item_frequencies[i], position) * push.magnitude;
+        vec2 pair = rotate(vec2(a[i], b[i]), item_frequencies[i], item_positions[i]) * push.magnitude;
         a[i] = pair.x;
         b[i] = pair.y;
     }
@@ -149,8 +160,8 @@ void main() {
     uint token = 0u;
     [[dont_flatten]] if (push.tokens > 1u) token = min(row, last) / push.heads;
     uint head = min(row, last) - token * push.heads;
-    uint target = target_of(token), position = 0u;
-    if (push.rotated > 0u) position = positions[FIRST(2, F32) + token * push.position_stride];
+    uint target = target_of(token);
+    first_position = FIRST(2, F32) + token * push.position_stride;
     x_start = token * push.x_strides.x + head * push.x_strides.y;
     if (ONE_TILE) load_item(lane());
 
@@ -166,7 +177,7 @@ void main() {
             precise vec4 normalized = x[quad] * factors.x * factors.y;
             x[quad] = normalized * weight[quad];
         }
-        if (item.rotates) rotate_item(position);
+        if (item.rotates) rotate_item();
         [[unroll]] for (uint quad = 0u; quad < 2u; quad++) store(part_of(item, quad, out_start), item.columns[quad], x[quad]);
     }
 }

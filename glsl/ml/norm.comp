@@ -11,6 +11,7 @@
 #include "normalize.glsl"
 #include "strided_packets.glsl"
 #include "nan.glsl"
+#include "activation.glsl"
 
 layout(constant_id = 11) const bool CENTERED = false;
 layout(constant_id = 12) const uint RESIDUAL_ACCESS = ABSENT;
@@ -18,6 +19,9 @@ layout(constant_id = 13) const uint WEIGHT_ACCESS = ABSENT;
 layout(constant_id = 14) const uint BIAS_ACCESS = ABSENT;
 layout(constant_id = 15) const uint SUM_ACCESS = ABSENT;
 layout(constant_id = 16) const bool UNIT_LENGTH = false;
+// Whether the residual is a gate instead, whose activation multiplies the result.
+layout(constant_id = 17) const bool GATED = false;
+layout(constant_id = 18) const uint GATE_ACTIVATION = ACTIVATION_IDENTITY;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -50,7 +54,7 @@ bool scales() {
 const bool PRELOADS = STEPS * QUADS <= 4u;
 
 uvec3 place;
-mat2x4 x[MAX_STEPS], weight[MAX_STEPS], bias[MAX_STEPS];
+mat2x4 x[MAX_STEPS], residual[MAX_STEPS], weight[MAX_STEPS], bias[MAX_STEPS];
 float scale = 1.0;
 
 #define FOR_EACH_STEP(step) [[unroll]] for (uint step = 0u; step < STEPS; step++)
@@ -66,13 +70,12 @@ void load_weights(uint tile, uint step) {
 }
 
 void load_tile(uint tile) {
-    mat2x4 residual[MAX_STEPS];
     FOR_EACH_STEP(step) {
         uint column = column_of(tile, step);
         x[step] = load_x_quads(row_of(push.x_strides), column);
         if (RESIDUAL_ACCESS != ABSENT) residual[step] = load_residual_quads(row_of(push.residual_strides), column);
     }
-    if (RESIDUAL_ACCESS != ABSENT) FOR_EACH_STEP(step) x[step] += residual[step];
+    if (RESIDUAL_ACCESS != ABSENT && !GATED) FOR_EACH_STEP(step) x[step] += residual[step];
 }
 
 // An invocation stores only the elements that it has loaded for the last time, so either output may be the same tensor as
@@ -234,6 +237,7 @@ void main() {
                 results[quad] = normalized;
                 if (WEIGHT_ACCESS != ABSENT) results[quad] *= weight[step][quad];
                 if (BIAS_ACCESS != ABSENT) results[quad] += bias[step][quad];
+                if (GATED) results[quad] *= activate(GATE_ACTIVATION, residual[step][quad]);
             }
             store_quads(row_of(push.out_strides), column_of(tile, step), results);
         }

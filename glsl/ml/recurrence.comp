@@ -40,6 +40,9 @@ layout(constant_id = 17) const uint BETA_FORMAT = F32;
 layout(constant_id = 18) const uint INITIAL_ACCESS = F32;
 layout(constant_id = 19) const uint OUT_FORMAT = F32;
 layout(constant_id = 20) const uint SNAPSHOT_ACCESS = F32;
+// Whether each query and each key is divided by its length, or by NORM_EPSILON if that is larger.
+layout(constant_id = 21) const bool NORMALIZES = false;
+layout(constant_id = 22) const float NORM_EPSILON = 0.0;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -100,23 +103,25 @@ shared float terms[MAX_CHUNK * WORKGROUP];
 
 #ifdef REDUCE_SUBGROUP
 
-// A team is no wider than a subgroup.
-float team_sum(float term, uint token) {
-    return sum_over(LANES, term);
+// The sum or the maximum over a team, which is no wider than a subgroup.
+float team_reduce(bool is_sum, float term) {
+    return is_sum ? sum_over(LANES, term) : max_over(LANES, term);
 }
 
 #else
 
-// Tokens take turns with the two halves, so that each needs only one barrier.
+// Reductions take turns with the two halves, so that each needs only one barrier.
 shared float exchanged[2u * WORKGROUP];
+uint exchange_start = 0u;
 
-float team_sum(float term, uint token) {
-    uint first = token % 2u * WORKGROUP + team() * LANES;
+float team_reduce(bool is_sum, float term) {
+    exchange_start ^= WORKGROUP;
+    uint first = exchange_start + team() * LANES;
     exchanged[first + lane()] = term;
     barrier();
-    float sum = 0.0;
-    [[unroll]] for (uint i = 0u; i < LANES; i++) sum += exchanged[first + i];
-    return sum;
+    float result = exchanged[first];
+    [[unroll]] for (uint i = 1u; i < LANES; i++) result = is_sum ? result + exchanged[first + i] : max(result, exchanged[first + i]);
+    return result;
 }
 
 #endif
@@ -202,14 +207,35 @@ float sum_of(vec4 quad) {
     return (quad.x + quad.y) + (quad.z + quad.w);
 }
 
+// Loads this lane's part of a staged key or query. The whole workgroup must call it.
+void load_vector(uint first, out vec4 part[MAX_HELD]) {
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) part[step] = vectors[first + step * LANES];
+    if (!NORMALIZES) return;
+
+    // A power of two keeps the squares within f32's range.
+    vec4 peaks = vec4(NORM_EPSILON), squares = vec4(0);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) peaks = max(peaks, abs(part[step]));
+    float peak = team_reduce(false, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+    float scale = uintBitsToFloat((254u - clamp(floatBitsToUint(peak) >> 23, 1u, 253u)) << 23);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) {
+        precise vec4 scaled = part[step] * scale;
+        part[step] = scaled;
+        squares = fma(scaled, scaled, squares);
+    }
+    precise float least = NORM_EPSILON * scale;
+    float total = max(team_reduce(true, sum_of(squares)), least * least);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) part[step] *= total == 0.0 ? 0.0 : inversesqrt(total);
+}
+
 // Takes one token of the chunk. The whole workgroup must call it.
 void advance(uint token) {
     uint cell = token * ROWS + team(), first = token * ROW_QUADS + lane();
     float change = values[cell];
-    vec4 keys[MAX_HELD], recalled = vec4(0), result = vec4(0);
+    vec4 keys[MAX_HELD], queries[MAX_HELD], recalled = vec4(0), result = vec4(0);
+    load_vector(first, keys);
+    load_vector(TENSOR_QUADS + first, queries);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         uint quad = first + step * LANES;
-        keys[step] = vectors[quad];
         if (STAGES_GATE) state[step] *= vectors[2u * TENSOR_QUADS + quad];
         else if (WIDE_GATE) state[step] *= exp(betas[cell] * rates[step]);
         else state[step] *= decays[cell];
@@ -217,11 +243,11 @@ void advance(uint token) {
     }
     if (!SCAN) {
         float beta = betas[cell];
-        change = beta * (change - team_sum(sum_of(recalled), token));
+        change = beta * (change - team_reduce(true, sum_of(recalled)));
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         state[step] = fma(keys[step], vec4(change), state[step]);
-        result = fma(state[step], vectors[TENSOR_QUADS + first + step * LANES], result);
+        result = fma(state[step], queries[step], result);
     }
     terms[token * WORKGROUP + invocation()] = sum_of(result);
 }

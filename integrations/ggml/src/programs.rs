@@ -33,7 +33,9 @@ pub fn compile(gpu: &Gpu, graph: Graph, scratch: &Scratch) -> Result<Program> {
     }
     let program = p.compile(stream, &[])?;
     let (nodes, steps) = (graph.nodes().count(), program.step_count());
-    library::log(ffi::log_level::DEBUG, &format!("compiled {nodes} nodes as {steps} steps"));
+    if steps > 0 {
+        library::log(ffi::log_level::DEBUG, &format!("compiled {nodes} nodes as {steps} steps"));
+    }
     if *PRINTS_PROGRAMS {
         eprintln!("{program}");
     }

@@ -42,12 +42,12 @@ pub struct Heads<'a> {
 }
 
 impl Heads<'_> {
-    /// This is one dispatch if the `rope` [is fusable](Rope::is_fusable) and the tensors bind.
+    /// This is one dispatch if the `rope` has no offset and the tensors bind.
     pub fn run(self, call: Call) -> Result<()> {
         self.check(call)?;
         let Self { x, norm, rope, positions, indices, out } = self;
         let norm = check_norm(call, "norm", norm, rope.head_size(), &out)?;
-        if rope.is_fusable() {
+        if rope.offset() == 0 {
             return Fused { x, norm, rope: Some((rope, positions)), indices, out }.run(call);
         } else if x.is_empty() || out.is_empty() {
             return Ok(());
@@ -131,7 +131,7 @@ impl Heads<'_> {
 struct Fused<'a> {
     x: Tensor<'a>,
     norm: Option<(Tensor<'a>, f32)>,
-    /// It is fusable, and comes with the positions.
+    /// It has no offset, and comes with the positions.
     rope: Option<(&'a Rope, Tensor<'a>)>,
     indices: Option<Tensor<'a>>,
     out: TensorMut<'a>,
@@ -179,6 +179,7 @@ impl Fused<'_> {
                 out_access: access(&out.view()),
                 index_words: indices.map_or(0, |indices| (indices.dtype().block_bytes() / 4) as u32),
                 adjacent: rope.is_some_and(Rope::is_adjacent),
+                has_sections: rope.is_some_and(|rope| rope.coordinates().is_some()),
                 one_tile: team.tiles(call, items)? == 1
             }
         )?;
@@ -196,6 +197,7 @@ impl Fused<'_> {
             // The kernel reads its bits, so −0 must not reach it.
             epsilon: self.norm.map_or(0.0, |(_, epsilon)| epsilon.abs()),
             position_stride,
+            coordinate_stride: positions.map_or(0, |positions| strides(&positions)[2]),
             index_stride,
             first_row: piece.range(TABLE_ROWS).start as u32,
             bound_rows: shape(&out.view())[1],
@@ -207,11 +209,12 @@ impl Fused<'_> {
             frequencies: rope.map(Rope::frequencies),
             indices: indices.as_ref().map(Tensor::bytes),
             out: out.bytes(),
+            coordinates: rope.and_then(Rope::coordinates),
         };
         // It touches far less of a table than it binds.
         let bytes = moved([x].into_iter().chain(weight)) + (x.len() * out.dtype().block_bytes()) as u64;
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, 0);
-        // SAFETY: the kernel reads the heads of `x`, the weights and frequencies of one head, and a position and an index for
+        // SAFETY: the kernel reads the heads of `x`, the weights and tables of one head, and the positions and an index of
         // each token. It writes a row of `out`, which has as many heads, only after it has found the row among the
         // `bound_rows`. The split saw that all of these bind.
         unsafe { launch.dispatch(groups(tokens * heads, team.count())) }

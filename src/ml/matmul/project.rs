@@ -7,7 +7,7 @@ use super::check::Arguments;
 use super::problem::Update;
 use super::strategy::Strategy;
 use super::{Epilogue, Precision};
-use crate::ml::{Gating, Rope, Tensor, TensorMut, call::Call};
+use crate::ml::{Activation, Gating, Rope, Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
 
 /// What a projection multiplies: rows of floats, one for each token. A tensor converts to it.
@@ -130,6 +130,8 @@ impl<'a, T: Into<Tensor<'a>>> From<T> for Linear<'a> {
 pub struct Projection<'a> {
     rope: Option<(&'a Rope, Tensor<'a>)>,
     indices: Option<Tensor<'a>>,
+    /// Only programs set it, and then with neither of the others.
+    activation: Activation,
 }
 
 impl<'a> Projection<'a> {
@@ -148,6 +150,10 @@ impl<'a> Projection<'a> {
     /// named twice gets unspecified values.
     pub fn scatter(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
+    }
+
+    pub(in crate::ml) fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
     }
 
     /// Applies these steps to `[tokens, heads, head_size]`, after an RMS norm of each head, for this crate's tests.
@@ -196,7 +202,7 @@ pub fn project<'a>(
 ) -> Result<()> {
     let input = input.into();
     let mut arguments = Arguments { scatter: projection.indices, ..input.times(linear.into(), out.into()) };
-    arguments.epilogue.rope = projection.rope;
+    (arguments.epilogue.rope, arguments.epilogue.activation) = (projection.rope, projection.activation);
     Call::new(stream, "ml::project").run(|call| input.strategy.run(call, arguments.checked(call)?))
 }
 

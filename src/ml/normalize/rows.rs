@@ -8,7 +8,7 @@ use crate::ml::shaders::norm;
 use crate::ml::split::ROWS;
 use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, packet_type, row_count, row_len, shape, strides};
 use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast, team_kernel};
-use crate::ml::{Tensor, TensorMut};
+use crate::ml::{Activation, Tensor, TensorMut};
 use crate::{Result, Stream};
 
 /// The fewest invocations that share a short row of 16-byte packets, so that each of their loads covers 64 adjacent bytes.
@@ -23,12 +23,14 @@ pub struct Norm<'a> {
     bias: Option<Tensor<'a>>,
     residual: Option<Tensor<'a>>,
     sum: Option<TensorMut<'a>>,
+    /// With this, `residual` is not added: it is a gate, whose activation multiplies the result.
+    gating: Option<Activation>,
 }
 
 impl<'a> Norm<'a> {
     /// A norm that adds `epsilon` under the square root. For [`l2_norm`], `epsilon` is instead the smallest divisor.
     pub fn new(epsilon: f32) -> Self {
-        Self { epsilon, weight: None, bias: None, residual: None, sum: None }
+        Self { epsilon, weight: None, bias: None, residual: None, sum: None, gating: None }
     }
 
     /// A vector as long as a row, by which each normalized row is multiplied.
@@ -49,6 +51,11 @@ impl<'a> Norm<'a> {
     /// Also writes `x + residual` to `sum`, which has the shape of `out`, and may be `x` or the residual.
     pub fn sum(self, sum: impl Into<TensorMut<'a>>) -> Self {
         Self { sum: Some(sum.into()), ..self }
+    }
+
+    /// Multiplies the result by `activation(gate)`. The kernel has room for a gate or a residual, but not for both.
+    pub(in crate::ml) fn gate(self, gate: Tensor<'a>, activation: Activation) -> Self {
+        Self { residual: Some(gate), gating: Some(activation), ..self }
     }
 }
 
@@ -141,7 +148,7 @@ fn ensure_sum_is_like(call: Call, sum: Option<TensorMut>, out: &TensorMut) -> Re
 }
 
 fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, kind: Kind) -> Result<()> {
-    let Norm { epsilon, weight, bias, residual, sum } = options;
+    let Norm { epsilon, weight, bias, residual, sum, gating } = options;
     ensure_epsilon(call, epsilon)?;
     call.ensure_float("out", &out.view())?;
     ensure_sum_is_like(call, sum, &out)?;
@@ -165,7 +172,7 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
         for piece in call.split_rows(&x, tensors.into_iter().flatten().map(|tensor| (tensor, ROWS)))? {
             let residual = residual.map(|residual| piece.of(residual, ROWS)).transpose()?;
             let sum = sum.map(|sum| piece.of_mut(sum, ROWS)).transpose()?;
-            let options = Norm { epsilon, weight, bias, residual, sum };
+            let options = Norm { epsilon, weight, bias, residual, sum, gating };
             launch_norm(call, piece.of(x, ROWS)?, piece.of_mut(out, ROWS)?, options, kind)?;
         }
     }
@@ -187,6 +194,8 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
             one_tile,
             centered: kind == Kind::Layer,
             unit_length: kind == Kind::L2,
+            gated: options.gating.is_some(),
+            gate_activation: options.gating.unwrap_or(Activation::Identity).id(),
             x_access,
             residual_access,
             weight_access,

@@ -195,10 +195,11 @@ impl Draft {
     /// A node whose inputs have strides that its kernel takes. Those that do not are copied first.
     fn node(&mut self, mut op: Op, mut inputs: Vec<Option<Operand>>, outputs: Vec<Operand>) -> Node {
         let shape = outputs[0].place.shape();
+        let has_scattered_rows = has_scattered_rows(&op, &inputs);
         for (index, input) in inputs.iter_mut().enumerate() {
             let Some(Operand { place, .. }) = input else { continue };
             let slot = op.slot(index);
-            if !slot.form.admits(&place.layout) {
+            if !slot.form.admits(&place.layout) || index == 0 && has_scattered_rows {
                 let packed = self.temporary(place.tensor_type());
                 self.copy(*place, View { place: packed, is_scratch: false });
                 *place = packed;
@@ -294,6 +295,20 @@ impl Draft {
         self.copy(place, View { place: output, is_scratch: false });
         Ok(())
     }
+}
+
+/// Whether an operation is a matmul with one matrix for B, whose A has leading axes that are permuted, as in PyTorch's multi-head
+/// attention. It would run as many short GEMMs. A copy of A makes those one, and the node that gives A can often write that copy.
+fn has_scattered_rows(op: &Op, inputs: &[Option<Operand>]) -> bool {
+    /// With fewer columns than this, the copy would cost too much beside the GEMM.
+    const MIN_COLUMNS: usize = 256;
+    let (Op::Matmul(options), [Some(Operand { place: a, .. }), Some(Operand { place: b, .. }), ..]) = (op, inputs) else {
+        return false;
+    };
+    let &[first, second] = b.shape() else { return false };
+    let is_wide = if options.transpose_b { first } else { second } >= MIN_COLUMNS;
+    let is_permuted = || a.layout.has_dense_rows() && a.is_dense() && !a.layout.is_contiguous();
+    is_wide && a.dtype.is_float() && is_permuted()
 }
 
 fn start_of(memory: usize, tensor_type: TensorType) -> Place {

@@ -78,14 +78,22 @@ pub struct Flow<'a> {
     nodes: Vec<Option<Node>>,
     writes: Vec<Write>,
     refusals: Vec<Refusal>,
+    /// See [`hoist`](Self::hoist).
+    hoisted: BTreeMap<usize, usize>,
 }
 
 impl<'a> Flow<'a> {
     /// `is_scratch` tells whether the caller can do without the outputs of the node at a position.
     pub fn new(stream: &'a Stream, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
-        let (len, refusals) = (nodes.len(), Vec::new());
-        let mut flow =
-            Self { stream, memories, nodes: Vec::with_capacity(len), writes: Vec::with_capacity(len), refusals };
+        let len = nodes.len();
+        let mut flow = Self {
+            stream,
+            memories,
+            nodes: Vec::with_capacity(len),
+            writes: Vec::with_capacity(len),
+            refusals: Vec::new(),
+            hoisted: BTreeMap::new(),
+        };
         let mut contents = Contents::new(flow.memories.len());
         nodes.into_iter().for_each(|(node, is_scratch)| flow.append(node, is_scratch, &mut contents));
         (0..len).rev().for_each(|position| flow.remove_if_unused(position));
@@ -170,6 +178,12 @@ impl<'a> Flow<'a> {
     /// Whether an output must reach memory whoever its readers are.
     pub fn is_kept(&self, output: &Operand) -> bool {
         output.write.is_none_or(|write| self.writes[write].is_kept)
+    }
+
+    /// Whether what a later node reads has had its value since before a position.
+    pub fn is_unchanged_since(&self, read: &Operand, position: usize) -> bool {
+        let is_written = |other| self.outputs_of(other).any(|(_, output)| output.place.overlaps(&read.place));
+        read.position - position <= MAX_DISTANCE && !(position..read.position).any(is_written)
     }
 
     /// Whether anything but these nodes needs an output.
@@ -290,8 +304,15 @@ impl<'a> Flow<'a> {
         Some(node)
     }
 
-    pub fn finish(self) -> (Vec<Memory>, Vec<Node>, Vec<Refusal>) {
-        (self.memories, self.nodes.into_iter().flatten().collect(), self.refusals)
+    /// Has the node at a position run just before an earlier one. The caller has seen that this keeps the results.
+    pub fn hoist(&mut self, position: usize, before: usize) {
+        self.hoisted.insert(before, position);
+    }
+
+    pub fn finish(mut self) -> (Vec<Memory>, Vec<Node>, Vec<Refusal>) {
+        let order = (0..self.len()).flat_map(|position| self.hoisted.get(&position).copied().into_iter().chain([position]));
+        let steps = order.filter_map(|position| self.nodes[position].take()).collect();
+        (self.memories, steps, self.refusals)
     }
 }
 

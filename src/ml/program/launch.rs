@@ -6,7 +6,7 @@ use super::node::{Kernel, Projection, slot};
 use crate::ml::call::Call;
 use crate::ml::matmul::heads::Heads;
 use crate::ml::op::Inputs;
-use crate::ml::{self, Input, Linear, Rope, Tensor, TensorMut};
+use crate::ml::{self, Input, Linear, Norm, Rope, Tensor, TensorMut};
 use crate::{Result, Stream};
 
 /// `rope` is the table of a kernel that has settings for one.
@@ -31,6 +31,10 @@ pub fn launch<'a>(
             out: outputs[0],
         }
         .run(call),
+        &Kernel::GatedNorm { epsilon, activation } => {
+            let norm = inputs.fold(slot::NORM, Norm::new(epsilon), Norm::weight);
+            ml::rms_norm(stream, inputs.at(slot::X), outputs[0], norm.gate(inputs.at(slot::GATE), activation))
+        }
     }
 }
 
@@ -52,7 +56,7 @@ fn project<'a>(
         let (gate, up) = (linear(slot::GATE, slot::GATE_BIAS), linear(slot::WEIGHT, slot::BIAS));
         return ml::project_gated(stream, input, gate, up, out, gating);
     }
-    let plain = inputs.fold(slot::INDICES, ml::Projection::new(), ml::Projection::scatter);
+    let plain = inputs.fold(slot::INDICES, ml::Projection::new().activation(settings.activation), ml::Projection::scatter);
     let projection = rope.map_or(plain, |rope| plain.rope(rope, inputs.at(slot::POSITIONS)));
     ml::project(stream, input, linear(slot::WEIGHT, slot::BIAS), out, projection)
 }

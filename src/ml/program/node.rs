@@ -5,7 +5,7 @@
 use super::place::Place;
 use crate::ml::elementwise::chain::Chain;
 use crate::ml::op::{Form, Slot};
-use crate::ml::{Gating, Op, Precision, RopeBuilder};
+use crate::ml::{Activation, Gating, Op, Precision, RopeBuilder};
 use std::{ops::Range, sync::Arc};
 
 /// An input or an output of a node.
@@ -76,6 +76,11 @@ pub enum Kernel {
         epsilon: f32,
         rope: RopeBuilder<'static>,
     },
+    /// `rms_norm(x) · weight · activation(gate)`.
+    GatedNorm {
+        epsilon: f32,
+        activation: Activation,
+    },
 }
 
 /// The settings of `project`, or with a gate of `project_gated`. Each applies if its operand is there.
@@ -84,11 +89,13 @@ pub struct Projection {
     pub precision: Precision,
     pub epsilon: f32,
     pub update_epsilon: f32,
+    /// It is the identity if there is a gate, RoPE or a write to a cache.
+    pub activation: Activation,
     pub gating: Option<Gating>,
     pub rope: Option<RopeBuilder<'static>>,
 }
 
-/// The inputs of [`Kernel::Projection`]. [`Kernel::Heads`] has those of them that it needs.
+/// The inputs of [`Kernel::Projection`]. [`Kernel::Heads`] and [`Kernel::GatedNorm`] have those of them that they need.
 pub mod slot {
     pub const X: usize = 0;
     pub const WEIGHT: usize = 1;
@@ -178,6 +185,7 @@ impl Node {
             Kernel::Chain(_) => "Chain",
             Kernel::Projection(_) => "Projection",
             Kernel::Heads { .. } => "Heads",
+            Kernel::GatedNorm { .. } => "GatedNorm",
         }
     }
 
@@ -201,7 +209,7 @@ impl Node {
     pub fn slot(&self, index: usize) -> Slot {
         let (form, may_be_output) = match (&*self.kernel, index) {
             (Kernel::Op(op), _) => return op.slot(index),
-            (Kernel::Chain(_), _) | (_, slot::TABLE) => (Form::Any, true),
+            (Kernel::Chain(_), _) | (Kernel::GatedNorm { .. }, slot::X | slot::GATE) | (_, slot::TABLE) => (Form::Any, true),
             (Kernel::Heads { .. }, slot::X) => (Form::DenseRows, self.peek(slot::INDICES).is_none()),
             (_, slot::BIAS | slot::GATE_BIAS | slot::NORM | slot::UPDATE_NORM | slot::FACTORS) => {
                 (Form::Contiguous, false)
@@ -215,7 +223,7 @@ impl Node {
         match &*self.kernel {
             Kernel::Op(op) => op.output_form(),
             Kernel::Heads { .. } => Form::DenseRows,
-            Kernel::Chain(_) | Kernel::Projection(_) => Form::Any,
+            Kernel::Chain(_) | Kernel::Projection(_) | Kernel::GatedNorm { .. } => Form::Any,
         }
     }
 

@@ -13,9 +13,9 @@ const NAME: &str = "ml::gated_delta_net";
 /// The inputs of a [`gated_delta_net`]. Each has any float type, and any strides but along the last of four axes.
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaNetInputs<'a> {
-    /// `[sequences, tokens, key_heads, key_size]`. It is not normalized here.
+    /// `[sequences, tokens, key_heads, key_size]`.
     pub query: Tensor<'a>,
-    /// `[sequences, tokens, key_heads, key_size]`. It is not normalized here.
+    /// `[sequences, tokens, key_heads, key_size]`.
     pub key: Tensor<'a>,
     /// `[sequences, tokens, heads, value_size]`. `key_heads` divides `heads`.
     pub value: Tensor<'a>,
@@ -31,6 +31,7 @@ pub struct DeltaNetInputs<'a> {
 #[must_use]
 pub struct DeltaNet {
     scale: Option<f32>,
+    pub(in crate::ml) norm_epsilon: Option<f32>,
     tiled_heads: bool,
     oldest_first: bool,
 }
@@ -44,6 +45,14 @@ impl DeltaNet {
     /// Multiplies the output. The default is `1 / √key_size`.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
+    }
+
+    /// Scales each query and each key to unit length first, as [`l2_norm`](crate::ml::l2_norm) does with this `epsilon`. By default
+    /// they are taken as they are.
+    ///
+    /// This saves a dependent step in decoding, but for a prompt the separate norms are faster. Each `epsilon` has its own pipeline.
+    pub fn l2_norm(self, epsilon: f32) -> Self {
+        Self { norm_epsilon: Some(epsilon), ..self }
     }
 
     /// Whether head `h` takes the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head, as
@@ -109,10 +118,14 @@ pub fn gated_delta_net<'a>(
     Call::new(stream, NAME).run(|call| {
         let sizes = check_delta_net([&query, &key, &value, &gate, &beta].map(Operand::of))?;
         let Sizes { sequences, tokens, heads, columns, .. } = sizes;
+        let epsilon = options.norm_epsilon.unwrap_or_default();
+        let is_valid = epsilon.is_finite() && epsilon >= 0.0;
+        call.ensure(is_valid, format_args!("the norm's epsilon is {epsilon}, and must be finite and not negative"))?;
         let beta = beta.reshape(&[sequences, tokens, heads, 1])?;
         let recurrence = Recurrence {
             rule: Rule::Delta { tiled_heads: options.tiled_heads },
             sizes,
+            norm_epsilon: options.norm_epsilon,
             scale: options.scale.unwrap_or((columns as f32).sqrt().recip()),
             oldest_first: options.oldest_first,
         };

@@ -16,7 +16,8 @@ use std::ops::Range;
 /// The tokens of one dispatch follow one another, so they bound its time even where the state is small.
 const MAX_TOKENS: usize = 1 << 12;
 
-/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100, with nothing unrolled.
+/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100 with nothing unrolled, and
+/// its norms twice as many again.
 const MAX_SOFTWARE_TOKENS: usize = 1 << 9;
 
 /// The elements of state that one dispatch may update, counted once for each token.
@@ -41,6 +42,8 @@ pub enum Rule {
 pub struct Recurrence {
     pub rule: Rule,
     pub sizes: Sizes,
+    /// That of the L2 norm of the queries and the keys, if they have one.
+    pub norm_epsilon: Option<f32>,
     pub scale: f32,
     pub oldest_first: bool,
 }
@@ -191,6 +194,8 @@ impl Recurrence {
                 scan: self.rule == Rule::Scan,
                 wide_gate,
                 tiled_heads,
+                normalizes: self.norm_epsilon.is_some(),
+                norm_epsilon: self.norm_epsilon.map_or(0.0, f32::abs),
                 several_snapshots: snapshot_count > 1,
                 oldest_first: self.oldest_first && snapshot_count > 1,
                 query_access: access(&query),

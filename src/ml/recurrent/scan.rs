@@ -74,7 +74,7 @@ pub fn selective_scan<'a>(
         let Sizes { sequences, tokens, heads, .. } = sizes;
         let dt = dt.reshape(&[sequences, tokens, heads, 1])?;
         let a = a.broadcast_to(&[sequences, tokens, heads, sizes.gate_width(Operand::of(&a))])?;
-        let recurrence = Recurrence { rule: Rule::Scan, sizes, scale: 1.0, oldest_first: false };
+        let recurrence = Recurrence { rule: Rule::Scan, sizes, norm_epsilon: None, scale: 1.0, oldest_first: false };
         recurrence.run(call, [("c", c), ("b", b), ("x", x), ("a", a), ("dt", dt)], state, Some(out))
     })
 }

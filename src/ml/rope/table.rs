@@ -183,7 +183,11 @@ impl<'a> RopeBuilder<'a> {
 
     /// As [`Rope::is_fusable`].
     pub(in crate::ml) fn is_fusable(&self) -> bool {
-        self.sections.is_none() && self.offset == 0
+        self.sections.is_none() && self.has_no_offset()
+    }
+
+    pub(in crate::ml) fn has_no_offset(&self) -> bool {
+        self.offset == 0
     }
 }
 
@@ -256,7 +260,7 @@ impl Rope {
     }
 
     /// With sections, the index of the coordinate that rotates each pair.
-    pub(super) fn coordinates(&self) -> Option<View<'_, u32>> {
+    pub(in crate::ml) fn coordinates(&self) -> Option<View<'_, u32>> {
         self.tables.coordinates.as_ref().map(Buffer::view)
     }
 
@@ -272,7 +276,7 @@ impl Rope {
     }
 
     /// The first element of a head that is rotated.
-    pub(super) fn offset(&self) -> usize {
+    pub(in crate::ml) fn offset(&self) -> usize {
         self.offset
     }
 

@@ -3,20 +3,20 @@
 use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
 use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Kernel, Node, Operand, Projection, slot};
-use crate::ml::{Binary, DType, Op};
+use crate::ml::{Activation, Binary, DType, Gating, Op};
 use std::{ops::Range, sync::Arc};
 
 /// Up to this many tokens, a projection is one GEMV with every step fused.
 pub const FEW_TOKENS: usize = 8;
 
-/// A projection, or a linear layer with at most a bias and experts as one.
+/// A projection, or a linear layer with at most a bias, an activation and experts as one.
 fn as_projection(node: &Node) -> Option<Node> {
     let options = match &*node.kernel {
         Kernel::Projection(_) => return Some(node.clone()),
         Kernel::Op(Op::Matmul(options)) => options,
         _ => return None,
     };
-    let is_plain = options.transpose_b && options.scale == 1.0 && !options.has_activation() && !options.strategy.tune;
+    let is_plain = options.transpose_b && options.scale == 1.0 && !options.strategy.tune;
     if !is_plain || !node.lacks(&[RESIDUAL, EXPERT_WEIGHTS]) {
         return None;
     }
@@ -28,6 +28,7 @@ fn as_projection(node: &Node) -> Option<Node> {
         precision: options.strategy.precision,
         epsilon: 0.0,
         update_epsilon: 0.0,
+        activation: options.activation,
         gating: None,
         rope: None,
     };
@@ -37,6 +38,12 @@ fn as_projection(node: &Node) -> Option<Node> {
 impl Node {
     fn settings(&mut self) -> Option<&mut Projection> {
         if let Kernel::Projection(settings) = Arc::make_mut(&mut self.kernel) { Some(settings) } else { None }
+    }
+
+    /// Whether it is a projection whose results another fusion may still change.
+    fn has_plain_results(&self) -> bool {
+        matches!(*self.kernel, Kernel::Projection(Projection { activation: Activation::Identity, .. }))
+            && self.lacks(&[slot::GATE, slot::INDICES])
     }
 
     fn has_few_tokens(&self) -> bool {
@@ -53,7 +60,7 @@ impl Flow<'_> {
     /// The projection whose result an operand reads in row-major order, with its position.
     fn projection(&self, read: &Operand) -> Option<(usize, Node)> {
         let source = self.producer(read)?;
-        let fused = as_projection(source.node).filter(|node| node.lacks(&[slot::GATE, slot::INDICES]))?;
+        let fused = as_projection(source.node).filter(Node::has_plain_results)?;
         read.is_reshape_of(fused.outputs[0]).then_some((source.position, fused))
     }
 
@@ -100,7 +107,7 @@ pub fn packed_gate(flow: &mut Flow, position: usize) -> Option<()> {
     let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
     let source = flow.producer(&node.input(0)?)?;
     let mut fused =
-        as_projection(source.node).filter(|node| node.lacks(&[slot::GATE, slot::INDICES, slot::POSITIONS]))?;
+        as_projection(source.node).filter(|node| node.has_plain_results() && node.lacks(&[slot::POSITIONS]))?;
     let (sums, weight, bias) = (fused.outputs[0], fused.input(slot::WEIGHT)?, fused.input(slot::BIAS));
     let (width, last) = (sums.place.width(), sums.place.shape().len() - 1);
     // The weight and the bias that give an input.
@@ -121,16 +128,46 @@ pub fn packed_gate(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[source.position], fused.with_output(out))
 }
 
+/// An RMS norm that a gate multiplies, as after a gated delta net.
+pub fn gated_norm(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let &Op::Gated(Gating { activation, clamp: None }) = node.op()? else { return None };
+    let (norm, epsilon, [x, weight]) = flow.weighted_norm(node.peek(1).filter(|_| node.has_only_floats())?)?;
+    let fused = Node::new(Kernel::GatedNorm { epsilon, activation }, [Some(x)], node.outputs[0]);
+    flow.fuse(position, &[norm], fused.with_input(slot::NORM, weight).with_input(slot::GATE, node.input(0)))
+}
+
+/// The L2 norms of the queries and the keys of a gated delta net. Every row of the state repeats them, which suits only few tokens.
+pub fn delta_net_norms(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let &Op::GatedDeltaNet { snapshots, delta_net } = node.op()? else { return None };
+    let [query, key] = [0, 1].map(|slot| {
+        let read = node.peek(slot).filter(|read| read.place.layout.dims()[1] <= FEW_TOKENS)?;
+        let Source { position, node, written } = flow.producer(read)?;
+        let &Op::L2Norm { epsilon, axis } = node.op()? else { return None };
+        let is_of_rows = axis + 1 == written.place.shape().len() && written.place.width() == read.place.width();
+        let x = node.input(0)?.reshape(read.place.shape()).filter(|_| is_of_rows && written.is_reshape_of(*read))?;
+        Some((position, epsilon, x))
+    });
+    let ((query_norm, epsilon, query), (key_norm, key_epsilon, key)) = (query?, key?);
+    if epsilon != key_epsilon || delta_net.norm_epsilon.is_some() {
+        return None;
+    }
+    let op = Op::GatedDeltaNet { snapshots, delta_net: delta_net.l2_norm(epsilon) };
+    flow.fuse(position, &[query_norm, key_norm], node.clone().with_op(op).with_input(0, query).with_input(1, key))
+}
+
 /// A node that computes RoPE, as [`Kernel::Heads`].
 fn as_heads(node: &Node) -> Option<Node> {
     let rope = match *node.kernel {
         Kernel::Heads { .. } => return Some(node.clone()),
-        Kernel::Op(Op::Rope(rope)) if rope.is_fusable() => rope,
+        Kernel::Op(Op::Rope(rope)) if rope.has_no_offset() => rope,
         _ => return None,
     };
     let (x, out) = (node.input(0)?.with_rank(3)?, node.outputs[0].with_rank(3)?);
     let heads = Node::new(Kernel::Heads { epsilon: 0.0, rope }, [Some(x)], out);
-    let positions = node.input(1)?.reshape(&x.place.shape()[..1])?;
+    let rows = [rope.position_rows(), x.place.shape()[0]];
+    let positions = node.input(1)?.reshape(&rows[usize::from(rows[0] == 1)..])?;
     Some(heads.with_input(slot::POSITIONS, positions).with_input(slot::FACTORS, node.input(2)))
 }
 
@@ -142,7 +179,7 @@ pub fn rope(flow: &mut Flow, position: usize) -> Option<()> {
         let fused = Node { kernel: Kernel::Heads { epsilon, rope }.into(), ..heads };
         return flow.fuse(position, &[norm], fused.with_input(slot::X, x).with_input(slot::NORM, weight));
     }
-    let (producer, mut fused) = (read.place.shape()[0] <= FEW_TOKENS).then(|| flow.projection(&read))??;
+    let (producer, mut fused) = (read.place.shape()[0] <= FEW_TOKENS && rope.is_fusable()).then(|| flow.projection(&read))??;
     let (rows, &[tokens, _, size]) = (fused.outputs[0].place, read.place.shape()) else { return None };
     if !(fused.has_few_tokens()
         && fused.lacks(&[slot::EXPERTS, slot::POSITIONS])

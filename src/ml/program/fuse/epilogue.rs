@@ -91,6 +91,34 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
     )
 }
 
+/// Turns `(a + b) + c` into `a + (b + c)` where `a` and `b` come from matmuls, so that each can take one addition as its residual.
+/// A layer with routed and shared experts ends so, and so does one whose attention and MLP are parallel.
+pub fn reassociate(flow: &mut Flow, position: usize) -> Option<()> {
+    let inner = flow.node(position)?;
+    let is_matmul = |slot| matches!(flow.source_op(inner, slot), Some(Op::Matmul(_)));
+    let ([[a, b], _], sum) = (inner.arguments_of(Binary::Add).filter(|_| is_matmul(0) && is_matmul(1))?, inner.outputs[0]);
+    let &[later] = flow.readers(&sum) else { return None };
+    let outer = flow.node(later)?;
+    let [read, c] = outer.arguments_of(Binary::Add)?.into_iter().find(|[read, _]| read.merge(sum).is_some())?;
+    // Routed experts take their residual last, in a step of its own, and so need not wait for the other matmul.
+    let is_routed = |addend| flow.source(addend).is_some_and(|(_, node, _)| node.peek(EXPERT_WEIGHTS).is_some());
+    let (a, b) = if is_routed(&b) { (b, a) } else { (a, b) };
+    let is_ready = flow.is_unchanged_since(&c, position);
+    let is_f32 = inner.operands().chain([&c]).all(|operand| operand.place.dtype == DType::F32);
+    if !is_ready || !is_f32 || flow.is_kept(&sum) {
+        return None;
+    }
+    let inner = inner.clone().with_input(0, b).with_input(1, Operand { position, ..c });
+    let outer = outer.clone().with_input(0, a).with_input(1, read);
+    if a.place.overlaps(&sum.place) || flow.check(position, &[], &inner).and(flow.check(later, &[], &outer)).is_err() {
+        return None;
+    }
+    flow.replace(position, &[], inner);
+    flow.replace(later, &[], outer);
+    // The rules that follow this one take the new sum. Trying this one again could undo it.
+    None
+}
+
 /// A bias for each filter and an activation. [`Op::Conv`] also takes a residual, on either side of the activation.
 pub fn convolution(flow: &mut Flow, position: usize) -> Option<()> {
     let is_wanted = |op: &Op| matches!(op, Op::Conv(_) | Op::ShortConv(Activation::Identity));

@@ -7,6 +7,7 @@
 mod activation;
 mod chain;
 mod channels_last;
+mod concat;
 mod decoder;
 mod epilogue;
 mod experts;
@@ -46,17 +47,22 @@ const PASSES: [&[Rule]; 5] = [
         prologue::softmax,
         prologue::matmul_scale,
         idiom::attention,
+        prologue::attention_scale,
+        prologue::attention_copy,
         epilogue::norm_weight,
     ],
     // What follows a matmul or a convolution.
     &[
         experts::bias,
         experts::weighted_sum,
+        epilogue::reassociate,
         epilogue::matmul,
         epilogue::convolution,
         filters::affine,
         decoder::gate,
         decoder::packed_gate,
+        decoder::gated_norm,
+        decoder::delta_net_norms,
         decoder::rope,
         decoder::scatter,
         epilogue::copy,
@@ -74,6 +80,7 @@ pub fn all(flow: &mut Flow) {
     channels_last::choose(flow);
     filters::arrange(flow);
     pass(flow, &[chain::join]);
+    concat::write_in_place(flow);
 }
 
 fn pass(flow: &mut Flow, rules: &[Rule]) {

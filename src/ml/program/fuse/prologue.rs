@@ -3,10 +3,14 @@
 use super::{Flow, Source};
 use crate::ml::program::node::Operand;
 use crate::ml::{Binary, DType, Matmul, Op, Reduction, Unary};
+use std::ops::RangeInclusive;
 
 /// The slots of a norm's residual and of a softmax's mask.
 const RESIDUAL: usize = 3;
 const MASK: usize = 1;
+
+/// A scale moves only within this range and between equal types. Otherwise operands would round, or sums overflow, differently.
+const USUAL_SCALES: RangeInclusive<f32> = 1e-4..=1e4;
 
 impl Source<'_> {
     /// An input of an element-wise node, as the reader views the node's result.
@@ -42,12 +46,37 @@ pub fn matmul_scale(flow: &mut Flow, position: usize) -> Option<()> {
         let (&Op::Matmul(options), read) = (node.op()?, node.input(slot)?) else { return None };
         let source = flow.producer(&read)?;
         let (scale, x) = (options.scale * source.node.factor()?, source.input_as(0, &read)?);
-        // Another type or a scale far from 1 would change how the operands round, or where the sums overflow.
-        if x.place.dtype != read.place.dtype || !(1e-4..=1e4).contains(&scale.abs()) {
+        if x.place.dtype != read.place.dtype || !USUAL_SCALES.contains(&scale.abs()) {
             return None;
         }
         let fused = node.clone().with_op(Op::Matmul(Matmul { scale, ..options })).with_input(slot, x);
         flow.fuse(position, &[source.position], fused)
+    })
+}
+
+/// A query that is multiplied by a number, as in Gemma.
+pub fn attention_scale(flow: &mut Flow, position: usize) -> Option<()> {
+    let node = flow.node(position)?;
+    let &Op::Attention(options) = node.op()? else { return None };
+    let read = node.input(0)?;
+    let source = flow.producer(&read)?;
+    let own = options.checked_scale(read.place.width(), true).ok()?;
+    let (scale, query) = (own * source.node.factor()?, source.input_as(0, &read)?);
+    if query.place.dtype != read.place.dtype || !USUAL_SCALES.contains(&scale) {
+        return None;
+    }
+    flow.fuse(position, &[source.position], node.clone().with_op(Op::Attention(options.scale(scale))).with_input(0, query))
+}
+
+/// A copy of attention's query, keys or values, which a reshape made although attention can read the original by its strides.
+pub fn attention_copy(flow: &mut Flow, position: usize) -> Option<()> {
+    (0..3).find_map(|slot| {
+        let node = flow.node(position).filter(|node| matches!(node.op(), Some(Op::Attention(_))))?;
+        let read = node.input(slot)?;
+        flow.source_op(node, slot).filter(|op| matches!(op, Op::Cast(_)))?;
+        let source = flow.producer(&read)?;
+        let x = source.input_as(0, &read).filter(|x| x.place.dtype == read.place.dtype && x.place.layout.has_dense_rows())?;
+        flow.fuse(position, &[source.position], node.clone().with_input(slot, x))
     })
 }
 
