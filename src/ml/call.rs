@@ -1,7 +1,7 @@
 //! The argument checks that tensor operations share, and the splitting of their work into pieces that fit in a binding.
 
 use super::{
-    DType, Tensor, TensorMut,
+    DType, Tensor, TensorMut, check,
     layout::KERNEL_RANK,
     split::{Axes, Piece, Split, can_be_cut},
 };
@@ -12,8 +12,7 @@ pub use crate::kit::{Call, groups, pieces};
 
 impl Call<'_> {
     pub fn ensure_float(self, name: &str, tensor: &Tensor) -> Result<()> {
-        let dtype = tensor.dtype();
-        self.ensure(dtype.is_float(), format_args!("`{name}` is {dtype:?}, and must be F32, F16 or Bf16"))
+        self.run(|_| check::ensure_float(name, tensor.dtype()))
     }
 
     pub fn ensure_unquantized(self, name: &str, tensor: &Tensor) -> Result<()> {
@@ -22,16 +21,12 @@ impl Call<'_> {
     }
 
     pub fn ensure_dtype(self, name: &str, tensor: &Tensor, dtype: DType) -> Result<()> {
-        self.ensure(tensor.dtype() == dtype, format_args!("`{name}` is {:?}, and must be {dtype:?}", tensor.dtype()))
+        self.run(|_| check::ensure_dtype(name, tensor.dtype(), dtype))
     }
 
     /// Checks the type of indices, positions or lengths. Kernels read a negative value as a large `u32`.
     pub fn ensure_indices(self, name: &str, tensor: &Tensor) -> Result<()> {
-        let dtype = tensor.dtype();
-        self.ensure(
-            matches!(dtype, DType::U32 | DType::I32),
-            format_args!("`{name}` is {dtype:?}, and must be U32 or I32"),
-        )
+        self.run(|_| check::ensure_indices(name, tensor.dtype()))
     }
 
     pub fn ensure_one_index(self, name: &str, tensor: &Tensor) -> Result<()> {

@@ -35,6 +35,7 @@
 
 mod attention;
 mod call;
+mod check;
 mod conv;
 mod copy;
 mod counters;

@@ -63,7 +63,7 @@ impl TensorType {
     }
 
     /// The lengths of the last `N` axes, with 1 for those that it lacks.
-    pub(super) fn dims<const N: usize>(&self) -> [usize; N] {
+    pub(in crate::ml) fn dims<const N: usize>(&self) -> [usize; N] {
         std::array::from_fn(|axis| (self.shape().len() + axis).checked_sub(N).map_or(1, |axis| self.lens[axis]))
     }
 }

@@ -302,7 +302,8 @@ impl Draft {
 fn has_scattered_rows(op: &Op, inputs: &[Option<Operand>]) -> bool {
     /// With fewer columns than this, the copy would cost too much beside the GEMM.
     const MIN_COLUMNS: usize = 256;
-    let (Op::Matmul(options), [Some(Operand { place: a, .. }), Some(Operand { place: b, .. }), ..]) = (op, inputs) else {
+    let (Op::Matmul(options), [Some(Operand { place: a, .. }), Some(Operand { place: b, .. }), ..]) = (op, inputs)
+    else {
         return false;
     };
     let &[first, second] = b.shape() else { return false };

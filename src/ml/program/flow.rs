@@ -310,7 +310,8 @@ impl<'a> Flow<'a> {
     }
 
     pub fn finish(mut self) -> (Vec<Memory>, Vec<Node>, Vec<Refusal>) {
-        let order = (0..self.len()).flat_map(|position| self.hoisted.get(&position).copied().into_iter().chain([position]));
+        let order =
+            (0..self.len()).flat_map(|position| self.hoisted.get(&position).copied().into_iter().chain([position]));
         let steps = order.filter_map(|position| self.nodes[position].take()).collect();
         (self.memories, steps, self.refusals)
     }

@@ -56,7 +56,8 @@ fn project<'a>(
         let (gate, up) = (linear(slot::GATE, slot::GATE_BIAS), linear(slot::WEIGHT, slot::BIAS));
         return ml::project_gated(stream, input, gate, up, out, gating);
     }
-    let plain = inputs.fold(slot::INDICES, ml::Projection::new().activation(settings.activation), ml::Projection::scatter);
+    let plain =
+        inputs.fold(slot::INDICES, ml::Projection::new().activation(settings.activation), ml::Projection::scatter);
     let projection = rope.map_or(plain, |rope| plain.rope(rope, inputs.at(slot::POSITIONS)));
     ml::project(stream, input, linear(slot::WEIGHT, slot::BIAS), out, projection)
 }

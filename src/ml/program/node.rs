@@ -209,7 +209,9 @@ impl Node {
     pub fn slot(&self, index: usize) -> Slot {
         let (form, may_be_output) = match (&*self.kernel, index) {
             (Kernel::Op(op), _) => return op.slot(index),
-            (Kernel::Chain(_), _) | (Kernel::GatedNorm { .. }, slot::X | slot::GATE) | (_, slot::TABLE) => (Form::Any, true),
+            (Kernel::Chain(_), _) | (Kernel::GatedNorm { .. }, slot::X | slot::GATE) | (_, slot::TABLE) => {
+                (Form::Any, true)
+            }
             (Kernel::Heads { .. }, slot::X) => (Form::DenseRows, self.peek(slot::INDICES).is_none()),
             (_, slot::BIAS | slot::GATE_BIAS | slot::NORM | slot::UPDATE_NORM | slot::FACTORS) => {
                 (Form::Contiguous, false)

@@ -2,13 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-use super::operand::{Checker, Operand};
 use super::recurrence::{Recurrence, Rule};
 use super::state::{RecurrentState, Sizes};
-use crate::ml::{Tensor, TensorMut, call::Call};
+use crate::ml::check::ensure_floats;
+use crate::ml::{Tensor, TensorMut, TensorType, call::Call};
 use crate::{Result, Stream};
-
-const NAME: &str = "ml::gated_delta_net";
 
 /// The inputs of a [`gated_delta_net`]. Each has any float type, and any strides but along the last of four axes.
 #[derive(Clone, Copy, Debug)]
@@ -68,13 +66,12 @@ impl DeltaNet {
 }
 
 /// Checks the inputs of a [`gated_delta_net`]. [`Sizes::check_state`] checks the rest.
-pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [Operand; 5]) -> Result<Sizes> {
-    let checker = Checker(NAME);
-    let sizes = Sizes::new(checker, ("value", value), ("key", key))?;
+pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [TensorType; 5]) -> Result<Sizes> {
+    let sizes = Sizes::new(("value", value), ("key", key))?;
     let Sizes { sequences, tokens, heads, .. } = sizes;
-    checker.ensure_floats("query", query, sizes.key_shape())?;
-    checker.ensure_floats("gate", gate, [sequences, tokens, heads, sizes.gate_width(gate)])?;
-    checker.ensure_floats("beta", beta, [sequences, tokens, heads])?;
+    ensure_floats("query", query, sizes.key_shape())?;
+    ensure_floats("gate", gate, [sequences, tokens, heads, sizes.gate_width(gate)])?;
+    ensure_floats("beta", beta, [sequences, tokens, heads])?;
     Ok(sizes)
 }
 
@@ -115,8 +112,8 @@ pub fn gated_delta_net<'a>(
     options: DeltaNet,
 ) -> Result<()> {
     let (DeltaNetInputs { query, key, value, gate, beta }, out) = (inputs, out.into());
-    Call::new(stream, NAME).run(|call| {
-        let sizes = check_delta_net([&query, &key, &value, &gate, &beta].map(Operand::of))?;
+    Call::new(stream, "ml::gated_delta_net").run(|call| {
+        let sizes = check_delta_net([query, key, value, gate, beta].map(TensorType::from))?;
         let Sizes { sequences, tokens, heads, columns, .. } = sizes;
         let epsilon = options.norm_epsilon.unwrap_or_default();
         let is_valid = epsilon.is_finite() && epsilon >= 0.0;

@@ -3,7 +3,6 @@
 //! Each operation has a `check_` function, which judges types and shapes with no tensors.
 
 pub(super) mod delta_net;
-pub(super) mod operand;
 mod recurrence;
 pub(super) mod scan;
 pub(super) mod short_conv;

@@ -137,7 +137,8 @@ impl Recurrence {
         // Scratch memory for the state must bind too.
         let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
         let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
-        let most_tokens = if has_short_loops(call.device().caps()) { MAX_SOFTWARE_TOKENS } else { MAX_TOKENS };
+        let software_tokens = MAX_SOFTWARE_TOKENS / if self.norm_epsilon.is_some() { 4 } else { 1 };
+        let most_tokens = if has_short_loops(call.device().caps()) { software_tokens } else { MAX_TOKENS };
         // An update takes up to seven operations.
         let most_updates = MAX_UPDATES.min((call.device().caps().entry().max_dispatch_flops(false) / 7) as usize);
         Ok(Steps {

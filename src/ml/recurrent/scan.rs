@@ -2,13 +2,11 @@
 
 #![forbid(unsafe_code)]
 
-use super::operand::{Checker, Operand};
 use super::recurrence::{Recurrence, Rule};
 use super::state::{RecurrentState, Sizes};
-use crate::ml::{Tensor, TensorMut, call::Call};
+use crate::ml::check::ensure_floats;
+use crate::ml::{Tensor, TensorMut, TensorType, call::Call};
 use crate::{Result, Stream};
-
-const NAME: &str = "ml::selective_scan";
 
 /// The inputs of a [`selective_scan`]. Each has any float type. The last axis must be contiguous in all but `dt`.
 #[derive(Clone, Copy, Debug)]
@@ -26,12 +24,11 @@ pub struct ScanInputs<'a> {
 }
 
 /// Checks the inputs of a [`selective_scan`]. [`Sizes::check_state`] checks the rest.
-pub(in crate::ml) fn check_scan([x, dt, a, b, c]: [Operand; 5]) -> Result<Sizes> {
-    let checker = Checker(NAME);
-    let sizes = Sizes::new(checker, ("x", x), ("b", b))?;
-    checker.ensure_floats("dt", dt, [sizes.sequences, sizes.tokens, sizes.heads])?;
-    checker.ensure_floats("a", a, [sizes.heads, sizes.gate_width(a)])?;
-    checker.ensure_floats("c", c, sizes.key_shape())?;
+pub(in crate::ml) fn check_scan([x, dt, a, b, c]: [TensorType; 5]) -> Result<Sizes> {
+    let sizes = Sizes::new(("x", x), ("b", b))?;
+    ensure_floats("dt", dt, [sizes.sequences, sizes.tokens, sizes.heads])?;
+    ensure_floats("a", a, [sizes.heads, sizes.gate_width(a)])?;
+    ensure_floats("c", c, sizes.key_shape())?;
     Ok(sizes)
 }
 
@@ -69,11 +66,11 @@ pub fn selective_scan<'a>(
     out: impl Into<TensorMut<'a>>,
 ) -> Result<()> {
     let (ScanInputs { x, dt, a, b, c }, out) = (inputs, out.into());
-    Call::new(stream, NAME).run(|call| {
-        let sizes = check_scan([&x, &dt, &a, &b, &c].map(Operand::of))?;
+    Call::new(stream, "ml::selective_scan").run(|call| {
+        let sizes = check_scan([x, dt, a, b, c].map(TensorType::from))?;
         let Sizes { sequences, tokens, heads, .. } = sizes;
         let dt = dt.reshape(&[sequences, tokens, heads, 1])?;
-        let a = a.broadcast_to(&[sequences, tokens, heads, sizes.gate_width(Operand::of(&a))])?;
+        let a = a.broadcast_to(&[sequences, tokens, heads, sizes.gate_width(a.into())])?;
         let recurrence = Recurrence { rule: Rule::Scan, sizes, norm_epsilon: None, scale: 1.0, oldest_first: false };
         recurrence.run(call, [("c", c), ("b", b), ("x", x), ("a", a), ("dt", dt)], state, Some(out))
     })

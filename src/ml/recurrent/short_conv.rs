@@ -1,8 +1,8 @@
 //! The causal depthwise convolution that precedes a recurrence.
 
-use super::operand::{Checker, Operand};
+use crate::ml::check::{ensure, ensure_floats, float_dims};
 use crate::ml::{
-    Activation, Tensor, TensorMut,
+    Activation, Tensor, TensorMut, TensorType,
     call::{Call, groups, pieces},
     shaders::short_conv::{Buffers, Constants, Kernel, Push},
     shaders::{CONV_TILE_CHANNELS, CONV_TILE_POSITIONS},
@@ -11,8 +11,6 @@ use crate::ml::{
     team::PORTABLE_WORKGROUP,
 };
 use crate::{Result, Stream};
-
-const NAME: &str = "ml::short_conv";
 
 /// One invocation loops over a filter, and lavapipe ends its loops after 65,535 iterations in all.
 const MAX_WIDTH: usize = 1 << 12;
@@ -27,18 +25,21 @@ const BIAS: Axes<3> = [None, None, Some(1)];
 const OUT: Axes<3> = [Some(0), Some(2), Some(1)];
 
 /// Checks the inputs of a [`short_conv`], and gives the shape of its output.
-pub(in crate::ml) fn check_short_conv(x: Operand, filters: Operand, bias: Option<Operand>) -> Result<[usize; 3]> {
-    let checker = Checker(NAME);
-    let [sequences, channels, positions] = checker.float_dims("x", x)?;
-    let [_, width] = checker.float_dims("filters", filters)?;
-    checker.ensure_floats("filters", filters, [channels, width])?;
-    bias.map_or(Ok(()), |bias| checker.ensure_floats("bias", bias, [channels]))?;
-    checker.ensure(
+pub(in crate::ml) fn check_short_conv(
+    x: TensorType,
+    filters: TensorType,
+    bias: Option<TensorType>,
+) -> Result<[usize; 3]> {
+    let [sequences, channels, positions] = float_dims("x", x)?;
+    let [_, width] = float_dims("filters", filters)?;
+    ensure_floats("filters", filters, [channels, width])?;
+    bias.map_or(Ok(()), |bias| ensure_floats("bias", bias, [channels]))?;
+    ensure(
         (1..=MAX_WIDTH).contains(&width),
         format_args!("`filters` has the width {width}, which must be from 1 to {MAX_WIDTH}"),
     )?;
     let history = width - 1;
-    checker.ensure(
+    ensure(
         positions >= history,
         format_args!("`x` has {positions} positions, and must start with {history} that precede its tokens"),
     )?;
@@ -71,9 +72,9 @@ pub fn short_conv<'a>(
     activation: Activation,
 ) -> Result<()> {
     let (x, filters, out) = (x.into(), filters.into(), out.into());
-    Call::new(stream, NAME).run(|call| {
-        let shape = check_short_conv(Operand::of(&x), Operand::of(&filters), bias.as_ref().map(Operand::of))?;
-        Checker(NAME).ensure_floats("out", Operand::of_mut(&out), shape)?;
+    Call::new(stream, "ml::short_conv").run(|call| {
+        let shape = check_short_conv(x.into(), filters.into(), bias.map(TensorType::from))?;
+        ensure_floats("out", out.view().into(), shape)?;
         let mut inputs = [("x", x), ("filters", filters)].into_iter().chain(bias.map(|bias| ("bias", bias)));
         inputs.try_for_each(|(name, input)| call.ensure_disjoint(name, &input, &out))?;
         if out.is_empty() {

@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use super::operand::{Checker, Operand};
-use crate::ml::{DType, Tensor, TensorMut, call::Call};
+use crate::ml::check::{ensure, ensure_dtype, ensure_floats, ensure_index_list, float_dims};
+use crate::ml::{DType, Tensor, TensorMut, TensorType, call::Call};
 use crate::{Caps, Limit, Result};
 
 /// The longest row that a team of `recurrence.comp` holds in its registers.
@@ -50,15 +50,15 @@ impl<'a> RecurrentState<'a> {
 
     /// Checks the state and the output of a call, and gives the state with all its axes.
     pub(super) fn checked(self, call: Call, sizes: Sizes, out: Option<TensorMut>) -> Result<Self> {
-        let (checker, Self { initial, indices, lengths, snapshots }) = (Checker(call.name), self);
-        let operands = StateOperands {
-            initial: Operand::of(&initial),
-            indices: indices.as_ref().map(Operand::of),
-            lengths: lengths.as_ref().map(Operand::of),
-            snapshots: snapshots.as_ref().map(Operand::of_mut),
+        let Self { initial, indices, lengths, snapshots } = self;
+        let operands = StateTypes {
+            initial: initial.into(),
+            indices: indices.map(TensorType::from),
+            lengths: lengths.map(TensorType::from),
+            snapshots: snapshots.map(|all| all.view().into()),
         };
-        sizes.check_state(call.name, call.device().caps(), operands)?;
-        out.map_or(Ok(()), |out| checker.ensure_floats("out", Operand::of_mut(&out), sizes.out_shape()))?;
+        sizes.check_state(call.device().caps(), operands)?;
+        out.map_or(Ok(()), |out| ensure_floats("out", out.view().into(), sizes.out_shape()))?;
 
         let initial = initial.reshape(&initial.layout.dims())?;
         let snapshots = snapshots.map(|all| all.reshape(&all.view().layout.last_axes::<5>().0)).transpose()?;
@@ -74,11 +74,11 @@ impl<'a> RecurrentState<'a> {
 
 /// What the checks know of a [`RecurrentState`].
 #[derive(Clone, Copy, Debug)]
-pub(in crate::ml) struct StateOperands<'a> {
-    pub initial: Operand<'a>,
-    pub indices: Option<Operand<'a>>,
-    pub lengths: Option<Operand<'a>>,
-    pub snapshots: Option<Operand<'a>>,
+pub(in crate::ml) struct StateTypes {
+    pub initial: TensorType,
+    pub indices: Option<TensorType>,
+    pub lengths: Option<TensorType>,
+    pub snapshots: Option<TensorType>,
 }
 
 /// The sizes of a recurrence, as its inputs give them.
@@ -96,16 +96,16 @@ pub(in crate::ml) struct Sizes {
 
 impl Sizes {
     /// From the values and the keys, each with its name.
-    pub(super) fn new(checker: Checker, values: (&str, Operand), (key_name, keys): (&str, Operand)) -> Result<Self> {
-        let [sequences, tokens, heads, rows] = checker.float_dims(values.0, values.1)?;
-        let [_, _, key_heads, columns] = checker.float_dims(key_name, keys)?;
+    pub(super) fn new(values: (&str, TensorType), (key_name, keys): (&str, TensorType)) -> Result<Self> {
+        let [sequences, tokens, heads, rows] = float_dims(values.0, values.1)?;
+        let [_, _, key_heads, columns] = float_dims(key_name, keys)?;
         let sizes = Self { sequences, tokens, heads, key_heads, rows, columns };
-        checker.ensure_floats(key_name, keys, sizes.key_shape())?;
-        checker.ensure(
+        ensure_floats(key_name, keys, sizes.key_shape())?;
+        ensure(
             heads.is_multiple_of(key_heads),
             format_args!("`{key_name}` has {key_heads} heads, which must divide the {heads} of `{}`", values.0),
         )?;
-        checker.ensure(
+        ensure(
             (1..=MAX_COLUMNS).contains(&columns),
             format_args!("`{key_name}` has the size {columns}, which must be from 1 to {MAX_COLUMNS}"),
         )?;
@@ -125,30 +125,30 @@ impl Sizes {
     }
 
     /// The length that a gate's last axis must have: 1 if it has that, and else the number of columns.
-    pub(super) fn gate_width(self, gate: Operand) -> usize {
-        if gate.shape.last().is_none_or(|&len| len == 1) { 1 } else { self.columns }
+    pub(super) fn gate_width(self, gate: TensorType) -> usize {
+        if gate.shape().last().is_none_or(|&len| len == 1) { 1 } else { self.columns }
     }
 
     /// Checks the types and the shapes of a state, and that it would bind if it were contiguous.
-    pub fn check_state(self, operation: &'static str, caps: &Caps, state: StateOperands) -> Result<()> {
-        let (checker, [sequences, heads, rows, columns]) = (Checker(operation), self.state_shape());
+    pub fn check_state(self, caps: &Caps, state: StateTypes) -> Result<()> {
+        let [sequences, heads, rows, columns] = self.state_shape();
         for (name, operand) in [("initial", Some(state.initial)), ("snapshots", state.snapshots)] {
-            let dtype = operand.map_or(DType::F32, |operand| operand.dtype);
-            checker.ensure(dtype == DType::F32, format_args!("`{name}` is {dtype:?}, and must be F32"))?;
+            let dtype = operand.map_or(DType::F32, |operand| operand.dtype());
+            ensure_dtype(name, dtype, DType::F32)?;
         }
         for (name, list) in [("indices", state.indices), ("lengths", state.lengths)] {
-            list.map_or(Ok(()), |list| checker.ensure_indices(name, list, sequences))?;
+            list.map_or(Ok(()), |list| ensure_index_list(name, list, sequences))?;
         }
-        let [table_len, ..] = checker.float_dims::<4>("initial", state.initial)?;
+        let [table_len, ..] = float_dims::<4>("initial", state.initial)?;
         let initial_count = if state.indices.is_some() { table_len } else { sequences };
-        checker.ensure_floats("initial", state.initial, [initial_count, heads, rows, columns])?;
+        ensure_floats("initial", state.initial, [initial_count, heads, rows, columns])?;
         if let Some(snapshots) = state.snapshots {
-            let [count, ..] = checker.float_dims::<5>("snapshots", snapshots)?;
-            checker.ensure_floats("snapshots", snapshots, [count.max(1), sequences, heads, rows, columns])?;
+            let [count, ..] = float_dims::<5>("snapshots", snapshots)?;
+            ensure_floats("snapshots", snapshots, [count.max(1), sequences, heads, rows, columns])?;
         }
         let bound_at_once = if state.indices.is_some() { table_len.max(1) } else { 1 };
         let lens = [bound_at_once, heads, rows, columns].map(|len| len as u64);
         let bytes = lens.into_iter().fold(size_of::<f32>() as u64, u64::saturating_mul);
-        caps.check(Limit::StorageBufferRange, bytes.saturating_add(caps.limit(Limit::OffsetAlignment)), operation)
+        caps.check(Limit::StorageBufferRange, bytes.saturating_add(caps.limit(Limit::OffsetAlignment)), "")
     }
 }

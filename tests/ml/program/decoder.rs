@@ -111,10 +111,12 @@ fn a_delta_net_layer_takes_its_norms_and_its_gate_into_other_steps() {
             let new = p.transpose(linear(6 * HEAD)?, 0, 1)?;
             let window = p.apply(Op::Concat { axis: 1 }, [p.floats(&[6 * HEAD, 3])?, new])?;
             let filters = p.mul(p.weight(DType::F32, &[6 * HEAD, 4])?, p.scalar(magnitude))?;
-            let mixed = p.reshape(p.apply(Op::ShortConv(Activation::Identity), [window, filters])?, &[1, 1, 6, HEAD])?;
+            let mixed =
+                p.reshape(p.apply(Op::ShortConv(Activation::Identity), [window, filters])?, &[1, 1, 6, HEAD])?;
             let unit = |heads| p.apply(Op::L2Norm { epsilon: 1e-6, axis: 3 }, [p.slice(mixed, 2, heads)?]);
             let beta = p.reshape(p.unary(linear(2)?, Activation::Sigmoid)?, &[1, 1, 2])?;
-            let [value, gate, state] = [[1, 1, 2, HEAD], [1, 1, 2, 1], [1, 2, HEAD, HEAD]].map(|shape| p.floats(&shape));
+            let [value, gate, state] =
+                [[1, 1, 2, HEAD], [1, 1, 2, 1], [1, 2, HEAD, HEAD]].map(|shape| p.floats(&shape));
             let op = Op::GatedDeltaNet { snapshots: 1, delta_net: DeltaNet::new() };
             let results = p.apply_many(op, [unit(0..2)?, unit(2..4)?, value?, gate?, beta, state?])?;
             let gate = p.unary(p.reshape(linear(2 * HEAD)?, &[1, 1, 2, HEAD])?, Activation::Silu)?;

@@ -11,6 +11,7 @@ mod rows;
 
 use super::{Kind, Op, TensorType};
 use crate::ml::DType;
+use crate::ml::check::{ensure, invalid};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::recurrent::{delta_net::check_delta_net, scan::check_scan};
 use crate::ml::rnn::Cell;
@@ -74,15 +75,6 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
         }
     };
     Ok(vec![result?])
-}
-
-/// The caller gives the errors their operation.
-fn invalid<T>(reason: String) -> Result<T> {
-    Err(Error::invalid_argument("", reason))
-}
-
-fn ensure(holds: bool, reason: fmt::Arguments) -> Result<()> {
-    if holds { Ok(()) } else { invalid(reason.to_string()) }
 }
 
 fn ensure_implemented(holds: bool, reason: fmt::Arguments) -> Result<()> {

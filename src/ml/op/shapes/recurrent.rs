@@ -2,9 +2,8 @@
 
 use super::{Rule, ensure};
 use crate::Result;
-use crate::ml::recurrent::operand::Operand;
 use crate::ml::recurrent::short_conv::check_short_conv;
-use crate::ml::recurrent::state::{Sizes, StateOperands};
+use crate::ml::recurrent::state::{Sizes, StateTypes};
 use crate::ml::rnn::{Cell, Rnn};
 use crate::ml::{DType, TensorType};
 
@@ -13,7 +12,7 @@ const STATE: usize = 5;
 const INDICES: usize = 6;
 const LENGTHS: usize = 7;
 
-impl<'a> Rule<'a> {
+impl Rule<'_> {
     pub fn rnn(self, cell: Cell, options: Rnn) -> Result<Vec<TensorType>> {
         let shapes = std::array::from_fn(|slot| self.inputs.get(slot)?.as_ref().map(TensorType::shape));
         let shape @ [_, directions, batch, units] = cell.sequence_shape(options, shapes).or_else(super::invalid)?;
@@ -25,30 +24,22 @@ impl<'a> Rule<'a> {
         Ok(if cell == Cell::Lstm { vec![sequence, state, state] } else { vec![sequence, state] })
     }
 
-    fn optional_operand(self, slot: usize) -> Option<Operand<'a>> {
-        self.inputs.get(slot)?.as_ref().map(|input| Operand { dtype: input.dtype(), shape: input.shape() })
-    }
-
-    fn operand(self, slot: usize) -> Operand<'a> {
-        self.optional_operand(slot).expect("`check_slots` saw every input that is not optional")
-    }
-
     pub fn short_conv(self) -> Result<TensorType> {
-        let shape = check_short_conv(self.operand(0), self.operand(1), self.optional_operand(2))?;
+        let shape = check_short_conv(self.at(0), self.at(1), self.get(2))?;
         TensorType::new(self.at(0).dtype(), &shape)
     }
 
     /// The output has the type of the input in the slot `values`.
     pub fn recurrence(
         self,
-        check: fn([Operand; 5]) -> Result<Sizes>,
+        check: fn([TensorType; 5]) -> Result<Sizes>,
         values: usize,
         snapshots: usize,
     ) -> Result<Vec<TensorType>> {
-        let sizes = check([0, 1, 2, 3, 4].map(|slot| self.operand(slot)))?;
-        let [indices, lengths] = [INDICES, LENGTHS].map(|slot| self.optional_operand(slot));
-        let state = StateOperands { initial: self.operand(STATE), indices, lengths, snapshots: None };
-        sizes.check_state("", self.device.caps(), state)?;
+        let sizes = check([0, 1, 2, 3, 4].map(|slot| self.at(slot)))?;
+        let [indices, lengths] = [INDICES, LENGTHS].map(|slot| self.get(slot));
+        let state = StateTypes { initial: self.at(STATE), indices, lengths, snapshots: None };
+        sizes.check_state(self.device.caps(), state)?;
         // A snapshot for which there is no token would not be written.
         let most = if lengths.is_some() { 1 } else { sizes.tokens.max(1) };
         ensure((1..=most).contains(&snapshots), format_args!("it gives from 1 to {most} snapshots, not {snapshots}"))?;

@@ -179,7 +179,8 @@ pub fn rope(flow: &mut Flow, position: usize) -> Option<()> {
         let fused = Node { kernel: Kernel::Heads { epsilon, rope }.into(), ..heads };
         return flow.fuse(position, &[norm], fused.with_input(slot::X, x).with_input(slot::NORM, weight));
     }
-    let (producer, mut fused) = (read.place.shape()[0] <= FEW_TOKENS && rope.is_fusable()).then(|| flow.projection(&read))??;
+    let (producer, mut fused) =
+        (read.place.shape()[0] <= FEW_TOKENS && rope.is_fusable()).then(|| flow.projection(&read))??;
     let (rows, &[tokens, _, size]) = (fused.outputs[0].place, read.place.shape()) else { return None };
     if !(fused.has_few_tokens()
         && fused.lacks(&[slot::EXPERTS, slot::POSITIONS])

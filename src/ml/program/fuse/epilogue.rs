@@ -96,7 +96,8 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
 pub fn reassociate(flow: &mut Flow, position: usize) -> Option<()> {
     let inner = flow.node(position)?;
     let is_matmul = |slot| matches!(flow.source_op(inner, slot), Some(Op::Matmul(_)));
-    let ([[a, b], _], sum) = (inner.arguments_of(Binary::Add).filter(|_| is_matmul(0) && is_matmul(1))?, inner.outputs[0]);
+    let ([[a, b], _], sum) =
+        (inner.arguments_of(Binary::Add).filter(|_| is_matmul(0) && is_matmul(1))?, inner.outputs[0]);
     let &[later] = flow.readers(&sum) else { return None };
     let outer = flow.node(later)?;
     let [read, c] = outer.arguments_of(Binary::Add)?.into_iter().find(|[read, _]| read.merge(sum).is_some())?;

@@ -65,7 +65,11 @@ pub fn attention_scale(flow: &mut Flow, position: usize) -> Option<()> {
     if query.place.dtype != read.place.dtype || !USUAL_SCALES.contains(&scale) {
         return None;
     }
-    flow.fuse(position, &[source.position], node.clone().with_op(Op::Attention(options.scale(scale))).with_input(0, query))
+    flow.fuse(
+        position,
+        &[source.position],
+        node.clone().with_op(Op::Attention(options.scale(scale))).with_input(0, query),
+    )
 }
 
 /// A copy of attention's query, keys or values, which a reshape made although attention can read the original by its strides.
@@ -75,7 +79,9 @@ pub fn attention_copy(flow: &mut Flow, position: usize) -> Option<()> {
         let read = node.input(slot)?;
         flow.source_op(node, slot).filter(|op| matches!(op, Op::Cast(_)))?;
         let source = flow.producer(&read)?;
-        let x = source.input_as(0, &read).filter(|x| x.place.dtype == read.place.dtype && x.place.layout.has_dense_rows())?;
+        let x = source
+            .input_as(0, &read)
+            .filter(|x| x.place.dtype == read.place.dtype && x.place.layout.has_dense_rows())?;
         flow.fuse(position, &[source.position], node.clone().with_input(slot, x))
     })
 }
