@@ -18,6 +18,8 @@ fn layer(stream: &Stream, tokens: usize) -> Result<Program> {
         p.apply(Op::Attention(Attention::new()), [p.input(DType::F32, &[1, 1, tokens, WIDTH])?, cache()?, cache()?])?;
     let normed = p.apply(Op::RmsNorm { epsilon: 1e-5 }, [x, weight(DType::F32, &[WIDTH])?])?;
     let y = p.add(linear(p.mul(p.unary(linear(normed)?, Activation::Silu)?, linear(normed)?)?)?, x)?;
+    // For many tokens the first norm is a step too, and has the pipeline of this one.
+    let y = p.apply(Op::RmsNorm { epsilon: 1e-5 }, [y, weight(DType::F32, &[WIDTH])?])?;
     p.compile(stream, &[y])
 }
 

@@ -8,8 +8,10 @@ use crate::{Result, Stream};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// The slots of the inputs that have a row for each token: of [`Op::Matmul`], and of [`Kernel::Projection`].
-const MATMUL_ROWS: &[usize] = &[0, 3, 4, 5];
+const MATMUL_ROWS: &[usize] = &[0, MATMUL_RESIDUAL, MATMUL_EXPERTS, 5];
 const PROJECTION_ROWS: &[usize] = &[slot::X, slot::EXPERTS, slot::UPDATE, slot::POSITIONS, slot::INDICES];
+const MATMUL_BIAS: usize = 2;
+const MATMUL_RESIDUAL: usize = 3;
 const MATMUL_EXPERTS: usize = 4;
 
 /// The slots of [`Op::Attention`]'s inputs.
@@ -91,7 +93,8 @@ impl Outline {
         let has_steps = matches!(self.kernel, Kernel::Projection(_));
         let whole = (!has_steps || tokens <= FEW_TOKENS || tokens.is_power_of_two()).then(|| self.clone());
         let bare = (has_steps && tokens > FEW_TOKENS).then(|| self.bare()).flatten();
-        Vec::from_iter(whole.into_iter().chain(bare).filter_map(|step| step.with_tokens(slots, tokens))).into_iter()
+        let steps = whole.into_iter().chain(bare).filter_map(|step| step.with_tokens(slots, tokens));
+        Vec::from_iter(steps.map(|step| if tokens == 1 { step.with_residual_as_bias() } else { step })).into_iter()
     }
 
     /// A projection as fusion leaves it for many tokens: with at most a bias, experts and a gate.
@@ -105,6 +108,14 @@ impl Outline {
             output: TensorType::new(dtype, self.output.shape()).ok()?,
             min_tokens: self.min_tokens,
         })
+    }
+
+    /// The residual of a single token is one row, which fusion makes the matmul's bias if it has none.
+    fn with_residual_as_bias(mut self) -> Self {
+        if let (Kernel::Op(_), [_, _, None, Some(_)]) = (&self.kernel, &self.inputs[..]) {
+            self.inputs.swap(MATMUL_BIAS, MATMUL_RESIDUAL);
+        }
+        self
     }
 
     fn writes_cache(&self) -> bool {
