@@ -1,11 +1,11 @@
 #version 460
-// The linear recurrences: the gated delta rule and the selective scan. At each token, a row of the state decays, gains a
-// multiple of the key, and is multiplied with the query to give one element of the output. The scan's key is B, its query
-// C, its value x, its gate A, and its beta the step size before the softplus.
+// The linear recurrences: the gated delta rule and the selective scan. At each token, a row of the state decays, gains
+// a multiple of the key, and is multiplied with the query to give one element of the output. The scan's key is B, its
+// query C, its value x, its gate A, and its beta the step size before the softplus.
 //
-// Rows are independent, so a team keeps one in its registers over all tokens. The rows of a workgroup share their keys and
-// queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The grid is
-// blocks of rows, heads (for the scan, groups of heads), and sequences.
+// Rows are independent, so a team keeps one in its registers over all tokens. The rows of a workgroup share their keys
+// and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The
+// grid is blocks of rows, heads (for the scan, groups of heads), and sequences.
 // @variants REDUCE: subgroup shared
 // @element query: any
 // @element key: any
@@ -83,7 +83,8 @@ STRIDED_OUTPUT(9, OptionalSnapshots, store_snapshot, SNAPSHOT_ACCESS)
 
 // A team has 4 to 16 lanes, each with up to MAX_HELD quads of the row. The shared arrays then take 16 KiB.
 const uint WORKGROUP = 128u, MAX_HELD = 4u, MAX_CHUNK = 8u, STAGED_QUADS = 512u;
-// The most quads of one tensor, and the most cells, that an invocation stages for a chunk. A cell is one row at one token.
+// The most quads of one tensor, and the most cells, that an invocation stages for a chunk. A cell is one row at one
+// token.
 const uint MAX_SHARE = 2u;
 
 const uint ROWS = WORKGROUP / LANES;
@@ -98,7 +99,8 @@ const uint CELL_SHARE = (CHUNK * ROWS + WORKGROUP - 1u) / WORKGROUP;
 // The keys, then the queries, and then the decays of a wide gate.
 shared vec4 vectors[STAGED_QUADS];
 shared float values[MAX_SHARE * WORKGROUP], betas[MAX_SHARE * WORKGROUP], decays[MAX_SHARE * WORKGROUP];
-// Each lane's term of the output. No token waits for their sum.
+// Each invocation's partial sum of the output. They are added after the chunk, so that no token waits for the
+// reduction.
 shared float terms[MAX_CHUNK * WORKGROUP];
 
 #ifdef REDUCE_SUBGROUP
@@ -130,14 +132,14 @@ uvec3 group;
 // The tokens of this dispatch that lie within the sequence's length.
 uint live_tokens;
 
-// A row of the state. Past the last, its head and its number mean nothing.
+// A row of the state. If it does not exist, its head and its number are meaningless.
 struct Place {
     uint head;
     uint row;
     bool exists;
 };
 
-// The scan's workgroups go on from one head to the next, as Mamba 1 has a single row in each.
+// In the scan, a workgroup's rows may span several heads, because a head of Mamba 1 has only one row.
 Place place_in_block(uint index) {
     uint row = group.x * ROWS + index;
     if (!SCAN) return Place(group.y, row, row < push.rows);
@@ -227,7 +229,7 @@ void load_vector(uint first, out vec4 part[MAX_HELD]) {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) part[step] *= total == 0.0 ? 0.0 : inversesqrt(total);
 }
 
-// Takes one token of the chunk. The whole workgroup must call it.
+// Processes one token of the chunk. The whole workgroup must call it.
 void advance(uint token) {
     uint cell = token * ROWS + team(), first = token * ROW_QUADS + lane();
     float change = values[cell];

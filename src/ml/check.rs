@@ -1,4 +1,5 @@
-//! Checks of types and shapes, which need no tensor and no stream. Eager calls and [`Op::check`](super::Op::check) share them.
+//! Checks of types and shapes, which need no tensor and no stream. Eager calls and [`Op::check`](super::Op::check)
+//! share them.
 //!
 //! Their errors name no operation. The caller adds that.
 

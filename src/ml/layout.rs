@@ -175,7 +175,8 @@ impl Layout {
         Self::new(shape, &strides[..shape.len()])
     }
 
-    /// Whether a shape is this one with more or fewer leading axes of length 1. Most reshapes only bring a tensor to a kernel's rank.
+    /// Whether a shape is this one with more or fewer leading axes of length 1. Most reshapes only bring a tensor to a
+    /// kernel's rank.
     #[inline]
     fn has_shape_but_for_rank(&self, shape: &[usize]) -> bool {
         let is_same = |(own, other): (&usize, &usize)| own == other;

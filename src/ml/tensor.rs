@@ -178,7 +178,8 @@ impl<'a> Tensor<'a> {
             && self.layout.row_multiples().all(is_whole)
     }
 
-    /// The same elements under another layout. They span the same bytes, so only a quantized type's blocks need a check.
+    /// The same elements under another layout. They span the same bytes, so only a quantized type's blocks need a
+    /// check.
     #[inline]
     fn rearranged(&self, operation: &str, layout: Outcome) -> Result<Self> {
         match layout {
@@ -187,7 +188,8 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// Checks a layout against its bytes and its type. Every tensor but a plain vector is made here, or from one that was.
+    /// Checks a layout against its bytes and its type. Every tensor but a plain vector is made here, or from one that
+    /// was.
     fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument(operation, reason);
         let mut tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };

@@ -13,7 +13,7 @@ use std::{env, ptr, slice};
 
 static GUID: [u8; 16] = *b"lapilli backend\0";
 
-/// The context of an event: where it was last recorded.
+/// The context of an event: the ticket of its latest recording.
 type Mark = Mutex<Option<Ticket>>;
 
 /// llama.cpp's default for the most tokens in one graph, `--ubatch-size`.
@@ -22,7 +22,8 @@ const USUAL_MAX_TOKENS: usize = 512;
 /// The largest batch whose pipelines are compiled in the background.
 const PRECOMPILE_VARIABLE: &str = "LAPILLI_GGML_PRECOMPILE";
 
-/// The back end's context is its [`Precompiler`], or null. So the threads of that have ended before ggml can unload the plug-in.
+/// The back end's context is its [`Precompiler`], or null. So the threads of that have ended before ggml can unload the
+/// plug-in.
 pub fn new(device: *mut ffi::Device, stream: &Stream) -> Result<*mut ffi::Backend> {
     let max_tokens = match env::var(PRECOMPILE_VARIABLE).ok().filter(|text| !text.is_empty()) {
         Some(text) => text.parse().or_else(|_| refuse(format!("{PRECOMPILE_VARIABLE} is `{text}`, not a number")))?,

@@ -1,4 +1,4 @@
-//! Where ggml calls us: no panic and no error goes further than this.
+//! The boundary with ggml's C code, which no panic and no error crosses.
 
 use crate::{ffi, library};
 use lapilli::{Error, Result};

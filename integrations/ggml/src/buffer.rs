@@ -7,9 +7,9 @@ use lapilli::{Buffer, Limit, Result, Stream, ViewMut};
 use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, slice};
 
-/// What ggml takes for the address of every device buffer. It only adds offsets to it, and forbids null.
+/// The fake base address of every device buffer. ggml only adds offsets to it, and requires that it is not null.
 const BASE: usize = 0x1000;
-/// No device binds at a coarser one, so a tensor starts where its binding does.
+/// No device needs a larger alignment for a binding, so each tensor starts where its binding does.
 const ALIGNMENT: usize = 256;
 
 /// The types of a device's own buffers and of its pinned ones, which are never freed.

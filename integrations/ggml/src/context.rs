@@ -1,4 +1,4 @@
-//! From one of ggml's devices to what the plug-in keeps for it.
+//! The plug-in's state for each of ggml's devices.
 
 use crate::{ffi, gpu::Gpu};
 

@@ -8,7 +8,7 @@ use lapilli::{DeviceKind, Limit};
 use std::ffi::c_char;
 use std::ptr;
 
-/// From this many rows on, a product repays the upload of a weight that is kept on the host.
+/// With at least this many rows, a matmul is faster on the device even if its weight must first be uploaded.
 const ROWS_WORTH_AN_UPLOAD: usize = 32;
 
 /// A device that is never freed.

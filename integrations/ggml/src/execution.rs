@@ -1,4 +1,4 @@
-//! Runs one of ggml's graphs: as a program on the device, but for the nodes that only the host can compute.
+//! Runs one of ggml's graphs: as a program on the device, except for the nodes that only the host can compute.
 //!
 //! A graph has such nodes where `placement` had to claim them, and under `ggml-rpc-server`, whose client sends nodes
 //! without asking.
@@ -14,7 +14,7 @@ use std::cell::Cell;
 
 /// Why a graph has no program of its own.
 enum Obstacle<'a> {
-    /// With their positions.
+    /// The nodes that only the host can compute, with their positions.
     HostNodes(Vec<(usize, Node<'a>)>),
     Failure(Error),
 }

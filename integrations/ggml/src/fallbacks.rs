@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::sync::Mutex;
 
-/// From this share of the weights' bytes or of a graph's nodes on, there is a warning.
-const MUCH: f64 = 0.1;
+/// There is a warning if at least this share of the weights' bytes, or of a graph's nodes, falls back.
+const MIN_WARNED_SHARE: f64 = 0.1;
 /// A smaller share is left out of the warning.
-const LITTLE: f64 = 0.01;
+const MIN_LISTED_SHARE: f64 = 0.01;
 /// A graph with fewer nodes is no model, but a probe or an update of the cache.
 const MIN_NODES: usize = 32;
 /// More nodes than a graph has. It bounds the memory of a program that asks and never computes.
@@ -24,9 +24,10 @@ pub struct Fallbacks(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Since the last review, by name.
+    /// The answers about weights since the last review, by name.
     weights: HashMap<String, Answer>,
-    /// Since the last review, by id, since the scheduler asks about a node several times.
+    /// The answers about nodes since the last review. They are keyed by id, because the scheduler asks about a node
+    /// several times.
     nodes: HashMap<usize, Answer>,
     has_warned: bool,
 }
@@ -54,7 +55,7 @@ impl Fallbacks {
         }
     }
 
-    /// Judges the answers so far, once they cover a model's graph.
+    /// Prints the warning if it is due, once the answers cover a model's graph.
     pub fn review(&self) {
         let state = &mut *lock(&self.0);
         let nodes = std::mem::take(&mut state.nodes);
@@ -63,8 +64,8 @@ impl Fallbacks {
         }
         let weights = std::mem::take(&mut state.weights);
         let shares = [(share(weights.values()), "the weights"), (share(nodes.values()), "the graph's nodes")];
-        if shares.iter().any(|((share, _), _)| *share >= MUCH) {
-            let parts = shares.iter().filter(|((share, _), _)| *share >= LITTLE);
+        if shares.iter().any(|((share, _), _)| *share >= MIN_WARNED_SHARE) {
+            let parts = shares.iter().filter(|((share, _), _)| *share >= MIN_LISTED_SHARE);
             let parts = parts.map(|((share, names), whole)| format!("{:.0}% of {whole} ({names})", 100.0 * share));
             let parts = parts.collect::<Vec<_>>().join(" and ");
             // Not to ggml's log, whose warnings `llama-bench` and `llama-cli` hide.

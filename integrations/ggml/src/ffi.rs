@@ -89,21 +89,31 @@ pub mod hint {
     pub const SRC0_IS_HADAMARD: i32 = 1;
 }
 
-/// Declares the members that we use of an enum whose values are in GGUF files and so never change, with a list of them.
-macro_rules! named {
-    ($module:ident: $($name:ident = $value:literal),* $(,)?) => {
-        pub mod $module {
+/// Declares the members of `ggml_type` that lapilli has, each with its `DType`. Their values are in GGUF files, and so
+/// never change.
+macro_rules! types {
+    ($($name:ident = $value:literal => $dtype:ident,)*) => {
+        pub mod kind {
             $(pub const $name: i32 = $value;)*
             pub const NAMES: &[(i32, &str)] = &[$(($name, stringify!($name))),*];
+
+            pub fn dtype(kind: i32) -> Option<lapilli::ml::DType> {
+                match kind {
+                    $($name => Some(lapilli::ml::DType::$dtype),)*
+                    _ => None,
+                }
+            }
         }
     };
 }
 
-named! { kind:
-    F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13,
-    Q6_K = 14, IQ2_XXS = 16, IQ2_XS = 17, IQ3_XXS = 18, IQ1_S = 19, IQ4_NL = 20, IQ3_S = 21, IQ2_S = 22, IQ4_XS = 23,
-    I32 = 26, I64 = 27, IQ1_M = 29, BF16 = 30, TQ1_0 = 34, TQ2_0 = 35, MXFP4 = 39, NVFP4 = 40, Q1_0 = 41,
-    Q2_0 = 42,
+types! {
+    F32 = 0 => F32, F16 = 1 => F16, Q4_0 = 2 => Q4_0, Q4_1 = 3 => Q4_1, Q5_0 = 6 => Q5_0, Q5_1 = 7 => Q5_1,
+    Q8_0 = 8 => Q8_0, Q2_K = 10 => Q2K, Q3_K = 11 => Q3K, Q4_K = 12 => Q4K, Q5_K = 13 => Q5K, Q6_K = 14 => Q6K,
+    IQ2_XXS = 16 => Iq2Xxs, IQ2_XS = 17 => Iq2Xs, IQ3_XXS = 18 => Iq3Xxs, IQ1_S = 19 => Iq1S, IQ4_NL = 20 => Iq4Nl,
+    IQ3_S = 21 => Iq3S, IQ2_S = 22 => Iq2S, IQ4_XS = 23 => Iq4Xs, I32 = 26 => I32, I64 = 27 => I64, IQ1_M = 29 => Iq1M,
+    BF16 = 30 => Bf16, TQ1_0 = 34 => Tq1_0, TQ2_0 = 35 => Tq2_0, MXFP4 = 39 => Mxfp4, NVFP4 = 40 => Nvfp4,
+    Q1_0 = 41 => Q1_0, Q2_0 = 42 => Q2_0,
 }
 
 /// A unit of host memory that is as aligned as ggml wants its buffers.
@@ -178,7 +188,8 @@ pub struct BufferTypeFields {
 }
 
 /// The longest form of the table. `ggml_backend_buffer_init` takes it by value, and a version with a shorter one reads
-/// only its start: on every 64-bit target, a struct this large is passed in memory and the other arguments in registers.
+/// only its start: on every 64-bit target, a struct this large is passed in memory and the other arguments in
+/// registers.
 #[repr(C)]
 pub struct BufferTable {
     pub free_buffer: Option<unsafe extern "C" fn(*mut Buffer)>,

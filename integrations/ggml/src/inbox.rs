@@ -13,7 +13,7 @@ use std::sync::Mutex;
 pub struct Inbox(Mutex<Vec<Incoming>>);
 
 pub struct Incoming {
-    /// On the other device.
+    /// The download from the other device.
     pub read: PendingRead<u8>,
     pub target: Buffer<u8>,
     pub offset: usize,

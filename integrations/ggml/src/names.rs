@@ -39,7 +39,7 @@ operations! {
 pub const RECENT: &[&str] =
     &["LIGHTNING_INDEXER", "DSV4_HC_PRE", "DSV4_HC_POST", "DSV4_HC_COMB", "SWIGLU_CLAMP", "Q2_0"];
 
-/// What each of one ggml's numbers stands for.
+/// Maps the enum values of the loaded ggml to the plug-in's operations.
 #[derive(Debug)]
 pub struct Numbering<T>(Vec<Option<T>>);
 

@@ -15,7 +15,7 @@ pub struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// With four axes.
+    /// A tensor as a value with four axes.
     pub fn value(self, node: Node) -> Result<Value> {
         let Some(dtype) = node.dtype() else { return refuse(format!("{node} has the type {}", node.kind())) };
         let (block, strides, shape) = (dtype.block_bytes(), node.strides(), node.shape());
@@ -29,7 +29,7 @@ impl Operands<'_> {
         self.p.strided(memory, offset, dtype, &shape, &steps)
     }
 
-    /// With only the last axes, since ggml gives every tensor four.
+    /// A tensor as a value with only its last `count` axes. ggml gives every tensor four.
     pub fn last_axes(self, node: Node, count: usize) -> Result<Value> {
         self.p.reshape(self.value(node)?, &node.shape()[4 - count..])
     }

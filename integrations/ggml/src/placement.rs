@@ -18,7 +18,7 @@ use crate::{buffer::locate, ffi::flag, gpu::Gpu, names::op, node::Node};
 use lapilli::Result;
 use std::collections::VecDeque;
 
-/// A model's nodes are all this near to a weight or a cache.
+/// Every node of a model has a weight or a cache among this many of its nearest ancestors.
 const MAX_ANCESTORS: usize = 256;
 
 pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {

@@ -42,8 +42,8 @@ pub fn compile(gpu: &Gpu, graph: Graph, scratch: &Scratch) -> Result<Program> {
     Ok(program)
 }
 
-/// The key of a graph's program. llama.cpp pads its cache's length and passes positions in tensors, so one program serves hundreds of
-/// tokens.
+/// The key of a graph's program. llama.cpp pads its cache's length and passes positions in tensors, so one program
+/// serves hundreds of tokens.
 pub fn digest(graph: Graph, scratch: &Scratch) -> Digest {
     let mut digester = Digester::new();
     for node in graph.nodes().filter(|node| !node.is_view()) {

@@ -33,8 +33,8 @@ fn make() -> *mut ffi::Registry {
     registry
 }
 
-/// The adapters that the user lists, or else every GPU. Where there is none, the software device that the user's settings
-/// allow, if they allow one.
+/// The adapters that the user lists, or else every GPU. Where there is none, the software device that the user's
+/// settings allow, if they allow one.
 fn list() -> Result<Vec<Gpu>> {
     let adapters = Device::adapters()?;
     let chosen: Vec<_> = match env::var_os(DEVICES_VARIABLE).filter(|list| !list.is_empty()) {

@@ -5,7 +5,8 @@
 use crate::ffi::flag;
 use crate::node::{Graph, Node};
 
-/// The tensors that a graph computes, and of which no view is an output, the end of a graph, or a source in another split.
+/// The tensors that a graph computes, and of which no view is an output, the end of a graph, or a source in another
+/// split.
 pub struct Scratch<'a> {
     graph: Graph<'a>,
     /// Indexed by [`Graph::slot`].
@@ -24,8 +25,8 @@ impl<'a> Scratch<'a> {
             !node.has(flag::OUTPUT)
                 && graph.uses(node).is_some_and(|(slot, uses)| uses > by_itself && uses == local_uses[slot])
         };
-        // A scheduler with a callback runs a part of a graph, which has no id. The callback may then read the last node's sources,
-        // as `llama-imatrix` does.
+        // A scheduler with a callback runs a part of a graph, which has no id. The callback may then read the last
+        // node's sources, as `llama-imatrix` does.
         let inspected = graph.nodes().last().filter(|_| graph.uid().is_none()).into_iter().flat_map(Node::sources);
 
         let mut is_scratch = vec![false; graph.slot_count()];

@@ -9,7 +9,7 @@ use lapilli::ml::{DType, Op, Program, TensorType, Value};
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-/// More shapes than this are forgotten, so that a server's memory stays flat.
+/// The cache of verdicts is cleared when it has this many, so that a server's memory stays bounded.
 const MAX_VERDICTS: usize = 1 << 12;
 
 /// No type asks for a larger alignment, so only an offset's remainder by this matters.

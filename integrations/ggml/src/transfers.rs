@@ -16,7 +16,7 @@ pub struct Transfers(Mutex<State>);
 struct State {
     /// By address.
     pinned: BTreeMap<usize, PinnedBuffer<u8>>,
-    /// What is left to do for the reads that have been queued.
+    /// The reads that are queued and have not been delivered.
     arrivals: Vec<Arrival>,
     /// The end of the last work that ggml can wait for. Plain writes are not among it: they have read their data when
     /// they return, and later work is in order with them. So the waits between a token's inputs cost nothing, and the
@@ -87,7 +87,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Has read the data when it returns.
+    /// As [`write`](Self::write), but the data may be changed as soon as this returns.
     pub fn write_now(&self, stream: &Stream, target: ViewMut<u8>, data: &[u8]) -> Result<()> {
         if data.len() < MIN_DIRECT_WRITE {
             return stream.write(data, target);
@@ -111,7 +111,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Waits for the graphs and transfers so far, and puts what was read in its place.
+    /// Waits for all graphs and transfers so far, and delivers the data that was read.
     pub fn finish(&self) -> Result<()> {
         // The long wait is under no lock. If it fails, so do the arrivals, which must still be given up.
         let last = lock(&self.0).last.clone();
@@ -119,7 +119,7 @@ impl Transfers {
         self.deliver(waited)
     }
 
-    /// Puts in its place every read so far, unless `waited` is an error.
+    /// Completes every queued read. If `waited` is an error, their destinations are filled with NaN instead.
     pub fn deliver(&self, waited: Result<()>) -> Result<()> {
         let state = &mut *lock(&self.0);
         let mut arrivals = state.arrivals.drain(..);

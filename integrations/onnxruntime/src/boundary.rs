@@ -1,4 +1,4 @@
-//! Where ONNX Runtime calls us: no panic goes further than this, and an error becomes a status.
+//! The boundary with ONNX Runtime's C code. No panic crosses it, and an error becomes a status.
 
 use crate::ort::api::{self, Status};
 use lapilli::{Error, Result};
@@ -23,7 +23,7 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     api::status(code, &format!("lapilli: {error}"))
 }
 
-/// Drops an object that ONNX Runtime has done with.
+/// Drops an object that ONNX Runtime has released.
 ///
 /// # Safety
 /// The pointer is null, or came from `Box::<T>::into_raw` and is not used again.

@@ -1,5 +1,6 @@
-//! The KV caches among a subgraph's arguments. Two things make a step of decoding cheap: a cache that is bound as both an input and
-//! an output is updated in place, and the length in use is rounded up, so that most steps replay the program of the last.
+//! The KV caches among a subgraph's arguments. Two things make a step of decoding cheap: a cache that is bound as both
+//! an input and an output is updated in place, and the length in use is rounded up, so that most steps replay the
+//! program of the last.
 
 #![forbid(unsafe_code)]
 
@@ -56,7 +57,8 @@ impl Caches {
         Self { updatable, lengths }
     }
 
-    /// Rounds up the bytes of an input if it is a length that its caches have room for. `types` are those of all inputs.
+    /// Rounds up the bytes of an input if it is a length that its caches have room for. `types` are those of all
+    /// inputs.
     pub fn round_length(&self, input: usize, bytes: &mut [u8], types: &[TensorType]) -> Option<()> {
         let caches = self.lengths.get(&input).filter(|_| types[input].dtype() == DType::I32)?;
         let capacity = caches.iter().map(|&cache| types[cache].shape().get(TOKENS).copied()).min()??;

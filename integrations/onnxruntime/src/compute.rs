@@ -43,8 +43,8 @@ impl Compute {
         }
     }
 
-    /// As [`locate`](Self::locate), but it uploads a tensor that is on the host. ONNX Runtime leaves the results of CPU nodes there,
-    /// even though it passes them through a `MemcpyFromHost`.
+    /// As [`locate`](Self::locate), but it uploads a tensor that is on the host. ONNX Runtime leaves the results of CPU
+    /// nodes there, even though it passes them through a `MemcpyFromHost`.
     ///
     /// # Safety
     /// The value is null, or a tensor that is alive.

@@ -26,7 +26,8 @@ struct Factory {
 struct Device {
     gpu: Arc<Gpu>,
     memory: *mut api::MemoryInfo,
-    /// For where ONNX Runtime did not find the device itself, as in many containers.
+    /// A hardware device that the plug-in made, because ONNX Runtime did not find the GPU, as happens in many
+    /// containers.
     hardware: *mut api::HardwareDevice,
 }
 
@@ -140,7 +141,8 @@ unsafe extern "system" fn get_supported_devices(
     capacity: usize,
     count: *mut usize,
 ) -> Status {
-    // SAFETY: the arrays have the lengths that come with them. The metadata is copied, and the rest lives as long as the factory.
+    // SAFETY: the arrays have the lengths that come with them. The metadata is copied, and the rest lives as long as
+    // the factory.
     guard(|| unsafe {
         let mut unmatched = ort::array(hardware, hardware_count).to_vec();
         *count = 0;
@@ -224,7 +226,8 @@ unsafe extern "system" fn create_allocator(
     _options: *const api::KeyValuePairs,
     out: *mut *mut tables::Allocator,
 ) -> Status {
-    // SAFETY: the pointers are valid, except that `memory` is null for the default allocator, which null also stands for in `out`.
+    // SAFETY: the pointers are valid, except that `memory` is null for the default allocator, which null also stands
+    // for in `out`.
     guard(|| unsafe {
         let index = if memory.is_null() { None } else { transfer::gpu_index(api::MemoryInfo_GetMemoryDevice(memory)) };
         let device = index.and_then(|index| devices(this).get(index));

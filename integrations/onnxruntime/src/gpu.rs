@@ -1,4 +1,5 @@
-//! All that the plug-in keeps for one GPU. Its sessions share one stream, so their work and their copies are always in order.
+//! All that the plug-in keeps for one GPU. Its sessions share one stream, so their work and their copies are always in
+//! order.
 
 #![forbid(unsafe_code)]
 
@@ -6,8 +7,8 @@ use crate::memory::{Memory, Region};
 use lapilli::{Adapter, Device, DeviceKind, Result, Stream};
 use std::sync::OnceLock;
 
-/// The vendor of our memory, which is "LA" in ASCII. ONNX Runtime tells kinds of memory apart by vendor, so with the GPU's own it
-/// would hand our addresses to CUDA.
+/// The vendor of our memory, which is "LA" in ASCII. ONNX Runtime tells kinds of memory apart by vendor, so with the
+/// GPU's own it would hand our addresses to CUDA.
 pub const VENDOR_ID: u32 = 0x4C41;
 
 pub struct Gpu {
@@ -15,12 +16,13 @@ pub struct Gpu {
     pub memory: Memory,
     /// Its place in [`Device::adapters`].
     adapter_index: usize,
-    /// Opened at the first need, since a program may list many devices and use one.
+    /// The device is opened on first use, since an application may list many devices and use only one.
     stream: OnceLock<Result<Stream>>,
 }
 
 impl Gpu {
-    /// Every GPU, the best first. Where there is none, the software device that the user's settings allow, if they allow one.
+    /// Every GPU, the best first. Where there is none, the software device that the user's settings allow, if they
+    /// allow one.
     pub fn all() -> Result<Vec<Self>> {
         let closed = |(adapter_index, adapter)| Self {
             adapter,

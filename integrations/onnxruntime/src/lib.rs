@@ -10,8 +10,8 @@
 //!
 //! Each module uses only those that come after it.
 //!
-//! The `extern` functions rely on ONNX Runtime's own contract: it passes the objects that the table came with, alive, and
-//! pointers that are valid for the call.
+//! The `extern` functions rely on ONNX Runtime's own contract: it passes the objects that the table came with, alive,
+//! and pointers that are valid for the call.
 
 mod allocator;
 mod boundary;

@@ -19,20 +19,21 @@ const MAX_IDLE_BYTES: usize = 256 << 20;
 
 /// The blocks that ONNX Runtime has allocated on one device.
 ///
-/// A program replays only on the very buffers that it was recorded with, and ONNX Runtime allocates the inputs and the outputs anew
-/// for each run. So freed blocks are kept for a while, and the same requests get the same blocks again.
+/// A program replays only on the very buffers that it was recorded with, and ONNX Runtime allocates the inputs and the
+/// outputs anew for each run. So freed blocks are kept for a while, and the same requests get the same blocks again.
 #[derive(Default)]
 pub struct Memory(Mutex<Blocks>);
 
 #[derive(Default)]
 struct Blocks {
-    /// By address. An allocator has no way to return a status, so a block that could not be had keeps its error for its first use.
+    /// The blocks in use, by address. An allocator has no way to return a status, so a block that could not be had
+    /// keeps its error for its first use.
     live: BTreeMap<usize, Result<Buffer<u8>>>,
-    /// The oldest first.
+    /// The freed blocks, the oldest first.
     idle: VecDeque<(usize, Buffer<u8>)>,
-    /// What every empty tensor is given, so that a run with one can be a replay.
+    /// The buffer that all empty tensors share, so that a run with an empty argument can be replayed.
     empty: Option<Buffer<u8>>,
-    /// How far the addresses have got.
+    /// The size of the address range that has been handed out.
     used: usize,
 }
 

@@ -1,10 +1,12 @@
-//! Decides which nodes run here, and groups them. Each group becomes one node of ONNX Runtime's graph, and one program for each shape.
+//! Decides which nodes run here, and groups them. Each group becomes one node of ONNX Runtime's graph, and one program
+//! for each shape.
 //!
-//! A group ends in two cases: another provider needs one of its results before a later node can run, or a later node's shape depends
-//! on a result that the device computes. Arithmetic on shapes alone ends none, since the host does it while it builds the program.
+//! A group ends in two cases: another provider needs one of its results before a later node can run, or a later node's
+//! shape depends on a result that the device computes. Arithmetic on shapes alone ends none, since the host does it
+//! while it builds the program.
 //!
-//! The exception is a cache's length. It comes from a mask that grows at each step of decoding, so the nodes that read the mask get a
-//! group of their own, and the rest of the model keeps its program.
+//! The exception is a cache's length. It comes from a mask that grows at each step of decoding, so the nodes that read
+//! the mask get a group of their own, and the rest of the model keeps its program.
 
 #![forbid(unsafe_code)]
 

@@ -86,7 +86,8 @@ unsafe extern "system" fn compile(
     out: *mut *mut tables::Compute,
     _context_nodes: *mut *mut api::Node,
 ) -> Status {
-    // SAFETY: the table starts a `Provider`. Each array has `count` entries, and the graphs and nodes are alive for this call.
+    // SAFETY: the table starts a `Provider`. Each array has `count` entries, and the graphs and nodes are alive for
+    // this call.
     guard(|| unsafe {
         let this = &*this.cast::<Provider>();
         // The groups of one call come from one graph, so a name means the same weight in all of them.

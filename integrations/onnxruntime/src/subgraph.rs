@@ -1,4 +1,4 @@
-//! A group of nodes with its weights, and the programs of the shapes that it met lately.
+//! A partition of the graph with its weights, and its programs for recent input shapes.
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +16,7 @@ const MAX_PARAMETER_BYTES: usize = 1 << 20;
 /// Initializers by name.
 pub type Weights = HashMap<String, Arc<Constant>>;
 
-/// What a program depends on, of one input.
+/// The part of a program's key that comes from one input.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Argument {
     pub tensor_type: TensorType,
@@ -47,7 +47,8 @@ fn missing(what: &str) -> Error {
 }
 
 impl Subgraph {
-    /// Uploads the weights that `weights` lacks. `arguments` has the names of the inputs and of the outputs, in the order of a run.
+    /// Uploads the weights that `weights` lacks. `arguments` has the names of the inputs and of the outputs, in the
+    /// order of a run.
     pub fn new(stream: &Stream, graph: &Graph, arguments: [Vec<String>; 2], weights: &mut Weights) -> Result<Self> {
         let (mut steps, mut constants) = (Vec::new(), HashMap::new());
         let mut is_parameter = vec![false; graph.values.len()];

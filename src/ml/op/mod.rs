@@ -1,7 +1,7 @@
-//! Every operation as plain data.
+//! Every operation as plain data, with no tensors.
 //!
-//! An operation has a row in `slots`, which says what its inputs may be, a rule in `shapes` for its results, and one eager call in
-//! `run`. A program knows nothing else about it, unless a fusion does.
+//! An operation has a row in `slots`, which says what its inputs may be, a rule in `shapes` for its results, and one
+//! eager call in `run`. Apart from the fusion rules, programs know nothing else about an operation.
 
 mod run;
 mod shapes;
@@ -21,17 +21,18 @@ use std::{borrow::Cow, fmt, sync::Arc};
 
 /// An operation without its tensors: a node of a [`Program`](super::Program).
 ///
-/// Each variant lists its inputs, with a `?` on the optional ones. It computes what the function that it names does. Options such as
-/// [`Matmul`] hold only settings here, since their tensors are inputs.
+/// Each variant lists its inputs, with a `?` on the optional ones. It computes what the function that it names does.
+/// Options such as [`Matmul`] hold only settings here, since their tensors are inputs.
 ///
-/// Unless a variant says otherwise, the result has the type of the first input. Where an element-wise operation mixes types, a float
-/// beats an integer, two float types give `F32`, and two integer types give `I64`.
+/// Unless a variant says otherwise, the result has the type of the first input. Where an element-wise operation mixes
+/// types, a float beats an integer, two float types give `F32`, and two integer types give `I64`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Op {
     /// `x`, as a contiguous tensor of this type. See [`copy`](super::copy()).
     Cast(DType),
-    /// `x`. See [`unary`](super::unary). A test gives `Bool`, and a function that is not exact on integers gives `F32` for them.
+    /// `x`. See [`unary`](super::unary). A test gives `Bool`, and a function that is not exact on integers gives `F32`
+    /// for them.
     Unary(Unary),
     /// `a, b`, which are broadcast to each other. See [`binary`](super::binary). A comparison gives `Bool`.
     Binary(Binary),
@@ -40,8 +41,8 @@ pub enum Op {
     /// `gate, up`. See [`gated`](super::gated).
     Gated(Gating),
 
-    /// `a, b, bias?, residual?, experts?, expert_weights?`. See [`matmul`](super::matmul()). The result is `F32` unless `a` has
-    /// 16 bits and `b` is alike or quantized.
+    /// `a, b, bias?, residual?, experts?, expert_weights?`. See [`matmul`](super::matmul()). The result is `F32` unless
+    /// `a` has 16 bits and `b` is alike or quantized.
     Matmul(Matmul<'static>),
     /// `input, filters, bias?, residual?`. See [`conv`](super::conv()).
     Conv(Conv<'static>),
@@ -51,7 +52,7 @@ pub enum Op {
     Resize {
         /// The height and the width of the result.
         size: [usize; 2],
-        /// How it is sampled.
+        /// The filter and the pixel grid.
         resize: Resize,
     },
     /// `x, grid`. See [`grid_sample`](super::grid_sample()).
@@ -62,9 +63,9 @@ pub enum Op {
     Rope(RopeBuilder<'static>),
     /// `logits, selection_bias?`, to the indices as `U32` and the weights as `F32`. See [`route`](super::route()).
     Route {
-        /// The experts that each token chooses.
+        /// The number of experts that each token chooses.
         chosen: usize,
-        /// How it chooses them.
+        /// How the experts are scored and weighted.
         routing: Routing<'static>,
     },
 
@@ -73,26 +74,27 @@ pub enum Op {
     /// `query, key, value, gate, beta, state, indices?, lengths?`, to the output and the snapshots of the state. See
     /// [`gated_delta_net`](super::gated_delta_net) and [`RecurrentState`](super::RecurrentState).
     GatedDeltaNet {
-        /// How many states it gives, along a fifth axis: 1, or without `lengths` up to one for each token.
+        /// The number of states that it returns, along a fifth axis: 1, or without `lengths` up to one for each token.
         snapshots: usize,
         /// Its settings.
         delta_net: DeltaNet,
     },
-    /// `x, dt, a, b, c, state, indices?, lengths?`, to the same two results. See [`selective_scan`](super::selective_scan).
+    /// `x, dt, a, b, c, state, indices?, lengths?`, to the same two results. See
+    /// [`selective_scan`](super::selective_scan).
     SelectiveScan {
         /// As for [`GatedDeltaNet`](Self::GatedDeltaNet).
         snapshots: usize,
     },
-    /// `x, input_weights, recurrent_weights, bias?, lengths?, hidden?, cell?, peepholes?`, to the sequence, the final hidden state and
-    /// the final cell. See [`lstm`](super::lstm).
+    /// `x, input_weights, recurrent_weights, bias?, lengths?, hidden?, cell?, peepholes?`, to the sequence, the final
+    /// hidden state and the final cell. See [`lstm`](super::lstm).
     Lstm(Rnn),
     /// The first six inputs of [`Lstm`](Self::Lstm), to its first two results. See [`gru`](super::gru).
     Gru(Rnn),
 
-    /// `x`. See [`reduce_axes`](super::reduce_axes). An index is `I64`, and so is the sum or the product of `Bool`. A mean or a norm
-    /// of integers is `F32`.
+    /// `x`. See [`reduce_axes`](super::reduce_axes). An index is `I64`, and so is the sum or the product of `Bool`. A
+    /// mean or a norm of integers is `F32`.
     Reduce {
-        /// What it finds.
+        /// The kind of reduction.
         reduction: Reduction,
         /// The axes that it reduces, which the result keeps with the length 1.
         axes: Vec<usize>,
@@ -101,17 +103,17 @@ pub enum Op {
     Cumsum(Cumsum),
     /// `x, mask?`. See [`softmax`](super::softmax).
     Softmax {
-        /// The factor of `x`.
+        /// What `x` is multiplied by first.
         scale: f32,
     },
     /// `x, mask?`. See [`log_softmax`](super::log_softmax).
     LogSoftmax {
-        /// The factor of `x`.
+        /// What `x` is multiplied by first.
         scale: f32,
     },
     /// `x, weight?, bias?, residual?`. See [`rms_norm`](super::rms_norm).
     RmsNorm {
-        /// What is added under the root.
+        /// What is added to the mean of the squares.
         epsilon: f32,
     },
     /// `x, weight?, bias?, residual?`. See [`layer_norm`](super::layer_norm).
@@ -121,25 +123,25 @@ pub enum Op {
     },
     /// `x`. See [`l2_norm`](super::l2_norm).
     L2Norm {
-        /// The least divisor.
+        /// The lower bound on the divisor.
         epsilon: f32,
         /// The axis along which it normalizes.
         axis: usize,
     },
     /// `x, weight?, bias?`. See [`group_norm`](super::group_norm). With a group for each channel it is instance norm.
     GroupNorm {
-        /// The groups of channels.
+        /// The number of groups of channels.
         groups: usize,
         /// What is added to the variance.
         epsilon: f32,
-        /// What is applied last.
+        /// The activation that is applied to the result.
         activation: Activation,
     },
     /// `x, mean, variance, weight?, bias?`. See [`batch_norm`](super::batch_norm).
     BatchNorm {
         /// What is added to the variance.
         epsilon: f32,
-        /// What is applied last.
+        /// The activation that is applied to the result.
         activation: Activation,
     },
 
@@ -150,60 +152,61 @@ pub enum Op {
     Scatter,
     /// `table, indices`. See [`gather_slices`](super::gather_slices).
     GatherSlices {
-        /// The axis that the indices count along.
+        /// The axis that is indexed.
         axis: usize,
     },
     /// `table, indices`, to the shape of the indices. See [`gather_elements`](super::gather_elements).
     GatherElements {
-        /// The axis that the indices count along.
+        /// The axis that is indexed.
         axis: usize,
     },
     /// `table, x, indices`. See [`scatter_slices`](super::scatter_slices).
     ScatterSlices {
-        /// The axis that the indices count along.
+        /// The axis that is indexed.
         axis: usize,
-        /// What becomes of a value and the element that it meets.
+        /// How a scattered value is combined with the table's element.
         combine: Combine,
     },
     /// `table, x, indices`. See [`scatter_elements`](super::scatter_elements).
     ScatterElements {
-        /// The axis that the indices count along.
+        /// The axis that is indexed.
         axis: usize,
-        /// What becomes of a value and the element that it meets.
+        /// How a scattered value is combined with the table's element.
         combine: Combine,
     },
-    /// `x`, to values and their indices. See [`top_k`](super::top_k). With the whole axis for `k` it is a sort and an argsort.
+    /// `x`, to values and their indices. See [`top_k`](super::top_k). With the whole axis for `k` it is a sort and an
+    /// argsort.
     TopK {
-        /// The elements that it keeps.
+        /// The number of elements to keep.
         k: usize,
         /// The axis that it sorts along.
         axis: usize,
-        /// Which come first.
+        /// Whether the smallest or the largest elements come first.
         order: SortOrder,
         /// The type of the indices: `U32`, `I32` or `I64`.
         indices: DType,
     },
     /// `x`, to the indices of [`TopK`](Self::TopK) alone.
     ArgTopK {
-        /// The elements that it keeps.
+        /// The number of elements to keep.
         k: usize,
         /// The axis that it sorts along.
         axis: usize,
-        /// Which come first.
+        /// Whether the smallest or the largest elements come first.
         order: SortOrder,
         /// The type of the result: `U32`, `I32` or `I64`.
         indices: DType,
     },
     /// One input or more. See [`concat`](super::concat()).
     Concat {
-        /// The axis along which they follow each other.
+        /// The axis along which the inputs are joined.
         axis: usize,
     },
     /// `x`. See [`pad`](super::pad()).
     Pad {
         /// For each axis, the elements to add before it and after it.
         amounts: Vec<[isize; 2]>,
-        /// What they are.
+        /// How the added elements are filled.
         padding: Padding,
     },
     /// `x`. See [`flip`](super::flip).
@@ -226,7 +229,7 @@ pub enum Op {
     Fill {
         /// The type of the result.
         result: TensorType,
-        /// Each of its elements.
+        /// The value of every element.
         value: Scalar,
     },
     /// No input. See [`arange`](super::arange).
@@ -235,7 +238,7 @@ pub enum Op {
         result: TensorType,
         /// Its first element.
         start: Scalar,
-        /// The difference between neighbours.
+        /// The difference between consecutive elements.
         step: Scalar,
     },
     /// `counter?`. See [`random`](super::random()).
@@ -255,8 +258,8 @@ pub enum Op {
 /// An operation of your own, for [`Op::Custom`]. A program plans its memory and replays it, but does not fuse it.
 ///
 /// # Safety
-/// [`run`](Self::run) writes every element of every output. Outputs are not initialized, so later nodes would otherwise read
-/// what other buffers left in their memory.
+/// [`run`](Self::run) writes every element of every output. Outputs are not initialized, so later nodes would otherwise
+/// read what other buffers left in their memory.
 pub unsafe trait CustomOp: fmt::Debug + Send + Sync {
     /// Its name in errors and in a program's text.
     fn name(&self) -> &str;
@@ -264,14 +267,16 @@ pub unsafe trait CustomOp: fmt::Debug + Send + Sync {
     /// The types of its results, or why it does not take these inputs.
     fn check(&self, device: &Device, inputs: &[TensorType]) -> Result<Vec<TensorType>>;
 
-    /// Queues the work. Every tensor is contiguous and has the type that was checked, and no output overlaps another tensor.
+    /// Queues the work. Every tensor is contiguous and has the type that was checked, and no output overlaps another
+    /// tensor.
     ///
     /// The stream may be a [recording](Stream::record) one, whose work runs many times or never.
     fn run(&self, stream: &Stream, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()>;
 }
 
 impl Op {
-    /// The types of the results for inputs of these types, if the device can compute them. It compiles and records nothing.
+    /// The types of the results for inputs of these types, if the device can compute them. It compiles and records
+    /// nothing.
     ///
     /// Strides play no part, since a program copies an input whose strides its kernel does not take.
     ///
@@ -290,9 +295,9 @@ impl Op {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error) if the inputs or the settings are wrong, as they would be on any device.
-    /// [`Error::Unimplemented`](crate::Error) if they are right but no kernel takes them, and [`Error::Limit`](crate::Error) if this
-    /// device is too small for them.
+    /// [`Error::InvalidArgument`](crate::Error) if the inputs or the settings are wrong, as they would be on any
+    /// device. [`Error::Unimplemented`](crate::Error) if they are right but no kernel takes them, and
+    /// [`Error::Limit`](crate::Error) if this device is too small for them.
     pub fn check(&self, device: &Device, inputs: &[Option<TensorType>]) -> Result<Vec<TensorType>> {
         shapes::results(self, device, inputs).map_err(|error| error.in_call(self.name()))
     }

@@ -18,7 +18,7 @@ impl<'a> Inputs<'_, 'a> {
         self.0.get(slot).copied().flatten()
     }
 
-    /// One that is not optional.
+    /// A required input.
     pub fn at(self, slot: usize) -> Tensor<'a> {
         self.0[slot].expect("the check saw every input that is not optional")
     }
@@ -27,7 +27,7 @@ impl<'a> Inputs<'_, 'a> {
         self.0.iter().flatten().copied().collect()
     }
 
-    /// Adds an optional input to some options.
+    /// Passes an optional input to a setter of `options`, if the input is present.
     pub fn fold<T>(self, slot: usize, options: T, add: impl FnOnce(T, Tensor<'a>) -> T) -> T {
         match self.get(slot) {
             Some(input) => add(options, input),
@@ -37,7 +37,8 @@ impl<'a> Inputs<'_, 'a> {
 }
 
 impl Op {
-    /// `rope` is the table for the settings of an [`Op::Rope`]. A norm may have a second output, for the sum with its residual.
+    /// `rope` is the table for the settings of an [`Op::Rope`]. A norm may have a second output, for the sum with its
+    /// residual.
     pub(in crate::ml) fn run<'a>(
         &self,
         stream: &Stream,

@@ -92,11 +92,11 @@ impl Slot {
 /// The results that an operation's kernel can write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Writes {
-    /// Any float type in the place of a float, rounded once from `f32`.
+    /// A float result may be written as any float type, and is rounded once from `f32`.
     AnyFloat,
-    /// Only the type that its rule gives.
+    /// The output must have the type that the shape rule gives.
     OwnType,
-    /// Its first input, with some elements changed.
+    /// The output is the first input, with some elements changed.
     Update,
 }
 

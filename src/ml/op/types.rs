@@ -17,7 +17,8 @@ pub struct TensorType {
 }
 
 impl TensorType {
-    /// Fails for more than eight axes, for a size that overflows, and for rows that are not whole blocks of a quantized type.
+    /// Fails for more than eight axes, for a size that overflows, and for rows that are not whole blocks of a quantized
+    /// type.
     pub fn new(dtype: DType, shape: &[usize]) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument("TensorType::new", reason);
         let (layout, len) = (Layout::contiguous(shape).map_err(refuse)?, dtype.block_len());
@@ -53,7 +54,8 @@ impl TensorType {
         self.shape().iter().product()
     }
 
-    /// The size of a contiguous tensor. It saturates, and so passes every limit, for the type of a huge broadcast.
+    /// The size in bytes of a contiguous tensor. It saturates on overflow, as for a huge broadcast, and then exceeds
+    /// every limit.
     pub(in crate::ml) fn bytes(&self) -> usize {
         self.dtype.bytes(self.len()).unwrap_or(usize::MAX)
     }

@@ -1,4 +1,4 @@
-//! Collects a program's nodes, and checks each as it comes.
+//! Collects a program's nodes, and checks each one as it is added.
 
 #![forbid(unsafe_code)]
 
@@ -29,12 +29,14 @@ impl ProgramBuilder {
         Self(RefCell::new(Draft::new(device)))
     }
 
-    /// A contiguous tensor that each [run](Program::run) is given. Inputs are passed in the order in which they were declared.
+    /// A contiguous tensor that each [run](Program::run) is given. Inputs are passed in the order in which they were
+    /// declared.
     pub fn input(&self, dtype: DType, shape: &[usize]) -> Result<Value> {
         Ok(self.0.borrow_mut().input(TensorType::new(dtype, shape)?))
     }
 
-    /// A contiguous tensor that each run is given, and that nodes may both read and write, such as a cache that the caller owns.
+    /// A contiguous tensor that each run is given, and that nodes may both read and write, such as a cache that the
+    /// caller owns.
     ///
     /// A run takes these among its *outputs*: first, and in the order in which they were declared. Unlike a
     /// [variable](Self::variable), each run may pass another tensor.
@@ -42,19 +44,20 @@ impl ProgramBuilder {
         Ok(self.0.borrow_mut().mutable_input(TensorType::new(dtype, shape)?))
     }
 
-    /// A tensor that does not change once the program is compiled, such as a weight. The program shares its memory. Nodes that
-    /// depend only on constants are computed once, by [`compile`](Self::compile).
+    /// A tensor that does not change once the program is compiled, such as a weight. The program shares its memory.
+    /// Nodes that depend only on constants are computed once, by [`compile`](Self::compile).
     pub fn constant(&self, tensor: &OwnedTensor) -> Result<Value> {
         self.0.borrow_mut().share(tensor, Home::Constant)
     }
 
-    /// A tensor that the caller may write between runs, and that nodes may write too: a cache, an optimizer's state, or a
-    /// framework's whole buffer. The program shares its memory.
+    /// A tensor that the caller may write between runs, and that nodes may write too: a cache, an optimizer's state, or
+    /// a framework's whole buffer. The program shares its memory.
     pub fn variable(&self, tensor: &mut OwnedTensor) -> Result<Value> {
         self.0.borrow_mut().share(tensor, Home::Variable)
     }
 
-    /// A constant with no axes. In arithmetic it becomes a parameter of the kernel, so a new value compiles no pipeline.
+    /// A constant with no axes. In arithmetic it becomes a parameter of the kernel, so a new value compiles no
+    /// pipeline.
     pub fn scalar<T: Element>(&self, value: T) -> Value {
         self.0.borrow_mut().scalar(value)
     }
@@ -69,12 +72,14 @@ impl ProgramBuilder {
         self.0.borrow_mut().label(label);
     }
 
-    /// Adds a node, and returns its result. The program decides where that lies, and may never store it.
+    /// Adds a node, and returns its result. The program allocates the result, and does not store it at all if it is
+    /// fused away.
     ///
-    /// [`Op`] lists the inputs of each operation. Pass `None` for an optional one that another follows.
+    /// [`Op`] lists the inputs of each operation. Pass `None` for an optional input that is omitted before a later one.
     ///
     /// # Errors
-    /// As for [`Op::check`], with the node's number and label. An operation with several results needs [`apply_many`](Self::apply_many).
+    /// As for [`Op::check`], with the node's number and label. An operation with several results needs
+    /// [`apply_many`](Self::apply_many).
     pub fn apply(&self, op: Op, inputs: impl IntoIterator<Item: Into<Option<Value>>>) -> Result<Value> {
         let inputs: Vec<_> = inputs.into_iter().map(Into::into).collect();
         self.0.borrow_mut().apply(op, &inputs, None)
@@ -99,14 +104,15 @@ impl ProgramBuilder {
         self.0.borrow_mut().apply(op, &inputs, Some(target)).map(drop)
     }
 
-    /// Writes `value`, broadcast and converted, to `target`. The node that computes the value usually writes it there itself.
+    /// Writes `value`, broadcast and converted, to `target`. The node that computes the value usually writes it there
+    /// itself.
     pub fn assign(&self, target: Value, value: Value) -> Result<()> {
         let wanted = self.type_of(target)?;
         self.apply_into(Op::Cast(wanted.dtype()), [self.broadcast_to(value, wanted.shape())?], target)
     }
 
-    /// The same view of a variable, marked as memory that is only lent. Later nodes see what is written through it, but after a
-    /// run those bytes are unspecified. This lets a framework that places every value itself have them fused.
+    /// The same view of a variable, marked as memory that is only lent. Later nodes see what is written through it, but
+    /// after a run those bytes are unspecified. This lets a framework that places every value itself have them fused.
     pub fn scratch(&self, value: Value) -> Result<Value> {
         let draft = &mut *self.0.borrow_mut();
         Ok(draft.value(View { is_scratch: true, ..*draft.view(value)? }))
@@ -227,15 +233,16 @@ impl ProgramBuilder {
         (draft.relocates, draft.fuses) = (relocates, fuses);
     }
 
-    /// Fuses the nodes, computes those that are constant on `stream`, and compiles the pipelines on several threads. Each
-    /// [run](Program::run) then writes `outputs`, with their values after the last node, to the tensors that it is given.
+    /// Fuses the nodes, computes those that are constant on `stream`, and compiles the pipelines on several threads.
+    /// Each [run](Program::run) then writes `outputs`, with their values after the last node, to the tensors that it is
+    /// given.
     ///
     /// Within [`Stream::compile`] nothing is submitted, and the weights may be made up on its stream. That call then returns
     /// the program's kernels, and the program is of no further use.
     ///
     /// # Errors
-    /// [`Error::Limit`] for a node whose tensors this device cannot bind, and [`Error::InvalidArgument`] for a setting that is out
-    /// of range. Both name the node.
+    /// [`Error::Limit`] for a node whose tensors this device cannot bind, and [`Error::InvalidArgument`] for a setting
+    /// that is out of range. Both name the node.
     pub fn compile(self, stream: &Stream, outputs: &[Value]) -> Result<Program> {
         self.0.into_inner().compile(stream, outputs)
     }

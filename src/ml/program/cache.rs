@@ -1,4 +1,4 @@
-//! Keeps the programs of the shapes that a framework met lately.
+//! A least-recently-used cache of programs.
 
 #![forbid(unsafe_code)]
 
@@ -42,7 +42,7 @@ pub struct ProgramCache<K>(Mutex<Entries<K>>);
 struct Entries<K> {
     /// When each key was last used.
     times: HashMap<Arc<K>, u64>,
-    /// By those times.
+    /// The programs, by the time of their key's last use.
     programs: BTreeMap<u64, (Arc<K>, Arc<Program>)>,
     now: u64,
 }
@@ -55,7 +55,8 @@ impl<K: Eq + Hash> ProgramCache<K> {
 
     /// The program for a key. If there is none, `compile` makes it, with the cache unlocked.
     ///
-    /// `compile` may return the `Arc` that another key gave. So a cheap key can stand in front of one that is costly to make.
+    /// `compile` may return the `Arc` that another key gave. So a cheap key can stand in front of one that is costly to
+    /// make.
     pub fn get_or_compile<P: Into<Arc<Program>>, E>(
         &self,
         key: K,

@@ -1,4 +1,5 @@
-//! The state of a builder. It turns each of the caller's nodes into nodes that the kernels take as they are.
+//! The state of a builder. It adds the copies that a node needs if its kernel cannot take the strides or the overlaps
+//! of its operands.
 
 #![forbid(unsafe_code)]
 
@@ -22,7 +23,7 @@ pub struct View {
 }
 
 pub struct Draft {
-    /// What tells its values from another builder's.
+    /// Distinguishes this builder's values from another builder's.
     id: u32,
     device: Device,
     views: Vec<View>,
@@ -32,10 +33,10 @@ pub struct Draft {
     inputs: Vec<TensorType>,
     /// Until the program is compiled, these are only the mutable inputs.
     outputs: Vec<TensorType>,
-    /// Each with whether its outputs are scratch.
+    /// Each node, with whether its outputs are scratch.
     nodes: Vec<(Node, bool)>,
     origins: Origins,
-    /// Only tests turn these off.
+    /// Whether scratch values are relocated, and whether nodes are fused. Only tests turn these off.
     pub relocates: bool,
     pub fuses: bool,
 }
@@ -192,7 +193,7 @@ impl Draft {
         Err(Error::invalid_argument("", reason))
     }
 
-    /// A node whose inputs have strides that its kernel takes. Those that do not are copied first.
+    /// Makes a node. An input whose strides the kernel cannot take is copied first.
     fn node(&mut self, mut op: Op, mut inputs: Vec<Option<Operand>>, outputs: Vec<Operand>) -> Node {
         let shape = outputs[0].place.shape();
         let has_scattered_rows = has_scattered_rows(&op, &inputs);
@@ -215,7 +216,8 @@ impl Draft {
         Node { kernel: Arc::new(Kernel::Op(op)), inputs, outputs, origins: vec![self.origins.len() - 1] }
     }
 
-    /// Arithmetic with a scalar, as a function of the other input alone. The fusions know only this form.
+    /// Rewrites arithmetic with a scalar as a unary function of the other input, which is the form that the fusion
+    /// rules match.
     fn without_scalar<'a>(&self, op: &Op, inputs: &'a [Option<Operand>]) -> Option<(Unary, &'a Operand)> {
         let (&Op::Binary(function), [Some(a), Some(b)]) = (op, inputs) else { return None };
         let scalar =
@@ -297,8 +299,9 @@ impl Draft {
     }
 }
 
-/// Whether an operation is a matmul with one matrix for B, whose A has leading axes that are permuted, as in PyTorch's multi-head
-/// attention. It would run as many short GEMMs. A copy of A makes those one, and the node that gives A can often write that copy.
+/// Whether an operation is a matmul with one matrix for B, whose A has leading axes that are permuted, as in PyTorch's
+/// multi-head attention. It would run as many short GEMMs. A copy of A makes those one, and the node that gives A can
+/// often write that copy.
 fn has_scattered_rows(op: &Op, inputs: &[Option<Operand>]) -> bool {
     /// With fewer columns than this, the copy would cost too much beside the GEMM.
     const MIN_COLUMNS: usize = 256;

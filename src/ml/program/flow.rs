@@ -1,80 +1,43 @@
-//! Which node reads which node's result, and the one test of whether a fusion is legal.
+//! The data flow between nodes, and the only test of whether a fusion is legal.
 //!
-//! Nodes run in order and access bytes, so the flow of values is found from byte ranges. A fused node takes the position of its
-//! last member. It is legal if no access that so moves passes another that it conflicts with.
+//! Nodes run in order and access bytes, so the flow of values is found from byte ranges. A fused node takes the
+//! position of its last member. It is legal if no access that so moves passes another that it conflicts with.
 
 #![forbid(unsafe_code)]
 
+use super::contents::Contents;
 use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
-use super::place::Place;
+use super::refusal::{MAX_DISTANCE, Obstacle, Refusal};
 use crate::Stream;
 use crate::ml::Op;
 use std::collections::BTreeMap;
-use std::{fmt, ops::Range};
 
-/// Scratch values up to this size move to memory of the program's own. A framework's allocator reuses memory at once, which
-/// blocks fusions and adds barriers. For larger values a second copy of the memory would cost more than those.
+/// Scratch values up to this size move to memory of the program's own. A framework's allocator reuses memory at once,
+/// which blocks fusions and adds barriers. For larger values a second copy of the memory would cost more than those.
 const MAX_RELOCATED_BYTES: usize = 1 << 20;
 
-/// No type asks for a larger alignment. A value that moves keeps its offset modulo this, since it may be read as another type.
+/// No type asks for a larger alignment. A value that moves keeps its offset modulo this, since it may be read as
+/// another type.
 const ALIGNMENT: usize = 16;
-
-/// The most nodes that an access to reused memory may pass. It keeps fusion linear in the length of the program.
-const MAX_DISTANCE: usize = 256;
 
 /// One output of one node.
 #[derive(Debug)]
 pub struct Write {
     node: usize,
-    /// The node of each read that has this write for its source.
+    /// The positions of the nodes that read this write, once for each read.
     readers: Vec<usize>,
-    /// Whether it must reach memory whoever its readers are.
+    /// Whether the write must be stored even if all its known readers are fused with it.
     is_kept: bool,
     /// Whether it is strided, so that earlier values stay visible between its elements.
     has_gaps: bool,
-}
-
-/// Why two nodes were not fused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
-    IsKept,
-    /// This and the next hold the number of one of the caller's nodes.
-    ReadBy(usize),
-    Conflict(usize),
-    Distance,
-    Overlap,
-    Layout,
-    Capacity,
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::IsKept => write!(f, "a value between them must be stored"),
-            Self::ReadBy(node) => write!(f, "node {node} also reads a value between them"),
-            Self::Conflict(node) => write!(f, "node {node} runs between them and uses the same memory"),
-            Self::Distance => write!(f, "they are more than {MAX_DISTANCE} nodes apart"),
-            Self::Overlap => write!(f, "an output would overlap another operand"),
-            Self::Layout => write!(f, "no fused kernel takes their shapes, types and strides"),
-            Self::Capacity => write!(f, "one kernel cannot hold so many operands or operations"),
-        }
-    }
-}
-
-/// A fusion that was tried and refused, by the numbers of two of the caller's nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Refusal {
-    pub consumer: usize,
-    pub producer: usize,
-    pub obstacle: Obstacle,
 }
 
 pub struct Flow<'a> {
     /// Fusions compute their new constants on it.
     pub stream: &'a Stream,
     pub memories: Vec<Memory>,
-    /// A node that is absorbed, or that nothing needs, leaves a gap.
+    /// Indexed by position. A node that was fused into another, or removed as dead code, leaves `None`.
     nodes: Vec<Option<Node>>,
     writes: Vec<Write>,
     refusals: Vec<Refusal>,
@@ -83,7 +46,7 @@ pub struct Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    /// `is_scratch` tells whether the caller can do without the outputs of the node at a position.
+    /// Each node comes with whether its outputs are scratch, which the caller does not read after a run.
     pub fn new(stream: &'a Stream, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
         let len = nodes.len();
         let mut flow = Self {
@@ -175,7 +138,7 @@ impl<'a> Flow<'a> {
         output.write.map_or(&[], |write| &self.writes[write].readers)
     }
 
-    /// Whether an output must reach memory whoever its readers are.
+    /// Whether an output must be stored even if all its known readers are fused with it.
     pub fn is_kept(&self, output: &Operand) -> bool {
         output.write.is_none_or(|write| self.writes[write].is_kept)
     }
@@ -191,8 +154,8 @@ impl<'a> Flow<'a> {
         self.is_kept(output) || self.readers(output).iter().any(|reader| !positions.contains(reader))
     }
 
-    /// Puts `fused` in the place of the node at `position` and of the earlier ones in `absorbed`, if that is legal. Otherwise it
-    /// notes why not.
+    /// Puts `fused` in the place of the node at `position` and of the earlier ones in `absorbed`, if that is legal.
+    /// Otherwise it notes why not.
     pub fn fuse(&mut self, position: usize, absorbed: &[usize], fused: Node) -> Option<()> {
         if let Err(obstacle) = self.check(position, absorbed, &fused) {
             return self.refuse(position, *absorbed.first()?, obstacle);
@@ -201,7 +164,7 @@ impl<'a> Flow<'a> {
         Some(())
     }
 
-    /// Notes why the nodes at two positions stay apart.
+    /// Records why the nodes at two positions were not fused, for the program's text. It always returns `None`.
     pub fn refuse<T>(&mut self, consumer: usize, producer: usize, obstacle: Obstacle) -> Option<T> {
         let [consumer, producer] = [self.node(consumer)?.origin(), self.node(producer)?.origin()];
         self.refusals.push(Refusal { consumer, producer, obstacle });
@@ -256,7 +219,8 @@ impl<'a> Flow<'a> {
         self.node(position).into_iter().flat_map(move |node| node.outputs.iter().map(move |output| (position, output)))
     }
 
-    /// Whether an operation accepts its inputs, and gives its outputs. The rules that make other kernels see to those themselves.
+    /// Whether an [`Op`] accepts the node's inputs and can write its outputs. For other kernels, the fusion rules check
+    /// this.
     fn is_valid(&self, node: &Node) -> bool {
         node.op().is_none_or(|op| {
             let inputs: Vec<_> =
@@ -314,58 +278,5 @@ impl<'a> Flow<'a> {
             (0..self.len()).flat_map(|position| self.hoisted.get(&position).copied().into_iter().chain([position]));
         let steps = order.filter_map(|position| self.nodes[position].take()).collect();
         (self.memories, steps, self.refusals)
-    }
-}
-
-/// The last write to each byte so far.
-struct Contents {
-    /// For each memory that is not reused, its only write.
-    sole: Vec<Option<usize>>,
-    /// Disjoint ranges, by their memory and their start, with their end and their write.
-    ranges: BTreeMap<(usize, usize), (usize, usize)>,
-}
-
-impl Contents {
-    fn new(memories: usize) -> Self {
-        Self { sole: vec![None; memories], ranges: BTreeMap::new() }
-    }
-
-    /// From the last to the first.
-    fn overlapping(&self, place: &Place) -> impl Iterator<Item = (Range<usize>, usize)> + use<'_> {
-        let (memory, bytes) = (place.memory, place.bytes());
-        let ranges = self.ranges.range((memory, 0)..(memory, bytes.end)).rev();
-        ranges
-            .map(|(&(_, start), &(end, write))| (start..end, write))
-            .take_while(move |(range, _)| range.end > bytes.start)
-    }
-
-    fn within(&self, place: &Place) -> impl Iterator<Item = usize> + use<'_> {
-        self.overlapping(place).map(|(_, write)| write)
-    }
-
-    /// The write that covers all of a place, if one does.
-    fn source(&self, place: &Place, memories: &[Memory]) -> Option<usize> {
-        if !memories[place.memory].is_reused() {
-            return self.sole[place.memory];
-        }
-        let ((range, write), bytes) = (self.overlapping(place).next()?, place.bytes());
-        (range.start <= bytes.start && bytes.end <= range.end).then_some(write)
-    }
-
-    fn overwrite(&mut self, place: &Place, write: usize, memories: &[Memory]) {
-        let (memory, bytes) = (place.memory, place.bytes());
-        if !memories[memory].is_reused() {
-            self.sole[memory] = Some(write);
-            return;
-        } else if bytes.is_empty() {
-            return;
-        }
-        while let Some((range, old)) = { self.overlapping(place).next() } {
-            self.ranges.remove(&(memory, range.start));
-            for rest in [range.start..bytes.start, bytes.end..range.end].into_iter().filter(|rest| !rest.is_empty()) {
-                self.ranges.insert((memory, rest.start), (rest.end, old));
-            }
-        }
-        self.ranges.insert((memory, bytes.start), (bytes.end, write));
     }
 }

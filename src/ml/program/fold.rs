@@ -9,8 +9,8 @@ use super::text::Origins;
 use crate::ml::Op;
 use crate::{Result, Stream};
 
-/// A result may be larger than its inputs by this many bytes. Beyond that, as for a weight that is decoded or broadcast, keeping it
-/// would take memory that the caller saved on purpose.
+/// A result may be larger than its inputs by this many bytes. Beyond that, as for a weight that is decoded or
+/// broadcast, keeping it would take memory that the caller saved on purpose.
 const MAX_GROWTH: usize = 1 << 20;
 
 /// Removes the nodes that it computes, and makes their results constants. Returns the memories of those.

@@ -1,4 +1,4 @@
-//! From a step to the eager call that runs it.
+//! Runs a step as an eager call.
 
 #![forbid(unsafe_code)]
 
@@ -9,7 +9,7 @@ use crate::ml::op::Inputs;
 use crate::ml::{self, Input, Linear, Norm, Rope, Tensor, TensorMut};
 use crate::{Result, Stream};
 
-/// `rope` is the table of a kernel that has settings for one.
+/// `rope` is the table of frequencies, if the kernel applies RoPE.
 pub fn launch<'a>(
     stream: &Stream,
     kernel: &Kernel,

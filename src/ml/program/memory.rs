@@ -1,4 +1,4 @@
-//! The ranges of bytes in which a program's values lie.
+//! The allocations that hold a program's values.
 
 #![forbid(unsafe_code)]
 
@@ -6,7 +6,7 @@ use super::place::Place;
 use crate::ml::DType;
 use crate::{Buffer, Result, Stream};
 
-/// Who provides a memory.
+/// Where a [`Memory`] comes from.
 #[derive(Debug)]
 pub enum Home {
     /// An argument of each run, by its position.
@@ -15,7 +15,7 @@ pub enum Home {
     Constant(Buffer<u8>),
     /// The caller's buffer, which both sides may write.
     Variable(Buffer<u8>),
-    /// One element, which is uploaded only if a kernel still has to load it.
+    /// A single element. It is uploaded only if fusion has not turned all its uses into push constants.
     Scalar {
         dtype: DType,
         bytes: [u8; 8],
@@ -25,7 +25,7 @@ pub enum Home {
     Temporary,
 }
 
-/// Two memories never share a byte that is written.
+/// A buffer, an argument or a temporary. Two of them never share a byte that is written.
 #[derive(Debug)]
 pub struct Memory {
     pub home: Home,
@@ -45,7 +45,7 @@ impl Memory {
         matches!(self.home, Home::Constant(_) | Home::Scalar { .. })
     }
 
-    /// The value of every element of a place in this memory, if the host knows it.
+    /// The number that a place in this memory holds, if the memory is a scalar of the place's type.
     pub fn scalar(&self, place: &Place) -> Option<f64> {
         let Home::Scalar { dtype, value, .. } = self.home else { return None };
         (place.dtype == dtype).then_some(value)
@@ -62,7 +62,8 @@ impl Memory {
         !self.is_constant() && !matches!(self.home, Home::Input(_))
     }
 
-    /// Whether a byte of it may hold several values in one run. The order of accesses then matters beyond the flow of values.
+    /// Whether a byte of it may hold several values in one run. The order of accesses then matters beyond the flow of
+    /// values.
     pub fn is_reused(&self) -> bool {
         let has_contents = self.is_mutable_input || matches!(self.home, Home::Variable(_));
         self.writes + usize::from(has_contents) > 1

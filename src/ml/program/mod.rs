@@ -1,12 +1,13 @@
 //! Programs: lists of operations that are fused, given memory and replayed.
 //!
-//! `builder` and `draft` collect the nodes. Compiling then takes four passes over the list, each linear in its length: `fold`
-//! computes the constants, `flow` finds who reads each result, `fuse` merges nodes, and `warm` compiles the pipelines. What is left
-//! is a `plan` of steps, each of which is one eager call.
+//! `builder` and `draft` collect the nodes. Compiling then takes four passes over the list, each linear in its length:
+//! `fold` computes the constants, `flow` finds who reads each result, `fuse` merges nodes, and `warm` compiles the
+//! pipelines. What is left is a `plan` of steps, each of which is one eager call.
 
 mod arguments;
 mod builder;
 mod cache;
+mod contents;
 mod draft;
 mod flow;
 mod fold;
@@ -17,6 +18,7 @@ mod node;
 mod place;
 mod plan;
 mod precompile;
+mod refusal;
 mod text;
 mod warm;
 
@@ -27,15 +29,16 @@ pub use precompile::Precompiler;
 use super::{Tensor, TensorMut, TensorType};
 use crate::{Device, Error, Graph, Result, Stream};
 use arguments::{Addresses, Signature};
-use flow::Refusal;
 use memory::Home;
 use plan::Plan;
+use refusal::Refusal;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use text::Origins;
 
-/// The sets of arguments that a program remembers: enough for double buffering. Each recording has temporaries of its own.
+/// The sets of arguments that a program remembers: enough for double buffering. Each recording has temporaries of its
+/// own.
 const MAX_RECORDINGS: usize = 2;
 
 /// A list of [operations](super::Op) on tensors of fixed shapes, which lapilli has fused and planned.
@@ -65,10 +68,10 @@ pub struct Program {
     plan: Plan,
     signature: Signature,
     origins: Origins,
-    /// In order, and one for each pair of nodes.
+    /// The fusions that were refused, sorted, with at most one for each pair of nodes.
     refusals: Vec<Refusal>,
     folded_bytes: u64,
-    /// The arguments of the last runs, the latest first. Those that came twice have a graph.
+    /// The arguments of the most recent runs, the latest first. Arguments that were used twice have a recorded graph.
     recordings: Mutex<VecDeque<(Addresses, Option<Arc<Graph>>)>>,
 }
 
@@ -78,7 +81,8 @@ impl Program {
         ProgramBuilder::new(device)
     }
 
-    /// `types` are those of the inputs and of the outputs, and `folded` has the memories of the constants that were computed.
+    /// `types` are those of the inputs and of the outputs, and `folded` has the memories of the constants that were
+    /// computed.
     fn new(
         stream: &Stream,
         plan: Plan,
@@ -105,24 +109,25 @@ impl Program {
         })
     }
 
-    /// The steps that are left after fusion. Most are one dispatch.
+    /// The number of steps that are left after fusion. Most steps are one dispatch.
     pub fn step_count(&self) -> usize {
         self.plan.steps.len()
     }
 
-    /// The types of the tensors that a run writes: the [mutable inputs](ProgramBuilder::mutable_input), and then the outputs.
+    /// The types of the tensors that a run writes: the [mutable inputs](ProgramBuilder::mutable_input), and then the
+    /// outputs.
     pub fn output_types(&self) -> &[TensorType] {
         &self.signature.outputs
     }
 
     /// Queues the program, and returns. Several threads may run one program at once.
     ///
-    /// The arguments are contiguous, and have the types and shapes that were declared. An output overlaps no other argument, and no
-    /// constant or variable.
+    /// The arguments are contiguous, and have the types and shapes that were declared. An output overlaps no other
+    /// argument, and no constant or variable.
     ///
-    /// The first run with some tensors queues each step as an eager call, so a shape that comes only once is never recorded. The
-    /// second records a [`Graph`], and later ones replay it. The program keeps two such graphs, and they keep their tensors alive.
-    /// On a recording stream, the steps become part of that recording.
+    /// The first run with some tensors queues each step as an eager call, so a shape that comes only once is never
+    /// recorded. The second records a [`Graph`], and later ones replay it. The program keeps two such graphs, and they
+    /// keep their tensors alive. On a recording stream, the steps become part of that recording.
     pub fn run(&self, stream: &Stream, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
         if *stream.device() != self.device {
             return Err(Error::invalid_argument("ml::Program::run", "the stream belongs to another device"));

@@ -12,9 +12,11 @@ use std::{ops::Range, sync::Arc};
 #[derive(Clone, Copy, Debug)]
 pub struct Operand {
     pub place: Place,
-    /// The number of the [write](super::flow::Write) that it is, or that gave all of its bytes their values.
+    /// For an output, the number of its [write](super::flow::Write). For an input, that of the write which produced all
+    /// its bytes.
     pub write: Option<usize>,
-    /// The position in the list at which the access is known to be right. Fusion moves accesses to later positions.
+    /// The position in the list of nodes at which this access is known to be valid. Fusion moves accesses to later
+    /// positions.
     pub position: usize,
 }
 
@@ -32,13 +34,13 @@ impl Operand {
         Some(self.at(self.place.reshape(shape)?))
     }
 
-    /// With just these many axes, if those before them have the length 1.
+    /// Reshapes to the last `rank` axes. Returns `None` unless all earlier axes have the length 1.
     pub fn with_rank(self, rank: usize) -> Option<Self> {
         let dims = self.place.layout.last_axes::<4>().0;
         self.reshape(&dims[dims.len() - rank..])
     }
 
-    /// With one axis for all but the last.
+    /// Reshapes to a matrix, by merging all axes but the last.
     pub fn as_rows(self) -> Option<Self> {
         let width = self.place.width();
         self.reshape(&[self.place.layout.len().checked_div(width)?, width])
@@ -58,7 +60,8 @@ impl Operand {
         Some(self.at(self.place.reindex(&from.place, &to.place)?))
     }
 
-    /// One read that stands for two of the same tensor. It has the earlier position, so no write between them is missed.
+    /// Merges two reads of the same tensor. The result has the earlier position, so that no write between the two is
+    /// missed.
     pub fn merge(self, other: Self) -> Option<Self> {
         let is_same = (self.place, self.write) == (other.place, other.write);
         is_same.then(|| Self { position: self.position.min(other.position), ..self })
@@ -83,7 +86,8 @@ pub enum Kernel {
     },
 }
 
-/// The settings of `project`, or with a gate of `project_gated`. Each applies if its operand is there.
+/// The settings of `project`, or of `project_gated` if there is a gate. A setting applies only if the node has its
+/// operand.
 #[derive(Clone, Copy, Debug)]
 pub struct Projection {
     pub precision: Precision,
@@ -119,7 +123,7 @@ pub struct Node {
     pub kernel: Arc<Kernel>,
     pub inputs: Vec<Option<Operand>>,
     pub outputs: Vec<Operand>,
-    /// The numbers of the caller's nodes that it stands for.
+    /// The numbers of the caller's nodes that were fused into this one.
     pub origins: Vec<usize>,
 }
 
@@ -146,7 +150,7 @@ impl Node {
         self.inputs.get(slot)?.as_ref()
     }
 
-    /// Whether it has no input from this slot on.
+    /// Whether the node has no input in this slot or a later one.
     pub fn ends_before(&self, slot: usize) -> bool {
         self.inputs.iter().skip(slot).all(Option::is_none)
     }
@@ -174,7 +178,7 @@ impl Node {
         Self { kernel: Arc::new(Kernel::Op(op)), ..self }
     }
 
-    /// The last of the caller's nodes that it stands for. Errors and profiles go by that one.
+    /// The last of the node's origins. Errors and profiles use that node's name and label.
     pub fn origin(&self) -> usize {
         self.origins.last().copied().unwrap_or_default()
     }
@@ -238,7 +242,8 @@ impl Node {
             && self.outputs.iter().all(|output| self.output_form().admits(&output.place.layout))
     }
 
-    /// Whether each output is apart from every other operand, or else is an input that the kernel may overwrite.
+    /// Whether each output is disjoint from every other operand, or else is identical to an input that the kernel may
+    /// overwrite.
     pub fn takes_overlaps(&self) -> bool {
         self.outputs.iter().enumerate().all(|(number, Operand { place: output, .. })| {
             let allows = |(index, input): (usize, &Option<Operand>)| {

@@ -1,4 +1,4 @@
-//! Where a value's elements are, before there is any device memory.
+//! The location and the layout of a value, before any device memory is allocated.
 
 #![forbid(unsafe_code)]
 
@@ -31,7 +31,8 @@ impl Place {
         self.shape().last().copied().unwrap_or(1)
     }
 
-    /// From the first element to the last. The end saturates, and so is past every memory, if it overflows.
+    /// The bytes from the first element to the last. The end saturates on overflow, so it then lies past the end of
+    /// every memory.
     pub fn bytes(&self) -> Range<usize> {
         self.offset..self.offset.saturating_add(self.dtype.bytes(self.layout.span()).unwrap_or(usize::MAX))
     }
@@ -51,7 +52,8 @@ impl Place {
         own.start.max(others.start) < own.end.min(others.end) && !footprint(self).interleaves_with(&footprint(other))
     }
 
-    /// The same first element under another layout. The error says why there is none.
+    /// A place that starts at the same element and has another layout. It fails if the layout would split a quantized
+    /// block.
     pub fn with_layout(self, layout: Outcome) -> Result<Self, String> {
         let (layout, len) = (layout?, self.dtype.block_len());
         if len > 1 && !layout.has_whole_blocks(len) {
@@ -78,8 +80,9 @@ impl Place {
         Self { offset: self.offset + skipped, ..self }.with_layout(Ok(layout))
     }
 
-    /// `from` and `to` are two views of the same elements, and this has the shape of `from`. Gives it the shape of `to`, so that
-    /// the element that lay beside one of `from` lies beside that element in `to`. Strides cannot always express that.
+    /// `from` and `to` are two views of the same elements, and this has the shape of `from`. Gives it the shape of
+    /// `to`, so that the element that lay beside one of `from` lies beside that element in `to`. Strides cannot always
+    /// express that.
     pub fn reindex(self, from: &Self, to: &Self) -> Option<Self> {
         if self.shape() != from.shape() || (from.memory, from.offset, from.dtype) != (to.memory, to.offset, to.dtype) {
             return None;
@@ -94,14 +97,14 @@ impl Place {
         self.with_layout(reshaped.permute(&inverse(&order))).ok()
     }
 
-    /// The elements along one axis, as a vector, if no other axis moves through them.
+    /// The elements along one axis as a vector, if the place is a broadcast along all other axes.
     pub fn along(self, axis: usize) -> Option<Self> {
         let (len, step) = (*self.shape().get(axis)?, self.layout.strides()[axis]);
         let is_alone = self.layout.strides().iter().enumerate().all(|(other, &step)| other == axis || step == 0);
         self.with_layout(Layout::new(&[len], &[step])).ok().filter(|_| is_alone)
     }
 
-    /// The row that every row repeats.
+    /// The single row, if the place is that row broadcast.
     pub fn repeated_row(self) -> Option<Self> {
         self.along(self.shape().len().checked_sub(1)?)
     }

@@ -18,7 +18,7 @@ pub struct Plan {
     pub steps: Vec<Node>,
     /// For each memory, the last step that uses it.
     last_uses: Vec<Option<usize>>,
-    /// Those without factors. The others are computed in each run, since their factors may change.
+    /// The RoPE tables that have no factors. The others are computed in each run, since their factors may change.
     tables: Tables,
 }
 
@@ -54,7 +54,8 @@ impl Plan {
         Run::new(stream, &self.memories, &self.tables, origins, inputs, outputs)
     }
 
-    /// Queues every step. A temporary is freed after its last step, so the stream's pool, or a recording's plan, reuses its memory.
+    /// Queues every step. A temporary is freed after its last step, so the stream's pool, or a recording's plan, reuses
+    /// its memory.
     pub fn enqueue(&self, stream: &Stream, origins: &Origins, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
         let mut run = self.start(stream, origins, inputs, outputs);
         for (number, step) in self.steps.iter().enumerate() {
@@ -69,10 +70,11 @@ impl Plan {
     }
 }
 
-/// One pass over some steps. An argument that it is not given gets a temporary, which suits work that is only compiled.
+/// The state of one run. A temporary stands in for any argument that is missing, so steps can be compiled without
+/// arguments.
 pub struct Run<'a> {
     stream: &'a Stream,
-    /// The stream under the last label, and that label's number.
+    /// The number of the latest label, and the stream with that label as its profiling scope.
     scope: Option<(usize, Stream)>,
     memories: &'a [Memory],
     origins: &'a Origins,

@@ -3,9 +3,9 @@
 #![forbid(unsafe_code)]
 
 use super::Program;
-use super::flow::Refusal;
 use super::memory::Home;
 use super::place::Place;
+use super::refusal::Refusal;
 use crate::ml::Op;
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -33,7 +33,7 @@ impl Origins {
         self.nodes.push((op.static_name(), self.labels.len().checked_sub(1)));
     }
 
-    /// A node's label, with a number that tells it from its neighbours' labels.
+    /// A node's label, with that label's number. Consecutive nodes with the same label have the same number.
     pub fn label(&self, node: usize) -> Option<(usize, &str)> {
         let number = self.nodes[node].1?;
         Some((number, &*self.labels[number])).filter(|(_, label)| !label.is_empty())

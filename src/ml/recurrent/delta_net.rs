@@ -17,8 +17,8 @@ pub struct DeltaNetInputs<'a> {
     pub key: Tensor<'a>,
     /// `[sequences, tokens, heads, value_size]`. `key_heads` divides `heads`.
     pub value: Tensor<'a>,
-    /// The logarithm of the decay: `[sequences, tokens, heads, 1]`, or `[sequences, tokens, heads, key_size]` for Kimi Delta
-    /// Attention.
+    /// The logarithm of the decay: `[sequences, tokens, heads, 1]`, or `[sequences, tokens, heads, key_size]` for Kimi
+    /// Delta Attention.
     pub gate: Tensor<'a>,
     /// The strength of the update: `[sequences, tokens, heads]`.
     pub beta: Tensor<'a>,
@@ -45,16 +45,17 @@ impl DeltaNet {
         Self { scale: Some(scale), ..self }
     }
 
-    /// Scales each query and each key to unit length first, as [`l2_norm`](crate::ml::l2_norm) does with this `epsilon`. By default
-    /// they are taken as they are.
+    /// Scales each query and each key to unit length first, as [`l2_norm`](crate::ml::l2_norm) does with this
+    /// `epsilon`. By default they are taken as they are.
     ///
-    /// This saves a dependent step in decoding, but for a prompt the separate norms are faster. Each `epsilon` has its own pipeline.
+    /// This saves a dependent step in decoding, but for a prompt the separate norms are faster. Each `epsilon` has its
+    /// own pipeline.
     pub fn l2_norm(self, epsilon: f32) -> Self {
         Self { norm_epsilon: Some(epsilon), ..self }
     }
 
-    /// Whether head `h` takes the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head, as
-    /// in grouped-query attention.
+    /// Whether head `h` takes the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head,
+    /// as in grouped-query attention.
     pub fn tiled_heads(self, tiled_heads: bool) -> Self {
         Self { tiled_heads, ..self }
     }
@@ -75,8 +76,8 @@ pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [TensorTyp
     Ok(sizes)
 }
 
-/// The gated delta rule of Qwen3-Next, Qwen3.5 and Kimi Linear. For each head, each token does this to the state `S`, which
-/// is `[value_size, key_size]`:
+/// The gated delta rule of Qwen3-Next, Qwen3.5 and Kimi Linear. For each head, each token does this to the state `S`,
+/// which is `[value_size, key_size]`:
 ///
 /// ```text
 /// S   = S · diag(exp(gate))

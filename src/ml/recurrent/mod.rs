@@ -1,6 +1,6 @@
 //! The recurrent layers of hybrid models. `docs/recurrent.md` is the guide.
 //!
-//! Each operation has a `check_` function, which judges types and shapes with no tensors.
+//! Each operation has a `check_` function, which checks types and shapes without tensors.
 
 pub(super) mod delta_net;
 mod recurrence;

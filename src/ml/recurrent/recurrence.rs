@@ -1,4 +1,5 @@
-//! The host's side of `recurrence.comp`: it cuts a recurrence into dispatches, which hand the state on.
+//! Launches `recurrence.comp`. A long recurrence is split into dispatches, each of which starts from the state that the
+//! last stored.
 
 use super::state::{RecurrentState, Sizes};
 use crate::ml::{
@@ -13,11 +14,11 @@ use crate::ml::{
 use crate::{Caps, Result};
 use std::ops::Range;
 
-/// The tokens of one dispatch follow one another, so they bound its time even where the state is small.
+/// A dispatch processes its tokens serially, so their number bounds its time even if the state is small.
 const MAX_TOKENS: usize = 1 << 12;
 
-/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100 with nothing unrolled, and
-/// its norms twice as many again.
+/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100 with nothing
+/// unrolled, and its norms twice as many again.
 const MAX_SOFTWARE_TOKENS: usize = 1 << 9;
 
 /// The elements of state that one dispatch may update, counted once for each token.
@@ -42,7 +43,7 @@ pub enum Rule {
 pub struct Recurrence {
     pub rule: Rule,
     pub sizes: Sizes,
-    /// That of the L2 norm of the queries and the keys, if they have one.
+    /// The epsilon of the L2 norm of the queries and the keys, if they are normalized.
     pub norm_epsilon: Option<f32>,
     pub scale: f32,
     pub oldest_first: bool,
@@ -57,9 +58,9 @@ struct Tensors<'a> {
     out: Option<TensorMut<'a>>,
 }
 
-/// The most that one dispatch takes.
+/// The largest number of snapshots, sequences and tokens in one dispatch.
 #[derive(Clone, Copy)]
-struct Steps {
+struct PieceLens {
     snapshots: usize,
     sequences: usize,
     tokens: usize,
@@ -100,7 +101,8 @@ impl Recurrence {
         Ok(())
     }
 
-    /// A row's quads go to 4 to 16 lanes, which take up to 4 each. Eight lanes load a whole cache line.
+    /// A row of the state is shared by 4 to 16 invocations, which hold up to four `vec4`s each. Eight of them load a
+    /// whole cache line.
     fn team(self, caps: &Caps) -> Team {
         let quads = self.sizes.columns.div_ceil(QUAD).next_power_of_two().max(4) as u32;
         let lanes = quads.min(8).max(quads / 4);
@@ -115,7 +117,7 @@ impl Recurrence {
         [groups(heads / height * rows, team.count()), height as u32]
     }
 
-    fn steps(self, call: Call, all: Tensors) -> Result<Steps> {
+    fn steps(self, call: Call, all: Tensors) -> Result<PieceLens> {
         let (Sizes { sequences, tokens, .. }, state) = (self.sizes, all.state);
         let by_token = || all.inputs.into_iter().chain(all.out.map(TensorMut::view));
         let lists = || state.indices.into_iter().chain(state.lengths);
@@ -126,8 +128,9 @@ impl Recurrence {
         let [snapshots, sequences, tokens, ..] =
             call.split([count, sequences, tokens.max(1), 1, 1], tensors)?.piece_lens();
 
-        // The push constants have no room for strides between sequences. Sequences share a dispatch where each continues
-        // the tokens of the last, and that is so in every slice of a row-major tensor along its heads or its channels.
+        // The push constants have no room for strides between sequences. Sequences share a dispatch where each
+        // continues the tokens of the last, and that is so in every slice of a row-major tensor along its heads or its
+        // channels.
         let continues = |tensor: Tensor| token_stride(&tensor).checked_mul(self.pitch()) == Some(tensor.strides()[0]);
         let together = by_token().all(continues) && lists().all(|list| list.is_contiguous());
 
@@ -141,7 +144,7 @@ impl Recurrence {
         let most_tokens = if has_short_loops(call.device().caps()) { software_tokens } else { MAX_TOKENS };
         // An update takes up to seven operations.
         let most_updates = MAX_UPDATES.min((call.device().caps().entry().max_dispatch_flops(false) / 7) as usize);
-        Ok(Steps {
+        Ok(PieceLens {
             snapshots,
             sequences,
             tokens: tokens.min(most_tokens).min(most_updates / (sequences * held)).max(1),
@@ -153,8 +156,8 @@ impl Recurrence {
         self.sizes.tokens.max(1)
     }
 
-    /// Takes some sequences through all their tokens. Each dispatch starts from the newest state that the last one stored.
-    fn run_sequences(self, call: Call, whole: Tensors, steps: Steps) -> Result<()> {
+    /// Runs some sequences over all their tokens. Each dispatch starts from the newest state that the last one stored.
+    fn run_sequences(self, call: Call, whole: Tensors, steps: PieceLens) -> Result<()> {
         let tokens = self.sizes.tokens;
         let count = whole.state.snapshots.map_or(1, |snapshots| snapshots.shape()[0]);
         let first_kept = tokens.saturating_sub(count);
@@ -250,10 +253,11 @@ impl Recurrence {
         let [blocks, height] = self.grid(team);
         // The kernel is far from the peak rate of arithmetic that the default cost assumes.
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, flops).cost(bytes.max(flops / 2));
-        // SAFETY: the kernel touches the inputs and the output in the grid's sequences, at tokens below `tokens`, and in the
-        // heads, rows and columns that the checks found them to have. Their last axes are contiguous, and several
-        // sequences are `pitch` tokens apart. Each list is contiguous, with an element for each sequence. A state is
-        // contiguous within a sequence, an index is compared with the table's length, and an age with the snapshots' count.
+        // SAFETY: the kernel touches the inputs and the output in the grid's sequences, at tokens below `tokens`, and
+        // in the heads, rows and columns that the checks found them to have. Their last axes are contiguous, and
+        // several sequences are `pitch` tokens apart. Each list is contiguous, with an element for each sequence. A
+        // state is contiguous within a sequence, an index is compared with the table's length, and an age with the
+        // snapshots' count.
         unsafe { launch.dispatch([blocks, height, sequences as u32]) }
     }
 }

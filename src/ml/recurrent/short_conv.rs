@@ -18,7 +18,8 @@ const MAX_WIDTH: usize = 1 << 12;
 /// With fewer tokens, neighbouring channels of `x` share their cache lines, and most of a tile would be empty.
 const MIN_TILED_TOKENS: usize = 8;
 
-/// The work has the axes of `x`: sequences, channels and tokens. The windows of `x` overlap, so they are cut apart from it.
+/// The work has the axes of `x`: sequences, channels and tokens. The windows of `x` overlap, so they are cut apart from
+/// it.
 const X: Axes<3> = [Some(0), Some(1), None];
 const FILTERS: Axes<3> = [None, Some(1), None];
 const BIAS: Axes<3> = [None, None, Some(1)];
@@ -49,9 +50,9 @@ pub(in crate::ml) fn check_short_conv(
 /// The causal depthwise convolution of Mamba, gated delta nets and LFM2:
 /// `out[s, t, c] = activation(bias[c] + Σⱼ filters[c, j] · x[s, c, t + j])`.
 ///
-/// `x` is `[sequences, channels, width − 1 + tokens]`, and starts with the inputs that precede the first token. `filters` is
-/// `[channels, width]`, with a width of up to 4,096, and `out` is `[sequences, tokens, channels]`. Each may have any float
-/// type and any strides. Stores are coalesced where the channels of `out` are contiguous.
+/// `x` is `[sequences, channels, width − 1 + tokens]`, and starts with the inputs that precede the first token.
+/// `filters` is `[channels, width]`, with a width of up to 4,096, and `out` is `[sequences, tokens, channels]`. Each
+/// may have any float type and any strides. Stores are coalesced where the channels of `out` are contiguous.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Activation, TensorMut}};
@@ -145,7 +146,8 @@ fn launch(
         Buffers { x: x.bytes(), filters: filters.bytes(), bias: bias.as_ref().map(Tensor::bytes), out: out.bytes() };
     let kernel = Kernel::new(call.device(), constants)?;
     let launch = kernel.launch(call.stream, buffers, push);
-    // SAFETY: the grid has a plane for each sequence. The kernel touches each tensor by its own strides, in channels below
-    // `channels`, at tokens below `tokens`, and at positions below `tokens + width - 1`, which is the length of `x`.
+    // SAFETY: the grid has a plane for each sequence. The kernel touches each tensor by its own strides, in channels
+    // below `channels`, at tokens below `tokens`, and at positions below `tokens + width - 1`, which is the length of
+    // `x`.
     unsafe { launch.work(moved([x, filters, out.view()]), 2 * (out.len() * width) as u64).dispatch(grid) }
 }

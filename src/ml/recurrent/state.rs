@@ -1,4 +1,4 @@
-//! Where a recurrence finds its state and leaves it, and the sizes that both recurrences have.
+//! The initial and the final state of a recurrence, and the sizes that both kinds of recurrence share.
 
 #![forbid(unsafe_code)]
 
@@ -11,8 +11,8 @@ const MAX_COLUMNS: usize = 256;
 
 /// The state of a [`gated_delta_net`](super::gated_delta_net) or a [`selective_scan`](super::selective_scan).
 ///
-/// A state is `F32`, and has the shape `[sequences, heads, rows, columns]`, with 1 to 256 columns. The part for one sequence
-/// must be contiguous, and must fit the binding range.
+/// A state is `F32`, and has the shape `[sequences, heads, rows, columns]`, with 1 to 256 columns. The part for one
+/// sequence must be contiguous, and must fit the binding range.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct RecurrentState<'a> {
@@ -30,20 +30,21 @@ impl<'a> RecurrentState<'a> {
 
     /// Stores the state after the last token. With no [`indices`](Self::indices), `snapshots` may be the initial state.
     ///
-    /// With a fifth axis in front, snapshot `i` is the state `i` tokens before the end, to which speculative decoding can
-    /// roll back. Snapshots for which there is no token are left as they are, but for the newest.
+    /// With a fifth axis in front, snapshot `i` is the state `i` tokens before the end, to which speculative decoding
+    /// can roll back. A snapshot that is older than the first token is not written, except that the newest one always
+    /// is.
     pub fn store(self, snapshots: impl Into<TensorMut<'a>>) -> Self {
         Self { snapshots: Some(snapshots.into()), ..self }
     }
 
-    /// Sequence `s` starts from `initial[indices[s]]`, in a table of any length that fits the binding range. An index past
-    /// the table gives a state and outputs of NaN.
+    /// Sequence `s` starts from `initial[indices[s]]`, in a table of any length that fits the binding range. An index
+    /// past the table gives a state and outputs of NaN.
     pub fn indices(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
     }
 
-    /// Sequence `s` has only its first `lengths[s]` tokens, or all if that is negative or too large. The rest are padding:
-    /// they are not read, leave the state as it is, and give outputs of zero.
+    /// Sequence `s` has only its first `lengths[s]` tokens, or all if that is negative or too large. The rest are
+    /// padding: they are not read, leave the state as it is, and give outputs of zero.
     pub fn lengths(self, lengths: impl Into<Tensor<'a>>) -> Self {
         Self { lengths: Some(lengths.into()), ..self }
     }
@@ -72,7 +73,7 @@ impl<'a> RecurrentState<'a> {
     }
 }
 
-/// What the checks know of a [`RecurrentState`].
+/// The types and the shapes of a [`RecurrentState`]'s tensors.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::ml) struct StateTypes {
     pub initial: TensorType,
@@ -95,7 +96,7 @@ pub(in crate::ml) struct Sizes {
 }
 
 impl Sizes {
-    /// From the values and the keys, each with its name.
+    /// Takes the sizes from the values and the keys. Each comes with its name, for errors.
     pub(super) fn new(values: (&str, TensorType), (key_name, keys): (&str, TensorType)) -> Result<Self> {
         let [sequences, tokens, heads, rows] = float_dims(values.0, values.1)?;
         let [_, _, key_heads, columns] = float_dims(key_name, keys)?;

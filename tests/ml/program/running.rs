@@ -60,7 +60,8 @@ fn a_mutable_input_is_read_and_then_written_in_each_run() {
     on_the_device(|stream| {
         let p = Program::builder(stream.device());
         let (state, x) = (p.mutable_input(DType::F32, &[2]).unwrap(), p.input(DType::F32, &[2]).unwrap());
-        // The addition that reads this square comes after the state is overwritten, and must not take the square with it.
+        // The addition that reads this square comes after the state is overwritten, and must not take the square with
+        // it.
         let square = p.mul(state, state).unwrap();
         p.assign(state, p.apply(Op::Cumsum(ml::Cumsum::new(0)), [x]).unwrap()).unwrap();
         let sum = p.add(square, state).unwrap();

@@ -6,8 +6,8 @@ use super::Node;
 use std::hash::Hasher;
 use twox_hash::XxHash64;
 
-/// A 128-bit hash of all that decides which commands compute some nodes. A model's graph has 300 kB of such data, which would be
-/// slow to compare and large to keep for each program.
+/// A 128-bit hash of all that decides which commands compute some nodes. A model's graph has 300 kB of such data, which
+/// would be slow to compare and large to keep for each program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest([u64; 2]);
 

@@ -41,7 +41,7 @@ impl<'a> Graph<'a> {
         self.numbered_nodes().map(|(_, node)| node)
     }
 
-    /// The same, with their positions.
+    /// As [`nodes`](Self::nodes), with each node's position.
     pub fn numbered_nodes(self) -> impl Iterator<Item = (usize, Node<'a>)> {
         // SAFETY: the promise of `new` covers the nodes.
         let nodes = self.nodes.iter().map(|&node| unsafe { Node::new(node) });

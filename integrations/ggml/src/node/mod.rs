@@ -32,7 +32,7 @@ impl<'a> Node<'a> {
         unsafe { tensor.as_ref() }.map(Self)
     }
 
-    /// What tells it from the other tensors that exist now.
+    /// The tensor's address, which identifies it among the tensors that exist now.
     pub fn id(self) -> usize {
         ptr::from_ref(self.0).addr()
     }
@@ -97,7 +97,7 @@ impl<'a> Node<'a> {
         self.buffer().is_some_and(|buffer| buffer.usage == ffi::usage::WEIGHTS)
     }
 
-    /// A copy that has its elements at `data`, and leads to no buffer and no other tensor.
+    /// A copy of the struct that has its elements at `data`, and refers to no buffer and no other tensor.
     pub fn detached(self, data: *mut c_void) -> ffi::Tensor {
         ffi::Tensor {
             buffer: ptr::null_mut(),
@@ -127,39 +127,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn dtype(self) -> Option<DType> {
-        Some(match self.kind() {
-            kind::F32 => DType::F32,
-            kind::F16 => DType::F16,
-            kind::BF16 => DType::Bf16,
-            kind::I32 => DType::I32,
-            kind::I64 => DType::I64,
-            kind::Q4_0 => DType::Q4_0,
-            kind::Q4_1 => DType::Q4_1,
-            kind::Q5_0 => DType::Q5_0,
-            kind::Q5_1 => DType::Q5_1,
-            kind::Q8_0 => DType::Q8_0,
-            kind::Q4_K => DType::Q4K,
-            kind::Q5_K => DType::Q5K,
-            kind::Q6_K => DType::Q6K,
-            kind::Q2_K => DType::Q2K,
-            kind::Q3_K => DType::Q3K,
-            kind::IQ2_XXS => DType::Iq2Xxs,
-            kind::IQ2_XS => DType::Iq2Xs,
-            kind::IQ3_XXS => DType::Iq3Xxs,
-            kind::IQ1_S => DType::Iq1S,
-            kind::IQ4_NL => DType::Iq4Nl,
-            kind::IQ3_S => DType::Iq3S,
-            kind::IQ2_S => DType::Iq2S,
-            kind::IQ4_XS => DType::Iq4Xs,
-            kind::IQ1_M => DType::Iq1M,
-            kind::TQ1_0 => DType::Tq1_0,
-            kind::TQ2_0 => DType::Tq2_0,
-            kind::MXFP4 => DType::Mxfp4,
-            kind::NVFP4 => DType::Nvfp4,
-            kind::Q1_0 => DType::Q1_0,
-            kind::Q2_0 => DType::Q2_0,
-            _ => return None,
-        })
+        kind::dtype(self.kind())
     }
 
     /// The bytes from its first element to the end of its last.
@@ -168,7 +136,7 @@ impl<'a> Node<'a> {
         unsafe { (ggml().base.nbytes)(self.0) }
     }
 
-    /// Whether it only gives another shape to memory that is there already.
+    /// Whether the node computes nothing: it is a leaf, or a view of another tensor.
     pub fn is_view(self) -> bool {
         matches!(self.op(), Some(op::NONE | op::RESHAPE | op::VIEW | op::PERMUTE | op::TRANSPOSE))
     }

@@ -12,7 +12,7 @@ use std::cell::Cell;
 
 pub struct Reader<'a> {
     node: Node<'a>,
-    /// A bit for each one that has been read.
+    /// Bit sets of the sources and of the parameters that have been read.
     sources: Cell<u32>,
     parameters: Cell<u32>,
 }

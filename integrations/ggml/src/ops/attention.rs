@@ -44,7 +44,7 @@ impl Lowering<'_> {
         p.assign(out, p.slice(weights, ROW, ..width)?)
     }
 
-    /// Those of [`Attention::alibi`], as `[heads, 1, 1]`. A program computes them once.
+    /// The slopes of [`Attention::alibi`], as `[heads, 1, 1]`. A program computes them once.
     fn alibi_slopes(self, heads: usize, max_bias: f32) -> Result<Value> {
         let (p, most) = (self.p, 1 << heads.max(1).ilog2());
         let step = -max_bias * LN_2 / most as f32;
@@ -87,7 +87,7 @@ impl Lowering<'_> {
     pub fn rope(self, positions: Value) -> Result<()> {
         let (Self { p, reader, .. }, [_, tokens, _, head_size]) = (self, self.node.shape());
         let (rope, mut rotated) = (Rope::builder(head_size).offset(reader.count(15)?), reader.count(1)?);
-        // Nothing turns. This is how llama.cpp asks whether it may put RoPE's factors on the device.
+        // No element is rotated. This is how llama.cpp asks whether it may put RoPE's factors on the device.
         if rotated == 0 {
             reader.skip_source(2);
             return self.copy();

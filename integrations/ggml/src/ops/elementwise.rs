@@ -84,7 +84,7 @@ impl Lowering<'_> {
         self.p.apply_into(Op::Gated(gating), self.halves()?, self.out)
     }
 
-    /// The gate and what it multiplies: two sources, or the halves of one.
+    /// The gate and the up projection, which are two sources or the two halves of one.
     fn halves(self) -> Result<[Value; 2]> {
         let (p, first, width) = (self.p, self.source(0)?, self.node.shape()[ROW]);
         if self.reader.optional(1).is_some() {

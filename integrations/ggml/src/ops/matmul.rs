@@ -13,9 +13,10 @@ pub fn f32_sums_suffice(least: i32) -> bool {
 impl Lowering<'_> {
     fn linear(self) -> Op {
         self.reader.allow(0, f32_sums_suffice);
-        // The matrix is there all the same.
+        // The node still has the Hadamard matrix as a source, so the hint can be ignored.
         self.reader.allow(1, |hint| hint == hint::SRC0_IS_HADAMARD);
-        // The least precision for the activations, which a GEMM otherwise rounds to the type of the weights or to `f16`.
+        // The least precision for the activations, which a GEMM otherwise rounds to the type of the weights or to
+        // `f16`.
         let precision = match self.reader.int(3) {
             0 | precision::F16 | precision::Q8 | precision::Q4 => Precision::Fast,
             _ => Precision::Exact,

@@ -113,12 +113,12 @@ impl Lowering<'_> {
             op::GET_ROWS => p.apply_into(Op::Gather, [self.source(0)?, self.last_axes(1, 3)?], out),
             op::SET_ROWS => self.set_rows(),
             op::FILL => {
-                // It gives only the shape.
+                // The source gives only the shape.
                 reader.skip_source(0);
                 p.apply_into(Op::Fill { result: p.type_of(out)?, value: reader.float(0).into() }, None::<Value>, out)
             }
             op::ARANGE => {
-                // The shape says where it ends.
+                // The end of the range follows from the shape.
                 let (out, [start, _, step]) = (self.result(1)?, [0, 1, 2].map(|index| reader.float(index).into()));
                 p.apply_into(Op::Arange { result: p.type_of(out)?, start, step }, None::<Value>, out)
             }
@@ -155,12 +155,12 @@ impl Lowering<'_> {
         self.operands.value(self.reader.source(index)?)
     }
 
-    /// A source with only so many axes.
+    /// A source with only its last `count` axes.
     fn last_axes(self, index: usize, count: usize) -> Result<Value> {
         self.operands.last_axes(self.reader.source(index)?, count)
     }
 
-    /// The node itself with only so many axes.
+    /// The node's result with only its last `count` axes.
     fn result(self, count: usize) -> Result<Value> {
         self.operands.last_axes(self.node, count)
     }

@@ -6,8 +6,8 @@ use crate::ffi::triangle;
 use lapilli::Result;
 use lapilli::ml::{DType, Op, Padding, Value};
 
-/// ggml repeats a tile along each axis to fill a larger tensor. Under the two shapes that this gives, which split such an axis in
-/// two, that is a broadcast. Splitting an axis never needs a copy.
+/// ggml repeats a tile along each axis to fill a larger tensor. Under the two shapes that this gives, which split such
+/// an axis in two, that is a broadcast. Splitting an axis never needs a copy.
 pub fn tiles(whole: [usize; 4], tile: [usize; 4]) -> (Vec<usize>, Vec<usize>) {
     let axes = whole.into_iter().zip(tile).flat_map(|(len, own)| {
         let is_repeated = 1 < own && own < len && len.is_multiple_of(own);
@@ -17,7 +17,8 @@ pub fn tiles(whole: [usize; 4], tile: [usize; 4]) -> (Vec<usize>, Vec<usize>) {
 }
 
 impl Lowering<'_> {
-    /// Pairs the elements in row-major order. One side can nearly always take the other's shape.
+    /// Copies the elements in row-major order. The shapes may differ, and one side can nearly always be reshaped to the
+    /// other.
     pub fn copy(self) -> Result<()> {
         let (Self { p, node, out, .. }, x) = (self, self.source(0)?);
         if node.is_contiguous() {
@@ -47,7 +48,7 @@ impl Lowering<'_> {
         p.strided(out, reader.count(3)?, dtype, &reader.source(1)?.shape(), &strides.map(|stride| stride / size))
     }
 
-    /// The parameters have a pair of amounts for each of so many axes, from the innermost on.
+    /// The parameters hold a pair of amounts for each of the innermost `axes` axes, starting with the innermost.
     pub fn pad(self, axes: usize, padding: Padding) -> Result<()> {
         let amount = |axis: usize, side| if axis < axes { self.reader.int(2 * axis + side) as isize } else { 0 };
         self.of_first(Op::Pad {
@@ -56,7 +57,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// Adds what wraps around on one side, and drops as much on the other.
+    /// Rolls by wrap-around padding on one side, and slicing as much off the other.
     pub fn roll(self) -> Result<()> {
         let (p, shifts) = (self.p, [3, 2, 1, 0].map(|index| self.reader.int(index) as isize));
         let amounts = shifts.map(|shift| [shift.max(0), (-shift).max(0)]);

@@ -26,7 +26,8 @@ impl Lowering<'_> {
     pub fn gated_delta_net(self) -> Result<()> {
         let (Self { p, reader, .. }, [sequences, tokens, heads, size]) = (self, self.reader.source(2)?.shape());
         let (mut slots, mut state, shape) = (reader.count(0)?, self.source(5)?, [sequences, heads, size, size]);
-        // Before ggml 0.15 there is no parameter. The state has the slots, and starts in the first; the newest goes in the last.
+        // Before ggml 0.15 there is no parameter. The state has the slots, and starts in the first; the newest goes in
+        // the last.
         let is_old = slots == 0;
         if is_old {
             (slots, state) = (reader.source(5)?.shape()[2], p.reshape(p.slice(state, 2, ..1)?, &shape)?);
@@ -42,7 +43,8 @@ impl Lowering<'_> {
             p.apply_many(Op::GatedDeltaNet { snapshots, delta_net }, inputs).map(|results| (results[0], results[1]))
         };
 
-        // For speculative decoding, the state may lag behind. The tokens that were accepted since are then replayed first.
+        // For speculative decoding, the state may lag behind. The tokens that were accepted since are then replayed
+        // first.
         let mut kept = None;
         if reader.optional(6).is_some() {
             let (keys, gates, pending) = (self.source(6)?, self.source(8)?, reader.count(1)?);
@@ -58,7 +60,7 @@ impl Lowering<'_> {
         self.pack(out, kept.unwrap_or(states), if is_old { slots.saturating_sub(snapshots) } else { 0 })
     }
 
-    /// Writes a recurrence's results to the node, with so many unused slots before the snapshots.
+    /// Writes a recurrence's results to the node, with `skipped` unused slots before the snapshots.
     fn pack(self, out: Value, snapshots: Value, skipped: usize) -> Result<()> {
         let p = self.p;
         let all = p.strided(self.out, 0, DType::F32, &[self.node.shape().iter().product()], &[1])?;

@@ -34,7 +34,8 @@ pub fn swiglu() -> i32 {
     number(glu_op_name, "SWIGLU")
 }
 
-/// A node that no device can compute: it halves the negative elements of a contiguous tensor with a function on the host.
+/// A node that no device can compute: it halves the negative elements of a contiguous tensor with a function on the
+/// host.
 pub fn on_host(c: Context, x: T, in_place: bool) -> T {
     unsafe extern "C" fn halve_negatives(out: T, x: T, thread: c_int, _: c_int, _: *mut c_void) {
         for index in (0..nelements(x) as usize).filter(|_| thread == 0) {

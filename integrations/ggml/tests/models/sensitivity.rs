@@ -1,4 +1,5 @@
-//! The models are worth comparing: a change that is like a back end's mistake takes the CPU's output past the tolerance.
+//! The models are worth comparing: a change that is like a back end's mistake takes the CPU's output past the
+//! tolerance.
 
 use crate::architectures::{bert, gemma2, gemma3, llama, llama3, phi2, phi3, qwen2, qwen3};
 use crate::checks::{TOLERANCE, errors};

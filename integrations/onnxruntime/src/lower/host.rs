@@ -1,4 +1,5 @@
-//! Small tensors on the host, and the operations that arithmetic on shapes is made of. Each computes what its kernel would.
+//! Small tensors on the host, and the operations that arithmetic on shapes is made of. Each computes what its kernel
+//! would.
 
 use super::invalid;
 use lapilli::ml::{Binary, DType, Op, OwnedTensor, Reduction, Scalar, TensorType, Unary, bf16, f16};
@@ -7,7 +8,7 @@ use std::{cmp::Ordering, sync::OnceLock};
 
 pub struct Host {
     pub tensor_type: TensorType,
-    /// In row-major order, and each a value of the type.
+    /// The elements in row-major order. Each is exactly representable in the type.
     pub elements: Vec<Scalar>,
     uploaded: OnceLock<OwnedTensor>,
 }
@@ -44,7 +45,7 @@ fn convert(element: Scalar, dtype: DType) -> Scalar {
     }
 }
 
-/// The elements in some bytes.
+/// Decodes little-endian bytes into elements.
 pub fn decode(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Scalar> {
     bytes.chunks_exact(dtype.block_bytes()).map(move |bytes| match dtype {
         DType::F32 => pod_read_unaligned::<f32>(bytes).into(),
@@ -241,7 +242,7 @@ fn reduce(x: &Host, reduction: Reduction, axes: &[usize], results: usize) -> Opt
         Reduction::Min => (Binary::Minimum, 1),
         _ => return None,
     };
-    // With the reduced axes last, each result has a run of elements.
+    // With the reduced axes last, the elements of each result are consecutive.
     let mut order: Vec<_> = x.shape().iter().copied().zip(strides(x.shape())).enumerate().collect();
     order.sort_by_key(|(axis, _)| axes.contains(axis));
     let (shape, strides): (Vec<_>, Vec<_>) = order.into_iter().map(|(_, axis)| axis).unzip();

@@ -1,7 +1,7 @@
 //! Builds a program from tensors that are each on the device or on the host.
 //!
-//! An operation whose inputs are all on the host, and whose result is small, is computed at once. So an operator is written only
-//! once, and the arithmetic on shapes that surrounds a dynamic `Reshape` leaves no trace in the program.
+//! An operation whose inputs are all on the host, and whose result is small, is computed at once. So an operator is
+//! written only once, and the arithmetic on shapes that surrounds a dynamic `Reshape` leaves no trace in the program.
 
 #![forbid(unsafe_code)]
 
@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 /// The most elements of a tensor that stays on the host by default. It is ample for shapes, axes and pads.
 const SMALL: usize = 64;
-/// The same for one whose elements a later node needs on the host.
+/// The most elements of a tensor that stays on the host because a later node needs its elements there.
 const MAX_PARAMETER: usize = 1 << 20;
 
 pub fn is_small(tensor_type: TensorType) -> bool {
@@ -40,7 +40,7 @@ pub fn refuse<T>(reason: impl Into<String>) -> Result<T> {
 pub enum Constant {
     Small(Arc<Host>),
     Uploaded(OwnedTensor),
-    /// Only its type, while a node is being checked.
+    /// A constant of which only the type is known, while a node is being checked.
     Declared(TensorType),
 }
 
@@ -237,7 +237,8 @@ impl<'a> Builder<'a> {
         if let Place::Host(position) = x.place { Some(self.hosts.borrow()[position].clone()) } else { None }
     }
 
-    /// The tensor as a value of the program. A single number becomes a scalar, which is the form that the fusions look for.
+    /// The tensor as a value of the program. A single number becomes a scalar, which is the form that the fusions look
+    /// for.
     fn value(&self, x: Tensor) -> Result<Value> {
         let host = match x.place {
             Place::Device(value) | Place::Mutable(value) => return Ok(value),

@@ -1,6 +1,6 @@
 //! Attention with an explicit mask or a growing cache. Heads are `[batch, heads, tokens, size]`.
 
-use super::matmul::product;
+use super::matmul::scaled_matmul;
 use super::row::{ABSENT, ANY, FLOAT, INTEGER, Input, Row, microsoft, row};
 use super::{Inputs, Lowering, Reader, many, one};
 use crate::lower::{Builder, Tensor, invalid, refuse};
@@ -88,7 +88,8 @@ impl Heads {
         let ([batch, heads, rows, _], [_, kv_heads, length, _]) = (query.dims()?, keys.dims()?);
         // The heads that share their keys are more rows of one matmul.
         let grouped = |x| b.regroup(x, 1..3, &[kv_heads, heads.checked_div(kv_heads).unwrap_or(0) * rows]);
-        let scores = product(b, grouped(b.widen(query)?)?, b.widen(b.transpose(keys, 2, 3)?)?, self.checked_scale()?)?;
+        let scores =
+            scaled_matmul(b, grouped(b.widen(query)?)?, b.widen(b.transpose(keys, 2, 3)?)?, self.checked_scale()?)?;
         let scores = b.reshape(scores, &[batch, heads, rows, length])?;
         let capped = match self.soft_cap {
             cap if cap > 0.0 => b.scale(b.unary(b.div(scores, cap)?, Activation::Tanh)?, cap)?,
@@ -101,7 +102,7 @@ impl Heads {
         }
         let masked = b.broadcast_to(b.add_some(capped, mask)?, scores.shape())?;
         let weights = b.apply(Op::Softmax { scale: 1.0 }, [masked])?;
-        let result = b.regroup(product(b, grouped(weights)?, b.widen(values)?, 1.0)?, 1..3, &[heads, rows])?;
+        let result = b.regroup(scaled_matmul(b, grouped(weights)?, b.widen(values)?, 1.0)?, 1..3, &[heads, rows])?;
         Ok([scores, capped, masked, weights, result])
     }
 }
@@ -211,7 +212,8 @@ impl Settings {
     }
 }
 
-/// The keys that a padding mask keeps. One with a single axis has each sequence's end, and may then have each one's start.
+/// The keys that a padding mask keeps. One with a single axis has each sequence's end, and may then have each one's
+/// start.
 fn unpadded(b: &Builder, mask: Tensor, batch: usize, length: usize) -> Result<Tensor> {
     if mask.rank() > 1 {
         return b.binary(b.regroup(mask, 1..1, &vec![1; 4usize.saturating_sub(mask.rank())])?, Binary::Greater, 0);
@@ -252,7 +254,7 @@ fn projected(r: &Reader) -> Result<Lowering> {
     r.ignore(&["rotary_embedding_dim"]);
     let (settings, widths) = (Settings::read(r, 3)?, r.optional::<Vec<usize>>("qkv_hidden_sizes")?);
     one(move |b, x| {
-        let packed = b.add(product(b, x[0], x[1], 1.0)?, x[2])?;
+        let packed = b.add(scaled_matmul(b, x[0], x[1], 1.0)?, x[2])?;
         let [.., total] = packed.dims::<3>()?;
         let (query, key) = match *widths.clone().unwrap_or_else(|| vec![total / 3; 3]) {
             [query, key, value] if query + key + value == total => (query, key),

@@ -26,7 +26,7 @@ pub const ROWS: &[Row] = &[
 enum AutoPad {
     Explicit,
     Valid,
-    /// An odd pixel goes at the end.
+    /// If the padding is odd, the extra pixel goes at the end.
     SameUpper,
     SameLower,
 }
@@ -51,7 +51,7 @@ struct Axis {
 }
 
 impl Axis {
-    /// An axis that is left as it is.
+    /// A window that leaves its axis unchanged.
     const IDLE: Self = Self { len: 1, taps: 1, stride: 1, dilation: 1, padding: [0; 2] };
 
     fn span(self) -> usize {
@@ -174,7 +174,7 @@ struct Pooling {
     rounds_up: bool,
 }
 
-/// The elements that `ml::pool2d` takes in a window.
+/// The most elements that `ml::pool2d` allows in a window.
 const MAX_WINDOW: usize = 1 << 14;
 
 impl Pooling {
@@ -227,7 +227,8 @@ fn max_pool(r: &Reader) -> Result<Lowering> {
 fn average_pool(r: &Reader) -> Result<Lowering> {
     let counts_padding = r.get("count_include_pad", false)?;
     let pooling = Pooling::read(r, if counts_padding { Pool2d::average } else { Pool2d::average_without_padding })?;
-    // ONNX's reference then counts the part of a window that lies past the padding, which lapilli and PyTorch leave out.
+    // ONNX's reference then counts the part of a window that lies past the padding, which lapilli and PyTorch leave
+    // out.
     if counts_padding && pooling.rounds_up && pooling.window.dilations.iter().any(|&by| by > 1) {
         return refuse("`count_include_pad` comes with `ceil_mode` and a dilation");
     }

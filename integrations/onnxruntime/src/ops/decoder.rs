@@ -107,8 +107,8 @@ fn unpack(b: &Builder, x: &Inputs, heads: usize, kv_heads: usize) -> Result<[Ten
     Ok([part(0, heads)?, part(heads, kv_heads)?, part(heads + kv_heads, kv_heads)?])
 }
 
-/// A cache of this capacity, with the first `start` tokens of the past one and then the new ones. The rest is zero, unless the past
-/// one is updated in place.
+/// A cache of this capacity, with the first `start` tokens of the past one and then the new ones. The rest is zero,
+/// unless the past one is updated in place.
 fn append(b: &Builder, past: Option<Tensor>, new: Tensor, start: Tensor, capacity: usize) -> Result<Tensor> {
     let Some(mut cache) = past else { return b.extend(new, 2, capacity, 0) };
     if !cache.is_mutable() {
@@ -129,7 +129,8 @@ fn new_positions(b: &Builder, given: Option<Tensor>, start: Tensor, rows: usize)
     b.select(is_first, from_first, b.slice(token_positions(b, given, rows)?, 1, 0..rows)?)
 }
 
-/// Attends in each sequence apart, up to its own length. Keys past that are never read, so they cost no time and may hold NaN.
+/// Attends in each sequence apart, up to its own length. Keys past that are never read, so they cost no time and may
+/// hold NaN.
 fn attend_each(b: &Builder, all: Heads, lengths: Tensor) -> Result<Tensor> {
     let (batch, lengths) = (lengths.len(), b.cast(lengths, DType::I32)?);
     if batch <= 1 {
@@ -166,7 +167,8 @@ fn grouped_query(r: &Reader) -> Result<Lowering> {
             return invalid(format!("a total length of {total} does not fit {rows} queries with these keys"));
         }
         let capacity = x.get(3).map_or(Ok(0), |past| past.dims::<4>().map(|dims| dims[2]))?.max(total);
-        // The first prompts of a batch start together. A shorter one is padded at its end, and the padding counts as tokens.
+        // The first prompts of a batch start together. A shorter one is padded at its end, and the padding counts as
+        // tokens.
         let lengths = b.binary(b.add(b.reshape(x[5], &[batch, 1, 1, 1])?, 1)?, Binary::Maximum, rows as i64)?;
         let start = b.sub(lengths, rows as i64)?;
         if let (true, Some(cos), Some(sin)) = (rotates, x.get(7), x.get(8)) {

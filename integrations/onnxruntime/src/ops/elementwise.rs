@@ -94,7 +94,7 @@ fn unary(function: impl Into<Unary>) -> Result<Lowering> {
     one(move |b, x| b.unary(x[0], function))
 }
 
-/// Of any number of inputs, from left to right.
+/// Applies a binary function to any number of inputs, from left to right.
 fn binary(function: Binary) -> Result<Lowering> {
     one(move |b, x| x.all().skip(1).try_fold(x[0], |left, right| b.binary(left, function, right)))
 }
@@ -117,7 +117,7 @@ fn is_infinite(r: &Reader) -> Result<Lowering> {
     one(move |b, x| b.binary(x[0], Binary::Equal, wanted))
 }
 
-/// In `f32`, so that no partial sum is rounded.
+/// Sums in `f32`, so that no partial sum is rounded to 16 bits.
 fn sum(b: &Builder, x: &Inputs) -> Result<Tensor> {
     x.all().skip(1).try_fold(b.widen(x[0])?, |sum, term| b.add(sum, term))
 }

@@ -1,4 +1,5 @@
-//! Gathers and scatters. An index that is out of range gives what lapilli's kernels document, since only the device sees it.
+//! Gathers and scatters. An index that is out of range gives what lapilli's kernels document, since only the device
+//! sees it.
 
 use super::row::{ANY, INTEGER, NUMBER, PARAMETER, Row, row};
 use super::{Lowering, Reader, one};
@@ -47,7 +48,8 @@ fn scatter_elements(r: &Reader) -> Result<Lowering> {
     one(move |b, x| b.apply(Op::ScatterElements { axis: x[0].axis(axis)?, combine }, [x[0], x[2], x[1]]))
 }
 
-/// Makes one axis of those that tuples of indices count along, and one index of each tuple. The first `batches` axes are shared.
+/// Makes one axis of those that tuples of indices count along, and one index of each tuple. The first `batches` axes
+/// are shared.
 fn linearize(b: &Builder, table: Tensor, tuples: Tensor, batches: usize) -> Result<[Tensor; 2]> {
     let last = tuples.axis(-1)?;
     let indexed = batches + tuples.shape()[last];

@@ -1,4 +1,4 @@
-//! Matrix products, and `Einsum` as a series of them.
+//! Matmuls, and `Einsum` as a series of matmuls.
 
 use super::row::{FLOAT, Row, microsoft, row};
 use super::{Lowering, Reader, one};
@@ -7,20 +7,20 @@ use lapilli::Result;
 use lapilli::ml::{Matmul, Op, Reduction};
 
 pub const ROWS: &[Row] = &[
-    row("MatMul", 1..=13, &[FLOAT, FLOAT], |_| one(|b, x| product(b, x[0], x[1], 1.0))),
+    row("MatMul", 1..=13, &[FLOAT, FLOAT], |_| one(|b, x| scaled_matmul(b, x[0], x[1], 1.0))),
     row("Gemm", 7..=13, &[FLOAT, FLOAT, FLOAT.optional()], gemm),
     microsoft("FusedMatMul", &[FLOAT, FLOAT], fused).limits("No `transBatchA` or `transBatchB`"),
     row("Einsum", 12..=28, &[FLOAT], einsum).variadic().limits("No label twice in one operand"),
 ];
 
 /// `scale` times NumPy's `matmul`.
-pub fn product(b: &Builder, left: Tensor, right: Tensor, scale: f32) -> Result<Tensor> {
+pub fn scaled_matmul(b: &Builder, left: Tensor, right: Tensor, scale: f32) -> Result<Tensor> {
     match (left.axis(-1)?, right.axis(-1)?) {
         (_, 0) => {
-            let column = product(b, left, b.regroup(right, 1..1, &[1])?, scale)?;
+            let column = scaled_matmul(b, left, b.regroup(right, 1..1, &[1])?, scale)?;
             b.reshape(column, &column.shape()[..column.rank() - 1])
         }
-        (0, last) => b.regroup(product(b, b.regroup(left, 0..0, &[1])?, right, scale)?, last - 1..last, &[]),
+        (0, last) => b.regroup(scaled_matmul(b, b.regroup(left, 0..0, &[1])?, right, scale)?, last - 1..last, &[]),
         (left_last, right_last) => {
             // lapilli would also take batches that only divide each other.
             broadcast_shape(&left.shape()[..left_last - 1], &right.shape()[..right_last - 1])?;
@@ -49,7 +49,9 @@ fn gemm(r: &Reader) -> Result<Lowering> {
 fn fused(r: &Reader) -> Result<Lowering> {
     r.only("transBatchA", &[false]).and(r.only("transBatchB", &[false]))?;
     let (alpha, transposes_a, transposes_b) = (r.get("alpha", 1.0)?, r.get("transA", false)?, r.get("transB", false)?);
-    one(move |b, x| product(b, transposed_if(b, x[0], transposes_a)?, transposed_if(b, x[1], transposes_b)?, alpha))
+    one(move |b, x| {
+        scaled_matmul(b, transposed_if(b, x[0], transposes_a)?, transposed_if(b, x[1], transposes_b)?, alpha)
+    })
 }
 
 /// A letter, or below 32 the position from the end of an axis within an ellipsis.
@@ -106,7 +108,7 @@ impl Labelled {
         };
         let left = matrices(&left, [&batches, &rows, &inner], [&lens[0], &lens[1], &lens[2]])?;
         let right = matrices(&right, [&batches, &inner, &columns], [&lens[0], &lens[2], &lens[3]])?;
-        let tensor = b.reshape(product(b, left, right, 1.0)?, &[&lens[0][..], &lens[1], &lens[3]].concat())?;
+        let tensor = b.reshape(scaled_matmul(b, left, right, 1.0)?, &[&lens[0][..], &lens[1], &lens[3]].concat())?;
         Ok(Self { tensor, labels: [batches, rows, columns].concat() })
     }
 }

@@ -1,7 +1,7 @@
 //! The table from ONNX's operators to lapilli's operations.
 //!
-//! An operator has a row, which says what its inputs may be, and a function. That function reads the node's attributes once, and returns
-//! a closure which adds the node to a program whenever the shapes are new.
+//! An operator has a row, which says what its inputs may be, and a function. That function reads the node's attributes
+//! once, and returns a closure which adds the node to a program whenever the shapes are new.
 
 #![forbid(unsafe_code)]
 
@@ -70,7 +70,8 @@ impl Index<usize> for Inputs {
     }
 }
 
-/// Gives a result for each output up to the last that the node has. They are then cast to the types that the graph declares.
+/// Gives a result for each output up to the last that the node has. They are then cast to the types that the graph
+/// declares.
 type Lowering = Box<dyn Fn(&Builder, &Inputs) -> Result<Vec<Tensor>> + Send + Sync>;
 
 fn many(lowering: impl Fn(&Builder, &Inputs) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Result<Lowering> {
@@ -110,7 +111,8 @@ impl Translation {
     }
 }
 
-/// Reads a node, or says why it cannot run here. Weights that need another format are uploaded on `stream`, if there is one.
+/// Reads a node, or says why it cannot run here. Weights that need another format are uploaded on `stream`, if there is
+/// one.
 pub fn translate(stream: Option<&Stream>, graph: &Graph, node: &Node) -> Result<Translation> {
     let mut rows = FAMILIES.iter().flat_map(|(_, rows)| *rows);
     let Some(row) = rows.find(|row| row.name == node.operator && row.domain == node.domain) else {

@@ -1,4 +1,4 @@
-//! Operators that tell a shape, make a tensor, or rearrange one.
+//! Operators that return a shape, create a tensor, or rearrange one.
 
 use super::row::{ANY, FLOAT, INTEGER, Input, PARAMETER, Row, SHAPE, row};
 use super::{Inputs, Lowering, Reader, many, one};

@@ -82,7 +82,7 @@ fn batch(r: &Reader) -> Result<Lowering> {
     })
 }
 
-/// With no number of groups, each channel is one.
+/// If no number of groups is given, each channel is a group.
 fn grouped(r: &Reader, groups: Option<usize>) -> Result<Lowering> {
     let epsilon = epsilon(r, 1e-5)?;
     one(move |b, x| {

@@ -1,6 +1,6 @@
 //! Linear quantization of tensors, and matmul with weights in blocks.
 
-use super::matmul::product;
+use super::matmul::scaled_matmul;
 use super::row::{ABSENT, FLOAT, INTEGER, Input, PACKED, Row, microsoft, row};
 use super::{Inputs, Lowering, Reader, many, one};
 use crate::lower::{Builder, Tensor, host, invalid, refuse};
@@ -26,7 +26,7 @@ pub const ROWS: &[Row] = &[
 #[derive(Clone, Copy)]
 struct Granularity {
     axis: i64,
-    /// 0 where a whole slice does.
+    /// The length of a block that shares a scale, or 0 if a whole slice shares one.
     block: usize,
 }
 
@@ -68,7 +68,7 @@ fn quantize(r: &Reader) -> Result<Lowering> {
     })
 }
 
-/// The nearest integer to `x / scale`, or of two the even one.
+/// Rounds `x / scale` to the nearest integer, with ties to even.
 fn rounded_quotient(b: &Builder, x: Tensor, scale: Tensor) -> Result<Tensor> {
     // A device's division may be off by a few ulps, which would move a tie. So the exact remainder finds the ties.
     let (quotient, rest) = (b.div(x, scale)?, b.binary(x, Binary::Rem, scale)?);
@@ -84,7 +84,7 @@ fn dequantize(r: &Reader) -> Result<Lowering> {
     })
 }
 
-/// To `U8`, over a range that holds the elements and zero.
+/// Quantizes to `U8`, over a range that includes all the elements and zero.
 fn quantize_dynamically(b: &Builder, x: Tensor) -> Result<Vec<Tensor>> {
     let with_zero = b.extend(b.flatten_from(x, 0)?, 0, x.len() + 1, 0)?;
     let [low, high] = [Reduction::Min, Reduction::Max].map(|end| b.reshape(b.reduce(with_zero, end, [0])?, &[]));
@@ -99,7 +99,7 @@ fn by_row(b: &Builder, factors: Tensor) -> Result<Tensor> {
     if factors.rank() == 1 && factors.len() > 1 { b.along(factors, 0, 2) } else { Ok(factors) }
 }
 
-/// The exact product of two matrices of bytes, less their zero points.
+/// The exact matmul of two matrices of bytes, after their zero points are subtracted.
 fn integer_product(b: &Builder, operands: [Tensor; 2], zeros: [Option<Tensor>; 2]) -> Result<Tensor> {
     /// `f32` holds every sum of this many products, since each is within ±255².
     const EXACT_TERMS: usize = 256;
@@ -107,15 +107,18 @@ fn integer_product(b: &Builder, operands: [Tensor; 2], zeros: [Option<Tensor>; 2
     let left = centered(operands[0], zeros[0].map(|zero| by_row(b, zero)).transpose()?)?;
     let right = centered(operands[1], zeros[1])?;
     let axes = [left.axis(-1)?, right.axis(-1)?.saturating_sub(1)];
-    let depth = left.shape()[axes[0]];
-    if right.shape()[axes[1]] != depth {
+    let k = left.shape()[axes[0]];
+    if right.shape()[axes[1]] != k {
         return invalid(format!("the inner sizes of {:?} and {:?} differ", left.shape(), right.shape()));
     }
     let part = |start: usize| {
-        let terms = start..depth.min(start + EXACT_TERMS);
-        b.cast(product(b, b.slice(left, axes[0], terms.clone())?, b.slice(right, axes[1], terms)?, 1.0)?, DType::I32)
+        let terms = start..k.min(start + EXACT_TERMS);
+        b.cast(
+            scaled_matmul(b, b.slice(left, axes[0], terms.clone())?, b.slice(right, axes[1], terms)?, 1.0)?,
+            DType::I32,
+        )
     };
-    (EXACT_TERMS..depth).step_by(EXACT_TERMS).try_fold(part(0)?, |sum, start| b.add(sum, part(start)?))
+    (EXACT_TERMS..k).step_by(EXACT_TERMS).try_fold(part(0)?, |sum, start| b.add(sum, part(start)?))
 }
 
 fn requantized(b: &Builder, x: &Inputs) -> Result<Tensor> {
@@ -152,9 +155,9 @@ fn matmul_bits(r: &Reader) -> Result<Lowering> {
     r.only("bits", &[2usize, 4, 8]).and(r.only("weight_prepacked", &[0i64]))?;
     // It only permits a lower precision.
     r.ignore(&["accuracy_level"]);
-    let (depth, columns): (usize, usize) = (r.required("K")?, r.required("N")?);
+    let (k, columns): (usize, usize) = (r.required("K")?, r.required("N")?);
     let (bits, block): (usize, usize) = (r.get("bits", 4)?, r.required("block_size")?);
-    if block == 0 || depth == 0 || !block.is_multiple_of(BLOCK) || !depth.is_multiple_of(BLOCK) {
+    if block == 0 || k == 0 || !block.is_multiple_of(BLOCK) || !k.is_multiple_of(BLOCK) {
         return refuse(format!("`K` or `block_size` is not a multiple of {BLOCK}"));
     }
     let constant = |slot| r.input(slot).and_then(|value| value.constant);
@@ -164,7 +167,7 @@ fn matmul_bits(r: &Reader) -> Result<Lowering> {
         (8, None) => DType::Q8_0,
         _ => return refuse("no block format holds these zero points"),
     };
-    let (codes, zeros, blocks) = (constant(1).unwrap_or_default(), constant(3), depth.div_ceil(block));
+    let (codes, zeros, blocks) = (constant(1).unwrap_or_default(), constant(3), k.div_ceil(block));
     let scales = host::decode(r.dtype(2).unwrap_or(DType::F32), constant(2).unwrap_or_default());
     let scales: Vec<_> = scales.map(host::float).collect();
     let (code_bytes, zero_bytes) = (blocks * block * bits / 8, (blocks * bits).div_ceil(8));
@@ -178,10 +181,10 @@ fn matmul_bits(r: &Reader) -> Result<Lowering> {
     // The blocks have `f16` scales. A power of two brings wider ones into that range, with the largest near 1.
     let largest = scales.iter().fold(f32::MIN_POSITIVE, |largest, scale| largest.max(scale.abs()));
     let factor = if r.dtype(2) == Some(DType::F16) { 1.0 } else { 2f32.powi(largest.log2().floor() as i32) };
-    let weights = r.pack(TensorType::new(dtype, &[columns, depth])?, || {
-        let mut out = Vec::with_capacity(columns * depth / BLOCK * dtype.block_bytes());
+    let weights = r.pack(TensorType::new(dtype, &[columns, k])?, || {
+        let mut out = Vec::with_capacity(columns * k / BLOCK * dtype.block_bytes());
         for (row, codes) in codes.chunks(code_bytes).enumerate() {
-            for start in (0..depth).step_by(BLOCK) {
+            for start in (0..k).step_by(BLOCK) {
                 let zero =
                     zeros.map_or(1 << (bits - 1), |zeros| unpacked(&zeros[row * zero_bytes..], bits, start / block));
                 let codes = std::array::from_fn(|index| unpacked(codes, bits, start + index) - zero);

@@ -7,14 +7,14 @@ use lapilli::ml::{DType, OwnedTensor, TensorType};
 use lapilli::{Result, Stream};
 use std::{cell::Cell, fmt::Debug};
 
-/// That of lapilli's tensors.
+/// The highest rank of lapilli's tensors.
 const MAX_RANK: usize = 8;
 
 pub struct Reader<'a> {
     stream: Option<&'a Stream>,
     graph: &'a Graph<'a>,
     node: &'a Node,
-    /// For each attribute.
+    /// Whether each attribute has been read.
     was_read: Vec<Cell<bool>>,
 }
 
@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         self.input(slot)?.dtype()
     }
 
-    /// That of an input, if the graph tells it.
+    /// The rank of an input, if the graph declares it.
     pub fn rank(&self, slot: usize) -> Option<usize> {
         Some(self.input(slot)?.shape.as_ref()?.len())
     }

@@ -57,7 +57,7 @@ fn mean(b: &Builder, x: Tensor, axes: Vec<usize>) -> Result<Tensor> {
     }
 }
 
-/// Of no elements, it is the far end of the type.
+/// The maximum or the minimum. For no elements, it is the type's lowest or highest value.
 fn extremum(b: &Builder, x: Tensor, reduction: Reduction, axes: Vec<usize>) -> Result<Tensor> {
     if axes.iter().all(|&axis| x.shape()[axis] > 0) {
         return b.reduce(x, reduction, axes);
@@ -91,7 +91,8 @@ fn cumsum(r: &Reader) -> Result<Lowering> {
     })
 }
 
-/// An operator along `axis`, given a function along the last one. Before version 13, a row has all the axes from `axis` on.
+/// An operator along `axis`, given a function along the last one. Before version 13, a row has all the axes from `axis`
+/// on.
 fn on_rows(r: &Reader, function: fn(&Builder, Tensor) -> Result<Tensor>) -> Result<Lowering> {
     let flattens = r.version() < 13;
     let axis = r.get("axis", if flattens { 1 } else { -1 })?;
@@ -101,7 +102,8 @@ fn on_rows(r: &Reader, function: fn(&Builder, Tensor) -> Result<Tensor>) -> Resu
     })
 }
 
-/// The largest term of the sum is 1. lapilli's kernel adds it, which rounds a logarithm above −10⁻⁷ to 0, and ONNX's tests ask for more.
+/// The largest term of the sum is 1. lapilli's kernel adds it, which rounds a logarithm above −10⁻⁷ to 0, and ONNX's
+/// tests ask for more.
 fn log_softmax(b: &Builder, x: Tensor) -> Result<Tensor> {
     let (last, x) = (x.axis(-1)?, b.widen(x)?);
     let centered = b.sub(x, extremum(b, x, Reduction::Max, vec![last])?)?;
@@ -118,7 +120,7 @@ fn hardmax(b: &Builder, x: Tensor) -> Result<Tensor> {
 }
 
 fn top_k(r: &Reader) -> Result<Lowering> {
-    // Without it any order will do.
+    // Without `sorted`, any order is allowed, so the attribute can be ignored.
     r.ignore(&["sorted"]);
     let order = if r.get("largest", true)? { SortOrder::Descending } else { SortOrder::Ascending };
     let axis = r.get("axis", -1)?;

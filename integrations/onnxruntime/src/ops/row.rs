@@ -8,14 +8,14 @@ use std::ops::RangeInclusive;
 /// How an operator uses an input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Its elements, wherever they are.
+    /// The operator reads the elements, on the device or on the host.
     Data,
-    /// Its elements, on the host: a shape, axes or another setting.
+    /// The host reads the elements, which are a shape, axes or another setting.
     Parameter,
-    /// One integer on the host: the used length of the node's [caches](Row::caches). Any larger number up to their capacity gives
-    /// the same results, so one program can serve many steps of decoding.
+    /// One integer on the host: the used length of the node's [caches](Row::caches). Any larger number up to their
+    /// capacity gives the same results, so one program can serve many steps of decoding.
     CacheLength,
-    /// Only its shape and its type.
+    /// The operator reads only the shape and the type.
     Shape,
     /// It is a constant, which the operator uploads in a format of its own.
     Packed,
@@ -90,7 +90,8 @@ pub struct Row {
     pub is_variadic: bool,
     /// A node may have no output past these.
     pub outputs: usize,
-    /// The slots of each input and of the output that is its next state. The lowering updates such an input in place if it is mutable.
+    /// The slots of each input and of the output that is its next state. The lowering updates such an input in place if
+    /// it is mutable.
     pub caches: &'static [[usize; 2]],
     /// Whether its lowering uses only what the host can compute.
     pub folds: bool,

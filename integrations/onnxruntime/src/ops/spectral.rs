@@ -1,6 +1,6 @@
 //! The short-time Fourier transform, as a matmul of the frames with the transform's matrix.
 
-use super::matmul::product;
+use super::matmul::scaled_matmul;
 use super::row::{FLOAT, PARAMETER, Row, row};
 use super::{Lowering, Reader, one};
 use crate::lower::{invalid, refuse};
@@ -35,6 +35,6 @@ fn stft(r: &Reader) -> Result<Lowering> {
         let is_real = b.binary(b.binary(b.add(turns, turns)?, Binary::Mod, size)?, Binary::Equal, 0)?;
         let matrix =
             b.concat([b.unary(angles, Unary::Cos)?, b.select(is_real, 0.0, b.unary(angles, Unary::Sin)?)?], 2)?;
-        b.regroup(product(b, frames, b.flatten_from(matrix, 1)?, 1.0)?, 2..3, &[bins, 2])
+        b.regroup(scaled_matmul(b, frames, b.flatten_from(matrix, 1)?, 1.0)?, 2..3, &[bins, 2])
     })
 }

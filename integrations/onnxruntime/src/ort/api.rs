@@ -1,6 +1,7 @@
 //! The functions of ONNX Runtime that the plug-in calls, under their C names.
 //!
-//! They lie in two tables of pointers, `OrtApi` and `OrtEpApi`, which only ever grow at the end. So each is declared by its position.
+//! They lie in two tables of pointers, `OrtApi` and `OrtEpApi`, which only ever grow at the end. So each is declared by
+//! its position.
 
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
@@ -75,7 +76,8 @@ macro_rules! functions {
     ($table:ident: $($position:literal $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
         pub unsafe fn $name($($argument: $type),*) $(-> $result)? {
             type Function = unsafe extern "system" fn($($type),*) $(-> $result)?;
-            // SAFETY: `connect` found a table of `VERSION`, which has this signature here. The caller keeps the function's contract.
+            // SAFETY: `connect` found a table of `VERSION`, which has this signature here. The caller keeps the
+            // function's contract.
             unsafe { mem::transmute::<*const c_void, Function>(*$table.load(Ordering::Acquire).add($position))($($argument),*) }
         }
     )*};

@@ -132,7 +132,8 @@ unsafe fn node(node: *const api::Node, values: &mut Values) -> Result<Node> {
 /// The value's graph is alive for `'a`.
 unsafe fn value<'a>(info: *const api::ValueInfo, name: String) -> Result<Value<'a>> {
     let mut value = Value { name, element: 0, shape: None, constant: None };
-    // SAFETY: all that these calls return belongs to the graph, whose initializers are in host memory until the session is ready.
+    // SAFETY: all that these calls return belongs to the graph, whose initializers are in host memory until the session
+    // is ready.
     unsafe {
         let type_info = get(|out| api::GetValueInfoTypeInfo(info, out)).unwrap_or(ptr::null());
         if type_info.is_null() || get(|out| api::GetOnnxTypeFromTypeInfo(type_info, out))? != TENSOR {
@@ -188,7 +189,8 @@ unsafe fn attribute(handle: *const api::OpAttr) -> Result<Attribute> {
 /// The attribute is alive.
 unsafe fn elements<T: Pod>(handle: *const api::OpAttr, kind: i32) -> Result<Vec<T>> {
     let mut bytes = 0;
-    // SAFETY: no call writes more than the capacity that it is given. The first one fails for lack of room, and tells the size.
+    // SAFETY: no call writes more than the capacity that it is given. The first one fails for lack of room, and tells
+    // the size.
     unsafe {
         _ = check(api::ReadOpAttr(handle, kind, ptr::null_mut(), 0, &mut bytes));
         let mut all = vec![T::zeroed(); bytes / size_of::<T>()];

@@ -5,7 +5,7 @@ use super::{Kind, Rule, broadcasts, ensure, ensure_implemented, invalid};
 use crate::Result;
 use crate::ml::{DType, Padding, Scalar, TensorType};
 
-/// The scratch memory that a sort binds for each element of a row, as a type.
+/// A type with the size of the scratch memory that a sort binds for each element of a row.
 const SORT_KEY: DType = DType::I64;
 
 impl Rule<'_> {
@@ -47,7 +47,7 @@ impl Rule<'_> {
         self.ensure_binds(rows.dtype(), width)
     }
 
-    /// For a scatter's `x` and its table.
+    /// Checks the type of a scatter's `x` against its table.
     fn ensure_converts(self) -> Result<()> {
         let (table, x) = (self.at(0).dtype(), self.at(1).dtype());
         ensure(
@@ -80,7 +80,7 @@ impl Rule<'_> {
         self.ensure_converts().map(|()| self.at(0))
     }
 
-    /// Off the axis, the second input is no longer than the table.
+    /// Checks that along every axis but `axis`, the second input is no longer than the table.
     fn ensure_within_table(self, axis: usize, may_broadcast: bool) -> Result<()> {
         let (table, own) = (self.axis_len(0, axis).map(|_| self.at(0))?, self.at(1));
         let mut pairs = table.shape().iter().zip(own.shape()).enumerate();

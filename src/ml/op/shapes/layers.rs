@@ -17,9 +17,9 @@ impl Rule<'_> {
         self.ensure_input(1, |b| b.shape().len() >= 2, format_args!("be a matrix"))?;
         let is_along_k = options.transpose_b || !b.dtype().is_quantized();
         ensure_implemented(is_along_k, format_args!("a quantized `b` needs `Matmul::linear`"))?;
-        let [depth, columns] = if options.transpose_b { [b.dims::<2>()[1], b.dims::<2>()[0]] } else { b.dims() };
-        ensure(a.dims() == [depth], format_args!("the inner sizes of {a} and {b} differ"))?;
-        self.ensure_binds(DType::F32, depth)?;
+        let [k, columns] = if options.transpose_b { [b.dims::<2>()[1], b.dims::<2>()[0]] } else { b.dims() };
+        ensure(a.dims() == [k], format_args!("the inner sizes of {a} and {b} differ"))?;
+        self.ensure_binds(DType::F32, k)?;
 
         let mut shape = if self.get(4).is_some() { self.routed_rows(options)? } else { self.batched_rows()? };
         self.ensure_input(5, |_| self.get(4).is_some(), format_args!("come with `experts`"))?;
@@ -30,7 +30,7 @@ impl Rule<'_> {
         TensorType::new(if keeps_type { a.dtype() } else { DType::F32 }, &shape)
     }
 
-    /// The shape of a matmul's result, but for its last axis.
+    /// The shape of a matmul's result without its last axis.
     fn batched_rows(self) -> Result<Vec<usize>> {
         let (a, b) = (self.at(0), self.at(1));
         let rank = if b.shape().len() == 2 { a.shape().len().max(1) } else { a.shape().len().max(b.shape().len()) };

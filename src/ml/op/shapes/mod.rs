@@ -125,7 +125,7 @@ impl<'a> Rule<'a> {
         self.inputs.get(slot).copied().flatten()
     }
 
-    /// One that is not optional.
+    /// A required input.
     fn at(self, slot: usize) -> TensorType {
         self.get(slot).expect("`check_slots` saw every input that is not optional")
     }
@@ -134,7 +134,7 @@ impl<'a> Rule<'a> {
         Description(self, slot)
     }
 
-    /// Like the three below, it passes for an input that is left out.
+    /// Like the three checks below, this one succeeds if the input is omitted.
     fn ensure_input(self, slot: usize, holds: impl FnOnce(TensorType) -> bool, wanted: fmt::Arguments) -> Result<()> {
         ensure(self.get(slot).is_none_or(holds), format_args!("{}, and must {wanted}", self.describe(slot)))
     }

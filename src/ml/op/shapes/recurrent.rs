@@ -16,7 +16,8 @@ impl Rule<'_> {
     pub fn rnn(self, cell: Cell, options: Rnn) -> Result<Vec<TensorType>> {
         let shapes = std::array::from_fn(|slot| self.inputs.get(slot)?.as_ref().map(TensorType::shape));
         let shape @ [_, directions, batch, units] = cell.sequence_shape(options, shapes).or_else(super::invalid)?;
-        // The projection takes a whole row of `x`. A step takes its projections, and one direction's weights and biases.
+        // The projection takes a whole row of `x`. A step takes its projections, and one direction's weights and
+        // biases.
         let (x, width) = (self.at(0), units.saturating_mul(cell as usize));
         self.ensure_binds(x.dtype(), x.dims::<1>()[0])?;
         self.ensure_binds(x.dtype(), width.saturating_mul(batch.saturating_mul(directions).max(units).max(2)))?;

@@ -1,7 +1,7 @@
 //! Recognizes GELU and SiLU in any arrangement of their multiplications and additions.
 //!
-//! Each has the form `p(x) + q(x) · f(r(x))`, with polynomials `p`, `q` and `r`, and with erf, tanh or the sigmoid for `f`. So the
-//! nodes around an `f` are expanded into that form, and the coefficients are compared.
+//! Each has the form `p(x) + q(x) · f(r(x))`, with polynomials `p`, `q` and `r`, and with erf, tanh or the sigmoid for
+//! `f`. So the nodes around an `f` are expanded into that form, and the coefficients are compared.
 
 use super::{Flow, Source};
 use crate::ml::program::node::{Kernel, Node, Operand};
@@ -77,7 +77,7 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    /// An operand as `p` and `q`.
+    /// Expands an operand into its polynomials `p` and `q`.
     fn of(&mut self, read: &Operand, depth: usize) -> Option<[Polynomial; 2]> {
         if let Some(x) = self.x.merge(*read) {
             self.x = x;

@@ -4,11 +4,12 @@ use super::Flow;
 use crate::ml::elementwise::Function;
 use crate::ml::elementwise::chain::{Chain, Instruction, Register};
 use crate::ml::ids::ElementwiseOp as Operation;
-use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Kernel, Node, Operand};
+use crate::ml::program::refusal::Obstacle;
 use crate::ml::{DType, Op};
 
-/// The most readers of a value that are weighed before a join. It keeps fusion linear where a value has thousands.
+/// The most readers of a value that are examined before a join. This keeps fusion linear if a value has thousands of
+/// readers.
 const MAX_READERS: usize = 64;
 
 /// A chain with its operands, which all have one shape.
@@ -54,7 +55,8 @@ pub fn join(flow: &mut Flow, position: usize) -> Option<()> {
     })
 }
 
-/// The origin of a node that reads the first group, and that would then also wait for a later step which only the second needs.
+/// The origin of a reader of the first group that the join would delay, because the second group depends on a later
+/// step.
 fn delayed_reader(flow: &Flow, (position, first): (usize, &Group), second: &Group) -> Option<usize> {
     let is_step = |node: &&Node| Group::of(node).is_none();
     let mut sources = second.inputs.iter().filter_map(|read| flow.source(read));
@@ -102,7 +104,7 @@ impl Group {
         Some(Self { chain: self.chain.clone(), inputs: all(&self.inputs)?, outputs: all(&self.outputs)? })
     }
 
-    /// This group, and then one that may read its outputs element by element.
+    /// Appends a group, which may read this group's outputs element by element.
     fn then(mut self, next: Self) -> Option<Self> {
         self.chain.is_integer = match (self.chain.is_integer, next.chain.is_integer) {
             (Some(first), Some(second)) if first != second => return None,
@@ -124,7 +126,8 @@ impl Group {
         Some(self)
     }
 
-    /// Where a later instruction finds an operand. `None` if that would be another invocation's result.
+    /// The register that holds an operand of a later instruction. `None` if the operand is a result of another
+    /// invocation.
     fn register_of(&mut self, read: Operand) -> Option<Register> {
         let is_source = |output: &Operand| {
             read.write.map_or(output.place.overlaps(&read.place), |write| output.write == Some(write))
@@ -148,8 +151,8 @@ impl Group {
     }
 }
 
-/// Whether a node's arithmetic is on integers, as the single operation has it. The inner `None` is for logic on `Bool`, which either
-/// arithmetic does alike. The outer one is for a node that no chain can hold.
+/// Whether a node's arithmetic is on integers, as the single operation has it. The inner `None` is for logic on `Bool`,
+/// which either arithmetic does alike. The outer one is for a node that no chain can hold.
 fn arithmetic(function: Function, inputs: &[DType], result: DType) -> Option<Option<bool>> {
     let (arguments, condition) = inputs.split_at(inputs.len().min(2));
     let is_logic = matches!(

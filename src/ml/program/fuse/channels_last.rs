@@ -1,7 +1,7 @@
 //! Lays the temporaries around convolutions out with their channels last, which is what those kernels read in place.
 //!
-//! A temporary `[images, channels, pixels…]` keeps its shape, and every view of it gets new strides. The choice spreads through
-//! the operations that work in either layout, so that all of their operands agree.
+//! A temporary `[images, channels, pixels…]` keeps its shape, and every view of it gets new strides. The choice spreads
+//! through the operations that work in either layout, so that all of their operands agree.
 
 use super::{Flow, RESIDUAL};
 use crate::ml::device::binding_room;
@@ -93,8 +93,8 @@ impl Images {
         node.takes_layouts().then_some(node)
     }
 
-    /// The same elements once the channels are last. Strides can express that unless an axis runs from one channel's pixels into
-    /// the next's, or from one image's channels into the next's.
+    /// The same elements once the channels are last. Strides can express that unless an axis runs from one channel's
+    /// pixels into the next's, or from one image's channels into the next's.
     fn moved(self, place: &Place) -> Option<Place> {
         let (Self { dtype, channels, pixels, .. }, size) = (self, self.dtype.block_bytes());
         let (first, image) = (place.offset / size, channels * pixels);

@@ -35,7 +35,8 @@ pub fn write_in_place(flow: &mut Flow) {
         }
         if first < position {
             flow.replace(position, &[], concat);
-            // Barriers go by byte ranges, so the writes of interleaved parts run one after another. Those that can should go first.
+            // Barriers go by byte ranges, so the writes of interleaved parts run one after another. Those that can
+            // should go first.
             if copied.iter().all(|read| flow.is_unchanged_since(read, first)) {
                 flow.hoist(position, first);
             }

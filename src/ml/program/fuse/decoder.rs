@@ -1,15 +1,16 @@
 //! The fusions of a decoder's layer. While tokens come one at a time, the number of dependent steps decides its speed.
 
 use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
-use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Kernel, Node, Operand, Projection, slot};
+use crate::ml::program::refusal::Obstacle;
 use crate::ml::{Activation, Binary, DType, Gating, Op};
 use std::{ops::Range, sync::Arc};
 
 /// Up to this many tokens, a projection is one GEMV with every step fused.
 pub const FEW_TOKENS: usize = 8;
 
-/// A projection, or a linear layer with at most a bias, an activation and experts as one.
+/// Converts a linear layer with at most a bias, an activation and experts to a [`Kernel::Projection`], or clones such a
+/// kernel.
 fn as_projection(node: &Node) -> Option<Node> {
     let options = match &*node.kernel {
         Kernel::Projection(_) => return Some(node.clone()),
@@ -64,8 +65,8 @@ impl Flow<'_> {
         read.is_reshape_of(fused.outputs[0]).then_some((source.position, fused))
     }
 
-    /// The RMS norm with a weight and nothing else whose result an operand reads row by row. Gives its position, its epsilon, its
-    /// input in the operand's shape, and its weight.
+    /// The RMS norm with a weight and nothing else whose result an operand reads row by row. Gives its position, its
+    /// epsilon, its input in the operand's shape, and its weight.
     fn weighted_norm(&self, read: &Operand) -> Option<(usize, f32, [Operand; 2])> {
         let Source { position, node, written } = self.producer(read)?;
         let &Op::RmsNorm { epsilon } = node.op().filter(|_| node.ends_before(2))? else { return None };
@@ -77,7 +78,7 @@ impl Flow<'_> {
     }
 }
 
-/// The gate's and the other projection of a gated MLP, if they have one input.
+/// The gate and up projections of a gated MLP, if they have the same input.
 pub fn gate(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
@@ -101,7 +102,7 @@ pub fn gate(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[gate_position, up_position], fused.with_output(out))
 }
 
-/// A gate and what it multiplies that are the two halves of one projection.
+/// A gated MLP whose gate and up projections are the two halves of one linear layer.
 pub fn packed_gate(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::Gated(gating) = node.op().filter(|_| node.has_only_floats())? else { return None };
@@ -137,7 +138,8 @@ pub fn gated_norm(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[norm], fused.with_input(slot::NORM, weight).with_input(slot::GATE, node.input(0)))
 }
 
-/// The L2 norms of the queries and the keys of a gated delta net. Every row of the state repeats them, which suits only few tokens.
+/// The L2 norms of the queries and the keys of a gated delta net. Every row of the state repeats them, which suits only
+/// few tokens.
 pub fn delta_net_norms(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::GatedDeltaNet { snapshots, delta_net } = node.op()? else { return None };
@@ -228,7 +230,8 @@ pub fn scatter(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[source.position], fused.with_output(out))
 }
 
-/// An RMS norm of a few tokens that only projections read. Each then repeats it, which costs less than a step and a barrier.
+/// An RMS norm of a few tokens that only projections read. Each projection recomputes it, which costs less than a step
+/// and a barrier.
 pub fn norm(flow: &mut Flow, position: usize) -> Option<()> {
     let node =
         flow.node(position).filter(|node| matches!(node.op(), Some(Op::RmsNorm { .. })) && node.has_few_tokens())?;
@@ -262,8 +265,8 @@ pub fn norm(flow: &mut Flow, position: usize) -> Option<()> {
     None
 }
 
-/// A projection of `x + rms_norm(update)`, as in Gemma. It repeats both steps, and they still run for their other readers, but
-/// beside it and not before it.
+/// A projection of `x + rms_norm(update)`, as in Gemma. It repeats both steps, and they still run for their other
+/// readers, but beside it and not before it.
 pub fn added_norm(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position).filter(|node| matches!(*node.kernel, Kernel::Projection(_)))?;
     let read = node.input(slot::X).filter(|_| node.has_few_tokens() && node.lacks(&[slot::UPDATE]))?;

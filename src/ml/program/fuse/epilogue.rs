@@ -2,8 +2,8 @@
 
 use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
 use crate::ml::ids::ResidualUse;
-use crate::ml::program::flow::Obstacle;
 use crate::ml::program::node::{Node, Operand};
+use crate::ml::program::refusal::Obstacle;
 use crate::ml::{Activation, Binary, Conv, DType, Matmul, Op, Reduction, Unary};
 
 /// The slots of a norm's inputs.
@@ -21,8 +21,8 @@ enum Change {
 
 /// Tries to fold the node at a position into the producer of either argument.
 ///
-/// `forms` gives the ways in which a producer can make the change itself, the best first, or `None` if it is not that rule's kind
-/// of node. Their output is set here.
+/// `forms` gives the ways in which a producer can make the change itself, the best first, or `None` if it is not that
+/// rule's kind of node. Their output is set here.
 fn fold<const N: usize>(
     flow: &mut Flow,
     position: usize,
@@ -91,8 +91,8 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
     )
 }
 
-/// Turns `(a + b) + c` into `a + (b + c)` where `a` and `b` come from matmuls, so that each can take one addition as its residual.
-/// A layer with routed and shared experts ends so, and so does one whose attention and MLP are parallel.
+/// Turns `(a + b) + c` into `a + (b + c)` where `a` and `b` come from matmuls, so that each can take one addition as
+/// its residual. A layer with routed and shared experts ends so, and so does one whose attention and MLP are parallel.
 pub fn reassociate(flow: &mut Flow, position: usize) -> Option<()> {
     let inner = flow.node(position)?;
     let is_matmul = |slot| matches!(flow.source_op(inner, slot), Some(Op::Matmul(_)));
@@ -186,7 +186,7 @@ pub fn norm_bias(flow: &mut Flow, position: usize) -> Option<()> {
     })
 }
 
-/// The root of a sum of squares.
+/// Turns the square root of a sum of squares into an L2 reduction.
 pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
     let is_wanted = |op: &Op| matches!(op, Op::Reduce { reduction: Reduction::SumOfSquares, .. });
     fold(flow, position, is_wanted, |node, change| match (node.op(), change) {
@@ -197,7 +197,7 @@ pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
     })
 }
 
-/// Has a node write its result where a copy would put it, and round it as the copy would.
+/// Removes a copy, by making the copied value's producer write to the copy's destination, in the copy's type.
 pub fn copy(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::Cast(dtype) = node.op()? else { return None };

@@ -5,7 +5,8 @@ use crate::ml::program::node::Operand;
 use crate::ml::{Binary, DType, Op, Reduction};
 
 impl Flow<'_> {
-    /// The matmul with experts whose result an operand is, if that result still has a row for each choice and no residual.
+    /// The matmul with experts whose result an operand is, if that result still has a row for each choice and no
+    /// residual.
     fn expert_rows(&self, read: &Operand) -> Option<Source<'_>> {
         self.whole(read).filter(|Source { node, .. }| {
             let has = |slot| node.peek(slot).is_some();
@@ -27,8 +28,8 @@ impl Flow<'_> {
         is_guard.then_some([select.node.input(1)?, test.node.input(0)?])
     }
 
-    /// The tensor `[tokens, chosen, columns]` that the node at a position sums over its middle axis, and the other nodes that take
-    /// part. The sum is one reduction, or else additions of the slices in their order.
+    /// The tensor `[tokens, chosen, columns]` that the node at a position sums over its middle axis, and the other
+    /// nodes that take part. The sum is one reduction, or else additions of the slices in their order.
     fn summed_choices(&self, position: usize) -> Option<(Operand, Vec<usize>)> {
         let node = self.node(position).filter(|node| {
             matches!(node.op(), Some(Op::Reduce { .. } | Op::Binary(Binary::Add))) && node.has_only_floats()

@@ -15,7 +15,8 @@ use std::collections::HashMap;
 
 const FILTERS: usize = 1;
 
-/// `(x − mean) / √(variance + epsilon) · weight + bias`, from constant vectors with an element for each channel or one for all.
+/// `(x − mean) / √(variance + epsilon) · weight + bias`, from constant vectors with an element for each channel or one
+/// for all.
 #[derive(Clone, Copy, Default)]
 struct Affine<'a> {
     statistics: Option<(Tensor<'a>, Tensor<'a>, f32)>,
@@ -23,7 +24,8 @@ struct Affine<'a> {
     bias: Option<Tensor<'a>>,
 }
 
-/// Folds a batch norm, or a constant factor or addend for each channel, into the constants of the convolution that feeds it.
+/// Folds a batch norm, or a constant factor or addend for each channel, into the constants of the convolution that
+/// feeds it.
 pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
     (0..2).find_map(|slot| {
         let node = flow.node(position).filter(|node| matches!(flow.source_op(node, slot), Some(Op::Conv(_))))?;
@@ -35,7 +37,8 @@ pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
         }
         let (affine, activation) = flow.affine_of(node, slot)?;
         let filters = flow.constant(source.input(FILTERS)?.place)?;
-        // Scaled filters are rounded to their own type again, which must be the precision that the convolution has anyway.
+        // Scaled filters are rounded to their own type again, which must be the precision that the convolution has
+        // anyway.
         let may_round =
             source.input(0)?.place.dtype == filters.dtype() && options.strategy.precision != Precision::Exact;
         if affine.scales() && filters.dtype() != DType::F32 && !may_round {
@@ -61,7 +64,8 @@ impl Affine<'_> {
         self.statistics.is_some() || self.weight.is_some()
     }
 
-    /// The new filters and the new bias, for those that change. `None` if a scaled filter would leave the range of its type.
+    /// The new filters and the new bias, for those that change. `None` if a scaled filter would leave the range of its
+    /// type.
     fn apply(
         self,
         stream: &Stream,
@@ -121,7 +125,8 @@ fn scaled(stream: &Stream, options: Conv, filters: Tensor, factors: Tensor) -> R
     ml::mul(stream, grouped, factors, scaled.view_mut().reshape(&shape)?).map(|()| Some(scaled))
 }
 
-/// Stores constant filters in the order in which their kernel reads them, which it would otherwise copy them to in each run.
+/// Stores constant filters in the order in which their kernel reads them, which it would otherwise copy them to in each
+/// run.
 pub fn arrange(flow: &mut Flow) {
     // Convolutions that share filters share the copy.
     let mut copies = HashMap::new();

@@ -1,6 +1,8 @@
-//! The fusions. Each is a rule that looks at one node and at those that feed it, and offers the [`Flow`] one node in their place.
+//! The fusions. Each is a rule that looks at one node and at those that feed it, and offers the [`Flow`] one node in
+//! their place.
 //!
-//! A rule decides only whether the new node computes the same values. The flow decides whether memory allows it.
+//! A rule decides only whether the new node computes the same values. The flow decides whether moving its accesses is
+//! safe.
 
 #![forbid(unsafe_code)]
 
@@ -28,10 +30,12 @@ const RESIDUAL: usize = 3;
 const EXPERTS: usize = 4;
 const EXPERT_WEIGHTS: usize = 5;
 
-/// Returns `Some` if it changed the node at the position. The pass then tries its rules there again.
+/// A fusion rule. It returns `Some` if it changed the node at the position, and the pass then tries all its rules there
+/// again.
 type Rule = fn(&mut Flow, usize) -> Option<()>;
 
-/// Each pass goes through the list once. A later pass takes what the earlier ones left, so the order is one of preference.
+/// Each pass visits every node once. Earlier rules take precedence, since a later rule sees only the nodes that are
+/// left.
 const PASSES: [&[Rule]; 5] = [
     // Operations that arrived as their primitive steps.
     &[
@@ -69,7 +73,8 @@ const PASSES: [&[Rule]; 5] = [
     ],
     // What comes before a projection. All of a norm's readers must have their final form by now.
     &[decoder::norm, decoder::added_norm],
-    // What is left around norms and reductions. A norm that also stores a sum takes no more epilogue.
+    // What is left around norms and reductions. The last pass may give a norm a second output, after which no epilogue
+    // fuses with it.
     &[epilogue::norm_bias, prologue::reduction, epilogue::reduction],
     &[prologue::norm_residual, prologue::widening],
 ];
@@ -99,7 +104,7 @@ struct Source<'a> {
 }
 
 impl Flow<'_> {
-    /// For a node with one output, of which the operand may be any view.
+    /// The node that wrote an operand, if that node has one output. The operand may be any view of that output.
     fn producer(&self, read: &Operand) -> Option<Source<'_>> {
         let (position, node, written) = self.source(read)?;
         (node.outputs.len() == 1).then_some(Source { position, node, written })
@@ -154,7 +159,7 @@ impl Node {
         self.binary().map(|(_, [a, b])| [[a, b], [b, a]])
     }
 
-    /// The factor of a node that only multiplies by one.
+    /// The factor, if the node only multiplies by a number.
     fn factor(&self) -> Option<f32> {
         let Unary::Scale { factor, bias: 0.0 } = self.unary()? else { return None };
         Some(factor)

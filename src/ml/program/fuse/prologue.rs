@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 const RESIDUAL: usize = 3;
 const MASK: usize = 1;
 
-/// A scale moves only within this range and between equal types. Otherwise operands would round, or sums overflow, differently.
+/// A scale moves only within this range and between equal types. Otherwise operands would round, or sums overflow,
+/// differently.
 const USUAL_SCALES: RangeInclusive<f32> = 1e-4..=1e4;
 
 impl Source<'_> {
@@ -19,7 +20,7 @@ impl Source<'_> {
     }
 }
 
-/// A mask that is added, and a scale before that.
+/// Folds an added mask, and a scale before it, into a softmax.
 pub fn softmax(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::Softmax { scale } = node.op()? else { return None };
@@ -39,7 +40,7 @@ pub fn softmax(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[source.position], fused)
 }
 
-/// An operand that is multiplied by a number.
+/// Folds a scalar factor of either operand into a matmul's scale.
 pub fn matmul_scale(flow: &mut Flow, position: usize) -> Option<()> {
     (0..2).find_map(|slot| {
         let node = flow.node(position).filter(|node| matches!(flow.source_op(node, slot), Some(Op::Unary(_))))?;
@@ -54,7 +55,7 @@ pub fn matmul_scale(flow: &mut Flow, position: usize) -> Option<()> {
     })
 }
 
-/// A query that is multiplied by a number, as in Gemma.
+/// Folds a scalar factor of the query, as Gemma has, into attention's scale.
 pub fn attention_scale(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let &Op::Attention(options) = node.op()? else { return None };
@@ -72,7 +73,8 @@ pub fn attention_scale(flow: &mut Flow, position: usize) -> Option<()> {
     )
 }
 
-/// A copy of attention's query, keys or values, which a reshape made although attention can read the original by its strides.
+/// A copy of attention's query, keys or values, which a reshape made although attention can read the original by its
+/// strides.
 pub fn attention_copy(flow: &mut Flow, position: usize) -> Option<()> {
     (0..3).find_map(|slot| {
         let node = flow.node(position).filter(|node| matches!(node.op(), Some(Op::Attention(_))))?;
@@ -100,7 +102,7 @@ pub fn norm_residual(flow: &mut Flow, position: usize) -> Option<()> {
     flow.fuse(position, &[source.position], fused)
 }
 
-/// Squares or magnitudes that are summed.
+/// Folds a square or an absolute value into the sum that follows it.
 pub fn reduction(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let Op::Reduce { reduction: Reduction::Sum, axes } = node.op()? else { return None };

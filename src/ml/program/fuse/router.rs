@@ -1,4 +1,5 @@
-//! Recognizes the router of a mixture of experts that arrives as its steps: scores, a top-k, a gather and a normalization.
+//! Recognizes the router of a mixture of experts that arrives as its steps: scores, a top-k, a gather and a
+//! normalization.
 
 use super::{Flow, Source};
 use crate::ml::program::node::{Kernel, Node, Operand};
@@ -66,7 +67,8 @@ impl Node {
     }
 }
 
-/// The weights are the chosen ones among a softmax or a sigmoid of the logits. A bias may be added for the choice alone.
+/// The weights are the chosen ones among a softmax or a sigmoid of the logits. A bias may be added for the choice
+/// alone.
 pub fn of_scores(flow: &mut Flow, position: usize) -> Option<()> {
     let node = flow.node(position)?;
     let choice = Choice::of(flow, node)?;
@@ -135,7 +137,8 @@ pub fn normalization(flow: &mut Flow, position: usize) -> Option<()> {
         sum = argument;
         members.push(guard);
     }
-    // The k largest values of a softmax sum to k / experts at least. A clamp below that would only cost the kernel time.
+    // The k largest values of a softmax sum to k / experts at least. A clamp below that would only cost the kernel
+    // time.
     let experts = router.input(0)?.place.width();
     if !routing.sigmoid && router.ends_before(1) && routing.least_sum * experts as f32 <= chosen as f32 {
         routing.least_sum = 0.0;

@@ -18,13 +18,16 @@ const MAX_THREADS: usize = 4;
 /// A model has a few dozen distinct steps. This bounds the work for a caller whose programs are all different.
 const MAX_OUTLINES: usize = 256;
 
-/// Compiles, on threads of its own, the pipelines that programs' linear layers and attention need for other numbers of tokens.
+/// Compiles, on threads of its own, the pipelines that programs' linear layers and attention need for other numbers of
+/// tokens.
 ///
-/// The kernel and the tiles of a matmul depend on its number of rows, and a driver can take a second to compile each. A server that
-/// [adds](Self::add) its first programs here seldom waits for that when its batch changes. The smallest batches come first.
+/// The kernel and the tiles of a matmul depend on its number of rows, and a driver can take a second to compile each. A
+/// server that [adds](Self::add) its first programs here seldom waits for that when its batch changes. The smallest
+/// batches come first.
 ///
-/// It keeps no tensor alive and runs nothing on the device. Dropping it stops the work, and waits for the pipelines that are being
-/// compiled. A step that cannot be compiled is skipped, so the error is left to the program that needs that step.
+/// It keeps no tensor alive and runs nothing on the device. Dropping it stops the work, and waits for the pipelines
+/// that are being compiled. A step that cannot be compiled is skipped, so the error is left to the program that needs
+/// that step.
 ///
 /// ```
 /// use lapilli::{Device, ml::{DType, OwnedTensor, Precompiler, Program}};
@@ -64,7 +67,8 @@ struct Queue {
 }
 
 impl Precompiler {
-    /// For batches of up to `max_tokens` on the stream's device. Nothing is queued on the stream, which must not be recording.
+    /// For batches of up to `max_tokens` on the stream's device. Nothing is queued on the stream, which must not be
+    /// recording.
     pub fn new(stream: &Stream, max_tokens: usize) -> Self {
         let shared = Shared { stream: stream.clone(), max_tokens, is_stopped: false.into(), queue: Mutex::default() };
         Self { shared: Arc::new(shared), threads: Mutex::default(), process: process::id() }

@@ -89,7 +89,8 @@ impl Outline {
             let sizes = batches.flat_map(|batch| CACHE_LENS.map(|keys| (batch, keys)));
             return Vec::from_iter(sizes.filter_map(|(batch, keys)| self.attention(batch, keys))).into_iter();
         };
-        // Given many tokens, a projection runs its norms, RoPE and the write to a cache by their own kernels. Programs use those too.
+        // Given many tokens, a projection runs its norms, RoPE and the write to a cache by their own kernels. Programs
+        // use those too.
         let has_steps = matches!(self.kernel, Kernel::Projection(_));
         let whole = (!has_steps || tokens <= FEW_TOKENS || tokens.is_power_of_two()).then(|| self.clone());
         let bare = (has_steps && tokens > FEW_TOKENS).then(|| self.bare()).flatten();

@@ -62,7 +62,8 @@ impl Settings {
             Grid::HalfPixelSymmetric => PixelGrid::HalfPixelSymmetric,
             Grid::PytorchHalfPixel => PixelGrid::PytorchHalfPixel,
             Grid::Asymmetric => PixelGrid::Asymmetric,
-            // ONNX Runtime takes this grid from the lengths alone, but the width of an antialiasing filter from the scale.
+            // ONNX Runtime takes this grid from the lengths alone, but the width of an antialiasing filter from the
+            // scale.
             Grid::AlignCorners => return (!widens).then(|| options.grid(PixelGrid::AlignCorners)),
             Grid::Crop => return None,
         };

@@ -1,4 +1,5 @@
-//! Resamples one axis by a weighted gather, whose taps the host works out. It serves what [`Op::Resize`](lapilli::ml::Op) cannot.
+//! Resamples one axis by a weighted gather, whose taps the host works out. It serves what
+//! [`Op::Resize`](lapilli::ml::Op) cannot.
 
 use super::{Axis, Filter, Settings};
 use crate::lower::{Builder, Tensor, refuse};
