@@ -15,6 +15,7 @@ mod fuse;
 mod launch;
 mod memory;
 mod node;
+mod parallel;
 mod place;
 mod plan;
 mod precompile;

@@ -3,6 +3,7 @@
 mod outline;
 
 use super::Program;
+use super::parallel::COMPILER_STACK;
 use crate::Stream;
 use outline::Outline;
 use std::collections::{BTreeMap, HashSet};
@@ -95,7 +96,7 @@ impl Precompiler {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         for _ in 0..(cores / CORES_PER_THREAD).clamp(1, MAX_THREADS) {
             let shared = self.shared.clone();
-            let builder = thread::Builder::new().name("lapilli-compile".into()).stack_size(8 << 20);
+            let builder = thread::Builder::new().name("lapilli-compile".into()).stack_size(COMPILER_STACK);
             // Without a thread, the pipelines are compiled when they are needed.
             if let Ok(thread) = builder.spawn(move || shared.work()) {
                 threads.push(thread);
