@@ -162,6 +162,8 @@ TARGETS = [
     Target("tg128_8b", "ggml", 2.1),
     *(Target(f"pp512_{model}", "ggml", 1.1) for model in ("135m", "1b", "8b")),
     *(Target(f"{case}_8b_depth_8192", "ggml", 1) for case in ("tg128", "pp512")),
+    Target("pp512_1b_no_matrices", "ggml", 1.3),
+    Target("tg128_1b_moltenvk", "lapilli", 0.95, ("tg128_1b_no_matrices",)),
     Target("memory_8b", "ggml", 1 / 1.05),
     *(Target(f"tg128_{model}", "ggml", 1.6) for model in MODELS),
     *(Target(f"pp512_{model}", "ggml", 1.2) for model in MODELS),

@@ -39,8 +39,16 @@ batched_bench() {
 # compare PEER FUNCTION BUILD MODEL [OPTION...]
 compare() { record "$1" "$2" "$3" Vulkan0 "${@:4}" && record lapilli "$2" "$3" lapilli0 "${@:4}"; }
 
+# The paths that a GPU without cooperative matrices takes. A link to the model gives each its own name.
+measure_fallbacks() (
+  ln -s 1b.gguf "$scratch/1b_no_matrices.gguf" && ln -s 1b.gguf "$scratch/1b_moltenvk.gguf" || exit
+  export GGML_VK_DISABLE_COOPMAT=1 GGML_VK_DISABLE_COOPMAT2=1
+  LAPILLI_LIMITS=cooperative_matrix=0 compare ggml llama_bench llama 1b_no_matrices &&
+    LAPILLI_LIMITS=imitate=moltenvk prompt=0 record lapilli llama_bench llama lapilli0 1b_moltenvk
+)
+
 measure_llama() {
-  compare ggml llama_bench llama 135m && compare ggml llama_bench llama 1b &&
+  compare ggml llama_bench llama 135m && compare ggml llama_bench llama 1b && measure_fallbacks &&
     compare ggml llama_bench llama 8b --n-depth "0,$((16 * prompt))" &&
     prompt=8,16,32,64 tokens=0 repetitions=$((10 * repetitions)) compare ggml9222 llama_bench llama llama-8b.q4_k_m
 }
