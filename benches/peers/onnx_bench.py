@@ -19,6 +19,13 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+# These packages are not there when the types are checked.
+Array = Any
+Device = Any
+Graph = Any
+Module = Any
+Session = Any
+
 MODELS = ["resnet50", "convnext_tiny", "vit_b16", "bert_base"]
 BATCHES = [1, 32]
 # The largest error allowed, as a share of the norm of the results in f32.
@@ -27,7 +34,7 @@ TOLERANCE = 0.02
 QUEUED_RUNS = 10
 
 
-def network(name: str) -> Any:
+def network(name: str) -> Module:
     """The model in f32, and the same whenever it is made. Only this and its callers need PyTorch."""
     import torch
 
@@ -61,7 +68,7 @@ def export(name: str, folder: Path) -> None:
     torch.onnx.export(model.half(), (example[:2],), folder / f"{name}.onnx", **names, dynamo=False)
 
 
-def check(case: str, actual: Any, expected: Any) -> None:
+def check(case: str, actual: Array, expected: Array) -> None:
     error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
     if not error < TOLERANCE:
         sys.exit(f"{case}: wrong result, off by {error:.3f} of the norm")
@@ -80,7 +87,7 @@ def report(case: str, work: Callable[..., object], *arguments: object, runs: int
 def time_torch(name: str, folder: Path) -> None:
     import torch
 
-    def replay(graph: Any) -> None:
+    def replay(graph: Graph) -> None:
         for _ in range(QUEUED_RUNS):
             graph.replay()
         torch.cuda.synchronize()
@@ -101,8 +108,8 @@ def time_torch(name: str, folder: Path) -> None:
         report(case, replay, graph, runs=QUEUED_RUNS)
 
 
-def time_bound(case: str, session: Any, device: Any, x: Any, expected: Any) -> None:
-    def run() -> Any:
+def time_bound(case: str, session: Session, device: Device, x: Array, expected: Array) -> None:
+    def run() -> Array:
         for _ in range(QUEUED_RUNS):
             session.run_with_iobinding(binding)
         return binding.copy_outputs_to_cpu()[0]
@@ -117,7 +124,7 @@ def time_bound(case: str, session: Any, device: Any, x: Any, expected: Any) -> N
     report(case, run, runs=QUEUED_RUNS)
 
 
-def time_provider(name: str, folder: Path, device: Any) -> None:
+def time_provider(name: str, folder: Path, device: Device) -> None:
     options, data = ort.SessionOptions(), dict(np.load(folder / f"{name}.npz"))
     options.add_provider_for_devices([device], {})
     start = time.perf_counter()
@@ -132,7 +139,7 @@ def time_provider(name: str, folder: Path, device: Any) -> None:
             time_bound(f"{case}_bound", session, device, x, expected)
 
 
-def device_of(library: str) -> Any:
+def device_of(library: str) -> Device:
     before = {device.ep_name for device in ort.get_ep_devices()}
     ort.register_execution_provider_library("measured", library)
     devices = [device for device in ort.get_ep_devices() if device.ep_name not in before]

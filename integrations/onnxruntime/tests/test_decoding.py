@@ -1,7 +1,6 @@
 """Loops that decode with a KV cache on the device."""
 
 import unittest
-from typing import Any
 
 import harness
 import numpy as np
@@ -14,7 +13,7 @@ HEADS, SIZE = 2, 16
 WIDTH = HEADS * SIZE
 
 
-def decoder(**settings: Any) -> harness.Model:
+def decoder(**settings: object) -> harness.Model:
     """Two layers of attention, whose lengths come from a mask as in the exports of onnxruntime-genai."""
     nodes = [
         make_node("ReduceSum", ["mask", "one"], ["counts"], keepdims=0),

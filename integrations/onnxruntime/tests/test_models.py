@@ -10,6 +10,7 @@ import harness
 import numpy as np
 import onnx
 import onnxruntime as ort
+import onnxruntime_ep_lapilli as lapilli
 from harness import Array, assert_close, integers, logged, open_session, summary
 from huggingface_hub import hf_hub_download
 
@@ -38,7 +39,7 @@ class Models(unittest.TestCase):
         runtime = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.*"))
         commands = [
             [sys.executable, str(Path(__file__).parents[1] / "examples" / "embed.py")],
-            [os.environ["LAPILLI_TEST_EXAMPLE"], harness.lapilli.get_library_path(), str(folder)],
+            [os.environ["LAPILLI_TEST_EXAMPLE"], lapilli.get_library_path(), str(folder)],
         ]
         sentences = ["A cat sleeps.", "The kitten is napping.", "Prices rose."]
         environment = os.environ | {"ORT_DYLIB_PATH": str(runtime)}
