@@ -146,7 +146,7 @@ use_lavapipe() {
 
 # Debian has SwiftShader only inside Chromium's package, so this takes its two files from there and installs nothing.
 unpack_swiftshader() (
-  folder=$(mktemp -d) && trap 'rm -r "$folder"' EXIT && cd "$folder" || exit
+  unpacked=$(mktemp -d) && trap 'rm -r "$unpacked"' EXIT && cd "$unpacked" || exit
   apt-get -qq download chromium-common && dpkg --extract chromium-common_*.deb . && mkdir -p "$cache/swiftshader" &&
     cp usr/lib/chromium/{libvk_swiftshader.so,vk_swiftshader_icd.json} "$cache/swiftshader"
 )
