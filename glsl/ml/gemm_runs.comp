@@ -26,12 +26,12 @@ const uint A_ROUNDS = (TILE_ROWS * RUNS + INVOCATIONS - 1u) / INVOCATIONS;
 // Metal cannot size an array by a specialization constant, so the host does not choose the integer variant there.
 const uint MAX_PATCH_ROWS = 8u, MAX_A_ROUNDS = 4u;
 #ifdef DOT_INTEGER
-const uint A_CAPACITY = TILE_ROWS * RUNS, B_CAPACITY = TILE_COLUMNS * RUNS;
+const uint A_CAPACITY = TILE_ROWS * RUNS, B_CAPACITY = TILE_COLUMNS * RUNS, USED_PLANES = INT8 ? 1u : PLANES;
 #else
-const uint A_CAPACITY = 64u, B_CAPACITY = 128u;
+const uint A_CAPACITY = 64u, B_CAPACITY = 128u, USED_PLANES = PLANES;
 #endif
 
-shared uvec4 a_planes[PLANES * A_CAPACITY];
+shared uvec4 a_planes[USED_PLANES * A_CAPACITY];
 shared vec2 a_totals[A_CAPACITY];
 // Line `j · ACROSS + x` is the `j`th of the eight that invocation `x` of a row takes.
 shared uvec4 b_codes[B_CAPACITY];
@@ -70,14 +70,14 @@ uint stage_activations(Tile tile, uint step, uint item, uint ceiling) {
 #define ARE_OVER(quad, bits) greaterThan(floatBitsToUint(quad) & MAGNITUDE_BITS, uvec4(bits))
     if (ceiling != MAGNITUDE_BITS) EACH(i, 4u) quads[i] = mix(quads[i], vec4(0), ARE_OVER(quads[i], ceiling));
     // Below LEAST_PEAK the floor stops falling, and the passes would never end.
-    uint next = outlier_floor(quads);
+    uint next = INT8 ? 0u : outlier_floor(quads);
     ceiling = next < ceiling ? next : 0u;
     if (ceiling != 0u) EACH(i, 4u) quads[i] = mix(vec4(0), quads[i], ARE_OVER(quads[i], ceiling));
 #else
     ceiling = 0u;
 #endif
     StagedRun run = stage_run(quads);
-    EACH(i, PLANES) a_planes[i * A_CAPACITY + item] = run.planes[i];
+    EACH(i, USED_PLANES) a_planes[i * A_CAPACITY + item] = run.planes[i];
     a_totals[item] = run.totals;
     return ceiling;
 }
@@ -89,7 +89,7 @@ void accumulate(uint run, uint y, uint x) {
     StagedRun activations[MAX_PATCH_ROWS];
     EACH(i, PATCH_ROWS) {
         uint slot = (i * DOWN + y) * RUNS + run;
-        EACH(plane, PLANES) activations[i].planes[plane] = a_planes[plane * A_CAPACITY + slot];
+        EACH(plane, USED_PLANES) activations[i].planes[plane] = a_planes[plane * A_CAPACITY + slot];
         activations[i].totals = a_totals[slot];
     }
     EACH(j, 8u) {
@@ -122,7 +122,7 @@ void sum_tile(Tile tile) {
             }
             barrier();
             [[dont_unroll]] for (uint run = 0u; run < RUNS; run++) accumulate(run, y, x);
-        } while (unfinished_pass == pass);
+        } while (!INT8 && unfinished_pass == pass);
         if (folds_after(step)) EACH_SUM(i, j) fold(totals[i][j], sums[i][j]);
     }
     if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];

@@ -226,13 +226,15 @@ fn photo(stream: &Stream) -> Result<()> {
 /// A linear layer on one plan, with the first of these operands that it suits. Unrounded floats come first, since a
 /// tiling that can compensate its sums then keeps them twice.
 fn forced(stream: &Stream, plan: MatmulPlan) -> Result<()> {
-    for (rows, a, b) in [(2048, F32, F32), (2048, F16, F16), (2048, F32, Q4K), (8, F32, F16), (8, F32, Q4K)] {
+    let operands = [(2048, F32, F32), (2048, F16, F16), (2048, F32, Q4K), (8, F32, F16), (8, F32, Q4K)];
+    let fast = (operands[2], Matmul::linear().precision(ml::Precision::Fast));
+    for ((rows, a, b), options) in operands.map(|operands| (operands, Matmul::linear())).into_iter().chain([fast]) {
         let tensor = |dtype, rows| OwnedTensor::zeros(stream, dtype, &[rows, 4096]);
         let (a, b, mut out) = (tensor(a, rows)?, tensor(b, 4096)?, tensor(F32, rows)?);
-        let suitable = Matmul::linear().plans(stream, a.view(), b.view(), out.view_mut())?;
+        let suitable = options.plans(stream, a.view(), b.view(), out.view_mut())?;
         let tiling = |plan: MatmulPlan| plan.to_string().split('/').next().map(str::to_owned);
         if suitable.iter().any(|&(other, _)| tiling(other) == tiling(plan)) {
-            return ml::matmul(stream, &a, &b, &mut out, Matmul::linear().plan(Some(plan)));
+            return ml::matmul(stream, &a, &b, &mut out, options.plan(Some(plan)));
         }
     }
     Ok(())

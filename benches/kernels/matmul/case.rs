@@ -175,6 +175,7 @@ impl Case {
             TensorMut::from_bytes(out.slice_mut(..bytes(dtypes[2], self.recipe.lens()[2]))?, dtypes[2], &out_shape)?;
         let mut options =
             if matches!(kind, Kind::Plain { transposed: [_, false] }) { Matmul::new() } else { Matmul::linear() };
+        options = options.precision(self.recipe.precision);
         if let Some(dtype) = self.recipe.bias {
             options = options.bias(Tensor::from_bytes(&self.bias, dtype, &[*n])?);
         }
@@ -235,6 +236,7 @@ impl Case {
         let unit = match dtypes[1] {
             DType::F32 => 1e-5,
             DType::Bf16 => 8e-3,
+            _ if self.recipe.precision == ml::Precision::Fast => 8e-3,
             _ => 1e-3,
         };
         let row_bytes = bytes(dtypes[2], *n);

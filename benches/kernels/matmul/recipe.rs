@@ -2,6 +2,7 @@
 
 use crate::blocks::{QUANTIZED, name};
 use lapilli::ml::DType::{self, Bf16, F16, F32, Q4K, Q6K, Q8_0};
+use lapilli::ml::Precision;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -20,6 +21,7 @@ pub struct Recipe {
     /// Of A, B and the output.
     pub dtypes: [DType; 3],
     pub bias: Option<DType>,
+    pub precision: Precision,
     pub batches: usize,
     /// M, N and K.
     pub sides: [usize; 3],
@@ -33,7 +35,17 @@ const LINEAR: Kind = Kind::Plain { transposed: [false, true] };
 
 impl Recipe {
     fn new(name: String, kind: Kind, dtypes: [DType; 3], sides: [usize; 3]) -> Self {
-        Self { name, kind, dtypes, bias: None, batches: 1, sides, is_cold: false, is_rate: false }
+        Self {
+            name,
+            kind,
+            dtypes,
+            bias: None,
+            precision: Precision::Mixed,
+            batches: 1,
+            sides,
+            is_cold: false,
+            is_rate: false,
+        }
     }
 
     fn square(dtype: DType, side: usize) -> Self {
@@ -127,6 +139,13 @@ pub fn all() -> Vec<Recipe> {
     let renamed = |suffix: &str, recipe: Recipe| Recipe { name: format!("{}_{suffix}", recipe.name), ..recipe };
     all.push(renamed("f16_input", Recipe { dtypes: [F16, Q4K, F32], ..batch(Q4K, 1) }));
     all.push(renamed("f16_bias", Recipe { bias: Some(F16), ..batch(Q4K, 1) }));
+    // As llama.cpp runs them.
+    let fast = |recipe| renamed("fast", Recipe { precision: Precision::Fast, ..recipe });
+    all.push(fast(batch(Q4K, 8)));
+    all.extend(
+        [(Q8_0, [512, 2048, 2048]), (Q8_0, [512, 8192, 2048]), (Q4K, [64, 14_336, 4096])]
+            .map(|(weights, sides)| fast(Recipe::prompt(weights, sides))),
+    );
 
     // The experts of Qwen3 30B-A3B, each beside a dense layer with as many multiplications.
     for tokens in [1, 16, 512] {

@@ -8,6 +8,9 @@
 
 #include "../quant.glsl"
 
+// Whether only the high bytes are used, which are the run rounded to 8 bits. Outliers then get no special care.
+layout(constant_id = 37) const bool INT8 = false;
+
 #ifdef DOT_INTEGER
 const uint PLANES = 2u;
 #else
@@ -34,7 +37,7 @@ int dot_codes(uvec4 codes, StagedRun x) {
         sums.x += dotPacked4x8EXT(int(codes[i]), int(x.planes[0][i]));
         sums.y += dotPacked4x8EXT(int(codes[i]), int(x.planes[1][i]));
     }
-    return 256 * sums.x + sums.y;
+    return INT8 ? sums.x : 256 * sums.x + sums.y;
 }
 
 // Magnitudes are compared as integers, so that an infinity or a NaN becomes the peak.
@@ -85,7 +88,7 @@ StagedRun stage_run(vec4 quads[4]) {
     // An infinity is one infinite unit, with its sign.
     if (isinf(unit)) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) quads[i] = mix(vec4(0), sign(quads[i]), isinf(quads[i]));
-        inverse = 1.0;
+        inverse = INT8 ? 256.0 : 1.0;
     }
     StagedRun run;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
@@ -93,7 +96,7 @@ StagedRun stage_run(vec4 quads[4]) {
         run.planes[0][i] = bytes.x;
         run.planes[1][i] = bytes.y;
     }
-    run.totals = vec2(unit, dot_codes(uvec4(0x01010101u), run));
+    run.totals = vec2(INT8 ? 256.0 * unit : unit, dot_codes(uvec4(0x01010101u), run));
     return run;
 }
 

@@ -16,8 +16,9 @@ pub enum Precision {
     /// so results keep the range of `f32`.
     #[default]
     Mixed,
-    /// As `Mixed`, but a linear layer with 2 to 8 rows may round too, where it otherwise keeps the tighter error bound for
-    /// decoding. A batch of 8 sequences then decodes about half again as fast.
+    /// As `Mixed`, with two more freedoms. A linear layer with 2 to 8 rows may round too, where it otherwise keeps the
+    /// tighter error bound for decoding. And without cooperative matrices, a GEMM with quantized weights may round its
+    /// activations to 8-bit integers with a scale for every 16, as llama.cpp does.
     Fast,
     /// Both operands may be rounded to `f16`.
     F16,

@@ -2,15 +2,15 @@
 
 use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
-use crate::blocks::dequantize;
+use crate::blocks::{dequantize, random_weights};
 use crate::harness::{
-    has_software_tiles, is_sampling, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device, on_the_device,
-    plans,
+    WITHOUT_MATRICES, has_software_tiles, is_sampling, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device,
+    on_the_device, plans,
 };
 use crate::products::on_every_path;
 use crate::{common, reference};
 use lapilli::Stream;
-use lapilli::ml::DType::{Bf16, F16, F32, Mxfp4, Q4K, Q8_0};
+use lapilli::ml::DType::{Bf16, F16, F32, Mxfp4, Q4K, Q6K, Q8_0};
 use lapilli::ml::{self, Activation, Conv2d, Input, Matmul, Precision, Projection, Tensor, TensorMut, f16};
 
 const HALVES: Kind = (F16, Form::Packed);
@@ -250,6 +250,31 @@ fn rounded_gemms_keep_their_bounds_on_biased_data() {
             for (precision, unit) in [(Precision::F16, 1e-3), (Precision::Bf16, 8e-3)] {
                 check(stream, &a, (b.tensor(), &b.values), precision, [unit, 64.0 * unit]);
             }
+        }
+    });
+}
+
+#[test]
+fn activations_rounded_to_bytes_are_off_by_half_a_step_at_most() {
+    WITHOUT_MATRICES.run(|stream| {
+        let ([m, n, k], rng) = ([37, 70, 768], &mut fastrand::Rng::with_seed(1));
+        let scaled = |scale: f64| Vec::from_iter((0..m * k).map(|i| scale * ((i * 37 % 101) as f64 / 50.0 - 1.0)));
+        let inputs = BIASED.map(|data| data.values(1, m * k)).into_iter().chain([1.0, 1e30, 1e-25].map(scaled));
+        let plans = plans(stream, &["runs_int8", "whole"]);
+        let int16 = crate::harness::plans(stream, &["runs_integer", "whole"]).into_iter().next();
+        for (index, (values, dtype)) in inputs.zip([Q8_0, Q4K, Q6K].into_iter().cycle()).enumerate() {
+            let (blocks, weights) = random_weights(rng, dtype, n * k);
+            let (a, blocks) = (Array::new(stream, PLAIN, &[m, k], &values), stream.upload(&blocks).unwrap());
+            let weights = Vec::from_iter(weights.into_iter().map(f64::from));
+            let peak = a.values.iter().fold(0.0, |peak, value| value.abs().max(peak));
+            let row_norms = weights.chunks(k).map(|row| row.iter().map(|weight| weight.abs()).sum::<f64>());
+            let bound = [1e-5, peak / 250.0 * row_norms.fold(0.0, f64::max)];
+            let b = (Tensor::from_bytes(&blocks, dtype, &[n, k]).unwrap(), &weights[..]);
+            let Some(&plan) = plans.get(index % plans.len().max(1)) else { continue };
+            let options = Matmul::linear().plan(Some(plan));
+            let has_run = check_with(stream, &a, b, options.precision(Precision::Fast), bound);
+            assert!(has_run || !check_with(stream, &a, b, options.plan(int16), bound), "{plan} does not suit");
+            assert!(!check_with(stream, &a, b, options, bound), "only `Fast` may round so far");
         }
     });
 }

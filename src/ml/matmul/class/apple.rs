@@ -8,7 +8,7 @@ use super::*;
 pub static CLASS: Class = Class { tilings: TILINGS, ..super::other::FEW_REGISTERS };
 
 const TILINGS: &[Tiling] = &[
-    runs(false, [32, 64, 32], 2, [70, 500, 4]),
+    runs(Float, [32, 64, 32], 2, [70, 500, 4]),
     registers([128, 128, 8], [8, 8], 1, [150, 200, 2]),
     registers([64, 128, 16], [8, 8], 1, [140, 300, 3]),
     registers([64, 64, 16], [8, 4], 1, [110, 300, 4]),

@@ -13,6 +13,7 @@ mod wave32;
 mod wave64;
 
 use super::gemm::tiling::Intake::{self, Converted, HighLow, Packed};
+use super::gemm::tiling::Staging::{self, Float, Int8, Int16};
 use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
 use crate::ml::DType;
 use crate::{Caps, Device, DeviceClass};
@@ -193,11 +194,11 @@ const fn shared(tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -
     tiling(Kernel::Shared, tile, patch, stages, speed)
 }
 
-const fn runs(integer: bool, tile: [u32; 3], patch_rows: u32, speed: [u32; 3]) -> Tiling {
+const fn runs(staging: Staging, tile: [u32; 3], patch_rows: u32, speed: [u32; 3]) -> Tiling {
     let (runs, invocations) = (tile[2] / 16, tile[0] / patch_rows * (tile[1] / 8));
     assert!(patch_rows <= 8 && tile[0] * runs <= 4 * invocations);
-    assert!(integer || tile[0] * runs <= 64 && tile[1] * runs <= 128);
-    tiling(Kernel::Runs { integer }, tile, [patch_rows, 8], 1, speed)
+    assert!(!matches!(staging, Float) || tile[0] * runs <= 64 && tile[1] * runs <= 128);
+    tiling(Kernel::Runs(staging), tile, [patch_rows, 8], 1, speed)
 }
 
 const fn direct(direct: Direct, tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {

@@ -41,7 +41,8 @@ const TILINGS: &[Tiling] = &[
     quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], UNWANTED),
     floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], UNWANTED),
     shared([32, 32, 8], [8, 8], 2, [3, 500, 1]),
-    runs(true, [16, 64, 64], 2, [1, 5000, 1]),
-    runs(false, [16, 64, 32], 2, [1, 5000, 1]),
+    runs(Int16, [16, 64, 64], 2, [1, 5000, 1]),
+    runs(Int8, [16, 64, 64], 2, UNWANTED),
+    runs(Float, [16, 64, 32], 2, [1, 5000, 1]),
     registers([32, 32, 16], [4, 4], 2, [1, 1000, 1]),
 ];

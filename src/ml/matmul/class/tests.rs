@@ -6,7 +6,7 @@ use super::{Class, Hardware, apple, intel, nvidia, other, software, wave32, wave
 use crate::caps::{Facts, Row};
 use crate::ml::DType::{Bf16, F16, F32, Iq2S, Q4K, Q8_0};
 use crate::ml::matmul::Precision;
-use crate::ml::matmul::gemm::tiling::Kernel;
+use crate::ml::matmul::gemm::tiling::{Kernel, Staging};
 use crate::ml::matmul::memo;
 use crate::ml::matmul::plan::Plan;
 use crate::ml::matmul::shape::{Shape, Size, Storage};
@@ -118,7 +118,7 @@ fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
             };
             assert!(matches!(kernel(&matrices), Some(Kernel::Direct(_))), "{rows} rows");
             // The GEMV has integer dot products too.
-            assert!(matches!(kernel(&integers), None | Some(Kernel::Runs { integer: true })), "{rows} rows");
+            assert!(matches!(kernel(&integers), None | Some(Kernel::Runs(Staging::Int16))), "{rows} rows");
         }
     }
 }

@@ -4,7 +4,7 @@ use super::operand::Operand;
 use super::pack::mover_width;
 use super::plan::Plan;
 use super::schedule::Partition;
-use super::tiling::{Kernel, Tiling};
+use super::tiling::{Kernel, Staging, Tiling};
 use crate::ml::counters::Counters;
 use crate::ml::device::{can_size_arrays, wants_compact_code};
 use crate::ml::matmul::experts::Grouping;
@@ -147,9 +147,10 @@ impl Job<'_> {
                     let kernel = gemm_shared::Kernel::new(device, if is_bf16 { Bf16 } else { F16 }, constants)?;
                     kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)
                 }
-                Kernel::Runs { integer } => {
+                Kernel::Runs(staging) => {
                     use gemm_runs::{Codebook, Dot};
-                    let dot = if integer { Dot::Integer } else { Dot::Float };
+                    let dot = if staging == Staging::Float { Dot::Float } else { Dot::Integer };
+                    let constants = Constants { int8: staging == Staging::Int8, ..constants };
                     let codebook = weights.codebook_variant(Codebook::Small, Codebook::Large);
                     let kernel = gemm_runs::Kernel::new(device, dot, codebook, constants)?;
                     kernel.launch(stream, buffers, push).work(bytes, flops).dispatch(grid)

@@ -33,10 +33,19 @@ pub enum Kernel {
     Registers,
     /// `gemm_shared.comp`: 16-bit floats on cooperative matrices.
     Shared,
-    /// `gemm_runs.comp`: quantized weights without cooperative matrices, on integer dot products or in `f32`.
-    Runs { integer: bool },
+    /// `gemm_runs.comp`: quantized weights without cooperative matrices.
+    Runs(Staging),
     /// `gemm_direct.comp`: 16-bit or quantized weights on cooperative matrices.
     Direct(Direct),
+}
+
+/// The type in which `gemm_runs.comp` multiplies A. Integers have a scale for each run of 16, and take dot products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Staging {
+    Float,
+    Int16,
+    /// Only for [`Precision::Fast`], on a device with no cooperative matrices.
+    Int8,
 }
 
 /// See `gemm/direct/layout.glsl`.
@@ -99,7 +108,7 @@ impl Tiling {
     }
 
     pub fn fuses_gate(&self) -> bool {
-        matches!(self.kernel, Kernel::Runs { .. } | Kernel::Direct(_))
+        matches!(self.kernel, Kernel::Runs(_) | Kernel::Direct(_))
     }
 
     pub fn is_high_low(&self) -> bool {
@@ -118,7 +127,7 @@ impl Tiling {
     /// The type of its fragments.
     pub fn operand_type(&self, shape: &Shape) -> Option<DType> {
         match self.kernel {
-            Kernel::Registers | Kernel::Runs { .. } => None,
+            Kernel::Registers | Kernel::Runs(_) => None,
             Kernel::Direct(Direct { quantized: true, .. }) => shape.narrow_type().map(|_| DType::F16),
             Kernel::Shared | Kernel::Direct(_) => shape.narrow_type(),
         }
@@ -159,7 +168,7 @@ impl Tiling {
         match self.kernel {
             Kernel::Registers => [floats(shape.a, None, 4, shape.experts.is_some()), floats(shape.b, None, 4, false)],
             Kernel::Shared => [shape.a, shape.b].map(|storage| floats(storage, narrow, 8, false)),
-            Kernel::Runs { .. } => [floats(shape.a, None, 4, true), as_it_lies],
+            Kernel::Runs(_) => [floats(shape.a, None, 4, true), as_it_lies],
             Kernel::Direct(Direct { intake, .. }) => {
                 let converts = intake != Intake::Packed && narrow == Some(DType::F16);
                 [floats(shape.a, narrow.filter(|_| !converts), 8, true), as_it_lies]
@@ -206,7 +215,7 @@ impl Tiling {
                     || self.intended(shape)[1].packed_as.is_none()
             }
             Kernel::Shared => shape.experts.is_none(),
-            Kernel::Runs { .. } => b.dtype.is_quantized(),
+            Kernel::Runs(_) => b.dtype.is_quantized(),
             Kernel::Direct(Direct { quantized: true, .. }) => b.dtype.is_quantized(),
             Kernel::Direct(_) => {
                 !shape.is_convolution && b.along && b.vector_len == 8 && Some(b.dtype) == shape.narrow_type()
@@ -218,9 +227,12 @@ impl Tiling {
         let (is_exact, can_compensate) = (shape.precision == Precision::Exact, self.can_compensate(hardware.caps));
         if self.is_high_low() {
             return !is_exact && self.operand_type(shape) == Some(DType::F16);
+        } else if self.kernel == Kernel::Runs(Staging::Int8) {
+            let has_matrices = hardware.caps.has(Feature::CooperativeMatrix);
+            return shape.precision == Precision::Fast && !shape.is_decoding && !has_matrices;
         } else if is_exact || shape.is_decoding {
             let rounds =
-                self.uses_matrices() && shape.is_decoding || self.kernel == Kernel::Runs { integer: true } && is_exact;
+                self.uses_matrices() && shape.is_decoding || self.kernel == Kernel::Runs(Staging::Int16) && is_exact;
             return can_compensate && !rounds;
         }
         // The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it,
@@ -238,10 +250,11 @@ impl Tiling {
             Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.depth + 128) + 16)
                 .filter(|&bytes| can_size_arrays(caps) || bytes <= FIXED_SHARED_BYTES),
             // The float variant has a fixed room, which fits every device.
-            Kernel::Runs { integer: false } => Some(0),
-            Kernel::Runs { integer: true } => {
+            Kernel::Runs(Staging::Float) => Some(0),
+            Kernel::Runs(staging) => {
+                let run_bytes = if staging == Staging::Int8 { 24 } else { 40 };
                 let bytes =
-                    (40 * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
+                    (run_bytes * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
                 let is_native =
                     caps.has(Feature::IntegerDotProduct) && !caps.entry().needs(Workaround::SlowDotProducts);
                 Some(bytes).filter(|_| is_native && can_size_arrays(caps))
@@ -286,7 +299,9 @@ impl fmt::Display for Tiling {
         match self.kernel {
             Kernel::Registers => f.write_str("registers")?,
             Kernel::Shared => f.write_str("shared")?,
-            Kernel::Runs { integer } => write!(f, "runs_{}", if integer { "integer" } else { "float" })?,
+            Kernel::Runs(Staging::Float) => f.write_str("runs_float")?,
+            Kernel::Runs(Staging::Int16) => f.write_str("runs_integer")?,
+            Kernel::Runs(Staging::Int8) => f.write_str("runs_int8")?,
             Kernel::Direct(Direct { quantized, intake, slices, parts }) => {
                 let weights = if quantized { "quantized" } else { "float" };
                 write!(f, "direct_{weights}_{}_slices{slices}_parts{parts}", format!("{intake:?}").to_lowercase())?;
