@@ -144,7 +144,7 @@ impl<'a> Attention<'a> {
 ///
 /// Sums are `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the weights to the
 /// type of a 16-bit cache. For a quantized cache that type is `F16`, to which the cache is rounded too.
-/// A masked key has a weight of zero, and as in PyTorch, zero times an infinite or NaN value is NaN.
+/// A masked key has a weight of zero. If its value is infinite or NaN, the result may be NaN, as in PyTorch.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Attention, Tensor, TensorMut}};

@@ -4,7 +4,7 @@ use super::{BIAS, EXPERT_WEIGHTS, EXPERTS, Flow, RESIDUAL, Source};
 use crate::ml::ids::ResidualUse;
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::refusal::Obstacle;
-use crate::ml::{Activation, Binary, Conv, DType, Matmul, Op, Reduction, Unary};
+use crate::ml::{Activation, Binary, Conv, DType, Matmul, Op, Precision, Reduction, Unary};
 
 /// The slots of a norm's inputs.
 const NORM_WEIGHT: usize = 1;
@@ -95,9 +95,17 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
 /// its residual. A layer with routed and shared experts ends so, and so does one whose attention and MLP are parallel.
 pub fn reassociate(flow: &mut Flow, position: usize) -> Option<()> {
     let inner = flow.node(position)?;
-    let is_matmul = |slot| matches!(flow.source_op(inner, slot), Some(Op::Matmul(_)));
-    let ([[a, b], _], sum) =
-        (inner.arguments_of(Binary::Add).filter(|_| is_matmul(0) && is_matmul(1))?, inner.outputs[0]);
+    let is_matmul = |addend: &Operand| {
+        flow.source(addend).is_some_and(|(_, node, _)| {
+            let may_round =
+                matches!(node.op(), Some(Op::Matmul(options)) if options.strategy.precision != Precision::Exact);
+            may_round && node.peek(RESIDUAL).is_none()
+        })
+    };
+    let ([[a, b], _], sum) = (inner.arguments_of(Binary::Add)?, inner.outputs[0]);
+    if !is_matmul(&a) || !is_matmul(&b) {
+        return None;
+    }
     let &[later] = flow.readers(&sum) else { return None };
     let outer = flow.node(later)?;
     let [read, c] = outer.arguments_of(Binary::Add)?.into_iter().find(|[read, _]| read.merge(sum).is_some())?;
