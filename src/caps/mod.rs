@@ -117,6 +117,11 @@ impl Caps {
         }
     }
 
+    /// Makes a row that a setting names win over that of an imitation, whose workarounds and bounds stay.
+    pub(crate) fn prefer(&mut self, row: &Row) {
+        row.choose_tiles(&mut self.entry);
+    }
+
     /// The device's entry in the device table: its class, its budgets and its driver's workarounds.
     #[inline]
     pub fn entry(&self) -> &DeviceEntry {

@@ -281,17 +281,16 @@ impl Row {
     /// Makes `real` this row's entry. What depends on the real device's speed stays, or gets stricter.
     pub(super) fn imitate(&self, real: &mut DeviceEntry, is_integrated: bool) {
         let dispatch_flops = self.dispatch_flops(None, is_integrated);
-        *real = DeviceEntry {
-            name: self.name,
-            source: self.source,
-            class: self.class,
-            registers: self.registers,
-            shared_memory: self.shared_memory,
-            uses_every_heap: is_integrated,
-            dispatch_flops: [0, 1].map(|i| dispatch_flops[i].min(real.dispatch_flops[i])),
-            ..*real
-        };
+        real.dispatch_flops = [0, 1].map(|i| dispatch_flops[i].min(real.dispatch_flops[i]));
+        real.uses_every_heap = is_integrated;
         self.workarounds.iter().for_each(|&workaround| real.workarounds[workaround as usize] = true);
+        self.choose_tiles(real);
+    }
+
+    /// Gives an entry this row's name, class and budgets.
+    pub(super) fn choose_tiles(&self, entry: &mut DeviceEntry) {
+        let Self { name, source, class, registers, shared_memory, .. } = *self;
+        *entry = DeviceEntry { name, source, class, registers, shared_memory, ..*entry };
     }
 
     fn dispatch_flops(&self, compute_units: Option<u32>, is_integrated: bool) -> [u64; 2] {

@@ -84,6 +84,9 @@ impl Physical {
                 self.uniform_alignment = self.uniform_alignment.max(imitation.figures().uniform_alignment);
             }
         }
+        if let Some(row) = row {
+            caps.prefer(row);
+        }
         // Some drivers crash in this query, so it is made only for a device that will use the answer.
         if caps.has(Feature::CooperativeMatrix) {
             // SAFETY: the device came from this instance, and only the extension reports the feature.

@@ -49,6 +49,8 @@ fn a_setting_selects_an_entry_and_the_builder_wins() {
         assert_eq!(device.caps().entry().class, DeviceClass::AmdRdna1);
         assert!(!device.caps().has(Feature::CooperativeMatrix) && device.caps().matrix_shapes().is_empty());
         assert_eq!(device_with(|builder| builder.device_entry("intel")).caps().entry().class, DeviceClass::Intel);
+        let entry = device_with(|builder| builder.imitate(Imitation::MoltenVk)).caps().entry().clone();
+        assert!(entry.class == DeviceClass::AmdRdna1 && entry.needs(Workaround::FixedArraySizes));
         assert_invalid(crate::common::builder().device_entry("intel_xe3").build(), "did you mean `intel_xe2`?");
     });
 }
