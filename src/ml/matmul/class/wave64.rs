@@ -3,17 +3,10 @@
 //! A compute unit has four SIMDs and 64 KiB of shared memory. For each SIMD to hold two waves, an invocation may take 128
 //! registers, and a wave 8 KiB of shared memory. So the large tiles have four waves in a workgroup.
 
-use super::other::BASE;
 use super::*;
 
-pub static CLASS: Class = Class {
-    tilings: TILINGS,
-    gemv: GemvRules {
-        limits: GemvLimits { workgroup: 256, vectors_with_four_rows: 1, ..BASE.gemv.limits },
-        ..BASE.gemv
-    },
-    ..BASE
-};
+/// RADV fits the unrolled GEMM into 128 registers, but not the wider GEMVs.
+pub static CLASS: Class = Class { tilings: TILINGS, rolls_loops: false, ..super::other::FEW_REGISTERS };
 
 const TILINGS: &[Tiling] = &[
     runs(Int16, [64, 128, 64], 4, [160, 500, 2]),
