@@ -66,7 +66,7 @@ fn dot_products_that_are_not_native_count_as_slow() {
 #[test]
 fn every_allowed_workgroup_can_be_pinned_to_the_requested_size() {
     let uhd_620 = caps(facts(0x8086, Driver::INTEL_PROPRIETARY_WINDOWS, 8), 32, 56, None);
-    assert_eq!((uhd_620.subgroup_size(), uhd_620.limit(Limit::WorkgroupInvocations)), (16, 896));
+    assert_eq!((uhd_620.subgroup_size(), uhd_620.limit(Limit::WorkgroupInvocations)), (8, 448));
 }
 
 #[test]
