@@ -63,7 +63,8 @@ pub fn truncates_to_f16(listings: &str) -> bool {
         if let Some(steps) = if has_constant { Some(0) } else { nearest.filter(|&steps| steps < STEPS) } {
             steps_from_constant.extend(values(results).map(|result| (result, steps + 1)));
         }
-        operation.starts_with("v_cvt_pkrtz_f16_f32")
+        // RDNA 4 has a scalar form too.
+        ["v_cvt_pkrtz_f16_f32", "s_cvt_pk_rtz_f16_f32"].iter().any(|name| operation.starts_with(name))
             && values(operation).any(|value| !steps_from_constant.contains_key(value))
     })
 }
