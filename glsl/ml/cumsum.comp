@@ -86,6 +86,8 @@ void add_to_carry(Elements terms) {
 
 // The chunk's index, its first column and its length, which are the same for the whole workgroup.
 uint chunk, skipped, width;
+// An exclusive sum does not need the element that it may overwrite, so its store is ordered with `after_load`.
+uint opaque_zero;
 
 Row chunk_at(uvec3 place, uvec4 strides) {
     Row row = row_at(place, uvec4(push.shape.xyz, width), strides);
@@ -127,6 +129,7 @@ void scan_row(uint number) {
         before = add(before, delayed(totals));
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
             Elements in_tile = add(repeated(before, step), EXCLUSIVE ? delayed(sums[step]) : sums[step]);
+            if (EXCLUSIVE) in_tile = after_load(in_tile, sums[step], opaque_zero);
             store_sums(target, ordered_column(tile, step), in_order(add(carry, in_tile)));
         }
         add_to_carry(repeated(totals, 3u));
@@ -155,7 +158,7 @@ void scan_abreast(uint number) {
             terms[step] = load_terms(across_chunk(item.yz, first + step, push.x_strides), item.w);
         }
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            Elements before = carry;
+            Elements before = after_load(carry, terms[step], opaque_zero);
             add_to_carry(terms[step]);
             store_sums(across_chunk(item.yz, first + step, push.out_strides), item.w, EXCLUSIVE ? before : carry);
         }
@@ -166,6 +169,7 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     chunk = group.y;
+    opaque_zero = group.z;
     skipped = chunk * push.chunk_len;
     width = min(push.chunk_len, push.shape.w - skipped);
     if (ABREAST) scan_abreast(group.x * TEAMS + team());

@@ -126,9 +126,11 @@ void execute(uint index) {
     if (INPUT_##i != ABSENT) inputs[step][i] = load_##i##_quad(quad, STRIDES(INPUT_##i))
 #define WIDEN(i) \
     if (INPUT_##i != ABSENT) registers[i] = to_values(format_of(ACCESS(INPUT_##i)), inputs[step][i])
+#define JOIN(i) \
+    if (INPUT_##i != ABSENT) loaded = Elements(loaded.low | inputs[step][i].low, loaded.high | inputs[step][i].high)
 #define STORE(i) \
-    if (OUTPUT_##i != ABSENT) store_##i##_elements(row_of(quad, STRIDES(OUTPUT_##i)), column_of(quad), \
-                                                   from_values(format_of(ACCESS(OUTPUT_##i)), registers[SOURCE(OUTPUT_##i)]))
+    if (OUTPUT_##i != ABSENT) store_##i##_elements(row_of(quad, STRIDES(OUTPUT_##i)), column_of(quad), after_load( \
+        from_values(format_of(ACCESS(OUTPUT_##i)), registers[SOURCE(OUTPUT_##i)]), loaded, group.y))
 
 void main() {
     uvec3 group;
@@ -145,6 +147,9 @@ void main() {
         uint quad = first + step * gl_WorkGroupSize.x;
         WIDEN(0); WIDEN(1); WIDEN(2); WIDEN(3); WIDEN(4); WIDEN(5); WIDEN(6); WIDEN(7);
         [[unroll]] for (uint index = 0u; index < INSTRUCTIONS; index++) execute(index);
+        // With several outputs, one may overwrite an input that only another needs. The grid has one row.
+        Elements loaded = Elements(uvec4(0), uvec4(0));
+        if (OUTPUT_1 != ABSENT) { JOIN(0); JOIN(1); JOIN(2); JOIN(3); JOIN(4); JOIN(5); JOIN(6); JOIN(7); }
         STORE(0); STORE(1); STORE(2); STORE(3);
     }
 }

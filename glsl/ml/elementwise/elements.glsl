@@ -47,6 +47,12 @@ struct Elements {
         }                                                                                          \
     }
 
+// `quad`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store ahead of
+// a load of the same address unless the stored value needs it. `zero` must be 0, and unknown to the compiler.
+Elements after_load(Elements quad, Elements loaded, uint zero) {
+    return Elements(quad.low | (loaded.low | loaded.high) & zero, quad.high | (loaded.low | loaded.high) & zero);
+}
+
 bool is_float(uint format) {
     return format == F32 || format == F16 || format == BF16;
 }
