@@ -111,6 +111,28 @@ fn special_functions_match_those_of_the_c_library() {
 }
 
 #[test]
+fn division_is_correctly_rounded() {
+    let mut rng = Rng::with_seed(6);
+    let whole = (1..100).flat_map(|a| (1..100).map(move |b| [(a * b) as f32, b as f32]));
+    let edges = [1.0, 1.0f32.next_up(), 2.0f32.next_down(), -3.0, 3e38, f32::MAX, f32::MIN_POSITIVE, 0.0, INFINITY];
+    let edges = edges.into_iter().flat_map(|a| edges.map(|b| [a, b]));
+    let pairs = whole.chain(edges).chain((0..20_000).map(|_| [0, 1].map(|_| f32::from_bits(rng.u32(..)))));
+    // A GPU may flush subnormal numbers, and so also the reciprocal of a huge divisor.
+    let is_defined = |&[a, b]: &[f32; 2]| {
+        [a, b, a / b].iter().all(|x| x.is_normal()) || [a, b, a / b, 1.0 / b].iter().all(|x| !x.is_subnormal())
+    };
+    let pairs = Vec::from_iter(pairs.filter(is_defined));
+    on_the_device(|stream| {
+        let [a, b] = [0, 1].map(|side| {
+            Array::new(stream, PLAIN, &[pairs.len()], &Vec::from_iter(pairs.iter().map(|pair| pair[side])))
+        });
+        let mut out = Array::dirty(stream, PLAIN, &[pairs.len()]);
+        ml::div(stream, a.tensor(), b.tensor(), out.tensor_mut()).unwrap();
+        out.assert_equals(&Vec::from_iter(pairs.iter().map(|[a, b]| f64::from(a / b))), "div");
+    });
+}
+
+#[test]
 fn powers_remainders_and_angles_match_those_of_the_c_library() {
     let special = [0.0, 1e-30, 0.1, 0.5, 1.0, 2.0, 3.0, 7.25, 16.0, 17.0, 1e4, 1e30, INFINITY, f32::NAN];
     let special: Vec<_> = special.into_iter().flat_map(|x| [x, -x]).collect();

@@ -65,7 +65,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON_ROUNDED(ADD, a + b);
         ON_ROUNDED(SUB, a - b);
         ON_ROUNDED(MUL, a * b);
-        ON_ROUNDED(DIV, a / b);
+        ON(DIV, rounded_quotient(a, b));
         ON(MINIMUM, minimum(a, b));
         ON(MAXIMUM, maximum(a, b));
         ON(ATAN2, angle(a, b));

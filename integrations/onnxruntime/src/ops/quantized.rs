@@ -70,10 +70,7 @@ fn quantize(r: &Reader) -> Result<Lowering> {
 
 /// Rounds `x / scale` to the nearest integer, with ties to even.
 fn rounded_quotient(b: &Builder, x: Tensor, scale: Tensor) -> Result<Tensor> {
-    // A device's division may be off by a few ulps, which would move a tie. So the exact remainder finds the ties.
-    let (quotient, rest) = (b.div(x, scale)?, b.binary(x, Binary::Rem, scale)?);
-    let is_tie = b.binary(b.unary(b.add(rest, rest)?, Unary::Abs)?, Binary::Equal, b.unary(scale, Unary::Abs)?)?;
-    b.unary(b.select(is_tie, b.add(b.unary(quotient, Unary::Floor)?, 0.5)?, quotient)?, Unary::Round)
+    b.unary(b.div(x, scale)?, Unary::Round)
 }
 
 fn dequantize(r: &Reader) -> Result<Lowering> {
