@@ -14,7 +14,8 @@ use std::time::Duration;
 /// Represents all the work that was queued on a stream up to some point, like a CUDA event. Returned by
 /// [`Stream::flush`](crate::Stream::flush).
 ///
-/// A ticket can be awaited on any executor. Dropping it or its future does not cancel the work.
+/// A ticket can be awaited on any executor. Dropping it or its future does not cancel the work. Two tickets of
+/// one stream are equal if no work was queued between them.
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -24,7 +25,7 @@ use std::time::Duration;
 /// assert!(ticket.is_done()?);
 /// # Ok::<(), lapilli::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub(crate) device: Device,
     pub(crate) stream: usize,

@@ -4,12 +4,13 @@ mod outline;
 
 use super::Program;
 use super::parallel::COMPILER_STACK;
-use crate::Stream;
+use crate::{Stream, Ticket};
 use outline::Outline;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{fmt, mem, process};
 
 /// A precompiler has a thread for every four cores, up to four threads.
@@ -19,12 +20,15 @@ const MAX_THREADS: usize = 4;
 /// A model has a few dozen distinct steps. This bounds the work for a caller whose programs are all different.
 const MAX_OUTLINES: usize = 256;
 
+/// A stream counts as idle once it has had no new work for this long.
+const QUIET: Duration = Duration::from_millis(200);
+
 /// Compiles, on threads of its own, the pipelines that programs' linear layers and attention need for other numbers of
 /// tokens.
 ///
 /// The kernel and the tiles of a matmul depend on its number of rows, and a driver can take a second to compile each. A
 /// server that [adds](Self::add) its first programs here seldom waits for that when its batch changes. The smallest
-/// batches come first.
+/// batches come first. Compiling slows a driver's submissions, so it pauses while the stream is in use.
 ///
 /// It keeps no tensor alive and runs nothing on the device. Dropping it stops the work, and waits for the pipelines
 /// that are being compiled. A step that cannot be compiled is skipped, so the error is left to the program that needs
@@ -55,6 +59,8 @@ struct Shared {
     stream: Stream,
     max_tokens: usize,
     is_stopped: AtomicBool,
+    /// Whether a thread waits for the work to end, which therefore does not pause.
+    is_awaited: AtomicBool,
     queue: Mutex<Queue>,
 }
 
@@ -71,7 +77,13 @@ impl Precompiler {
     /// For batches of up to `max_tokens` on the stream's device. Nothing is queued on the stream, which must not be
     /// recording.
     pub fn new(stream: &Stream, max_tokens: usize) -> Self {
-        let shared = Shared { stream: stream.clone(), max_tokens, is_stopped: false.into(), queue: Mutex::default() };
+        let shared = Shared {
+            stream: stream.clone(),
+            max_tokens,
+            is_stopped: false.into(),
+            is_awaited: false.into(),
+            queue: Mutex::default(),
+        };
         Self { shared: Arc::new(shared), threads: Mutex::default(), process: process::id() }
     }
 
@@ -107,20 +119,37 @@ impl Precompiler {
 
     /// Blocks until all that was added has been compiled.
     pub fn wait(&self) {
+        let mut threads = lock(&self.threads);
+        self.shared.is_awaited.store(true, Relaxed);
+        threads.iter().for_each(|thread| thread.thread().unpark());
         // A thread that panicked has said so, and has only left some pipelines for later.
-        lock(&self.threads).drain(..).for_each(|thread| _ = thread.join());
+        threads.drain(..).for_each(|thread| _ = thread.join());
+        self.shared.is_awaited.store(false, Relaxed);
     }
 }
 
 impl Shared {
     fn work(&self) {
+        let mut last_work = None;
         while let Some((tokens, outline)) = self.next() {
-            for step in outline.steps(tokens).take_while(|_| !self.is_stopped.load(Relaxed)) {
+            for step in outline.steps(tokens).take_while(|_| self.wait_until_idle(&mut last_work)) {
                 if let Err(error) = step.compile(&self.stream) {
                     tracing::debug!(tokens, %error, "a step was not compiled in the background");
                 }
             }
         }
+    }
+
+    /// Sleeps until no work has been queued since `last_work` for a while. Returns false if the precompiler has stopped.
+    fn wait_until_idle(&self, last_work: &mut Option<Ticket>) -> bool {
+        while !self.is_awaited.load(Relaxed) {
+            let latest = self.stream.flush().ok();
+            if mem::replace(last_work, latest) == *last_work {
+                break;
+            }
+            thread::park_timeout(QUIET);
+        }
+        !self.is_stopped.load(Relaxed)
     }
 
     /// Takes a job, or else counts the calling worker out.
