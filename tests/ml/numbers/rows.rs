@@ -20,7 +20,9 @@ fn check_layer_norm(stream: &Stream, row: &[f64], epsilon: f32) {
 fn check_rms_norm(stream: &Stream, row: &[f64], epsilon: f32) {
     let (x, mut out) = (Array::new(stream, PLAIN, &[row.len()], row), Array::dirty(stream, PLAIN, &[row.len()]));
     ml::rms_norm(stream, x.tensor(), out.tensor_mut(), Norm::new(epsilon)).unwrap();
-    out.assert_close(&reference::rms_norm(&x.values, &vec![1.0; row.len()], epsilon), 2e-5, 1e-37, (row[0], epsilon));
+    // A GPU may flush an element that is subnormal once the row's peak is scaled to 1. That peak's result is up to √len.
+    let flushed = 1e-37 * (row.len() as f64).sqrt();
+    out.assert_close(&reference::rms_norm(&x.values, &vec![1.0; row.len()], epsilon), 2e-5, flushed, (row[0], epsilon));
 }
 
 #[test]

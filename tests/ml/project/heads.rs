@@ -143,14 +143,14 @@ fn heads_are_normalized_rotated_and_cached_in_one_dispatch() {
 }
 
 #[test]
-fn a_rope_with_sections_or_an_offset_takes_a_dispatch_of_its_own() {
+fn a_rope_with_sections_is_fused_and_one_with_an_offset_is_not() {
     let (sections, shifted) =
         (Case { coordinates: 4, ..case([9, 3, 32]) }, Case { offset: 8, rotated: 16, ..case([9, 3, 32]) });
     let cached = |case| Case { table: Some((I64, 13)), out: Some((F16, Packed)), ..case };
     let bare = |case| Case { norm: None, ..case };
     on_the_device(|stream| {
         let counts = [cached(sections), shifted, bare(cached(shifted)), bare(sections)].map(|case| check(stream, case));
-        assert_eq!(counts, [3, 2, 2, 1]);
+        assert_eq!(counts, [1, 2, 2, 1]);
     });
 }
 

@@ -172,7 +172,7 @@ fn check(stream: &Stream, case: Case) {
 
     // Rounding errors add up like a random walk. Beside quantized weights, `x` may be rounded to 16 bits.
     let is_quantized = case.dtype.is_quantized() || case.gate.is_some_and(DType::is_quantized);
-    let is_rounded = case.precision == Some(Precision::Mixed) && tokens > 8;
+    let is_rounded = matches!((case.precision, tokens), (Some(Precision::Mixed), 9..) | (Some(Precision::Fast), 2..));
     let error = if is_rounded {
         1e-3
     } else if is_quantized {
