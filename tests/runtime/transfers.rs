@@ -3,6 +3,30 @@ use crate::fixtures::*;
 use lapilli::{Error, Feature, Imitation, Limit, Stream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+/// The read needs no barrier of its own, since one already stands between it and the write that it depends on.
+#[test]
+fn a_barrier_still_holds_for_a_kernel_that_follows_a_copy() {
+    const LEN: usize = 200_000;
+    let device = device();
+    let stream = device.stream();
+    let data = [1, 2, 3].map(|seed| random_bytes(seed, LEN));
+    let [mut first, mut second, mut odd] = [LEN, LEN, 1001].map(|len| stream.zeros::<u8>(len).unwrap());
+    let mut ballast = stream.zeros::<u32>(1 << 22).unwrap();
+    for round in 0..20 {
+        // The GPU stays busy, so that the writes and the read share a frame.
+        for value in 0..8 {
+            stream.fill(&mut ballast, value).and_then(|()| stream.flush()).unwrap();
+        }
+        let (earlier, later) = (&data[round % 3], &data[(round + 1) % 3]);
+        for buffer in [&mut first, &mut second] {
+            stream.write(earlier, &mut *buffer).and_then(|()| stream.write(later, &mut *buffer)).unwrap();
+        }
+        // A size that is not a whole number of words takes `vkCmdCopyBuffer`.
+        stream.write(&earlier[..1001], &mut odd).unwrap();
+        assert!(stream.to_vec(&first).unwrap() == *later, "round {round}");
+    }
+}
+
 #[test]
 fn random_transfers_at_any_byte_offset_match_a_cpu_model() {
     const LEN: usize = 40_000;

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::memory::Region;
 use crate::shader::Pipeline;
 use ash::vk::{self, AccessFlags, PipelineStageFlags as Stages};
+use std::mem;
 
 /// The stages and accesses on one side of a barrier.
 #[derive(Clone, Copy)]
@@ -17,6 +18,9 @@ struct Scope {
 }
 
 impl Scope {
+    const ALL: Self =
+        Self { stages: Stages::ALL_COMMANDS, reads: AccessFlags::MEMORY_READ, writes: AccessFlags::MEMORY_WRITE };
+
     fn of(kinds: AccessKinds) -> Self {
         let mut scope = Self { stages: Stages::empty(), reads: AccessFlags::empty(), writes: AccessFlags::empty() };
         let mut add = |used: bool, stages, reads, writes| {
@@ -40,6 +44,10 @@ pub struct Encoder<'a> {
     hazards: &'a mut Hazards,
     /// Every stage and access in this command buffer.
     scope: Scope,
+    /// Whether the last command was a copy, and whether a barrier has ordered any of the current run of copies or of
+    /// dispatches.
+    is_copying: bool,
+    run_has_barrier: bool,
     pipeline: vk::Pipeline,
     regions: &'a [Region],
     push: &'a [u8],
@@ -64,6 +72,8 @@ impl<'a> Encoder<'a> {
             descriptors,
             hazards,
             scope,
+            is_copying: false,
+            run_has_barrier: false,
             pipeline: vk::Pipeline::null(),
             regions: &[],
             push: &[],
@@ -81,8 +91,14 @@ impl<'a> Encoder<'a> {
             [] => self.hazards.track(action.declared()),
             _ => self.track_with_addressed(action),
         };
-        if conflicts {
-            self.barrier(self.scope);
+        // NVIDIA's driver (580) can start a dispatch that follows a copy ahead of a barrier that precedes the copy. So where
+        // the kind of command changes after a barrier, a barrier between all commands drains the GPU.
+        let is_copy = matches!(action, Action::Copy { .. });
+        if mem::replace(&mut self.is_copying, is_copy) != is_copy && mem::take(&mut self.run_has_barrier) {
+            self.barrier(Scope::ALL, Scope::ALL);
+        } else if conflicts {
+            self.barrier(self.scope, self.scope);
+            self.run_has_barrier = true;
         }
         // SAFETY: the caller guarantees a valid action, and the command buffer is in the recording state.
         unsafe {
@@ -119,7 +135,10 @@ impl<'a> Encoder<'a> {
             copies: true,
             long_copies: true,
         });
-        self.barrier(Scope { stages: all.stages | Stages::HOST, reads: all.reads | AccessFlags::HOST_READ, ..all });
+        self.barrier(
+            self.scope,
+            Scope { stages: all.stages | Stages::HOST, reads: all.reads | AccessFlags::HOST_READ, ..all },
+        );
     }
 
     /// # Safety
@@ -155,8 +174,7 @@ impl<'a> Encoder<'a> {
         self.hazards.track(action.accesses())
     }
 
-    fn barrier(&self, after: Scope) {
-        let before = self.scope;
+    fn barrier(&self, before: Scope, after: Scope) {
         let barrier =
             vk::MemoryBarrier::default().src_access_mask(before.writes).dst_access_mask(after.reads | after.writes);
         // SAFETY: the command buffer is in the recording state, and its queue supports each of these stages.
