@@ -16,16 +16,11 @@ GROUPS = {
     "ggml": (
         "llama.cpp, beside its own Vulkan back end",
         {
-            "tg128_qwen3-8b.q4_k_m": "Decoding, dense 8B",
-            "tg128_qwen3-30b-a3b.q4_k_m": "Decoding, mixture of experts",
-            "batched8_llama-8b.q4_k_m": "Decoding 8 sequences, dense 8B",
-            "pp512_qwen3-8b.q4_k_m": "Prefill, dense 8B",
-            "pp512_qwen3-30b-a3b.q4_k_m": "Prefill, mixture of experts",
+            "tg128_1b": "Decoding, Llama 1B",
+            "tg128_8b": "Decoding, Llama 8B",
+            "pp512_8b": "Prefill, Llama 8B",
+            "matmul_q4_k_rows16": "A Q4_K layer for 16 tokens",
         },
-    ),
-    "webgpu": (
-        "ONNX Runtime, beside its WebGPU provider",
-        {"onnx_resnet50_f16_b32": "ResNet-50, batch of 32", "onnx_bert_base_f16_b32": "BERT, batch of 32"},
     ),
     "cuda": (
         "Kernels, beside PyTorch on CUDA",
