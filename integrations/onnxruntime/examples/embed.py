@@ -1,6 +1,6 @@
 """Embeds sentences with MiniLM, and prints how similar each is to the first.
 
-pip install onnxruntime huggingface_hub tokenizers ./integrations/onnxruntime
+pip install onnxruntime huggingface_hub 'tokenizers>=1' ./integrations/onnxruntime
 python integrations/onnxruntime/examples/embed.py "A cat sleeps." "The kitten is napping." "Prices rose."
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 import onnxruntime_ep_lapilli as lapilli
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -26,9 +26,8 @@ def main(sentences: list[str]) -> None:
     options.add_provider_for_devices(devices[:1], {})
     session = ort.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encodings = tokenizer.encode_batch(sentences)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    encodings = tokenizer.encode_batch(sentences, padding=Padding())
     ids = np.array([each.ids for each in encodings], np.int64)
     mask = np.array([each.attention_mask for each in encodings], np.int64)
     (states,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
