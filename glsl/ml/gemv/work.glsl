@@ -93,11 +93,13 @@ bool find_work(out Work work) {
         if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);
         return true;
     }
-    uint expert = load_index(work.batch, MIXES ? min(own_choice(), PROBLEM.rows - 1u) : group.y);
+    // Barriers follow, so only the expert that the whole workgroup shares may decide whether it returns.
+    uint common_expert = MIXES ? 0u : load_index(work.batch, group.y);
+    uint expert = MIXES ? load_index(work.batch, min(own_choice(), PROBLEM.rows - 1u)) : common_expert;
     work.has_expert = expert < push.all_indices;
     work.is_skipped = expert == SKIPPED;
     work.matrices = uvec2(work.batch, work.has_expert ? expert - push.first_index : 0u);
-    return MIXES || work.matrices.y < push.bound_indices;
+    return MIXES || (common_expert < push.all_indices ? common_expert - push.first_index : 0u) < push.bound_indices;
 }
 
 // They may lie past the last row.
