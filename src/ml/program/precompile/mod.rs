@@ -4,11 +4,11 @@ mod outline;
 
 use super::Program;
 use super::parallel::COMPILER_STACK;
-use crate::{Stream, Ticket};
+use crate::{Stream, Ticket, sync::lock};
 use outline::Outline;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, mem, process};
@@ -182,8 +182,4 @@ impl fmt::Debug for Precompiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Precompiler").field("max_tokens", &self.shared.max_tokens).finish_non_exhaustive()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
