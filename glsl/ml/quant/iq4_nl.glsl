@@ -22,7 +22,7 @@ float iq4_nl_level(uint i) {
 
 // The extreme value takes the lowest level. The scale is then fitted by least squares, weighted by the values' squares.
 EncodedBlock iq4_nl_encode(Block block) {
-    float scale = extreme_of(block) / iq4_nl_level(0u);
+    float scale = rounded_quotient(extreme_of(block), iq4_nl_level(0u));
     uvec4 indices[2];
     vec2 fit = vec2(0);
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
@@ -37,6 +37,6 @@ EncodedBlock iq4_nl_encode(Block block) {
         vec4 weighted = values * values * levels;
         fit += vec2(dot(weighted, values), dot(weighted, levels));
     }
-    if (abs(scale) > 1e-20) scale *= fit.x / fit.y;
+    if (abs(scale) > 1e-20) scale *= rounded_quotient(fit.x, fit.y);
     return EncodedBlock(to_f16(scale), uvec4[](packed_nibbles(indices), uvec4(0)));
 }

@@ -11,8 +11,8 @@ QuantRun q8_0_decode(QuantBits bits, uint run) {
 }
 
 EncodedBlock q8_0_encode(Block block) {
-    float peak = abs(extreme_of(block)), factor = peak > 1e-30 ? 127.0 / peak : 0.0;
-    EncodedBlock encoded = EncodedBlock(to_f16(divided_by(peak, 127.0)), uvec4[](uvec4(0), uvec4(0)));
+    float peak = abs(extreme_of(block)), factor = peak > 1e-30 ? rounded_quotient(127.0, peak) : 0.0;
+    EncodedBlock encoded = EncodedBlock(to_f16(rounded_quotient(peak, 127.0)), uvec4[](uvec4(0), uvec4(0)));
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
         // Ties go to the even code, as in ggml's vectorized encoders. Values that came from 16 bits have many.
         precise vec4 codes = block.quads[i] * factor;

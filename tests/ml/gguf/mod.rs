@@ -89,6 +89,15 @@ fn q8_0_rounds_a_tie_to_the_even_code() {
         let values = [127.0, 0.5, 1.5, -2.5].repeat(24);
         let actual = round_trip(stream, Q8_0, &Array::new(stream, PLAIN, &[1, 96], &values), 0);
         assert_eq!(actual, [127.0, 0.0, 2.0, -2.0].repeat(24));
+
+        // Half of a peak is nearly a tie, so the last bit of `127 / peak` decides its code.
+        let peaks = (1..=255u8).map(f32::from);
+        let values: Vec<_> = peaks.clone().flat_map(|peak| [peak, peak / 2.0].repeat(16)).collect();
+        let actual = round_trip(stream, Q8_0, &Array::new(stream, PLAIN, &[85, 96], &values), 0);
+        for (peak, block) in zip(peaks, actual.chunks(32)) {
+            let code = (peak / 2.0 * (127.0 / peak)).round_ties_even();
+            assert_eq!((127.0 * block[1] / block[0]).round(), code, "a peak of {peak}");
+        }
     });
 }
 

@@ -1,5 +1,7 @@
-// What the encoders share. They are for formats of 32 weights, and choose scales and codes as ggml's do.
+// What the encoders share. They are for formats of 32 weights, and choose scales and codes as ggml's do. Their divisions are
+// correctly rounded, because an error in the last bit can change how a scale rounds to f16, or a tie to a code.
 
+#include "../../division.glsl"
 #include "../../nan.glsl"
 
 struct Block {
@@ -23,13 +25,6 @@ float extreme_of(Block block) {
     return uintBitsToFloat(extreme);
 }
 
-// `x / top`, correctly rounded, where `top` is one less than a power of two. A GPU's division may be off in its last bit, and that
-// can change how the scale rounds to f16, and so every weight of a block.
-float divided_by(float x, float top) {
-    precise float rough = x * (1.0 / top), exact = rough + (x - rough * (top + 1.0) + rough) * (1.0 / top);
-    return isinf(rough * (top + 1.0)) ? rough : exact;
-}
-
 // The scale and the offset that map the least value to code 0, and the largest to `top`.
 vec2 range_of(Block block, float top) {
     vec4 least = block.quads[0], largest = least;
@@ -39,11 +34,11 @@ vec2 range_of(Block block, float top) {
     }
     least = minimum(least, least.zwxy), largest = maximum(largest, largest.zwxy);
     least = minimum(least, least.yxwz), largest = maximum(largest, largest.yxwz);
-    return vec2(divided_by(largest.x - least.x, top), least.x);
+    return vec2(rounded_quotient(largest.x - least.x, top), least.x);
 }
 
 float reciprocal_or_zero(float scale) {
-    return scale == 0.0 ? 0.0 : 1.0 / scale;
+    return scale == 0.0 ? 0.0 : rounded_quotient(1.0, scale);
 }
 
 uint as_bytes(uvec4 codes) {
