@@ -5,7 +5,8 @@ use super::{Lowering, ROW};
 use crate::ffi::rope_type;
 use lapilli::Result;
 use lapilli::ml::{
-    Activation, Attention, DType, Matmul, Op, Rope, RopePairing, RopeScaling, RopeSections, TensorType, Unary, Value,
+    Activation, Attention, DType, Matmul, Op, Precision, Rope, RopePairing, RopeScaling, RopeSections, TensorType,
+    Unary, Value,
 };
 use std::f32::consts::LN_2;
 
@@ -73,12 +74,15 @@ impl Lowering<'_> {
         let (keys, count) = (p.transpose(self.source(1)?, 1, 2)?, self.node.shape()[ROW]);
         let (weights, mask) = (self.source(2)?, self.broadcastable(self.source(3)?, &self.node.shape())?);
         let step = (MAX_HEAD_SCORES / (batch * heads * count).max(1)).max(1);
+        // Queries that are rounded to `bf16` would change which keys score highest.
+        let has_bf16_keys = p.type_of(keys)?.dtype() == DType::Bf16;
+        let precision = if has_bf16_keys { Precision::Exact } else { Precision::Mixed };
         (0..tokens).step_by(step).try_for_each(|first| {
             let (len, range) = (step.min(tokens - first), first..tokens.min(first + step));
             let of_tokens = |x| p.transpose(p.slice(x, 2, range.clone())?, 1, 2);
             let queries = p.reshape(p.slice(self.source(0)?, 1, range.clone())?, &[batch, 1, len * heads, size])?;
-            let scores =
-                p.reshape(p.unary(p.linear(queries, keys)?, Activation::Relu)?, &[batch, len, heads, count])?;
+            let products = p.apply(Op::Matmul(Matmul::linear().precision(precision)), [queries, keys])?;
+            let scores = p.reshape(p.unary(products, Activation::Relu)?, &[batch, len, heads, count])?;
             let inputs = [Some(of_tokens(weights)?), Some(scores), None, Some(of_tokens(mask)?)];
             p.apply_into(Op::Matmul(Matmul::new()), inputs, of_tokens(out)?)
         })

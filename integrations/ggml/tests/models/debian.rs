@@ -142,7 +142,7 @@ const SAMPLE: &[(&str, &str)] = &[
     ("DSV4_HC_PRE", r"^n_embd=31,n_hc=4,n_tokens=17"),
     ("DSV4_HC_POST", r"^n_embd=31,n_tokens=17,identity=0,gated=0"),
     ("DSV4_HC_COMB", r"^n_tokens=17,n_iter=4"),
-    ("LIGHTNING_INDEXER", r"^hsk=128,nh=4,kv=256,nb=1,ns=1,nm=1,type_K=f16"),
+    ("LIGHTNING_INDEXER", r"^hsk=128,nh=4,kv=256,nb=1,ns=1,nm=1,type_K=b?f16"),
     ("FLASH_ATTN_EXT", r"^hsk=64,hsv=64,nh=4,nr23=\[1,1\],kv=113,nb=1,mask=1,.*softcap=0.*type_K=f16,type_V=f16"),
 ];
 
