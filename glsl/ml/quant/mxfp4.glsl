@@ -2,7 +2,7 @@
 
 #include "common/e2m1.glsl"
 
-const QuantLayout MXFP4_LAYOUT = QuantLayout(5u, 1u, 0, 12u, WIDE_RANGE);
+const QuantLayout MXFP4_LAYOUT = QuantLayout(5u, 1u, E2M1_CENTER, 12u, WIDE_RANGE);
 
 uint mxfp4_source(QuantBits bits, uint i) {
     return block_word(bits, i);
@@ -11,7 +11,8 @@ uint mxfp4_source(QuantBits bits, uint i) {
 QuantRun mxfp4_decode(QuantBits bits, uint run) {
     // A block may start at any byte.
     uint shift = bits.block % 4u * 8u, exponent = bits.words[0] >> shift & 0xffu;
-    uvec4 bytes = quant_words(bits, 0u) >> 8 >> shift | quant_words(bits, 1u) << 24u - shift;
+    // The product is a left shift that takes the GPU's multiplier, while the rest of the decoder keeps its other unit busy.
+    uvec4 bytes = (quant_words(bits, 0u) >> 8 >> shift) + quant_words(bits, 1u) * (0x1000000u >> shift);
     // The codes are doubled, so the scale is halved, and the two least are subnormal.
     float scale = uintBitsToFloat(exponent < 2u ? 0x00200000u << exponent : exponent - 1u << 23);
     return QuantRun(e2m1_codes(bytes, run), scale, 0.0);

@@ -3,7 +3,7 @@
 
 #include "common/e2m1.glsl"
 
-const QuantLayout NVFP4_LAYOUT = QuantLayout(5u, 1u, 0, 12u, SYMMETRIC);
+const QuantLayout NVFP4_LAYOUT = QuantLayout(5u, 1u, E2M1_CENTER, 12u, SYMMETRIC);
 
 uint nvfp4_source(QuantBits bits, uint i) {
     return block_word(bits, i == 0u ? 0u : 4u * bits.pair + i);

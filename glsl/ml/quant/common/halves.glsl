@@ -26,7 +26,7 @@ float first_four_bits(float value) {
 HalfRun half_run(QuantRun run) {
     vec2 factors = WEIGHT_SCALE * vec2(run.scale, centered_offset(run));
     bool is_too_small = QUANT_KIND == WIDE_RANGE && factors.x < 1.0 / 16777216.0;
-    if (is_too_small && run.codes != uvec4(0)) factors.x = NOT_A_NUMBER;
+    if (is_too_small && run.codes != uvec4(QUANT_CENTER * 0x01010101)) factors.x = NOT_A_NUMBER;
     if (!HIGH_LOW) return HalfRun(run.codes, f16vec2(factors), f16vec2(0));
     if (!SPLITS_ON_GRID) {
         precise float first = first_four_bits(factors.x), second = first_four_bits(factors.x - first);
