@@ -39,6 +39,14 @@ float mantissa_of(float value, inout int exponent) {
     return uintBitsToFloat(is_special ? bits : bits & ~MAGNITUDE_BITS | 127u << 23 | size & 0x7fffffu);
 }
 
+// Brings a product's mantissa back below 2. `merged` lets it grow, which is safe for up to 127 such factors.
+State normalized(State state) {
+    if (IS_EXACT || OPERATION != REDUCTION_PRODUCT) return state;
+    int exponent = int(state.y);
+    float mantissa = mantissa_of(uintBitsToFloat(state.x), exponent);
+    return float_state(mantissa, uint(exponent));
+}
+
 // The pairwise update of Chan, Golub and LeVeque. It is most accurate if the count of `a` is at least that of `b`.
 vec4 merged_moments(vec4 a, vec4 b) {
     if (a.w == 0.0 || b.w == 0.0) return b.w == 0.0 ? a : b;
@@ -53,9 +61,7 @@ State merged(State a, State b) {
     if (IS_EXACT) return State(OPERATION == REDUCTION_PRODUCT ? product(a.xy, b.xy) : sum(a.xy, b.xy), 0u, 0u);
     vec4 first = uintBitsToFloat(a), second = uintBitsToFloat(b);
     if (OPERATION == REDUCTION_PRODUCT) {
-        int exponent = int(a.y + b.y);
-        float mantissa = mantissa_of(first.x * second.x, exponent);
-        return float_state(mantissa, uint(clamp(exponent, -MAX_PRODUCT_EXPONENT, MAX_PRODUCT_EXPONENT)));
+        return float_state(first.x * second.x, uint(clamp(int(a.y + b.y), -MAX_PRODUCT_EXPONENT, MAX_PRODUCT_EXPONENT)));
     }
     if (OPERATION == REDUCTION_EUCLIDEAN_NORM) {
         int exponent = max(int(a.y), int(b.y));
@@ -178,9 +184,12 @@ State state_of_states(uint tile) {
 // The state of the whole chunk. It is valid in the team's first invocation.
 State find_state() {
     State state = empty_state();
-    FOR_EACH_TILE(tile) state = merged(state, READS_STATES ? state_of_states(tile) : state_of_elements(tile));
-    [[unroll]] for (uint mask = 1u; mask < LANES; mask *= 2u) state = merged(state, exchange(state, mask));
-    return state;
+    FOR_EACH_TILE(tile) state = normalized(merged(state, READS_STATES ? state_of_states(tile) : state_of_elements(tile)));
+    [[unroll]] for (uint mask = 1u; mask < LANES; mask *= 2u) {
+        state = merged(state, exchange(state, mask));
+        if (mask == 32u) state = normalized(state);
+    }
+    return normalized(state);
 }
 
 float result_of(State state) {

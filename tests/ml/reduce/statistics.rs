@@ -44,7 +44,13 @@ fn a_large_mean_does_not_cancel_the_variance_of_columns_or_of_short_partial_rows
 #[test]
 fn a_product_does_not_overflow_on_the_way_to_its_result() {
     let alternating = Vec::from_iter((0..70_001).map(|index| if index % 2 == 0 { -1e30 } else { 1e-30 }));
-    on_the_device(|stream| check_values(stream, Product, PLAIN, &[alternating.len()], 0, &alternating));
+    // The mantissas alone have a product that is far out of range.
+    let large_mantissas = [1.5f32, 1.0 / 1.5].repeat(2048);
+    on_the_device(|stream| {
+        for values in [&alternating, &large_mantissas] {
+            check_values(stream, Product, PLAIN, &[values.len()], 0, values);
+        }
+    });
 }
 
 #[test]
