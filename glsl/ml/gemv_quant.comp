@@ -94,7 +94,7 @@ void main() {
     // The loop has barriers, so its bound comes from the workgroup's id alone.
     uvec3 group;
     lapilli_group(push.launch, group);
-    uint couple = group.x * TEAMS * COUPLES;
+    uint couple = group.x * (INTERLEAVED ? 1u : TEAMS) * COUPLES;
     bool goes_on;
     [[dont_unroll]] do {
         couple += stride;
@@ -114,16 +114,18 @@ void main() {
                 barrier();  // The last chunk may still be being read.
                 if (stage(work, tile)) add_outliers(work, tile, sums);
             }
-            QuantRun weights[MAX_ROWS][2];
-            uint pair = ROW_LANES % BLOCK_PAIRS == 0u ? row_lane() : tile + row_lane();
-            [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row], pair);
-
             ends_row = ONE_TILE || tile + ROW_LANES >= pairs;
-            if (!ONCE && ends_row) starts = row_starts(next);
-            if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + ROW_LANES) + row_lane(), bits);
-            // The branch also keeps the compiler from moving those loads, or the wait for them, into the arithmetic.
-            if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
-            if (COMPENSATED) fold(totals, sums);
+            if (!INTERLEAVED || work.first_couple < couples) {
+                QuantRun weights[MAX_ROWS][2];
+                uint pair = ROW_LANES % BLOCK_PAIRS == 0u ? row_lane() : tile + row_lane();
+                [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row], pair);
+
+                if (!ONCE && ends_row) starts = row_starts(next);
+                if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + ROW_LANES) + row_lane(), bits);
+                // The branch also keeps the compiler from moving those loads, or the wait for them, into the arithmetic.
+                if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
+                if (COMPENSATED) fold(totals, sums);
+            }
             tile += ROW_LANES;
         } while (!ends_row);
         if (COMPENSATED) sums = totals;

@@ -33,6 +33,9 @@ layout(constant_id = 28) const bool ONCE = false;
 // Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
 // choice then has an equal part of the team's lanes. A piece must bind every expert.
 layout(constant_id = 7) const bool MIXES = false;
+// Whether consecutive couples go to different workgroups, rather than to the teams of one. A last turn that is not full then
+// takes a few teams of every workgroup, which spreads it over all the compute units.
+layout(constant_id = 24) const bool INTERLEAVED = false;
 // The lanes that share a weight row, and the vectors that have an output of their own.
 const uint ROW_LANES = MIXES ? LANES / VECTORS : LANES, OUT_VECTORS = MIXES ? 1u : VECTORS;
 
@@ -87,7 +90,8 @@ uint load_index(uint batch, uint vector) {
 bool find_work(out Work work) {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return false;
-    work = Work(0u, group.y * VECTORS, (group.x * TEAMS + team()) * COUPLES, uvec2(0), true, false);
+    uint place = INTERLEAVED ? team() * lapilli_grid(push.launch).x + group.x : group.x * TEAMS + team();
+    work = Work(0u, group.y * VECTORS, place * COUPLES, uvec2(0), true, false);
     if (BATCHED) work.batch = group.z;
     if (!EXPERTS) {
         if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);

@@ -57,7 +57,7 @@ impl Plan {
     /// In nanoseconds.
     fn estimate(&self, shape: &Shape, hardware: Hardware) -> f32 {
         match self {
-            Self::Gemv(_) => gemv::estimate(shape, hardware),
+            &Self::Gemv(tiling) => gemv::estimate(shape, tiling, hardware),
             Self::MatrixGemv => gemv::matrices::estimate(shape, hardware),
             Self::Gemm(plan) => plan.estimate(shape, hardware),
         }

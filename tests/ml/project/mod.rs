@@ -346,6 +346,16 @@ fn tilings_for_a_gpu_match_the_reference() {
 }
 
 #[test]
+fn a_costly_format_whose_last_turn_is_nearly_empty_matches_the_reference() {
+    on_the_device(|stream| {
+        // Each compute unit takes 64 rows in a turn.
+        let rows = 64 * stream.device().caps().entry().compute_units as usize + 21;
+        let plan = plans(stream, &["gemv_256_lanes32_rows2"]).first().copied();
+        check_all(stream, [Case { bias: true, plan, ..case(DType::Iq4Xs, 1, rows, 1280) }]);
+    });
+}
+
+#[test]
 fn the_layers_of_real_models_match_the_reference() {
     on_the_device(|stream| {
         let shrink = if is_software(stream) { 8 } else { 1 };

@@ -104,6 +104,15 @@ fn a_large_gemm_in_f32_compensates_a_long_sum() {
 }
 
 #[test]
+fn a_projection_too_narrow_to_fill_the_device_takes_eight_tokens_on_matrices() {
+    let (caps, size) = (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 8, columns: 1024, depth: 4096 });
+    let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.depth));
+    let shape = Shape { has_norm: true, other_steps: 1, ..Shape::plain(size, a, b, Precision::Fast) };
+    let hardware = Hardware { class: &nvidia::CLASS, caps: &caps, units: 132 };
+    assert_eq!(Plan::choose(&shape, hardware), Some(Plan::MatrixGemv));
+}
+
+#[test]
 fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
     let (matrices, mut integers) = (strong(32, 48 << 10, [16, 8, 16]), strong(32, 48 << 10, [16, 8, 16]));
     integers.matrix_shapes.clear();

@@ -36,12 +36,14 @@ fn vectors(shape: &Shape) -> usize {
 }
 
 /// In nanoseconds.
-pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
+pub fn estimate(shape: &Shape, tiling: Tiling, hardware: Hardware) -> f32 {
     let (costs, dtype, vectors) = (&hardware.class.costs, shape.b.dtype, vectors(shape));
     let vectors = vectors.min(hardware.class.gemv.limits.vectors(dtype) as usize);
     let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
     let (vectors, depth) = (vectors as f32, shape.size.depth as f32);
-    let rows = passes * shape.weight_lines() as f32 / hardware.units as f32;
+    // Where some compute units have no workgroup, the others still have a whole one.
+    let least = if dtype.is_quantized() { shape.weight_lines().min(tiling.workgroup_rows() as usize) } else { 0 };
+    let rows = (passes * shape.weight_lines() as f32 / hardware.units as f32).max(least as f32);
     let for_each_weight = if dtype.is_quantized() {
         let is_costly = dtype.format().has_costly_decoder || dtype.format().has_large_codebook();
         costs.gemv.decoding[usize::from(is_costly)] + vectors / costs.gemv.quantized_rate
@@ -52,6 +54,14 @@ pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
     costs.kernel(vectors * depth * costs.gemv.staging + summing, costs.moving(dtype, rows * depth))
 }
 
+/// The two ways in which a GEMV multiplies.
+#[derive(Clone, Copy, Debug)]
+pub enum Method {
+    Teams(Tiling),
+    /// Cooperative matrices must [suit](matrices::suits) the problem, and it must have no update.
+    Matrices,
+}
+
 enum Kernel {
     Floats(gemv_float::Kernel),
     Quantized(gemv_quant::Kernel),
@@ -59,13 +69,12 @@ enum Kernel {
 }
 
 /// `problem` is not empty, and its gate is laid out like B. If it has an update, that is laid out like A, with dense rows.
-/// With no tiling it runs on cooperative matrices, which must [suit](matrices::suits) it, and it then has no update.
-pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Option<Tiling>) -> Result<()> {
+pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Result<()> {
     if !problem.a.layout.has_dense_rows() {
         // SAFETY: the copy writes every element.
         let mut dense = unsafe { OwnedTensor::uninit(call.stream, problem.a.dtype(), &problem.a.layout.dims()) }?;
         copy_alike(call, problem.a, dense.view_mut())?;
-        return run(call, Problem { a: dense.view(), ..problem }, shape, tiling);
+        return run(call, Problem { a: dense.view(), ..problem }, shape, method);
     }
     let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape)?);
     let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.depth() > 0);
@@ -73,9 +82,9 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, tiling: Option<Tiling>) 
     let update = problem.update.into_iter().flat_map(|update| [update.rows, update.weight]);
     let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
         && (b_in_packets || shape.b.dtype.is_quantized());
-    let setup = match tiling {
-        Some(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
-        None => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
+    let setup = match method {
+        Method::Teams(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
+        Method::Matrices => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
     };
     if problem.update.is_some() {
         setup.check_update(call, problem.depth())?;
@@ -156,6 +165,7 @@ fn kernel(
         restage: setup.restage,
         wide: setup.wide,
         once: setup.once,
+        interleaved: setup.interleaved,
         mixes: shape.mixes_experts,
         one_tile: setup.one_tile,
         compensated: setup.compensated,

@@ -140,6 +140,11 @@ impl Tiling {
         }
     }
 
+    /// The weight rows that one workgroup takes at once.
+    pub fn workgroup_rows(self) -> u32 {
+        self.workgroup / self.lanes * self.rows
+    }
+
     /// Others that may be the fastest.
     pub fn alternatives(dtype: DType) -> impl Iterator<Item = Self> {
         let shapes: &[_] = if dtype.is_quantized() {
@@ -206,6 +211,8 @@ pub struct Setup {
     pub one_tile: bool,
     pub compensated: bool,
     pub max_workgroups: usize,
+    /// Whether a last pass that is not full is spread over all the workgroups.
+    pub interleaved: bool,
     /// For the kernel on cooperative matrices.
     pub matrices: Option<Division>,
 }
@@ -227,6 +234,7 @@ impl Setup {
         one_tile: false,
         compensated: false,
         max_workgroups: usize::MAX,
+        interleaved: false,
         matrices: None,
     };
 
@@ -287,12 +295,17 @@ impl Setup {
             // Each load gives two terms at most.
             compensated: 2 * tiles * steps as usize > MAX_PLAIN_TERMS,
             max_workgroups: resident.map_or(usize::MAX, |resident| resident.div_ceil(workgroup) as usize * units),
+            interleaved: false,
         };
 
         let [grid, ..] = setup.grid(piece.batches, piece.rows, piece.columns, shape.gated);
-        let passes = setup.row_groups(piece.columns, shape.gated).div_ceil(grid as usize);
+        let groups = setup.row_groups(piece.columns, shape.gated);
+        let passes = groups.div_ceil(grid as usize);
         Team { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
-        Ok(if is_quantized { Self { once: passes == 1, ..setup } } else { setup })
+        // An even load helps only a kernel that is bound by its instructions. The others lose more by the extra branch.
+        let is_uneven = passes > 1 && 10 * groups < 9 * passes * grid as usize;
+        let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
+        Ok(if is_quantized { Self { once: passes == 1, interleaved, ..setup } } else { setup })
     }
 
     /// Checks that the device would loop over a whole update, for its norm.
