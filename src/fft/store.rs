@@ -8,6 +8,7 @@ use super::sample::Precision;
 use super::scaling::Scaling;
 use super::tables::Table;
 use super::tuning::{Budget, Tuning};
+use crate::kit::compiler_thread;
 use crate::{Buffer, Device, Kernel, Limit, Result, cache::Lru, sync::lock};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -15,10 +16,6 @@ use std::{fmt, thread};
 
 /// The operation's name in the planner's errors.
 pub const PLANNING: &str = "fft::plan";
-
-/// The stack size of a compiling thread. Drivers' compilers assume a main thread's stack, which is four times Rust's
-/// default.
-const COMPILER_STACK: usize = 8 << 20;
 
 /// The most bytes of tables that a planner's cached programs may hold.
 const MAX_BYTES: u64 = 256 << 20;
@@ -80,7 +77,7 @@ impl Store {
             // itself and reports any error.
             for variant in variants {
                 let compile = move || drop(variant.kernel(&self.device));
-                _ = thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
+                _ = compiler_thread().spawn_scoped(scope, compile);
             }
             recipes.into_iter().try_for_each(|(request, recipe, program)| {
                 self.prepare(request, recipe).map(|prepared| *program = Some(prepared))

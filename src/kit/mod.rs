@@ -1,5 +1,5 @@
-//! What the kernel libraries share: the checks of a call's arguments, and the arithmetic of splitting work into
-//! dispatches. Like the libraries, it uses only the public API.
+//! What the kernel libraries share: the checks of a call's arguments, the arithmetic of splitting work into
+//! dispatches, and threads for compiling. Like the libraries, it uses only the public API.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -9,6 +9,8 @@
 
 mod call;
 mod split;
+mod threads;
 
 pub use call::{Call, TunedCall};
 pub use split::{PORTABLE_WORKGROUP, binding_lead, binding_room, groups, pieces};
+pub use threads::compiler_thread;

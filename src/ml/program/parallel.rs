@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use crate::Result;
+use crate::{Result, kit::compiler_thread};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
@@ -12,9 +12,6 @@ use std::{iter, panic};
 const COLD: Duration = Duration::from_millis(1);
 
 const MAX_THREADS: usize = 32;
-
-/// Drivers' compilers are written for a main thread's stack, which is four times that of Rust's threads.
-pub const COMPILER_STACK: usize = 8 << 20;
 
 /// Calls `compile` for each item: on this thread, and on many others as soon as one call is slow.
 pub fn for_each<T: Sync>(items: &[T], compile: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
@@ -55,7 +52,7 @@ fn spawn<'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> Result<()> + Send + 'scope,
 ) -> Option<ScopedJoinHandle<'scope, Result<()>>> {
-    thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, work).ok()
+    compiler_thread().spawn_scoped(scope, work).ok()
 }
 
 fn join(worker: ScopedJoinHandle<Result<()>>) -> Result<()> {

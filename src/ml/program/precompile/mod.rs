@@ -3,8 +3,7 @@
 mod outline;
 
 use super::Program;
-use super::parallel::COMPILER_STACK;
-use crate::{Stream, Ticket, sync::lock};
+use crate::{Stream, Ticket, kit::compiler_thread, sync::lock};
 use outline::Outline;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -108,9 +107,8 @@ impl Precompiler {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         for _ in 0..(cores / CORES_PER_THREAD).clamp(1, MAX_THREADS) {
             let shared = self.shared.clone();
-            let builder = thread::Builder::new().name("lapilli-compile".into()).stack_size(COMPILER_STACK);
             // Without a thread, the pipelines are compiled when they are needed.
-            if let Ok(thread) = builder.spawn(move || shared.work()) {
+            if let Ok(thread) = compiler_thread().spawn(move || shared.work()) {
                 threads.push(thread);
                 queue.workers += 1;
             }
