@@ -60,8 +60,10 @@ impl Gpu {
             let (pipeline, filled) = self.through_cache(&[], create)?;
             // SAFETY: nothing has used it.
             unsafe { self.raw.destroy_pipeline(pipeline, None) };
-            self.store_if_grown(&data, &filled);
             data.bytes = filled.data();
+            if let Some((cache, key)) = self.cache.as_ref().zip(key).filter(|_| !data.bytes.is_empty()) {
+                cache.store_soon(key, data.bytes.clone());
+            }
         }
         Ok(Compiled::Cached(data))
     }
