@@ -71,3 +71,22 @@ class SharedCaches(unittest.TestCase):
 
     def test_sequences_have_their_own_lengths_and_windows(self) -> None:
         self.decode(decoder(local_window_size=5), [9, 2], 20, 4)
+
+    def test_a_later_update_leaves_the_cache_alone(self) -> None:
+        nodes = [
+            make_node("TensorScatter", ["past", "first", "start"], ["present"]),
+            make_node("TensorScatter", ["present", "second", "next"], ["y"]),
+        ]
+        past, first, second = noise(1, HEADS, 4, SIZE), noise(1, HEADS, 1, SIZE), noise(1, HEADS, 1, SIZE)
+        feed = {"first": first, "second": second, "start": integers(0), "next": integers(1)}
+        model = make_model(nodes, feed | {"past": past}, ["present", "y"], opset=24)
+        session, cache = open_session(model), on_device(past)
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("past", cache)
+        binding.bind_ortvalue_output("present", cache)
+        binding.bind_output("y")
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        session.run_with_iobinding(binding)
+        expected = [np.concatenate([*rows, past[:, :, len(rows) :]], 2) for rows in ([first], [first, second])]
+        assert_close(binding.copy_outputs_to_cpu(), expected)

@@ -195,7 +195,9 @@ impl<'a> Builder<'a> {
     /// Adds a scatter. It changes its first input in place if that is mutable, and otherwise a copy.
     pub fn update(&self, op: Op, inputs: [Tensor; 3]) -> Result<Tensor> {
         let Place::Mutable(table) = inputs[0].place else { return self.apply(op, inputs) };
-        self.p.apply_into(op, [table, self.value(inputs[1])?, self.value(inputs[2])?], table).map(|()| inputs[0])
+        self.p.apply_into(op, [table, self.value(inputs[1])?, self.value(inputs[2])?], table)?;
+        // The result is an output of the subgraph, so a later scatter must not change it.
+        Ok(Tensor { place: Place::Device(table), ..inputs[0] })
     }
 
     /// Whether the device takes an operation, for an operator that has another way.
