@@ -5,7 +5,7 @@
 . "${BASH_SOURCE[0]%/*}/toolchain.sh"
 
 onnx_crate=$root/integrations/onnxruntime
-# The newest ONNX Runtime that the tests have seen, and the oldest that the plug-in loads in.
+# The newest and the oldest ONNX Runtime that are tested.
 onnx_newest=1.32.0
 # shellcheck disable=SC2034
 onnx_oldest=1.24.4

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from harness import IS_FULL, Array, assert_close, integers, make_model, noise, open_session
+from onnx import TensorProto
 from onnx.helper import make_node
 
 MICROSOFT = "com.microsoft"
@@ -51,6 +52,28 @@ class Operators(unittest.TestCase):
         for left, right in shapes:
             self.check("MatMul", [noise(*left), noise(*right)])
         self.check("FusedMatMul", [noise(2, 7, 3), noise(5, 7)], domain=MICROSOFT, transA=1, transB=1, alpha=0.5)
+
+    def test_attention_23_broadcasts_a_mask_of_one_column(self) -> None:
+        feed = {"query": noise(1, 2, 3, 8), "keys": noise(1, 2, 5, 8), "values": noise(1, 2, 5, 8)}
+
+        def attend(feed: dict[str, Array], *, on_cpu: bool) -> list[Array]:
+            model = make_model([make_node("Attention", list(feed), ["y"])], feed, ["y"], opset=23)
+            return list(open_session(model, on_cpu=on_cpu).run(None, feed))
+
+        # The same number for every key of a query changes no weight.
+        assert_close(attend(feed | {"mask": noise(3, 1)}, on_cpu=False), attend(feed, on_cpu=True))
+
+    def test_bfloat16_is_computed_in_f32_and_rounded(self) -> None:
+        nodes = [
+            make_node("Cast", ["x"], ["narrow"], to=TensorProto.BFLOAT16),
+            make_node("MatMul", ["narrow", "narrow"], ["square"]),
+            make_node("Softmax", ["square"], ["weights"]),
+            make_node("Cast", ["weights"], ["y"], to=TensorProto.FLOAT),
+        ]
+        x = noise(12, 12) / 2
+        weights = np.exp(x @ x)
+        results = open_session(make_model(nodes, {"x": x}, ["y"])).run(None, {"x": x})
+        assert_close(results, [weights / weights.sum(1, keepdims=True)], 1e-2)
 
     def test_gemm_takes_each_transpose_and_addend(self) -> None:
         for left, right, addend in combinations([0, 1], [0, 1], [None, (), (5,), (3, 1), (3, 5)]):

@@ -128,6 +128,8 @@ fn standard(r: &Reader) -> Result<Lowering> {
     if soft_cap < 0.0 || r.dtype(3).is_some_and(|mask| !mask.is_float() && mask != DType::Bool) {
         return refuse("the cap is negative, or the mask has integers");
     }
+    // Version 23 broadcasts a mask with one column. Later versions pad it, as they do any short mask.
+    let broadcasts = r.version() == 23;
     many(move |b, x| {
         let query = split_heads(b, x[0], heads)?;
         let (keys, values) = (cached(b, x.get(4), x[1], kv_heads)?, cached(b, x.get(5), x[2], kv_heads)?);
@@ -136,7 +138,9 @@ fn standard(r: &Reader) -> Result<Lowering> {
             Some(mask) if mask.dtype() == DType::Bool => hide(b, None, mask, f32::NEG_INFINITY)?,
             mask => mask,
         };
-        mask = mask.map(|mask| b.extend(mask, mask.axis(-1)?, length, f32::NEG_INFINITY)).transpose()?;
+        if let Some(short) = mask.filter(|mask| !(broadcasts && mask.shape().last() == Some(&1))) {
+            mask = Some(b.extend(short, short.axis(-1)?, length, f32::NEG_INFINITY)?);
+        }
         let mut offset = b.tensor(DType::I64, &[], [past as i64])?;
         if let Some(filled) = x.get(6) {
             let filled = b.along(filled, 0, 4)?;
