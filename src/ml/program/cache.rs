@@ -17,8 +17,9 @@ const EXEMPT_PROGRAMS: usize = 2;
 
 /// Programs by a key of the caller's, such as the shapes of a model's inputs. It may be shared between threads.
 ///
-/// It is bounded. The least recently used ones go until the rest have 32,768 steps together. Apart from
-/// the latest two, programs also go if their temporaries and folded constants take more than 64 MiB together.
+/// It is bounded. The least recently used ones go until the rest have 32,768 steps together. The programs
+/// before the latest two may hold 64 MiB of device memory together. Beyond that they lose their recordings, and run
+/// eagerly for a while. One whose folded constants do not fit is dropped.
 ///
 /// ```
 /// use lapilli::{Device, ml::{DType, Program, ProgramCache}};
@@ -90,8 +91,7 @@ impl<K: Eq + Hash> Entries<K> {
         self.now += 1;
         *time = self.now;
         let program = self.programs.entry(self.now).or_insert(entry).1.clone();
-        // Its next run may record a graph, and so take memory.
-        if !program.is_recorded() {
+        if program.may_record() {
             self.evict();
         }
         Some(program)
@@ -114,12 +114,18 @@ impl<K: Eq + Hash> Entries<K> {
             steps += STEPS_OF_AN_ENTRY;
             // A program that has several keys counts once.
             let fits = *verdicts.entry(Arc::as_ptr(program)).or_insert_with(|| {
-                let idle = if is_exempt { 0 } else { program.idle_bytes() };
-                let fits = bytes + idle <= MAX_IDLE_BYTES;
-                if fits {
-                    (steps, bytes) = (steps + program.step_count(), bytes + idle);
+                let [folded, recorded] =
+                    if is_exempt { [0; 2] } else { [program.folded_bytes, program.recorded_bytes()] };
+                if bytes + folded > MAX_IDLE_BYTES {
+                    return false;
                 }
-                fits
+                (steps, bytes) = (steps + program.step_count(), bytes + folded);
+                if bytes + recorded > MAX_IDLE_BYTES {
+                    program.drop_recordings();
+                } else {
+                    bytes += recorded;
+                }
+                true
             });
             if !fits || steps > MAX_STEPS && time != self.now {
                 evicted.push(time);

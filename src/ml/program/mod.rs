@@ -35,12 +35,17 @@ use plan::Plan;
 use refusal::Refusal;
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use text::Origins;
 
 /// The sets of arguments that a program remembers: enough for double buffering. Each recording has temporaries of its
 /// own.
 const MAX_RECORDINGS: usize = 2;
+
+/// The runs that stay eager after a cache has taken a program's recordings. Without them, programs that take turns and do
+/// not all fit would record in every round.
+const EAGER_RUNS: usize = 16;
 
 /// A list of [operations](super::Op) on tensors of fixed shapes, which lapilli has fused and planned.
 ///
@@ -74,6 +79,8 @@ pub struct Program {
     folded_bytes: u64,
     /// The arguments of the most recent runs, the latest first. Arguments that were used twice have a recorded graph.
     recordings: Mutex<VecDeque<(Addresses, Option<Arc<Graph>>)>>,
+    /// How many of the [`EAGER_RUNS`] are left.
+    eager_runs: AtomicUsize,
 }
 
 impl Program {
@@ -107,6 +114,7 @@ impl Program {
             origins,
             refusals,
             recordings: Mutex::default(),
+            eager_runs: AtomicUsize::new(0),
         })
     }
 
@@ -135,7 +143,7 @@ impl Program {
         }
         let addresses = self.signature.check(inputs, outputs)?;
         let enqueue = |stream: &Stream| self.plan.enqueue(stream, &self.origins, inputs, outputs);
-        if stream.is_recording() {
+        if stream.is_recording() || self.eager_runs.fetch_update(Relaxed, Relaxed, |runs| runs.checked_sub(1)).is_ok() {
             return enqueue(stream);
         }
         let known = self.recordings().iter().find(|(known, _)| *known == addresses).map(|(_, graph)| graph.clone());
@@ -161,15 +169,21 @@ impl Program {
         self.recordings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn is_recorded(&self) -> bool {
-        self.recordings().iter().any(|(_, graph)| graph.is_some())
+    /// Whether the next run may record a graph, and so take memory.
+    fn may_record(&self) -> bool {
+        self.eager_runs.load(Relaxed) == 0 && self.recordings().iter().all(|(_, graph)| graph.is_none())
     }
 
-    /// The device memory that this program keeps alive between runs, apart from its constants and its variables.
-    fn idle_bytes(&self) -> u64 {
+    /// The device memory that the recordings keep alive between runs: their temporaries and their arguments.
+    fn recorded_bytes(&self) -> u64 {
         let recordings = self.recordings();
         let graphs = recordings.iter().filter_map(|(_, graph)| graph.as_ref());
-        self.folded_bytes + graphs.map(|graph| graph.temporary_bytes() + self.signature.bytes()).sum::<u64>()
+        graphs.map(|graph| graph.temporary_bytes() + self.signature.bytes()).sum()
+    }
+
+    fn drop_recordings(&self) {
+        self.recordings().clear();
+        self.eager_runs.store(EAGER_RUNS, Relaxed);
     }
 }
 

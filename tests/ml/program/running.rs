@@ -110,20 +110,24 @@ fn a_long_program_keeps_few_temporaries_alive() {
 #[test]
 fn the_cache_bounds_its_programs_and_their_memory() {
     let device = common::device();
-    let (stream, twice, cache) = (device.stream(), Arc::default(), ProgramCache::new());
+    let (stream, twice, cache) = (device.stream(), Arc::<Twice>::default(), ProgramCache::new());
     let get = |len| cache.get_or_compile(len, || quadruple(&stream, len, &twice)).unwrap();
     // Once it is recorded, each of these keeps a temporary, an input and an output of 16 MiB alive.
-    let lens = (1 << 22)..(1 << 22) + 9;
+    let lens = (1 << 22)..(1 << 22) + 5;
     let mut tensors = [(); 2].map(|()| OwnedTensor::zeros(&stream, DType::F32, &[lens.end]).unwrap());
-    let mut run = |len| {
-        let ([x, y], program) = (&mut tensors, get(len));
-        program.run(&stream, &[x.view().slice(0, ..len).unwrap()], &[y.view_mut().slice(0, ..len).unwrap()]).unwrap();
-        Arc::downgrade(&program)
+    let programs: Vec<_> = lens.clone().map(|len| Arc::downgrade(&get(len))).collect();
+    let mut count_replays = || {
+        let is_replayed = |&len: &usize| {
+            let ([x, y], program, calls) = (&mut tensors, get(len), twice.0.load(Relaxed));
+            let (x, y) = (x.view().slice(0, ..len).unwrap(), y.view_mut().slice(0, ..len).unwrap());
+            program.run(&stream, &[x], &[y]).unwrap();
+            twice.0.load(Relaxed) == calls
+        };
+        lens.clone().filter(is_replayed).count()
     };
-    let large: Vec<_> = lens.clone().map(&mut run).collect();
-    assert!(large.iter().all(|program| program.strong_count() == 1));
-    lens.for_each(|len| drop(run(len)));
-    assert_eq!(large.iter().filter(|program| program.strong_count() == 1).count(), 3);
+    // Programs that take turns are never compiled again, and the three that fit keep their recordings.
+    assert_eq!([(); 4].map(|()| count_replays()), [0, 0, 3, 3]);
+    assert!(programs.iter().all(|program| program.strong_count() == 1));
 
     let (first, shared) = (Arc::downgrade(&get(1)), get(2));
     for key in 10..5000 {
