@@ -138,11 +138,13 @@ impl Shared {
         }
     }
 
-    /// Sleeps until no work has been queued since `last_work` for a while. Returns false if the precompiler has stopped.
+    /// Sleeps until the stream's work is done, and none has been queued since `last_work`. Returns false if the precompiler
+    /// has stopped.
     fn wait_until_idle(&self, last_work: &mut Option<Ticket>) -> bool {
         while !self.is_awaited.load(Relaxed) {
             let latest = self.stream.flush().ok();
-            if mem::replace(last_work, latest) == *last_work {
+            let is_running = latest.as_ref().is_some_and(|ticket| matches!(ticket.is_done(), Ok(false)));
+            if mem::replace(last_work, latest) == *last_work && !is_running {
                 break;
             }
             thread::park_timeout(QUIET);

@@ -44,7 +44,9 @@ impl Outline {
             // The numbers of query heads and of key heads.
             [first.layout.dims()[1], second[1]].hash(&mut hasher);
         } else if token_slots(&step.kernel).is_some() && (second[..2] == [1, 1] || experts(step).is_some()) {
-            (step.op().is_some(), second, min_tokens(step)?).hash(&mut hasher);
+            // A framework's warm-up may choose every expert, and its real steps only a few.
+            let chosen = experts(step).map(|indices| indices.place.width());
+            (step.op().is_some(), second, chosen, min_tokens(step)?).hash(&mut hasher);
         } else {
             return None;
         }
