@@ -108,6 +108,8 @@ pub struct GemvRules {
     pub quantized_teams: &'static [(u32, u32)],
     /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
     pub long_vector_pairs: usize,
+    /// A costly decoder spreads its last turn over all workgroups if its turns are less full than this, in percent.
+    pub least_turn_percent: usize,
     /// On cooperative matrices: the fewest groups of 16 weight rows in a workgroup, where there is a norm.
     pub least_matrix_groups: usize,
     /// The formats with blocks of 32 that gain from 16-byte loads.

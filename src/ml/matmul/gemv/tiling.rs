@@ -211,7 +211,7 @@ pub struct Setup {
     pub one_tile: bool,
     pub compensated: bool,
     pub max_workgroups: usize,
-    /// Whether a last pass that is not full is spread over all the workgroups.
+    /// Whether a last turn that is not full is spread over all the workgroups.
     pub interleaved: bool,
     /// For the kernel on cooperative matrices.
     pub matrices: Option<Division>,
@@ -303,7 +303,7 @@ impl Setup {
         let passes = groups.div_ceil(grid as usize);
         Team { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
         // An even load helps only a kernel that is bound by its instructions. The others lose more by the extra branch.
-        let is_uneven = passes > 1 && 10 * groups < 9 * passes * grid as usize;
+        let is_uneven = passes > 1 && 100 * groups < class.gemv.least_turn_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
         Ok(if is_quantized { Self { once: passes == 1, interleaved, ..setup } } else { setup })
     }
