@@ -3,6 +3,8 @@
 use crate::ml::{DType, OwnedTensor, Tensor, bf16, f16};
 use crate::{Result, Stream};
 
+const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
 pub struct Data {
     pub tensor: OwnedTensor,
     pub bytes: Vec<u8>,
@@ -29,7 +31,7 @@ impl Data {
     pub fn random(stream: &Stream, dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
         // The offset of each f16 scale in a block, and the power of two that the scale stays under.
         let scales: &[(usize, i32)] = match dtype {
-            DType::Q8_0 => &[(0, -7)],
+            DType::Q8_0 | DType::Iq4Nl => &[(0, -7)],
             DType::Q4_0 => &[(0, -3)],
             DType::Q4K => &[(0, -10), (2, -7)],
             DType::Q6K => &[(208, -12)],
@@ -85,6 +87,7 @@ fn decode(dtype: DType, block: &[u8], i: usize) -> f64 {
         DType::U32 => u32::from_le_bytes(word()).into(),
         DType::Q8_0 => half(0) * f64::from(block[2 + i] as i8),
         DType::Q4_0 => half(0) * (f64::from(bits(2 + i % 16, i / 16 * 4, 4)) - 8.0),
+        DType::Iq4Nl => half(0) * f64::from(IQ4_LEVELS[usize::from(bits(2 + i % 16, i / 16 * 4, 4))]),
         DType::Q4K => {
             // Each group of 32 has a 6-bit scale and a 6-bit minimum, in the 12 bytes from offset 4.
             let group = i / 32;

@@ -5,8 +5,8 @@ use crate::Result;
 use crate::check::data::Data;
 use crate::check::rig::{Finding, Output, Rig, Work};
 use crate::fft::{Complex, Planner};
-use crate::image::{self, Format, Image, ImageMut};
-use crate::ml::{self, Conv, Conv2d, DType, Pool2d, Resize, TensorMut};
+use crate::image::{self, Filter, Format, Image, ImageMut, Orientation, Warp};
+use crate::ml::{self, Conv, Conv2d, DType, GridSample, Pool2d, Resize, TensorMut};
 use std::f64::consts::TAU;
 
 /// A square image and 3 × 3 filters, all in f16, with a padding of 1.
@@ -70,6 +70,22 @@ pub fn resize(rig: &Rig) -> Result<Finding> {
     )
 }
 
+/// Bilinear, with zeros outside the image.
+pub fn grid_sample(rig: &Rig) -> Result<Finding> {
+    let (x, grid) = (rig.floats(&[1, 1, 7, 9])?, rig.floats(&[1, 5, 13, 2])?);
+    let weight = |source: usize, len: f64, place: f64| {
+        (1.0 - (((place + 1.0) * len - 1.0) / 2.0 - source as f64).abs()).max(0.0)
+    };
+    rig.check(
+        Output::near([1, 1, 5, 13], 1e-5),
+        |stream, out| ml::grid_sample(stream, x.view(), grid.view(), out, GridSample::linear()),
+        |[_, _, row, column]| {
+            let [across, down] = [0, 1].map(|axis| grid.at([0, row, column, axis]));
+            sum(7 * 9, |i| x.flat(i) * weight(i / 9, 7.0, down) * weight(i % 9, 9.0, across))
+        },
+    )
+}
+
 /// Complex transforms, against the definition of the DFT.
 pub fn fft(rig: &Rig, len: usize, batch: usize) -> Result<Finding> {
     let x = rig.floats(&[batch, len, 2])?;
@@ -89,10 +105,10 @@ pub fn fft(rig: &Rig, len: usize, batch: usize) -> Result<Finding> {
     )
 }
 
-/// A square `f32` tensor and an output of its size, as gray images.
+/// Two square `f32` tensors, as gray images.
 fn gray<'a>(x: &'a Data, out: TensorMut<'a>) -> Result<(Image<'a>, ImageMut<'a>)> {
-    let size = [out.shape()[0] as u32; 2];
-    Ok((Image::new(x.view().bytes(), size, Format::GRAY_F32)?, ImageMut::new(out.bytes(), size, Format::GRAY_F32)?))
+    let [from, to] = [x.tensor.shape()[0], out.shape()[0]].map(|side| [side as u32; 2]);
+    Ok((Image::new(x.view().bytes(), from, Format::GRAY_F32)?, ImageMut::new(out.bytes(), to, Format::GRAY_F32)?))
 }
 
 /// The 25 pixels around one. The edges repeat.
@@ -116,5 +132,44 @@ pub fn median(rig: &Rig) -> Result<Finding> {
         Output::exact(DType::F32, [45, 45]),
         |stream, out| gray(&x, out).and_then(|(source, target)| image::median(stream, source, target, 2)),
         |center| *window(&x, center).select_nth_unstable_by(12, f64::total_cmp).1,
+    )
+}
+
+pub fn halve(rig: &Rig) -> Result<Finding> {
+    let x = rig.floats(&[90, 90])?;
+    rig.check(
+        Output::near([45, 45], 1e-5),
+        |stream, out| gray(&x, out).and_then(|(source, target)| image::resize(stream, source, target, Filter::Box)),
+        |[row, column]| sum(4, |i| x.at([2 * row + i / 2, 2 * column + i % 2])) / 4.0,
+    )
+}
+
+/// By half a pixel to the left. The edge repeats.
+pub fn shift(rig: &Rig) -> Result<Finding> {
+    let (x, warp) = (rig.floats(&[45, 45])?, Warp::affine([[1.0, 0.0, 0.5], [0.0, 1.0, 0.0]]).filter(Filter::Bilinear));
+    rig.check(
+        Output::near([45, 45], 1e-4),
+        |stream, out| gray(&x, out).and_then(|(source, target)| image::warp(stream, source, target, warp)),
+        |[row, column]| sum(2, |i| x.at([row, (column + i).min(44)])) / 2.0,
+    )
+}
+
+pub fn rotate(rig: &Rig) -> Result<Finding> {
+    let x = rig.floats(&[45, 45])?;
+    rig.check(
+        Output::exact(DType::F32, [45, 45]),
+        |stream, out| {
+            gray(&x, out).and_then(|(source, target)| image::orient(stream, source, target, Orientation::Rotate90))
+        },
+        |[row, column]| x.at([44 - column, row]),
+    )
+}
+
+pub fn log_luminance(rig: &Rig) -> Result<Finding> {
+    let x = rig.floats(&[45, 45])?;
+    rig.check(
+        Output::near([45, 45], 1e-4),
+        |stream, out| gray(&x, out).and_then(|(source, target)| image::log_luminance(stream, source, target)),
+        |pixel| x.at(pixel).max(2f64.powi(-16)).log2(),
     )
 }

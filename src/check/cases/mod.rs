@@ -11,7 +11,7 @@ mod rows;
 
 use super::rig::{Finding, Rig};
 use crate::Result;
-use crate::ml::DType::{Bf16, F16, F32, Q4_0, Q4K, Q6K, Q8_0};
+use crate::ml::DType::{Bf16, F16, F32, Iq4Nl, Q4_0, Q4K, Q6K, Q8_0};
 
 type Case = (&'static str, fn(&Rig) -> Result<Finding>);
 
@@ -37,6 +37,7 @@ pub const RESULTS: &[Case] = &[
     ("gemv q8_0", |rig| matmul::linear(rig, Q8_0, [1, 301, 1056])),
     ("gemv q4_0, 3 rows", |rig| matmul::linear(rig, Q4_0, [3, 77, 4128])),
     ("gemv q6_k", |rig| matmul::linear(rig, Q6K, [1, 77, 1280])),
+    ("gemv iq4_nl", |rig| matmul::linear(rig, Iq4Nl, [1, 77, 1056])),
     ("gemv q4_k, normed and gated", matmul::gated),
     ("gemm f32", |rig| matmul::linear(rig, F32, [131, 77, 203])),
     ("gemm f16", |rig| matmul::linear(rig, F16, [131, 141, 264])),
@@ -55,14 +56,20 @@ pub const RESULTS: &[Case] = &[
     ("conv transposed", images::transposed_conv),
     ("max pooling", images::pool),
     ("bilinear resize", images::resize),
+    ("grid_sample", images::grid_sample),
     ("short_conv", recurrent::short_conv),
     ("selective_scan", recurrent::selective_scan),
+    ("gated_delta_net", recurrent::delta_net),
     ("gru", recurrent::gru),
     ("fft of 1,024", |rig| images::fft(rig, 1024, 2)),
     ("fft of 360", |rig| images::fft(rig, 360, 3)),
     ("fft of 509", |rig| images::fft(rig, 509, 1)),
     ("image box blur", |rig| images::box_blur(rig, 45)),
     ("image median", images::median),
+    ("image resize", images::halve),
+    ("image warp", images::shift),
+    ("image rotation", images::rotate),
+    ("image luminance", images::log_luminance),
 ];
 
 /// At the sizes of real models, which take other tiles than those above.

@@ -4,7 +4,9 @@ use super::{sigmoid, sum};
 use crate::Result;
 use crate::check::data::{Data, uniform};
 use crate::check::rig::{Finding, Output, Rig};
-use crate::ml::{self, Activation, DType, RecurrentState, Rnn, RnnInputs, RnnOutputs, ScanInputs};
+use crate::ml::{
+    self, Activation, DType, DeltaNet, DeltaNetInputs, RecurrentState, Rnn, RnnInputs, RnnOutputs, ScanInputs,
+};
 
 pub fn short_conv(rig: &Rig) -> Result<Finding> {
     let (channels, tokens, width) = (45, 19, 4);
@@ -38,6 +40,34 @@ pub fn selective_scan(rig: &Rig) -> Result<Finding> {
                 });
                 state * c.at([0, last, 0, i])
             })
+        },
+    )
+}
+
+/// With one sequence and one head.
+pub fn delta_net(rig: &Rig) -> Result<Finding> {
+    let shape @ [_, tokens, _, size] = [1, 11, 1, 16];
+    let (query, value, initial) = (rig.floats(&shape)?, rig.floats(&shape)?, rig.floats(&[1, 1, size, size])?);
+    // Short keys and negative gates keep the state from growing.
+    let key = Data::from_fn(&rig.stream, DType::F32, &shape, |i| uniform(7, i) / 4.0)?;
+    let gate = Data::from_fn(&rig.stream, DType::F32, &[1, tokens, 1, 1], |token| uniform(8, token) / 4.0 - 0.25)?;
+    let beta = Data::from_fn(&rig.stream, DType::F32, &[1, tokens, 1], |token| uniform(9, token).abs())?;
+    rig.check(
+        Output::near(shape, 1e-4),
+        |stream, out| {
+            let [query, key, value, gate, beta] = [&query, &key, &value, &gate, &beta].map(Data::view);
+            let (inputs, state) =
+                (DeltaNetInputs { query, key, value, gate, beta }, RecurrentState::new(initial.view()));
+            ml::gated_delta_net(stream, inputs, state, out, DeltaNet::new().scale(1.0))
+        },
+        |[_, last, _, row]| {
+            let mut state: Vec<_> = (0..size).map(|i| initial.at([0, 0, row, i])).collect();
+            for token in 0..=last {
+                let (decay, key) = (gate.flat(token).exp(), |i| key.at([0, token, 0, i]));
+                let step = beta.flat(token) * (value.at([0, token, 0, row]) - decay * sum(size, |i| state[i] * key(i)));
+                state = (0..size).map(|i| decay * state[i] + step * key(i)).collect();
+            }
+            sum(size, |i| state[i] * query.at([0, last, 0, i]))
         },
     )
 }
