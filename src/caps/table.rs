@@ -1,4 +1,5 @@
-//! The device table: all that depends on a device's vendor, driver or architecture. No other code tests for those.
+//! The device table: all that depends on a device's vendor, driver or architecture. No other code tests for those,
+//! though a kernel may choose its tiles by the entry's class.
 //!
 //! The sources are `ggml-vulkan.cpp` of ggml 0.21, `gpu.cpp` of ncnn (July 2026), MoltenVK 1.4.3, and the device reports in
 //! Khronos's Vulkan-Profiles. `docs/platforms.md` says which rows have run on hardware.
