@@ -1,4 +1,4 @@
-//! Products of a matrix and a few vectors. Each is timed in a graph, with a barrier after every product.
+//! GEMVs: a matrix times a few vectors. Each is timed in a graph, with a barrier after every GEMV.
 
 use crate::blocks::{QUANTIZED, name, random_weights};
 use crate::data::{CASES_AT_ONCE, POOL_BYTES, in_parallel, random, repeated};
@@ -11,13 +11,13 @@ use std::iter::zip;
 
 /// The pool repeats after this many rows: a prime, so that a row from the wrong place shows.
 const PERIOD: usize = 61;
-/// A graph has at least this many products, so that its own start and end count for little.
-const PRODUCTS: usize = 32;
+/// A graph has at least this many GEMVs, so that its own start and end count for little.
+const GEMVS: usize = 32;
 const EPSILON: f32 = 1e-5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    /// A large plain product, whose figure is the rate at which it reads its matrix.
+    /// A large plain GEMV, whose figure is the rate at which it reads its matrix.
     Rate,
     /// These three are steps of a model, whose figure is their time.
     Plain,
@@ -98,7 +98,7 @@ impl Case {
         self.width / self.dtype.block_len() * self.dtype.block_bytes()
     }
 
-    /// The rows of the pool that one product reads.
+    /// The rows of the pool that one GEMV reads.
     fn pool_rows(&self) -> usize {
         self.rows * if self.kind == Kind::Gated { 2 } else { 1 }
     }
@@ -108,10 +108,10 @@ struct Operands {
     case: Case,
     pool: Buffer<u8>,
     matrices: usize,
-    products: usize,
+    gemvs: usize,
     x: Buffer<f32>,
     norm: Buffer<f32>,
-    /// For each token, its product with each row of a period.
+    /// For each token, its GEMV with each row of a period.
     sums: Vec<Vec<f64>>,
 }
 
@@ -121,7 +121,7 @@ impl Operands {
         // The one case that cuBLAS also has takes a single matrix there too.
         let is_single = bench.is_quick || (case.kind, case.dtype) == (Kind::Rate, DType::F16);
         let matrices = if is_single { 1 } else { POOL_BYTES.div_ceil(size) };
-        let products = if bench.is_quick { 1 } else { PRODUCTS.next_multiple_of(matrices) };
+        let gemvs = if bench.is_quick { 1 } else { GEMVS.next_multiple_of(matrices) };
 
         let (period, weights) = random_weights(&mut Rng::with_seed(1), case.dtype, PERIOD * case.width);
         let pool = repeated(stream, &period, matrices * size)?;
@@ -133,7 +133,7 @@ impl Operands {
             let x = if is_normed { reference::rms_norm(x, &factors, EPSILON) } else { reference::widen(x) };
             weights.chunks(case.width).map(|row| reference::dot(row, &x)).collect()
         });
-        Ok(Self { case, pool, matrices, products, x, norm, sums: sums.collect() })
+        Ok(Self { case, pool, matrices, gemvs, x, norm, sums: sums.collect() })
     }
 
     fn report(&self, bench: &Bench) -> Outcome {
@@ -174,8 +174,8 @@ impl Operands {
         let pool = Tensor::from_bytes(&self.pool, dtype, &[self.matrices * self.case.pool_rows(), width])?;
 
         let graph = stream.record(|stream| {
-            (0..self.products).try_for_each(|product| {
-                let first = product % self.matrices * self.case.pool_rows();
+            (0..self.gemvs).try_for_each(|gemv| {
+                let first = gemv % self.matrices * self.case.pool_rows();
                 let matrix = |first: usize| pool.slice(0, first..first + rows);
                 match kind {
                     Kind::Rate | Kind::Plain => ml::project(stream, x, matrix(first)?, out, Projection::new()),
@@ -189,9 +189,9 @@ impl Operands {
         Ok((graph, results))
     }
 
-    /// The microseconds for one product, if the last is right.
+    /// The microseconds for one GEMV, if the last is right.
     fn time(&self, bench: &Bench, graph: &Graph, out: &Buffer<f32>) -> Outcome<f64> {
-        let time = bench.time(|stream| stream.replay(graph).map(drop))? / self.products as f64;
+        let time = bench.time(|stream| stream.replay(graph).map(drop))? / self.gemvs as f64;
         let (Case { kind, rows, .. }, first) = (self.case, (self.matrices - 1) * self.case.pool_rows());
         for (index, actual) in bench.stream.to_vec(out)?.into_iter().enumerate() {
             let sum = |skip: usize| self.sums[index / rows][(first + skip + index % rows) % PERIOD];

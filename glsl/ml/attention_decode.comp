@@ -75,7 +75,7 @@ uvec3 member_at(uint member) {
 const uint USUAL_PADDING = 256u;
 shared uint visible_end;
 
-// Takes off the end of the cache what the mask hides from all of the first `count` members. The whole workgroup must call it.
+// Takes off the end of the cache the keys that are masked for all of the first `count` members. The whole workgroup must call it.
 void trim_end(uint count) {
     if (!MASKED || STAGE != WHOLE) return;
     uint first = less(end, USUAL_PADDING), own_end = first;

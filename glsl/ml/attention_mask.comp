@@ -1,6 +1,6 @@
 #version 460
 // A workgroup finds the kind of one block of a mask, so that attention can skip the blocks that are
-// hidden and need not read the mask in those that are clear. The grid is (keys, rows, heads and batch).
+// masked and need not read the mask in those that are clear. The grid is (keys, rows, heads and batch).
 // @element mask: u8
 
 #include "packet.glsl"

@@ -1,8 +1,8 @@
 #version 460
-// Prefill for any device: two products in register tiles, within 16 KiB of shared memory.
+// Prefill for any device: two matmuls in register tiles, within 16 KiB of shared memory.
 //
 // The 128 invocations are 16 teams of 8 lanes. A team has every 16th row. Of a block's 32 keys a lane
-// scores every 8th, and of each 32 columns of the output it sums one quad. Both products pass through
+// scores every 8th, and of each 32 columns of the output it sums one quad. Both matmuls pass through
 // shared memory 32 columns at a time.
 
 #include "attention/prefill.glsl"

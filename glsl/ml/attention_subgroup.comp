@@ -8,12 +8,12 @@
 // computes the same softmax. The keys and the values take turns in the same shared memory.
 //
 // The extension hides which invocation has which element, so a reduction along a row, and the turning of
-// sums into a factor, go through shared memory. NV_cooperative_matrix2 does both in registers, if N is K.
+// sums into an operand, go through shared memory. NV_cooperative_matrix2 does both in registers, if N is K.
 //
 // The arrays of tiles are `main`'s own, and functions take single tiles. NVIDIA's compiler (580) keeps a
 // global array of them in memory, at a third of the speed.
 // @target vulkan1.3
-// @variants FACTORS: f16 bf16
+// @variants OPERAND_TYPE: f16 bf16
 // @variants EXCHANGE: shared registers
 
 #extension GL_KHR_cooperative_matrix : require
@@ -22,14 +22,14 @@
 #ifdef EXCHANGE_REGISTERS
 #extension GL_NV_cooperative_matrix2 : require
 #endif
-#ifdef FACTORS_BF16
+#ifdef OPERAND_TYPE_BF16
 #extension GL_EXT_bfloat16 : require
-#define Factor bfloat16_t
-#define FACTOR_FORMAT BF16
+#define Operand bfloat16_t
+#define OPERAND_FORMAT BF16
 #else
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#define Factor float16_t
-#define FACTOR_FORMAT F16
+#define Operand float16_t
+#define OPERAND_FORMAT F16
 #define NATIVE_F16
 #endif
 #include "attention/prefill.glsl"
@@ -48,8 +48,8 @@ layout(constant_id = 35) const bool LOCKSTEP = false;
 layout(constant_id = 36) const uint SLICES = 1u;
 const bool SLICED = SLICES > 1u;
 
-#define Left coopmat<Factor, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
-#define Right coopmat<Factor, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define Left coopmat<Operand, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define Right coopmat<Operand, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 #define EACH(i, count) [[unroll]] for (uint i = 0u; i < (count); i++)
 #define EACH_ELEMENT(i, matrix) [[unroll]] for (int i = 0; i < matrix.length(); i++)
@@ -60,7 +60,7 @@ const uint SUBGROUPS = ROWS / (DOWN * M) * SLICES, INVOCATIONS = SUBGROUPS * SUB
 const uint KEY_TILES = (KEY_SIZE + SLICES * K - 1u) / (SLICES * K);
 const uint VALUE_TILES = (VALUE_SIZE + SLICES * N - 1u) / (SLICES * N);
 const uint KEY_PACKETS = SLICES * KEY_TILES * K / 8u, VALUE_PACKETS = SLICES * VALUE_TILES * N / 8u;
-// The columns of weights that are whole tiles both as sums and as left factors.
+// The columns of weights that are whole tiles both as sums and as left operands.
 const uint SLAB = LARGER(N, K);
 
 // An odd number of packets between rows puts any eight of them in different banks.
@@ -102,29 +102,29 @@ void fetch_values(Walk walk, uint key) {
     FETCH(value_octet, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
 }
 
-uvec4 to_factors(mat2x4 quads) {
-    return uvec4(to_operand_pair(FACTOR_FORMAT, quads[0].xy), to_operand_pair(FACTOR_FORMAT, quads[0].zw),
-                 to_operand_pair(FACTOR_FORMAT, quads[1].xy), to_operand_pair(FACTOR_FORMAT, quads[1].zw));
+uvec4 to_operands(mat2x4 quads) {
+    return uvec4(to_operand_pair(OPERAND_FORMAT, quads[0].xy), to_operand_pair(OPERAND_FORMAT, quads[0].zw),
+                 to_operand_pair(OPERAND_FORMAT, quads[1].xy), to_operand_pair(OPERAND_FORMAT, quads[1].zw));
 }
 
-// A cache that is not quantized has the factors' type.
+// A cache that is not quantized has the operands' type.
 #define STAGEABLE(format, octet)                                                                                  \
-    (IS_QUANTIZED(format) ? to_factors(mat2x4(decoded_quad(format, octet, 0u), decoded_quad(format, octet, 1u))) \
+    (IS_QUANTIZED(format) ? to_operands(mat2x4(decoded_quad(format, octet, 0u), decoded_quad(format, octet, 1u))) \
                           : octet.first)
 
 // A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
 // block takes the path of masked ones, which knows each score's row.
-const bool NARROWS = FACTOR_FORMAT == F16 && QUERY_FORMAT != F16;
+const bool NARROWS = OPERAND_FORMAT == F16 && QUERY_FORMAT != F16;
 shared uint query_peaks[ROWS], rows_out_of_range;
 bool is_scaled = false;
 
 uvec4 stageable_query(Walk walk, uint row, uint packet) {
     Octet octet = load_query(row_of(walk, row), 8u * packet);
-    if (QUERY_FORMAT == FACTOR_FORMAT) return octet.first;
+    if (QUERY_FORMAT == OPERAND_FORMAT) return octet.first;
     mat2x4 quads = mat2x4(quad_of(QUERY_FORMAT, octet, 0u), quad_of(QUERY_FORMAT, octet, 1u));
     if (is_scaled) quads *= row_scale(query_peaks[row]);
     else if (NARROWS) atomicMax(query_peaks[row], max(peak_of(quads[0]), peak_of(quads[1])));
-    return to_factors(quads);
+    return to_operands(quads);
 }
 
 // Ends with a barrier.
@@ -312,7 +312,7 @@ void main() {
                         parts[part] = weights_of(scores[down][slab * SLAB / N + part] - tops[down]);
                         totals[down] = totals[down] + parts[part];
                     }
-                    TO_FACTORS(parts, weights[down])
+                    TO_OPERANDS(parts, weights[down])
                 }
                 EACH(part, SLAB / K) EACH(tile, VALUE_TILES) {
                     Right values = staged_values(slab * SLAB + part * K, tile);

@@ -1,5 +1,5 @@
 #version 460
-// A convolution whose groups have too few channels for a matrix product, such as a depthwise one. An
+// A convolution whose groups have too few channels for a GEMM, such as a depthwise one. An
 // invocation sums four outputs that are neighbours in memory: channels of a pixel, or pixels of a line.
 
 #include "conv/operands.glsl"

@@ -1,6 +1,6 @@
 #version 460
-// The weighted sum of each token's experts, and the residual. A is their results in f32, as `[rows, depth, columns]` with
-// each line padded to whole quads. B is their weights, as `[rows, depth]`. An invocation sums one quad.
+// The weighted sum of each token's experts, and the residual. A is their results in f32, as `[rows, k_len, columns]` with
+// each line padded to whole quads. B is their weights, as `[rows, k_len]`. An invocation sums one quad.
 // @element a: u8
 // @element b: u8
 
@@ -17,7 +17,7 @@ void main() {
     if (token >= PROBLEM.rows) return;
 
     vec4 sums = vec4(0);
-    for (uint choice = 0u; choice < PROBLEM.depth; choice++) {
+    for (uint choice = 0u; choice < PROBLEM.k_len; choice++) {
         vec4 results = uintBitsToFloat(result_quad(token * PROBLEM.a_batch_stride + choice * PROBLEM.a_stride + column));
         sums += weight_at(token * PROBLEM.b_batch_stride + choice * PROBLEM.b_stride) * results;
     }

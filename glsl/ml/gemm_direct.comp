@@ -21,8 +21,8 @@
 #include "gemm/fragments.glsl"
 #include "gemm/direct/layout.glsl"
 
-// A subgroup takes its patch's lines of B in *passes*, with four lanes for each line. If GATED, the first half are the gate's.
-const uint PASS_LINES = (SUBGROUP + 3u) / 4u, PASSES = PATCH_COLUMNS / PASS_LINES;
+// A subgroup takes its subtile's lines of B in *passes*, with four lanes for each line. If GATED, the first half are the gate's.
+const uint PASS_LINES = (SUBGROUP + 3u) / 4u, PASSES = SUBTILE_COLUMNS / PASS_LINES;
 uint line_starts[PASSES];
 
 bool is_of_gate(uint pass) {
@@ -37,18 +37,18 @@ bool is_of_gate(uint pass) {
 #include "gemm/direct/activations.glsl"
 #include "gemm/direct/repair.glsl"
 
-const uint PATCH_HEIGHT = PATCH_BANDS * BAND_HEIGHT;
-#define EACH_SUM(i, j) EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH)
+const uint SUBTILE_HEIGHT = SUBTILE_BANDS * BAND_HEIGHT;
+#define EACH_SUM(i, j) EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH)
 
 // Matrix units truncate as they add. So if HIGH_LOW, `sums` is moved to `totals` after two chunks, and the products of the
 // weights' low parts have sums of their own.
-Sums sums[PATCH_HEIGHT][PATCH_WIDTH], totals[PATCH_HEIGHT][PATCH_WIDTH], low_sums[PATCH_HEIGHT][PATCH_WIDTH];
+Sums sums[SUBTILE_HEIGHT][SUBTILE_WIDTH], totals[SUBTILE_HEIGHT][SUBTILE_WIDTH], low_sums[SUBTILE_HEIGHT][SUBTILE_WIDTH];
 
-Right rights[OCTET_STEPS][PATCH_WIDTH];
+Right rights[OCTET_STEPS][SUBTILE_WIDTH];
 
 void make_rights(uint chunk, uint octet, bool is_low) {
     if (MMA_LAYOUT) {
-        EACH(j, PATCH_WIDTH) {
+        EACH(j, SUBTILE_WIDTH) {
             uvec4 words = weight_octet(j, chunk, octet, is_low);
             EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? words.xy : words.zw);
         }
@@ -60,20 +60,20 @@ void make_rights(uint chunk, uint octet, bool is_low) {
         stages[room + (pass * PASS_LINES + LANE / 4u) * B_PITCH + LANE % 4u] = weight_octet(pass, chunk, octet, is_low);
     }
     subgroupBarrier();
-    EACH(step, OCTET_STEPS) EACH(j, PATCH_WIDTH) {
-        uint at = room + j * FRAGMENT_COLUMNS * B_PITCH + step * FRAGMENT_DEPTH / 8u;
+    EACH(step, OCTET_STEPS) EACH(j, SUBTILE_WIDTH) {
+        uint at = room + j * FRAGMENT_COLUMNS * B_PITCH + step * FRAGMENT_K / 8u;
         coopMatLoad(rights[step][j], stages, at, B_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
     }
 }
 
 void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
     make_rights(chunk, octet, is_low);
-    EACH(i, PATCH_HEIGHT) {
+    EACH(i, SUBTILE_HEIGHT) {
         // Most experts fill only part of a tile.
-        if (EXPERTS && i >= BAND_HEIGHT && OWN_DOWN * PATCH_ROWS + i * FRAGMENT_ROWS >= tile.height) continue;
+        if (EXPERTS && i >= BAND_HEIGHT && OWN_DOWN * SUBTILE_ROWS + i * FRAGMENT_ROWS >= tile.height) continue;
         EACH(step, OCTET_STEPS) {
             Left left = load_left(stage, chunk % PART_CHUNKS, octet, i, step);
-            EACH(j, PATCH_WIDTH) {
+            EACH(j, SUBTILE_WIDTH) {
                 if (is_low) low_sums[i][j] = coopMatMulAdd(left, rights[step][j], low_sums[i][j]);
                 else sums[i][j] = coopMatMulAdd(left, rights[step][j], sums[i][j]);
             }
@@ -87,7 +87,7 @@ void multiply_chunk(Tile tile, uint step, uint stage, uint chunk) {
 #ifdef WEIGHTS_QUANTIZED
         if (HIGH_LOW) multiply(tile, stage, chunk, octet, true);
 #else
-        reload(tile, step + TILE_DEPTH, chunk, octet);
+        reload(tile, step + TILE_K, chunk, octet);
 #endif
     }
     if (HIGH_LOW && (chunk % 2u == 1u || CHUNKS == 1u)) EACH_SUM(i, j) {
@@ -102,7 +102,7 @@ void sum_part(Tile tile, uint step, uint part, inout uint stage) {
     stash(STAGES == 2u ? STAGE - stage : stage);
     fetch(tile, step, part + STAGES);
 #ifdef WEIGHTS_QUANTIZED
-    if (PARTS > 1u && part == 0u) load_weights(tile, step + TILE_DEPTH);
+    if (PARTS > 1u && part == 0u) load_weights(tile, step + TILE_K);
 #endif
     if (STAGES == 1u) barrier();
     EACH(chunk, PART_CHUNKS) multiply_chunk(tile, step, stage, part * PART_CHUNKS + chunk);
@@ -111,7 +111,7 @@ void sum_part(Tile tile, uint step, uint part, inout uint stage) {
 
 void sum_tile(Tile tile, bool is_first_attempt) {
     EACH(pass, PASSES) {
-        uint column = OWN_ACROSS * PATCH_OUTPUTS + (pass * PASS_LINES + LANE / 4u) % PATCH_OUTPUTS;
+        uint column = OWN_ACROSS * SUBTILE_OUTPUTS + (pass * PASS_LINES + LANE / 4u) % SUBTILE_OUTPUTS;
         line_starts[pass] = b_column_start(tile, column);
     }
     find_rows(tile);
@@ -132,10 +132,10 @@ void sum_tile(Tile tile, bool is_first_attempt) {
         stash(stage);
         fetch(tile, tile.begin, 1u);
     }
-    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_K) {
 #ifdef WEIGHTS_QUANTIZED
         unpack_weights(tile, step);
-        if (PARTS == 1u) load_weights(tile, step + TILE_DEPTH);
+        if (PARTS == 1u) load_weights(tile, step + TILE_K);
 #endif
         // NVIDIA's compiler does not unroll a loop that has a barrier, and then moves the weights out of registers.
         sum_part(tile, step, 0u, stage);
@@ -146,7 +146,7 @@ void sum_tile(Tile tile, bool is_first_attempt) {
     if (HIGH_LOW) EACH_SUM(i, j) sums[i][j] = totals[i][j] + low_sums[i][j];
 }
 
-// A barrier for the subgroups that share a patch.
+// A barrier for the subgroups that share a subtile.
 void slices_barrier() {
     if (SLICES > 1u) barrier();
     else subgroupBarrier();
@@ -164,36 +164,37 @@ vec4 gather_quad(uint at, float row_factor) {
     return sums;
 }
 
-// Delivers a band of the patch from its slices' strips. The subgroups of those slices share the work.
+// Delivers a band of the subtile from its slices' strips. The subgroups of those slices share the work.
 void deliver_band(Tile tile, uint top) {
-    const uint BAND_ROWS = HIGH_LOW ? 8u : 16u, PATCH_QUADS = PATCH_OUTPUTS / 4u;
-    const uint ROW_STEP = (SLICES * SUBGROUP + PATCH_QUADS - 1u) / PATCH_QUADS, ROUNDS = (BAND_ROWS + ROW_STEP - 1u) / ROW_STEP;
+    const uint BAND_ROWS = HIGH_LOW ? 8u : 16u, SUBTILE_QUADS = SUBTILE_OUTPUTS / 4u;
+    const uint ROW_STEP = (SLICES * SUBGROUP + SUBTILE_QUADS - 1u) / SUBTILE_QUADS;
+    const uint ROUNDS = (BAND_ROWS + ROW_STEP - 1u) / ROW_STEP;
     const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
-    uint own = OWN_SLICE * SUBGROUP + LANE, x = own % PATCH_QUADS;
-    [[dont_unroll]] for (uint y = own / PATCH_QUADS; y < BAND_ROWS; y += COUNT * ROW_STEP) {
-        Stack stack = Stack(top + y, ROW_STEP, OWN_ACROSS * PATCH_OUTPUTS + 4u * x, COUNT, NO_QUADS);
+    uint own = OWN_SLICE * SUBGROUP + LANE, x = own % SUBTILE_QUADS;
+    [[dont_unroll]] for (uint y = own / SUBTILE_QUADS; y < BAND_ROWS; y += COUNT * ROW_STEP) {
+        Stack stack = Stack(top + y, ROW_STEP, OWN_ACROSS * SUBTILE_OUTPUTS + 4u * x, COUNT, NO_QUADS);
         EACH(i, COUNT) {
             uint row = stack.row + i * ROW_STEP, at = gl_SubgroupID % (DOWN * ACROSS) * STRIP + (y + i * ROW_STEP) * STRIP_PITCH + x;
             float factor = CONVERTS ? inverse_row_scale(row_peaks[row]) : A_SCALED ? inverse_row_scale(a_peak_of(tile, row)) : 1.0;
-            stack.quads[i] = Quad(gather_quad(GATED ? at + PATCH_QUADS : at, factor), GATED ? gather_quad(at, factor) : vec4(0));
+            stack.quads[i] = Quad(gather_quad(GATED ? at + SUBTILE_QUADS : at, factor), GATED ? gather_quad(at, factor) : vec4(0));
         }
         repair(tile, stack);
         deliver(tile, stack);
     }
 }
 
-// The sums go through shared memory, a band of each patch at a time.
+// The sums go through shared memory, a band of each subtile at a time.
 void write_tile(Tile tile) {
     barrier();
-    [[dont_unroll]] for (uint band = 0u; band < PATCH_BANDS && 16u * band < tile.height; band++) {
+    [[dont_unroll]] for (uint band = 0u; band < SUBTILE_BANDS && 16u * band < tile.height; band++) {
         // Only a constant index leaves the sums in registers.
-        EACH(i, PATCH_HEIGHT) if (i / BAND_HEIGHT == band) EACH(j, PATCH_WIDTH) {
+        EACH(i, SUBTILE_HEIGHT) if (i / BAND_HEIGHT == band) EACH(j, SUBTILE_WIDTH) {
             uint at = gl_SubgroupID * STRIP + i % BAND_HEIGHT * FRAGMENT_ROWS * STRIP_PITCH + j * FRAGMENT_COLUMNS / 4u;
             coopMatStore(sums[i][j], stages, at, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);
         }
         slices_barrier();
-        deliver_band(tile, OWN_DOWN * PATCH_ROWS + 16u * band);
-        if (PATCH_BANDS > 1u) slices_barrier();
+        deliver_band(tile, OWN_DOWN * SUBTILE_ROWS + 16u * band);
+        if (SUBTILE_BANDS > 1u) slices_barrier();
     }
 }
 

@@ -1,31 +1,31 @@
 #version 460
-// A GEMM in f32 arithmetic, for any device. An invocation keeps a patch of the tile in registers. The operands pass
+// A GEMM in f32 arithmetic, for any device. An invocation keeps a subtile of the tile in registers. The operands pass
 // through shared memory, a step at a time, while the next step's loads are in flight.
 // @variants SHARED: sized fixed
 
 #include "gemm/gather.glsl"
-#include "gemm/patch.glsl"
+#include "gemm/subtile.glsl"
 
-// The sides of a patch, in quads. They are spread over the tile, so that neighbours read neighbouring quads.
-const uint PATCH_HEIGHT = PATCH_ROWS / 4u, PATCH_WIDTH = PATCH_COLUMNS / 4u;
+// The sides of a subtile, in quads. They are spread over the tile, so that neighbours read neighbouring quads.
+const uint SUBTILE_HEIGHT = SUBTILE_ROWS / 4u, SUBTILE_WIDTH = SUBTILE_COLUMNS / 4u;
 
 QUAD_INPUT(0, A, a_quad, A_FORMAT)
 QUAD_INPUT(1, B, b_quad, B_FORMAT)
 
-const uint A_QUADS = TILE_ROWS / 4u, B_QUADS = TILE_COLUMNS / 4u, DEPTH_QUADS = TILE_DEPTH / 4u;
-const uint DOWN = A_QUADS / PATCH_HEIGHT, ACROSS = B_QUADS / PATCH_WIDTH, INVOCATIONS = DOWN * ACROSS;
+const uint A_QUADS = TILE_ROWS / 4u, B_QUADS = TILE_COLUMNS / 4u, K_QUADS = TILE_K / 4u;
+const uint DOWN = A_QUADS / SUBTILE_HEIGHT, ACROSS = B_QUADS / SUBTILE_WIDTH, INVOCATIONS = DOWN * ACROSS;
 
-// A step is loaded in blocks of 4 lines by 4 of depth, which an invocation can transpose by itself. Writing
+// A step is loaded in blocks of 4 lines by 4 along K, which an invocation can transpose by itself. Writing
 // single components of a shared vector would be a race under Metal.
-const uint A_BLOCKS = A_QUADS * DEPTH_QUADS, BLOCKS = A_BLOCKS + B_QUADS * DEPTH_QUADS;
+const uint A_BLOCKS = A_QUADS * K_QUADS, BLOCKS = A_BLOCKS + B_QUADS * K_QUADS;
 const uint ROUNDS = (BLOCKS + INVOCATIONS - 1u) / INVOCATIONS;
 
 // Metal cannot size an array by a specialization constant.
-const uint MAX_PATCH = 4u, MAX_ROUNDS = 4u;
+const uint MAX_SUBTILE = 4u, MAX_ROUNDS = 4u;
 
-// For each depth, the quads of A and then those of B. Every fourth depth is shifted,
+// For each index along K, the quads of A and then those of B. Every fourth index is shifted,
 // so that the blocks of the same lines go to different banks.
-const uint PITCH = A_QUADS + B_QUADS, SKEW = 8u / DEPTH_QUADS, STAGE = TILE_DEPTH * PITCH + 8u;
+const uint PITCH = A_QUADS + B_QUADS, SKEW = 8u / K_QUADS, STAGE = TILE_K * PITCH + 8u;
 #ifdef SHARED_SIZED
 shared vec4 stages[STAGES * STAGE];
 #else
@@ -33,17 +33,17 @@ shared vec4 stages[STAGES * STAGE];
 shared vec4 stages[1023];
 #endif
 
-uint depth_start(uint k) {
+uint k_start(uint k) {
     return k * PITCH + k / 4u * SKEW;
 }
 
-// A block's quad of lines and its quad of depth. Neighbouring blocks are neighbours in memory.
+// A block's quad of lines and its quad along K. Neighbouring blocks are neighbours in memory.
 uvec2 place_of(uint block, bool along, uint quads) {
-    return along ? uvec2(block / DEPTH_QUADS, block % DEPTH_QUADS) : uvec2(block % quads, block / quads);
+    return along ? uvec2(block / K_QUADS, block % K_QUADS) : uvec2(block % quads, block / quads);
 }
 
 uint a_index(Tile tile, uint row, uint k) {
-    if (EXPERTS) return a_row_start(tile, row - tile.row) + min(k, PROBLEM.depth - 1u);
+    if (EXPERTS) return a_row_start(tile, row - tile.row) + min(k, PROBLEM.k_len - 1u);
     return a_start(tile) + min(a_place(row, k), a_last());
 }
 
@@ -51,7 +51,7 @@ Window windows[MAX_ROUNDS][4];
 
 void find_windows(Tile tile) {
     [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
-        uint row = (round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS) / DEPTH_QUADS * 4u;
+        uint row = (round * INVOCATIONS + gl_LocalInvocationID.x % INVOCATIONS) / K_QUADS * 4u;
         [[unroll]] for (uint i = 0u; i < 4u; i++) windows[round][i] = window_of(tile, row + i);
     }
 }
@@ -91,7 +91,7 @@ void stash_block(uint start, uvec2 place, uint format, bool along, uvec4 words[4
     mat4 block;
     [[unroll]] for (uint i = 0u; i < 4u; i++) block[i] = unpack_quad(format, words[i], 0u);
     if (along) block = transpose(block);
-    [[unroll]] for (uint i = 0u; i < 4u; i++) stages[start + depth_start(4u * place.y) + i * PITCH + place.x] = block[i];
+    [[unroll]] for (uint i = 0u; i < 4u; i++) stages[start + k_start(4u * place.y) + i * PITCH + place.x] = block[i];
 }
 
 void stash(uint stage) {
@@ -105,27 +105,27 @@ void stash(uint stage) {
     }
 }
 
-vec4 sums[4u * MAX_PATCH][MAX_PATCH], totals[4u * MAX_PATCH][MAX_PATCH];
+vec4 sums[4u * MAX_SUBTILE][MAX_SUBTILE], totals[4u * MAX_SUBTILE][MAX_SUBTILE];
 #define EACH_SUM(i, j) \
-    [[unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++)
+    [[unroll]] for (uint i = 0u; i < SUBTILE_ROWS; i++) [[unroll]] for (uint j = 0u; j < SUBTILE_WIDTH; j++)
 
-// Adds the products of one depth to the patch at `y` and `x`.
+// Adds the products of one index along K to the subtile at `y` and `x`.
 void accumulate(uint start, uint y, uint x) {
-    vec4 right[MAX_PATCH];
-    [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++) right[j] = stages[start + A_QUADS + j * ACROSS + x];
-    [[unroll]] for (uint quad = 0u; quad < PATCH_HEIGHT; quad++) {
+    vec4 right[MAX_SUBTILE];
+    [[unroll]] for (uint j = 0u; j < SUBTILE_WIDTH; j++) right[j] = stages[start + A_QUADS + j * ACROSS + x];
+    [[unroll]] for (uint quad = 0u; quad < SUBTILE_HEIGHT; quad++) {
         vec4 left = stages[start + quad * DOWN + y];
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
-            [[unroll]] for (uint j = 0u; j < PATCH_WIDTH; j++) {
+            [[unroll]] for (uint j = 0u; j < SUBTILE_WIDTH; j++) {
                 sums[4u * quad + i][j] = fma(vec4(left[i]), right[j], sums[4u * quad + i][j]);
             }
         }
     }
 }
 
-void finish_row(Tile tile, uint y, uint x, uint i, vec4 row_sums[MAX_PATCH]) {
+void finish_row(Tile tile, uint y, uint x, uint i, vec4 row_sums[MAX_SUBTILE]) {
     uint row = (i / 4u * DOWN + y) * 4u + i % 4u;
-    EACH(j, PATCH_WIDTH) deliver(tile, row, (j * ACROSS + x) * 4u, Quad(row_sums[j], vec4(0)));
+    EACH(j, SUBTILE_WIDTH) deliver(tile, row, (j * ACROSS + x) * 4u, Quad(row_sums[j], vec4(0)));
 }
 
 void sum_tile(Tile tile) {
@@ -137,15 +137,15 @@ void sum_tile(Tile tile) {
     if (GATHERED) find_windows(tile);
     uint stage = 0u;
     if (!ROLLED) fetch(tile, tile.begin);
-    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_K) {
         if (ROLLED) fetch(tile, step);
         stash(stage);
         barrier();
         if (ROLLED) {
-            [[dont_unroll]] for (uint k = 0u; k < TILE_DEPTH; k++) accumulate(stage + depth_start(k), y, x);
+            [[dont_unroll]] for (uint k = 0u; k < TILE_K; k++) accumulate(stage + k_start(k), y, x);
         } else {
-            fetch(tile, step + TILE_DEPTH);
-            [[unroll]] for (uint k = 0u; k < TILE_DEPTH; k++) accumulate(stage + depth_start(k), y, x);
+            fetch(tile, step + TILE_K);
+            [[unroll]] for (uint k = 0u; k < TILE_K; k++) accumulate(stage + k_start(k), y, x);
         }
         if (STAGES == 1u) barrier();
         else stage = STAGE - stage;
@@ -156,9 +156,9 @@ void sum_tile(Tile tile) {
     // Only a constant index leaves the sums in registers, so the loop moves each row to the front. The unrolled loop does
     // so too: Mesa cannot unroll it, and on Apple's GPUs would keep the sums in memory even where it is dead code.
 #define FINISH_ROWS(control)                                                          \
-    [[control]] for (uint i = 0u; i < PATCH_ROWS; i++) {                              \
+    [[control]] for (uint i = 0u; i < SUBTILE_ROWS; i++) {                              \
         finish_row(tile, y, x, i, sums[0]);                                           \
-        [[unroll]] for (uint j = 1u; j < PATCH_ROWS; j++) sums[j - 1u] = sums[j];     \
+        [[unroll]] for (uint j = 1u; j < SUBTILE_ROWS; j++) sums[j - 1u] = sums[j];     \
     }
     if (ROLLED) FINISH_ROWS(dont_unroll) else FINISH_ROWS(unroll)
 }

@@ -1,6 +1,6 @@
 #version 460
 // A GEMM with quantized weights, for devices without cooperative matrices. Both operands pass through shared memory as
-// runs, the weights with their codes still bytes. An invocation keeps PATCH_ROWS rows of two quads of columns.
+// runs, the weights with their codes still bytes. An invocation keeps SUBTILE_ROWS rows of two quads of columns.
 // @variants DOT: integer float
 // @variants CODEBOOK: small large
 // @element a: u8
@@ -12,19 +12,19 @@
 #endif
 
 #include "gemm/split.glsl"
-#include "gemm/patch.glsl"
+#include "gemm/subtile.glsl"
 #include "matmul/runs.glsl"
 
 QUAD_INPUT(0, A, a_quad, A_FORMAT)
 QUANT_INPUT(1, B, b)
 QUANT_INPUT(5, OptionalGate, gate)
 
-const uint PAIRS = TILE_DEPTH / QUANT_PAIR_LEN, RUNS = 2u * PAIRS;
-const uint ACROSS = TILE_COLUMNS / 8u, DOWN = TILE_ROWS / PATCH_ROWS, INVOCATIONS = ACROSS * DOWN;
+const uint PAIRS = TILE_K / QUANT_PAIR_LEN, RUNS = 2u * PAIRS;
+const uint ACROSS = TILE_COLUMNS / 8u, DOWN = TILE_ROWS / SUBTILE_ROWS, INVOCATIONS = ACROSS * DOWN;
 const uint A_ROUNDS = (TILE_ROWS * RUNS + INVOCATIONS - 1u) / INVOCATIONS;
 
 // Metal cannot size an array by a specialization constant, so the host does not choose the integer variant there.
-const uint MAX_PATCH_ROWS = 8u, MAX_A_ROUNDS = 4u;
+const uint MAX_SUBTILE_ROWS = 8u, MAX_A_ROUNDS = 4u;
 #ifdef DOT_INTEGER
 const uint A_CAPACITY = TILE_ROWS * RUNS, B_CAPACITY = TILE_COLUMNS * RUNS, USED_PLANES = INT8 ? 1u : PLANES;
 #else
@@ -82,12 +82,12 @@ uint stage_activations(Tile tile, uint step, uint item, uint ceiling) {
     return ceiling;
 }
 
-vec4 sums[MAX_PATCH_ROWS][2], totals[MAX_PATCH_ROWS][2];
-#define EACH_SUM(i, j) EACH(i, PATCH_ROWS) EACH(j, 2u)
+vec4 sums[MAX_SUBTILE_ROWS][2], totals[MAX_SUBTILE_ROWS][2];
+#define EACH_SUM(i, j) EACH(i, SUBTILE_ROWS) EACH(j, 2u)
 
 void accumulate(uint run, uint y, uint x) {
-    StagedRun activations[MAX_PATCH_ROWS];
-    EACH(i, PATCH_ROWS) {
+    StagedRun activations[MAX_SUBTILE_ROWS];
+    EACH(i, SUBTILE_ROWS) {
         uint slot = (i * DOWN + y) * RUNS + run;
         EACH(plane, USED_PLANES) activations[i].planes[plane] = a_planes[plane * A_CAPACITY + slot];
         activations[i].totals = a_totals[slot];
@@ -95,7 +95,7 @@ void accumulate(uint run, uint y, uint x) {
     EACH(j, 8u) {
         uint slot = run * TILE_COLUMNS + j * ACROSS + x;
         QuantRun weights = QuantRun(b_codes[slot], b_factors[slot].x, b_factors[slot].y);
-        EACH(i, PATCH_ROWS) sums[i][j / 4u][j % 4u] += dot_run(weights, activations[i]);
+        EACH(i, SUBTILE_ROWS) sums[i][j / 4u][j % 4u] += dot_run(weights, activations[i]);
     }
 }
 
@@ -105,7 +105,7 @@ void sum_tile(Tile tile) {
     if (gl_LocalInvocationID.x == 0u) unfinished_pass = 0u;
     fill_codebook();
 
-    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_K) {
         uint ceilings[MAX_A_ROUNDS];
         EACH(round, A_ROUNDS) ceilings[round] = MAGNITUDE_BITS;
         bool is_first_pass = true;
@@ -128,10 +128,10 @@ void sum_tile(Tile tile) {
     if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
     // Only a constant index leaves the sums in registers, so the loop moves each row to the front.
-    [[dont_unroll]] for (uint i = 0u; i < PATCH_ROWS; i++) {
+    [[dont_unroll]] for (uint i = 0u; i < SUBTILE_ROWS; i++) {
         if (GATED) deliver(tile, i * DOWN + y, 4u * x, Quad(sums[0][0], sums[0][1]));
         else EACH(j, 2u) deliver(tile, i * DOWN + y, 4u * (j * ACROSS + x), Quad(sums[0][j], vec4(0)));
-        EACH(j, PATCH_ROWS - 1u) sums[j] = sums[j + 1u];
+        EACH(j, SUBTILE_ROWS - 1u) sums[j] = sums[j + 1u];
     }
 }
 

@@ -1,5 +1,5 @@
 #version 460
-// A GEMM on cooperative matrices. A subgroup keeps a patch of the tile as fragments. Both operands pass through shared
+// A GEMM on cooperative matrices. A subgroup keeps a subtile of the tile as fragments. Both operands pass through shared
 // memory, laid out as they are in their buffers, a step at a time, while the next step's loads are in flight.
 // @variants OPERAND: f16 bf16
 
@@ -18,23 +18,23 @@ layout(binding = 12) readonly buffer OptionalBPeaks { uint b_peaks[]; };
 // The packet of a binding that holds an element of its view.
 #define PACKET(slot, index) ((FIRST(slot, OPERAND_FORMAT) + (index)) / 8u)
 
-// The sides of a patch, in fragments.
-const uint PATCH_HEIGHT = PATCH_ROWS / FRAGMENT_ROWS, PATCH_WIDTH = PATCH_COLUMNS / FRAGMENT_COLUMNS;
-const uint ACROSS = TILE_COLUMNS / PATCH_COLUMNS, SUBGROUPS = TILE_ROWS / PATCH_ROWS * ACROSS;
+// The sides of a subtile, in fragments.
+const uint SUBTILE_HEIGHT = SUBTILE_ROWS / FRAGMENT_ROWS, SUBTILE_WIDTH = SUBTILE_COLUMNS / FRAGMENT_COLUMNS;
+const uint ACROSS = TILE_COLUMNS / SUBTILE_COLUMNS, SUBGROUPS = TILE_ROWS / SUBTILE_ROWS * ACROSS;
 const uint INVOCATIONS = SUBGROUPS * SUBGROUP;
 
 // A step of an operand is a number of contiguous runs, of this many packets. One more packet after each puts
 // eight runs in a row in different banks.
-const uint A_RUN = (A_ALONG ? TILE_DEPTH : TILE_ROWS) / 8u, B_RUN = (B_ALONG ? TILE_DEPTH : TILE_COLUMNS) / 8u;
-const uint A_PACKETS = TILE_ROWS * TILE_DEPTH / 8u, B_PACKETS = TILE_COLUMNS * TILE_DEPTH / 8u;
+const uint A_RUN = (A_ALONG ? TILE_K : TILE_ROWS) / 8u, B_RUN = (B_ALONG ? TILE_K : TILE_COLUMNS) / 8u;
+const uint A_PACKETS = TILE_ROWS * TILE_K / 8u, B_PACKETS = TILE_COLUMNS * TILE_K / 8u;
 const uint A_ROUNDS = (A_PACKETS + INVOCATIONS - 1u) / INVOCATIONS, B_ROUNDS = (B_PACKETS + INVOCATIONS - 1u) / INVOCATIONS;
 const uint B_START = A_PACKETS + A_PACKETS / A_RUN, STAGE = B_START + B_PACKETS + B_PACKETS / B_RUN;
 
-// At the end the same memory takes a strip of each patch, one fragment high, as quads of sums.
-const uint STRIP_QUADS = PATCH_COLUMNS / 4u, STRIP_PITCH = STRIP_QUADS + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
+// At the end the same memory takes a strip of each subtile, one fragment high, as quads of sums.
+const uint STRIP_QUADS = SUBTILE_COLUMNS / 4u, STRIP_PITCH = STRIP_QUADS + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
 shared uvec4 stages[STAGES * STAGE > SUBGROUPS * STRIP ? STAGES * STAGE : SUBGROUPS * STRIP];
 
-// The line and the depth at which a packet of a step starts.
+// The line and the index along K at which a packet of a step starts.
 uvec2 place_of(uint packet, bool along, uint run) {
     uvec2 place = uvec2(packet / run, packet % run * 8u);
     return along ? place : place.yx;
@@ -68,7 +68,7 @@ void find_borders(Tile tile) {
 
 // A bit for each round whose element `k` is no padding.
 uint rounds_inside(uint k) {
-    uint tap = k / max(TAP_DEPTH, 1u);
+    uint tap = k / max(TAP_K, 1u);
     uvec2 rounds = insides >> uvec2(tap % TAPS_X, tap / TAPS_X) * A_ROUNDS % 32u;
     return rounds.x & rounds.y;
 }
@@ -87,7 +87,7 @@ uvec4 gather_packet(Window window, uint k) {
 void fetch(Tile tile, uint step) {
     uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_RUN);
     uint first = PACKET(0, a_start(tile)) + a_place(own.x, own.y) / 8u, last = PACKET(0, a_start(tile) + a_last());
-    if (BORDERED) first -= (PADDING_Y * push.pitch + PADDING_X) * (TAP_DEPTH / 8u);
+    if (BORDERED) first -= (PADDING_Y * push.pitch + PADDING_X) * (TAP_K / 8u);
     if (GATHERED) EACH(round, A_ROUNDS) fetched_a[round] = gather_packet(windows[round], own.y);
     else EACH(round, A_ROUNDS) {
         bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, A_ALONG, A_RUN).y);
@@ -140,7 +140,7 @@ Right load_right(uint stage, uint column, uint k) {
 vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
     if (!A_SCALED && !B_SCALED) return sums;
     uint a_peak = 0u;
-    if (A_SCALED) a_peak = TAP_DEPTH == 0u ? a_peak_of(tile, row) : a_peaks[place_of_row(tile, row).y / push.image_pitch];
+    if (A_SCALED) a_peak = TAP_K == 0u ? a_peak_of(tile, row) : a_peaks[place_of_row(tile, row).y / push.image_pitch];
     if (!B_SCALED) return sums * inverse_row_scale(a_peak);
     EACH(i, 4u) {
         uint b_peak = b_peaks[tile.matrices.y * PROBLEM.columns + min(tile.column + column + i, PROBLEM.columns - 1u)];
@@ -175,55 +175,55 @@ void fold(inout Sums total, inout Sums partial) {
     }
 }
 
-#define MULTIPLY EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = coopMatMulAdd(lefts[i], rights[j], sums[i][j]);
+#define MULTIPLY EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) sums[i][j] = coopMatMulAdd(lefts[i], rights[j], sums[i][j]);
 
 void sum_tile(Tile tile) {
     if (BORDERED) find_borders(tile);
     if (GATHERED) EACH(round, A_ROUNDS) windows[round] = window_of(tile, (round * INVOCATIONS + OWN) / A_RUN);
-    uint top = gl_SubgroupID / ACROSS * PATCH_ROWS, left = gl_SubgroupID % ACROSS * PATCH_COLUMNS;
+    uint top = gl_SubgroupID / ACROSS * SUBTILE_ROWS, left = gl_SubgroupID % ACROSS * SUBTILE_COLUMNS;
 
-    Sums sums[PATCH_HEIGHT][PATCH_WIDTH], totals[PATCH_HEIGHT][PATCH_WIDTH];
-    EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = totals[i][j] = Sums(0.0);
+    Sums sums[SUBTILE_HEIGHT][SUBTILE_WIDTH], totals[SUBTILE_HEIGHT][SUBTILE_WIDTH];
+    EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) sums[i][j] = totals[i][j] = Sums(0.0);
 
     uint stage = 0u;
     fetch(tile, tile.begin);
     stash(stage);
-    fetch(tile, tile.begin + TILE_DEPTH);
-    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_DEPTH) {
+    fetch(tile, tile.begin + TILE_K);
+    [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_K) {
         barrier();
         if (STAGES == 2u) {
             stash(STAGE - stage);
-            fetch(tile, step + 2u * TILE_DEPTH);
+            fetch(tile, step + 2u * TILE_K);
         }
-        Left lefts[PATCH_HEIGHT];
-        Right rights[PATCH_WIDTH];
-        EACH(slice, TILE_DEPTH / FRAGMENT_DEPTH) {
+        Left lefts[SUBTILE_HEIGHT];
+        Right rights[SUBTILE_WIDTH];
+        EACH(slice, TILE_K / FRAGMENT_K) {
             if (slice > 0u) MULTIPLY
-            EACH(j, PATCH_WIDTH) rights[j] = load_right(stage, left + j * FRAGMENT_COLUMNS, slice * FRAGMENT_DEPTH);
-            EACH(i, PATCH_HEIGHT) lefts[i] = load_left(stage, top + i * FRAGMENT_ROWS, slice * FRAGMENT_DEPTH);
+            EACH(j, SUBTILE_WIDTH) rights[j] = load_right(stage, left + j * FRAGMENT_COLUMNS, slice * FRAGMENT_K);
+            EACH(i, SUBTILE_HEIGHT) lefts[i] = load_left(stage, top + i * FRAGMENT_ROWS, slice * FRAGMENT_K);
         }
         // The last slice's products keep the matrix units busy while the next step is written.
         if (STAGES == 1u) {
             barrier();
             stash(stage);
-            fetch(tile, step + 2u * TILE_DEPTH);
+            fetch(tile, step + 2u * TILE_K);
         } else {
             stage = STAGE - stage;
         }
         MULTIPLY
-        if (folds_after(step)) EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) fold(totals[i][j], sums[i][j]);
+        if (folds_after(step)) EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) fold(totals[i][j], sums[i][j]);
     }
-    if (COMPENSATED) EACH(i, PATCH_HEIGHT) EACH(j, PATCH_WIDTH) sums[i][j] = sums[i][j] + totals[i][j];
+    if (COMPENSATED) EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) sums[i][j] = sums[i][j] + totals[i][j];
 
     // Which invocation holds which sum is the driver's secret, so they go through shared memory.
     barrier();
     uint strip = gl_SubgroupID * STRIP;
     // lavapipe takes a subgroup's barrier for the workgroup's, so there every subgroup must pass as many.
     uint first_row = ROLLED ? 0u : top;
-    [[dont_unroll]] for (uint band = 0u; band < PATCH_HEIGHT && first_row + band * FRAGMENT_ROWS < tile.height; band++) {
+    [[dont_unroll]] for (uint band = 0u; band < SUBTILE_HEIGHT && first_row + band * FRAGMENT_ROWS < tile.height; band++) {
         subgroupBarrier();
         // Only a constant index leaves the sums in registers.
-        EACH(i, PATCH_HEIGHT) if (i == band) EACH(j, PATCH_WIDTH) {
+        EACH(i, SUBTILE_HEIGHT) if (i == band) EACH(j, SUBTILE_WIDTH) {
             uint at = strip + j * FRAGMENT_COLUMNS / 4u;
             coopMatStore(sums[i][j], stages, at, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);
         }

@@ -13,8 +13,8 @@ void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         [[unroll]] for (uint row = 0u; row < ROWS; row++) {
             uint start = row_start(work, row), column = column_of(tile, step);
-            if (is_of_gate(row)) weights[step][row] = load_gate(start, column, PROBLEM.depth);
-            else weights[step][row] = load_matrix(start, column, PROBLEM.depth);
+            if (is_of_gate(row)) weights[step][row] = load_gate(start, column, PROBLEM.k_len);
+            else weights[step][row] = load_matrix(start, column, PROBLEM.k_len);
         }
     }
     // This comes after the first loads of weights, so that the two waits overlap.
@@ -24,8 +24,8 @@ void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
             [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
                 uint column = column_of(tile, step) + 4u * quad;
-                x[step][quad] = load_vector(vector, vector_start(work, vector), column, PROBLEM.depth);
-                if (NORM) norm[step][quad] = load_norm(0u, column, PROBLEM.depth);
+                x[step][quad] = load_vector(vector, vector_start(work, vector), column, PROBLEM.k_len);
+                if (NORM) norm[step][quad] = load_norm(0u, column, PROBLEM.k_len);
             }
         }
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
@@ -56,7 +56,7 @@ void main() {
         add_tile(work, tile, sums);
         if (COMPENSATED) fold(totals, sums);
         tile += TILE;
-    } while (!ONCE && tile < PROBLEM.depth);
+    } while (!ONCE && tile < PROBLEM.k_len);
     if (COMPENSATED) sums = totals;
     finish(work, ending, sums, true);
 }

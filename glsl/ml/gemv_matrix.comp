@@ -2,7 +2,7 @@
 // A GEMV with quantized weights for up to 8 vectors, on NVIDIA's cooperative matrices. It fuses the same steps as the
 // other GEMVs, and needs neither a dispatch that packs the vectors nor one that adds up parts of K.
 //
-// The weights are the left operand. A *group* of eight couples makes its 16 lines, and a workgroup takes every
+// The weights are the left operand. A *group* of eight row pairs makes its 16 lines, and a workgroup takes every
 // `grid.x`th group. Each subgroup takes a *slice* of 128 along K, and keeps that slice of every vector in its registers
 // while it passes over the groups. A *sweep* is one such pass, after which the subgroups move on to the next slices.
 // @variants CODEBOOK: small large
@@ -53,7 +53,7 @@ bool has_mma_layout() {
 
 #define LANE (gl_SubgroupInvocationID % 32u)
 #define OWN_SLICE gl_SubgroupID
-const uint INVOCATIONS = 32u * SLICES, SLICE_PAIRS = 4u, GROUP_COUPLES = 8u;
+const uint INVOCATIONS = 32u * SLICES, SLICE_PAIRS = 4u, GROUP_ROW_PAIRS = 8u;
 // The sums of a group with all the vectors. They are ordered by their index within a lane's fragment, and then by lane.
 const uint GROUP_SUMS = 128u, STAGED_SUMS = STAGES * GROUP_SUMS;
 
@@ -63,22 +63,22 @@ shared float slice_squares[SLICES * VECTORS];
 
 uint first_group, grid_width;
 
-uint couple_of(uint group, uint member) {
-    return (first_group + group * grid_width) * GROUP_COUPLES + member;
+uint row_pair_of(uint group, uint member) {
+    return (first_group + group * grid_width) * GROUP_ROW_PAIRS + member;
 }
 
-uvec2 couple_starts(Work work, uint couple) {
-    work.first_couple = couple;
+uvec2 row_pair_starts(Work work, uint row_pair) {
+    work.first_row_pair = row_pair;
     return uvec2(row_start(work, 0u), row_start(work, 1u));
 }
 
 // The lane's pair of runs in a sweep. Past K it is the last again, which then meets zeros.
 uint own_pair(uint sweep) {
-    return min((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u, PROBLEM.depth / QUANT_PAIR_LEN - 1u);
+    return min((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
 }
 
-QuantBits[2] load_couple(Work work, uint group, uint sweep) {
-    uvec2 starts = couple_starts(work, couple_of(group, LANE / 4u));
+QuantBits[2] load_row_pair(Work work, uint group, uint sweep) {
+    uvec2 starts = row_pair_starts(work, row_pair_of(group, LANE / 4u));
     QuantBits bits[2];
     if (GATED) bits[0] = load_gate(starts.x, own_pair(sweep));
     else bits[0] = load_matrix(starts.x, own_pair(sweep));
@@ -116,7 +116,7 @@ void take_slice(Work work, uint sweep, float poison) {
         largest = max(largest, abs(quads[i]));
     }
     // A mask takes no branch, which would part the loads from their uses.
-    uint exists = -uint((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u < PROBLEM.depth / QUANT_PAIR_LEN) | OPAQUE_ZERO;
+    uint exists = -uint((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u < PROBLEM.k_len / QUANT_PAIR_LEN) | OPAQUE_ZERO;
     if (NORM) squares += uintBitsToFloat(floatBitsToUint(dot(own_squares, vec4(1))) & exists);
     uint peak = floatBitsToUint(max(max(largest.x, largest.y), max(largest.z, largest.w))) & exists;
     EACH(i, 2u) peak = max(peak, subgroupShuffleXor(peak, 1u << i));
@@ -164,7 +164,7 @@ void add_partials(uint first_partial, uint first, uint count, bool is_first_swee
 float exact_sum(Work work, uint vector, uint start, bool is_gate) {
     float total = 0.0, sum = 0.0;
     // A vector of NaN, as from a model that has diverged, ends at once.
-    [[dont_unroll]] for (uint k = 0u; k < PROBLEM.depth && !is_nan(vec4(total)).x; k += 4u) {
+    [[dont_unroll]] for (uint k = 0u; k < PROBLEM.k_len && !is_nan(vec4(total)).x; k += 4u) {
         uvec2 place = quant_place(k);
         QuantRun run = load_run(start, is_gate, place.x, place.y);
         EACH(quad, 4u) if (quad == k / 4u % 4u) run.codes.x = run.codes[quad];
@@ -175,29 +175,29 @@ float exact_sum(Work work, uint vector, uint start, bool is_gate) {
     return total;
 }
 
-// An invocation finishes the same vector of every couple that it takes.
+// An invocation finishes the same vector of every row pair that it takes.
 Ending own_ending(Work work, uint item) {
-    return load_ending(work, couple_of(item / (GROUP_COUPLES * VECTORS), item / VECTORS % GROUP_COUPLES), item % VECTORS);
+    return load_ending(work, row_pair_of(item / (GROUP_ROW_PAIRS * VECTORS), item / VECTORS % GROUP_ROW_PAIRS), item % VECTORS);
 }
 
-void finish_couples(Work work, uint groups, Ending ending) {
+void finish_row_pairs(Work work, uint groups, Ending ending) {
     uint vector = invocation() % VECTORS;
     float all_squares = 0.0;
     EACH(slice, (NORM ? SLICES : 0u)) all_squares += slice_squares[slice * VECTORS + vector];
     uint item = invocation();
-    [[dont_unroll]] while (item < groups * GROUP_COUPLES * VECTORS) {
-        uint group = item / (GROUP_COUPLES * VECTORS), member = item / VECTORS % GROUP_COUPLES;
+    [[dont_unroll]] while (item < groups * GROUP_ROW_PAIRS * VECTORS) {
+        uint group = item / (GROUP_ROW_PAIRS * VECTORS), member = item / VECTORS % GROUP_ROW_PAIRS;
         uint at = group * GROUP_SUMS + vector % 2u * 32u + 4u * member + vector / 2u;
         vec2 sums = vec2(totals[at], totals[at + 64u]) * (1.0 / WEIGHT_SCALE);
         if (ending.exists && any(greaterThanEqual(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec2(INFINITY_BITS)))) {
-            uvec2 starts = couple_starts(work, couple_of(group, member));
+            uvec2 starts = row_pair_starts(work, row_pair_of(group, member));
             [[dont_unroll]] for (uint row = 0u; row < 2u + OPAQUE_ZERO; row++) {
                 sums = vec2(sums.y, exact_sum(work, vector, row == 0u ? starts.x : starts.y, is_of_gate(row)));
             }
         }
         finish(work, ending, sums, all_squares);
         item += INVOCATIONS;
-        if (GROUPS * GROUP_COUPLES * VECTORS <= INVOCATIONS) break;
+        if (GROUPS * GROUP_ROW_PAIRS * VECTORS <= INVOCATIONS) break;
         ending = own_ending(work, item);
     }
 }
@@ -208,12 +208,12 @@ void main() {
     if (!find_work(work) || !lapilli_group(push.launch, place)) return;
     first_group = place.x;
     grid_width = lapilli_grid(push.launch).x;
-    uint couples = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u, groups = GROUPS;
-    [[dont_unroll]] while (groups > 1u && couple_of(groups - 1u, 0u) >= couples) groups--;
+    uint row_pairs = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u, groups = GROUPS;
+    [[dont_unroll]] while (groups > 1u && row_pair_of(groups - 1u, 0u) >= row_pairs) groups--;
 
     // NVIDIA's compiler unrolls no loop as long as one over the stages would be.
-    QuantBits early[2] = load_couple(work, 0u, 0u), late[2];
-    if (STAGES > 1u) late = load_couple(work, 1u, 0u);
+    QuantBits early[2] = load_row_pair(work, 0u, 0u), late[2];
+    if (STAGES > 1u) late = load_row_pair(work, 1u, 0u);
     if (HAS_CODEBOOK) {
         fill_codebook();
         barrier();
@@ -224,7 +224,7 @@ void main() {
     uint sweep = 0u, room = 0u;
     bool goes_on;
     [[dont_unroll]] do {
-        goes_on = !ONCE && (sweep + 1u) * SLICES * SLICE_PAIRS * QUANT_PAIR_LEN < PROBLEM.depth;
+        goes_on = !ONCE && (sweep + 1u) * SLICES * SLICE_PAIRS * QUANT_PAIR_LEN < PROBLEM.k_len;
         take_slice(work, sweep, poison);
 
         uint first = 0u;
@@ -234,8 +234,8 @@ void main() {
             ends_sweep = GROUPS <= STAGES || first + STAGES >= groups;
             if (!ends_sweep || goes_on) {
                 uint next = ends_sweep ? 0u : first + STAGES;
-                early = load_couple(work, next, sweep + uint(ends_sweep));
-                if (STAGES > 1u) late = load_couple(work, min(next + 1u, groups - 1u), sweep + uint(ends_sweep));
+                early = load_row_pair(work, next, sweep + uint(ends_sweep));
+                if (STAGES > 1u) late = load_row_pair(work, min(next + 1u, groups - 1u), sweep + uint(ends_sweep));
             }
             // The branches also keep the compiler from moving those loads, or the wait for them, into the arithmetic.
             uint own_room = room + OWN_SLICE * STAGED_SUMS;
@@ -254,5 +254,5 @@ void main() {
         if (LANE % 4u == 0u) slice_squares[OWN_SLICE * VECTORS + LANE / 4u] = squares;
     }
     barrier();
-    finish_couples(work, groups, ending);
+    finish_row_pairs(work, groups, ending);
 }

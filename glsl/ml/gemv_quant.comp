@@ -49,7 +49,7 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout LaneSums sums[MAX_
 // Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must take
 // neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose count it knows.
 void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) {
-    uint pairs = min(CHUNK, PROBLEM.depth / QUANT_PAIR_LEN - first_pair);
+    uint pairs = min(CHUNK, PROBLEM.k_len / QUANT_PAIR_LEN - first_pair);
     [[dont_unroll]] for (uint item = row_lane(); item < 2u * OUT_VECTORS * CHUNK + OPAQUE_ZERO; item += ROW_LANES) {
         uint pair = item % CHUNK, run = item / CHUNK % 2u, vector = MIXES ? own_choice() : item / (2u * CHUNK);
         if (pair >= pairs || staged_totals[slot_of(vector, run, pair)].x != 0.0) continue;
@@ -71,8 +71,8 @@ void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) 
 void main() {
     Work work;
     if (!find_work(work)) return;
-    uint pairs = PROBLEM.depth / QUANT_PAIR_LEN, couples = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
-    uint stride = lapilli_grid(push.launch).x * TEAMS * COUPLES;
+    uint pairs = PROBLEM.k_len / QUANT_PAIR_LEN, row_pairs = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
+    uint stride = lapilli_grid(push.launch).x * TEAMS * ROW_PAIRS;
 
     // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
     if (!RESTAGE && !UPDATE) fetch(work, 0u);
@@ -94,14 +94,14 @@ void main() {
     // The loop has barriers, so its bound comes from the workgroup's id alone.
     uvec3 group;
     lapilli_group(push.launch, group);
-    uint couple = group.x * (INTERLEAVED ? 1u : TEAMS) * COUPLES;
+    uint row_pair = group.x * (INTERLEAVED ? 1u : TEAMS) * ROW_PAIRS;
     bool goes_on;
     [[dont_unroll]] do {
-        couple += stride;
-        goes_on = !ONCE && couple < couples;
+        row_pair += stride;
+        goes_on = !ONCE && row_pair < row_pairs;
         if (!ends_early()) ending = load_ending(work);
         Work next = work;
-        next.first_couple += stride;
+        next.first_row_pair += stride;
         LaneSums totals[MAX_VECTORS], sums[MAX_VECTORS];
         clear(totals);
         clear(sums);
@@ -115,7 +115,7 @@ void main() {
                 if (stage(work, tile)) add_outliers(work, tile, sums);
             }
             ends_row = ONE_TILE || tile + ROW_LANES >= pairs;
-            if (!INTERLEAVED || work.first_couple < couples) {
+            if (!INTERLEAVED || work.first_row_pair < row_pairs) {
                 QuantRun weights[MAX_ROWS][2];
                 uint pair = ROW_LANES % BLOCK_PAIRS == 0u ? row_lane() : tile + row_lane();
                 [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row], pair);

@@ -47,32 +47,32 @@ void main() {
     // A head has three parts: the elements before the rotated ones, the rotated ones, and the rest. Each part is split
     // into items of 8 elements.
     uint offset = HAS_OFFSET ? push.offset : 0u, leading = (offset + 7u) / 8u * 8u;
-    uint rest = push.shape.w - offset - push.rotated, turning = (push.rotated + 7u) / 8u * 8u;
+    uint rest = push.shape.w - offset - push.rotated, rotating = (push.rotated + 7u) / 8u * 8u;
     uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
-    uvec4 item = find_item(index, 8u, uvec4(push.shape.xyz, leading + turning + rest));
+    uvec4 item = find_item(index, 8u, uvec4(push.shape.xyz, leading + rotating + rest));
     if (item.x >= push.shape.x) return;
 
     bool leads = HAS_OFFSET && item.w < leading;
     if (!leads) item.w -= leading;
 
     // Each of the two quads is given by the start of its part of the head, and a column in that part.
-    bool turns = !leads && item.w < turning, halves = turns && !ADJACENT;
-    uint pairs = push.rotated / 2u, len = halves ? pairs : turns ? push.rotated : leads ? offset : rest;
-    uvec2 firsts = leads ? uvec2(0) : offset + (halves ? uvec2(0, pairs) : uvec2(turns ? 0u : push.rotated));
-    uvec2 columns = halves ? uvec2(item.w / 2u) : item.w - (turns || leads ? 0u : turning) + uvec2(0, 4);
+    bool rotates = !leads && item.w < rotating, halves = rotates && !ADJACENT;
+    uint pairs = push.rotated / 2u, len = halves ? pairs : rotates ? push.rotated : leads ? offset : rest;
+    uvec2 firsts = leads ? uvec2(0) : offset + (halves ? uvec2(0, pairs) : uvec2(rotates ? 0u : push.rotated));
+    uvec2 columns = halves ? uvec2(item.w / 2u) : item.w - (rotates || leads ? 0u : rotating) + uvec2(0, 4);
     vec4 a = load(part_of(item.xyz, push.x_strides, firsts.x, len), columns.x);
     vec4 b = load(part_of(item.xyz, push.x_strides, firsts.y, len), columns.y);
 
-    if (turns) {
+    if (rotates) {
         uint token = FIRST(1, F32) + item.x * push.position_strides.x + item.y * push.position_strides.y;
         uint position = positions[token];
         vec4 x = ADJACENT ? vec4(a.xz, b.xz) : a, y = ADJACENT ? vec4(a.yw, b.yw) : b;
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
             uint pair = min(item.w / 2u + i, pairs - 1u);
             if (HAS_SECTIONS) position = positions[token + coordinates[pair] * push.coordinate_stride];
-            vec2 turned = rotate(vec2(x[i], y[i]), frequencies[pair], position) * push.magnitude;
-            x[i] = turned.x;
-            y[i] = turned.y;
+            vec2 rotated = rotate(vec2(x[i], y[i]), frequencies[pair], position) * push.magnitude;
+            x[i] = rotated.x;
+            y[i] = rotated.y;
         }
         a = ADJACENT ? vec4(x.xy, y.xy).xzyw : x;
         b = ADJACENT ? vec4(x.zw, y.zw).xzyw : y;

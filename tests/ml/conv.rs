@@ -1,8 +1,8 @@
-//! `ml::conv` in each dimension, transposed, and with a residual. `products/conv.rs` has the plain cases in two dimensions.
+//! `ml::conv` in each dimension, transposed, and with a residual. `gemm/conv.rs` has the plain cases in two dimensions.
 
 use crate::array::{Form::*, *};
+use crate::gemm::on_every_path;
 use crate::harness::*;
-use crate::products::on_every_path;
 use fastrand::Rng;
 use lapilli::ml::{self, Activation, Conv, DType::*, Op, TensorType};
 use lapilli::{Error, Stream};

@@ -10,6 +10,8 @@ mod conv;
 mod copy;
 mod elementwise;
 mod errors;
+
+mod gemm;
 mod gguf;
 mod grid_sample;
 mod harness;
@@ -21,7 +23,6 @@ mod matvec;
 mod normalize;
 mod numbers;
 mod pool;
-mod products;
 mod program;
 mod project;
 mod random_calls;

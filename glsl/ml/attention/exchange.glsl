@@ -1,5 +1,5 @@
 // What `attention_subgroup.comp` needs of a tile beyond its single elements: its rows' sums and maxima, and its
-// change from sums to a left factor.
+// change from sums to a left operand.
 
 // One tile or slab for each subgroup.
 const uint EXCHANGE_STRIDE = SLAB / 4u | 1u;
@@ -50,7 +50,7 @@ bool must_raise(Sums tops, Sums peaks) {
     return true;
 }
 
-#define TO_FACTORS(parts, factors) factors[0] = Left(parts[0]);
+#define TO_OPERANDS(parts, operands) operands[0] = Left(parts[0]);
 
 #else
 
@@ -80,11 +80,11 @@ bool must_raise(Sums tops, Sums peaks) {
 }
 
 uint round_pair(vec2 pair) {
-    return FACTOR_FORMAT == BF16 ? to_bf16_pair(pair) : to_f16_pair(pair);
+    return OPERAND_FORMAT == BF16 ? to_bf16_pair(pair) : to_f16_pair(pair);
 }
 
-// Rounds the slab of floats in the exchange to factors. A conversion of the matrices would take an accumulator of
-// the factors' type, which a device need not list: an H100 has none in bf16.
+// Rounds the slab of floats in the exchange to operands. A conversion of the matrices would take an accumulator of
+// the operands' type, which a device need not list: an H100 has none in bf16.
 void round_slab() {
     const uint PACKETS = SLAB / 8u, TURNS = (M * PACKETS + SUBGROUP - 1u) / SUBGROUP;
     uvec4 rounded[TURNS];
@@ -103,16 +103,16 @@ void round_slab() {
 }
 
 Left rounded_part(uint part) {
-    Left factor;
-    coopMatLoad(factor, exchange, OWN_EXCHANGE + part * K / 8u, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
-    return factor;
+    Left operand;
+    coopMatLoad(operand, exchange, OWN_EXCHANGE + part * K / 8u, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+    return operand;
 }
 
-// From the tiles of a slab as sums to its tiles as left factors.
-#define TO_FACTORS(parts, factors)                      \
+// From the tiles of a slab as sums to its tiles as left operands.
+#define TO_OPERANDS(parts, operands)                      \
     exchange_barrier();                                 \
     EACH(part, SLAB / N) put(parts[part], part * N);    \
     round_slab();                                       \
-    EACH(part, SLAB / K) factors[part] = rounded_part(part);
+    EACH(part, SLAB / K) operands[part] = rounded_part(part);
 
 #endif

@@ -38,7 +38,7 @@ layout(push_constant) uniform Push {
     uvec3 key_strides;
     uint rows;
     uvec3 value_strides;
-    // The keys at the end of the cache that causality hides from the first row. Each row sees one more.
+    // The keys at the end of the cache that causality masks for the first row. Each row sees one more.
     uint future;
     uvec3 mask_strides;
     // The keys in the whole cache, of which those from `first_key` are bound.

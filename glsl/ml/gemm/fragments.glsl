@@ -21,12 +21,12 @@
 #define NATIVE_F16
 #define STORES_HALVES
 #include "split.glsl"
-#include "patch.glsl"
+#include "subtile.glsl"
 #include "../row_scale.glsl"
 
 layout(constant_id = 21) const uint FRAGMENT_ROWS = 16u;
 layout(constant_id = 22) const uint FRAGMENT_COLUMNS = 16u;
-layout(constant_id = 23) const uint FRAGMENT_DEPTH = 16u;
+layout(constant_id = 23) const uint FRAGMENT_K = 16u;
 layout(constant_id = 27) const uint SUBGROUP = 1u;
 
 // Whether A was scaled into f16's range, and so comes with its peaks: see `row_scale.glsl`. There is one for each row of
@@ -34,8 +34,8 @@ layout(constant_id = 27) const uint SUBGROUP = 1u;
 layout(constant_id = 34) const bool A_SCALED = false;
 layout(binding = 11) readonly buffer OptionalAPeaks { uint a_peaks[]; };
 
-#define Left coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_DEPTH, gl_MatrixUseA>
-#define Right coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_DEPTH, FRAGMENT_COLUMNS, gl_MatrixUseB>
+#define Left coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_K, gl_MatrixUseA>
+#define Right coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_COLUMNS, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator>
 
 // The peak of a row of the tile, in a matmul.

@@ -54,9 +54,9 @@ Window window_of(Tile tile, uint row) {
 
 // Finds element `k` of a window in the input. False if it is padding, or past K.
 bool find_in_window(Window window, uint k, out uint index) {
-    uint number = k / max(TAP_DEPTH, 1u);
+    uint number = k / max(TAP_K, 1u);
     uvec2 tap = uvec2(number / TAPS_X, number % TAPS_X), reach = tap * uvec2(DILATION_Y, DILATION_X);
-    index = window.start + (reach.x * LINE_STRIDE + reach.y * PROBLEM.a_stride + (k - number * TAP_DEPTH) * CHANNEL_STRIDE);
+    index = window.start + (reach.x * LINE_STRIDE + reach.y * PROBLEM.a_stride + (k - number * TAP_K) * CHANNEL_STRIDE);
     // A byte keeps its top bit if the tap is within that bound, and never borrows from the next.
     uint margins = (bytes_of_pairs(tap, BYTE_TAPS - 1u - tap) | TOP_BITS) - window.bounds.x;
     bool is_inside = HAS_BYTE_BOUNDS ? (margins & TOP_BITS) == TOP_BITS

@@ -14,7 +14,7 @@ layout(constant_id = 10) const bool A_ALONG = true;
 layout(constant_id = 11) const bool B_ALONG = true;
 
 // In a convolution K runs through a filter's taps, with this many channels for each. Otherwise it is 0.
-layout(constant_id = 13) const uint TAP_DEPTH = 0u;
+layout(constant_id = 13) const uint TAP_K = 0u;
 layout(constant_id = 14) const uint TAPS_X = 1u;
 layout(constant_id = 17) const uint DILATION_X = 1u;
 layout(constant_id = 18) const uint DILATION_Y = 1u;
@@ -30,9 +30,9 @@ uint b_start(Tile tile) {
 
 // How far from the start of a row of A its element `k` lies, if A is contiguous along it and not GATHERED.
 uint a_offset(uint k) {
-    if (TAP_DEPTH == 0u) return k;
-    uint tap = k / max(TAP_DEPTH, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
-    return (y * push.pitch + x) * TAP_DEPTH + (k - tap * TAP_DEPTH);
+    if (TAP_K == 0u) return k;
+    uint tap = k / max(TAP_K, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
+    return (y * push.pitch + x) * TAP_K + (k - tap * TAP_K);
 }
 
 // Where an element lies in its matrix.
@@ -47,11 +47,11 @@ uint b_place(uint column, uint k) {
 // Loads are clamped to these, and so need no bounds. What a line past the last then reads reaches only sums that are
 // dropped. What lies past K must not be summed: see `is_summed`.
 uint a_last() {
-    return TAP_DEPTH == 0u ? a_place(PROBLEM.rows - 1u, PROBLEM.depth - 1u) : PROBLEM.a_batch_stride - 1u;
+    return TAP_K == 0u ? a_place(PROBLEM.rows - 1u, PROBLEM.k_len - 1u) : PROBLEM.a_batch_stride - 1u;
 }
 
 uint b_last() {
-    return b_place(PROBLEM.columns - 1u, PROBLEM.depth - 1u);
+    return b_place(PROBLEM.columns - 1u, PROBLEM.k_len - 1u);
 }
 
 #endif

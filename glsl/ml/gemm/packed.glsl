@@ -1,4 +1,4 @@
-// The target of the kernels that lay a factor out for a product, at binding 1. It is written in octets: eight
+// The target of the kernels that pack an operand of a GEMM, at binding 1. It is written in octets: eight
 // elements that start on a multiple of eight.
 #ifndef GEMM_PACKED_GLSL
 #define GEMM_PACKED_GLSL

@@ -17,8 +17,8 @@ layout(constant_id = 7) const uint TILE_ROWS = 64u;
 // The lines of B in a tile. If GATED, half of them are the gate's.
 layout(constant_id = 8) const uint TILE_COLUMNS = 64u;
 const uint OUT_COLUMNS = GATED ? TILE_COLUMNS / 2u : TILE_COLUMNS;
-// The depth of one step.
-layout(constant_id = 9) const uint TILE_DEPTH = 32u;
+// The part of K that one step takes.
+layout(constant_id = 9) const uint TILE_K = 32u;
 // Whether K is zero, or no whole number of steps. Only then does a load need a condition.
 layout(constant_id = 29) const bool RAGGED = false;
 
@@ -54,7 +54,7 @@ struct Tile {
 
 // The steps of a tile. In split-K they are padded to whole shares.
 uint tile_steps() {
-    uint steps = (PROBLEM.depth + TILE_DEPTH - 1u) / TILE_DEPTH;
+    uint steps = (PROBLEM.k_len + TILE_K - 1u) / TILE_K;
     return SPLIT_K ? (steps + push.split_steps - 1u) / push.split_steps * push.split_steps : steps;
 }
 
@@ -63,7 +63,7 @@ bool is_split(Tile tile) {
 }
 
 Tile tile_at(uint index) {
-    Tile tile = Tile(index, 0u, 0u, 0u, 0u, uvec2(0), 0u, true, false, 0u, 0u, PROBLEM.depth);
+    Tile tile = Tile(index, 0u, 0u, 0u, 0u, uvec2(0), 0u, true, false, 0u, 0u, PROBLEM.k_len);
     uint across = (PROBLEM.columns + OUT_COLUMNS - 1u) / OUT_COLUMNS;
     if (EXPERTS) {
         uvec4 entry = expert_tiles[index / across];
@@ -96,8 +96,8 @@ Tile share_at(uint workgroup, uint step) {
     uint steps = tile_steps(), index = step / steps;
     Tile tile = tile_at(index);
     tile.workgroup = workgroup;
-    tile.begin = (step - index * steps) * TILE_DEPTH;
-    tile.end = min(((workgroup + 1u) * push.split_steps - index * steps) * TILE_DEPTH, PROBLEM.depth);
+    tile.begin = (step - index * steps) * TILE_K;
+    tile.end = min(((workgroup + 1u) * push.split_steps - index * steps) * TILE_K, PROBLEM.k_len);
     return tile;
 }
 
@@ -146,7 +146,7 @@ bool is_summed(Tile tile, uint k) {
 // Whether a compensated sum is folded after the step that starts at `k`.
 bool folds_after(uint k) {
     const uint TERMS_PER_FOLD = 64u;
-    return COMPENSATED && (k + TILE_DEPTH) % TERMS_PER_FOLD == 0u;
+    return COMPENSATED && (k + TILE_K) % TERMS_PER_FOLD == 0u;
 }
 
 #endif

@@ -1,4 +1,4 @@
-// From the sums of one couple of rows with one vector to the output: the norm's division, the epilogue, RoPE and the store.
+// From the sums of one row pair of rows with one vector to the output: the norm's division, the epilogue, RoPE and the store.
 #ifndef GEMV_ENDING_GLSL
 #define GEMV_ENDING_GLSL
 
@@ -31,9 +31,9 @@ struct Ending {
 };
 
 // An invocation with nothing to finish loads what another does, which takes no branch.
-Ending load_ending(Work work, uint couple, uint vector) {
-    uint row = work.first_vector + vector, pair = couple % (HEAD_SIZE / 2u);
-    uvec2 rows = rows_of(couple);
+Ending load_ending(Work work, uint row_pair, uint vector) {
+    uint row = work.first_vector + vector, pair = row_pair % (HEAD_SIZE / 2u);
+    uvec2 rows = rows_of(row_pair);
     bool exists = vector < OUT_VECTORS && row < PROBLEM.rows && rows.x < PROBLEM.columns;
 
     row = MIXES ? 0u : min(row, PROBLEM.rows - 1u);
@@ -65,15 +65,15 @@ vec2 extreme_inverse_rms = vec2(0);
 vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
     float scale = extreme_scale(is_huge), total = 0.0, squares = 0.0;
-    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.depth; column += 4u * LOADS_PER_TURN) {
+    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.k_len; column += 4u * LOADS_PER_TURN) {
         [[unroll]] for (uint quad = 0u; quad < LOADS_PER_TURN; quad++) {
-            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.depth);
+            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.k_len);
             squares += dot(x, x);
         }
         fold(total, squares);
     }
     precise float epsilon = push.epsilon * scale * scale;
-    return extreme_inverse_rms = vec2(scale, inversesqrt(total / float(PROBLEM.depth) + epsilon));
+    return extreme_inverse_rms = vec2(scale, inversesqrt(total / float(PROBLEM.k_len) + epsilon));
 }
 
 // `squares` is the sum of the vector's squares, if there is a norm.
@@ -82,7 +82,7 @@ void finish(Work work, Ending ending, vec2 sums, float squares) {
     if (!ending.exists || SCATTERS && target >= push.bound_indices) return;
 
     if (NORM) {
-        float mean_square = squares / float(PROBLEM.depth) + push.epsilon;
+        float mean_square = squares / float(PROBLEM.k_len) + push.epsilon;
         vec2 factors = vec2(1.0, inversesqrt(mean_square));
         if (is_extreme(mean_square)) factors = find_extreme_inverse_rms(work, ending.vector, mean_square > 1.0);
         precise vec2 normalized = sums * factors.x * factors.y;

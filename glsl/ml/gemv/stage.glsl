@@ -68,7 +68,7 @@ Loaded loaded[MAX_AHEAD];
 
 // Past the end of the vector it loads the last pair again, which needs no branch.
 Loaded load_item(Work work, uint first_pair, Item item) {
-    uint pair = min(first_pair + item.pair, PROBLEM.depth / QUANT_PAIR_LEN - 1u);
+    uint pair = min(first_pair + item.pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
     uint column = quant_column(pair, item.run) + 4u * item.first_quad;
     Loaded values;
     [[unroll]] for (uint i = 0u; i < ITEM_QUADS; i++) {
@@ -145,7 +145,7 @@ bool stage(Work work, uint first_pair) {
     [[unroll]] for (uint round = 0u; round < AHEAD; round++) ahead[round] = measure(loaded[round]);
 
     // A single vector needs only the rounds that it reaches.
-    uint items = VECTORS == 1u ? 2u * RUN_ITEMS * min(PROBLEM.depth / QUANT_PAIR_LEN - first_pair, CHUNK) : ITEMS;
+    uint items = VECTORS == 1u ? 2u * RUN_ITEMS * min(PROBLEM.k_len / QUANT_PAIR_LEN - first_pair, CHUNK) : ITEMS;
     uint round = 0u;
     bool has_outliers = false;
     [[dont_unroll]] do {

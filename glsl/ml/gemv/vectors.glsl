@@ -46,10 +46,10 @@ vec2 update_factors_of(uint vector) {
 // This invocation's part of the sum of a scaled update's squares, which `sharers` neighbouring invocations compute.
 float update_squares(uint start, float scale, uint sharers) {
     float total = 0.0, squares = 0.0;
-    [[dont_unroll]] for (uint tile = 0u; tile < PROBLEM.depth; tile += 4u * UPDATE_STEPS * sharers) {
+    [[dont_unroll]] for (uint tile = 0u; tile < PROBLEM.k_len; tile += 4u * UPDATE_STEPS * sharers) {
         vec4 quads[MAX_STEPS];
         [[unroll]] for (uint step = 0u; step < UPDATE_STEPS; step++) {
-            quads[step] = load_update(start, tile + 4u * (step * sharers + invocation() % sharers), PROBLEM.depth);
+            quads[step] = load_update(start, tile + 4u * (step * sharers + invocation() % sharers), PROBLEM.k_len);
         }
         [[unroll]] for (uint step = 0u; step < UPDATE_STEPS; step++) {
             precise vec4 scaled = scale * quads[step];
@@ -94,7 +94,7 @@ void find_update_factors(Work work) {
             uint runs = sharers / run_len;
             float scale = update_factors[vector].x;
             precise float epsilon = UPDATE_EPSILON * scale * scale;
-            float mean_square = sum_run_squares(vector * runs, runs) / float(PROBLEM.depth) + epsilon;
+            float mean_square = sum_run_squares(vector * runs, runs) / float(PROBLEM.k_len) + epsilon;
             if (is_first && is_extreme(mean_square)) {
                 scale = extreme_scale(mean_square > 1.0);
                 repeats = true;

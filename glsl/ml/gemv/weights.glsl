@@ -38,7 +38,7 @@ uvec4 row_starts(Work work) {
 
 // Asks for a pair of runs of each of the team's rows. Past the end of the rows it gives their last.
 void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
-    pair = min(pair, PROBLEM.depth / QUANT_PAIR_LEN - 1u);
+    pair = min(pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {
         if (is_of_gate(row)) bits[row] = load_gate(starts[row], pair);
         else bits[row] = load_matrix(starts[row], pair);

@@ -1,8 +1,8 @@
 // Which weight rows and activation vectors a team of a GEMV kernel takes.
 //
 // A team multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load serves
-// several sums. Its weight rows come in *couples* that are finished together: a gate's row and B's, or the two elements
-// that RoPE rotates. The grid is groups of couples, by groups of vectors, by batches.
+// several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's, or the two elements
+// that RoPE rotates. The grid is groups of row pairs, by groups of vectors, by batches.
 // @shares gemv: Push
 // @element a: u8
 // @element b: u8
@@ -19,7 +19,7 @@
 // 2 or 4.
 layout(constant_id = 10) const uint ROWS = 2u;
 layout(constant_id = 11) const uint VECTORS = 1u;
-const uint MAX_ROWS = 4u, MAX_VECTORS = 8u, COUPLES = ROWS / 2u;
+const uint MAX_ROWS = 4u, MAX_VECTORS = 8u, ROW_PAIRS = ROWS / 2u;
 
 // The format of the weights of an RMS norm of the vectors. They are applied as the vectors are loaded, and the division
 // is left to the end, so that nothing waits for the sum of squares.
@@ -33,7 +33,7 @@ layout(constant_id = 28) const bool ONCE = false;
 // Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
 // choice then has an equal part of the team's lanes. A piece must bind every expert.
 layout(constant_id = 7) const bool MIXES = false;
-// Whether consecutive couples go to different workgroups, rather than to the teams of one. A last turn that is not full then
+// Whether consecutive row pairs go to different workgroups, rather than to the teams of one. A last turn that is not full then
 // takes a few teams of every workgroup, which spreads it over all the compute units.
 layout(constant_id = 24) const bool INTERLEAVED = false;
 // The lanes that share a weight row, and the vectors that have an output of their own.
@@ -75,7 +75,7 @@ struct Work {
     uint batch;
     uint first_vector;
     // The team's.
-    uint first_couple;
+    uint first_row_pair;
     // Which matrix of each operand it takes.
     uvec2 matrices;
     bool has_expert;
@@ -91,7 +91,7 @@ bool find_work(out Work work) {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return false;
     uint place = INTERLEAVED ? team() * lapilli_grid(push.launch).x + group.x : group.x * TEAMS + team();
-    work = Work(0u, group.y * VECTORS, place * COUPLES, uvec2(0), true, false);
+    work = Work(0u, group.y * VECTORS, place * ROW_PAIRS, uvec2(0), true, false);
     if (BATCHED) work.batch = group.z;
     if (!EXPERTS) {
         if (BATCHED) work.matrices = group.z / uvec2(PROBLEM.a_repeat, PROBLEM.b_repeat);
@@ -107,16 +107,16 @@ bool find_work(out Work work) {
 }
 
 // They may lie past the last row.
-uvec2 rows_of(uint couple) {
-    if (GATED) return uvec2(couple);
-    uint pair = couple % (HEAD_SIZE / 2u);
-    return pair < ROTATED / 2u ? 2u * (couple - pair) + places_of(pair, ROTATED) : 2u * couple + uvec2(0, 1);
+uvec2 rows_of(uint row_pair) {
+    if (GATED) return uvec2(row_pair);
+    uint pair = row_pair % (HEAD_SIZE / 2u);
+    return pair < ROTATED / 2u ? 2u * (row_pair - pair) + places_of(pair, ROTATED) : 2u * row_pair + uvec2(0, 1);
 }
 
 // Where one of the team's rows and vectors start. Past the last they give the last, whose results are then
 // dropped: that keeps branches away from the loads.
 uint row_start(Work work, uint row) {
-    uint index = min(rows_of(work.first_couple + row / 2u)[row % 2u], PROBLEM.columns - 1u);
+    uint index = min(rows_of(work.first_row_pair + row / 2u)[row % 2u], PROBLEM.columns - 1u);
     return work.matrices.y * PROBLEM.b_batch_stride + index * PROBLEM.b_stride;
 }
 

@@ -1,6 +1,6 @@
-// What every GEMV and GEMM kernel is told. The output is `rows` by `columns` (M by N), and `depth` is K.
+// What every GEMV and GEMM kernel is told. The output is `rows` by `columns` (M by N), and `k_len` is K.
 //
-// Both operands are seen as *lines* of `depth` elements: the rows of A and the columns of B. Strides are in elements, or
+// Both operands are seen as *lines* of `k_len` elements: the rows of A and the columns of B. Strides are in elements, or
 // in blocks for a quantized operand.
 //
 // With experts, a batch is a token and a row is one of the token's chosen experts. B then has a matrix for each expert.
@@ -13,7 +13,7 @@
 struct Problem {
     uint rows;
     uint columns;
-    uint depth;
+    uint k_len;
     // Along the axis that is not contiguous, and from one matrix to the next. The gate has B's format and strides.
     uint a_stride;
     uint a_batch_stride;

@@ -43,7 +43,7 @@ pub struct Operands<'a> {
     slopes: Option<Tensor<'a>>,
     scale: f32,
     soft_cap: Option<f32>,
-    /// The keys at the end of the cache that causality hides from the first row.
+    /// The keys at the end of the cache that causality masks for the first row.
     future: usize,
     /// The bytes that bind, wherever they start.
     pub room: usize,
@@ -187,7 +187,7 @@ impl<'a> Operands<'a> {
         of(self.keys, ROWS).min(of(self.values, ROWS)).min(self.mask.map_or(usize::MAX, |mask| of(mask, 3)))
     }
 
-    /// The operations for `keys` keys if none were hidden, with the sizes rounded up as kernels do.
+    /// The operations for `keys` keys if none were masked, with the sizes rounded up as kernels do.
     pub fn effort(&self, keys: usize) -> u64 {
         let columns: u32 = self.sizes().map(|size| size.next_multiple_of(32)).iter().sum();
         self.extent().iter().fold(2 * u64::from(columns) * keys as u64, |all, &len| all.saturating_mul(len as u64))
@@ -196,9 +196,9 @@ impl<'a> Operands<'a> {
     /// The bytes and the operations, unless they depend on a length that only the device knows.
     pub fn work(&self) -> Option<(u64, u64)> {
         let ([batch, heads, rows], capacity) = (self.extent().map(|len| len as f64), self.capacity() as f64);
-        let hidden = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
+        let masked = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
         let columns = f64::from(self.sizes().iter().sum::<u32>());
-        let flops = 2.0 * batch * heads * rows * (capacity - hidden).max(0.0) * columns;
+        let flops = 2.0 * batch * heads * rows * (capacity - masked).max(0.0) * columns;
         let bytes = moved(self.tensors().into_iter().chain(self.mask));
         self.length.is_none().then_some((bytes, flops as u64))
     }

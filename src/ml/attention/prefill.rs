@@ -65,7 +65,7 @@ impl Prefill {
             }
     }
 
-    /// lavapipe takes minutes to compile the cooperative products of a real head, and runs them no faster.
+    /// lavapipe takes minutes to compile the cooperative matrices of a real head, and runs them no faster.
     pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
         (self.path == Path::Plain || !wants_compact_code(device.caps()))
             && self.avoids_spills(device.caps(), operands)
@@ -97,8 +97,8 @@ impl Prefill {
 
     /// The words of a workgroup's query, scores and sums.
     fn held_words(&self, operands: &Operands) -> u32 {
-        let [depth, width] = operands.sizes();
-        self.rows * (depth / 2 + self.slices * self.columns + width)
+        let [head_size, width] = operands.sizes();
+        self.rows * (head_size / 2 + self.slices * self.columns + width)
     }
 
     fn fits_registers(&self, caps: &Caps, operands: &Operands) -> bool {
@@ -108,7 +108,7 @@ impl Prefill {
     /// The largest of the device's shapes with which `attention_subgroup.comp` can run.
     fn shape(&self, caps: &Caps, operands: &Operands) -> Option<MatrixShape> {
         let staged = |cache: Tensor| if cache.dtype().is_quantized() { DType::F16 } else { cache.dtype() };
-        let factor = match (staged(operands.keys), staged(operands.values), self.path) {
+        let operand = match (staged(operands.keys), staged(operands.values), self.path) {
             (DType::F16, DType::F16, Path::Subgroup) => NumberType::F16,
             (DType::Bf16, DType::Bf16, Path::Subgroup) => NumberType::Bf16,
             _ => return None,
@@ -118,7 +118,7 @@ impl Prefill {
             && self.workgroup(caps) <= caps.max_workgroup_size()[0];
         let fits = |shape: &&MatrixShape| {
             let own_rows = self.own_rows();
-            [shape.a, shape.b, shape.c, shape.result] == [factor, factor, NumberType::F32, NumberType::F32]
+            [shape.a, shape.b, shape.c, shape.result] == [operand, operand, NumberType::F32, NumberType::F32]
                 && own_rows.is_multiple_of(shape.m)
                 && [shape.n, shape.k].iter().all(|&side| side >= 8 && self.columns.is_multiple_of(side))
                 && (own_rows == shape.m || self.fits_registers(caps, operands))
@@ -134,9 +134,9 @@ impl Prefill {
 
     /// The bytes of that shader's shared arrays.
     fn shared_bytes(&self, &MatrixShape { m, n, k, .. }: &MatrixShape, operands: &Operands) -> u64 {
-        let [depth, width] = operands.sizes();
+        let [head_size, width] = operands.sizes();
         let [key, value] =
-            [(depth, k), (width, n)].map(|(size, tile)| (size.next_multiple_of(self.slices * tile) / 8) | 1);
+            [(head_size, k), (width, n)].map(|(size, tile)| (size.next_multiple_of(self.slices * tile) / 8) | 1);
         let stage = if self.is_sliced() {
             let partials = self.slices * self.rows * ((self.columns / 4) | 1);
             (self.rows * key.max(value)).max(self.columns * key.max(value) + partials)
@@ -185,8 +185,8 @@ impl Prefill {
                 push,
             ));
         };
-        use shaders::attention_subgroup::{Exchange, Factors, Kernel};
-        let factors = if a == NumberType::Bf16 { Factors::Bf16 } else { Factors::F16 };
+        use shaders::attention_subgroup::{Exchange, Kernel, OperandType};
+        let operand_type = if a == NumberType::Bf16 { OperandType::Bf16 } else { OperandType::F16 };
         let has_conversions = device.caps().has(Feature::CooperativeMatrix2) && n == k;
         let exchange = if has_conversions { Exchange::Registers } else { Exchange::Shared };
         let constants = attention::Constants {
@@ -200,7 +200,7 @@ impl Prefill {
             values_in_keys: self.is_sliced() && part.has_values_in_keys(),
             ..constants
         };
-        dispatch(Kernel::new(device, factors, exchange, constants)?.launch(call.stream, buffers, push))
+        dispatch(Kernel::new(device, operand_type, exchange, constants)?.launch(call.stream, buffers, push))
     }
 
     /// The blocks along a mask's keys and rows, and its heads and batch where it is not broadcast along them.
@@ -210,7 +210,7 @@ impl Prefill {
         [dims[3].div_ceil(self.columns as usize), dims[2].div_ceil(self.rows as usize), heads, batch]
     }
 
-    /// Sorts the blocks of a mask into hidden, clear and mixed ones.
+    /// Sorts the blocks of a mask into masked, clear and mixed ones.
     fn find_kinds(&self, call: Call, mask: Tensor) -> Result<Buffer<u32>> {
         use shaders::attention_mask::{Buffers, Constants, Kernel, Push};
         let constants = Constants {

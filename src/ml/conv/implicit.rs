@@ -23,7 +23,7 @@ fn gathers_elements(convolution: &Convolution, precision: Precision) -> bool {
 }
 
 /// The part of K that one tap takes.
-fn tap_depth(convolution: &Convolution, precision: Precision) -> usize {
+fn tap_k(convolution: &Convolution, precision: Precision) -> usize {
     let channels = convolution.group_inputs();
     if gathers_elements(convolution, precision) { channels } else { whole_octets(channels) }
 }
@@ -43,28 +43,28 @@ pub fn shape(convolution: &Convolution, precision: Precision) -> Shape {
         batches: convolution.groups,
         rows: images * height * width,
         columns: convolution.group_outputs(),
-        depth: whole_octets(saturated([taps_y, taps_x, tap_depth(convolution, precision)])),
+        k_len: whole_octets(saturated([taps_y, taps_x, tap_k(convolution, precision)])),
     };
     let [a, b] = [convolution.input, convolution.filters].map(|tensor| Storage::contiguous(tensor.dtype(), OCTET));
     Shape { is_convolution: true, ..Shape::plain(size, a, b, precision) }
 }
 
 pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<()> {
-    let (hardware, kernel_type, depth) =
-        (Hardware::of(call.device()), plan.tiling.operand_type(shape), shape.size.depth);
+    let (hardware, kernel_type, k_len) =
+        (Hardware::of(call.device()), plan.tiling.operand_type(shape), shape.size.k_len);
     let dtype = kernel_type.unwrap_or(whole.input.dtype());
     let has_octets = whole.input.is_in_runs_of(OCTET) && whole.group_inputs().is_multiple_of(OCTET);
     let is_in_place = gathers_elements(&whole, shape.precision) || has_octets && whole.input.dtype() == dtype;
     let filter_type = kernel_type.filter(|&dtype| !is_scaled(whole.filters.dtype(), dtype)).unwrap_or(DType::F32);
     let needs = |Piece { images, sides, groups, filters }| {
-        let size = Size { batches: groups, rows: saturated([images, sides[0], sides[1]]), columns: filters, depth };
+        let size = Size { batches: groups, rows: saturated([images, sides[0], sides[1]]), columns: filters, k_len };
         let [height, width] = whole.input_sides(sides);
         let pixels = if is_in_place { 0 } else { saturated([images, height, width]) };
         let copy = packed_bytes([1, pixels, groups, whole.group_inputs()], dtype);
         let [partials, flops] = plan.needs(shape, size, None, hardware);
         [
             Need::Binding(copy),
-            Need::Binding(packed_bytes([1, groups, filters, depth], filter_type)),
+            Need::Binding(packed_bytes([1, groups, filters, k_len], filter_type)),
             Need::Budget(copy, hardware.class.panel_bytes),
             partials,
             flops,
@@ -81,10 +81,10 @@ pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<
     })
 }
 
-/// The input has the kernel's type, and each of its groups has [`tap_depth`] channels.
+/// The input has the kernel's type, and each of its groups has [`tap_k`] channels.
 fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Shape, plan: Plan) -> Result<()> {
     let Convolution { input, filters, window, groups: batches, .. } = piece;
-    let (columns, depth, tap_depth) = (piece.group_outputs(), shape.size.depth, input.shape()[3] / batches);
+    let (columns, k_len, tap_k) = (piece.group_outputs(), shape.size.k_len, input.shape()[3] / batches);
     let ([_, in_size @ .., _], [images, out_size @ .., _]) = (input.layout.dims(), piece.out().layout.dims());
     let (rows, strides, taps) = (images * out_size[0] * out_size[1], input.layout.steps(), piece.taps());
 
@@ -98,10 +98,10 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
         && in_size == out_size
         && input.is_contiguous()
         && plan.tiling.finds_borders(call.device().caps(), taps);
-    let (gather, stride, batch_stride) = match tap_depth.is_multiple_of(OCTET) {
-        false => (Gather::Elements, strides[2], tap_depth * strides[3]),
-        true if is_shifted => (Gather::Shifted, tap_depth, input.len()),
-        true => (Gather::Octets, strides[2], tap_depth),
+    let (gather, stride, batch_stride) = match tap_k.is_multiple_of(OCTET) {
+        false => (Gather::Elements, strides[2], tap_k * strides[3]),
+        true if is_shifted => (Gather::Shifted, tap_k, input.len()),
+        true => (Gather::Octets, strides[2], tap_k),
     };
     let a = Operand {
         bytes: input.bytes(),
@@ -116,9 +116,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     // Packing completes the octets of each tap, or for single elements those of each filter.
     let mut merged = None;
     let filters = match gather {
-        Gather::Elements => {
-            reshaped(call, filters, &[1, batches, columns, taps[0] * taps[1] * tap_depth], &mut merged)?
-        }
+        Gather::Elements => reshaped(call, filters, &[1, batches, columns, taps[0] * taps[1] * tap_k], &mut merged)?,
         _ => filters,
     };
     let kernel_type = plan.tiling.operand_type(shape);
@@ -128,7 +126,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET);
     let padded =
         (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
-    let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, depth])?;
+    let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, k_len])?;
     // Scaling is a second step, since its unit is a whole filter.
     let scaled = is_scaled.then(|| Packed::new(call, filters, dtype)).transpose()?;
     let b = scaled.as_ref().map_or(Ok(Operand::new(filters, true)), |scaled| scaled.operand(true))?;
@@ -139,15 +137,15 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
         stride: window.stride,
         padding: window.padding,
         dilation: window.dilation,
-        tap_depth,
+        tap_k,
         in_size,
         out_size,
         strides,
     };
-    let (size, epilogue) = (Size { batches, rows, columns, depth }, matrix.unwrap_or(piece.epilogue));
+    let (size, epilogue) = (Size { batches, rows, columns, k_len }, matrix.unwrap_or(piece.epilogue));
     let job = Job { size, a, b, gate: None, grouping: None, windows: Some(windows), epilogue };
     // SAFETY: the kernel loads only the taps that it finds within `in_size`. The filters are contiguous lines of the whole
-    // depth, and the residual has the output's strides. `for_each_piece` found that all of it binds.
+    // K, and the residual has the output's strides. `for_each_piece` found that all of it binds.
     unsafe { job.run(call, shape, plan) }
 }
 

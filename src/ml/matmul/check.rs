@@ -53,8 +53,8 @@ impl<'a> Arguments<'a> {
         self.check_types(call)?;
         let (a, b) = (with_rank_4(self.a.1)?, with_rank_4(self.b.1)?);
         let b = if self.transpose_b { b } else { b.transpose(2, 3)? };
-        let ([.., rows, depth], [_, matrices, columns, b_depth]) = (a.layout.dims(), b.layout.dims());
-        call.ensure(depth == b_depth, format_args!("the inner sizes of {self} differ: {depth} and {b_depth}"))?;
+        let ([.., rows, k_len], [_, matrices, columns, b_k_len]) = (a.layout.dims(), b.layout.dims());
+        call.ensure(k_len == b_k_len, format_args!("the inner sizes of {self} differ: {k_len} and {b_k_len}"))?;
 
         let bias_rows = if self.experts.is_some() { matrices } else { 1 };
         let residual = residual.map(|residual| with_rank_4(call.float_like_output("residual", residual, &out)?));
@@ -69,7 +69,7 @@ impl<'a> Arguments<'a> {
         if self.norm.is_some() || self.update.is_some() {
             call.ensure_float(self.a.0, &a)?;
         }
-        let (update, norm) = (self.checked_update(call)?, check_norm(call, "norm", self.norm, depth, &out)?);
+        let (update, norm) = (self.checked_update(call)?, check_norm(call, "norm", self.norm, k_len, &out)?);
         let mut problem = Problem { update, norm, gate, ..Problem::new(a, b, epilogue) };
         if let Some(indices) = self.experts {
             return self.with_experts(call, problem, indices);
@@ -162,7 +162,7 @@ impl<'a> Arguments<'a> {
     /// Makes each token a batch, and each of its choices a row.
     fn with_experts(&self, call: Call, mut problem: Problem<'a>, indices: Tensor<'a>) -> Result<Problem<'a>> {
         let (out, [.., tokens, chosen]) = (self.epilogue.out, indices.layout.dims());
-        let [outer, all, columns, depth] = problem.b.layout.dims();
+        let [outer, all, columns, k_len] = problem.b.layout.dims();
         call.ensure_indices("indices", &indices)?;
         call.ensure_disjoint("indices", &indices, &out)?;
         call.ensure(
@@ -178,7 +178,7 @@ impl<'a> Arguments<'a> {
 
         problem = match problem.a.layout.dims() {
             [1, own, rows, _] if own == tokens && (rows == chosen || rows == 1) => problem,
-            [1, 1, rows, _] if rows == tokens => problem.map_a(|a| a.reshape(&[1, tokens, 1, depth]))?,
+            [1, 1, rows, _] if rows == tokens => problem.map_a(|a| a.reshape(&[1, tokens, 1, k_len]))?,
             _ => {
                 let (name, shape) = (self.a.0, self.a.1.shape());
                 let reason = format!("`{name}` has the shape {shape:?}, for {tokens} tokens that each choose {chosen}");

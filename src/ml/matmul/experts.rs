@@ -103,7 +103,7 @@ fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> 
     let kernel = experts_sum::Kernel::new(call.device(), constants)?;
     let problem = matmul::Problem {
         rows: tokens as u32,
-        depth: chosen as u32,
+        k_len: chosen as u32,
         a_stride: stride as u32,
         a_batch_stride: (chosen * stride) as u32,
         b_stride: weights.layout.steps()[2] as u32,

@@ -67,7 +67,7 @@ impl<'a> Problem<'a> {
     }
 
     /// K.
-    pub fn depth(&self) -> usize {
+    pub fn k_len(&self) -> usize {
         self.a.layout.dims()[3]
     }
 

@@ -12,18 +12,18 @@ use crate::ml::{DType, Tensor, call::Call};
 /// Up to this many rows, a linear layer keeps the error bound for decoding.
 pub const DECODING_ROWS: usize = 8;
 
-/// The sizes of a batch of matmuls: M is `rows`, N is `columns` and K is `depth`.
+/// The sizes of a batch of matmuls: M is `rows`, N is `columns` and K is `k_len`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Size {
     pub batches: usize,
     pub rows: usize,
     pub columns: usize,
-    pub depth: usize,
+    pub k_len: usize,
 }
 
 impl Size {
     pub fn flops(self) -> u64 {
-        product([2, self.batches, self.rows, self.columns, self.depth])
+        product([2, self.batches, self.rows, self.columns, self.k_len])
     }
 }
 
@@ -42,14 +42,14 @@ pub struct Storage {
 impl Storage {
     /// For a tensor of `[.., .., lines, K]`.
     pub fn of(call: Call, tensor: Tensor) -> Self {
-        let ([.., lines, depth], [.., line_step, depth_step]) = (tensor.layout.dims(), tensor.layout.steps());
-        let along = depth_step == 1 || line_step != 1;
+        let ([.., lines, k_len], [.., line_step, k_step]) = (tensor.layout.dims(), tensor.layout.steps());
+        let along = k_step == 1 || line_step != 1;
         let runs = if along {
-            Some(tensor).filter(|_| lines == 1 || line_step >= depth)
+            Some(tensor).filter(|_| lines == 1 || line_step >= k_len)
         } else {
             // A cut across the runs hardly shortens what a piece spans, so a whole matrix must bind.
-            let binds = tensor.corner_bytes([1, 1, lines, depth]) <= binding_room(call.device().caps());
-            tensor.transpose(2, 3).ok().filter(|_| binds && (depth == 1 || depth_step >= lines))
+            let binds = tensor.corner_bytes([1, 1, lines, k_len]) <= binding_room(call.device().caps());
+            tensor.transpose(2, 3).ok().filter(|_| binds && (k_len == 1 || k_step >= lines))
         };
         let vector_len = match runs {
             Some(runs) if runs.is_in_packets() && runs.layout.dims()[3].is_multiple_of(8) => 8,
@@ -60,8 +60,8 @@ impl Storage {
     }
 
     /// That of contiguous lines in scratch memory.
-    pub fn contiguous(dtype: DType, depth: usize) -> Self {
-        let vector_len = [8, 4].into_iter().find(|&len| depth.is_multiple_of(len)).unwrap_or(1);
+    pub fn contiguous(dtype: DType, k_len: usize) -> Self {
+        let vector_len = [8, 4].into_iter().find(|&len| k_len.is_multiple_of(len)).unwrap_or(1);
         Self { dtype, is_dense: true, along: true, vector_len }
     }
 }
@@ -119,20 +119,20 @@ impl Shape {
 impl Problem<'_> {
     pub fn size(&self) -> Size {
         let [_, batches, rows, columns] = self.dims();
-        Size { batches, rows, columns, depth: self.depth() }
+        Size { batches, rows, columns, k_len: self.k_len() }
     }
 
     pub fn shape(&self, call: Call, strategy: Strategy) -> Shape {
         let size = self.size();
         // With no K there is only the epilogue, which any kernel for floats can do.
         let storage =
-            |operand| if size.depth == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) };
+            |operand| if size.k_len == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) };
         let (a, mut b) = (storage(self.a), storage(self.b));
         // The gate has B's strides, but may start at a less aligned place.
         b.vector_len = self.gate.map_or(b.vector_len, |gate| storage(gate).vector_len.min(b.vector_len));
         let has_norm = self.norm.is_some() || self.update.is_some();
         let other_steps = [self.update.is_some(), self.epilogue.rope.is_some(), self.epilogue.scatter.is_some()];
-        let a = if has_norm { Storage::contiguous(DType::F32, size.depth) } else { a };
+        let a = if has_norm { Storage::contiguous(DType::F32, size.k_len) } else { a };
         let tokens = if self.experts.is_some() { size.batches } else { size.rows };
         let may_round = strategy.precision == Precision::Fast && tokens > 1 && self.experts.is_none();
         let is_strict = tokens <= DECODING_ROWS && b.is_dense && !may_round || strategy.keeps_decoding_bound;
@@ -143,7 +143,7 @@ impl Problem<'_> {
             has_norm,
             other_steps: other_steps.into_iter().map(u32::from).sum(),
             is_decoding: is_strict && a.dtype.is_float() && !needs_no_rounding,
-            ..Shape::plain(size, a, b, if size.depth == 0 { Precision::Exact } else { strategy.precision })
+            ..Shape::plain(size, a, b, if size.k_len == 0 { Precision::Exact } else { strategy.precision })
         }
     }
 }

@@ -108,7 +108,7 @@ impl Strategy {
         // All the shapes of one class must offer the tuner the same candidates.
         let mut class = *shape;
         let size = &mut class.size;
-        for side in [&mut size.batches, &mut size.rows, &mut size.columns, &mut size.depth] {
+        for side in [&mut size.batches, &mut size.rows, &mut size.columns, &mut size.k_len] {
             *side = side.next_power_of_two();
         }
         let candidates: Vec<_> =
@@ -142,7 +142,7 @@ fn bands(problem: &Problem) -> Option<(usize, usize)> {
         || !a.layout.has_dense_rows();
     let (dims @ [outer, batches, rows, columns], axis) =
         (problem.dims(), if experts.is_some() { BATCHES } else { ROWS });
-    let bytes = product([4, outer, batches, rows, columns.max(problem.depth())]);
+    let bytes = product([4, outer, batches, rows, columns.max(problem.k_len())]);
     let count = usize::try_from(bytes.div_ceil(MAX_STEP_BYTES)).unwrap_or(usize::MAX);
     (has_steps && count > 1 && dims[axis] > 1).then(|| (axis, dims[axis].div_ceil(count)))
 }

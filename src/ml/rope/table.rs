@@ -219,8 +219,8 @@ fn divide(call: Call, frequencies: &mut Buffer<[u32; 2]>, factors: Tensor) -> Re
 /// // The first pair of a head is rotated by one radian per position.
 /// let head = head.view_mut();
 /// ml::rope(&stream, head, &position, head, &rope)?;
-/// let turned = stream.to_vec(head)?;
-/// assert!((turned[0] - 3f32.cos()).abs() < 1e-5 && (turned[1] - 3f32.sin()).abs() < 1e-5);
+/// let rotated = stream.to_vec(head)?;
+/// assert!((rotated[0] - 3f32.cos()).abs() < 1e-5 && (rotated[1] - 3f32.sin()).abs() < 1e-5);
 /// # Ok::<(), lapilli::Error>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -3,11 +3,11 @@
 use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::blocks::{dequantize, random_weights};
+use crate::gemm::on_every_path;
 use crate::harness::{
     WITHOUT_MATRICES, has_software_tiles, is_sampling, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device,
     on_the_device, plans,
 };
-use crate::products::on_every_path;
 use crate::{common, reference};
 use lapilli::Stream;
 use lapilli::ml::DType::{Bf16, F16, F32, Mxfp4, Q4K, Q6K, Q8_0};

@@ -72,7 +72,7 @@ float own_peaks[ROUNDS][2];
 
 // Where an item starts along K, within a step's first part.
 uint item_start(Item item) {
-    return item.chunk / PART_CHUNKS * SLICE_DEPTH + octet_start(item.chunk % PART_CHUNKS, item.quarter, item.octet);
+    return item.chunk / PART_CHUNKS * SLICE_K + octet_start(item.chunk % PART_CHUNKS, item.quarter, item.octet);
 }
 
 void find_rows(Tile tile) {
@@ -85,7 +85,7 @@ void find_rows(Tile tile) {
 
 // Asks for a part, which counts from that step's first. What lies past K is zero.
 void fetch(Tile tile, uint step, uint part) {
-    uint start = existing_step(tile, step + part / PARTS * TILE_DEPTH) + octet_start(part % PARTS * PART_CHUNKS, 0u, 0u);
+    uint start = existing_step(tile, step + part / PARTS * TILE_K) + octet_start(part % PARTS * PART_CHUNKS, 0u, 0u);
     EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
         Item item = item_of(round);
         fetched[round][i] = RawOctet(uvec4[](uvec4(0), uvec4(0)));
@@ -157,12 +157,12 @@ void stash(uint stage) {
     }
 }
 
-// A fragment of the subgroup's patch, by its place down the patch and along the octets. `chunk` counts within the part.
+// A fragment of the subgroup's subtile, by its place down the subtile and along the octets. `chunk` counts within the part.
 Left load_left(uint stage, uint chunk, uint octet, uint fragment, uint step) {
     chunk += OWN_SLICE * PART_CHUNKS;
-    uint band = OWN_DOWN * PATCH_BANDS;
+    uint band = OWN_DOWN * SUBTILE_BANDS;
     if (MMA_LAYOUT) return left_from(stages[stage + fragment_packet(chunk, octet, band + fragment, step, LANE)]);
-    uint at = stage + (16u * band + fragment * FRAGMENT_ROWS) * STAGE_PITCH + 8u * chunk + 4u * octet + step * FRAGMENT_DEPTH / 8u;
+    uint at = stage + (16u * band + fragment * FRAGMENT_ROWS) * STAGE_PITCH + 8u * chunk + 4u * octet + step * FRAGMENT_K / 8u;
     Left left;
     coopMatLoad(left, stages, at, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
     return left;

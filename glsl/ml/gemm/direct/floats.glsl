@@ -23,7 +23,7 @@ uvec4 weights[PASSES][CHUNKS][2];
 
 // Past K it loads the last octet again, which then meets zeros.
 void reload(Tile tile, uint step, uint chunk, uint octet) {
-    uint own = OWN_SLICE * SLICE_DEPTH + octet_start(0u, LANE % 4u, 0u), k = existing_step(tile, step) + octet_start(chunk, 0u, octet);
+    uint own = OWN_SLICE * SLICE_K + octet_start(0u, LANE % 4u, 0u), k = existing_step(tile, step) + octet_start(chunk, 0u, octet);
     EACH(pass, PASSES) {
         if (RAGGED) weights[pass][chunk][octet] = load_weight_octet(line_starts[pass], min(own + k, tile.end - 8u), is_of_gate(pass));
         else weights[pass][chunk][octet] = load_weight_octet(line_starts[pass] + own, k, is_of_gate(pass));

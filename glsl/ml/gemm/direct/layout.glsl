@@ -1,6 +1,6 @@
 // How `gemm_direct.comp` shares a step among its invocations, and how their registers become fragments.
 //
-// A subgroup sums one patch of the tile over one *slice* of each step. A slice is up to four *chunks* of 64 along K. Four
+// A subgroup sums one subtile of the tile over one *slice* of each step. A slice is up to four *chunks* of 64 along K. Four
 // lanes share each line of B, and each holds two *octets* of a chunk: eight elements in four words. The octets number 0
 // of those four lanes are multiplied together, and then the octets number 1. K is not in its own order here, which
 // changes no sum as long as A is in the same order.
@@ -19,32 +19,32 @@ layout(constant_id = 32) const bool HIGH_LOW = false;
 // registers. Otherwise B's fragments pass through shared memory that the subgroup has to itself.
 layout(constant_id = 33) const bool MMA_LAYOUT = false;
 
-const uint SLICE_DEPTH = TILE_DEPTH / SLICES, CHUNKS = SLICE_DEPTH / 64u, PART_CHUNKS = CHUNKS / PARTS;
-const uint DOWN = TILE_ROWS / PATCH_ROWS, ACROSS = TILE_COLUMNS / PATCH_COLUMNS;
+const uint SLICE_K = TILE_K / SLICES, CHUNKS = SLICE_K / 64u, PART_CHUNKS = CHUNKS / PARTS;
+const uint DOWN = TILE_ROWS / SUBTILE_ROWS, ACROSS = TILE_COLUMNS / SUBTILE_COLUMNS;
 const uint SUBGROUPS = SLICES * DOWN * ACROSS, INVOCATIONS = SUBGROUPS * SUBGROUP;
 // A's lines come in bands of 16.
-const uint PATCH_BANDS = HIGH_LOW ? 1u : PATCH_ROWS / 16u, BANDS = DOWN * PATCH_BANDS;
-// The fragments in a band, across a patch, and along the 32 elements that four octets make.
-const uint BAND_HEIGHT = 16u / FRAGMENT_ROWS, PATCH_WIDTH = PATCH_COLUMNS / FRAGMENT_COLUMNS;
-const uint OCTET_STEPS = 32u / FRAGMENT_DEPTH;
-// A patch's columns of the output.
-const uint PATCH_OUTPUTS = GATED ? PATCH_COLUMNS / 2u : PATCH_COLUMNS;
+const uint SUBTILE_BANDS = HIGH_LOW ? 1u : SUBTILE_ROWS / 16u, BANDS = DOWN * SUBTILE_BANDS;
+// The fragments in a band, across a subtile, and along the 32 elements that four octets make.
+const uint BAND_HEIGHT = 16u / FRAGMENT_ROWS, SUBTILE_WIDTH = SUBTILE_COLUMNS / FRAGMENT_COLUMNS;
+const uint OCTET_STEPS = 32u / FRAGMENT_K;
+// A subtile's columns of the output.
+const uint SUBTILE_OUTPUTS = GATED ? SUBTILE_COLUMNS / 2u : SUBTILE_COLUMNS;
 
 #define LANE (gl_SubgroupInvocationID % SUBGROUP)
 #define OWN_SLICE (gl_SubgroupID / (DOWN * ACROSS) % SLICES)
 #define OWN_DOWN (gl_SubgroupID / ACROSS % DOWN)
 #define OWN_ACROSS (gl_SubgroupID % ACROSS)
 
-// The stages of A, and then each subgroup's room for B. At the end it takes a band of each patch, as quads of sums.
+// The stages of A, and then each subgroup's room for B. At the end it takes a band of each subtile, as quads of sums.
 const uint STAGE_CHUNKS = SLICES * PART_CHUNKS, STAGE_PITCH = 8u * STAGE_CHUNKS + (MMA_LAYOUT ? 0u : 1u);
-const uint STAGE = 16u * BANDS * STAGE_PITCH, B_PITCH = 5u, B_ROOM = MMA_LAYOUT ? 0u : PATCH_COLUMNS * B_PITCH;
-const uint STRIP_PITCH = PATCH_COLUMNS / 4u + 1u, STRIP = 16u * STRIP_PITCH;
+const uint STAGE = 16u * BANDS * STAGE_PITCH, B_PITCH = 5u, B_ROOM = MMA_LAYOUT ? 0u : SUBTILE_COLUMNS * B_PITCH;
+const uint STRIP_PITCH = SUBTILE_COLUMNS / 4u + 1u, STRIP = 16u * STRIP_PITCH;
 const uint LOOP_PACKETS = STAGES * STAGE + SUBGROUPS * B_ROOM;
 shared uvec4 stages[LOOP_PACKETS > SUBGROUPS * STRIP ? LOOP_PACKETS : SUBGROUPS * STRIP];
 
 // Loads run ahead of the sums. In place of a step past the tile's last they take the last again, which needs no branch.
 uint existing_step(Tile tile, uint step) {
-    return min(step, (tile.end - 1u) / TILE_DEPTH * TILE_DEPTH);
+    return min(step, (tile.end - 1u) / TILE_K * TILE_K);
 }
 
 // Vulkan leaves the layout to the driver, so every workgroup checks it while its first loads are in flight. If it ever

@@ -28,7 +28,7 @@ HalfRun runs[PASSES][2u * PAIRS];
 
 // One of a lane's pairs, counted from the block in which the step starts. Past K it is the last again, which then meets zeros.
 uint own_pair(Tile tile, uint step, uint index) {
-    uint skipped = TILE_DEPTH % QUANT_BLOCK_LEN == 0u ? 0u : step % QUANT_BLOCK_LEN / (QUANT_PAIR_LEN * 4u) * 4u;
+    uint skipped = TILE_K % QUANT_BLOCK_LEN == 0u ? 0u : step % QUANT_BLOCK_LEN / (QUANT_PAIR_LEN * 4u) * 4u;
     uint pair = skipped + (OWN_SLICE * 4u + LANE % 4u) * PAIRS + index;
     return RAGGED ? min(pair, (tile.end - step / QUANT_BLOCK_LEN * QUANT_BLOCK_LEN) / QUANT_PAIR_LEN - 1u) : pair;
 }

@@ -29,7 +29,7 @@ pub struct Class {
     /// Whether the GEMMs keep their loops rolled and load nothing ahead, which saves registers.
     pub rolls_loops: bool,
     /// The most of K that one workgroup sums, so that it ends soon.
-    pub max_workgroup_depth: usize,
+    pub max_workgroup_k: usize,
     /// The scratch memory for one packed operand. Larger panels fill a large GPU better, and smaller ones stay in its cache.
     pub panel_bytes: u64,
     pub costs: Costs,
@@ -174,58 +174,58 @@ impl<'a> Hardware<'a> {
 
 const fn tiling(
     kernel: Kernel,
-    [rows, columns, depth]: [u32; 3],
-    patch: [u32; 2],
+    [rows, columns, k_len]: [u32; 3],
+    subtile: [u32; 2],
     stages: u32,
     speed: [u32; 3],
 ) -> Tiling {
     let [rate, latency, resident] = speed;
-    assert!(rows % patch[0] == 0 && columns % patch[1] == 0 && matches!(stages, 1 | 2));
-    Tiling { kernel, rows, columns, depth, patch, stages, speed: Speed { rate, latency, resident } }
+    assert!(rows % subtile[0] == 0 && columns % subtile[1] == 0 && matches!(stages, 1 | 2));
+    Tiling { kernel, rows, columns, k_len, subtile, stages, speed: Speed { rate, latency, resident } }
 }
 
-const fn registers(tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
-    let (down, across, blocks) = (tile[0] / patch[0], tile[1] / patch[1], (tile[0] + tile[1]) * tile[2] / 16);
+const fn registers(tile: [u32; 3], subtile: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+    let (down, across, blocks) = (tile[0] / subtile[0], tile[1] / subtile[1], (tile[0] + tile[1]) * tile[2] / 16);
     assert!(down % 4 == 0 && across % 8 == 0 && matches!(tile[2], 8 | 16 | 32));
-    assert!(patch[0] <= 16 && patch[1] <= 16 && blocks <= 4 * down * across);
-    tiling(Kernel::Registers, tile, patch, stages, speed)
+    assert!(subtile[0] <= 16 && subtile[1] <= 16 && blocks <= 4 * down * across);
+    tiling(Kernel::Registers, tile, subtile, stages, speed)
 }
 
-const fn shared(tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+const fn shared(tile: [u32; 3], subtile: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
     assert!(tile[0].is_power_of_two() && tile[1].is_power_of_two() && tile[2].is_power_of_two());
-    tiling(Kernel::Shared, tile, patch, stages, speed)
+    tiling(Kernel::Shared, tile, subtile, stages, speed)
 }
 
-const fn runs(staging: Staging, tile: [u32; 3], patch_rows: u32, speed: [u32; 3]) -> Tiling {
-    let (runs, invocations) = (tile[2] / 16, tile[0] / patch_rows * (tile[1] / 8));
-    assert!(patch_rows <= 8 && tile[0] * runs <= 4 * invocations);
+const fn runs(staging: Staging, tile: [u32; 3], subtile_rows: u32, speed: [u32; 3]) -> Tiling {
+    let (runs, invocations) = (tile[2] / 16, tile[0] / subtile_rows * (tile[1] / 8));
+    assert!(subtile_rows <= 8 && tile[0] * runs <= 4 * invocations);
     assert!(!matches!(staging, Float) || tile[0] * runs <= 64 && tile[1] * runs <= 128);
-    tiling(Kernel::Runs(staging), tile, [patch_rows, 8], 1, speed)
+    tiling(Kernel::Runs(staging), tile, [subtile_rows, 8], 1, speed)
 }
 
-const fn direct(direct: Direct, tile: [u32; 3], patch: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
+const fn direct(direct: Direct, tile: [u32; 3], subtile: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
     let chunks = tile[2] / direct.slices / 64;
     assert!((matches!(chunks, 2 | 4) || chunks == 1 && !direct.quantized) && chunks.is_multiple_of(direct.parts));
-    assert!(if matches!(direct.intake, HighLow) { tile[0] == 8 } else { patch[0].is_multiple_of(16) });
-    tiling(Kernel::Direct(direct), tile, patch, stages, speed)
+    assert!(if matches!(direct.intake, HighLow) { tile[0] == 8 } else { subtile[0].is_multiple_of(16) });
+    tiling(Kernel::Direct(direct), tile, subtile, stages, speed)
 }
 
 const fn floats(
     intake: Intake,
     tile: [u32; 3],
-    patch: [u32; 2],
+    subtile: [u32; 2],
     [slices, parts, stages]: [u32; 3],
     speed: [u32; 3],
 ) -> Tiling {
-    direct(Direct { quantized: false, intake, slices, parts }, tile, patch, stages, speed)
+    direct(Direct { quantized: false, intake, slices, parts }, tile, subtile, stages, speed)
 }
 
 const fn quantized(
     intake: Intake,
     tile: [u32; 3],
-    patch: [u32; 2],
+    subtile: [u32; 2],
     [slices, parts, stages]: [u32; 3],
     speed: [u32; 3],
 ) -> Tiling {
-    direct(Direct { quantized: true, intake, slices, parts }, tile, patch, stages, speed)
+    direct(Direct { quantized: true, intake, slices, parts }, tile, subtile, stages, speed)
 }

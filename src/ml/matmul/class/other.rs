@@ -22,7 +22,7 @@ pub const BASE: Class = Class {
     tilings: TILINGS,
     has_mma_layout: false,
     rolls_loops: false,
-    max_workgroup_depth: 1 << 15,
+    max_workgroup_k: 1 << 15,
     panel_bytes: 64 << 20,
     costs: super::nvidia::COSTS,
     gemv: GemvRules {

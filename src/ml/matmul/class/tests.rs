@@ -33,11 +33,11 @@ fn weak() -> Caps {
 
 fn random_shape(rng: &mut Rng) -> Shape {
     let mut side = |most_bits: u32| (rng.f32() * most_bits as f32).exp2() as usize;
-    let mut size = Size { batches: side(6), rows: side(13), columns: side(17), depth: side(18) };
+    let mut size = Size { batches: side(6), rows: side(13), columns: side(17), k_len: side(18) };
     let [a, b] = [&[F32, F16, Bf16][..], &[F32, F16, Bf16, Q8_0, Q4K, Iq2S]].map(|all| all[rng.usize(..all.len())]);
-    size.depth = size.depth.next_multiple_of(b.block_len());
+    size.k_len = size.k_len.next_multiple_of(b.block_len());
     let precision = [Precision::Exact, Precision::Mixed, Precision::F16, Precision::Bf16][rng.usize(..4)];
-    let [a, b] = [a, b].map(|dtype| Storage::contiguous(dtype, size.depth));
+    let [a, b] = [a, b].map(|dtype| Storage::contiguous(dtype, size.k_len));
     Shape {
         gated: rng.bool(),
         experts: rng.bool().then(|| rng.usize(1..=256)),
@@ -69,7 +69,7 @@ fn every_shape_has_a_plan_whose_shares_cover_all_of_k() {
                 let Plan::Gemm(gemm) = plan else { continue };
                 let parts = gemm.partition(&shape, shape.size, shape.experts, hardware);
                 assert!(parts.shares * parts.split_steps >= parts.split_tiles * parts.steps, "{plan}: {parts:?}");
-                assert!(parts.split_steps * gemm.tiling.depth as usize <= class.max_workgroup_depth, "{parts:?}");
+                assert!(parts.split_steps * gemm.tiling.k_len as usize <= class.max_workgroup_k, "{parts:?}");
             }
         }
     }
@@ -94,9 +94,9 @@ fn a_remembered_plan_is_that_of_the_same_shape_on_the_same_device() {
 #[test]
 fn a_large_gemm_in_f32_compensates_a_long_sum() {
     let (caps, size) =
-        (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 2048, columns: 2048, depth: 65_536 });
+        (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 2048, columns: 2048, k_len: 65_536 });
     let (hardware, floats) =
-        (Hardware { class: &nvidia::CLASS, caps: &caps, units: 132 }, Storage::contiguous(F32, size.depth));
+        (Hardware { class: &nvidia::CLASS, caps: &caps, units: 132 }, Storage::contiguous(F32, size.k_len));
     let shape = Shape::plain(size, floats, floats, Precision::Mixed);
     assert!(
         matches!(Plan::choose(&shape, hardware), Some(Plan::Gemm(plan)) if plan.tiling.compensates(&shape, hardware))
@@ -105,8 +105,8 @@ fn a_large_gemm_in_f32_compensates_a_long_sum() {
 
 #[test]
 fn a_projection_too_narrow_to_fill_the_device_takes_eight_tokens_on_matrices() {
-    let (caps, size) = (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 8, columns: 1024, depth: 4096 });
-    let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.depth));
+    let (caps, size) = (strong(32, 48 << 10, [16, 8, 16]), Size { batches: 1, rows: 8, columns: 1024, k_len: 4096 });
+    let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.k_len));
     let shape = Shape { has_norm: true, other_steps: 1, ..Shape::plain(size, a, b, Precision::Fast) };
     let hardware = Hardware { class: &nvidia::CLASS, caps: &caps, units: 132 };
     assert_eq!(Plan::choose(&shape, hardware), Some(Plan::MatrixGemv));
@@ -118,8 +118,8 @@ fn a_batch_of_tokens_decodes_its_weights_inside_the_gemm() {
     integers.matrix_shapes.clear();
     for class in [&nvidia::CLASS, &wave32::CLASS] {
         for rows in [9, 16, 33, 64] {
-            let size = Size { batches: 1, rows, columns: 14_336, depth: 4096 };
-            let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.depth));
+            let size = Size { batches: 1, rows, columns: 14_336, k_len: 4096 };
+            let [a, b] = [F32, Q4K].map(|dtype| Storage::contiguous(dtype, size.k_len));
             let shape = Shape::plain(size, a, b, Precision::Mixed);
             let kernel = |caps| match Plan::choose(&shape, Hardware { class, caps, units: 80 }) {
                 Some(Plan::Gemm(plan)) => Some(plan.tiling.kernel),

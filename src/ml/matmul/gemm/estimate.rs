@@ -16,7 +16,7 @@ impl Plan {
     /// In nanoseconds.
     pub fn estimate(&self, shape: &Shape, hardware: Hardware) -> f32 {
         let (tiling, costs, units) = (self.tiling, &hardware.class.costs, hardware.units as f32);
-        let Size { batches, rows, columns, depth } = shape.size;
+        let Size { batches, rows, columns, k_len } = shape.size;
         let (matrices, tiles) = match shape.experts {
             None => (batches as f32, self.tiles(shape, shape.size, None)),
             Some(experts) => {
@@ -24,14 +24,14 @@ impl Plan {
                 (used, down * self.tiles_across(shape, columns))
             }
         };
-        let partition = self.schedule.partition(tiling, tiles, depth, hardware);
+        let partition = self.schedule.partition(tiling, tiles, k_len, hardware);
         let packed_as = tiling.intended(shape).map(|intended| intended.packed_as);
 
         // A kernel that does not fuse the gate runs twice.
         let gates = shape.weight_lines() as f32 / columns as f32;
         let fused_gates = if tiling.fuses_gate() { gates } else { 1.0 };
-        let a_elements = batches as f32 * rows as f32 * depth as f32;
-        let b_elements = fused_gates * matrices * columns as f32 * depth as f32;
+        let a_elements = batches as f32 * rows as f32 * k_len as f32;
+        let b_elements = fused_gates * matrices * columns as f32 * k_len as f32;
         let operands = [(shape.a.dtype, a_elements), (shape.b.dtype, b_elements)];
         let moving = |dtype: DType, elements: f32| costs.moving(dtype, elements / units);
         let reading = operands.iter().map(|&(dtype, elements)| moving(dtype, elements)).sum();
@@ -58,7 +58,7 @@ impl Plan {
         let realigns_b = b.is_quantized() && !b.block_bytes().is_multiple_of(WIDEST_LOAD);
         let converting = if converts_a { rows * costs.conversion } else { 0.0 };
         let realigning = if realigns_b { columns * costs.unaligned_weight } else { 0.0 };
-        let step = tiling.depth as f32 * (rows * columns / tiling.speed.rate as f32 + converting + realigning);
+        let step = tiling.k_len as f32 * (rows * columns / tiling.speed.rate as f32 + converting + realigning);
         let step_latency =
             tiling.speed.latency as f32 + if is_direct && b == DType::Bf16 { costs.direct_bf16_step } else { 0.0 };
         let outputs = size.batches as f32 * size.rows as f32 * size.columns as f32 / partition.tiles.max(1) as f32;

@@ -30,7 +30,7 @@ pub struct Windows {
     pub padding: [usize; 2],
     pub dilation: [usize; 2],
     /// The part of K that one tap takes.
-    pub tap_depth: usize,
+    pub tap_k: usize,
     pub in_size: [usize; 2],
     pub out_size: [usize; 2],
     /// Those of the input's images, lines, pixels and channels.
@@ -182,16 +182,16 @@ impl Job<'_> {
     fn constants(&self, shape: &Shape, tiling: &Tiling, partition: Partition, hardware: Hardware) -> Constants {
         let (Self { size, a, b, .. }, workgroup_size_x) = (self, tiling.invocations(hardware.caps));
         // With no K nothing is read, and the operands may be of any type.
-        let [a_format, b_format] = [a, b].map(|operand| if size.depth == 0 { DType::F32 } else { operand.dtype }.id());
+        let [a_format, b_format] = [a, b].map(|operand| if size.k_len == 0 { DType::F32 } else { operand.dtype }.id());
         let most_quads = MAX_MERGE_QUADS.min(hardware.caps.entry().registers / REGISTERS_PER_MERGED_QUAD);
         let merge_quads = (self.tile_quads(tiling) / workgroup_size_x).next_power_of_two().min(most_quads);
         let mut constants = Constants {
             workgroup_size_x,
             tile_rows: tiling.rows,
             tile_columns: tiling.columns,
-            tile_depth: tiling.depth,
-            patch_rows: tiling.patch[0],
-            patch_columns: tiling.patch[1],
+            tile_k: tiling.k_len,
+            subtile_rows: tiling.subtile[0],
+            subtile_columns: tiling.subtile[1],
             stages: tiling.stages,
             a_format,
             b_format,
@@ -202,7 +202,7 @@ impl Job<'_> {
             batched: size.batches > 1,
             gated: self.gate.is_some(),
             experts: self.grouping.is_some(),
-            ragged: size.depth == 0 || !size.depth.is_multiple_of(tiling.depth as usize),
+            ragged: size.k_len == 0 || !size.k_len.is_multiple_of(tiling.k_len as usize),
             compensated: tiling.compensates(shape, hardware),
             split_k: partition.is_split() && !partition.is_streamed,
             stream_k: partition.is_streamed,
@@ -222,7 +222,7 @@ impl Job<'_> {
             constants = Constants {
                 fragment_rows: fragment.m,
                 fragment_columns: fragment.n,
-                fragment_depth: fragment.k,
+                fragment_k: fragment.k,
                 ..constants
             };
         }
@@ -233,7 +233,7 @@ impl Job<'_> {
         let (Self { size, a, b, epilogue, .. }, out) = (self, self.epilogue.out.view().layout);
         let mut problem = Problem {
             rows: size.rows as u32,
-            depth: size.depth as u32,
+            k_len: size.k_len as u32,
             a_stride: a.stride as u32,
             a_batch_stride: a.batch_stride as u32,
             b_stride: b.stride as u32,
@@ -265,7 +265,7 @@ impl Windows {
             bordered: self.gather == Gather::Shifted,
             gathered: self.gather != Gather::Shifted,
             gathers_elements: self.gather == Gather::Elements,
-            tap_depth: self.tap_depth as u32,
+            tap_k: self.tap_k as u32,
             taps_y: taps[0],
             taps_x: taps[1],
             stride_y: stride[0],

@@ -52,24 +52,24 @@ pub struct Form {
 impl Form {
     /// For pieces of `step` lines. `kernel_type` is the one type that the kernel takes, if it does not take any float.
     pub fn new(intended: Intended, kernel_type: Option<DType>, tensor: Tensor, step: usize) -> Self {
-        let (Intended { packed_as, along }, [.., lines, depth]) = (intended, tensor.layout.dims());
+        let (Intended { packed_as, along }, [.., lines, k_len]) = (intended, tensor.layout.dims());
         // A cut across the runs must leave them aligned.
         let is_misaligned = !along && step < lines && !step.is_multiple_of(OCTET);
         let packed_as = packed_as.or(is_misaligned.then(|| kernel_type.unwrap_or(DType::F32)));
-        Self { along, packed_as: packed_as.filter(|_| depth > 0) }
+        Self { along, packed_as: packed_as.filter(|_| k_len > 0) }
     }
 
     /// Those of a piece with `count` matrices of `lines`.
     pub fn needs(self, tensor: Tensor, count: usize, lines: usize, panel_bytes: u64) -> [Need; 2] {
-        let [_, own_count, own_lines, depth] = tensor.layout.dims();
+        let [_, own_count, own_lines, k_len] = tensor.layout.dims();
         let (count, lines) = (count.min(own_count), lines.min(own_lines));
         let (bound, copy) = match self.packed_as {
             Some(dtype) if !self.along && is_scaled(tensor.dtype(), dtype) => {
-                ([1; 4], packed_bytes([1, count, lines, depth], DType::F32))
+                ([1; 4], packed_bytes([1, count, lines, k_len], DType::F32))
             }
-            None => ([1, count, lines, depth], 0),
-            Some(dtype) if self.along => ([1, 1, 1, depth], packed_bytes([1, count, lines, depth], dtype)),
-            Some(dtype) => ([1, 1, lines, 1], packed_bytes([1, count, depth, lines], dtype)),
+            None => ([1, count, lines, k_len], 0),
+            Some(dtype) if self.along => ([1, 1, 1, k_len], packed_bytes([1, count, lines, k_len], dtype)),
+            Some(dtype) => ([1, 1, lines, 1], packed_bytes([1, count, k_len, lines], dtype)),
         };
         [Need::Binding(tensor.corner_bytes(bound).max(copy)), Need::Budget(copy, panel_bytes)]
     }

@@ -29,13 +29,13 @@ impl Plan {
         tilings.flat_map(move |tiling| {
             let tiles = Self { tiling, schedule: Schedule::Whole }.tiles(shape, shape.size, shape.experts);
             let (steps, wave) =
-                (shape.size.depth.div_ceil(tiling.depth as usize), hardware.units * tiling.speed.resident as usize);
+                (shape.size.k_len.div_ceil(tiling.k_len as usize), hardware.units * tiling.speed.resident as usize);
             let splits = SPLITS.into_iter().take_while(move |&splits| {
                 splits as usize <= steps && tiles.saturating_mul(splits as usize) <= MAX_SPLIT_WAVES * wave
             });
             let places = [true, false].into_iter().filter(move |&in_place| !in_place || can_hand_over(hardware.caps));
             let streamed = places.clone().map(|in_place| Schedule::StreamK { in_place }).filter(move |schedule| {
-                shape.experts.is_none() && schedule.partition(tiling, tiles, shape.size.depth, hardware).is_streamed
+                shape.experts.is_none() && schedule.partition(tiling, tiles, shape.size.k_len, hardware).is_streamed
             });
             let split = splits
                 .flat_map(move |splits| places.clone().map(move |in_place| Schedule::SplitK { splits, in_place }));
@@ -74,7 +74,7 @@ impl Plan {
         // Stream-K would give a row different sums in different tiles, and the order of experts' rows varies.
         let is_unstable = experts.is_some() && matches!(self.schedule, Schedule::StreamK { .. });
         let schedule = if is_unstable { Schedule::Whole } else { self.schedule };
-        schedule.partition(self.tiling, self.tiles(shape, size, experts), size.depth, hardware)
+        schedule.partition(self.tiling, self.tiles(shape, size, experts), size.k_len, hardware)
     }
 }
 

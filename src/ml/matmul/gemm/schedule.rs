@@ -8,7 +8,7 @@ use crate::ml::matmul::Hardware;
 use crate::ml::matmul::pieces::product;
 
 /// The most of K that one workgroup sums where the driver limits an invocation's loop iterations.
-const MAX_SHORT_LOOP_DEPTH: usize = 1 << 12;
+const MAX_SHORT_LOOP_K: usize = 1 << 12;
 
 /// The most steps in which `gemm_direct.comp` keeps its bound for decoding with no compensation.
 const MAX_HIGH_LOW_STEPS: usize = 32;
@@ -42,11 +42,10 @@ pub struct Partition {
 
 impl Schedule {
     /// A K that is too long for one workgroup is split whatever the schedule is.
-    pub fn partition(self, tiling: &Tiling, tiles: usize, depth: usize, hardware: Hardware) -> Partition {
-        let steps = depth.div_ceil(tiling.depth as usize).max(1);
-        let most =
-            if has_short_loops(hardware.caps) { MAX_SHORT_LOOP_DEPTH } else { hardware.class.max_workgroup_depth };
-        let most = (most / tiling.depth as usize).max(1);
+    pub fn partition(self, tiling: &Tiling, tiles: usize, k_len: usize, hardware: Hardware) -> Partition {
+        let steps = k_len.div_ceil(tiling.k_len as usize).max(1);
+        let most = if has_short_loops(hardware.caps) { MAX_SHORT_LOOP_K } else { hardware.class.max_workgroup_k };
+        let most = (most / tiling.k_len as usize).max(1);
         let most = if tiling.is_high_low() { most.min(MAX_HIGH_LOW_STEPS) } else { most };
         let whole = Partition {
             tiles,

@@ -19,9 +19,9 @@ const SMALL_SHARED_BYTES: u32 = 1 << 10;
 const REGISTERS_PER_COMPENSATED_SUM: u32 = 4;
 
 /// Up to this K, plain `f32` sums have the error of cuBLAS's. Past it, cuBLAS splits K and has less.
-const MAX_PLAIN_DEPTH: usize = 4096;
+const MAX_PLAIN_K: usize = 4096;
 
-/// More fragments than this in a patch of `gemm_shared.comp` would not stay in registers.
+/// More fragments than this in a subtile of `gemm_shared.comp` would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
 
 /// The fragments that NVIDIA's `mma.sync` takes.
@@ -75,9 +75,9 @@ pub struct Tiling {
     /// The lines of B, of which half are the gate's if one is fused.
     pub columns: u32,
     /// The part of K in one step.
-    pub depth: u32,
+    pub k_len: u32,
     /// The rows and columns that one invocation sums, or one subgroup with cooperative matrices.
-    pub patch: [u32; 2],
+    pub subtile: [u32; 2],
     pub stages: u32,
     pub speed: Speed,
 }
@@ -115,13 +115,13 @@ impl Tiling {
         matches!(self.kernel, Kernel::Direct(Direct { intake: Intake::HighLow, .. }))
     }
 
-    fn patches(&self) -> u32 {
+    fn subtilees(&self) -> u32 {
         let slices = if let Kernel::Direct(direct) = self.kernel { direct.slices } else { 1 };
-        self.rows / self.patch[0] * (self.columns / self.patch[1]) * slices
+        self.rows / self.subtile[0] * (self.columns / self.subtile[1]) * slices
     }
 
     pub fn invocations(&self, caps: &Caps) -> u32 {
-        self.patches() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
+        self.subtilees() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
     }
 
     /// The type of its fragments.
@@ -195,7 +195,7 @@ impl Tiling {
 
     /// Whether it can tell a convolution's padding from its input by itself, with this many taps along each side.
     pub fn finds_borders(&self, caps: &Caps, taps: [usize; 2]) -> bool {
-        let rounds = (self.rows * self.depth / 8).div_ceil(self.invocations(caps));
+        let rounds = (self.rows * self.k_len / 8).div_ceil(self.invocations(caps));
         self.kernel == Kernel::Shared && taps.iter().all(|&taps| taps <= (u32::BITS / rounds) as usize)
     }
 
@@ -241,20 +241,20 @@ impl Tiling {
         let tiles =
             size.batches * size.rows.div_ceil(self.rows as usize) * size.columns.div_ceil(self.columns as usize);
         let is_large = size.rows.min(size.columns) >= self.rows as usize && 2 * tiles >= hardware.units;
-        shape.narrow_type().is_some() || can_compensate || is_large && size.depth <= MAX_PLAIN_DEPTH
+        shape.narrow_type().is_some() || can_compensate || is_large && size.k_len <= MAX_PLAIN_K
     }
 
     fn fits(&self, shape: &Shape, hardware: Hardware) -> bool {
         let caps = hardware.caps;
         let shared_bytes = match self.kernel {
-            Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.depth + 128) + 16)
+            Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.k_len + 128) + 16)
                 .filter(|&bytes| can_size_arrays(caps) || bytes <= FIXED_SHARED_BYTES),
             // The float variant has a fixed room, which fits every device.
             Kernel::Runs(Staging::Float) => Some(0),
             Kernel::Runs(staging) => {
                 let run_bytes = if staging == Staging::Int8 { 24 } else { 40 };
                 let bytes =
-                    (run_bytes * self.rows + 24 * self.columns) * self.depth / 16 + shape.b.dtype.codebook_bytes() + 16;
+                    (run_bytes * self.rows + 24 * self.columns) * self.k_len / 16 + shape.b.dtype.codebook_bytes() + 16;
                 let is_native =
                     caps.has(Feature::IntegerDotProduct) && !caps.entry().needs(Workaround::SlowDotProducts);
                 Some(bytes).filter(|_| is_native && can_size_arrays(caps))
@@ -267,27 +267,27 @@ impl Tiling {
 
     /// The shared memory of a kernel on cooperative matrices, if the device has all else that it needs.
     fn matrix_kernel_bytes(&self, shape: &Shape, hardware: Hardware) -> Option<u32> {
-        let (caps, [rows, columns]) = (hardware.caps, self.patch);
+        let (caps, [rows, columns]) = (hardware.caps, self.subtile);
         let features = [Feature::Float16, Feature::Storage16, Feature::FullSubgroups, Feature::SubgroupBallot];
         let MatrixShape { m, n, k, .. } =
             self.fragment(shape, hardware).filter(|_| features.iter().all(|&feature| caps.has(feature)))?;
         let lanes = caps.subgroup_size();
         let Kernel::Direct(Direct { quantized, slices, parts, .. }) = self.kernel else {
             // Of the two orientations of an operand, the one with more runs has more padding.
-            let step = 2 * (self.rows + self.columns) * self.depth
-                + 16 * (self.rows.max(self.depth) + self.columns.max(self.depth));
-            let strips = self.patches() * m * (columns + 4) * 4;
-            let divides = [rows % m, columns % n, self.depth % k, m * columns / 4 % lanes] == [0; 4];
+            let step = 2 * (self.rows + self.columns) * self.k_len
+                + 16 * (self.rows.max(self.k_len) + self.columns.max(self.k_len));
+            let strips = self.subtilees() * m * (columns + 4) * 4;
+            let divides = [rows % m, columns % n, self.k_len % k, m * columns / 4 % lanes] == [0; 4];
             return (divides && rows / m * (columns / n) <= MAX_FRAGMENTS)
                 .then_some(strips.max(self.stages * step) + 16);
         };
-        // Four lanes share a line of B, and a gate takes half of a patch.
+        // Four lanes share a line of B, and a gate takes half of a subtile.
         let outputs = columns >> u32::from(shape.gated);
         let divides = columns % n == 0 && outputs % (lanes / 4).max(4) == 0 && slices * lanes % (outputs / 4) == 0;
         let padding = u32::from(!self.has_mma_layout(shape, hardware));
-        let stage = self.rows.max(16) * (2 * self.depth / parts + 16 * padding);
-        let in_loop = self.stages * stage + padding * self.patches() * columns * 80;
-        let strips = self.patches() * 16 * (columns + 4) * 4;
+        let stage = self.rows.max(16) * (2 * self.k_len / parts + 16 * padding);
+        let in_loop = self.stages * stage + padding * self.subtilees() * columns * 80;
+        let strips = self.subtilees() * 16 * (columns + 4) * 4;
         let codebook = if quantized { shape.b.dtype.codebook_bytes() } else { 0 };
         divides.then_some(in_loop.max(strips) + codebook + SMALL_SHARED_BYTES)
     }
@@ -295,7 +295,7 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, columns, depth, patch: [patch_rows, patch_columns], stages, .. } = self;
+        let Self { rows, columns, k_len, subtile: [subtile_rows, subtile_columns], stages, .. } = self;
         match self.kernel {
             Kernel::Registers => f.write_str("registers")?,
             Kernel::Shared => f.write_str("shared")?,
@@ -307,6 +307,6 @@ impl fmt::Display for Tiling {
                 write!(f, "direct_{weights}_{}_slices{slices}_parts{parts}", format!("{intake:?}").to_lowercase())?;
             }
         }
-        write!(f, "_{rows}x{columns}x{depth}_patch{patch_rows}x{patch_columns}_stages{stages}")
+        write!(f, "_{rows}x{columns}x{k_len}_subtile{subtile_rows}x{subtile_columns}_stages{stages}")
     }
 }

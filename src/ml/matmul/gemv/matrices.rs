@@ -13,7 +13,7 @@ use crate::{Feature, Limit, MatrixShape, NumberType};
 
 /// The lanes of a subgroup, the part of K that one takes in a sweep, and the most subgroups in a workgroup.
 const SUBGROUP: u32 = 32;
-const SLICE_DEPTH: usize = 128;
+const SLICE_K: usize = 128;
 const MAX_SLICES: usize = 16;
 
 /// The weight rows in a fragment.
@@ -37,7 +37,7 @@ pub fn suits(shape: &Shape, Hardware { class, caps, .. }: Hardware) -> bool {
         && shape.b.dtype.is_quantized()
         && shape.experts.is_none()
         && shape.precision != Precision::Exact
-        && shape.size.depth <= MAX_SWEEPS * MAX_SLICES * SLICE_DEPTH
+        && shape.size.k_len <= MAX_SWEEPS * MAX_SLICES * SLICE_K
         && class.has_mma_layout
         && caps.subgroup_size() == SUBGROUP
         && caps.limit(Limit::SharedMemorySize) >= SHARED_BYTES as u64
@@ -64,7 +64,7 @@ pub struct Division {
 
 impl Division {
     pub fn new(shape: &Shape, piece: Piece, Hardware { class, units, .. }: Hardware) -> Self {
-        let (dtype, all_slices) = (shape.b.dtype, shape.size.depth.div_ceil(SLICE_DEPTH));
+        let (dtype, all_slices) = (shape.b.dtype, shape.size.k_len.div_ceil(SLICE_K));
         let sweeps = all_slices.div_ceil(MAX_SLICES);
         let slices = all_slices.div_ceil(sweeps);
         let is_small = 8 * dtype.block_bytes() <= MAX_TWICE_STAGED_BITS * dtype.block_len();
@@ -99,12 +99,12 @@ pub fn estimate(shape: &Shape, hardware: Hardware) -> f32 {
     let piece = Piece { batches: size.batches, rows: size.rows, columns: size.columns, indexed: 1 };
     let division = Division::new(shape, piece, hardware);
     let workgroups = size.batches * size.rows.div_ceil(MAX_VECTORS) * division.across(shape.weight_lines());
-    let depth = (workgroups.div_ceil(hardware.units) * division.sweeps * division.slices * SLICE_DEPTH) as f32;
-    let weights = depth * (division.groups * GROUP_ROWS) as f32;
+    let k_len = (workgroups.div_ceil(hardware.units) * division.sweeps * division.slices * SLICE_K) as f32;
+    let weights = k_len * (division.groups * GROUP_ROWS) as f32;
     let is_costly = dtype.format().has_costly_decoder || dtype.format().has_large_codebook();
     let decoding = costs.gemv.decoding[usize::from(is_costly)];
     let for_each_weight = decoding + costs.gemv.matrix_weight[usize::from(is_high_low(shape))];
-    let summing = weights * for_each_weight + depth * size.rows.min(MAX_VECTORS) as f32 * costs.gemv.matrix_staging;
+    let summing = weights * for_each_weight + k_len * size.rows.min(MAX_VECTORS) as f32 * costs.gemv.matrix_staging;
     costs.kernel(costs.workgroup + summing, costs.moving(dtype, weights))
 }
 

@@ -40,7 +40,7 @@ pub fn estimate(shape: &Shape, tiling: Tiling, hardware: Hardware) -> f32 {
     let (costs, dtype, vectors) = (&hardware.class.costs, shape.b.dtype, vectors(shape));
     let vectors = vectors.min(hardware.class.gemv.limits.vectors(dtype) as usize);
     let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
-    let (vectors, depth) = (vectors as f32, shape.size.depth as f32);
+    let (vectors, k_len) = (vectors as f32, shape.size.k_len as f32);
     // Where some compute units have no workgroup, the others still have a whole one.
     let least = if dtype.is_quantized() { shape.weight_lines().min(tiling.workgroup_rows() as usize) } else { 0 };
     let rows = (passes * shape.weight_lines() as f32 / hardware.units as f32).max(least as f32);
@@ -50,8 +50,8 @@ pub fn estimate(shape: &Shape, tiling: Tiling, hardware: Hardware) -> f32 {
     } else {
         vectors / costs.gemv.float_rate
     };
-    let summing = rows * (depth * for_each_weight + vectors * costs.gemv.output);
-    costs.kernel(vectors * depth * costs.gemv.staging + summing, costs.moving(dtype, rows * depth))
+    let summing = rows * (k_len * for_each_weight + vectors * costs.gemv.output);
+    costs.kernel(vectors * k_len * costs.gemv.staging + summing, costs.moving(dtype, rows * k_len))
 }
 
 /// The two ways in which a GEMV multiplies.
@@ -77,7 +77,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
         return run(call, Problem { a: dense.view(), ..problem }, shape, method);
     }
     let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape)?);
-    let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.depth() > 0);
+    let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.k_len() > 0);
     let b_in_packets = problem.weights().all(|weights| weights.is_in_packets());
     let update = problem.update.into_iter().flat_map(|update| [update.rows, update.weight]);
     let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
@@ -87,7 +87,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
         Method::Matrices => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
     };
     if problem.update.is_some() {
-        setup.check_update(call, problem.depth())?;
+        setup.check_update(call, problem.k_len())?;
     }
     let kernel = kernel(call, &problem, shape, &setup, norm, aligned)?;
 
@@ -124,7 +124,7 @@ pub fn can_mix(call: Call, problem: &Problem, shape: &Shape, tiling: Tiling) -> 
 }
 
 fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
-    let ([_, batches, rows, columns], depth) = (problem.dims(), problem.depth());
+    let ([_, batches, rows, columns], k_len) = (problem.dims(), problem.k_len());
     let head = problem.epilogue.rope.map_or(1, |(rope, _)| rope.head_size());
     let flops_each = 2 * vectors(shape) as u64 * (1 + u64::from(shape.gated));
     let max_weights = MAX_WEIGHTS.min(call.device().caps().entry().max_dispatch_flops(false) / flops_each);
@@ -133,10 +133,10 @@ fn piece_size(call: Call, problem: &Problem, shape: &Shape) -> Result<Piece> {
         let piece @ Piece { batches, rows, columns, .. } = sides.into();
         let [a_matrices, b_matrices] = problem.matrices(piece);
         [
-            Need::Binding(problem.a.corner_bytes([1, a_matrices, rows, depth])),
-            Need::Binding(problem.b.corner_bytes([1, b_matrices, columns, depth])),
+            Need::Binding(problem.a.corner_bytes([1, a_matrices, rows, k_len])),
+            Need::Binding(problem.b.corner_bytes([1, b_matrices, columns, k_len])),
             problem.side_bindings(piece),
-            Need::Budget(product([batches, rows.div_ceil(vectors(shape)), columns, depth.max(1)]), max_weights),
+            Need::Budget(product([batches, rows.div_ceil(vectors(shape)), columns, k_len.max(1)]), max_weights),
         ]
     })?
     .into();
@@ -170,7 +170,7 @@ fn kernel(
         one_tile: setup.one_tile,
         compensated: setup.compensated,
         format: dtype.id(),
-        a_format: if problem.depth() == 0 { DType::F32 } else { problem.a.dtype() }.id(),
+        a_format: if problem.k_len() == 0 { DType::F32 } else { problem.a.dtype() }.id(),
         b_format: dtype.id(),
         norm_format: format_of(norm),
         update_norm_format: format_of(problem.update.map(|update| update.weight)),
@@ -222,7 +222,7 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
     let push = Push {
         problem: matmul::Problem {
             rows: size.rows as u32,
-            depth: size.depth as u32,
+            k_len: size.k_len as u32,
             a_stride,
             a_batch_stride,
             b_stride,

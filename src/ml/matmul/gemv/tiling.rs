@@ -49,7 +49,7 @@ pub struct Tiling {
 /// The packets in a weight row, or its pairs of runs.
 fn loads(shape: &Shape) -> usize {
     let dtype = shape.b.dtype;
-    shape.size.depth.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
+    shape.size.k_len.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
 }
 
 /// The choices of a token that a team takes side by side.
@@ -259,7 +259,7 @@ impl Setup {
         let workgroup =
             tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
-        // A lane finishes each couple of rows of each vector, and stages a pair of runs of each.
+        // A lane finishes each row pair of rows of each vector, and stages a pair of runs of each.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
         let mixed = mixed(shape) as u32;
         let vectors = (vectors(shape) as u32).min(limits.vectors(dtype)).min(1 << (staged.ilog2() / 2)) * mixed;
@@ -309,9 +309,9 @@ impl Setup {
     }
 
     /// Checks that the device would loop over a whole update, for its norm.
-    pub fn check_update(&self, call: Call, depth: usize) -> Result<()> {
+    pub fn check_update(&self, call: Call, k_len: usize) -> Result<()> {
         let Self { subgroup, workgroup, vectors, update_steps: steps, .. } = *self;
-        Team { subgroup, workgroup, lanes: workgroup / vectors, steps }.tiles(call, depth.div_ceil(QUAD)).map(drop)
+        Team { subgroup, workgroup, lanes: workgroup / vectors, steps }.tiles(call, k_len.div_ceil(QUAD)).map(drop)
     }
 
     /// Groups of weight rows, groups of vectors, and batches.
@@ -325,8 +325,8 @@ impl Setup {
     }
 
     fn row_groups(&self, rows: usize, gated: bool) -> usize {
-        let couples = if gated { rows } else { rows.div_ceil(2) };
-        couples.div_ceil((self.workgroup / self.lanes * self.rows / 2) as usize)
+        let row_pairs = if gated { rows } else { rows.div_ceil(2) };
+        row_pairs.div_ceil((self.workgroup / self.lanes * self.rows / 2) as usize)
     }
 }
 

@@ -101,15 +101,15 @@ impl Case {
         queued.unwrap_or_else(|error| panic!("{self:?}: {error}"));
 
         let expected = |index @ [outer, inner, row, column]: [usize; 4]| {
-            let at = |factor: &Operand, line, depth| {
-                factor.at([
-                    outer * factor.shape[0] / batches[2][0],
-                    inner * factor.shape[1] / batches[2][1],
+            let at = |operand: &Operand, line, k_len| {
+                operand.at([
+                    outer * operand.shape[0] / batches[2][0],
+                    inner * operand.shape[1] / batches[2][1],
                     line,
-                    depth,
+                    k_len,
                 ])
             };
-            let sum: f64 = (0..k).map(|depth| at(&a, row, depth) * at(&b, column, depth)).sum();
+            let sum: f64 = (0..k).map(|k_len| at(&a, row, k_len) * at(&b, column, k_len)).sum();
             let activate = |sum: f64, early: f64| {
                 bias.as_ref()
                     .map_or(sum + early, |bias| reference::silu(0.25 * sum + bias.at([0, 0, 0, column]) + early))
@@ -124,7 +124,7 @@ impl Case {
 }
 
 #[test]
-fn either_factor_may_be_transposed_at_sizes_that_fill_no_tile() {
+fn either_operand_may_be_transposed_at_sizes_that_fill_no_tile() {
     on_every_path(|stream| {
         let (plain, turned) = (dense(F16), dense(F16).transposed());
         for (a, b) in [(plain, turned), (turned, plain)] {
@@ -236,8 +236,8 @@ fn quantized_weights_multiply_many_rows() {
         let kernels = ["quantized_converted", "quantized_packed", "runs_integer", "runs_float", "shared", "registers"];
         let cases = kernels.into_iter().flat_map(|kernel| QUANTIZED.map(|dtype| (kernel, dtype)));
         in_parallel(stream, sampled(stream, cases, 11), |(kernel, dtype)| {
-            let depth = 768 + dtype.block_len() % 256;
-            let product = case([20, 36, depth], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
+            let k_len = 768 + dtype.block_len() % 256;
+            let product = case([20, 36, k_len], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
             // Up to a unit in the last place of f16 for each weight.
             let product = Case { slack: 0.03, batches: [[1, 2]; 3], ..product };
             let suits =
@@ -260,9 +260,9 @@ fn quantized_weights_multiply_many_rows() {
 fn up_to_eight_rows_keep_the_bound_for_decoding_in_every_format() {
     on_the_device(|stream| {
         in_parallel(stream, sampled(stream, QUANTIZED.into_iter().chain([F16]), 7), |dtype| {
-            let depth = 1280 + dtype.block_len() % 256 * 8;
-            let slack = if dtype == F16 { 1e-6 } else { 2e-5 } * (depth as f64).sqrt();
-            let product = case([7, 150, depth], [dense(F32), dense(dtype), dense(F32)]);
+            let k_len = 1280 + dtype.block_len() % 256 * 8;
+            let slack = if dtype == F16 { 1e-6 } else { 2e-5 } * (k_len as f64).sqrt();
+            let product = case([7, 150, k_len], [dense(F32), dense(dtype), dense(F32)]);
             let product = Case { value: |rng| 2.0 * rng.f32() - 1.0, slack, ..product };
             product.check(stream);
             plans(stream, &["highlow", "whole"]).into_iter().any(|plan| product.check_plans(stream, [plan]) == 1);
@@ -290,9 +290,9 @@ fn a_thin_product_is_tuned_too() {
 }
 
 #[test]
-fn factors_are_rounded_no_further_than_their_precision_allows() {
+fn operands_are_rounded_no_further_than_their_precision_allows() {
     on_the_device(|stream| {
-        let (value, depth) = (|rng: &mut Rng| 2.0 * rng.f32() - 1.0, 256);
+        let (value, k_len) = (|rng: &mut Rng| 2.0 * rng.f32() - 1.0, 256);
         for (b, precision, unit) in [
             (F32, Precision::Mixed, 1e-6),
             (F16, Precision::Exact, 1e-6),
@@ -300,8 +300,8 @@ fn factors_are_rounded_no_further_than_their_precision_allows() {
             (F32, Precision::F16, 1e-3),
             (F32, Precision::Bf16, 8e-3),
         ] {
-            let product = case([24, 24, depth], [dense(F32), dense(b), dense(F32)]);
-            Case { precision, value, slack: unit * (depth as f64).sqrt(), ..product }.check(stream);
+            let product = case([24, 24, k_len], [dense(F32), dense(b), dense(F32)]);
+            Case { precision, value, slack: unit * (k_len as f64).sqrt(), ..product }.check(stream);
         }
     });
 }
@@ -309,7 +309,7 @@ fn factors_are_rounded_no_further_than_their_precision_allows() {
 #[test]
 fn a_long_thin_product_is_split_and_its_sums_pass_the_range_of_f16() {
     on_every_path(|stream| {
-        // The sums are near 400,000, and lavapipe would not finish one loop over the depth.
+        // The sums are near 400,000, and lavapipe would not finish one loop over K.
         let large = |rng: &mut Rng| f32::from(rng.u8(0..=2));
         Case { value: large, ..case([9, 3, 400_001], [dense(F16), dense(F16), dense(F32)]) }.check(stream);
 

@@ -1,9 +1,9 @@
-// The *patch* of a tile: the rows and columns whose sums one invocation keeps, or one subgroup with cooperative matrices.
-#ifndef GEMM_PATCH_GLSL
-#define GEMM_PATCH_GLSL
+// The *subtile* of a tile: the rows and columns whose sums one invocation keeps, or one subgroup with cooperative matrices.
+#ifndef GEMM_SUBTILE_GLSL
+#define GEMM_SUBTILE_GLSL
 
-layout(constant_id = 24) const uint PATCH_ROWS = 16u;
-layout(constant_id = 25) const uint PATCH_COLUMNS = 16u;
+layout(constant_id = 24) const uint SUBTILE_ROWS = 16u;
+layout(constant_id = 25) const uint SUBTILE_COLUMNS = 16u;
 // The copies of a step in shared memory. With two, a step is written while the last is still read, and takes one barrier
 // rather than two.
 layout(constant_id = 26) const uint STAGES = 1u;
