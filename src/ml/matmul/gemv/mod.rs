@@ -21,7 +21,7 @@ use crate::ml::{Activation, DType, Tensor};
 use tiling::Setup;
 
 /// The vectors that share one pass over the matrix.
-const MAX_VECTORS: usize = 8;
+pub const MAX_VECTORS: usize = 8;
 
 /// The weights that one dispatch may go over. It then stays short.
 const MAX_WEIGHTS: u64 = 1 << 28;
