@@ -3,9 +3,9 @@
 #![forbid(unsafe_code)]
 
 use crate::node::{Digest, Digester, Node};
-use crate::{ffi, library, operands::Operands, ops, sync::lock};
-use lapilli::Device;
+use crate::{boundary::refuse, ffi, library, operands::Operands, ops, sync::lock};
 use lapilli::ml::{DType, Op, Program, TensorType, Value};
+use lapilli::{Device, Limit};
 use std::collections::HashMap;
 use std::sync::Mutex;
 
@@ -31,6 +31,9 @@ impl Verdicts {
         *verdicts.entry(digester.finish()).or_insert_with(|| {
             let p = Program::builder(device);
             let stand_in = |tensor: Node| {
+                if tensor.size() as u64 > device.caps().limit(Limit::AllocationSize) {
+                    return refuse(format!("{tensor} is larger than the device's largest buffer"));
+                }
                 let result = TensorType::new(DType::U8, &[offset(tensor) + tensor.size()])?;
                 Ok((p.apply(Op::Fill { result, value: 0.into() }, [] as [Value; 0])?, offset(tensor)))
             };

@@ -67,6 +67,8 @@ impl Lowering<'_> {
             op::UNARY => self.unary(),
             op::GLU => self.gated(),
 
+            // ggml defines it only for dense rows: its CPU code ignores the stride along them.
+            op::SUM if reader.source(0)?.strides()[ROW] > size_of::<f32>() => refuse("its rows have gaps"),
             op::SUM => self.of_first(reduce(Reduction::Sum, &[0, 1, 2, ROW])),
             op::SUM_ROWS => self.of_first(reduce(Reduction::Sum, &[ROW])),
             op::MEAN => self.of_first(reduce(Reduction::Mean, &[ROW])),

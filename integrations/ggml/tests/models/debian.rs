@@ -134,7 +134,10 @@ const SAMPLE: &[(&str, &str)] = &[
     ("ROPE_BACK", r"^type=f32,ne_a=\[128,40,2,1\],n_dims=128,mode=0,.*ff=0,v=0,inplace=0"),
     // The second has an offset.
     ("ROPE", r"^type=f32,ne_a=\[(80,32,2,1\],n_dims=20|128,32,2,1\],n_dims=32),mode=2,.*ff=0,v=0,inplace=0"),
-    ("MUL_MAT", r"^type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=\[1,1\],nr=\[1,1\]"),
+    // The second has more activations than fit in one of lavapipe's buffers, and must then be refused.
+    ("MUL_MAT", r"^type_a=q4_K,type_b=f32,m=16,n=1,k=256,bs=\[1,1\],nr=\[1,1\]|n=8400000,k=32,bs=\[1,1\],nr=\[2,1\]"),
+    // The second is transposed, and must be refused.
+    ("SUM", r"^type=f32,ne=\[33,256,1,1\](,permute=\[1,0,2,3\])?$"),
     // The device cannot write the second type, so those cases go through the host.
     ("SET_ROWS", r"type_dst=(f16|q4_K),type_idx=i64,ne=\[256,5,1,3\],nr23=\[1,1\],r=1,v=0"),
     ("MUL_MAT_ID", r"^type_a=mxfp4,type_b=f32,n_mats=4,n_used=2,b=0,m=512,n=1,k=256"),
