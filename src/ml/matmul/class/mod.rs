@@ -60,6 +60,8 @@ pub struct Costs {
     pub merged_sum: f32,
     /// What stream-K adds if a workgroup's share spans two tiles.
     pub second_tile: f32,
+    /// How much slower every tile is in a kernel that has stream-K's loop over tiles.
+    pub streaming_slowdown: f32,
     pub gemv: GemvCosts,
 }
 

@@ -16,6 +16,7 @@ pub const COSTS: Costs = Costs {
     arrival: 2300.0,
     merged_sum: 0.049,
     second_tile: 3700.0,
+    streaming_slowdown: 1.04,
     gemv: GemvCosts {
         float_rate: 50.0,
         quantized_rate: 135.0,
@@ -52,7 +53,7 @@ const TILINGS: &[Tiling] = &[
     floats(Packed, [64, 128, 64], [64, 32], [1, 1, 2], [1300, 230, 2]),
     floats(Packed, [128, 256, 64], [128, 32], [1, 1, 2], [1690, 300, 1]),
     floats(Packed, [128, 128, 64], [128, 32], [1, 1, 2], [2300, 710, 2]),
-    shared([128, 128, 64], [64, 64], 1, [1560, 250, 2]),
+    shared([128, 128, 64], [64, 64], 1, [1620, 310, 2]),
     shared([128, 128, 64], [64, 32], 1, [1360, 190, 1]),
     shared([64, 128, 64], [32, 64], 1, [1120, 170, 2]),
     shared([64, 64, 64], [32, 32], 2, [810, 60, 2]),

@@ -16,6 +16,7 @@ pub static CLASS: Class = Class {
         arrival: 100_000.0,
         merged_sum: 20.0,
         second_tile: 0.0,
+        streaming_slowdown: 1.0,
         gemv: GemvCosts {
             float_rate: 0.7,
             quantized_rate: 0.5,

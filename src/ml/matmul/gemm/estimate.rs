@@ -71,8 +71,9 @@ impl Plan {
             on_unit as f32 * work + rounds as f32 * latency
         };
         let spans_tiles = partition.is_streamed && !partition.steps.is_multiple_of(partition.split_steps);
-        waves(partition.shares, partition.split_steps, if spans_tiles { costs.second_tile } else { 0.0 })
-            + waves(partition.tiles - partition.split_tiles, partition.steps, 0.0)
+        let split = waves(partition.shares, partition.split_steps, if spans_tiles { costs.second_tile } else { 0.0 });
+        let whole = waves(partition.tiles - partition.split_tiles, partition.steps, 0.0);
+        (split + whole) * if partition.is_streamed { costs.streaming_slowdown } else { 1.0 }
     }
 
     /// The time to add up the shares of the split tiles.
