@@ -1,6 +1,6 @@
 //! Random programs, whose values alias and are updated in place, against a model on the CPU.
 
-use crate::harness::{is_sampling, on_the_device};
+use crate::harness::{is_software, on_the_device};
 use fastrand::Rng;
 use lapilli::ml::{
     Activation, Binary, DType, Op, OwnedTensor, Program, ProgramBuilder, Reduction, Rope, RopePairing, Unary, Value,
@@ -237,7 +237,9 @@ fn check(stream: &Stream, seed: u64, [relocates, fuses]: [bool; 2]) -> Result<Op
 fn random_programs_agree_with_the_cpu_fused_and_unfused() {
     on_the_device(|stream| {
         let mut totals = [0; 3];
-        for seed in 0..if is_sampling(stream) { 40 } else { 1500 } {
+        // A program compiles a few pipelines of its own, which takes even a GPU's driver a large part of a second.
+        let sample = if is_software(stream) { 40 } else { 120 };
+        for seed in 0..if crate::common::setting("LAPILLI_TEST_ALL") == Some(1) { 1500 } else { sample } {
             for (total, passes) in totals.iter_mut().zip([[false, false], [false, true], [true, true]]) {
                 *total +=
                     check(stream, seed, passes).unwrap_or_else(|error| panic!("seed {seed}: {error}")).unwrap_or(0);
