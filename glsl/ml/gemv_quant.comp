@@ -25,6 +25,9 @@ layout(constant_id = 23) const bool RESTAGE = false;
 // Whether a row has no more pairs than it has lanes.
 layout(constant_id = 6) const bool ONE_TILE = false;
 
+// Whether weights are loaded only when they are needed, so that they take no registers while a chunk is staged.
+layout(constant_id = 25) const bool LOADS_LATE = false;
+
 // Whether the ending is loaded before the staging. Addends of 16 bits would be widened, and so waited for, at once.
 bool ends_early() {
     uvec2 formats = uvec2(BIAS_FORMAT, RESIDUAL_FORMAT);
@@ -78,7 +81,7 @@ void main() {
     if (!RESTAGE && !UPDATE) fetch(work, 0u);
     QuantBits bits[MAX_ROWS];
     uvec4 starts = row_starts(work);
-    load_rows(starts, row_lane(), bits);
+    if (!LOADS_LATE) load_rows(starts, row_lane(), bits);
     Ending ending;
     if (ends_early()) ending = load_ending(work);
     if (UPDATE) find_update_factors(work);
@@ -116,12 +119,14 @@ void main() {
             }
             ends_row = ONE_TILE || tile + ROW_LANES >= pairs;
             if (!INTERLEAVED || work.first_row_pair < row_pairs) {
+                if (LOADS_LATE) load_rows(starts, tile + row_lane(), bits);
                 QuantRun weights[MAX_ROWS][2];
                 uint pair = ROW_LANES % BLOCK_PAIRS == 0u ? row_lane() : tile + row_lane();
                 [[unroll]] for (uint row = 0u; row < ROWS; row++) weights[row] = decode_pair(bits[row], pair);
 
                 if (!ONCE && ends_row) starts = row_starts(next);
-                if (!ends_row || goes_on) load_rows(starts, (ends_row ? 0u : tile + ROW_LANES) + row_lane(), bits);
+                uint next_pair = (ends_row ? 0u : tile + ROW_LANES) + row_lane();
+                if (!LOADS_LATE && (!ends_row || goes_on)) load_rows(starts, next_pair, bits);
                 // The branch also keeps the compiler from moving those loads, or the wait for them, into the arithmetic.
                 if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
                 if (COMPENSATED) fold(totals, sums);

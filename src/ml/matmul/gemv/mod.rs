@@ -163,6 +163,7 @@ fn kernel(
         steps: setup.steps,
         chunk: setup.chunk,
         restage: setup.restage,
+        loads_late: setup.loads_late,
         wide: setup.wide,
         once: setup.once,
         interleaved: setup.interleaved,

@@ -205,6 +205,7 @@ pub struct Setup {
     pub update_steps: u32,
     pub chunk: u32,
     pub restage: bool,
+    pub loads_late: bool,
     pub wide: bool,
     /// Whether floats take one tile, or each workgroup one group of quantized rows.
     pub once: bool,
@@ -229,6 +230,7 @@ impl Setup {
         update_steps: 1,
         chunk: 1,
         restage: false,
+        loads_late: false,
         wide: false,
         once: false,
         one_tile: false,
@@ -288,6 +290,8 @@ impl Setup {
             update_steps: if aligned { UPDATE_STEPS } else { 1 },
             chunk: lanes * tiles.next_power_of_two().min((room / lanes) as usize) as u32,
             restage,
+            // With 128 registers, the integer staging and its outliers leave no room for a costly format's weights.
+            loads_late: restage && uses_integers && class.rolls_loops && dtype.format().has_costly_decoder,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
             once: tiles == 1,
             one_tile: tiles == 1,
