@@ -16,10 +16,10 @@ GROUPS = {
     "ggml": (
         "llama.cpp, beside its own Vulkan back end",
         {
-            "tg128_1b": "Decoding, Llama 1B",
-            "tg128_8b": "Decoding, Llama 8B",
-            "pp512_8b": "Prefill, Llama 8B",
-            "matmul_q4_k_rows16": "A Q4_K layer for 16 tokens",
+            "tg128_qwen3-8b.q4_k_m": "Decoding, dense 8B",
+            "tg128_qwen3-30b-a3b.q4_k_m": "Decoding, mixture of experts",
+            "pp512_qwen3-8b.q4_k_m": "Prefill, dense 8B",
+            "pp512_qwen3-30b-a3b.q4_k_m": "Prefill, mixture of experts",
         },
     ),
     "cuda": (

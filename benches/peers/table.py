@@ -48,9 +48,11 @@ BUDGETS: Results = {
 }
 # The operations whose time is that of their loads and stores.
 MEMORY_BOUND = ["variance", "l1", "l2", "sum_of_squares", "log_sum_exp", "sum_axes", "product", "sum_i32", "any"]
-MEMORY_BOUND += ["cumsum", "cumsum_rows", "cumsum_columns", "log_softmax", "group_norm", "instance_norm", "batch_norm"]
-MEMORY_BOUND += ["l2_norm", "gather_slices", "scatter_slices", "scatter_add", "gather_elements", "scatter_elements"]
-MEMORY_BOUND += ["concat", "pad", "flip", "triu", "fill", "arange", "uniform", "normal"]
+MEMORY_BOUND += ["cumsum_rows", "log_softmax", "batch_norm", "gather_slices", "scatter_slices"]
+MEMORY_BOUND += ["concat", "pad", "flip", "triu", "fill", "arange"]
+# Those that read their input twice, scatter their accesses or compute much, and so cannot keep up with a copy.
+COSTLIER = ["cumsum", "cumsum_columns", "group_norm", "instance_norm", "l2_norm", "uniform", "normal"]
+COSTLIER += ["scatter_add", "gather_elements", "scatter_elements"]
 # The quantized formats of 4 bits and more, the smaller ones, and the smaller ones that ggml's Vulkan back end lacks.
 LARGE_FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4"]
 SMALL_FORMATS = ["q1_0", "q2_k", "q3_k", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s"]
@@ -95,6 +97,7 @@ TARGETS = [
     Target("gelu_64M", "cuda", 0.92),
     Target("sum_64M", "cuda", 0.95),
     *(Target(f"{name}_64M", "lapilli", 0.8, ("copy_64M",)) for name in MEMORY_BOUND),
+    *(Target(f"{name}_64M", "cuda", 1) for name in COSTLIER),
     Target("top_k_128256", "cuda", 1),
     Target("adamw_64M", "cuda", 0.95),
     Target("program_new_shape", "budget", 1),
