@@ -90,7 +90,7 @@ impl Case {
             stream.replay(&graph).unwrap();
             let linear = |weight: &Operand, bias: &Operand, choice: usize, column: usize| {
                 let (expert, row) = (routing[choice] as usize, choice % chosen % x.shape[2]);
-                let term = |k_len| x.at([0, choice / chosen, row, k_len]) * weight.at([0, expert, column, k_len]);
+                let term = |at| x.at([0, choice / chosen, row, at]) * weight.at([0, expert, column, at]);
                 if expert < experts {
                     (0..k).map(term).sum::<f64>() + bias.at([0, 0, expert, column])
                 } else if routing[choice] == u32::MAX {

@@ -101,15 +101,15 @@ impl Case {
         queued.unwrap_or_else(|error| panic!("{self:?}: {error}"));
 
         let expected = |index @ [outer, inner, row, column]: [usize; 4]| {
-            let at = |operand: &Operand, line, k_len| {
+            let at = |operand: &Operand, line, term| {
                 operand.at([
                     outer * operand.shape[0] / batches[2][0],
                     inner * operand.shape[1] / batches[2][1],
                     line,
-                    k_len,
+                    term,
                 ])
             };
-            let sum: f64 = (0..k).map(|k_len| at(&a, row, k_len) * at(&b, column, k_len)).sum();
+            let sum: f64 = (0..k).map(|term| at(&a, row, term) * at(&b, column, term)).sum();
             let activate = |sum: f64, early: f64| {
                 bias.as_ref()
                     .map_or(sum + early, |bias| reference::silu(0.25 * sum + bias.at([0, 0, 0, column]) + early))
