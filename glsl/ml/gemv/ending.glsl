@@ -1,4 +1,4 @@
-// From the sums of one row pair of rows with one vector to the output: the norm's division, the epilogue, RoPE and the store.
+// From the sums of one row pair with one vector to the output: the norm's division, the epilogue, RoPE and the store.
 #ifndef GEMV_ENDING_GLSL
 #define GEMV_ENDING_GLSL
 

@@ -261,7 +261,7 @@ impl Setup {
         let workgroup =
             tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
 
-        // A lane finishes each row pair of rows of each vector, and stages a pair of runs of each.
+        // A lane finishes each row pair of each vector, and stages a pair of runs of each.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
         let mixed = mixed(shape) as u32;
         let vectors = (vectors(shape) as u32).min(limits.vectors(dtype)).min(1 << (staged.ilog2() / 2)) * mixed;
