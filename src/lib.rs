@@ -63,6 +63,7 @@ mod kernel;
 #[cfg(any(feature = "fft", feature = "image", feature = "ml"))]
 mod kit;
 mod launch;
+mod lists;
 mod log;
 mod memory;
 #[cfg(feature = "ml")]

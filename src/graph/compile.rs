@@ -3,10 +3,12 @@
 use super::levels::Conflicts;
 use super::schedule::{Commands, TemporaryUse};
 use super::temporaries::{self, Placement};
+use crate::buffer::Allocation;
 use crate::error::Result;
+use crate::lists::Lists;
 use crate::memory::Region;
 use crate::queue::{Batch, MAX_COST, Replay};
-use crate::stream::{Recording, Retained, Stream, Use};
+use crate::stream::{Recording, Stream, Use, Write};
 use ash::vk::Handle;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,11 +16,13 @@ use std::sync::Arc;
 /// The most commands in a segment. Even with a 10 µs barrier before each, their fixed cost is only 0.1 s.
 const MAX_SEGMENT: usize = 10_000;
 
+#[derive(Default)]
 pub struct Compiled {
     /// The commands sorted by level, and split wherever one frame would run for too long.
     pub segments: Vec<Segment>,
     /// The allocations that the recording uses, followed by the arenas of its temporaries.
-    pub retained: Vec<Retained>,
+    pub retained: Vec<Arc<Allocation>>,
+    pub writes: Vec<Write>,
     pub temporary_bytes: u64,
 }
 
@@ -28,11 +32,11 @@ pub struct Segment {
     /// The allocations that the segment's commands touch, without duplicates.
     pub uses: Vec<Use>,
     /// The allocations that each command touches.
-    pub uses_by_command: Vec<Vec<Use>>,
+    pub uses_by_command: Lists<Use>,
 }
 
 pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
-    let Recording { mut batch, temporaries, mut retained, mut uses, .. } = recording;
+    let Recording { mut batch, temporaries, mut retained, uses, writes, .. } = recording;
     let mut addresses = Addresses { numbers: vec![None; temporaries.len()], ranges: temporaries };
     let commands = addresses.describe(&batch);
     let Placement { levels, locations, arenas } = temporaries::place(stream, &commands)?;
@@ -45,28 +49,24 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
         let (arena, size) = &arenas[locations[temporary].arena];
         arena.bytes(*size).region.part(locations[temporary].offset + within, region.size)
     });
-    for (uses, temporaries) in uses.iter_mut().zip(commands.temporaries) {
-        // Other temporaries reuse the same bytes later, so even a read must be ordered as a write to the arena.
-        uses.extend(
-            temporaries
-                .iter()
-                .map(|used| Use { retained: retained.len() + locations[used.temporary].arena, writes: true }),
-        );
-    }
+    let first_arena = retained.len();
+    // Other temporaries reuse the same bytes later, so even a read must be ordered as a write to the arena.
+    let arena_use = |used: &TemporaryUse| Use { retained: first_arena + locations[used.temporary].arena, writes: true };
     let temporary_bytes = arenas.iter().map(|(_, size)| size).sum();
-    retained.extend(arenas.into_iter().map(|(allocation, _)| Retained { allocation, written: Vec::new() }));
+    retained.extend(arenas.into_iter().map(|(allocation, _)| allocation));
 
     let mut order: Vec<usize> = (0..levels.len()).collect();
     order.sort_by_key(|&command| levels[command]);
     let mut order = order.into_iter().peekable();
     let mut segments = Vec::new();
     while order.peek().is_some() {
-        let (mut part, mut uses_by_command) = (Batch::default(), Vec::new());
+        let (mut part, mut uses_by_command) = (Batch::default(), Lists::default());
         while let Some(command) = order.next_if(|&command| has_room(&part, batch.command(command).cost)) {
             part.push(&batch.command(command));
-            uses_by_command.push(std::mem::take(&mut uses[command]));
+            uses_by_command
+                .push(uses[command].iter().copied().chain(commands.temporaries[command].iter().map(arena_use)));
         }
-        let mut uses = uses_by_command.concat();
+        let mut uses = uses_by_command.items().to_vec();
         // A write sorts before a read of the same allocation, so `dedup` keeps the write.
         uses.sort_unstable_by_key(|used| (used.retained, !used.writes));
         uses.dedup_by_key(|used| used.retained);
@@ -76,7 +76,7 @@ pub fn compile(stream: &Stream, recording: Recording) -> Result<Compiled> {
         let replay = unsafe { Replay::new(&stream.device().shared.gpu, Arc::new(part), false)? };
         segments.push(Segment { replay: Arc::new(replay), uses, uses_by_command });
     }
-    Ok(Compiled { segments, retained, temporary_bytes })
+    Ok(Compiled { segments, retained, writes, temporary_bytes })
 }
 
 /// Whether a command of this cost fits in the segment. An empty segment accepts any command.
@@ -96,9 +96,9 @@ impl Addresses {
     /// Lists what each command touches, and numbers the temporaries in the order of their first use.
     fn describe(&mut self, batch: &Batch) -> Commands {
         let accesses = || batch.commands().map(|command| command.action.accesses());
-        let (mut temporaries, mut sizes) = (Vec::new(), Vec::new());
+        let (mut temporaries, mut sizes) = (Lists::default(), Vec::new());
+        let mut uses = Vec::<TemporaryUse>::new();
         for command in accesses() {
-            let mut uses = Vec::<TemporaryUse>::new();
             // A temporary's buffer is null.
             for access in command.filter(|access| access.space == 0) {
                 let index = self.range_at(access.start);
@@ -111,7 +111,7 @@ impl Addresses {
                     None => uses.push(TemporaryUse { temporary, writes: access.writes }),
                 }
             }
-            temporaries.push(uses);
+            temporaries.push(uses.drain(..));
         }
         Commands { conflicts: Conflicts::new(accesses()), temporaries, sizes }
     }

@@ -6,15 +6,13 @@
 #![forbid(unsafe_code)]
 
 use super::skyline::Skyline;
+use crate::lists::Lists;
 use crate::queue::Access;
 use std::ops::Range;
 
 /// What each command accesses. Memory is divided into *cells* at every address where an access starts or ends.
 pub struct Conflicts {
-    /// The accesses of all commands, in order.
-    accesses: Vec<CellAccess>,
-    /// Command `i` has the accesses `bounds[i]..bounds[i + 1]`.
-    bounds: Vec<usize>,
+    accesses: Lists<CellAccess>,
     cell_count: usize,
 }
 
@@ -25,26 +23,24 @@ struct CellAccess {
 
 impl Conflicts {
     pub fn new(commands: impl Iterator<Item = impl Iterator<Item = Access>>) -> Self {
-        let mut conflicts = Self { accesses: Vec::new(), bounds: vec![0], cell_count: 0 };
         // Each edge is an address with a code: twice the index of its access, plus one if it is the access's end.
-        let mut edges = Vec::new();
+        let (mut accesses, mut edges) = (Lists::default(), Vec::new());
         for command in commands {
-            for Access { space, start, end, writes } in command {
-                let index = conflicts.accesses.len();
-                edges.extend([((space, start), 2 * index), ((space, end), 2 * index + 1)]);
-                conflicts.accesses.push(CellAccess { cells: 0..0, writes });
-            }
-            conflicts.bounds.push(conflicts.accesses.len());
+            accesses.push(command.map(|Access { space, start, end, writes }| {
+                edges.extend([((space, start), edges.len()), ((space, end), edges.len() + 1)]);
+                CellAccess { cells: 0..0, writes }
+            }));
         }
         edges.sort_unstable_by_key(|&(address, _)| address);
+        let mut cell_count = 0;
         for same_address in edges.chunk_by(|a, b| a.0 == b.0) {
             for (_, edge) in same_address {
-                let cells = &mut conflicts.accesses[edge / 2].cells;
-                *(if edge % 2 == 0 { &mut cells.start } else { &mut cells.end }) = conflicts.cell_count;
+                let cells = &mut accesses.items_mut()[edge / 2].cells;
+                *(if edge % 2 == 0 { &mut cells.start } else { &mut cells.end }) = cell_count;
             }
-            conflicts.cell_count += 1;
+            cell_count += 1;
         }
-        conflicts
+        Self { accesses, cell_count }
     }
 
     /// Assigns a level to each command, counted from 0, with as few levels as possible. Of two conflicting commands,
@@ -53,7 +49,7 @@ impl Conflicts {
     /// A command goes on the earliest possible level. If `is_deferred` is true for it, it goes on the latest level that
     /// moves no other command.
     pub fn fewest_levels(&self, is_deferred: impl Fn(usize) -> bool) -> Vec<usize> {
-        let commands = 0..self.bounds.len() - 1;
+        let commands = 0..self.accesses.len();
         let mut forward = self.frontier();
         let mut levels: Vec<_> = commands.clone().map(|command| forward.place(command, 0)).collect();
         drop(forward);
@@ -86,8 +82,7 @@ impl Frontier<'_> {
     /// Places a command on the first level, not below `least`, that follows every placed command with which it
     /// conflicts.
     pub fn place(&mut self, command: usize, least: usize) -> usize {
-        let Conflicts { accesses, bounds, .. } = self.conflicts;
-        let accesses = &accesses[bounds[command]..bounds[command + 1]];
+        let accesses = &self.conflicts.accesses[command];
         let first_allowed = |access: &CellAccess| {
             if access.writes { &self.writable } else { &self.readable }.height(access.cells.clone())
         };

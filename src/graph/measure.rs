@@ -5,7 +5,7 @@ use crate::buffer::{Allocation, Bytes};
 use crate::caps::Feature;
 use crate::error::Result;
 use crate::queue::{Replay, WaitLimit};
-use crate::stream::{Retained, Stream};
+use crate::stream::{Stream, Write};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,8 +25,10 @@ impl Stream {
             unsafe { Replay::new(&self.device().shared.gpu, replay.batch().clone(), timed) }.map(Arc::new)
         });
         let replays = replays.collect::<Result<Vec<_>>>()?;
-        let written = graph.retained.iter().filter(|retained| !retained.written.is_empty());
-        let backups = written.map(|retained| Backup::save(self, retained)).collect::<Result<Vec<_>>>()?;
+        let mut writes = graph.writes.clone();
+        writes.sort_unstable_by_key(|write| (write.retained, write.bytes.start));
+        let save = |writes: &[Write]| Backup::save(self, &graph.retained[writes[0].retained], writes);
+        let backups = writes.chunk_by(|a, b| a.retained == b.retained).map(save).collect::<Result<Vec<_>>>()?;
 
         let run = || {
             queue.finish()?;
@@ -57,9 +59,9 @@ struct Backup<'a> {
 }
 
 impl<'a> Backup<'a> {
-    fn save(stream: &Stream, retained: &'a Retained) -> Result<Self> {
-        let mut ranges = retained.written.clone();
-        ranges.sort_unstable_by_key(|range| range.start);
+    /// `writes` are sorted by their starts.
+    fn save(stream: &Stream, original: &'a Allocation, writes: &[Write]) -> Result<Self> {
+        let mut ranges: Vec<_> = writes.iter().map(|write| write.bytes.clone()).collect();
         ranges.dedup_by(|next, merged| {
             let touches = next.start <= merged.end;
             if touches {
@@ -68,7 +70,7 @@ impl<'a> Backup<'a> {
             touches
         });
         let copy = stream.allocate(ranges.iter().map(|range| range.end - range.start).sum())?;
-        let backup = Self { original: &retained.allocation, ranges, copy };
+        let backup = Self { original, ranges, copy };
         backup.pairs().try_for_each(|(original, copy)| stream.copy_bytes(original, copy, "copy"))?;
         Ok(backup)
     }

@@ -20,11 +20,12 @@ mod temporaries;
 mod tight;
 mod warm;
 
+use crate::buffer::Allocation;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::process::fork;
 use crate::queue::{Queue, Replay, Touch, WaitLimit};
-use crate::stream::{Recorder, Recording, Retained, Stream, Use};
+use crate::stream::{Recorder, Recording, Stream, Use, Write};
 use crate::sync::{lock, try_lock};
 use crate::ticket::Ticket;
 use compile::{Compiled, Segment};
@@ -51,7 +52,8 @@ use std::{fmt, time::Duration};
 /// A graph keeps its buffers and kernels alive, and may be dropped while replays are in flight.
 pub struct Graph {
     segments: Vec<Segment>,
-    retained: Vec<Retained>,
+    retained: Vec<Arc<Allocation>>,
+    writes: Vec<Write>,
     temporary_bytes: u64,
     /// Whether it was recorded within [`Stream::compile`], and so holds none of its work.
     is_hollow: bool,
@@ -98,16 +100,14 @@ impl Stream {
     /// The error that `record` returns, or lapilli's own error converted to `E`.
     pub fn record_with<T, E: From<Error>>(&self, record: impl FnOnce(&Self) -> Result<T, E>) -> Result<(Graph, T), E> {
         let (device, queuing) = (self.device().clone(), Mutex::new(()));
-        if self.is_compiling() {
-            let (segments, retained) = Default::default();
-            return Ok((
-                Graph { segments, retained, temporary_bytes: 0, is_hollow: true, queuing, device },
-                record(self)?,
-            ));
-        }
-        let (recording, value) = self.recording("record", Recorder::new(false), record)?;
-        let Compiled { segments, retained, temporary_bytes } = compile::compile(self, recording)?;
-        Ok((Graph { segments, retained, temporary_bytes, is_hollow: false, queuing, device }, value))
+        let is_hollow = self.is_compiling();
+        let (Compiled { segments, retained, writes, temporary_bytes }, value) = if is_hollow {
+            (Compiled::default(), record(self)?)
+        } else {
+            let (recording, value) = self.recording("record", Recorder::new(false), record)?;
+            (compile::compile(self, recording)?, value)
+        };
+        Ok((Graph { segments, retained, writes, temporary_bytes, is_hollow, queuing, device }, value))
     }
 
     /// Calls `record` with a recording handle on this stream, and returns the commands that it queued.
@@ -187,7 +187,7 @@ impl Graph {
     }
 
     fn touches<'a>(&'a self, uses: &'a [Use]) -> impl Iterator<Item = Touch<'a>> + Clone {
-        uses.iter().map(|used| Touch { usage: &self.retained[used.retained].allocation.usage, writes: used.writes })
+        uses.iter().map(|used| Touch { usage: &self.retained[used.retained].usage, writes: used.writes })
     }
 
     /// Queues one replay, and returns its last frame. `limit` applies only to the first segment, because a replay must
@@ -199,7 +199,7 @@ impl Graph {
         // A profile needs a timestamp after each command, so the commands are encoded again instead of being replayed.
         let _queuing = lock(&self.queuing);
         for segment in &self.segments {
-            for (command, uses) in segment.replay.batch().commands().zip(&segment.uses_by_command) {
+            for (command, uses) in segment.replay.batch().commands().zip(segment.uses_by_command.iter()) {
                 // SAFETY: the command is valid, and `uses` covers its memory.
                 unsafe { queue.enqueue(&command, self.touches(uses))? };
             }

@@ -6,12 +6,13 @@
 use super::layout::{self, Lifetime};
 use super::levels::Conflicts;
 use super::summaries::{Summaries, Summary};
+use crate::lists::Lists;
 
 /// Everything about a recording's commands that affects their schedule.
 pub struct Commands {
     pub conflicts: Conflicts,
     /// For each command, the temporaries that it touches, without duplicates.
-    pub temporaries: Vec<Vec<TemporaryUse>>,
+    pub temporaries: Lists<TemporaryUse>,
     /// The size of each temporary. Every temporary is touched by some command.
     pub sizes: Vec<u64>,
 }
@@ -154,7 +155,7 @@ mod tests {
             let temporaries = command.iter().filter(|access| access.space > 0);
             temporaries
                 .map(|access| TemporaryUse { temporary: access.space as usize - 1, writes: access.writes })
-                .collect()
+                .collect::<Vec<_>>()
         };
         let conflicts = Conflicts::new(accesses.iter().map(|command| command.iter().copied()));
         Commands { conflicts, temporaries: accesses.iter().map(uses).collect(), sizes }

@@ -9,6 +9,9 @@ use std::ops::Range;
 pub struct Skyline<T> {
     /// Node `n` has the children `2n` and `2n + 1`. The second half of the nodes are the leaves.
     nodes: Vec<Node<T>>,
+    /// No node before this one has a `floor`, so a walk towards the root can stop here. While all the ranges are short,
+    /// that keeps a query among the leaves.
+    first_floor: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -21,7 +24,7 @@ struct Node<T> {
 
 impl<T: Copy + Default + Ord> Skyline<T> {
     pub fn new(len: usize) -> Self {
-        Self { nodes: vec![Node::default(); 2 * len] }
+        Self { nodes: vec![Node::default(); 2 * len], first_floor: len }
     }
 
     /// The greatest height in a range.
@@ -29,7 +32,8 @@ impl<T: Copy + Default + Ord> Skyline<T> {
         let leaves = self.leaves(cells);
         let mut height = T::default();
         for_each_covering(leaves.clone(), |node| height = height.max(self.nodes[node].peak));
-        above_ends(leaves).fold(height, |height, node| height.max(self.nodes[node].floor))
+        let with_floors = ends(leaves).flat_map(|leaf| ancestors(leaf).take_while(|&node| node >= self.first_floor));
+        with_floors.fold(height, |height, node| height.max(self.nodes[node].floor))
     }
 
     /// Raises every cell of a range to at least `height`.
@@ -38,8 +42,11 @@ impl<T: Copy + Default + Ord> Skyline<T> {
         for_each_covering(leaves.clone(), |node| {
             let Node { floor, peak } = self.nodes[node];
             self.nodes[node] = Node { floor: floor.max(height), peak: peak.max(height) };
+            self.first_floor = self.first_floor.min(node);
         });
-        above_ends(leaves).for_each(|node| self.nodes[node].peak = self.nodes[node].peak.max(height));
+        for leaf in ends(leaves) {
+            ancestors(leaf).for_each(|node| self.nodes[node].peak = self.nodes[node].peak.max(height));
+        }
     }
 
     fn leaves(&self, cells: Range<usize>) -> Range<usize> {
@@ -61,11 +68,13 @@ fn for_each_covering(Range { mut start, mut end }: Range<usize>, mut visit: impl
     }
 }
 
-/// The ancestors of the first and the last leaf, which include every node that the range covers only in part.
-fn above_ends(leaves: Range<usize>) -> impl Iterator<Item = usize> {
-    let ancestors = |leaf: usize| successors(Some(leaf), |&node| (node > 1).then_some(node / 2)).skip(1);
-    let last = (leaves.len() > 1).then(|| ancestors(leaves.end - 1));
-    ancestors(leaves.start).chain(last.into_iter().flatten())
+/// The first and the last leaf. Their ancestors include every node that the range covers only in part.
+fn ends(leaves: Range<usize>) -> impl Iterator<Item = usize> {
+    [leaves.start, leaves.end - 1].into_iter().take(leaves.len())
+}
+
+fn ancestors(leaf: usize) -> impl Iterator<Item = usize> {
+    successors(Some(leaf), |&node| (node > 1).then_some(node / 2)).skip(1)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 mod recorder;
 
-pub use recorder::{Recorder, Recording, Retained, Use};
+pub use recorder::{Recorder, Recording, Use, Write};
 
 use crate::buffer::{Allocation, Buffer, Bytes, Home, size_of_elements};
 use crate::device::Device;

@@ -4,6 +4,7 @@ use crate::buffer::{Allocation, Bytes, Home};
 use crate::caps::Limit;
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::lists::Lists;
 use crate::memory::{BLOCK, Span};
 use crate::queue::{Batch, Command};
 use crate::sync::lock;
@@ -28,18 +29,21 @@ pub struct Recording {
     /// The placeholder range of each temporary, in ascending order.
     pub temporaries: Vec<Range<u64>>,
     /// The allocations that the commands touch, other than temporaries.
-    pub retained: Vec<Retained>,
+    pub retained: Vec<Arc<Allocation>>,
     /// For each command, the entries of `retained` that it touches.
-    pub uses: Vec<Vec<Use>>,
+    pub uses: Lists<Use>,
+    /// What the commands write in `retained`. The ranges are unordered, and may overlap.
+    pub writes: Vec<Write>,
     /// Indices into `retained`, keyed by the allocation's address.
     positions: HashMap<usize, usize>,
 }
 
-/// An allocation that a graph keeps alive.
-pub struct Retained {
-    pub allocation: Arc<Allocation>,
-    /// The byte ranges that commands write. They are unordered, and may overlap.
-    pub written: Vec<Range<u64>>,
+/// Bytes of a retained allocation that a command writes.
+#[derive(Clone)]
+pub struct Write {
+    /// An index into the retained allocations.
+    pub retained: usize,
+    pub bytes: Range<u64>,
 }
 
 /// A command's use of a retained allocation.
@@ -82,10 +86,8 @@ impl Recorder {
     /// As for `Stream::enqueue`.
     pub unsafe fn push<'a>(&self, command: &Command, memory: impl Iterator<Item = (Bytes<'a>, bool)>) -> Result<()> {
         self.with(|recording| {
-            let retained =
-                memory.filter(|(bytes, _)| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number));
-            let uses = retained.map(|(bytes, writes)| recording.retain(bytes, writes)).collect();
-            recording.uses.push(uses);
+            let is_retained = |bytes: &Bytes| bytes.size() > 0 && bytes.allocation.home != Home::Recording(self.number);
+            recording.retain(memory.filter(|(bytes, _)| is_retained(bytes)));
             recording.batch.push(command);
             Ok(())
         })
@@ -101,16 +103,19 @@ impl Recorder {
 }
 
 impl Recording {
-    fn retain(&mut self, bytes: Bytes, writes: bool) -> Use {
-        let owner = bytes.owner.expect("only ring segments and pinned buffers have no owner, and neither is recorded");
-        let position = *self.positions.entry(Arc::as_ptr(owner).addr()).or_insert_with(|| {
-            self.retained.push(Retained { allocation: owner.clone(), written: Vec::new() });
-            self.retained.len() - 1
-        });
-        let (written, range) = (&mut self.retained[position].written, bytes.offset()..bytes.offset() + bytes.size());
-        if writes && written.last() != Some(&range) {
-            written.push(range);
-        }
-        Use { retained: position, writes }
+    /// Adds the next command's uses. The flag of each says whether the command writes those bytes.
+    fn retain<'a>(&mut self, memory: impl Iterator<Item = (Bytes<'a>, bool)>) {
+        self.uses.push(memory.map(|(bytes, writes)| {
+            let owner =
+                bytes.owner.expect("only ring segments and pinned buffers have no owner, and neither is recorded");
+            let retained = *self.positions.entry(Arc::as_ptr(owner).addr()).or_insert_with(|| {
+                self.retained.push(owner.clone());
+                self.retained.len() - 1
+            });
+            if writes {
+                self.writes.push(Write { retained, bytes: bytes.offset()..bytes.offset() + bytes.size() });
+            }
+            Use { retained, writes }
+        }));
     }
 }
