@@ -9,7 +9,7 @@ mod timing;
 mod workloads;
 
 pub use options::{Options, main};
-pub use timing::{median, median_seconds, report};
+pub use timing::{median, median_seconds, report, wake};
 pub use workloads::*;
 
 /// A benchmark stops at its first error, of any type.

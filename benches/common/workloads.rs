@@ -1,7 +1,7 @@
 //! The logic of each case, independent of the library under test. The kernel is always `increment`, in which each
 //! invocation adds 1 to one 32-bit word.
 
-use super::{Outcome, median_seconds, report, timing::wake};
+use super::{Outcome, median_seconds, report, wake};
 
 pub const MIB: usize = 1 << 20;
 /// The number of words that one workgroup of `increment` updates.

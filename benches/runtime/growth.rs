@@ -51,7 +51,10 @@ fn record_and_replay(stream: &Stream, affine: &Kernel, pattern: Pattern, command
         graphs.push(stream.record(|stream| job.enqueue(stream))?);
         Ok(())
     })?;
-    let replay = common::median_seconds(REPEATS, || Ok(stream.replay(&graphs[0])?.wait()?))?;
+    // The GPU has idled for as long as the recordings took, which is ten times as long for the larger size.
+    let replay = || Ok(stream.replay(&graphs[0])?.wait()?);
+    common::wake(replay)?;
+    let replay = common::median_seconds(REPEATS, replay)?;
 
     let [record_case, replay_case, memory_case] = cases;
     common::check(replay_case, graphs[0].command_count() == commands && job.has_run(stream)?)?;
