@@ -16,6 +16,7 @@ use crate::sync::unpoisoned;
 use ash::vk;
 use std::hash::Hash;
 use std::sync::RwLockReadGuard;
+use std::time::Instant;
 
 pub enum Compiled {
     Ready(vk::Pipeline),
@@ -49,10 +50,21 @@ impl Gpu {
         let stored = self.cache.as_ref().zip(key).and_then(|(cache, key)| cache.folder().load(key));
         // Drivers should refuse another's data themselves, but some crash on it.
         let bytes = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
-        if !bytes.is_empty() {
+        let (is_cached, start) = (!bytes.is_empty(), Instant::now());
+        let compiled = self.compile_through(CacheData { bytes, key }, create)?;
+        if is_cached {
             self.log.info(format_args!("found `{name}` in the cache"));
+        } else {
+            self.log.info(format_args!("compiled `{name}` in {:.1?}", start.elapsed()));
         }
-        let mut data = CacheData { bytes, key };
+        Ok(compiled)
+    }
+
+    fn compile_through(
+        &self,
+        mut data: CacheData,
+        create: impl Fn(vk::PipelineCache) -> Result<vk::Pipeline>,
+    ) -> Result<Compiled> {
         if self.making_pipeline.is_none() {
             return self.load_pipeline(&data, create).map(Compiled::Ready);
         }
@@ -60,10 +72,9 @@ impl Gpu {
             let (pipeline, filled) = self.through_cache(&[], create)?;
             // SAFETY: nothing has used it.
             unsafe { self.raw.destroy_pipeline(pipeline, None) };
-            data.bytes = filled.data();
-            if let Some((cache, key)) = self.cache.as_ref().zip(key).filter(|_| !data.bytes.is_empty()) {
-                cache.store_soon(key, data.bytes.clone());
-            }
+            let bytes = filled.data();
+            self.store_if_grown(&data, || bytes.clone());
+            data.bytes = bytes;
         }
         Ok(Compiled::Cached(data))
     }
@@ -80,14 +91,15 @@ impl Gpu {
         let alone = self.making_pipeline.as_ref().map(|lock| unpoisoned(lock.write()));
         let (pipeline, filled) = self.through_cache(&data.bytes, create)?;
         drop(alone);
-        self.store_if_grown(data, &filled);
+        self.store_if_grown(data, || filled.data());
         Ok(pipeline)
     }
 
-    /// A cache grows if the driver had to compile.
-    fn store_if_grown(&self, before: &CacheData, after: &DriverCache) {
+    /// A cache grows if the driver had to compile. `after` gives its new contents, and is called only if there is a disk
+    /// cache to keep them in.
+    fn store_if_grown(&self, before: &CacheData, after: impl FnOnce() -> Vec<u8>) {
         if let Some((cache, key)) = self.cache.as_ref().zip(before.key) {
-            let bytes = after.data();
+            let bytes = after();
             if bytes.len() > before.bytes.len() {
                 cache.store_soon(key, bytes);
             }
