@@ -30,7 +30,8 @@ impl Plan {
         // The query, keys and values of a few tokens are projected side by side. A GEMM for one of them would need a step
         // for its norm first, and the estimates do not see that the other two would wait for it as well.
         let stays_fused = on_matrices.is_some() && shape.has_norm && shape.size.rows <= gemv::MAX_VECTORS;
-        let gemms = gemm::Plan::promising(shape, hardware).map(Self::Gemm).filter(|_| !stays_fused);
+        let gemms =
+            (!stays_fused).then(|| gemm::Plan::promising(shape, hardware)).into_iter().flatten().map(Self::Gemm);
         let plans = gemv.into_iter().chain(on_matrices).chain(gemms);
         let timed = plans.map(|plan| (plan, plan.estimate(shape, hardware)));
         timed.min_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(plan, _)| plan)
