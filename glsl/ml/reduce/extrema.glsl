@@ -5,6 +5,7 @@
 #define REDUCE_EXTREMA_GLSL
 
 const uint SIGN = 0x80000000u, FLOAT_FLIP = OPERATION == REDUCTION_SMALLEST ? SIGN : 0u;
+const uint NAN_KEY = SIGN + INFINITY_BITS + 1u;
 const uint INTEGER_FLIP = OPERATION == REDUCTION_SMALLEST ? ~0u : 0u;
 const bool HAS_WIDE_KEYS = IS_EXACT && X_FORMAT == I64;
 const bool IS_SIGNED = X_FORMAT == I8 || X_FORMAT == I32 || X_FORMAT == I64;
@@ -14,8 +15,9 @@ const uint LEADING_FLIP = INTEGER_FLIP ^ (IS_SIGNED ? SIGN : 0u);
 // driver.
 uvec4 keys_of(vec4 values) {
     uvec4 bits = floatBitsToUint(values) ^ FLOAT_FLIP;
-    uvec4 keys = mix(bits + SIGN, -bits, greaterThanEqual(bits, uvec4(SIGN)));
-    return mix(keys, uvec4(~0u), greaterThan(bits & ~SIGN, uvec4(0x7f800000u)));
+    // As signed integers, the negative numbers come before the NaNs that have a sign.
+    bvec4 is_negative = lessThanEqual(ivec4(bits), ivec4(MINUS_INFINITY_BITS));
+    return min(mix(bits | SIGN, -bits, is_negative), NAN_KEY);
 }
 
 // The most significant word of each key is in `high`.
@@ -26,6 +28,7 @@ Elements keys_of(Elements quad) {
 }
 
 uvec2 number_of(uvec2 key) {
+    if (!IS_EXACT && key.y == NAN_KEY) return uvec2(MAGNITUDE_BITS, 0u);
     if (!IS_EXACT) return uvec2(key.y == SIGN ? 0u : (key.y > SIGN ? key.y - SIGN : -key.y) ^ FLOAT_FLIP, 0u);
     if (HAS_WIDE_KEYS) return key ^ uvec2(INTEGER_FLIP, LEADING_FLIP);
     return widen_integer(X_FORMAT, key.y ^ LEADING_FLIP, 0u);
@@ -42,10 +45,11 @@ uvec3 find_extremum() {
             Elements keys = keys_of(x[step]);
             bvec4 is_inside = in_chunk(tile, step);
             [[unroll]] for (uint i = 0u; i < 4u; i++) {
-                uvec2 key = is_inside[i] ? uvec2(keys.low[i], keys.high[i]) : uvec2(0);
-                bool wins = key.y > best.y || HAS_WIDE_KEYS && key.y == best.y && key.x > best.x;
+                uvec2 key = uvec2(keys.low[i], keys.high[i]);
+                bool is_larger = key.y > best.y || HAS_WIDE_KEYS && key.y == best.y && key.x > best.x;
+                bool wins = is_inside[i] && is_larger;
                 index = wins ? column_of(tile, step) + i : index;
-                best = uvec2(wins ? key.x : best.x, max(best.y, key.y));
+                best = wins ? key : best;
             }
         }
     }
