@@ -36,8 +36,8 @@ const FOLDERS: [(&str, bool); 6] = [
     ("throughput", true),
 ];
 
-/// What `strided.glsl` adds to a tensor's type if each of its quads is one aligned load.
-const WHOLE_QUADS: u32 = 128;
+/// What `strided.glsl` adds to a tensor's type if each of its vec4s is one aligned load.
+const ALIGNED_VEC4: u32 = 128;
 
 /// The numbers that a folder's kernels and their Rust code must agree on. Each becomes a macro in the GLSL, and a
 /// `const` among the launchers.
@@ -55,7 +55,7 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     ("image", "MAX_MASK_STEPS", 4096),
     // The experts that a workgroup routes among, or groups rows by.
     ("ml", "MAX_EXPERTS", 1024),
-    ("ml", "WHOLE_QUADS", WHOLE_QUADS),
+    ("ml", "ALIGNED_VEC4", ALIGNED_VEC4),
     // What `walk.glsl` adds to the access constant of an input that is broadcast along its rows.
     ("ml", "BROADCAST_ROWS", 512),
     // The invocations of `conv_depthwise.comp` that may share the lines of a window.
@@ -112,7 +112,7 @@ fn run() -> Result<()> {
     }
     if cfg!(feature = "ml") {
         let header = glsl::standalone(Path::new("glsl/ml"), "tensor.glsl")?;
-        fs::write(out.join("tensor.glsl"), header.replace("WHOLE_QUADS", &format!("{WHOLE_QUADS}u")))?;
+        fs::write(out.join("tensor.glsl"), header.replace("ALIGNED_VEC4", &format!("{ALIGNED_VEC4}u")))?;
     }
     Ok(())
 }

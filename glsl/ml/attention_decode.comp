@@ -3,9 +3,9 @@
 // share it. A workgroup takes GROUP members, and every `splits`th tile of the cache, so that any length
 // is shared evenly. The grid is (splits, groups of each head in turn, batch).
 //
-// A team of LANES invocations has four keys of each tile, with every LANESth octet of columns in each
+// A lane group of LANES invocations has four keys of each tile, with every LANESth vec8 of columns in each
 // lane, and keeps a running softmax of its own. One more role falls to the first invocations: for each
-// member and team, a scorer adds up the lanes' products and turns them into weights. So an exponential
+// member and lane group, a scorer adds up the lanes' products and turns them into weights. So an exponential
 // or an element of the mask is dealt with once, and no subgroup operation is needed.
 // @element slots: f32
 
@@ -29,27 +29,27 @@ layout(constant_id = 26) const bool SPLITS = false;
 #include "attention/slots.glsl"
 
 #define SELF gl_LocalInvocationIndex
-#define TEAM (SELF / LANES)
+#define LANE_GROUP (SELF / LANES)
 #define LANE (SELF % LANES)
-#define TEAMS (gl_WorkGroupSize.x / LANES)
-#define TILE (4u * TEAMS)
+#define LANE_GROUPS (gl_WorkGroupSize.x / LANES)
+#define TILE (4u * LANE_GROUPS)
 
-// A lane's octets of a key and of a value: one, unless the head is wider than 256.
-const uint KEY_OCTETS = (KEY_SIZE + 8u * LANES - 1u) / (8u * LANES);
-const uint VALUE_OCTETS = (VALUE_SIZE + 8u * LANES - 1u) / (8u * LANES);
-#define COLUMN(octet) (8u * (octet * LANES + LANE))
+// A lane's vec8s of a key and of a value: one, unless the head is wider than 256.
+const uint KEY_VEC8S = (KEY_SIZE + 8u * LANES - 1u) / (8u * LANES);
+const uint VALUE_VEC8S = (VALUE_SIZE + 8u * LANES - 1u) / (8u * LANES);
+#define COLUMN(vec8) (8u * (vec8 * LANES + LANE))
 
 // Unrolled loops leave arrays in registers.
-const uint MAX_GROUP = 4u, MAX_OCTETS = 3u;
-#define EACH_OCTET(octet, octets) [[unroll]] for (uint octet = 0u; octet < octets; octet++)
+const uint MAX_GROUP = 4u, MAX_VEC8S = 3u;
+#define EACH_VEC8(vec8, vec8s) [[unroll]] for (uint vec8 = 0u; vec8 < vec8s; vec8++)
 #define EACH_MEMBER(member) [[unroll]] for (uint member = 0u; member < GROUP; member++) if (member < count)
 #define EACH_STEP(step) [[unroll]] for (uint step = 0u; step < 4u; step++)
-#define EACH_QUAD(quad) [[unroll]] for (uint quad = 0u; quad < 2u; quad++)
+#define EACH_VEC4(vec) [[unroll]] for (uint vec = 0u; vec < 2u; vec++)
 #define EACH_SHARED(i, len)                                              \
     [[dont_unroll]] for (uint first = 0u; first < len; first += AT_ONCE) \
         [[unroll]] for (uint next = 0u, i = first; next < min(AT_ONCE, len); next++, i++)
 
-// A scorer's index is member * TEAMS + team. Its lanes' parts lie together, with a gap against bank conflicts.
+// A scorer's index is member * LANE_GROUPS + LANE_GROUP. Its lanes' parts lie together, with a gap against bank conflicts.
 const uint SCORERS = ROOM / 8u * MAX_GROUP;
 shared vec4 parts[SCORERS * 9u], weights[SCORERS];
 shared vec2 factors[SCORERS];
@@ -60,8 +60,8 @@ uvec2 cache;
 uint first_member, first_slot;
 uint length, end;
 
-vec4 query[MAX_GROUP][MAX_OCTETS][2], means[MAX_GROUP][MAX_OCTETS][2];
-Octet keys[MAX_OCTETS][4], values[MAX_OCTETS][4];
+vec4 query[MAX_GROUP][MAX_VEC8S][2], means[MAX_GROUP][MAX_VEC8S][2];
+Vec8 keys[MAX_VEC8S][4], values[MAX_VEC8S][4];
 // A scorer's row.
 Running scored = NO_KEYS;
 
@@ -91,26 +91,26 @@ void trim_end(uint count) {
 }
 
 void load_keys(uint tile, uint end) {
-    EACH_OCTET(octet, KEY_OCTETS) EACH_STEP(step) {
-        keys[octet][step] = load_key(uvec3(cache, tile + step * TEAMS + TEAM), COLUMN(octet), end);
+    EACH_VEC8(vec8, KEY_VEC8S) EACH_STEP(step) {
+        keys[vec8][step] = load_key(uvec3(cache, tile + step * LANE_GROUPS + LANE_GROUP), COLUMN(vec8), end);
     }
 }
 
 void load_values(uint tile, uint end) {
-    if (!VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) {
-        values[octet][step] = load_value(uvec3(cache, tile + step * TEAMS + TEAM), COLUMN(octet), end);
+    if (!VALUES_IN_KEYS) EACH_VEC8(vec8, VALUE_VEC8S) EACH_STEP(step) {
+        values[vec8][step] = load_value(uvec3(cache, tile + step * LANE_GROUPS + LANE_GROUP), COLUMN(vec8), end);
     }
 }
 
 void multiply_keys(uint count) {
     vec4 products[MAX_GROUP];
-    EACH_OCTET(octet, KEY_OCTETS) EACH_MEMBER(member) {
-        if (octet == 0u) products[member] = vec4(0);
-        EACH_STEP(step) EACH_QUAD(quad) {
-            vec4 key = CACHED_QUAD(FORMAT, keys[octet][step], quad);
-            [[unroll]] for (uint i = 0u; i < 4u; i++) products[member][step] += key[i] * query[member][octet][quad][i];
+    EACH_VEC8(vec8, KEY_VEC8S) EACH_MEMBER(member) {
+        if (vec8 == 0u) products[member] = vec4(0);
+        EACH_STEP(step) EACH_VEC4(vec) {
+            vec4 key = CACHED_VEC4(FORMAT, keys[vec8][step], vec);
+            [[unroll]] for (uint i = 0u; i < 4u; i++) products[member][step] += key[i] * query[member][vec8][vec][i];
         }
-        if (octet + 1u == KEY_OCTETS) parts[(member * TEAMS + TEAM) * (LANES + 1u) + LANE] = products[member];
+        if (vec8 + 1u == KEY_VEC8S) parts[(member * LANE_GROUPS + LANE_GROUP) * (LANES + 1u) + LANE] = products[member];
     }
 }
 
@@ -125,69 +125,69 @@ void weigh(vec4 bias) {
 }
 
 void add_values(uint count) {
-    EACH_OCTET(octet, VALUE_OCTETS) EACH_MEMBER(member) {
-        vec4 own = weights[member * TEAMS + TEAM];
-        EACH_QUAD(quad) {
-            vec4 block = own[0] * CACHED_QUAD(VALUE_FORMAT, values[octet][0], quad);
-            EACH_STEP(step) if (step > 0u) block += own[step] * CACHED_QUAD(VALUE_FORMAT, values[octet][step], quad);
-            means[member][octet][quad] = blend(means[member][octet][quad], block, factors[member * TEAMS + TEAM]);
+    EACH_VEC8(vec8, VALUE_VEC8S) EACH_MEMBER(member) {
+        vec4 own = weights[member * LANE_GROUPS + LANE_GROUP];
+        EACH_VEC4(vec) {
+            vec4 block = own[0] * CACHED_VEC4(VALUE_FORMAT, values[vec8][0], vec);
+            EACH_STEP(step) if (step > 0u) block += own[step] * CACHED_VEC4(VALUE_FORMAT, values[vec8][step], vec);
+            means[member][vec8][vec] = blend(means[member][vec8][vec], block, factors[member * LANE_GROUPS + LANE_GROUP]);
         }
     }
 }
 
-// One quad of a member's mean over all teams, of which each has left its own at `part`. `earlier` is the slot's header,
-// if the slot is resumed.
-void finish_quad(uint member, uint quad, uint part, uint slot, bool finishes, bool resumes, Running earlier) {
+// One vec4 of a member's mean over all lane groups, of which each has left its own at `part`. `earlier` is the slot's
+// header, if the slot is resumed.
+void finish_vec4(uint member, uint vec, uint part, uint slot, bool finishes, bool resumes, Running earlier) {
     vec4 sum = vec4(0);
     float total = 0.0;
-    EACH_SHARED(team, TEAMS) {
-        float weight = factors[member * TEAMS + team].x;
-        sum += weight * parts[2u * (member % 2u * gl_WorkGroupSize.x + team * LANES) + part];
+    EACH_SHARED(lane_group, LANE_GROUPS) {
+        float weight = factors[member * LANE_GROUPS + lane_group].x;
+        sum += weight * parts[2u * (member % 2u * gl_WorkGroupSize.x + lane_group * LANES) + part];
         total += weight;
     }
     if (finishes) {
         float factor = with_sink(normalizer(total), member_at(member).y, member_tops[member], total);
-        store_out(member_at(member), 4u * quad, sum * (factor * validity(length)));
+        store_out(member_at(member), 4u * vec, sum * (factor * validity(length)));
     } else if (resumes) {
         raise_top(earlier, member_tops[member]);
         float rescale = weight_of(member_tops[member] - earlier.top);
         vec2 blending = add_weight(earlier, total * rescale);
         vec4 block = sum * (rescale * normalizer(earlier.total));
-        store_slot(slot, quad, blend(slots[slot + quad], block, blending), earlier);
+        store_slot(slot, vec, blend(slots[slot + vec], block, blending), earlier);
     } else {
-        store_slot(slot, quad, sum * normalizer(total), Running(member_tops[member], total, 0.0));
+        store_slot(slot, vec, sum * normalizer(total), Running(member_tops[member], total, 0.0));
     }
 }
 
-// Averages over the teams, one octet of two members at a time, into the output or else the slots of `split`.
-void join_teams(uint count, uint split, bool finishes) {
-    bool scores = SELF < count * TEAMS;
+// Averages over the lane groups, one vec8 of two members at a time, into the output or else the slots of `split`.
+void join_lane_groups(uint count, uint split, bool finishes) {
+    bool scores = SELF < count * LANE_GROUPS;
     if (scores) tops[SELF] = scored.top;
     barrier();
     if (scores) {
         float highest = scored.top;
-        EACH_SHARED(team, TEAMS) highest = max(highest, tops[SELF / TEAMS * TEAMS + team]);
+        EACH_SHARED(lane_group, LANE_GROUPS) highest = max(highest, tops[SELF / LANE_GROUPS * LANE_GROUPS + lane_group]);
         factors[SELF].x = weight_of(scored.top - highest) * scored.total;
-        if (SELF % TEAMS == 0u) member_tops[SELF / TEAMS] = highest;
+        if (SELF % LANE_GROUPS == 0u) member_tops[SELF / LANE_GROUPS] = highest;
     }
     Running earlier;
     // Mesa (25.0) does not unroll this loop, so `means` is indexed only by the loops within it.
-    [[unroll]] for (uint turn = 0u; turn < (GROUP + 1u) / 2u * VALUE_OCTETS; turn++) if (turn / VALUE_OCTETS * 2u < count) {
-        uint pair = turn / VALUE_OCTETS, octet = turn % VALUE_OCTETS;
-        uint member = 2u * pair + SELF / (2u * LANES), part = SELF % (2u * LANES), quad = 2u * LANES * octet + part;
+    [[unroll]] for (uint turn = 0u; turn < (GROUP + 1u) / 2u * VALUE_VEC8S; turn++) if (turn / VALUE_VEC8S * 2u < count) {
+        uint pair = turn / VALUE_VEC8S, vec8 = turn % VALUE_VEC8S;
+        uint member = 2u * pair + SELF / (2u * LANES), part = SELF % (2u * LANES), vec = 2u * LANES * vec8 + part;
         uint slot = slot_of(first_slot, member, split);
-        bool joins = member < min(2u * pair + 2u, count) && quad < SLOT_QUADS;
+        bool joins = member < min(2u * pair + 2u, count) && vec < SLOT_VEC4S;
         // The dispatch for the cache's previous piece left its result in the slot. The header is read before the first
-        // octet's barrier, after which another invocation writes it.
+        // vec8's barrier, after which another invocation writes it.
         bool resumes = joins && STAGE == PIECE && push.first_key > 0u;
-        if (octet == 0u) earlier = resumes ? load_header(slot) : NO_KEYS;
+        if (vec8 == 0u) earlier = resumes ? load_header(slot) : NO_KEYS;
 
         if (turn > 0u) barrier();
-        EACH_MEMBER(own) EACH_OCTET(each, VALUE_OCTETS) if (own / 2u == pair && each == octet) EACH_QUAD(half_octet) {
-            parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_octet] = means[own][each][half_octet];
+        EACH_MEMBER(own) EACH_VEC8(each, VALUE_VEC8S) if (own / 2u == pair && each == vec8) EACH_VEC4(half_vec8) {
+            parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_vec8] = means[own][each][half_vec8];
         }
         barrier();
-        if (joins) finish_quad(member, quad, part, slot, finishes, resumes, earlier);
+        if (joins) finish_vec4(member, vec, part, slot, finishes, resumes, earlier);
     }
 }
 
@@ -196,28 +196,28 @@ void start(uint count, uint split) {
     load_keys(split * TILE, SPLITS || VALUES_IN_KEYS ? end : push.bound_keys);
     load_values(split * TILE, SPLITS ? end : push.bound_keys);
     EACH_MEMBER(member) {
-        EACH_OCTET(octet, KEY_OCTETS) {
-            Octet loaded = load_query(member_at(member), COLUMN(octet));
-            EACH_QUAD(quad) query[member][octet][quad] = quad_of(QUERY_FORMAT, loaded, quad);
+        EACH_VEC8(vec8, KEY_VEC8S) {
+            Vec8 loaded = load_query(member_at(member), COLUMN(vec8));
+            EACH_VEC4(vec) query[member][vec8][vec] = vec4_of(QUERY_FORMAT, loaded, vec);
         }
-        EACH_OCTET(octet, VALUE_OCTETS) EACH_QUAD(quad) means[member][octet][quad] = vec4(0);
+        EACH_VEC8(vec8, VALUE_VEC8S) EACH_VEC4(vec) means[member][vec8][vec] = vec4(0);
     }
     if (!SPLITS) trim_end(count);
-    if (!SPLITS && !VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) {
-        if (step * TEAMS + TEAM >= end) values[octet][step] = ZERO_OCTET;
+    if (!SPLITS && !VALUES_IN_KEYS) EACH_VEC8(vec8, VALUE_VEC8S) EACH_STEP(step) {
+        if (step * LANE_GROUPS + LANE_GROUP >= end) values[vec8][step] = ZERO_VEC8;
     }
     prepare_decoding();
 }
 
 // The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
 void take_tiles(uint count, uint split, uint splits) {
-    bool scores = SELF < count * TEAMS;
-    uvec3 place = member_at(SELF / TEAMS);
+    bool scores = SELF < count * LANE_GROUPS;
+    uvec3 place = member_at(SELF / LANE_GROUPS);
     for (uint tile = split * TILE; tile < end; tile += splits * TILE) {
         vec4 bias = vec4(0);
-        if (scores) EACH_STEP(step) bias[step] = load_bias(place, tile + step * TEAMS + SELF % TEAMS, length);
+        if (scores) EACH_STEP(step) bias[step] = load_bias(place, tile + step * LANE_GROUPS + SELF % LANE_GROUPS, length);
         multiply_keys(count);
-        if (VALUES_IN_KEYS) EACH_OCTET(octet, VALUE_OCTETS) EACH_STEP(step) values[octet][step] = keys[octet][step];
+        if (VALUES_IN_KEYS) EACH_VEC8(vec8, VALUE_VEC8S) EACH_STEP(step) values[vec8][step] = keys[vec8][step];
         load_keys(tile + splits * TILE, end);
         barrier();
         if (scores) weigh(bias);
@@ -228,10 +228,10 @@ void take_tiles(uint count, uint split, uint splits) {
 }
 
 void merge(uint splits) {
-    for (uint at = SELF; at < GROUP * SLOT_QUADS; at += gl_WorkGroupSize.x) {
-        uint member = at / SLOT_QUADS, quad = at % SLOT_QUADS;
-        vec4 mean = merge_slots(slot_of(first_slot, member, 0u), splits, member_at(member).y, quad);
-        store_out(member_at(member), 4u * quad, mean * validity(length));
+    for (uint at = SELF; at < GROUP * SLOT_VEC4S; at += gl_WorkGroupSize.x) {
+        uint member = at / SLOT_VEC4S, vec = at % SLOT_VEC4S;
+        vec4 mean = merge_slots(slot_of(first_slot, member, 0u), splits, member_at(member).y, vec);
+        store_out(member_at(member), 4u * vec, mean * validity(length));
     }
 }
 
@@ -267,6 +267,6 @@ void main() {
     // With a constant count, the loop has no branch for each member.
     if (GROUP > 1u && count == GROUP) take_tiles(GROUP, split, splits);
     else take_tiles(1u, split, splits);
-    join_teams(count, split, STAGE == WHOLE && splits == 1u);
+    join_lane_groups(count, split, STAGE == WHOLE && splits == 1u);
     if (STAGE == WHOLE && splits > 1u && is_last_to_arrive(group_index, splits)) merge(splits);
 }

@@ -37,7 +37,7 @@ void main() {
         uint key = group.x * COLUMNS + at % PACKETS * PACKET_LEN;
         uvec4 packet = load_mask(start + row * push.strides.z, key, push.keys);
         [[unroll]] for (uint i = 0u; i < PACKET_LEN; i++) {
-            uint bits = floatBitsToUint(unpack_quad(FORMAT, packet, i / 4u)[i % 4u]);
+            uint bits = floatBitsToUint(unpack_vec4(FORMAT, packet, i / 4u)[i % 4u]);
             if (key + i < push.keys && bits != MINUS_INFINITY_BITS) seen |= SHOWS;
             if (bits << 1 != 0u) seen |= SHIFTS;
         }

@@ -1,40 +1,40 @@
 #version 460
 // Prefill for any device: two matmuls in register tiles, within 16 KiB of shared memory.
 //
-// The 128 invocations are 16 teams of 8 lanes. A team has every 16th row. Of a block's 32 keys a lane
-// scores every 8th, and of each 32 columns of the output it sums one quad. Both matmuls pass through
+// The 128 invocations are 16 lane groups of 8 lanes. A lane group has every 16th row. Of a block's 32 keys a lane
+// scores every 8th, and of each 32 columns of the output it sums one vec4. Both matmuls pass through
 // shared memory 32 columns at a time.
 
 #include "attention/prefill.glsl"
 #include "attention/running.glsl"
 
-const uint TEAMS = 16u, LANES = 8u, CHUNK = 32u;
+const uint LANE_GROUPS = 16u, LANES = 8u, CHUNK = 32u;
 // ROWS is 16, 32 or 64, and COLUMNS is CHUNK.
-const uint MAX_OWN = 4u, OWN = ROWS / TEAMS;
+const uint MAX_OWN = 4u, OWN = ROWS / LANE_GROUPS;
 const uint CHUNKS = (VALUE_SIZE + CHUNK - 1u) / CHUNK;
 
-// Rows have a quad of padding, so that neighbouring ones start in different banks.
+// Rows have a vec4 of padding, so that neighbouring ones start in different banks.
 const uint STRIDE = CHUNK / 4u + 1u;
 // A chunk of the query or the weights, and one of the keys or the values.
-shared vec4 left[TEAMS * MAX_OWN * STRIDE], right[CHUNK * STRIDE];
+shared vec4 left[LANE_GROUPS * MAX_OWN * STRIDE], right[CHUNK * STRIDE];
 // One number from each lane for each row.
-shared float votes[TEAMS * MAX_OWN * LANES];
+shared float votes[LANE_GROUPS * MAX_OWN * LANES];
 
-#define TEAM (gl_LocalInvocationIndex / LANES)
+#define LANE_GROUP (gl_LocalInvocationIndex / LANES)
 #define LANE (gl_LocalInvocationIndex % LANES)
-#define OWN_ROW(i) ((i) * TEAMS + TEAM)
+#define OWN_ROW(i) ((i) * LANE_GROUPS + LANE_GROUP)
 #define EACH_OWN(i) [[unroll]] for (uint i = 0u; i < OWN; i++)
 
-// Of 32 rows of a chunk, each invocation stages one octet.
+// Of 32 rows of a chunk, each invocation stages one vec8.
 const uint QUERY_TURNS = (ROWS + 31u) / 32u;
 #define STAGED_ROW (gl_LocalInvocationIndex / 4u)
 #define STAGED_COLUMN (gl_LocalInvocationIndex % 4u * 8u)
-#define STAGE(tile, row, format, octet)                                         \
-    [[unroll]] for (uint quad = 0u; quad < 2u; quad++) {                        \
-        tile[(row) * STRIDE + STAGED_COLUMN / 4u + quad] = CACHED_QUAD(format, octet, quad); \
+#define STAGE(tile, row, format, vec8)                                          \
+    [[unroll]] for (uint vec = 0u; vec < 2u; vec++) {                           \
+        tile[(row) * STRIDE + STAGED_COLUMN / 4u + vec] = CACHED_VEC4(format, vec8, vec);    \
     }
 
-// A row's means lie in banks of chunks. With more than one bank, a team has only one row.
+// A row's means lie in banks of chunks. With more than one bank, a lane group has only one row.
 const uint BANK_LEN = 8u, BANKS = (CHUNKS + BANK_LEN - 1u) / BANK_LEN;
 #define EACH_CHUNK(chunk) [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++)
 #define MEAN(i, chunk) means[i * BANKS + chunk / BANK_LEN][chunk % BANK_LEN]
@@ -42,8 +42,8 @@ const uint BANK_LEN = 8u, BANKS = (CHUNKS + BANK_LEN - 1u) / BANK_LEN;
 vec4 scores[MAX_OWN], means[MAX_OWN][BANK_LEN];
 Running own_rows[MAX_OWN];
 
-// The quads at `column` of four rows of `right` that are LANES apart.
-mat4 right_quads(uint row, uint column) {
+// The vec4s at `column` of four rows of `right` that are LANES apart.
+mat4 right_vec4s(uint row, uint column) {
     uint at = row * STRIDE + column, apart = LANES * STRIDE;
     return mat4(right[at], right[at + apart], right[at + 2u * apart], right[at + 3u * apart]);
 }
@@ -51,7 +51,7 @@ mat4 right_quads(uint row, uint column) {
 void multiply_keys(Walk walk, uint key) {
     EACH_OWN(i) scores[i] = vec4(0);
     [[dont_unroll]] for (uint first = 0u; first < KEY_SIZE; first += CHUNK) {
-        Octet keys = load_key(uvec3(walk.cache, key + STAGED_ROW), first + STAGED_COLUMN, walk.end), query[2];
+        Vec8 keys = load_key(uvec3(walk.cache, key + STAGED_ROW), first + STAGED_COLUMN, walk.end), query[2];
         [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) {
             // The rows past a block of 16 are another workgroup's, which may be writing them.
             uint row = ROWS < 32u ? STAGED_ROW % ROWS : 32u * i + STAGED_ROW;
@@ -61,11 +61,11 @@ void multiply_keys(Walk walk, uint key) {
         STAGE(right, STAGED_ROW, FORMAT, keys)
         [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
         barrier();
-        [[dont_unroll]] for (uint quad = 0u; quad < CHUNK / 4u; quad++) {
-            mat4 quads = right_quads(LANE, quad);
+        [[dont_unroll]] for (uint vec = 0u; vec < CHUNK / 4u; vec++) {
+            mat4 vec4s = right_vec4s(LANE, vec);
             EACH_OWN(i) {
-                vec4 own = left[OWN_ROW(i) * STRIDE + quad];
-                [[unroll]] for (uint j = 0u; j < 4u; j++) scores[i] += own[j] * transpose(quads)[j];
+                vec4 own = left[OWN_ROW(i) * STRIDE + vec];
+                [[unroll]] for (uint j = 0u; j < 4u; j++) scores[i] += own[j] * transpose(vec4s)[j];
             }
         }
     }
@@ -96,17 +96,17 @@ void weigh(Walk walk, uint key) {
 void add_values(Walk walk, uint key) {
     vec2 factors[MAX_OWN];
     EACH_CHUNK(chunk) {
-        Octet values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
+        Vec8 values = load_value(uvec3(walk.cache, key + STAGED_ROW), chunk * CHUNK + STAGED_COLUMN, walk.end);
         if (chunk > 0u) barrier();
         STAGE(right, STAGED_ROW, VALUE_FORMAT, values)
         barrier();
         vec4 sums[MAX_OWN], totals = vec4(0);
         EACH_OWN(i) sums[i] = vec4(0);
         [[dont_unroll]] for (uint lane = 0u; lane < LANES; lane++) {
-            mat4 quads = right_quads(lane, LANE);
+            mat4 vec4s = right_vec4s(lane, LANE);
             EACH_OWN(i) {
                 vec4 weights = left[OWN_ROW(i) * STRIDE + lane];
-                [[unroll]] for (uint j = 0u; j < 4u; j++) sums[i] += weights[j] * quads[j];
+                [[unroll]] for (uint j = 0u; j < 4u; j++) sums[i] += weights[j] * vec4s[j];
                 if (chunk == 0u) totals[i] += dot(weights, vec4(1));
             }
         }

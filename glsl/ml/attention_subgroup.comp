@@ -81,7 +81,7 @@ shared vec4 indices[M * N / 4u];
 #include "attention/exchange.glsl"
 
 // The keys or values that are in flight from memory while the others are multiplied.
-Octet ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / INVOCATIONS];
+Vec8 ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / INVOCATIONS];
 
 // Runs a statement for this invocation's packets of a block. The `i`th is `packet` of `row`.
 #define EACH_PACKET(rows, packets, statement)                                              \
@@ -95,22 +95,22 @@ Octet ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / 
     EACH_PACKET(COLUMNS, packets, ahead[i] = load(start_of(strides, uvec3(walk.cache, min(key + row, walk.end - 1u))), 8u * packet, size))
 
 void fetch_keys(Walk walk, uint key) {
-    FETCH(key_octet, push.key_strides, KEY_PACKETS, KEY_SIZE)
+    FETCH(key_vec8, push.key_strides, KEY_PACKETS, KEY_SIZE)
 }
 
 void fetch_values(Walk walk, uint key) {
-    FETCH(value_octet, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
+    FETCH(value_vec8, push.value_strides, VALUE_PACKETS, VALUE_SIZE)
 }
 
-uvec4 to_operands(mat2x4 quads) {
-    return uvec4(to_operand_pair(OPERAND_FORMAT, quads[0].xy), to_operand_pair(OPERAND_FORMAT, quads[0].zw),
-                 to_operand_pair(OPERAND_FORMAT, quads[1].xy), to_operand_pair(OPERAND_FORMAT, quads[1].zw));
+uvec4 to_operands(mat2x4 vec4s) {
+    return uvec4(to_operand_pair(OPERAND_FORMAT, vec4s[0].xy), to_operand_pair(OPERAND_FORMAT, vec4s[0].zw),
+                 to_operand_pair(OPERAND_FORMAT, vec4s[1].xy), to_operand_pair(OPERAND_FORMAT, vec4s[1].zw));
 }
 
 // A cache that is not quantized has the operands' type.
-#define STAGEABLE(format, octet)                                                                                  \
-    (IS_QUANTIZED(format) ? to_operands(mat2x4(decoded_quad(format, octet, 0u), decoded_quad(format, octet, 1u))) \
-                          : octet.first)
+#define STAGEABLE(format, vec8)                                                                                   \
+    (IS_QUANTIZED(format) ? to_operands(mat2x4(decoded_vec4(format, vec8, 0u), decoded_vec4(format, vec8, 1u)))   \
+                          : vec8.first)
 
 // A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
 // block takes the path of masked ones, which knows each score's row.
@@ -119,12 +119,12 @@ shared uint query_peaks[ROWS], rows_out_of_range;
 bool is_scaled = false;
 
 uvec4 stageable_query(Walk walk, uint row, uint packet) {
-    Octet octet = load_query(row_of(walk, row), 8u * packet);
-    if (QUERY_FORMAT == OPERAND_FORMAT) return octet.first;
-    mat2x4 quads = mat2x4(quad_of(QUERY_FORMAT, octet, 0u), quad_of(QUERY_FORMAT, octet, 1u));
-    if (is_scaled) quads *= row_scale(query_peaks[row]);
-    else if (NARROWS) atomicMax(query_peaks[row], max(peak_of(quads[0]), peak_of(quads[1])));
-    return to_operands(quads);
+    Vec8 vec8 = load_query(row_of(walk, row), 8u * packet);
+    if (QUERY_FORMAT == OPERAND_FORMAT) return vec8.first;
+    mat2x4 vec4s = mat2x4(vec4_of(QUERY_FORMAT, vec8, 0u), vec4_of(QUERY_FORMAT, vec8, 1u));
+    if (is_scaled) vec4s *= row_scale(query_peaks[row]);
+    else if (NARROWS) atomicMax(query_peaks[row], max(peak_of(vec4s[0]), peak_of(vec4s[1])));
+    return to_operands(vec4s);
 }
 
 // Ends with a barrier.
@@ -226,8 +226,8 @@ Sums normalizers(Sums totals, Sums tops, Walk walk) {
 void store_tile(Sums tile, Walk walk, uint first_row, uint column) {
     publish(tile);
     [[dont_unroll]] for (uint at = gl_SubgroupInvocationID; at < M * N / 4u; at += SUBGROUP) {
-        uint row = at / (N / 4u), quad = at % (N / 4u);
-        store_out(row_of(walk, first_row + row), column + 4u * quad, published(row, quad));
+        uint row = at / (N / 4u), vec = at % (N / 4u);
+        store_out(row_of(walk, first_row + row), column + 4u * vec, published(row, vec));
     }
 }
 
@@ -236,7 +236,7 @@ void main() {
     if (!start_walk(walk)) return;
     uint key = skip_hidden(walk, 0u);
     if (key < walk.end) fetch_keys(walk, key);
-    for (uint quad = SELF; quad < M * N / 4u; quad += INVOCATIONS) indices[quad] = vec4(4u * quad + uvec4(0, 1, 2, 3));
+    for (uint vec = SELF; vec < M * N / 4u; vec += INVOCATIONS) indices[vec] = vec4(4u * vec + uvec4(0, 1, 2, 3));
     prepare_decoding();
     stage_query(walk);
 

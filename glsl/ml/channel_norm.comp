@@ -2,7 +2,7 @@
 // Normalizes each element by the statistics of its group of channels, and applies its channel's weight and bias.
 //
 // The axes are [batch, spatial, channel, spatial], or [batch, spatial, spatial, channel] if CHANNELS_LAST. All the
-// quads of an invocation belong to the same channels, so it computes their coefficients once.
+// vec4s of an invocation belong to the same channels, so it computes their coefficients once.
 // @element x: any
 // @element means: any
 // @element variances: any
@@ -50,8 +50,8 @@ Row element_at(uint index) {
     return Row(index, 0u, 1u);
 }
 
-vec2 floats_in(uint format, Elements quad) {
-    return format == I64 ? uintBitsToFloat(uvec2(quad.low.x, quad.high.x)) : vec2(widen_quad(format, quad.low).x, 0.0);
+vec2 floats_in(uint format, Elements vec) {
+    return format == I64 ? uintBitsToFloat(uvec2(vec.low.x, vec.high.x)) : vec2(widen_vec4(format, vec.low).x, 0.0);
 }
 
 // A channel's coefficients: the mean as a sum of two floats, the factor, and the bias.
@@ -70,7 +70,7 @@ vec4 coefficients_of(uint batch, uint channel) {
     return vec4(mean, factor, BIAS_FORMAT == ABSENT ? 0.0 : load_bias(element_at(channel * push.bias_step), 0u).x);
 }
 
-// The coordinates of this invocation's first quad, and the distance between its quads along the last spatial axis.
+// The coordinates of this invocation's first vec4, and the distance between its vec4s along the last spatial axis.
 uvec4 first;
 uint spacing;
 

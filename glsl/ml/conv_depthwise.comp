@@ -19,10 +19,10 @@ layout(constant_id = 13) const uint PIXELS = 4u;
 // These two say which input a tap meets, and only a constant index leaves the inputs in registers.
 layout(constant_id = 14) const uint STRIDE_X = 1u;
 layout(constant_id = 15) const uint DILATION_X = 1u;
-// Whether four neighbouring filters have each tap in one aligned quad.
+// Whether four neighbouring filters have each tap in one aligned vec4.
 layout(constant_id = 16) const bool FILTERS_ALIGNED = false;
 
-QUAD_INPUT(1, FilterQuads, filter_quad, FILTER_FORMAT)
+VEC4_INPUT(1, FilterVec4s, filter_vec4, FILTER_FORMAT)
 
 // Metal cannot size an array by a specialization constant. `direct.rs` has the same limits.
 const uint MAX_PIXELS = 8u, MAX_SPAN = 24u;
@@ -33,7 +33,7 @@ const uint WEIGHTS_FORMAT = FILTERS_ALIGNED ? FILTER_FORMAT : F32;
 
 uvec4 weights_at(uint channel, uint y, uint x) {
     uint index = index_of(uvec4(channel, y, x, 0u), push.filter_strides), step = push.filter_strides.x;
-    if (FILTERS_ALIGNED) return filter_quad(index);
+    if (FILTERS_ALIGNED) return filter_vec4(index);
     vec4 weights = vec4(filter_at(index), filter_at(index + step), filter_at(index + 2u * step), filter_at(index + 3u * step));
     return floatBitsToUint(weights);
 }
@@ -57,12 +57,12 @@ void add_line(uvec4 first, uint tap_y) {
     uint y = corner.x + tap_y * push.dilation.x, start = index_of(uvec4(first.x, y, corner.y, first.w), push.strides);
     [[unroll]] for (uint i = 0u; i < SPAN; i++) {
         inputs[i] = uvec4(0);
-        if (y < push.size.x && corner.y + i < push.size.y) inputs[i] = source_quad(start + i * push.strides.z);
+        if (y < push.size.x && corner.y + i < push.size.y) inputs[i] = source_vec4(start + i * push.strides.z);
     }
     [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) {
-        vec4 factors = unpack_quad(WEIGHTS_FORMAT, SLICES > 1u ? weights[tap_x] : weights_at(first.w, tap_y, tap_x), 0u);
+        vec4 factors = unpack_vec4(WEIGHTS_FORMAT, SLICES > 1u ? weights[tap_x] : weights_at(first.w, tap_y, tap_x), 0u);
         [[unroll]] for (uint i = 0u; i < PIXELS; i++) {
-            sums[i] = fma(unpack_quad(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), factors, sums[i]);
+            sums[i] = fma(unpack_vec4(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), factors, sums[i]);
         }
     }
 }
@@ -76,9 +76,9 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uint slice_len = gl_WorkGroupSize.x / SLICES, slice = SLICES > 1u ? gl_LocalInvocationID.x / slice_len : 0u;
     uint in_slice = gl_LocalInvocationID.x - slice * slice_len, index = group.x * slice_len + in_slice;
-    uint quads = push.out_shape.w / 4u, blocks = (push.out_shape.z + PIXELS - 1u) / PIXELS;
-    uint block = index / quads, line = block / blocks;
-    uvec4 first = uvec4(line / push.out_shape.y, line % push.out_shape.y, block % blocks * PIXELS, index % quads * 4u);
+    uint vec4s = push.out_shape.w / 4u, blocks = (push.out_shape.z + PIXELS - 1u) / PIXELS;
+    uint block = index / vec4s, line = block / blocks;
+    uvec4 first = uvec4(line / push.out_shape.y, line % push.out_shape.y, block % blocks * PIXELS, index % vec4s * 4u);
     bool is_inside = first.x < push.out_shape.x;
 #ifdef LINES_PARALLEL
     vec4 biases = biases_of(first.w + uvec4(0, 1, 2, 3));

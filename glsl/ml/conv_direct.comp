@@ -13,7 +13,7 @@ layout(constant_id = 11) const bool CHANNELS_LAST = false;
 // From one of an invocation's outputs to the next.
 const uvec4 NEXT = uvec4(0u, 0u, CHANNELS_LAST ? 0u : 1u, CHANNELS_LAST ? 1u : 0u);
 
-// An invocation's first output. Neighbouring invocations take neighbouring quads.
+// An invocation's first output. Neighbouring invocations take neighbouring vec4s.
 uvec4 first_output(uint index) {
     uvec3 sides = CHANNELS_LAST ? push.out_shape.wzy : push.out_shape.zyw;
     sides.x = (sides.x + 3u) / 4u;
@@ -37,7 +37,7 @@ vec4 inputs_under(uvec4 first, uvec2 tap, uint channel) {
         at.w = at.w / GROUP_OUTPUTS * GROUP_INPUTS + channel;
         if (any(greaterThanEqual(at.yz, push.size))) continue;
         // The host sets `ALIGNED` only where each of the four outputs reads its own channel.
-        if (ALIGNED) inputs = unpack_quad(SOURCE_FORMAT, source_quad(index_of(at, push.strides)), 0u);
+        if (ALIGNED) inputs = unpack_vec4(SOURCE_FORMAT, source_vec4(index_of(at, push.strides)), 0u);
         else inputs[i] = source_at(index_of(at, push.strides));
     }
     return inputs;

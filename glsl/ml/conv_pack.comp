@@ -1,6 +1,6 @@
 #version 460
-// Copies a convolution's input to contiguous memory with its channels last. Zeros complete the last octet of each group's
-// channels. The grid is octets by groups.
+// Copies a convolution's input to contiguous memory with its channels last. Zeros complete the last vec8 of each group's
+// channels. The grid is vec8s by groups.
 // @element source: u8
 // @element target: u8
 
@@ -18,7 +18,7 @@ layout(push_constant) uniform Push {
 #include "row_scale.glsl"
 
 // Those of one group in one pixel.
-layout(constant_id = 4) const uint OCTETS = 1u;
+layout(constant_id = 4) const uint GROUP_VEC8_COUNT = 1u;
 
 // For an input that is rounded to f16, one for each image. They start their buffer.
 layout(binding = 2) readonly buffer OptionalPeaks { uint peaks[]; };
@@ -27,13 +27,13 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     uint index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x, pixels = push.shape.x * push.shape.y * push.shape.z;
-    if (index >= pixels * OCTETS) return;
+    if (index >= pixels * GROUP_VEC8_COUNT) return;
     // Neighbours read along the axis that is likely to be contiguous.
-    uint pixel = ALIGNED ? index / OCTETS : index % pixels, octet = ALIGNED ? index % OCTETS : index / pixels;
+    uint pixel = ALIGNED ? index / GROUP_VEC8_COUNT : index % pixels, vec8 = ALIGNED ? index % GROUP_VEC8_COUNT : index / pixels;
 
     uint line = pixel / push.shape.z, image = line / push.shape.y;
     uvec4 terms = uvec4(image, line % push.shape.y, pixel % push.shape.z, group.y * push.shape.w) * push.strides;
-    mat2x4 values = load_octet(terms.x + terms.y + terms.z + terms.w, push.strides.w, 8u * octet, push.shape.w);
+    mat2x4 values = load_vec8(terms.x + terms.y + terms.z + terms.w, push.strides.w, 8u * vec8, push.shape.w);
     if (TARGET_FORMAT == F16 && SOURCE_FORMAT != F16) values *= row_scale(peaks[image]);
-    store_octet((pixel * lapilli_grid(push.launch).y + group.y) * OCTETS + octet, values);
+    store_vec8((pixel * lapilli_grid(push.launch).y + group.y) * GROUP_VEC8_COUNT + vec8, values);
 }

@@ -86,7 +86,7 @@ vec4 sums_at(uint image, uvec3 pixel, uvec4 channels) {
         uint number = (tap.x * TAPS_Y + tap.y) * TAPS_X + tap.z;
         if (ALIGNED) {
             start += channels.x / push.group_outputs * push.group_stride + channels.x % push.group_outputs;
-            sums += unpack_quad(SOURCE_FORMAT, source_quad(start + number * push.term_stride), 0u);
+            sums += unpack_vec4(SOURCE_FORMAT, source_vec4(start + number * push.term_stride), 0u);
         } else {
             [[unroll]] for (uint j = 0u; j < (CHANNELS_LAST ? 4u : 1u); j++) sums[j] += term_of(start, number, channels[j]);
         }

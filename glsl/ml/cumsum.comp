@@ -6,7 +6,7 @@
 // @element carries: any
 // @element out: any
 
-#include "team_exchange.glsl"
+#include "lane_group_exchange.glsl"
 #include "compensated.glsl"
 #include "reduce/numbers.glsl"
 
@@ -16,7 +16,7 @@ layout(constant_id = 9) const uint OUT_ACCESS = F32;
 layout(constant_id = 10) const uint SUM_FORMAT = F32;
 layout(constant_id = 11) const bool EXCLUSIVE = false;
 layout(constant_id = 12) const bool REVERSE = false;
-// Whether an invocation scans four rows that are adjacent in memory. The access constants then describe quads that lie
+// Whether an invocation scans four rows that are adjacent in memory. The access constants then describe vec4s that lie
 // across the rows.
 layout(constant_id = 13) const bool ABREAST = false;
 
@@ -41,28 +41,28 @@ Elements add(Elements a, Elements b) {
     return Elements(low, SUM_FORMAT == I64 ? a.high + b.high + uvec4(lessThan(low, a.low)) : uvec4(0));
 }
 
-Elements repeated(Elements quad, uint i) {
-    return Elements(uvec4(quad.low[i]), uvec4(quad.high[i]));
+Elements repeated(Elements vec, uint i) {
+    return Elements(uvec4(vec.low[i]), uvec4(vec.high[i]));
 }
 
-// Shifts a quad by one element, which turns inclusive sums into exclusive ones.
-Elements delayed(Elements quad) {
-    return Elements(uvec4(0u, quad.low.xyz), uvec4(0u, quad.high.xyz));
+// Shifts a vec4 by one element, which turns inclusive sums into exclusive ones.
+Elements delayed(Elements vec) {
+    return Elements(uvec4(0u, vec.low.xyz), uvec4(0u, vec.high.xyz));
 }
 
-Elements inclusive_sums(Elements quad) {
-    quad = add(quad, delayed(quad));
-    return add(quad, delayed(delayed(quad)));
+Elements inclusive_sums(Elements vec) {
+    vec = add(vec, delayed(vec));
+    return add(vec, delayed(delayed(vec)));
 }
 
-Elements in_order(Elements quad) {
-    return REVERSE ? Elements(quad.low.wzyx, quad.high.wzyx) : quad;
+Elements in_order(Elements vec) {
+    return REVERSE ? Elements(vec.low.wzyx, vec.high.wzyx) : vec;
 }
 
 Elements load_terms(Row row, uint column) {
-    Elements quad = load_x_elements(row, column);
-    if (SUM_FORMAT != F32) return integers_of(format_of(X_ACCESS), quad);
-    return Elements(floatBitsToUint(floats_of(format_of(X_ACCESS), quad)), uvec4(0));
+    Elements vec = load_x_elements(row, column);
+    if (SUM_FORMAT != F32) return integers_of(format_of(X_ACCESS), vec);
+    return Elements(floatBitsToUint(floats_of(format_of(X_ACCESS), vec)), uvec4(0));
 }
 
 void store_sums(Row row, uint column, Elements sums) {
@@ -110,7 +110,7 @@ void scan_row(uint number) {
         carry = repeated(load_carries_elements(carries, 0u), 0u);
     }
     for (uint tile = 0u; tile < width; tile += TILE) {
-        // There are at most four steps, so one quad holds the total of each step, and the team scans all the steps at
+        // There are at most four steps, so one vec4 holds the total of each step, and the lane group scans all the steps at
         // once.
         Elements sums[MAX_STEPS], totals = ZEROS, before = ZEROS;
         [[unroll]] for (uint step = 0u; step < STEPS; step++) sums[step] = load_terms(source, ordered_column(tile, step));
@@ -172,6 +172,6 @@ void main() {
     opaque_zero = group.z;
     skipped = chunk * push.chunk_len;
     width = min(push.chunk_len, push.shape.w - skipped);
-    if (ABREAST) scan_abreast(group.x * TEAMS + team());
-    else scan_row(group.x * TEAMS + team());
+    if (ABREAST) scan_abreast(group.x * LANE_GROUPS + lane_group());
+    else scan_row(group.x * LANE_GROUPS + lane_group());
 }

@@ -45,10 +45,10 @@ void main() {
 
     Elements a[MAX_STEPS], b[MAX_STEPS], conditions[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * gl_WorkGroupSize.x;
-        a[step] = load_a_quad(quad, A_STRIDES);
-        if (B_ACCESS != ABSENT) b[step] = load_b_quad(quad, B_STRIDES);
-        if (CONDITION_ACCESS != ABSENT) conditions[step] = load_condition_quad(quad, CONDITION_STRIDES);
+        uint vec = first + step * gl_WorkGroupSize.x;
+        a[step] = load_a_vec4(vec, A_STRIDES);
+        if (B_ACCESS != ABSENT) b[step] = load_b_vec4(vec, B_STRIDES);
+        if (CONDITION_ACCESS != ABSENT) conditions[step] = load_condition_vec4(vec, CONDITION_STRIDES);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         Elements result = a[step];
@@ -59,7 +59,7 @@ void main() {
             else x = choose(are_nonzero(format_of(CONDITION_ACCESS), conditions[step]), x, y);
             result = from_values(format_of(OUT_ACCESS), x);
         }
-        uint quad = first + step * gl_WorkGroupSize.x;
-        store_elements(row_of(quad, OUT_STRIDES), column_of(quad), result);
+        uint vec = first + step * gl_WorkGroupSize.x;
+        store_elements(row_of(vec, OUT_STRIDES), column_of(vec), result);
     }
 }

@@ -123,13 +123,13 @@ void execute(uint index) {
 }
 
 #define LOAD(i) \
-    if (INPUT_##i != ABSENT) inputs[step][i] = load_##i##_quad(quad, STRIDES(INPUT_##i))
+    if (INPUT_##i != ABSENT) inputs[step][i] = load_##i##_vec4(vec, STRIDES(INPUT_##i))
 #define WIDEN(i) \
     if (INPUT_##i != ABSENT) registers[i] = to_values(format_of(ACCESS(INPUT_##i)), inputs[step][i])
 #define JOIN(i) \
     if (INPUT_##i != ABSENT) loaded = Elements(loaded.low | inputs[step][i].low, loaded.high | inputs[step][i].high)
 #define STORE(i) \
-    if (OUTPUT_##i != ABSENT) store_##i##_elements(row_of(quad, STRIDES(OUTPUT_##i)), column_of(quad), after_load( \
+    if (OUTPUT_##i != ABSENT) store_##i##_elements(row_of(vec, STRIDES(OUTPUT_##i)), column_of(vec), after_load(   \
         from_values(format_of(ACCESS(OUTPUT_##i)), registers[SOURCE(OUTPUT_##i)]), loaded, group.y))
 
 void main() {
@@ -140,11 +140,11 @@ void main() {
     // Every load comes before the first store, so any output may be the same tensor as any input.
     Elements inputs[4][INPUTS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * gl_WorkGroupSize.x;
+        uint vec = first + step * gl_WorkGroupSize.x;
         LOAD(0); LOAD(1); LOAD(2); LOAD(3); LOAD(4); LOAD(5); LOAD(6); LOAD(7);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * gl_WorkGroupSize.x;
+        uint vec = first + step * gl_WorkGroupSize.x;
         WIDEN(0); WIDEN(1); WIDEN(2); WIDEN(3); WIDEN(4); WIDEN(5); WIDEN(6); WIDEN(7);
         [[unroll]] for (uint index = 0u; index < INSTRUCTIONS; index++) execute(index);
         // With several outputs, one may overwrite an input that only another needs. The grid has one row.

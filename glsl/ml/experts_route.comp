@@ -1,5 +1,5 @@
 #version 460
-// Scores one token's experts, chooses the best, and computes their weights. The whole workgroup is one team of LANES
+// Scores one token's experts, chooses the best, and computes their weights. The whole workgroup is one lane group of LANES
 // invocations, each of which handles STEPS experts.
 // @variants REDUCE: subgroup shared
 // @element logits: u8
@@ -7,7 +7,7 @@
 // @element indices: u8
 // @element out: u8
 
-#include "team_reduce.glsl"
+#include "lane_group_reduce.glsl"
 #include "nan.glsl"
 
 layout(push_constant) uniform Push {
@@ -47,16 +47,17 @@ uint key_of(float value) {
     return bits == magnitude ? 0x80000000u + magnitude : 0x80000000u - magnitude;
 }
 
-// The quads of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel waits for.
-const uint QUADS_AT_ONCE = STEPS < 4u ? 4u / STEPS : 1u;
+// The vec4s of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel waits
+// for.
+const uint VEC4S_AT_ONCE = STEPS < 4u ? 4u / STEPS : 1u;
 
 // The logarithms of the four chosen scores from `first` on. Past the last, they are those of zero.
-vec4 chosen_quad(uint first) {
+vec4 chosen_vec4(uint first) {
     vec4 logs = vec4(chosen_logs[first], chosen_logs[first + 1u], chosen_logs[first + 2u], chosen_logs[first + 3u]);
     return mix(vec4(MINUS_INFINITY), logs, lessThan(first + uvec4(0, 1, 2, 3), uvec4(push.chosen)));
 }
 
-#define EACH_CHOSEN_QUAD(first) [[dont_unroll]] for (uint first = 0u; first < push.chosen; first += 4u)
+#define EACH_CHOSEN_VEC4(first) [[dont_unroll]] for (uint first = 0u; first < push.chosen; first += 4u)
 #define EACH_OWN(step, expert) [[unroll]] for (uint step = 0u, expert = lane(); step < STEPS; step++, expert += LANES)
 
 void main() {
@@ -90,15 +91,15 @@ void main() {
     uint own_keys[MAX_STEPS], ranks[MAX_STEPS];
     EACH_OWN(step, expert) {
         own_keys[step] = keys[expert], ranks[step] = 0u;
-        // The loop below settles ties by whole quads of experts, which leaves those within this expert's own quad.
+        // The loop below settles ties by whole vec4s of experts, which leaves those within this expert's own vec4.
         [[unroll]] for (uint i = 0u; i < 3u; i++) {
             uint key = keys[expert / 4u * 4u + i];
             if (i < expert % 4u && key == own_keys[step]) ranks[step]++;
         }
     }
-    [[dont_unroll]] for (uint first = 0u; first < push.experts; first += 4u * QUADS_AT_ONCE) {
-        [[unroll]] for (uint quad = 0u; quad < QUADS_AT_ONCE; quad++) {
-            uint at = first + 4u * quad;
+    [[dont_unroll]] for (uint first = 0u; first < push.experts; first += 4u * VEC4S_AT_ONCE) {
+        [[unroll]] for (uint vec = 0u; vec < VEC4S_AT_ONCE; vec++) {
+            uint at = first + 4u * vec;
             uvec4 others = uvec4(keys[at], keys[at + 1u], keys[at + 2u], keys[at + 3u]);
             EACH_OWN(step, expert) {
                 uint bar = at + 3u < expert ? own_keys[step] - 1u : own_keys[step];
@@ -120,9 +121,9 @@ void main() {
         // `exp(-shift)`.
         shift = GUARDS_SUM ? log(max(push.epsilon, push.least_sum)) : LOWEST, total = 0.0;
         vec4 tops = vec4(shift);
-        EACH_CHOSEN_QUAD(first) tops = max(tops, chosen_quad(first));
+        EACH_CHOSEN_VEC4(first) tops = max(tops, chosen_vec4(first));
         shift = max(max(tops.x, tops.y), max(tops.z, tops.w));
-        EACH_CHOSEN_QUAD(first) total += dot(exp(chosen_quad(first) - shift), vec4(1));
+        EACH_CHOSEN_VEC4(first) total += dot(exp(chosen_vec4(first) - shift), vec4(1));
         if (GUARDS_SUM) total = keep_nan(vec4(total), vec4(max(total + push.epsilon * exp(-shift), push.least_sum * exp(-shift)))).x;
     }
     [[dont_unroll]] for (uint rank = lane(); rank < push.chosen; rank += LANES) {

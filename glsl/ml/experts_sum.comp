@@ -1,12 +1,12 @@
 #version 460
 // The weighted sum of each token's experts, and the residual. A is their results in f32, as `[rows, k_len, columns]` with
-// each line padded to whole quads. B is their weights, as `[rows, k_len]`. An invocation sums one quad.
+// each line padded to whole vec4s. B is their weights, as `[rows, k_len]`. An invocation sums one vec4.
 // @element a: u8
 // @element b: u8
 
 #include "gemm/finish.glsl"
 
-QUAD_INPUT(0, A, result_quad, F32)
+VEC4_INPUT(0, A, result_vec4, F32)
 ELEMENT_INPUT(1, B, weight_at, B_FORMAT)
 
 void main() {
@@ -18,8 +18,8 @@ void main() {
 
     vec4 sums = vec4(0);
     for (uint choice = 0u; choice < PROBLEM.k_len; choice++) {
-        vec4 results = uintBitsToFloat(result_quad(token * PROBLEM.a_batch_stride + choice * PROBLEM.a_stride + column));
+        vec4 results = uintBitsToFloat(result_vec4(token * PROBLEM.a_batch_stride + choice * PROBLEM.a_stride + column));
         sums += weight_at(token * PROBLEM.b_batch_stride + choice * PROBLEM.b_stride) * results;
     }
-    finish_quad(0u, token, column, Quad(sums, vec4(0)), load_quad_addends(0u, token, column, 0u));
+    finish_vec4(0u, token, column, Sums4(sums, vec4(0)), load_vec4_addends(0u, token, column, 0u));
 }

@@ -26,10 +26,10 @@ vec2 unpack_pair(uint format, uint word) {
     return format == F16 ? unpackHalf2x16(word) : uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
-// Four elements of a packet of 16 bytes. A packet holds one quad of f32, or quads 0 and 1 of a 16-bit type.
-vec4 unpack_quad(uint format, uvec4 packet, uint quad) {
+// Four elements of a packet of 16 bytes. A packet holds one vec4 of f32, or vec4s 0 and 1 of a 16-bit type.
+vec4 unpack_vec4(uint format, uvec4 packet, uint vec) {
     if (format == F32) return uintBitsToFloat(packet);
-    uvec2 words = quad == 0u ? packet.xy : packet.zw;
+    uvec2 words = vec == 0u ? packet.xy : packet.zw;
     return vec4(unpack_pair(format, words.x), unpack_pair(format, words.y));
 }
 

@@ -13,7 +13,7 @@
 
 QUANT_INPUT(0, Source, source)
 
-const uint PAIR_PACKETS = QUANT_PAIR_LEN / 8u * OCTET_PACKETS;
+const uint PAIR_PACKETS = QUANT_PAIR_LEN / 8u * VEC8_PACKETS;
 // Room for 128 pairs of a 16-bit type, or for half as many beside a large codebook.
 #ifdef CODEBOOK_LARGE
 shared uvec4 decoded[256];
@@ -23,7 +23,7 @@ shared uvec4 decoded[512];
 
 // Spreads both the strided writes and the contiguous reads over the banks.
 uint slot(uint packet) {
-    packet += TEAM * LANES * PAIR_PACKETS;
+    packet += LANE_GROUP * LANES * PAIR_PACKETS;
     return packet ^ (packet / 8u % 8u);
 }
 
@@ -62,10 +62,10 @@ void main() {
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
             QuantRun run = quant_decode(bits, i / 2u);
             run = QuantRun(run.codes, run.scale * scale, run.offset * scale);
-            mat2x4 octet = mat2x4(quant_quad(run, i % 2u * 2u), quant_quad(run, i % 2u * 2u + 1u));
+            mat2x4 vec8 = mat2x4(quant_vec4(run, i % 2u * 2u), quant_vec4(run, i % 2u * 2u + 1u));
             // A tile is whole blocks, so its pairs lie as the line's first ones do.
-            uint at = (quant_column(LANE, i / 2u) / 8u + i % 2u) * OCTET_PACKETS;
-            [[unroll]] for (uint j = 0u; j < OCTET_PACKETS; j++) decoded[slot(at + j)] = packet_of(octet, j);
+            uint at = (quant_column(LANE, i / 2u) / 8u + i % 2u) * VEC8_PACKETS;
+            [[unroll]] for (uint j = 0u; j < VEC8_PACKETS; j++) decoded[slot(at + j)] = packet_of(vec8, j);
         }
         bool goes_on = first + LANES < pairs;
         if (goes_on) bits = load_tile(line, first + LANES);

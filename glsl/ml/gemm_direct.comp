@@ -1,7 +1,7 @@
 #version 460
 // A GEMM on cooperative matrices whose B goes from memory straight into the fragments of the subgroups that use it. That
 // suits a linear layer with up to a few hundred rows, where the weights are most of the traffic, and it lets each lane
-// decode quantized weights in its registers. Both operands are contiguous along K, in whole octets.
+// decode quantized weights in its registers. Both operands are contiguous along K, in whole vec8s.
 // @variants WEIGHTS: f16 bf16 small_codebook large_codebook
 // @element a: u8
 // @element b: u8
@@ -44,35 +44,35 @@ const uint SUBTILE_HEIGHT = SUBTILE_BANDS * BAND_HEIGHT;
 // weights' low parts have sums of their own.
 Sums sums[SUBTILE_HEIGHT][SUBTILE_WIDTH], totals[SUBTILE_HEIGHT][SUBTILE_WIDTH], low_sums[SUBTILE_HEIGHT][SUBTILE_WIDTH];
 
-Right rights[OCTET_STEPS][SUBTILE_WIDTH];
+Right rights[VEC8_STEPS][SUBTILE_WIDTH];
 
-void make_rights(uint chunk, uint octet, bool is_low) {
+void make_rights(uint chunk, uint vec8, bool is_low) {
     if (MMA_LAYOUT) {
         EACH(j, SUBTILE_WIDTH) {
-            uvec4 words = weight_octet(j, chunk, octet, is_low);
-            EACH(step, OCTET_STEPS) rights[step][j] = right_from(step == 0u ? words.xy : words.zw);
+            uvec4 words = weight_vec8(j, chunk, vec8, is_low);
+            EACH(step, VEC8_STEPS) rights[step][j] = right_from(step == 0u ? words.xy : words.zw);
         }
         return;
     }
     uint room = STAGES * STAGE + gl_SubgroupID * B_ROOM;
     subgroupBarrier();
     EACH(pass, PASSES) {
-        stages[room + (pass * PASS_LINES + LANE / 4u) * B_PITCH + LANE % 4u] = weight_octet(pass, chunk, octet, is_low);
+        stages[room + (pass * PASS_LINES + LANE / 4u) * B_PITCH + LANE % 4u] = weight_vec8(pass, chunk, vec8, is_low);
     }
     subgroupBarrier();
-    EACH(step, OCTET_STEPS) EACH(j, SUBTILE_WIDTH) {
+    EACH(step, VEC8_STEPS) EACH(j, SUBTILE_WIDTH) {
         uint at = room + j * FRAGMENT_COLUMNS * B_PITCH + step * FRAGMENT_K / 8u;
         coopMatLoad(rights[step][j], stages, at, B_PITCH, gl_CooperativeMatrixLayoutColumnMajor);
     }
 }
 
-void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
-    make_rights(chunk, octet, is_low);
+void multiply(Tile tile, uint stage, uint chunk, uint vec8, bool is_low) {
+    make_rights(chunk, vec8, is_low);
     EACH(i, SUBTILE_HEIGHT) {
         // Most experts fill only part of a tile.
         if (EXPERTS && i >= BAND_HEIGHT && OWN_DOWN * SUBTILE_ROWS + i * FRAGMENT_ROWS >= tile.height) continue;
-        EACH(step, OCTET_STEPS) {
-            Left left = load_left(stage, chunk % PART_CHUNKS, octet, i, step);
+        EACH(step, VEC8_STEPS) {
+            Left left = load_left(stage, chunk % PART_CHUNKS, vec8, i, step);
             EACH(j, SUBTILE_WIDTH) {
                 if (is_low) low_sums[i][j] = coopMatMulAdd(left, rights[step][j], low_sums[i][j]);
                 else sums[i][j] = coopMatMulAdd(left, rights[step][j], sums[i][j]);
@@ -82,12 +82,12 @@ void multiply(Tile tile, uint stage, uint chunk, uint octet, bool is_low) {
 }
 
 void multiply_chunk(Tile tile, uint step, uint stage, uint chunk) {
-    EACH(octet, 2u) {
-        multiply(tile, stage, chunk, octet, false);
+    EACH(vec8, 2u) {
+        multiply(tile, stage, chunk, vec8, false);
 #ifdef WEIGHTS_QUANTIZED
-        if (HIGH_LOW) multiply(tile, stage, chunk, octet, true);
+        if (HIGH_LOW) multiply(tile, stage, chunk, vec8, true);
 #else
-        reload(tile, step + TILE_K, chunk, octet);
+        reload(tile, step + TILE_K, chunk, vec8);
 #endif
     }
     if (HIGH_LOW && (chunk % 2u == 1u || CHUNKS == 1u)) EACH_SUM(i, j) {
@@ -152,8 +152,8 @@ void slices_barrier() {
     else subgroupBarrier();
 }
 
-// Adds up the slices' quads at a place in the first one's strips, and undoes the operands' scales.
-vec4 gather_quad(uint at, float row_factor) {
+// Adds up the slices' vec4s at a place in the first one's strips, and undoes the operands' scales.
+vec4 gather_vec4(uint at, float row_factor) {
     vec4 high = vec4(0), low = vec4(0);
     EACH(slice, SLICES) {
         uint in_slice = at + slice * DOWN * ACROSS * STRIP;
@@ -166,17 +166,17 @@ vec4 gather_quad(uint at, float row_factor) {
 
 // Delivers a band of the subtile from its slices' strips. The subgroups of those slices share the work.
 void deliver_band(Tile tile, uint top) {
-    const uint BAND_ROWS = HIGH_LOW ? 8u : 16u, SUBTILE_QUADS = SUBTILE_OUTPUTS / 4u;
-    const uint ROW_STEP = (SLICES * SUBGROUP + SUBTILE_QUADS - 1u) / SUBTILE_QUADS;
+    const uint BAND_ROWS = HIGH_LOW ? 8u : 16u, SUBTILE_VEC4S = SUBTILE_OUTPUTS / 4u;
+    const uint ROW_STEP = (SLICES * SUBGROUP + SUBTILE_VEC4S - 1u) / SUBTILE_VEC4S;
     const uint ROUNDS = (BAND_ROWS + ROW_STEP - 1u) / ROW_STEP;
     const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
-    uint own = OWN_SLICE * SUBGROUP + LANE, x = own % SUBTILE_QUADS;
-    [[dont_unroll]] for (uint y = own / SUBTILE_QUADS; y < BAND_ROWS; y += COUNT * ROW_STEP) {
-        Stack stack = Stack(top + y, ROW_STEP, OWN_ACROSS * SUBTILE_OUTPUTS + 4u * x, COUNT, NO_QUADS);
+    uint own = OWN_SLICE * SUBGROUP + LANE, x = own % SUBTILE_VEC4S;
+    [[dont_unroll]] for (uint y = own / SUBTILE_VEC4S; y < BAND_ROWS; y += COUNT * ROW_STEP) {
+        Stack stack = Stack(top + y, ROW_STEP, OWN_ACROSS * SUBTILE_OUTPUTS + 4u * x, COUNT, NO_VEC4S);
         EACH(i, COUNT) {
             uint row = stack.row + i * ROW_STEP, at = gl_SubgroupID % (DOWN * ACROSS) * STRIP + (y + i * ROW_STEP) * STRIP_PITCH + x;
             float factor = CONVERTS ? inverse_row_scale(row_peaks[row]) : A_SCALED ? inverse_row_scale(a_peak_of(tile, row)) : 1.0;
-            stack.quads[i] = Quad(gather_quad(GATED ? at + SUBTILE_QUADS : at, factor), GATED ? gather_quad(at, factor) : vec4(0));
+            stack.vec4s[i] = Sums4(gather_vec4(GATED ? at + SUBTILE_VEC4S : at, factor), GATED ? gather_vec4(at, factor) : vec4(0));
         }
         repair(tile, stack);
         deliver(tile, stack);

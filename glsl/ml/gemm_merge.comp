@@ -7,6 +7,6 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     Tile tile = tile_at(group.x);
-    uint first = group.y * MERGE_QUADS * gl_WorkGroupSize.x;
-    if (first < tile.height * ROW_QUADS) merge(tile, first);
+    uint first = group.y * MERGE_WIDTH * gl_WorkGroupSize.x;
+    if (first < tile.height * ROW_VEC4S) merge(tile, first);
 }

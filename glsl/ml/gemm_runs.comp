@@ -1,6 +1,6 @@
 #version 460
 // A GEMM with quantized weights, for devices without cooperative matrices. Both operands pass through shared memory as
-// runs, the weights with their codes still bytes. An invocation keeps SUBTILE_ROWS rows of two quads of columns.
+// runs, the weights with their codes still bytes. An invocation keeps SUBTILE_ROWS rows of two vec4s of columns.
 // @variants DOT: integer float
 // @variants CODEBOOK: small large
 // @element a: u8
@@ -15,7 +15,7 @@
 #include "gemm/subtile.glsl"
 #include "matmul/runs.glsl"
 
-QUAD_INPUT(0, A, a_quad, A_FORMAT)
+VEC4_INPUT(0, A, a_vec4, A_FORMAT)
 QUANT_INPUT(1, B, b)
 QUANT_INPUT(5, OptionalGate, gate)
 
@@ -61,22 +61,22 @@ void stage_weights(Tile tile, uint step) {
 uint stage_activations(Tile tile, uint step, uint item, uint ceiling) {
     uint pair = step / QUANT_PAIR_LEN + item % RUNS / 2u;
     uint start = a_row_start(tile, item / RUNS) + quant_column(pair, item % 2u);
-    vec4 quads[4];
+    vec4 vec4s[4];
     EACH(i, 4u) {
-        quads[i] = vec4(0);
-        if (pair < tile.end / QUANT_PAIR_LEN) quads[i] = unpack_quad(A_FORMAT, a_quad(start + 4u * i), 0u);
+        vec4s[i] = vec4(0);
+        if (pair < tile.end / QUANT_PAIR_LEN) vec4s[i] = unpack_vec4(A_FORMAT, a_vec4(start + 4u * i), 0u);
     }
 #ifdef DOT_INTEGER
-#define ARE_OVER(quad, bits) greaterThan(floatBitsToUint(quad) & MAGNITUDE_BITS, uvec4(bits))
-    if (ceiling != MAGNITUDE_BITS) EACH(i, 4u) quads[i] = mix(quads[i], vec4(0), ARE_OVER(quads[i], ceiling));
+#define ARE_OVER(vec, bits) greaterThan(floatBitsToUint(vec) & MAGNITUDE_BITS, uvec4(bits))
+    if (ceiling != MAGNITUDE_BITS) EACH(i, 4u) vec4s[i] = mix(vec4s[i], vec4(0), ARE_OVER(vec4s[i], ceiling));
     // Below LEAST_PEAK the floor stops falling, and the passes would never end.
-    uint next = INT8 ? 0u : outlier_floor(quads);
+    uint next = INT8 ? 0u : outlier_floor(vec4s);
     ceiling = next < ceiling ? next : 0u;
-    if (ceiling != 0u) EACH(i, 4u) quads[i] = mix(vec4(0), quads[i], ARE_OVER(quads[i], ceiling));
+    if (ceiling != 0u) EACH(i, 4u) vec4s[i] = mix(vec4(0), vec4s[i], ARE_OVER(vec4s[i], ceiling));
 #else
     ceiling = 0u;
 #endif
-    StagedRun run = stage_run(quads);
+    StagedRun run = stage_run(vec4s);
     EACH(i, USED_PLANES) a_planes[i * A_CAPACITY + item] = run.planes[i];
     a_totals[item] = run.totals;
     return ceiling;
@@ -129,8 +129,8 @@ void sum_tile(Tile tile) {
 
     // Only a constant index leaves the sums in registers, so the loop moves each row to the front.
     [[dont_unroll]] for (uint i = 0u; i < SUBTILE_ROWS; i++) {
-        if (GATED) deliver(tile, i * DOWN + y, 4u * x, Quad(sums[0][0], sums[0][1]));
-        else EACH(j, 2u) deliver(tile, i * DOWN + y, 4u * (j * ACROSS + x), Quad(sums[0][j], vec4(0)));
+        if (GATED) deliver(tile, i * DOWN + y, 4u * x, Sums4(sums[0][0], sums[0][1]));
+        else EACH(j, 2u) deliver(tile, i * DOWN + y, 4u * (j * ACROSS + x), Sums4(sums[0][j], vec4(0)));
         EACH(j, SUBTILE_ROWS - 1u) sums[j] = sums[j + 1u];
     }
 }

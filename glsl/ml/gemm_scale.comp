@@ -1,5 +1,5 @@
 #version 460
-// Scales each line of a tensor of floats into f16's range, and packs it as whole octets, which zeros complete.
+// Scales each line of a tensor of floats into f16's range, and packs it as whole vec8s, which zeros complete.
 // @element source: u8
 // @element target: u8
 // @element peaks: u8
@@ -7,7 +7,7 @@
 #include "gemm/lines.glsl"
 #include "gemm/source.glsl"
 
-// The octets that a lane loads at once.
+// The vec8s that a lane loads at once.
 layout(constant_id = 5) const uint STEPS = 1u;
 // Whether those make the whole line, which then stays in registers between the two passes.
 layout(constant_id = 6) const bool ONE_TILE = false;
@@ -15,11 +15,11 @@ layout(constant_id = 6) const bool ONE_TILE = false;
 const uint MAX_STEPS = 4u, TILE = LANES * STEPS;
 #define FOR_EACH_TILE(tile) for (uint tile = 0u; tile < (ONE_TILE ? TILE : count); tile += TILE)
 
-mat2x4 octets[MAX_STEPS];
+mat2x4 vec8s[MAX_STEPS];
 
 void load_tile(Line line, uint tile) {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        octets[step] = load_octet(line.start, push.strides.w, 8u * (tile + step * LANES + LANE), push.shape.w);
+        vec8s[step] = load_vec8(line.start, push.strides.w, 8u * (tile + step * LANES + LANE), push.shape.w);
     }
 }
 
@@ -34,7 +34,7 @@ void main() {
     FOR_EACH_TILE(tile) {
         if (!ONE_TILE) load_tile(line, tile);
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            peak = max(peak, max(peak_of(octets[step][0]), peak_of(octets[step][1])));
+            peak = max(peak, max(peak_of(vec8s[step][0]), peak_of(vec8s[step][1])));
         }
     }
     float scale = scale_line(line, peak);
@@ -42,8 +42,8 @@ void main() {
     FOR_EACH_TILE(tile) {
         if (!ONE_TILE) load_tile(line, tile);
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            uint octet = tile + step * LANES + LANE;
-            if (line.exists && octet < count) store_octet(line.index * count + octet, octets[step] * scale);
+            uint vec8 = tile + step * LANES + LANE;
+            if (line.exists && vec8 < count) store_vec8(line.index * count + vec8, vec8s[step] * scale);
         }
     }
 }

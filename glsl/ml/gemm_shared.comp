@@ -30,8 +30,8 @@ const uint A_PACKETS = TILE_ROWS * TILE_K / 8u, B_PACKETS = TILE_COLUMNS * TILE_
 const uint A_ROUNDS = (A_PACKETS + INVOCATIONS - 1u) / INVOCATIONS, B_ROUNDS = (B_PACKETS + INVOCATIONS - 1u) / INVOCATIONS;
 const uint B_START = A_PACKETS + A_PACKETS / A_RUN, STAGE = B_START + B_PACKETS + B_PACKETS / B_RUN;
 
-// At the end the same memory takes a strip of each subtile, one fragment high, as quads of sums.
-const uint STRIP_QUADS = SUBTILE_COLUMNS / 4u, STRIP_PITCH = STRIP_QUADS + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
+// At the end the same memory takes a strip of each subtile, one fragment high, as vec4s of sums.
+const uint STRIP_VEC4S = SUBTILE_COLUMNS / 4u, STRIP_PITCH = STRIP_VEC4S + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
 shared uvec4 stages[STAGES * STAGE > SUBGROUPS * STRIP ? STAGES * STAGE : SUBGROUPS * STRIP];
 
 // The line and the index along K at which a packet of a step starts.
@@ -151,15 +151,15 @@ vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
 
 // Delivers the sums in a subgroup's strip, whose first is that of a row and a column of the tile.
 void deliver_strip(Tile tile, uint strip, uint top, uint left) {
-    const uint ROW_STEP = (SUBGROUP + STRIP_QUADS - 1u) / STRIP_QUADS, ROUNDS = FRAGMENT_ROWS / ROW_STEP;
+    const uint ROW_STEP = (SUBGROUP + STRIP_VEC4S - 1u) / STRIP_VEC4S, ROUNDS = FRAGMENT_ROWS / ROW_STEP;
     const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
     [[dont_unroll]] for (uint first = 0u; first < FRAGMENT_ROWS; first += COUNT * ROW_STEP) {
-        uint lane = gl_SubgroupInvocationID % SUBGROUP, y = first + lane / STRIP_QUADS;
-        [[dont_unroll]] for (uint x = lane % STRIP_QUADS; x < STRIP_QUADS; x += max(SUBGROUP, STRIP_QUADS)) {
-            Stack stack = Stack(top + y, ROW_STEP, left + 4u * x, COUNT, NO_QUADS);
+        uint lane = gl_SubgroupInvocationID % SUBGROUP, y = first + lane / STRIP_VEC4S;
+        [[dont_unroll]] for (uint x = lane % STRIP_VEC4S; x < STRIP_VEC4S; x += max(SUBGROUP, STRIP_VEC4S)) {
+            Stack stack = Stack(top + y, ROW_STEP, left + 4u * x, COUNT, NO_VEC4S);
             EACH(i, COUNT) {
                 vec4 sums = uintBitsToFloat(stages[strip + (y + i * ROW_STEP) * STRIP_PITCH + x]);
-                stack.quads[i].sums = unscaled(tile, stack.row + i * ROW_STEP, stack.column, sums);
+                stack.vec4s[i].sums = unscaled(tile, stack.row + i * ROW_STEP, stack.column, sums);
             }
             deliver(tile, stack);
         }

@@ -22,21 +22,21 @@ void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
     [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
         vec4 x[MAX_STEPS][2], norm[MAX_STEPS][2];
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
-                uint column = column_of(tile, step) + 4u * quad;
-                x[step][quad] = load_vector(vector, vector_start(work, vector), column, PROBLEM.k_len);
-                if (NORM) norm[step][quad] = load_norm(0u, column, PROBLEM.k_len);
+            [[unroll]] for (uint vec = 0u; vec < VEC4S; vec++) {
+                uint column = column_of(tile, step) + 4u * vec;
+                x[step][vec] = load_vector(vector, vector_start(work, vector), column, PROBLEM.k_len);
+                if (NORM) norm[step][vec] = load_norm(0u, column, PROBLEM.k_len);
             }
         }
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-            [[unroll]] for (uint quad = 0u; quad < QUADS; quad++) {
-                vec4 factors = x[step][quad];
+            [[unroll]] for (uint vec = 0u; vec < VEC4S; vec++) {
+                vec4 factors = x[step][vec];
                 if (NORM) {
                     sums[vector].squares += dot(factors, factors);
-                    factors *= norm[step][quad];
+                    factors *= norm[step][vec];
                 }
                 [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-                    sums[vector].products[row] += dot(unpack_quad(FORMAT, weights[step][row], quad), factors);
+                    sums[vector].products[row] += dot(unpack_vec4(FORMAT, weights[step][row], vec), factors);
                 }
             }
         }

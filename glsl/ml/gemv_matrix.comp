@@ -92,28 +92,28 @@ Right highs[8], lows[8];
 vec2 factors;
 float squares = 0.0;
 
-// A quad in the order of `half_quad`.
-uvec2 narrow(vec4 quad) {
-    return uvec2(to_f16_pair(quad.xz), to_f16_pair(quad.yw));
+// A vec4 in the order of `half_vec4`.
+uvec2 narrow(vec4 vec) {
+    return uvec2(to_f16_pair(vec.xz), to_f16_pair(vec.yw));
 }
 
 // The first 11 bits of each value, which f16 then holds exactly unless the value is subnormal there.
-vec4 high_part(vec4 quad) {
-    return uintBitsToFloat(floatBitsToUint(quad) & 0xffffe000u);
+vec4 high_part(vec4 vec) {
+    return uintBitsToFloat(floatBitsToUint(vec) & 0xffffe000u);
 }
 
 // The lane loads the values of one vector that meet its pair of runs, applies the norm's weights, and brings them into
 // f16's range.
 void take_slice(Work work, uint sweep, float poison) {
-    vec4 quads[8], largest = vec4(0), own_squares = vec4(0);
+    vec4 vec4s[8], largest = vec4(0), own_squares = vec4(0);
     EACH(i, 8u) {
         uint column = quant_column(own_pair(sweep), i / 4u) + i % 4u * 4u;
-        quads[i] = load_x(vector_start(work, LANE / 4u), column, WHOLE_ROW);
+        vec4s[i] = load_x(vector_start(work, LANE / 4u), column, WHOLE_ROW);
         if (NORM) {
-            own_squares += quads[i] * quads[i];
-            quads[i] *= load_norm(0u, column, WHOLE_ROW);
+            own_squares += vec4s[i] * vec4s[i];
+            vec4s[i] *= load_norm(0u, column, WHOLE_ROW);
         }
-        largest = max(largest, abs(quads[i]));
+        largest = max(largest, abs(vec4s[i]));
     }
     // A mask takes no branch, which would part the loads from their uses.
     uint exists = -uint((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u < PROBLEM.k_len / QUANT_PAIR_LEN) | OPAQUE_ZERO;
@@ -124,15 +124,15 @@ void take_slice(Work work, uint sweep, float poison) {
     float inverse = poison * inverse_row_scale(peak);
     factors = vec2(subgroupShuffle(inverse, LANE % 4u * 8u), subgroupShuffle(inverse, LANE % 4u * 8u + 4u));
     EACH(i, 8u) {
-        precise vec4 quad = quads[i] * uintBitsToFloat(floatBitsToUint(row_scale(peak)) & exists);
-        highs[i] = right_from(narrow(HIGH_LOW ? high_part(quad) : quad));
-        if (HIGH_LOW) lows[i] = right_from(narrow(quad - high_part(quad)));
+        precise vec4 vec = vec4s[i] * uintBitsToFloat(floatBitsToUint(row_scale(peak)) & exists);
+        highs[i] = right_from(narrow(HIGH_LOW ? high_part(vec) : vec));
+        if (HIGH_LOW) lows[i] = right_from(narrow(vec - high_part(vec)));
     }
 }
 
-Left weights_of(HalfRun upper[2], HalfRun lower[2], uint quad, bool is_low) {
-    uint run = quad / 4u;
-    return left_from(uvec4(half_quad(upper[run], run, quad % 4u, is_low), half_quad(lower[run], run, quad % 4u, is_low)).xzyw);
+Left weights_of(HalfRun upper[2], HalfRun lower[2], uint vec, bool is_low) {
+    uint run = vec / 4u;
+    return left_from(uvec4(half_vec4(upper[run], run, vec % 4u, is_low), half_vec4(lower[run], run, vec % 4u, is_low)).xzyw);
 }
 
 // Leaves the sums of a group with the slice in `partials`, from an index on.
@@ -167,9 +167,9 @@ float exact_sum(Work work, uint vector, uint start, bool is_gate) {
     [[dont_unroll]] for (uint k = 0u; k < PROBLEM.k_len && !is_nan(vec4(total)).x; k += 4u) {
         uvec2 place = quant_place(k);
         QuantRun run = load_run(start, is_gate, place.x, place.y);
-        EACH(quad, 4u) if (quad == k / 4u % 4u) run.codes.x = run.codes[quad];
+        EACH(vec, 4u) if (vec == k / 4u % 4u) run.codes.x = run.codes[vec];
         vec4 x = load_x(vector_start(work, vector), k, WHOLE_ROW);
-        sum += dot(quant_quad(run, 0u), NORM ? x * load_norm(0u, k, WHOLE_ROW) : x);
+        sum += dot(quant_vec4(run, 0u), NORM ? x * load_norm(0u, k, WHOLE_ROW) : x);
         fold(total, sum);
     }
     return total;

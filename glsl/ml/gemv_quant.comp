@@ -62,7 +62,7 @@ void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) 
             float sum = 0.0;
             [[dont_unroll]] for (uint i = 0u; i < QUANT_RUN_LEN + OPAQUE_ZERO; i += 4u) {
                 vec4 x = load_vector(vector, vector_start(work, vector), column + i, WHOLE_ROW);
-                sum += dot(quant_quad(weights, 0u), NORM ? x * load_norm(0u, column + i, WHOLE_ROW) : x);
+                sum += dot(quant_vec4(weights, 0u), NORM ? x * load_norm(0u, column + i, WHOLE_ROW) : x);
                 weights.codes = weights.codes.yzwx;
             }
             vec4 products = mix(vec4(0), vec4(sum), equal(uvec4(row), uvec4(0, 1, 2, 3)));
@@ -75,7 +75,7 @@ void main() {
     Work work;
     if (!find_work(work)) return;
     uint pairs = PROBLEM.k_len / QUANT_PAIR_LEN, row_pairs = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
-    uint stride = lapilli_grid(push.launch).x * TEAMS * ROW_PAIRS;
+    uint stride = lapilli_grid(push.launch).x * LANE_GROUPS * ROW_PAIRS;
 
     // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
     if (!RESTAGE && !UPDATE) fetch(work, 0u);
@@ -97,7 +97,7 @@ void main() {
     // The loop has barriers, so its bound comes from the workgroup's id alone.
     uvec3 group;
     lapilli_group(push.launch, group);
-    uint row_pair = group.x * (INTERLEAVED ? 1u : TEAMS) * ROW_PAIRS;
+    uint row_pair = group.x * (INTERLEAVED ? 1u : LANE_GROUPS) * ROW_PAIRS;
     bool goes_on;
     [[dont_unroll]] do {
         row_pair += stride;

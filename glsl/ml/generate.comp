@@ -1,6 +1,6 @@
 #version 460
 // Fills a tensor with values that depend only on their index along a row: a constant, a range or random numbers. Each
-// invocation stores STEPS quads.
+// invocation stores STEPS vec4s.
 // @element counter: any
 // @element out: any
 
@@ -31,13 +31,13 @@ ELEMENTS_INPUT(0, OptionalCounter, load_counter, COUNTER_ACCESS)
 ELEMENTS_OUTPUT(1, Out, store, OUT_ACCESS)
 
 Elements integer_range(Int64 index) {
-    Elements quad = repeated(uvec2(0));
+    Elements vec = repeated(uvec2(0));
     Int64 value = sum(push.offset, product(push.scale, index));
     [[unroll]] for (uint i = 0u; i < 4u; i++, value = sum(value, push.scale)) {
-        quad.low[i] = value.x;
-        quad.high[i] = value.y;
+        vec.low[i] = value.x;
+        vec.high[i] = value.y;
     }
-    return narrowed_integers(OUT_ACCESS, quad);
+    return narrowed_integers(OUT_ACCESS, vec);
 }
 
 vec4 float_terms(Int64 index, Int64 counter) {
@@ -63,7 +63,7 @@ Elements values_from(Int64 index, Int64 counter) {
     vec4 terms = float_terms(index, counter);
     precise vec4 values = uintBitsToFloat(push.offset.x) + uintBitsToFloat(push.scale.x) * terms;
     if (SEQUENCE == SEQUENCE_UNIFORM) values = clamp(values, push.bounds.x, push.bounds.y);
-    return Elements(narrow_quad(format_of(OUT_ACCESS), values), uvec4(0));
+    return Elements(narrow_vec4(format_of(OUT_ACCESS), values), uvec4(0));
 }
 
 void main() {
@@ -76,9 +76,9 @@ void main() {
     }
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
     [[dont_unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * gl_WorkGroupSize.x;
+        uint vec = first + step * gl_WorkGroupSize.x;
         // Only a constant fills more than one row.
-        uvec4 item = SEQUENCE == SEQUENCE_CONSTANT ? find_item(quad, 4u, push.shape) : uvec4(0, 0, 0, 4u * quad);
+        uvec4 item = SEQUENCE == SEQUENCE_CONSTANT ? find_item(vec, 4u, push.shape) : uvec4(0, 0, 0, 4u * vec);
         store_elements(row_at(item.xyz, push.shape, push.strides), item.w, values_from(sum(push.first_index, Int64(item.w, 0u)), counter));
     }
 }

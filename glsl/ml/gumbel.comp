@@ -36,10 +36,10 @@ STRIDED_OUTPUT(3, Out, store, OUT_ACCESS)
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uint quad = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, row = group.y;
-    vec4 noise = gumbel_noise(push.seed, draws[FIRST(1, F32) + row * push.draw_stride], push.first_row + row, quad);
-    vec4 logits = load_logits(Row(row * push.strides.x, push.strides.y, push.len), 4u * quad);
+    uint vec = group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, row = group.y;
+    vec4 noise = gumbel_noise(push.seed, draws[FIRST(1, F32) + row * push.draw_stride], push.first_row + row, vec);
+    vec4 logits = load_logits(Row(row * push.strides.x, push.strides.y, push.len), 4u * vec);
     // A comparison with NaN is false, so NaN is kept.
     if (HAS_PEAKS) logits = mix(logits, vec4(MINUS_INFINITY), greaterThan(peaks[FIRST(2, F32) + row] - logits, vec4(push.max_gap)));
-    store(Row(row * push.len, 1u, push.len), 4u * quad, noisy_logits(logits, noise, push.temperature));
+    store(Row(row * push.len, 1u, push.len), 4u * vec, noisy_logits(logits, noise, push.temperature));
 }

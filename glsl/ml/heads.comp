@@ -1,8 +1,8 @@
 #version 460
 // The steps between a projection and attention: an RMS norm of each head, RoPE, and a write to a cache. Each is optional.
 //
-// A team takes a head, in *items* of two quads. An item of the rotated part is four whole pairs, and a lane reads only the
-// items that it writes, so the kernel can work in place.
+// A lane group takes a head, in *items* of two vec4s. An item of the rotated part is four whole pairs, and a lane reads
+// only the items that it writes, so the kernel can work in place.
 // @variants REDUCE: subgroup shared
 // @element x: u8
 // @element weight: u8
@@ -10,7 +10,7 @@
 // @element indices: u8
 // @element out: u8
 
-#include "team_reduce.glsl"
+#include "lane_group_reduce.glsl"
 #include "strided.glsl"
 #include "rotary.glsl"
 #include "compensated.glsl"
@@ -55,7 +55,7 @@ STRIDED_OUTPUT(5, Out, store, OUT_ACCESS)
 // The row of positions for each pair. A whole buffer, which has no offset.
 layout(binding = 6) readonly buffer OptionalCoordinates { uint coordinates[]; };
 
-// Each quad is at a column of a part of the head: the rotated elements, one half of them, or the rest.
+// Each vec4 is at a column of a part of the head: the rotated elements, one half of them, or the rest.
 struct Item {
     bool rotates;
     uvec2 part_starts;
@@ -76,8 +76,8 @@ Item item_at(uint index) {
     return Item(true, uvec2(0, push.rotated / 2u), push.rotated / 2u, uvec2(4u * index));
 }
 
-Row part_of(Item item, uint quad, uint head_start) {
-    return Row(head_start + item.part_starts[quad], 1u, item.part_len);
+Row part_of(Item item, uint vec, uint head_start) {
+    return Row(head_start + item.part_starts[vec], 1u, item.part_len);
 }
 
 #define FOR_EACH_ITEM(index) \
@@ -95,9 +95,9 @@ uvec4 item_positions;
 // The weights and the frequencies come with the item, so that a short kernel waits for memory once.
 void load_item(uint index) {
     Item item = item_at(index);
-    [[unroll]] for (uint quad = 0u; quad < 2u; quad++) {
-        x[quad] = load_x(part_of(item, quad, x_start), item.columns[quad]);
-        if (NORM) weight[quad] = load_weight(part_of(item, quad, 0u), item.columns[quad]);
+    [[unroll]] for (uint vec = 0u; vec < 2u; vec++) {
+        x[vec] = load_x(part_of(item, vec, x_start), item.columns[vec]);
+        if (NORM) weight[vec] = load_weight(part_of(item, vec, 0u), item.columns[vec]);
     }
     if (!item.rotates) return;
     if (!HAS_SECTIONS) item_positions = uvec4(positions[first_position]);
@@ -154,8 +154,8 @@ uint target_of(uint token) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    // A team past the last head must take part in the reductions. It reads the last head, and writes nothing.
-    uint row = group.x * TEAMS + team(), last = push.tokens * push.heads - 1u;
+    // A lane group past the last head must take part in the reductions. It reads the last head, and writes nothing.
+    uint row = group.x * LANE_GROUPS + lane_group(), last = push.tokens * push.heads - 1u;
     // Decoding has one token, and its loads need not wait for a division.
     uint token = 0u;
     [[dont_flatten]] if (push.tokens > 1u) token = min(row, last) / push.heads;
@@ -173,11 +173,11 @@ void main() {
     FOR_EACH_ITEM(index) {
         if (!ONE_TILE) load_item(index);
         Item item = item_at(index);
-        [[unroll]] for (uint quad = 0u; NORM && quad < 2u; quad++) {
-            precise vec4 normalized = x[quad] * factors.x * factors.y;
-            x[quad] = normalized * weight[quad];
+        [[unroll]] for (uint vec = 0u; NORM && vec < 2u; vec++) {
+            precise vec4 normalized = x[vec] * factors.x * factors.y;
+            x[vec] = normalized * weight[vec];
         }
         if (item.rotates) rotate_item();
-        [[unroll]] for (uint quad = 0u; quad < 2u; quad++) store(part_of(item, quad, out_start), item.columns[quad], x[quad]);
+        [[unroll]] for (uint vec = 0u; vec < 2u; vec++) store(part_of(item, vec, out_start), item.columns[vec], x[vec]);
     }
 }

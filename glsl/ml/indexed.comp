@@ -1,5 +1,5 @@
 #version 460
-// Gathers rows from a piece of a table, or scatters rows to it. Each invocation moves one quad.
+// Gathers rows from a piece of a table, or scatters rows to it. Each invocation moves one vec4.
 
 #include "indexed/scattered.glsl"
 #include "lookup.glsl"
@@ -16,8 +16,8 @@ void main() {
 
     Lookup rows = look_up_row(item.xyz);
     if (rows.is_bound) {
-        Elements quad = load_elements(SCATTERS ? rows.dense : rows.table, column);
-        store_elements(SCATTERS ? rows.table : rows.dense, column, converted(SOURCE_ACCESS, TARGET_ACCESS, quad));
+        Elements vec = load_elements(SCATTERS ? rows.dense : rows.table, column);
+        store_elements(SCATTERS ? rows.table : rows.dense, column, converted(SOURCE_ACCESS, TARGET_ACCESS, vec));
     } else if (rows.is_missing) {
         store_elements(rows.dense, column, Elements(MISSING_BITS, MISSING_BITS));
     }

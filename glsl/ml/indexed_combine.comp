@@ -53,14 +53,14 @@ Elements identity() {
     return repeated(HAS_FLOATS ? uvec2(MINUS_INFINITY_BITS, 0u) : INT64_LEAST);
 }
 
-Elements widened(uint access, Elements quad) {
-    if (HAS_FLOATS) return converted(access, F32, quad);
+Elements widened(uint access, Elements vec) {
+    if (HAS_FLOATS) return converted(access, F32, vec);
     [[unroll]] for (uint i = 0u; i < COLUMNS; i++) {
-        Int64 value = widen_integer(format_of(access), quad.low[i], quad.high[i]);
-        quad.low[i] = value.x;
-        quad.high[i] = value.y;
+        Int64 value = widen_integer(format_of(access), vec.low[i], vec.high[i]);
+        vec.low[i] = value.x;
+        vec.high[i] = value.y;
     }
-    return quad;
+    return vec;
 }
 
 Elements combined(Elements a, Elements b) {

@@ -25,7 +25,7 @@ void main() {
     if (rows.is_bound) {
         uvec2 place = quant_place(column);
         QuantRun run = quant_decode(source_pair(rows.table.start * QUANT_BLOCK_BYTES, place.x), place.y);
-        [[unroll]] for (uint i = 0u; i < 4u; i++) store(rows.dense, column + 4u * i, quant_quad(run, i));
+        [[unroll]] for (uint i = 0u; i < 4u; i++) store(rows.dense, column + 4u * i, quant_vec4(run, i));
     } else if (rows.is_missing) {
         [[dont_unroll]] for (uint i = 0u; i < 4u; i++) store_bits(rows.dense, column + 4u * i, MISSING_BITS);
     }

@@ -39,7 +39,7 @@ void main() {
     Lookup rows = look_up_row(item.xyz);
     if (!rows.is_bound) return;
     Block block;
-    [[unroll]] for (uint i = 0u; i < 8u; i++) block.quads[i] = load(rows.dense, column + 4u * i);
+    [[unroll]] for (uint i = 0u; i < 8u; i++) block.vec4s[i] = load(rows.dense, column + 4u * i);
     uint index = rows.table.start + column / QUANT_PAIR_LEN;
     store_block(lapilli_offset(push.launch, 2u) + index * QUANT_BLOCK_BYTES, quant_encode(block));
 }

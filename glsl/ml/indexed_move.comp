@@ -1,6 +1,6 @@
 #version 460
 // Gathers elements from a piece of a table, or scatters elements to it, along any axis. Each invocation moves STEPS
-// quads of the dense tensor.
+// vec4s of the dense tensor.
 // @element source: any
 // @element indices: any
 // @element target: any
@@ -12,10 +12,10 @@ layout(constant_id = 8) const bool SCATTERS = false;
 layout(constant_id = 9) const uint SOURCE_ACCESS = F32;
 layout(constant_id = 10) const uint INDEX_ACCESS = U32;
 layout(constant_id = 11) const uint TARGET_ACCESS = F32;
-// Whether each row has a single index, so that a quad of the dense tensor is a quad of the table too.
+// Whether each row has a single index, so that a vec4 of the dense tensor is a vec4 of the table too.
 layout(constant_id = 12) const bool MOVES_ROWS = false;
-// Whether other dispatches bind the rest of the indexed axis, and so may gather other elements of the same quad.
-layout(constant_id = 13) const bool SHARES_QUADS = false;
+// Whether other dispatches bind the rest of the indexed axis, and so may gather other elements of the same vec4.
+layout(constant_id = 13) const bool SHARES_VEC4 = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
@@ -46,8 +46,8 @@ struct Move {
     bvec4 is_missing;
 };
 
-Move find_move(uint quad) {
-    uvec4 item = find_item(quad, 4u, push.shape);
+Move find_move(uint vec) {
+    uvec4 item = find_item(vec, 4u, push.shape);
     Row dense = row_at(item.xyz, push.shape, push.dense_strides), table = row_at(item.xyz, push.shape, push.table_strides);
     Row indices = row_at(item.xyz, push.shape, push.index_strides);
     if (MOVES_ROWS) indices.width = min(indices.width, 1u);
@@ -69,16 +69,16 @@ Elements fetch(Move move) {
     return load_elements(move.table, move.column);
 }
 
-void deliver(Move move, Elements quad) {
+void deliver(Move move, Elements vec) {
     if (SCATTERS) {
-        if (!MOVES_ROWS) store_at(move.table_places, move.is_bound, quad);
-        else if (move.is_bound.x) store_elements(move.table, move.column, quad);
+        if (!MOVES_ROWS) store_at(move.table_places, move.is_bound, vec);
+        else if (move.is_bound.x) store_elements(move.table, move.column, vec);
         return;
     }
-    quad = blended(quad, MISSING, move.is_missing);
+    vec = blended(vec, MISSING, move.is_missing);
     bvec4 is_ours = bvec4(uvec4(move.is_bound) | uvec4(move.is_missing));
-    if (SHARES_QUADS) store_at(move.dense.start + columns_from(move.column) * move.dense.step, is_ours, quad);
-    else if (is_ours.x) store_elements(move.dense, move.column, quad);
+    if (SHARES_VEC4) store_at(move.dense.start + columns_from(move.column) * move.dense.step, is_ours, vec);
+    else if (is_ours.x) store_elements(move.dense, move.column, vec);
 }
 
 void main() {
@@ -87,8 +87,8 @@ void main() {
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
     Move moves[MAX_STEPS];
-    Elements quads[MAX_STEPS];
+    Elements vec4s[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) moves[step] = find_move(first + step * gl_WorkGroupSize.x);
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) quads[step] = fetch(moves[step]);
-    [[unroll]] for (uint step = 0u; step < STEPS; step++) deliver(moves[step], converted(SOURCE_ACCESS, TARGET_ACCESS, quads[step]));
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) vec4s[step] = fetch(moves[step]);
+    [[unroll]] for (uint step = 0u; step < STEPS; step++) deliver(moves[step], converted(SOURCE_ACCESS, TARGET_ACCESS, vec4s[step]));
 }

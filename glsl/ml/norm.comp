@@ -35,12 +35,12 @@ layout(push_constant) uniform Push {
     float epsilon;
 } push;
 
-QUADS_INPUT(0, X, load_x, X_ACCESS)
-QUADS_INPUT(1, OptionalResidual, load_residual, RESIDUAL_ACCESS)
-QUADS_INPUT(2, OptionalWeight, load_weight, WEIGHT_ACCESS)
-QUADS_INPUT(3, OptionalBias, load_bias, BIAS_ACCESS)
-QUADS_OUTPUT(4, OptionalSum, store_sum, SUM_ACCESS)
-QUADS_OUTPUT(5, Out, store, OUT_ACCESS)
+VEC4S_INPUT(0, X, load_x, X_ACCESS)
+VEC4S_INPUT(1, OptionalResidual, load_residual, RESIDUAL_ACCESS)
+VEC4S_INPUT(2, OptionalWeight, load_weight, WEIGHT_ACCESS)
+VEC4S_INPUT(3, OptionalBias, load_bias, BIAS_ACCESS)
+VEC4S_OUTPUT(4, OptionalSum, store_sum, SUM_ACCESS)
+VEC4S_OUTPUT(5, Out, store, OUT_ACCESS)
 
 // Whether the statistics are those of `x * scale`, where `scale` is a power of two that keeps the squares within f32's
 // range. The squares of f16 values are always within it.
@@ -51,7 +51,7 @@ bool scales() {
 
 // Whether the weights are loaded together with the row, so that a short kernel waits for memory only once. With longer
 // tiles, they would take registers that are better spent on more rows in flight.
-const bool PRELOADS = STEPS * QUADS <= 4u;
+const bool PRELOADS = STEPS * VEC4S <= 4u;
 
 uvec3 place;
 mat2x4 x[MAX_STEPS], residual[MAX_STEPS], weight[MAX_STEPS], bias[MAX_STEPS];
@@ -65,15 +65,15 @@ Row row_of(uvec4 strides) {
 
 void load_weights(uint tile, uint step) {
     uint column = column_of(tile, step);
-    if (WEIGHT_ACCESS != ABSENT) weight[step] = load_weight_quads(Row(0u, push.weight_step, push.shape.w), column);
-    if (BIAS_ACCESS != ABSENT) bias[step] = load_bias_quads(Row(0u, push.bias_step, push.shape.w), column);
+    if (WEIGHT_ACCESS != ABSENT) weight[step] = load_weight_vec4s(Row(0u, push.weight_step, push.shape.w), column);
+    if (BIAS_ACCESS != ABSENT) bias[step] = load_bias_vec4s(Row(0u, push.bias_step, push.shape.w), column);
 }
 
 void load_tile(uint tile) {
     FOR_EACH_STEP(step) {
         uint column = column_of(tile, step);
-        x[step] = load_x_quads(row_of(push.x_strides), column);
-        if (RESIDUAL_ACCESS != ABSENT) residual[step] = load_residual_quads(row_of(push.residual_strides), column);
+        x[step] = load_x_vec4s(row_of(push.x_strides), column);
+        if (RESIDUAL_ACCESS != ABSENT) residual[step] = load_residual_vec4s(row_of(push.residual_strides), column);
     }
     if (RESIDUAL_ACCESS != ABSENT && !GATED) FOR_EACH_STEP(step) x[step] += residual[step];
 }
@@ -81,7 +81,7 @@ void load_tile(uint tile) {
 // An invocation stores only the elements that it has loaded for the last time, so either output may be the same tensor as
 // either input.
 void store_sums(uint tile) {
-    if (SUM_ACCESS != ABSENT) FOR_EACH_STEP(step) store_sum_quads(row_of(push.sum_strides), column_of(tile, step), x[step]);
+    if (SUM_ACCESS != ABSENT) FOR_EACH_STEP(step) store_sum_vec4s(row_of(push.sum_strides), column_of(tile, step), x[step]);
 }
 
 float total_of(vec4 sums) {
@@ -92,8 +92,8 @@ float total_of(vec4 sums) {
 // sign rotated into the lowest bit, so that one integer maximum finds it.
 uint peak_key() {
     uvec4 keys = uvec4(0);
-    FOR_EACH_STEP(step) FOR_EACH_QUAD(quad) {
-        uvec4 bits = floatBitsToUint(x[step][quad]);
+    FOR_EACH_STEP(step) FOR_EACH_VEC4(vec) {
+        uvec4 bits = floatBitsToUint(x[step][vec]);
         keys = max(keys, bits << 1 | bits >> 31);
     }
     return max(max(keys.x, keys.y), max(keys.z, keys.w));
@@ -135,9 +135,9 @@ void add_moments(uint tile, float center, inout mat2x4 sums) {
     FOR_EACH_STEP(step) {
         uint column = column_of(tile, step);
         if (CENTERED && column >= row.width) continue;
-        FOR_EACH_QUAD(quad) {
-            vec4 terms = deviation(x[step][quad], center);
-            if (CENTERED && X_ACCESS < WHOLE_QUADS) terms = mix(vec4(0), terms, in_row(X_ACCESS, row, column));
+        FOR_EACH_VEC4(vec) {
+            vec4 terms = deviation(x[step][vec], center);
+            if (CENTERED && X_ACCESS < ALIGNED_VEC4) terms = mix(vec4(0), terms, in_row(X_ACCESS, row, column));
             sums[0] += terms;
             sums[1] += terms * terms;
         }
@@ -198,7 +198,7 @@ float inverse_length(float squares) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    place = team_place(group, push.shape);
+    place = lane_group_place(group, push.shape);
     if (ONE_TILE) {
         if (PRELOADS) FOR_EACH_STEP(step) load_weights(0u, step);
         load_tile(0u);
@@ -231,15 +231,15 @@ void main() {
         FOR_EACH_STEP(step) {
             if (!PRELOADS) load_weights(tile, step);
             mat2x4 results = mat2x4(0);
-            FOR_EACH_QUAD(quad) {
-                vec4 deviations = deviation(x[step][quad], center);
+            FOR_EACH_VEC4(vec) {
+                vec4 deviations = deviation(x[step][vec], center);
                 precise vec4 normalized = (CENTERED ? deviations - correction : deviations) * factor;
-                results[quad] = normalized;
-                if (WEIGHT_ACCESS != ABSENT) results[quad] *= weight[step][quad];
-                if (BIAS_ACCESS != ABSENT) results[quad] += bias[step][quad];
-                if (GATED) results[quad] *= activate(GATE_ACTIVATION, residual[step][quad]);
+                results[vec] = normalized;
+                if (WEIGHT_ACCESS != ABSENT) results[vec] *= weight[step][vec];
+                if (BIAS_ACCESS != ABSENT) results[vec] += bias[step][vec];
+                if (GATED) results[vec] *= activate(GATE_ACTIVATION, residual[step][vec]);
             }
-            store_quads(row_of(push.out_strides), column_of(tile, step), results);
+            store_vec4s(row_of(push.out_strides), column_of(tile, step), results);
         }
     }
 }

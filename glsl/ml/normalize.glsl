@@ -1,9 +1,9 @@
-// What softmax and the norms share. A team of invocations reads its row to find the statistics, and then once more to
+// What softmax and the norms share. A lane group of invocations reads its row to find the statistics, and then once more to
 // scale it.
 #ifndef NORMALIZE_GLSL
 #define NORMALIZE_GLSL
 
-#include "team_reduce.glsl"
+#include "lane_group_reduce.glsl"
 #include "strided.glsl"
 #include "compensated.glsl"
 
@@ -12,10 +12,10 @@ layout(constant_id = 8) const bool ONE_TILE = false;
 layout(constant_id = 9) const uint X_ACCESS = F32;
 layout(constant_id = 10) const uint OUT_ACCESS = F32;
 
-// The coordinates of this team's row. A team past the last row gets an empty row, since it must still take part in the
-// reductions.
-uvec3 team_place(uvec3 group, uvec4 shape) {
-    return place_of(group.x * TEAMS + team(), shape);
+// The coordinates of this lane group's row. A lane group past the last row gets an empty row, since it must still take part
+// in the reductions.
+uvec3 lane_group_place(uvec3 group, uvec4 shape) {
+    return place_of(group.x * LANE_GROUPS + lane_group(), shape);
 }
 
 #define FOR_EACH_TILE(tile) for (uint tile = 0u; tile < (ONE_TILE ? TILE : push.shape.w); tile += TILE)

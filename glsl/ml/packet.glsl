@@ -1,4 +1,4 @@
-// Loads of contiguous rows, a packet at a time. A packet is 16 bytes: one quad of f32, or two quads of a 16-bit type.
+// Loads of contiguous rows, a packet at a time. A packet is 16 bytes: one vec4 of f32, or two vec4s of a 16-bit type.
 #ifndef PACKET_GLSL
 #define PACKET_GLSL
 
@@ -9,8 +9,8 @@ layout(constant_id = 2) const bool ALIGNED = false;
 
 // The type of the kernel's matrix, table or cache.
 layout(constant_id = 3) const uint FORMAT = F32;
-const uint QUADS = FORMAT == F32 ? 1u : 2u;
-const uint PACKET_LEN = 4u * QUADS;
+const uint VEC4S = FORMAT == F32 ? 1u : 2u;
+const uint PACKET_LEN = 4u * VEC4S;
 
 // Declares a binding, and `uvec4 name(start, column, width)`: the packet at `column` of the row that
 // starts at element `start`. Elements past `width` are not read, and are zero.
@@ -46,15 +46,15 @@ const uint PACKET_LEN = 4u * QUADS;
         if (ALIGNED) {                                                                             \
             if (column < width && format == F32) words = name##_packets[first / 4u];               \
             if (column < width && format != F32) words.xy = name##_doubles[first / 4u];            \
-            return unpack_quad(format, words, 0u);                                                 \
+            return unpack_vec4(format, words, 0u);                                                 \
         }                                                                                          \
-        vec4 quad;                                                                                 \
+        vec4 vec;                                                                                  \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
             uint at = first + i;                                                                   \
             if (column + i < width) words[i] = name##_words[format == F32 ? at : at / 2u];         \
-            quad[i] = format == F32 ? uintBitsToFloat(words[i]) : unpack_pair(format, words[i] >> at % 2u * 16u).x; \
+            vec[i] = format == F32 ? uintBitsToFloat(words[i]) : unpack_pair(format, words[i] >> at % 2u * 16u).x;  \
         }                                                                                          \
-        return quad;                                                                               \
+        return vec;                                                                                \
     }
 
 #endif

@@ -1,6 +1,6 @@
 #version 460
 // Fills the output from a window on the input, which is extended past its ends by the border rule. Each invocation
-// stores STEPS quads.
+// stores STEPS vec4s.
 // @element x: any
 // @element out: any
 
@@ -51,9 +51,9 @@ Elements fetch(uvec4 item) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) columns[i] = source_of(3u, columns[i]);
     }
     bvec4 is_inside = lessThan(columns, uvec4(row.width));
-    Elements quad = KEEPS_ROWS ? load_elements(row, item.w) : load_at(row.start + columns * row.step, is_inside);
-    quad = converted(X_ACCESS, OUT_ACCESS, quad);
-    return BORDER == BORDER_CONSTANT ? blended(repeated(push.value), quad, is_inside) : quad;
+    Elements vec = KEEPS_ROWS ? load_elements(row, item.w) : load_at(row.start + columns * row.step, is_inside);
+    vec = converted(X_ACCESS, OUT_ACCESS, vec);
+    return BORDER == BORDER_CONSTANT ? blended(repeated(push.value), vec, is_inside) : vec;
 }
 
 void main() {
@@ -62,12 +62,12 @@ void main() {
     uint first = group.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationIndex;
 
     uvec4 items[MAX_STEPS];
-    Elements quads[MAX_STEPS];
+    Elements vec4s[MAX_STEPS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         items[step] = find_item(first + step * gl_WorkGroupSize.x, 4u, push.shape);
-        quads[step] = fetch(items[step]);
+        vec4s[step] = fetch(items[step]);
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        store_elements(row_at(items[step].xyz, push.shape, push.out_strides), items[step].w, quads[step]);
+        store_elements(row_at(items[step].xyz, push.shape, push.out_strides), items[step].w, vec4s[step]);
     }
 }

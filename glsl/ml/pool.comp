@@ -1,5 +1,5 @@
 #version 460
-// Pooling in two dimensions. Each invocation computes QUADS quads along the output's innermost axis. QUADS is 2 only
+// Pooling in two dimensions. Each invocation computes VEC4S vec4s along the output's innermost axis. VEC4S is 2 only
 // with channels last.
 // @element x: any
 // @element out: any
@@ -37,8 +37,8 @@ layout(push_constant) uniform Push {
     ivec2 padded_end;
 } push;
 
-QUADS_INPUT(0, X, load, X_ACCESS)
-QUADS_OUTPUT(1, Out, store, OUT_ACCESS)
+VEC4S_INPUT(0, X, load, X_ACCESS)
+VEC4S_OUTPUT(1, Out, store, OUT_ACCESS)
 
 // Along one axis, where the windows of four outputs start, and the bound on their taps: the window's end if ADAPTIVE,
 // and otherwise the image's.
@@ -57,12 +57,12 @@ Spans spans_of(uint axis, uvec4 outputs) {
 mat2x4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
     if (CHANNELS_LAST) {
         uint start = row_at(uvec3(item.x, row, columns.x), push.shape, push.x_strides).start;
-        return load_quads(Row(start, push.x_strides.w, in_image.x ? push.shape.w : 0u), item.w);
+        return load_vec4s(Row(start, push.x_strides.w, in_image.x ? push.shape.w : 0u), item.w);
     }
     uint start = row_at(uvec3(item.xy, row), push.shape, push.x_strides).start;
-    vec4 quad;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) quad[i] = load(Row(start + columns[i] * push.x_strides.w, 0u, uint(in_image[i])), 0u).x;
-    return mat2x4(quad, vec4(0));
+    vec4 vec;
+    [[unroll]] for (uint i = 0u; i < 4u; i++) vec[i] = load(Row(start + columns[i] * push.x_strides.w, 0u, uint(in_image[i])), 0u).x;
+    return mat2x4(vec, vec4(0));
 }
 
 #define FOR_EACH_TAP(tap) [[unroll]] for (uint tap = 0u; tap < BLOCK * BLOCK; tap++)
@@ -92,16 +92,16 @@ void main() {
                 if (OPERATION == POOL_MEAN_OF_IMAGE) count += vec4(in_image[tap]);
                 else if (in_window && int(y) < push.padded_end.x) count += vec4(lessThan(ivec4(x), push.padded_end.yyyy));
             }
-            FOR_EACH_QUAD(quad) {
+            FOR_EACH_VEC4(vec) {
                 FOR_EACH_TAP(tap) {
-                    vec4 values = taps[tap][quad];
-                    partial[quad] += OPERATION == POOL_MAXIMUM ? abs(values) : values;
-                    if (OPERATION == POOL_MAXIMUM) result[quad] = mix(result[quad], max(result[quad], values), in_image[tap]);
+                    vec4 values = taps[tap][vec];
+                    partial[vec] += OPERATION == POOL_MAXIMUM ? abs(values) : values;
+                    if (OPERATION == POOL_MAXIMUM) result[vec] = mix(result[vec], max(result[vec], values), in_image[tap]);
                 }
-                if (OPERATION != POOL_MAXIMUM) fold(result[quad], partial[quad]);
+                if (OPERATION != POOL_MAXIMUM) fold(result[vec], partial[vec]);
             }
         }
     }
-    FOR_EACH_QUAD(quad) result[quad] = OPERATION == POOL_MAXIMUM ? keep_nan(partial[quad], result[quad]) : result[quad] / count;
-    store_quads(row_at(item.xyz, push.shape, push.out_strides), item.w, result);
+    FOR_EACH_VEC4(vec) result[vec] = OPERATION == POOL_MAXIMUM ? keep_nan(partial[vec], result[vec]) : result[vec] / count;
+    store_vec4s(row_at(item.xyz, push.shape, push.out_strides), item.w, result);
 }

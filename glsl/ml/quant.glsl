@@ -46,17 +46,17 @@ uint quant_column(uint pair, uint run) {
     return (pair + (pair / QUANT_DISTANCE + run) * QUANT_DISTANCE) * QUANT_RUN_LEN;
 }
 
-// Four codes: quad 0 to 3 of a run. Those of a format with no offset are centered on zero.
-vec4 quant_codes(QuantRun run, uint quad) {
+// Four codes: vec4 0 to 3 of a run. Those of a format with no offset are centered on zero.
+vec4 quant_codes(QuantRun run, uint vec) {
     // A biased code in the low bits of 2^23 becomes a float by a subtraction, which is faster than a conversion.
-    uvec4 biased = uvec4(run.codes[quad] ^ 0x80808080u) >> uvec4(0, 8, 16, 24) & 0xffu;
+    uvec4 biased = uvec4(run.codes[vec] ^ 0x80808080u) >> uvec4(0, 8, 16, 24) & 0xffu;
     precise vec4 codes = uintBitsToFloat(biased | 0x4b000000u) - float(8388608 + 128 + (QUANT_KIND == HAS_OFFSET ? 0 : QUANT_CENTER));
     return codes;
 }
 
 // Their weights, which are exactly what ggml decodes.
-vec4 quant_quad(QuantRun run, uint quad) {
-    vec4 scaled = run.scale * quant_codes(run, quad);
+vec4 quant_vec4(QuantRun run, uint vec) {
+    vec4 scaled = run.scale * quant_codes(run, vec);
     return QUANT_KIND == HAS_OFFSET ? scaled + run.offset : scaled;
 }
 

@@ -22,9 +22,9 @@ vec4 exponential(vec4 u) {
     return mix(-log(1.0 - u), series, lessThan(u, vec4(1.0 / 32.0)));
 }
 
-// The Gumbel noise for the four logits that start at `4 * quad`, in one row of a batch.
-vec4 gumbel_noise(uvec2 seed, uint draw, uint row, uint quad) {
-    uvec4 bits = philox(uvec4(quad, draw, row, 0), seed);
+// The Gumbel noise for the four logits that start at `4 * vec`, in one row of a batch.
+vec4 gumbel_noise(uvec2 seed, uint draw, uint row, uint vec) {
+    uvec4 bits = philox(uvec4(vec, draw, row, 0), seed);
     return -log(exponential(min((vec4(bits) + 0.5) / 4294967296.0, 1.0 - 1.0 / 16777216.0)));
 }
 

@@ -3,8 +3,8 @@
 // a multiple of the key, and is multiplied with the query to give one element of the output. The scan's key is B, its
 // query C, its value x, its gate A, and its beta the step size before the softplus.
 //
-// Rows are independent, so a team keeps one in its registers over all tokens. The rows of a workgroup share their keys
-// and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The
+// Rows are independent, so a lane group keeps one in its registers over all tokens. The rows of a workgroup share their
+// keys and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The
 // grid is blocks of rows, heads (for the scan, groups of heads), and sequences.
 // @variants REDUCE: subgroup shared
 // @element query: any
@@ -21,9 +21,9 @@
 #include "strided.glsl"
 #include "elementwise/special.glsl"
 #ifdef REDUCE_SUBGROUP
-#include "team_reduce.glsl"
+#include "lane_group_reduce.glsl"
 #else
-#include "team.glsl"
+#include "lane_group.glsl"
 #endif
 
 layout(constant_id = 8) const bool SCAN = false;
@@ -81,23 +81,23 @@ layout(binding = 7) readonly buffer OptionalLengths { uint lengths[]; };
 STRIDED_OUTPUT(8, OptionalOut, store_out, OUT_FORMAT)
 STRIDED_OUTPUT(9, OptionalSnapshots, store_snapshot, SNAPSHOT_ACCESS)
 
-// A team has 4 to 16 lanes, each with up to MAX_HELD quads of the row. The shared arrays then take 16 KiB.
-const uint WORKGROUP = 128u, MAX_HELD = 4u, MAX_CHUNK = 8u, STAGED_QUADS = 512u;
-// The most quads of one tensor, and the most cells, that an invocation stages for a chunk. A cell is one row at one
+// A lane group has 4 to 16 lanes, each with up to MAX_HELD vec4s of the row. The shared arrays then take 16 KiB.
+const uint WORKGROUP = 128u, MAX_HELD = 4u, MAX_CHUNK = 8u, STAGED_VEC4S = 512u;
+// The most vec4s of one tensor, and the most cells, that an invocation stages for a chunk. A cell is one row at one
 // token.
 const uint MAX_SHARE = 2u;
 
 const uint ROWS = WORKGROUP / LANES;
-const uint ROW_QUADS = LANES * STEPS;
+const uint ROW_VEC4S = LANES * STEPS;
 // The scan's wide gate is the same at every token, and stays in registers.
 const bool STAGES_GATE = WIDE_GATE && !SCAN;
-const uint TENSOR_QUADS = STAGES_GATE ? STAGED_QUADS / 4u : STAGED_QUADS / 2u;
-const uint CHUNK = TENSOR_QUADS / ROW_QUADS < MAX_CHUNK ? TENSOR_QUADS / ROW_QUADS : MAX_CHUNK;
-const uint QUAD_SHARE = (CHUNK * ROW_QUADS + WORKGROUP - 1u) / WORKGROUP;
+const uint TENSOR_VEC4S = STAGES_GATE ? STAGED_VEC4S / 4u : STAGED_VEC4S / 2u;
+const uint CHUNK = TENSOR_VEC4S / ROW_VEC4S < MAX_CHUNK ? TENSOR_VEC4S / ROW_VEC4S : MAX_CHUNK;
+const uint VEC4_SHARE = (CHUNK * ROW_VEC4S + WORKGROUP - 1u) / WORKGROUP;
 const uint CELL_SHARE = (CHUNK * ROWS + WORKGROUP - 1u) / WORKGROUP;
 
 // The keys, then the queries, and then the decays of a wide gate.
-shared vec4 vectors[STAGED_QUADS];
+shared vec4 vectors[STAGED_VEC4S];
 shared float values[MAX_SHARE * WORKGROUP], betas[MAX_SHARE * WORKGROUP], decays[MAX_SHARE * WORKGROUP];
 // Each invocation's partial sum of the output. They are added after the chunk, so that no token waits for the
 // reduction.
@@ -105,8 +105,8 @@ shared float terms[MAX_CHUNK * WORKGROUP];
 
 #ifdef REDUCE_SUBGROUP
 
-// The sum or the maximum over a team, which is no wider than a subgroup.
-float team_reduce(bool is_sum, float term) {
+// The sum or the maximum over a lane group, which is no wider than a subgroup.
+float lane_group_reduce(bool is_sum, float term) {
     return is_sum ? sum_over(LANES, term) : max_over(LANES, term);
 }
 
@@ -116,9 +116,9 @@ float team_reduce(bool is_sum, float term) {
 shared float exchanged[2u * WORKGROUP];
 uint exchange_start = 0u;
 
-float team_reduce(bool is_sum, float term) {
+float lane_group_reduce(bool is_sum, float term) {
     exchange_start ^= WORKGROUP;
-    uint first = exchange_start + team() * LANES;
+    uint first = exchange_start + lane_group() * LANES;
     exchanged[first + lane()] = term;
     barrier();
     float result = exchanged[first];
@@ -162,15 +162,15 @@ uint column_at(uint step) {
 vec4 next_keys[MAX_SHARE], next_queries[MAX_SHARE], next_wide_gates[MAX_SHARE];
 float next_values[MAX_SHARE], next_betas[MAX_SHARE], next_gates[MAX_SHARE];
 
-// The number in a chunk of one of this invocation's quads or cells. All its cells are in the same row.
+// The number in a chunk of one of this invocation's vec4s or cells. All its cells are in the same row.
 uint item_at(uint i) {
     return i * WORKGROUP + invocation();
 }
 
 void fetch(uint first, uint key_head, Place place) {
     uint end = min(first + CHUNK, live_tokens);
-    [[unroll]] for (uint i = 0u; i < QUAD_SHARE; i++) {
-        uint token = first + item_at(i) / ROW_QUADS, column = item_at(i) % ROW_QUADS * 4u;
+    [[unroll]] for (uint i = 0u; i < VEC4_SHARE; i++) {
+        uint token = first + item_at(i) / ROW_VEC4S, column = item_at(i) % ROW_VEC4S * 4u;
         uint width = token < end ? push.columns : 0u;
         next_keys[i] = load_key(Row(start_of(token, key_head, push.key_strides), 1u, width), column);
         next_queries[i] = load_query(Row(start_of(token, key_head, push.query_strides), 1u, width), column);
@@ -188,10 +188,10 @@ void fetch(uint first, uint key_head, Place place) {
 
 // A token past the sequence's length gets a decay of one and a beta of zero, and so leaves the state as it is.
 void stage(uint first) {
-    [[unroll]] for (uint i = 0u; i < QUAD_SHARE; i++) {
+    [[unroll]] for (uint i = 0u; i < VEC4_SHARE; i++) {
         vectors[item_at(i)] = next_keys[i];
-        vectors[TENSOR_QUADS + item_at(i)] = next_queries[i];
-        if (STAGES_GATE) vectors[2u * TENSOR_QUADS + item_at(i)] = exp(next_wide_gates[i]);
+        vectors[TENSOR_VEC4S + item_at(i)] = next_queries[i];
+        if (STAGES_GATE) vectors[2u * TENSOR_VEC4S + item_at(i)] = exp(next_wide_gates[i]);
     }
     [[unroll]] for (uint i = 0u; i < CELL_SHARE; i++) {
         float beta = next_betas[i];
@@ -205,8 +205,8 @@ void stage(uint first) {
 // This lane's part of its row, and of the scan's wide gate.
 vec4 state[MAX_HELD], rates[MAX_HELD];
 
-float sum_of(vec4 quad) {
-    return (quad.x + quad.y) + (quad.z + quad.w);
+float sum_of(vec4 vec) {
+    return (vec.x + vec.y) + (vec.z + vec.w);
 }
 
 // Loads this lane's part of a staged key or query. The whole workgroup must call it.
@@ -217,7 +217,7 @@ void load_vector(uint first, out vec4 part[MAX_HELD]) {
     // A power of two keeps the squares within f32's range.
     vec4 peaks = vec4(NORM_EPSILON), squares = vec4(0);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) peaks = max(peaks, abs(part[step]));
-    float peak = team_reduce(false, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+    float peak = lane_group_reduce(false, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
     float scale = uintBitsToFloat((254u - clamp(floatBitsToUint(peak) >> 23, 1u, 253u)) << 23);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         precise vec4 scaled = part[step] * scale;
@@ -225,27 +225,27 @@ void load_vector(uint first, out vec4 part[MAX_HELD]) {
         squares = fma(scaled, scaled, squares);
     }
     precise float least = NORM_EPSILON * scale;
-    float total = max(team_reduce(true, sum_of(squares)), least * least);
+    float total = max(lane_group_reduce(true, sum_of(squares)), least * least);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) part[step] *= total == 0.0 ? 0.0 : inversesqrt(total);
 }
 
 // Processes one token of the chunk. The whole workgroup must call it.
 void advance(uint token) {
-    uint cell = token * ROWS + team(), first = token * ROW_QUADS + lane();
+    uint cell = token * ROWS + lane_group(), first = token * ROW_VEC4S + lane();
     float change = values[cell];
     vec4 keys[MAX_HELD], queries[MAX_HELD], recalled = vec4(0), result = vec4(0);
     load_vector(first, keys);
-    load_vector(TENSOR_QUADS + first, queries);
+    load_vector(TENSOR_VEC4S + first, queries);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        uint quad = first + step * LANES;
-        if (STAGES_GATE) state[step] *= vectors[2u * TENSOR_QUADS + quad];
+        uint vec = first + step * LANES;
+        if (STAGES_GATE) state[step] *= vectors[2u * TENSOR_VEC4S + vec];
         else if (WIDE_GATE) state[step] *= exp(betas[cell] * rates[step]);
         else state[step] *= decays[cell];
         recalled = fma(state[step], keys[step], recalled);
     }
     if (!SCAN) {
         float beta = betas[cell];
-        change = beta * (change - team_reduce(true, sum_of(recalled)));
+        change = beta * (change - lane_group_reduce(true, sum_of(recalled)));
     }
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
         state[step] = fma(keys[step], vec4(change), state[step]);
@@ -292,7 +292,7 @@ void main() {
         live_tokens = min(push.tokens, max(lengths[FIRST(7u, F32) + group.z], push.skipped) - push.skipped);
     }
     uint key_head = SCAN ? group.y : TILED_HEADS ? group.y % push.head_divisor : group.y / push.head_divisor;
-    Place held = place_in_block(team()), staged = place_in_block(invocation() % ROWS);
+    Place held = place_in_block(lane_group()), staged = place_in_block(invocation() % ROWS);
 
     fetch(0u, key_head, staged);
     load_state(held);

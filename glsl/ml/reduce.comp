@@ -1,5 +1,5 @@
 #version 460
-// Each team of invocations reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
+// Each lane group of invocations reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
 //
 // A partial result is a value and, for some reductions, an *extra*: the index of an extremum, or the second half of a
 // state from `reduce/states.glsl`.
@@ -9,7 +9,7 @@
 // @element values: any
 // @element extras: any
 
-#include "team_reduce.glsl"
+#include "lane_group_reduce.glsl"
 #include "compensated.glsl"
 #include "reduce/numbers.glsl"
 
@@ -25,7 +25,7 @@ layout(constant_id = 13) const bool IS_EXACT = false;
 layout(constant_id = 14) const bool READS_STATES = false;
 layout(constant_id = 15) const bool WRITES_STATES = false;
 
-const uint NO_INDEX = 0xffffffffu, X_FORMAT = X_ACCESS % WHOLE_QUADS;
+const uint NO_INDEX = 0xffffffffu, X_FORMAT = X_ACCESS % ALIGNED_VEC4;
 const bool IS_EXTREMUM = OPERATION == REDUCTION_LARGEST || OPERATION == REDUCTION_SMALLEST;
 const bool IS_SUM = OPERATION == REDUCTION_SUM || OPERATION == REDUCTION_SUM_OF_MAGNITUDES || OPERATION == REDUCTION_SUM_OF_SQUARES;
 const bool FINDS_INDEX = IS_EXTREMUM && EXTRAS_ACCESS != ABSENT;
@@ -51,7 +51,7 @@ ELEMENTS_INPUT(1, OptionalInputExtras, load_extras, INPUT_EXTRAS_ACCESS)
 ELEMENTS_OUTPUT(2, OptionalValues, store_values, VALUES_ACCESS)
 ELEMENTS_OUTPUT(3, OptionalExtras, store_extras, EXTRAS_ACCESS)
 
-// This team's chunk. Past the last row `row` is empty, whereas `width` is the same for the whole workgroup.
+// This lane group's chunk. Past the last row `row` is empty, whereas `width` is the same for the whole workgroup.
 Row row;
 uint width;
 Elements x[MAX_STEPS];
@@ -87,7 +87,7 @@ float find_sum() {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    uvec3 place = place_of(group.x * TEAMS + team(), push.shape);
+    uvec3 place = place_of(group.x * LANE_GROUPS + lane_group(), push.shape);
     uint skipped = group.y * push.chunk_len;
     width = min(push.chunk_len, push.shape.w - skipped);
     row = row_at(place, uvec4(push.shape.xyz, width), push.x_strides);

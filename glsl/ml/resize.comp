@@ -1,5 +1,5 @@
 #version 460
-// Resamples images with a separable filter. Each invocation computes one quad along the output's innermost axis.
+// Resamples images with a separable filter. Each invocation computes one vec4 along the output's innermost axis.
 // @element x: any
 // @element out: any
 
@@ -93,8 +93,8 @@ void main() {
     if (!lapilli_group(push.launch, group)) return;
     uvec4 item = find_item(group.x * gl_WorkGroupSize.x + gl_LocalInvocationIndex, 4u, push.shape);
     if (item.w >= push.shape.w) return;
-    vec4 quad;
-    if (CHANNELS_LAST) quad = resampled(item, item.yz);
-    else [[unroll]] for (uint i = 0u; i < 4u; i++) quad[i] = resampled(item, uvec2(item.z, min(item.w + i, push.shape.w - 1u))).x;
-    store(row_at(item.xyz, push.shape, push.out_strides), item.w, quad);
+    vec4 vec;
+    if (CHANNELS_LAST) vec = resampled(item, item.yz);
+    else [[unroll]] for (uint i = 0u; i < 4u; i++) vec[i] = resampled(item, uvec2(item.z, min(item.w + i, push.shape.w - 1u))).x;
+    store(row_at(item.xyz, push.shape, push.out_strides), item.w, vec);
 }

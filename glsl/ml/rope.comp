@@ -1,5 +1,5 @@
 #version 460
-// Rotary position embedding. Each invocation handles two quads of a head, which are four whole pairs, so the kernel can
+// Rotary position embedding. Each invocation handles two vec4s of a head, which are four whole pairs, so the kernel can
 // work in place.
 // @element x: any
 // @element positions: any
@@ -55,7 +55,7 @@ void main() {
     bool leads = HAS_OFFSET && item.w < leading;
     if (!leads) item.w -= leading;
 
-    // Each of the two quads is given by the start of its part of the head, and a column in that part.
+    // Each of the two vec4s is given by the start of its part of the head, and a column in that part.
     bool rotates = !leads && item.w < rotating, halves = rotates && !ADJACENT;
     uint pairs = push.rotated / 2u, len = halves ? pairs : rotates ? push.rotated : leads ? offset : rest;
     uvec2 firsts = leads ? uvec2(0) : offset + (halves ? uvec2(0, pairs) : uvec2(rotates ? 0u : push.rotated));

@@ -9,8 +9,8 @@
 
 layout(constant_id = 11) const uint MASK_ACCESS = ABSENT;
 layout(constant_id = 12) const bool LOGARITHM = false;
-// Whether each row is split where the output's aligned quads begin and end. The access constants then describe the
-// aligned *body*. The two *edges* outside it have up to three elements each, and the team's first two invocations
+// Whether each row is split where the output's aligned vec4s begin and end. The access constants then describe the
+// aligned *body*. The two *edges* outside it have up to three elements each, and the lane group's first two invocations
 // handle them in one more step.
 layout(constant_id = 13) const bool PEELED = false;
 
@@ -34,7 +34,7 @@ STRIDED_OUTPUT(2, OutEdges, store_edge, format_of(OUT_ACCESS))
 // this much, since each rescaling adds a rounding error.
 const float SLACK = 4.0;
 
-// Short rows are bound by arithmetic. If the team agrees on the maximum first, both passes use the same exponentials.
+// Short rows are bound by arithmetic. If the lane group agrees on the maximum first, both passes use the same exponentials.
 const bool SHARES_TOP = PEELED && ONE_TILE;
 
 const uint ALL_STEPS = STEPS + (PEELED ? 1u : 0u);
@@ -90,10 +90,10 @@ uvec4 results_of(vec4 scores, float top, float sum) {
     uint format = format_of(OUT_ACCESS);
     if (LOGARITHM) {
         precise vec4 logarithms = (scores - top) - (sum == 0.0 ? 0.0 : log(sum));
-        return narrow_quad(format, logarithms);
+        return narrow_vec4(format, logarithms);
     }
     vec4 weights = exp(scores - top) * (sum == 0.0 ? 0.0 : 1.0 / sum);
-    if (!PEELED || format != F16) return narrow_quad(format, weights);
+    if (!PEELED || format != F16) return narrow_vec4(format, weights);
     uvec2 pairs = uvec2(to_f16_pair_in_range(weights.xy), to_f16_pair_in_range(weights.zw));
     return pairs.xxyy >> uvec4(0, 16, 0, 16) & 0xffffu;
 }
@@ -101,7 +101,7 @@ uvec4 results_of(vec4 scores, float top, float sum) {
 void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
-    place = team_place(group, push.shape);
+    place = lane_group_place(group, push.shape);
     if (PEELED) peel();
 
     // Each invocation keeps the sum of exp(x - top). `top` stays finite, so that a masked element gives 0.

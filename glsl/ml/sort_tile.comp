@@ -26,10 +26,10 @@ void read_elements(uint workgroup) {
         Ranking ranking = ranking_of(workgroup, slot);
         Row row = row_at(place_of(ranking.row, push.shape), push.shape, push.x_strides);
         uint column = ranking.group * push.group_len + ranking.rank;
-        Elements quad = load_x_elements(row, column);
-        if (SORTS_POSITIONS) quad.low = window_positions(push.window, table_positions(push.window, X_ACCESS, quad));
+        Elements vec = load_x_elements(row, column);
+        if (SORTS_POSITIONS) vec.low = window_positions(push.window, table_positions(push.window, X_ACCESS, vec));
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
-            uvec2 key = SORTS_POSITIONS ? uvec2(quad.low[i], 0u) : key_of(quad.low[i], quad.high[i]) ^ push.inversion;
+            uvec2 key = SORTS_POSITIONS ? uvec2(vec.low[i], 0u) : key_of(vec.low[i], vec.high[i]) ^ push.inversion;
             set_tile_entry(slot + i, column + i < row.width ? Entry(key.x, column + i, key.y) : PAST_ALL);
         }
     }

@@ -1,4 +1,4 @@
-// Loads and stores of strided tensors, one *quad* at a time. A quad is four consecutive elements of a row. Elements of
+// Loads and stores of strided tensors, one *vec4* at a time. A vec4 is four consecutive elements of a row. Elements of
 // 8 and 16 bits are accessed inside 32-bit words, so that no device needs narrower storage.
 //
 // A shape or a set of strides is a uvec4, with the axis along a row last. A row's *place* is its coordinates along the
@@ -10,10 +10,10 @@
 #include "narrow.glsl"
 #include "workgroup.glsl"
 
-// Each tensor has an *access constant*: a specialization constant that is its format, plus WHOLE_QUADS if every quad is
+// Each tensor has an *access constant*: a specialization constant that is its format, plus ALIGNED_VEC4 if every vec4 is
 // one aligned load. For an optional tensor that is not given, it is ABSENT.
 uint format_of(uint access) {
-    return access % WHOLE_QUADS;
+    return access % ALIGNED_VEC4;
 }
 
 uint bytes_of(uint access) {
@@ -54,28 +54,28 @@ Row row_at(uvec3 place, uvec4 shape, uvec4 strides) {
     return Row(terms.x + terms.y + terms.z, strides.w, place.x < shape.x ? shape.w : 0u);
 }
 
-// Which elements of the quad at `column` lie in the row.
+// Which elements of the vec4 at `column` lie in the row.
 bvec4 in_row(uint access, Row row, uint column) {
-    if (access >= WHOLE_QUADS) return bvec4(column < row.width);
+    if (access >= ALIGNED_VEC4) return bvec4(column < row.width);
     return lessThan(column + uvec4(0, 1, 2, 3), uvec4(row.width));
 }
 
 // Conversions between four floats and the bits of four elements. A 16-bit element is in the low half of its word.
-vec4 widen_quad(uint format, uvec4 bits) {
+vec4 widen_vec4(uint format, uvec4 bits) {
     if (format != F16) return uintBitsToFloat(format == F32 ? bits : bits << 16);
     return vec4(unpackHalf2x16(bits.x).x, unpackHalf2x16(bits.y).x, unpackHalf2x16(bits.z).x, unpackHalf2x16(bits.w).x);
 }
 
-uvec4 narrow_quad(uint format, vec4 quad) {
-    if (format == F32) return floatBitsToUint(quad);
-    if (format == F16) return uvec2(to_f16_pair(quad.xy), to_f16_pair(quad.zw)).xxyy >> uvec4(0, 16, 0, 16) & 0xffffu;
-    return uvec4(to_bf16(quad.x), to_bf16(quad.y), to_bf16(quad.z), to_bf16(quad.w));
+uvec4 narrow_vec4(uint format, vec4 vec) {
+    if (format == F32) return floatBitsToUint(vec);
+    if (format == F16) return uvec2(to_f16_pair(vec.xy), to_f16_pair(vec.zw)).xxyy >> uvec4(0, 16, 0, 16) & 0xffffu;
+    return uvec4(to_bf16(vec.x), to_bf16(vec.y), to_bf16(vec.z), to_bf16(vec.w));
 }
 
-// Converts a quad between two tensors. If they have the same format, every bit is kept. Otherwise both must be floats.
-uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
+// Converts a vec4 between two tensors. If they have the same format, every bit is kept. Otherwise both must be floats.
+uvec4 convert_vec4(uint from_access, uint to_access, uvec4 bits) {
     uint from = format_of(from_access), to = format_of(to_access);
-    return from == to ? bits : narrow_quad(to, widen_quad(from, bits));
+    return from == to ? bits : narrow_vec4(to, widen_vec4(from, bits));
 }
 
 #define STRIDED_BINDING(slot, qualifier, Block, name)                                              \
@@ -93,7 +93,7 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
     uvec4 name##_bits(Row row, uint column) {                                                      \
         uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
         uvec4 bits = uvec4(0);                                                                     \
-        if (access >= WHOLE_QUADS) {                                                               \
+        if (access >= ALIGNED_VEC4) {                                                               \
             if (column < row.width) {                                                              \
                 if (bytes == 4u) bits = name##_packets[(start + column) / 4u];                     \
                 else if (bytes == 2u) bits = name##_pairs[(start + column) / 4u].xxyy;             \
@@ -109,19 +109,19 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
         return bits >> indices % in_word * bytes * 8u & mask_of(access);                           \
     }                                                                                              \
     vec4 name(Row row, uint column) {                                                              \
-        return widen_quad(format_of(access), name##_bits(row, column));                            \
+        return widen_vec4(format_of(access), name##_bits(row, column));                            \
     }
 
 // Declares an output binding, `name_bits(row, column, uvec4)` for elements of up to 32 bits, and
 // `name(row, column, vec4)` for floats.
 //
-// A word is stored whole only if the quad covers all of it. Otherwise the rest of the word may belong to another
+// A word is stored whole only if the vec4 covers all of it. Otherwise the rest of the word may belong to another
 // invocation, or lie outside the tensor, so atomics are used to leave it unchanged.
 #define STRIDED_OUTPUT(slot, Block, name, access)                                                  \
     STRIDED_BINDING(slot, , Block, name)                                                           \
     void name##_bits(Row row, uint column, uvec4 bits) {                                           \
         uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
-        if (access >= WHOLE_QUADS) {                                                               \
+        if (access >= ALIGNED_VEC4) {                                                               \
             if (column >= row.width) return;                                                       \
             if (bytes == 4u) name##_packets[(start + column) / 4u] = bits;                         \
             else if (bytes == 2u) name##_pairs[(start + column) / 4u] = bits.xz | bits.yw << 16;   \
@@ -145,8 +145,8 @@ uvec4 convert_quad(uint from_access, uint to_access, uvec4 bits) {
             word = mask = 0u;                                                                      \
         }                                                                                          \
     }                                                                                              \
-    void name(Row row, uint column, vec4 quad) {                                                   \
-        name##_bits(row, column, narrow_quad(format_of(access), quad));                            \
+    void name(Row row, uint column, vec4 vec) {                                                    \
+        name##_bits(row, column, narrow_vec4(format_of(access), vec));                             \
     }
 
 #endif

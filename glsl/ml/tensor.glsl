@@ -29,7 +29,7 @@ bool lapilli_quad(uint index, uvec4 shape, out uvec4 place) {
 #define LAPILLI_TENSOR_OUTPUT(slot, Block, name, element)                                          \
     STRIDED_OUTPUT(slot, Block, name##_row, element)                                               \
     void name(uvec4 place, uvec4 shape, uvec4 strides, vec4 quad) {                                \
-        name##_row(row_at(place.xyz, shape, strides), place.w, quad);                              \
+        name##_row(row_at(place.xyz, shape, strides), place.w, vec);                               \
     }
 
 #ifdef LAPILLI_QUANTIZED
@@ -51,7 +51,7 @@ void lapilli_load_codebook() {
         if (place.w >= row.width) return vec4(0);                                                  \
         uvec2 pair = quant_place(place.w);                                                         \
         QuantRun run = quant_decode(name##_pair(row.start * QUANT_BLOCK_BYTES, pair.x), pair.y);   \
-        return quant_quad(run, place.w / 4u % 4u);                                                 \
+        return quant_vec4(run, place.w / 4u % 4u);                                                 \
     }
 #endif
 

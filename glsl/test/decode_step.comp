@@ -25,10 +25,10 @@ const uint ROWS = 4u, MAX_WIDTH = 2048u, SECTOR_WORDS = 8u, COUNTER_STRIDE = 32u
 // A workgroup that gives up sets this bit of its step's counter, and so ends the waits of all later steps.
 const uint GAVE_UP = 1u << 31;
 
-layout(buffer_reference, buffer_reference_align = 16) readonly buffer Weights { uvec4 quads[]; };
+layout(buffer_reference, buffer_reference_align = 16) readonly buffer Weights { uvec4 vec4s[]; };
 layout(buffer_reference, buffer_reference_align = 4) readonly buffer WeightWords { uint words[]; };
-layout(buffer_reference, buffer_reference_align = 16) buffer Vectors { uvec4 quads[]; };
-layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer CoherentVectors { uvec4 quads[]; };
+layout(buffer_reference, buffer_reference_align = 16) buffer Vectors { uvec4 vec4s[]; };
+layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer CoherentVectors { uvec4 vec4s[]; };
 layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint words[]; };
 
 layout(push_constant) uniform Push {
@@ -60,10 +60,10 @@ uint tile_start(uint step) {
     return step % push.matrices * push.width * push.width + gl_WorkGroupID.x * ROWS * depth_of(step);
 }
 
-uvec4 load_vector(uint step, uint quad) {
-    uint index = step * push.width / 4u + quad;
-    if (COUNTS) return CoherentVectors(push.vectors).quads[index];
-    return push.vectors.quads[index];
+uvec4 load_vector(uint step, uint vec) {
+    uint index = step * push.width / 4u + vec;
+    if (COUNTS) return CoherentVectors(push.vectors).vec4s[index];
+    return push.vectors.vec4s[index];
 }
 
 uint prefetch(uint step) {
@@ -94,14 +94,14 @@ void count(uint step, bool is_done) {
 // Returns the sum of the words that it prefetched.
 uint multiply(uint step) {
     const uint LOADS = MAX_WIDTH / 4u / WORKGROUP;
-    uint self = gl_LocalInvocationIndex, quads = depth_of(step) / 4u, start = tile_start(step) / 4u;
+    uint self = gl_LocalInvocationIndex, vec4s = depth_of(step) / 4u, start = tile_start(step) / 4u;
 
     // The weights are asked for before the wait, and that overlap is what a counter can gain.
     uvec4 weights[LOADS][ROWS];
     [[unroll]] for (uint i = 0u; i < LOADS; i++) {
         [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-            uint quad = i * WORKGROUP + self;
-            weights[i][row] = quad < quads ? push.weights.quads[start + row * quads + quad] : uvec4(0);
+            uint vec = i * WORKGROUP + self;
+            weights[i][row] = vec < vec4s ? push.weights.vec4s[start + row * vec4s + vec] : uvec4(0);
         }
     }
     if (self < ROWS) totals[self] = 0u;
@@ -118,8 +118,8 @@ uint multiply(uint step) {
 
     uvec4 sums = uvec4(0), residual = self == 0u ? load_vector(step, gl_WorkGroupID.x) : uvec4(0);
     [[unroll]] for (uint i = 0u; i < LOADS; i++) {
-        uint quad = i * WORKGROUP + self;
-        uvec4 x = quad < quads ? load_vector(step, quad) : uvec4(0);
+        uint vec = i * WORKGROUP + self;
+        uvec4 x = vec < vec4s ? load_vector(step, vec) : uvec4(0);
         [[unroll]] for (uint row = 0u; row < ROWS; row++) {
             uvec4 terms = weights[i][row] * x;
             sums[row] += terms.x + terms.y + terms.z + terms.w;
@@ -140,10 +140,10 @@ uint multiply(uint step) {
         y ^= y >> 15;
         uint index = (step + 1u) * push.width / 4u + gl_WorkGroupID.x;
         if (COUNTS) {
-            CoherentVectors(push.vectors).quads[index] = y;
+            CoherentVectors(push.vectors).vec4s[index] = y;
             count(step, true);
         } else {
-            push.vectors.quads[index] = y;
+            push.vectors.vec4s[index] = y;
         }
     }
     return prefetched;

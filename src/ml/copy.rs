@@ -7,10 +7,10 @@ use super::{
     elementwise::{Operands, SameShape},
     ids::ElementwiseOp,
     indexed::{gather_rows, scatter_rows},
+    lane_group::PORTABLE_WORKGROUP,
     layout::KERNEL_RANK,
     shaders::transpose::{Buffers, Constants, Kernel, Push},
-    strided::{LAST, QUAD, access, moved, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{LAST, VEC4_LEN, access, moved, shape, strides},
 };
 use crate::{Result, Stream};
 
@@ -140,7 +140,7 @@ fn crosswise_axis(x: Tensor) -> Option<usize> {
 fn transpose(call: Call, x: Tensor, out: TensorMut) -> Result<()> {
     let constants = Constants {
         workgroup_size_x: PORTABLE_WORKGROUP,
-        steps: SIDE * SIDE / (PORTABLE_WORKGROUP * QUAD as u32),
+        steps: SIDE * SIDE / (PORTABLE_WORKGROUP * VEC4_LEN as u32),
         x_access: access(&x),
         out_access: access(&out.view()),
     };

@@ -5,10 +5,10 @@ use super::{
     call::{Call, groups},
     copy::with_bindable_images,
     ids::ResizeFilter as Filter,
+    lane_group::PORTABLE_WORKGROUP,
     shaders::grid_sample::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS, ROWS},
-    strided::{access, element_access, moved, quad_count, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{access, element_access, moved, shape, strides, vec4_count},
 };
 use crate::{Result, Stream};
 
@@ -145,7 +145,7 @@ pub fn grid_sample<'a>(
             };
             let kernel = Kernel::new(call.device(), constants)?;
             let launch = kernel.launch(stream, Buffers { x: x.bytes(), grid: grid.bytes(), out: out.bytes() }, push);
-            let (loads, workgroups) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
+            let (loads, workgroups) = ((out.len() * taps) as u64, groups(vec4_count(&out.view()), PORTABLE_WORKGROUP));
             // SAFETY: the kernel writes the elements of `out`, and reads their coordinates from `grid`. It reads `x` in
             // the same images and channels, and only at pixels that it has checked against the image's bounds.
             unsafe { launch.work(moved([x, grid, out.view()]), 2 * loads).cost(4 * loads).dispatch(workgroups)? };

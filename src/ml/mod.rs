@@ -47,6 +47,7 @@ mod grid_sample;
 mod header;
 mod ids;
 mod indexed;
+mod lane_group;
 mod layout;
 mod matmul;
 mod merger;
@@ -65,7 +66,6 @@ mod route;
 mod sample;
 mod split;
 mod strided;
-mod team;
 mod tensor;
 
 mod shaders {

@@ -5,11 +5,11 @@ use super::{
     call::{Call, groups},
     copy::with_bindable_images,
     ids::PoolOp as Operation,
+    lane_group::PORTABLE_WORKGROUP,
     reduce_axes,
     shaders::pool::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
-    strided::{QUAD, access, element_access, moved, packet_type, row_count, row_len, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{VEC4_LEN, access, element_access, moved, packet_type, row_count, row_len, shape, strides},
 };
 use crate::{Result, Stream};
 use std::array;
@@ -196,7 +196,8 @@ pub fn pool2d<'a>(
 
         for piece in split.shortened(|lens| lens.iter().product::<usize>().saturating_mul(taps)).pieces() {
             let (x, out) = (piece.of(x, IMAGES)?.permute(&order)?, piece.of_mut(out, ELEMENTS)?.permute(&order)?);
-            let (packet, packet_len) = if channels_last { packet_type(x, [out.view()]) } else { (DType::F32, QUAD) };
+            let (packet, packet_len) =
+                if channels_last { packet_type(x, [out.view()]) } else { (DType::F32, VEC4_LEN) };
             let constants = Constants {
                 format: packet.id(),
                 block: window[0].min(window[1]).clamp(1, MAX_BLOCK) as u32,

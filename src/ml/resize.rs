@@ -5,10 +5,10 @@ use super::{
     call::{Call, groups},
     copy::with_bindable_images,
     ids::ResizeFilter as Filter,
+    lane_group::PORTABLE_WORKGROUP,
     shaders::resize::{Buffers, Constants, Kernel, Push},
     split::{Axes, ELEMENTS},
-    strided::{access, element_access, moved, quad_count, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{access, element_access, moved, shape, strides, vec4_count},
 };
 use crate::{Result, Stream};
 
@@ -303,7 +303,7 @@ fn resample(call: Call, x: Tensor, out: TensorMut, options: Resize, axes: [Axis;
         };
         let kernel = Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
-        let (loads, grid) = ((out.len() * taps) as u64, groups(quad_count(&out.view()), PORTABLE_WORKGROUP));
+        let (loads, grid) = ((out.len() * taps) as u64, groups(vec4_count(&out.view()), PORTABLE_WORKGROUP));
         // SAFETY: the kernel writes the elements of `out`. It reads `x` in the same images and channels, and clamps
         // every coordinate to the image, which is not empty.
         unsafe { launch.work(moved([x, out.view()]), 2 * loads).cost(4 * loads).dispatch(grid)? };

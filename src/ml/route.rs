@@ -1,12 +1,12 @@
 //! The router of a mixture of experts.
 
 use super::call::Call;
+use super::lane_group::{LaneGroup, PORTABLE_WORKGROUP, lane_group_kernel, subgroup};
 use super::matmul::check_bias;
 use super::shaders::MAX_EXPERTS;
 use super::shaders::experts_route::{Buffers, Push};
 use super::split::{ROWS, WHOLE};
 use super::strided::{format_of, strides};
-use super::team::{PORTABLE_WORKGROUP, Team, subgroup, team_kernel};
 use super::{Tensor, TensorMut};
 use crate::{Result, Stream};
 
@@ -110,7 +110,7 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
     call.ensure_disjoint("indices", &indices.view(), &weights)?;
 
     let steps = experts.div_ceil(PORTABLE_WORKGROUP as usize).next_power_of_two() as u32;
-    let team = Team {
+    let lane_group = LaneGroup {
         subgroup: subgroup(call.device().caps()),
         workgroup: PORTABLE_WORKGROUP,
         lanes: PORTABLE_WORKGROUP,
@@ -118,8 +118,11 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
     };
     let (format, bias_format, out_format) = (logits.dtype().id(), format_of(bias), weights.dtype().id());
     let (normalizes, guards_sum) = (normalize, epsilon != 0.0 || least_sum != 0.0);
-    let kernel =
-        team_kernel!(call, team, experts_route { format, bias_format, out_format, sigmoid, normalizes, guards_sum })?;
+    let kernel = lane_group_kernel!(
+        call,
+        lane_group,
+        experts_route { format, bias_format, out_format, sigmoid, normalizes, guards_sum }
+    )?;
     let tensors = [logits, indices.view(), weights.view()].map(|tensor| (tensor, ROWS));
     for piece in call.split_rows(&indices.view(), tensors.into_iter().chain(bias.map(|bias| (bias, WHOLE))))? {
         let (logits, indices, weights) =

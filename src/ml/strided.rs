@@ -1,15 +1,15 @@
 //! How a tensor is described to a kernel: the host's side of `strided.glsl`.
 //!
-//! A *quad* is four consecutive elements of a row, which a shader holds as a `vec4`. An *access constant* is a
-//! specialization constant that gives a tensor's element type, and says whether its quads can be moved with aligned
+//! A *vec4* is four consecutive elements of a row, which a shader loads as one vector. An *access constant* is a
+//! specialization constant that gives a tensor's element type, and says whether its vec4s can be moved with aligned
 //! vector loads and stores.
 
 #![forbid(unsafe_code)]
 
-use super::{DType, Tensor, layout::KERNEL_RANK, shaders::WHOLE_QUADS};
+use super::{DType, Tensor, layout::KERNEL_RANK, shaders::ALIGNED_VEC4};
 
-/// The elements in a quad, which an invocation loads or stores at once.
-pub const QUAD: usize = 4;
+/// The elements in a vec4, which an invocation loads or stores at once.
+pub const VEC4_LEN: usize = 4;
 
 /// The axis along a row, when every tensor is padded to four axes.
 pub const LAST: usize = KERNEL_RANK - 1;
@@ -22,9 +22,9 @@ pub fn format_of(tensor: Option<Tensor>) -> u32 {
     tensor.map_or(ABSENT, |tensor| tensor.dtype().id())
 }
 
-/// A tensor's access constant. It allows vector access if every row is contiguous, and starts and ends on a quad.
+/// A tensor's access constant. It allows vector access if every row is contiguous, and starts and ends on a vec4.
 pub fn access(tensor: &Tensor) -> u32 {
-    element_access(tensor) + if tensor.is_in_runs_of(QUAD) { WHOLE_QUADS } else { 0 }
+    element_access(tensor) + if tensor.is_in_runs_of(VEC4_LEN) { ALIGNED_VEC4 } else { 0 }
 }
 
 /// An access constant that moves elements one by one, and so allows access to start at any column.
@@ -46,11 +46,11 @@ pub fn strides(tensor: &Tensor) -> [u32; KERNEL_RANK] {
 
 /// The `FORMAT` of a kernel that includes `strided_packets.glsl`, and the elements that it then loads at once.
 ///
-/// That is 16 bytes of `x` if it and every other 16-bit tensor allow it, and otherwise one quad.
+/// That is 16 bytes of `x` if it and every other 16-bit tensor allow it, and otherwise one vec4.
 pub fn packet_type<'a>(x: Tensor<'a>, others: impl IntoIterator<Item = Tensor<'a>>) -> (DType, usize) {
     let allows = |tensor: Tensor| tensor.dtype() == DType::F32 || tensor.is_in_packets();
     let is_wide = x.dtype() != DType::F32 && others.into_iter().chain([x]).all(allows);
-    if is_wide { (DType::F16, 2 * QUAD) } else { (DType::F32, QUAD) }
+    if is_wide { (DType::F16, 2 * VEC4_LEN) } else { (DType::F32, VEC4_LEN) }
 }
 
 pub fn row_count(tensor: &Tensor) -> usize {
@@ -61,9 +61,9 @@ pub fn row_len(tensor: &Tensor) -> usize {
     tensor.layout.dims()[LAST]
 }
 
-/// The number of quads in a tensor. The last quad of each row may be partial.
-pub fn quad_count(tensor: &Tensor) -> usize {
-    row_count(tensor) * row_len(tensor).div_ceil(QUAD)
+/// The number of vec4s in a tensor. The last vec4 of each row may be partial.
+pub fn vec4_count(tensor: &Tensor) -> usize {
+    row_count(tensor) * row_len(tensor).div_ceil(VEC4_LEN)
 }
 
 /// The bytes of some tensors' elements, to declare as a dispatch's work. Broadcast elements count once.

@@ -187,7 +187,7 @@ static GRIDS: LazyLock<Vec<Vec<usize>>> = LazyLock::new(|| {
 
 /// The IQ1, IQ2 and IQ3 formats.
 fn lattice_weight(dtype: DType, block: Block, i: usize) -> f32 {
-    let (group, octet, run) = (i / 32, i / 8, i / 16);
+    let (group, vec8, run) = (i / 32, i / 8, i / 16);
     let level_of_8 = |grid: usize, index: usize| GRIDS[grid][index / 2] >> (index % 2 * 16 + i % 8 * 2) & 3;
     let level_of_4 = |grid: usize, index: usize| GRIDS[grid][index / 2] >> (index % 2 * 4 + i % 4 * 8) & 7;
     let iq1 = |index: usize, is_lowered: usize| level_of_8(0, index) as f32 - 1.0 + [0.125, -0.125][is_lowered];
@@ -199,35 +199,35 @@ fn lattice_weight(dtype: DType, block: Block, i: usize) -> f32 {
 
     match dtype {
         Iq1S => {
-            let (high, low) = (34 + 2 * group, block.field(2 + octet, 0, 8));
+            let (high, low) = (34 + 2 * group, block.field(2 + vec8, 0, 8));
             block.half(0)
                 * odd(high, 12, 3)
-                * iq1(low | block.field(high, octet % 4 * 3, 3) << 8, block.field(high, 15, 1))
+                * iq1(low | block.field(high, vec8 % 4 * 3, 3) << 8, block.field(high, 15, 1))
         }
         Iq1M => {
             let factor =
                 f16::from_bits((0..4).map(|part| block.field(49 + 2 * part, 4, 4) << (4 * part)).sum::<usize>() as u16);
-            let index = block.field(octet, 0, 8) | block.field(32, 4 * octet, 3) << 8;
-            factor.to_f32() * odd(48 + run / 4 * 2, run % 4 * 3, 3) * iq1(index, block.field(32, 4 * octet + 3, 1))
+            let index = block.field(vec8, 0, 8) | block.field(32, 4 * vec8, 3) << 8;
+            factor.to_f32() * odd(48 + run / 4 * 2, run % 4 * 3, 3) * iq1(index, block.field(32, 4 * vec8 + 3, 1))
         }
         Iq2Xxs => {
             let (first, rest) = (2 + 8 * group, 6 + 8 * group);
-            let value = iq2(1, block.field(first + octet % 4, 0, 8)) * even_sign(block.field(rest, octet % 4 * 7, 7));
+            let value = iq2(1, block.field(first + vec8 % 4, 0, 8)) * even_sign(block.field(rest, vec8 % 4 * 7, 7));
             block.half(0) * odd(rest, 28, 4) / 8.0 * value
         }
         Iq2Xs => {
-            let value = iq2(2, block.field(2 + 2 * octet, 0, 9)) * even_sign(block.field(2 + 2 * octet, 9, 7));
+            let value = iq2(2, block.field(2 + 2 * vec8, 0, 9)) * even_sign(block.field(2 + 2 * vec8, 9, 7));
             block.half(0) * odd(66, 4 * run, 4) / 8.0 * value
         }
         Iq2S => {
-            let index = block.field(2 + octet, 0, 8) | block.field(66, 2 * octet, 2) << 8;
+            let index = block.field(2 + vec8, 0, 8) | block.field(66, 2 * vec8, 2) << 8;
             block.half(0) * odd(74, 4 * run, 4) / 8.0 * iq2(3, index) * sign(block.field(34, i, 1))
         }
         Iq3Xxs => {
             let magnitude =
                 [4.0, 12.0, 20.0, 28.0, 36.0, 44.0, 52.0, 62.0][level_of_4(4, block.field(2 + i / 4, 0, 8))];
             let rest = 66 + 4 * group;
-            block.half(0) * odd(rest, 28, 4) / 4.0 * magnitude * even_sign(block.field(rest, octet % 4 * 7, 7))
+            block.half(0) * odd(rest, 28, 4) / 4.0 * magnitude * even_sign(block.field(rest, vec8 % 4 * 7, 7))
         }
         Iq3S => {
             let level = level_of_4(5, block.field(2 + i / 4, 0, 8) | block.field(66, i / 4, 1) << 8);

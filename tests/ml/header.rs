@@ -35,7 +35,7 @@ fn check(stream: &Stream, module: &Module, dtype: ml::DType, kinds: [Kind; 2]) {
         module.kernel("main", &constants).unwrap(),
         [Arg::read(w.bytes()), Arg::read(x.bytes()), Arg::write(y.bytes())],
     );
-    // SAFETY: the header touches only the elements of each tensor. The last workgroup has no quad.
+    // SAFETY: the header touches only the elements of each tensor. The last workgroup has no vec4.
     unsafe { stream.launch(&kernel).args(&args).push(&push).dispatch(7) }.unwrap();
 
     let expected: Vec<_> =

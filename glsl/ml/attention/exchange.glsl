@@ -23,8 +23,8 @@ void publish(Sums tile) {
     exchange_barrier();
 }
 
-vec4 published(uint row, uint quad) {
-    return uintBitsToFloat(exchange[OWN_EXCHANGE + row * EXCHANGE_STRIDE + quad]);
+vec4 published(uint row, uint vec) {
+    return uintBitsToFloat(exchange[OWN_EXCHANGE + row * EXCHANGE_STRIDE + vec]);
 }
 
 #ifdef EXCHANGE_REGISTERS
@@ -64,7 +64,7 @@ Sums reduce_rows(Sums tile, bool adds) {
                 float element = published(row, i / 4u)[i % 4u];
                 result = adds ? result + element : max(result, element);
             }
-            EACH(quad, N / 4u) exchange[OWN_EXCHANGE + row * EXCHANGE_STRIDE + quad] = uvec4(floatBitsToUint(result));
+            EACH(vec, N / 4u) exchange[OWN_EXCHANGE + row * EXCHANGE_STRIDE + vec] = uvec4(floatBitsToUint(result));
         }
     }
     exchange_barrier();

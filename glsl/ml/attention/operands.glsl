@@ -14,7 +14,7 @@
 #define ATTENTION_OPERANDS_GLSL
 
 #include "../strided.glsl"
-#include "octet.glsl"
+#include "vec8.glsl"
 
 // FORMAT is that of the keys. ALIGNED holds for the query, the output, and what the cache has of floats.
 layout(constant_id = 10) const uint QUERY_FORMAT = F32;
@@ -56,18 +56,18 @@ layout(push_constant) uniform Push {
 PACKET_INPUT(0, Query, query_packet, QUERY_FORMAT)
 PACKET_INPUT(1, Keys, key_packet, FORMAT)
 PACKET_INPUT(2, Values, value_packet, VALUE_FORMAT)
-CACHE_OCTETS(1, key_octet, key_packet, FORMAT)
-CACHE_OCTETS(2, value_octet, value_packet, VALUE_FORMAT)
+CACHE_VEC8S(1, key_vec8, key_packet, FORMAT)
+CACHE_VEC8S(2, value_vec8, value_packet, VALUE_FORMAT)
 layout(binding = 3) readonly buffer OptionalMask { uint mask_words[]; };
 layout(binding = 4) readonly buffer OptionalLength { uint lengths[]; };
-STRIDED_OUTPUT(5, Out, store_quad, (ALIGNED ? WHOLE_QUADS + OUT_FORMAT : OUT_FORMAT))
+STRIDED_OUTPUT(5, Out, store_vec4, (ALIGNED ? ALIGNED_VEC4 + OUT_FORMAT : OUT_FORMAT))
 // Each has one number for each query head.
 layout(binding = 8) readonly buffer OptionalSinks { uint sink_words[]; };
 layout(binding = 9) readonly buffer OptionalSlopes { float slopes[]; };
 
 // Element `at` of a binding of words.
 #define LOAD_FLOAT(words, format, at) \
-    unpack_quad(format, uvec4(format == F32 ? words[at] : words[at / 2u] >> at % 2u * 16u), 0u).x
+    unpack_vec4(format, uvec4(format == F32 ? words[at] : words[at / 2u] >> at % 2u * 16u), 0u).x
 
 const float LOG2_E = 1.442695041;
 
@@ -97,25 +97,25 @@ uint start_of(uvec3 strides, uvec3 place) {
 }
 
 // A place is a batch, a head and a row. Past the last row the query is zero.
-Octet load_query(uvec3 place, uint column) {
+Vec8 load_query(uvec3 place, uint column) {
     uint start = start_of(push.query_strides, place), width = place.z < push.rows ? KEY_SIZE : 0u;
-    return LOAD_OCTET(query_packet, QUERY_FORMAT, start, column, width);
+    return LOAD_VEC8(query_packet, QUERY_FORMAT, start, column, width);
 }
 
 // Here a place is a batch, a head of the cache and a key. Keys from `end` on are not read, and are zero.
-Octet load_key(uvec3 place, uint column, uint end) {
+Vec8 load_key(uvec3 place, uint column, uint end) {
     uint start = start_of(push.key_strides, place), width = place.z < end ? KEY_SIZE : 0u;
-    return key_octet(start, column, width);
+    return key_vec8(start, column, width);
 }
 
-Octet load_value(uvec3 place, uint column, uint end) {
+Vec8 load_value(uvec3 place, uint column, uint end) {
     uint start = start_of(push.value_strides, place), width = place.z < end ? VALUE_SIZE : 0u;
-    return value_octet(start, column, width);
+    return value_vec8(start, column, width);
 }
 
-// Writes what lies in the output of the quad at `column`.
-void store_out(uvec3 place, uint column, vec4 quad) {
-    store_quad(Row(start_of(push.out_strides, place), 1u, place.z < push.rows ? VALUE_SIZE : 0u), column, quad);
+// Writes what lies in the output of the vec4 at `column`.
+void store_out(uvec3 place, uint column, vec4 vec) {
+    store_vec4(Row(start_of(push.out_strides, place), 1u, place.z < push.rows ? VALUE_SIZE : 0u), column, vec);
 }
 
 uint load_length() {

@@ -13,13 +13,13 @@ layout(constant_id = 41) const uint BIAS_FORMAT = ABSENT;
 layout(constant_id = 43) const uint RESIDUAL_FORMAT = ABSENT;
 layout(constant_id = 44) const uint RESIDUAL_USE = RESIDUAL_ADD_AFTER_ACTIVATION;
 layout(constant_id = 45) const uint ACTIVATION = ACTIVATION_IDENTITY;
-// Whether four outputs always make a whole, aligned quad, in the residual too.
+// Whether four outputs always make a whole, aligned vec4, in the residual too.
 layout(constant_id = 46) const bool OUT_ALIGNED = false;
 
 ELEMENT_INPUT(2, OptionalBias, bias_at, BIAS_FORMAT)
 // It has the output's strides.
 ELEMENT_INPUT(3, OptionalResidual, residual_at, RESIDUAL_FORMAT)
-QUAD_INPUT(3, OptionalResidualQuads, residual_quad, RESIDUAL_FORMAT)
+VEC4_INPUT(3, OptionalResidualVec4s, residual_vec4, RESIDUAL_FORMAT)
 
 uint index_of(uvec4 at, uvec4 strides) {
     uvec4 terms = at * strides;
@@ -37,12 +37,12 @@ void finish(uint index, uint step, uint count, vec4 values) {
         values = activate(ACTIVATION, values);
     } else {
         vec4 residual;
-        if (OUT_ALIGNED) residual = unpack_quad(RESIDUAL_FORMAT, residual_quad(index), 0u);
+        if (OUT_ALIGNED) residual = unpack_vec4(RESIDUAL_FORMAT, residual_vec4(index), 0u);
         else [[unroll]] for (uint i = 0u; i < 4u; i++) residual[i] = residual_at(index + min(i, count - 1u) * step);
         bool is_last = RESIDUAL_USE == RESIDUAL_ADD_AFTER_ACTIVATION;
         values = is_last ? activate(ACTIVATION, values) + residual : activate(ACTIVATION, values + residual);
     }
-    if (OUT_ALIGNED) store_quad(index, values);
+    if (OUT_ALIGNED) store_vec4(index, values);
     else [[unroll]] for (uint i = 0u; i < 4u; i++) if (i < count) store_element(index + i * step, values[i]);
 }
 

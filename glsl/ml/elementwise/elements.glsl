@@ -1,4 +1,4 @@
-// Loads, stores and conversions of quads (four consecutive elements) of any type that is not quantized.
+// Loads, stores and conversions of vec4s of any type that is not quantized.
 #ifndef ELEMENTWISE_ELEMENTS_GLSL
 #define ELEMENTWISE_ELEMENTS_GLSL
 
@@ -20,7 +20,7 @@ struct Elements {
         uint first = ROW_START(slot, access, row) + column * row.step;                             \
         uvec4 pairs[2] = uvec4[](uvec4(0), uvec4(0));                                              \
         [[unroll]] for (uint i = 0u; i < 2u; i++) {                                                \
-            if (access >= WHOLE_QUADS) {                                                           \
+            if (access >= ALIGNED_VEC4) {                                                           \
                 if (column < row.width) pairs[i] = name##_packets[first / 2u + i];                 \
                 continue;                                                                          \
             }                                                                                      \
@@ -33,24 +33,24 @@ struct Elements {
 // As STRIDED_OUTPUT, and also declares `name_elements(row, column, Elements)`.
 #define ELEMENTS_OUTPUT(slot, Block, name, access)                                                 \
     STRIDED_OUTPUT(slot, Block, name, access)                                                      \
-    void name##_elements(Row row, uint column, Elements quad) {                                    \
+    void name##_elements(Row row, uint column, Elements vec) {                                     \
         if (format_of(access) != I64) {                                                            \
-            name##_bits(row, column, quad.low);                                                    \
+            name##_bits(row, column, vec.low);                                                     \
             return;                                                                                \
         }                                                                                          \
         uint first = ROW_START(slot, access, row) + column * row.step;                             \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
-            uvec2 element = uvec2(quad.low[i], quad.high[i]), next = uvec2(quad.low[i | 1u], quad.high[i | 1u]); \
+            uvec2 element = uvec2(vec.low[i], vec.high[i]), next = uvec2(vec.low[i | 1u], vec.high[i | 1u]);     \
             if (column + i >= row.width) continue;                                                 \
-            if (access < WHOLE_QUADS) name##_pairs[first + i * row.step] = element;                \
+            if (access < ALIGNED_VEC4) name##_pairs[first + i * row.step] = element;                \
             else if (i % 2u == 0u) name##_packets[(first + i) / 2u] = uvec4(element, next);        \
         }                                                                                          \
     }
 
-// `quad`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store ahead of
+// `vec`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store ahead of
 // a load of the same address unless the stored value needs it. `zero` must be 0, and unknown to the compiler.
-Elements after_load(Elements quad, Elements loaded, uint zero) {
-    return Elements(quad.low | (loaded.low | loaded.high) & zero, quad.high | (loaded.low | loaded.high) & zero);
+Elements after_load(Elements vec, Elements loaded, uint zero) {
+    return Elements(vec.low | (loaded.low | loaded.high) & zero, vec.high | (loaded.low | loaded.high) & zero);
 }
 
 bool is_float(uint format) {
@@ -58,8 +58,8 @@ bool is_float(uint format) {
 }
 
 // Which elements are not zero. NaN and subnormal numbers count as nonzero.
-bvec4 are_nonzero(uint format, Elements quad) {
-    return notEqual((quad.low | quad.high) & (is_float(format) ? mask_of(format) >> 1 : ~0u), uvec4(0));
+bvec4 are_nonzero(uint format, Elements vec) {
+    return notEqual((vec.low | vec.high) & (is_float(format) ? mask_of(format) >> 1 : ~0u), uvec4(0));
 }
 
 // Widens an element of any integer type to 64 bits.

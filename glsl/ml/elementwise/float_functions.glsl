@@ -9,22 +9,22 @@
 
 #define Values vec4
 
-vec4 to_values(uint format, Elements quad) {
-    if (is_float(format)) return widen_quad(format, quad.low);
-    [[unroll]] for (uint i = 0u; i < 4u; i++) quad.low[i] = float_bits_of(widen_integer(format, quad.low[i], quad.high[i]), false);
-    return uintBitsToFloat(quad.low);
+vec4 to_values(uint format, Elements vec) {
+    if (is_float(format)) return widen_vec4(format, vec.low);
+    [[unroll]] for (uint i = 0u; i < 4u; i++) vec.low[i] = float_bits_of(widen_integer(format, vec.low[i], vec.high[i]), false);
+    return uintBitsToFloat(vec.low);
 }
 
 Elements from_values(uint format, vec4 values) {
-    Elements quad = Elements(floatBitsToUint(values), uvec4(0));
-    if (is_float(format)) return Elements(narrow_quad(format, values), uvec4(0));
-    if (format == BOOL) return Elements(uvec4(are_nonzero(F32, quad)), uvec4(0));
+    Elements vec = Elements(floatBitsToUint(values), uvec4(0));
+    if (is_float(format)) return Elements(narrow_vec4(format, values), uvec4(0));
+    if (format == BOOL) return Elements(uvec4(are_nonzero(F32, vec)), uvec4(0));
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
         Int64 value = saturated(format, truncated(values[i]));
-        quad.low[i] = value.x & mask_of(format);
-        quad.high[i] = value.y;
+        vec.low[i] = value.x & mask_of(format);
+        vec.high[i] = value.y;
     }
-    return quad;
+    return vec;
 }
 
 vec4 choose(bvec4 condition, vec4 a, vec4 b) {

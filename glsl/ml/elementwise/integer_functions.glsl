@@ -11,22 +11,22 @@ struct Values {
 
 #define EACH_OF_FOUR(i) [[unroll]] for (uint i = 0u; i < 4u; i++)
 
-Values to_values(uint format, Elements quad) {
+Values to_values(uint format, Elements vec) {
     Values values;
-    EACH_OF_FOUR(i) values.at[i] = widen_integer(format, quad.low[i], quad.high[i]);
+    EACH_OF_FOUR(i) values.at[i] = widen_integer(format, vec.low[i], vec.high[i]);
     return values;
 }
 
 Elements from_values(uint format, Values values) {
-    Elements quad;
+    Elements vec;
     EACH_OF_FOUR(i) {
         Int64 value = values.at[i];
-        if (is_float(format)) quad.low[i] = float_bits_of(value, format != F32);
-        else quad.low[i] = format == BOOL ? uint(value != Int64(0)) : value.x & mask_of(format);
-        quad.high[i] = value.y;
+        if (is_float(format)) vec.low[i] = float_bits_of(value, format != F32);
+        else vec.low[i] = format == BOOL ? uint(value != Int64(0)) : value.x & mask_of(format);
+        vec.high[i] = value.y;
     }
-    if (is_float(format)) quad.low = narrow_quad(format, uintBitsToFloat(quad.low));
-    return quad;
+    if (is_float(format)) vec.low = narrow_vec4(format, uintBitsToFloat(vec.low));
+    return vec;
 }
 
 Values choose(bvec4 condition, Values a, Values b) {

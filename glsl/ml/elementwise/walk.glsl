@@ -1,4 +1,4 @@
-// Locates a quad (four consecutive elements of a row) by its index, in tensors that have one shape.
+// Locates a vec4 by its index, in tensors that have one shape.
 //
 // The kernel must first declare `RANK`, and `push.words` with WORDS elements. Those hold RECIPROCALS reciprocals, and then
 // lists of RANK words. List 0 is the shape, and each other list is a set of strides. Axis 0 is the innermost. The host's
@@ -6,7 +6,7 @@
 #ifndef ELEMENTWISE_WALK_GLSL
 #define ELEMENTWISE_WALK_GLSL
 
-// The number of axes, from the innermost, for which the host gives `(2^32 - 1) / length`. Axis 0 is measured in quads.
+// The number of axes, from the innermost, for which the host gives `(2^32 - 1) / length`. Axis 0 is measured in vec4s.
 layout(constant_id = 7) const uint RECIPROCALS = 0u;
 
 // NO_STRIDES stands for the zero strides of a broadcast scalar, and takes no words.
@@ -28,16 +28,16 @@ uvec2 divide(uint index, uint axis) {
     return rest < len ? uvec2(estimate, rest) : uvec2(estimate + 1u, rest - len);
 }
 
-// The column of a quad's first element.
-uint column_of(uint quad) {
-    return 4u * (RANK == 1u ? quad : divide(quad, 0u).y);
+// The column of a vec4's first element.
+uint column_of(uint vec) {
+    return 4u * (RANK == 1u ? vec : divide(vec, 0u).y);
 }
 
-// A quad's row, in the tensor whose strides are the list `strides`. A row past the last is empty.
-Row row_of(uint quad, uint strides) {
+// A vec4's row, in the tensor whose strides are the list `strides`. A row past the last is empty.
+Row row_of(uint vec, uint strides) {
     Row row = Row(0u, word_of(strides, 0u), word_of(SHAPE, 0u));
     if (RANK == 1u) return row;
-    uint rest = divide(quad, 0u).x;
+    uint rest = divide(vec, 0u).x;
     [[unroll]] for (uint axis = 1u; axis < RANK - 1u; axis++) {
         uvec2 parts = divide(rest, axis);
         row.start += parts.y * word_of(strides, axis);
@@ -48,13 +48,13 @@ Row row_of(uint quad, uint strides) {
     return row;
 }
 
-// Like ELEMENTS_INPUT, and also declares `Elements name_quad(quad, strides)`. The access constant may include
-// BROADCAST_ROWS, which says that a row repeats one element. That element is then loaded once for the quad.
+// Like ELEMENTS_INPUT, and also declares `Elements name_vec4(vec, strides)`. The access constant may include
+// BROADCAST_ROWS, which says that a row repeats one element. That element is then loaded once for the vec4.
 #define WALKED_INPUT(slot, Block, name, access)                                                    \
     ELEMENTS_INPUT(slot, Block, name, ((access) % BROADCAST_ROWS))                                 \
-    Elements name##_quad(uint quad, uint strides) {                                                \
-        Row row = row_of(quad, strides);                                                           \
-        uint column = column_of(quad);                                                             \
+    Elements name##_vec4(uint vec, uint strides) {                                                 \
+        Row row = row_of(vec, strides);                                                            \
+        uint column = column_of(vec);                                                              \
         bool repeats = (access) >= BROADCAST_ROWS;                                                 \
         if (repeats) row = Row(row.start, 0u, column < row.width ? 1u : 0u);                       \
         Elements loaded = name##_elements(row, repeats ? 0u : column);                             \

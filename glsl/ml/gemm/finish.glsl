@@ -1,4 +1,4 @@
-// The push constants of the GEMM kernels, and the way from a quad of finished sums to the output.
+// The push constants of the GEMM kernels, and the way from a vec4 of finished sums to the output.
 // @shares gemm: Push
 #ifndef GEMM_FINISH_GLSL
 #define GEMM_FINISH_GLSL
@@ -24,7 +24,7 @@ layout(push_constant) uniform Push {
 
 #include "../matmul/epilogue.glsl"
 
-// Whether the output's rows are whole, aligned quads, and whether those of the biases and the residual are too.
+// Whether the output's rows are whole, aligned vec4s, and whether those of the biases and the residual are too.
 layout(constant_id = 1) const bool OUT_ALIGNED = false;
 layout(constant_id = 2) const bool ADDENDS_ALIGNED = false;
 // Whether the output is that of a convolution with groups, or with pixels that are not evenly spaced.
@@ -32,9 +32,9 @@ layout(constant_id = 3) const bool OUT_PIXELS = false;
 // Whether A is gathered from a convolution's input: see `gather.glsl`. The residual then has the output's strides.
 layout(constant_id = 36) const bool GATHERED = false;
 
-QUAD_INPUT(2, OptionalBiasQuads, bias_quad, BIAS_FORMAT)
-QUAD_INPUT(3, OptionalResidualQuads, residual_quad, RESIDUAL_FORMAT)
-QUAD_INPUT(6, OptionalGateBiasQuads, gate_bias_quad, GATE_BIAS_FORMAT)
+VEC4_INPUT(2, OptionalBiasVec4s, bias_vec4, BIAS_FORMAT)
+VEC4_INPUT(3, OptionalResidualVec4s, residual_vec4, RESIDUAL_FORMAT)
+VEC4_INPUT(6, OptionalGateBiasVec4s, gate_bias_vec4, GATE_BIAS_FORMAT)
 
 // The image, y and x of a convolution's row.
 uvec3 pixel_of(uint row) {
@@ -50,24 +50,24 @@ uint row_start(uint batch, uint row) {
     return start + terms.x + terms.y + terms.z;
 }
 
-Addends load_quad_addends(uint batch, uint row, uint column, uint bias_start) {
+Addends load_vec4_addends(uint batch, uint row, uint column, uint bias_start) {
     uvec2 residual = GATHERED ? uvec2(row_start(batch, row), PROBLEM.out_column_stride)
                               : uvec2(residual_start(batch, row), PROBLEM.residual_column_stride);
     if (!ADDENDS_ALIGNED) return load_addends(min(column + uvec4(0, 1, 2, 3), PROBLEM.columns - 1u), bias_start, residual);
     Addends addends = Addends(vec4(0), vec4(0), vec4(0));
     uint in_bias = bias_start + column, in_residual = residual.x + column;
-    if (BIAS_FORMAT != ABSENT) addends.bias = unpack_quad(BIAS_FORMAT, bias_quad(in_bias), 0u);
-    if (GATE_BIAS_FORMAT != ABSENT) addends.gate_bias = unpack_quad(GATE_BIAS_FORMAT, gate_bias_quad(in_bias), 0u);
-    if (RESIDUAL_FORMAT != ABSENT) addends.residual = unpack_quad(RESIDUAL_FORMAT, residual_quad(in_residual), 0u);
+    if (BIAS_FORMAT != ABSENT) addends.bias = unpack_vec4(BIAS_FORMAT, bias_vec4(in_bias), 0u);
+    if (GATE_BIAS_FORMAT != ABSENT) addends.gate_bias = unpack_vec4(GATE_BIAS_FORMAT, gate_bias_vec4(in_bias), 0u);
+    if (RESIDUAL_FORMAT != ABSENT) addends.residual = unpack_vec4(RESIDUAL_FORMAT, residual_vec4(in_residual), 0u);
     return addends;
 }
 
 // Finishes and stores those of four neighbouring sums that exist. The first must, and its column is a multiple of 4.
-void finish_quad(uint batch, uint row, uint column, Quad quad, Addends addends) {
+void finish_vec4(uint batch, uint row, uint column, Sums4 vec, Addends addends) {
     uint start = row_start(batch, row);
-    vec4 values = epilogue(quad, addends);
+    vec4 values = epilogue(vec, addends);
     if (OUT_ALIGNED) {
-        store_quad(start + column, values);
+        store_vec4(start + column, values);
         return;
     }
     [[dont_unroll]] for (uint end = min(column + 4u, PROBLEM.columns); column < end; column++) {

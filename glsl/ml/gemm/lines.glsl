@@ -22,7 +22,7 @@ layout(constant_id = 4) const uint LANES = 8u;
 layout(binding = 2) writeonly buffer OptionalPeaks { uint peaks[]; };
 
 #define LANE (gl_LocalInvocationID.x % LANES)
-#define TEAM (gl_LocalInvocationID.x / LANES)
+#define LANE_GROUP (gl_LocalInvocationID.x / LANES)
 
 struct Line {
     // Past the last line this is false, and the rest are the last line's.
@@ -33,7 +33,7 @@ struct Line {
 };
 
 Line find_line(uvec3 group) {
-    uint own = group.x * (gl_WorkGroupSize.x / LANES) + TEAM, line = min(own, push.shape.z - 1u);
+    uint own = group.x * (gl_WorkGroupSize.x / LANES) + LANE_GROUP, line = min(own, push.shape.z - 1u);
     uint start = group.z * push.strides.x + group.y * push.strides.y + line * push.strides.z;
     return Line(own == line, (group.z * push.shape.y + group.y) * push.shape.z + line, start);
 }
@@ -42,16 +42,16 @@ shared uint line_peaks[128];
 
 // The whole workgroup must call it before `scale_line`. Its barrier costs nothing while the first loads are in flight.
 void clear_peaks() {
-    if (LANE == 0u) line_peaks[TEAM] = 0u;
+    if (LANE == 0u) line_peaks[LANE_GROUP] = 0u;
     barrier();
 }
 
 // Stores a line's peak, given each lane's, and returns its scale. The whole workgroup must call it.
 float scale_line(Line line, uint own_peak) {
-    atomicMax(line_peaks[TEAM], own_peak);
+    atomicMax(line_peaks[LANE_GROUP], own_peak);
     barrier();
-    if (LANE == 0u && line.exists) peaks[lapilli_offset(push.launch, 2u) / 4u + line.index] = line_peaks[TEAM];
-    return row_scale(line_peaks[TEAM]);
+    if (LANE == 0u && line.exists) peaks[lapilli_offset(push.launch, 2u) / 4u + line.index] = line_peaks[LANE_GROUP];
+    return row_scale(line_peaks[LANE_GROUP]);
 }
 
 #endif

@@ -52,7 +52,7 @@ Ending load_ending(Work work, uint row_pair, uint vector) {
     return ending;
 }
 
-// A turn of the rare loop below takes this many quads. Its code stays short where subgroups are used, and elsewhere its
+// A turn of the rare loop below takes this many vec4s. Its code stays short where subgroups are used, and elsewhere its
 // turns stay within lavapipe's cap.
 const uint LOADS_PER_TURN = SUBGROUP > 1u ? 1u : 4u;
 
@@ -66,8 +66,8 @@ vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
     float scale = extreme_scale(is_huge), total = 0.0, squares = 0.0;
     [[dont_unroll]] for (uint column = 0u; column < PROBLEM.k_len; column += 4u * LOADS_PER_TURN) {
-        [[unroll]] for (uint quad = 0u; quad < LOADS_PER_TURN; quad++) {
-            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * quad, PROBLEM.k_len);
+        [[unroll]] for (uint vec = 0u; vec < LOADS_PER_TURN; vec++) {
+            precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * vec, PROBLEM.k_len);
             squares += dot(x, x);
         }
         fold(total, squares);
@@ -88,9 +88,9 @@ void finish(Work work, Ending ending, vec2 sums, float squares) {
         precise vec2 normalized = sums * factors.x * factors.y;
         sums = normalized;
     }
-    Quad quad = GATED ? Quad(sums.yyyy, sums.xxxx) : Quad(sums.xyxy, vec4(0));
-    if (!work.has_expert) drop_expert(work.is_skipped, quad, ending.addends);
-    vec2 values = MIXES ? sums + ending.addends.residual.xy : epilogue(quad, ending.addends).xy;
+    Sums4 vec = GATED ? Sums4(sums.yyyy, sums.xxxx) : Sums4(sums.xyxy, vec4(0));
+    if (!work.has_expert) drop_expert(work.is_skipped, vec, ending.addends);
+    vec2 values = MIXES ? sums + ending.addends.residual.xy : epilogue(vec, ending.addends).xy;
     if (ending.rotates) values = MAGNITUDE * rotate(values, ending.frequency, ending.position);
 
     uint start = work.batch * PROBLEM.out_batch_stride + target * PROBLEM.out_row_stride;

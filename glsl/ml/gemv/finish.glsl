@@ -1,5 +1,5 @@
-// From the sums of a team's lanes to the output. One lane finishes each row pair of each vector, so a team has at least
-// ROW_PAIRS · VECTORS lanes.
+// From the sums of a lane group's lanes to the output. One lane finishes each row pair of each vector, so a lane group has
+// at least ROW_PAIRS · VECTORS lanes.
 #ifndef GEMV_FINISH_GLSL
 #define GEMV_FINISH_GLSL
 
@@ -27,7 +27,7 @@ vec3 sum_near(LaneSums sums) {
     return own;
 }
 
-// The same over the whole team, for the lanes that finish. The whole workgroup must call it.
+// The same over the whole lane group, for the lanes that finish. The whole workgroup must call it.
 vec3 sum_far(LaneSums sums, bool finishes, bool is_first_call) {
     vec3 near = sum_near(sums);
     uint run = invocation() / NEAR_LANES, place = invocation() % NEAR_LANES;
@@ -47,7 +47,7 @@ vec3 sum_far(LaneSums sums, bool finishes, bool is_first_call) {
     if (NEAR_RUNS == GROUP || finishes) for (uint first = 0u; first < NEAR_RUNS; first += GROUP) {
         vec3 group = vec3(0);
         [[unroll]] for (uint i = 0u; i < GROUP; i++) {
-            uint at = team() * NEAR_RUNS + first + i;
+            uint at = lane_group() * NEAR_RUNS + first + i;
             group += vec3(run_products[2u * at + lane() % ROW_PAIRS], NORM ? run_squares[at] : 0.0);
         }
         total += group;

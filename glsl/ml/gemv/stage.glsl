@@ -40,10 +40,10 @@ const uint RUN_ITEMS = 2u;
 #else
 const uint RUN_ITEMS = 1u;
 #endif
-const uint ITEM_QUADS = 4u / RUN_ITEMS, ITEMS = RUN_ITEMS * STAGED_RUNS;
+const uint ITEM_VEC4S = 4u / RUN_ITEMS, ITEMS = RUN_ITEMS * STAGED_RUNS;
 #define ROUNDS ((ITEMS + gl_WorkGroupSize.x - 1u) / gl_WorkGroupSize.x)
 // The items that an invocation loads before it stages the first.
-const uint MAX_AHEAD = 4u / ITEM_QUADS * 2u;
+const uint MAX_AHEAD = 4u / ITEM_VEC4S * 2u;
 #define AHEAD min(ROUNDS, UPDATE ? 1u : NORM ? MAX_AHEAD / 2u : MAX_AHEAD)
 
 struct Item {
@@ -51,27 +51,27 @@ struct Item {
     // Counted from the start of the chunk.
     uint pair;
     uint run;
-    uint first_quad;
+    uint first_vec4;
 };
 
 Item item_of(uint round) {
     uint index = (round * gl_WorkGroupSize.x + invocation()) % ITEMS, run = index / RUN_ITEMS;
-    return Item(run / (2u * CHUNK), run / 2u % CHUNK, run % 2u, index % RUN_ITEMS * ITEM_QUADS);
+    return Item(run / (2u * CHUNK), run / 2u % CHUNK, run % 2u, index % RUN_ITEMS * ITEM_VEC4S);
 }
 
 // An item as it was loaded, with the weights of the norm.
 struct Loaded {
-    vec4 x[ITEM_QUADS];
-    vec4 norm[ITEM_QUADS];
+    vec4 x[ITEM_VEC4S];
+    vec4 norm[ITEM_VEC4S];
 };
 Loaded loaded[MAX_AHEAD];
 
 // Past the end of the vector it loads the last pair again, which needs no branch.
 Loaded load_item(Work work, uint first_pair, Item item) {
     uint pair = min(first_pair + item.pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
-    uint column = quant_column(pair, item.run) + 4u * item.first_quad;
+    uint column = quant_column(pair, item.run) + 4u * item.first_vec4;
     Loaded values;
-    [[unroll]] for (uint i = 0u; i < ITEM_QUADS; i++) {
+    [[unroll]] for (uint i = 0u; i < ITEM_VEC4S; i++) {
         values.x[i] = load_vector(item.vector, vector_start(work, item.vector), column + 4u * i, WHOLE_ROW);
         values.norm[i] = NORM ? load_norm(0u, column + 4u * i, WHOLE_ROW) : vec4(1);
     }
@@ -85,19 +85,19 @@ void fetch(Work work, uint first_pair) {
 
 // An item's values times the norm's weights. The peak and the sum of squares, which comes before those, are its run's.
 struct Measured {
-    vec4 x[ITEM_QUADS];
+    vec4 x[ITEM_VEC4S];
     float squares;
     uint peak;
 };
 
 Measured measure(Loaded item) {
     Measured values = Measured(item.x, 0.0, 0u);
-    [[unroll]] for (uint i = 0u; NORM && i < ITEM_QUADS; i++) {
+    [[unroll]] for (uint i = 0u; NORM && i < ITEM_VEC4S; i++) {
         values.squares += dot(item.x[i], item.x[i]);
         values.x[i] *= item.norm[i];
     }
 #ifdef DOT_INTEGER
-    values.peak = max(quad_peak(values.x[0]), quad_peak(values.x[1]));
+    values.peak = max(vec4_peak(values.x[0]), vec4_peak(values.x[1]));
     values.peak = max(values.peak, subgroupShuffleXor(values.peak, 1u));
     if (NORM) values.squares += subgroupShuffleXor(values.squares, 1u);
 #endif
@@ -110,7 +110,7 @@ bool put(Item item, Measured values, bool is_own) {
 #ifdef DOT_INTEGER
     uint peak = values.peak;
     float unit = unit_of(peak);
-    uvec2 first = quantize_quad(values.x[0], 1.0 / unit), second = quantize_quad(values.x[1], 1.0 / unit);
+    uvec2 first = quantize_vec4(values.x[0], 1.0 / unit), second = quantize_vec4(values.x[1], 1.0 / unit);
 
     // One shuffle adds up both the codes and the count of dwarfed values, which is below 32.
     int tally = 32 * (sum_of_codes(first) + sum_of_codes(second));
@@ -120,7 +120,7 @@ bool put(Item item, Measured values, bool is_own) {
     vec2 totals = vec2(has_outlier ? 0.0 : unit, tally >> 5);
 
     // The first invocation takes the run's high bytes, and the second its low ones.
-    bool is_second = item.first_quad != 0u;
+    bool is_second = item.first_vec4 != 0u;
     uvec2 high = uvec2(first.x, second.x), low = uvec2(first.y, second.y);
     uvec2 traded = subgroupShuffleXor(is_second ? high : low, 1u);
     if (is_own) staged_planes[uint(is_second) * CAPACITY + slot] = is_second ? uvec4(traded, low) : uvec4(high, traded);
@@ -130,7 +130,7 @@ bool put(Item item, Measured values, bool is_own) {
     vec2 totals = run.totals;
     bool has_outlier = false;
 #endif
-    if (is_own && item.first_quad == 0u) {
+    if (is_own && item.first_vec4 == 0u) {
         staged_totals[slot] = totals;
         if (NORM) staged_squares[slot] = values.squares;
     }

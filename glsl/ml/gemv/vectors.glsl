@@ -14,7 +14,7 @@ layout(constant_id = 60) const uint UPDATE_NORM_FORMAT = ABSENT;
 const bool UPDATE = UPDATE_NORM_FORMAT != ABSENT;
 // The push constants already fill the 128 bytes that Vulkan guarantees.
 layout(constant_id = 61) const float UPDATE_EPSILON = 0.0;
-// The quads of an update that an invocation loads before it uses the first.
+// The vec4s of an update that an invocation loads before it uses the first.
 layout(constant_id = 62) const uint UPDATE_STEPS = 1u;
 
 FLOAT_INPUT(11, OptionalUpdate, load_update, A_FORMAT)
@@ -47,12 +47,12 @@ vec2 update_factors_of(uint vector) {
 float update_squares(uint start, float scale, uint sharers) {
     float total = 0.0, squares = 0.0;
     [[dont_unroll]] for (uint tile = 0u; tile < PROBLEM.k_len; tile += 4u * UPDATE_STEPS * sharers) {
-        vec4 quads[MAX_STEPS];
+        vec4 vec4s[MAX_STEPS];
         [[unroll]] for (uint step = 0u; step < UPDATE_STEPS; step++) {
-            quads[step] = load_update(start, tile + 4u * (step * sharers + invocation() % sharers), PROBLEM.k_len);
+            vec4s[step] = load_update(start, tile + 4u * (step * sharers + invocation() % sharers), PROBLEM.k_len);
         }
         [[unroll]] for (uint step = 0u; step < UPDATE_STEPS; step++) {
-            precise vec4 scaled = scale * quads[step];
+            precise vec4 scaled = scale * vec4s[step];
             squares += dot(scaled, scaled);
         }
         fold(total, squares);
@@ -104,7 +104,7 @@ void find_update_factors(Work work) {
     } while (repeats);
 }
 
-// Four elements of one of the team's vectors, which starts at `start`. Those past `width` are not read.
+// Four elements of one of the lane group's vectors, which starts at `start`. Those past `width` are not read.
 vec4 load_vector(uint vector, uint start, uint column, uint width) {
     vec4 x = load_x(start, column, width);
     if (UPDATE) {

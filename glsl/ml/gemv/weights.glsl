@@ -36,7 +36,7 @@ uvec4 row_starts(Work work) {
     return uvec4(row_start(work, 0u), row_start(work, 1u), row_start(work, 2u), row_start(work, 3u));
 }
 
-// Asks for a pair of runs of each of the team's rows. Past the end of the rows it gives their last.
+// Asks for a pair of runs of each of the lane group's rows. Past the end of the rows it gives their last.
 void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
     pair = min(pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {

@@ -1,6 +1,6 @@
-// Which weight rows and activation vectors a team of a GEMV kernel takes.
+// Which weight rows and activation vectors a lane group of a GEMV kernel takes.
 //
-// A team multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load serves
+// A lane group multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load serves
 // several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's, or the two elements
 // that RoPE rotates. The grid is groups of row pairs, by groups of vectors, by batches.
 // @shares gemv: Push
@@ -11,7 +11,7 @@
 #ifndef GEMV_WORK_GLSL
 #define GEMV_WORK_GLSL
 
-#include "../team.glsl"
+#include "../lane_group.glsl"
 #include "../rotary.glsl"
 #include "../compensated.glsl"
 #include "../matmul/problem.glsl"
@@ -31,10 +31,10 @@ layout(constant_id = 16) const uint HEAD_SIZE = 2u;
 // Whether the kernel's outer loop has only one turn, and so needs no jump.
 layout(constant_id = 28) const bool ONCE = false;
 // Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
-// choice then has an equal part of the team's lanes. A piece must bind every expert.
+// choice then has an equal part of the lane group's lanes. A piece must bind every expert.
 layout(constant_id = 7) const bool MIXES = false;
-// Whether consecutive row pairs go to different workgroups, rather than to the teams of one. A last turn that is not full then
-// takes a few teams of every workgroup, which spreads it over all the compute units.
+// Whether consecutive row pairs go to different workgroups, rather than to the lane groups of one. A last turn that is not
+// full then takes a few lane groups of every workgroup, which spreads it over all the compute units.
 layout(constant_id = 24) const bool INTERLEAVED = false;
 // The lanes that share a weight row, and the vectors that have an output of their own.
 const uint ROW_LANES = MIXES ? LANES / VECTORS : LANES, OUT_VECTORS = MIXES ? 1u : VECTORS;
@@ -74,7 +74,7 @@ layout(binding = 8) readonly buffer OptionalIndices { uint indices[]; };
 struct Work {
     uint batch;
     uint first_vector;
-    // The team's.
+    // The lane group's.
     uint first_row_pair;
     // Which matrix of each operand it takes.
     uvec2 matrices;
@@ -90,7 +90,7 @@ uint load_index(uint batch, uint vector) {
 bool find_work(out Work work) {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return false;
-    uint place = INTERLEAVED ? team() * lapilli_grid(push.launch).x + group.x : group.x * TEAMS + team();
+    uint place = INTERLEAVED ? lane_group() * lapilli_grid(push.launch).x + group.x : group.x * LANE_GROUPS + lane_group();
     work = Work(0u, group.y * VECTORS, place * ROW_PAIRS, uvec2(0), true, false);
     if (BATCHED) work.batch = group.z;
     if (!EXPERTS) {
@@ -113,7 +113,7 @@ uvec2 rows_of(uint row_pair) {
     return pair < ROTATED / 2u ? 2u * (row_pair - pair) + places_of(pair, ROTATED) : 2u * row_pair + uvec2(0, 1);
 }
 
-// Where one of the team's rows and vectors start. Past the last they give the last, whose results are then
+// Where one of the lane group's rows and vectors start. Past the last they give the last, whose results are then
 // dropped: that keeps branches away from the loads.
 uint row_start(Work work, uint row) {
     uint index = min(rows_of(work.first_row_pair + row / 2u)[row % 2u], PROBLEM.columns - 1u);

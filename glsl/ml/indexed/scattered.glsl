@@ -26,12 +26,12 @@ const uint NOWHERE = ~0u;
     }
 
 // As ELEMENTS_OUTPUT, and also declares `name_at(places, wanted, Elements)`. The access constant must not include
-// WHOLE_QUADS.
+// ALIGNED_VEC4.
 #define SCATTERED_OUTPUT(slot, Block, name, access)                                                \
     ELEMENTS_OUTPUT(slot, Block, name, access)                                                     \
-    void name##_at(uvec4 places, bvec4 wanted, Elements quad) {                                    \
+    void name##_at(uvec4 places, bvec4 wanted, Elements vec) {                                     \
         [[unroll]] for (uint i = 0u; i < 4u; i++) {                                                \
-            if (wanted[i]) name##_elements(Row(places[i], 0u, 1u), 0u, Elements(uvec4(quad.low[i]), uvec4(quad.high[i]))); \
+            if (wanted[i]) name##_elements(Row(places[i], 0u, 1u), 0u, Elements(uvec4(vec.low[i]), uvec4(vec.high[i])));   \
         }                                                                                          \
     }
 
@@ -53,15 +53,15 @@ Elements blended(Elements a, Elements b, bvec4 takes_b) {
     return Elements(mix(a.low, b.low, takes_b), mix(a.high, b.high, takes_b));
 }
 
-// As `convert_quad`, for `Elements`.
-Elements converted(uint from_access, uint to_access, Elements quad) {
-    return Elements(convert_quad(from_access, to_access, quad.low), quad.high);
+// As `convert_vec4`, for `Elements`.
+Elements converted(uint from_access, uint to_access, Elements vec) {
+    return Elements(convert_vec4(from_access, to_access, vec.low), vec.high);
 }
 
 // Converts I64 elements to any integer type, which wraps.
-Elements narrowed_integers(uint access, Elements quad) {
-    if (format_of(access) == BOOL) return Elements(uvec4(are_nonzero(I64, quad)), uvec4(0));
-    return Elements(quad.low & mask_of(access), quad.high);
+Elements narrowed_integers(uint access, Elements vec) {
+    if (format_of(access) == BOOL) return Elements(uvec4(are_nonzero(I64, vec)), uvec4(0));
+    return Elements(vec.low & mask_of(access), vec.high);
 }
 
 #endif

@@ -13,15 +13,15 @@
         return unpack_pair(format, name##_words[index / 2u] >> index % 2u * 16u).x;                \
     }
 
-// Declares a binding whose view starts on a whole quad, and `uvec4 name(index)`: the words of the quad that
-// starts at an element, for `unpack_quad`. They are apart so that a load need not be waited for where it is made.
-#define QUAD_INPUT(slot, Block, name, format)                                                      \
+// Declares a binding whose view starts on a whole vec4, and `uvec4 name(index)`: the words of the vec4 that
+// starts at an element, for `unpack_vec4`. They are apart so that a load need not be waited for where it is made.
+#define VEC4_INPUT(slot, Block, name, format)                                                      \
     layout(binding = slot) readonly buffer Block { uvec4 name##_wide[]; };                         \
     layout(binding = slot) readonly buffer Block##Narrow { uvec2 name##_narrow[]; };               \
     uvec4 name(uint index) {                                                                       \
-        uint quad = (FIRST(slot, format) + index) / 4u;                                            \
-        if (format == F32) return name##_wide[quad];                                               \
-        return uvec4(name##_narrow[quad], 0u, 0u);                                                 \
+        uint vec = (FIRST(slot, format) + index) / 4u;                                             \
+        if (format == F32) return name##_wide[vec];                                                \
+        return uvec4(name##_narrow[vec], 0u, 0u);                                                  \
     }
 
 #endif

@@ -25,7 +25,7 @@ ELEMENT_INPUT(3, OptionalResidual, residual_at, RESIDUAL_FORMAT)
 ELEMENT_INPUT(6, OptionalGateBias, gate_bias_at, GATE_BIAS_FORMAT)
 
 // The sums for four outputs of one row.
-struct Quad {
+struct Sums4 {
     vec4 sums;
     vec4 gate_sums;
 };
@@ -61,10 +61,10 @@ vec4 apply_gate(vec4 gate, vec4 up) {
     return CLAMPS_GATE ? clamped_gate(ACTIVATION, GATE_LIMIT, GATE_OFFSET, gate, up) : activate(ACTIVATION, gate) * up;
 }
 
-vec4 epilogue(Quad quad, Addends addends) {
-    vec4 values = PROBLEM.scale * quad.sums;
+vec4 epilogue(Sums4 vec, Addends addends) {
+    vec4 values = PROBLEM.scale * vec.sums;
     if (BIAS_FORMAT != ABSENT) values += addends.bias;
-    if (GATED) return apply_gate(PROBLEM.scale * quad.gate_sums + addends.gate_bias, values);
+    if (GATED) return apply_gate(PROBLEM.scale * vec.gate_sums + addends.gate_bias, values);
     if (RESIDUAL_FORMAT == ABSENT) return activate(ACTIVATION, values);
     if (RESIDUAL_USE == RESIDUAL_GATE) return apply_gate(addends.residual, values);
     if (RESIDUAL_USE == RESIDUAL_ADD_BEFORE_ACTIVATION) return activate(ACTIVATION, values + addends.residual);
@@ -74,8 +74,8 @@ vec4 epilogue(Quad quad, Addends addends) {
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
 
 // Replaces the sums and the biases of a row whose index is past the experts.
-void drop_expert(bool is_skipped, inout Quad quad, inout Addends addends) {
-    quad = Quad(vec4(is_skipped ? 0.0 : NOT_A_NUMBER), vec4(0));
+void drop_expert(bool is_skipped, inout Sums4 vec, inout Addends addends) {
+    vec = Sums4(vec4(is_skipped ? 0.0 : NOT_A_NUMBER), vec4(0));
     addends.bias = addends.gate_bias = vec4(0);
 }
 

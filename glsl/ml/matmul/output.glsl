@@ -32,11 +32,11 @@ void store_element(uint index, float value) {
 #endif
 }
 
-// The element at `index` must start a whole quad of the binding.
-void store_quad(uint index, vec4 values) {
-    uint quad = (FIRST(4, OUT_FORMAT) + index) / 4u;
-    if (OUT_FORMAT == F32) out_wide[quad] = values;
-    else out_narrow[quad] = uvec2(narrow_pair(values.xy), narrow_pair(values.zw));
+// The element at `index` must start a whole vec4 of the binding.
+void store_vec4(uint index, vec4 values) {
+    uint vec = (FIRST(4, OUT_FORMAT) + index) / 4u;
+    if (OUT_FORMAT == F32) out_wide[vec] = values;
+    else out_narrow[vec] = uvec2(narrow_pair(values.xy), narrow_pair(values.zw));
 }
 
 #endif

@@ -41,28 +41,28 @@ int dot_codes(uvec4 codes, StagedRun x) {
 }
 
 // Magnitudes are compared as integers, so that an infinity or a NaN becomes the peak.
-uint quad_peak(vec4 quad) {
-    uvec4 bits = floatBitsToUint(quad) & MAGNITUDE_BITS;
+uint vec4_peak(vec4 vec) {
+    uvec4 bits = floatBitsToUint(vec) & MAGNITUDE_BITS;
     return max(max(max(bits.x, bits.y), max(bits.z, bits.w)), LEAST_PEAK);
 }
 
-uint run_peak(vec4 quads[4]) {
-    return max(max(quad_peak(quads[0]), quad_peak(quads[1])), max(quad_peak(quads[2]), quad_peak(quads[3])));
+uint run_peak(vec4 vec4s[4]) {
+    return max(max(vec4_peak(vec4s[0]), vec4_peak(vec4s[1])), max(vec4_peak(vec4s[2]), vec4_peak(vec4s[3])));
 }
 
 // A value is *dwarfed* if it is not zero, but 2^10 times smaller than the peak. The peak is an outlier if half the run is.
 const uint DWARFED_BY = 10u << 23, LEAST_DWARFED = QUANT_RUN_LEN / 2u;
 
-uint count_dwarfed(vec4 quad, uint peak) {
+uint count_dwarfed(vec4 vec, uint peak) {
     // The two differences are both negative only for a magnitude between zero and the floor.
-    uvec4 bits = floatBitsToUint(quad) & MAGNITUDE_BITS, dwarfed = (-bits & bits + ~(peak - DWARFED_BY)) >> 31;
+    uvec4 bits = floatBitsToUint(vec) & MAGNITUDE_BITS, dwarfed = (-bits & bits + ~(peak - DWARFED_BY)) >> 31;
     return dwarfed.x + dwarfed.y + dwarfed.z + dwarfed.w;
 }
 
 // If a run has an outlier, the bits of the magnitude that the dwarfed values do not exceed, and otherwise 0.
-uint outlier_floor(vec4 quads[4]) {
-    uint peak = run_peak(quads), dwarfed = 0u;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) dwarfed += count_dwarfed(quads[i], peak);
+uint outlier_floor(vec4 vec4s[4]) {
+    uint peak = run_peak(vec4s), dwarfed = 0u;
+    [[unroll]] for (uint i = 0u; i < 4u; i++) dwarfed += count_dwarfed(vec4s[i], peak);
     return dwarfed >= LEAST_DWARFED ? peak - DWARFED_BY : 0u;
 }
 
@@ -71,9 +71,9 @@ float unit_of(uint peak) {
 }
 
 // The high bytes and the low bytes of four values in units.
-uvec2 quantize_quad(vec4 quad, float inverse_unit) {
+uvec2 quantize_vec4(vec4 vec, float inverse_unit) {
     // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. With 128 more, its low byte counts from −128.
-    uvec4 codes = floatBitsToUint(quad * inverse_unit + (12582912.0 + 128.0));
+    uvec4 codes = floatBitsToUint(vec * inverse_unit + (12582912.0 + 128.0));
     uvec2 halves = codes.xy & 0xffffu | codes.zw << 16;
     return uvec2(halves.x >> 8 & 0x00ff00ffu | halves.y & 0xff00ff00u,
                  (halves.x & 0x00ff00ffu | halves.y << 8 & 0xff00ff00u) ^ 0x80808080u);
@@ -83,16 +83,16 @@ int sum_of_codes(uvec2 bytes) {
     return 256 * dotPacked4x8EXT(0x01010101, int(bytes.x)) + dotPacked4x8EXT(0x01010101, int(bytes.y));
 }
 
-StagedRun stage_run(vec4 quads[4]) {
-    float unit = unit_of(run_peak(quads)), inverse = 1.0 / unit;
+StagedRun stage_run(vec4 vec4s[4]) {
+    float unit = unit_of(run_peak(vec4s)), inverse = 1.0 / unit;
     // An infinity is one infinite unit, with its sign.
     if (isinf(unit)) {
-        [[unroll]] for (uint i = 0u; i < 4u; i++) quads[i] = mix(vec4(0), sign(quads[i]), isinf(quads[i]));
+        [[unroll]] for (uint i = 0u; i < 4u; i++) vec4s[i] = mix(vec4(0), sign(vec4s[i]), isinf(vec4s[i]));
         inverse = INT8 ? 256.0 : 1.0;
     }
     StagedRun run;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        uvec2 bytes = quantize_quad(quads[i], inverse);
+        uvec2 bytes = quantize_vec4(vec4s[i], inverse);
         run.planes[0][i] = bytes.x;
         run.planes[1][i] = bytes.y;
     }
@@ -108,14 +108,14 @@ float dot_run(QuantRun weights, StagedRun x) {
 
 #else
 
-uint outlier_floor(vec4 quads[4]) {
+uint outlier_floor(vec4 vec4s[4]) {
     return 0u;
 }
 
-StagedRun stage_run(vec4 quads[4]) {
+StagedRun stage_run(vec4 vec4s[4]) {
     StagedRun run;
-    [[unroll]] for (uint i = 0u; i < 4u; i++) run.planes[i] = floatBitsToUint(quads[i]);
-    run.totals = vec2(1.0, dot(quads[0] + quads[1] + quads[2] + quads[3], vec4(1)));
+    [[unroll]] for (uint i = 0u; i < 4u; i++) run.planes[i] = floatBitsToUint(vec4s[i]);
+    run.totals = vec2(1.0, dot(vec4s[0] + vec4s[1] + vec4s[2] + vec4s[3], vec4(1)));
     return run;
 }
 

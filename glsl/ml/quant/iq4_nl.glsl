@@ -26,7 +26,7 @@ EncodedBlock iq4_nl_encode(Block block) {
     uvec4 indices[2];
     vec2 fit = vec2(0);
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
-        vec4 values = block.quads[i] * reciprocal_or_zero(scale), levels = vec4(iq4_nl_level(0u));
+        vec4 values = block.vec4s[i] * reciprocal_or_zero(scale), levels = vec4(iq4_nl_level(0u));
         uvec4 nearest = uvec4(0);
         [[dont_unroll]] for (uint next = 1u; next < 16u; next++) {
             bvec4 is_nearer = greaterThanEqual(values, vec4(0.5 * (iq4_nl_level(next - 1u) + iq4_nl_level(next))));

@@ -15,7 +15,7 @@ EncodedBlock q8_0_encode(Block block) {
     EncodedBlock encoded = EncodedBlock(to_f16(rounded_quotient(peak, 127.0)), uvec4[](uvec4(0), uvec4(0)));
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
         // Ties go to the even code, as in ggml's vectorized encoders. Values that came from 16 bits have many.
-        precise vec4 codes = block.quads[i] * factor;
+        precise vec4 codes = block.vec4s[i] * factor;
         encoded.words[i / 4u][i % 4u] = as_bytes(uvec4(ivec4(roundEven(clamp(codes, -127.0, 127.0)))));
     }
     return encoded;

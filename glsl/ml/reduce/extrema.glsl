@@ -21,10 +21,10 @@ uvec4 keys_of(vec4 values) {
 }
 
 // The most significant word of each key is in `high`.
-Elements keys_of(Elements quad) {
-    if (!IS_EXACT) return Elements(uvec4(0), keys_of(floats_of(X_FORMAT, quad)));
-    if (HAS_WIDE_KEYS) return Elements(quad.low ^ INTEGER_FLIP, quad.high ^ LEADING_FLIP);
-    return Elements(uvec4(0), integers_of(X_FORMAT, quad).low ^ LEADING_FLIP);
+Elements keys_of(Elements vec) {
+    if (!IS_EXACT) return Elements(uvec4(0), keys_of(floats_of(X_FORMAT, vec)));
+    if (HAS_WIDE_KEYS) return Elements(vec.low ^ INTEGER_FLIP, vec.high ^ LEADING_FLIP);
+    return Elements(uvec4(0), integers_of(X_FORMAT, vec).low ^ LEADING_FLIP);
 }
 
 uvec2 number_of(uvec2 key) {

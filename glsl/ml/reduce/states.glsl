@@ -9,7 +9,7 @@
 #ifndef REDUCE_STATES_GLSL
 #define REDUCE_STATES_GLSL
 
-#include "../team_exchange.glsl"
+#include "../lane_group_exchange.glsl"
 
 #define State uvec4
 
@@ -85,9 +85,9 @@ vec4 floats_or(float padding, uint tile, uint step) {
 State integer_state(uint tile) {
     State state = empty_state();
     FOR_EACH_STEP(step) {
-        Elements quad = integers_of(X_FORMAT, x[step]);
+        Elements vec = integers_of(X_FORMAT, x[step]);
         [[unroll]] for (uint i = 0u; i < 4u; i++) {
-            Int64 term = Int64(quad.low[i], quad.high[i]);
+            Int64 term = Int64(vec.low[i], vec.high[i]);
             if (OPERATION == REDUCTION_SUM_OF_MAGNITUDES) term = magnitude(term);
             if (OPERATION == REDUCTION_SUM_OF_SQUARES) term = product(term, term);
             if (OPERATION == REDUCTION_PRODUCT && !in_chunk(tile, step)[i]) term = Int64(1, 0);
@@ -181,7 +181,7 @@ State state_of_states(uint tile) {
     return state;
 }
 
-// The state of the whole chunk. It is valid in the team's first invocation.
+// The state of the whole chunk. It is valid in the lane group's first invocation.
 State find_state() {
     State state = empty_state();
     FOR_EACH_TILE(tile) state = normalized(merged(state, READS_STATES ? state_of_states(tile) : state_of_elements(tile)));

@@ -15,7 +15,7 @@ pub const MAX_HEAD_SIZE: usize = 576;
 /// A larger head is *wide*: the kernels spread it differently, to stay within their registers.
 pub const MAX_NARROW_SIZE: u32 = 256;
 
-/// The formats that `octet.glsl` decodes.
+/// The formats that `vec8.glsl` decodes.
 pub const QUANTIZED_CACHES: [DType; 6] =
     [DType::Q8_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Iq4Nl];
 

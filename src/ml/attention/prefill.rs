@@ -6,7 +6,7 @@ use crate::ml::{
     DType, Tensor,
     call::Call,
     device::{has_short_loops, wants_compact_code},
-    team::PORTABLE_WORKGROUP,
+    lane_group::PORTABLE_WORKGROUP,
 };
 use crate::{
     Buffer, Caps, Device, DeviceClass, Feature, Limit, MatrixShape, NumberType, Result, TypedLaunch, Workaround,
@@ -22,7 +22,7 @@ const OTHER_REGISTERS_IN_MESA: u32 = 96;
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
 const MIN_PLAIN_ROWS: u32 = 16;
 
-/// The shared memory of `octet.glsl`.
+/// The shared memory of `vec8.glsl`.
 const CODEBOOK_BYTES: u64 = 64;
 
 /// A workgroup goes along the whole cache. That must stay short, and under lavapipe's cap on loop iterations.

@@ -8,7 +8,7 @@ use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv::{Buffers, Constants, Push};
 use crate::ml::shaders::conv_depthwise::{Lines, Rounding};
 use crate::ml::shaders::{DEPTHWISE_SLICES, conv_depthwise, conv_direct};
-use crate::ml::strided::{QUAD, format_of};
+use crate::ml::strided::{VEC4_LEN, format_of};
 use crate::ml::{DType, Tensor};
 use crate::{Feature, Result};
 
@@ -56,7 +56,7 @@ pub fn run(call: Call, whole: Convolution) -> Result<()> {
 fn depthwise_pixels(piece: &Convolution) -> Option<usize> {
     let (stride, reach) = (piece.window.stride[1], piece.reach(1));
     let fits = |&(pixels, invocations): &(usize, usize)| {
-        (pixels - 1) * stride + reach < MAX_SPAN && piece.out().len() / QUAD / pixels >= invocations
+        (pixels - 1) * stride + reach < MAX_SPAN && piece.out().len() / VEC4_LEN / pixels >= invocations
     };
     DEPTHWISE_PIXELS.into_iter().find(fits).filter(|_| stride <= reach).map(|(pixels, _)| pixels)
 }
@@ -66,8 +66,9 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps()[3] == 1);
     let is_depthwise = piece.group_inputs() == 1 && piece.group_outputs() == 1;
     let runs = |tensor: Tensor<'a>| if channels_last { Ok(tensor) } else { tensor.transpose(2, 3) };
-    let out_aligned = runs(out)?.is_in_runs_of(QUAD) && runs(epilogue.residual.unwrap_or(out))?.is_in_runs_of(QUAD);
-    let aligned = channels_last && is_depthwise && input.is_in_runs_of(QUAD);
+    let out_aligned =
+        runs(out)?.is_in_runs_of(VEC4_LEN) && runs(epilogue.residual.unwrap_or(out))?.is_in_runs_of(VEC4_LEN);
+    let aligned = channels_last && is_depthwise && input.is_in_runs_of(VEC4_LEN);
     let constants = Constants {
         workgroup_size_x,
         out_format: out.dtype().id(),
@@ -87,13 +88,13 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
         ..Constants::DEFAULT
     };
 
-    let (quad, pair) =
+    let (vec, pair) =
         (|sides: [usize; 4]| sides.map(|side| side as u32), |sides: [usize; 2]| sides.map(|side| side as u32));
     let push = Push {
-        out_shape: quad(out.layout.dims()),
-        out_strides: quad(out.layout.steps()),
-        strides: quad(input.layout.steps()),
-        filter_strides: quad(filters.layout.steps()),
+        out_shape: vec(out.layout.dims()),
+        out_strides: vec(out.layout.steps()),
+        strides: vec(input.layout.steps()),
+        filter_strides: vec(filters.layout.steps()),
         size: pair([input.layout.dims()[1], input.layout.dims()[2]]),
         stride: pair(window.stride),
         padding: pair(window.padding),
@@ -110,21 +111,21 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
         let kernel = conv_direct::Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
         // SAFETY: the kernel touches only outputs within `out_shape`, their filters and addends, and pixels within `size`.
-        return unsafe { launch.dispatch(grid(out.len(), runs(out)?.shape()[3], QUAD)) };
+        return unsafe { launch.dispatch(grid(out.len(), runs(out)?.shape()[3], VEC4_LEN)) };
     };
     let constants = Constants {
         pixels: pixels as u32,
         stride_x: window.stride[1] as u32,
         dilation_x: window.dilation[1] as u32,
-        filters_aligned: filters.transpose(0, 3)?.is_in_runs_of(QUAD),
+        filters_aligned: filters.transpose(0, 3)?.is_in_runs_of(VEC4_LEN),
         ..constants
     };
     let is_native = out.dtype() == DType::F16 && call.device().caps().has(Feature::Float16);
     let rounding = if is_native { Rounding::Native } else { Rounding::Emulated };
-    let is_parallel = piece.taps()[0] >= MIN_PARALLEL_LINES && out.len() / QUAD / pixels < MIN_SERIAL_INVOCATIONS;
+    let is_parallel = piece.taps()[0] >= MIN_PARALLEL_LINES && out.len() / VEC4_LEN / pixels < MIN_SERIAL_INVOCATIONS;
     let (lines, slices) = if is_parallel { (Lines::Parallel, DEPTHWISE_SLICES as usize) } else { (Lines::Serial, 1) };
     let kernel = conv_depthwise::Kernel::new(call.device(), rounding, lines, constants)?;
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
-    // SAFETY: as for the other kernel. The channels are whole, aligned quads, and the span fits the kernel's array.
-    unsafe { launch.dispatch(grid(out.len() / QUAD * slices, out.shape()[2], pixels)) }
+    // SAFETY: as for the other kernel. The channels are whole, aligned vec4s, and the span fits the kernel's array.
+    unsafe { launch.dispatch(grid(out.len() / VEC4_LEN * slices, out.shape()[2], pixels)) }
 }

@@ -4,7 +4,7 @@
 
 use super::direct::MAX_CHANNELS;
 use super::options::{Conv, MAX_AXES};
-use crate::ml::matmul::gemm::OCTET;
+use crate::ml::matmul::gemm::VEC8_LEN;
 use crate::ml::matmul::pieces::product;
 use crate::{Error, Result};
 use std::array;
@@ -146,7 +146,7 @@ impl Geometry {
             let pixels = self.axes.map(|axis| axis.pixels_under(1));
             product(pixels.into_iter().chain(self.taps())).max(self.group_inputs as u64)
         } else {
-            let depth = self.group_inputs.saturating_mul(z.taps).saturating_add(OCTET - 1) / OCTET * OCTET;
+            let depth = self.group_inputs.saturating_mul(z.taps).saturating_add(VEC8_LEN - 1) / VEC8_LEN * VEC8_LEN;
             let [lines, columns] = [y, x].map(|axis| axis.reach().min(axis.input.saturating_sub(1)));
             let window = product([lines, x.input]) + columns as u64 + 1;
             let channels = product([self.groups, self.group_inputs, z.taps]).max(depth as u64);

@@ -4,7 +4,7 @@ use super::operands::{Convolution, Piece};
 use super::scratch::reshaped;
 use crate::ml::call::Call;
 use crate::ml::matmul::gemm::{
-    Gather, Job, OCTET, Operand, Packed, Plan, Windows, is_scaled, mover_width, packed_bytes,
+    Gather, Job, Operand, Packed, Plan, VEC8_LEN, Windows, is_scaled, mover_width, packed_bytes,
 };
 use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::matmul::shape::{Shape, Size, Storage};
@@ -14,22 +14,22 @@ use crate::ml::{DType, OwnedTensor, Tensor};
 use crate::{Buffer, Result, View};
 use std::cmp::Reverse;
 
-/// Whether a group has so few channels that completing their octet would be mostly zeros, as in a network's first layer.
+/// Whether a group has so few channels that completing their vec8 would be mostly zeros, as in a network's first layer.
 /// Its elements are then loaded one by one, which cannot convert them.
 fn gathers_elements(convolution: &Convolution, precision: Precision) -> bool {
     let dtype = convolution.input.dtype();
     let narrow = precision.narrow_type(dtype, convolution.filters.dtype());
-    convolution.group_inputs() < OCTET && narrow.is_none_or(|narrow| narrow == dtype)
+    convolution.group_inputs() < VEC8_LEN && narrow.is_none_or(|narrow| narrow == dtype)
 }
 
 /// The part of K that one tap takes.
 fn tap_k(convolution: &Convolution, precision: Precision) -> usize {
     let channels = convolution.group_inputs();
-    if gathers_elements(convolution, precision) { channels } else { whole_octets(channels) }
+    if gathers_elements(convolution, precision) { channels } else { whole_vec8s(channels) }
 }
 
-fn whole_octets(len: usize) -> usize {
-    len.div_ceil(OCTET).saturating_mul(OCTET)
+fn whole_vec8s(len: usize) -> usize {
+    len.div_ceil(VEC8_LEN).saturating_mul(VEC8_LEN)
 }
 
 fn saturated(factors: [usize; 3]) -> usize {
@@ -43,9 +43,9 @@ pub fn shape(convolution: &Convolution, precision: Precision) -> Shape {
         batches: convolution.groups,
         rows: images * height * width,
         columns: convolution.group_outputs(),
-        k_len: whole_octets(saturated([taps_y, taps_x, tap_k(convolution, precision)])),
+        k_len: whole_vec8s(saturated([taps_y, taps_x, tap_k(convolution, precision)])),
     };
-    let [a, b] = [convolution.input, convolution.filters].map(|tensor| Storage::contiguous(tensor.dtype(), OCTET));
+    let [a, b] = [convolution.input, convolution.filters].map(|tensor| Storage::contiguous(tensor.dtype(), VEC8_LEN));
     Shape { is_convolution: true, ..Shape::plain(size, a, b, precision) }
 }
 
@@ -53,8 +53,8 @@ pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<
     let (hardware, kernel_type, k_len) =
         (Hardware::of(call.device()), plan.tiling.operand_type(shape), shape.size.k_len);
     let dtype = kernel_type.unwrap_or(whole.input.dtype());
-    let has_octets = whole.input.is_in_runs_of(OCTET) && whole.group_inputs().is_multiple_of(OCTET);
-    let is_in_place = gathers_elements(&whole, shape.precision) || has_octets && whole.input.dtype() == dtype;
+    let has_vec8s = whole.input.is_in_runs_of(VEC8_LEN) && whole.group_inputs().is_multiple_of(VEC8_LEN);
+    let is_in_place = gathers_elements(&whole, shape.precision) || has_vec8s && whole.input.dtype() == dtype;
     let filter_type = kernel_type.filter(|&dtype| !is_scaled(whole.filters.dtype(), dtype)).unwrap_or(DType::F32);
     let needs = |Piece { images, sides, groups, filters }| {
         let size = Size { batches: groups, rows: saturated([images, sides[0], sides[1]]), columns: filters, k_len };
@@ -98,10 +98,10 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
         && in_size == out_size
         && input.is_contiguous()
         && plan.tiling.finds_borders(call.device().caps(), taps);
-    let (gather, stride, batch_stride) = match tap_k.is_multiple_of(OCTET) {
+    let (gather, stride, batch_stride) = match tap_k.is_multiple_of(VEC8_LEN) {
         false => (Gather::Elements, strides[2], tap_k * strides[3]),
         true if is_shifted => (Gather::Shifted, tap_k, input.len()),
-        true => (Gather::Octets, strides[2], tap_k),
+        true => (Gather::Vec8s, strides[2], tap_k),
     };
     let a = Operand {
         bytes: input.bytes(),
@@ -113,7 +113,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
         peaks,
     };
 
-    // Packing completes the octets of each tap, or for single elements those of each filter.
+    // Packing completes the vec8s of each tap, or for single elements those of each filter.
     let mut merged = None;
     let filters = match gather {
         Gather::Elements => reshaped(call, filters, &[1, batches, columns, taps[0] * taps[1] * tap_k], &mut merged)?,
@@ -123,7 +123,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let dtype = kernel_type.unwrap_or(DType::F32);
     let is_scaled = is_scaled(filters.dtype(), dtype);
     let has_type = is_scaled || kernel_type.is_none_or(|wanted| filters.dtype() == wanted);
-    let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(OCTET);
+    let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(VEC8_LEN);
     let padded =
         (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
     let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, k_len])?;
@@ -173,28 +173,28 @@ fn find_peaks(call: Call, input: Tensor) -> Result<Buffer<u32>> {
     Ok(peaks)
 }
 
-/// The input with its channels last, and whole octets of them in each group. `peaks` are there if it is scaled.
+/// The input with its channels last, and whole vec8s of them in each group. `peaks` are there if it is scaled.
 fn pack_input(call: Call, convolution: &Convolution, dtype: DType, peaks: Option<View<u32>>) -> Result<OwnedTensor> {
     use conv_pack::{Buffers, Constants, Kernel, Push};
     let (input, channels, workgroup_size_x) = (convolution.input, convolution.group_inputs(), mover_width(call));
-    let ([images, height, width, _], octets) = (input.layout.dims(), channels.div_ceil(OCTET));
+    let ([images, height, width, _], vec8s) = (input.layout.dims(), channels.div_ceil(VEC8_LEN));
     let constants = Constants {
         workgroup_size_x,
         source_format: input.dtype().id(),
         target_format: dtype.id(),
         aligned: input.is_in_runs_of(4) && channels.is_multiple_of(4),
-        octets: octets as u32,
+        group_vec8_count: vec8s as u32,
     };
     let kernel = Kernel::new(call.device(), constants)?;
 
-    let shape = [images, height, width, convolution.groups * octets * OCTET];
-    // SAFETY: the kernel writes every octet.
+    let shape = [images, height, width, convolution.groups * vec8s * VEC8_LEN];
+    // SAFETY: the kernel writes every vec8.
     let mut copy = unsafe { OwnedTensor::uninit(call.stream, dtype, &shape) }?;
     let push = Push {
         shape: [images, height, width, channels].map(|side| side as u32),
         strides: input.layout.steps().map(|step| step as u32),
     };
-    let grid = [(images * height * width * octets).div_ceil(workgroup_size_x as usize), convolution.groups];
+    let grid = [(images * height * width * vec8s).div_ceil(workgroup_size_x as usize), convolution.groups];
     let buffers = Buffers { source: input.bytes(), target: copy.view_mut().bytes(), peaks };
     // SAFETY: the kernel reads only pixels within the input's shape and their images' peaks. The copy holds all that the grid writes.
     unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid.map(|side| side as u32)) }?;

@@ -13,7 +13,7 @@ use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, fit, product};
 use crate::ml::matmul::strategy::{MAX_STEP_BYTES, Strategy};
 use crate::ml::shaders::conv_transposed::{Buffers, Constants, Kernel, Push};
-use crate::ml::strided::{QUAD, format_of};
+use crate::ml::strided::{VEC4_LEN, format_of};
 use crate::ml::{DType, Matmul, OwnedTensor, Tensor, matmul};
 use std::{array, ops::Range};
 
@@ -140,7 +140,7 @@ impl Piece<'_> {
     fn gather(&self, call: Call, Source { tensor: source, filters }: Source) -> Result<()> {
         let (Epilogue { out, bias, residual, .. }, channels_last) = (self.epilogue, self.has_channels_last());
         let (inner, group_outputs) = (if channels_last { 4 } else { 3 }, self.filters.shape()[2]);
-        let is_in_quads = |tensor: Tensor| tensor.transpose(inner, 4).is_ok_and(|runs| runs.is_in_runs_of(QUAD));
+        let is_in_vec4s = |tensor: Tensor| tensor.transpose(inner, 4).is_ok_and(|runs| runs.is_in_runs_of(VEC4_LEN));
         let along = |value: fn(Axis) -> usize| self.axes.map(|axis| value(axis) as u32);
         let ([taps_z, taps_y, taps_x], [stride_z, stride_y, stride_x]) =
             (along(|axis| axis.taps), along(|axis| axis.stride));
@@ -158,8 +158,8 @@ impl Piece<'_> {
             residual_use: self.epilogue.residual_use.id(),
             activation: self.epilogue.activation.id(),
             group_inputs: filters.map_or(0, |filters| filters.shape()[1] as u32),
-            aligned: channels_last && filters.is_none() && group_outputs.is_multiple_of(QUAD),
-            out_aligned: residual.into_iter().chain([out.view()]).all(is_in_quads),
+            aligned: channels_last && filters.is_none() && group_outputs.is_multiple_of(VEC4_LEN),
+            out_aligned: residual.into_iter().chain([out.view()]).all(is_in_vec4s),
             channels_last,
             taps_z, taps_y, taps_x, stride_z, stride_y, stride_x, dilation_z, dilation_y, dilation_x,
             period_z, period_y, period_x, inverse_z, inverse_y, inverse_x,
@@ -185,7 +185,7 @@ impl Piece<'_> {
         };
         let [filters, bias, residual] = [filters, bias, residual].map(|tensor| tensor.map(|tensor| tensor.bytes()));
         let buffers = Buffers { source: source.bytes(), filters, bias, residual, out: out.bytes() };
-        let grid = groups(out.len() / shape[inner] * shape[inner].div_ceil(QUAD), constants.workgroup_size_x);
+        let grid = groups(out.len() / shape[inner] * shape[inner].div_ceil(VEC4_LEN), constants.workgroup_size_x);
         let launch =
             kernel.launch(call.stream, buffers, push).work((source.bytes().len() + out.bytes().len()) as u64, 0);
         // SAFETY: the kernel touches only outputs within `out_shape`, their addends and filters, and pixels within `size`.

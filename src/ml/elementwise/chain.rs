@@ -10,11 +10,11 @@ use super::{Function, SameShape};
 use crate::Result;
 use crate::ml::call::{Call, groups};
 use crate::ml::ids::ElementwiseOp as Operation;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::Layout;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::elementwise_chain::{Buffers, Constants, Domain, Kernel, Push};
-use crate::ml::strided::{ABSENT, access, moved, quad_count};
-use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::strided::{ABSENT, access, moved, vec4_count};
 use crate::ml::{DType, Tensor, TensorMut};
 use std::array;
 
@@ -155,7 +155,7 @@ impl Chain {
         // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own
         // strides and access constant. `max_rank` left room in the push constants for the shape, the strides and the
         // parameters.
-        unsafe { launch.dispatch(groups(quad_count(&out), PORTABLE_WORKGROUP * steps)) }
+        unsafe { launch.dispatch(groups(vec4_count(&out), PORTABLE_WORKGROUP * steps)) }
     }
 }
 

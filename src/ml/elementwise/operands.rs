@@ -5,14 +5,14 @@ use super::parts::SameShape;
 use super::walk::{Walk, input_access, steps_for};
 use crate::Result;
 use crate::ml::call::{Call, groups};
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::LAYOUT_WORDS;
 use crate::ml::shaders::elementwise::{Buffers, Constants, Domain, Kernel, Push};
-use crate::ml::strided::{ABSENT, access, moved, quad_count};
-use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::strided::{ABSENT, access, moved, vec4_count};
 use crate::ml::{Tensor, TensorMut};
 
-/// The quads (groups of four elements) that an invocation loads from each input. A quad of bytes is so small that more
+/// The vec4s that an invocation loads from each input. A vec4 of bytes is so small that more
 /// of them must be in flight.
 const STEPS: u32 = 2;
 const BYTE_STEPS: u32 = 8;
@@ -96,6 +96,6 @@ impl Operands<'_> {
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.tensors()), 0);
         // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own
         // strides and access constant. `for_each_block` left room in the push constants for the shape and the strides.
-        unsafe { launch.dispatch(groups(quad_count(&out), PORTABLE_WORKGROUP * steps)) }
+        unsafe { launch.dispatch(groups(vec4_count(&out), PORTABLE_WORKGROUP * steps)) }
     }
 }

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::ml::call::Call;
 use crate::ml::layout::MAX_RANK;
 use crate::ml::split::Axes;
-use crate::ml::strided::{QUAD, row_count};
+use crate::ml::strided::{VEC4_LEN, row_count};
 use crate::ml::{Tensor, TensorMut};
 use std::array;
 
@@ -41,10 +41,10 @@ pub trait SameShape<'a>: Copy {
     fn for_each_dispatch(self, call: Call, launch: impl Fn(Self) -> Result<()>) -> Result<()> {
         self.for_each_piece(call, |piece| {
             let (len, last) = (piece.out().len(), piece.out().shape().len() - 1);
-            if row_count(&piece.out()) > 1 || len < MIN_LEN_WITH_TAIL || len.is_multiple_of(QUAD) {
+            if row_count(&piece.out()) > 1 || len < MIN_LEN_WITH_TAIL || len.is_multiple_of(VEC4_LEN) {
                 return launch(piece);
             }
-            [0..len / QUAD * QUAD, len / QUAD * QUAD..len].into_iter().try_for_each(|range| {
+            [0..len / VEC4_LEN * VEC4_LEN, len / VEC4_LEN * VEC4_LEN..len].into_iter().try_for_each(|range| {
                 launch(piece.part(|input| input.slice(last, range.clone()), |out| out.slice(last, range.clone()))?)
             })
         })

@@ -1,12 +1,12 @@
-//! The host's side of `elementwise/walk.glsl`, which locates quads in tensors that have one shape.
+//! The host's side of `elementwise/walk.glsl`, which locates vec4s in tensors that have one shape.
 
 #![forbid(unsafe_code)]
 
 use crate::ml::Tensor;
+use crate::ml::lane_group::BUSY_INVOCATIONS;
 use crate::ml::layout::Layout;
 use crate::ml::shaders::BROADCAST_ROWS;
-use crate::ml::strided::{LAST, QUAD, access, quad_count, row_len};
-use crate::ml::team::BUSY_INVOCATIONS;
+use crate::ml::strided::{LAST, VEC4_LEN, access, row_len, vec4_count};
 
 /// The specialization constants that say how the push constants are laid out.
 pub struct Walk {
@@ -22,7 +22,7 @@ impl Walk {
         let reciprocals = (words.len() - rank * (1 + layouts.clone().count())).min(rank - 1);
         let (front, lists) = words.split_at_mut(reciprocals);
 
-        let lens = [row_len(out).div_ceil(QUAD)].into_iter().chain(out.shape().iter().rev().skip(1).copied());
+        let lens = [row_len(out).div_ceil(VEC4_LEN)].into_iter().chain(out.shape().iter().rev().skip(1).copied());
         front.iter_mut().zip(lens).for_each(|(word, len)| *word = u32::MAX / len.max(1) as u32);
 
         let mut lists = lists.chunks_mut(rank);
@@ -41,12 +41,12 @@ pub fn input_access(input: &Tensor) -> u32 {
     access(input) + if input.layout.steps()[LAST] == 0 && row_len(input) > 1 { BROADCAST_ROWS } else { 0 }
 }
 
-/// The quads that an invocation loads from each input, where `steps` would suit `f32`.
+/// The vec4s that an invocation loads from each input, where `steps` would suit `f32`.
 ///
 /// With 16-bit elements, it takes twice as many to keep the same bytes in flight. A small tensor is better served by more
 /// invocations, each with less to do.
 pub fn steps_for<'a>(steps: u32, out: &Tensor, mut tensors: impl Iterator<Item = Tensor<'a>>) -> u32 {
     let is_light = |tensor: Tensor| tensor.dtype().block_bytes() <= 2 || tensor.layout.span() < tensor.len();
-    let fills_device = quad_count(out) >= 2 * steps as usize * BUSY_INVOCATIONS;
+    let fills_device = vec4_count(out) >= 2 * steps as usize * BUSY_INVOCATIONS;
     if fills_device && tensors.all(is_light) { 2 * steps } else { steps }
 }

@@ -5,11 +5,11 @@ use super::sort::{NARROW_ENTRY_BYTES, sorted_positions};
 use crate::ml::call::{Call, groups};
 use crate::ml::device::binding_room;
 use crate::ml::ids::ElementwiseOp as Operation;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::shaders::SEGMENT_CHUNK;
 use crate::ml::shaders::indexed_combine::{Buffers, Constants, Kernel, Push};
-use crate::ml::strided::{LAST, QUAD, access, element_access, moved, row_len, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::strided::{LAST, VEC4_LEN, access, element_access, moved, row_len, shape, strides};
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, ViewMut};
 
@@ -104,8 +104,8 @@ impl Level<'_> {
 
     fn launch(self, call: Call, source: Tensor, partials: Option<TensorMut>) -> Result<()> {
         let (Self { sorted, .. }, table) = (self, self.table.view());
-        let columns = if strides(&sorted)[LAST] == 0 && row_len(&source) > 1 { QUAD } else { 1 };
-        let access = if columns == QUAD { access } else { element_access };
+        let columns = if strides(&sorted)[LAST] == 0 && row_len(&source) > 1 { VEC4_LEN } else { 1 };
+        let access = if columns == VEC4_LEN { access } else { element_access };
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,
             operation: self.operation.id(),

@@ -1,14 +1,14 @@
 //! Constants and ranges: the host's side of `generate.comp`.
 
-use super::{STEPS, Scalar, quad_groups, scalar::words};
+use super::{STEPS, Scalar, scalar::words, vec4_groups};
 use crate::ml::call::Call;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::generate::{Buffers, Constants, Kernel, Push};
 use crate::ml::shaders::{SEQUENCE_CONSTANT, SEQUENCE_RANGE};
 use crate::ml::split::ELEMENTS;
-use crate::ml::strided::{ABSENT, LAST, QUAD, access, element_access, moved, row_count, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, element_access, moved, row_count, shape, strides};
 use crate::ml::{DType, Tensor, TensorMut};
 use crate::{Result, Stream};
 
@@ -95,7 +95,7 @@ impl Sequence<'_> {
             for piece in split.shortened(|lens| lens.iter().product()).pieces() {
                 let (part, columns) = (piece.of_mut(out, ELEMENTS)?, piece.range(LAST));
                 let has_tail = row_count(&part.view()) == 1 && columns.len() >= MIN_LEN_WITH_TAIL;
-                let body = if has_tail { columns.len() / QUAD * QUAD } else { columns.len() };
+                let body = if has_tail { columns.len() / VEC4_LEN * VEC4_LEN } else { columns.len() };
                 for range in [0..body, body..columns.len()].into_iter().filter(|range| !range.is_empty()) {
                     self.launch(call, columns.start + range.start, part.slice(LAST, range)?)?;
                 }
@@ -126,6 +126,6 @@ impl Sequence<'_> {
         let buffers = Buffers { counter: self.counter.as_ref().map(Tensor::bytes), out: out.bytes() };
         // SAFETY: the kernel writes only the elements of `out`, with its strides and access constant, and reads the
         // counter's one element.
-        unsafe { kernel.launch(call.stream, buffers, push).work(moved([view]), 0).dispatch(quad_groups(&view)) }
+        unsafe { kernel.launch(call.stream, buffers, push).work(moved([view]), 0).dispatch(vec4_groups(&view)) }
     }
 }

@@ -1,14 +1,14 @@
 //! The common form of every gather and scatter along an axis, and the host's side of `indexed_move.comp`.
 
-use super::{STEPS, Scalar, Sequence, quad_groups};
+use super::{STEPS, Scalar, Sequence, vec4_groups};
 use crate::ml::call::Call;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::indexed_move::{Buffers, Constants, Kernel, Push};
 use crate::ml::shaders::window::Window;
 use crate::ml::split::Axes;
 use crate::ml::strided::{LAST, access, element_access, moved, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
 use crate::{Result, ViewMut};
 use std::array;
@@ -135,8 +135,8 @@ impl Piece<'_> {
     fn launch(self, call: Call, scatters: bool, target: ViewMut<u8>) -> Result<()> {
         let Self { dense, indices, table, window } = self;
         let moves_rows = strides(&indices)[LAST] == 0;
-        let shares_quads = !scatters && !moves_rows && window.len < window.table_len;
-        let dense_access = if shares_quads { element_access(&dense) } else { access(&dense) };
+        let shares_vec4 = !scatters && !moves_rows && window.len < window.table_len;
+        let dense_access = if shares_vec4 { element_access(&dense) } else { access(&dense) };
         let table_access = if moves_rows { access(&table.transpose(LAST, INDEXED)?) } else { element_access(&table) };
         let (source, source_access, target_access) =
             if scatters { (dense, dense_access, table_access) } else { (table, table_access, dense_access) };
@@ -148,7 +148,7 @@ impl Piece<'_> {
             index_access: access(&indices),
             target_access,
             moves_rows,
-            shares_quads,
+            shares_vec4,
         };
         let kernel = Kernel::new(call.device(), constants)?;
         let push = Push {
@@ -166,6 +166,6 @@ impl Piece<'_> {
         // SAFETY: the kernel accesses the elements of `dense` and `indices`, which have one shape. It accesses an
         // element of the table only after checking that the index lies in the window. Along each other axis, the table
         // has that shape too, or the stride 0.
-        unsafe { launch.dispatch(quad_groups(&dense)) }
+        unsafe { launch.dispatch(vec4_groups(&dense)) }
     }
 }

@@ -26,15 +26,17 @@ pub(super) use rows::{gather_rows, scatter_rows};
 pub(super) use scalar::words;
 pub(super) use sort::sort_workgroup;
 
-use super::{DType, OwnedTensor, Tensor, call::Call, call::groups, strided::quad_count, team::PORTABLE_WORKGROUP};
+use super::{
+    DType, OwnedTensor, Tensor, call::Call, call::groups, lane_group::PORTABLE_WORKGROUP, strided::vec4_count,
+};
 use crate::Result;
 
-/// The quads (groups of four elements) that each invocation of these kernels handles.
+/// The vec4s that each invocation of these kernels handles.
 const STEPS: u32 = 2;
 
-/// The workgroups that cover a tensor, if each invocation handles [`STEPS`] quads.
-fn quad_groups(tensor: &Tensor) -> u32 {
-    groups(quad_count(tensor), PORTABLE_WORKGROUP * STEPS)
+/// The workgroups that cover a tensor, if each invocation handles [`STEPS`] vec4s.
+fn vec4_groups(tensor: &Tensor) -> u32 {
+    groups(vec4_count(tensor), PORTABLE_WORKGROUP * STEPS)
 }
 
 /// Checks that the source and the target are both floats, or have the same integer type.

@@ -3,14 +3,14 @@
 //! Both fill the output from a window on the input, which is extended past its ends by the border rule. A flip is a
 //! window that starts at the last element of a reflected input, and so covers the first mirror image.
 
-use super::{STEPS, Scalar, Sequence, axis_len, ensure_converts, quad_groups, scalar::words};
+use super::{STEPS, Scalar, Sequence, axis_len, ensure_converts, scalar::words, vec4_groups};
 use crate::ml::call::Call;
 use crate::ml::device::binding_room;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
 use crate::ml::shaders::pad::{Buffers, Constants, Kernel, Push};
 use crate::ml::shaders::{BORDER_CONSTANT, BORDER_EDGE, BORDER_REFLECT, BORDER_WRAP};
 use crate::ml::strided::{LAST, access, element_access, moved, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
@@ -262,6 +262,6 @@ impl<'a> Window<'a> {
         let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: self.out.bytes() }, push);
         // SAFETY: the kernel writes the elements of `out`. It reads an element of `x` only after checking each
         // coordinate against the shape of `x`.
-        unsafe { launch.work(moved([x, out]), 0).dispatch(quad_groups(&out)) }
+        unsafe { launch.work(moved([x, out]), 0).dispatch(vec4_groups(&out)) }
     }
 }

@@ -4,12 +4,12 @@ use super::{ensure_converts, ensure_index_type};
 use crate::ml::{
     DType, Tensor, TensorMut,
     call::{Call, groups},
+    lane_group::PORTABLE_WORKGROUP,
     layout::KERNEL_RANK,
     shaders::lookup::{Buffers, Constants, Push},
     shaders::{indexed, indexed_decode, indexed_encode},
     split::{Axes, Piece, ROWS},
-    strided::{LAST, QUAD, access, moved, row_count, row_len, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{LAST, VEC4_LEN, access, moved, row_count, row_len, shape, strides},
 };
 use crate::{Result, Stream};
 
@@ -210,7 +210,7 @@ impl<'a> Lookup<'a> {
                 indexed::Kernel::new(device, constants)?
                     .launch(stream, buffers, push)
                     .work(bytes, 0)
-                    .dispatch(grid(QUAD))
+                    .dispatch(grid(VEC4_LEN))
             } else if scatters {
                 let kernel = indexed_encode::Kernel::new(device, constants)?;
                 kernel.launch(stream, buffers, push).work(bytes, 0).dispatch(grid(ENCODED_LEN))

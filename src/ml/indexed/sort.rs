@@ -7,14 +7,14 @@
 use super::{agree_off_axis, axis_len, ensure_converts, ensure_index_type};
 use crate::ml::call::{Call, groups};
 use crate::ml::device::binding_room;
+use crate::ml::lane_group::widest_workgroup;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::sorting::{Buffers, Constants, Push};
 use crate::ml::shaders::window::Window;
 use crate::ml::shaders::{SORT_TILE_LEN, SORT_WORKGROUP, sort_merge, sort_tile};
 use crate::ml::split::ROWS;
-use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, row_count, row_len, shape, strides};
-use crate::ml::team::widest_workgroup;
+use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, moved, row_count, row_len, shape, strides};
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Buffer, Limit, Result, Stream, View, ViewMut};
 
@@ -220,7 +220,7 @@ struct Pass {
 
 impl Pass {
     fn first(len: usize, k: usize) -> Self {
-        Self { len, group_len: len.clamp(QUAD, TILE).next_power_of_two(), k, merges: false }
+        Self { len, group_len: len.clamp(VEC4_LEN, TILE).next_power_of_two(), k, merges: false }
     }
 
     fn next(self) -> Self {

@@ -1,13 +1,13 @@
 //! The upper and lower triangles of matrices: the host's side of `triangle.comp`.
 
-use super::{STEPS, ensure_converts, quad_groups};
+use super::{STEPS, ensure_converts, vec4_groups};
 use crate::ml::call::Call;
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::triangle::{Buffers, Constants, Kernel, Push};
 use crate::ml::split::ELEMENTS;
 use crate::ml::strided::{LAST, access, moved, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
 use crate::ml::{Tensor, TensorMut};
 use crate::{Result, Stream};
 
@@ -71,5 +71,5 @@ fn launch(call: Call, x: Tensor, out: TensorMut, band: [i32; 2]) -> Result<()> {
     let launch = kernel.launch(call.stream, Buffers { x: x.bytes(), out: out.bytes() }, push);
     // SAFETY: both tensors have this shape, and the kernel accesses only their elements, each with its own strides and
     // access constant.
-    unsafe { launch.work(moved([x, out.view()]), 0).dispatch(quad_groups(&x)) }
+    unsafe { launch.work(moved([x, out.view()]), 0).dispatch(vec4_groups(&x)) }
 }

@@ -1,14 +1,14 @@
 //! The kernels around a matmul with experts: the one that groups its rows for a GEMM, and the weighted sum after it.
 
 use super::epilogue::{Epilogue, Indices};
-use super::gemm::{mover_width, plain_push, quad_constants};
+use super::gemm::{mover_width, plain_push, vec4_constants};
 use super::pieces::{Need, fit, product};
 use super::problem::{BATCHES, COLUMNS, Piece, Problem};
 use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, groups, pieces};
+use crate::ml::lane_group::widest_workgroup;
 use crate::ml::shaders::{experts_group, experts_sum, matmul};
-use crate::ml::strided::{QUAD, moved};
-use crate::ml::team::widest_workgroup;
+use crate::ml::strided::{VEC4_LEN, moved};
 use crate::ml::{DType, Tensor};
 use crate::{Buffer, Result};
 
@@ -67,14 +67,14 @@ impl Grouping {
 /// Has `run` write each choice's results to scratch memory, and sums them with the experts' weights.
 pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     let [_, tokens, chosen, columns] = whole.dims();
-    let [token_step, column_step] = fit(call, [tokens, columns], [1, 2 * QUAD], |[batches, columns]| {
-        let unsummed = product([4, batches, chosen, columns.next_multiple_of(QUAD)]);
+    let [token_step, column_step] = fit(call, [tokens, columns], [1, 2 * VEC4_LEN], |[batches, columns]| {
+        let unsummed = product([4, batches, chosen, columns.next_multiple_of(VEC4_LEN)]);
         let sides = whole.side_bindings(Piece { batches, rows: chosen, columns, indexed: 1 });
         [sides, Need::Binding(unsummed), Need::Budget(unsummed, MAX_UNSUMMED_BYTES)]
     })?;
     for tokens in pieces(tokens, token_step) {
         for columns in pieces(columns, column_step) {
-            let shape = [1, tokens.len(), chosen, columns.len().next_multiple_of(QUAD)];
+            let shape = [1, tokens.len(), chosen, columns.len().next_multiple_of(VEC4_LEN)];
             let piece = whole.part(BATCHES, tokens.clone())?.part(COLUMNS, columns.clone())?;
             // SAFETY: `run` writes every element but the padding, whose sums are never stored.
             let mut results = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &shape) }?;
@@ -91,15 +91,15 @@ pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<
     Ok(())
 }
 
-/// `results` is `[1, tokens, chosen, whole quads]`, `weights` is `[1, tokens, chosen, 1]`, and the output has one row for
-/// each token. All bind.
+/// `results` is `[1, tokens, chosen, whole vec4s]`, `weights` is `[1, tokens, chosen, 1]`, and the output has one row
+/// for each token. All bind.
 fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> Result<()> {
     let [_, tokens, chosen, stride] = results.layout.dims();
     epilogue.out = epilogue.out.transpose(1, 2)?;
     epilogue.residual = epilogue.residual.map(|residual| residual.transpose(1, 2)).transpose()?;
     let (workgroup_size_x, columns) = (mover_width(call), epilogue.out.shape()[COLUMNS]);
     let constants =
-        matmul::Constants { workgroup_size_x, b_format: weights.dtype().id(), ..quad_constants(&epilogue, columns) };
+        matmul::Constants { workgroup_size_x, b_format: weights.dtype().id(), ..vec4_constants(&epilogue, columns) };
     let kernel = experts_sum::Kernel::new(call.device(), constants)?;
     let problem = matmul::Problem {
         rows: tokens as u32,
@@ -114,5 +114,5 @@ fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> 
     let launch = launch.work(moved([results, epilogue.out.view()]), 2 * results.len() as u64);
     // SAFETY: the kernel reads the results and the weights by these strides, and touches the output's elements and the
     // residual's.
-    unsafe { launch.dispatch(groups(tokens * stride / QUAD, workgroup_size_x)) }
+    unsafe { launch.dispatch(groups(tokens * stride / VEC4_LEN, workgroup_size_x)) }
 }

@@ -7,14 +7,14 @@ use super::pieces::product;
 use super::strategy::MAX_STEP_BYTES;
 use crate::Result;
 use crate::ml::call::{Call, groups, pieces};
+use crate::ml::lane_group::{LaneGroup, PORTABLE_WORKGROUP, lane_group_kernel};
 use crate::ml::shaders::heads::{Buffers, Push};
 use crate::ml::split::{Axes, Piece, WHOLE};
-use crate::ml::strided::{ABSENT, QUAD, access, element_access, moved, shape, strides};
-use crate::ml::team::{PORTABLE_WORKGROUP, Team, team_kernel};
+use crate::ml::strided::{ABSENT, VEC4_LEN, access, element_access, moved, shape, strides};
 use crate::ml::{self, DType, OwnedTensor, Rope, Tensor, TensorMut};
 
 /// The elements of a head that a lane takes at once.
-const ITEM: usize = 2 * QUAD;
+const ITEM: usize = 2 * VEC4_LEN;
 
 /// The axes of the work are the table's rows, the tokens and the heads. Each piece of the tokens meets each piece of the
 /// table, since the host cannot know where an index points.
@@ -167,12 +167,12 @@ impl Fused<'_> {
         let ([_, tokens, heads, size], rotated) = (x.layout.dims(), rope.map_or(0, Rope::rotated));
 
         let items = rotated.div_ceil(ITEM) + (size - rotated).div_ceil(ITEM);
-        let team = Team::new(call.device().caps(), items, 1, PORTABLE_WORKGROUP);
-        // The second half of a head, and the part that is not rotated, must start on a quad too.
+        let lane_group = LaneGroup::new(call.device().caps(), items, 1, PORTABLE_WORKGROUP);
+        // The second half of a head, and the part that is not rotated, must start on a vec4 too.
         let access = if rotated.is_multiple_of(ITEM) { access } else { element_access };
-        let kernel = team_kernel!(
+        let kernel = lane_group_kernel!(
             call,
-            team,
+            lane_group,
             heads {
                 x_access: access(&x),
                 weight_access: weight.as_ref().map_or(ABSENT, access),
@@ -180,7 +180,7 @@ impl Fused<'_> {
                 index_words: indices.map_or(0, |indices| (indices.dtype().block_bytes() / 4) as u32),
                 adjacent: rope.is_some_and(Rope::is_adjacent),
                 has_sections: rope.is_some_and(|rope| rope.coordinates().is_some()),
-                one_tile: team.tiles(call, items)? == 1
+                one_tile: lane_group.tiles(call, items)? == 1
             }
         )?;
 
@@ -217,6 +217,6 @@ impl Fused<'_> {
         // SAFETY: the kernel reads the heads of `x`, the weights and tables of one head, and the positions and an index of
         // each token. It writes a row of `out`, which has as many heads, only after it has found the row among the
         // `bound_rows`. The split saw that all of these bind.
-        unsafe { launch.dispatch(groups(tokens * heads, team.count())) }
+        unsafe { launch.dispatch(groups(tokens * heads, lane_group.count())) }
     }
 }

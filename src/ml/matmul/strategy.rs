@@ -36,7 +36,7 @@ impl Strategy {
             return Ok(());
         } else if problem.expert_weights.is_some() {
             return match self.mixing_gemv(call, &problem)? {
-                Some((shape, tiling)) => gemv::run(call, problem, &shape, gemv::Method::Teams(tiling)),
+                Some((shape, tiling)) => gemv::run(call, problem, &shape, gemv::Method::LaneGroups(tiling)),
                 None => experts::weighted_sum(call, problem, |unsummed| self.run(call, unsummed)),
             };
         } else if problem.dims().contains(&0) {
@@ -161,7 +161,7 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
         Plan::Gemv(_) | Plan::MatrixGemv if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
             return with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan));
         }
-        Plan::Gemv(tiling) => return gemv::run(call, problem, shape, gemv::Method::Teams(tiling)),
+        Plan::Gemv(tiling) => return gemv::run(call, problem, shape, gemv::Method::LaneGroups(tiling)),
         Plan::MatrixGemv => {
             return match problem.update {
                 Some(update) => with_update_apart(call, problem, update, |rest| execute(call, rest, shape, plan)),

@@ -2,19 +2,19 @@
 
 use super::ensure_epsilon;
 use crate::ml::call::{Call, groups, pieces};
+use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
 use crate::ml::merger::Merger;
 use crate::ml::reduce::moments;
 use crate::ml::shaders::channel_norm::{Buffers, Constants, Kernel, Push};
 use crate::ml::split::{ELEMENTS, WHOLE};
-use crate::ml::strided::{LAST, QUAD, access, format_of, moved, shape, strides};
-use crate::ml::team::PORTABLE_WORKGROUP;
+use crate::ml::strided::{LAST, VEC4_LEN, access, format_of, moved, shape, strides};
 use crate::ml::{Activation, DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
 
-/// The quads (groups of four elements) that each invocation handles. With channels last, an invocation computes the
-/// factors of four channels, so it handles more quads to spread that cost.
+/// The vec4s that each invocation handles. With channels last, an invocation computes the
+/// factors of four channels, so it handles more vec4s to spread that cost.
 const STEPS: usize = 4;
 const CHANNELS_LAST_STEPS: usize = 8;
 
@@ -247,9 +247,9 @@ impl<'a> Operands<'a> {
         let Statistics { means, variances, channels_per_group } = statistics;
         let [outer, middle, inner, len] = x.layout.dims();
         let (steps, invocations) = if channels_last {
-            (CHANNELS_LAST_STEPS, inner.div_ceil(CHANNELS_LAST_STEPS) * len.div_ceil(QUAD))
+            (CHANNELS_LAST_STEPS, inner.div_ceil(CHANNELS_LAST_STEPS) * len.div_ceil(VEC4_LEN))
         } else {
-            (STEPS, inner * len.div_ceil(STEPS * QUAD))
+            (STEPS, inner * len.div_ceil(STEPS * VEC4_LEN))
         };
         let constants = Constants {
             workgroup_size_x: PORTABLE_WORKGROUP,

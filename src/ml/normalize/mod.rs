@@ -11,7 +11,7 @@ pub use softmax::{Softmax, log_softmax, softmax};
 use super::call::Call;
 use crate::Result;
 
-/// The quads (groups of four elements) that each invocation keeps in registers.
+/// The vec4s that each invocation keeps in registers.
 const STEPS: u32 = 4;
 
 fn ensure_epsilon(call: Call, epsilon: f32) -> Result<()> {

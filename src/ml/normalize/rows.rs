@@ -2,12 +2,12 @@
 
 use super::{STEPS, ensure_epsilon};
 use crate::ml::call::{Call, groups};
+use crate::ml::lane_group::{BUSY_INVOCATIONS, LaneGroup, has_rows_abreast, lane_group_kernel};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::norm;
 use crate::ml::split::ROWS;
-use crate::ml::strided::{ABSENT, LAST, QUAD, access, moved, packet_type, row_count, row_len, shape, strides};
-use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast, team_kernel};
+use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, moved, packet_type, row_count, row_len, shape, strides};
 use crate::ml::{Activation, Tensor, TensorMut};
 use crate::{Result, Stream};
 
@@ -182,13 +182,13 @@ fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a
 fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind) -> Result<()> {
     let optional = [options.residual, options.weight, options.bias, options.sum.map(Tensor::from)];
     let (packet, packet_len) = packet_type(x, optional.into_iter().flatten().chain([out.view()]));
-    let (team, one_tile) = team_for(call, &x, packet_len, kind)?;
+    let (lane_group, one_tile) = lane_group_for(call, &x, packet_len, kind)?;
     let (x_access, out_access) = (access(&x), access(&out.view()));
     let [residual_access, weight_access, bias_access, sum_access] =
         optional.map(|tensor| tensor.as_ref().map_or(ABSENT, access));
-    let kernel = team_kernel!(
+    let kernel = lane_group_kernel!(
         call,
-        team,
+        lane_group,
         norm {
             format: packet.id(),
             one_tile,
@@ -223,26 +223,29 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
     let moved = moved([x, out.view()].into_iter().chain(optional.into_iter().flatten()));
     // SAFETY: the weight and the bias are as long as a row, and the other tensors have this shape. The kernel accesses
     // only their elements, each with its own strides and access constant.
-    unsafe { kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), team.count())) }
+    unsafe {
+        kernel.launch(call.stream, buffers, push).work(moved, 0).dispatch(groups(row_count(&x), lane_group.count()))
+    }
 }
 
-/// Chooses the team of invocations that shares a row, and says whether a whole row fits in that team's registers.
+/// Chooses the lane group of invocations that shares a row, and says whether a whole row fits in that lane group's
+/// registers.
 ///
 /// An L2 norm is often taken over the channels of an image. Consecutive rows are then adjacent in memory, so loads
 /// coalesce across rows rather than along one. Each row therefore gets only as many invocations as it takes to fill the
 /// device.
-fn team_for(call: Call, x: &Tensor, packet_len: usize, kind: Kind) -> Result<(Team, bool)> {
+fn lane_group_for(call: Call, x: &Tensor, packet_len: usize, kind: Kind) -> Result<(LaneGroup, bool)> {
     let (rows, packets) = (row_count(x), row_len(x).div_ceil(packet_len));
     let filling = BUSY_INVOCATIONS.div_ceil(rows).next_power_of_two() as u32;
     let max_lanes = if kind == Kind::L2 && has_rows_abreast(x) { filling } else { u32::MAX };
     let steps = match packet_len {
-        QUAD => STEPS,
+        VEC4_LEN => STEPS,
         // With few rows, the time is that of one invocation's instructions.
         _ if rows * packets < BUSY_INVOCATIONS => STEPS / 2,
         _ => packets.div_ceil(MIN_PACKET_LANES).min(STEPS as usize).next_power_of_two() as u32,
     };
-    let mut team = Team::new(call.device().caps(), packets, steps, max_lanes);
+    let mut lane_group = LaneGroup::new(call.device().caps(), packets, steps, max_lanes);
     // Many models' widths are three times a power of two.
-    team.steps = packets.div_ceil(team.lanes as usize).clamp(1, team.steps as usize) as u32;
-    Ok((team, team.tiles(call, packets)? == 1))
+    lane_group.steps = packets.div_ceil(lane_group.lanes as usize).clamp(1, lane_group.steps as usize) as u32;
+    Ok((lane_group, lane_group.tiles(call, packets)? == 1))
 }

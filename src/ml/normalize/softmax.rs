@@ -2,23 +2,23 @@
 
 use super::STEPS;
 use crate::ml::call::{Call, groups};
+use crate::ml::lane_group::{LaneGroup, lane_group_kernel};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
-use crate::ml::shaders::WHOLE_QUADS;
+use crate::ml::shaders::ALIGNED_VEC4;
 use crate::ml::shaders::softmax::{Buffers, Push};
 use crate::ml::split::ROWS;
-use crate::ml::strided::{ABSENT, LAST, QUAD, access, element_access, moved, row_count, row_len, shape, strides};
-use crate::ml::team::{Team, team_kernel};
+use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, element_access, moved, row_count, row_len, shape, strides};
 use crate::ml::{Tensor, TensorMut};
 use crate::{Caps, Result, Stream};
 
-/// The shortest row that is *peeled*: split into a body of aligned quads (groups of four elements), and a few single
-/// elements at each end. A shorter row may hold no aligned quad.
-const MIN_PEELED_LEN: usize = 2 * QUAD;
+/// The shortest row that is *peeled*: split into a body of aligned vec4s, and a few single
+/// elements at each end. A shorter row may hold no aligned vec4.
+const MIN_PEELED_LEN: usize = 2 * VEC4_LEN;
 
-/// A peeled row of up to this many quads gets fewer invocations with more quads each, since every invocation pays for
+/// A peeled row of up to this many vec4s gets fewer invocations with more vec4s each, since every invocation pays for
 /// the ends and for the reductions. It keeps four invocations where it can, so that their loads cover a cache sector.
-const MAX_SHORT_QUADS: usize = 256;
+const MAX_SHORT_VEC4S: usize = 256;
 const SHORT_STEPS: usize = 8;
 const MIN_SHORT_LANES: usize = 4;
 
@@ -119,15 +119,19 @@ fn run<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Softmax<'a>, 
 
 fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softmax, logarithm: bool) -> Result<()> {
     let (target, len) = (out.view(), row_len(&x));
-    // Rows that are not aligned to quads are peeled, so that all but a few elements at each end use vector loads and
+    // Rows that are not aligned to vec4s are peeled, so that all but a few elements at each end use vector loads and
     // stores.
-    let peeled = target.layout.has_dense_rows() && !target.is_in_runs_of(QUAD) && len >= MIN_PEELED_LEN;
-    let quads = if peeled { len / QUAD } else { len.div_ceil(QUAD) };
-    let team = team_for(call.device().caps(), quads, peeled);
-    let one_tile = team.tiles(call, quads)? == 1;
+    let peeled = target.layout.has_dense_rows() && !target.is_in_runs_of(VEC4_LEN) && len >= MIN_PEELED_LEN;
+    let vec4s = if peeled { len / VEC4_LEN } else { len.div_ceil(VEC4_LEN) };
+    let lane_group = lane_group_for(call.device().caps(), vec4s, peeled);
+    let one_tile = lane_group.tiles(call, vec4s)? == 1;
     let access = |tensor: &Tensor| if peeled { body_access(tensor, &target) } else { access(tensor) };
     let (x_access, mask_access, out_access) = (access(&x), mask.as_ref().map_or(ABSENT, access), access(&target));
-    let kernel = team_kernel!(call, team, softmax { one_tile, x_access, mask_access, out_access, logarithm, peeled })?;
+    let kernel = lane_group_kernel!(
+        call,
+        lane_group,
+        softmax { one_tile, x_access, mask_access, out_access, logarithm, peeled }
+    )?;
 
     let buffers = Buffers { x: x.bytes(), mask: mask.as_ref().map(Tensor::bytes), out: out.bytes() };
     let push = Push {
@@ -140,24 +144,24 @@ fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softma
     let launch = kernel.launch(call.stream, buffers, push).work(moved([x, target].into_iter().chain(mask)), 0);
     // SAFETY: all the tensors have this shape, and the kernel accesses only their elements, each with its own strides.
     // Each access constant holds for whole rows, or for their bodies if they are peeled.
-    unsafe { launch.dispatch(groups(row_count(&x), team.count())) }
+    unsafe { launch.dispatch(groups(row_count(&x), lane_group.count())) }
 }
 
-/// Chooses the team of invocations that shares a row. A peeled row gets at least two, one for each end.
-fn team_for(caps: &Caps, quads: usize, peeled: bool) -> Team {
-    let is_short = peeled && quads <= MAX_SHORT_QUADS;
-    let steps = if is_short { 1 << (quads / MIN_SHORT_LANES).clamp(1, SHORT_STEPS).ilog2() } else { STEPS };
-    Team::new(caps, quads, steps, u32::MAX)
+/// Chooses the lane group of invocations that shares a row. A peeled row gets at least two, one for each end.
+fn lane_group_for(caps: &Caps, vec4s: usize, peeled: bool) -> LaneGroup {
+    let is_short = peeled && vec4s <= MAX_SHORT_VEC4S;
+    let steps = if is_short { 1 << (vec4s / MIN_SHORT_LANES).clamp(1, SHORT_STEPS).ilog2() } else { STEPS };
+    LaneGroup::new(caps, vec4s, steps, u32::MAX)
 }
 
 /// The access constant for the bodies of peeled rows. Vector access is allowed if each row of `tensor` starts at the
-/// same offset within a quad as that row of the output.
+/// same offset within a vec4 as that row of the output.
 fn body_access(tensor: &Tensor, out: &Tensor) -> u32 {
     let phases = |tensor: &Tensor| {
         let mut distances = tensor.layout.steps();
         distances[LAST] = (tensor.bytes().byte_offset() / tensor.dtype().block_bytes() as u64) as usize;
-        distances.map(|elements| elements % QUAD)
+        distances.map(|elements| elements % VEC4_LEN)
     };
     let is_in_phase = tensor.layout.has_dense_rows() && phases(tensor) == phases(out);
-    element_access(tensor) + if is_in_phase { WHOLE_QUADS } else { 0 }
+    element_access(tensor) + if is_in_phase { ALIGNED_VEC4 } else { 0 }
 }

@@ -6,10 +6,10 @@ use crate::ml::{
     DType, OwnedTensor, Tensor, TensorMut,
     call::{Call, groups, pieces},
     device::{binding_room, has_short_loops},
+    lane_group::{LaneGroup, PORTABLE_WORKGROUP, lane_group_kernel, subgroup},
     shaders::recurrence::{Buffers, Push},
     split::Axes,
-    strided::{ABSENT, QUAD, access, element_access, format_of, moved, row_len},
-    team::{PORTABLE_WORKGROUP, Team, subgroup, team_kernel},
+    strided::{ABSENT, VEC4_LEN, access, element_access, format_of, moved, row_len},
 };
 use crate::{Caps, Result};
 use std::ops::Range;
@@ -103,18 +103,18 @@ impl Recurrence {
 
     /// A row of the state is shared by 4 to 16 invocations, which hold up to four `vec4`s each. Eight of them load a
     /// whole cache line.
-    fn team(self, caps: &Caps) -> Team {
-        let quads = self.sizes.columns.div_ceil(QUAD).next_power_of_two().max(4) as u32;
-        let lanes = quads.min(8).max(quads / 4);
+    fn lane_group(self, caps: &Caps) -> LaneGroup {
+        let vec4s = self.sizes.columns.div_ceil(VEC4_LEN).next_power_of_two().max(4) as u32;
+        let lanes = vec4s.min(8).max(vec4s / 4);
         let subgroup = if lanes <= subgroup(caps) { subgroup(caps) } else { 1 };
-        Team { subgroup, workgroup: PORTABLE_WORKGROUP, lanes, steps: quads / lanes }
+        LaneGroup { subgroup, workgroup: PORTABLE_WORKGROUP, lanes, steps: vec4s / lanes }
     }
 
     /// The grid of one sequence.
-    fn grid(self, team: Team) -> [u32; 2] {
+    fn grid(self, lane_group: LaneGroup) -> [u32; 2] {
         let Sizes { heads, key_heads, rows, .. } = self.sizes;
         let height = if self.rule == Rule::Scan { key_heads } else { heads };
-        [groups(heads / height * rows, team.count()), height as u32]
+        [groups(heads / height * rows, lane_group.count()), height as u32]
     }
 
     fn steps(self, call: Call, all: Tensors) -> Result<PieceLens> {
@@ -134,9 +134,9 @@ impl Recurrence {
         let continues = |tensor: Tensor| token_stride(&tensor).checked_mul(self.pitch()) == Some(tensor.strides()[0]);
         let together = by_token().all(continues) && lists().all(|list| list.is_contiguous());
 
-        let team = self.team(call.device().caps());
-        let [blocks, height] = self.grid(team).map(|len| len as usize);
-        let held = (blocks * height).saturating_mul((team.workgroup * team.steps) as usize * QUAD);
+        let lane_group = self.lane_group(call.device().caps());
+        let [blocks, height] = self.grid(lane_group).map(|len| len as usize);
+        let held = (blocks * height).saturating_mul((lane_group.workgroup * lane_group.steps) as usize * VEC4_LEN);
         // Scratch memory for the state must bind too.
         let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
         let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
@@ -187,13 +187,13 @@ impl Recurrence {
         let Tensors { inputs: [query, key, value, gate, beta], state, out } = part;
         let ([sequences, tokens, ..], snapshots) = (value.layout.dims(), state.snapshots.map(TensorMut::view));
         let snapshot_count = snapshots.map_or(0, |snapshots| snapshots.shape()[0]);
-        let team = self.team(call.device().caps());
+        let lane_group = self.lane_group(call.device().caps());
         // The scan would load a wide gate even for no tokens, where the tensor is empty.
         let wide_gate = row_len(&gate) > 1 && tokens > 0;
         let tiled_heads = self.rule == Rule::Delta { tiled_heads: true };
-        let kernel = team_kernel!(
+        let kernel = lane_group_kernel!(
             call,
-            team,
+            lane_group,
             recurrence {
                 scan: self.rule == Rule::Scan,
                 wide_gate,
@@ -250,7 +250,7 @@ impl Recurrence {
         let elements = (sequences * heads * rows * columns) as u64;
         let bytes = 4 * elements + moved(part.inputs.into_iter().chain(out.map(TensorMut::view)).chain(snapshots));
         let flops = elements * tokens as u64 * if self.rule == Rule::Scan { 5 } else { 7 };
-        let [blocks, height] = self.grid(team);
+        let [blocks, height] = self.grid(lane_group);
         // The kernel is far from the peak rate of arithmetic that the default cost assumes.
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, flops).cost(bytes.max(flops / 2));
         // SAFETY: the kernel touches the inputs and the output in the grid's sequences, at tokens below `tokens`, and

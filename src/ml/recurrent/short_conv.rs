@@ -4,11 +4,11 @@ use crate::ml::check::{ensure, ensure_floats, float_dims};
 use crate::ml::{
     Activation, Tensor, TensorMut, TensorType,
     call::{Call, groups, pieces},
+    lane_group::PORTABLE_WORKGROUP,
     shaders::short_conv::{Buffers, Constants, Kernel, Push},
     shaders::{CONV_TILE_CHANNELS, CONV_TILE_POSITIONS},
     split::Axes,
     strided::{access, element_access, format_of, moved},
-    team::PORTABLE_WORKGROUP,
 };
 use crate::{Result, Stream};
 
@@ -121,7 +121,7 @@ fn launch(
         workgroup_size_x: PORTABLE_WORKGROUP,
         tiled,
         activation: activation.id(),
-        // Only the first token's window starts on a quad.
+        // Only the first token's window starts on a vec4.
         x_access: if tokens == 1 { access(&x) } else { element_access(&x) },
         filter_access: access(&filters),
         bias_format: format_of(bias),

@@ -6,7 +6,7 @@ use crate::ml::check::{ensure, ensure_dtype, ensure_floats, ensure_index_list, f
 use crate::ml::{DType, Tensor, TensorMut, TensorType, call::Call};
 use crate::{Caps, Limit, Result};
 
-/// The longest row that a team of `recurrence.comp` holds in its registers.
+/// The longest row that a lane group of `recurrence.comp` holds in its registers.
 const MAX_COLUMNS: usize = 256;
 
 /// The state of a [`gated_delta_net`](super::gated_delta_net) or a [`selective_scan`](super::selective_scan).

@@ -8,12 +8,12 @@ use super::pass::{Job, Pass};
 use super::plan::Plan;
 use crate::ml::call::{Call, groups, pieces};
 use crate::ml::ids::ReduceOp;
+use crate::ml::lane_group::{LaneGroup, has_rows_abreast, lane_group_kernel};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::cumsum::{Buffers, Push};
 use crate::ml::split::ROWS;
-use crate::ml::strided::{LAST, access, moved, quad_count, row_count, row_len, shape, strides};
-use crate::ml::team::{Team, has_rows_abreast, team_kernel};
+use crate::ml::strided::{LAST, access, moved, row_count, row_len, shape, strides, vec4_count};
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, Stream};
 
@@ -119,12 +119,13 @@ fn scan<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Cumsum) -> R
 }
 
 fn launch(call: Call, plan: Plan, x: Tensor, carries: Option<Tensor>, out: TensorMut, options: Cumsum) -> Result<()> {
-    let (team, Cumsum { exclusive, reverse, .. }) = (plan.team, options);
-    let abreast = team.lanes == 1 && has_rows_abreast(&out.view());
-    let quad_axis = if abreast { LAST - 1 } else { LAST };
-    let (x_quads, out_quads) = (x.transpose(quad_axis, LAST)?, out.view().transpose(quad_axis, LAST)?);
-    let (x_access, out_access, sum_format) = (access(&x_quads), access(&out_quads), sum_dtype(out.dtype()).id());
-    let kernel = team_kernel!(call, team, cumsum { x_access, out_access, sum_format, exclusive, reverse, abreast })?;
+    let (lane_group, Cumsum { exclusive, reverse, .. }) = (plan.lane_group, options);
+    let abreast = lane_group.lanes == 1 && has_rows_abreast(&out.view());
+    let vec4_axis = if abreast { LAST - 1 } else { LAST };
+    let (x_vec4s, out_vec4s) = (x.transpose(vec4_axis, LAST)?, out.view().transpose(vec4_axis, LAST)?);
+    let (x_access, out_access, sum_format) = (access(&x_vec4s), access(&out_vec4s), sum_dtype(out.dtype()).id());
+    let kernel =
+        lane_group_kernel!(call, lane_group, cumsum { x_access, out_access, sum_format, exclusive, reverse, abreast })?;
 
     let buffers = Buffers { x: x.bytes(), carries: carries.as_ref().map(Tensor::bytes), out: out.bytes() };
     let push = Push {
@@ -134,12 +135,12 @@ fn launch(call: Call, plan: Plan, x: Tensor, carries: Option<Tensor>, out: Tenso
         out_strides: strides(&out.view()),
         chunk_len: plan.chunk_len as u32,
     };
-    let teams = if abreast { quad_count(&x_quads) / row_len(&x) } else { row_count(&x) };
-    let grid = [groups(teams, team.count()), groups(row_len(&x), push.chunk_len)];
+    let lane_groups = if abreast { vec4_count(&x_vec4s) / row_len(&x) } else { row_count(&x) };
+    let grid = [groups(lane_groups, lane_group.count()), groups(row_len(&x), push.chunk_len)];
     let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()]), x.len() as u64);
     // SAFETY: `x` and `out` have this shape, and the kernel accesses only their elements, each with its own strides.
-    // Each access constant holds for the axis along which the kernel loads quads. A chunk is a whole row or has a
-    // length that is a power of two, so it starts on a quad wherever the access constant promises alignment. The
+    // Each access constant holds for the axis along which the kernel loads vec4s. A chunk is a whole row or has a
+    // length that is a power of two, so it starts on a vec4 wherever the access constant promises alignment. The
     // carries have an element for each row and for each workgroup along the grid's y axis.
     unsafe { launch.dispatch(grid) }
 }

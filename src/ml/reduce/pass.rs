@@ -4,12 +4,12 @@ use super::plan::Plan;
 use crate::Result;
 use crate::ml::call::{Call, groups, pieces};
 use crate::ml::ids::ReduceOp;
+use crate::ml::lane_group::{LaneGroup, lane_group_kernel};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
 use crate::ml::shaders::reduce::{Buffers, Push};
 use crate::ml::split::ROWS;
 use crate::ml::strided::{ABSENT, LAST, access, element_access, moved, row_count, row_len, shape, strides};
-use crate::ml::team::{Team, team_kernel};
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut};
 
 /// What a pass computes.
@@ -154,17 +154,17 @@ impl<'a> Pass<'a> {
         let split = call.split([outer, middle, inner, 1], tensors)?;
         split.shortened(|lens| lens.iter().product::<usize>() * len.max(1)).pieces().try_for_each(|piece| {
             let part = self.map(|x| piece.of(x, ROWS), |out| piece.of_mut(out, ROWS))?;
-            part.launch(call, plan.team, plan.chunk_len as u32, first_column as u32)
+            part.launch(call, plan.lane_group, plan.chunk_len as u32, first_column as u32)
         })
     }
 
-    fn launch(self, call: Call, team: Team, chunk_len: u32, first_column: u32) -> Result<()> {
+    fn launch(self, call: Call, lane_group: LaneGroup, chunk_len: u32, first_column: u32) -> Result<()> {
         let Self { job, x, input_extras, values, extras } = self;
         let [values_access, extras_access] =
             [values, extras].map(|out| out.map_or(ABSENT, |out| element_access(&out.view())));
-        let kernel = team_kernel!(
+        let kernel = lane_group_kernel!(
             call,
-            team,
+            lane_group,
             reduce {
                 operation: job.operation.id(),
                 x_access: access(&x),
@@ -191,10 +191,10 @@ impl<'a> Pass<'a> {
             index_step: job.index_step,
             factor: job.factor,
         };
-        let grid = [groups(row_count(&x), team.count()), groups(row_len(&x), chunk_len).max(1)];
+        let grid = [groups(row_count(&x), lane_group.count()), groups(row_len(&x), chunk_len).max(1)];
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([x])), x.len() as u64);
         // SAFETY: the kernel reads the elements of `x`, and those of its extras with the same strides. A chunk is a
-        // whole row or has a length that is a power of two, so it starts on a quad wherever the access constant
+        // whole row or has a length that is a power of two, so it starts on a vec4 wherever the access constant
         // promises alignment. Both outputs have the same layout, with an element for each workgroup along the grid's y
         // axis.
         unsafe { launch.dispatch(grid) }

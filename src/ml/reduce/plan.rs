@@ -1,26 +1,26 @@
 //! How the rows of a reduction or a cumulative sum are divided among workgroups.
 //!
-//! A [`Team`] is the invocations that share one row, and a *tile* is the part of the row that they load at once.
+//! A [`LaneGroup`] is the invocations that share one row, and a *tile* is the part of the row that they load at once.
 
 #![forbid(unsafe_code)]
 
 use crate::ml::Tensor;
 use crate::ml::call::Call;
+use crate::ml::lane_group::{BUSY_INVOCATIONS, LaneGroup, has_rows_abreast};
 use crate::ml::split::ELEMENTS;
-use crate::ml::strided::{LAST, QUAD, row_count, row_len};
-use crate::ml::team::{BUSY_INVOCATIONS, Team, has_rows_abreast};
+use crate::ml::strided::{LAST, VEC4_LEN, row_count, row_len};
 use crate::{Caps, Result};
 use std::ops::Range;
 
-/// The quads (groups of four elements) that each invocation loads at once. `cumsum.comp` allows no more.
+/// The vec4s that each invocation loads at once. `cumsum.comp` allows no more.
 const STEPS: u32 = 4;
 
-/// The most invocations for a row, if there are enough rows to fill the device. Several teams then share a
+/// The most invocations for a row, if there are enough rows to fill the device. Several lane groups then share a
 /// multiprocessor, so some load while others reduce.
 const BUSY_LANES: u32 = 256;
 
-/// A row of up to this many tiles is not split, since one team finishes it in less time than a second dispatch would
-/// take.
+/// A row of up to this many tiles is not split, since one lane group finishes it in less time than a second dispatch
+/// would take.
 const SHORT_ROW_TILES: usize = 8;
 
 /// Long rows are split into enough chunks to occupy about this many invocations. The two bounds limit the tiles in a
@@ -29,11 +29,11 @@ const CHUNKED_INVOCATIONS: usize = 1 << 20;
 const MIN_CHUNK_TILES: usize = 4;
 const MAX_CHUNK_TILES: usize = 64;
 
-/// How a row is divided. One team handles a *chunk*, and one dispatch handles a *slab*, which fits in a binding. Each
-/// of the two lengths covers the whole row or is a power of two, so a slab is a whole number of chunks.
+/// How a row is divided. One lane group handles a *chunk*, and one dispatch handles a *slab*, which fits in a binding.
+/// Each of the two lengths covers the whole row or is a power of two, so a slab is a whole number of chunks.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
-    pub team: Team,
+    pub lane_group: LaneGroup,
     pub chunk_len: usize,
     pub slab_len: usize,
 }
@@ -43,8 +43,8 @@ impl Plan {
     pub fn new<'a>(call: Call, x: &Tensor, tensors: impl IntoIterator<Item = Tensor<'a>>) -> Result<Self> {
         let split = call.split(x.layout.dims(), tensors.into_iter().map(|tensor| (tensor, ELEMENTS)))?;
         let slab_len = split.shortened(|lens| lens.iter().product()).piece_lens()[LAST].max(1);
-        let (team, chunk_len) = team_and_chunk_len(call.device().caps(), x);
-        Ok(Self { team, chunk_len: chunk_len.min(slab_len), slab_len })
+        let (lane_group, chunk_len) = lane_group_and_chunk_len(call.device().caps(), x);
+        Ok(Self { lane_group, chunk_len: chunk_len.min(slab_len), slab_len })
     }
 
     pub fn chunks_of(self, slab: &Range<usize>) -> Range<usize> {
@@ -52,22 +52,22 @@ impl Plan {
     }
 }
 
-fn team_and_chunk_len(caps: &Caps, x: &Tensor) -> (Team, usize) {
-    let (rows, quads) = (row_count(x), row_len(x).div_ceil(QUAD));
-    let team_of = |max_lanes| {
-        let team = Team::new(caps, quads, STEPS, if has_rows_abreast(x) { 1 } else { max_lanes });
-        let tile = (team.lanes * team.steps) as usize;
-        (team, tile * QUAD, quads.div_ceil(tile))
+fn lane_group_and_chunk_len(caps: &Caps, x: &Tensor) -> (LaneGroup, usize) {
+    let (rows, vec4s) = (row_count(x), row_len(x).div_ceil(VEC4_LEN));
+    let lane_group_of = |max_lanes| {
+        let lane_group = LaneGroup::new(caps, vec4s, STEPS, if has_rows_abreast(x) { 1 } else { max_lanes });
+        let tile = (lane_group.lanes * lane_group.steps) as usize;
+        (lane_group, tile * VEC4_LEN, vec4s.div_ceil(tile))
     };
 
-    let (team, tile_len, tiles) = team_of(BUSY_LANES);
-    let invocations = rows.saturating_mul(team.lanes as usize);
+    let (lane_group, tile_len, tiles) = lane_group_of(BUSY_LANES);
+    let invocations = rows.saturating_mul(lane_group.lanes as usize);
     if invocations >= BUSY_INVOCATIONS && tiles <= MAX_CHUNK_TILES {
-        return (team, usize::MAX);
+        return (lane_group, usize::MAX);
     }
-    if let (widest, _, ..=SHORT_ROW_TILES) = team_of(u32::MAX) {
+    if let (widest, _, ..=SHORT_ROW_TILES) = lane_group_of(u32::MAX) {
         return (widest, usize::MAX);
     }
     let chunk_tiles = (invocations.saturating_mul(tiles) / CHUNKED_INVOCATIONS).clamp(MIN_CHUNK_TILES, MAX_CHUNK_TILES);
-    (team, tile_len * chunk_tiles.next_power_of_two())
+    (lane_group, tile_len * chunk_tiles.next_power_of_two())
 }

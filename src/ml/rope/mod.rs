@@ -11,11 +11,11 @@ pub use table::{Rope, RopeBuilder, RopePairing};
 use super::{
     Tensor, TensorMut,
     call::{Call, groups},
+    lane_group::PORTABLE_WORKGROUP,
     layout::KERNEL_RANK,
     shaders::rope::{Buffers, Constants, Kernel, Push},
     split::{Axes, ROWS, WHOLE},
-    strided::{QUAD, access, element_access, moved, row_count, row_len, shape, strides},
-    team::PORTABLE_WORKGROUP,
+    strided::{VEC4_LEN, access, element_access, moved, row_count, row_len, shape, strides},
 };
 use crate::{Result, Stream};
 
@@ -34,7 +34,7 @@ pub fn rope<'a>(
 ) -> Result<()> {
     const POSITIONS: Axes = [None, None, Some(0), Some(1)];
     /// The elements that one invocation handles: four pairs.
-    const ITEM: usize = 2 * QUAD;
+    const ITEM: usize = 2 * VEC4_LEN;
 
     let (positions, out) = (positions.into(), out.into());
     Call::new(stream, "ml::rope").run(|call| {
@@ -51,7 +51,8 @@ pub fn rope<'a>(
         // For vector access, the second half of the rotated elements and the unrotated ranges must each start at a
         // multiple of four too.
         let offset = rope.offset();
-        let access = if rotated.is_multiple_of(ITEM) && offset.is_multiple_of(QUAD) { access } else { element_access };
+        let access =
+            if rotated.is_multiple_of(ITEM) && offset.is_multiple_of(VEC4_LEN) { access } else { element_access };
         let frequencies = Tensor::from(rope.frequencies().cast::<u32>()?);
         for piece in
             call.split_rows(&x, [(x, ROWS), (out.into(), ROWS), (positions, POSITIONS), (frequencies, WHOLE)])?

@@ -3,7 +3,7 @@
 use super::scaling::{RopeScaling, is_positive};
 use super::sections::{COORDINATES, RopeSections};
 use crate::ml::call::{Call, groups};
-use crate::ml::{DType, Tensor, team::PORTABLE_WORKGROUP};
+use crate::ml::{DType, Tensor, lane_group::PORTABLE_WORKGROUP};
 use crate::{Buffer, Result, Stream, View};
 use std::sync::Arc;
 

@@ -11,10 +11,10 @@ pub use random::{Random, random};
 use super::call::{Call, groups, pieces};
 use super::device::{binding_room, has_short_loops};
 use super::indexed::{reshaped, sort_workgroup, words};
+use super::lane_group::PORTABLE_WORKGROUP;
 use super::shaders::{gumbel, sample_sorted};
 use super::split::{Axes, ROWS};
-use super::strided::{LAST, QUAD, access, moved, row_count, row_len, strides};
-use super::team::PORTABLE_WORKGROUP;
+use super::strided::{LAST, VEC4_LEN, access, moved, row_count, row_len, strides};
 use super::{DType, OwnedTensor, Reduction, SortOrder, Tensor, TensorMut, reduce, reduce::best_index, top_k};
 use crate::{Limit, Result, Stream};
 
@@ -228,7 +228,7 @@ impl Batch<'_> {
         let launch = kernel.launch(stream, buffers, push).work(moved([*logits, noisy.view()]), 0);
         // SAFETY: for each row, which the grid's y axis selects, the kernel accesses `len` elements of `logits` and
         // `noisy`, and one element of `draws` and `peaks`.
-        unsafe { launch.dispatch([groups(len, QUAD as u32 * PORTABLE_WORKGROUP), rows as u32]) }?;
+        unsafe { launch.dispatch([groups(len, VEC4_LEN as u32 * PORTABLE_WORKGROUP), rows as u32]) }?;
         best_index(call, noisy.view(), self.out)
     }
 

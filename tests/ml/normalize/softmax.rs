@@ -1,4 +1,4 @@
-//! `log_softmax`, and softmax on rows that are not whole quads.
+//! `log_softmax`, and softmax on rows that are not whole vec4s.
 
 use super::*;
 
@@ -10,7 +10,7 @@ fn check_log_softmax(stream: &Stream, mut x: Array) {
 }
 
 #[test]
-fn short_rows_of_halves_may_start_and_end_anywhere_in_a_quad() {
+fn short_rows_of_halves_may_start_and_end_anywhere_in_a_vec4() {
     on_the_device(|stream| {
         let mut rng = Rng::with_seed(1);
         let cases = [(9, Packed), (8, Shifted), (11, Shifted), (197, Packed), (198, Shifted), (259, Padded)];
@@ -22,7 +22,7 @@ fn short_rows_of_halves_may_start_and_end_anywhere_in_a_quad() {
 }
 
 #[test]
-fn inputs_may_start_elsewhere_in_a_quad_than_the_output() {
+fn inputs_may_start_elsewhere_in_a_vec4_than_the_output() {
     on_the_device(|stream| {
         let mut rng = Rng::with_seed(2);
         for (form, mask_shape) in sampled(stream, [(Packed, [1, 21]), (Shifted, [9, 21])], 2) {

@@ -46,7 +46,7 @@ impl Filters {
 
     /// The winner of the race of exponential numbers, which is the largest logit after Gumbel noise.
     fn token(self, logits: &[f64], draw: u32, row: usize) -> f64 {
-        let words = (0..).flat_map(|quad| philox([quad, draw, row as u32, 0], SEED));
+        let words = (0..).flat_map(|block| philox([block, draw, row as u32, 0], SEED));
         let time = |(share, word): (f64, u32)| -(-(f64::from(word) + 0.5) / 2f64.powi(32)).ln_1p() / share;
         let times = self.probabilities(logits).into_iter().zip(words).map(time).enumerate();
         times.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0 as f64

@@ -12,7 +12,7 @@ pub fn philox(mut counter: [u32; 4], seed: u64) -> [u32; 4] {
 
 /// The words of a tensor's elements, in row-major order.
 fn words(seed: u64, counter: i64) -> impl Iterator<Item = [u32; 4]> {
-    (0..).map(move |quad| philox([quad, 0, counter as u32, (counter >> 32) as u32], seed))
+    (0..).map(move |block| philox([block, 0, counter as u32, (counter >> 32) as u32], seed))
 }
 
 fn fraction(word: u32) -> f64 {

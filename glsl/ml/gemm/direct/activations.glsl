@@ -22,7 +22,7 @@ layout(binding = 0) readonly buffer A { uvec4 a[]; };
 shared uint row_peaks[TILE_ROWS];
 shared bool guess_failed;
 
-// An *item* is the same octet of lines `g` and `g + 8` of a band, which an invocation moves together.
+// An *item* is the same vec8 of lines `g` and `g + 8` of a band, which an invocation moves together.
 const uint ITEMS = 8u * BANDS * 8u * STAGE_CHUNKS, ROUNDS = (ITEMS + INVOCATIONS - 1u) / INVOCATIONS;
 const uint ITEM_ROWS = HIGH_LOW ? 1u : 2u;
 
@@ -31,9 +31,9 @@ struct Item {
     uint line;
     // Of the stage.
     uint chunk;
-    // Which of the four lanes that share a line of B it meets, and which of that lane's octets.
+    // Which of the four lanes that share a line of B it meets, and which of that lane's vec8s.
     uint quarter;
-    uint octet;
+    uint vec8;
 };
 
 // Eight neighbouring invocations load a chunk in the order in which it lies in memory.
@@ -44,8 +44,8 @@ Item item_of(uint round) {
     return Item(exists, lines / 8u * 16u + lines % 8u, index / 8u % STAGE_CHUNKS, place.x, place.y);
 }
 
-// An octet as it is in memory: one packet, or two of f32.
-struct RawOctet {
+// A vec8 as it is in memory: one packet, or two of f32.
+struct RawVec8 {
     uvec4 packets[2];
 };
 
@@ -56,23 +56,23 @@ uint a_packet(uint element) {
     return (FIRST(0, A_FORMAT) + element) / A_PACKET_LEN;
 }
 
-RawOctet load_octet(uint packet) {
-    return RawOctet(uvec4[](a[packet], A_FORMAT == F32 ? a[packet + 1u] : uvec4(0)));
+RawVec8 load_vec8(uint packet) {
+    return RawVec8(uvec4[](a[packet], A_FORMAT == F32 ? a[packet + 1u] : uvec4(0)));
 }
 
-mat2x4 widen(RawOctet raw) {
-    return mat2x4(unpack_quad(A_FORMAT, raw.packets[0], 0u), unpack_quad(A_FORMAT, raw.packets[A_FORMAT == F32 ? 1 : 0], 1u));
+mat2x4 widen(RawVec8 raw) {
+    return mat2x4(unpack_vec4(A_FORMAT, raw.packets[0], 0u), unpack_vec4(A_FORMAT, raw.packets[A_FORMAT == F32 ? 1 : 0], 1u));
 }
 
 // The packets at which an invocation's items start in the first part of the rows.
 uint first_packets[ROUNDS][2];
-RawOctet fetched[ROUNDS][2];
+RawVec8 fetched[ROUNDS][2];
 // The largest magnitude that this invocation has met in each of its rows.
 float own_peaks[ROUNDS][2];
 
 // Where an item starts along K, within a step's first part.
 uint item_start(Item item) {
-    return item.chunk / PART_CHUNKS * SLICE_K + octet_start(item.chunk % PART_CHUNKS, item.quarter, item.octet);
+    return item.chunk / PART_CHUNKS * SLICE_K + vec8_start(item.chunk % PART_CHUNKS, item.quarter, item.vec8);
 }
 
 void find_rows(Tile tile) {
@@ -85,12 +85,12 @@ void find_rows(Tile tile) {
 
 // Asks for a part, which counts from that step's first. What lies past K is zero.
 void fetch(Tile tile, uint step, uint part) {
-    uint start = existing_step(tile, step + part / PARTS * TILE_K) + octet_start(part % PARTS * PART_CHUNKS, 0u, 0u);
+    uint start = existing_step(tile, step + part / PARTS * TILE_K) + vec8_start(part % PARTS * PART_CHUNKS, 0u, 0u);
     EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
         Item item = item_of(round);
-        fetched[round][i] = RawOctet(uvec4[](uvec4(0), uvec4(0)));
+        fetched[round][i] = RawVec8(uvec4[](uvec4(0), uvec4(0)));
         if (!item.exists || !is_summed(tile, start + item_start(item))) continue;
-        fetched[round][i] = load_octet(first_packets[round][i] + start / A_PACKET_LEN);
+        fetched[round][i] = load_vec8(first_packets[round][i] + start / A_PACKET_LEN);
     }
 }
 
@@ -106,7 +106,7 @@ uvec4 narrow(mat2x4 values) {
     return uvec4(to_f16_pair(values[0].xy), to_f16_pair(values[0].zw), to_f16_pair(values[1].xy), to_f16_pair(values[1].zw));
 }
 
-mat2x4 scaled_octet(uint round, uint i) {
+mat2x4 scaled_vec8(uint round, uint i) {
     mat2x4 values = widen(fetched[round][i]);
     vec4 largest = max(abs(values[0]), abs(values[1]));
     own_peaks[round][i] = max(own_peaks[round][i], max(max(largest.x, largest.y), max(largest.z, largest.w)));
@@ -128,10 +128,10 @@ mat2x4 low_halves(mat2x4 values, uvec4 high) {
     return values;
 }
 
-// In MMA_LAYOUT, the packet from which a lane fills a fragment. The second octets are shifted by four lanes, so that eight
+// In MMA_LAYOUT, the packet from which a lane fills a fragment. The second vec8s are shifted by four lanes, so that eight
 // invocations write to different banks.
-uint fragment_packet(uint chunk, uint octet, uint band, uint step, uint lane) {
-    return (((2u * chunk + octet) * BANDS + band) * 2u + step) * 32u + (lane ^ 4u * octet);
+uint fragment_packet(uint chunk, uint vec8, uint band, uint step, uint lane) {
+    return (((2u * chunk + vec8) * BANDS + band) * 2u + step) * 32u + (lane ^ 4u * vec8);
 }
 
 void stash(uint stage) {
@@ -140,29 +140,29 @@ void stash(uint stage) {
         if (!item.exists) continue;
         uvec4 lines[2];
         if (HIGH_LOW) {
-            mat2x4 values = scaled_octet(round, 0u);
+            mat2x4 values = scaled_vec8(round, 0u);
             lines[0] = narrow(values);
             lines[1] = narrow(low_halves(values, lines[0]));
         } else {
-            EACH(i, 2u) lines[i] = CONVERTS ? narrow(scaled_octet(round, i)) : in_weights_order(fetched[round][i].packets[0]);
+            EACH(i, 2u) lines[i] = CONVERTS ? narrow(scaled_vec8(round, i)) : in_weights_order(fetched[round][i].packets[0]);
         }
         EACH(i, 2u) {
             if (MMA_LAYOUT) {
-                uint at = fragment_packet(item.chunk, item.octet, item.line / 16u, i, item.line % 8u * 4u + item.quarter);
+                uint at = fragment_packet(item.chunk, item.vec8, item.line / 16u, i, item.line % 8u * 4u + item.quarter);
                 stages[stage + at] = uvec4(lines[0][2u * i], lines[1][2u * i], lines[0][2u * i + 1u], lines[1][2u * i + 1u]);
             } else {
-                stages[stage + (item.line + 8u * i) * STAGE_PITCH + 8u * item.chunk + 4u * item.octet + item.quarter] = lines[i];
+                stages[stage + (item.line + 8u * i) * STAGE_PITCH + 8u * item.chunk + 4u * item.vec8 + item.quarter] = lines[i];
             }
         }
     }
 }
 
-// A fragment of the subgroup's subtile, by its place down the subtile and along the octets. `chunk` counts within the part.
-Left load_left(uint stage, uint chunk, uint octet, uint fragment, uint step) {
+// A fragment of the subgroup's subtile, by its place down the subtile and along the vec8s. `chunk` counts within the part.
+Left load_left(uint stage, uint chunk, uint vec8, uint fragment, uint step) {
     chunk += OWN_SLICE * PART_CHUNKS;
     uint band = OWN_DOWN * SUBTILE_BANDS;
-    if (MMA_LAYOUT) return left_from(stages[stage + fragment_packet(chunk, octet, band + fragment, step, LANE)]);
-    uint at = stage + (16u * band + fragment * FRAGMENT_ROWS) * STAGE_PITCH + 8u * chunk + 4u * octet + step * FRAGMENT_K / 8u;
+    if (MMA_LAYOUT) return left_from(stages[stage + fragment_packet(chunk, vec8, band + fragment, step, LANE)]);
+    uint at = stage + (16u * band + fragment * FRAGMENT_ROWS) * STAGE_PITCH + 8u * chunk + 4u * vec8 + step * FRAGMENT_K / 8u;
     Left left;
     coopMatLoad(left, stages, at, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
     return left;

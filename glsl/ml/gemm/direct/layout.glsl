@@ -1,8 +1,8 @@
 // How `gemm_direct.comp` shares a step among its invocations, and how their registers become fragments.
 //
 // A subgroup sums one subtile of the tile over one *slice* of each step. A slice is up to four *chunks* of 64 along K. Four
-// lanes share each line of B, and each holds two *octets* of a chunk: eight elements in four words. The octets number 0
-// of those four lanes are multiplied together, and then the octets number 1. K is not in its own order here, which
+// lanes share each line of B, and each holds two *vec8s* of a chunk: eight elements in four words. The vec8s number 0
+// of those four lanes are multiplied together, and then the vec8s number 1. K is not in its own order here, which
 // changes no sum as long as A is in the same order.
 #ifndef GEMM_DIRECT_LAYOUT_GLSL
 #define GEMM_DIRECT_LAYOUT_GLSL
@@ -24,9 +24,9 @@ const uint DOWN = TILE_ROWS / SUBTILE_ROWS, ACROSS = TILE_COLUMNS / SUBTILE_COLU
 const uint SUBGROUPS = SLICES * DOWN * ACROSS, INVOCATIONS = SUBGROUPS * SUBGROUP;
 // A's lines come in bands of 16.
 const uint SUBTILE_BANDS = HIGH_LOW ? 1u : SUBTILE_ROWS / 16u, BANDS = DOWN * SUBTILE_BANDS;
-// The fragments in a band, across a subtile, and along the 32 elements that four octets make.
+// The fragments in a band, across a subtile, and along the 32 elements that four vec8s make.
 const uint BAND_HEIGHT = 16u / FRAGMENT_ROWS, SUBTILE_WIDTH = SUBTILE_COLUMNS / FRAGMENT_COLUMNS;
-const uint OCTET_STEPS = 32u / FRAGMENT_K;
+const uint VEC8_STEPS = 32u / FRAGMENT_K;
 // A subtile's columns of the output.
 const uint SUBTILE_OUTPUTS = GATED ? SUBTILE_COLUMNS / 2u : SUBTILE_COLUMNS;
 
@@ -35,7 +35,7 @@ const uint SUBTILE_OUTPUTS = GATED ? SUBTILE_COLUMNS / 2u : SUBTILE_COLUMNS;
 #define OWN_DOWN (gl_SubgroupID / ACROSS % DOWN)
 #define OWN_ACROSS (gl_SubgroupID % ACROSS)
 
-// The stages of A, and then each subgroup's room for B. At the end it takes a band of each subtile, as quads of sums.
+// The stages of A, and then each subgroup's room for B. At the end it takes a band of each subtile, as vec4s of sums.
 const uint STAGE_CHUNKS = SLICES * PART_CHUNKS, STAGE_PITCH = 8u * STAGE_CHUNKS + (MMA_LAYOUT ? 0u : 1u);
 const uint STAGE = 16u * BANDS * STAGE_PITCH, B_PITCH = 5u, B_ROOM = MMA_LAYOUT ? 0u : SUBTILE_COLUMNS * B_PITCH;
 const uint STRIP_PITCH = SUBTILE_COLUMNS / 4u + 1u, STRIP = 16u * STRIP_PITCH;

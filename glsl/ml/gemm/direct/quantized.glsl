@@ -13,9 +13,9 @@ const uint PAIRS = (CHUNKS + 1u) / 2u;
 QUANT_INPUT(1, B, b)
 QUANT_INPUT(5, OptionalGate, gate)
 
-// Where an octet starts in its slice.
-uint octet_start(uint chunk, uint quarter, uint octet) {
-    return quant_column(quarter * PAIRS + chunk / 2u, chunk % 2u) + 8u * octet;
+// Where a vec8 starts in its slice.
+uint vec8_start(uint chunk, uint quarter, uint vec8) {
+    return quant_column(quarter * PAIRS + chunk / 2u, chunk % 2u) + 8u * vec8;
 }
 
 QuantBits load_pair(uint line_start, uint pair, bool is_gate) {
@@ -54,9 +54,9 @@ void unpack_weights(Tile tile, uint step) {
     }
 }
 
-uvec4 weight_octet(uint pass, uint chunk, uint octet, bool is_low) {
+uvec4 weight_vec8(uint pass, uint chunk, uint vec8, bool is_low) {
     HalfRun run = runs[pass][chunk];
-    return uvec4(half_quad(run, chunk % 2u, 2u * octet, is_low), half_quad(run, chunk % 2u, 2u * octet + 1u, is_low));
+    return uvec4(half_vec4(run, chunk % 2u, 2u * vec8, is_low), half_vec4(run, chunk % 2u, 2u * vec8 + 1u, is_low));
 }
 
 // The eight weights of a line from `k` on, for `repair.glsl`.
@@ -64,7 +64,7 @@ mat2x4 exact_weights(uint line_start, uint k, bool is_gate) {
     uvec2 place = quant_place(k);
     QuantRun run = quant_decode(load_pair(line_start, place.x, is_gate), place.y);
     if (k % QUANT_RUN_LEN != 0u) run.codes.xy = run.codes.zw;
-    return mat2x4(quant_quad(run, 0u), quant_quad(run, 1u));
+    return mat2x4(quant_vec4(run, 0u), quant_vec4(run, 1u));
 }
 
 #endif

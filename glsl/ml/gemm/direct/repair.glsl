@@ -8,7 +8,7 @@ float exact_sum(Tile tile, uint row, uint column, bool is_gate) {
     float scale = A_SCALED ? inverse_row_scale(a_peak_of(tile, row)) : 1.0, total = 0.0, sum = 0.0;
     // A row of NaN, as from a model that has diverged, ends at once.
     [[dont_unroll]] for (uint k = tile.begin; k < tile.end && !is_nan(vec4(total)).x; k += 8u) {
-        mat2x4 x = widen(load_octet(a_packet(a_start + k))) * scale, weights = exact_weights(b_start, k, is_gate);
+        mat2x4 x = widen(load_vec8(a_packet(a_start + k))) * scale, weights = exact_weights(b_start, k, is_gate);
         sum += dot(x[0], weights[0]) + dot(x[1], weights[1]);
         fold(total, sum);
     }
@@ -21,22 +21,22 @@ bool is_finite(vec4 sums) {
 
 // Plain sums of weights that were floats already are not finite only where the true ones are not. But if RAGGED, the last
 // weights also meet the zeros past K, which turn an infinity into NaN.
-bool is_sound(Quad quad) {
+bool is_sound(Sums4 vec) {
     bool may_overflow = QUANTIZED || HIGH_LOW || RAGGED;
-    return !may_overflow || is_finite(quad.sums) && is_finite(quad.gate_sums);
+    return !may_overflow || is_finite(vec.sums) && is_finite(vec.gate_sums);
 }
 
 void repair(Tile tile, inout Stack stack) {
     bool is_trusted = !(MMA_LAYOUT && layout_differs), are_sound = is_trusted;
-    EACH(i, stack.count) are_sound = are_sound && is_sound(stack.quads[i]);
+    EACH(i, stack.count) are_sound = are_sound && is_sound(stack.vec4s[i]);
     if (are_sound) return;
     [[dont_unroll]] for (uint i = 0u; i < stack.count; i++) {
         uint row = stack.row + i * stack.row_step;
-        bool is_kept = is_trusted && is_sound(stack.quads[0]) || !is_in_output(tile, row, stack.column);
+        bool is_kept = is_trusted && is_sound(stack.vec4s[0]) || !is_in_output(tile, row, stack.column);
         [[dont_unroll]] for (uint j = 0u; !is_kept && j < (GATED ? 8u : 4u); j++) {
             float sum = exact_sum(tile, row, stack.column + j % 4u, GATED && j >= 4u);
-            if (j < 4u) stack.quads[0].sums = vec4(stack.quads[0].sums.yzw, sum);
-            else stack.quads[0].gate_sums = vec4(stack.quads[0].gate_sums.yzw, sum);
+            if (j < 4u) stack.vec4s[0].sums = vec4(stack.vec4s[0].sums.yzw, sum);
+            else stack.vec4s[0].gate_sums = vec4(stack.vec4s[0].gate_sums.yzw, sum);
         }
         rotate(stack);
     }

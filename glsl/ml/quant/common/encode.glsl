@@ -5,7 +5,7 @@
 #include "../../nan.glsl"
 
 struct Block {
-    vec4 quads[8];
+    vec4 vec4s[8];
 };
 
 // A header of one or two f16, and then as many words as fill the block.
@@ -19,7 +19,7 @@ struct EncodedBlock {
 float extreme_of(Block block) {
     uint extreme = 0u;
     [[unroll]] for (uint i = 0u; i < 32u; i++) {
-        uint bits = floatBitsToUint(block.quads[i / 4u][i % 4u]);
+        uint bits = floatBitsToUint(block.vec4s[i / 4u][i % 4u]);
         if ((bits & MAGNITUDE_BITS) > (extreme & MAGNITUDE_BITS)) extreme = bits;
     }
     return uintBitsToFloat(extreme);
@@ -27,10 +27,10 @@ float extreme_of(Block block) {
 
 // The scale and the offset that map the least value to code 0, and the largest to `top`.
 vec2 range_of(Block block, float top) {
-    vec4 least = block.quads[0], largest = least;
+    vec4 least = block.vec4s[0], largest = least;
     [[unroll]] for (uint i = 1u; i < 8u; i++) {
-        least = minimum(least, block.quads[i]);
-        largest = maximum(largest, block.quads[i]);
+        least = minimum(least, block.vec4s[i]);
+        largest = maximum(largest, block.vec4s[i]);
     }
     least = minimum(least, least.zwxy), largest = maximum(largest, largest.zwxy);
     least = minimum(least, least.yxwz), largest = maximum(largest, largest.yxwz);
@@ -50,7 +50,7 @@ uint as_bytes(uvec4 codes) {
 uvec4[2] nearest_codes(Block block, float scale, float offset, float center, uint top) {
     uvec4 codes[2];
     [[unroll]] for (uint i = 0u; i < 8u; i++) {
-        precise vec4 raised = (block.quads[i] - offset) * reciprocal_or_zero(scale) + (center + 0.5);
+        precise vec4 raised = (block.vec4s[i] - offset) * reciprocal_or_zero(scale) + (center + 0.5);
         codes[i / 4u][i % 4u] = as_bytes(min(uvec4(max(raised, 0.0)), top));
     }
     return codes;

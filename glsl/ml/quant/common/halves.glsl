@@ -73,9 +73,9 @@ HalfRun[2] half_runs(QuantRun runs[2]) {
     return halves;
 }
 
-// Quad 0 to 3 of run 0 or 1, as two words: its first and third weights, and its second and fourth.
-uvec2 half_quad(HalfRun halves, uint run, uint quad, bool is_low) {
-    uint codes = halves.codes[quad];
+// Vec4 0 to 3 of run 0 or 1, as two words: its first and third weights, and its second and fourth.
+uvec2 half_vec4(HalfRun halves, uint run, uint vec, bool is_low) {
+    uint codes = halves.codes[vec];
     return uvec2(scale_codes(halves, widen_codes(codes, run), is_low), scale_codes(halves, widen_codes(codes >> 8, run), is_low));
 }
 

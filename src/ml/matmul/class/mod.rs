@@ -93,21 +93,21 @@ impl Costs {
     }
 }
 
-/// The thresholds by which a GEMV picks its teams.
+/// The thresholds by which a GEMV picks its lane groups.
 #[derive(Clone, Copy, Debug)]
 pub struct GemvRules {
     /// Whether each lane takes whole rows, where those are short and fill a workgroup.
     pub prefers_whole_rows: bool,
     /// For each compute unit: the invocations that it holds, those that keep it busy, and those that stride through the
-    /// rows of a quantized matrix if teams take four rows each.
+    /// rows of a quantized matrix if lane groups take four rows each.
     pub unit_invocations: usize,
     pub filling_invocations: usize,
     pub striding_invocations: u32,
-    /// The weight rows that fill the device even if teams take four each.
+    /// The weight rows that fill the device even if lane groups take four each.
     pub plentiful_rows: usize,
     pub float_lanes: FloatLanes,
-    /// The lanes and the rows of the teams for quantized weights, the cheapest first.
-    pub quantized_teams: &'static [(u32, u32)],
+    /// The lanes and the rows of the lane groups for quantized weights, the cheapest first.
+    pub quantized_lane_groups: &'static [(u32, u32)],
     /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
     pub long_vector_pairs: usize,
     /// A costly decoder spreads its last turn over all workgroups if its turns are less full than this, in percent.
@@ -137,7 +137,7 @@ impl GemvLimits {
     }
 }
 
-/// The most lanes in a team for float weights.
+/// The most lanes in a lane group for float weights.
 #[derive(Clone, Copy, Debug)]
 pub struct FloatLanes {
     /// For a GEMV that is resident all at once.

@@ -9,7 +9,7 @@ pub static CLASS: Class = FEW_REGISTERS;
 pub const FEW_REGISTERS: Class = Class {
     rolls_loops: true,
     gemv: GemvRules {
-        quantized_teams: &[(16, 2), (32, 2), (64, 2)],
+        quantized_lane_groups: &[(16, 2), (32, 2), (64, 2)],
         widely_loaded: &[],
         limits: GemvLimits { workgroup: 256, float_vectors: 4, quantized_vectors: 4, vectors_with_four_rows: 0 },
         ..BASE.gemv
@@ -32,7 +32,7 @@ pub const BASE: Class = Class {
         striding_invocations: 512,
         plentiful_rows: 2048,
         float_lanes: FloatLanes { resident: 256, usual: 128, narrow: 32 },
-        quantized_teams: &[(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)],
+        quantized_lane_groups: &[(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)],
         long_vector_pairs: 256,
         least_turn_percent: 90,
         least_matrix_groups: 3,

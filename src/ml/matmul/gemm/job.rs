@@ -12,14 +12,14 @@ use crate::ml::matmul::shape::{Shape, Size};
 use crate::ml::matmul::{Epilogue, Hardware};
 use crate::ml::shaders::matmul::{Buffers, Constants, Problem};
 use crate::ml::shaders::{gemm::Push, gemm_direct, gemm_merge, gemm_registers, gemm_runs, gemm_shared};
-use crate::ml::strided::QUAD;
+use crate::ml::strided::VEC4_LEN;
 use crate::ml::{DType, Tensor, call::Call};
 use crate::{Buffer, Result, View};
 
-/// The most quads that an invocation adds up at once in `gemm/split.glsl`.
-const MAX_MERGE_QUADS: u32 = 8;
-/// A quad's loads, sums and compensation take 24 registers with a gate.
-const REGISTERS_PER_MERGED_QUAD: u32 = 32;
+/// The most vec4s that an invocation adds up at once in `gemm/split.glsl`.
+const MAX_MERGE_WIDTH: u32 = 8;
+/// A vec4's loads, sums and compensation take 24 registers with a gate.
+const REGISTERS_PER_MERGED_VEC4: u32 = 32;
 
 /// The A of a convolution, whose rows are the windows of the output's pixels: see `gemm/gather.glsl`. Pairs are y and then x.
 #[derive(Clone, Copy)]
@@ -43,8 +43,8 @@ pub enum Gather {
     /// The input is a contiguous matrix with a row for each pixel of the output. Only a tiling that
     /// [finds borders](Tiling::finds_borders) takes it.
     Shifted,
-    /// The channels of a tap are whole, aligned octets.
-    Octets,
+    /// The channels of a tap are whole, aligned vec8s.
+    Vec8s,
     Elements,
 }
 
@@ -62,11 +62,11 @@ pub struct Job<'a> {
 }
 
 /// The constants of `gemm/finish.glsl`, for rows of `columns`.
-pub fn quad_constants(epilogue: &Epilogue, columns: usize) -> Constants {
-    let is_in_quads = |tensor: Tensor| tensor.is_in_runs_of(QUAD) && columns.is_multiple_of(QUAD);
+pub fn vec4_constants(epilogue: &Epilogue, columns: usize) -> Constants {
+    let is_in_vec4s = |tensor: Tensor| tensor.is_in_runs_of(VEC4_LEN) && columns.is_multiple_of(VEC4_LEN);
     Constants {
-        out_aligned: is_in_quads(epilogue.out.view()),
-        addends_aligned: epilogue.addends().all(is_in_quads),
+        out_aligned: is_in_vec4s(epilogue.out.view()),
+        addends_aligned: epilogue.addends().all(is_in_vec4s),
         ..epilogue.constants()
     }
 }
@@ -108,8 +108,8 @@ impl Job<'_> {
 
         let workgroup_size_x = mover_width(call);
         let kernel =
-            gemm_merge::Kernel::new(call.device(), Constants { workgroup_size_x, merge_quads: 1, ..constants })?;
-        let grid = [partition.split_tiles as u32, self.tile_quads(plan.tiling).div_ceil(workgroup_size_x)];
+            gemm_merge::Kernel::new(call.device(), Constants { workgroup_size_x, merge_width: 1, ..constants })?;
+        let grid = [partition.split_tiles as u32, self.tile_vec4s(plan.tiling).div_ceil(workgroup_size_x)];
         // SAFETY: the kernel reads the shares' sums, and touches the same elements of the rest as one without splits.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid) }
     }
@@ -174,17 +174,17 @@ impl Job<'_> {
         self.windows.is_some() && (self.size.batches > 1 || self.epilogue.out.view().layout.dims()[..2] != [1, 1])
     }
 
-    /// The quads of the output in a tile.
-    fn tile_quads(&self, tiling: &Tiling) -> u32 {
-        tiling.rows * (tiling.columns >> u32::from(self.gate.is_some())) / QUAD as u32
+    /// The vec4s of the output in a tile.
+    fn tile_vec4s(&self, tiling: &Tiling) -> u32 {
+        tiling.rows * (tiling.columns >> u32::from(self.gate.is_some())) / VEC4_LEN as u32
     }
 
     fn constants(&self, shape: &Shape, tiling: &Tiling, partition: Partition, hardware: Hardware) -> Constants {
         let (Self { size, a, b, .. }, workgroup_size_x) = (self, tiling.invocations(hardware.caps));
         // With no K nothing is read, and the operands may be of any type.
         let [a_format, b_format] = [a, b].map(|operand| if size.k_len == 0 { DType::F32 } else { operand.dtype }.id());
-        let most_quads = MAX_MERGE_QUADS.min(hardware.caps.entry().registers / REGISTERS_PER_MERGED_QUAD);
-        let merge_quads = (self.tile_quads(tiling) / workgroup_size_x).next_power_of_two().min(most_quads);
+        let most_vec4s = MAX_MERGE_WIDTH.min(hardware.caps.entry().registers / REGISTERS_PER_MERGED_VEC4);
+        let merge_width = (self.tile_vec4s(tiling) / workgroup_size_x).next_power_of_two().min(most_vec4s);
         let mut constants = Constants {
             workgroup_size_x,
             tile_rows: tiling.rows,
@@ -207,13 +207,13 @@ impl Job<'_> {
             split_k: partition.is_split() && !partition.is_streamed,
             stream_k: partition.is_streamed,
             merges: partition.merges_in_place,
-            merge_quads,
+            merge_width,
             out_pixels: self.has_pixel_rows(),
             rolled: hardware.class.rolls_loops || wants_compact_code(hardware.caps),
             subgroup: hardware.caps.subgroup_size(),
             high_low: tiling.is_high_low(),
             mma_layout: tiling.has_mma_layout(shape, hardware),
-            ..quad_constants(&self.epilogue, size.columns)
+            ..vec4_constants(&self.epilogue, size.columns)
         };
         if let Kernel::Direct(direct) = tiling.kernel {
             constants = Constants { slices: direct.slices, parts: direct.parts, ..constants };

@@ -10,9 +10,9 @@ mod plan;
 mod schedule;
 pub(super) mod tiling;
 
-pub use job::{Gather, Job, Windows, plain_push, quad_constants};
+pub use job::{Gather, Job, Windows, plain_push, vec4_constants};
 pub use operand::Operand;
-pub use pack::{OCTET, Packed, is_scaled, mover_width, packed_bytes};
+pub use pack::{Packed, VEC8_LEN, is_scaled, mover_width, packed_bytes};
 pub use plan::Plan;
 
 use super::Hardware;
@@ -88,7 +88,7 @@ fn forms(problem: &Problem, shape: &Shape, plan: Plan, step: Piece) -> [Form; 2]
 fn piece_size(call: Call, problem: &Problem, shape: &Shape, plan: Plan) -> Result<Piece> {
     let (whole, hardware) = (problem.size(), Hardware::of(call.device()));
     let sides = [whole.batches, whole.rows, whole.columns, problem.indexed_len()];
-    let step = fit(call, sides, [problem.batch_grain(), OCTET, OCTET, 1], |sides| {
+    let step = fit(call, sides, [problem.batch_grain(), VEC8_LEN, VEC8_LEN, 1], |sides| {
         let piece @ Piece { batches, rows, columns, indexed } = sides.into();
         let ([a_form, b_form], [a_count, b_count]) = (forms(problem, shape, plan, piece), problem.matrices(piece));
         let [a, a_panel] = a_form.needs(problem.a, a_count, rows, hardware.class.panel_bytes);

@@ -1,6 +1,6 @@
 //! The operands of a GEMM as its kernels take them, and the copies that some need first.
 
-use super::pack::{OCTET, Packed, is_scaled, packed_bytes};
+use super::pack::{Packed, VEC8_LEN, is_scaled, packed_bytes};
 use super::tiling::Intended;
 use crate::ml::matmul::pieces::Need;
 use crate::ml::{DType, Tensor, call::Call};
@@ -54,7 +54,7 @@ impl Form {
     pub fn new(intended: Intended, kernel_type: Option<DType>, tensor: Tensor, step: usize) -> Self {
         let (Intended { packed_as, along }, [.., lines, k_len]) = (intended, tensor.layout.dims());
         // A cut across the runs must leave them aligned.
-        let is_misaligned = !along && step < lines && !step.is_multiple_of(OCTET);
+        let is_misaligned = !along && step < lines && !step.is_multiple_of(VEC8_LEN);
         let packed_as = packed_as.or(is_misaligned.then(|| kernel_type.unwrap_or(DType::F32)));
         Self { along, packed_as: packed_as.filter(|_| k_len > 0) }
     }

@@ -1,19 +1,19 @@
 //! Copies of a GEMM's operands in scratch memory, in the type and the layout that its kernels take.
 
 use super::operand::Operand;
+use crate::ml::lane_group::{LaneGroup, widest_workgroup};
 use crate::ml::matmul::pieces::product;
 use crate::ml::shaders::{gemm_dequantize, gemm_pack, gemm_scale};
-use crate::ml::team::{Team, widest_workgroup};
 use crate::ml::{DType, Tensor, TensorMut, call::Call, copy::copy_alike, device::binding_room};
 use crate::{Buffer, Result, ViewMut};
 
 /// Packed runs are a multiple of this many elements: 16 bytes of a 16-bit type.
-pub const OCTET: usize = 8;
+pub const VEC8_LEN: usize = 8;
 
 /// The fewest invocations that share a line in `lines.glsl`.
 const MIN_LANES: u32 = 8;
 
-/// The octets that an invocation of `gemm_scale.comp` holds at most.
+/// The vec8s that an invocation of `gemm_scale.comp` holds at most.
 const MAX_STEPS: usize = 4;
 
 /// The bytes that `gemm_dequantize.comp` decodes into shared memory at once, with a small codebook and with a large one.
@@ -26,7 +26,7 @@ pub fn is_scaled(from: DType, to: DType) -> bool {
 
 /// The size of a tensor of this shape once it is packed.
 pub fn packed_bytes([a, b, c, len]: [usize; 4], dtype: DType) -> u64 {
-    product([a, b, c, len.div_ceil(OCTET), OCTET * dtype.block_bytes()])
+    product([a, b, c, len.div_ceil(VEC8_LEN), VEC8_LEN * dtype.block_bytes()])
 }
 
 /// The width of the workgroups that only move data.
@@ -44,7 +44,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// Copies a tensor of rank 4 as runs of whole octets. The copy must bind, and so must one run of the source.
+    /// Copies a tensor of rank 4 as runs of whole vec8s. The copy must bind, and so must one run of the source.
     pub fn new(call: Call, source: Tensor, dtype: DType) -> Result<Self> {
         let shape @ [a, b, c, len] = source.layout.dims();
         // SAFETY: `pack` writes every byte.
@@ -53,7 +53,7 @@ impl Packed {
         let mut peaks =
             is_scaled(source.dtype(), dtype).then(|| unsafe { call.stream.uninit(a * b * c) }).transpose()?;
         pack(call, source, dtype, bytes.view_mut(), peaks.as_mut().map(Buffer::view_mut))?;
-        Ok(Self { bytes, dtype, shape: [a, b, c, len.next_multiple_of(OCTET)], peaks })
+        Ok(Self { bytes, dtype, shape: [a, b, c, len.next_multiple_of(VEC8_LEN)], peaks })
     }
 
     /// Copies a tensor of floats with any strides as it is, into rows of `f32` with no gaps.
@@ -113,36 +113,36 @@ impl Job<'_> {
         let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format, aligned })?;
         let push = Push { shape, strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);
-        let octets = shape[2] * shape[3].div_ceil(OCTET as u32);
+        let vec8s = shape[2] * shape[3].div_ceil(VEC8_LEN as u32);
         // SAFETY: the kernel reads the elements of this shape and these strides, and writes `packed_bytes` of them.
-        unsafe { launch.work(self.moved(), 0).dispatch([octets.div_ceil(workgroup_size_x), shape[1], shape[0]]) }
+        unsafe { launch.work(self.moved(), 0).dispatch([vec8s.div_ceil(workgroup_size_x), shape[1], shape[0]]) }
     }
 
     fn scale(&self) -> Result<()> {
         use gemm_scale::{Buffers, Constants, Kernel, Push};
         let Self { call, source, target, peaks, .. } = *self;
         let [source_format, target_format] = self.formats();
-        let octets = source.layout.dims()[3].div_ceil(OCTET);
+        let vec8s = source.layout.dims()[3].div_ceil(VEC8_LEN);
         let widest = widest_workgroup(call.device().caps()).min(1024);
         // A short line is spread thinly, since it then waits for memory once and no longer than it must.
-        let lanes = lanes_for(octets.div_ceil(MAX_STEPS), widest).max(lanes_for(octets, mover_width(call)));
-        let steps = octets.div_ceil(lanes as usize).min(MAX_STEPS).next_power_of_two() as u32;
-        let team = Team { subgroup: 1, workgroup: lanes.max(mover_width(call)), lanes, steps };
+        let lanes = lanes_for(vec8s.div_ceil(MAX_STEPS), widest).max(lanes_for(vec8s, mover_width(call)));
+        let steps = vec8s.div_ceil(lanes as usize).min(MAX_STEPS).next_power_of_two() as u32;
+        let lane_group = LaneGroup { subgroup: 1, workgroup: lanes.max(mover_width(call)), lanes, steps };
         let constants = Constants {
-            workgroup_size_x: team.workgroup,
+            workgroup_size_x: lane_group.workgroup,
             source_format,
             target_format,
             aligned: source.is_in_runs_of(4),
             lanes,
             steps,
-            one_tile: team.tiles(call, octets)? == 1,
+            one_tile: lane_group.tiles(call, vec8s)? == 1,
         };
         let kernel = Kernel::new(call.device(), constants)?;
         let push = Push { shape: self.shape(), strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target, peaks }, push);
         // SAFETY: the kernel reads the elements of this shape and these strides. It writes `packed_bytes` of them, and a
         // peak for each run.
-        unsafe { launch.work(self.moved(), 0).dispatch(self.grid(team)) }
+        unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 
     fn dequantize(&self) -> Result<()> {
@@ -153,16 +153,17 @@ impl Job<'_> {
         let from = source.dtype();
         let workgroup = mover_width(call)
             .min(from.codebook_variant(DECODED_BYTES[0], DECODED_BYTES[1]) / (32 * dtype.block_bytes() as u32));
-        let team = Team { subgroup: 1, workgroup, lanes: lanes_for(pairs, workgroup), steps: 1 };
-        team.tiles(call, pairs)?;
-        let constants = Constants { workgroup_size_x: workgroup, source_format, target_format, lanes: team.lanes };
+        let lane_group = LaneGroup { subgroup: 1, workgroup, lanes: lanes_for(pairs, workgroup), steps: 1 };
+        lane_group.tiles(call, pairs)?;
+        let constants =
+            Constants { workgroup_size_x: workgroup, source_format, target_format, lanes: lane_group.lanes };
         let kernel = Kernel::new(call.device(), from.codebook_variant(Codebook::Small, Codebook::Large), constants)?;
         let strides = source.layout.steps().map(|step| (step / from.block_len() * from.block_bytes()) as u32);
         let buffers = Buffers { source: source.bytes(), target, peaks };
         let launch = kernel.launch(call.stream, buffers, Push { shape: self.shape(), strides });
         // SAFETY: the kernel reads the blocks of this shape and these strides, and writes as many contiguous elements.
         // For a target of `f16`, which has them, it also writes a peak for each run.
-        unsafe { launch.work(self.moved(), 0).dispatch(self.grid(team)) }
+        unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 
     fn formats(&self) -> [u32; 2] {
@@ -173,9 +174,9 @@ impl Job<'_> {
         self.source.layout.dims().map(|len| len as u32)
     }
 
-    fn grid(&self, team: Team) -> [u32; 3] {
+    fn grid(&self, lane_group: LaneGroup) -> [u32; 3] {
         let [outer, inner, lines, _] = self.shape();
-        [lines.div_ceil(team.count()), inner, outer]
+        [lines.div_ceil(lane_group.count()), inner, outer]
     }
 
     fn moved(&self) -> u64 {

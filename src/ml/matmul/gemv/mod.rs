@@ -57,7 +57,7 @@ pub fn estimate(shape: &Shape, tiling: Tiling, hardware: Hardware) -> f32 {
 /// The two ways in which a GEMV multiplies.
 #[derive(Clone, Copy, Debug)]
 pub enum Method {
-    Teams(Tiling),
+    LaneGroups(Tiling),
     /// Cooperative matrices must [suit](matrices::suits) the problem, and it must have no update.
     Matrices,
 }
@@ -83,7 +83,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
     let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
         && (b_in_packets || shape.b.dtype.is_quantized());
     let setup = match method {
-        Method::Teams(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
+        Method::LaneGroups(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
         Method::Matrices => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
     };
     if problem.update.is_some() {

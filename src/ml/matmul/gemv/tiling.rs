@@ -5,12 +5,12 @@
 use super::matrices::Division;
 use super::{MAX_VECTORS, vectors};
 use crate::ml::device::can_size_arrays;
+use crate::ml::lane_group::{LaneGroup, subgroup, widest_workgroup};
 use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
 use crate::ml::matmul::shape::Shape;
 use crate::ml::matmul::{Hardware, Precision};
-use crate::ml::strided::QUAD;
-use crate::ml::team::{Team, subgroup, widest_workgroup};
+use crate::ml::strided::VEC4_LEN;
 use crate::ml::{DType, call::Call};
 use crate::{Caps, Feature, Limit, Result, Workaround};
 use std::fmt;
@@ -22,7 +22,7 @@ const SUMS_BYTES: u64 = 128 * 24;
 /// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
 
-/// The quads of an update that an invocation loads at once, if each is one load.
+/// The vec4s of an update that an invocation loads at once, if each is one load.
 const UPDATE_STEPS: u32 = 4;
 
 /// The invocations that stage a pair of runs with integer dot products.
@@ -52,7 +52,7 @@ fn loads(shape: &Shape) -> usize {
     shape.size.k_len.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
 }
 
-/// The choices of a token that a team takes side by side.
+/// The choices of a token that a lane group takes side by side.
 fn mixed(shape: &Shape) -> usize {
     if shape.mixes_experts { shape.size.rows.next_power_of_two() } else { 1 }
 }
@@ -87,7 +87,7 @@ impl Tiling {
         }
         // Rows share their loads of the vectors and the norm, once there are enough to fill the device.
         let shares = (shape.has_norm || vectors > 1) && rows >= rules.plentiful_rows;
-        // Each vector takes registers and a reduction, so several get narrow teams and few loads at once.
+        // Each vector takes registers and a reduction, so several get narrow lane groups and few loads at once.
         let is_narrow = vectors > 1 && rows >= 4 * rules.plentiful_rows;
         let widest = if is_narrow { rules.float_lanes.narrow } else { rules.float_lanes.usual };
         let steps = if vectors > 1 { 2 } else { 4 - u32::from(shape.has_norm) };
@@ -95,8 +95,8 @@ impl Tiling {
         Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain }
     }
 
-    /// Reductions cost instructions, so this takes the narrowest team with which `all_rows` weight rows make the `filling`
-    /// invocations that keep the device busy.
+    /// Reductions cost instructions, so this takes the narrowest lane group with which `all_rows` weight rows make the
+    /// `filling` invocations that keep the device busy.
     fn for_quantized(shape: &Shape, rules: &GemvRules, filling: usize, all_rows: usize) -> Self {
         let (dtype, loads, vectors) = (shape.b.dtype, loads(shape) * mixed(shape), vectors(shape));
         let (format, is_long) = (dtype.format(), loads * vectors >= rules.long_vector_pairs);
@@ -116,9 +116,9 @@ impl Tiling {
                 }
         };
         let fills = |&(lanes, rows): &(u32, u32)| all_rows / rows as usize >= filling / lanes as usize;
-        let mut teams = rules.quantized_teams.iter().copied().filter(suits);
+        let mut lane_groups = rules.quantized_lane_groups.iter().copied().filter(suits);
         // If none of those fills the device, idle lanes cost less than a long chain of loads does.
-        let team @ (lanes, rows) = teams.find(fills).unwrap_or_else(|| {
+        let lane_group @ (lanes, rows) = lane_groups.find(fills).unwrap_or_else(|| {
             let lanes = at_most(loads, 32);
             let mut wider =
                 [(lanes, 4), (lanes, 2)].into_iter().skip(usize::from(format.has_costly_decoder || vectors > 1));
@@ -128,8 +128,8 @@ impl Tiling {
         // A norm with four rows is at the edge of the registers that leave room for two workgroups, and only the size of a
         // workgroup makes the compiler keep within them. A narrow one may also take a second round to stage the vectors.
         let stages_twice = STAGING_INVOCATIONS * loads * vectors > rules.striding_invocations as usize / 2;
-        let is_wide =
-            stages_twice || (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&team);
+        let is_wide = stages_twice
+            || (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&lane_group);
         Self {
             workgroup: if is_wide { rules.striding_invocations } else { rules.striding_invocations / 2 },
             lanes,
@@ -269,8 +269,8 @@ impl Setup {
         let widest = workgroup.min(mixed << room.ilog2());
         let rows =
             if 2 * vectors <= widest && vectors / mixed <= limits.vectors_with_four_rows { tiling.rows } else { 2 };
-        let team_lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
-        let lanes = team_lanes / mixed;
+        let lane_group_lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
+        let lanes = lane_group_lanes / mixed;
 
         // Tiles are made even. A packet that is put together from elements takes eight loads itself.
         let most_steps = if is_quantized || !aligned { 1 } else { tiling.steps };
@@ -283,7 +283,7 @@ impl Setup {
             workgroup,
             subgroup,
             uses_integers,
-            lanes: team_lanes,
+            lanes: lane_group_lanes,
             rows,
             vectors,
             steps,
@@ -305,7 +305,7 @@ impl Setup {
         let [grid, ..] = setup.grid(piece.batches, piece.rows, piece.columns, shape.gated);
         let groups = setup.row_groups(piece.columns, shape.gated);
         let passes = groups.div_ceil(grid as usize);
-        Team { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
+        LaneGroup { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
         // An even load helps only a kernel that is bound by its instructions. The others lose more by the extra branch.
         let is_uneven = passes > 1 && 100 * groups < class.gemv.least_turn_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
@@ -315,7 +315,9 @@ impl Setup {
     /// Checks that the device would loop over a whole update, for its norm.
     pub fn check_update(&self, call: Call, k_len: usize) -> Result<()> {
         let Self { subgroup, workgroup, vectors, update_steps: steps, .. } = *self;
-        Team { subgroup, workgroup, lanes: workgroup / vectors, steps }.tiles(call, k_len.div_ceil(QUAD)).map(drop)
+        LaneGroup { subgroup, workgroup, lanes: workgroup / vectors, steps }
+            .tiles(call, k_len.div_ceil(VEC4_LEN))
+            .map(drop)
     }
 
     /// Groups of weight rows, groups of vectors, and batches.

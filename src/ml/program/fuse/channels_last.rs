@@ -9,7 +9,7 @@ use crate::ml::layout::Layout;
 use crate::ml::program::memory::Home;
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::place::Place;
-use crate::ml::strided::QUAD;
+use crate::ml::strided::VEC4_LEN;
 use crate::ml::{DType, Op};
 
 pub fn choose(flow: &mut Flow) {
@@ -68,7 +68,7 @@ impl Images {
         let is_whole = place.dtype.is_float() && place.layout.is_contiguous() && place.bytes() == (0..memory.bytes);
         // With channels last, one channel spans a whole image, which some kernels must bind.
         let binds = (memory.bytes / place.shape()[0].max(1)) as u64 <= binding_room(flow.stream.device().caps());
-        (is_free && is_whole && binds && memory.bytes > 0 && pixels > 1 && channels.is_multiple_of(QUAD))
+        (is_free && is_whole && binds && memory.bytes > 0 && pixels > 1 && channels.is_multiple_of(VEC4_LEN))
             .then_some(Self { memory: place.memory, dtype: place.dtype, channels: *channels, pixels })
     }
 

@@ -1,11 +1,11 @@
-// Reductions over the lanes of a team. Their shared memory counts against every kernel that includes this.
-#ifndef TEAM_REDUCE_GLSL
-#define TEAM_REDUCE_GLSL
+// Reductions over the lanes of a lane group. Their shared memory counts against every kernel that includes this.
+#ifndef LANE_GROUP_REDUCE_GLSL
+#define LANE_GROUP_REDUCE_GLSL
 
 #ifdef REDUCE_SUBGROUP
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #endif
-#include "team.glsl"
+#include "lane_group.glsl"
 
 // Values are reduced as their bits, so that one routine serves all of these.
 const uint FLOAT_SUM = 0u, FLOAT_MAX = 1u, UINT_MAX = 2u;

@@ -1,8 +1,8 @@
-// The step of a butterfly over the lanes of a team, for what no subgroup operation can combine.
-#ifndef TEAM_EXCHANGE_GLSL
-#define TEAM_EXCHANGE_GLSL
+// The step of a butterfly over the lanes of a lane group, for what no subgroup operation can combine.
+#ifndef LANE_GROUP_EXCHANGE_GLSL
+#define LANE_GROUP_EXCHANGE_GLSL
 
-#include "team.glsl"
+#include "lane_group.glsl"
 
 // `exchange` gives the value of the lane whose number differs in the one bit of `mask`. Between subgroups, it gives the
 // value of the other subgroup's first lane. The whole workgroup must call it.

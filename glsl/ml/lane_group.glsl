@@ -1,9 +1,9 @@
-// Teams: runs of LANES invocations that share a row.
+// Lane groups: runs of LANES invocations that share a row.
 //
 // A kernel that includes this declares the variants `REDUCE: subgroup shared`. The first is used only
 // where subgroups are known to be full and of the size SUBGROUP; gl_SubgroupSize is never trusted.
-#ifndef TEAM_GLSL
-#define TEAM_GLSL
+#ifndef LANE_GROUP_GLSL
+#define LANE_GROUP_GLSL
 
 #ifdef REDUCE_SUBGROUP
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -14,7 +14,7 @@
 // Powers of two, as is the size of the workgroup. SUBGROUP is 1 in the `shared` variant.
 layout(constant_id = 4) const uint SUBGROUP = 1u;
 layout(constant_id = 5) const uint LANES = 1u;
-#define TEAMS (gl_WorkGroupSize.x / LANES)
+#define LANE_GROUPS (gl_WorkGroupSize.x / LANES)
 
 uint invocation() {
 #ifdef REDUCE_SUBGROUP
@@ -25,7 +25,7 @@ uint invocation() {
 #endif
 }
 
-uint team() {
+uint lane_group() {
     return invocation() / LANES;
 }
 
@@ -33,7 +33,7 @@ uint lane() {
     return invocation() % LANES;
 }
 
-// A team takes a row in tiles of this many elements. Neighbouring lanes load neighbouring packets.
+// A lane group takes a row in tiles of this many elements. Neighbouring lanes load neighbouring packets.
 const uint TILE = LANES * STEPS * PACKET_LEN;
 
 uint column_of(uint tile, uint step) {

@@ -1,4 +1,4 @@
-//! How the invocations of a workgroup share rows: the host's side of `team.glsl`.
+//! How the invocations of a workgroup share rows: the host's side of `lane_group.glsl`.
 
 use super::{Tensor, call::Call, device::has_short_loops, strided::LAST};
 use crate::{Caps, Feature, Result};
@@ -11,7 +11,8 @@ pub const BUSY_INVOCATIONS: usize = 1 << 17;
 /// With fewer rows side by side than this, a load across them would be too narrow.
 const MIN_ROWS_ABREAST: usize = 16;
 
-/// The size of the shared arrays in `team_reduce.glsl` and `team_exchange.glsl`, with and without subgroup operations.
+/// The size of the shared arrays in `lane_group_reduce.glsl` and `lane_group_exchange.glsl`, with and without subgroup
+/// operations.
 const MAX_SUBGROUPS: u32 = 32;
 const MAX_PLAIN_WORKGROUP: u32 = 256;
 
@@ -19,10 +20,11 @@ const MAX_PLAIN_WORKGROUP: u32 = 256;
 /// most, and has some short loops besides.
 const MAX_SOFTWARE_TILES: usize = 1 << 14;
 
-/// A *team* is the `lanes` invocations that share a row, and a workgroup holds one or more teams. A team goes through
-/// its row one tile at a time. Each invocation loads `steps` 16-byte packets of the tile before it uses the first.
+/// A *lane group* is the `lanes` invocations that share a row, and a workgroup holds one or more lane groups. A lane
+/// group goes through its row one tile at a time. Each invocation loads `steps` 16-byte packets of the tile before it
+/// uses the first.
 #[derive(Clone, Copy, Debug)]
-pub struct Team {
+pub struct LaneGroup {
     /// 1 where subgroup operations are not used.
     pub subgroup: u32,
     pub workgroup: u32,
@@ -30,9 +32,9 @@ pub struct Team {
     pub steps: u32,
 }
 
-impl Team {
-    /// A team for rows of `packets` packets. It has enough invocations to give each at most `steps` packets, up to
-    /// `max_lanes`.
+impl LaneGroup {
+    /// A lane group for rows of `packets` packets. It has enough invocations to give each at most `steps` packets, up
+    /// to `max_lanes`.
     ///
     /// All sizes are powers of two, so that rows of many different lengths share a few pipelines.
     pub fn new(caps: &Caps, packets: usize, steps: u32, max_lanes: u32) -> Self {
@@ -42,7 +44,7 @@ impl Team {
         Self { subgroup: subgroup(caps), workgroup: lanes.max(PORTABLE_WORKGROUP), lanes, steps }
     }
 
-    /// The number of teams in a workgroup.
+    /// The number of lane groups in a workgroup.
     pub fn count(self) -> u32 {
         self.workgroup / self.lanes
     }
@@ -58,17 +60,17 @@ impl Team {
     }
 }
 
-/// Compiles a shader that includes `team.glsl`, with a team's constants and those of the shader itself.
-macro_rules! team_kernel {
-    ($call:expr, $team:expr, $shader:ident { $($name:ident $(: $value:expr)?),* }) => {{
+/// Compiles a shader that includes `lane_group.glsl`, with a lane group's constants and those of the shader itself.
+macro_rules! lane_group_kernel {
+    ($call:expr, $lane_group:expr, $shader:ident { $($name:ident $(: $value:expr)?),* }) => {{
         use $crate::ml::shaders::$shader::{Constants, Kernel, Reduce};
-        let Team { subgroup, workgroup: workgroup_size_x, lanes, steps } = $team;
+        let LaneGroup { subgroup, workgroup: workgroup_size_x, lanes, steps } = $lane_group;
         #[allow(clippy::needless_update, reason = "only some shaders use every constant that they include")]
         let constants = Constants { workgroup_size_x, subgroup, lanes, steps, $($name $(: $value)?,)* ..Constants::DEFAULT };
         Kernel::new($call.device(), if subgroup > 1 { Reduce::Subgroup } else { Reduce::Shared }, constants)
     }};
 }
-pub(super) use team_kernel;
+pub(super) use lane_group_kernel;
 
 /// Whether many rows lie side by side in memory. Loads are then coalesced if neighbouring invocations take neighbouring rows.
 pub fn has_rows_abreast(x: &Tensor) -> bool {
@@ -84,7 +86,7 @@ pub fn subgroup(caps: &Caps) -> u32 {
     if usable && (4..=PORTABLE_WORKGROUP).contains(&caps.subgroup_size()) { caps.subgroup_size() } else { 1 }
 }
 
-/// The largest workgroup that both the device and `team_reduce.glsl` allow: a power of two.
+/// The largest workgroup that both the device and `lane_group_reduce.glsl` allow: a power of two.
 pub fn max_workgroup(caps: &Caps) -> u32 {
     let ours = match subgroup(caps) {
         1 => MAX_PLAIN_WORKGROUP,
@@ -104,8 +106,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_team_is_no_wider_than_the_device_allows_along_x() {
+    fn a_lane_group_is_no_wider_than_the_device_allows_along_x() {
         let caps = Caps::new(|_| 1024, |_| true, [65_535; 3], [256, 256, 64], 32);
-        assert_eq!(Team::new(&caps, 1 << 20, 4, u32::MAX).workgroup, 256);
+        assert_eq!(LaneGroup::new(&caps, 1 << 20, 4, u32::MAX).workgroup, 256);
     }
 }
