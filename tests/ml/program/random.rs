@@ -1,12 +1,13 @@
 //! Random programs, whose values alias and are updated in place, against a model on the CPU.
 
-use crate::harness::{is_software, on_the_device};
+use crate::harness::{in_parallel, is_software, on_the_device};
 use fastrand::Rng;
 use lapilli::ml::{
     Activation, Binary, DType, Op, OwnedTensor, Program, ProgramBuilder, Reduction, Rope, RopePairing, Unary, Value,
 };
 use lapilli::{Result, Stream};
 use std::array;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Every value is a square matrix, so that any can meet any other, also transposed.
 const SIDE: usize = 8;
@@ -236,15 +237,17 @@ fn check(stream: &Stream, seed: u64, [relocates, fuses]: [bool; 2]) -> Result<Op
 #[test]
 fn random_programs_agree_with_the_cpu_fused_and_unfused() {
     on_the_device(|stream| {
-        let mut totals = [0; 3];
+        let totals = [0; 3].map(AtomicUsize::new);
         // A program compiles a few pipelines of its own, which takes even a GPU's driver a large part of a second.
         let sample = if is_software(stream) { 40 } else { 120 };
-        for seed in 0..if crate::common::setting("LAPILLI_TEST_ALL") == Some(1) { 1500 } else { sample } {
-            for (total, passes) in totals.iter_mut().zip([[false, false], [false, true], [true, true]]) {
-                *total +=
-                    check(stream, seed, passes).unwrap_or_else(|error| panic!("seed {seed}: {error}")).unwrap_or(0);
+        let seeds = 0..if crate::common::setting("LAPILLI_TEST_ALL") == Some(1) { 1500 } else { sample };
+        in_parallel(stream, seeds, |seed| {
+            for (total, passes) in totals.iter().zip([[false, false], [false, true], [true, true]]) {
+                let steps = check(stream, seed, passes).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+                total.fetch_add(steps.unwrap_or(0), Relaxed);
             }
-        }
+        });
+        let totals = totals.map(AtomicUsize::into_inner);
         assert!(totals[2] <= totals[1] && totals[1] < totals[0], "the steps are {totals:?}");
     });
 }

@@ -136,6 +136,22 @@ fn the_cache_bounds_its_programs_and_their_memory() {
     assert_eq!(first.strong_count(), 0);
 }
 
+#[test]
+fn the_cache_drops_an_idle_program_whose_folded_constants_do_not_fit() {
+    let (stream, cache) = (common::device().stream(), ProgramCache::new());
+    // Each program keeps its own square of this, so two idle ones fit in the cache's 64 MiB, and three do not.
+    const LEN: usize = 6 << 20;
+    let constant = OwnedTensor::zeros(&stream, DType::F32, &[LEN]).unwrap();
+    let compile = || {
+        let p = Program::builder(stream.device());
+        let (x, constant) = (p.input(DType::F32, &[LEN])?, p.constant(&constant)?);
+        let y = p.add(x, p.mul(constant, constant)?)?;
+        p.compile(&stream, &[y])
+    };
+    let programs = [0, 1, 2, 3, 4].map(|key| Arc::downgrade(&cache.get_or_compile(key, compile).unwrap()));
+    assert_eq!(programs.map(|program| program.strong_count()), [0, 1, 1, 1, 1]);
+}
+
 /// Runs several programs from a cache, as a loop would run its body.
 #[derive(Debug)]
 struct Nested(Weak<ProgramCache<usize>>);
