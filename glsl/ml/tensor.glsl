@@ -29,7 +29,7 @@ bool lapilli_quad(uint index, uvec4 shape, out uvec4 place) {
 #define LAPILLI_TENSOR_OUTPUT(slot, Block, name, element)                                          \
     STRIDED_OUTPUT(slot, Block, name##_row, element)                                               \
     void name(uvec4 place, uvec4 shape, uvec4 strides, vec4 quad) {                                \
-        name##_row(row_at(place.xyz, shape, strides), place.w, vec);                               \
+        name##_row(row_at(place.xyz, shape, strides), place.w, quad);                              \
     }
 
 #ifdef LAPILLI_QUANTIZED
