@@ -73,7 +73,7 @@ impl Method {
 struct Workload {
     steps: usize,
     width: usize,
-    odd_depth: usize,
+    odd_k_len: usize,
     matrices: usize,
 }
 
@@ -82,13 +82,13 @@ impl Workload {
         self.width / ROWS
     }
 
-    fn depth(self, step: usize) -> usize {
-        if step.is_multiple_of(2) { self.width } else { self.odd_depth }
+    fn k_len(self, step: usize) -> usize {
+        if step.is_multiple_of(2) { self.width } else { self.odd_k_len }
     }
 
     fn matrix(self, step: usize) -> Range<usize> {
         let start = step % self.matrices * self.width * self.width;
-        start..start + self.width * self.depth(step)
+        start..start + self.width * self.k_len(step)
     }
 
     /// Computes the input of each step, followed by the output of the last.
@@ -96,7 +96,7 @@ impl Workload {
         let mut vectors = weights[weights.len() - self.width..].to_vec();
         for step in 0..self.steps {
             let x = vectors[step * self.width..].to_vec();
-            vectors.extend(zip(weights[self.matrix(step)].chunks(self.depth(step)), &x).map(|(row, &residual)| {
+            vectors.extend(zip(weights[self.matrix(step)].chunks(self.k_len(step)), &x).map(|(row, &residual)| {
                 let sum = zip(row, &x).fold(residual, |sum, (weight, &x)| sum.wrapping_add(weight.wrapping_mul(x)));
                 sum ^ sum >> 15
             }));
@@ -106,7 +106,7 @@ impl Workload {
 
     /// For each tile of each step, the sum of the words that it prefetches.
     fn checksums(self, weights: &[u32]) -> Vec<u32> {
-        let tiles = (1..=self.steps).flat_map(|next| weights[self.matrix(next)].chunks(ROWS * self.depth(next)));
+        let tiles = (1..=self.steps).flat_map(|next| weights[self.matrix(next)].chunks(ROWS * self.k_len(next)));
         tiles.map(|tile| tile.iter().step_by(SECTOR_WORDS).copied().fold(0, u32::wrapping_add)).collect()
     }
 }
@@ -145,7 +145,7 @@ impl<'a> Chain<'a> {
             checksums: checksums?,
             width: width as u32,
             matrices: workload.matrices as u32,
-            odd_depth: workload.odd_depth as u32,
+            odd_k_len: workload.odd_k_len as u32,
             first_step: 0,
             max_polls: if method == Method::Fallback { 0 } else { MAX_POLLS },
         };
@@ -238,7 +238,7 @@ impl<'a> Chain<'a> {
 pub fn run(options: &Options, stream: &Stream) -> Outcome {
     let (words, steps, repeats) = (options.sizes.copy / 4, options.sizes.launches / 20, options.sizes.round_trips / 20);
     let width = 1 << (words / LARGE_MATRICES).isqrt().min(MAX_WIDTH).ilog2();
-    let workload = |width: usize, odd_depth| Workload { steps, width, odd_depth, matrices: words / (width * width) };
+    let workload = |width: usize, odd_k_len| Workload { steps, width, odd_k_len, matrices: words / (width * width) };
     let workloads = [
         ("small", workload(width / 2, width / 2)),
         ("large", workload(width, width)),

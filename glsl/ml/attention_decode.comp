@@ -49,7 +49,8 @@ const uint MAX_GROUP = 4u, MAX_VEC8S = 3u;
     [[dont_unroll]] for (uint first = 0u; first < len; first += AT_ONCE) \
         [[unroll]] for (uint next = 0u, i = first; next < min(AT_ONCE, len); next++, i++)
 
-// A scorer's index is member * LANE_GROUPS + LANE_GROUP. Its lanes' parts lie together, with a gap against bank conflicts.
+// A scorer's index is member * LANE_GROUPS + LANE_GROUP. Its lanes' parts lie together, with a gap against bank
+// conflicts.
 const uint SCORERS = ROOM / 8u * MAX_GROUP;
 shared vec4 parts[SCORERS * 9u], weights[SCORERS];
 shared vec2 factors[SCORERS];
@@ -171,9 +172,10 @@ void join_lane_groups(uint count, uint split, bool finishes) {
         if (SELF % LANE_GROUPS == 0u) member_tops[SELF / LANE_GROUPS] = highest;
     }
     Running earlier;
+    const uint ITERATIONS = (GROUP + 1u) / 2u * VALUE_VEC8S;
     // Mesa (25.0) does not unroll this loop, so `means` is indexed only by the loops within it.
-    [[unroll]] for (uint turn = 0u; turn < (GROUP + 1u) / 2u * VALUE_VEC8S; turn++) if (turn / VALUE_VEC8S * 2u < count) {
-        uint pair = turn / VALUE_VEC8S, vec8 = turn % VALUE_VEC8S;
+    [[unroll]] for (uint iteration = 0u; iteration < ITERATIONS; iteration++) if (iteration / VALUE_VEC8S * 2u < count) {
+        uint pair = iteration / VALUE_VEC8S, vec8 = iteration % VALUE_VEC8S;
         uint member = 2u * pair + SELF / (2u * LANES), part = SELF % (2u * LANES), vec = 2u * LANES * vec8 + part;
         uint slot = slot_of(first_slot, member, split);
         bool joins = member < min(2u * pair + 2u, count) && vec < SLOT_VEC4S;
@@ -182,7 +184,7 @@ void join_lane_groups(uint count, uint split, bool finishes) {
         bool resumes = joins && STAGE == PIECE && push.first_key > 0u;
         if (vec8 == 0u) earlier = resumes ? load_header(slot) : NO_KEYS;
 
-        if (turn > 0u) barrier();
+        if (iteration > 0u) barrier();
         EACH_MEMBER(own) EACH_VEC8(each, VALUE_VEC8S) if (own / 2u == pair && each == vec8) EACH_VEC4(half_vec8) {
             parts[2u * (own % 2u * gl_WorkGroupSize.x + SELF) + half_vec8] = means[own][each][half_vec8];
         }

@@ -1,13 +1,13 @@
 #version 460
-// A depthwise convolution with channels last. An invocation sums four channels of PIXELS neighbours in a line. For each
-// line of taps it loads the inputs under all of its windows once, and each weight once.
+// A depthwise convolution with channels last. An invocation sums four channels of PIXELS neighbours in an image row.
+// For each filter row it loads the inputs under all of its windows once, and each weight once.
 //
 // Rounding a sum to f16 with integers takes more instructions than the sum of a 3×3 filter does, so one variant converts natively.
 // @variants ROUNDING: emulated native
 //
-// A small image leaves the device idle while each invocation waits for one line of taps after another. In the `parallel`
-// variant, DEPTHWISE_SLICES invocations share the lines of a window, and add their sums in shared memory.
-// @variants LINES: serial parallel
+// A small image leaves the device idle while each invocation waits for one filter row after another. In the `parallel`
+// variant, DEPTHWISE_SLICES invocations share the rows of a filter, and add their sums in shared memory.
+// @variants FILTER_ROWS: serial parallel
 
 #ifdef ROUNDING_NATIVE
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -38,7 +38,7 @@ uvec4 weights_at(uint channel, uint y, uint x) {
     return floatBitsToUint(weights);
 }
 
-#ifdef LINES_PARALLEL
+#ifdef FILTER_ROWS_PARALLEL
 const uint SLICES = DEPTHWISE_SLICES;
 // PIXELS is at most 4 here, and a workgroup has at most 128 invocations.
 shared vec4 slice_sums[4][128];
@@ -48,8 +48,8 @@ const uint SLICES = 1u;
 
 vec4 sums[MAX_PIXELS];
 
-// Adds one line of taps to the sums of the outputs from `first` on.
-void add_line(uvec4 first, uint tap_y) {
+// Adds one filter row to the sums of the outputs from `first` on.
+void add_filter_row(uvec4 first, uint tap_y) {
     uvec4 inputs[MAX_SPAN], weights[MAX_SPAN];
     if (SLICES > 1u) [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) weights[tap_x] = weights_at(first.w, tap_y, tap_x);
     // In the padding before an image, these wrap to large numbers.
@@ -60,9 +60,9 @@ void add_line(uvec4 first, uint tap_y) {
         if (y < push.size.x && corner.y + i < push.size.y) inputs[i] = source_vec4(start + i * push.strides.z);
     }
     [[unroll]] for (uint tap_x = 0u; tap_x < TAPS_X; tap_x++) {
-        vec4 factors = unpack_vec4(WEIGHTS_FORMAT, SLICES > 1u ? weights[tap_x] : weights_at(first.w, tap_y, tap_x), 0u);
+        vec4 tap_weights = unpack_vec4(WEIGHTS_FORMAT, SLICES > 1u ? weights[tap_x] : weights_at(first.w, tap_y, tap_x), 0u);
         [[unroll]] for (uint i = 0u; i < PIXELS; i++) {
-            sums[i] = fma(unpack_vec4(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), factors, sums[i]);
+            sums[i] = fma(unpack_vec4(SOURCE_FORMAT, inputs[i * STRIDE_X + tap_x * DILATION_X], 0u), tap_weights, sums[i]);
         }
     }
 }
@@ -77,10 +77,10 @@ void main() {
     uint slice_len = gl_WorkGroupSize.x / SLICES, slice = SLICES > 1u ? gl_LocalInvocationID.x / slice_len : 0u;
     uint in_slice = gl_LocalInvocationID.x - slice * slice_len, index = group.x * slice_len + in_slice;
     uint vec4s = push.out_shape.w / 4u, blocks = (push.out_shape.z + PIXELS - 1u) / PIXELS;
-    uint block = index / vec4s, line = block / blocks;
-    uvec4 first = uvec4(line / push.out_shape.y, line % push.out_shape.y, block % blocks * PIXELS, index % vec4s * 4u);
+    uint block = index / vec4s, image_row = block / blocks;
+    uvec4 first = uvec4(image_row / push.out_shape.y, image_row % push.out_shape.y, block % blocks * PIXELS, index % vec4s * 4u);
     bool is_inside = first.x < push.out_shape.x;
-#ifdef LINES_PARALLEL
+#ifdef FILTER_ROWS_PARALLEL
     vec4 biases = biases_of(first.w + uvec4(0, 1, 2, 3));
 #else
     if (!is_inside) return;
@@ -90,12 +90,12 @@ void main() {
     vec4 totals[MAX_PIXELS];
     [[unroll]] for (uint i = 0u; i < PIXELS; i++) sums[i] = totals[i] = vec4(0);
     for (uint tap_y = 0u; tap_y < TAPS_Y; tap_y += SLICES) {
-        if (SLICES == 1u || is_inside && tap_y + slice < TAPS_Y) add_line(first, tap_y + slice);
+        if (SLICES == 1u || is_inside && tap_y + slice < TAPS_Y) add_filter_row(first, tap_y + slice);
         if (FOLDS) [[unroll]] for (uint i = 0u; i < PIXELS; i++) fold(totals[i], sums[i]);
     }
     if (FOLDS) [[unroll]] for (uint i = 0u; i < PIXELS; i++) sums[i] += totals[i];
 
-#ifdef LINES_PARALLEL
+#ifdef FILTER_ROWS_PARALLEL
     [[unroll]] for (uint i = 0u; i < PIXELS; i++) slice_sums[i][gl_LocalInvocationID.x] = sums[i];
     barrier();
     // The first slices each finish one pixel.

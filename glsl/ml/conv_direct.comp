@@ -1,6 +1,6 @@
 #version 460
-// A convolution whose groups have too few channels for a GEMM, such as a depthwise one. An
-// invocation sums four outputs that are neighbours in memory: channels of a pixel, or pixels of a line.
+// A convolution whose groups have too few channels for a GEMM, such as a depthwise one. An invocation sums four outputs
+// that are neighbours in memory: channels of a pixel, or pixels of an image row.
 
 #include "conv/operands.glsl"
 

@@ -1,6 +1,6 @@
 #version 460
-// Copies a convolution's input to contiguous memory with its channels last. Zeros complete the last vec8 of each group's
-// channels. The grid is vec8s by groups.
+// Copies a convolution's input to contiguous memory with its channels last. Each group's channels are padded with zeros
+// to whole vec8s. The grid is vec8s by groups.
 // @element source: u8
 // @element target: u8
 
@@ -31,8 +31,8 @@ void main() {
     // Neighbours read along the axis that is likely to be contiguous.
     uint pixel = ALIGNED ? index / GROUP_VEC8_COUNT : index % pixels, vec8 = ALIGNED ? index % GROUP_VEC8_COUNT : index / pixels;
 
-    uint line = pixel / push.shape.z, image = line / push.shape.y;
-    uvec4 terms = uvec4(image, line % push.shape.y, pixel % push.shape.z, group.y * push.shape.w) * push.strides;
+    uint image_row = pixel / push.shape.z, image = image_row / push.shape.y;
+    uvec4 terms = uvec4(image, image_row % push.shape.y, pixel % push.shape.z, group.y * push.shape.w) * push.strides;
     mat2x4 values = load_vec8(terms.x + terms.y + terms.z + terms.w, push.strides.w, 8u * vec8, push.shape.w);
     if (TARGET_FORMAT == F16 && SOURCE_FORMAT != F16) values *= row_scale(peaks[image]);
     store_vec8((pixel * lapilli_grid(push.launch).y + group.y) * GROUP_VEC8_COUNT + vec8, values);

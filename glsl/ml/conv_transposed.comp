@@ -1,7 +1,7 @@
 #version 460
 // Gathers the outputs of a transposed convolution, each from just the pairs of a tap and an input pixel that reach it.
 // The source is the products of all such pairs, which a matmul has summed over the channels. For narrow groups it is the
-// input itself. An invocation makes four neighbours in memory: channels of a pixel, or pixels of a line.
+// input itself. An invocation makes four neighbours in memory: channels of a pixel, or pixels of an image row.
 // @element source: u8
 // @element filters: u8
 

@@ -110,8 +110,8 @@ void scan_row(uint number) {
         carry = repeated(load_carries_elements(carries, 0u), 0u);
     }
     for (uint tile = 0u; tile < width; tile += TILE) {
-        // There are at most four steps, so one vec4 holds the total of each step, and the lane group scans all the steps at
-        // once.
+        // There are at most four steps, so one vec4 holds the total of each step, and the lane group scans all the
+        // steps at once.
         Elements sums[MAX_STEPS], totals = ZEROS, before = ZEROS;
         [[unroll]] for (uint step = 0u; step < STEPS; step++) sums[step] = load_terms(source, ordered_column(tile, step));
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {

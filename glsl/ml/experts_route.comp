@@ -1,6 +1,6 @@
 #version 460
-// Scores one token's experts, chooses the best, and computes their weights. The whole workgroup is one lane group of LANES
-// invocations, each of which handles STEPS experts.
+// Scores one token's experts, chooses the best, and computes their weights. The whole workgroup is one lane group of
+// LANES invocations, each of which handles STEPS experts.
 // @variants REDUCE: subgroup shared
 // @element logits: u8
 // @element bias: u8
@@ -47,8 +47,8 @@ uint key_of(float value) {
     return bits == magnitude ? 0x80000000u + magnitude : 0x80000000u - magnitude;
 }
 
-// The vec4s of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel waits
-// for.
+// The vec4s of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel
+// waits for.
 const uint VEC4S_AT_ONCE = STEPS < 4u ? 4u / STEPS : 1u;
 
 // The logarithms of the four chosen scores from `first` on. Past the last, they are those of zero.

@@ -1,6 +1,6 @@
 #version 460
-// Copies a tensor of floats into contiguous runs of whole vec8s, which zeros complete. The grid is the
-// vec8s of the last two axes, by the second axis, by the first.
+// Copies a tensor of floats into contiguous rows, which are padded with zeros to whole vec8s. The grid is the vec8s of
+// the last two axes, by the second axis, by the first.
 // @element source: u8
 // @element target: u8
 
@@ -19,10 +19,10 @@ void main() {
     uvec3 group;
     if (!lapilli_group(push.launch, group)) return;
     uint vec8s = (push.shape.w + 7u) / 8u, index = group.x * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
-    uint run = index / vec8s;
-    if (run >= push.shape.z) return;
+    uint row = index / vec8s;
+    if (row >= push.shape.z) return;
 
-    uint start = group.z * push.strides.x + group.y * push.strides.y + run * push.strides.z;
-    mat2x4 vec8 = load_vec8(start, push.strides.w, 8u * (index - run * vec8s), push.shape.w);
+    uint start = group.z * push.strides.x + group.y * push.strides.y + row * push.strides.z;
+    mat2x4 vec8 = load_vec8(start, push.strides.w, 8u * (index - row * vec8s), push.shape.w);
     store_vec8((group.z * push.shape.y + group.y) * push.shape.z * vec8s + index, vec8);
 }

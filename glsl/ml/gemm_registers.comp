@@ -23,8 +23,8 @@ const uint ROUNDS = (BLOCKS + INVOCATIONS - 1u) / INVOCATIONS;
 // Metal cannot size an array by a specialization constant.
 const uint MAX_SUBTILE = 4u, MAX_ROUNDS = 4u;
 
-// For each index along K, the vec4s of A and then those of B. Every fourth index is shifted,
-// so that the blocks of the same lines go to different banks.
+// For each index along K, the vec4s of A and then those of B. Every fourth index is shifted, so that the blocks of the
+// same lines go to different banks.
 const uint PITCH = A_VEC4S + B_VEC4S, SKEW = 8u / K_VEC4S, STAGE = TILE_K * PITCH + 8u;
 #ifdef SHARED_SIZED
 shared vec4 stages[STAGES * STAGE];

@@ -1,5 +1,5 @@
 #version 460
-// Scales each line of a tensor of floats into f16's range, and packs it as whole vec8s, which zeros complete.
+// Scales each line of a tensor of floats into f16's range, and pads it with zeros to whole vec8s.
 // @element source: u8
 // @element target: u8
 // @element peaks: u8

@@ -30,13 +30,13 @@ void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
         }
         [[unroll]] for (uint step = 0u; step < STEPS; step++) {
             [[unroll]] for (uint vec = 0u; vec < VEC4S; vec++) {
-                vec4 factors = x[step][vec];
+                vec4 activations = x[step][vec];
                 if (NORM) {
-                    sums[vector].squares += dot(factors, factors);
-                    factors *= norm[step][vec];
+                    sums[vector].squares += dot(activations, activations);
+                    activations *= norm[step][vec];
                 }
                 [[unroll]] for (uint row = 0u; row < ROWS; row++) {
-                    sums[vector].products[row] += dot(unpack_vec4(FORMAT, weights[step][row], vec), factors);
+                    sums[vector].products[row] += dot(unpack_vec4(FORMAT, weights[step][row], vec), activations);
                 }
             }
         }

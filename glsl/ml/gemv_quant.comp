@@ -4,7 +4,7 @@
 // decoded the last, so that memory stays busy through the arithmetic and the reductions.
 //
 // A decoder's layer runs several of these, and each costs microseconds more once their code together overflows the GPU's
-// instruction cache. So the code that a usual run passes through is kept short, and so is the code that it jumps over.
+// instruction cache. So the code on the usual path is kept short, and so is the code that it jumps over.
 // @variants DOT: integer float subgroup_float
 // @variants CODEBOOK: small large
 

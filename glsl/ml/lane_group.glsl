@@ -1,7 +1,8 @@
-// Lane groups: runs of LANES invocations that share a row.
+// A *lane group* is LANES consecutive invocations that share a row, and a *lane* is one of them. A lane group may be
+// narrower or wider than a subgroup, and a workgroup holds one or more. The host's side is `lane_group.rs`.
 //
-// A kernel that includes this declares the variants `REDUCE: subgroup shared`. The first is used only
-// where subgroups are known to be full and of the size SUBGROUP; gl_SubgroupSize is never trusted.
+// A kernel that includes this declares the variants `REDUCE: subgroup shared`. The first is used only where subgroups
+// are known to be full and of the size SUBGROUP; gl_SubgroupSize is never trusted.
 #ifndef LANE_GROUP_GLSL
 #define LANE_GROUP_GLSL
 

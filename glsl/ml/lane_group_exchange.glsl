@@ -1,4 +1,4 @@
-// The step of a butterfly over the lanes of a lane group, for what no subgroup operation can combine.
+// One step of a butterfly reduction over a lane group, for values that no subgroup operation can combine.
 #ifndef LANE_GROUP_EXCHANGE_GLSL
 #define LANE_GROUP_EXCHANGE_GLSL
 

@@ -1,4 +1,4 @@
-// Reductions over the lanes of a lane group. Their shared memory counts against every kernel that includes this.
+// Reductions over a lane group. Their shared memory counts against every kernel that includes this.
 #ifndef LANE_GROUP_REDUCE_GLSL
 #define LANE_GROUP_REDUCE_GLSL
 
@@ -32,7 +32,7 @@ uint reduce_in_subgroup(uint operation, uint value, uint lanes) {
     return value;
 }
 
-// Gives each invocation the result over its run of `lanes`. The whole workgroup must call it.
+// Gives each invocation the result over its cluster of `lanes` neighbours. The whole workgroup must call it.
 uint reduce(uint operation, uint value, uint lanes) {
     value = reduce_in_subgroup(operation, value, lanes);
     if (lanes <= SUBGROUP) return value;

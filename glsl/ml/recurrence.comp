@@ -4,8 +4,8 @@
 // query C, its value x, its gate A, and its beta the step size before the softplus.
 //
 // Rows are independent, so a lane group keeps one in its registers over all tokens. The rows of a workgroup share their
-// keys and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded. The
-// grid is blocks of rows, heads (for the scan, groups of heads), and sequences.
+// keys and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded.
+// The grid is blocks of rows, heads (for the scan, groups of heads), and sequences.
 // @variants REDUCE: subgroup shared
 // @element query: any
 // @element key: any

@@ -1,5 +1,5 @@
 #version 460
-// Each lane group of invocations reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
+// Each lane group reduces one chunk of a row to one element of the outputs, whose last axis counts chunks.
 //
 // A partial result is a value and, for some reductions, an *extra*: the index of an extremum, or the second half of a
 // state from `reduce/states.glsl`.

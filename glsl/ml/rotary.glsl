@@ -19,8 +19,8 @@ uvec2 places_of(uint pair, uint head_size) {
 // frequencies is a whole buffer, so it has no offset.
 vec2 rotate(vec2 pair, uvec2 frequency, uint position) {
     // A negative position is 2^32 less than its unsigned value.
-    vec2 turn = direction(phase_of(frequency, position) - (int(position) < 0 ? frequency.x : 0u));
-    return vec2(pair.x * turn.x - pair.y * turn.y, pair.x * turn.y + pair.y * turn.x);
+    vec2 rotation = direction(phase_of(frequency, position) - (int(position) < 0 ? frequency.x : 0u));
+    return vec2(pair.x * rotation.x - pair.y * rotation.y, pair.x * rotation.y + pair.y * rotation.x);
 }
 
 #endif

@@ -1,11 +1,11 @@
 #version 460
-// Merges the two sorted sequences (`Runs`) of each group. Each workgroup produces one tile of the result, and each
-// invocation STEPS entries of that tile. Both find where their part starts in the two sequences by a binary search: the
-// merge path of Green, McColl and Bader.
+// Merges the two sorted runs of each group. Each workgroup produces one tile of the result, and each invocation
+// STEPS entries of that tile. Both find where their part starts in the two runs by a binary search: the merge path of
+// Green, McColl and Bader.
 
 #include "indexed/sorting.glsl"
 
-// How many entries of the first sequence come before the tile's start, and before its end.
+// How many entries of the first run come before the tile's start, and before its end.
 shared uint tile_bounds[2];
 
 Ranking ranking_of(uint workgroup, uint slot) {
@@ -13,7 +13,7 @@ Ranking ranking_of(uint workgroup, uint slot) {
     return Ranking(group / groups, group % groups, workgroup % tiles * SORT_TILE_LEN + slot);
 }
 
-// Two adjacent sorted sequences, in a row of the source or in the tile.
+// Two adjacent sorted runs, in a row of the source or in the tile.
 struct Runs {
     bool are_in_tile;
     uint row;
@@ -26,7 +26,7 @@ Entry entry_in(Runs runs, uint position) {
     return runs.are_in_tile ? tile_entry(position) : source_entry(runs.row, runs.start + position);
 }
 
-// How many of the `count` smallest entries are in the first sequence. The two must have at least `count` entries
+// How many of the `count` smallest entries are in the first run. The two must have at least `count` entries
 // together.
 uint taken_from_first(Runs runs, uint count) {
     uint low = count - min(count, runs.second_len), high = min(count, runs.first_len);

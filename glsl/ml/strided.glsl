@@ -1,5 +1,6 @@
-// Loads and stores of strided tensors, one *vec4* at a time. A vec4 is four consecutive elements of a row. Elements of
-// 8 and 16 bits are accessed inside 32-bit words, so that no device needs narrower storage.
+// Loads and stores of strided tensors, four consecutive elements of a row at a time. Those four are called a *vec4*,
+// whatever their type. Elements of 8 and 16 bits are accessed inside 32-bit words, so that no device needs narrower
+// storage.
 //
 // A shape or a set of strides is a uvec4, with the axis along a row last. A row's *place* is its coordinates along the
 // other three axes. The host's side is `strided.rs`.
@@ -10,8 +11,8 @@
 #include "narrow.glsl"
 #include "workgroup.glsl"
 
-// Each tensor has an *access constant*: a specialization constant that is its format, plus ALIGNED_VEC4 if every vec4 is
-// one aligned load. For an optional tensor that is not given, it is ABSENT.
+// Each tensor has an *access constant*: a specialization constant that is its format, plus ALIGNED_VEC4 if every vec4
+// is one aligned load. For an optional tensor that is not given, it is ABSENT.
 uint format_of(uint access) {
     return access % ALIGNED_VEC4;
 }
@@ -93,7 +94,7 @@ uvec4 convert_vec4(uint from_access, uint to_access, uvec4 bits) {
     uvec4 name##_bits(Row row, uint column) {                                                      \
         uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
         uvec4 bits = uvec4(0);                                                                     \
-        if (access >= ALIGNED_VEC4) {                                                               \
+        if (access >= ALIGNED_VEC4) {                                                              \
             if (column < row.width) {                                                              \
                 if (bytes == 4u) bits = name##_packets[(start + column) / 4u];                     \
                 else if (bytes == 2u) bits = name##_pairs[(start + column) / 4u].xxyy;             \
@@ -121,7 +122,7 @@ uvec4 convert_vec4(uint from_access, uint to_access, uvec4 bits) {
     STRIDED_BINDING(slot, , Block, name)                                                           \
     void name##_bits(Row row, uint column, uvec4 bits) {                                           \
         uint bytes = bytes_of(access), start = ROW_START(slot, access, row);                       \
-        if (access >= ALIGNED_VEC4) {                                                               \
+        if (access >= ALIGNED_VEC4) {                                                              \
             if (column >= row.width) return;                                                       \
             if (bytes == 4u) name##_packets[(start + column) / 4u] = bits;                         \
             else if (bytes == 2u) name##_pairs[(start + column) / 4u] = bits.xz | bits.yw << 16;   \

@@ -1,7 +1,8 @@
 // Loads and stores of strided tensors of floats, VEC4S vec4s at a time, so that a 16-bit type moves 16 bytes at once.
 //
-// The host sets `FORMAT` to a 16-bit type, which makes VEC4S 2, only if the rows of every 16-bit tensor start and end on
-// multiples of 16 bytes. See `packet_type` in `strided.rs`. With one vec4, the second column of a `mat2x4` is unused.
+// The host sets `FORMAT` to a 16-bit type, which makes VEC4S 2, only if the rows of every 16-bit tensor start and end
+// on multiples of 16 bytes. See `packet_type` in `strided.rs`. With one vec4, the second column of a `mat2x4` is
+// unused.
 #ifndef STRIDED_PACKETS_GLSL
 #define STRIDED_PACKETS_GLSL
 

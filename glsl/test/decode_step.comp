@@ -43,7 +43,7 @@ layout(push_constant) uniform Push {
     uint width;
     uint matrices;
     // K for the odd steps, whose rows are packed at the start of their matrix. For the even steps, K is `width`.
-    uint odd_depth;
+    uint odd_k_len;
     uint first_step;
     uint max_polls;
 } push;
@@ -51,13 +51,13 @@ layout(push_constant) uniform Push {
 shared uint totals[ROWS];
 shared bool is_ready;
 
-uint depth_of(uint step) {
-    return step % 2u == 0u ? push.width : push.odd_depth;
+uint k_len_of(uint step) {
+    return step % 2u == 0u ? push.width : push.odd_k_len;
 }
 
 // The first word of this workgroup's weights.
 uint tile_start(uint step) {
-    return step % push.matrices * push.width * push.width + gl_WorkGroupID.x * ROWS * depth_of(step);
+    return step % push.matrices * push.width * push.width + gl_WorkGroupID.x * ROWS * k_len_of(step);
 }
 
 uvec4 load_vector(uint step, uint vec) {
@@ -70,7 +70,7 @@ uint prefetch(uint step) {
     uint sum = 0u, start = tile_start(step);
     [[unroll]] for (uint i = 0u; i < ROWS * MAX_WIDTH / SECTOR_WORDS / WORKGROUP; i++) {
         uint word = (i * WORKGROUP + gl_LocalInvocationIndex) * SECTOR_WORDS;
-        if (word < ROWS * depth_of(step)) sum += WeightWords(push.weights).words[start + word];
+        if (word < ROWS * k_len_of(step)) sum += WeightWords(push.weights).words[start + word];
     }
     return sum;
 }
@@ -94,7 +94,7 @@ void count(uint step, bool is_done) {
 // Returns the sum of the words that it prefetched.
 uint multiply(uint step) {
     const uint LOADS = MAX_WIDTH / 4u / WORKGROUP;
-    uint self = gl_LocalInvocationIndex, vec4s = depth_of(step) / 4u, start = tile_start(step) / 4u;
+    uint self = gl_LocalInvocationIndex, vec4s = k_len_of(step) / 4u, start = tile_start(step) / 4u;
 
     // The weights are asked for before the wait, and that overlap is what a counter can gain.
     uvec4 weights[LOADS][ROWS];

@@ -20,8 +20,10 @@ const MAX_PLAIN_WORKGROUP: u32 = 256;
 /// most, and has some short loops besides.
 const MAX_SOFTWARE_TILES: usize = 1 << 14;
 
-/// A *lane group* is the `lanes` invocations that share a row, and a workgroup holds one or more lane groups. A lane
-/// group goes through its row one tile at a time. Each invocation loads `steps` 16-byte packets of the tile before it
+/// A *lane group* is the `lanes` consecutive invocations that share a row. It may be narrower or wider than a subgroup,
+/// and a workgroup holds one or more.
+///
+/// A lane group goes through its row one tile at a time. Each lane loads `steps` 16-byte packets of the tile before it
 /// uses the first.
 #[derive(Clone, Copy, Debug)]
 pub struct LaneGroup {

@@ -158,19 +158,19 @@ impl Layout {
         if self.is_contiguous() {
             return Ok(packed);
         }
-        // From the inside out, each new axis takes its length from a run of evenly spaced elements. A run grows by the
-        // next old axis only where that one continues it.
+        // From the inside out, each new axis takes its length from a sequence of `count` evenly spaced elements. That
+        // sequence grows by the next old axis only where that one continues it.
         let (mut axes, mut strides) = (self.axes().rev(), [0; MAX_RANK]);
-        let (mut run, mut step) = (1usize, 0usize);
+        let (mut count, mut step) = (1usize, 0usize);
         for (axis, &len) in shape.iter().enumerate().rev() {
-            while !run.is_multiple_of(len) {
+            while !count.is_multiple_of(len) {
                 match axes.next() {
-                    Some(next) if run == 1 => (run, step) = next,
-                    Some((more, next)) if step.checked_mul(run) == Some(next) => run *= more,
+                    Some(next) if count == 1 => (count, step) = next,
+                    Some((more, next)) if step.checked_mul(count) == Some(next) => count *= more,
                     _ => return Err(format!("{self:?} cannot take the shape {shape:?} without a copy")),
                 }
             }
-            (strides[axis], run, step) = (step, run / len, step.saturating_mul(len));
+            (strides[axis], count, step) = (step, count / len, step.saturating_mul(len));
         }
         Self::new(shape, &strides[..shape.len()])
     }

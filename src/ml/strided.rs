@@ -1,8 +1,10 @@
 //! How a tensor is described to a kernel: the host's side of `strided.glsl`.
 //!
-//! A *vec4* is four consecutive elements of a row, which a shader loads as one vector. An *access constant* is a
-//! specialization constant that gives a tensor's element type, and says whether its vec4s can be moved with aligned
-//! vector loads and stores.
+//! A *vec4* is four consecutive elements of a row, whatever their type, starting at a column that is a multiple of 4.
+//! The last vec4 of a row may be partial.
+//!
+//! An *access constant* is a specialization constant that gives a tensor's element type, and says whether each vec4 can
+//! be moved with one aligned load or store.
 
 #![forbid(unsafe_code)]
 
@@ -22,7 +24,8 @@ pub fn format_of(tensor: Option<Tensor>) -> u32 {
     tensor.map_or(ABSENT, |tensor| tensor.dtype().id())
 }
 
-/// A tensor's access constant. It allows vector access if every row is contiguous, and starts and ends on a vec4.
+/// A tensor's access constant. It allows vector access if every row is contiguous, and starts and ends on a vec4
+/// boundary.
 pub fn access(tensor: &Tensor) -> u32 {
     element_access(tensor) + if tensor.is_in_runs_of(VEC4_LEN) { ALIGNED_VEC4 } else { 0 }
 }

@@ -1,11 +1,11 @@
-//! Thin products, which `matmul` gives to the matrix-vector kernels. `project.rs` has more formats and tilings.
+//! Thin matmuls, which `matmul` gives to the matrix-vector kernels. `project.rs` has more formats and tilings.
 
 use crate::{blocks::random_weights, harness::*, reference};
 use fastrand::Rng;
 use lapilli::Stream;
 use lapilli::ml::{self, Activation, DType, Matmul, Tensor, TensorMut, f16};
 
-/// Checks the plain product, and the product added to its own output. `offsets` are the matrix's and the vector's.
+/// Checks the plain matmul, and the matmul added to its own output. `offsets` are the matrix's and the vector's.
 fn check(stream: &Stream, dtype: DType, [rows, width]: [usize; 2], offsets: [usize; 2]) {
     let mut rng = Rng::with_seed((rows + width) as u64);
     let ((bytes, weights), vector) =
@@ -28,7 +28,7 @@ fn check(stream: &Stream, dtype: DType, [rows, width]: [usize; 2], offsets: [usi
     assert_close(&added.read(), &expected, 1e-6, tolerance, case);
 }
 
-/// Checks a product with a scale, a bias, an activation and a residual that the vectors share. `batches` are those of
+/// Checks a matmul with a scale, a bias, an activation and a residual that the vectors share. `batches` are those of
 /// the output, of `x` and of the matrix. The output's outer axes are swapped in memory, and its rows are strided.
 fn check_batches(stream: &Stream, dtype: DType, batches: [[usize; 2]; 3], [vectors, rows, width]: [usize; 3]) {
     let (rng, [all, of_x, of_matrix]) = (&mut Rng::with_seed(1), batches);
@@ -64,7 +64,7 @@ fn check_batches(stream: &Stream, dtype: DType, batches: [[usize; 2]; 3], [vecto
 }
 
 #[test]
-fn products_of_any_shape_match_the_reference() {
+fn matmuls_of_any_shape_match_the_reference() {
     on_a_full_and_a_weak_device(|stream| {
         for shape in [[0, 8], [3, 0], [1, 1], [131, 7], [37, 1536], [8195, 64]] {
             check(stream, DType::F16, shape, [0, 0]);
@@ -125,7 +125,7 @@ fn rows_and_batches_are_split_between_bindings() {
 
 #[cfg(feature = "profile")]
 #[test]
-fn a_profile_gives_a_products_bytes_and_operations() {
+fn a_profile_gives_a_matmuls_bytes_and_operations() {
     let device = crate::common::device();
     let stream = device.stream();
     let [matrix, x, mut out] = [37 * 100, 100, 37].map(|len| stream.zeros::<f32>(len).unwrap());

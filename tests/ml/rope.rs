@@ -104,7 +104,7 @@ impl Case {
         out
     }
 
-    /// Turns two batches into another tensor, and in place. They share their positions unless `kind` is plain.
+    /// Rotates two batches into another tensor, and in place. They share their positions unless `kind` is plain.
     fn check(self, stream: &Stream, positions: &[u32], kind: Kind) {
         let len = positions.len() / self.coordinates().iter().product::<usize>();
         let (tokens, at_shape) = match kind {
@@ -139,7 +139,7 @@ fn both_pairings_and_every_scaling_are_exact_at_any_position() {
 }
 
 #[test]
-fn part_of_a_head_turns_with_factors_in_any_type_and_layout() {
+fn part_of_a_head_is_rotated_with_factors_in_any_type_and_layout() {
     on_the_device(|stream| {
         for pairing in [RopePairing::Halves, RopePairing::Adjacent] {
             for kind in [PLAIN, (F16, Padded), (Bf16, Transposed)] {
@@ -228,7 +228,7 @@ fn a_projection_applies_sections_and_an_offset_that_it_cannot_fuse() {
 }
 
 #[test]
-fn the_first_pair_turns_by_one_radian_a_position() {
+fn the_first_pair_is_rotated_by_one_radian_a_position() {
     on_the_device(|stream| {
         let (x, positions) = (stream.upload(&[1.0f32, 0.0]).unwrap(), stream.upload(&[1u32]).unwrap());
         let mut out = stream.zeros::<f32>(2).unwrap();
@@ -254,7 +254,7 @@ fn bad_arguments_are_named() {
             assert_invalid(Rope::builder(head_size).build(stream), "head size");
         }
         assert_invalid(Rope::builder(8).base(f64::NAN).build(stream), "base");
-        assert_invalid(Rope::builder(8).rotated(10).build(stream), "10 elements turn");
+        assert_invalid(Rope::builder(8).rotated(10).build(stream), "`rotated` is 10");
         assert_invalid(Rope::builder(4).factors(&stream.zeros::<f32>(1).unwrap()).build(stream), "2 factors");
         assert_invalid(Rope::builder(4).factors(&stream.zeros::<u32>(2).unwrap()).build(stream), "2 factors");
         assert_invalid(Rope::builder(8).attention_factor(f64::INFINITY).build(stream), "attention factor");

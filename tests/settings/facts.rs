@@ -58,7 +58,7 @@ fn bfloat16_works_just_where_it_is_offered() {
 }
 
 #[test]
-fn every_listed_shape_of_f16_factors_and_f32_sums_multiplies() {
+fn every_listed_shape_of_f16_operands_and_f32_sums_multiplies() {
     // The numbers 0 to 4.
     const HALVES: [u16; 5] = [0, 0x3c00, 0x4000, 0x4200, 0x4400];
     let device = device();
@@ -71,14 +71,14 @@ fn every_listed_shape_of_f16_factors_and_f32_sums_multiplies() {
         let [m, n, k] = [shape.m, shape.n, shape.k].map(|side| side as usize);
         let [a, b] = [m * k, k * n].map(|len| (0..len).map(|_| random.usize(..5)).collect::<Vec<_>>());
         let [left, right] = [&a, &b].map(|x| stream.upload(&x.iter().map(|&x| HALVES[x]).collect::<Vec<_>>()).unwrap());
-        let mut product = stream.upload(&vec![f32::NAN; m * n]).unwrap();
+        let mut out = stream.upload(&vec![f32::NAN; m * n]).unwrap();
         // The validation layer (1.4.341) takes a cooperative matrix's loads and stores for layout transitions, and so
         // reports a hazard with any earlier write that is still pending, whatever the barrier.
         stream.finish().unwrap();
-        let args = [Arg::read(&left), Arg::read(&right), Arg::write(&mut product)];
+        let args = [Arg::read(&left), Arg::read(&right), Arg::write(&mut out)];
         // SAFETY: each buffer holds its whole matrix.
         unsafe { stream.launch(&kernel).args(&args).dispatch(1) }.unwrap();
         let expected = (0..m * n).map(|i| (0..k).map(|j| a[i / n * k + j] * b[j * n + i % n]).sum::<usize>() as f32);
-        assert_eq!(stream.to_vec(&product).unwrap(), expected.collect::<Vec<_>>(), "{shape}");
+        assert_eq!(stream.to_vec(&out).unwrap(), expected.collect::<Vec<_>>(), "{shape}");
     }
 }

@@ -1,5 +1,5 @@
 #version 460
-// One cooperative matrix product, by one subgroup. The factors are f16, and all three matrices are row-major.
+// One matmul of cooperative matrices, by one subgroup. The operands are f16, and all three matrices are row-major.
 
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
@@ -12,7 +12,7 @@ layout(constant_id = 3) const uint K = 16;
 
 layout(binding = 0) readonly buffer A { uint a[]; };
 layout(binding = 1) readonly buffer B { uint b[]; };
-layout(binding = 2) writeonly buffer Product { float product[]; };
+layout(binding = 2) writeonly buffer Result { float result[]; };
 
 void main() {
     coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> left;
@@ -21,5 +21,5 @@ void main() {
     coopMatLoad(right, b, 0, N / 2, gl_CooperativeMatrixLayoutRowMajor);
     coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator> sum =
         coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(0.0);
-    coopMatStore(coopMatMulAdd(left, right, sum), product, 0, N, gl_CooperativeMatrixLayoutRowMajor);
+    coopMatStore(coopMatMulAdd(left, right, sum), result, 0, N, gl_CooperativeMatrixLayoutRowMajor);
 }

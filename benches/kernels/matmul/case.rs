@@ -103,26 +103,30 @@ impl Case {
             stream.copy(&activations, buffer.slice_mut(a_start..)?).map(|()| buffer)
         };
 
-        let left = |row: usize, depth: usize| match kind {
-            Kind::Plain { transposed: [true, _] } => a.at((row / m * k + depth) * m + row % m),
-            Kind::Plain { .. } => a.at(row * k + depth),
-            Kind::Experts { .. } => a.at(row / chosen * k + depth),
+        let left = |row: usize, k_index: usize| match kind {
+            Kind::Plain { transposed: [true, _] } => a.at((row / m * k + k_index) * m + row % m),
+            Kind::Plain { .. } => a.at(row * k + k_index),
+            Kind::Experts { .. } => a.at(row / chosen * k + k_index),
             Kind::Convolution { side } => {
-                let (y, x) = (row / side % side + depth / n / 3, row % side + depth / n % 3);
+                let (y, x) = (row / side % side + k_index / n / 3, row % side + k_index / n % 3);
                 let is_inside = (1..=side).contains(&y) && (1..=side).contains(&x);
-                if is_inside { a.at(((row / side / side * side + y - 1) * side + x - 1) * n + depth % n) } else { 0.0 }
+                if is_inside {
+                    a.at(((row / side / side * side + y - 1) * side + x - 1) * n + k_index % n)
+                } else {
+                    0.0
+                }
             }
         };
-        let right = |row: usize, column: usize, depth: usize| {
+        let right = |row: usize, column: usize, k_index: usize| {
             let matrix = if chosen > 0 { routing[(calls - 1) * m * chosen + row] as usize } else { row / m };
             let within = if matches!(kind, Kind::Plain { transposed: [_, false] }) {
-                depth * n + column
+                k_index * n + column
             } else {
-                column * k + depth
+                column * k + k_index
             };
             b.at((calls - 1) % matrices * b_len + matrix * n * k + within)
         };
-        // A convolution's first pixel also reaches the next line.
+        // A convolution's first pixel also reaches the next image row.
         let spoiled = if let Kind::Convolution { side } = kind { 2 * side } else { SPOILED_ROWS * chosen.max(1) };
         let first_row = if m > SPOILED_ROWS { spoiled } else { 0 };
         let mut sample = |first: usize, len: usize, count| -> Vec<_> {
@@ -130,9 +134,9 @@ impl Case {
         };
         let (rows, columns) = (sample(first_row, out_len / n, SAMPLES[0]), sample(0, n, SAMPLES[1]));
         let sums = |row| {
-            let left: Vec<_> = (0..k).map(|depth| left(row, depth)).collect();
+            let left: Vec<_> = (0..k).map(|k_index| left(row, k_index)).collect();
             let sum = |&column: &usize| {
-                let right: Vec<_> = (0..k).map(|depth| right(row, column, depth)).collect();
+                let right: Vec<_> = (0..k).map(|k_index| right(row, column, k_index)).collect();
                 dot(&left, &right) + recipe.bias.map_or(0.0, |_| f64::from(bias.at(column)))
             };
             (row, columns.iter().map(sum).collect())

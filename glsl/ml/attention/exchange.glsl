@@ -56,8 +56,8 @@ bool must_raise(Sums tops, Sums peaks) {
 
 Sums reduce_rows(Sums tile, bool adds) {
     publish(tile);
-    EACH(turn, (M + SUBGROUP - 1u) / SUBGROUP) {
-        uint row = turn * SUBGROUP + gl_SubgroupInvocationID;
+    EACH(iteration, (M + SUBGROUP - 1u) / SUBGROUP) {
+        uint row = iteration * SUBGROUP + gl_SubgroupInvocationID;
         if (row < M) {
             float result = adds ? 0.0 : LOWEST;
             EACH(i, N) {
@@ -86,18 +86,18 @@ uint round_pair(vec2 pair) {
 // Rounds the slab of floats in the exchange to operands. A conversion of the matrices would take an accumulator of
 // the operands' type, which a device need not list: an H100 has none in bf16.
 void round_slab() {
-    const uint PACKETS = SLAB / 8u, TURNS = (M * PACKETS + SUBGROUP - 1u) / SUBGROUP;
-    uvec4 rounded[TURNS];
+    const uint PACKETS = SLAB / 8u, ITERATIONS = (M * PACKETS + SUBGROUP - 1u) / SUBGROUP;
+    uvec4 rounded[ITERATIONS];
     exchange_barrier();
-    EACH(turn, TURNS) {
-        uint at = (turn * SUBGROUP + gl_SubgroupInvocationID) % (M * PACKETS);
+    EACH(iteration, ITERATIONS) {
+        uint at = (iteration * SUBGROUP + gl_SubgroupInvocationID) % (M * PACKETS);
         vec4 low = published(at % M, at / M * 2u), high = published(at % M, at / M * 2u + 1u);
-        rounded[turn] = uvec4(round_pair(low.xy), round_pair(low.zw), round_pair(high.xy), round_pair(high.zw));
+        rounded[iteration] = uvec4(round_pair(low.xy), round_pair(low.zw), round_pair(high.xy), round_pair(high.zw));
     }
     exchange_barrier();
-    EACH(turn, TURNS) {
-        uint at = turn * SUBGROUP + gl_SubgroupInvocationID;
-        if (at < M * PACKETS) exchange[OWN_EXCHANGE + at % M * EXCHANGE_STRIDE + at / M] = rounded[turn];
+    EACH(iteration, ITERATIONS) {
+        uint at = iteration * SUBGROUP + gl_SubgroupInvocationID;
+        if (at < M * PACKETS) exchange[OWN_EXCHANGE + at % M * EXCHANGE_STRIDE + at / M] = rounded[iteration];
     }
     exchange_barrier();
 }

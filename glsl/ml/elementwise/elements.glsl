@@ -47,8 +47,8 @@ struct Elements {
         }                                                                                          \
     }
 
-// `vec`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store ahead of
-// a load of the same address unless the stored value needs it. `zero` must be 0, and unknown to the compiler.
+// `vec`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store
+// ahead of a load of the same address unless the stored value needs it. `zero` must be 0, and unknown to the compiler.
 Elements after_load(Elements vec, Elements loaded, uint zero) {
     return Elements(vec.low | (loaded.low | loaded.high) & zero, vec.high | (loaded.low | loaded.high) & zero);
 }

@@ -1,4 +1,4 @@
-// The push constants of the GEMM kernels, and the way from a vec4 of finished sums to the output.
+// The push constants of the GEMM kernels, and the epilogue that writes a vec4 of finished sums to the output.
 // @shares gemm: Push
 #ifndef GEMM_FINISH_GLSL
 #define GEMM_FINISH_GLSL
@@ -13,12 +13,13 @@ layout(push_constant) uniform Push {
     // The tiles whose K is split, which come first, and the steps that one of their workgroups sums: see `tile.glsl`.
     uint split_tiles;
     uint split_steps;
-    // The rest is for convolutions, whose rows are the output's pixels. The pitches count those in a line and in an image.
+    // The rest is for convolutions, whose rows are the output's pixels. The pitches count the pixels in an image row
+    // and in an image.
     uint pitch;
     uint image_pitch;
     uint in_width;
     uint in_height;
-    uint out_line_stride;
+    uint out_image_row_stride;
     uint out_image_stride;
 } push;
 
@@ -46,7 +47,7 @@ uvec3 pixel_of(uint row) {
 uint row_start(uint batch, uint row) {
     uint start = batch * PROBLEM.out_batch_stride;
     if (!OUT_PIXELS) return start + row * PROBLEM.out_row_stride;
-    uvec3 terms = pixel_of(row) * uvec3(push.out_image_stride, push.out_line_stride, PROBLEM.out_row_stride);
+    uvec3 terms = pixel_of(row) * uvec3(push.out_image_stride, push.out_image_row_stride, PROBLEM.out_row_stride);
     return start + terms.x + terms.y + terms.z;
 }
 

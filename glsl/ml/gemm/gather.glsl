@@ -17,7 +17,7 @@ layout(binding = 0) readonly buffer AWords { uint a_words[]; };
 
 // The push constants are full. The residual has the output's strides here, so the input takes its three.
 #define IMAGE_STRIDE PROBLEM.residual_batch_stride
-#define LINE_STRIDE PROBLEM.residual_row_stride
+#define IMAGE_ROW_STRIDE PROBLEM.residual_row_stride
 #define CHANNEL_STRIDE (GATHERS_ELEMENTS ? PROBLEM.residual_column_stride : 1u)
 
 // Up to this many taps along each axis, a window's bounds take one register, and one subtraction tests all four.
@@ -46,7 +46,7 @@ uvec2 taps_within(ivec2 distance) {
 Window window_of(Tile tile, uint row) {
     uvec3 pixel = pixel_of(place_of_row(tile, row).y);
     uvec2 corner = pixel.yz * uvec2(STRIDE_Y, STRIDE_X) - uvec2(PADDING_Y, PADDING_X);
-    uint start = a_start(tile) + pixel.x * IMAGE_STRIDE + corner.x * LINE_STRIDE + corner.y * PROBLEM.a_stride;
+    uint start = a_start(tile) + pixel.x * IMAGE_STRIDE + corner.x * IMAGE_ROW_STRIDE + corner.y * PROBLEM.a_stride;
     if (!HAS_BYTE_BOUNDS) return Window(start, corner);
     uvec2 end = taps_within(ivec2(uvec2(push.in_height, push.in_width) - corner));
     return Window(start, uvec2(bytes_of_pairs(taps_within(-ivec2(corner)), BYTE_TAPS - end), 0u));
@@ -56,7 +56,7 @@ Window window_of(Tile tile, uint row) {
 bool find_in_window(Window window, uint k, out uint index) {
     uint number = k / max(TAP_K, 1u);
     uvec2 tap = uvec2(number / TAPS_X, number % TAPS_X), reach = tap * uvec2(DILATION_Y, DILATION_X);
-    index = window.start + (reach.x * LINE_STRIDE + reach.y * PROBLEM.a_stride + (k - number * TAP_K) * CHANNEL_STRIDE);
+    index = window.start + (reach.x * IMAGE_ROW_STRIDE + reach.y * PROBLEM.a_stride + (k - number * TAP_K) * CHANNEL_STRIDE);
     // A byte keeps its top bit if the tap is within that bound, and never borrows from the next.
     uint margins = (bytes_of_pairs(tap, BYTE_TAPS - 1u - tap) | TOP_BITS) - window.bounds.x;
     bool is_inside = HAS_BYTE_BOUNDS ? (margins & TOP_BITS) == TOP_BITS

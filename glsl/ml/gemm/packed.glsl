@@ -1,4 +1,4 @@
-// The target of the kernels that pack an operand of a GEMM, at binding 1. It is written in vec8s: eight
+// The target of the kernels that pack an operand of a GEMM, at binding 1. It is written in *vec8s*: eight
 // elements that start on a multiple of eight.
 #ifndef GEMM_PACKED_GLSL
 #define GEMM_PACKED_GLSL

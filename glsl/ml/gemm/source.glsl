@@ -2,13 +2,13 @@
 #ifndef GEMM_SOURCE_GLSL
 #define GEMM_SOURCE_GLSL
 
-// Whether its runs are contiguous, and are whole vec4s that start on whole vec4s.
+// Whether its rows are contiguous, and start and end on vec4 boundaries.
 layout(constant_id = 3) const bool ALIGNED = false;
 
 ELEMENT_INPUT(0, Source, source_at, SOURCE_FORMAT)
 VEC4_INPUT(0, SourceVec4s, source_vec4, SOURCE_FORMAT)
 
-// The four elements from `first` on, of the run that begins at `start`. Those past its `len` are zero.
+// The four elements from `first` on, of the row that begins at `start`. Those past its `len` are zero.
 vec4 load_vec4(uint start, uint stride, uint first, uint len) {
     vec4 vec = vec4(0);
     if (ALIGNED) {

@@ -52,9 +52,9 @@ Ending load_ending(Work work, uint row_pair, uint vector) {
     return ending;
 }
 
-// A turn of the rare loop below takes this many vec4s. Its code stays short where subgroups are used, and elsewhere its
-// turns stay within lavapipe's cap.
-const uint LOADS_PER_TURN = SUBGROUP > 1u ? 1u : 4u;
+// An iteration of the rare loop below takes this many vec4s. Its code stays short where subgroups are used, and
+// elsewhere its iterations stay within lavapipe's cap.
+const uint LOADS_PER_ITERATION = SUBGROUP > 1u ? 1u : 4u;
 
 // What the norm divides the invocation's vector by, as two factors whose product may be outside f32's range. It is zero
 // until found.
@@ -65,8 +65,8 @@ vec2 extreme_inverse_rms = vec2(0);
 vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
     float scale = extreme_scale(is_huge), total = 0.0, squares = 0.0;
-    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.k_len; column += 4u * LOADS_PER_TURN) {
-        [[unroll]] for (uint vec = 0u; vec < LOADS_PER_TURN; vec++) {
+    [[dont_unroll]] for (uint column = 0u; column < PROBLEM.k_len; column += 4u * LOADS_PER_ITERATION) {
+        [[unroll]] for (uint vec = 0u; vec < LOADS_PER_ITERATION; vec++) {
             precise vec4 x = scale * load_vector(vector, vector_start(work, vector), column + 4u * vec, PROBLEM.k_len);
             squares += dot(x, x);
         }

@@ -20,8 +20,9 @@ layout(constant_id = 62) const uint UPDATE_STEPS = 1u;
 FLOAT_INPUT(11, OptionalUpdate, load_update, A_FORMAT)
 FLOAT_INPUT(12, OptionalUpdateNorm, load_update_norm, UPDATE_NORM_FORMAT)
 
-// A sum of squares for each run of invocations that can sum with no shared memory. A workgroup has at most 128 such runs.
-shared float run_squares[128];
+// A sum of squares for each *cluster*: neighbouring invocations that can sum with no shared memory. A workgroup has at
+// most 128 clusters.
+shared float cluster_squares[128];
 
 // Whether the squares behind a mean overflowed, or may have underflowed.
 bool is_extreme(float mean_square) {
@@ -61,11 +62,11 @@ float update_squares(uint start, float scale, uint sharers) {
 }
 
 // In groups, so that the rounding errors of up to 128 equal terms do not add up. `count` is a power of two.
-float sum_run_squares(uint first, uint count) {
+float sum_cluster_squares(uint first, uint count) {
     float total = 0.0;
     for (uint group = first; group < first + count; group += 16u) {
         float sum = 0.0;
-        [[unroll]] for (uint i = 0u; i < min(count, 16u); i++) sum += run_squares[group + i];
+        [[unroll]] for (uint i = 0u; i < min(count, 16u); i++) sum += cluster_squares[group + i];
         total += sum;
     }
     return total;
@@ -73,7 +74,7 @@ float sum_run_squares(uint first, uint count) {
 
 // The whole workgroup must call it, before it loads a vector. Each vector gets an equal share of the invocations.
 void find_update_factors(Work work) {
-    uint sharers = gl_WorkGroupSize.x / VECTORS, run_len = min(sharers, SUBGROUP), own = invocation() / sharers;
+    uint sharers = gl_WorkGroupSize.x / VECTORS, cluster_len = min(sharers, SUBGROUP), own = invocation() / sharers;
     [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) update_factors[vector] = vec2(1.0);
 
     // A second pass scales the updates whose squares were out of range. Every invocation reads the same sums, so all
@@ -82,19 +83,19 @@ void find_update_factors(Work work) {
     [[dont_unroll]] do {
         float squares = update_squares(vector_start(work, own), update_factors_of(own).x, sharers);
 #ifdef REDUCE_SUBGROUP
-        [[unroll]] for (uint mask = 1u; mask < run_len; mask *= 2u) squares += subgroupShuffleXor(squares, mask);
+        [[unroll]] for (uint mask = 1u; mask < cluster_len; mask *= 2u) squares += subgroupShuffleXor(squares, mask);
 #endif
         if (repeats) barrier();  // The first pass's sums may still be being read.
-        if (invocation() % run_len == 0u) run_squares[invocation() / run_len] = squares;
+        if (invocation() % cluster_len == 0u) cluster_squares[invocation() / cluster_len] = squares;
         barrier();
 
         bool is_first = !repeats;
         repeats = false;
         [[unroll]] for (uint vector = 0u; vector < VECTORS; vector++) {
-            uint runs = sharers / run_len;
+            uint clusters = sharers / cluster_len;
             float scale = update_factors[vector].x;
             precise float epsilon = UPDATE_EPSILON * scale * scale;
-            float mean_square = sum_run_squares(vector * runs, runs) / float(PROBLEM.k_len) + epsilon;
+            float mean_square = sum_cluster_squares(vector * clusters, clusters) / float(PROBLEM.k_len) + epsilon;
             if (is_first && is_extreme(mean_square)) {
                 scale = extreme_scale(mean_square > 1.0);
                 repeats = true;

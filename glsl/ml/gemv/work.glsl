@@ -1,8 +1,8 @@
 // Which weight rows and activation vectors a lane group of a GEMV kernel takes.
 //
-// A lane group multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load serves
-// several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's, or the two elements
-// that RoPE rotates. The grid is groups of row pairs, by groups of vectors, by batches.
+// A lane group multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load
+// serves several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's, or the two
+// elements that RoPE rotates. The grid is groups of row pairs, by groups of vectors, by batches.
 // @shares gemv: Push
 // @element a: u8
 // @element b: u8
@@ -28,13 +28,13 @@ const bool NORM = NORM_FORMAT != ABSENT;
 // RoPE rotates the first ROTATED elements of each head. HEAD_SIZE is even.
 layout(constant_id = 15) const uint ROTATED = 0u;
 layout(constant_id = 16) const uint HEAD_SIZE = 2u;
-// Whether the kernel's outer loop has only one turn, and so needs no jump.
+// Whether the kernel's outer loop has only one iteration, and so needs no jump.
 layout(constant_id = 28) const bool ONCE = false;
 // Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
 // choice then has an equal part of the lane group's lanes. A piece must bind every expert.
 layout(constant_id = 7) const bool MIXES = false;
-// Whether consecutive row pairs go to different workgroups, rather than to the lane groups of one. A last turn that is not
-// full then takes a few lane groups of every workgroup, which spreads it over all the compute units.
+// Whether consecutive row pairs go to different workgroups, rather than to the lane groups of one. A last iteration
+// that is not full then takes a few lane groups of every workgroup, which spreads it over all the compute units.
 layout(constant_id = 24) const bool INTERLEAVED = false;
 // The lanes that share a weight row, and the vectors that have an output of their own.
 const uint ROW_LANES = MIXES ? LANES / VECTORS : LANES, OUT_VECTORS = MIXES ? 1u : VECTORS;
@@ -74,7 +74,7 @@ layout(binding = 8) readonly buffer OptionalIndices { uint indices[]; };
 struct Work {
     uint batch;
     uint first_vector;
-    // The lane group's.
+    // The first of the lane group's row pairs.
     uint first_row_pair;
     // Which matrix of each operand it takes.
     uvec2 matrices;

@@ -13,7 +13,7 @@
         return unpack_pair(format, name##_words[index / 2u] >> index % 2u * 16u).x;                \
     }
 
-// Declares a binding whose view starts on a whole vec4, and `uvec4 name(index)`: the words of the vec4 that
+// Declares a binding whose view starts on a vec4 boundary, and `uvec4 name(index)`: the words of the vec4 that
 // starts at an element, for `unpack_vec4`. They are apart so that a load need not be waited for where it is made.
 #define VEC4_INPUT(slot, Block, name, format)                                                      \
     layout(binding = slot) readonly buffer Block { uvec4 name##_wide[]; };                         \

@@ -32,7 +32,7 @@ void store_element(uint index, float value) {
 #endif
 }
 
-// The element at `index` must start a whole vec4 of the binding.
+// The element at `index` must be on a vec4 boundary of the binding.
 void store_vec4(uint index, vec4 values) {
     uint vec = (FIRST(4, OUT_FORMAT) + index) / 4u;
     if (OUT_FORMAT == F32) out_wide[vec] = values;

@@ -6,7 +6,7 @@ use crate::ml::device::max_terms;
 use crate::ml::matmul::gemm::mover_width;
 use crate::ml::matmul::pieces::{Need, product};
 use crate::ml::shaders::conv::{Buffers, Constants, Push};
-use crate::ml::shaders::conv_depthwise::{Lines, Rounding};
+use crate::ml::shaders::conv_depthwise::{FilterRows, Rounding};
 use crate::ml::shaders::{DEPTHWISE_SLICES, conv_depthwise, conv_direct};
 use crate::ml::strided::{VEC4_LEN, format_of};
 use crate::ml::{DType, Tensor};
@@ -24,9 +24,9 @@ const MAX_SPAN: usize = 24;
 /// The outputs that it may take, the most first. Each comes with the fewest invocations that must be left to fill a device.
 const DEPTHWISE_PIXELS: [(usize, usize); 2] = [(8, 1 << 16), (4, 0)];
 
-/// A window's lines go to separate invocations if it has at least this many, and the outputs would otherwise take fewer
+/// A filter's rows go to separate invocations if it has at least this many, and the outputs would otherwise take fewer
 /// invocations than this. So few outputs are always taken four at a time.
-const MIN_PARALLEL_LINES: usize = 5;
+const MIN_PARALLEL_FILTER_ROWS: usize = 5;
 const MIN_SERIAL_INVOCATIONS: usize = 1 << 15;
 
 fn terms(convolution: &Convolution) -> u64 {
@@ -52,7 +52,8 @@ pub fn run(call: Call, whole: Convolution) -> Result<()> {
     whole.for_each_piece(call, needs, |piece| launch(call, piece))
 }
 
-/// The outputs of a line that an invocation of `conv_depthwise.comp` takes, if that kernel's windows would share loads.
+/// The outputs of an image row that an invocation of `conv_depthwise.comp` takes, if that kernel's windows would share
+/// loads.
 fn depthwise_pixels(piece: &Convolution) -> Option<usize> {
     let (stride, reach) = (piece.window.stride[1], piece.reach(1));
     let fits = |&(pixels, invocations): &(usize, usize)| {
@@ -65,9 +66,9 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let (Convolution { input, filters, epilogue, window, .. }, out) = (piece, piece.out());
     let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps()[3] == 1);
     let is_depthwise = piece.group_inputs() == 1 && piece.group_outputs() == 1;
-    let runs = |tensor: Tensor<'a>| if channels_last { Ok(tensor) } else { tensor.transpose(2, 3) };
+    let as_stored = |tensor: Tensor<'a>| if channels_last { Ok(tensor) } else { tensor.transpose(2, 3) };
     let out_aligned =
-        runs(out)?.is_in_runs_of(VEC4_LEN) && runs(epilogue.residual.unwrap_or(out))?.is_in_runs_of(VEC4_LEN);
+        as_stored(out)?.is_in_runs_of(VEC4_LEN) && as_stored(epilogue.residual.unwrap_or(out))?.is_in_runs_of(VEC4_LEN);
     let aligned = channels_last && is_depthwise && input.is_in_runs_of(VEC4_LEN);
     let constants = Constants {
         workgroup_size_x,
@@ -104,14 +105,14 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let buffers =
         Buffers { source: input.bytes(), filters: filters.bytes(), bias, residual, out: epilogue.out.bytes() };
     let (moved, flops) = ((input.bytes().len() + out.bytes().len()) as u64, 2 * out.len() as u64 * terms(&piece));
-    // For invocations that take `count` of each run of `len` outputs.
+    // For invocations that take `count` of every `len` consecutive outputs.
     let grid = |outputs: usize, len: usize, count| groups(outputs / len * len.div_ceil(count), workgroup_size_x);
 
     let Some(pixels) = depthwise_pixels(&piece).filter(|_| aligned && out_aligned) else {
         let kernel = conv_direct::Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
         // SAFETY: the kernel touches only outputs within `out_shape`, their filters and addends, and pixels within `size`.
-        return unsafe { launch.dispatch(grid(out.len(), runs(out)?.shape()[3], VEC4_LEN)) };
+        return unsafe { launch.dispatch(grid(out.len(), as_stored(out)?.shape()[3], VEC4_LEN)) };
     };
     let constants = Constants {
         pixels: pixels as u32,
@@ -122,9 +123,11 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     };
     let is_native = out.dtype() == DType::F16 && call.device().caps().has(Feature::Float16);
     let rounding = if is_native { Rounding::Native } else { Rounding::Emulated };
-    let is_parallel = piece.taps()[0] >= MIN_PARALLEL_LINES && out.len() / VEC4_LEN / pixels < MIN_SERIAL_INVOCATIONS;
-    let (lines, slices) = if is_parallel { (Lines::Parallel, DEPTHWISE_SLICES as usize) } else { (Lines::Serial, 1) };
-    let kernel = conv_depthwise::Kernel::new(call.device(), rounding, lines, constants)?;
+    let is_parallel =
+        piece.taps()[0] >= MIN_PARALLEL_FILTER_ROWS && out.len() / VEC4_LEN / pixels < MIN_SERIAL_INVOCATIONS;
+    let (filter_rows, slices) =
+        if is_parallel { (FilterRows::Parallel, DEPTHWISE_SLICES as usize) } else { (FilterRows::Serial, 1) };
+    let kernel = conv_depthwise::Kernel::new(call.device(), rounding, filter_rows, constants)?;
     let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
     // SAFETY: as for the other kernel. The channels are whole, aligned vec4s, and the span fits the kernel's array.
     unsafe { launch.dispatch(grid(out.len() / VEC4_LEN * slices, out.shape()[2], pixels)) }

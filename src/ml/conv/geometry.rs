@@ -146,11 +146,11 @@ impl Geometry {
             let pixels = self.axes.map(|axis| axis.pixels_under(1));
             product(pixels.into_iter().chain(self.taps())).max(self.group_inputs as u64)
         } else {
-            let depth = self.group_inputs.saturating_mul(z.taps).saturating_add(VEC8_LEN - 1) / VEC8_LEN * VEC8_LEN;
-            let [lines, columns] = [y, x].map(|axis| axis.reach().min(axis.input.saturating_sub(1)));
-            let window = product([lines, x.input]) + columns as u64 + 1;
-            let channels = product([self.groups, self.group_inputs, z.taps]).max(depth as u64);
-            window.saturating_mul(channels).max(product([y.taps, x.taps, depth]))
+            let tap_k_len = self.group_inputs.saturating_mul(z.taps).saturating_add(VEC8_LEN - 1) / VEC8_LEN * VEC8_LEN;
+            let [image_rows, columns] = [y, x].map(|axis| axis.reach().min(axis.input.saturating_sub(1)));
+            let window = product([image_rows, x.input]) + columns as u64 + 1;
+            let channels = product([self.groups, self.group_inputs, z.taps]).max(tap_k_len as u64);
+            window.saturating_mul(channels).max(product([y.taps, x.taps, tap_k_len]))
         };
         usize::try_from(elements).unwrap_or(usize::MAX)
     }

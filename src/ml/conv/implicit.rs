@@ -14,8 +14,8 @@ use crate::ml::{DType, OwnedTensor, Tensor};
 use crate::{Buffer, Result, View};
 use std::cmp::Reverse;
 
-/// Whether a group has so few channels that completing their vec8 would be mostly zeros, as in a network's first layer.
-/// Its elements are then loaded one by one, which cannot convert them.
+/// Whether a group has so few channels that padding them to a vec8 would give mostly zeros, as in a network's first
+/// layer. Its elements are then loaded one by one, which cannot convert them.
 fn gathers_elements(convolution: &Convolution, precision: Precision) -> bool {
     let dtype = convolution.input.dtype();
     let narrow = precision.narrow_type(dtype, convolution.filters.dtype());
@@ -113,7 +113,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
         peaks,
     };
 
-    // Packing completes the vec8s of each tap, or for single elements those of each filter.
+    // Packing pads each tap to whole vec8s, or each filter if elements are gathered one by one.
     let mut merged = None;
     let filters = match gather {
         Gather::Elements => reshaped(call, filters, &[1, batches, columns, taps[0] * taps[1] * tap_k], &mut merged)?,

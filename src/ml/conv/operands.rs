@@ -126,23 +126,23 @@ impl<'a> Convolution<'a> {
         needs: impl Fn(Piece) -> [Need; 5],
         mut run: impl FnMut(Self) -> Result<()>,
     ) -> Result<()> {
-        let ([images, lines, width, _], outputs) = (self.out().layout.dims(), self.group_outputs());
-        let all_needs = |[images, lines, width, groups, filters]: [usize; 5]| {
+        let ([images, height, width, _], outputs) = (self.out().layout.dims(), self.group_outputs());
+        let all_needs = |[images, height, width, groups, filters]: [usize; 5]| {
             // Several groups are taken only with all their filters, so that they stay evenly spaced.
             let filters = if groups > 1 { outputs } else { filters };
-            let ([input_lines, input_width], count) = (self.input_sides([lines, width]), groups * filters);
-            let input = self.input.corner_bytes([images, input_lines, input_width, groups * self.group_inputs()]);
-            let (out, all) = (out_bytes(&self.epilogue, [images, lines, width, count]), usize::MAX);
+            let ([input_height, input_width], count) = (self.input_sides([height, width]), groups * filters);
+            let input = self.input.corner_bytes([images, input_height, input_width, groups * self.group_inputs()]);
+            let (out, all) = (out_bytes(&self.epilogue, [images, height, width, count]), usize::MAX);
             let weights = self.filters.corner_bytes([count, all, all, all]).max(4 * count as u64);
-            let [a, b, c, d, e] = needs(Piece { images, sides: [lines, width], groups, filters });
+            let [a, b, c, d, e] = needs(Piece { images, sides: [height, width], groups, filters });
             [Need::Binding(input), Need::Binding(out), Need::Binding(weights), a, b, c, d, e]
         };
-        // Whole lines keep a piece contiguous, so lines are cut only if there is just one, or if one does not bind.
-        let with_width = |[images, lines, groups, filters]: [usize; 4]| [images, lines, width, groups, filters];
-        let whole = [images, lines, self.groups, outputs];
-        let [image_step, line_step, column_step, group_step, filter_step] =
+        // Whole image rows keep a piece contiguous, so they are cut only if there is just one, or if one does not bind.
+        let with_width = |[images, height, groups, filters]: [usize; 4]| [images, height, width, groups, filters];
+        let whole = [images, height, self.groups, outputs];
+        let [image_step, image_row_step, column_step, group_step, filter_step] =
             match fit(call, whole, [1; 4], |sides| all_needs(with_width(sides))) {
-                Ok(steps) if lines > 1 => with_width(steps),
+                Ok(steps) if height > 1 => with_width(steps),
                 _ => fit(call, with_width(whole), [1; 5], all_needs)?,
             };
         for groups in pieces(self.groups, group_step) {
@@ -151,8 +151,8 @@ impl<'a> Convolution<'a> {
                 for images in pieces(images, image_step) {
                     let (input, epilogue) =
                         (part.input.slice(0, images.clone())?, map_out!(part.epilogue, slice(0, images.clone())));
-                    for lines in pieces(lines, line_step) {
-                        let band = Self { input, epilogue, ..part }.pixels(0, lines)?;
+                    for image_rows in pieces(height, image_row_step) {
+                        let band = Self { input, epilogue, ..part }.pixels(0, image_rows)?;
                         pieces(width, column_step).try_for_each(|columns| run(band.pixels(1, columns)?))?;
                     }
                 }

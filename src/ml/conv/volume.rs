@@ -23,11 +23,11 @@ pub fn run(
     let Geometry { images, groups, group_inputs, group_outputs, axes: [z, y, x], .. } = *geometry;
     let window =
         Window { stride: [y.stride, x.stride], padding: [y.padding, x.padding], dilation: [y.dilation, x.dilation] };
-    let (count, depth, mut merged) = (groups * group_outputs, z.taps * group_inputs, None);
-    let filters = reshaped(call, filters.permute(&[0, 2, 3, 1, 4])?, &[count, y.taps, x.taps, depth], &mut merged)?;
+    let (count, tap_k_len, mut merged) = (groups * group_outputs, z.taps * group_inputs, None);
+    let filters = reshaped(call, filters.permute(&[0, 2, 3, 1, 4])?, &[count, y.taps, x.taps, tap_k_len], &mut merged)?;
     let planar = |input: Tensor, epilogue: Epilogue| {
         let planes = epilogue.out.shape()[0] * epilogue.out.shape()[1];
-        let input = input.reshape(&[planes, y.input, x.input, groups * depth])?;
+        let input = input.reshape(&[planes, y.input, x.input, groups * tap_k_len])?;
         let epilogue = map_out!(epilogue, reshape(&[planes, y.output, x.output, count]));
         run(Convolution { input, filters, epilogue, window, groups })
     };
@@ -35,7 +35,7 @@ pub fn run(
         return planar(input, epilogue);
     }
 
-    let plane_bytes = product([y.input, x.input, groups, depth, input.dtype().block_bytes()]);
+    let plane_bytes = product([y.input, x.input, groups, tap_k_len, input.dtype().block_bytes()]);
     let needs = |sides| [Need::Budget(product(sides).saturating_mul(plane_bytes), MAX_STEP_BYTES)];
     let [image_step, plane_step] = fit(call, [images, z.output], [1; 2], needs)?;
     for images in pieces(images, image_step) {

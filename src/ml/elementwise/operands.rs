@@ -12,8 +12,7 @@ use crate::ml::shaders::elementwise::{Buffers, Constants, Domain, Kernel, Push};
 use crate::ml::strided::{ABSENT, access, moved, vec4_count};
 use crate::ml::{Tensor, TensorMut};
 
-/// The vec4s that an invocation loads from each input. A vec4 of bytes is so small that more
-/// of them must be in flight.
+/// The vec4s that an invocation loads from each input. A vec4 of bytes is so small that more of them must be in flight.
 const STEPS: u32 = 2;
 const BYTE_STEPS: u32 = 8;
 

@@ -206,7 +206,7 @@ impl<'a> Arguments<'a> {
 
     fn ensure_output(&self, call: Call, fits: bool) -> Result<()> {
         let shape = self.epilogue.out.shape();
-        call.ensure(fits, format_args!("the product of {self} cannot have the shape {shape:?}"))
+        call.ensure(fits, format_args!("the matmul of {self} cannot have the shape {shape:?}"))
     }
 }
 

@@ -168,7 +168,7 @@ impl Fused<'_> {
 
         let items = rotated.div_ceil(ITEM) + (size - rotated).div_ceil(ITEM);
         let lane_group = LaneGroup::new(call.device().caps(), items, 1, PORTABLE_WORKGROUP);
-        // The second half of a head, and the part that is not rotated, must start on a vec4 too.
+        // The second half of a head, and the part that is not rotated, must start on a vec4 boundary too.
         let access = if rotated.is_multiple_of(ITEM) { access } else { element_access };
         let kernel = lane_group_kernel!(
             call,

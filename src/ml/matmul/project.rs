@@ -1,6 +1,6 @@
 //! The linear layers of a decoder, fused with the steps around them.
 //!
-//! A barrier costs a GPU as much as a small product does, so while tokens come one at a time, the number of dependent
+//! A barrier costs a GPU as much as a small matmul does, so while tokens come one at a time, the number of dependent
 //! steps decides a model's speed.
 
 use super::check::Arguments;

@@ -44,16 +44,16 @@ impl Storage {
     pub fn of(call: Call, tensor: Tensor) -> Self {
         let ([.., lines, k_len], [.., line_step, k_step]) = (tensor.layout.dims(), tensor.layout.steps());
         let along = k_step == 1 || line_step != 1;
-        let runs = if along {
+        let stored = if along {
             Some(tensor).filter(|_| lines == 1 || line_step >= k_len)
         } else {
-            // A cut across the runs hardly shortens what a piece spans, so a whole matrix must bind.
+            // A cut of the contiguous axis hardly shortens what a piece spans, so a whole matrix must bind.
             let binds = tensor.corner_bytes([1, 1, lines, k_len]) <= binding_room(call.device().caps());
             tensor.transpose(2, 3).ok().filter(|_| binds && (k_len == 1 || k_step >= lines))
         };
-        let vector_len = match runs {
-            Some(runs) if runs.is_in_packets() && runs.layout.dims()[3].is_multiple_of(8) => 8,
-            Some(runs) if runs.is_in_runs_of(4) => 4,
+        let vector_len = match stored {
+            Some(stored) if stored.is_in_packets() && stored.layout.dims()[3].is_multiple_of(8) => 8,
+            Some(stored) if stored.is_in_runs_of(4) => 4,
             _ => 1,
         };
         Self { dtype: tensor.dtype(), is_dense: tensor.layout.has_dense_rows(), along, vector_len }

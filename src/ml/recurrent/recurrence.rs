@@ -101,7 +101,7 @@ impl Recurrence {
         Ok(())
     }
 
-    /// A row of the state is shared by 4 to 16 invocations, which hold up to four `vec4`s each. Eight of them load a
+    /// A row of the state is shared by 4 to 16 invocations, which hold up to four vec4s each. Eight of them load a
     /// whole cache line.
     fn lane_group(self, caps: &Caps) -> LaneGroup {
         let vec4s = self.sizes.columns.div_ceil(VEC4_LEN).next_power_of_two().max(4) as u32;

@@ -121,7 +121,7 @@ fn launch(
         workgroup_size_x: PORTABLE_WORKGROUP,
         tiled,
         activation: activation.id(),
-        // Only the first token's window starts on a vec4.
+        // Only the first token's window starts on a vec4 boundary.
         x_access: if tokens == 1 { access(&x) } else { element_access(&x) },
         filter_access: access(&filters),
         bias_format: format_of(bias),

@@ -140,7 +140,7 @@ fn launch(call: Call, plan: Plan, x: Tensor, carries: Option<Tensor>, out: Tenso
     let launch = kernel.launch(call.stream, buffers, push).work(moved([x, out.view()]), x.len() as u64);
     // SAFETY: `x` and `out` have this shape, and the kernel accesses only their elements, each with its own strides.
     // Each access constant holds for the axis along which the kernel loads vec4s. A chunk is a whole row or has a
-    // length that is a power of two, so it starts on a vec4 wherever the access constant promises alignment. The
-    // carries have an element for each row and for each workgroup along the grid's y axis.
+    // length that is a power of two, so it starts on a vec4 boundary wherever the access constant promises alignment.
+    // The carries have an element for each row and for each workgroup along the grid's y axis.
     unsafe { launch.dispatch(grid) }
 }

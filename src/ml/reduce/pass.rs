@@ -194,9 +194,9 @@ impl<'a> Pass<'a> {
         let grid = [groups(row_count(&x), lane_group.count()), groups(row_len(&x), chunk_len).max(1)];
         let launch = kernel.launch(call.stream, buffers, push).work(moved(self.outputs().chain([x])), x.len() as u64);
         // SAFETY: the kernel reads the elements of `x`, and those of its extras with the same strides. A chunk is a
-        // whole row or has a length that is a power of two, so it starts on a vec4 wherever the access constant
-        // promises alignment. Both outputs have the same layout, with an element for each workgroup along the grid's y
-        // axis.
+        // whole row or has a length that is a power of two, so it starts on a vec4 boundary wherever the access
+        // constant promises alignment. Both outputs have the same layout, with an element for each workgroup along the
+        // grid's y axis.
         unsafe { launch.dispatch(grid) }
     }
 }

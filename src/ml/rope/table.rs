@@ -150,7 +150,7 @@ impl<'a> RopeBuilder<'a> {
         } else if offset > 0 && offset.saturating_add(rotated.max(2)) > head_size {
             format!("the offset {offset} puts rotated elements past the head size, {head_size}")
         } else if !(rotated.is_multiple_of(2) && (2..=head_size).contains(&rotated)) {
-            format!("{rotated} elements turn, which must be even and from 2 to the head size, {head_size}")
+            format!("`rotated` is {rotated}, but must be even and from 2 to the head size, {head_size}")
         } else if let Some((sections, flaw)) = self.sections.and_then(|all| Some((all, all.flaw(head_size)?))) {
             format!("the sections are {sections:?}, and {flaw}")
         } else if !is_positive(base) {

@@ -67,7 +67,7 @@ fn a_convolution_takes_either_layout_with_strides_dilation_and_groups() {
         Case { stride: [2, 3], padding: [3, 4], dilation: [1, 2], ..first_layer }.check(stream);
         let grouped = case([1, 96, 8, 9], [18, 32, 2, 3], channels_last(F16));
         Case { forms: [dense(F32), dense(Bf16), channels_last(F32)], stride: [2, 1], ..grouped }.check(stream);
-        // Deep enough to be split.
+        // K is long enough for split-K.
         case([1, 512, 3, 3], [8, 512, 3, 3], channels_last(F16)).check(stream);
         if !is_software(stream) {
             case([2, 128, 12, 12], [136, 128, 1, 3], channels_last(F16)).check(stream);

@@ -112,7 +112,7 @@ impl Case {
             };
             let expected: Vec<_> = (0..out.shape[0] * out.shape[1] * n).map(|at| result((at / n, at % n))).collect();
             let error = if tokens > 8 { 1e-3 } else { 2e-5 } * (k as f64).sqrt();
-            // A factor passes on the other's error in proportion to its own size.
+            // Gating multiplies two results, which scales the error of each by the size of the other.
             out.assert_close(&expected, 2e-6, error * if kind == Kind::Gated { 20.0 } else { 2.0 }, self);
         }
         true

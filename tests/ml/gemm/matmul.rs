@@ -126,8 +126,8 @@ impl Case {
 #[test]
 fn either_operand_may_be_transposed_at_sizes_that_fill_no_tile() {
     on_every_path(|stream| {
-        let (plain, turned) = (dense(F16), dense(F16).transposed());
-        for (a, b) in [(plain, turned), (turned, plain)] {
+        let (plain, transposed) = (dense(F16), dense(F16).transposed());
+        for (a, b) in [(plain, transposed), (transposed, plain)] {
             // The first is read where it lies, and the second is packed.
             case([72, 40, 88], [a.spaced(8, 8), b, dense(F32)]).check(stream);
             case([67, 44, 83], [a, b.spaced(1, 0), dense(F32)]).check(stream);
@@ -136,11 +136,11 @@ fn either_operand_may_be_transposed_at_sizes_that_fill_no_tile() {
 }
 
 #[test]
-fn a_depth_of_whole_steps_is_summed_in_whole_tiles_and_at_edges() {
+fn a_k_of_whole_steps_is_summed_in_whole_tiles_and_at_edges() {
     on_every_path(|stream| {
-        let (plain, turned) = (dense(F16), dense(F16).transposed());
-        // Lines past the last read the poison between the runs.
-        case([40, 24, 64], [turned.spaced(8, 8), turned.spaced(8, 8), dense(F32)]).check(stream);
+        let (plain, transposed) = (dense(F16), dense(F16).transposed());
+        // Lines past the last read the poison in the operands' gaps.
+        case([40, 24, 64], [transposed.spaced(8, 8), transposed.spaced(8, 8), dense(F32)]).check(stream);
         case([128, 128, 256], [plain; 3]).check(stream);
         if !is_software(stream) {
             let whole = case([128, 256, 512], [dense(Bf16), dense(Bf16), dense(F32)]);
@@ -175,36 +175,36 @@ fn every_tiling(stream: &Stream) -> Vec<MatmulPlan> {
 }
 
 #[test]
-fn every_plan_gives_the_product_of_floats() {
+fn every_plan_multiplies_floats() {
     on_the_device(|stream| {
         // A GPU also gets whole tiles of the largest size. Neither has a multiple of its compute units.
         let sides = if is_software(stream) { [70, 72, 584] } else { [136, 264, 1160] };
-        let product = Case { residual: Residual::InPlace, ..case(sides, [dense(F16); 3]) };
-        assert!(product.check_plans(stream, every_tiling(stream)) >= 2);
+        let matmul = Case { residual: Residual::InPlace, ..case(sides, [dense(F16); 3]) };
+        assert!(matmul.check_plans(stream, every_tiling(stream)) >= 2);
     });
 }
 
 #[test]
-fn every_plan_gives_the_product_with_quantized_weights() {
+fn every_plan_multiplies_quantized_weights() {
     on_the_device(|stream| {
         let sides = if is_software(stream) { [37, 70, 1056] } else { [137, 262, 2080] };
-        let product = case(sides, [dense(F32), dense(Q5_1).spaced(1, 1), dense(F32)]);
-        let product = Case { slack: 0.04, bias: Some(F16), batches: [[1, 3], [1, 1], [1, 3]], ..product };
+        let matmul = case(sides, [dense(F32), dense(Q5_1).spaced(1, 1), dense(F32)]);
+        let matmul = Case { slack: 0.04, bias: Some(F16), batches: [[1, 3], [1, 1], [1, 3]], ..matmul };
         let decoding = every_tiling(stream)
             .into_iter()
             .filter(|plan| ["runs", "quantized"].iter().any(|name| plan.to_string().contains(name)));
-        assert!(product.check_plans(stream, decoding) >= 1);
+        assert!(matmul.check_plans(stream, decoding) >= 1);
     });
 }
 
 #[test]
 fn split_tiles_give_the_same_bits_every_time() {
     on_the_device(|stream| {
-        let product = case([70, 100, 2048], [dense(F16), dense(F16), dense(F32)]);
-        let product = Case { value: |rng| rng.f32() - 0.5, slack: 1e-3, ..product };
+        let matmul = case([70, 100, 2048], [dense(F16), dense(F16), dense(F32)]);
+        let matmul = Case { value: |rng| rng.f32() - 0.5, slack: 1e-3, ..matmul };
         let schedules = ["in_place", "stream"].map(|schedule| plans(stream, &["registers", schedule]).pop());
         for plan in schedules {
-            let bytes = || Case { plan, ..product }.check_with(stream, |work| work(stream));
+            let bytes = || Case { plan, ..matmul }.check_with(stream, |work| work(stream));
             let first = bytes();
             assert!(first.is_some() && (0..if is_software(stream) { 1 } else { 20 }).all(|_| bytes() == first));
         }
@@ -237,11 +237,11 @@ fn quantized_weights_multiply_many_rows() {
         let cases = kernels.into_iter().flat_map(|kernel| QUANTIZED.map(|dtype| (kernel, dtype)));
         in_parallel(stream, sampled(stream, cases, 11), |(kernel, dtype)| {
             let k_len = 768 + dtype.block_len() % 256;
-            let product = case([20, 36, k_len], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
+            let matmul = case([20, 36, k_len], [dense(F32), dense(dtype).spaced(1, 1), dense(F32)]);
             // Up to a unit in the last place of f16 for each weight.
-            let product = Case { slack: 0.03, batches: [[1, 2]; 3], ..product };
+            let matmul = Case { slack: 0.03, batches: [[1, 2]; 3], ..matmul };
             let suits =
-                plans(stream, &[kernel, "whole"]).into_iter().any(|plan| product.check_plans(stream, [plan]) == 1);
+                plans(stream, &[kernel, "whole"]).into_iter().any(|plan| matmul.check_plans(stream, [plan]) == 1);
             let caps = stream.device().caps();
             let needs = if kernel == "runs_integer" { Feature::IntegerDotProduct } else { Feature::CooperativeMatrix };
             let is_optional = !["runs_float", "registers"].contains(&kernel);
@@ -262,10 +262,10 @@ fn up_to_eight_rows_keep_the_bound_for_decoding_in_every_format() {
         in_parallel(stream, sampled(stream, QUANTIZED.into_iter().chain([F16]), 7), |dtype| {
             let k_len = 1280 + dtype.block_len() % 256 * 8;
             let slack = if dtype == F16 { 1e-6 } else { 2e-5 } * (k_len as f64).sqrt();
-            let product = case([7, 150, k_len], [dense(F32), dense(dtype), dense(F32)]);
-            let product = Case { value: |rng| 2.0 * rng.f32() - 1.0, slack, ..product };
-            product.check(stream);
-            plans(stream, &["highlow", "whole"]).into_iter().any(|plan| product.check_plans(stream, [plan]) == 1);
+            let matmul = case([7, 150, k_len], [dense(F32), dense(dtype), dense(F32)]);
+            let matmul = Case { value: |rng| 2.0 * rng.f32() - 1.0, slack, ..matmul };
+            matmul.check(stream);
+            plans(stream, &["highlow", "whole"]).into_iter().any(|plan| matmul.check_plans(stream, [plan]) == 1);
         });
     });
 }
@@ -283,10 +283,10 @@ fn one_row_of_f16_takes_no_scratch_memory_for_a_large_quantized_matrix() {
 }
 
 #[test]
-fn a_thin_product_is_tuned_too() {
+fn a_thin_matmul_is_tuned_too() {
     let device = common::device_with(|builder| builder.tuning_budget(std::time::Duration::from_millis(200)));
-    let product = case([2, 70, 512], [dense(F32), dense(Q4K), dense(F32)]);
-    Case { tune: true, slack: 5e-4, ..product }.check(&device.stream());
+    let matmul = case([2, 70, 512], [dense(F32), dense(Q4K), dense(F32)]);
+    Case { tune: true, slack: 5e-4, ..matmul }.check(&device.stream());
 }
 
 #[test]
@@ -300,14 +300,14 @@ fn operands_are_rounded_no_further_than_their_precision_allows() {
             (F32, Precision::F16, 1e-3),
             (F32, Precision::Bf16, 8e-3),
         ] {
-            let product = case([24, 24, k_len], [dense(F32), dense(b), dense(F32)]);
-            Case { precision, value, slack: unit * (k_len as f64).sqrt(), ..product }.check(stream);
+            let matmul = case([24, 24, k_len], [dense(F32), dense(b), dense(F32)]);
+            Case { precision, value, slack: unit * (k_len as f64).sqrt(), ..matmul }.check(stream);
         }
     });
 }
 
 #[test]
-fn a_long_thin_product_is_split_and_its_sums_pass_the_range_of_f16() {
+fn a_long_thin_matmul_is_split_and_its_sums_pass_the_range_of_f16() {
     on_every_path(|stream| {
         // The sums are near 400,000, and lavapipe would not finish one loop over K.
         let large = |rng: &mut Rng| f32::from(rng.u8(0..=2));
@@ -323,8 +323,8 @@ fn a_long_thin_product_is_split_and_its_sums_pass_the_range_of_f16() {
 fn empty_sides_leave_only_the_epilogue() {
     on_the_device(|stream| {
         for sides in [[0, 5, 4], [12, 0, 4], [12, 5, 0], [1, 1, 1]] {
-            let product = case(sides, [dense(F32), dense(F16), dense(F32)]);
-            Case { bias: Some(F32), residual: Residual::InPlace, tune: sides[2] == 0, ..product }.check(stream);
+            let matmul = case(sides, [dense(F32), dense(F16), dense(F32)]);
+            Case { bias: Some(F32), residual: Residual::InPlace, tune: sides[2] == 0, ..matmul }.check(stream);
         }
     });
 }
@@ -332,10 +332,10 @@ fn empty_sides_leave_only_the_epilogue() {
 #[test]
 fn operands_past_the_binding_range_are_cut() {
     on_a_cramped_device(|stream| {
-        let (plain, turned, out) = (dense(F16), dense(F16).transposed(), dense(F32));
+        let (plain, transposed, out) = (dense(F16), dense(F16).transposed(), dense(F32));
         let fused = |case| Case { bias: Some(F32), residual: Residual::InPlace, slack: 1e-5, ..case };
         fused(case([100, 120, 200], [plain, plain, out])).check(stream);
-        fused(case([100, 120, 200], [turned, turned, out])).check(stream);
+        fused(case([100, 120, 200], [transposed, transposed, out])).check(stream);
         fused(case([10, 5000, 8], [plain, plain, out])).check(stream);
         Case { batches: [[1, 12], [1, 4], [1, 12]], ..fused(case([24, 40, 64], [plain, plain, out])) }.check(stream);
         Case { slack: 0.02, ..fused(case([20, 100, 256], [dense(F32), dense(Q8_0), out])) }.check(stream);
@@ -348,15 +348,15 @@ fn operands_past_the_binding_range_are_cut() {
 }
 
 #[test]
-fn a_product_is_tuned_while_it_is_recorded() {
+fn a_matmul_is_tuned_while_it_is_recorded() {
     let device = common::device_with(|builder| builder.tuning_budget(std::time::Duration::ZERO));
-    let (stream, product) = (device.stream(), case([20, 36, 512], [dense(F32), dense(Q8_0), dense(F32)]));
-    Case { tune: true, residual: Residual::InPlace, slack: 0.02, ..product }
+    let (stream, matmul) = (device.stream(), case([20, 36, 512], [dense(F32), dense(Q8_0), dense(F32)]));
+    Case { tune: true, residual: Residual::InPlace, slack: 0.02, ..matmul }
         .check_with(&stream, |work| stream.replay(&stream.record(work)?).map(drop));
 }
 
 #[test]
-fn a_product_that_does_not_fit_together_is_refused() {
+fn a_matmul_that_does_not_fit_together_is_refused() {
     on_the_device(|stream| {
         let (input, mut output) = (stream.zeros::<f32>(64).unwrap(), stream.zeros::<f32>(64).unwrap());
         let (indices, blocks) = (stream.zeros::<u32>(6).unwrap(), stream.zeros::<u8>(34).unwrap());

@@ -1,6 +1,6 @@
 //! The kernel that normalizes heads, rotates them and writes them to a cache.
 
-use super::{MAGNITUDE, dispatches, sampled_first, turn};
+use super::{MAGNITUDE, dispatches, rotate, sampled_first};
 use crate::array::{Array, Form::*, Kind, PLAIN};
 use crate::{harness::*, reference};
 use fastrand::Rng;
@@ -92,11 +92,11 @@ fn check(stream: &Stream, case: Case) -> usize {
         largest = head.iter().fold(largest, |largest, value| largest.max(value.abs()));
         let part = head[offset..][..rotated].to_vec();
         for coordinate in 0..coordinates {
-            let mut turned = part.clone();
-            turn(&mut turned, positions[coordinate * tokens + at / heads] as i32, (rotated, rotated, pairing));
+            let mut rotated_part = part.clone();
+            rotate(&mut rotated_part, positions[coordinate * tokens + at / heads] as i32, (rotated, rotated, pairing));
             let pair = |place: usize| if pairing == Adjacent { place / 2 } else { place % (rotated / 2) };
             for place in (0..rotated).filter(|&place| pair(place) % coordinates == coordinate) {
-                head[offset + place] = turned[place];
+                head[offset + place] = rotated_part[place];
             }
         }
         expected[(row * heads + at % heads) * size..][..size].copy_from_slice(&head);

@@ -24,7 +24,7 @@ struct Case {
     norm: bool,
     bias: bool,
     gate: Option<DType>,
-    /// The head size, and the elements of a head that turn.
+    /// The head size, and the elements of a head that are rotated.
     rope: Option<(usize, usize, RopePairing)>,
     /// The rows of the table.
     scatter: Option<usize>,
@@ -121,7 +121,7 @@ impl Layer {
     }
 }
 
-fn turn(row: &mut [f64], position: i32, (size, rotated, pairing): (usize, usize, RopePairing)) {
+fn rotate(row: &mut [f64], position: i32, (size, rotated, pairing): (usize, usize, RopePairing)) {
     for (head, pair) in (0..row.len()).step_by(size).flat_map(|head| (0..rotated / 2).map(move |pair| (head, pair))) {
         let (sin, cos) = (f64::from(position) * 1e4f64.powf(-2.0 * pair as f64 / rotated as f64)).sin_cos();
         let (i, j) =
@@ -195,7 +195,7 @@ fn check(stream: &Stream, case: Case) {
             zip(&mut expected, gate).for_each(|(up, gate)| *up *= reference::silu(gate));
         } else if let Some(rope) = case.rope {
             gain = 3.0;
-            turn(&mut expected, position as i32, rope);
+            rotate(&mut expected, position as i32, rope);
         }
         let actual = actual.take().unwrap_or_else(|| panic!("{case:?}: token {token} was not written"));
         assert_close(&actual, &expected, relative, gain * error, (case, token));
@@ -234,7 +234,7 @@ fn blocks_that_are_loaded_as_packets_match_the_reference() {
 }
 
 #[test]
-fn quantized_products_need_no_integer_dot_products() {
+fn quantized_projections_need_no_integer_dot_products() {
     let device = common::device_with(|builder| builder.without(Feature::IntegerDotProduct));
     let long = Case { norm: true, ..case(DType::Q4K, 1, 21, 4352) };
     check_all(&device.stream(), [long, case(DType::Q8_0, 5, 35, 416), case(DType::Iq2S, 7, 9, 1280)]);
@@ -315,7 +315,7 @@ fn staged_tokens_may_fill_the_shared_memory() {
 }
 
 #[test]
-fn the_projections_of_attention_turn_their_heads_and_write_a_cache() {
+fn the_projections_of_attention_rotate_their_heads_and_write_a_cache() {
     let attention = |dtype, tokens, rows| Case { norm: true, bias: true, ..case(dtype, tokens, rows, 576) };
     let cached = |case, out| Case { scatter: Some(7), out, ..case };
     let cases = [
@@ -337,7 +337,7 @@ fn a_gate_of_the_same_format_or_another_multiplies_the_product() {
 #[test]
 fn tilings_for_a_gpu_match_the_reference() {
     on_the_device(|stream| {
-        // Enough rows that a workgroup takes several turns.
+        // Enough rows that a workgroup loops several times.
         let (rows, step) = if is_software(stream) { (203, 3) } else { (9001, 1) };
         let tilings = |dtype| plans(stream, &["gemv"]).into_iter().step_by(step).map(move |plan| (dtype, plan));
         let tiled = |(dtype, plan)| Case { norm: true, plan: Some(plan), ..case(dtype, 1, rows, 1280) };
@@ -346,9 +346,9 @@ fn tilings_for_a_gpu_match_the_reference() {
 }
 
 #[test]
-fn a_costly_format_whose_last_turn_is_nearly_empty_matches_the_reference() {
+fn a_costly_format_whose_last_iteration_is_nearly_empty_matches_the_reference() {
     on_the_device(|stream| {
-        // Each compute unit takes 64 rows in a turn.
+        // Each compute unit takes 64 rows in an iteration.
         let rows = 64 * stream.device().caps().entry().compute_units as usize + 21;
         let plan = plans(stream, &["gemv_256_lanes32_rows2"]).first().copied();
         check_all(stream, [Case { bias: true, plan, ..case(DType::Iq4Xs, 1, rows, 1280) }]);
@@ -377,16 +377,16 @@ fn weights_and_caches_are_split_between_bindings() {
 }
 
 #[test]
-fn empty_products_give_the_bias_or_nothing() {
+fn empty_projections_give_the_bias_or_nothing() {
     let empty = |tokens, rows, width| Case { norm: true, bias: true, ..case(DType::Q4K, tokens, rows, width) };
     on_the_device(|stream| check_all(stream, [empty(0, 5, 256), empty(1, 0, 256), empty(1, 5, 0)]));
 }
 
 #[test]
-fn quantized_products_keep_any_magnitude_and_show_what_is_not_finite() {
+fn quantized_projections_keep_any_magnitude_and_show_what_is_not_finite() {
     on_the_device(|stream| {
         let (weight, values) = Rows::random(stream, &mut Rng::with_seed(1), DType::Q8_0, [37, 1312], 2);
-        let product = |x: &[f32]| {
+        let project = |x: &[f32]| {
             let (x, mut out) = (Guarded::new(stream, x, 2), Guarded::<f32>::dirty(stream, 37, 0));
             ml::project(stream, x.view(), weight.tensor(), out.view_mut(), Projection::new()).unwrap();
             out.read()
@@ -394,11 +394,11 @@ fn quantized_products_keep_any_magnitude_and_show_what_is_not_finite() {
         for size in [0.0, 1e-25, 1e30] {
             let x = random::<f32>(&mut Rng::with_seed(2), 1312, size);
             let expected: Vec<_> = values.chunks(1312).map(|row| reference::dot(row, &x)).collect();
-            assert_close(&product(&x), &expected, 0.0, 1e-3 * f64::from(size), size);
+            assert_close(&project(&x), &expected, 0.0, 1e-3 * f64::from(size), size);
         }
         for bad in [f32::NAN, f32::INFINITY] {
             let x: Vec<_> = (0..1312).map(|at| if at == 77 { bad } else { 1.0 }).collect();
-            assert!(product(&x).iter().all(|sum| !sum.is_finite()), "{bad}");
+            assert!(project(&x).iter().all(|sum| !sum.is_finite()), "{bad}");
         }
     });
 }

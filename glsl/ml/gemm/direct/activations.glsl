@@ -128,8 +128,8 @@ mat2x4 low_halves(mat2x4 values, uvec4 high) {
     return values;
 }
 
-// In MMA_LAYOUT, the packet from which a lane fills a fragment. The second vec8s are shifted by four lanes, so that eight
-// invocations write to different banks.
+// In MMA_LAYOUT, the packet from which a lane fills a fragment. The second vec8s are shifted by four lanes, so that
+// eight invocations write to different banks.
 uint fragment_packet(uint chunk, uint vec8, uint band, uint step, uint lane) {
     return (((2u * chunk + vec8) * BANDS + band) * 2u + step) * 32u + (lane ^ 4u * vec8);
 }
@@ -157,7 +157,8 @@ void stash(uint stage) {
     }
 }
 
-// A fragment of the subgroup's subtile, by its place down the subtile and along the vec8s. `chunk` counts within the part.
+// A fragment of the subgroup's subtile, by its place down the subtile and along the vec8s. `chunk` counts within the
+// part.
 Left load_left(uint stage, uint chunk, uint vec8, uint fragment, uint step) {
     chunk += OWN_SLICE * PART_CHUNKS;
     uint band = OWN_DOWN * SUBTILE_BANDS;

@@ -1,8 +1,8 @@
 // How `gemm_direct.comp` shares a step among its invocations, and how their registers become fragments.
 //
 // A subgroup sums one subtile of the tile over one *slice* of each step. A slice is up to four *chunks* of 64 along K. Four
-// lanes share each line of B, and each holds two *vec8s* of a chunk: eight elements in four words. The vec8s number 0
-// of those four lanes are multiplied together, and then the vec8s number 1. K is not in its own order here, which
+// lanes share each line of B, and each holds two *vec8s* of a chunk: eight elements in four words. The first vec8s
+// of those four lanes are multiplied together, and then the second ones. K is not in its own order here, which
 // changes no sum as long as A is in the same order.
 #ifndef GEMM_DIRECT_LAYOUT_GLSL
 #define GEMM_DIRECT_LAYOUT_GLSL

@@ -33,7 +33,7 @@ pub fn merge_heads(b: &Builder, x: Tensor) -> Result<Tensor> {
 }
 
 /// Adds `fill` to a mask wherever a key is not `visible`.
-pub fn hide(b: &Builder, mask: Option<Tensor>, visible: Tensor, fill: f32) -> Result<Option<Tensor>> {
+pub fn mask_keys(b: &Builder, mask: Option<Tensor>, visible: Tensor, fill: f32) -> Result<Option<Tensor>> {
     b.add_some(b.select(visible, 0.0, fill)?, mask).map(Some)
 }
 
@@ -98,7 +98,7 @@ impl Heads {
         let mut mask = self.mask;
         if self.is_causal {
             let ahead = distances(b, rows, length, b.tensor(DType::I64, &[], [length as i64 - rows as i64])?)?;
-            mask = hide(b, mask, b.binary(ahead, Binary::LessOrEqual, 0)?, f32::NEG_INFINITY)?;
+            mask = mask_keys(b, mask, b.binary(ahead, Binary::LessOrEqual, 0)?, f32::NEG_INFINITY)?;
         }
         let masked = b.broadcast_to(b.add_some(capped, mask)?, scores.shape())?;
         let weights = b.apply(Op::Softmax { scale: 1.0 }, [masked])?;
@@ -135,7 +135,7 @@ fn standard(r: &Reader) -> Result<Lowering> {
         let (keys, values) = (cached(b, x.get(4), x[1], kv_heads)?, cached(b, x.get(5), x[2], kv_heads)?);
         let (rows, length, past) = (query.shape()[2], keys.shape()[2], past_length(x.get(4))?);
         let mut mask = match x.get(3) {
-            Some(mask) if mask.dtype() == DType::Bool => hide(b, None, mask, f32::NEG_INFINITY)?,
+            Some(mask) if mask.dtype() == DType::Bool => mask_keys(b, None, mask, f32::NEG_INFINITY)?,
             mask => mask,
         };
         if let Some(short) = mask.filter(|mask| !(broadcasts && mask.shape().last() == Some(&1))) {
@@ -144,7 +144,7 @@ fn standard(r: &Reader) -> Result<Lowering> {
         let mut offset = b.tensor(DType::I64, &[], [past as i64])?;
         if let Some(filled) = x.get(6) {
             let filled = b.along(filled, 0, 4)?;
-            mask = hide(b, mask, b.binary(b.arange(0, 1, length)?, Binary::Less, filled)?, f32::NEG_INFINITY)?;
+            mask = mask_keys(b, mask, b.binary(b.arange(0, 1, length)?, Binary::Less, filled)?, f32::NEG_INFINITY)?;
             offset = b.sub(filled, rows as i64)?;
         }
         let kernel_is_causal = is_causal && x.get(6).is_none() && past + rows == length;
@@ -154,7 +154,7 @@ fn standard(r: &Reader) -> Result<Lowering> {
             (behind >= 0, Binary::GreaterOrEqual, behind.saturating_neg()),
         ];
         for (_, test, bound) in limits.into_iter().filter(|&(applies, ..)| applies) {
-            mask = hide(b, mask, b.binary(distances(b, rows, length, offset)?, test, bound)?, f32::NEG_INFINITY)?;
+            mask = mask_keys(b, mask, b.binary(distances(b, rows, length, offset)?, test, bound)?, f32::NEG_INFINITY)?;
         }
         let call = Heads { soft_cap, is_causal: kernel_is_causal, ..Heads::new([query, keys, values], mask, scale) };
         let (result, scores) = match shown {
@@ -198,14 +198,14 @@ impl Settings {
     ) -> Result<Tensor> {
         let (rows, length, mut mask) = (inputs[0].shape()[2], inputs[1].shape()[2], bias);
         if let Some(kept) = kept {
-            mask = hide(b, mask, unpadded(b, kept, inputs[0].shape()[0], length)?, self.padding)?;
+            mask = mask_keys(b, mask, unpadded(b, kept, inputs[0].shape()[0], length)?, self.padding)?;
         }
         let kernel_is_causal = self.is_causal && past + rows == length;
         if self.is_causal && !kernel_is_causal {
             let ahead = distances(b, rows, length, b.tensor(DType::I64, &[], [past as i64])?)?;
             // As on the CPU, the last query sees every key.
             let is_last = b.binary(b.positions(rows, 0, 2)?, Binary::Equal, rows as i64 - 1)?;
-            mask = hide(
+            mask = mask_keys(
                 b,
                 mask,
                 b.binary(b.binary(ahead, Binary::LessOrEqual, 0)?, Binary::Or, is_last)?,

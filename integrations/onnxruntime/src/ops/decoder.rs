@@ -1,6 +1,6 @@
 //! RoPE from tables of cosines and sines, and grouped-query attention over a cache of any capacity.
 
-use super::attention::{Heads, distances, hide, merge_heads, split_heads};
+use super::attention::{Heads, distances, mask_keys, merge_heads, split_heads};
 use super::row::{CACHE_LENGTH, FLOAT, INTEGER, Input, Row, microsoft, row};
 use super::{Inputs, Lowering, Reader, many, one};
 use crate::lower::{Builder, Tensor, invalid, refuse};
@@ -182,7 +182,7 @@ fn grouped_query(r: &Reader) -> Result<Lowering> {
         let mut mask = x.get(10).map(|bias| b.slice(bias, 3, 0..used)).transpose()?;
         if (1..used as i64).contains(&window) {
             let is_near = b.binary(distances(b, rows, used, start)?, Binary::Greater, -window)?;
-            mask = hide(b, mask, is_near, f32::NEG_INFINITY)?;
+            mask = mask_keys(b, mask, is_near, f32::NEG_INFINITY)?;
         }
         let inputs = [query, b.slice(keys, 2, 0..used)?, b.slice(values, 2, 0..used)?];
         // A smooth softmax has one more logit, which is 0.

@@ -33,7 +33,7 @@ pub struct Windows {
     pub tap_k: usize,
     pub in_size: [usize; 2],
     pub out_size: [usize; 2],
-    /// Those of the input's images, lines, pixels and channels.
+    /// Those of the input's images, image rows, pixels and channels.
     pub strides: [usize; 4],
 }
 
@@ -249,7 +249,7 @@ impl Job<'_> {
             problem,
             split_tiles: partition.split_tiles as u32,
             split_steps: partition.split_steps as u32,
-            out_line_stride: out.steps()[1] as u32,
+            out_image_row_stride: out.steps()[1] as u32,
             out_image_stride: out.steps()[0] as u32,
             ..Push::default()
         };
@@ -282,9 +282,9 @@ impl Windows {
         let [[in_height, in_width], [height, pitch]] =
             [self.in_size, self.out_size].map(|pair| pair.map(|side| side as u32));
         if self.gather != Gather::Shifted {
-            let [image, line, _, channel] = self.strides.map(|stride| stride as u32);
+            let [image, image_row, _, channel] = self.strides.map(|stride| stride as u32);
             others.problem.residual_batch_stride = image;
-            others.problem.residual_row_stride = line;
+            others.problem.residual_row_stride = image_row;
             others.problem.residual_column_stride = channel;
         }
         Push { pitch, image_pitch: height * pitch, in_width, in_height, ..others }

@@ -22,14 +22,14 @@ pub struct Operand<'a> {
 }
 
 impl<'a> Operand<'a> {
-    /// `runs` is `[1, matrices, lines, K]`, with the last two axes swapped if it is not `along`.
-    pub fn new(runs: Tensor<'a>, along: bool) -> Self {
-        let ([_, count, _, len], [_, batch_stride, stride, _]) = (runs.layout.dims(), runs.layout.steps());
-        let dtype = runs.dtype();
-        // A single run has no stride of its own, but the kernels find the operand's end by one.
+    /// `stored` is `[1, matrices, lines, K]`, with the last two axes swapped if it is not `along`.
+    pub fn new(stored: Tensor<'a>, along: bool) -> Self {
+        let ([_, count, _, len], [_, batch_stride, stride, _]) = (stored.layout.dims(), stored.layout.steps());
+        let dtype = stored.dtype();
+        // A single row of `stored` has no stride of its own, but the kernels find the operand's end by one.
         let stride = if stride == 0 && !dtype.is_quantized() { len } else { stride / dtype.block_len() };
         Self {
-            bytes: runs.bytes(),
+            bytes: stored.bytes(),
             dtype,
             along,
             stride,
@@ -53,7 +53,7 @@ impl Form {
     /// For pieces of `step` lines. `kernel_type` is the one type that the kernel takes, if it does not take any float.
     pub fn new(intended: Intended, kernel_type: Option<DType>, tensor: Tensor, step: usize) -> Self {
         let (Intended { packed_as, along }, [.., lines, k_len]) = (intended, tensor.layout.dims());
-        // A cut across the runs must leave them aligned.
+        // A cut of the contiguous axis must leave the pieces aligned.
         let is_misaligned = !along && step < lines && !step.is_multiple_of(VEC8_LEN);
         let packed_as = packed_as.or(is_misaligned.then(|| kernel_type.unwrap_or(DType::F32)));
         Self { along, packed_as: packed_as.filter(|_| k_len > 0) }
@@ -76,10 +76,10 @@ impl Form {
 
     /// A piece as an operand. If it is packed, its memory is left in `scratch`.
     pub fn prepare<'a>(self, call: Call, piece: Tensor<'a>, scratch: &'a mut Option<Packed>) -> Result<Operand<'a>> {
-        let runs = if self.along { piece } else { piece.transpose(2, 3)? };
-        let Some(dtype) = self.packed_as else { return Ok(Operand::new(runs, self.along)) };
+        let stored = if self.along { piece } else { piece.transpose(2, 3)? };
+        let Some(dtype) = self.packed_as else { return Ok(Operand::new(stored, self.along)) };
         if self.along || !is_scaled(piece.dtype(), dtype) {
-            return scratch.insert(Packed::new(call, runs, dtype)?).operand(self.along);
+            return scratch.insert(Packed::new(call, stored, dtype)?).operand(self.along);
         }
         // A line is scaled by invocations that read along it, so it is made contiguous first.
         let lines = Packed::transposed(call, piece)?;

@@ -7,7 +7,7 @@ use crate::ml::shaders::{gemm_dequantize, gemm_pack, gemm_scale};
 use crate::ml::{DType, Tensor, TensorMut, call::Call, copy::copy_alike, device::binding_room};
 use crate::{Buffer, Result, ViewMut};
 
-/// Packed runs are a multiple of this many elements: 16 bytes of a 16-bit type.
+/// The rows of a packed tensor are a multiple of this many elements: 16 bytes of a 16-bit type.
 pub const VEC8_LEN: usize = 8;
 
 /// The fewest invocations that share a line in `lines.glsl`.
@@ -39,17 +39,18 @@ pub struct Packed {
     bytes: Buffer<u8>,
     dtype: DType,
     shape: [usize; 4],
-    /// One for each run, if the runs were scaled.
+    /// One for each line, if the lines were scaled.
     peaks: Option<Buffer<u32>>,
 }
 
 impl Packed {
-    /// Copies a tensor of rank 4 as runs of whole vec8s. The copy must bind, and so must one run of the source.
+    /// Copies a tensor of rank 4, and pads its rows to whole vec8s. The copy must bind, and so must one row of the
+    /// source.
     pub fn new(call: Call, source: Tensor, dtype: DType) -> Result<Self> {
         let shape @ [a, b, c, len] = source.layout.dims();
         // SAFETY: `pack` writes every byte.
         let mut bytes = unsafe { call.stream.uninit(packed_bytes(shape, dtype) as usize) }?;
-        // SAFETY: `pack` writes the peak of every run.
+        // SAFETY: `pack` writes the peak of every line.
         let mut peaks =
             is_scaled(source.dtype(), dtype).then(|| unsafe { call.stream.uninit(a * b * c) }).transpose()?;
         pack(call, source, dtype, bytes.view_mut(), peaks.as_mut().map(Buffer::view_mut))?;
@@ -141,7 +142,7 @@ impl Job<'_> {
         let push = Push { shape: self.shape(), strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target, peaks }, push);
         // SAFETY: the kernel reads the elements of this shape and these strides. It writes `packed_bytes` of them, and a
-        // peak for each run.
+        // peak for each line.
         unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 
@@ -162,7 +163,7 @@ impl Job<'_> {
         let buffers = Buffers { source: source.bytes(), target, peaks };
         let launch = kernel.launch(call.stream, buffers, Push { shape: self.shape(), strides });
         // SAFETY: the kernel reads the blocks of this shape and these strides, and writes as many contiguous elements.
-        // For a target of `f16`, which has them, it also writes a peak for each run.
+        // For a target of `f16`, which has them, it also writes a peak for each line.
         unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 

@@ -15,8 +15,8 @@ use crate::ml::{DType, call::Call};
 use crate::{Caps, Feature, Limit, Result, Workaround};
 use std::fmt;
 
-/// The runs of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
-const MAX_SUMMED_RUNS: u32 = 128;
+/// The clusters of lanes whose sums `finish.glsl` has room for, and the bytes that they take.
+const MAX_CLUSTERS: u32 = 128;
 const SUMS_BYTES: u64 = 128 * 24;
 
 /// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
@@ -212,7 +212,7 @@ pub struct Setup {
     pub one_tile: bool,
     pub compensated: bool,
     pub max_workgroups: usize,
-    /// Whether a last turn that is not full is spread over all the workgroups.
+    /// Whether the outer loop's last iteration, if it is not full, is spread over all the workgroups.
     pub interleaved: bool,
     /// For the kernel on cooperative matrices.
     pub matrices: Option<Division>,
@@ -258,8 +258,7 @@ impl Setup {
             && caps.has(Feature::SubgroupBallot)
             && can_size_arrays(caps)
             && !caps.entry().needs(Workaround::SlowDotProducts);
-        let workgroup =
-            tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_SUMMED_RUNS * subgroup);
+        let workgroup = tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_CLUSTERS * subgroup);
 
         // A lane finishes each row pair of each vector, and stages a pair of runs of each.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
