@@ -17,8 +17,20 @@ pub struct Conflicts {
 }
 
 struct CellAccess {
-    cells: Range<usize>,
+    cells: Range<u32>,
     writes: bool,
+}
+
+/// Cells and levels are kept in 32 bits, since a large graph's time goes into cache misses. A recording with more of
+/// them would take a terabyte.
+fn narrow(count: usize) -> u32 {
+    u32::try_from(count).expect("a recording fits in memory")
+}
+
+impl CellAccess {
+    fn cells(&self) -> Range<usize> {
+        self.cells.start as usize..self.cells.end as usize
+    }
 }
 
 impl Conflicts {
@@ -36,7 +48,7 @@ impl Conflicts {
         for same_address in edges.chunk_by(|a, b| a.0 == b.0) {
             for (_, edge) in same_address {
                 let cells = &mut accesses.items_mut()[edge / 2].cells;
-                *(if edge % 2 == 0 { &mut cells.start } else { &mut cells.end }) = cell_count;
+                *(if edge % 2 == 0 { &mut cells.start } else { &mut cells.end }) = narrow(cell_count);
             }
             cell_count += 1;
         }
@@ -74,8 +86,8 @@ impl Conflicts {
 /// The first levels at which each cell may be read and written, given the commands placed so far.
 pub struct Frontier<'a> {
     conflicts: &'a Conflicts,
-    readable: Skyline<usize>,
-    writable: Skyline<usize>,
+    readable: Skyline<u32>,
+    writable: Skyline<u32>,
 }
 
 impl Frontier<'_> {
@@ -83,17 +95,16 @@ impl Frontier<'_> {
     /// conflicts.
     pub fn place(&mut self, command: usize, least: usize) -> usize {
         let accesses = &self.conflicts.accesses[command];
-        let first_allowed = |access: &CellAccess| {
-            if access.writes { &self.writable } else { &self.readable }.height(access.cells.clone())
-        };
-        let level = accesses.iter().map(first_allowed).fold(least, usize::max);
-        for CellAccess { cells, writes } in accesses {
-            self.writable.raise(cells.clone(), level + 1);
-            if *writes {
-                self.readable.raise(cells.clone(), level + 1);
+        let first_allowed =
+            |access: &CellAccess| if access.writes { &self.writable } else { &self.readable }.height(access.cells());
+        let level = accesses.iter().map(first_allowed).fold(narrow(least), u32::max);
+        for access in accesses {
+            self.writable.raise(access.cells(), level + 1);
+            if access.writes {
+                self.readable.raise(access.cells(), level + 1);
             }
         }
-        level
+        level as usize
     }
 }
 

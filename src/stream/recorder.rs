@@ -39,7 +39,7 @@ pub struct Recording {
 }
 
 /// Bytes of a retained allocation that a command writes.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Write {
     /// An index into the retained allocations.
     pub retained: usize,
@@ -112,8 +112,9 @@ impl Recording {
                 self.retained.push(owner.clone());
                 self.retained.len() - 1
             });
-            if writes {
-                self.writes.push(Write { retained, bytes: bytes.offset()..bytes.offset() + bytes.size() });
+            let write = Write { retained, bytes: bytes.offset()..bytes.offset() + bytes.size() };
+            if writes && self.writes.last() != Some(&write) {
+                self.writes.push(write);
             }
             Use { retained, writes }
         }));
