@@ -26,7 +26,7 @@ shared float votes[LANE_GROUPS * MAX_OWN * LANES];
 #define EACH_OWN(i) [[unroll]] for (uint i = 0u; i < OWN; i++)
 
 // Of 32 rows of a chunk, each invocation stages one vec8.
-const uint QUERY_TURNS = (ROWS + 31u) / 32u;
+const uint QUERY_LOADS = (ROWS + 31u) / 32u;
 #define STAGED_ROW (gl_LocalInvocationIndex / 4u)
 #define STAGED_COLUMN (gl_LocalInvocationIndex % 4u * 8u)
 #define STAGE(tile, row, format, vec8)                                          \
@@ -52,14 +52,14 @@ void multiply_keys(Walk walk, uint key) {
     EACH_OWN(i) scores[i] = vec4(0);
     [[dont_unroll]] for (uint first = 0u; first < KEY_SIZE; first += CHUNK) {
         Vec8 keys = load_key(uvec3(walk.cache, key + STAGED_ROW), first + STAGED_COLUMN, walk.end), query[2];
-        [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) {
+        [[unroll]] for (uint i = 0u; i < QUERY_LOADS; i++) {
             // The rows past a block of 16 are another workgroup's, which may be writing them.
             uint row = ROWS < 32u ? STAGED_ROW % ROWS : 32u * i + STAGED_ROW;
             query[i] = load_query(row_of(walk, row), first + STAGED_COLUMN);
         }
         barrier();
         STAGE(right, STAGED_ROW, FORMAT, keys)
-        [[unroll]] for (uint i = 0u; i < QUERY_TURNS; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
+        [[unroll]] for (uint i = 0u; i < QUERY_LOADS; i++) STAGE(left, 32u * i + STAGED_ROW, QUERY_FORMAT, query[i])
         barrier();
         [[dont_unroll]] for (uint vec = 0u; vec < CHUNK / 4u; vec++) {
             mat4 vec4s = right_vec4s(LANE, vec);
@@ -127,7 +127,7 @@ void main() {
         own_rows[i] = NO_KEYS;
         EACH_CHUNK(chunk) MEAN(i, chunk) = vec4(0);
     }
-    for (uint key = skip_hidden(walk, 0u); key < walk.end; key = skip_hidden(walk, key + COLUMNS)) {
+    for (uint key = skip_masked(walk, 0u); key < walk.end; key = skip_masked(walk, key + COLUMNS)) {
         multiply_keys(walk, key);
         weigh(walk, key);
         add_values(walk, key);

@@ -7,11 +7,12 @@
 // the columns of the query and of the output. They add up their partial scores through shared memory, and each then
 // computes the same softmax. The keys and the values take turns in the same shared memory.
 //
-// The extension hides which invocation has which element, so a reduction along a row, and the turning of
+// The extension hides which invocation has which element, so a reduction along a row, and the conversion of
 // sums into an operand, go through shared memory. NV_cooperative_matrix2 does both in registers, if N is K.
 //
 // The arrays of tiles are `main`'s own, and functions take single tiles. NVIDIA's compiler (580) keeps a
-// global array of them in memory, at a third of the speed.
+// global array of them in memory, at a third of the speed. A branch that skips the tiles past the last key or row slows
+// the whole kernel as much, so padding is multiplied like any other tile.
 // @target vulkan1.3
 // @variants OPERAND_TYPE: f16 bf16
 // @variants EXCHANGE: shared registers
@@ -107,10 +108,33 @@ uvec4 to_operands(mat2x4 vec4s) {
                  to_operand_pair(OPERAND_FORMAT, vec4s[1].xy), to_operand_pair(OPERAND_FORMAT, vec4s[1].zw));
 }
 
+// A quantized element may be past f16's range. If the workgroup meets one, it goes along the cache a second time, with
+// every element multiplied by SHRINK.
+const bool DECODES = IS_QUANTIZED(FORMAT) || IS_QUANTIZED(VALUE_FORMAT);
+const float SHRINK = 1.0 / 256.0;
+float cache_scale = 1.0, cache_bound = 0.0;
+shared bool cache_overflows;
+
+uvec4 decoded_operands(uint format, Vec8 vec8) {
+    vec2 factors = factors_of(format, vec8) * cache_scale;
+    cache_bound = max(cache_bound, bound_of(format, factors));
+    return to_operands(mat2x4(decoded_vec4(format, vec8, 0u, factors), decoded_vec4(format, vec8, 1u, factors)));
+}
+
 // A cache that is not quantized has the operands' type.
-#define STAGEABLE(format, vec8)                                                                                   \
-    (IS_QUANTIZED(format) ? to_operands(mat2x4(decoded_vec4(format, vec8, 0u), decoded_vec4(format, vec8, 1u)))   \
-                          : vec8.first)
+#define STAGEABLE(format, vec8) (IS_QUANTIZED(format) ? decoded_operands(format, vec8) : vec8.first)
+
+// Whether that second pass is needed, in which case this prepares it. The whole workgroup must call it.
+bool shrinks_cache() {
+    if (cache_scale == SHRINK) return false;
+    if (cache_bound > 65504.0) cache_overflows = true;
+    barrier();
+    // The vote shows the compiler that the caller's loop is uniform.
+    if (!subgroupAny(cache_overflows)) return false;
+    cache_scale = SHRINK;
+    if (IS_QUANTIZED(FORMAT)) key_unit = 1.0 / SHRINK;
+    return true;
+}
 
 // A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
 // block takes the path of masked ones, which knows each score's row.
@@ -231,12 +255,20 @@ void store_tile(Sums tile, Walk walk, uint first_row, uint column) {
     }
 }
 
+#define CLEAR_SUMS(down)                                          \
+    {                                                             \
+        EACH(tile, VALUE_TILES) sums[down][tile] = Sums(0.0);     \
+        tops[down] = Sums(LOWEST);                                \
+        totals[down] = Sums(0.0);                                 \
+    }
+
 void main() {
     Walk walk;
     if (!start_walk(walk)) return;
-    uint key = skip_hidden(walk, 0u);
+    uint key = skip_masked(walk, 0u);
     if (key < walk.end) fetch_keys(walk, key);
     for (uint vec = SELF; vec < M * N / 4u; vec += INVOCATIONS) indices[vec] = vec4(4u * vec + uvec4(0, 1, 2, 3));
+    if (DECODES && SELF == 0u) cache_overflows = false;
     prepare_decoding();
     stage_query(walk);
 
@@ -245,86 +277,94 @@ void main() {
     Sums sums[DOWN][VALUE_TILES], tops[DOWN], totals[DOWN];
     EACH(down, DOWN) {
         EACH(tile, KEY_TILES) query[down][tile] = staged_query(down, tile);
-        EACH(tile, VALUE_TILES) sums[down][tile] = Sums(0.0);
-        tops[down] = Sums(LOWEST);
-        totals[down] = Sums(0.0);
+        CLEAR_SUMS(down)
     }
     barrier();
 
-    // With no mask, the blocks that every row sees whole have a loop of their own, with no branch in it.
-    EACH(loop, (MASKED ? 1u : 2u)) {
-        bool is_inner = !MASKED && loop == 0u;
-        // Without slices, each barrier publishes one half of the stage, and frees the other.
-        [[dont_unroll]] while (is_inner ? !is_scaled && key + COLUMNS <= walk.common_end : key < walk.end) {
-            uint next = skip_hidden(walk, key + COLUMNS);
-            // The last block's values lie where these keys go.
-            if (SLICED) barrier();
-            EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = STAGEABLE(FORMAT, ahead[i]))
-            if (VALUES_IN_KEYS) fetch_keys(walk, next);
-            else fetch_values(walk, key);
-            barrier();
-
-            Sums scores[DOWN][ACROSS];
-            EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = Sums(0.0);
-            EACH(tile, KEY_TILES) EACH(across, ACROSS) {
-                Right keys = staged_keys(across * N, tile);
-                EACH(down, DOWN) scores[down][across] = coopMatMulAdd(query[down][tile], keys, scores[down][across]);
-            }
-            if (SLICED) {
-                EACH(down, DOWN) EACH(across, ACROSS) put_partial(scores[down][across], down, across);
-                // This also frees the keys' memory for the values.
+    bool repeats;
+    [[dont_unroll]] do {
+        // With no mask, the blocks that every row sees whole have a loop of their own, with no branch in it.
+        EACH(loop, (MASKED ? 1u : 2u)) {
+            bool is_inner = !MASKED && loop == 0u;
+            // Without slices, each barrier publishes one half of the stage, and frees the other.
+            [[dont_unroll]] while (is_inner ? !is_scaled && key + COLUMNS <= walk.common_end : key < walk.end) {
+                uint next = skip_masked(walk, key + COLUMNS);
+                // The last block's values lie where these keys go.
+                if (SLICED) barrier();
+                EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = STAGEABLE(FORMAT, ahead[i]))
+                if (VALUES_IN_KEYS) fetch_keys(walk, next);
+                else fetch_values(walk, key);
                 barrier();
-                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = sum_of_partials(down, across);
-            }
-            if (!is_inner && (is_scaled || !is_clear(walk, key))) {
-                EACH(down, DOWN) EACH(across, ACROSS) {
-                    scores[down][across] = masked(scores[down][across], walk, OWN_ROW(down), key + across * N);
+
+                Sums scores[DOWN][ACROSS];
+                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = Sums(0.0);
+                EACH(tile, KEY_TILES) EACH(across, ACROSS) {
+                    Right keys = staged_keys(across * N, tile);
+                    EACH(down, DOWN) scores[down][across] = coopMatMulAdd(query[down][tile], keys, scores[down][across]);
                 }
-            } else {
-                EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = unmasked(scores[down][across]);
-            }
-
-            EACH(down, DOWN) {
-                Sums peaks = scores[down][0];
-                EACH(across, ACROSS) if (across > 0u) peaks = larger_of(peaks, scores[down][across]);
-                if (!must_raise(tops[down], peaks)) continue;
-                // The largest weight becomes 2^7, so that f16 still holds those that are 2^30 times smaller.
-                Sums raised = larger_of(tops[down], reduce_rows(peaks, false) - Sums(7.0 * SCORE_BIT));
-                Sums decay = weights_of(tops[down] - raised);
-                tops[down] = raised;
-                totals[down] = totals[down] * decay;
-                EACH(tile, VALUE_TILES) sums[down][tile] = sums[down][tile] * decay;
-            }
-
-            if (!VALUES_IN_KEYS) {
-                EACH_PACKET(COLUMNS, VALUE_PACKETS,
-                            stage[FIRST_VALUE + row * VALUE_STRIDE + packet] = STAGEABLE(VALUE_FORMAT, ahead[i]))
-                fetch_keys(walk, next);
-                barrier();
-            }
-
-            // A slab is weighed just before it is used, so that its exponentials overlap the products of the one before.
-            EACH(slab, COLUMNS / SLAB) {
-                Left weights[DOWN][SLAB / K];
-                EACH(down, DOWN) {
-                    Sums parts[SLAB / N];
-                    EACH(part, SLAB / N) {
-                        parts[part] = weights_of(scores[down][slab * SLAB / N + part] - tops[down]);
-                        totals[down] = totals[down] + parts[part];
+                if (SLICED) {
+                    EACH(down, DOWN) EACH(across, ACROSS) put_partial(scores[down][across], down, across);
+                    // This also frees the keys' memory for the values.
+                    barrier();
+                    EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = sum_of_partials(down, across);
+                }
+                if (!is_inner && (is_scaled || !is_clear(walk, key))) {
+                    EACH(down, DOWN) EACH(across, ACROSS) {
+                        scores[down][across] = masked(scores[down][across], walk, OWN_ROW(down), key + across * N);
                     }
-                    TO_OPERANDS(parts, weights[down])
+                } else {
+                    EACH(down, DOWN) EACH(across, ACROSS) scores[down][across] = unmasked(scores[down][across]);
                 }
-                EACH(part, SLAB / K) EACH(tile, VALUE_TILES) {
-                    Right values = staged_values(slab * SLAB + part * K, tile);
-                    EACH(down, DOWN) sums[down][tile] = coopMatMulAdd(weights[down][part], values, sums[down][tile]);
+
+                EACH(down, DOWN) {
+                    Sums peaks = scores[down][0];
+                    EACH(across, ACROSS) if (across > 0u) peaks = larger_of(peaks, scores[down][across]);
+                    if (!must_raise(tops[down], peaks)) continue;
+                    // The largest weight becomes 2^7, so that f16 still holds those that are 2^30 times smaller.
+                    Sums raised = larger_of(tops[down], reduce_rows(peaks, false) - Sums(7.0 * SCORE_BIT));
+                    Sums decay = weights_of(tops[down] - raised);
+                    tops[down] = raised;
+                    totals[down] = totals[down] * decay;
+                    EACH(tile, VALUE_TILES) sums[down][tile] = sums[down][tile] * decay;
                 }
+
+                if (!VALUES_IN_KEYS) {
+                    EACH_PACKET(COLUMNS, VALUE_PACKETS,
+                                stage[FIRST_VALUE + row * VALUE_STRIDE + packet] = STAGEABLE(VALUE_FORMAT, ahead[i]))
+                    fetch_keys(walk, next);
+                    barrier();
+                }
+
+                // A slab is weighed just before it is used, so that its exponentials overlap the products of the one before.
+                EACH(slab, COLUMNS / SLAB) {
+                    Left weights[DOWN][SLAB / K];
+                    EACH(down, DOWN) {
+                        Sums parts[SLAB / N];
+                        EACH(part, SLAB / N) {
+                            parts[part] = weights_of(scores[down][slab * SLAB / N + part] - tops[down]);
+                            totals[down] = totals[down] + parts[part];
+                        }
+                        TO_OPERANDS(parts, weights[down])
+                    }
+                    EACH(part, SLAB / K) EACH(tile, VALUE_TILES) {
+                        Right values = staged_values(slab * SLAB + part * K, tile);
+                        EACH(down, DOWN) sums[down][tile] = coopMatMulAdd(weights[down][part], values, sums[down][tile]);
+                    }
+                }
+                key = next;
             }
-            key = next;
         }
-    }
+        repeats = DECODES && shrinks_cache();
+        if (repeats) {
+            EACH(down, DOWN) CLEAR_SUMS(down)
+            key = skip_masked(walk, 0u);
+            fetch_keys(walk, key);
+        }
+    } while (DECODES && repeats);
 
     EACH(down, DOWN) {
         Sums factors = normalizers(reduce_rows(totals[down], true), tops[down], walk);
+        if (IS_QUANTIZED(VALUE_FORMAT)) factors = factors * (1.0 / cache_scale);
         EACH(tile, VALUE_TILES) store_tile(sums[down][tile] * factors, walk, OWN_ROW(down), VALUE_COLUMN(tile));
     }
 }

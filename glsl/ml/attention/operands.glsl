@@ -143,10 +143,13 @@ float load_bias(uvec3 place, uint key, uint length) {
     return key < keys_seen(place.z, length) ? bias : MINUS_INFINITY;
 }
 
+// What undoes any scale that a kernel has given the keys.
+float key_unit = 1.0;
+
 // The built-in tanh may have only 11 good bits, which the cap would multiply.
 float score_of(float product) {
     // Were this product fused into `score - top`, a large top score would be far from its own rounded value.
-    precise float x = product * (CAPPED ? push.scale : push.scale * SCORE_UNIT);
+    precise float x = product * ((CAPPED ? push.scale : push.scale * SCORE_UNIT) * key_unit);
     if (!CAPPED) return x;
     float large = 1.0 - 2.0 / (exp2(2.0 * LOG2_E * (x > 20.0 ? 20.0 : x)) + 1.0);
     float ratio = abs(x) < 0.0625 ? x - x * x * x / 3.0 : large;

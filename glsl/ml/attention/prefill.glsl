@@ -30,8 +30,8 @@ bool start_walk(out Walk walk) {
 
     // Workgroups start in the grid's order. Later rows see more keys, so they go first and short ones fill the tail.
     uint index = group.y * grid.x + group.x, first_head = index / (HEADS_TOGETHER * grid.y) * HEADS_TOGETHER;
-    uint heads = min(HEADS_TOGETHER, grid.x - first_head), turn = index - first_head * grid.y;
-    uint head = first_head + turn % heads, block = grid.y - 1u - turn / heads;
+    uint heads = min(HEADS_TOGETHER, grid.x - first_head), offset = index - first_head * grid.y;
+    uint head = first_head + offset % heads, block = grid.y - 1u - offset / heads;
 
     walk.place = uvec3(group.z, head, block * ROWS);
     walk.cache = uvec2(group.z, head / push.heads_per_key);
@@ -50,8 +50,8 @@ uint kind_at(Walk walk, uint key) {
     return MASKED ? kinds[walk.first_kind + key / COLUMNS] : SHOWS;
 }
 
-// The first block from `key` on that the mask does not hide, or a key that is not below `walk.end`.
-uint skip_hidden(Walk walk, uint key) {
+// The first block from `key` on that is not fully masked, or a key that is not below `walk.end`.
+uint skip_masked(Walk walk, uint key) {
     while (MASKED && key < walk.end && (kind_at(walk, key) & SHOWS) == 0u) key += COLUMNS;
     return key;
 }

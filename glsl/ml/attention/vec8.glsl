@@ -1,4 +1,4 @@
-// Loads of a query or a cache, a *vec8* at a time: eight consecutive elements of a row.
+// Loads of a query or a cache. Each takes a *vec8*, which is eight consecutive elements of a row.
 //
 // A vec8 keeps its words as they were loaded, so a kernel can have it in flight and decode it later. The decoders of
 // `quant.glsl` do not serve here: they load whole blocks, and allow a kernel only one format.
@@ -56,13 +56,27 @@ vec4 vec4_of(uint format, Vec8 vec8, uint vec) {
     return unpack_vec4(format, format == F32 && vec == 1u ? vec8.second : vec8.first, vec);
 }
 
-// The same for a quantized vec8. The elements are exactly what ggml decodes.
-vec4 decoded_vec4(uint format, Vec8 vec8, uint vec) {
+// A block with a minimum is whole words. Any other may start in the middle of one, and its codes then start on one.
+bool starts_mid_word(uint format, Vec8 vec8) {
+    return !HAS_MINIMUM(format) && (vec8.second.y & 2u) != 0u;
+}
+
+// The scale and the minimum of a quantized vec8's block.
+vec2 factors_of(uint format, Vec8 vec8) {
+    vec2 factors = unpackHalf2x16(starts_mid_word(format, vec8) ? vec8.first.w >> 16 : vec8.first.w);
+    return vec2(factors.x, HAS_MINIMUM(format) ? factors.y : 0.0);
+}
+
+// No element of a block with these factors has a larger magnitude.
+float bound_of(uint format, vec2 factors) {
+    return abs(factors.x) * (format == Q8_0 || format == IQ4_NL ? 128.0 : 32.0) + abs(factors.y);
+}
+
+// Vec4 0 or 1 of a quantized vec8. With its own factors, the elements are exactly what ggml decodes.
+vec4 decoded_vec4(uint format, Vec8 vec8, uint vec, vec2 factors) {
     uint block = vec8.second.y, index = vec8.second.z;
-    // A block with a minimum is whole words. Any other may start in the middle of one, and its codes then start on one.
-    bool starts_mid_word = !HAS_MINIMUM(format) && (block & 2u) != 0u;
     uvec2 words = vec == 0u ? vec8.first.xy : vec8.first.yz;
-    uint codes = HAS_MINIMUM(format) || starts_mid_word ? words.x : words.x >> 16 | words.y << 16;
+    uint codes = HAS_MINIMUM(format) || starts_mid_word(format, vec8) ? words.x : words.x >> 16 | words.y << 16;
     if (format != Q8_0) codes = nibbles(uvec4(codes), index / 2u).x;
     if (HAS_FIFTH_BITS(format)) {
         uint byte = (block + FIFTH_BITS_AT(format) + index) % 4u;
@@ -75,12 +89,11 @@ vec4 decoded_vec4(uint format, Vec8 vec8, uint vec) {
     float center = is_signed ? 128.0 : format == Q4_0 ? 8.0 : format == Q5_0 ? 16.0 : 0.0;
     uvec4 bytes = uvec4(is_signed ? codes ^ 0x80808080u : codes) >> uvec4(0, 8, 16, 24) & 0xffu;
     precise vec4 centered = uintBitsToFloat(bytes | 0x4b000000u) - (8388608.0 + center);
-    vec2 factors = unpackHalf2x16(starts_mid_word ? vec8.first.w >> 16 : vec8.first.w);
     return HAS_MINIMUM(format) ? factors.x * centered + factors.y : factors.x * centered;
 }
 
 // Vec4 0 or 1 of a vec8 of a cache. A macro, so that a driver drops the decoder before it inlines anything.
 #define CACHED_VEC4(format, vec8, vec)   \
-    (IS_QUANTIZED(format) ? decoded_vec4(format, vec8, vec) : vec4_of(format, vec8, vec))
+    (IS_QUANTIZED(format) ? decoded_vec4(format, vec8, vec, factors_of(format, vec8)) : vec4_of(format, vec8, vec))
 
 #endif
