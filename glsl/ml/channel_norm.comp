@@ -12,12 +12,13 @@
 
 #include "elementwise/elements.glsl"
 #include "activation.glsl"
+#include "reduce/moments.glsl"
 
 layout(constant_id = 8) const bool CHANNELS_LAST = false;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 10) const uint X_ACCESS = F32;
 layout(constant_id = 11) const uint OUT_ACCESS = F32;
-// A float type, or I64 for the two halves of the MOMENTS state of `reduce/states.glsl`.
+// A float type, or I64 for the two halves of the state of `reduce/moments.glsl`.
 layout(constant_id = 12) const uint MEANS_FORMAT = F32;
 layout(constant_id = 13) const uint VARIANCES_FORMAT = F32;
 layout(constant_id = 14) const uint WEIGHT_FORMAT = ABSENT;
@@ -54,20 +55,22 @@ vec2 floats_in(uint format, Elements vec) {
     return format == I64 ? uintBitsToFloat(uvec2(vec.low.x, vec.high.x)) : vec2(widen_vec4(format, vec.low).x, 0.0);
 }
 
-// A channel's coefficients: the mean as a sum of two floats, the factor, and the bias.
-vec4 coefficients_of(uint batch, uint channel) {
+// A channel's coefficients: the mean as a sum of two floats, the factor, and the bias. They apply to the elements
+// times `scale`.
+vec4 coefficients_of(uint batch, uint channel, out float scale) {
     channel += push.first_channel;
     uint group = channel / push.channels_per_group;
     uvec2 at = batch * uvec2(push.means_strides.x, push.variances_strides.x);
     at += group * uvec2(push.means_strides.y, push.variances_strides.y);
     vec2 mean = floats_in(MEANS_FORMAT, load_means_elements(element_at(at.x), 0u));
     float variance = floats_in(VARIANCES_FORMAT, load_variances_elements(element_at(at.y), 0u)).x;
+    scale = VARIANCES_FORMAT == I64 && variance < 0.0 ? SHRINK : 1.0;
+    if (VARIANCES_FORMAT == I64) variance = abs(variance);
 
-    float factor = inversesqrt(variance + push.epsilon);
-    // A variance that has overflowed would silently give zeros, so it gives NaN instead.
-    if (VARIANCES_FORMAT == I64 && floatBitsToUint(variance) == INFINITY_BITS) factor = uintBitsToFloat(MAGNITUDE_BITS);
+    precise float epsilon = push.epsilon * scale * scale;
+    float factor = inversesqrt(variance + epsilon);
     if (WEIGHT_FORMAT != ABSENT) factor *= load_weight(element_at(channel * push.weight_step), 0u).x;
-    return vec4(mean, factor, BIAS_FORMAT == ABSENT ? 0.0 : load_bias(element_at(channel * push.bias_step), 0u).x);
+    return vec4(mean * scale, factor, BIAS_FORMAT == ABSENT ? 0.0 : load_bias(element_at(channel * push.bias_step), 0u).x);
 }
 
 // The coordinates of this invocation's first vec4, and the distance between its vec4s along the last spatial axis.
@@ -98,13 +101,18 @@ void main() {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) x[step] = load_x(row_of(step, push.x_strides), column_of(step));
 
     mat4 by_element;
+    vec4 scales;
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
-        if (!CHANNELS_LAST && i > 0u) by_element[i] = by_element[0];
-        else by_element[i] = coefficients_of(first.x, CHANNELS_LAST ? min(first.w + i, push.shape.w - 1u) : first.z);
+        if (CHANNELS_LAST || i == 0u) {
+            by_element[i] = coefficients_of(first.x, CHANNELS_LAST ? min(first.w + i, push.shape.w - 1u) : first.z, scales[i]);
+        } else {
+            by_element[i] = by_element[0];
+            scales[i] = scales[0];
+        }
     }
     mat4 coefficients = transpose(by_element);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {
-        precise vec4 deviations = (x[step] - coefficients[0]) - coefficients[1];
+        precise vec4 deviations = fma(x[step], scales, -coefficients[0]) - coefficients[1];
         vec4 result = activate(ACTIVATION, deviations * coefficients[2] + coefficients[3]);
         store(row_of(step, push.out_strides), column_of(step), result);
     }

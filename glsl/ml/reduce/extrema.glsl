@@ -5,6 +5,7 @@
 #define REDUCE_EXTREMA_GLSL
 
 const uint SIGN = 0x80000000u, FLOAT_FLIP = OPERATION == REDUCTION_SMALLEST ? SIGN : 0u;
+// One above the key of +∞.
 const uint NAN_KEY = SIGN + INFINITY_BITS + 1u;
 const uint INTEGER_FLIP = OPERATION == REDUCTION_SMALLEST ? ~0u : 0u;
 const bool HAS_WIDE_KEYS = IS_EXACT && X_FORMAT == I64;
@@ -15,7 +16,7 @@ const uint LEADING_FLIP = INTEGER_FLIP ^ (IS_SIGNED ? SIGN : 0u);
 // driver.
 uvec4 keys_of(vec4 values) {
     uvec4 bits = floatBitsToUint(values) ^ FLOAT_FLIP;
-    // As signed integers, the negative numbers come before the NaNs that have a sign.
+    // As signed integers, −0 through −∞ are at most MINUS_INFINITY_BITS, and the NaNs that have a sign are above it.
     bvec4 is_negative = lessThanEqual(ivec4(bits), ivec4(MINUS_INFINITY_BITS));
     return min(mix(bits | SIGN, -bits, is_negative), NAN_KEY);
 }

@@ -5,11 +5,12 @@
 //     PRODUCT           a mantissa and an exponent, so that no order of the factors overflows
 //     EUCLIDEAN_NORM    the sum of (x / 2^exponent)^2, and the exponent
 //     LOG_SUM_EXP       the sum of exp(x - top), and `top`, which is finite
-//     MOMENTS           the mean as a sum of two floats, the variance, and the count
+//     MOMENTS           the mean, the variance and the count: see `moments.glsl`
 #ifndef REDUCE_STATES_GLSL
 #define REDUCE_STATES_GLSL
 
 #include "../lane_group_exchange.glsl"
+#include "moments.glsl"
 
 #define State uvec4
 
@@ -50,11 +51,14 @@ State normalized(State state) {
 // The pairwise update of Chan, Golub and LeVeque. It is most accurate if the count of `a` is at least that of `b`.
 vec4 merged_moments(vec4 a, vec4 b) {
     if (a.w == 0.0 || b.w == 0.0) return b.w == 0.0 ? a : b;
+    float scale = a.z < 0.0 || b.z < 0.0 || abs(b.x - a.x) > HUGE_VALUE ? SHRINK : 1.0;
+    a = scaled_moments(a, scale);
+    b = scaled_moments(b, scale);
     precise float gap = (b.x - a.x) + (b.y - a.y);
     float count = a.w + b.w, share = b.w / count, shift = gap * share;
     a.y += shift;
     fold(a.x, a.y);
-    return vec4(a.xy, (a.z + gap * shift) * (1.0 - share) + b.z * share, count);
+    return stored_moments(vec4(a.xy, (a.z + gap * shift) * (1.0 - share) + b.z * share, count), scale);
 }
 
 State merged(State a, State b) {
@@ -142,10 +146,13 @@ State exponentials_state(uint tile) {
 // Two passes over the registers. Deviations are taken from one element, so that those of constant data are exactly
 // zero.
 State moments_state(uint tile) {
-    float center = floats_of(X_FORMAT, x[0]).x;
+    vec4 peaks = vec4(0);
+    if (X_FORMAT != F16) FOR_EACH_STEP(step) peaks = max(peaks, abs(floats_of(X_FORMAT, x[step])));
+    float scale = any(greaterThan(peaks, vec4(HUGE_VALUE))) ? SHRINK : 1.0;
+    precise float center = floats_of(X_FORMAT, x[0]).x * scale;
     vec4 deviations[MAX_STEPS], counts = vec4(0), sums = vec4(0), squares = vec4(0);
     FOR_EACH_STEP(step) {
-        precise vec4 deviation = floats_or(center, tile, step) - center;
+        precise vec4 deviation = fma(floats_or(floats_of(X_FORMAT, x[0]).x, tile, step), vec4(scale), vec4(-center));
         deviations[step] = deviation;
         sums += deviation;
         counts += vec4(in_chunk(tile, step));
@@ -156,7 +163,7 @@ State moments_state(uint tile) {
         squares += terms * terms;
     }
     fold(center, offset);
-    return floatBitsToUint(vec4(center, offset, sum_of(squares) * share, count));
+    return floatBitsToUint(stored_moments(vec4(center, offset, sum_of(squares) * share, count), scale));
 }
 
 State state_of_elements(uint tile) {
@@ -201,7 +208,7 @@ float result_of(State state) {
     }
     if (OPERATION == REDUCTION_EUCLIDEAN_NORM) return sqrt(floats.x) * power_of_two(int(state.y));
     if (OPERATION == REDUCTION_LOG_SUM_EXP) return floats.x == 0.0 ? MINUS_INFINITY : floats.y + log(floats.x);
-    return floats.z * push.factor;
+    return variance_of(floats, push.factor);
 }
 
 #endif

@@ -13,8 +13,8 @@ use crate::ml::{Activation, DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
 
-/// The vec4s that each invocation handles. With channels last, an invocation computes the
-/// factors of four channels, so it handles more vec4s to spread that cost.
+/// The vec4s that each invocation handles. With channels last, an invocation computes the factors of four channels, so
+/// it handles more vec4s to spread that cost.
 const STEPS: usize = 4;
 const CHANNELS_LAST_STEPS: usize = 8;
 
@@ -54,8 +54,7 @@ impl<'a> ChannelNorm<'a> {
 /// into `groups` groups of consecutive channels, and each group has its own mean and variance. `out` may be `x`.
 ///
 /// The shape is `[batch, channels, …]`, and the strides decide whether channels are first or last in memory. `x` is
-/// read twice, and the statistics take a little scratch memory. A group whose squared deviations overflow `f32` gives
-/// NaN.
+/// read twice, and the statistics take a little scratch memory.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Activation, ChannelNorm, TensorMut}};

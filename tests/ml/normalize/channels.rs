@@ -82,17 +82,29 @@ fn large_groups_keep_their_bound_under_a_large_mean() {
 }
 
 #[test]
-fn a_constant_group_gives_zeros_and_one_that_overflows_gives_nan() {
+fn a_constant_group_gives_zeros() {
     on_the_device(|stream| {
         let values = Array::new(stream, PLAIN, &[4, 1], &[7.7, -3e38, 1e-30, 0.0]);
         let mut out = Array::dirty(stream, PLAIN, &[2, 4, 3]);
         ml::instance_norm(stream, values.tensor(), out.tensor_mut(), ChannelNorm::new(1e-12)).unwrap();
         out.assert_equals(&[0.0; 2 * 4 * 3], "constant");
+    });
+}
 
-        let mut x = Array::new(stream, PLAIN, &[1, 2, 2], &[1e30, -1e30, 1.0, 3.0]);
-        let tensor = x.tensor_mut();
-        ml::instance_norm(stream, tensor, tensor, ChannelNorm::new(0.0)).unwrap();
-        x.assert_close(&[f64::NAN, f64::NAN, -1.0, 1.0], 0.0, TOLERANCE, "overflow");
+#[test]
+fn a_group_whose_squares_overflow_is_normalized_like_any_other() {
+    // Each channel alternates between two values, or has one in each half, so every result is -1 or 1.
+    let pairs = [[-3e38, 3e38], [1.0, 3.0], [-2e19, 2e19], [1e30, 1.5e30], [-1e15, 1e15], [0.0, 1.2e15]];
+    on_the_device(|stream| {
+        for (form, len, period) in [(Packed, 2, 1), (Packed, 70_000, 35_000), (ChannelsLast, 600, 1)] {
+            let sides = || (0..len).map(move |index| index / period % 2);
+            let values: Vec<f64> = pairs.iter().flat_map(|pair| sides().map(|side| pair[side])).collect();
+            let expected: Vec<_> = pairs.iter().flat_map(|_| sides().map(|side| [-1.0, 1.0][side])).collect();
+            let mut x = Array::new(stream, (F32, form), &[1, pairs.len(), len], &values);
+            let tensor = x.tensor_mut();
+            ml::instance_norm(stream, tensor, tensor, ChannelNorm::new(0.0)).unwrap();
+            x.assert_close(&expected, 0.0, TOLERANCE, len);
+        }
     });
 }
 
