@@ -1,5 +1,6 @@
 //! Tensors of any type and layout, with their values on the host.
 
+use crate::data::Data;
 use fastrand::Rng;
 use lapilli::ml::{DType, Tensor, TensorMut, bf16, f16};
 use lapilli::{Buffer, Stream};
@@ -121,7 +122,12 @@ impl Array {
 
     /// Values from `-bound` to `bound`.
     pub fn random(stream: &Stream, rng: &mut Rng, kind: Kind, shape: &[usize], bound: f64) -> Self {
-        let values: Vec<_> = (0..shape.iter().product()).map(|_| (2.0 * rng.f64() - 1.0) * bound).collect();
+        Self::of(stream, Data::Noise, rng, kind, shape, bound)
+    }
+
+    /// That kind of data, times `bound`.
+    pub fn of(stream: &Stream, data: Data, rng: &mut Rng, kind: Kind, shape: &[usize], bound: f64) -> Self {
+        let values: Vec<_> = (0..shape.iter().product()).map(|_| data.value(rng) * bound).collect();
         Self::new(stream, kind, shape, &values)
     }
 

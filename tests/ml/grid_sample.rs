@@ -1,4 +1,5 @@
 use crate::array::{Form::*, *};
+use crate::data::{BIASED, Data, Data::Noise};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
@@ -38,13 +39,14 @@ fn options((count, padding, is_aligned): Mode) -> GridSample {
 
 fn check(
     stream: &Stream,
+    data: Data,
     mode: Mode,
     kind: Kind,
     shape @ [images, channels, height, width]: [usize; 4],
     [rows, columns]: [usize; 2],
 ) {
     let rng = &mut Rng::with_seed(1);
-    let x = Array::random(stream, rng, kind, &shape, 1.0);
+    let x = Array::of(stream, data, rng, kind, &shape, 1.0);
     // Many of these lie halfway between two pixels.
     let places = Vec::from_iter((0..2 * images * rows * columns).map(|_| f32::from(rng.i8(-56..=56)) / 16.0));
     let grid = Array::new(stream, kind, &[images, rows, columns, 2], &places);
@@ -64,13 +66,20 @@ fn check(
 }
 
 #[test]
+fn the_bound_holds_on_biased_data() {
+    on_the_device(|stream| {
+        BIASED.into_iter().for_each(|data| check(stream, data, (4, Border, false), PLAIN, [2, 5, 4, 7], [9, 11]));
+    });
+}
+
+#[test]
 fn every_filter_and_padding_matches_the_reference() {
     on_the_device(|stream| {
         let modes = [1, 2, 4].into_iter().flat_map(|count| [Reflection, Zeros, Border].map(|padding| (count, padding)));
         let modes = modes.flat_map(|(count, padding)| [false, true].map(|is_aligned| (count, padding, is_aligned)));
         for mode in modes.enumerate().filter(|(number, _)| [0, 13].contains(number) || !is_sampling(stream)) {
             for shape in [[2, 5, 4, 7], [1, 2, 1, 2], [0, 2, 3, 3]] {
-                check(stream, mode.1, PLAIN, shape, [9, 11]);
+                check(stream, Noise, mode.1, PLAIN, shape, [9, 11]);
             }
         }
     });
@@ -80,7 +89,7 @@ fn every_filter_and_padding_matches_the_reference() {
 fn images_of_any_type_and_layout_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
         for kind in sampled(stream, [(F16, ChannelsLast), (Bf16, Sparse), PLAIN], 3) {
-            check(stream, (2, Zeros, false), kind, [2, 8, 20, 21], [40, 37]);
+            check(stream, Noise, (2, Zeros, false), kind, [2, 8, 20, 21], [40, 37]);
         }
     });
 }

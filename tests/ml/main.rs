@@ -8,6 +8,7 @@ mod attention;
 mod blocks;
 mod conv;
 mod copy;
+mod data;
 mod elementwise;
 mod errors;
 

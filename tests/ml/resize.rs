@@ -1,4 +1,5 @@
 use crate::array::{Form::*, *};
+use crate::data::{BIASED, Data, Data::Noise};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
@@ -40,8 +41,8 @@ fn taps((filter, grid, antialias): Mode, index: usize, from: usize, to: usize) -
     taps.into_iter().map(|(at, weight)| (at, weight / total)).collect()
 }
 
-fn check(stream: &Stream, mode: Mode, kinds: [Kind; 2], shape: [usize; 4], size: [usize; 2]) {
-    let x = Array::random(stream, &mut Rng::with_seed(1), kinds[0], &shape, 1.0);
+fn check(stream: &Stream, data: Data, mode: Mode, kinds: [Kind; 2], shape: [usize; 4], size: [usize; 2]) {
+    let x = Array::of(stream, data, &mut Rng::with_seed(1), kinds[0], &shape, 1.0);
     let mut out = Array::dirty(stream, kinds[1], &[shape[0], shape[1], size[0], size[1]]);
     let options = match mode.0 {
         Filter::Nearest => Resize::nearest(),
@@ -64,6 +65,16 @@ fn check(stream: &Stream, mode: Mode, kinds: [Kind; 2], shape: [usize; 4], size:
 }
 
 #[test]
+fn the_bound_holds_on_biased_data() {
+    on_the_device(|stream| {
+        for data in BIASED {
+            check(stream, data, (Filter::Cubic(-0.75), HalfPixel, false), [PLAIN; 2], [1, 2, 6, 7], [9, 21]);
+            check(stream, data, (Filter::Cubic(-0.5), HalfPixel, true), [PLAIN; 2], [1, 2, 900, 700], [3, 2]);
+        }
+    });
+}
+
+#[test]
 fn every_filter_and_grid_matches_the_reference() {
     on_the_device(|stream| {
         let filters = [
@@ -75,7 +86,7 @@ fn every_filter_and_grid_matches_the_reference() {
         for (filter, antialias) in filters {
             for grid in [HalfPixel, AlignCorners, Asymmetric, PytorchHalfPixel, HalfPixelSymmetric] {
                 for (from, to) in [([6, 7], [9, 21]), ([21, 10], [7, 5]), ([1, 5], [3, 1]), ([3, 6], [3, 6])] {
-                    check(stream, (filter, grid, antialias), [PLAIN; 2], [2, 3, from[0], from[1]], to);
+                    check(stream, Noise, (filter, grid, antialias), [PLAIN; 2], [2, 3, from[0], from[1]], to);
                 }
             }
         }
@@ -149,27 +160,34 @@ fn taps_outside_the_image_are_left_out_with_or_without_antialiasing() {
 fn images_may_have_any_float_type_and_any_strides() {
     on_the_device(|stream| {
         for kinds in [[(F16, ChannelsLast); 2], [(Bf16, Shifted), (F16, Sparse)], [PLAIN, (F32, ChannelsLast)]] {
-            check(stream, (Filter::Linear, HalfPixel, false), kinds, [2, 8, 5, 7], [11, 4]);
+            check(stream, Noise, (Filter::Linear, HalfPixel, false), kinds, [2, 8, 5, 7], [11, 4]);
         }
-        check(stream, (Filter::Linear, HalfPixel, false), [PLAIN; 2], [0, 3, 5, 7], [2, 2]);
+        check(stream, Noise, (Filter::Linear, HalfPixel, false), [PLAIN; 2], [0, 3, 5, 7], [2, 2]);
     });
 }
 
 #[test]
 fn a_wide_filter_takes_a_pass_for_each_axis() {
     on_the_device(|stream| {
-        check(stream, (Filter::Linear, HalfPixel, true), [PLAIN; 2], [1, 2, 201, 1024], [3, 1]);
-        check(stream, (Filter::Cubic(-0.5), AlignCorners, true), [PLAIN; 2], [1, 2, 40, 37], [5, 6]);
+        check(stream, Noise, (Filter::Linear, HalfPixel, true), [PLAIN; 2], [1, 2, 201, 1024], [3, 1]);
+        check(stream, Noise, (Filter::Cubic(-0.5), AlignCorners, true), [PLAIN; 2], [1, 2, 40, 37], [5, 6]);
     });
 }
 
 #[test]
 fn long_sides_keep_their_positions_when_they_are_split_between_bindings() {
     on_a_cramped_device(|stream| {
-        check(stream, (Filter::Nearest, Asymmetric, false), [PLAIN; 2], [1, 2, 1, 3000], [1, 45_001]);
-        check(stream, (Filter::Linear, HalfPixel, false), [PLAIN; 2], [1, 2, 30, 31], [301, 77]);
+        check(stream, Noise, (Filter::Nearest, Asymmetric, false), [PLAIN; 2], [1, 2, 1, 3000], [1, 45_001]);
+        check(stream, Noise, (Filter::Linear, HalfPixel, false), [PLAIN; 2], [1, 2, 30, 31], [301, 77]);
         // One channel spans more than a binding, and so would the image between the passes if its height came first.
-        check(stream, (Filter::Linear, HalfPixel, true), [(F32, ChannelsLast), PLAIN], [1, 16, 2, 1024], [64, 16]);
+        check(
+            stream,
+            Noise,
+            (Filter::Linear, HalfPixel, true),
+            [(F32, ChannelsLast), PLAIN],
+            [1, 16, 2, 1024],
+            [64, 16],
+        );
     });
 }
 

@@ -1,4 +1,5 @@
 use crate::array::{Form::*, *};
+use crate::data::{BIASED, Data};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
@@ -15,6 +16,7 @@ struct Case {
     cell: Cell,
     direction: RnnDirection,
     kind: Kind,
+    data: Data,
     /// Steps, sequences, inputs and hidden units.
     sizes: [usize; 4],
     /// Whether it has every optional tensor, and clips.
@@ -29,12 +31,12 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 impl Case {
     fn check(self, stream: &Stream) {
-        let (Self { cell, direction, kind, sizes: [steps, batch, width, units], is_full }, rng) =
+        let (Self { cell, direction, kind, data, sizes: [steps, batch, width, units], is_full }, rng) =
             (self, &mut Rng::with_seed(1));
         let (directions, is_lstm) = (if direction == Bidirectional { 2 } else { 1 }, cell == Cell::Lstm);
         let (rows, state, extra) =
             (units * if is_lstm { 4 } else { 3 }, [directions, batch, units], f64::from(is_full));
-        let mut random = |shape: &[usize], bound| Array::random(stream, rng, kind, shape, bound);
+        let mut random = |shape: &[usize], bound| Array::of(stream, data, rng, kind, shape, bound);
         let (x, w) = (random(&[steps, batch, width], 1.0), random(&[directions, rows, width], 1.0));
         let (r, bias) =
             (random(&[directions, rows, units], 1.0 / (units as f64).sqrt()), random(&[directions, 2 * rows], extra));
@@ -121,7 +123,14 @@ impl Case {
 fn lstm_and_gru_follow_the_onnx_equations() {
     on_the_device(|stream| {
         for cell in [Cell::Lstm, Cell::Gru { linear_before_reset: true }, Cell::Gru { linear_before_reset: false }] {
-            let full = Case { cell, direction: Bidirectional, kind: PLAIN, sizes: [4, 5, 8, 7], is_full: true };
+            let full = Case {
+                cell,
+                direction: Bidirectional,
+                kind: PLAIN,
+                data: Data::Noise,
+                sizes: [4, 5, 8, 7],
+                is_full: true,
+            };
             let cases = [
                 full,
                 Case { sizes: [0, 2, 8, 7], ..full },
@@ -130,6 +139,7 @@ fn lstm_and_gru_follow_the_onnx_equations() {
                 Case { kind: (Bf16, Sparse), sizes: [3, 2, 1, 1], ..full },
             ];
             cases[..if is_sampling(stream) { 2 } else { cases.len() }].iter().for_each(|case| case.check(stream));
+            BIASED.into_iter().for_each(|data| Case { data, ..full }.check(stream));
         }
     });
 }

@@ -1,13 +1,13 @@
 //! Attention, on each of its kernels.
 
-use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::attention::reference;
 use crate::common;
+use crate::data::{BIASED, Data};
 use crate::harness::{is_software, on_a_full_and_a_weak_device, on_the_device};
 use crate::reference::dot;
-use lapilli::ml::DType::{Bf16, F16, F32};
-use lapilli::ml::{self, Attention, AttentionPlan, bf16};
+use lapilli::ml::DType::{Bf16, F16, F32, Q8_0};
+use lapilli::ml::{self, Attention, AttentionPlan, Tensor, bf16, f16};
 use lapilli::{Feature, Imitation, Stream};
 
 const HALVES: Kind = (F16, Form::Packed);
@@ -69,6 +69,39 @@ fn a_query_keeps_the_range_of_f32_over_a_cache_of_f16() {
                 let query = rows_of(stream, PLAIN, magnitudes.into_iter().cycle().take(path.rows));
                 check(stream, path, [&query, &keys, &values], None, scale);
             }
+        }
+    });
+}
+
+#[test]
+fn a_quantized_cache_keeps_elements_past_the_range_of_f16() {
+    const BLOCK: usize = 32;
+    // A Q8_0 block whose elements are all one value.
+    let block = |scale: f32, code: i8| [&f16::from_f32(scale).to_le_bytes()[..], &[code as u8; BLOCK]].concat();
+    on_the_device(|stream| {
+        // Only the last key and the last value are huge, so the kernel meets them late.
+        let keys = Vec::from_iter((0..100).map(|key| if key < 99 { (1.0, key % 7) } else { (2048.0, 100) }));
+        let values = Vec::from_iter((0..100).map(|key| if key < 99 { (64.0, key) } else { (60_000.0, -127) }));
+        let upload = |rows: &[(f32, i8)]| {
+            stream.upload(&Vec::from_iter(rows.iter().flat_map(|&(scale, code)| block(scale, code)))).unwrap()
+        };
+        let buffers = [upload(&keys), upload(&values)];
+        let [key_cache, value_cache] = buffers.each_ref().map(|rows| Tensor::from_bytes(rows, Q8_0, &[100, BLOCK]));
+        let (key_cache, value_cache) = (key_cache.unwrap(), value_cache.unwrap());
+        let decoded = |(scale, code): (f32, i8)| f64::from(scale) * f64::from(code);
+        for path in paths(stream) {
+            let elements = (0..path.rows).map(|row| [2f64.powi(-22), -(2f64.powi(-22))][row % 2]);
+            let query = Vec::from_iter(elements.clone().flat_map(|element| [element; BLOCK]));
+            let query = Array::new(stream, PLAIN, &[path.rows, BLOCK], &query);
+            let mut out = Array::dirty(stream, PLAIN, &query.shape);
+            let options = path.plan.into_iter().fold(Attention::new().scale(1.0), Attention::plan);
+            ml::attention(stream, query.tensor(), key_cache, value_cache, out.tensor_mut(), options).unwrap();
+
+            let row = |element: f64| {
+                let key = |(&key, &value)| (BLOCK as f64 * element * decoded(key), 0.0, [decoded(value); BLOCK]);
+                reference::row(keys.iter().zip(&values).map(key), None, BLOCK)
+            };
+            out.assert_close(&Vec::from_iter(elements.flat_map(row)), 10.0 * path.tolerance, 0.0, path);
         }
     });
 }

@@ -1,8 +1,8 @@
 //! GEMM, GEMV and convolution.
 
-use super::{BIASED, Data};
 use crate::array::{Array, Form, Kind, PLAIN};
 use crate::blocks::{dequantize, random_weights};
+use crate::data::{BIASED, Data};
 use crate::gemm::on_every_path;
 use crate::harness::{
     WITHOUT_MATRICES, has_software_tiles, is_sampling, is_unsuitable, on_a_cramped_device, on_a_full_and_a_weak_device,

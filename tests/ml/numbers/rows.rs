@@ -1,7 +1,7 @@
 //! Norms, softmax, reductions, pooling, element-wise operations and sampling.
 
-use super::BIASED;
 use crate::array::{Array, Form, PLAIN};
+use crate::data::BIASED;
 use crate::harness::{on_a_full_and_a_weak_device, on_the_device};
 use crate::reference;
 use lapilli::Stream;

@@ -136,6 +136,22 @@ fn the_cache_bounds_its_programs_and_their_memory() {
     assert_eq!(first.strong_count(), 0);
 }
 
+/// ggml may cut one model into hundreds of graphs, which then take turns.
+#[test]
+fn hundreds_of_small_programs_are_each_recorded_once() {
+    let (stream, twice, cache) = (common::device().stream(), Arc::<Twice>::default(), ProgramCache::new());
+    let [x, mut y] = [(); 2].map(|()| OwnedTensor::zeros(&stream, DType::F32, &[4]).unwrap());
+    let round = |_| {
+        let calls = twice.0.load(Relaxed);
+        for key in 0..300 {
+            let program = cache.get_or_compile(key, || quadruple(&stream, 4, &twice)).unwrap();
+            program.run(&stream, &[x.view()], &[y.view_mut()]).unwrap();
+        }
+        twice.0.load(Relaxed) == calls
+    };
+    assert_eq!([(); 4].map(round), [false, false, true, true]);
+}
+
 #[test]
 fn the_cache_drops_an_idle_program_whose_folded_constants_do_not_fit() {
     let (stream, cache) = (common::device().stream(), ProgramCache::new());

@@ -1,5 +1,6 @@
 use super::reference;
 use crate::array::{Form::*, *};
+use crate::data::{BIASED, Data};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::ml::{self, DType::*, DeltaNet, DeltaNetInputs, RecurrentState, ScanInputs, Tensor, TensorMut};
@@ -43,6 +44,7 @@ struct Case {
     /// Of the query, the key, the value, the gate, beta and the output, or of what the scan has in their places.
     kinds: [Kind; 6],
     state_form: Form,
+    data: Data,
     gates: Range<f64>,
     steps: Range<f64>,
     /// The length of the table, and the indices into it.
@@ -80,6 +82,7 @@ impl Case {
             columns: 16,
             kinds: [PLAIN; 6],
             state_form: Packed,
+            data: Data::Noise,
             gates: -0.3..0.0,
             steps: -4.0..1.0,
             indices: None,
@@ -97,11 +100,12 @@ impl Case {
         let gate_width = if matches!(layer, Layer::KimiDelta | Layer::Mamba1) { columns } else { 1 };
         let gate_shape = [sequences, tokens, heads, gate_width];
         // Keys of about unit length keep the delta rule stable.
-        let bound = (3.0 / columns as f64).sqrt().min(1.0);
+        let squares = if matches!(self.data, Data::Noise) { 3.0 } else { 1.0 };
+        let bound = (squares / columns as f64).sqrt().min(1.0);
         let arrays = [
-            Array::random(stream, rng, kinds[0], &[sequences, tokens, key_heads, columns], bound),
-            Array::random(stream, rng, kinds[1], &[sequences, tokens, key_heads, columns], bound),
-            Array::random(stream, rng, kinds[2], &[sequences, tokens, heads, rows], 1.0),
+            Array::of(stream, self.data, rng, kinds[0], &[sequences, tokens, key_heads, columns], bound),
+            Array::of(stream, self.data, rng, kinds[1], &[sequences, tokens, key_heads, columns], bound),
+            Array::of(stream, self.data, rng, kinds[2], &[sequences, tokens, heads, rows], 1.0),
             uniform(stream, rng, kinds[3], &gate_shape[if layer.is_scan() { 2 } else { 0 }..], self.gates.clone()),
             uniform(
                 stream,
@@ -114,7 +118,7 @@ impl Case {
         let count = self.indices.map_or(sequences, |(count, _)| count);
         Inputs {
             arrays,
-            initial: Array::random(stream, rng, (F32, self.state_form), &[count, heads, rows, columns], 1.0),
+            initial: Array::of(stream, self.data, rng, (F32, self.state_form), &[count, heads, rows, columns], 1.0),
         }
     }
 
@@ -223,6 +227,17 @@ fn each_layer_matches_the_reference_at_any_size_of_state() {
     };
     // A sample leaves the portable path to the runs that imitate a weaker device.
     on_the_device(|stream| if is_sampling(stream) { test(stream) } else { on_a_full_and_a_weak_device(test) });
+}
+
+#[test]
+fn the_bound_holds_on_biased_data() {
+    on_the_device(|stream| {
+        for layer in sampled(stream, LAYERS, 3) {
+            BIASED
+                .into_iter()
+                .for_each(|data| Case { data, tokens: 200, gates: -0.01..0.0, ..Case::new(layer) }.check(stream));
+        }
+    });
 }
 
 #[test]

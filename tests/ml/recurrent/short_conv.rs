@@ -1,16 +1,17 @@
 use super::reference;
 use crate::array::{Form::*, *};
+use crate::data::{BIASED, Data, Data::Noise};
 use crate::harness::*;
 use fastrand::Rng;
 use lapilli::Stream;
 use lapilli::ml::{self, Activation, DType::*};
 
 /// The kinds are those of `x`, the filters and the output. A fused call has a bias and SiLU.
-fn check(stream: &Stream, kinds: [Kind; 3], lens: [usize; 4], is_fused: bool) {
+fn check(stream: &Stream, data: Data, kinds: [Kind; 3], lens: [usize; 4], is_fused: bool) {
     let ([sequences, tokens, channels, width], rng) = (lens, &mut Rng::with_seed(1));
-    let x = Array::random(stream, rng, kinds[0], &[sequences, channels, tokens + width - 1], 1.0);
-    let filters = Array::random(stream, rng, kinds[1], &[channels, width], 1.0);
-    let bias = is_fused.then(|| Array::random(stream, rng, kinds[1], &[channels], 1.0));
+    let x = Array::of(stream, data, rng, kinds[0], &[sequences, channels, tokens + width - 1], 1.0);
+    let filters = Array::of(stream, data, rng, kinds[1], &[channels, width], 1.0);
+    let bias = is_fused.then(|| Array::of(stream, data, rng, kinds[1], &[channels], 1.0));
     let mut out = Array::dirty(stream, kinds[2], &[sequences, tokens, channels]);
     let activation = if is_fused { Activation::Silu } else { Activation::Identity };
     let bias_tensor = bias.as_ref().map(Array::tensor);
@@ -22,17 +23,26 @@ fn check(stream: &Stream, kinds: [Kind; 3], lens: [usize; 4], is_fused: bool) {
 }
 
 #[test]
+fn the_bound_holds_on_biased_data() {
+    on_the_device(|stream| {
+        for (data, width) in BIASED.into_iter().flat_map(|data| [(data, 4), (data, 33)]) {
+            check(stream, data, [PLAIN; 3], [2, 61, 37, width], width == 4);
+        }
+    });
+}
+
+#[test]
 fn filters_of_any_width_match_the_reference_for_one_token_and_for_many() {
     on_the_device(|stream| {
         for width in [1, 3, 4, 9, 32, 33] {
             for tokens in [1, 2, 8, 61, 62, 131] {
-                check(stream, [PLAIN; 3], [2, tokens, 37, width], width == 4);
+                check(stream, Noise, [PLAIN; 3], [2, tokens, 37, width], width == 4);
             }
         }
-        check(stream, [PLAIN; 3], [3, 1, 300, 4], true);
-        check(stream, [PLAIN; 3], [1, 2, 3, 4096], false);
+        check(stream, Noise, [PLAIN; 3], [3, 1, 300, 4], true);
+        check(stream, Noise, [PLAIN; 3], [1, 2, 3, 4096], false);
         for lens in [[0, 5, 7, 4], [2, 0, 7, 4], [2, 5, 0, 4]] {
-            check(stream, [PLAIN; 3], lens, true);
+            check(stream, Noise, [PLAIN; 3], lens, true);
         }
     });
 }
@@ -45,8 +55,8 @@ fn each_operand_has_its_own_type_and_strides() {
             [(Bf16, ChannelsLast), (F16, Sparse), (F32, Transposed)],
             [(F32, Padded), (F32, Padded), (Bf16, Sparse)],
         ] {
-            check(stream, kinds, [2, 1, 35, 4], true);
-            check(stream, kinds, [2, 70, 35, 4], true);
+            check(stream, Noise, kinds, [2, 1, 35, 4], true);
+            check(stream, Noise, kinds, [2, 70, 35, 4], true);
         }
     });
 }
@@ -72,8 +82,8 @@ fn nan_reaches_only_the_windows_that_hold_it() {
 fn tensors_past_the_binding_range_are_split() {
     on_a_cramped_device(|stream| {
         for form in [Packed, ChannelsLast] {
-            check(stream, [(F32, form), PLAIN, PLAIN], [2, 150, 70, 3], true);
-            check(stream, [(F32, form), PLAIN, PLAIN], [1, 5000, 2, 3], true);
+            check(stream, Noise, [(F32, form), PLAIN, PLAIN], [2, 150, 70, 3], true);
+            check(stream, Noise, [(F32, form), PLAIN, PLAIN], [1, 5000, 2, 3], true);
         }
     });
 }
