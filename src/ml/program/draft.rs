@@ -9,7 +9,7 @@ use super::node::{Kernel, Node, Operand};
 use super::place::Place;
 use super::plan::Plan;
 use super::text::Origins;
-use super::{Program, Value, fold, fuse};
+use super::{Program, Value, fold, fuse, warm};
 use crate::ml::{Activation, Binary, Element, Op, OwnedTensor, TensorType, Unary};
 use crate::{Buffer, Device, Error, Result, Stream};
 use std::collections::HashMap;
@@ -273,11 +273,13 @@ impl Draft {
         if fuses {
             fuse::all(&mut flow);
         }
+        let copies = std::mem::take(&mut flow.copies);
         let (memories, steps, refusals) = flow.finish();
         // Fusion makes constants too, such as filters that a batch norm is folded into.
         folded.extend(declared..memories.len());
         let plan = Plan::new(stream, memories, steps, &origins)?;
-        Program::new(stream, plan, [inputs, outputs], origins, folded, refusals)
+        warm::prepare(stream, &plan, &origins, &copies)?;
+        Ok(Program::new(stream, plan, [inputs, outputs], origins, folded, refusals))
     }
 
     /// Makes a value the next output. A whole temporary is moved there, and any other value is copied.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use super::contents::Contents;
+use super::fold::ConstantCopy;
 use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::refusal::{MAX_DISTANCE, Obstacle, Refusal};
@@ -37,6 +38,7 @@ pub struct Flow<'a> {
     /// Fusions compute their new constants on it.
     pub stream: &'a Stream,
     pub memories: Vec<Memory>,
+    pub copies: Vec<ConstantCopy>,
     /// Indexed by position. A node that was fused into another, or removed as dead code, leaves `None`.
     nodes: Vec<Option<Node>>,
     writes: Vec<Write>,
@@ -52,6 +54,7 @@ impl<'a> Flow<'a> {
         let mut flow = Self {
             stream,
             memories,
+            copies: Vec::new(),
             nodes: Vec::with_capacity(len),
             writes: Vec::with_capacity(len),
             refusals: Vec::new(),

@@ -6,12 +6,30 @@ use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::plan::{Run, Tables};
 use super::text::Origins;
-use crate::ml::Op;
-use crate::{Result, Stream};
+use crate::ml::layout::Layout;
+use crate::ml::{self, Op, OwnedTensor, Tensor, TensorMut};
+use crate::{Buffer, Result, Stream};
 
 /// A result may be larger than its inputs by this many bytes. Beyond that, as for a weight that is decoded or
 /// broadcast, keeping it would take memory that the caller saved on purpose.
 const MAX_GROWTH: usize = 1 << 20;
+
+/// A copy into a new constant that nothing reads before the first run. It is put off so that its pipeline compiles
+/// beside the steps' pipelines, and not before them.
+pub struct ConstantCopy {
+    pub source: Buffer<u8>,
+    pub offset: usize,
+    pub layout: Layout,
+    pub target: OwnedTensor,
+}
+
+impl ConstantCopy {
+    pub fn enqueue(&self, stream: &Stream) -> Result<()> {
+        let (dtype, mut target) = (self.target.dtype(), self.target.buffer().share());
+        let source = Tensor::with_layout(self.source.slice(self.offset..)?, dtype, self.layout)?;
+        ml::copy(stream, source, TensorMut::from_bytes(&mut target, dtype, source.shape())?)
+    }
+}
 
 /// Removes the nodes that it computes, and makes their results constants. Returns the memories of those.
 pub fn constants(

@@ -98,15 +98,14 @@ impl Program {
         origins: Origins,
         folded: Vec<usize>,
         mut refusals: Vec<Refusal>,
-    ) -> Result<Self> {
-        warm::compile_pipelines(stream, &plan, &origins)?;
+    ) -> Self {
         refusals.sort_unstable();
         refusals.dedup_by_key(|refusal| (refusal.consumer, refusal.producer));
         let kept = folded
             .iter()
             .map(|&memory| &plan.memories[memory])
             .filter(|memory| matches!(memory.home, Home::Constant(_)));
-        Ok(Self {
+        Self {
             device: stream.device().clone(),
             signature: Signature::new(types, &plan.memories),
             folded_bytes: kept.map(|memory| memory.bytes as u64).sum(),
@@ -115,7 +114,7 @@ impl Program {
             refusals,
             recordings: Mutex::default(),
             eager_runs: AtomicUsize::new(0),
-        })
+        }
     }
 
     /// The number of steps that are left after fusion. Most steps are one dispatch.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::Program;
+use super::fold::ConstantCopy;
 use super::node::{Kernel, Node};
 use super::parallel;
 use super::plan::Plan;
@@ -18,19 +19,25 @@ impl Program {
     }
 }
 
-pub fn compile_pipelines(stream: &Stream, plan: &Plan, origins: &Origins) -> Result<()> {
-    compile_distinct_steps(stream, plan, origins)?;
-    // The caller of `Stream::compile` expects every kernel, and no run will follow to compile those that were missed.
-    if stream.is_compiling() { plan.enqueue(stream, origins, &[], &[]) } else { Ok(()) }
+enum Job<'a> {
+    Compile(&'a Node),
+    Copy(&'a ConstantCopy),
 }
 
-fn compile_distinct_steps(stream: &Stream, plan: &Plan, origins: &Origins) -> Result<()> {
+/// Compiles the pipelines of the plan's steps, and meanwhile queues the copies.
+pub fn prepare(stream: &Stream, plan: &Plan, origins: &Origins, copies: &[ConstantCopy]) -> Result<()> {
     let mut seen = HashSet::new();
-    let distinct: Vec<_> = plan.steps.iter().filter(|step| seen.insert(signature(step))).collect();
-    parallel::for_each(&distinct, |step| {
-        let work = |stream: &Stream| plan.start(stream, origins, &[], &[]).step(step);
-        if stream.is_compiling() { work(stream) } else { stream.compile(work).map(drop) }
-    })
+    let distinct = plan.steps.iter().filter(|step| seen.insert(signature(step)));
+    let jobs: Vec<_> = distinct.map(Job::Compile).chain(copies.iter().map(Job::Copy)).collect();
+    parallel::for_each(&jobs, |job| match *job {
+        Job::Compile(step) => {
+            let work = |stream: &Stream| plan.start(stream, origins, &[], &[]).step(step);
+            if stream.is_compiling() { work(stream) } else { stream.compile(work).map(drop) }
+        }
+        Job::Copy(copy) => copy.enqueue(stream),
+    })?;
+    // The caller of `Stream::compile` expects every kernel, and no run will follow to compile those that were missed.
+    if stream.is_compiling() { plan.enqueue(stream, origins, &[], &[]) } else { Ok(()) }
 }
 
 /// Steps with one signature need the same pipelines, as a model's layers do. Where that is wrong, the first run compiles the rest.

@@ -4,6 +4,7 @@
 
 use super::{BIAS, Flow, RESIDUAL, Source};
 use crate::ml::layout::inverse;
+use crate::ml::program::fold::ConstantCopy;
 use crate::ml::program::memory::{Home, Memory};
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::place::Place;
@@ -186,12 +187,14 @@ impl Flow<'_> {
         Operand { place, write: None, position }
     }
 
-    /// A copy of a constant whose axes lie in this order, from the outermost.
+    /// A constant that will hold a copy whose axes lie in this order, from the outermost.
     fn arranged(&mut self, place: Place, order: &[usize], position: usize) -> Option<Operand> {
-        let source = self.constant(place)?.permute(order).ok()?;
-        let mut copy = OwnedTensor::zeros(self.stream, place.dtype, source.shape()).ok()?;
-        ml::copy(self.stream, source, &mut copy).ok()?;
-        let stored = self.add_constant(&copy, position);
-        Some(stored.at(stored.place.with_layout(stored.place.layout.permute(&inverse(order))).ok()?))
+        let Home::Constant(source) = &self.memories[place.memory].home else { return None };
+        let (source, layout) = (source.share(), place.layout.permute(order).ok()?);
+        let target = OwnedTensor::zeros(self.stream, place.dtype, layout.shape()).ok()?;
+        let stored = self.add_constant(&target, position);
+        let arranged = stored.at(stored.place.with_layout(stored.place.layout.permute(&inverse(order))).ok()?);
+        self.copies.push(ConstantCopy { source, offset: place.offset, layout, target });
+        Some(arranged)
     }
 }
