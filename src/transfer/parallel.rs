@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 /// The least work that is worth starting a thread for.
-const BYTES_PER_THREAD: usize = 4 << 20;
+const BYTES_PER_THREAD: usize = 2 << 20;
 const MAX_THREADS: usize = 8;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));

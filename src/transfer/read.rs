@@ -24,7 +24,7 @@ impl Stream {
     /// Waits for the work that writes a view, and copies it into a slice of the same length.
     ///
     /// The data moves through the readback ring in pieces, so a transfer of any size needs no host memory beyond the
-    /// ring. Transfers of 8 MiB or more are copied by several threads.
+    /// ring. Transfers of 4 MiB or more are copied by several threads.
     pub fn read_into<'a, T: Pod>(&self, source: impl Into<View<'a, T>>, target: &mut [T]) -> Result<()> {
         let source = source.into();
         check_lengths("read_into", source.len(), target.len())?;
