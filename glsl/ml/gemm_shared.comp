@@ -23,30 +23,30 @@ const uint SUBTILE_HEIGHT = SUBTILE_ROWS / FRAGMENT_ROWS, SUBTILE_WIDTH = SUBTIL
 const uint ACROSS = TILE_COLUMNS / SUBTILE_COLUMNS, SUBGROUPS = TILE_ROWS / SUBTILE_ROWS * ACROSS;
 const uint INVOCATIONS = SUBGROUPS * SUBGROUP;
 
-// A step of an operand is a number of contiguous runs, of this many packets. One more packet after each puts
-// eight runs in a row in different banks.
-const uint A_RUN = (A_ALONG ? TILE_K : TILE_ROWS) / 8u, B_RUN = (B_ALONG ? TILE_K : TILE_COLUMNS) / 8u;
+// A step of an operand is a number of contiguous rows, of this many packets. One more packet after each puts
+// eight consecutive rows in different banks.
+const uint A_ROW_LEN = (A_ALONG ? TILE_K : TILE_ROWS) / 8u, B_ROW_LEN = (B_ALONG ? TILE_K : TILE_COLUMNS) / 8u;
 const uint A_PACKETS = TILE_ROWS * TILE_K / 8u, B_PACKETS = TILE_COLUMNS * TILE_K / 8u;
 const uint A_ROUNDS = (A_PACKETS + INVOCATIONS - 1u) / INVOCATIONS, B_ROUNDS = (B_PACKETS + INVOCATIONS - 1u) / INVOCATIONS;
-const uint B_START = A_PACKETS + A_PACKETS / A_RUN, STAGE = B_START + B_PACKETS + B_PACKETS / B_RUN;
+const uint B_START = A_PACKETS + A_PACKETS / A_ROW_LEN, STAGE = B_START + B_PACKETS + B_PACKETS / B_ROW_LEN;
 
 // At the end the same memory takes a strip of each subtile, one fragment high, as vec4s of sums.
 const uint STRIP_VEC4S = SUBTILE_COLUMNS / 4u, STRIP_PITCH = STRIP_VEC4S + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
 shared uvec4 stages[STAGES * STAGE > SUBGROUPS * STRIP ? STAGES * STAGE : SUBGROUPS * STRIP];
 
 // The line and the index along K at which a packet of a step starts.
-uvec2 place_of(uint packet, bool along, uint run) {
-    uvec2 place = uvec2(packet / run, packet % run * 8u);
+uvec2 place_of(uint packet, bool along, uint row_len) {
+    uvec2 place = uvec2(packet / row_len, packet % row_len * 8u);
     return along ? place : place.yx;
 }
 
 // The inverse, with the padding.
-uint stashed_at(uint line, uint k, bool along, uint run) {
-    return along ? line * (run + 1u) + k / 8u : k * (run + 1u) + line / 8u;
+uint stashed_at(uint line, uint k, bool along, uint row_len) {
+    return along ? line * (row_len + 1u) + k / 8u : k * (row_len + 1u) + line / 8u;
 }
 
-// In each round an invocation moves the packet `round * INVOCATIONS + OWN`. All sizes are powers of two, so the places
-// of the two terms add up, and the first is a constant.
+// In each round an invocation moves the packet `round * INVOCATIONS + OWN`. A row's length and the workgroup's size are
+// powers of two, so the places of the two terms add up, and the first is a constant.
 #define OWN (gl_LocalInvocationID.x % INVOCATIONS)
 
 uvec4 fetched_a[A_ROUNDS], fetched_b[B_ROUNDS];
@@ -58,7 +58,7 @@ void find_borders(Tile tile) {
     uvec2 size = uvec2(push.pitch, push.image_pitch / push.pitch);
     insides = uvec2(0);
     EACH(round, A_ROUNDS) {
-        uint place = (tile.row + (round * INVOCATIONS + OWN) / A_RUN) % push.image_pitch;
+        uint place = (tile.row + (round * INVOCATIONS + OWN) / A_ROW_LEN) % push.image_pitch;
         uvec2 corner = uvec2(place % size.x, place / size.x) - uvec2(PADDING_X, PADDING_Y);
         EACH(tap, 32u / A_ROUNDS) {
             insides |= uvec2(lessThan(corner + tap * uvec2(DILATION_X, DILATION_Y), size)) << tap * A_ROUNDS + round;
@@ -85,54 +85,54 @@ uvec4 gather_packet(Window window, uint k) {
 
 // It may be given a step past the last, since a branch around it would cost a move of each register that it loads.
 void fetch(Tile tile, uint step) {
-    uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_RUN);
+    uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_ROW_LEN);
     uint first = PACKET(0, a_start(tile)) + a_place(own.x, own.y) / 8u, last = PACKET(0, a_start(tile) + a_last());
     if (BORDERED) first -= (PADDING_Y * push.pitch + PADDING_X) * (TAP_K / 8u);
     if (GATHERED) EACH(round, A_ROUNDS) fetched_a[round] = gather_packet(windows[round], own.y);
     else EACH(round, A_ROUNDS) {
-        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, A_ALONG, A_RUN).y);
+        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, A_ALONG, A_ROW_LEN).y);
         if (BORDERED) exists = exists && (rounds_inside(own.y) >> round & 1u) != 0u;
         fetched_a[round] = uvec4(0);
-        if (exists) fetched_a[round] = a[min(first + round * INVOCATIONS / A_RUN * (PROBLEM.a_stride / 8u), last)];
+        if (exists) fetched_a[round] = a[min(first + round * INVOCATIONS / A_ROW_LEN * (PROBLEM.a_stride / 8u), last)];
     }
 
-    own = uvec2(tile.column, step) + place_of(OWN, B_ALONG, B_RUN);
+    own = uvec2(tile.column, step) + place_of(OWN, B_ALONG, B_ROW_LEN);
     first = PACKET(1, b_start(tile)) + b_place(own.x, own.y) / 8u, last = PACKET(1, b_start(tile) + b_last());
     EACH(round, B_ROUNDS) {
-        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, B_ALONG, B_RUN).y);
+        bool exists = is_summed(tile, own.y + place_of(round * INVOCATIONS, B_ALONG, B_ROW_LEN).y);
         fetched_b[round] = uvec4(0);
-        if (exists) fetched_b[round] = b[min(first + round * INVOCATIONS / B_RUN * (PROBLEM.b_stride / 8u), last)];
+        if (exists) fetched_b[round] = b[min(first + round * INVOCATIONS / B_ROW_LEN * (PROBLEM.b_stride / 8u), last)];
     }
 }
 
-uint padded(uint packet, uint run) {
-    return packet + packet / run;
+uint padded(uint packet, uint row_len) {
+    return packet + packet / row_len;
 }
 
 void stash(uint stage) {
     EACH(round, A_ROUNDS) {
-        uint at = stage + padded(OWN, A_RUN) + padded(round * INVOCATIONS, A_RUN);
+        uint at = stage + padded(OWN, A_ROW_LEN) + padded(round * INVOCATIONS, A_ROW_LEN);
         if (INVOCATIONS <= A_PACKETS || OWN < A_PACKETS) stages[at] = fetched_a[round];
     }
     EACH(round, B_ROUNDS) {
-        uint at = stage + B_START + padded(OWN, B_RUN) + padded(round * INVOCATIONS, B_RUN);
+        uint at = stage + B_START + padded(OWN, B_ROW_LEN) + padded(round * INVOCATIONS, B_ROW_LEN);
         if (INVOCATIONS <= B_PACKETS || OWN < B_PACKETS) stages[at] = fetched_b[round];
     }
 }
 
 Left load_left(uint stage, uint row, uint k) {
     Left fragment;
-    uint at = stage + stashed_at(row, k, A_ALONG, A_RUN);
-    if (A_ALONG) coopMatLoad(fragment, stages, at, A_RUN + 1u, gl_CooperativeMatrixLayoutRowMajor);
-    else coopMatLoad(fragment, stages, at, A_RUN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+    uint at = stage + stashed_at(row, k, A_ALONG, A_ROW_LEN);
+    if (A_ALONG) coopMatLoad(fragment, stages, at, A_ROW_LEN + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    else coopMatLoad(fragment, stages, at, A_ROW_LEN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
     return fragment;
 }
 
 Right load_right(uint stage, uint column, uint k) {
     Right fragment;
-    uint at = stage + B_START + stashed_at(column, k, B_ALONG, B_RUN);
-    if (B_ALONG) coopMatLoad(fragment, stages, at, B_RUN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
-    else coopMatLoad(fragment, stages, at, B_RUN + 1u, gl_CooperativeMatrixLayoutRowMajor);
+    uint at = stage + B_START + stashed_at(column, k, B_ALONG, B_ROW_LEN);
+    if (B_ALONG) coopMatLoad(fragment, stages, at, B_ROW_LEN + 1u, gl_CooperativeMatrixLayoutColumnMajor);
+    else coopMatLoad(fragment, stages, at, B_ROW_LEN + 1u, gl_CooperativeMatrixLayoutRowMajor);
     return fragment;
 }
 
@@ -179,7 +179,7 @@ void fold(inout Sums total, inout Sums partial) {
 
 void sum_tile(Tile tile) {
     if (BORDERED) find_borders(tile);
-    if (GATHERED) EACH(round, A_ROUNDS) windows[round] = window_of(tile, (round * INVOCATIONS + OWN) / A_RUN);
+    if (GATHERED) EACH(round, A_ROUNDS) windows[round] = window_of(tile, (round * INVOCATIONS + OWN) / A_ROW_LEN);
     uint top = gl_SubgroupID / ACROSS * SUBTILE_ROWS, left = gl_SubgroupID % ACROSS * SUBTILE_COLUMNS;
 
     Sums sums[SUBTILE_HEIGHT][SUBTILE_WIDTH], totals[SUBTILE_HEIGHT][SUBTILE_WIDTH];

@@ -27,7 +27,7 @@ pub fn format_of(tensor: Option<Tensor>) -> u32 {
 /// A tensor's access constant. It allows vector access if every row is contiguous, and starts and ends on a vec4
 /// boundary.
 pub fn access(tensor: &Tensor) -> u32 {
-    element_access(tensor) + if tensor.is_in_runs_of(VEC4_LEN) { ALIGNED_VEC4 } else { 0 }
+    element_access(tensor) + if tensor.has_rows_in_multiples_of(VEC4_LEN) { ALIGNED_VEC4 } else { 0 }
 }
 
 /// An access constant that moves elements one by one, and so allows access to start at any column.

@@ -162,7 +162,7 @@ impl<'a> Tensor<'a> {
     }
 
     /// Whether each row is contiguous, and starts and ends on a multiple of `len` elements of its buffer.
-    pub(super) fn is_in_runs_of(&self, len: usize) -> bool {
+    pub(super) fn has_rows_in_multiples_of(&self, len: usize) -> bool {
         self.has_rows_aligned_to(len * self.dtype.block_bytes())
     }
 

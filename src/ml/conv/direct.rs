@@ -67,9 +67,9 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let (workgroup_size_x, channels_last) = (mover_width(call), out.layout.steps()[3] == 1);
     let is_depthwise = piece.group_inputs() == 1 && piece.group_outputs() == 1;
     let as_stored = |tensor: Tensor<'a>| if channels_last { Ok(tensor) } else { tensor.transpose(2, 3) };
-    let out_aligned =
-        as_stored(out)?.is_in_runs_of(VEC4_LEN) && as_stored(epilogue.residual.unwrap_or(out))?.is_in_runs_of(VEC4_LEN);
-    let aligned = channels_last && is_depthwise && input.is_in_runs_of(VEC4_LEN);
+    let out_aligned = as_stored(out)?.has_rows_in_multiples_of(VEC4_LEN)
+        && as_stored(epilogue.residual.unwrap_or(out))?.has_rows_in_multiples_of(VEC4_LEN);
+    let aligned = channels_last && is_depthwise && input.has_rows_in_multiples_of(VEC4_LEN);
     let constants = Constants {
         workgroup_size_x,
         out_format: out.dtype().id(),
@@ -118,7 +118,7 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
         pixels: pixels as u32,
         stride_x: window.stride[1] as u32,
         dilation_x: window.dilation[1] as u32,
-        filters_aligned: filters.transpose(0, 3)?.is_in_runs_of(VEC4_LEN),
+        filters_aligned: filters.transpose(0, 3)?.has_rows_in_multiples_of(VEC4_LEN),
         ..constants
     };
     let is_native = out.dtype() == DType::F16 && call.device().caps().has(Feature::Float16);

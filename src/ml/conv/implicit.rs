@@ -53,7 +53,7 @@ pub fn run(call: Call, whole: Convolution, shape: &Shape, plan: Plan) -> Result<
     let (hardware, kernel_type, k_len) =
         (Hardware::of(call.device()), plan.tiling.operand_type(shape), shape.size.k_len);
     let dtype = kernel_type.unwrap_or(whole.input.dtype());
-    let has_vec8s = whole.input.is_in_runs_of(VEC8_LEN) && whole.group_inputs().is_multiple_of(VEC8_LEN);
+    let has_vec8s = whole.input.has_rows_in_multiples_of(VEC8_LEN) && whole.group_inputs().is_multiple_of(VEC8_LEN);
     let is_in_place = gathers_elements(&whole, shape.precision) || has_vec8s && whole.input.dtype() == dtype;
     let filter_type = kernel_type.filter(|&dtype| !is_scaled(whole.filters.dtype(), dtype)).unwrap_or(DType::F32);
     let needs = |Piece { images, sides, groups, filters }| {
@@ -123,7 +123,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let dtype = kernel_type.unwrap_or(DType::F32);
     let is_scaled = is_scaled(filters.dtype(), dtype);
     let has_type = is_scaled || kernel_type.is_none_or(|wanted| filters.dtype() == wanted);
-    let is_ready = has_type && filters.is_contiguous() && filters.is_in_runs_of(VEC8_LEN);
+    let is_ready = has_type && filters.is_contiguous() && filters.has_rows_in_multiples_of(VEC8_LEN);
     let padded =
         (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
     let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, k_len])?;
@@ -182,7 +182,7 @@ fn pack_input(call: Call, convolution: &Convolution, dtype: DType, peaks: Option
         workgroup_size_x,
         source_format: input.dtype().id(),
         target_format: dtype.id(),
-        aligned: input.is_in_runs_of(4) && channels.is_multiple_of(4),
+        aligned: input.has_rows_in_multiples_of(4) && channels.is_multiple_of(4),
         group_vec8_count: vec8s as u32,
     };
     let kernel = Kernel::new(call.device(), constants)?;

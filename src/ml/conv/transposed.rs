@@ -141,7 +141,7 @@ impl Piece<'_> {
         let (Epilogue { out, bias, residual, .. }, channels_last) = (self.epilogue, self.has_channels_last());
         let (inner, group_outputs) = (if channels_last { 4 } else { 3 }, self.filters.shape()[2]);
         let is_in_vec4s =
-            |tensor: Tensor| tensor.transpose(inner, 4).is_ok_and(|stored| stored.is_in_runs_of(VEC4_LEN));
+            |tensor: Tensor| tensor.transpose(inner, 4).is_ok_and(|stored| stored.has_rows_in_multiples_of(VEC4_LEN));
         let along = |value: fn(Axis) -> usize| self.axes.map(|axis| value(axis) as u32);
         let ([taps_z, taps_y, taps_x], [stride_z, stride_y, stride_x]) =
             (along(|axis| axis.taps), along(|axis| axis.stride));

@@ -53,7 +53,7 @@ impl Storage {
         };
         let vector_len = match stored {
             Some(stored) if stored.is_in_packets() && stored.layout.dims()[3].is_multiple_of(8) => 8,
-            Some(stored) if stored.is_in_runs_of(4) => 4,
+            Some(stored) if stored.has_rows_in_multiples_of(4) => 4,
             _ => 1,
         };
         Self { dtype: tensor.dtype(), is_dense: tensor.layout.has_dense_rows(), along, vector_len }

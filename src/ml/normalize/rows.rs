@@ -228,7 +228,7 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
     }
 }
 
-/// Chooses the lane group of invocations that shares a row, and says whether a whole row fits in that lane group's
+/// Chooses the lane group that shares a row, and says whether a whole row fits in that lane group's
 /// registers.
 ///
 /// An L2 norm is often taken over the channels of an image. Consecutive rows are then adjacent in memory, so loads

@@ -121,7 +121,7 @@ fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softma
     let (target, len) = (out.view(), row_len(&x));
     // Rows that are not aligned to vec4s are peeled, so that all but a few elements at each end use vector loads and
     // stores.
-    let peeled = target.layout.has_dense_rows() && !target.is_in_runs_of(VEC4_LEN) && len >= MIN_PEELED_LEN;
+    let peeled = target.layout.has_dense_rows() && !target.has_rows_in_multiples_of(VEC4_LEN) && len >= MIN_PEELED_LEN;
     let vec4s = if peeled { len / VEC4_LEN } else { len.div_ceil(VEC4_LEN) };
     let lane_group = lane_group_for(call.device().caps(), vec4s, peeled);
     let one_tile = lane_group.tiles(call, vec4s)? == 1;
@@ -147,7 +147,7 @@ fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softma
     unsafe { launch.dispatch(groups(row_count(&x), lane_group.count())) }
 }
 
-/// Chooses the lane group of invocations that shares a row. A peeled row gets at least two, one for each end.
+/// Chooses the lane group that shares a row. A peeled row gets at least two, one for each end.
 fn lane_group_for(caps: &Caps, vec4s: usize, peeled: bool) -> LaneGroup {
     let is_short = peeled && vec4s <= MAX_SHORT_VEC4S;
     let steps = if is_short { 1 << (vec4s / MIN_SHORT_LANES).clamp(1, SHORT_STEPS).ilog2() } else { STEPS };

@@ -189,7 +189,7 @@ fn reduce_over<'a>(
 /// nonzero exactly if any element is true.
 fn as_words<'a>(x: Tensor<'a>, axes: &[usize]) -> Result<Tensor<'a>> {
     const PER_WORD: usize = size_of::<u32>();
-    if x.is_empty() || !x.is_in_runs_of(PER_WORD) || !axes.contains(&(x.shape().len() - 1)) {
+    if x.is_empty() || !x.has_rows_in_multiples_of(PER_WORD) || !axes.contains(&(x.shape().len() - 1)) {
         return Ok(x);
     }
     let mut shape = x.shape().to_vec();

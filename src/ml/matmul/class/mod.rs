@@ -110,8 +110,8 @@ pub struct GemvRules {
     pub quantized_lane_groups: &'static [(u32, u32)],
     /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
     pub long_vector_pairs: usize,
-    /// A costly decoder spreads its last turn over all workgroups if its turns are less full than this, in percent.
-    pub least_turn_percent: usize,
+    /// A costly decoder spreads its last iteration over all workgroups if its iterations are less full than this, in percent.
+    pub least_iteration_percent: usize,
     /// On cooperative matrices: the fewest groups of 16 weight rows in a workgroup, where there is a norm.
     pub least_matrix_groups: usize,
     /// The formats with blocks of 32 that gain from 16-byte loads.
@@ -194,7 +194,10 @@ const fn registers(tile: [u32; 3], subtile: [u32; 2], stages: u32, speed: [u32; 
 }
 
 const fn shared(tile: [u32; 3], subtile: [u32; 2], stages: u32, speed: [u32; 3]) -> Tiling {
-    assert!(tile[0].is_power_of_two() && tile[1].is_power_of_two() && tile[2].is_power_of_two());
+    let subgroups = tile[0] / subtile[0] * (tile[1] / subtile[1]);
+    assert!(subgroups.is_power_of_two() && tile[1].is_power_of_two() && tile[2].is_power_of_two());
+    // Every round of loads is full, with subgroups of up to 32.
+    assert!(tile[0].is_power_of_two() || (tile[0] * tile[2] / 8).is_multiple_of(32 * subgroups));
     tiling(Kernel::Shared, tile, subtile, stages, speed)
 }
 

@@ -34,7 +34,7 @@ pub const BASE: Class = Class {
         float_lanes: FloatLanes { resident: 256, usual: 128, narrow: 32 },
         quantized_lane_groups: &[(16, 4), (32, 4), (64, 4), (32, 2), (64, 2)],
         long_vector_pairs: 256,
-        least_turn_percent: 90,
+        least_iteration_percent: 90,
         least_matrix_groups: 3,
         widely_loaded: &[DType::Q8_0],
         limits: GemvLimits { workgroup: 512, float_vectors: 8, quantized_vectors: 8, vectors_with_four_rows: 8 },

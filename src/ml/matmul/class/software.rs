@@ -33,7 +33,8 @@ pub static CLASS: Class = Class {
     ..super::other::BASE
 };
 
-/// lavapipe takes ten seconds to compile `gemm_direct.comp`. It has that kernel for the tests, which force their plans.
+/// The speed of a tiling that is here only for the tests, which force their plans. lavapipe takes ten seconds to compile
+/// `gemm_direct.comp`.
 const UNWANTED: [u32; 3] = [1, 10_000_000, 1];
 
 const TILINGS: &[Tiling] = &[
@@ -42,6 +43,8 @@ const TILINGS: &[Tiling] = &[
     quantized(Packed, [32, 32, 128], [16, 8], [1, 2, 2], UNWANTED),
     floats(Converted, [16, 16, 128], [16, 8], [2, 1, 2], UNWANTED),
     shared([32, 32, 8], [8, 8], 2, [3, 500, 1]),
+    // Its rows are not a power of two, as in some of NVIDIA's tilings.
+    shared([96, 16, 16], [48, 16], 1, UNWANTED),
     runs(Int16, [16, 64, 64], 2, [1, 5000, 1]),
     runs(Int8, [16, 64, 64], 2, UNWANTED),
     runs(Float, [16, 64, 32], 2, [1, 5000, 1]),

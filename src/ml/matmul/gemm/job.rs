@@ -63,7 +63,7 @@ pub struct Job<'a> {
 
 /// The constants of `gemm/finish.glsl`, for rows of `columns`.
 pub fn vec4_constants(epilogue: &Epilogue, columns: usize) -> Constants {
-    let is_in_vec4s = |tensor: Tensor| tensor.is_in_runs_of(VEC4_LEN) && columns.is_multiple_of(VEC4_LEN);
+    let is_in_vec4s = |tensor: Tensor| tensor.has_rows_in_multiples_of(VEC4_LEN) && columns.is_multiple_of(VEC4_LEN);
     Constants {
         out_aligned: is_in_vec4s(epilogue.out.view()),
         addends_aligned: epilogue.addends().all(is_in_vec4s),

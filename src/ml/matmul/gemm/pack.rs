@@ -110,7 +110,7 @@ impl Job<'_> {
         let (Self { call, source, target, .. }, shape) = (*self, self.shape());
         let [source_format, target_format] = self.formats();
         let workgroup_size_x = mover_width(call);
-        let aligned = source.is_in_runs_of(4);
+        let aligned = source.has_rows_in_multiples_of(4);
         let kernel = Kernel::new(call.device(), Constants { workgroup_size_x, source_format, target_format, aligned })?;
         let push = Push { shape, strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target }, push);
@@ -133,7 +133,7 @@ impl Job<'_> {
             workgroup_size_x: lane_group.workgroup,
             source_format,
             target_format,
-            aligned: source.is_in_runs_of(4),
+            aligned: source.has_rows_in_multiples_of(4),
             lanes,
             steps,
             one_tile: lane_group.tiles(call, vec8s)? == 1,

@@ -115,13 +115,13 @@ impl Tiling {
         matches!(self.kernel, Kernel::Direct(Direct { intake: Intake::HighLow, .. }))
     }
 
-    fn subtilees(&self) -> u32 {
+    fn subtile_count(&self) -> u32 {
         let slices = if let Kernel::Direct(direct) = self.kernel { direct.slices } else { 1 };
         self.rows / self.subtile[0] * (self.columns / self.subtile[1]) * slices
     }
 
     pub fn invocations(&self, caps: &Caps) -> u32 {
-        self.subtilees() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
+        self.subtile_count() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
     }
 
     /// The type of its fragments.
@@ -214,7 +214,8 @@ impl Tiling {
                     || shape.experts.is_none() && !shape.is_decoding
                     || self.intended(shape)[1].packed_as.is_none()
             }
-            Kernel::Shared => shape.experts.is_none(),
+            // A transposed A is loaded in pieces of `rows` elements, which must be a power of two.
+            Kernel::Shared => shape.experts.is_none() && (shape.a.along || self.rows.is_power_of_two()),
             Kernel::Runs(_) => b.dtype.is_quantized(),
             Kernel::Direct(Direct { quantized: true, .. }) => b.dtype.is_quantized(),
             Kernel::Direct(_) => {
@@ -273,10 +274,10 @@ impl Tiling {
             self.fragment(shape, hardware).filter(|_| features.iter().all(|&feature| caps.has(feature)))?;
         let lanes = caps.subgroup_size();
         let Kernel::Direct(Direct { quantized, slices, parts, .. }) = self.kernel else {
-            // Of the two orientations of an operand, the one with more runs has more padding.
+            // Of the two orientations of an operand, the one with more rows has more padding.
             let step = 2 * (self.rows + self.columns) * self.k_len
                 + 16 * (self.rows.max(self.k_len) + self.columns.max(self.k_len));
-            let strips = self.subtilees() * m * (columns + 4) * 4;
+            let strips = self.subtile_count() * m * (columns + 4) * 4;
             let divides = [rows % m, columns % n, self.k_len % k, m * columns / 4 % lanes] == [0; 4];
             return (divides && rows / m * (columns / n) <= MAX_FRAGMENTS)
                 .then_some(strips.max(self.stages * step) + 16);
@@ -286,8 +287,8 @@ impl Tiling {
         let divides = columns % n == 0 && outputs % (lanes / 4).max(4) == 0 && slices * lanes % (outputs / 4) == 0;
         let padding = u32::from(!self.has_mma_layout(shape, hardware));
         let stage = self.rows.max(16) * (2 * self.k_len / parts + 16 * padding);
-        let in_loop = self.stages * stage + padding * self.subtilees() * columns * 80;
-        let strips = self.subtilees() * 16 * (columns + 4) * 4;
+        let in_loop = self.stages * stage + padding * self.subtile_count() * columns * 80;
+        let strips = self.subtile_count() * 16 * (columns + 4) * 4;
         let codebook = if quantized { shape.b.dtype.codebook_bytes() } else { 0 };
         divides.then_some(in_loop.max(strips) + codebook + SMALL_SHARED_BYTES)
     }

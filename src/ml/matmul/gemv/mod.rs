@@ -80,7 +80,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
     let norm = problem.norm.map(|(weight, _)| weight).filter(|_| problem.k_len() > 0);
     let b_in_packets = problem.weights().all(|weights| weights.is_in_packets());
     let update = problem.update.into_iter().flat_map(|update| [update.rows, update.weight]);
-    let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.is_in_runs_of(4))
+    let aligned = [problem.a].into_iter().chain(norm).chain(update).all(|floats| floats.has_rows_in_multiples_of(4))
         && (b_in_packets || shape.b.dtype.is_quantized());
     let setup = match method {
         Method::LaneGroups(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,

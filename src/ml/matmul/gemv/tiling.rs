@@ -306,7 +306,7 @@ impl Setup {
         let passes = groups.div_ceil(grid as usize);
         LaneGroup { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
         // An even load helps only a kernel that is bound by its instructions. The others lose more by the extra branch.
-        let is_uneven = passes > 1 && 100 * groups < class.gemv.least_turn_percent * passes * grid as usize;
+        let is_uneven = passes > 1 && 100 * groups < class.gemv.least_iteration_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
         Ok(if is_quantized { Self { once: passes == 1, interleaved, ..setup } } else { setup })
     }
