@@ -84,6 +84,23 @@ def report(case: str, work: Callable[..., object], *arguments: object, runs: int
     print(f"{case} {1e3 * statistics.median(times) / runs:.3f} ms", flush=True)
 
 
+def fused_bert(bert: Module) -> Module:
+    """BERT with fused attention and no mask. transformers' own forward pass takes twice as long in a graph."""
+    import torch
+
+    def forward(tokens: Array) -> Array:
+        x = bert.embeddings(tokens)
+        for layer in bert.encoder.layer:
+            own = layer.attention.self
+            heads = [part(x).unflatten(-1, (own.num_attention_heads, -1)) for part in (own.query, own.key, own.value)]
+            mixed = torch.nn.functional.scaled_dot_product_attention(*(part.transpose(1, 2) for part in heads))
+            x = layer.attention.output(mixed.transpose(1, 2).flatten(2), x)
+            x = layer.output(layer.intermediate(x), x)
+        return x[:, 0]
+
+    return forward
+
+
 def time_torch(name: str, folder: Path) -> None:
     import torch
 
@@ -95,7 +112,7 @@ def time_torch(name: str, folder: Path) -> None:
     torch.backends.cudnn.benchmark = True
     model, data = network(name).half().cuda().to(memory_format=torch.channels_last), np.load(folder / f"{name}.npz")
     if name == "bert_base":
-        model[0].set_attn_implementation("sdpa")
+        model = fused_bert(model[0])
     for batch in BATCHES:
         x, case = torch.from_numpy(data["x"][:batch]).cuda(), f"onnx_{name}_f16_b{batch}_bound"
         x, graph = x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x, torch.cuda.CUDAGraph()
