@@ -214,16 +214,18 @@ def run_random_shapes() -> None:
 
     model = encoder()
     session, reference = open_session(model), open_session(model, on_cpu=True)
-    # The first runs compile the pipelines and fill the cache of programs.
-    for seed in range(2000):
-        session.run(None, tokens(seed))
+    # No shape comes twice. The first runs compile the pipelines and fill the cache of programs.
+    random = np.random.default_rng(0)
+    shapes = random.permutation([(batch, length) for batch in range(1, 65) for length in range(1, 65)])
+    feeds = [{"tokens": random.integers(0, WORDS, shape)} for shape in shapes]
+    for feed in feeds[:-1000]:
+        session.run(None, feed)
     pipelines, memory = count_pipelines(), resident_bytes()
-    for seed in range(2000, 3000):
-        results = session.run(None, tokens(seed))
-    assert resident_bytes() - memory < 32 << 20
-    # There are 512 shapes, and a few of them may not have come yet.
+    for feed in feeds[-1000:]:
+        results = session.run(None, feed)
+    assert resident_bytes() - memory < 8 << 20, resident_bytes() - memory
     assert 0 < pipelines <= count_pipelines() <= min(pipelines + 2, 48), (pipelines, count_pipelines())
-    assert_close(results, reference.run(None, tokens(seed)))
+    assert_close(results, reference.run(None, feed))
 
 
 def exhaust() -> None:
