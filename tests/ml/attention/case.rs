@@ -125,7 +125,7 @@ impl Operand {
     }
 }
 
-/// Rows of a mask that have hidden, clear and mixed blocks of any size up to 128, and some rows that are hidden whole.
+/// Rows of a mask that have masked, clear and mixed blocks of any size up to 128, and some rows that are fully masked.
 fn bias(rng: &mut Rng, [batch, head, row]: [usize; 3], key: usize) -> f32 {
     match (key / 128 + row / 128 + head + batch) % 3 {
         _ if row == 130 || row + head == 2 => f32::NEG_INFINITY,

@@ -24,7 +24,7 @@ fn on_every_path(test: impl Fn(&Stream) + Sync) {
 }
 
 /// Checks cases on every path. A software device takes its cooperative matrices only when told to, and compiles each
-/// of their products for a long time, so it is given small blocks.
+/// of their matmuls for a long time, so it is given small blocks.
 fn check_on_every_path(cases: &[Case]) {
     on_every_path(|stream| {
         let small = AttentionPlan::all().find(|plan| plan.to_string().starts_with("subgroup(4,32,16)"));
@@ -54,11 +54,11 @@ fn in_parallel<T: Sync>(cases: &[T], check: impl Fn(&T) + Sync) {
 
 #[test]
 fn the_reference_gives_known_values() {
-    let (ln_3, hidden) = (3f64.ln(), f64::NEG_INFINITY);
+    let (ln_3, masked) = (3f64.ln(), f64::NEG_INFINITY);
     let rows = [
-        reference::row([(0.0, 0.0, [4.0]), (ln_3, 0.0, [8.0]), (9.0, hidden, [f64::NAN])], None, 1),
+        reference::row([(0.0, 0.0, [4.0]), (ln_3, 0.0, [8.0]), (9.0, masked, [f64::NAN])], None, 1),
         reference::row([(0.0, ln_3, [4.0]), (1e9, 0.0, [8.0])], Some(ln_3), 1),
-        reference::row([(1.0, hidden, [4.0])], None, 1),
+        reference::row([(1.0, masked, [4.0])], None, 1),
     ];
     assert_close(&[7.0f32, 6.0, 0.0], &rows.concat(), 1e-12, 0.0, "weights of 1:3, equal ones, and none");
 }

@@ -118,7 +118,7 @@ fn prefill_takes_wide_heads() {
 #[test]
 fn subgroups_that_split_a_head_agree_on_its_softmax() {
     on_the_device(|stream| {
-        // The heads are narrow, since lavapipe compiles the cooperative products of a wide one for too long.
+        // The heads are narrow, since lavapipe compiles the cooperative matmuls of a wide one for too long.
         let named = |name| AttentionPlan::all().find(|plan| plan.to_string() == name).unwrap();
         let [plan, fewer_rows, for_xe2] =
             ["subgroup(8,32,16)", "subgroup(4,16,16)", "subgroup(16,32,16)"].map(named).map(Some);

@@ -37,12 +37,12 @@ fn rope_follows_factors_that_change_between_two_nodes() {
     on_the_device(|stream| {
         let outcome = Sketch::run(stream, true, |p| {
             let (factors, x, position) = (p.state(DType::F32, &[2])?, p.floats(&[4])?, p.given(&[3u32], &[1])?);
-            let turned = |factors| p.apply(Op::Rope(Rope::builder(4)), [x, position, factors]);
+            let rotated = |factors| p.apply(Op::Rope(Rope::builder(4)), [x, position, factors]);
             let set = |index: usize, value: f32| p.assign(p.slice(factors, 0, index..=index)?, p.scalar(value));
             set(0, 1.0).and(set(1, 2.0))?;
-            let before = turned(factors)?;
+            let before = rotated(factors)?;
             set(0, 4.0)?;
-            Ok(vec![before, turned(factors)?, turned(p.given(&[4.0f32, 2.0], &[2])?)?])
+            Ok(vec![before, rotated(factors)?, rotated(p.given(&[4.0f32, 2.0], &[2])?)?])
         });
         let results = outcome.unwrap().results;
         assert!(results[0] != results[1] && results[1] == results[2], "{results:?}");

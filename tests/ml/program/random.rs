@@ -130,7 +130,7 @@ impl Generator {
                 (Op::Binary(Binary::Sub), vec![first.value, mean], matrix(|i, j| x[i][j] - totals[i] / SIDE as f64))
             }
             18 => {
-                // Heads of two elements turn by one radian for each position.
+                // Heads of two elements rotate by one radian for each position.
                 let (rope, heads) = (
                     Rope::builder(2).pairing(RopePairing::Adjacent),
                     self.p.reshape(first.value, &[SIDE, SIDE / 2, 2])?,

@@ -23,7 +23,7 @@ fn layer(case: &mut Case, tokens: i64) -> [T; 3] {
     let (c, x) = (case.c, case.random(F32, &[WIDTH, tokens]));
     let positions = case.indices(&Vec::from_iter(3..3 + tokens as i32));
     let places = case.wide_indices(&Vec::from_iter(3..3 + tokens));
-    let turn =
+    let rotate =
         |x| rope_ext(c, x, positions, null_mut(), HEAD as i32, rope_type::NORMAL, 0, 1e4, 1.0, 0.0, 1.0, 0.0, 0.0);
 
     let input = normed(case, x);
@@ -31,12 +31,12 @@ fn layer(case: &mut Case, tokens: i64) -> [T; 3] {
         let biased = add(c, linear(case, input), case.random(F32, &[WIDTH]));
         reshape_3d(c, biased, HEAD, WIDTH / HEAD, tokens)
     });
-    let caches = [turn(key), value].map(|heads| {
+    let caches = [rotate(key), value].map(|heads| {
         let rows = view_2d(c, heads, WIDTH, tokens, 4 * WIDTH as usize, 0);
         set_rows(c, case.random(F16, &[WIDTH, 32]), rows, places)
     });
     let [keys, values] = caches.map(|cache| permute(c, reshape_3d(c, cache, HEAD, WIDTH / HEAD, 32), 0, 2, 1, 3));
-    let query = permute(c, turn(query), 0, 2, 1, 3);
+    let query = permute(c, rotate(query), 0, 2, 1, 3);
     let attended = flash_attn_ext(c, query, keys, values, case.mask(&[32, tokens]), 0.125, 0.0, 0.0);
     let x = add(c, linear(case, reshape_3d(c, attended, WIDTH, tokens, 1)), x);
 
@@ -79,8 +79,8 @@ fn the_sources_of_a_graphs_last_node_may_be_read_afterwards() {
         let mut case = Case::new(backend);
         let (c, x) = (case.c, case.with_values(F32, &[WIDTH], |_| 3.0));
         let squares = sqr(c, x);
-        let product = linear(&mut case, squares);
-        assert_eq!(backend_graph_compute(backend, case.graph(&[product])), status::SUCCESS);
+        let matmul = linear(&mut case, squares);
+        assert_eq!(backend_graph_compute(backend, case.graph(&[matmul])), status::SUCCESS);
         assert_eq!(values(squares), [9.0; WIDTH as usize]);
     });
 }
@@ -90,7 +90,7 @@ fn a_step_is_not_delayed_past_a_write_to_what_it_reads() {
     with_plugin(&[], |backend| {
         let mut case = Case::new(backend);
         let (c, x) = (case.c, case.random(F32, &[WIDTH]));
-        // The product comes first, then `x` changes in place, and then the sum would take the product in.
+        // The matmul comes first, then `x` changes in place, and then the sum would take the matmul in.
         let sum = add(c, linear(&mut case, x), scale_inplace(c, x, -3.0));
         case.assert_agrees(&[sum], 2e-3);
     });

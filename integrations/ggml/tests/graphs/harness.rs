@@ -77,7 +77,7 @@ impl Case {
         self.with_values(kind::F32, ne, |rng| 0.5 + 4.0 * rng.f32())
     }
 
-    /// It hides about a quarter of the scores.
+    /// It masks about a quarter of the scores.
     pub fn mask(&mut self, ne: &[i64]) -> T {
         self.with_values(kind::F16, ne, |rng| if rng.u8(..4) == 0 { f32::NEG_INFINITY } else { rng.f32() })
     }

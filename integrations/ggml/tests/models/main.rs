@@ -36,8 +36,8 @@ fn compare(model: &Model, runs: &[Run]) {
     }
 }
 
-/// The CPU back end rounds the input of a quantized product to 8 bits, which would hide a mistake of a few per cent. So
-/// it gets the same weights as `f32`. The device takes the last token alone, to use both kinds of product.
+/// The CPU back end rounds the input of a quantized matmul to 8 bits, which would hide a mistake of a few per cent. So
+/// it gets the same weights as `f32`. The device takes the last token alone, to use both the GEMM and the GEMV.
 #[track_caller]
 fn compare_quantized(kind: &str) {
     let file = ModelFile::new(&llama()).converted(kind);

@@ -36,7 +36,7 @@ impl Model {
         model.set("attention.head_count_kv", KV_WIDTH / HEAD);
         model.set("attention.layer_norm_epsilon", 1e-5_f32);
         model.set("attention.layer_norm_rms_epsilon", 1e-5_f32);
-        // Low, so that a short prompt turns every pair of a head.
+        // Low, so that a short prompt rotates every pair of a head.
         model.set("rope.freq_base", 100_f32);
         model.gguf.f16_tensor("token_embd.weight", &[WIDTH, VOCABULARY], noise(&mut model.rng, 0.0, 1.0));
         model
