@@ -1,4 +1,4 @@
-//! From a caller's arguments to a [`Problem`]. The kernels' safety rests on these checks.
+//! Checks a caller's arguments and builds a [`Problem`]. The kernels' safety rests on these checks.
 
 #![forbid(unsafe_code)]
 
@@ -10,7 +10,7 @@ use crate::ml::shaders::MAX_EXPERTS;
 use crate::ml::{Tensor, TensorMut, call::Call};
 use std::fmt;
 
-/// A matmul as it was asked for. Each operand comes with the name that errors give it.
+/// The unchecked arguments of a matmul. Each operand is paired with its name in error messages.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
     pub a: (&'static str, Tensor<'a>),
@@ -23,7 +23,7 @@ pub struct Arguments<'a> {
     pub experts: Option<Tensor<'a>>,
     pub expert_weights: Option<Tensor<'a>>,
     pub scatter: Option<Tensor<'a>>,
-    /// Its tensors have the caller's shapes, and it has no `scatter` yet.
+    /// The epilogue's tensors still have the caller's shapes, and its `scatter` is not yet set.
     pub epilogue: Epilogue<'a>,
 }
 
@@ -121,7 +121,7 @@ impl<'a> Arguments<'a> {
         )
     }
 
-    /// An update of no elements is left out.
+    /// Returns `None` for an empty update.
     fn checked_update(&self, call: Call) -> Result<Option<Update<'a>>> {
         let Some(Update { rows, weight, epsilon }) = self.update else { return Ok(None) };
         let ((name, a), out) = (self.a, &self.epilogue.out);
@@ -137,7 +137,7 @@ impl<'a> Arguments<'a> {
         Ok(norm.filter(|_| !rows.is_empty()).map(|(weight, epsilon)| Update { rows, weight, epsilon }))
     }
 
-    /// As `[1, 1, rows, coordinates]`.
+    /// Returns the positions as `[1, 1, rows, coordinates]`.
     fn checked_positions(&self, call: Call, positions: Tensor<'a>, coordinates: usize) -> Result<Tensor<'a>> {
         if coordinates == 1 {
             return self.one_for_each_row(call, "positions", positions);
@@ -149,7 +149,7 @@ impl<'a> Arguments<'a> {
         with_rank_4(positions.transpose(0, 1)?)
     }
 
-    /// As `[1, 1, rows, 1]`.
+    /// Checks that a tensor has one index for each row, and returns it as `[1, 1, rows, 1]`.
     fn one_for_each_row(&self, call: Call, name: &str, tensor: Tensor<'a>) -> Result<Tensor<'a>> {
         let (len, rows) = (tensor.len(), self.a.1.layout.dims()[2]);
         call.ensure_indices(name, &tensor)?;

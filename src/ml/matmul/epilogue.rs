@@ -1,4 +1,4 @@
-//! What becomes of a matmul's sums: the host's side of `matmul/epilogue.glsl`.
+//! The host side of `matmul/epilogue.glsl`.
 
 #![forbid(unsafe_code)]
 
@@ -22,16 +22,16 @@ pub struct Epilogue<'a> {
     pub activation: Activation,
     /// The limit and the offset of a [clamped](crate::ml::Gating::clamped) gate.
     pub gate_clamp: Option<[f32; 2]>,
-    /// Of the output's shape. There is none with a gate. In a convolution it also has the output's strides.
+    /// The residual has the output's shape, and in a convolution also its strides. There is none with a gate.
     pub residual: Option<Tensor<'a>>,
     pub residual_use: ResidualUse,
     /// With the position of each row, as `[1, 1, rows, 1]`.
     pub rope: Option<(&'a Rope, Tensor<'a>)>,
-    /// The output is a table, and these pick each row's place in it.
+    /// If set, the output is a table, and each row is written at its index.
     pub scatter: Option<Indices<'a>>,
 }
 
-/// Indices on the device, into a range that a piece of the work may bind only a part of.
+/// Indices on the device, into experts or table rows of which a piece may bind only some.
 #[derive(Clone, Copy)]
 pub struct Indices<'a> {
     /// `[1, batches, rows, 1]` of `U32`.
@@ -63,12 +63,12 @@ impl<'a> Epilogue<'a> {
         [self.bias, self.gate_bias, self.residual].into_iter().flatten()
     }
 
-    /// From one expert's biases to the next's.
+    /// The stride between experts' biases.
     pub fn bias_stride(&self) -> u32 {
         self.bias.or(self.gate_bias).map_or(0, |bias| bias.layout.steps()[2] as u32)
     }
 
-    /// Its constants, with a kernel's own left at their defaults.
+    /// The specialization constants, with the kernel-specific ones left at their defaults.
     pub fn constants(&self) -> Constants {
         let [gate_limit, gate_offset] = self.gate_clamp.unwrap_or_default();
         Constants {
@@ -85,7 +85,7 @@ impl<'a> Epilogue<'a> {
         }
     }
 
-    /// Its push constants, for an output of `columns`. The operands' are left at zero.
+    /// The push constants for an output of `columns`. The operands' fields are left at zero.
     pub fn problem(&self, columns: usize) -> Problem {
         let [_, out_batch_stride, out_row_stride, out_column_stride] = strides(&self.out.view());
         let [_, residual_batch_stride, residual_row_stride, residual_column_stride] =
@@ -103,7 +103,7 @@ impl<'a> Epilogue<'a> {
         }
     }
 
-    /// Its buffers and the two operands, with a kernel's own left out.
+    /// The bindings of the epilogue and the two operands. The kernel-specific ones are `None`.
     pub fn buffers(&self, a: View<'a, u8>, b: View<'a, u8>) -> Buffers<'a> {
         let [bias, gate_bias, residual] =
             [self.bias, self.gate_bias, self.residual].map(|tensor| tensor.map(|tensor| tensor.bytes()));

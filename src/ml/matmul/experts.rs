@@ -1,4 +1,4 @@
-//! The kernels around a matmul with experts: the one that groups its rows for a GEMM, and the weighted sum after it.
+//! The kernels around a matmul with experts: one groups the rows by expert for a GEMM, and one takes the weighted sum.
 
 use super::epilogue::{Epilogue, Indices};
 use super::gemm::{mover_width, plain_push, vec4_constants};
@@ -23,14 +23,14 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// The most tiles that any routing fills. Each expert leaves one in part empty at most, as do −1 and the other indices
-    /// out of range.
+    /// The most tiles that any routing needs. Each expert has at most one partial tile, and so do two more groups: the
+    /// index −1, and all other indices out of range.
     pub fn max_tiles(choices: usize, experts: usize, tile_rows: u32) -> usize {
         let groups = choices.min(experts + 2);
         groups + (choices - groups) / tile_rows as usize
     }
 
-    /// For a piece that binds `experts` experts, which are at most `MAX_EXPERTS`, and has at most [`MAX_CHOICES`].
+    /// Groups the rows of a piece with at most [`MAX_CHOICES`] choices. `experts` are bound, at most `MAX_EXPERTS`.
     pub fn new(call: Call, indices: Indices, experts: usize, bias_stride: u32, tile_rows: u32) -> Result<Self> {
         use experts_group::{Buffers, Constants, Kernel, Push};
         let ([_, tokens, chosen, _], [_, token_stride, choice_stride, _]) =
@@ -57,14 +57,14 @@ impl Grouping {
             tiles: grouping.tiles.view_mut(),
             rows: grouping.rows.view_mut(),
         };
-        // SAFETY: the kernel reads each index, and compares it with the bound experts before it uses it. It writes one row
-        // for each at most, and `max_tiles` tiles.
+        // SAFETY: the kernel checks each index against the bound experts before using it. It writes at most one row for
+        // each index, and `max_tiles` tiles.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch(1) }?;
         Ok(grouping)
     }
 }
 
-/// Has `run` write each choice's results to scratch memory, and sums them with the experts' weights.
+/// Calls `run` to write each choice's results to scratch memory, and sums them with the experts' weights.
 pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     let [_, tokens, chosen, columns] = whole.dims();
     let [token_step, column_step] = fit(call, [tokens, columns], [1, 2 * VEC4_LEN], |[batches, columns]| {
@@ -91,8 +91,8 @@ pub fn weighted_sum(call: Call, whole: Problem, run: impl Fn(Problem) -> Result<
     Ok(())
 }
 
-/// `results` is `[1, tokens, chosen, whole vec4s]`, `weights` is `[1, tokens, chosen, 1]`, and the output has one row
-/// for each token. All bind.
+/// `results` is `[1, tokens, chosen, N padded to vec4s]`, `weights` is `[1, tokens, chosen, 1]`, and the output has one
+/// row for each token. All of them fit the binding range.
 fn sum(call: Call, results: Tensor, weights: Tensor, mut epilogue: Epilogue) -> Result<()> {
     let [_, tokens, chosen, stride] = results.layout.dims();
     epilogue.out = epilogue.out.transpose(1, 2)?;

@@ -1,4 +1,4 @@
-//! The steps between a projection and attention, in one dispatch: an RMS norm of each head, RoPE, and a write to a cache.
+//! The steps between a projection and attention, in one dispatch: an RMS norm of each head, RoPE, and a KV cache write.
 //!
 //! A GEMV cannot fuse a norm of its results, since several workgroups compute each head.
 
@@ -13,11 +13,11 @@ use crate::ml::split::{Axes, Piece, WHOLE};
 use crate::ml::strided::{ABSENT, VEC4_LEN, access, element_access, moved, shape, strides};
 use crate::ml::{self, DType, OwnedTensor, Rope, Tensor, TensorMut};
 
-/// The elements of a head that a lane takes at once.
+/// The elements of a head that a lane loads at once.
 const ITEM: usize = 2 * VEC4_LEN;
 
-/// The axes of the work are the table's rows, the tokens and the heads. Each piece of the tokens meets each piece of the
-/// table, since the host cannot know where an index points.
+/// The axes of the work are the table's rows, the tokens and the heads. Each range of tokens is dispatched against each
+/// range of table rows, since the host cannot know where an index points.
 const TABLE_ROWS: usize = 0;
 const TABLE: Axes = [None, Some(TABLE_ROWS), Some(2), None];
 const HEADS: Axes = [None, Some(1), Some(2), None];
@@ -33,8 +33,8 @@ pub struct Heads<'a> {
     pub rope: &'a Rope,
     /// `[tokens]` of `U32` or `I32`, or `[4, tokens]` if `rope` has sections.
     pub positions: Tensor<'a>,
-    /// `[tokens]` of `U32`, `I32` or `I64`. A token whose index is negative or past the table is dropped, and a row of the
-    /// table that is named twice gets unspecified values.
+    /// `[tokens]` of `U32`, `I32` or `I64`. A token whose index is negative or past the table is dropped. If two tokens
+    /// have the same index, that row gets unspecified values.
     pub indices: Option<Tensor<'a>>,
     /// Floats with dense rows. Without indices it has the shape of `x`, and may be `x`. With them it is
     /// `[capacity, heads, head_size]`.
@@ -42,7 +42,7 @@ pub struct Heads<'a> {
 }
 
 impl Heads<'_> {
-    /// This is one dispatch if the `rope` has no offset and the tensors bind.
+    /// This is one dispatch if the `rope` has no offset and the tensors fit the binding range.
     pub fn run(self, call: Call) -> Result<()> {
         self.check(call)?;
         let Self { x, norm, rope, positions, indices, out } = self;
@@ -67,7 +67,7 @@ impl Heads<'_> {
         })
     }
 
-    /// Runs RoPE by its own kernel. The steps pass their results on as `f32`, so that each is rounded only once.
+    /// Runs RoPE as a separate kernel. Intermediate results are `f32`, so that the output is rounded only once.
     fn run_with_rope_apart(self, call: Call) -> Result<()> {
         let Self { x, norm, rope, positions, indices, out } = self;
         if norm.is_none() && indices.is_none() {
@@ -120,7 +120,7 @@ impl Heads<'_> {
             format_args!("`indices` is {dtype:?}, and must be U32, I32 or I64"),
         )?;
         ensure_list("indices", indices, &own[..1])?;
-        // The kernel takes a negative index for a large `u32`.
+        // The kernel reads a negative index as a large `u32`.
         call.ensure(i32::try_from(capacity).is_ok(), format_args!("`out` has {capacity} rows: too many for an `i32`"))?;
         call.ensure_disjoint("x", &x, &out)
     }
@@ -131,7 +131,7 @@ impl Heads<'_> {
 struct Fused<'a> {
     x: Tensor<'a>,
     norm: Option<(Tensor<'a>, f32)>,
-    /// It has no offset, and comes with the positions.
+    /// A RoPE with no offset, and the positions.
     rope: Option<(&'a Rope, Tensor<'a>)>,
     indices: Option<Tensor<'a>>,
     out: TensorMut<'a>,
@@ -194,7 +194,7 @@ impl Fused<'_> {
             head_size: size as u32,
             rotated: rotated as u32,
             magnitude: rope.map_or(1.0, Rope::magnitude),
-            // The kernel reads its bits, so −0 must not reach it.
+            // The kernel tests the bits of epsilon, so −0 must become +0.
             epsilon: self.norm.map_or(0.0, |(_, epsilon)| epsilon.abs()),
             position_stride,
             coordinate_stride: positions.map_or(0, |positions| strides(&positions)[2]),
@@ -211,12 +211,12 @@ impl Fused<'_> {
             out: out.bytes(),
             coordinates: rope.and_then(Rope::coordinates),
         };
-        // It touches far less of a table than it binds.
+        // The kernel writes far less of a table than it binds.
         let bytes = moved([x].into_iter().chain(weight)) + (x.len() * out.dtype().block_bytes()) as u64;
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, 0);
-        // SAFETY: the kernel reads the heads of `x`, the weights and tables of one head, and the positions and an index of
-        // each token. It writes a row of `out`, which has as many heads, only after it has found the row among the
-        // `bound_rows`. The split saw that all of these bind.
+        // SAFETY: the kernel reads the heads of `x`, the weights and tables of one head, and the positions and an index
+        // of each token. It writes a row of `out`, which has as many heads, only after checking the row against
+        // `bound_rows`. `split` checked that all of these fit the binding range.
         unsafe { launch.dispatch(groups(tokens * heads, lane_group.count())) }
     }
 }

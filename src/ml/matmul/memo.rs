@@ -1,4 +1,4 @@
-//! The plans that a thread chose lately. Ranking a few hundred takes the host longer than a small GEMM takes the device.
+//! A per-thread cache of plans. Ranking a few hundred plans takes longer than running a small GEMM.
 
 #![forbid(unsafe_code)]
 
@@ -10,11 +10,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ptr;
 
-/// A thread forgets everything when it has met more kinds of device than this, and a device's plans when it has more shapes.
+/// A thread clears its whole cache past this many kinds of device, and one device's plans past this many shapes.
 const MAX_DEVICES: usize = 8;
 const MAX_SHAPES: usize = 1024;
 
-/// It holds no `Device`, which would stay open for as long as the thread lives.
+/// One kind of device and its plans. Holding a `Device` would keep it open for as long as the thread lives.
 struct Known {
     class: &'static Class,
     caps: Caps,
@@ -25,7 +25,7 @@ thread_local! {
     static KNOWN: RefCell<Vec<Known>> = const { RefCell::new(Vec::new()) };
 }
 
-/// What [`Plan::choose`] gives.
+/// [`Plan::choose`], cached.
 pub fn chosen(shape: &Shape, hardware: Hardware) -> Option<Plan> {
     let choose = || Plan::choose(shape, hardware);
     let remembered = KNOWN.try_with(|known| {

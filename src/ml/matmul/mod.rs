@@ -1,9 +1,9 @@
 //! Matrix multiplication: one engine behind [`matmul`], [`project`] and [`project_gated`].
 //!
-//! Each of those checks its arguments into a [`Problem`](problem::Problem): two operands, with an optional norm before
-//! them, optional experts, and an [`Epilogue`]. The problem's [`Shape`](shape::Shape) and the device's
-//! [`Class`](class::Class) give a [`Plan`](plan::Plan). All three are plain data. The plan then runs as a GEMV, which reads B
-//! once for up to 8 rows, or as a GEMM, which sums tiles.
+//! Each of them checks its arguments and builds a [`Problem`](problem::Problem): two operands, an optional norm,
+//! optional experts, and an [`Epilogue`]. The problem's [`Shape`](shape::Shape) and the device's
+//! [`Class`](class::Class) determine a [`Plan`](plan::Plan). All three are plain data. The plan is either a GEMV, which
+//! reads B once for up to 8 rows, or a tiled GEMM.
 
 mod check;
 mod class;
@@ -67,33 +67,33 @@ impl Default for Matmul<'_> {
 }
 
 impl<'a> Matmul<'a> {
-    /// The plain matmul.
+    /// A plain matmul, in which `b` is `[.., K, N]`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A linear layer: `b` is `[.., N, K]`, and `a` is multiplied by its transpose. Only in this form can `b` be quantized,
-    /// since its blocks must lie along K.
+    /// A linear layer: `b` is `[.., N, K]`, and `a` is multiplied by its transpose. Only in this form can `b` be
+    /// quantized, since its blocks must lie along K.
     pub fn linear() -> Self {
         Self { transpose_b: true, ..Self::default() }
     }
 
-    /// Multiplies each sum.
+    /// Multiplies `a × b` by `scale`, before the bias is added.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
 
-    /// `N` contiguous floats, or `[experts, N]` with [experts](Self::experts). They are added before the activation.
+    /// Adds a bias before the activation: `N` contiguous floats, or `[experts, N]` with [experts](Self::experts).
     pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
 
-    /// Applied after the bias.
+    /// Applies an activation after the bias.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
-    /// Floats that broadcast to the output's shape, and are added last. This may be the output itself.
+    /// Adds a residual after the activation. It is floats that broadcast to the output's shape, and may be the output.
     pub fn residual(self, residual: impl Into<Tensor<'a>>) -> Self {
         Self { residual: Some(residual.into()), residual_use: ResidualUse::AddAfterActivation, ..self }
     }
@@ -103,7 +103,7 @@ impl<'a> Matmul<'a> {
         Self { residual_use: ResidualUse::AddBeforeActivation, ..self.residual(residual) }
     }
 
-    /// Makes `b` a stack of matrices, one for each expert, and multiplies each token by those that `indices` choose for it.
+    /// Makes `b` a stack of matrices, one for each expert, and multiplies each token by the experts in its `indices`.
     ///
     /// | Tensor | Shape |
     /// | --- | --- |
@@ -113,37 +113,37 @@ impl<'a> Matmul<'a> {
     /// | `out` | `[tokens, chosen, N]` |
     ///
     /// The indices are read on the device, so one graph serves every routing. The index −1, or `u32::MAX`, chooses no
-    /// expert: its sums and its bias are zero. Any other index past the last expert gives a row of NaN. Only the chosen experts
-    /// are read, provided that `b` is contiguous along K.
+    /// expert: the product and the bias are zero for that choice. Any other index past the last expert gives a row of
+    /// NaN. Only the chosen experts' weights are read, provided that `b` is contiguous along K.
     pub fn experts(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { experts: Some(indices.into()), ..self }
     }
 
-    /// Sums each token's [experts](Self::experts) with these weights: floats in the shape of the indices. The output is then
-    /// `[tokens, N]`. The bias and the activation come before that sum, and the residual after it.
+    /// Sums each token's [experts](Self::experts) with these weights: floats in the shape of the indices. The output is
+    /// then `[tokens, N]`. The bias and the activation come before that sum, and the residual after it.
     pub fn expert_weights(self, weights: impl Into<Tensor<'a>>) -> Self {
         Self { expert_weights: Some(weights.into()), ..self }
     }
 
-    /// The default is [`Precision::Mixed`].
+    /// Sets how far the operands may be rounded. The default is [`Precision::Mixed`].
     pub fn precision(self, precision: Precision) -> Self {
         Self { strategy: Strategy { precision, ..self.strategy }, ..self }
     }
 
-    /// Whether the [autotuner](Stream::tune) picks the kernel and its tiles, rather than an estimate. The first call for a
-    /// class of shapes on a machine then blocks while it searches, and needs room for a second set of operands.
+    /// Whether the [autotuner](Stream::tune) picks the kernel and its tiling, instead of the cost model. The first call
+    /// for a class of shapes on a machine then blocks while it searches, and needs memory for a second set of operands.
     pub fn tune(self, tune: bool) -> Self {
         Self { strategy: Strategy { tune, ..self.strategy }, ..self }
     }
 
-    /// Forces a plan, for this crate's tests and benchmarks. One that does not suit is an error.
+    /// Forces a plan, for this crate's tests and benchmarks. An unsuitable plan is an error.
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: Option<plan::Plan>) -> Self {
         Self { strategy: Strategy { plan, ..self.strategy }, ..self }
     }
 
-    /// The plans that suit some operands, each with its estimate in nanoseconds, fastest first.
+    /// The plans that suit these operands, with their estimates in nanoseconds: the default first, then by estimate.
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plans(
@@ -174,12 +174,14 @@ impl<'a> Matmul<'a> {
 /// `out = activation(scale · a × b + bias) + residual`, for `a` of `[.., M, K]`, `b` of `[.., K, N]` and `out` of
 /// `[.., M, N]`. A vector `a` is one row.
 ///
-/// - **Batches.** Along each of the two leading axes, an operand's length must divide the output's. Each of its matrices
-///   then serves that many of the output's in a row: this is broadcasting, and also grouped heads. With more
-///   than two such axes, the operands are broadcast as in NumPy.
-/// - **Layouts.** Any strides will do, so a [transposed](Tensor::transpose) operand costs nothing. An operand may be copied
-///   to scratch memory first, unless it is contiguous along an axis in multiples of 16 bytes and needs no rounding.
-/// - **Types.** Each operand is any float, and `a`, or the `b` of [`Matmul::linear`], may be quantized. See [`Precision`].
+/// - **Batches.** Along each of the two leading axes, an operand's length must divide the output's. Each of its
+///   matrices is then used for an equal number of consecutive output matrices, which covers both broadcasting and
+///   grouped-query heads. With more than two batch axes, the operands are broadcast as in NumPy.
+/// - **Layouts.** The operands may have any strides, and so may be [transposed](Tensor::transpose) views. An operand
+///   may be copied to scratch memory first, unless it is contiguous along an axis in multiples of 16 bytes and needs no
+///   rounding.
+/// - **Types.** Each operand may have any float type, and `a`, or the `b` of [`Matmul::linear`], may be quantized. See
+///   [`Precision`].
 ///
 /// The same call gives the same bits each time.
 ///
@@ -213,7 +215,7 @@ pub fn matmul<'a>(
     })
 }
 
-/// Brings more than two axes of batches down to two.
+/// Runs a matmul with more than two batch axes as one or more matmuls with two.
 fn in_blocks<'a>(call: Call, a: Tensor<'a>, b: Tensor<'a>, out: TensorMut<'a>, options: Matmul<'a>) -> Result<()> {
     let rank = out.shape().len();
     let batched = |name, operand: Tensor<'a>| {

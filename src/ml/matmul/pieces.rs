@@ -1,26 +1,26 @@
-//! Finds the size of the pieces into which a job is cut, so that each one binds and ends soon.
+//! Finds the size of the pieces into which a job is split, so that each fits the binding range and runs briefly.
 //!
-//! This is for jobs whose scratch memory depends on the piece. [`Split`](crate::ml::split::Split) serves those that only
-//! bind their tensors.
+//! This is for jobs whose scratch memory depends on the piece. [`Split`](crate::ml::split::Split) handles jobs that
+//! bind only their tensors.
 
 #![forbid(unsafe_code)]
 
 use crate::ml::{call::Call, device::binding_room};
 use crate::{Error, Limit, Result};
 
-/// How much of something a piece takes.
+/// A constraint on the size of a piece.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
-    /// The bytes of a view, which must bind.
+    /// A hard limit: a view of this many bytes must fit the binding range.
     Binding(u64),
-    /// An amount, and what it should not pass if that can be helped.
+    /// A soft limit: an amount, and the budget that it should not exceed.
     Budget(u64, u64),
 }
 
 /// Halves the sides of a job until a piece's `needs` are met. A side is cut to a multiple of its `grain`, or to 1.
 ///
 /// # Errors
-/// [`Error::Limit`] if no piece is small enough to bind.
+/// [`Error::Limit`] if no piece fits the binding range.
 pub fn fit<const N: usize, const NEEDS: usize>(
     call: Call,
     mut sides: [usize; N],
@@ -45,7 +45,7 @@ pub fn fit<const N: usize, const NEEDS: usize>(
             cut[axis] = halve(sides[axis], grain[axis]);
             cut
         };
-        // Of the cuts that help much, that of the longest side keeps the pieces square.
+        // Among the cuts with at least half the best gain, cut the longest side, which keeps the pieces square.
         let gains: [f64; N] = std::array::from_fn(|axis| now - excess(halved(axis)));
         let best = gains.into_iter().fold(0.0, f64::max);
         let helpful = (0..N).filter(|&axis| best > 0.0 && gains[axis] >= best / 2.0);
@@ -63,7 +63,7 @@ pub fn fit<const N: usize, const NEEDS: usize>(
 }
 
 fn halve(side: usize, grain: usize) -> usize {
-    // Long sides stay whole tiles.
+    // A long side is cut at a multiple of 256, so that it stays a whole number of tiles.
     let unit = if side > 512 && 256usize.is_multiple_of(grain) { 256 } else { grain };
     if side > unit { side.div_ceil(unit).div_ceil(2) * unit } else { 1 }
 }

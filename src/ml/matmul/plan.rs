@@ -1,4 +1,4 @@
-//! The choice of a kernel and its tiles, by an estimate of each one's time.
+//! Chooses a kernel and its tiling by estimated time.
 
 #![forbid(unsafe_code)]
 
@@ -12,23 +12,23 @@ use std::fmt;
 pub enum Plan {
     /// A kernel that reads B once for every few rows.
     Gemv(gemv::Tiling),
-    /// The same on cooperative matrices.
+    /// A GEMV on cooperative matrices.
     MatrixGemv,
-    /// A kernel that sums tiles.
+    /// A tiled kernel.
     Gemm(gemm::Plan),
 }
 
 impl Plan {
-    /// The plan with the least estimate, unless the device's limits allow none.
+    /// The plan with the lowest estimate, or `None` if the device's limits allow no plan.
     pub(super) fn choose(shape: &Shape, hardware: Hardware) -> Option<Self> {
         let gemv = gemv::suits(shape).then(|| Self::Gemv(gemv::Tiling::choose(shape, hardware)));
-        // A decoder makes hundreds of these calls for each token, and no GEMM could win them.
+        // Decoding makes hundreds of single-row calls for each token, and no GEMM is faster for them.
         if gemv.is_some() && shape.size.rows == 1 && shape.experts.is_none() {
             return gemv;
         }
         let on_matrices = gemv::matrices::suits(shape, hardware).then_some(Self::MatrixGemv);
-        // The query, keys and values of a few tokens are projected side by side. A GEMM for one of them would need a step
-        // for its norm first, and the estimates do not see that the other two would wait for it as well.
+        // The Q, K and V projections of a few tokens run concurrently. A GEMM for one of them would need a separate
+        // norm first, and the estimates ignore that its barrier would delay the other two as well.
         let stays_fused = on_matrices.is_some() && shape.has_norm && shape.size.rows <= gemv::MAX_VECTORS;
         let gemms =
             (!stays_fused).then(|| gemm::Plan::promising(shape, hardware)).into_iter().flatten().map(Self::Gemm);
@@ -68,8 +68,8 @@ impl Plan {
         }
     }
 
-    /// The plans of a device's class, whether or not they suit any operands: a few GEMV tilings, and each GEMM tiling with
-    /// each kind of schedule.
+    /// The plans of a device's class, whether or not they suit any operands: a few GEMV tilings, and each GEMM tiling
+    /// with each kind of schedule.
     #[cfg(feature = "unstable")]
     pub fn all(device: &crate::Device) -> Vec<Self> {
         let gemv = [crate::ml::DType::F16, crate::ml::DType::Q8_0].into_iter().flat_map(gemv::Tiling::alternatives);

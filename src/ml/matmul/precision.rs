@@ -4,21 +4,21 @@
 
 use crate::ml::DType;
 
-/// How far the operands of a matmul may be rounded so that the device's matrix units can take them. Sums are always kept
-/// in `f32`. This only permits: a device that gains nothing by it does not round.
+/// How far the operands of a matmul may be rounded in order to use cooperative matrices (tensor cores) or integer dot
+/// products. Accumulation is always in `f32`. A device that gains nothing from rounding does not round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
     /// No operand is rounded, and long sums are compensated.
     Exact,
-    /// An `f32` or quantized operand may be rounded to the other's 16-bit type, and both to `f16` if they are `f32` and
-    /// quantized. Two `f32` operands are not rounded. Each row that is rounded to `f16` is first scaled by a power of two,
-    /// so results keep the range of `f32`.
+    /// An `f32` or quantized operand may be rounded to the other operand's 16-bit type. If one operand is quantized and
+    /// neither has 16 bits, both may be rounded to `f16`. Two `f32` operands are not rounded. Each row that is rounded
+    /// to `f16` is first scaled by a power of two, so results keep the range of `f32`.
     #[default]
     Mixed,
-    /// As `Mixed`, with two more freedoms. A linear layer with 2 to 8 rows may round too, where it otherwise keeps the
-    /// tighter error bound for decoding. And without cooperative matrices, a GEMM with quantized weights may round its
-    /// activations to 8-bit integers with a scale for every 16, as llama.cpp does.
+    /// As `Mixed`, and a linear layer with 2 to 8 rows may also round its operands, instead of keeping the tighter
+    /// error bound for decoding. Without cooperative matrices, a GEMM with quantized weights may also round its
+    /// activations to 8-bit integers, with one scale for every 16 values, as llama.cpp does.
     Fast,
     /// Both operands may be rounded to `f16`.
     F16,

@@ -1,4 +1,4 @@
-//! A checked matmul: its simplest form, and its parts.
+//! A checked matmul, and how it is simplified and split into pieces.
 
 #![forbid(unsafe_code)]
 
@@ -8,7 +8,7 @@ use crate::Result;
 use crate::ml::Tensor;
 use std::ops::Range;
 
-/// The axes along which a problem is cut.
+/// The axes along which a problem is split.
 pub const OUTER: usize = 0;
 pub const BATCHES: usize = 1;
 pub const ROWS: usize = 2;
@@ -16,8 +16,8 @@ pub const COLUMNS: usize = 3;
 
 /// Tensors of rank 4 whose shapes fit together.
 ///
-/// Both operands are `[.., .., lines, K]`, and each of their first two sides divides the output's. With experts, a batch is
-/// a token and a row is one of its choices: A is `[1, tokens, chosen or 1, K]`, and B is `[1, experts, N, K]`.
+/// Both operands are `[.., .., M or N, K]`, and the length of each batch axis divides the output's. With experts, a
+/// batch is a token and a row is one of its choices: A is `[1, tokens, chosen or 1, K]`, and B is `[1, experts, N, K]`.
 #[derive(Clone, Copy)]
 pub struct Problem<'a> {
     pub a: Tensor<'a>,
@@ -43,13 +43,13 @@ pub struct Update<'a> {
     pub epsilon: f32,
 }
 
-/// Whether an axis and the next can be taken as one.
+/// Whether the strides allow an axis to be merged with the next.
 pub fn can_merge(tensor: Tensor, axis: usize) -> bool {
     let (dims, steps) = (tensor.layout.dims(), tensor.layout.steps());
     dims[axis] == 1 || dims[axis + 1] == 1 || steps[axis + 1].checked_mul(dims[axis + 1]) == Some(steps[axis])
 }
 
-/// The shape with an axis and the next as one, and 1 in front.
+/// The shape after merging an axis with the next, padded with a leading 1.
 pub fn merged(tensor: Tensor, axis: usize) -> [usize; 4] {
     let [a, b, c, d] = tensor.layout.dims();
     if axis == 0 { [1, a * b, c, d] } else { [1, a, b * c, d] }
@@ -71,12 +71,12 @@ impl<'a> Problem<'a> {
         self.a.layout.dims()[3]
     }
 
-    /// Those of the experts, or of the scatter. No problem has both.
+    /// The indices of the experts or of the scatter. No problem has both.
     pub fn indices(&self) -> Option<Indices<'a>> {
         self.experts.or(self.epilogue.scatter)
     }
 
-    /// The experts or the table's rows that it binds, or 1 without indices.
+    /// The number of experts or table rows that are bound, or 1 without indices.
     pub fn indexed_len(&self) -> usize {
         match (self.experts, self.epilogue.scatter) {
             (Some(_), _) => self.b.layout.dims()[BATCHES],
@@ -91,7 +91,7 @@ impl<'a> Problem<'a> {
         if self.experts.is_some() || self.dims()[..2] == [1, 1] {
             return Ok(self);
         }
-        // An operand that repeats itself is packed only once.
+        // Undo broadcasting, so that a repeated matrix is packed only once.
         for axis in [OUTER, BATCHES] {
             if self.a.layout.steps()[axis] == 0 {
                 self = self.map_a(|a| a.slice(axis, 0..1))?;
@@ -100,7 +100,7 @@ impl<'a> Problem<'a> {
                 self = self.map_weights(|weights| weights.slice(axis, 0..1))?;
             }
         }
-        // Batches that share their B are more rows.
+        // Batches that share their B are merged into M.
         for _ in 0..2 {
             let is_shared = self.b.layout.dims()[BATCHES] == 1 && self.a.layout.dims()[BATCHES] == self.dims()[BATCHES];
             if is_shared && self.can_merge_rows() {
@@ -108,7 +108,7 @@ impl<'a> Problem<'a> {
                 self = self.map_weights(|weights| weights.reshape(&merged(weights, BATCHES)))?;
             }
         }
-        // So are the heads that share a matrix in grouped attention.
+        // Likewise for the heads that share a matrix in grouped-query attention.
         let (batches, groups) = (self.dims()[BATCHES], self.b.layout.dims()[BATCHES]);
         if groups < batches && self.a.layout.dims()[BATCHES] == batches && self.can_merge_rows() {
             self = self.reshaped(|tensor| {
@@ -126,7 +126,7 @@ impl<'a> Problem<'a> {
                 .reshaped(|tensor| merged(tensor, OUTER))?
                 .map_weights(|weights| weights.reshape(&merged(weights, OUTER)));
         }
-        // The kernels take the second axis, and the host walks the first.
+        // The host loops over the first axis and the kernels cover the second, so the longer axis goes second.
         if outer <= batches {
             return Ok(self);
         }
@@ -169,7 +169,7 @@ impl<'a> Problem<'a> {
         Ok(self)
     }
 
-    /// What gives a range along an axis. A range of batches is one, or whole repeats of both operands.
+    /// The subproblem for a range along an axis. A range of batches is a single batch or a multiple of `batch_grain`.
     pub fn part(mut self, axis: usize, range: Range<usize>) -> Result<Self> {
         let len = self.dims()[axis];
         if range.len() == len {
@@ -200,7 +200,7 @@ impl<'a> Problem<'a> {
         Ok(self)
     }
 
-    /// What binds a range of the experts, or of the table's rows.
+    /// The subproblem that binds only a range of the experts, or of the table's rows.
     pub fn indexed_part(mut self, range: Range<usize>) -> Result<Self> {
         if let Some(scatter) = &mut self.epilogue.scatter {
             scatter.first += range.start;
@@ -230,7 +230,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// A piece's batches are one, or a multiple of this.
+    /// A piece must have one batch, or a multiple of this many.
     pub fn batch_grain(&self) -> usize {
         let batches = self.dims()[BATCHES];
         let [a, b] = self.repeats().map(|repeat| if repeat == batches { 1 } else { repeat });
@@ -243,7 +243,7 @@ impl<'a> Problem<'a> {
         [a, if self.experts.is_some() { indexed } else { b }]
     }
 
-    /// The largest view that a piece binds, but for its operands.
+    /// The largest view that a piece binds, apart from A, B and the gate.
     pub fn side_bindings(&self, Piece { batches, rows, columns, indexed }: Piece) -> Need {
         let Epilogue { out, bias, gate_bias, residual, rope, scatter, .. } = self.epilogue;
         let corner = [1, batches, rows, columns];
@@ -270,7 +270,7 @@ pub struct Piece {
     pub batches: usize,
     pub rows: usize,
     pub columns: usize,
-    /// The experts or the table's rows.
+    /// The number of experts or table rows.
     pub indexed: usize,
 }
 

@@ -1,7 +1,6 @@
 //! The linear layers of a decoder, fused with the steps around them.
 //!
-//! A barrier costs a GPU as much as a small matmul does, so while tokens come one at a time, the number of dependent
-//! steps decides a model's speed.
+//! On a GPU, a barrier takes as long as a small GEMV, so the number of dependent dispatches limits decoding speed.
 
 use super::check::Arguments;
 use super::problem::Update;
@@ -10,7 +9,7 @@ use super::{Epilogue, Precision};
 use crate::ml::{Activation, Gating, Rope, Tensor, TensorMut, call::Call};
 use crate::{Result, Stream};
 
-/// What a projection multiplies: rows of floats, one for each token. A tensor converts to it.
+/// The input of a projection: one row of floats for each token. A tensor converts into an `Input`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Input<'a> {
@@ -22,7 +21,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// The rows of `x` as they are.
+    /// The rows of `x`, with no norm.
     pub fn new(x: impl Into<Tensor<'a>>) -> Self {
         Self {
             x: x.into(),
@@ -33,11 +32,12 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The rows become `x + rms_norm(update) · weight`, before any [`rms_norm`](Self::rms_norm). This is Gemma's norm after
-    /// attention and after the MLP. The sum stays in `f32`, and is not written anywhere.
+    /// The rows become `x + rms_norm(update) · weight`, before any [`rms_norm`](Self::rms_norm). This is Gemma's norm
+    /// after attention and after the MLP. The sum stays in `f32`, and is not written anywhere.
     ///
-    /// `update` is floats in the shape of `x`, and `weight` is one contiguous row of floats. The GEMV fuses this step if
-    /// `update` has the type and the strides of `x`, and their rows have no gaps. It has a pipeline for each `epsilon`.
+    /// `update` is floats in the shape of `x`, and `weight` is one contiguous row of floats. The GEMV fuses this step
+    /// if `update` has the type and the strides of `x`, and their rows are contiguous. Each `epsilon` then compiles its
+    /// own pipeline.
     ///
     /// ```
     /// use lapilli::{Device, ml::{self, Input, Projection, Tensor}};
@@ -57,19 +57,20 @@ impl<'a> Input<'a> {
         Self { update: Some(Update { rows: update.into(), weight: weight.into(), epsilon }), ..self }
     }
 
-    /// The rows after [`rms_norm`](crate::ml::rms_norm), with one contiguous row of floats as its weight.
+    /// Applies [`rms_norm`](crate::ml::rms_norm) to the rows first. `weight` is one contiguous row of floats.
     pub fn rms_norm(self, weight: impl Into<Tensor<'a>>, epsilon: f32) -> Self {
         Self { norm: Some((weight.into(), epsilon)), ..self }
     }
 
-    /// Sends each token to the experts that `indices` choose for it. Each weight is then a stack of matrices, each bias is
-    /// `[experts, outputs]`, and the shapes and the precision are those of [`Matmul::experts`](super::Matmul::experts).
+    /// Sends each token to the experts that `indices` choose for it. Each weight is then a stack of matrices, each bias
+    /// is `[experts, outputs]`, and the shapes and the precision are those of
+    /// [`Matmul::experts`](super::Matmul::experts).
     pub fn experts(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { experts: Some(indices.into()), ..self.precision(self.strategy.precision) }
     }
 
-    /// Lets more than 8 tokens be rounded as [`matmul`](super::matmul()) rounds them, which is several times faster for a
-    /// prompt. By default a projection keeps the error bound for decoding at any number of tokens.
+    /// Lets the operands be rounded as in [`matmul`](super::matmul()), which makes prefill several times faster. By
+    /// default a projection keeps the error bound for decoding at any number of tokens.
     pub fn precision(self, precision: Precision) -> Self {
         Self { strategy: Strategy { precision, keeps_decoding_bound: false, ..self.strategy }, ..self }
     }
@@ -98,7 +99,7 @@ impl<'a, T: Into<Tensor<'a>>> From<T> for Input<'a> {
     }
 }
 
-/// A linear layer: `x · weightᵀ + bias`. A tensor converts to one with no bias.
+/// A linear layer: `x · weightᵀ + bias`. A weight tensor converts into a `Linear` with no bias.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Linear<'a> {
@@ -107,12 +108,12 @@ pub struct Linear<'a> {
 }
 
 impl<'a> Linear<'a> {
-    /// `weight` is `[outputs, inputs]`, as in PyTorch and GGUF, of floats or quantized.
+    /// `weight` is `[outputs, inputs]`, as in PyTorch and GGUF, and has a float or quantized type.
     pub fn new(weight: impl Into<Tensor<'a>>) -> Self {
         Self { weight: weight.into(), bias: None }
     }
 
-    /// One float for each output, with no gaps.
+    /// Adds a bias: one contiguous float for each output.
     pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
@@ -124,30 +125,30 @@ impl<'a, T: Into<Tensor<'a>>> From<T> for Linear<'a> {
     }
 }
 
-/// What [`project`] does with its results. By default it writes them as they are.
+/// What [`project`] does after the matmul. By default it only stores the results.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Projection<'a> {
     rope: Option<(&'a Rope, Tensor<'a>)>,
     indices: Option<Tensor<'a>>,
-    /// Only programs set it, and then with neither of the others.
+    /// Only programs set this, and never together with RoPE or a scatter.
     activation: Activation,
 }
 
 impl<'a> Projection<'a> {
-    /// The default.
+    /// No RoPE and no scatter.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Rotates the heads of each token's row by its position, as [`rope`](crate::ml::rope()) does. The head size must be even.
+    /// Applies [`rope`](crate::ml::rope()) to the heads of each token's row. The head size must be even.
     pub fn rope(self, rope: &'a Rope, positions: impl Into<Tensor<'a>>) -> Self {
         Self { rope: Some((rope, positions.into())), ..self }
     }
 
-    /// The output is a table such as a cache, and each token's row goes to its index, as in
-    /// [`scatter`](crate::ml::scatter). A row whose index is past the table is dropped, and a row of the table that is
-    /// named twice gets unspecified values.
+    /// Treats the output as a table, such as a KV cache, and writes each token's row at that token's index, as
+    /// [`scatter`](crate::ml::scatter) does. A token whose index is past the table is dropped. If two tokens have the
+    /// same index, that row gets unspecified values.
     pub fn scatter(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
     }
@@ -175,9 +176,10 @@ impl<'a> Projection<'a> {
 
 /// A linear layer with the norm before it, and with RoPE and a write to a cache after it.
 ///
-/// `out` is `[tokens, outputs]` of any float type, and overlaps no input. For one token this is one dispatch, and for more
-/// it is whatever is fastest. Calls that write different tensors need no barrier between them: the three projections of
-/// attention are one step, whatever the formats of their weights. For a prompt, set [`Input::precision`].
+/// `out` is `[tokens, outputs]` of any float type, and must not overlap an input. One token normally takes one
+/// dispatch, and more tokens use whichever kernels are estimated to be fastest. Calls that write different tensors need
+/// no barrier between them, so the Q, K and V projections run concurrently, whatever the formats of their weights. For
+/// prefill, set [`Input::precision`].
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Input, Projection, Rope, Tensor, TensorMut, f16}};
@@ -208,8 +210,8 @@ pub fn project<'a>(
 
 /// `out = activation(gate(input)) · up(input)`: the first half of a gated MLP, with the norm before it.
 ///
-/// `out` is `[tokens, outputs]` of any float type. One kernel multiplies both weights if they have the same type and strides,
-/// and otherwise two dependent ones do.
+/// `out` is `[tokens, outputs]` of any float type. One kernel can multiply by both weights only if they have the same
+/// type and strides. Otherwise the call takes a second dispatch and a barrier.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Activation, Tensor}};

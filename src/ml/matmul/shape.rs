@@ -27,13 +27,13 @@ impl Size {
     }
 }
 
-/// How an operand lies in memory.
+/// How an operand is stored. Its *lines* are its vectors of K elements: the rows of A, or the columns of B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Storage {
     pub dtype: DType,
-    /// Whether its lines have no gaps.
+    /// Whether it is contiguous along K.
     pub is_dense: bool,
-    /// Whether it is contiguous along its lines, or along neither axis, rather than across its lines.
+    /// False only if the contiguous axis is M or N.
     pub along: bool,
     /// The length of the aligned vectors in which it can be loaded along the contiguous axis: 8, 4 or 1.
     pub vector_len: usize,
@@ -47,7 +47,7 @@ impl Storage {
         let stored = if along {
             Some(tensor).filter(|_| lines == 1 || line_step >= k_len)
         } else {
-            // A cut of the contiguous axis hardly shortens what a piece spans, so a whole matrix must bind.
+            // Splitting the contiguous axis hardly shortens a piece's span, so a whole matrix must fit a binding.
             let binds = tensor.corner_bytes([1, 1, lines, k_len]) <= binding_room(call.device().caps());
             tensor.transpose(2, 3).ok().filter(|_| binds && (k_len == 1 || k_step >= lines))
         };
@@ -59,7 +59,7 @@ impl Storage {
         Self { dtype: tensor.dtype(), is_dense: tensor.layout.has_dense_rows(), along, vector_len }
     }
 
-    /// That of contiguous lines in scratch memory.
+    /// The storage of a copy that is contiguous along K.
     pub fn contiguous(dtype: DType, k_len: usize) -> Self {
         let vector_len = [8, 4].into_iter().find(|&len| k_len.is_multiple_of(len)).unwrap_or(1);
         Self { dtype, is_dense: true, along: true, vector_len }
@@ -69,17 +69,17 @@ impl Storage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub size: Size,
-    /// After any update and norm.
+    /// A as it is after any update and norm.
     pub a: Storage,
     pub b: Storage,
     pub gated: bool,
-    /// Their number.
+    /// The number of experts.
     pub experts: Option<usize>,
     /// Whether the kernel also makes the weighted sum of each token's experts.
     pub mixes_experts: bool,
     /// Whether A has a norm or an update.
     pub has_norm: bool,
-    /// Which of the update's norm, RoPE and the scatter there are, counted.
+    /// The number of further fused steps: the update's norm, RoPE and the scatter.
     pub other_steps: u32,
     pub is_convolution: bool,
     pub precision: Precision,
@@ -110,7 +110,7 @@ impl Shape {
         self.precision.narrow_type(self.a.dtype, self.b.dtype)
     }
 
-    /// The lines of B and of the gate.
+    /// N, or twice N with a gate.
     pub fn weight_lines(&self) -> usize {
         self.size.columns << u32::from(self.gated)
     }
@@ -124,7 +124,7 @@ impl Problem<'_> {
 
     pub fn shape(&self, call: Call, strategy: Strategy) -> Shape {
         let size = self.size();
-        // With no K there is only the epilogue, which any kernel for floats can do.
+        // If K is 0, only the epilogue is left, which any float kernel can run.
         let storage =
             |operand| if size.k_len == 0 { Storage::contiguous(DType::F32, 0) } else { Storage::of(call, operand) };
         let (a, mut b) = (storage(self.a), storage(self.b));

@@ -1,4 +1,4 @@
-//! From a problem to its dispatches: finds the plan, and runs whatever that plan's kernel does not fuse as steps of its own.
+//! Finds a problem's plan and runs it. Steps that the plan's kernel does not fuse run as separate dispatches.
 
 use super::class::Hardware;
 use super::epilogue::{Epilogue, Indices};
@@ -14,7 +14,7 @@ use crate::ml::{DType, Norm, Tensor, TensorMut, add, rms_norm, rope, scatter};
 use crate::{Buffer, Result, Stream};
 use std::hash::Hash;
 
-/// The autotuner tries this many of the plans with the least estimates.
+/// The autotuner times this many of the plans with the lowest estimates.
 const TUNED_PLANS: usize = 16;
 
 /// The most scratch memory for the results of a step that the kernel does not fuse.
@@ -45,7 +45,7 @@ impl Strategy {
         if let Some((axis, step)) = bands(&problem) {
             return pieces(problem.dims()[axis], step).try_for_each(|band| self.run(call, problem.part(axis, band)?));
         }
-        // The GEMV reads an update as it reads A, which must be in place.
+        // The GEMV loads an update with A's type and strides, so both must match and be readable in place.
         let is_fusable = |rows: Tensor| {
             (rows.dtype(), rows.layout.steps()) == (problem.a.dtype(), problem.a.layout.steps())
                 && rows.layout.has_dense_rows()
@@ -53,7 +53,7 @@ impl Strategy {
         if let Some(update) = problem.update.filter(|update| !is_fusable(update.rows)) {
             return with_update_apart(call, problem, update, |rest| self.run(call, rest));
         }
-        // One kernel decodes one format, by one set of strides.
+        // A kernel has one format and one set of strides for both weights.
         if problem.gate.is_some_and(|gate| (gate.dtype(), gate.layout) != (problem.b.dtype(), problem.b.layout)) {
             return with_gate_apart(call, problem, |half| self.run(call, half));
         }
@@ -86,8 +86,8 @@ impl Strategy {
         Ok(gemv::can_mix(call, problem, &shape, tiling)?.then_some((shape, tiling)))
     }
 
-    /// The plan for two operands and an output. The autotuner gives `run` stand-ins for them, since the real ones may be
-    /// the temporaries of a graph that is being recorded. `key` is whatever else the winner depends on.
+    /// The plan for two operands and an output. The autotuner calls `run` on dummy tensors, since the real ones may be
+    /// the temporaries of a graph that is being recorded. `key` is whatever else the fastest plan depends on.
     pub fn plan_for(
         self,
         call: Call,
@@ -131,7 +131,7 @@ impl Strategy {
     }
 }
 
-/// The axis and the length of the bands in which a problem must run, if steps of its own could take too much scratch memory.
+/// The axis and the band length by which to split a problem whose unfused steps could take too much scratch memory.
 fn bands(problem: &Problem) -> Option<(usize, usize)> {
     let Problem { a, update, norm, gate, epilogue: Epilogue { rope, scatter, .. }, experts, .. } = problem;
     let has_steps = update.is_some()
@@ -147,15 +147,15 @@ fn bands(problem: &Problem) -> Option<(usize, usize)> {
     (has_steps && count > 1 && dims[axis] > 1).then(|| (axis, dims[axis].div_ceil(count)))
 }
 
-/// Stand-in indices that use every expert alike.
+/// Dummy indices for tuning, which choose all experts equally often.
 fn spread_evenly<'a>(call: Call, real: Indices, memory: &'a mut Option<Buffer<u32>>) -> Result<Indices<'a>> {
     let indices: Vec<_> = (0..real.tensor.len()).map(|choice| (choice % real.all) as u32).collect();
     let tensor = Tensor::new(&*memory.insert(call.device().stream().upload(&indices)?), real.tensor.shape())?;
     Ok(Indices { tensor, first: 0, all: real.all })
 }
 
-/// A GEMV fuses every step but some kinds of RoPE. A GEMM leaves the update, the norm, RoPE and the scatter to their own
-/// kernels, and some leave the gate.
+/// Runs a plan, and separately the steps that its kernel does not fuse. For a GEMV those are some kinds of RoPE, and on
+/// cooperative matrices the update. For a GEMM they are the update, the norm, RoPE, the scatter and sometimes the gate.
 fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
     let gemm = match plan {
         Plan::Gemv(_) | Plan::MatrixGemv if problem.epilogue.rope.is_some_and(|(rope, _)| !rope.is_fusable()) => {
@@ -186,7 +186,7 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
     }
 }
 
-/// Writes A's rows to scratch memory, after their update and their norm, and runs the rest of the problem on those.
+/// Applies the update and the norm to A in scratch memory, and runs the rest of the problem on the result.
 fn with_update_apart(call: Call, problem: Problem, update: Update, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     // SAFETY: the update's norm writes every element.
     let mut scratch = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
@@ -201,7 +201,7 @@ fn with_update_apart(call: Call, problem: Problem, update: Update, run: impl Fn(
     run(Problem { a: rows.view(), update: None, norm: None, ..problem })
 }
 
-/// Runs the matmul into scratch memory, and then RoPE and the scatter by their own kernels.
+/// Runs the matmul into scratch memory, and then RoPE and the scatter as separate kernels.
 fn with_rope_and_scatter_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
     let Epilogue { out, rope: rotation, scatter: indices, .. } = problem.epilogue;
     let dims @ [.., rows, columns] = problem.dims();

@@ -1,5 +1,5 @@
-//! Apple's GPUs, which have 32 lanes and up to 128 registers for each. The tiles come from the statistics of Mesa's Honeykrisp,
-//! since Apple's own compiler runs only on a Mac. Their speeds are estimates.
+//! Apple's GPUs, which have 32 lanes and up to 128 registers for each. The tilings come from the shader statistics of
+//! Mesa's Honeykrisp, since Apple's own compiler runs only on a Mac. Their speeds are estimates.
 //!
 //! Under MoltenVK a kernel's shared memory has a fixed size, so the register tiles take at most 16 KiB.
 

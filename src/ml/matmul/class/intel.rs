@@ -1,7 +1,7 @@
-//! Intel's GPUs. The tiles come from the statistics of Mesa's ANV, and their speeds are estimates.
+//! Intel's GPUs. The tilings come from the shader statistics of Mesa's ANV, and their speeds are estimates.
 //!
-//! An invocation has 128 registers at SIMD16 on Xe2, and at SIMD8 before it. Only Xe2's cooperative matrices, of 8 × 16 × 16,
-//! are used. `gemm_direct.comp` spills on those at any tile size, so it has no tiling here.
+//! An invocation has 128 registers at SIMD16 on Xe2, and at SIMD8 before it. Only Xe2's cooperative matrices, of 8 × 16
+//! × 16, are used. `gemm_direct.comp` spills on those at any tile size, so it has no tiling here.
 
 use super::other::FEW_REGISTERS;
 use super::*;

@@ -18,7 +18,7 @@ use super::gemm::tiling::{Direct, Kernel, Speed, Tiling};
 use crate::ml::DType;
 use crate::{Caps, Device, DeviceClass};
 
-/// The part of the shorter of two overlapping activities that the longer does not hide.
+/// When compute and memory traffic overlap, this fraction of the shorter one is not hidden.
 const EXPOSED_SHARE: f32 = 0.1;
 
 #[derive(Debug)]
@@ -26,17 +26,17 @@ pub struct Class {
     pub tilings: &'static [Tiling],
     /// Whether fragments are expected to have the layout of NVIDIA's `mma.sync`. The kernel checks that.
     pub has_mma_layout: bool,
-    /// Whether the GEMMs keep their loops rolled and load nothing ahead, which saves registers.
+    /// Whether the GEMMs keep their loops rolled and do not prefetch, which saves registers.
     pub rolls_loops: bool,
-    /// The most of K that one workgroup sums, so that it ends soon.
+    /// The longest range of K for one workgroup, which bounds its running time.
     pub max_workgroup_k: usize,
-    /// The scratch memory for one packed operand. Larger panels fill a large GPU better, and smaller ones stay in its cache.
+    /// The scratch memory for one packed operand. More fills a large GPU better, and less stays in its cache.
     pub panel_bytes: u64,
     pub costs: Costs,
     pub gemv: GemvRules,
 }
 
-/// The figures of the estimates. Times are in nanoseconds, and rates are for one compute unit.
+/// The cost model's figures. Times are in nanoseconds, and rates are for one compute unit.
 #[derive(Debug)]
 pub struct Costs {
     /// A small dispatch with its barrier.
@@ -45,20 +45,20 @@ pub struct Costs {
     pub bandwidth: f32,
     /// The latency of starting and ending a workgroup.
     pub workgroup: f32,
-    /// Finishing one sum.
+    /// The epilogue of one output element.
     pub output: f32,
     /// Converting one element of A from `f32` in a GEMM's loop.
     pub conversion: f32,
-    /// What a weight adds to a GEMM if its blocks are not aligned for the widest loads.
+    /// The extra time for each weight in a GEMM, if its blocks are not aligned for the widest loads.
     pub unaligned_weight: f32,
     /// The latency that `bf16` operands add to each step of `gemm_direct.comp`.
     pub direct_bf16_step: f32,
-    /// Storing one sum of a split tile, and loading it again.
+    /// Storing one partial sum of a split tile, and loading it again.
     pub partial: f32,
-    /// Finding the last workgroup of a split tile, and what each sum of that tile's shares then takes it.
+    /// Finding the last workgroup of a split tile, and then that workgroup's time for each partial sum.
     pub arrival: f32,
     pub merged_sum: f32,
-    /// What stream-K adds if a workgroup's share spans two tiles.
+    /// The extra time of stream-K if a workgroup's share spans two tiles.
     pub second_tile: f32,
     /// How much slower every tile is in a kernel that has stream-K's loop over tiles.
     pub streaming_slowdown: f32,
@@ -70,13 +70,13 @@ pub struct GemvCosts {
     /// Multiply-adds in a nanosecond.
     pub float_rate: f32,
     pub quantized_rate: f32,
-    /// Decoding one weight, with an ordinary decoder and with a costly one.
+    /// Dequantizing one weight, in an ordinary format and in a costly one.
     pub decoding: [f32; 2],
     /// Loading one element of a vector, which every workgroup does.
     pub staging: f32,
     /// Reducing and finishing one sum.
     pub output: f32,
-    /// On cooperative matrices: multiplying one decoded weight as one `f16` and as two, and loading one element of a vector.
+    /// On cooperative matrices: multiplying one weight, as one `f16` and as two, and loading one element of a vector.
     pub matrix_weight: [f32; 2],
     pub matrix_staging: f32,
 }
@@ -87,19 +87,19 @@ impl Costs {
         elements * dtype.block_bytes() as f32 / dtype.block_len() as f32 / self.bandwidth
     }
 
-    /// A dispatch whose arithmetic and whose memory traffic would each take that long alone. They mostly overlap.
+    /// The time of a dispatch, given the separate times of its arithmetic and its memory traffic, which mostly overlap.
     pub fn kernel(&self, computing: f32, moving: f32) -> f32 {
         self.dispatch + computing.max(moving) + EXPOSED_SHARE * computing.min(moving)
     }
 }
 
-/// The thresholds by which a GEMV picks its lane groups.
+/// The thresholds by which a GEMV sizes its *lane groups*: the invocations that share a few weight rows.
 #[derive(Clone, Copy, Debug)]
 pub struct GemvRules {
     /// Whether each lane takes whole rows, where those are short and fill a workgroup.
     pub prefers_whole_rows: bool,
-    /// For each compute unit: the invocations that it holds, those that keep it busy, and those that stride through the
-    /// rows of a quantized matrix if lane groups take four rows each.
+    /// Three counts of invocations for each compute unit: those that can be resident, those that keep it busy, and
+    /// those that are launched to loop over a quantized matrix if lane groups take four rows each.
     pub unit_invocations: usize,
     pub filling_invocations: usize,
     pub striding_invocations: u32,
@@ -108,9 +108,9 @@ pub struct GemvRules {
     pub float_lanes: FloatLanes,
     /// The lanes and the rows of the lane groups for quantized weights, the cheapest first.
     pub quantized_lane_groups: &'static [(u32, u32)],
-    /// Staging this many pairs of runs, over all vectors, is a large part of a workgroup's work.
+    /// From this many quantized activations, in units of 32 over all vectors, staging is much of a workgroup's work.
     pub long_vector_pairs: usize,
-    /// A costly decoder spreads its last iteration over all workgroups if its iterations are less full than this, in percent.
+    /// For a costly format, the last iteration is spread over all workgroups if utilization is below this percentage.
     pub least_iteration_percent: usize,
     /// On cooperative matrices: the fewest groups of 16 weight rows in a workgroup, where there is a norm.
     pub least_matrix_groups: usize,
@@ -119,7 +119,7 @@ pub struct GemvRules {
     pub limits: GemvLimits,
 }
 
-/// The largest GEMV that the compiler keeps in registers. Every tiling is cut down to these.
+/// The largest GEMV that compiles without register spills. Every tiling is clamped to these limits.
 #[derive(Clone, Copy, Debug)]
 pub struct GemvLimits {
     /// A wider workgroup leaves each invocation fewer registers.
@@ -140,7 +140,7 @@ impl GemvLimits {
 /// The most lanes in a lane group for float weights.
 #[derive(Clone, Copy, Debug)]
 pub struct FloatLanes {
-    /// For a GEMV that is resident all at once.
+    /// For a GEMV whose workgroups are all resident at once.
     pub resident: u32,
     pub usual: u32,
     /// For several vectors and many rows.
@@ -172,7 +172,7 @@ impl<'a> Hardware<'a> {
     }
 }
 
-// The rows of the tables. A tile is M, N and K, and a speed is the fields of `Speed` in order.
+// Constructors for the tables of tilings. `tile` is M, N and K, and `speed` is the fields of `Speed` in order.
 
 const fn tiling(
     kernel: Kernel,

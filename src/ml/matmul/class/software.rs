@@ -27,14 +27,14 @@ pub static CLASS: Class = Class {
             matrix_staging: 0.0,
         },
     },
-    // A reduction costs more than a short row. For 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms with whole rows
-    // and 5.0 ms without.
+    // A reduction costs more than a short row. For 3072 × 576 in f16, lavapipe on two cores takes 0.7 ms with whole
+    // rows and 5.0 ms without.
     gemv: GemvRules { prefers_whole_rows: true, ..super::other::BASE.gemv },
     ..super::other::BASE
 };
 
-/// The speed of a tiling that is here only for the tests, which force their plans. lavapipe takes ten seconds to compile
-/// `gemm_direct.comp`.
+/// The speed of a tiling that is here only for the tests, which force their plans. lavapipe takes ten seconds to
+/// compile `gemm_direct.comp`.
 const UNWANTED: [u32; 3] = [1, 10_000_000, 1];
 
 const TILINGS: &[Tiling] = &[

@@ -1,4 +1,4 @@
-//! Every class gives a sound plan for any shape, on devices that are only described.
+//! Checks that every class gives a valid plan for any shape. The devices are mock `Caps`.
 
 #![cfg(test)]
 
@@ -25,7 +25,7 @@ fn strong(subgroup: u32, shared_bytes: u64, [m, n, k]: [u32; 3]) -> Caps {
     caps
 }
 
-/// The least that Vulkan allows.
+/// A device with Vulkan's minimum limits and no features.
 fn weak() -> Caps {
     let limit = |limit| if limit == Limit::SharedMemorySize { 16 << 10 } else { 128 };
     Caps::new(limit, |_| false, [65_535; 3], [128; 3], 32)
@@ -52,7 +52,7 @@ fn every_shape_has_a_plan_whose_shares_cover_all_of_k() {
     let mut devices: Vec<(&Class, _)> =
         fragments.map(|(class, lanes, mnk)| (class, strong(lanes, 48 << 10, mnk))).into();
     devices.extend([(&nvidia::CLASS, weak()), (&software::CLASS, weak())]);
-    // An imitation or a setting puts these classes on a device of any subgroup size.
+    // A setting, or the imitation of another device, can put these classes on a device of any subgroup size.
     for class in [&apple::CLASS, &intel::XE2, &other::CLASS, &wave32::CLASS, &wave64::CLASS] {
         devices.extend(
             [strong(64, 64 << 10, [16, 16, 16]), strong(16, 48 << 10, [8, 16, 16]), weak()].map(|caps| (class, caps)),
@@ -80,7 +80,7 @@ fn a_remembered_plan_is_that_of_the_same_shape_on_the_same_device() {
     let mut rng = Rng::with_seed(2);
     let shapes: Vec<_> = (0..1500).map(|_| random_shape(&mut rng)).collect();
     let devices: Vec<_> = (16..28).map(|kibibytes| strong(32, kibibytes << 11, [16, 8, 16])).chain([weak()]).collect();
-    // The first run overflows one device's table, and the second the table of devices.
+    // The first case overflows one device's cache, and the second overflows the list of devices.
     for (shapes, devices) in [(&shapes[..], &devices[..1]), (&shapes[..8], &devices[..])] {
         for _ in 0..3000 {
             let (shape, caps) = (&shapes[rng.usize(..shapes.len())], &devices[rng.usize(..devices.len())]);

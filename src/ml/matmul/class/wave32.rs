@@ -1,10 +1,11 @@
-//! GPUs with 32 lanes and 256 registers for each: AMD's RDNA, and NVIDIA's under Mesa's NVK. RDNA 3 and 4 have cooperative
-//! matrices of 16 × 16 × 16. The tiles come from RADV's and NVK's statistics, and their speeds are estimates.
+//! GPUs with 32 lanes and 256 registers for each: AMD's RDNA, and NVIDIA's under Mesa's NVK. RDNA 3 and 4 have
+//! cooperative matrices of 16 × 16 × 16. The tilings come from RADV's and NVK's shader statistics, and their speeds are
+//! estimates.
 
 use super::other::BASE;
 use super::*;
 
-/// What an invocation must have for these tiles.
+/// The registers that an invocation needs for these tilings.
 pub const REGISTERS: u32 = 256;
 
 pub static CLASS: Class = Class {

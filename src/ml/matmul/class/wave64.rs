@@ -1,7 +1,7 @@
-//! AMD's GCN, such as Polaris and Vega. The tiles come from RADV's statistics, and their speeds are estimates.
+//! AMD's GCN, such as Polaris and Vega. The tilings come from RADV's shader statistics, and their speeds are estimates.
 //!
-//! A compute unit has four SIMDs and 64 KiB of shared memory. For each SIMD to hold two waves, an invocation may take 128
-//! registers, and a wave 8 KiB of shared memory. So the large tiles have four waves in a workgroup.
+//! A compute unit has four SIMDs and 64 KiB of shared memory. For each SIMD to hold two waves, an invocation may take
+//! 128 registers, and a wave 8 KiB of shared memory. So the large tiles have four waves in a workgroup.
 
 use super::*;
 

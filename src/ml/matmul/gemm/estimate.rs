@@ -1,4 +1,4 @@
-//! The time that a GEMM's plan is expected to take. It only has to rank plans, and every figure in it is the class's.
+//! The cost model of a GEMM. It only has to rank plans, and its measured figures come from the device's class.
 
 #![forbid(unsafe_code)]
 
@@ -9,7 +9,7 @@ use crate::ml::DType;
 use crate::ml::matmul::Hardware;
 use crate::ml::matmul::shape::{Shape, Size};
 
-/// The bytes of the widest load. A format whose blocks are no multiple of it takes more loads, and shifts to align them.
+/// The bytes of the widest load. Blocks whose size is not a multiple of this take extra loads and shifts.
 const WIDEST_LOAD: usize = 16;
 
 impl Plan {
@@ -37,7 +37,7 @@ impl Plan {
         let reading = operands.iter().map(|&(dtype, elements)| moving(dtype, elements)).sum();
         let summing = self.summing(shape, packed_as, partition, hardware);
 
-        // One dispatch packs the operands and groups the experts' rows.
+        // Packing the operands and grouping the experts' rows count as one dispatch.
         let packing = operands.iter().zip(packed_as);
         let packing =
             packing.filter_map(|(&(from, elements), to)| Some(moving(to?, elements) + moving(from, elements)));
@@ -48,7 +48,7 @@ impl Plan {
         one_run * gates / fused_gates + costs.dispatch * (u32::from(shape.has_norm) + shape.other_steps) as f32
     }
 
-    /// The time of the compute unit that has the most workgroups, if memory were no limit.
+    /// The compute time of the unit that has the most workgroups, ignoring memory bandwidth.
     fn summing(&self, shape: &Shape, packed_as: [Option<DType>; 2], partition: Partition, hardware: Hardware) -> f32 {
         let (tiling, costs, size) = (self.tiling, &hardware.class.costs, shape.size);
         let (rows, columns) = (tiling.rows as f32, tiling.columns as f32);
@@ -76,7 +76,7 @@ impl Plan {
         (split + whole) * if partition.is_streamed { costs.streaming_slowdown } else { 1.0 }
     }
 
-    /// The time to add up the shares of the split tiles.
+    /// The time to add up the partial sums of the split tiles.
     fn merging(&self, shape: &Shape, partition: Partition, hardware: Hardware) -> f32 {
         if !partition.is_split() {
             return 0.0;
@@ -89,7 +89,7 @@ impl Plan {
     }
 }
 
-/// The experts that are expected to be chosen at all, and their tiles, if every expert is as likely as any other.
+/// The expected numbers of experts in use and of their tiles, if every expert is equally likely.
 fn even_routing(choices: usize, experts: usize, tile_rows: u32) -> (f32, usize) {
     let used = experts as f32 * (1.0 - (1.0 - 1.0 / experts as f32).powf(choices as f32));
     // An expert's last tile is half full on average, unless it has only the one.

@@ -1,4 +1,4 @@
-//! Launches the kernels of one GEMM whose operands are ready and whose views all bind.
+//! Launches the kernels of one GEMM whose operands are prepared and whose views all fit the binding range.
 
 use super::operand::Operand;
 use super::pack::mover_width;
@@ -21,7 +21,7 @@ const MAX_MERGE_WIDTH: u32 = 8;
 /// A vec4's loads, sums and compensation take 24 registers with a gate.
 const REGISTERS_PER_MERGED_VEC4: u32 = 32;
 
-/// The A of a convolution, whose rows are the windows of the output's pixels: see `gemm/gather.glsl`. Pairs are y and then x.
+/// The A of an implicit GEMM, with one row for each output pixel's window: see `gemm/gather.glsl`. Pairs are (y, x).
 #[derive(Clone, Copy)]
 pub struct Windows {
     pub gather: Gather,
@@ -33,15 +33,15 @@ pub struct Windows {
     pub tap_k: usize,
     pub in_size: [usize; 2],
     pub out_size: [usize; 2],
-    /// Those of the input's images, image rows, pixels and channels.
+    /// The strides of the input's images, image rows, pixels and channels.
     pub strides: [usize; 4],
 }
 
 /// How a kernel loads [`Windows`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gather {
-    /// The input is a contiguous matrix with a row for each pixel of the output. Only a tiling that
-    /// [finds borders](Tiling::finds_borders) takes it.
+    /// The input is a contiguous matrix with a row for each output pixel, so each tap is a constant offset. This needs
+    /// a tiling that [finds borders](Tiling::finds_borders).
     Shifted,
     /// The channels of a tap are whole, aligned vec8s.
     Vec8s,
@@ -71,16 +71,17 @@ pub fn vec4_constants(epilogue: &Epilogue, columns: usize) -> Constants {
     }
 }
 
-/// The push constants of a matmul that splits nothing.
+/// The push constants of a matmul with no split-K.
 pub fn plain_push(problem: Problem) -> Push {
     Push { problem, ..Push::default() }
 }
 
 impl Job<'_> {
     /// # Safety
-    /// The plan suits `shape`. The operands hold the lines and the K of `size` as its tiling intends them, and as `windows`
-    /// say if there are any. A grouping is for B's experts and the tiling's rows. The epilogue's tensors have the shapes
-    /// that it describes. No view is past `binding_room`, and neither are the plan's [needs](Plan::needs).
+    /// The plan suits `shape`. The operands have the M, N and K of `size`, in the form that the tiling intends, and
+    /// match `windows` if that is set. Any grouping was made for B's experts and the tiling's rows. The epilogue's
+    /// tensors have their documented shapes. No view exceeds `binding_room`, and neither do the plan's
+    /// [needs](Plan::needs).
     pub unsafe fn run(self, call: Call, shape: &Shape, plan: Plan) -> Result<()> {
         let (Self { a, b, gate, grouping, epilogue, .. }, hardware) = (self, Hardware::of(call.device()));
         let partition = plan.partition(shape, self.size, grouping.map(|_| b.count), hardware);
@@ -88,7 +89,7 @@ impl Job<'_> {
 
         let mut counters = partition.merges_in_place.then(|| Counters::new(call, partition.split_tiles)).transpose()?;
         let bytes = partition.partial_bytes(plan.tiling) as usize;
-        // SAFETY: each share's sums are written before they are added up. The sums of columns past the last are dropped.
+        // SAFETY: each partial sum is written before it is added up. Those of columns past the last are dropped.
         let mut partials = partition.is_split().then(|| unsafe { call.stream.uninit::<u8>(bytes) }).transpose()?;
         let buffers = Buffers {
             gate,
@@ -110,12 +111,12 @@ impl Job<'_> {
         let kernel =
             gemm_merge::Kernel::new(call.device(), Constants { workgroup_size_x, merge_width: 1, ..constants })?;
         let grid = [partition.split_tiles as u32, self.tile_vec4s(plan.tiling).div_ceil(workgroup_size_x)];
-        // SAFETY: the kernel reads the shares' sums, and touches the same elements of the rest as one without splits.
+        // SAFETY: the kernel reads the partial sums, and otherwise touches only what an unsplit GEMM's epilogue does.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid) }
     }
 
     /// # Safety
-    /// As for `run`, and the arguments are those that it makes.
+    /// As for `run`, and the arguments are those that `run` computes.
     #[allow(clippy::too_many_arguments, reason = "they are the parts of one dispatch")]
     unsafe fn sum(
         &self,
@@ -132,8 +133,8 @@ impl Job<'_> {
         let bytes =
             (self.a.bytes.len() + self.epilogue.out.bytes().len()) as u64 + matrices * self.b.bytes.len() as u64;
         let (flops, is_bf16) = (matrices * self.size.flops(), tiling.operand_type(shape) == Some(DType::Bf16));
-        // SAFETY: the tiling suits the device. The kernel reads nothing past the last line and the K of `size`, and writes
-        // only its rows and columns, all of which the caller vouches for.
+        // SAFETY: the tiling suits the device. The kernel reads nothing past the M, N and K of `size`, and writes only
+        // those rows and columns, all of which the caller guarantees to exist.
         unsafe {
             match tiling.kernel {
                 Kernel::Registers => {
@@ -169,7 +170,7 @@ impl Job<'_> {
         }
     }
 
-    /// Whether the output is a convolution's that is not one matrix.
+    /// Whether this is a convolution whose output cannot be addressed as one matrix.
     fn has_pixel_rows(&self) -> bool {
         self.windows.is_some() && (self.size.batches > 1 || self.epilogue.out.view().layout.dims()[..2] != [1, 1])
     }
@@ -181,7 +182,7 @@ impl Job<'_> {
 
     fn constants(&self, shape: &Shape, tiling: &Tiling, partition: Partition, hardware: Hardware) -> Constants {
         let (Self { size, a, b, .. }, workgroup_size_x) = (self, tiling.invocations(hardware.caps));
-        // With no K nothing is read, and the operands may be of any type.
+        // If K is 0, nothing is read, and the operands may be of any type.
         let [a_format, b_format] = [a, b].map(|operand| if size.k_len == 0 { DType::F32 } else { operand.dtype }.id());
         let most_vec4s = MAX_MERGE_WIDTH.min(hardware.caps.entry().registers / REGISTERS_PER_MERGED_VEC4);
         let merge_width = (self.tile_vec4s(tiling) / workgroup_size_x).next_power_of_two().min(most_vec4s);

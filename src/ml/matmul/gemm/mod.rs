@@ -1,6 +1,6 @@
-//! GEMM: cuts a problem into pieces that bind and end soon, packs the operands that need it, and launches each piece.
+//! GEMM: splits a problem into pieces, packs the operands that need it, and launches each piece.
 //!
-//! [`Kernel`](tiling::Kernel) lists the four kernels. All of them share one way to find their tiles, to split K and to finish.
+//! [`Kernel`](tiling::Kernel) lists the four kernels. They share the tile scheduling, split-K and the epilogue.
 
 mod estimate;
 mod job;
@@ -25,7 +25,7 @@ use crate::ml::call::{Call, pieces};
 use crate::ml::shaders::MAX_EXPERTS;
 use operand::Form;
 
-/// `problem` is not empty, and has nothing that the plan's kernel does not fuse. Its operands are stored as `shape` says.
+/// `problem` is not empty, and the plan's kernel fuses all its steps. Its operands are stored as `shape` says.
 pub(super) fn run(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()> {
     let shape = &Shape { gated: problem.gate.is_some(), ..*shape };
     let ([outer, batches, rows, columns], step) = (problem.dims(), piece_size(call, &problem, shape, plan)?);
@@ -74,7 +74,7 @@ fn run_band(
             windows: None,
             epilogue: piece.epilogue,
         };
-        // SAFETY: the piece's shapes fit together, its operands are prepared, and `piece_size` found that all of it binds.
+        // SAFETY: the piece's shapes agree, its operands are prepared, and `piece_size` checked the binding range.
         unsafe { job.run(call, shape, plan) }?;
     }
     Ok(())
@@ -108,7 +108,7 @@ fn piece_size(call: Call, problem: &Problem, shape: &Shape, plan: Plan) -> Resul
 }
 
 impl Plan {
-    /// What a piece needs apart from its tensors: room for the sums of split tiles, and an end in a fraction of a second.
+    /// A piece's needs apart from its tensors: its partial tiles must fit a binding, and it should take well under 1 s.
     pub fn needs(&self, shape: &Shape, size: Size, experts: Option<usize>, hardware: Hardware) -> [Need; 2] {
         let partials = self.partition(shape, size, experts, hardware).partial_bytes(self.tiling);
         let max_flops = hardware.caps.entry().max_dispatch_flops(self.tiling.uses_matrices());

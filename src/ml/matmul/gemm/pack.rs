@@ -16,7 +16,7 @@ const MIN_LANES: u32 = 8;
 /// The vec8s that an invocation of `gemm_scale.comp` holds at most.
 const MAX_STEPS: usize = 4;
 
-/// The bytes that `gemm_dequantize.comp` decodes into shared memory at once, with a small codebook and with a large one.
+/// The bytes that `gemm_dequantize.comp` stages in shared memory, with a small codebook and with a large one.
 const DECODED_BYTES: [u32; 2] = [8 << 10, 4 << 10];
 
 /// Whether packing scales each line into the range of `f16`: see `row_scale.glsl`.
@@ -39,13 +39,13 @@ pub struct Packed {
     bytes: Buffer<u8>,
     dtype: DType,
     shape: [usize; 4],
-    /// One for each line, if the lines were scaled.
+    /// The largest magnitude of each row, if the rows were scaled.
     peaks: Option<Buffer<u32>>,
 }
 
 impl Packed {
-    /// Copies a tensor of rank 4, and pads its rows to whole vec8s. The copy must bind, and so must one row of the
-    /// source.
+    /// Copies a tensor of rank 4, and pads its rows to whole vec8s. The copy must fit the binding range, and so must
+    /// one row of the source.
     pub fn new(call: Call, source: Tensor, dtype: DType) -> Result<Self> {
         let shape @ [a, b, c, len] = source.layout.dims();
         // SAFETY: `pack` writes every byte.
@@ -57,7 +57,7 @@ impl Packed {
         Ok(Self { bytes, dtype, shape: [a, b, c, len.next_multiple_of(VEC8_LEN)], peaks })
     }
 
-    /// Copies a tensor of floats with any strides as it is, into rows of `f32` with no gaps.
+    /// Copies a float tensor with any strides to contiguous `f32`, with no scaling or padding.
     pub fn transposed(call: Call, source: Tensor) -> Result<Self> {
         let (dtype, shape) = (DType::F32, source.layout.dims());
         // SAFETY: the copy writes every element.
@@ -75,7 +75,7 @@ impl Packed {
     }
 }
 
-/// Halves the source until it binds.
+/// Packs the source, halving it until it fits the binding range.
 fn pack(call: Call, source: Tensor, dtype: DType, target: ViewMut<u8>, peaks: Option<ViewMut<u32>>) -> Result<()> {
     let dims = source.layout.dims();
     let is_too_large = source.bytes().len() as u64 > binding_room(call.device().caps());
@@ -94,7 +94,7 @@ fn pack(call: Call, source: Tensor, dtype: DType, target: ViewMut<u8>, peaks: Op
     pack(call, source.slice(axis, middle..dims[axis])?, dtype, back, peaks.map(|(_, back)| back))
 }
 
-/// One dispatch, whose views all bind.
+/// One packing dispatch, whose views all fit the binding range.
 #[derive(Clone, Copy)]
 struct Job<'a> {
     call: Call<'a>,
@@ -125,7 +125,7 @@ impl Job<'_> {
         let [source_format, target_format] = self.formats();
         let vec8s = source.layout.dims()[3].div_ceil(VEC8_LEN);
         let widest = widest_workgroup(call.device().caps()).min(1024);
-        // A short line is spread thinly, since it then waits for memory once and no longer than it must.
+        // A short line gets as many lanes as it can use, so that each lane waits for only one round of loads.
         let lanes = lanes_for(vec8s.div_ceil(MAX_STEPS), widest).max(lanes_for(vec8s, mover_width(call)));
         let steps = vec8s.div_ceil(lanes as usize).min(MAX_STEPS).next_power_of_two() as u32;
         let lane_group = LaneGroup { subgroup: 1, workgroup: lanes.max(mover_width(call)), lanes, steps };
@@ -141,8 +141,8 @@ impl Job<'_> {
         let kernel = Kernel::new(call.device(), constants)?;
         let push = Push { shape: self.shape(), strides: source.layout.steps().map(|step| step as u32) };
         let launch = kernel.launch(call.stream, Buffers { source: source.bytes(), target, peaks }, push);
-        // SAFETY: the kernel reads the elements of this shape and these strides. It writes `packed_bytes` of them, and a
-        // peak for each line.
+        // SAFETY: the kernel reads the elements of this shape and these strides. It writes `packed_bytes` of them, and
+        // a peak for each line.
         unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 
@@ -163,7 +163,7 @@ impl Job<'_> {
         let buffers = Buffers { source: source.bytes(), target, peaks };
         let launch = kernel.launch(call.stream, buffers, Push { shape: self.shape(), strides });
         // SAFETY: the kernel reads the blocks of this shape and these strides, and writes as many contiguous elements.
-        // For a target of `f16`, which has them, it also writes a peak for each line.
+        // For a target of `f16`, `peaks` is bound, and the kernel also writes a peak for each line.
         unsafe { launch.work(self.moved(), 0).dispatch(self.grid(lane_group)) }
     }
 
@@ -185,7 +185,7 @@ impl Job<'_> {
     }
 }
 
-/// The invocations that take one of `items` each, up to `most`.
+/// The lanes that give each of `items` its own, as a power of two from `MIN_LANES` to `most`.
 fn lanes_for(items: usize, most: u32) -> u32 {
     (items.min(most as usize) as u32).next_power_of_two().max(MIN_LANES)
 }

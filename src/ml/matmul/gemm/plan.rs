@@ -10,7 +10,7 @@ use crate::ml::matmul::experts::Grouping;
 use crate::ml::matmul::shape::{Shape, Size};
 use std::fmt;
 
-/// The ways to split K that are tried.
+/// The split-K factors that are tried.
 const SPLITS: [u32; 10] = [2, 3, 4, 6, 8, 12, 16, 32, 64, 128];
 
 /// Splitting K cannot help once the workgroups make this many waves.
@@ -23,7 +23,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The plans that suit a shape, less those that repeat another or could not be fast.
+    /// The plans that suit a shape, except duplicates and those that cannot be fast.
     pub fn promising(shape: &Shape, hardware: Hardware) -> impl Iterator<Item = Self> {
         let tilings = hardware.class.tilings.iter().filter(move |tiling| tiling.suits(shape, hardware));
         tilings.flat_map(move |tiling| {
@@ -69,9 +69,9 @@ impl Plan {
         down.saturating_mul(self.tiles_across(shape, columns))
     }
 
-    /// For a piece of that size, which binds that many experts.
+    /// The partition of a piece of `size`, which binds `experts` experts.
     pub fn partition(&self, shape: &Shape, size: Size, experts: Option<usize>, hardware: Hardware) -> Partition {
-        // Stream-K would give a row different sums in different tiles, and the order of experts' rows varies.
+        // Under stream-K a row's rounding depends on its tile, and with experts the rows' order is not deterministic.
         let is_unstable = experts.is_some() && matches!(self.schedule, Schedule::StreamK { .. });
         let schedule = if is_unstable { Schedule::Whole } else { self.schedule };
         schedule.partition(self.tiling, self.tiles(shape, size, experts), size.k_len, hardware)

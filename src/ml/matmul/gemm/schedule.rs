@@ -1,4 +1,4 @@
-//! How a GEMM's tiles, and parts of K, are dealt to workgroups: the host's side of `gemm/tile.glsl`.
+//! How a GEMM's tiles and ranges of K are assigned to workgroups: the host side of `gemm/tile.glsl`.
 
 #![forbid(unsafe_code)]
 
@@ -7,23 +7,23 @@ use crate::ml::device::{can_hand_over, has_short_loops};
 use crate::ml::matmul::Hardware;
 use crate::ml::matmul::pieces::product;
 
-/// The most of K that one workgroup sums where the driver limits an invocation's loop iterations.
+/// The longest range of K for one workgroup, if the driver limits an invocation's loop iterations.
 const MAX_SHORT_LOOP_K: usize = 1 << 12;
 
-/// The most steps in which `gemm_direct.comp` keeps its bound for decoding with no compensation.
+/// The most steps along K over which `gemm_direct.comp` meets the decoding bound without compensated summation.
 const MAX_HIGH_LOW_STEPS: usize = 32;
 
-/// Stream-K cuts a tile into no more shares than about this many, since one workgroup adds them all up.
+/// Stream-K splits a tile among at most about this many workgroups, since one workgroup adds up their partial sums.
 const MAX_STREAMED_SHARES: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Schedule {
     /// A workgroup for each tile.
     Whole,
-    /// Each tile has this many workgroups. The last of them to finish adds up their sums if `in_place`, and otherwise a
+    /// Each tile has `splits` workgroups. If `in_place`, the last to finish adds up their partial sums. Otherwise a
     /// second dispatch does, which spreads that work over the device.
     SplitK { splits: u32, in_place: bool },
-    /// The tiles that do not make a whole wave of workgroups share their steps evenly among one.
+    /// The tiles left over after the last full wave have their steps divided evenly among one wave of workgroups.
     StreamK { in_place: bool },
 }
 
@@ -32,7 +32,7 @@ pub enum Schedule {
 pub struct Partition {
     pub tiles: usize,
     pub steps: usize,
-    /// The tiles whose K is split, the steps of one share of them, and the number of those shares.
+    /// The number of tiles whose K is split, the steps in one workgroup's *share* of them, and the number of shares.
     pub split_tiles: usize,
     pub split_steps: usize,
     pub shares: usize,
@@ -103,7 +103,7 @@ impl Partition {
         self.shares.saturating_add(self.tiles - self.split_tiles)
     }
 
-    /// The scratch memory for the shares' sums: see `partial_index` in `gemm/split.glsl`.
+    /// The scratch memory for the partial tiles: see `partial_index` in `gemm/split.glsl`.
     pub fn partial_bytes(&self, tiling: &Tiling) -> u64 {
         let places = self.shares + if self.is_streamed { self.split_tiles } else { 0 };
         product([4, places, tiling.rows as usize, tiling.columns as usize])

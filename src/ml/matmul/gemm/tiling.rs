@@ -1,4 +1,4 @@
-//! The ways in which a workgroup can sum a tile of a GEMM, and which of them suit a shape and a device.
+//! The tilings of a GEMM, and which of them suit a shape and a device.
 
 #![forbid(unsafe_code)]
 
@@ -9,22 +9,22 @@ use crate::ml::matmul::{Hardware, Precision};
 use crate::{Caps, Feature, Limit, MatrixShape, NumberType, Workaround};
 use std::fmt;
 
-/// The shared memory of the variant of `gemm_registers.comp` that sizes no array by a constant.
+/// The shared memory of the variant of `gemm_registers.comp` whose arrays have fixed sizes.
 const FIXED_SHARED_BYTES: u32 = 16 << 10;
 
 /// What the kernels keep in shared memory besides their stages and codebooks: flags, peaks and a sample matrix.
 const SMALL_SHARED_BYTES: u32 = 1 << 10;
 
-/// A compensated sum takes two registers, and all of them may take half of an invocation's.
+/// A compensated sum takes two registers, and the sums may take half of an invocation's registers.
 const REGISTERS_PER_COMPENSATED_SUM: u32 = 4;
 
-/// Up to this K, plain `f32` sums have the error of cuBLAS's. Past it, cuBLAS splits K and has less.
+/// Up to this K, plain `f32` sums are as accurate as cuBLAS. Past it, cuBLAS uses split-K and is more accurate.
 const MAX_PLAIN_K: usize = 4096;
 
 /// More fragments than this in a subtile of `gemm_shared.comp` would not stay in registers.
 const MAX_FRAGMENTS: u32 = 16;
 
-/// The fragments that NVIDIA's `mma.sync` takes.
+/// The M, N and K of NVIDIA's `mma.sync`.
 pub const MMA_SHAPE: [u32; 3] = [16, 8, 16];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +39,7 @@ pub enum Kernel {
     Direct(Direct),
 }
 
-/// The type in which `gemm_runs.comp` multiplies A. Integers have a scale for each run of 16, and take dot products.
+/// The type in which `gemm_runs.comp` multiplies A. The integer types use dot products, with a scale per 16 values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Staging {
     Float,
@@ -57,14 +57,14 @@ pub struct Direct {
     pub parts: u32,
 }
 
-/// How `gemm_direct.comp` gets an A that is not of its fragments' type.
+/// How `gemm_direct.comp` converts A to the type of its cooperative matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Intake {
-    /// From a dispatch that packs it.
+    /// A separate dispatch packs A.
     Packed,
-    /// Each workgroup converts it.
+    /// Each workgroup converts A as it loads it.
     Converted,
-    /// Each workgroup splits it, and the weights too, into high and low halves.
+    /// Each workgroup splits each element of A, and of quantized weights, into a high and a low `f16`.
     HighLow,
 }
 
@@ -72,11 +72,11 @@ pub enum Intake {
 pub struct Tiling {
     pub kernel: Kernel,
     pub rows: u32,
-    /// The lines of B, of which half are the gate's if one is fused.
+    /// The tile's N. With a fused gate, half of these columns are the gate's.
     pub columns: u32,
-    /// The part of K in one step.
+    /// The tile's K, which is one step of the main loop.
     pub k_len: u32,
-    /// The rows and columns that one invocation sums, or one subgroup with cooperative matrices.
+    /// The register tile of one invocation, or of one subgroup with cooperative matrices.
     pub subtile: [u32; 2],
     pub stages: u32,
     pub speed: Speed,
@@ -87,18 +87,18 @@ pub struct Tiling {
 pub struct Speed {
     /// The multiply-adds of one compute unit in a nanosecond, apart from the latency.
     pub rate: u32,
-    /// The nanoseconds that each step waits, which other workgroups on the unit can fill.
+    /// The latency of each step in nanoseconds, which other workgroups on the unit can hide.
     pub latency: u32,
     /// The workgroups that fit one unit at once.
     pub resident: u32,
 }
 
-/// What a kernel takes as one of its operands.
+/// The form in which a kernel needs one of its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Intended {
     /// The type to which it must first be copied, if any.
     pub packed_as: Option<DType>,
-    /// Whether the kernel gets it contiguous along its lines.
+    /// Whether the kernel gets it contiguous along K.
     pub along: bool,
 }
 
@@ -124,7 +124,7 @@ impl Tiling {
         self.subtile_count() * if self.uses_matrices() { caps.subgroup_size() } else { 1 }
     }
 
-    /// The type of its fragments.
+    /// The operand type of its cooperative matrices, or *fragments*.
     pub fn operand_type(&self, shape: &Shape) -> Option<DType> {
         match self.kernel {
             Kernel::Registers | Kernel::Runs(_) => None,
@@ -139,7 +139,7 @@ impl Tiling {
         has_layout && matches!(self.kernel, Kernel::Direct(_)) && self.operand_type(shape) == Some(DType::F16)
     }
 
-    /// The largest listed shape that multiplies its operands into `f32` sums, and that its kernel can take.
+    /// The largest of the device's cooperative-matrix shapes that suits the operands and kernel, and has `f32` sums.
     pub fn fragment(&self, shape: &Shape, hardware: Hardware) -> Option<MatrixShape> {
         let operand = if self.operand_type(shape)? == DType::Bf16 { NumberType::Bf16 } else { NumberType::F16 };
         let most_rows = if self.kernel == Kernel::Shared { 32 } else { 16 };
@@ -152,10 +152,10 @@ impl Tiling {
         hardware.caps.matrix_shapes().iter().copied().filter(suits).max_by_key(|shape| shape.m * shape.n * shape.k)
     }
 
-    /// How it takes A and B.
+    /// The form in which the kernel needs A and B.
     pub fn intended(&self, shape: &Shape) -> [Intended; 2] {
         let narrow = self.operand_type(shape);
-        // `only` is the one type that it takes as it lies, or else it takes any float.
+        // `only` is the one type that the kernel reads in place, or `None` for any float type.
         let floats = |storage: Storage, only: Option<DType>, vector_len: usize, must_be_along: bool| {
             let has_type = only.map_or(storage.dtype.is_float(), |only| storage.dtype == only);
             let is_ready = has_type && storage.vector_len >= vector_len && (storage.along || !must_be_along);
@@ -187,13 +187,13 @@ impl Tiling {
         }
     }
 
-    /// Whether its sums are compensated. Where the operands may be rounded, their error would hide the gain.
+    /// Whether its sums are compensated. If the operands may be rounded, that rounding error would hide the gain.
     pub fn compensates(&self, shape: &Shape, hardware: Hardware) -> bool {
         let is_wanted = shape.precision == Precision::Exact || shape.is_decoding || shape.narrow_type().is_none();
         (is_wanted || wants_compact_code(hardware.caps)) && self.can_compensate(hardware.caps)
     }
 
-    /// Whether it can tell a convolution's padding from its input by itself, with this many taps along each side.
+    /// Whether a bit mask can track a convolution's padding, as `Gather::Shifted` needs, with these `taps` per axis.
     pub fn finds_borders(&self, caps: &Caps, taps: [usize; 2]) -> bool {
         let rounds = (self.rows * self.k_len / 8).div_ceil(self.invocations(caps));
         self.kernel == Kernel::Shared && taps.iter().all(|&taps| taps <= (u32::BITS / rounds) as usize)
@@ -214,7 +214,7 @@ impl Tiling {
                     || shape.experts.is_none() && !shape.is_decoding
                     || self.intended(shape)[1].packed_as.is_none()
             }
-            // A transposed A is loaded in pieces of `rows` elements, which must be a power of two.
+            // A transposed A is loaded in contiguous ranges of `rows` elements, so `rows` must be a power of two.
             Kernel::Shared => shape.experts.is_none() && (shape.a.along || self.rows.is_power_of_two()),
             Kernel::Runs(_) => b.dtype.is_quantized(),
             Kernel::Direct(Direct { quantized: true, .. }) => b.dtype.is_quantized(),
@@ -236,8 +236,8 @@ impl Tiling {
                 self.uses_matrices() && shape.is_decoding || self.kernel == Kernel::Runs(Staging::Int16) && is_exact;
             return can_compensate && !rounds;
         }
-        // The widest tilings cannot compensate. Unrounded operands take one only if the output is large enough to need it,
-        // and K is short.
+        // The largest tilings cannot compensate. Unrounded operands use them only if the output is large enough to need
+        // them, and K is short.
         let size = shape.size;
         let tiles =
             size.batches * size.rows.div_ceil(self.rows as usize) * size.columns.div_ceil(self.columns as usize);
@@ -250,7 +250,7 @@ impl Tiling {
         let shared_bytes = match self.kernel {
             Kernel::Registers => Some(self.stages * (4 * (self.rows + self.columns) * self.k_len + 128) + 16)
                 .filter(|&bytes| can_size_arrays(caps) || bytes <= FIXED_SHARED_BYTES),
-            // The float variant has a fixed room, which fits every device.
+            // The float variant has arrays of a fixed size, which fit every device.
             Kernel::Runs(Staging::Float) => Some(0),
             Kernel::Runs(staging) => {
                 let run_bytes = if staging == Staging::Int8 { 24 } else { 40 };
@@ -266,7 +266,7 @@ impl Tiling {
             && self.invocations(caps) <= caps.max_workgroup_size()[0]
     }
 
-    /// The shared memory of a kernel on cooperative matrices, if the device has all else that it needs.
+    /// The shared memory of a kernel on cooperative matrices, or `None` if it cannot run on the device.
     fn matrix_kernel_bytes(&self, shape: &Shape, hardware: Hardware) -> Option<u32> {
         let (caps, [rows, columns]) = (hardware.caps, self.subtile);
         let features = [Feature::Float16, Feature::Storage16, Feature::FullSubgroups, Feature::SubgroupBallot];

@@ -1,4 +1,4 @@
-//! The GEMV on cooperative matrices: the host's side of `gemv_matrix.comp`.
+//! The GEMV on cooperative matrices: the host side of `gemv_matrix.comp`.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +11,7 @@ use crate::ml::matmul::shape::Shape;
 use crate::ml::matmul::{Hardware, Precision};
 use crate::{Feature, Limit, MatrixShape, NumberType};
 
-/// The lanes of a subgroup, the part of K that one takes in a sweep, and the most subgroups in a workgroup.
+/// The subgroup size, the *slice* of K that a subgroup takes in one sweep, and the most subgroups in a workgroup.
 const SUBGROUP: u32 = 32;
 const SLICE_K: usize = 128;
 const MAX_SLICES: usize = 16;
@@ -19,10 +19,10 @@ const MAX_SLICES: usize = 16;
 /// The weight rows in a fragment.
 const GROUP_ROWS: usize = 16;
 
-/// The totals are not compensated, so they take no more sweeps than this.
+/// The totals are not compensated, so the number of sweeps is limited.
 const MAX_SWEEPS: usize = 32;
 
-/// Larger blocks leave no registers for a second group in flight.
+/// A format with more bits per weight leaves no registers to prefetch a second group of rows.
 const MAX_TWICE_STAGED_BITS: usize = 5;
 
 const SHARED_BYTES: usize = 48 << 10;
@@ -51,7 +51,7 @@ pub fn is_high_low(shape: &Shape) -> bool {
     shape.is_decoding || shape.narrow_type() != Some(DType::F16)
 }
 
-/// How a problem is dealt to workgroups.
+/// How a problem is divided among workgroups.
 #[derive(Clone, Copy, Debug)]
 pub struct Division {
     /// The subgroups of a workgroup, and their passes along K.
@@ -76,8 +76,8 @@ impl Division {
         let taken = dtype.codebook_bytes() as usize + slices * (2 * stages * group_bytes + 4 * MAX_VECTORS);
         let most_groups = (SHARED_BYTES - taken) / group_bytes;
 
-        // A decoder projects its query, keys and values side by side, after a norm. All three fit the device at once only if
-        // each leaves room for the others.
+        // The Q, K and V projections follow a norm and run concurrently. All three are resident at once only if each
+        // leaves room for the others, so a GEMV with a norm uses fewer workgroups.
         let passes = piece.batches * piece.rows.div_ceil(MAX_VECTORS);
         let resident = (units * (MAX_SLICES / slices)).div_ceil(passes);
         let all_groups = (piece.columns << u32::from(shape.gated)).div_ceil(GROUP_ROWS);
@@ -87,7 +87,7 @@ impl Division {
         Self { slices, sweeps, stages: stages.min(groups), groups }
     }
 
-    /// The workgroups for a piece with that many weight rows.
+    /// The number of workgroups for a piece with `weight_rows` rows.
     pub fn across(&self, weight_rows: usize) -> usize {
         weight_rows.div_ceil(GROUP_ROWS).div_ceil(self.groups)
     }

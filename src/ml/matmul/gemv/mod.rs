@@ -1,4 +1,4 @@
-//! GEMV: a matrix times a few vectors, with every step before and after it fused.
+//! GEMV: a matrix times a few vectors, fused with the steps before and after it.
 //!
 //! It is bound by memory or by latency, and reads B once for up to [`MAX_VECTORS`] rows of A.
 
@@ -23,14 +23,14 @@ use tiling::Setup;
 /// The vectors that share one pass over the matrix.
 pub const MAX_VECTORS: usize = 8;
 
-/// The weights that one dispatch may go over. It then stays short.
+/// The most weights that one dispatch may multiply, which keeps it short.
 const MAX_WEIGHTS: u64 = 1 << 28;
 
 pub fn suits(shape: &Shape) -> bool {
     shape.a.dtype.is_float() && shape.b.is_dense && !shape.is_convolution
 }
 
-/// The vectors that a workgroup takes together. Each choice of an expert has a matrix of its own.
+/// The number of vectors that a workgroup multiplies together. With experts it is 1, as each has its own matrix.
 fn vectors(shape: &Shape) -> usize {
     if shape.experts.is_some() { 1 } else { shape.size.rows.min(MAX_VECTORS).next_power_of_two() }
 }
@@ -41,7 +41,7 @@ pub fn estimate(shape: &Shape, tiling: Tiling, hardware: Hardware) -> f32 {
     let vectors = vectors.min(hardware.class.gemv.limits.vectors(dtype) as usize);
     let passes = shape.size.batches as f32 * shape.size.rows.div_ceil(vectors) as f32;
     let (vectors, k_len) = (vectors as f32, shape.size.k_len as f32);
-    // Where some compute units have no workgroup, the others still have a whole one.
+    // Even with fewer workgroups than compute units, a busy unit runs a whole workgroup.
     let least = if dtype.is_quantized() { shape.weight_lines().min(tiling.workgroup_rows() as usize) } else { 0 };
     let rows = (passes * shape.weight_lines() as f32 / hardware.units as f32).max(least as f32);
     let for_each_weight = if dtype.is_quantized() {
@@ -68,7 +68,7 @@ enum Kernel {
     Matrices(gemv_matrix::Kernel),
 }
 
-/// `problem` is not empty, and its gate is laid out like B. If it has an update, that is laid out like A, with dense rows.
+/// `problem` is not empty, and its gate is laid out like B. Any update is laid out like A, with dense rows.
 pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Result<()> {
     if !problem.a.layout.has_dense_rows() {
         // SAFETY: the copy writes every element.
@@ -98,7 +98,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
                 for columns in pieces(columns, step.columns) {
                     for indexed in pieces(problem.indexed_len(), step.indexed) {
                         let piece = band.part(COLUMNS, columns.clone())?.indexed_part(indexed)?;
-                        // SAFETY: `piece_size` found that all of it binds, and the kernel was made for this problem.
+                        // SAFETY: `piece_size` checked the binding range, and the kernel was made for this problem.
                         unsafe { launch(call, &piece, &kernel, &setup) }?;
                     }
                 }
@@ -108,7 +108,7 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
     Ok(())
 }
 
-/// Whether the GEMV can also make the weighted sum of each token's experts. `shape` must say that it is to.
+/// Whether the GEMV can also compute the weighted sum of each token's experts. `shape.mixes_experts` must be set.
 pub fn can_mix(call: Call, problem: &Problem, shape: &Shape, tiling: Tiling) -> Result<bool> {
     let [_, _, chosen, _] = problem.dims();
     let has_plain_weights = problem
@@ -211,11 +211,11 @@ fn kernel(
 }
 
 /// # Safety
-/// Every view of the piece binds, and the kernel and the setup are those of the problem that it is a part of.
+/// Every view of the piece fits the binding range, and `kernel` and `setup` were made for the whole problem.
 unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) -> Result<()> {
     let (Problem { a, b, gate, update, norm, epilogue, .. }, size) = (*piece, piece.size());
     let (indices, positions) = (piece.indices(), epilogue.rope.map(|(_, positions)| positions));
-    // The experts' weights take the place of the positions.
+    // The experts' weights use the binding of the positions.
     let (positions, position_axis) = piece.expert_weights.map_or((positions, ROWS), |weights| (Some(weights), BATCHES));
     let [_, index_batch_stride, index_stride, _] = indices.map(|indices| strides(&indices.tensor)).unwrap_or_default();
     let ([_, a_batch_stride, a_stride, _], [_, b_batch_stride, b_stride, _]) = (strides(&a), strides(&b));
@@ -260,10 +260,10 @@ unsafe fn launch(call: Call, piece: &Problem, kernel: &Kernel, setup: &Setup) ->
     let bytes = weights + others + results * (size.columns * epilogue.out.dtype().block_bytes()) as u64;
     let flops = size.flops() << u32::from(gate.is_some());
     let grid = setup.grid(size.batches, size.rows, size.columns, gate.is_some());
-    // SAFETY: the kernel touches only elements within these lengths, by the tensors' own strides, and the problem's checks
-    // saw that every tensor has them. An update has A's type and strides. Columns are whole heads, so RoPE stays within them
-    // and within its frequencies. An index is compared with the bound range on the device. Packets are loaded only from rows
-    // that are whole packets, and `Setup` keeps within the shared arrays.
+    // SAFETY: the kernel touches only elements within these lengths, by the tensors' own strides, and the problem's
+    // checks showed that every tensor has them. An update has A's type and strides. Columns are whole heads, so RoPE
+    // stays within them and within its frequencies. The kernel checks each index against the bound range. It makes
+    // 16-byte loads only from rows aligned to 16 bytes, and `Setup` keeps within the shared arrays.
     unsafe {
         match kernel {
             Kernel::Floats(kernel) => kernel.launch(call.stream, buffers, push).work(bytes, flops).dispatch(grid),

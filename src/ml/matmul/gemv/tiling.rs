@@ -1,4 +1,4 @@
-//! How a GEMV is shared among invocations.
+//! How a GEMV is divided among invocations.
 
 #![forbid(unsafe_code)]
 
@@ -19,46 +19,46 @@ use std::fmt;
 const MAX_CLUSTERS: u32 = 128;
 const SUMS_BYTES: u64 = 128 * 24;
 
-/// A lane that adds more terms than this to a sum compensates it: see `compensated.glsl`.
+/// A lane that adds more terms than this uses compensated summation: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
 
 /// The vec4s of an update that an invocation loads at once, if each is one load.
 const UPDATE_STEPS: u32 = 4;
 
-/// The invocations that stage a pair of runs with integer dot products.
+/// With integer dot products, this many invocations stage a *pair of runs*: 32 activations, with a scale per 16.
 const STAGING_INVOCATIONS: usize = 4;
 
 /// A staged pair of runs with integer dot products takes this much of the shared memory.
 const STAGED_PAIR_BYTES: u64 = 2 * (32 + 8 + 4);
 
-/// The wishes for a GEMV's kernel, which are then fitted to the device and the operands.
+/// The requested parameters of a GEMV kernel. `Setup` adjusts them to the device and the operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tiling {
     workgroup: u32,
-    /// The invocations that share some weight rows, and the number of those rows.
+    /// The invocations in a lane group, and the number of weight rows that they share.
     lanes: u32,
     rows: u32,
-    /// For floats: the most packets of a row that a lane loads at once.
+    /// For floats: the most 16-byte packets of a row that a lane loads at once.
     steps: u32,
-    /// For quantized weights: the invocations for each compute unit that stride through the rows, if they are limited.
+    /// For quantized weights: the limit, if any, on the invocations for each compute unit, which loop over the rows.
     resident: Option<u32>,
     /// For quantized weights: whether blocks of 32 are loaded as packets.
     wide: bool,
 }
 
-/// The packets in a weight row, or its pairs of runs.
+/// The loads in a weight row: 16-byte packets of floats, or units of 32 quantized weights.
 fn loads(shape: &Shape) -> usize {
     let dtype = shape.b.dtype;
     shape.size.k_len.div_ceil(if dtype.is_quantized() { 32 } else { 16 / dtype.block_bytes() })
 }
 
-/// The choices of a token that a lane group takes side by side.
+/// The number of a token's experts that one lane group multiplies at once.
 fn mixed(shape: &Shape) -> usize {
     if shape.mixes_experts { shape.size.rows.next_power_of_two() } else { 1 }
 }
 
-/// Every workgroup that sums a token's experts stages the vectors of all its choices. If those are long, that costs more than
-/// the dispatch that it saves.
+/// Whether to fuse the weighted sum of the experts. Every workgroup then stages the vectors of all of a token's
+/// choices. If they are long, that costs more than the dispatch that it saves.
 pub fn is_worth_mixing(shape: &Shape, hardware: Hardware) -> bool {
     loads(shape).saturating_mul(mixed(shape)) <= hardware.class.gemv.long_vector_pairs
 }
@@ -66,7 +66,7 @@ pub fn is_worth_mixing(shape: &Shape, hardware: Hardware) -> bool {
 impl Tiling {
     const PLAIN: Self = Self { workgroup: 128, lanes: 128, rows: 2, steps: 4, resident: None, wide: false };
 
-    /// The default.
+    /// The tiling that is used without the autotuner.
     pub fn choose(shape: &Shape, Hardware { class, units, .. }: Hardware) -> Self {
         let (rules, plain) = (&class.gemv, Self::PLAIN);
         let (dtype, loads, vectors) = (shape.b.dtype, loads(shape), vectors(shape));
@@ -79,7 +79,7 @@ impl Tiling {
         if dtype.is_quantized() {
             return Self::for_quantized(shape, rules, rules.filling_invocations * units, rows);
         }
-        // A GEMV that is resident all at once only waits, and least with a lane for each packet.
+        // If all workgroups are resident at once, the GEMV is latency-bound, and fastest with a lane for each packet.
         let lanes = at_most(loads, rules.float_lanes.resident);
         let is_resident = rows / 2 <= rules.unit_invocations * units / lanes as usize;
         if is_resident && (vectors == 1 || rows < rules.plentiful_rows) {
@@ -95,8 +95,8 @@ impl Tiling {
         Self { lanes, rows: if shares { 4 } else { 2 }, steps, ..plain }
     }
 
-    /// Reductions cost instructions, so this takes the narrowest lane group with which `all_rows` weight rows make the
-    /// `filling` invocations that keep the device busy.
+    /// Reductions cost instructions, so this picks the narrowest lane group for which `all_rows` weight rows still need
+    /// the `filling` invocations that keep the device busy.
     fn for_quantized(shape: &Shape, rules: &GemvRules, filling: usize, all_rows: usize) -> Self {
         let (dtype, loads, vectors) = (shape.b.dtype, loads(shape) * mixed(shape), vectors(shape));
         let (format, is_long) = (dtype.format(), loads * vectors >= rules.long_vector_pairs);
@@ -104,8 +104,8 @@ impl Tiling {
             let keeps_lanes_busy = lanes as usize <= loads && 6 * loads.next_multiple_of(lanes as usize) <= 7 * loads;
             keeps_lanes_busy
                 && match (lanes, rows) {
-                    // A costly decoder needs more invocations in flight to hide its instructions, unless the most
-                    // vectors share them.
+                    // A format that is costly to dequantize needs more invocations in flight, unless `MAX_VECTORS`
+                    // vectors share that cost.
                     (_, 4) if format.has_costly_decoder && vectors < MAX_VECTORS => false,
                     (16, _) => !format.has_large_codebook() || vectors == MAX_VECTORS,
                     // Each vector has a reduction of its own.
@@ -124,9 +124,9 @@ impl Tiling {
                 [(lanes, 4), (lanes, 2)].into_iter().skip(usize::from(format.has_costly_decoder || vectors > 1));
             wider.find(fills).unwrap_or((at_most(loads, if vectors > 1 { 32 } else { 64 }), 2))
         });
-        // Each workgroup stages all vectors and the codebook. Where those are large, workgroups are few and wide.
-        // A norm with four rows is at the edge of the registers that leave room for two workgroups, and only the size of a
-        // workgroup makes the compiler keep within them. A narrow one may also take a second round to stage the vectors.
+        // Each workgroup stages all vectors and the codebook. If those are large, workgroups are few and wide. With a
+        // norm and four rows, the registers barely allow two resident workgroups, and only a wide workgroup forces the
+        // compiler to stay within them. A narrow workgroup may also need two rounds to stage the vectors.
         let stages_twice = STAGING_INVOCATIONS * loads * vectors > rules.striding_invocations as usize / 2;
         let is_wide = stages_twice
             || (is_long || format.has_large_codebook() || shape.has_norm && rows == 4) && fills(&lane_group);
@@ -145,7 +145,7 @@ impl Tiling {
         self.workgroup / self.lanes * self.rows
     }
 
-    /// Others that may be the fastest.
+    /// The other tilings that the autotuner may try.
     pub fn alternatives(dtype: DType) -> impl Iterator<Item = Self> {
         let shapes: &[_] = if dtype.is_quantized() {
             &[
@@ -207,7 +207,7 @@ pub struct Setup {
     pub restage: bool,
     pub loads_late: bool,
     pub wide: bool,
-    /// Whether floats take one tile, or each workgroup one group of quantized rows.
+    /// Whether the outer loop runs once: a float row is one tile, or a workgroup has one group of quantized rows.
     pub once: bool,
     pub one_tile: bool,
     pub compensated: bool,
@@ -240,7 +240,7 @@ impl Setup {
         matrices: None,
     };
 
-    /// For pieces of up to that size. If `aligned`, all floats can be loaded as vectors.
+    /// For pieces no larger than `piece`. If `aligned`, all floats can be loaded as vectors.
     pub fn new(
         call: Call,
         tiling: Tiling,
@@ -260,7 +260,8 @@ impl Setup {
             && !caps.entry().needs(Workaround::SlowDotProducts);
         let workgroup = tiling.workgroup.min(limits.workgroup).min(widest_workgroup(caps)).min(MAX_CLUSTERS * subgroup);
 
-        // A lane finishes each row pair of each vector, and stages a pair of runs of each.
+        // A lane group needs a lane to finish each row pair of each vector, and shared memory for 32 activations of
+        // each vector for each lane.
         let staged = if is_quantized { staged_pairs(caps, dtype, uses_integers) } else { u32::MAX };
         let mixed = mixed(shape) as u32;
         let vectors = (vectors(shape) as u32).min(limits.vectors(dtype)).min(1 << (staged.ilog2() / 2)) * mixed;
@@ -271,7 +272,7 @@ impl Setup {
         let lane_group_lanes = tiling.lanes.clamp(rows / 2 * vectors, widest);
         let lanes = lane_group_lanes / mixed;
 
-        // Tiles are made even. A packet that is put together from elements takes eight loads itself.
+        // The tiles are of equal size. An unaligned packet already takes up to eight loads, so it gets one step.
         let most_steps = if is_quantized || !aligned { 1 } else { tiling.steps };
         let tiles = loads.div_ceil((lanes * most_steps) as usize).max(1);
         let steps = loads.div_ceil(tiles * lanes as usize).max(1) as u32;
@@ -289,7 +290,7 @@ impl Setup {
             update_steps: if aligned { UPDATE_STEPS } else { 1 },
             chunk: lanes * tiles.next_power_of_two().min((room / lanes) as usize) as u32,
             restage,
-            // With 128 registers, the integer staging and its outliers leave no room for a costly format's weights.
+            // With 128 registers, integer staging and its outlier handling leave none to prefetch a costly format.
             loads_late: restage && uses_integers && class.rolls_loops && dtype.format().has_costly_decoder,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
             once: tiles == 1,
@@ -305,13 +306,13 @@ impl Setup {
         let groups = setup.row_groups(piece.columns, shape.gated);
         let passes = groups.div_ceil(grid as usize);
         LaneGroup { subgroup, workgroup, lanes, steps }.tiles(call, passes * loads)?;
-        // An even load helps only a kernel that is bound by its instructions. The others lose more by the extra branch.
+        // Load balancing helps only a compute-bound kernel. The others lose more to the extra branch.
         let is_uneven = passes > 1 && 100 * groups < class.gemv.least_iteration_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
         Ok(if is_quantized { Self { once: passes == 1, interleaved, ..setup } } else { setup })
     }
 
-    /// Checks that the device would loop over a whole update, for its norm.
+    /// Checks that the loop over an update, for its norm, is within the device's limit on iterations.
     pub fn check_update(&self, call: Call, k_len: usize) -> Result<()> {
         let Self { subgroup, workgroup, vectors, update_steps: steps, .. } = *self;
         LaneGroup { subgroup, workgroup, lanes: workgroup / vectors, steps }
@@ -319,7 +320,7 @@ impl Setup {
             .map(drop)
     }
 
-    /// Groups of weight rows, groups of vectors, and batches.
+    /// The grid is (groups of weight rows, groups of vectors, batches).
     pub fn grid(&self, batches: usize, vectors: usize, rows: usize, gated: bool) -> [u32; 3] {
         let vector_groups = vectors.div_ceil(self.vectors as usize);
         let across = match self.matrices {
@@ -335,7 +336,7 @@ impl Setup {
     }
 }
 
-/// The pairs of runs that a workgroup can stage. Without integer dot products, `stage.glsl` has a fixed room.
+/// The pairs of runs that a workgroup can stage. Without integer dot products, `stage.glsl` has a fixed capacity.
 fn staged_pairs(caps: &Caps, dtype: DType, uses_integers: bool) -> u32 {
     let taken = SUMS_BYTES + u64::from(dtype.codebook_bytes());
     let free = caps.limit(Limit::SharedMemorySize).min(caps.entry().shared_memory).saturating_sub(taken);
@@ -343,7 +344,7 @@ fn staged_pairs(caps: &Caps, dtype: DType, uses_integers: bool) -> u32 {
     if uses_integers { ((free / STAGED_PAIR_BYTES) as u32).max(fixed) } else { fixed }
 }
 
-/// The power of two that holds `count`, up to `most`.
+/// `count` rounded up to a power of two, and limited to `most`.
 fn at_most(count: usize, most: u32) -> u32 {
     (count.min(most as usize) as u32).next_power_of_two()
 }
