@@ -2,10 +2,10 @@
 
 #![forbid(unsafe_code)]
 
-/// It keeps every slope far from zero, which would turn a mask's −∞ into NaN.
+/// This limit keeps every slope far from zero. A slope of zero would turn a mask's −∞ into NaN.
 pub const MAX_BIAS: f32 = 64.0;
 
-/// The slope of each head. There must be at least one.
+/// The slope of each head. `heads` must not be zero.
 pub fn slopes(max_bias: f32, heads: usize) -> Vec<f32> {
     let series = 1 << heads.ilog2();
     let steps = |head: usize| if head < series { head as f64 + 1.0 } else { (head - series) as f64 + 0.5 };

@@ -1,8 +1,10 @@
-//! Attention for few rows, split along the cache: the host's side of `attention_decode.comp`.
+//! The decode kernel, which splits the cache among workgroups: the host side of `attention_decode.comp`.
 //!
-//! The grid is sized for the cache's capacity, and the kernel uses as much of it as the length is worth. The last
-//! workgroup to finish merges the others' results, so no barrier and no second dispatch follow. A second one does merge
-//! where the cache goes in pieces, or where the device does not promise that one workgroup sees another's writes.
+//! The grid is sized for the cache's capacity, and the kernel uses only as many workgroups as the length needs. The
+//! last workgroup to finish merges the partial results. A second dispatch merges them instead if the cache takes
+//! several dispatches, or if the device does not guarantee that one workgroup sees another's writes.
+//!
+//! A *member* is one row of one query head, and a *group* is the members that share a workgroup's loads.
 
 use super::operands::Operands;
 use crate::ml::{
@@ -13,7 +15,7 @@ use crate::ml::{
 };
 use crate::{Buffer, Caps, DeviceClass, Limit, Result};
 
-/// The workgroup for which the shader's arrays have room by default, and the bytes that they take for each invocation.
+/// The workgroup size for which the shader's arrays are sized by default, and their bytes for each invocation.
 const DEFAULT_ROOM: u32 = 128;
 const SHARED_BYTES_EACH: u64 = 88;
 
@@ -26,13 +28,13 @@ const MAX_WIDE_GROUP: u32 = 2;
 /// With fewer registers than this, a workgroup takes fewer members, and has fewer loads in flight.
 const AMPLE_REGISTERS: u32 = 256;
 
-/// The merge loads these in two rounds.
+/// The merge loads this many partial results in two rounds.
 const MAX_SPLITS: usize = 32;
 
-/// The tiles that a workgroup takes in one dispatch, which keeps it short and far from lavapipe's cap on loops.
+/// The most tiles for a workgroup in one dispatch, which keeps it short and far from lavapipe's limit on loops.
 const MAX_TILES: usize = 256;
 
-/// The operations in one dispatch of this kernel, which is slow on many rows: a fifth of a second on a weak card.
+/// The most FLOPs in one dispatch of this kernel, which is slow on many rows: a fifth of a second on a weak GPU.
 const MAX_EFFORT: u64 = 1 << 34;
 
 /// The shader's `STAGE`s.
@@ -40,7 +42,7 @@ const WHOLE: u32 = 0;
 const PIECE: u32 = 1;
 const MERGE: u32 = 2;
 
-/// A software device splits the cache as a GPU of this size does, so that the tests reach the merge.
+/// A software device splits the cache as if it had this many compute units, so that the tests reach the merge.
 const SOFTWARE_UNITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +74,7 @@ impl Decode {
     }
 
     fn run_in_parts(&self, call: Call, operands: &Operands) -> Result<()> {
-        // Half of what binds leaves room for the other heads, where those lie between the rows of one.
+        // Using half the binding range leaves room for the other heads, if the heads are interleaved in memory.
         let (capacity, most) = (operands.capacity(), operands.keys_that_bind());
         let keys = if capacity <= most { capacity } else { most.div_ceil(2) };
         let max_effort = call.device().caps().entry().max_dispatch_flops(false).min(MAX_EFFORT);
@@ -81,7 +83,7 @@ impl Decode {
         operands.each_part(keys, &is_too_large, &|part| self.run_part(call, part, keys))
     }
 
-    /// The members of a group, which are spread evenly, and the groups of each head of the cache.
+    /// The members in a group, and the groups for each KV head. The members are spread evenly over the groups.
     fn groups(&self, part: &Operands) -> (usize, usize) {
         let members = part.heads_per_key() * part.extent()[2];
         let most = if part.is_wide() { self.group.min(MAX_WIDE_GROUP) } else { self.group };
@@ -95,7 +97,7 @@ impl Decode {
         part.extent()[0] * part.kv_heads() * groups * group * slot
     }
 
-    /// Up to `keys` keys of the part bind.
+    /// Runs a part, binding at most `keys` keys in each dispatch.
     fn run_part(&self, call: Call, part: &Operands, keys: usize) -> Result<()> {
         let (caps, capacity) = (call.device().caps(), part.capacity());
         let lanes = part.largest_size().div_ceil(8).next_power_of_two().clamp(8, MAX_LANES);
@@ -107,7 +109,7 @@ impl Decode {
         let units = if wants_compact_code(caps) { SOFTWARE_UNITS } else { caps.entry().compute_units };
         let wanted = (units * self.per_unit) as usize / (batch * groups);
         let splits = if capacity <= short.min(keys) {
-            // The workgroups take a member each, or else one takes all.
+            // A short cache is not split. Each member gets its own workgroup, or else one workgroup takes the group.
             if wanted >= group { group } else { 1 }
         } else {
             let fitting = part.room / size_of::<f32>() / self.slot_floats(part);
@@ -152,8 +154,9 @@ impl Decode {
             let buffers = Buffers { slots, counters, ..bound.buffers() };
             let launch = kernel.launch(call.stream, buffers, bound.push(first_key, capacity, splits));
             let launch = bound.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
-            // SAFETY: the kernel stays within the shapes that it is pushed, whatever the length is. It touches `splits`
-            // slots for each member of each group, a counter for each group, and no optional buffer that it lacks.
+            // SAFETY: the kernel stays within the shapes in its push constants, whatever the length is. It touches
+            // `splits` slots for each member of each group, a counter for each group, and no optional buffer that is
+            // unbound.
             unsafe { launch.dispatch([width, groups, batch].map(|side| side as u32)) }
         };
         // An empty cache is one piece, since the output must be written.

@@ -1,4 +1,4 @@
-//! Flash attention: a softmax that runs along the cache, so that the scores never reach memory.
+//! Flash attention: an online softmax over the cache, so that the scores are never stored.
 
 mod alibi;
 mod decode;
@@ -30,12 +30,12 @@ pub struct Attention<'a> {
 }
 
 impl<'a> Attention<'a> {
-    /// Every row sees every key, and the scale is `1 / √size`.
+    /// No mask, and a scale of `1 / √size`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The factor of the products of the query and the keys. It must not be negative.
+    /// Multiplies `query · keysᵀ`. The scale must not be negative.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
     }
@@ -45,21 +45,21 @@ impl<'a> Attention<'a> {
         Self { soft_cap: Some(cap), ..self }
     }
 
-    /// Whether the rows are the last positions of the cache: the last row sees every key, and each earlier row one fewer.
+    /// Whether to apply a causal mask aligned with the end of the cache: the last row sees every key, and each earlier
+    /// row sees one fewer.
     pub fn causal(self, is_causal: bool) -> Self {
         Self { is_causal, ..self }
     }
 
-    /// Adds floats to the scores, where −∞ masks a key. The mask has a column for each key, and its other axes broadcast
-    /// to the query's batch, heads and rows.
+    /// Adds floats to the scores, where −∞ masks a key. The mask has a column for each key, and its other axes
+    /// broadcast to the query's batch, heads and rows.
     pub fn mask(self, mask: impl Into<Tensor<'a>>) -> Self {
         Self { mask: Some(mask.into()), ..self }
     }
 
-    /// Ends the cache after `length` keys: one `U32`. That is read on the device, so one graph serves every token.
+    /// Uses only the first `length` keys. It is one `U32` that is read on the device, so one graph serves every token.
     ///
-    /// What the keys, the values and the mask hold past the length does not matter. A length past the end of the keys
-    /// gives NaN.
+    /// Keys, values and mask elements past the length do not affect the result. A length past the cache gives NaN.
     pub fn length(self, length: impl Into<Tensor<'a>>) -> Self {
         Self { length: Some(length.into()), ..self }
     }
@@ -81,11 +81,11 @@ impl<'a> Attention<'a> {
         Self { sinks: Some(sinks.into()), ..self }
     }
 
-    /// ALiBi: multiplies the [`mask`](Self::mask), which holds minus the distance of each key, by a slope for each head.
+    /// ALiBi: multiplies the [`mask`](Self::mask), which holds each key's negated distance, by a slope for each head.
     ///
     /// If the number of heads is a power of two, head `h` has the slope `2^(−max_bias · (h + 1) / heads)`. Heads past
-    /// the largest power of two take the slopes halfway between those. Models use a `max_bias` of 8. It may be up to 64,
-    /// and the default, 0, leaves the mask as it is.
+    /// the largest power of two take the slopes halfway between those. Models use a `max_bias` of 8. It may be up to
+    /// 64, and the default, 0, leaves the mask as it is.
     ///
     /// ```
     /// use lapilli::{Device, ml::{self, Attention, Tensor}};
@@ -103,14 +103,14 @@ impl<'a> Attention<'a> {
         Self { max_bias, ..self }
     }
 
-    /// Overrides the choice of a kernel, for this crate's tests and benchmarks. One that does not suit is an error.
+    /// Overrides the choice of a kernel, for this crate's tests and benchmarks. An unsuitable plan is an error.
     #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn plan(self, plan: AttentionPlan) -> Self {
         Self { plan: Some(plan), ..self }
     }
 
-    /// The scale for heads of a size, or which of the settings is out of range.
+    /// The scale for heads of `size`, or a message that says which setting is out of range.
     pub(super) fn checked_scale(&self, size: usize, has_mask: bool) -> Result<f32, String> {
         let (scale, max_bias) = (self.scale.unwrap_or((size as f32).sqrt().recip()), self.max_bias);
         let is_valid = |cap: f32| cap > 0.0 && (cap * LOG2_E).is_finite() && (scale / cap).is_finite();
@@ -138,13 +138,14 @@ impl<'a> Attention<'a> {
 /// | `out` | `[batch, heads, rows, value_size]`, and it may be `query` |
 ///
 /// Leading axes of length 1 may be left out, and a cache with a batch of 1 serves the whole batch. `kv_heads` divides
-/// `heads`, and consecutive query heads share one. Both sizes are from 1 to 576, and the values may be a view of the
-/// keys, as in MLA. Each tensor is `F32`, `F16` or `Bf16`, with any strides but along its last axis. The keys and the
-/// values may each also be `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`, which [`scatter`](super::scatter) writes.
+/// `heads`, and consecutive query heads share a KV head. Both sizes are from 1 to 576, and the values may be a view of
+/// the keys, as in MLA. Each tensor is `F32`, `F16` or `Bf16`. Its last axis must be contiguous, and its other strides
+/// are free. The keys and the values may each also be `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`, which
+/// [`scatter`](super::scatter) writes.
 ///
-/// Sums are `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the weights to the
-/// type of a 16-bit cache. For a quantized cache that type is `F16`, to which the cache is rounded too.
-/// A masked key has a weight of zero. If its value is infinite or NaN, the result may be NaN, as in PyTorch.
+/// Accumulation is in `f32`. For more than 16 rows, a device with cooperative matrices rounds the query and the softmax
+/// weights to the type of a 16-bit cache. With a quantized cache, it rounds them and the cache to `F16`. A masked key
+/// has a weight of zero. If its value is infinite or NaN, the result may be NaN, as in PyTorch.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Attention, Tensor, TensorMut}};

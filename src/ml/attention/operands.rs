@@ -1,4 +1,4 @@
-//! The checked arguments of attention, their parts that bind, and how the kernels are told of them.
+//! The checked arguments of attention, how they are split to fit the binding range, and the kernels' parameters.
 
 #![forbid(unsafe_code)]
 
@@ -9,17 +9,17 @@ use crate::ml::{DType, Tensor, TensorMut, call::Call};
 use crate::{Limit, Result, View};
 use std::ops::Range;
 
-/// That of MLA's keys. The shaders' arrays have room for it.
+/// The head size of MLA's keys. The shaders' arrays are sized for it.
 pub const MAX_HEAD_SIZE: usize = 576;
 
-/// A larger head is *wide*: the kernels spread it differently, to stay within their registers.
+/// A larger head is *wide*: the kernels divide it differently, to avoid register spills.
 pub const MAX_NARROW_SIZE: u32 = 256;
 
 /// The formats that `vec8.glsl` decodes.
 pub const QUANTIZED_CACHES: [DType; 6] =
     [DType::Q8_0, DType::Q4_0, DType::Q4_1, DType::Q5_0, DType::Q5_1, DType::Iq4Nl];
 
-/// It keeps the index of a key, and that of the tile after it, within 32 bits.
+/// This limit keeps the index of a key, and that of the tile after it, within 32 bits.
 pub const MAX_KEYS: usize = 1 << 30;
 
 /// A binding of this many bytes holds a row of any operand, and the scratch memory for it.
@@ -29,8 +29,8 @@ const BATCH: usize = 0;
 const HEADS: usize = 1;
 const ROWS: usize = 2;
 
-/// The sinks and the slopes are vectors. Every other tensor has four axes, and is broadcast to the output's batch. The mask
-/// is broadcast to its heads and rows too.
+/// The sinks and the slopes are vectors. Every other tensor has four axes, and is broadcast to the output's batch. The
+/// mask is broadcast to its heads and rows too.
 #[derive(Clone, Copy)]
 pub struct Operands<'a> {
     pub query: Tensor<'a>,
@@ -45,7 +45,7 @@ pub struct Operands<'a> {
     soft_cap: Option<f32>,
     /// The keys at the end of the cache that causality masks for the first row.
     future: usize,
-    /// The bytes that bind, wherever they start.
+    /// The bytes that a view may span at any offset, within the binding range.
     pub room: usize,
 }
 
@@ -125,7 +125,7 @@ impl<'a> Operands<'a> {
         })
     }
 
-    /// With a factor of the mask for each query head, as `F32`.
+    /// Adds ALiBi's slopes: one `F32` for each query head.
     pub fn with_slopes(self, slopes: Option<Tensor<'a>>) -> Self {
         Self { slopes, ..self }
     }
@@ -172,12 +172,12 @@ impl<'a> Operands<'a> {
         self.soft_cap.is_some()
     }
 
-    /// Those whose rows are heads.
+    /// The tensors whose last axis is a head size.
     pub fn tensors(&self) -> [Tensor<'a>; 4] {
         [self.query, self.keys, self.values, self.out.view()]
     }
 
-    /// The most keys of which one head of the cache and one row of the mask bind.
+    /// The most keys for which one head of the cache and one row of the mask fit the binding range.
     pub fn keys_that_bind(&self) -> usize {
         let of = |tensor: Tensor, axis: usize| {
             let elements = self.room / tensor.dtype().block_bytes() * tensor.dtype().block_len();
@@ -187,13 +187,13 @@ impl<'a> Operands<'a> {
         of(self.keys, ROWS).min(of(self.values, ROWS)).min(self.mask.map_or(usize::MAX, |mask| of(mask, 3)))
     }
 
-    /// The operations for `keys` keys if none were masked, with the sizes rounded up as kernels do.
+    /// The FLOPs for `keys` keys if none were masked, with the head sizes padded as in the kernels.
     pub fn effort(&self, keys: usize) -> u64 {
         let columns: u32 = self.sizes().map(|size| size.next_multiple_of(32)).iter().sum();
         self.extent().iter().fold(2 * u64::from(columns) * keys as u64, |all, &len| all.saturating_mul(len as u64))
     }
 
-    /// The bytes and the operations, unless they depend on a length that only the device knows.
+    /// The bytes moved and the FLOPs, unless they depend on a length that only the device knows.
     pub fn work(&self) -> Option<(u64, u64)> {
         let ([batch, heads, rows], capacity) = (self.extent().map(|len| len as f64), self.capacity() as f64);
         let masked = if self.future > 0 { self.future as f64 - (rows - 1.0) / 2.0 } else { 0.0 };
@@ -203,7 +203,7 @@ impl<'a> Operands<'a> {
         self.length.is_none().then_some((bytes, flops as u64))
     }
 
-    /// With only a range of the cache.
+    /// The same operands with only a range of the cache.
     pub fn with_keys(&self, range: Range<usize>) -> Result<Self> {
         if range.len() == self.capacity() {
             return Ok(*self);
@@ -216,8 +216,9 @@ impl<'a> Operands<'a> {
         })
     }
 
-    /// Runs parts of the batch, the heads and the rows. They are halved until they bind with `keys` keys, which is at
-    /// most [`keys_that_bind`](Self::keys_that_bind), and then while they are too large and have several rows.
+    /// Splits the batch, the heads and the rows, and runs each part. A part is halved until it fits the binding range
+    /// with `keys` keys, and then until it is not too large or is a single row. `keys` is at most
+    /// [`keys_that_bind`](Self::keys_that_bind).
     pub fn each_part(
         &self,
         keys: usize,
@@ -228,7 +229,7 @@ impl<'a> Operands<'a> {
         let Some(axis) = self.with_keys(0..keys)?.axis_that_must_shrink().or_else(outermost) else {
             return run(self);
         };
-        // Query heads part where the cache's heads do, until they share one.
+        // Query heads are split at the boundaries of KV heads, until only one KV head is left.
         let unit = if axis == HEADS && self.kv_heads() > 1 { self.heads_per_key() } else { 1 };
         let len = self.extent()[axis];
         let middle = (len / unit).next_power_of_two() / 2 * unit;
@@ -237,7 +238,7 @@ impl<'a> Operands<'a> {
             .try_for_each(|range| self.part(axis, range)?.each_part(keys, is_too_large, run))
     }
 
-    /// The axis that reaches farthest in a tensor that does not bind.
+    /// The axis with the largest span in a tensor that exceeds the binding range.
     fn axis_that_must_shrink(&self) -> Option<usize> {
         if self.sinks.iter().chain(&self.slopes).any(|vector| vector.bytes().len() > self.room) {
             return Some(HEADS);
@@ -268,7 +269,7 @@ impl<'a> Operands<'a> {
         })
     }
 
-    /// The push constants for a part that binds. It has the keys from `first_key` of a cache of `capacity`.
+    /// The push constants for a part whose keys start at `first_key` of a cache of `capacity`.
     pub fn push(&self, first_key: usize, capacity: usize, splits: usize) -> Push {
         Push {
             query_strides: strides(&self.query),
@@ -307,7 +308,7 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Its buffers, with a kernel's own left out.
+    /// The bindings, with the kernel-specific ones left as `None`.
     pub fn buffers(&self) -> Buffers<'a> {
         Buffers {
             query: self.query.bytes(),
@@ -325,7 +326,7 @@ impl<'a> Operands<'a> {
     }
 }
 
-/// Those of the outer axes of a tensor that binds. They count blocks if it is quantized.
+/// The strides of the three outer axes of a tensor that fits a binding. They count blocks if it is quantized.
 pub fn strides(tensor: &Tensor) -> [u32; 3] {
     let [batch, heads, rows, _] = strided::strides(tensor);
     [batch, heads, rows]

@@ -1,4 +1,4 @@
-//! Which kernel runs, and in what shape.
+//! Chooses the attention kernel and its tiling.
 
 #![forbid(unsafe_code)]
 
@@ -13,8 +13,9 @@ use std::fmt;
 /// Up to this many rows, the prefill kernels would have too few workgroups and mostly empty tiles.
 const MAX_DECODED_ROWS: usize = 16;
 
-/// The numbers are `Decode`'s fields. The first is for a small problem, which waits less where each query head has its
-/// own workgroups. The second is for any other and any device, and the third is the sweep's. On an H100, in µs:
+/// The numbers are `Decode`'s fields. The first plan is for a small problem, whose latency is lower if each query head
+/// has its own workgroups. The second is for all other problems, and suits any device. The third is only for the
+/// benchmark's sweep. On an H100, in µs:
 ///
 /// | Heads × keys × size | First | Second | Third |
 /// | --- | --- | --- | --- |
@@ -22,12 +23,12 @@ const MAX_DECODED_ROWS: usize = 16;
 /// | 32 × 8192 × 128 | 36.0 | 21.9 | 22.6 |
 const DECODE: &[Decode] = &[decode(256, 1, 4, 4), decode(128, 4, 4, 4), decode(256, 4, 1, 2)];
 
-/// The elements of keys that all the heads and rows of a small problem read. It lies between the two above.
+/// A problem is small if its heads and rows read at most this many key elements: between the two cases above.
 const MAX_SMALL_READS: usize = 1 << 22;
 
 /// In order of preference: the first that suits is taken. The numbers are the subgroups, and the rows and the keys of a
-/// block. The comments are TFLOP/s on an H100, for 32 causal heads of 4096 rows. Those with none are for less shared
-/// memory, or other shapes of matrices.
+/// block. The comments are TFLOP/s on an H100, for 32 causal heads of 4096 rows. The plans without a figure are for
+/// devices with less shared memory, or other cooperative-matrix shapes.
 const PREFILL: &[Prefill] = &[
     Prefill { least_size: 72, ..prefill(Path::Subgroup, 8, 128, 64) }, // 251 at a size of 128, and 171 at 64
     prefill(Path::Subgroup, 4, 64, 64),                                // 208 at either
@@ -35,7 +36,7 @@ const PREFILL: &[Prefill] = &[
     prefill(Path::Subgroup, 2, 32, 16),
     prefill(Path::Subgroup, 4, 32, 16),
     prefill(Path::Subgroup, 1, 64, 64),
-    // For wide heads. At a size of 576, the first takes 48 KiB of shared memory and the second 30.
+    // For wide heads. At a size of 576, the first takes 48 KiB of shared memory and the second 29 KiB.
     Prefill { slices: 4, ..prefill(Path::Subgroup, 8, 32, 16) },
     Prefill { slices: 4, ..prefill(Path::Subgroup, 4, 16, 16) },
     // For Intel's Xe2, whose fragments have 8 rows, and whose registers hold only a slice of an ordinary head.
@@ -84,7 +85,7 @@ impl fmt::Display for AttentionPlan {
     }
 }
 
-/// Decoding is also the last resort for many rows, since it alone takes a cache in pieces.
+/// The decode kernel is also the fallback for many rows, since only it can split a cache over several dispatches.
 pub fn choose(call: Call, operands: &Operands, forced: Option<AttentionPlan>) -> Result<Plan> {
     let suits = |plan: &Plan| match plan {
         Plan::Decode(plan) => plan.suits(call.device().caps()),
@@ -100,6 +101,6 @@ pub fn choose(call: Call, operands: &Operands, forced: Option<AttentionPlan>) ->
     let is_small = operands.extent().into_iter().fold(keys, usize::saturating_mul) <= MAX_SMALL_READS;
     let decode = &DECODE[usize::from(!is_small)..];
     let mut plans = prefill.copied().map(Plan::Prefill).chain(decode.iter().copied().map(Plan::Decode));
-    // Where none suits, the device is below Vulkan's least limits, and the kernel's error names the limit.
+    // If no plan suits, the device is below Vulkan's minimum limits, and the kernel's error names the limit.
     Ok(plans.find(suits).unwrap_or(Plan::Decode(DECODE[1])))
 }

@@ -1,4 +1,4 @@
-//! Attention for many rows: the host's side of the kernels that include `prefill.glsl`.
+//! The prefill kernels, for many rows: the host side of the shaders that include `prefill.glsl`.
 
 use super::operands::{MAX_NARROW_SIZE, Operands, strides};
 use crate::ml::shaders::{self, attention};
@@ -15,21 +15,21 @@ use crate::{
 /// The registers that an invocation needs beside its query, scores and sums.
 const OTHER_REGISTERS: u32 = 48;
 
-/// Mesa's compilers spill unless they have this many registers beside those. `scripts/vendors` checks it.
+/// The same margin for Mesa's compilers, which spill with less. `scripts/vendors` checks it.
 const OTHER_REGISTERS_IN_MESA: u32 = 96;
 
-/// The sums of the plain kernel's workgroup, unless it has the fewest rows that it can.
+/// The most accumulators in a workgroup of the plain kernel, unless it has only `MIN_PLAIN_ROWS` rows.
 const MAX_PLAIN_SUMS: u32 = 64 * 128;
 const MIN_PLAIN_ROWS: u32 = 16;
 
 /// The shared memory of `vec8.glsl`.
 const CODEBOOK_BYTES: u64 = 64;
 
-/// A workgroup goes along the whole cache. That must stay short, and under lavapipe's cap on loop iterations.
+/// One workgroup loops over the whole cache. These limits keep it short, and under lavapipe's limit on iterations.
 const MAX_KEYS: usize = 1 << 20;
 const MAX_SOFTWARE_KEYS: usize = 1 << 13;
 
-/// The time of one dispatch, as `Launch::cost` counts it.
+/// The longest dispatch, in the units of `Launch::cost`.
 const MAX_COST: u64 = 1 << 33;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub enum Path {
 #[derive(Clone, Copy, Debug)]
 pub struct Prefill {
     pub path: Path,
-    /// In a workgroup, on the cooperative path.
+    /// The subgroups in a workgroup, on the cooperative path.
     pub subgroups: u32,
     /// The rows and the keys of a block.
     pub rows: u32,
@@ -65,7 +65,7 @@ impl Prefill {
             }
     }
 
-    /// lavapipe takes minutes to compile the cooperative matrices of a real head, and runs them no faster.
+    /// lavapipe takes minutes to compile cooperative prefill at a realistic head size, and runs it no faster.
     pub fn is_worthwhile(&self, device: &Device, operands: &Operands) -> bool {
         (self.path == Path::Plain || !wants_compact_code(device.caps()))
             && self.avoids_spills(device.caps(), operands)
@@ -132,7 +132,7 @@ impl Prefill {
             .copied()
     }
 
-    /// The bytes of that shader's shared arrays.
+    /// The bytes of the shared arrays of `attention_subgroup.comp`.
     fn shared_bytes(&self, &MatrixShape { m, n, k, .. }: &MatrixShape, operands: &Operands) -> u64 {
         let [head_size, width] = operands.sizes();
         let [key, value] =
@@ -174,8 +174,8 @@ impl Prefill {
         let push = part.push(0, part.capacity(), 1);
         let dispatch = |launch: TypedLaunch<'_, 9, attention::Push>| {
             let launch = part.work().map_or(launch, |(bytes, flops)| launch.work(bytes, flops));
-            // SAFETY: the plan suits the operands, and the kernel stays within the shapes that it is pushed, whatever the
-            // length is. It reads the mask and its kinds, one for each block, only if it has them.
+            // SAFETY: the plan suits the operands, and the kernel stays within the shapes in its push constants,
+            // whatever the length is. It reads the mask and its kinds, one for each block, only if they are bound.
             unsafe { launch.cost(self.cost(part)).dispatch(grid) }
         };
         let Some(MatrixShape { m, n, k, a, .. }) = self.shape(device.caps(), part) else {
@@ -203,14 +203,14 @@ impl Prefill {
         dispatch(Kernel::new(device, operand_type, exchange, constants)?.launch(call.stream, buffers, push))
     }
 
-    /// The blocks along a mask's keys and rows, and its heads and batch where it is not broadcast along them.
+    /// The number of a mask's blocks along its keys, rows, heads and batch. A broadcast head or batch axis counts as 1.
     fn mask_grid(&self, mask: &Tensor) -> [usize; 4] {
         let (dims, steps) = (mask.layout.dims(), mask.layout.steps());
         let [heads, batch] = [1, 0].map(|axis| if steps[axis] == 0 { 1 } else { dims[axis] });
         [dims[3].div_ceil(self.columns as usize), dims[2].div_ceil(self.rows as usize), heads, batch]
     }
 
-    /// Sorts the blocks of a mask into masked, clear and mixed ones.
+    /// Classifies each block of a mask as fully masked, all zeros or mixed.
     fn find_kinds(&self, call: Call, mask: Tensor) -> Result<Buffer<u32>> {
         use shaders::attention_mask::{Buffers, Constants, Kernel, Push};
         let constants = Constants {
@@ -228,7 +228,7 @@ impl Prefill {
         let [.., rows, keys] = mask.layout.dims().map(|len| len as u32);
         let push = Push { strides: strides(&mask), heads, rows, keys };
         let launch = kernel.launch(call.stream, Buffers { mask: mask.bytes(), kinds: kinds.view_mut() }, push);
-        // SAFETY: a workgroup reads what its block has of the mask, and writes that block's kind.
+        // SAFETY: a workgroup reads the part of its block that lies within the mask, and writes that block's kind.
         unsafe { launch.dispatch([across, down, heads * batch])? };
         Ok(kinds)
     }
