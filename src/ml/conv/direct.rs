@@ -1,4 +1,4 @@
-//! Convolutions that are summed output by output, since their groups would leave most of a tile empty.
+//! Direct convolution, for groups with so few channels that a GEMM's tiles would be mostly empty.
 
 use super::operands::{Convolution, Piece};
 use crate::ml::call::{Call, groups};
@@ -21,11 +21,11 @@ const MAX_WORK: u64 = 1 << 31;
 
 /// The input pixels that an invocation of `conv_depthwise.comp` can hold.
 const MAX_SPAN: usize = 24;
-/// The outputs that it may take, the most first. Each comes with the fewest invocations that must be left to fill a device.
+/// The output pixels that it may compute, largest first, each with the fewest invocations that must remain.
 const DEPTHWISE_PIXELS: [(usize, usize); 2] = [(8, 1 << 16), (4, 0)];
 
-/// A filter's rows go to separate invocations if it has at least this many, and the outputs would otherwise take fewer
-/// invocations than this. So few outputs are always taken four at a time.
+/// A filter's rows are divided among invocations if it has at least this many, and the outputs would otherwise take
+/// fewer invocations than this. At that size an invocation always has four pixels, as the parallel variant requires.
 const MIN_PARALLEL_FILTER_ROWS: usize = 5;
 const MIN_SERIAL_INVOCATIONS: usize = 1 << 15;
 
@@ -52,8 +52,8 @@ pub fn run(call: Call, whole: Convolution) -> Result<()> {
     whole.for_each_piece(call, needs, |piece| launch(call, piece))
 }
 
-/// The outputs of an image row that an invocation of `conv_depthwise.comp` takes, if that kernel's windows would share
-/// loads.
+/// The output pixels for each invocation of `conv_depthwise.comp`, or `None` if their windows do not overlap or do not
+/// fit its registers.
 fn depthwise_pixels(piece: &Convolution) -> Option<usize> {
     let (stride, reach) = (piece.window.stride[1], piece.reach(1));
     let fits = |&(pixels, invocations): &(usize, usize)| {
@@ -105,13 +105,13 @@ fn launch<'a>(call: Call, piece: Convolution<'a>) -> Result<()> {
     let buffers =
         Buffers { source: input.bytes(), filters: filters.bytes(), bias, residual, out: epilogue.out.bytes() };
     let (moved, flops) = ((input.bytes().len() + out.bytes().len()) as u64, 2 * out.len() as u64 * terms(&piece));
-    // For invocations that take `count` of every `len` consecutive outputs.
+    // The grid, if each invocation takes `count` outputs from a row of `len`.
     let grid = |outputs: usize, len: usize, count| groups(outputs / len * len.div_ceil(count), workgroup_size_x);
 
     let Some(pixels) = depthwise_pixels(&piece).filter(|_| aligned && out_aligned) else {
         let kernel = conv_direct::Kernel::new(call.device(), constants)?;
         let launch = kernel.launch(call.stream, buffers, push).work(moved, flops);
-        // SAFETY: the kernel touches only outputs within `out_shape`, their filters and addends, and pixels within `size`.
+        // SAFETY: the kernel touches only outputs in `out_shape`, their filters and addends, and pixels in `size`.
         return unsafe { launch.dispatch(grid(out.len(), as_stored(out)?.shape()[3], VEC4_LEN)) };
     };
     let constants = Constants {

@@ -9,13 +9,13 @@ use crate::ml::matmul::pieces::product;
 use crate::{Error, Result};
 use std::array;
 
-/// No side of a padded image, stride or dilation is larger, so that the kernels' coordinates cannot overflow.
+/// The limit on a padded image's side, a stride or a dilation, so that the kernels' coordinates cannot overflow.
 const MAX_SIDE: usize = 1 << 29;
 
 /// `conv_transposed.comp` multiplies two numbers below the stride in 32 bits.
 const MAX_TRANSPOSED_STRIDE: usize = 1 << 16;
 
-/// One of its invocations loops over the terms of four outputs, and lavapipe ends its loops after 65,535 iterations in all.
+/// An invocation of that kernel loops over the terms of four outputs, and lavapipe allows 65,535 iterations in all.
 const MAX_TRANSPOSED_TERMS: u64 = 1 << 13;
 
 /// One spatial axis.
@@ -26,7 +26,7 @@ pub struct Axis {
     pub taps: usize,
     pub stride: usize,
     pub dilation: usize,
-    /// Before the image.
+    /// The padding before the image.
     pub padding: usize,
 }
 
@@ -55,7 +55,7 @@ impl Axis {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
-    /// The spatial axes that the tensors have.
+    /// The number of spatial axes.
     pub rank: usize,
     pub is_transposed: bool,
     pub images: usize,
@@ -67,7 +67,7 @@ pub struct Geometry {
 }
 
 impl Conv<'_> {
-    /// For an input and filters of these shapes. The error says why they do not fit together.
+    /// The geometry for an input and filters of these shapes. The error says why they are incompatible.
     pub(in crate::ml) fn geometry(&self, input: &[usize], filters: &[usize]) -> Result<Geometry, String> {
         if !(3..=2 + MAX_AXES).contains(&input.len()) || filters.len() != input.len() {
             return Err(format!(
@@ -125,7 +125,7 @@ impl Geometry {
         self.axes.map(|axis| axis.taps)
     }
 
-    /// The caller gives the error its operation.
+    /// Fails past the limits of a transposed convolution. The caller fills in the error's operation name.
     pub fn ensure_implemented(&self) -> Result<()> {
         let terms = product(self.axes.map(|axis| axis.taps.div_ceil(axis.period())));
         let is_short =
@@ -167,7 +167,7 @@ impl Geometry {
         }
     }
 
-    /// A shape of the caller's, with three spatial axes.
+    /// Pads a caller's shape to three spatial axes.
     pub fn widened(&self, shape: &[usize]) -> [usize; 2 + MAX_AXES] {
         let absent = MAX_AXES - self.rank;
         array::from_fn(|axis| match axis {

@@ -1,4 +1,4 @@
-//! A convolution as a GEMM whose A is never written out: see `gemm/gather.glsl`.
+//! A convolution as an implicit GEMM, with no im2col matrix in memory: see `gemm/gather.glsl`.
 
 use super::operands::{Convolution, Piece};
 use super::scratch::reshaped;
@@ -14,8 +14,8 @@ use crate::ml::{DType, OwnedTensor, Tensor};
 use crate::{Buffer, Result, View};
 use std::cmp::Reverse;
 
-/// Whether a group has so few channels that padding them to a vec8 would give mostly zeros, as in a network's first
-/// layer. Its elements are then loaded one by one, which cannot convert them.
+/// Whether to gather the input element by element. That is for a group with so few channels that padding them to a vec8
+/// would give mostly zeros, as in a network's first layer. Such a gather cannot convert the input's type.
 fn gathers_elements(convolution: &Convolution, precision: Precision) -> bool {
     let dtype = convolution.input.dtype();
     let narrow = precision.narrow_type(dtype, convolution.filters.dtype());
@@ -36,7 +36,7 @@ fn saturated(factors: [usize; 3]) -> usize {
     usize::try_from(product(factors)).unwrap_or(usize::MAX)
 }
 
-/// The GEMM that it amounts to.
+/// The shape of the implicit GEMM.
 pub fn shape(convolution: &Convolution, precision: Precision) -> Shape {
     let ([images, height, width, _], [taps_y, taps_x]) = (convolution.out().layout.dims(), convolution.taps());
     let size = Size {
@@ -89,7 +89,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let (rows, strides, taps) = (images * out_size[0] * out_size[1], input.layout.steps(), piece.taps());
 
     let matrix = piece.with_out_shape(&[1, 1, rows, columns]).ok();
-    // The shifted form counts elements in 32 bits, as far as the last row's last tap.
+    // `Gather::Shifted` indexes elements in 32 bits, up to the last row's last tap.
     let reach = [0, 1].map(|axis| filters.shape()[1 + axis].saturating_mul(window.dilation[axis]));
     let pixels = reach[0].saturating_mul(in_size[1]).saturating_add(reach[1]).saturating_add(rows);
     let is_shifted = matrix.is_some()
@@ -127,7 +127,7 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     let padded =
         (!is_ready).then(|| Packed::new(call, filters, if is_scaled { DType::F32 } else { dtype })).transpose()?;
     let filters = padded.as_ref().map_or(Ok(filters), Packed::tensor)?.reshape(&[1, batches, columns, k_len])?;
-    // Scaling is a second step, since its unit is a whole filter.
+    // Scaling is a second step, since each filter has one scale for all its taps.
     let scaled = is_scaled.then(|| Packed::new(call, filters, dtype)).transpose()?;
     let b = scaled.as_ref().map_or(Ok(Operand::new(filters, true)), |scaled| scaled.operand(true))?;
 
@@ -144,8 +144,8 @@ fn multiply(call: Call, piece: Convolution, peaks: Option<View<u32>>, shape: &Sh
     };
     let (size, epilogue) = (Size { batches, rows, columns, k_len }, matrix.unwrap_or(piece.epilogue));
     let job = Job { size, a, b, gate: None, grouping: None, windows: Some(windows), epilogue };
-    // SAFETY: the kernel loads only the taps that it finds within `in_size`. The filters are contiguous lines of the whole
-    // K, and the residual has the output's strides. `for_each_piece` found that all of it binds.
+    // SAFETY: the kernel loads only the taps within `in_size`. Each filter is contiguous over all of K, and the
+    // residual has the output's strides. `for_each_piece` checked the binding range.
     unsafe { job.run(call, shape, plan) }
 }
 
@@ -173,7 +173,7 @@ fn find_peaks(call: Call, input: Tensor) -> Result<Buffer<u32>> {
     Ok(peaks)
 }
 
-/// The input with its channels last, and whole vec8s of them in each group. `peaks` are there if it is scaled.
+/// Copies the input to channels last, padding each group to whole vec8s. `peaks` must be given if it is scaled.
 fn pack_input(call: Call, convolution: &Convolution, dtype: DType, peaks: Option<View<u32>>) -> Result<OwnedTensor> {
     use conv_pack::{Buffers, Constants, Kernel, Push};
     let (input, channels, workgroup_size_x) = (convolution.input, convolution.group_inputs(), mover_width(call));
@@ -196,7 +196,8 @@ fn pack_input(call: Call, convolution: &Convolution, dtype: DType, peaks: Option
     };
     let grid = [(images * height * width * vec8s).div_ceil(workgroup_size_x as usize), convolution.groups];
     let buffers = Buffers { source: input.bytes(), target: copy.view_mut().bytes(), peaks };
-    // SAFETY: the kernel reads only pixels within the input's shape and their images' peaks. The copy holds all that the grid writes.
+    // SAFETY: the kernel reads only pixels within the input's shape and their images' peaks. The copy holds all that
+    // the grid writes.
     unsafe { kernel.launch(call.stream, buffers, push).dispatch(grid.map(|side| side as u32)) }?;
     Ok(copy)
 }

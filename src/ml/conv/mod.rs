@@ -19,8 +19,8 @@ use geometry::Geometry;
 use operands::{Convolution, map_out};
 use scratch::Arranged;
 
-/// The cross-correlation that neural networks call a convolution, or its transpose, as in PyTorch and ONNX. `input` is
-/// `[N, C, sides…]` with one to three sides, and `out` is `[N, O, sides…]`. Each tensor has any float type.
+/// A convolution (strictly, a cross-correlation) or a transposed convolution, as in PyTorch and ONNX. `input` is
+/// `[N, C, sides…]` with one to three spatial axes, and `out` is `[N, O, sides…]`. Each tensor may have any float type.
 ///
 /// With `span = dilation · (taps − 1) + 1`, and the padding `before` and `after`:
 ///
@@ -29,8 +29,8 @@ use scratch::Arranged;
 /// | [`Conv::new`] | `[O, C / groups, taps…]` | `(side + before + after − span) / stride + 1` |
 /// | [`Conv::transposed`] | `[C, O / groups, taps…]` | `(side − 1) · stride + span + output_padding − before − after` |
 ///
-/// Strides say how the axes lie in memory. Channels last is the fastest, for the filters too: make such a tensor as
-/// `[N, H, W, C]`, and [permute](Tensor::permute) it by `[0, 3, 1, 2]`.
+/// The strides give the memory layout. Channels last (NHWC) is the fastest, for the filters too: create such a tensor
+/// as `[N, H, W, C]`, and [permute](Tensor::permute) it by `[0, 3, 1, 2]`.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Conv, DType, OwnedTensor}};
@@ -111,7 +111,7 @@ fn check_and_run(call: Call, input: Tensor, filters: Tensor, out: TensorMut, opt
     let Some(residual) = residual.filter(|residual| residual.strides() != out.strides()) else {
         return run(out, residual);
     };
-    // The kernels find a residual by the output's strides. A copy can have those unless the output has gaps.
+    // The kernels index the residual with the output's strides. A copy can have those unless the output has gaps.
     let order = out.view().layout.memory_order();
     if out.permute(&order)?.is_contiguous() {
         return run(out, Some(Arranged::copy_of(call, residual, residual.dtype(), &order)?.view()?));
@@ -137,7 +137,7 @@ fn run(call: Call, geometry: &Geometry, operands: [Tensor; 2], epilogue: Epilogu
 
 fn run_planar(call: Call, convolution: Convolution, strategy: Strategy) -> Result<()> {
     let Convolution { input, filters, epilogue, window, groups } = convolution;
-    // With channels first, no cut along the image shortens what a window spans.
+    // With channels first, splitting the image does not shorten a window's span in memory.
     let span = input.corner_bytes([1, usize::MAX, usize::MAX, convolution.group_inputs()]);
     if span > binding_room(call.device().caps()) && input.strides()[3] > 1 {
         let copy = Arranged::copy_of(call, input, input.dtype(), &[0, 1, 2, 3])?;

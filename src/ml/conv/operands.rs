@@ -1,4 +1,4 @@
-//! The checked operands of a convolution, and how they are cut into smaller convolutions.
+//! The checked operands of a convolution, and how they are split into smaller convolutions.
 
 #![forbid(unsafe_code)]
 
@@ -11,16 +11,17 @@ use crate::ml::matmul::problem::{Problem, can_merge, merged};
 use crate::ml::{Tensor, TensorMut};
 use std::ops::Range;
 
-/// Where a filter's taps meet an image. Pairs are y and then x.
+/// How a filter slides over an image. Pairs are (y, x).
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Window {
     pub stride: [usize; 2],
-    /// Before the image. The output's size says how much there is after it.
+    /// The padding before the image. The padding after it follows from the output's size.
     pub padding: [usize; 2],
     pub dilation: [usize; 2],
 }
 
-/// The axes are images or filters, y, x and channels. The output is not empty, and the residual has its strides.
+/// A 2-D convolution. The axes are (images or filters, y, x, channels). The output is not empty, and the residual has
+/// its strides.
 #[derive(Clone, Copy)]
 pub struct Convolution<'a> {
     pub input: Tensor<'a>,
@@ -34,14 +35,14 @@ pub struct Convolution<'a> {
 #[derive(Clone, Copy)]
 pub struct Piece {
     pub images: usize,
-    /// Of the output.
+    /// The output's height and width.
     pub sides: [usize; 2],
     pub groups: usize,
-    /// In each group.
+    /// The filters in each group.
     pub filters: usize,
 }
 
-/// Gives the output and the residual another view. They have the same strides, so what one allows the other does.
+/// Applies a view method to both the output and the residual. Their strides are equal, so it suits both or neither.
 macro_rules! map_out {
     ($epilogue:expr, $($method:tt)*) => {{
         let epilogue: $crate::ml::matmul::Epilogue = $epilogue;
@@ -87,7 +88,7 @@ impl<'a> Convolution<'a> {
         (self.taps()[axis] - 1) * self.window.dilation[axis]
     }
 
-    /// The most of the input that an output with these sides reads.
+    /// The largest height and width of the input that an output with these sides reads.
     pub fn input_sides(&self, sides: [usize; 2]) -> [usize; 2] {
         let covered = |axis: usize| (sides[axis] - 1) * self.window.stride[axis] + self.reach(axis) + 1;
         [0, 1].map(|axis| covered(axis).min(self.input.layout.dims()[1 + axis]))
@@ -97,7 +98,7 @@ impl<'a> Convolution<'a> {
         Ok(map_out!(self.epilogue, reshape(shape)))
     }
 
-    /// Along an axis with one tap and no padding before it, leaves only the pixels that are read.
+    /// Along an axis with one tap and no leading padding, replaces the stride by a strided view of the input.
     pub fn subsampled(mut self) -> Result<Self> {
         for axis in 0..2 {
             if self.taps()[axis] == 1 && self.window.padding[axis] == 0 {
@@ -107,7 +108,7 @@ impl<'a> Convolution<'a> {
         Ok(self)
     }
 
-    /// The plain matmul that a convolution of single pixels is, if its strides allow.
+    /// A 1×1 convolution as a plain matmul, if its strides allow.
     pub fn as_matmul(&self) -> Result<Option<Problem<'a>>> {
         let (Window { stride, padding, .. }, out) = (self.window, self.out());
         let is_pointwise = self.groups == 1 && self.taps() == [1; 2] && stride == [1; 2] && padding == [0; 2];
@@ -119,7 +120,7 @@ impl<'a> Convolution<'a> {
         Ok(Some(Problem::new(a, b, self.with_out_shape(&merged(out, 1))?)))
     }
 
-    /// Runs parts whose operands bind, and whose further `needs` are met.
+    /// Splits the convolution into pieces that fit the binding range and meet the further `needs`, and runs each.
     pub fn for_each_piece(
         self,
         call: Call,
@@ -128,7 +129,7 @@ impl<'a> Convolution<'a> {
     ) -> Result<()> {
         let ([images, height, width, _], outputs) = (self.out().layout.dims(), self.group_outputs());
         let all_needs = |[images, height, width, groups, filters]: [usize; 5]| {
-            // Several groups are taken only with all their filters, so that they stay evenly spaced.
+            // A piece with several groups has all their filters, so that the groups keep one stride.
             let filters = if groups > 1 { outputs } else { filters };
             let ([input_height, input_width], count) = (self.input_sides([height, width]), groups * filters);
             let input = self.input.corner_bytes([images, input_height, input_width, groups * self.group_inputs()]);
@@ -137,7 +138,7 @@ impl<'a> Convolution<'a> {
             let [a, b, c, d, e] = needs(Piece { images, sides: [height, width], groups, filters });
             [Need::Binding(input), Need::Binding(out), Need::Binding(weights), a, b, c, d, e]
         };
-        // Whole image rows keep a piece contiguous, so they are cut only if there is just one, or if one does not bind.
+        // Whole image rows keep a piece contiguous, so a row is split only if it is the only one, or is too large.
         let with_width = |[images, height, groups, filters]: [usize; 4]| [images, height, width, groups, filters];
         let whole = [images, height, self.groups, outputs];
         let [image_step, image_row_step, column_step, group_step, filter_step] =
@@ -161,7 +162,7 @@ impl<'a> Convolution<'a> {
         Ok(())
     }
 
-    /// Some groups with all their filters, or one with some.
+    /// The part for several groups with all their filters, or for one group with some of its filters.
     fn channels(mut self, groups: Range<usize>, filters: Range<usize>) -> Result<Self> {
         let (inputs, outputs) = (self.group_inputs(), self.group_outputs());
         let range = groups.start * outputs + filters.start..(groups.end - 1) * outputs + filters.end;
@@ -170,7 +171,7 @@ impl<'a> Convolution<'a> {
         Ok(Self { groups: groups.len(), epilogue: out_channels(self.epilogue, range)?, ..self })
     }
 
-    /// A range of the output along y or x.
+    /// The part for a range of the output along y or x.
     fn pixels(mut self, axis: usize, range: Range<usize>) -> Result<Self> {
         let (stride, padding, len) =
             (self.window.stride[axis], self.window.padding[axis], self.input.shape()[1 + axis]);

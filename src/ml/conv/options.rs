@@ -40,7 +40,7 @@ impl<T: fmt::Debug> fmt::Debug for PerAxis<T> {
     }
 }
 
-/// The options of [`conv`](super::conv()). A slice has an entry for each spatial axis, or none for the default.
+/// The options of [`conv`](super::conv()). Each slice has one entry for each spatial axis, or is empty for the default.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Conv<'a> {
@@ -81,48 +81,48 @@ impl<'a> Conv<'a> {
         Self::default()
     }
 
-    /// The transpose of [`new`](Self::new), in which each input pixel adds its multiples of the filters to the output.
+    /// A transposed convolution, in which each input pixel scales the filters and adds them to the output.
     pub fn transposed() -> Self {
         Self { is_transposed: true, ..Self::new() }
     }
 
-    /// The input pixels from one output pixel to the next, or the reverse if it is transposed.
+    /// The step between windows, in input pixels. In a transposed convolution it is in output pixels.
     pub fn stride(self, stride: &[usize]) -> Self {
         Self { stride: PerAxis::new(stride), ..self }
     }
 
-    /// The zeros before and after the input. If it is transposed, they are the pixels that are cut from the output.
+    /// The zeros before and after the input. In a transposed convolution, this many pixels are cropped from the output.
     pub fn padding(self, padding: &[[usize; 2]]) -> Self {
         Self { padding: PerAxis::new(padding), ..self }
     }
 
-    /// The pixels that are added after the output of a transposed convolution, before the padding is cut from it.
+    /// Extends the output of a transposed convolution at its end by this many pixels, before the padding is cropped.
     pub fn output_padding(self, padding: &[usize]) -> Self {
         Self { output_padding: PerAxis::new(padding), ..self }
     }
 
-    /// The pixels from one tap of a filter to the next.
+    /// The spacing of a filter's taps, in pixels.
     pub fn dilation(self, dilation: &[usize]) -> Self {
         Self { dilation: PerAxis::new(dilation), ..self }
     }
 
-    /// Cuts the channels and the filters into groups, each a convolution of its own. One for each channel is depthwise.
+    /// Splits the channels and the filters into independent groups. One group per channel is a depthwise convolution.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }
 
-    /// One contiguous float for each channel of the output, which is added before the activation.
+    /// Adds a bias before the activation: one contiguous float for each output channel.
     pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
 
-    /// Applied after the bias.
+    /// Applies an activation after the bias.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }
 
-    /// Added after the activation. It is broadcast to the output, and may be the output. Unless it has the output's
-    /// strides, it is first copied.
+    /// Adds a residual after the activation. It is broadcast to the output, and may be the output. Unless it has the
+    /// output's strides, it is first copied.
     pub fn residual(self, residual: impl Into<Tensor<'a>>) -> Self {
         Self { residual: Some(residual.into()), residual_use: ResidualUse::AddAfterActivation, ..self }
     }
@@ -132,7 +132,7 @@ impl<'a> Conv<'a> {
         Self { residual_use: ResidualUse::AddBeforeActivation, ..self.residual(residual) }
     }
 
-    /// The default is [`Precision::Mixed`].
+    /// Sets how far the operands may be rounded. The default is [`Precision::Mixed`].
     pub fn precision(self, precision: Precision) -> Self {
         Self { strategy: Strategy { precision, ..self.strategy }, ..self }
     }
@@ -149,7 +149,7 @@ impl<'a> Conv<'a> {
     }
 }
 
-/// The options of [`conv2d`](super::conv2d). Pairs are vertical and then horizontal.
+/// The options of [`conv2d`](super::conv2d). Each pair is `[vertical, horizontal]`.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Conv2d<'a>(Conv<'a>);
@@ -166,7 +166,7 @@ impl<'a> Conv2d<'a> {
         Self::default()
     }
 
-    /// The input pixels from one output pixel to the next.
+    /// The step between windows, in input pixels.
     pub fn stride(self, stride: [usize; 2]) -> Self {
         Self(self.0.stride(&stride))
     }
@@ -176,7 +176,7 @@ impl<'a> Conv2d<'a> {
         Self(self.0.padding(&padding.map(|zeros| [zeros; 2])))
     }
 
-    /// The input pixels from one tap of a filter to the next.
+    /// The spacing of a filter's taps, in input pixels.
     pub fn dilation(self, dilation: [usize; 2]) -> Self {
         Self(self.0.dilation(&dilation))
     }
@@ -186,17 +186,17 @@ impl<'a> Conv2d<'a> {
         Self(self.0.groups(groups))
     }
 
-    /// One contiguous float for each filter, which is added before the activation.
+    /// Adds a bias before the activation: one contiguous float for each filter.
     pub fn bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self(self.0.bias(bias))
     }
 
-    /// Applied last.
+    /// Applies an activation after the bias.
     pub fn activation(self, activation: Activation) -> Self {
         Self(self.0.activation(activation))
     }
 
-    /// The default is [`Precision::Mixed`].
+    /// Sets how far the operands may be rounded. The default is [`Precision::Mixed`].
     pub fn precision(self, precision: Precision) -> Self {
         Self(self.0.precision(precision))
     }

@@ -5,7 +5,7 @@ use crate::ml::call::Call;
 use crate::ml::layout::inverse;
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut, copy};
 
-/// A tensor with no gaps, whose axes lie in memory in any order.
+/// A dense tensor whose axes are stored in any order.
 pub struct Arranged {
     stored: OwnedTensor,
     /// For each axis, its place in `stored`.
@@ -13,7 +13,7 @@ pub struct Arranged {
 }
 
 impl Arranged {
-    /// Copies a tensor. `order` has its axes from the outermost to the innermost.
+    /// Copies a tensor. `order` lists its axes from the outermost to the innermost.
     pub fn copy_of(call: Call, tensor: Tensor, dtype: DType, order: &[usize]) -> Result<Self> {
         let source = tensor.permute(order)?;
         // SAFETY: the copy writes every element.

@@ -34,7 +34,7 @@ struct Piece<'a> {
 
 /// What the kernel gathers from.
 struct Source<'a> {
-    /// `[images, z, y, x, groups, channels, taps]`. The input has one tap, and comes with the filters.
+    /// `[images, z, y, x, groups, channels, taps]`: the matmul's products, or with `filters` the input, as one tap.
     tensor: Tensor<'a>,
     filters: Option<Tensor<'a>>,
 }
@@ -56,7 +56,7 @@ pub fn run(
     let terms = product(axes.map(|axis| axis.taps.div_ceil(axis.period())));
 
     let needs = |[images, depth, height, width, groups, outputs]: [usize; 6]| {
-        // Several groups are taken only with all their channels, so that they stay evenly spaced.
+        // A piece with several groups has all their channels, so that the groups keep one stride.
         let channels = if groups > 1 { groups * group_outputs } else { outputs };
         let corner = [images, depth, height, width, channels];
         let under: [_; 3] = array::from_fn(|axis| axes[axis].pixels_under(corner[1 + axis]));
@@ -82,7 +82,7 @@ pub fn run(
 }
 
 impl Piece<'_> {
-    /// Ranges of the output: images, z, y, x, groups, and the channels of a group.
+    /// The part for these ranges of the output: images, z, y, x, groups, and the channels of a group.
     fn part(mut self, [images, z, y, x, groups, outputs]: [Range<usize>; 6]) -> Result<Self> {
         let [_, inputs, group_outputs, ..] = self.filters.layout.last_axes::<6>().0;
         let channels = groups.start * group_outputs + outputs.start..(groups.end - 1) * group_outputs + outputs.end;
@@ -110,7 +110,7 @@ impl Piece<'_> {
         self.gather(call, Source { tensor, filters: Some(contiguous(call, self.filters, &mut copy)?) })
     }
 
-    /// The products lie as the output does, with the channels or the pixels innermost.
+    /// Runs the matmul and then the gather. Like the output, the products have the channels or the pixels innermost.
     fn multiply(&self, call: Call, strategy: Strategy) -> Result<()> {
         let [images, z, y, x, _] = self.input.layout.last_axes().0;
         let [groups, inputs, outputs, taps @ ..] = self.filters.layout.last_axes::<6>().0;
@@ -189,13 +189,13 @@ impl Piece<'_> {
         let grid = groups(out.len() / shape[inner] * shape[inner].div_ceil(VEC4_LEN), constants.workgroup_size_x);
         let launch =
             kernel.launch(call.stream, buffers, push).work((source.bytes().len() + out.bytes().len()) as u64, 0);
-        // SAFETY: the kernel touches only outputs within `out_shape`, their addends and filters, and pixels within `size`.
-        // `run` found that all of those bind.
+        // SAFETY: the kernel touches only outputs within `out_shape`, their addends and filters, and pixels within
+        // `size`. `run` checked that all of those fit the binding range.
         unsafe { launch.dispatch(grid) }
     }
 }
 
-/// The tap whose distance from the first is the least multiple of `gcd(stride, dilation)` modulo the stride.
+/// The inverse of `dilation / gcd(stride, dilation)` modulo the period.
 fn inverse(axis: Axis) -> usize {
     let (period, dilation) = (axis.period(), axis.dilation % axis.stride);
     (0..period).find(|tap| tap * dilation % axis.stride == axis.stride / period).unwrap_or(0)

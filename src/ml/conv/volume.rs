@@ -1,5 +1,5 @@
-//! A convolution in three dimensions, as one in two. Each plane of the output is an image, and the planes of the input that
-//! it reads become more channels of each group.
+//! Runs a 3-D convolution as a 2-D one. Each plane of the output is an image, and the input planes that it reads become
+//! extra channels of each group.
 
 use super::geometry::Geometry;
 use super::operands::{Convolution, Window, map_out};
@@ -51,13 +51,13 @@ pub fn run(
     Ok(())
 }
 
-/// What some planes of the output read, as `[images, planes, y, x, groups, taps along z, channels]`.
+/// Copies the input that some output planes read, as `[images, planes, y, x, groups, taps along z, channels]`.
 fn unfold(call: Call, geometry: &Geometry, input: Tensor, planes: Range<usize>) -> Result<OwnedTensor> {
     let Geometry { groups, group_inputs, axes: [z, y, x], .. } = *geometry;
     let shape = [input.shape()[0], planes.len(), y.input, x.input, groups, z.taps, group_inputs];
     let mut unfolded = OwnedTensor::zeros(call.stream, input.dtype(), &shape)?;
     for tap in 0..z.taps {
-        // The first plane of the output for which this tap has passed a place of the padded input.
+        // The first output plane for which this tap is at or past plane `place` of the padded input.
         let past =
             |place: usize| place.saturating_sub(tap * z.dilation).div_ceil(z.stride).clamp(planes.start, planes.end);
         let (first, end) = (past(z.padding), past(z.padding + z.input));
