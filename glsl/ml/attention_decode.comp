@@ -1,12 +1,12 @@
 #version 460
-// Attention for few rows. The members of a head of the cache are the rows of all the query heads that
-// share it. A workgroup takes GROUP members, and every `splits`th tile of the cache, so that any length
-// is shared evenly. The grid is (splits, groups of each head in turn, batch).
+// Attention for few rows. The *members* of a KV head are the rows of all the query heads that share it. A workgroup
+// takes GROUP members, and every `splits`th tile of the cache, so that any length is divided evenly. The grid is
+// (splits, groups of each KV head in turn, batch).
 //
-// A lane group of LANES invocations has four keys of each tile, with every LANESth vec8 of columns in each
-// lane, and keeps a running softmax of its own. One more role falls to the first invocations: for each
-// member and lane group, a scorer adds up the lanes' products and turns them into weights. So an exponential
-// or an element of the mask is dealt with once, and no subgroup operation is needed.
+// A lane group of LANES invocations takes four keys of each tile, and keeps its own online softmax. Each lane holds
+// every LANESth vec8 of a key. The first invocations also act as *scorers*, one for each member and lane group. A
+// scorer adds up the lanes' products and turns them into weights. So each exponential is computed once, each element of
+// the mask is loaded once, and no subgroup operation is needed.
 // @element slots: f32
 
 #include "attention/running.glsl"
@@ -16,12 +16,12 @@ layout(constant_id = 20) const uint LANES = 8u;
 layout(constant_id = 21) const uint GROUP = 1u;
 // Up to this many keys, merging takes longer than reading the cache once for each member.
 layout(constant_id = 22) const uint SHORT = 0u;
-// The size of the workgroup again. Metal sizes arrays by the default, and so is given no other value.
+// The workgroup size, for sizing arrays. Metal sizes arrays by the default, so the host keeps the default there.
 layout(constant_id = 23) const uint ROOM = 128u;
-// One dispatch does the WHOLE work, or else one for each PIECE of the cache fills all the slots, and a MERGE follows.
+// Either one dispatch does the WHOLE work, or one for each PIECE of the cache fills the slots and a MERGE follows.
 const uint WHOLE = 0u, PIECE = 1u, MERGE = 2u;
 layout(constant_id = 24) const uint STAGE = WHOLE;
-// The loads in flight in a loop that is all latency: a power of two up to 16.
+// The loads in flight in a latency-bound loop: a power of two up to 16.
 layout(constant_id = 25) const uint AT_ONCE = 16u;
 // Whether there are slots, and so whether workgroups may share the cache.
 layout(constant_id = 26) const bool SPLITS = false;
@@ -39,7 +39,7 @@ const uint KEY_VEC8S = (KEY_SIZE + 8u * LANES - 1u) / (8u * LANES);
 const uint VALUE_VEC8S = (VALUE_SIZE + 8u * LANES - 1u) / (8u * LANES);
 #define COLUMN(vec8) (8u * (vec8 * LANES + LANE))
 
-// Unrolled loops leave arrays in registers.
+// Unrolled loops keep arrays in registers.
 const uint MAX_GROUP = 4u, MAX_VEC8S = 3u;
 #define EACH_VEC8(vec8, vec8s) [[unroll]] for (uint vec8 = 0u; vec8 < vec8s; vec8++)
 #define EACH_MEMBER(member) [[unroll]] for (uint member = 0u; member < GROUP; member++) if (member < count)
@@ -49,8 +49,8 @@ const uint MAX_GROUP = 4u, MAX_VEC8S = 3u;
     [[dont_unroll]] for (uint first = 0u; first < len; first += AT_ONCE) \
         [[unroll]] for (uint next = 0u, i = first; next < min(AT_ONCE, len); next++, i++)
 
-// A scorer's index is member * LANE_GROUPS + LANE_GROUP. Its lanes' parts lie together, with a gap against bank
-// conflicts.
+// A scorer's index is member * LANE_GROUPS + LANE_GROUP. Its lanes' partial products are contiguous, with padding
+// against bank conflicts.
 const uint SCORERS = ROOM / 8u * MAX_GROUP;
 shared vec4 parts[SCORERS * 9u], weights[SCORERS];
 shared vec2 factors[SCORERS];
@@ -63,7 +63,7 @@ uint length, end;
 
 vec4 query[MAX_GROUP][MAX_VEC8S][2], means[MAX_GROUP][MAX_VEC8S][2];
 Vec8 keys[MAX_VEC8S][4], values[MAX_VEC8S][4];
-// A scorer's row.
+// A scorer's softmax state.
 Running scored = NO_KEYS;
 
 // A member past the last has a row past the last, which is neither read nor written.
@@ -72,11 +72,11 @@ uvec3 member_at(uint member) {
     return uvec3(cache.x, cache.y * push.heads_per_key + index % push.heads_per_key, index / push.heads_per_key);
 }
 
-// Frameworks pad a cache and mask the padding, as llama.cpp does to a multiple of this many keys.
+// Frameworks pad a cache and mask the padding. llama.cpp pads to a multiple of this many keys.
 const uint USUAL_PADDING = 256u;
 shared uint visible_end;
 
-// Takes off the end of the cache the keys that are masked for all of the first `count` members. The whole workgroup must call it.
+// Drops the trailing keys that are masked for all of the first `count` members. The whole workgroup must call it.
 void trim_end(uint count) {
     if (!MASKED || STAGE != WHOLE) return;
     uint first = less(end, USUAL_PADDING), own_end = first;
@@ -136,8 +136,8 @@ void add_values(uint count) {
     }
 }
 
-// One vec4 of a member's mean over all lane groups, of which each has left its own at `part`. `earlier` is the slot's
-// header, if the slot is resumed.
+// Combines one vec4 of a member's mean over all lane groups, each of which has stored its own at `part`. `earlier` is
+// the slot's header, if the slot is resumed.
 void finish_vec4(uint member, uint vec, uint part, uint slot, bool finishes, bool resumes, Running earlier) {
     vec4 sum = vec4(0);
     float total = 0.0;
@@ -194,7 +194,7 @@ void join_lane_groups(uint count, uint split, bool finishes) {
 }
 
 void start(uint count, uint split) {
-    // With no split to work out, the first loads need not wait for the length.
+    // Without splits, the first loads need not wait for the length.
     load_keys(split * TILE, SPLITS || VALUES_IN_KEYS ? end : push.bound_keys);
     load_values(split * TILE, SPLITS ? end : push.bound_keys);
     EACH_MEMBER(member) {
@@ -211,7 +211,7 @@ void start(uint count, uint split) {
     prepare_decoding();
 }
 
-// The next keys are asked for as soon as these are used, and so are the values: one of the two is always in flight.
+// The next keys are prefetched once the current ones are used, and likewise the values, so a load is always in flight.
 void take_tiles(uint count, uint split, uint splits) {
     bool scores = SELF < count * LANE_GROUPS;
     uvec3 place = member_at(SELF / LANE_GROUPS);

@@ -1,6 +1,6 @@
 #version 460
-// A workgroup finds the kind of one block of a mask, so that attention can skip the blocks that are
-// masked and need not read the mask in those that are clear. The grid is (keys, rows, heads and batch).
+// A workgroup classifies one block of a mask, so that attention can skip fully masked blocks, and need not read blocks
+// of zeros. The grid is (keys, rows, heads and batch).
 // @element mask: u8
 
 #include "packet.glsl"
@@ -16,7 +16,7 @@ layout(push_constant) uniform Push {
 } push;
 
 PACKET_INPUT(0, Mask, load_mask, FORMAT)
-// They start their buffer, and so have no offset.
+// The binding has no offset.
 layout(binding = 1) writeonly buffer Kinds { uint kinds[]; };
 
 const uint PACKETS = COLUMNS / PACKET_LEN;

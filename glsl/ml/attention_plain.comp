@@ -1,9 +1,9 @@
 #version 460
 // Prefill for any device: two matmuls in register tiles, within 16 KiB of shared memory.
 //
-// The 128 invocations are 16 lane groups of 8 lanes. A lane group has every 16th row. Of a block's 32 keys a lane
-// scores every 8th, and of each 32 columns of the output it sums one vec4. Both matmuls pass through
-// shared memory 32 columns at a time.
+// The 128 invocations are 16 lane groups of 8 lanes. A lane group takes every 16th row. A lane scores every 8th of a
+// block's 32 keys, and accumulates one vec4 of every 32 output columns. Both matmuls are staged in shared memory, 32
+// columns at a time.
 
 #include "attention/prefill.glsl"
 #include "attention/running.glsl"
@@ -17,7 +17,7 @@ const uint CHUNKS = (VALUE_SIZE + CHUNK - 1u) / CHUNK;
 const uint STRIDE = CHUNK / 4u + 1u;
 // A chunk of the query or the weights, and one of the keys or the values.
 shared vec4 left[LANE_GROUPS * MAX_OWN * STRIDE], right[CHUNK * STRIDE];
-// One number from each lane for each row.
+// Each lane's highest score for each row.
 shared float votes[LANE_GROUPS * MAX_OWN * LANES];
 
 #define LANE_GROUP (gl_LocalInvocationIndex / LANES)
@@ -25,7 +25,7 @@ shared float votes[LANE_GROUPS * MAX_OWN * LANES];
 #define OWN_ROW(i) ((i) * LANE_GROUPS + LANE_GROUP)
 #define EACH_OWN(i) [[unroll]] for (uint i = 0u; i < OWN; i++)
 
-// Of 32 rows of a chunk, each invocation stages one vec8.
+// Each invocation stages one vec8 for every 32 rows of a chunk.
 const uint QUERY_LOADS = (ROWS + 31u) / 32u;
 #define STAGED_ROW (gl_LocalInvocationIndex / 4u)
 #define STAGED_COLUMN (gl_LocalInvocationIndex % 4u * 8u)
@@ -34,7 +34,7 @@ const uint QUERY_LOADS = (ROWS + 31u) / 32u;
         tile[(row) * STRIDE + STAGED_COLUMN / 4u + vec] = CACHED_VEC4(format, vec8, vec);    \
     }
 
-// A row's means lie in banks of chunks. With more than one bank, a lane group has only one row.
+// A row's means are stored in arrays of BANK_LEN chunks. If a row needs several, a lane group has only one row.
 const uint BANK_LEN = 8u, BANKS = (CHUNKS + BANK_LEN - 1u) / BANK_LEN;
 #define EACH_CHUNK(chunk) [[unroll]] for (uint chunk = 0u; chunk < CHUNKS; chunk++)
 #define MEAN(i, chunk) means[i * BANKS + chunk / BANK_LEN][chunk % BANK_LEN]
@@ -113,7 +113,7 @@ void add_values(Walk walk, uint key) {
         EACH_OWN(i) {
             if (chunk == 0u) factors[i] = add_weight(own_rows[i], totals[i]);
             vec4 block = sums[i] * normalizer(own_rows[i].total);
-            // Mesa does not unroll the outer loop, and only a constant index leaves the means in registers.
+            // Mesa does not unroll the outer loop, and only constant indices keep the means in registers.
             EACH_CHUNK(each) if (each == chunk) MEAN(i, each) = blend(MEAN(i, each), block, factors[i]);
         }
     }

@@ -5,14 +5,14 @@
 //
 // A wide head does not fit in one subgroup's registers, so SLICES subgroups have the same rows, and each has a slice of
 // the columns of the query and of the output. They add up their partial scores through shared memory, and each then
-// computes the same softmax. The keys and the values take turns in the same shared memory.
+// computes the same softmax. The keys and the values then alternate in the same shared memory.
 //
-// The extension hides which invocation has which element, so a reduction along a row, and the conversion of
-// sums into an operand, go through shared memory. NV_cooperative_matrix2 does both in registers, if N is K.
+// The layout of a cooperative matrix is opaque, so row reductions, and the conversion of an accumulator to an operand,
+// go through shared memory. NV_cooperative_matrix2 does both in registers, if N equals K.
 //
-// The arrays of tiles are `main`'s own, and functions take single tiles. NVIDIA's compiler (580) keeps a
-// global array of them in memory, at a third of the speed. A branch that skips the tiles past the last key or row slows
-// the whole kernel as much, so padding is multiplied like any other tile.
+// The arrays of tiles are local to `main`, and functions take single tiles. NVIDIA's compiler (580) keeps a global
+// array of tiles in memory, at a third of the speed. A branch that skips the tiles past the last key or row slows the
+// whole kernel as much, so padding is multiplied like any other tile.
 // @target vulkan1.3
 // @variants OPERAND_TYPE: f16 bf16
 // @variants EXCHANGE: shared registers
@@ -42,10 +42,10 @@ layout(constant_id = 31) const uint N = 16u;
 layout(constant_id = 32) const uint K = 16u;
 layout(constant_id = 33) const uint SUBGROUP = 32u;
 layout(constant_id = 34) const uint DOWN = 1u;
-// lavapipe (Mesa 26.2) takes a subgroup's barrier for the workgroup's, and so goes wrong where only some subgroups
-// reach one. Its subgroups are vectors, and need none.
+// lavapipe (Mesa 26.2) treats a subgroup barrier as a workgroup barrier, and so fails if only some subgroups reach one.
+// Its subgroups are SIMD vectors that run in lockstep, and need no barrier.
 layout(constant_id = 35) const bool LOCKSTEP = false;
-// Only if there are several may VALUES_IN_KEYS hold.
+// VALUES_IN_KEYS may be set only if there are several slices.
 layout(constant_id = 36) const uint SLICES = 1u;
 const bool SLICED = SLICES > 1u;
 
@@ -57,20 +57,20 @@ const bool SLICED = SLICES > 1u;
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
 const uint SUBGROUPS = ROWS / (DOWN * M) * SLICES, INVOCATIONS = SUBGROUPS * SUBGROUP, ACROSS = COLUMNS / N;
-// The tiles of one slice of a row, and the packets of all of it.
+// The tiles in one slice of a row, and the packets in the whole row.
 const uint KEY_TILES = (KEY_SIZE + SLICES * K - 1u) / (SLICES * K);
 const uint VALUE_TILES = (VALUE_SIZE + SLICES * N - 1u) / (SLICES * N);
 const uint KEY_PACKETS = SLICES * KEY_TILES * K / 8u, VALUE_PACKETS = SLICES * VALUE_TILES * N / 8u;
-// The columns of weights that are whole tiles both as sums and as left operands.
+// A *slab* is the fewest columns of weights that make whole tiles, both as accumulators and as left operands.
 const uint SLAB = LARGER(N, K);
 
 // An odd number of packets between rows puts any eight of them in different banks.
 const uint KEY_STRIDE = (SLICED ? LARGER(KEY_PACKETS, VALUE_PACKETS) : KEY_PACKETS) | 1u;
 const uint VALUE_STRIDE = SLICED ? KEY_STRIDE : VALUE_PACKETS | 1u, PARTIAL_STRIDE = COLUMNS / 4u | 1u;
 const uint FIRST_VALUE = SLICED ? 0u : COLUMNS * KEY_STRIDE, FIRST_PARTIAL = FIRST_VALUE + COLUMNS * VALUE_STRIDE;
-// First the query, and from then on a block's keys, its values and any partial scores.
+// Holds the query at first, and then a block's keys, its values and any partial scores.
 shared uvec4 stage[LARGER(ROWS * KEY_STRIDE, FIRST_PARTIAL + (SLICED ? SLICES * ROWS * PARTIAL_STRIDE : 0u))];
-// The numbers from 0, whose load tells an invocation which elements of a tile it has.
+// The numbers 0, 1, 2 and so on. Loading them as a tile tells an invocation which elements it holds.
 shared vec4 indices[M * N / 4u];
 
 #define SELF (gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID)
@@ -91,7 +91,7 @@ Vec8 ahead[(COLUMNS * LARGER(KEY_PACKETS, VALUE_PACKETS) + INVOCATIONS - 1u) / I
         if (rows * packets % INVOCATIONS == 0u || row < rows) statement;                   \
     }
 
-// A key past the last that is seen repeats that one, so that no load needs a condition. Some key must be seen.
+// Keys are clamped to the last visible one, so that no load needs a condition. At least one key must be visible.
 #define FETCH(load, strides, packets, size) \
     EACH_PACKET(COLUMNS, packets, ahead[i] = load(start_of(strides, uvec3(walk.cache, min(key + row, walk.end - 1u))), 8u * packet, size))
 
@@ -108,8 +108,8 @@ uvec4 to_operands(mat2x4 vec4s) {
                  to_operand_pair(OPERAND_FORMAT, vec4s[1].xy), to_operand_pair(OPERAND_FORMAT, vec4s[1].zw));
 }
 
-// A quantized element may be past f16's range. If the workgroup meets one, it goes along the cache a second time, with
-// every element multiplied by SHRINK.
+// A dequantized element may be past f16's range. If the workgroup finds one, it makes a second pass over the cache,
+// with every element multiplied by SHRINK.
 const bool DECODES = IS_QUANTIZED(FORMAT) || IS_QUANTIZED(VALUE_FORMAT);
 const float SHRINK = 1.0 / 256.0;
 float cache_scale = 1.0, cache_bound = 0.0;
@@ -137,7 +137,7 @@ bool shrinks_cache() {
 }
 
 // A query that is rounded to f16 may be outside its range. If any of the workgroup's rows is, all are scaled, and every
-// block takes the path of masked ones, which knows each score's row.
+// block goes through `masked`, which knows each score's row.
 const bool NARROWS = OPERAND_FORMAT == F16 && QUERY_FORMAT != F16;
 shared uint query_peaks[ROWS], rows_out_of_range;
 bool is_scaled = false;
@@ -273,7 +273,7 @@ void main() {
     stage_query(walk);
 
     Left query[DOWN][KEY_TILES];
-    // All of a row of `tops` is the same, and a row of `totals` adds up to the total weight.
+    // All elements in a row of `tops` are equal, and a row of `totals` adds up to the total weight.
     Sums sums[DOWN][VALUE_TILES], tops[DOWN], totals[DOWN];
     EACH(down, DOWN) {
         EACH(tile, KEY_TILES) query[down][tile] = staged_query(down, tile);
@@ -283,13 +283,13 @@ void main() {
 
     bool repeats;
     [[dont_unroll]] do {
-        // With no mask, the blocks that every row sees whole have a loop of their own, with no branch in it.
+        // With no mask, the blocks that every row sees in full get their own loop, which has no branch.
         EACH(loop, (MASKED ? 1u : 2u)) {
             bool is_inner = !MASKED && loop == 0u;
             // Without slices, each barrier publishes one half of the stage, and frees the other.
             [[dont_unroll]] while (is_inner ? !is_scaled && key + COLUMNS <= walk.common_end : key < walk.end) {
                 uint next = skip_masked(walk, key + COLUMNS);
-                // The last block's values lie where these keys go.
+                // These keys overwrite the previous block's values.
                 if (SLICED) barrier();
                 EACH_PACKET(COLUMNS, KEY_PACKETS, stage[row * KEY_STRIDE + packet] = STAGEABLE(FORMAT, ahead[i]))
                 if (VALUES_IN_KEYS) fetch_keys(walk, next);
@@ -335,7 +335,7 @@ void main() {
                     barrier();
                 }
 
-                // A slab is weighed just before it is used, so that its exponentials overlap the products of the one before.
+                // A slab's exponentials are computed just before use, so that they overlap the previous slab's matmul.
                 EACH(slab, COLUMNS / SLAB) {
                     Left weights[DOWN][SLAB / K];
                     EACH(down, DOWN) {

@@ -2,7 +2,7 @@
 // A depthwise convolution with channels last. An invocation sums four channels of PIXELS neighbours in an image row.
 // For each filter row it loads the inputs under all of its windows once, and each weight once.
 //
-// Rounding a sum to f16 with integers takes more instructions than the sum of a 3×3 filter does, so one variant converts natively.
+// Emulated rounding to f16 takes more instructions than a 3×3 filter does, so one variant converts natively.
 // @variants ROUNDING: emulated native
 //
 // A small image leaves the device idle while each invocation waits for one filter row after another. In the `parallel`
@@ -16,10 +16,10 @@
 #include "conv/operands.glsl"
 
 layout(constant_id = 13) const uint PIXELS = 4u;
-// These two say which input a tap meets, and only a constant index leaves the inputs in registers.
+// These two determine which input a tap reads, and only constant indices keep the inputs in registers.
 layout(constant_id = 14) const uint STRIDE_X = 1u;
 layout(constant_id = 15) const uint DILATION_X = 1u;
-// Whether four neighbouring filters have each tap in one aligned vec4.
+// Whether the weights of four neighbouring filters at one tap make an aligned vec4.
 layout(constant_id = 16) const bool FILTERS_ALIGNED = false;
 
 VEC4_INPUT(1, FilterVec4s, filter_vec4, FILTER_FORMAT)
@@ -28,7 +28,7 @@ VEC4_INPUT(1, FilterVec4s, filter_vec4, FILTER_FORMAT)
 const uint MAX_PIXELS = 8u, MAX_SPAN = 24u;
 const uint SPAN = (PIXELS - 1u) * STRIDE_X + (TAPS_X - 1u) * DILATION_X + 1u;
 
-// The words of four filters' weights at one tap, in this format.
+// The format of the words that `weights_at` returns: four filters' weights at one tap.
 const uint WEIGHTS_FORMAT = FILTERS_ALIGNED ? FILTER_FORMAT : F32;
 
 uvec4 weights_at(uint channel, uint y, uint x) {

@@ -10,7 +10,7 @@ layout(constant_id = 10) const uint GROUP_OUTPUTS = 1u;
 // Whether the four outputs are channels.
 layout(constant_id = 11) const bool CHANNELS_LAST = false;
 
-// From one of an invocation's outputs to the next.
+// The step from one of an invocation's outputs to the next.
 const uvec4 NEXT = uvec4(0u, 0u, CHANNELS_LAST ? 0u : 1u, CHANNELS_LAST ? 1u : 0u);
 
 // An invocation's first output. Neighbouring invocations take neighbouring vec4s.
@@ -22,12 +22,12 @@ uvec4 first_output(uint index) {
     return CHANNELS_LAST ? at.wzyx : at.wyxz;
 }
 
-// One of the four. Outputs past the edge repeat the last, and are not stored.
+// Output `i` of the four. Outputs past the edge are clamped, and are not stored.
 uvec4 output_at(uvec4 first, uint i) {
     return min(first + i * NEXT, push.out_shape - 1u);
 }
 
-// What a tap meets in one of a group's channels, for each output.
+// For each output, the input under a tap in one of its group's channels.
 vec4 inputs_under(uvec4 first, uvec2 tap, uint channel) {
     vec4 inputs = vec4(0);
     [[unroll]] for (uint i = 0u; i < (ALIGNED ? 1u : 4u); i++) {

@@ -1,6 +1,6 @@
 #version 460
 // Copies a convolution's input to contiguous memory with its channels last. Each group's channels are padded with zeros
-// to whole vec8s. The grid is vec8s by groups.
+// to whole vec8s. The grid is (vec8s, groups).
 // @element source: u8
 // @element target: u8
 
@@ -17,10 +17,10 @@ layout(push_constant) uniform Push {
 #include "gemm/source.glsl"
 #include "row_scale.glsl"
 
-// Those of one group in one pixel.
+// The vec8s of one group in one pixel.
 layout(constant_id = 4) const uint GROUP_VEC8_COUNT = 1u;
 
-// For an input that is rounded to f16, one for each image. They start their buffer.
+// The peak of each image, if the input is rounded to f16. The binding has no offset.
 layout(binding = 2) readonly buffer OptionalPeaks { uint peaks[]; };
 
 void main() {

@@ -1,6 +1,6 @@
 #version 460
 // Finds the peak of each image of a convolution's input: see `row_scale.glsl`. The peaks start at zero. The grid is
-// groups of elements by images, and an invocation takes STEPS elements.
+// (groups of elements, images), and an invocation takes STEPS elements.
 // @element source: u8
 
 #include "matmul/elements.glsl"
@@ -12,13 +12,13 @@ layout(constant_id = 2) const uint STEPS = 16u;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Images, and then their axes with the one of the least stride last.
+    // Images, and then the other axes in order of decreasing stride.
     uvec4 shape;
     uvec4 strides;
 } push;
 
 ELEMENT_INPUT(0, Source, source_at, SOURCE_FORMAT)
-// They start their buffer, and so have no offset.
+// The binding has no offset.
 layout(binding = 1) buffer Peaks { uint peaks[]; };
 
 shared uint group_peak;
@@ -38,6 +38,6 @@ void main() {
     }
     atomicMax(group_peak, peak);
     barrier();
-    // The store is never reached. Validation layer 1.4.341 takes a binding that has only atomics to be read.
+    // The store is never reached. Without it, validation layer 1.4.341 treats the atomics as read-only accesses.
     if (gl_LocalInvocationID.x == 0u && atomicMax(peaks[group.y], group_peak) > INFINITY_BITS) peaks[group.y] = 0u;
 }

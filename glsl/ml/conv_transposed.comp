@@ -1,7 +1,7 @@
 #version 460
-// Gathers the outputs of a transposed convolution, each from just the pairs of a tap and an input pixel that reach it.
-// The source is the products of all such pairs, which a matmul has summed over the channels. For narrow groups it is the
-// input itself. An invocation makes four neighbours in memory: channels of a pixel, or pixels of an image row.
+// The col2im step of a transposed convolution: each output sums only the pairs of a tap and an input pixel that reach
+// it. The source is a matmul's products for all such pairs, or for groups of few channels, the input itself. An
+// invocation computes four outputs that are adjacent in memory: channels of a pixel, or pixels of an image row.
 // @element source: u8
 // @element filters: u8
 
@@ -16,7 +16,7 @@ layout(push_constant) uniform Push {
     uvec4 out_shape;
     uvec4 out_strides;
     uvec4 strides;
-    // Of the input.
+    // The input's size.
     uvec3 size;
     uint images;
     // The place of the first output, counted from the first tap of the first input pixel.
@@ -25,18 +25,18 @@ layout(push_constant) uniform Push {
     uint out_image_stride;
     uint image_stride;
     uint group_stride;
-    // From one tap's products to the next's, or else from one input channel's filters to the next's.
+    // The stride between taps' products, or if the source is the input, between input channels' filters.
     uint term_stride;
 } push;
 
 layout(constant_id = 2) const uint SOURCE_FORMAT = F32;
-// The filters are bound only if the source is the input, and then each input channel's are contiguous.
+// The filters are bound only if the source is the input. The filters of each input channel are then contiguous.
 layout(constant_id = 4) const uint FILTER_FORMAT = ABSENT;
 layout(constant_id = 5) const uint GROUP_INPUTS = 1u;
 layout(constant_id = 6) const bool CHANNELS_LAST = false;
 
-// The taps that reach one output along an axis are a *period* apart: `stride / gcd(stride, dilation)`. The *inverse* is that
-// of `dilation / gcd` modulo the period.
+// The taps that reach one output along an axis are a *period* apart: `stride / gcd(stride, dilation)`. The *inverse* is
+// that of `dilation / gcd` modulo the period.
 layout(constant_id = 10) const uint TAPS_Z = 1u;
 layout(constant_id = 11) const uint TAPS_Y = 1u;
 layout(constant_id = 12) const uint TAPS_X = 1u;
@@ -57,7 +57,7 @@ layout(constant_id = 24) const uint INVERSE_X = 0u;
 #include "gemm/source.glsl"
 ELEMENT_INPUT(1, OptionalFilters, filter_at, FILTER_FORMAT)
 
-// What a tap makes of the pixel at `start`, for one output channel.
+// The contribution of one tap and the pixel at `start` to one output channel.
 float term_of(uint start, uint tap, uint channel) {
     uint group = channel / push.group_outputs, own = channel % push.group_outputs;
     start += group * push.group_stride;
@@ -70,7 +70,7 @@ float term_of(uint start, uint tap, uint channel) {
     return sum;
 }
 
-// The sums of one pixel: of four channels if they are last, and otherwise of the first in `x`.
+// The sums of one pixel: four channels if CHANNELS_LAST, and otherwise one channel, in `x`.
 vec4 sums_at(uint image, uvec3 pixel, uvec4 channels) {
     uvec3 taps = uvec3(TAPS_Z, TAPS_Y, TAPS_X), stride = uvec3(STRIDE_Z, STRIDE_Y, STRIDE_X);
     uvec3 period = uvec3(PERIOD_Z, PERIOD_Y, PERIOD_X), gcd = stride / period, place = pixel + uvec3(push.origin);
@@ -108,7 +108,7 @@ void main() {
     }
     if (rest >= push.images) return;
     at.x *= 4u;
-    // Outputs past the edge repeat the last, and are not stored.
+    // Outputs past the edge are clamped, and are not stored.
     uvec4 first = CHANNELS_LAST ? at.wzyx : at.zyxw, inner = min(at.x + uvec4(0, 1, 2, 3), sides.x - 1u);
     uvec4 channels = CHANNELS_LAST ? inner : first.wwww;
 

@@ -1,5 +1,5 @@
 #version 460
-// Sorts the choices of all tokens by expert, and cuts each expert's into tiles for a GEMM. The grid is one workgroup.
+// Sorts the choices of all tokens by expert, and splits each expert's rows into GEMM tiles. The grid is one workgroup.
 //
 // The order among experts, and within one, varies from run to run. No sum depends on it.
 // @element indices: u8
@@ -13,7 +13,7 @@ layout(push_constant) uniform Push {
     uint tokens;
     uint chosen;
     uvec2 index_strides;
-    // The experts that the GEMM binds, and the number in all its pieces.
+    // The range of experts that the GEMM binds, and their total over all pieces.
     uint first_expert;
     uint bound_experts;
     uint all_experts;
@@ -24,19 +24,19 @@ layout(push_constant) uniform Push {
 } push;
 
 layout(binding = 0) readonly buffer Indices { uint indices[]; };
-// For each tile: its first place in `rows`, its number of rows, its expert, and where that expert's biases start. Unused
-// tiles have no rows. The index −1 has tiles of its own, whose expert is −1. Those of the other indices out of range have −2.
+// For each tile: its first index in `rows`, its number of rows, its expert, and where that expert's biases start.
+// Unused tiles have no rows. The index −1 has its own tiles, whose expert is −1. Other indices out of range get −2.
 layout(binding = 1) writeonly buffer Tiles { uvec4 tiles[]; };
-// Each is a token, and one of its choices.
+// For each row: its token, and which of that token's choices it is.
 layout(binding = 2) writeonly buffer Rows { uvec2 rows[]; };
 
-// For each bound expert, then for −1, and then for the other indices out of range: first a count of rows, and later the next
-// free place.
+// For each bound expert, then for −1, and then for the other indices out of range: first a count of rows, and later the
+// next free place.
 shared uint cursors[MAX_EXPERTS + 2u];
 #define CURSORS (push.bound_experts + 2u)
 shared uint used_rows, used_tiles;
 
-// Past the last cursor for an expert that another piece binds.
+// The cursor of a choice's expert, or ~0 if another piece binds that expert.
 uint cursor_of(uvec2 choice) {
     uint expert = indices[FIRST(0, F32) + choice.x * push.index_strides.x + choice.y * push.index_strides.y];
     if (expert >= push.all_experts) return push.bound_experts + uint(expert != ~0u);

@@ -1,6 +1,6 @@
 #version 460
-// The weighted sum of each token's experts, and the residual. A is their results in f32, as `[rows, k_len, columns]` with
-// the last axis padded to whole vec4s. B is their weights, as `[rows, k_len]`. An invocation sums one vec4.
+// The weighted sum of each token's experts, and the residual. A is their results in f32, as `[rows, k_len, columns]`
+// with the last axis padded to whole vec4s. B is their weights, as `[rows, k_len]`. An invocation sums one vec4.
 // @element a: u8
 // @element b: u8
 

@@ -1,7 +1,6 @@
 #version 460
-// Decodes a quantized tensor into a contiguous one of floats. Lines that become f16 are scaled into its range.
-// An invocation decodes a pair of runs, and shared memory puts them in order, so that neighbours write neighbouring
-// packets.
+// Dequantizes a tensor into contiguous floats. Rows that become f16 are scaled into its range. An invocation
+// dequantizes a pair of runs, and shared memory reorders the results so that the stores are coalesced.
 // @variants CODEBOOK: small large
 // @element source: u8
 // @element target: u8
@@ -27,7 +26,7 @@ uint slot(uint packet) {
     return packet ^ (packet / 8u % 8u);
 }
 
-// This lane's pair of the tile that starts at pair `first`. Past the end of the line it is the last.
+// Loads this lane's pair of the tile that starts at pair `first`. A pair past the end of the line is clamped.
 QuantBits load_tile(Line line, uint first) {
     uint pair = min(first + LANE, push.shape.w / QUANT_PAIR_LEN - 1u);
     return source_pair(line.start, pair);
@@ -63,7 +62,7 @@ void main() {
             QuantRun run = quant_decode(bits, i / 2u);
             run = QuantRun(run.codes, run.scale * scale, run.offset * scale);
             mat2x4 vec8 = mat2x4(quant_vec4(run, i % 2u * 2u), quant_vec4(run, i % 2u * 2u + 1u));
-            // A tile is whole blocks, so its pairs lie as the line's first ones do.
+            // A tile is whole blocks, so its pairs have the same layout as those of the first tile.
             uint at = (quant_column(LANE, i / 2u) / 8u + i % 2u) * VEC8_PACKETS;
             [[unroll]] for (uint j = 0u; j < VEC8_PACKETS; j++) decoded[slot(at + j)] = packet_of(vec8, j);
         }

@@ -1,7 +1,7 @@
 #version 460
-// A GEMM on cooperative matrices whose B goes from memory straight into the fragments of the subgroups that use it. That
-// suits a linear layer with up to a few hundred rows, where the weights are most of the traffic, and it lets each lane
-// decode quantized weights in its registers. Both operands are contiguous along K, in whole vec8s.
+// A GEMM on cooperative matrices that loads B from memory straight into each subgroup's fragments. That suits a linear
+// layer with up to a few hundred rows, where the weights are most of the traffic, and it lets each lane dequantize
+// weights in its registers. Both operands are contiguous along K, in whole vec8s.
 // @variants WEIGHTS: f16 bf16 small_codebook large_codebook
 // @element a: u8
 // @element b: u8
@@ -21,7 +21,7 @@
 #include "gemm/fragments.glsl"
 #include "gemm/direct/layout.glsl"
 
-// A subgroup takes its subtile's lines of B in *passes*, with four lanes for each line. If GATED, the first half are the gate's.
+// A subgroup loads its subtile's lines of B in *passes*, four lanes to a line. If GATED, the first half are the gate's.
 const uint PASS_LINES = (SUBGROUP + 3u) / 4u, PASSES = SUBTILE_COLUMNS / PASS_LINES;
 uint line_starts[PASSES];
 
@@ -40,8 +40,8 @@ bool is_of_gate(uint pass) {
 const uint SUBTILE_HEIGHT = SUBTILE_BANDS * BAND_HEIGHT;
 #define EACH_SUM(i, j) EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH)
 
-// Matrix units truncate as they add. So if HIGH_LOW, `sums` is moved to `totals` after two chunks, and the products of the
-// weights' low parts have sums of their own.
+// Tensor cores truncate as they accumulate. So if HIGH_LOW, `sums` is added to `totals` and cleared every two chunks,
+// and the products of the weights' low parts are accumulated separately.
 Sums sums[SUBTILE_HEIGHT][SUBTILE_WIDTH], totals[SUBTILE_HEIGHT][SUBTILE_WIDTH], low_sums[SUBTILE_HEIGHT][SUBTILE_WIDTH];
 
 Right rights[VEC8_STEPS][SUBTILE_WIDTH];
@@ -96,7 +96,7 @@ void multiply_chunk(Tile tile, uint step, uint stage, uint chunk) {
     }
 }
 
-// Loads return in order, so each of A's, which come from the cache, goes before the weights that follow it.
+// Loads return in order, so A's loads, which hit the cache, are issued before those of the next weights.
 void sum_part(Tile tile, uint step, uint part, inout uint stage) {
     barrier();
     stash(STAGES == 2u ? STAGE - stage : stage);
@@ -137,7 +137,7 @@ void sum_tile(Tile tile, bool is_first_attempt) {
         unpack_weights(tile, step);
         if (PARTS == 1u) load_weights(tile, step + TILE_K);
 #endif
-        // NVIDIA's compiler does not unroll a loop that has a barrier, and then moves the weights out of registers.
+        // Unrolled by hand: NVIDIA's compiler does not unroll a loop with a barrier, and would spill the weights.
         sum_part(tile, step, 0u, stage);
         if (PARTS > 1u) sum_part(tile, step, 1u, stage);
         if (PARTS > 2u) sum_part(tile, step, 2u, stage);
@@ -152,7 +152,7 @@ void slices_barrier() {
     else subgroupBarrier();
 }
 
-// Adds up the slices' vec4s at a place in the first one's strips, and undoes the operands' scales.
+// Adds up one vec4 over all slices, and undoes the operands' scales. `at` is its index in the first slice's strips.
 vec4 gather_vec4(uint at, float row_factor) {
     vec4 high = vec4(0), low = vec4(0);
     EACH(slice, SLICES) {
@@ -187,7 +187,7 @@ void deliver_band(Tile tile, uint top) {
 void write_tile(Tile tile) {
     barrier();
     [[dont_unroll]] for (uint band = 0u; band < SUBTILE_BANDS && 16u * band < tile.height; band++) {
-        // Only a constant index leaves the sums in registers.
+        // Only constant indices keep the sums in registers.
         EACH(i, SUBTILE_HEIGHT) if (i / BAND_HEIGHT == band) EACH(j, SUBTILE_WIDTH) {
             uint at = gl_SubgroupID * STRIP + i % BAND_HEIGHT * FRAGMENT_ROWS * STRIP_PITCH + j * FRAGMENT_COLUMNS / 4u;
             coopMatStore(sums[i][j], stages, at, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);

@@ -1,5 +1,5 @@
 #version 460
-// Adds up the shares of a GEMM's split tiles, and finishes the sums. The grid is tiles by parts of a tile.
+// Adds up the partial sums of a GEMM's split tiles, and runs the epilogue. The grid is (tiles, parts of a tile).
 
 #include "gemm/split.glsl"
 

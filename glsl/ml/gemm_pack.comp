@@ -1,6 +1,6 @@
 #version 460
-// Copies a tensor of floats into contiguous rows, which are padded with zeros to whole vec8s. The grid is the vec8s of
-// the last two axes, by the second axis, by the first.
+// Copies a tensor of floats into contiguous rows, which are padded with zeros to whole vec8s. The grid is (vec8s of the
+// last two axes, axis 1, axis 0).
 // @element source: u8
 // @element target: u8
 

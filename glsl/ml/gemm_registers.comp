@@ -1,12 +1,12 @@
 #version 460
-// A GEMM in f32 arithmetic, for any device. An invocation keeps a subtile of the tile in registers. The operands pass
-// through shared memory, a step at a time, while the next step's loads are in flight.
+// A GEMM in f32 arithmetic, for any device. Each invocation accumulates a subtile in registers. The operands are staged
+// in shared memory, one step of K at a time, while the next step's loads are in flight.
 // @variants SHARED: sized fixed
 
 #include "gemm/gather.glsl"
 #include "gemm/subtile.glsl"
 
-// The sides of a subtile, in vec4s. They are spread over the tile, so that neighbours read neighbouring vec4s.
+// The sides of a subtile, in vec4s. Subtiles are interleaved, so that neighbouring invocations read adjacent vec4s.
 const uint SUBTILE_HEIGHT = SUBTILE_ROWS / 4u, SUBTILE_WIDTH = SUBTILE_COLUMNS / 4u;
 
 VEC4_INPUT(0, A, a_vec4, A_FORMAT)
@@ -37,7 +37,7 @@ uint k_start(uint k) {
     return k * PITCH + k / 4u * SKEW;
 }
 
-// A block's vec4 of lines and its vec4 along K. Neighbouring blocks are neighbours in memory.
+// A block's position in vec4s, along M or N and along K. Consecutive blocks are adjacent in memory.
 uvec2 place_of(uint block, bool along, uint vec4s) {
     return along ? uvec2(block / K_VEC4S, block % K_VEC4S) : uvec2(block % vec4s, block / vec4s);
 }
@@ -153,8 +153,8 @@ void sum_tile(Tile tile) {
     }
     if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
-    // Only a constant index leaves the sums in registers, so the loop moves each row to the front. The unrolled loop does
-    // so too: Mesa cannot unroll it, and on Apple's GPUs would keep the sums in memory even where it is dead code.
+    // Only constant indices keep the sums in registers, so the loop rotates each row to index 0. The unrolled variant
+    // rotates too: Mesa cannot unroll it, and on Apple's GPUs would otherwise spill the sums even if it is dead code.
 #define FINISH_ROWS(control)                                                          \
     [[control]] for (uint i = 0u; i < SUBTILE_ROWS; i++) {                              \
         finish_row(tile, y, x, i, sums[0]);                                           \

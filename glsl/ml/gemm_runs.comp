@@ -1,6 +1,6 @@
 #version 460
-// A GEMM with quantized weights, for devices without cooperative matrices. Both operands pass through shared memory as
-// runs, the weights with their codes still bytes. An invocation keeps SUBTILE_ROWS rows of two vec4s of columns.
+// A GEMM with quantized weights, for devices without cooperative matrices. Both operands are staged in shared memory as
+// runs, and the weights' codes stay bytes. Each invocation accumulates SUBTILE_ROWS rows by two vec4s of columns.
 // @variants DOT: integer float
 // @variants CODEBOOK: small large
 // @element a: u8
@@ -36,7 +36,7 @@ shared vec2 a_totals[A_CAPACITY];
 // Line `j · ACROSS + x` is the `j`th of the eight that invocation `x` of a row takes.
 shared uvec4 b_codes[B_CAPACITY];
 shared vec2 b_factors[B_CAPACITY];
-// The last pass that left values of A unstaged.
+// The latest pass that left values of A for a further pass.
 shared uint unfinished_pass;
 
 void stage_weights(Tile tile, uint step) {
@@ -127,7 +127,7 @@ void sum_tile(Tile tile) {
     }
     if (COMPENSATED) EACH_SUM(i, j) sums[i][j] += totals[i][j];
 
-    // Only a constant index leaves the sums in registers, so the loop moves each row to the front.
+    // Only constant indices keep the sums in registers, so the loop rotates each row to index 0.
     [[dont_unroll]] for (uint i = 0u; i < SUBTILE_ROWS; i++) {
         if (GATED) deliver(tile, i * DOWN + y, 4u * x, Sums4(sums[0][0], sums[0][1]));
         else EACH(j, 2u) deliver(tile, i * DOWN + y, 4u * (j * ACROSS + x), Sums4(sums[0][j], vec4(0)));

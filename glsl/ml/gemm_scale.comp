@@ -9,7 +9,7 @@
 
 // The vec8s that a lane loads at once.
 layout(constant_id = 5) const uint STEPS = 1u;
-// Whether those make the whole line, which then stays in registers between the two passes.
+// Whether those cover the whole line, which then stays in registers between the two passes.
 layout(constant_id = 6) const bool ONE_TILE = false;
 
 const uint MAX_STEPS = 4u, TILE = LANES * STEPS;

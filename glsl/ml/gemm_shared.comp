@@ -1,12 +1,12 @@
 #version 460
-// A GEMM on cooperative matrices. A subgroup keeps a subtile of the tile as fragments. Both operands pass through shared
-// memory, laid out as they are in their buffers, a step at a time, while the next step's loads are in flight.
+// A GEMM on cooperative matrices. Each subgroup accumulates a subtile in fragments. Both operands are staged in shared
+// memory in their stored orientation, one step of K at a time, while the next step's loads are in flight.
 // @variants OPERAND: f16 bf16
 
 #include "gemm/fragments.glsl"
 #include "gemm/gather.glsl"
 
-// Whether A is a convolution's input with a row for each pixel, so that only the padding is left to find: see `find_borders`.
+// Whether A is a convolution's input with a row for each pixel, in which only the padding needs masking.
 layout(constant_id = 31) const bool BORDERED = false;
 // As A_SCALED.
 layout(constant_id = 35) const bool B_SCALED = false;
@@ -23,14 +23,14 @@ const uint SUBTILE_HEIGHT = SUBTILE_ROWS / FRAGMENT_ROWS, SUBTILE_WIDTH = SUBTIL
 const uint ACROSS = TILE_COLUMNS / SUBTILE_COLUMNS, SUBGROUPS = TILE_ROWS / SUBTILE_ROWS * ACROSS;
 const uint INVOCATIONS = SUBGROUPS * SUBGROUP;
 
-// A step of an operand is a number of contiguous rows, of this many packets. One more packet after each puts
+// A step of an operand is stored as contiguous rows of this many packets. One packet of padding after each row puts
 // eight consecutive rows in different banks.
 const uint A_ROW_LEN = (A_ALONG ? TILE_K : TILE_ROWS) / 8u, B_ROW_LEN = (B_ALONG ? TILE_K : TILE_COLUMNS) / 8u;
 const uint A_PACKETS = TILE_ROWS * TILE_K / 8u, B_PACKETS = TILE_COLUMNS * TILE_K / 8u;
 const uint A_ROUNDS = (A_PACKETS + INVOCATIONS - 1u) / INVOCATIONS, B_ROUNDS = (B_PACKETS + INVOCATIONS - 1u) / INVOCATIONS;
 const uint B_START = A_PACKETS + A_PACKETS / A_ROW_LEN, STAGE = B_START + B_PACKETS + B_PACKETS / B_ROW_LEN;
 
-// At the end the same memory takes a strip of each subtile, one fragment high, as vec4s of sums.
+// After the main loop, the same memory holds a strip of each subtile, one fragment high, as vec4s of sums.
 const uint STRIP_VEC4S = SUBTILE_COLUMNS / 4u, STRIP_PITCH = STRIP_VEC4S + 1u, STRIP = FRAGMENT_ROWS * STRIP_PITCH;
 shared uvec4 stages[STAGES * STAGE > SUBGROUPS * STRIP ? STAGES * STAGE : SUBGROUPS * STRIP];
 
@@ -40,18 +40,18 @@ uvec2 place_of(uint packet, bool along, uint row_len) {
     return along ? place : place.yx;
 }
 
-// The inverse, with the padding.
+// The inverse of `place_of`, including the padding.
 uint stashed_at(uint line, uint k, bool along, uint row_len) {
     return along ? line * (row_len + 1u) + k / 8u : k * (row_len + 1u) + line / 8u;
 }
 
 // In each round an invocation moves the packet `round * INVOCATIONS + OWN`. A row's length and the workgroup's size are
-// powers of two, so the places of the two terms add up, and the first is a constant.
+// powers of two, so the offsets of the two terms can be computed separately, and the first is a constant.
 #define OWN (gl_LocalInvocationID.x % INVOCATIONS)
 
 uvec4 fetched_a[A_ROUNDS], fetched_b[B_ROUNDS];
 
-// Bit `tap * A_ROUNDS + round` tells whether that tap meets the image from the round's row, along x and along y.
+// Bit `tap * A_ROUNDS + round` is set if that tap of the round's row is inside the image, along x and along y.
 uvec2 insides;
 
 void find_borders(Tile tile) {
@@ -66,7 +66,7 @@ void find_borders(Tile tile) {
     }
 }
 
-// A bit for each round whose element `k` is no padding.
+// A bit for each round, which is set unless element `k` is padding.
 uint rounds_inside(uint k) {
     uint tap = k / max(TAP_K, 1u);
     uvec2 rounds = insides >> uvec2(tap % TAPS_X, tap / TAPS_X) * A_ROUNDS % 32u;
@@ -83,7 +83,7 @@ uvec4 gather_packet(Window window, uint k) {
     return packet;
 }
 
-// It may be given a step past the last, since a branch around it would cost a move of each register that it loads.
+// Prefetches a step, which may be past the last. Branching around the loads would cost a move for each register.
 void fetch(Tile tile, uint step) {
     uvec2 own = uvec2(tile.row, step) + place_of(OWN, A_ALONG, A_ROW_LEN);
     uint first = PACKET(0, a_start(tile)) + a_place(own.x, own.y) / 8u, last = PACKET(0, a_start(tile) + a_last());
@@ -136,7 +136,7 @@ Right load_right(uint stage, uint column, uint k) {
     return fragment;
 }
 
-// Undoes the operands' scales in four neighbouring sums. Those that will be dropped take the scales of the last.
+// Undoes the operands' scales in four neighbouring sums. Sums out of bounds use the last row's or column's scale.
 vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
     if (!A_SCALED && !B_SCALED) return sums;
     uint a_peak = 0u;
@@ -149,7 +149,7 @@ vec4 unscaled(Tile tile, uint row, uint column, vec4 sums) {
     return sums;
 }
 
-// Delivers the sums in a subgroup's strip, whose first is that of a row and a column of the tile.
+// Delivers the sums in a subgroup's strip, which starts at row `top` and column `left` of the tile.
 void deliver_strip(Tile tile, uint strip, uint top, uint left) {
     const uint ROW_STEP = (SUBGROUP + STRIP_VEC4S - 1u) / STRIP_VEC4S, ROUNDS = FRAGMENT_ROWS / ROW_STEP;
     const uint COUNT = ROLLED ? 1u : ROUNDS < MAX_STACK ? ROUNDS : MAX_STACK;
@@ -215,14 +215,14 @@ void sum_tile(Tile tile) {
     }
     if (COMPENSATED) EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) sums[i][j] = sums[i][j] + totals[i][j];
 
-    // Which invocation holds which sum is the driver's secret, so they go through shared memory.
+    // The layout of a cooperative matrix is opaque, so the sums go through shared memory.
     barrier();
     uint strip = gl_SubgroupID * STRIP;
-    // lavapipe takes a subgroup's barrier for the workgroup's, so there every subgroup must pass as many.
+    // lavapipe treats a subgroup barrier as a workgroup barrier, so there all subgroups must reach equally many.
     uint first_row = ROLLED ? 0u : top;
     [[dont_unroll]] for (uint band = 0u; band < SUBTILE_HEIGHT && first_row + band * FRAGMENT_ROWS < tile.height; band++) {
         subgroupBarrier();
-        // Only a constant index leaves the sums in registers.
+        // Only constant indices keep the sums in registers.
         EACH(i, SUBTILE_HEIGHT) if (i == band) EACH(j, SUBTILE_WIDTH) {
             uint at = strip + j * FRAGMENT_COLUMNS / 4u;
             coopMatStore(sums[i][j], stages, at, STRIP_PITCH, gl_CooperativeMatrixLayoutRowMajor);

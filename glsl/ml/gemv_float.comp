@@ -1,6 +1,6 @@
 #version 460
-// A GEMV: a few vectors times a matrix of floats, whose type is FORMAT. A lane asks for all that a tile needs before it
-// uses any, and for a small matrix one tile is the whole row, so that the kernel waits for memory once.
+// A GEMV: a few vectors times a matrix of floats, whose type is FORMAT. A lane issues all of a tile's loads before it
+// uses any. For a small matrix one tile is the whole row, so the kernel waits for memory only once.
 // @variants REDUCE: subgroup shared
 
 #include "gemv/finish.glsl"

@@ -1,8 +1,8 @@
 #version 460
 // A GEMV with quantized weights for up to 8 vectors, on NVIDIA's cooperative matrices. It fuses the same steps as the
-// other GEMVs, and needs neither a dispatch that packs the vectors nor one that adds up parts of K.
+// other GEMVs, except the update and experts. It needs no dispatch to pack the vectors or to reduce over K.
 //
-// The weights are the left operand. A *group* of eight row pairs makes its 16 lines, and a workgroup takes every
+// The weights are the left operand. A *group* of eight row pairs makes its 16 rows, and a workgroup takes every
 // `grid.x`th group. Each subgroup takes a *slice* of 128 along K, and keeps that slice of every vector in its registers
 // while it passes over the groups. A *sweep* is one such pass, after which the subgroups move on to the next slices.
 // @variants CODEBOOK: small large
@@ -37,8 +37,8 @@ layout(constant_id = 21) const uint GROUPS = 1u;
 #include "matmul/mma.glsl"
 #include "quant/common/halves.glsl"
 
-// Vulkan leaves the layout to the driver, so the kernel checks it while its first loads are in flight. Line `n` of both
-// operands is `n + 1` times the numbers from 1 to 16, and only the right pairing of those sums to the sum of their squares.
+// Vulkan leaves the fragment layout to the driver, so the kernel checks it while its first loads are in flight. Line
+// `n` of both operands is `n + 1` times the numbers 1 to 16, and only the correct pairing gives their sum of squares.
 bool has_mma_layout() {
     const float SUM_OF_SQUARES = 1496.0;
     float line = float(gl_SubgroupInvocationID / 4u + 1u), quarter = float(gl_SubgroupInvocationID % 4u);
@@ -57,7 +57,7 @@ const uint INVOCATIONS = 32u * SLICES, SLICE_PAIRS = 4u, GROUP_ROW_PAIRS = 8u;
 // The sums of a group with all the vectors. They are ordered by their index within a lane's fragment, and then by lane.
 const uint GROUP_SUMS = 128u, STAGED_SUMS = STAGES * GROUP_SUMS;
 
-// Each slice's sums for the groups in hand, twice so that one barrier serves, and their totals over slices and sweeps.
+// Each slice's sums for the current groups, double-buffered to save a barrier, and their totals over slices and sweeps.
 shared float partials[2u * SLICES * STAGED_SUMS], totals[GROUPS * GROUP_SUMS];
 shared float slice_squares[SLICES * VECTORS];
 
@@ -72,7 +72,7 @@ uvec2 row_pair_starts(Work work, uint row_pair) {
     return uvec2(row_start(work, 0u), row_start(work, 1u));
 }
 
-// The lane's pair of runs in a sweep. Past K it is the last again, which then meets zeros.
+// The lane's pair of runs in a sweep. Past K it is clamped, and multiplied by zeros.
 uint own_pair(uint sweep) {
     return min((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
 }
@@ -88,7 +88,7 @@ QuantBits[2] load_row_pair(Work work, uint group, uint sweep) {
 
 // The slice of the vectors, as high and low parts if HIGH_LOW.
 Right highs[8], lows[8];
-// What undoes the scales of the two vectors whose sums the lane gets, and the squares of the one that it loads.
+// The inverse scales of the two vectors whose sums the lane holds, and the squares of the vector that it loads.
 vec2 factors;
 float squares = 0.0;
 
@@ -102,8 +102,8 @@ vec4 high_part(vec4 vec) {
     return uintBitsToFloat(floatBitsToUint(vec) & 0xffffe000u);
 }
 
-// The lane loads the values of one vector that meet its pair of runs, applies the norm's weights, and brings them into
-// f16's range.
+// Loads the values of one vector that multiply the lane's pair of runs, applies the norm's weights, and scales them
+// into f16's range.
 void take_slice(Work work, uint sweep, float poison) {
     vec4 vec4s[8], largest = vec4(0), own_squares = vec4(0);
     EACH(i, 8u) {
@@ -115,7 +115,7 @@ void take_slice(Work work, uint sweep, float poison) {
         }
         largest = max(largest, abs(vec4s[i]));
     }
-    // A mask takes no branch, which would part the loads from their uses.
+    // A mask avoids a branch, which would separate the loads from their uses.
     uint exists = -uint((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u < PROBLEM.k_len / QUANT_PAIR_LEN) | OPAQUE_ZERO;
     if (NORM) squares += uintBitsToFloat(floatBitsToUint(dot(own_squares, vec4(1))) & exists);
     uint peak = floatBitsToUint(max(max(largest.x, largest.y), max(largest.z, largest.w))) & exists;
@@ -135,11 +135,11 @@ Left weights_of(HalfRun upper[2], HalfRun lower[2], uint vec, bool is_low) {
     return left_from(uvec4(half_vec4(upper[run], run, vec % 4u, is_low), half_vec4(lower[run], run, vec % 4u, is_low)).xzyw);
 }
 
-// Leaves the sums of a group with the slice in `partials`, from an index on.
+// Multiplies a group by the slice, and stores the sums in `partials` from `first_partial` on.
 void multiply(QuantBits bits[2], uint sweep, uint first_partial) {
     HalfRun upper[2] = half_runs(decode_pair(bits[0], own_pair(sweep)));
     HalfRun lower[2] = half_runs(decode_pair(bits[1], own_pair(sweep)));
-    // Matrix units truncate as they add, so the small products are summed apart.
+    // Tensor cores truncate as they accumulate, so the small products are summed separately.
     Sums sums = Sums(0.0), low_sums = Sums(0.0);
     EACH(i, 8u) {
         Left weights = weights_of(upper, lower, i, false);
@@ -160,10 +160,10 @@ void add_partials(uint first_partial, uint first, uint count, bool is_first_swee
     }
 }
 
-// The slow way to a sum, in f32. It is for the rare ones that f16 cannot give, which come out infinite or NaN.
+// The slow path, which recomputes in f32 the rare sums that came out of f16 infinite or NaN.
 float exact_sum(Work work, uint vector, uint start, bool is_gate) {
     float total = 0.0, sum = 0.0;
-    // A vector of NaN, as from a model that has diverged, ends at once.
+    // Stop at the first NaN, so that a model that has diverged stays fast.
     [[dont_unroll]] for (uint k = 0u; k < PROBLEM.k_len && !is_nan(vec4(total)).x; k += 4u) {
         uvec2 place = quant_place(k);
         QuantRun run = load_run(start, is_gate, place.x, place.y);
@@ -211,14 +211,14 @@ void main() {
     uint row_pairs = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u, groups = GROUPS;
     [[dont_unroll]] while (groups > 1u && row_pair_of(groups - 1u, 0u) >= row_pairs) groups--;
 
-    // NVIDIA's compiler unrolls no loop as long as one over the stages would be.
+    // The stages are unrolled by hand, because NVIDIA's compiler does not unroll so long a loop.
     QuantBits early[2] = load_row_pair(work, 0u, 0u), late[2];
     if (STAGES > 1u) late = load_row_pair(work, 1u, 0u);
     if (HAS_CODEBOOK) {
         fill_codebook();
         barrier();
     }
-    // Any other layout poisons the sums.
+    // An unexpected layout makes the sums NaN, which sends them to the slow path.
     float poison = has_mma_layout() ? 1.0 : NOT_A_NUMBER;
 
     uint sweep = 0u, room = 0u;

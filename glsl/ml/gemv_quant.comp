@@ -1,10 +1,10 @@
 #version 460
-// A GEMV with quantized weights. Staging the vectors costs as much as several rows, so the grid need only fill
-// the device, and each workgroup then strides through the rows. A lane asks for its next weights as soon as it has
-// decoded the last, so that memory stays busy through the arithmetic and the reductions.
+// A GEMV with quantized weights. Staging the vectors costs as much as several rows, so the grid only fills the device,
+// and each workgroup loops over the rows. A lane prefetches its next weights as soon as it has decoded the current
+// ones, so that memory stays busy during the arithmetic and the reductions.
 //
-// A decoder's layer runs several of these, and each costs microseconds more once their code together overflows the GPU's
-// instruction cache. So the code on the usual path is kept short, and so is the code that it jumps over.
+// A transformer layer runs several variants of this kernel, and each takes microseconds longer once their code together
+// overflows the instruction cache. So the hot path is kept short, and so is the code that it jumps over.
 // @variants DOT: integer float subgroup_float
 // @variants CODEBOOK: small large
 
@@ -28,7 +28,7 @@ layout(constant_id = 6) const bool ONE_TILE = false;
 // Whether weights are loaded only when they are needed, so that they take no registers while a chunk is staged.
 layout(constant_id = 25) const bool LOADS_LATE = false;
 
-// Whether the ending is loaded before the staging. Addends of 16 bits would be widened, and so waited for, at once.
+// Whether `Ending` is loaded before the staging. Not with 16-bit addends: widening them would stall on their loads.
 bool ends_early() {
     uvec2 formats = uvec2(BIAS_FORMAT, RESIDUAL_FORMAT);
     if (any(equal(formats, uvec2(F16))) || any(equal(formats, uvec2(BF16)))) return false;
@@ -49,8 +49,9 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout LaneSums sums[MAX_
     }
 }
 
-// Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must take
-// neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose count it knows.
+// Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must
+// take neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose
+// count it knows.
 void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) {
     uint pairs = min(CHUNK, PROBLEM.k_len / QUANT_PAIR_LEN - first_pair);
     [[dont_unroll]] for (uint item = row_lane(); item < 2u * OUT_VECTORS * CHUNK + OPAQUE_ZERO; item += ROW_LANES) {
@@ -77,7 +78,7 @@ void main() {
     uint pairs = PROBLEM.k_len / QUANT_PAIR_LEN, row_pairs = GATED ? PROBLEM.columns : (PROBLEM.columns + 1u) / 2u;
     uint stride = lapilli_grid(push.launch).x * LANE_GROUPS * ROW_PAIRS;
 
-    // Loads return in order, so those of the vectors go first: they come from the cache, and are staged meanwhile.
+    // Loads return in order, so the vectors' go first: they hit the cache, and are staged while the weights arrive.
     if (!RESTAGE && !UPDATE) fetch(work, 0u);
     QuantBits bits[MAX_ROWS];
     uvec4 starts = row_starts(work);
@@ -87,7 +88,7 @@ void main() {
     if (UPDATE) find_update_factors(work);
     if (!RESTAGE && UPDATE) fetch(work, 0u);
 #ifdef DOT_INTEGER
-    // With no loop to need them, NVIDIA's compiler would put off the loads of the weights until the next barrier.
+    // Without a loop, NVIDIA's compiler would delay the weights' loads until the next barrier.
     if (ONE_TILE && ONCE && !UPDATE) barrier();
 #endif
     // Staging ends in a barrier, which comes before the first decoding.
@@ -114,7 +115,7 @@ void main() {
         [[dont_unroll]] do {
             if (RESTAGE && tile % CHUNK == 0u) {
                 fetch(work, tile);
-                barrier();  // The last chunk may still be being read.
+                barrier();  // The previous chunk may still be being read.
                 if (stage(work, tile)) add_outliers(work, tile, sums);
             }
             ends_row = ONE_TILE || tile + ROW_LANES >= pairs;
@@ -127,7 +128,7 @@ void main() {
                 if (!ONCE && ends_row) starts = row_starts(next);
                 uint next_pair = (ends_row ? 0u : tile + ROW_LANES) + row_lane();
                 if (!LOADS_LATE && (!ends_row || goes_on)) load_rows(starts, next_pair, bits);
-                // The branch also keeps the compiler from moving those loads, or the wait for them, into the arithmetic.
+                // The branch also keeps the compiler from sinking those loads, or their wait, into the arithmetic.
                 if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
                 if (COMPENSATED) fold(totals, sums);
             }

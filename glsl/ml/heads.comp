@@ -1,5 +1,5 @@
 #version 460
-// The steps between a projection and attention: an RMS norm of each head, RoPE, and a write to a cache. Each is optional.
+// The steps between a projection and attention, each optional: an RMS norm of each head, RoPE, and a write to a cache.
 //
 // A lane group takes a head, in *items* of two vec4s. An item of the rotated part is four whole pairs, and a lane reads
 // only the items that it writes, so the kernel can work in place.
@@ -18,7 +18,7 @@
 layout(constant_id = 30) const uint X_ACCESS = F32;
 layout(constant_id = 31) const uint WEIGHT_ACCESS = ABSENT;
 layout(constant_id = 32) const uint OUT_ACCESS = F32;
-// The words of an index: 1 or 2, and 0 if the output is no table.
+// The words of an index: 1 or 2, or 0 if the output is not a table.
 layout(constant_id = 33) const uint INDEX_WORDS = 0u;
 // Whether a lane has one item at most, which then stays in registers between the passes.
 layout(constant_id = 34) const bool ONE_TILE = false;
@@ -27,7 +27,7 @@ const bool NORM = WEIGHT_ACCESS != ABSENT;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // From one token or row of the table to the next, and from one head to the next.
+    // The stride between tokens or table rows, and the stride between heads.
     uvec2 x_strides;
     uvec2 out_strides;
     uint tokens;
@@ -38,7 +38,7 @@ layout(push_constant) uniform Push {
     float magnitude;
     float epsilon;
     uint position_stride;
-    // From one row of positions to the next.
+    // The stride between the rows of `positions`, of which M-RoPE has four.
     uint coordinate_stride;
     uint index_stride;
     // The rows of the table that are bound.
@@ -55,7 +55,7 @@ STRIDED_OUTPUT(5, Out, store, OUT_ACCESS)
 // The row of positions for each pair. A whole buffer, which has no offset.
 layout(binding = 6) readonly buffer OptionalCoordinates { uint coordinates[]; };
 
-// Each vec4 is at a column of a part of the head: the rotated elements, one half of them, or the rest.
+// Each of an item's two vec4s lies in one *part* of the head: the rotated elements, one half of them, or the rest.
 struct Item {
     bool rotates;
     uvec2 part_starts;
@@ -108,8 +108,8 @@ void load_item(uint index) {
     }
 }
 
-// The head's inverse RMS, as two factors. The first is a power of two that keeps the squares within f32's range. The whole
-// workgroup must call it.
+// The head's inverse RMS, as two factors. The first is a power of two that keeps the squares within f32's range. The
+// whole workgroup must call it.
 vec2 inverse_rms() {
     uvec4 peaks = uvec4(floatBitsToUint(sqrt(push.epsilon)));
     FOR_EACH_ITEM(index) {
@@ -143,7 +143,7 @@ void rotate_item() {
     x = ADJACENT ? mat2x4(vec4(a.xy, b.xy).xzyw, vec4(a.zw, b.zw).xzyw) : mat2x4(a, b);
 }
 
-// A token's row among those of the output that are bound. Any other result is at least `bound_rows`.
+// A token's row among the bound rows of the output, or at least `bound_rows` if its row is not bound.
 uint target_of(uint token) {
     if (INDEX_WORDS == 0u) return token;
     uint at = FIRST(4, F32) + INDEX_WORDS * token * push.index_stride;

@@ -36,7 +36,7 @@ void fill_codebook() {
 // The widest load that the blocks' alignment allows.
 const uint QUANT_LOAD_WORDS = QUANT_BLOCK_BYTES % 16u == 0u ? 4u : QUANT_BLOCK_BYTES % 8u == 0u ? 2u : 1u;
 
-// Shows the compiler that a view starts on a block, so that it need not mask the addresses that follow from it.
+// Tells the compiler how a view of blocks is aligned, so that it need not mask the addresses derived from it.
 uint quant_aligned(uint byte) {
     return byte & -min(QUANT_BLOCK_BYTES & -QUANT_BLOCK_BYTES, 16u);
 }
@@ -46,7 +46,7 @@ uint quant_column(uint pair, uint run) {
     return (pair + (pair / QUANT_DISTANCE + run) * QUANT_DISTANCE) * QUANT_RUN_LEN;
 }
 
-// Four codes: vec4 0 to 3 of a run. Those of a format with no offset are centered on zero.
+// The four codes of vec4 0 to 3 of a run, as floats. In a format with no offset, they are centered on zero.
 vec4 quant_codes(QuantRun run, uint vec) {
     // A biased code in the low bits of 2^23 becomes a float by a subtraction, which is faster than a conversion.
     uvec4 biased = uvec4(run.codes[vec] ^ 0x80808080u) >> uvec4(0, 8, 16, 24) & 0xffu;
@@ -54,7 +54,7 @@ vec4 quant_codes(QuantRun run, uint vec) {
     return codes;
 }
 
-// Their weights, which are exactly what ggml decodes.
+// The four weights of that vec4, exactly as ggml dequantizes them.
 vec4 quant_vec4(QuantRun run, uint vec) {
     vec4 scaled = run.scale * quant_codes(run, vec);
     return QUANT_KIND == HAS_OFFSET ? scaled + run.offset : scaled;
@@ -65,7 +65,7 @@ float centered_offset(QuantRun run) {
     return QUANT_KIND == HAS_OFFSET ? fma(float(QUANT_CENTER), run.scale, run.offset) : 0.0;
 }
 
-// No weight of the run is larger in magnitude.
+// An upper bound on the magnitude of the run's weights.
 float quant_bound(QuantRun run) {
     return min(fma(float(QUANT_REACH), abs(run.scale), abs(centered_offset(run))), -LOWEST);
 }

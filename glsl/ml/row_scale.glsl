@@ -1,7 +1,7 @@
 // Keeps f32's range in operands that are rounded to f16. Each row is multiplied by a power of two that brings its
 // largest finite magnitude, the *peak*, just below 2^15, and the results are divided by it.
 //
-// Peaks are the bits of a float, so that integer maxima and atomics can find them. An upper bound serves too.
+// A peak is stored as the bits of a float, so that integer maxima and atomics can find it. An upper bound also works.
 #ifndef ROW_SCALE_GLSL
 #define ROW_SCALE_GLSL
 

@@ -1,18 +1,18 @@
-// What `attention_subgroup.comp` needs of a tile beyond its single elements: its rows' sums and maxima, and its
-// change from sums to a left operand.
+// The operations of `attention_subgroup.comp` that move data between a tile's elements: row sums and maxima, and the
+// conversion of an accumulator to a left operand.
 
 // One tile or slab for each subgroup.
 const uint EXCHANGE_STRIDE = SLAB / 4u | 1u;
 shared uvec4 exchange[SUBGROUPS * M * EXCHANGE_STRIDE];
 #define OWN_EXCHANGE (gl_SubgroupID * M * EXCHANGE_STRIDE)
 
-// Unlike `subgroupBarrier`, it does not concern the loads that are in flight.
+// Unlike `subgroupBarrier`, this does not wait for the buffer loads in flight.
 void exchange_barrier() {
     if (LOCKSTEP) memoryBarrier(gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
     else controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
 }
 
-// Puts down the tile that starts at a column of the slab.
+// Stores the tile that starts at `column` of the slab.
 void put(Sums tile, uint column) {
     coopMatStore(tile, exchange, OWN_EXCHANGE + column / 4u, EXCHANGE_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
 }
@@ -37,7 +37,7 @@ float larger(const in float a, const in float b) {
     return max(a, b);
 }
 
-// Fills each row with its sum, or else its maximum.
+// Fills each row with its sum if `adds`, and otherwise with its maximum.
 Sums reduce_rows(Sums tile, bool adds) {
     Sums result;
     if (adds) coopMatReduceNV(result, tile, gl_CooperativeMatrixReduceRowNV, added);
@@ -72,7 +72,7 @@ Sums reduce_rows(Sums tile, bool adds) {
     return tile;
 }
 
-// A top only has to keep the weights in f16's range, so it is left alone until a weight would pass 2^15.
+// The running maximum only has to keep the weights in f16's range, so it is raised only if a weight would exceed 2^15.
 bool must_raise(Sums tops, Sums peaks) {
     bool passes = false;
     EACH_ELEMENT(i, peaks) passes = passes || peaks[i] - tops[i] > 15.0 * SCORE_BIT;
@@ -108,7 +108,7 @@ Left rounded_part(uint part) {
     return operand;
 }
 
-// From the tiles of a slab as sums to its tiles as left operands.
+// Converts a slab's tiles from accumulators to left operands.
 #define TO_OPERANDS(parts, operands)                      \
     exchange_barrier();                                 \
     EACH(part, SLAB / N) put(parts[part], part * N);    \

@@ -5,7 +5,7 @@
 layout(constant_id = 20) const uint ROWS = 64u;
 layout(constant_id = 21) const uint COLUMNS = 32u;
 
-// A block SHOWS unless all of it is minus infinity, and SHIFTS unless all of it is zero.
+// A block has SHOWS set unless all of it is minus infinity, and SHIFTS set unless all of it is zero.
 const uint SHOWS = 1u, SHIFTS = 2u;
 
 #endif

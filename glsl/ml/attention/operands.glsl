@@ -1,7 +1,7 @@
 // What the attention kernels share: their operands, which keys a row sees, and what a score is.
 //
-// A key's weight is `weight_of(score - top)`. `top` starts at LOWEST and so stays finite: a masked key has the
-// score -infinity and the weight 0, never NaN.
+// A key's weight is `weight_of(score - top)`, where `top` is the running maximum. `top` starts at LOWEST and so stays
+// finite: a masked key has the score -infinity and the weight 0, never NaN.
 // @shares attention: Buffers Constants Push
 // @element query: u8
 // @element keys: u8
@@ -16,7 +16,7 @@
 #include "../strided.glsl"
 #include "vec8.glsl"
 
-// FORMAT is that of the keys. ALIGNED holds for the query, the output, and what the cache has of floats.
+// FORMAT is that of the keys. ALIGNED applies to the query, the output, and any keys or values that are floats.
 layout(constant_id = 10) const uint QUERY_FORMAT = F32;
 layout(constant_id = 11) const uint OUT_FORMAT = F32;
 layout(constant_id = 12) const uint MASK_FORMAT = ABSENT;
@@ -41,7 +41,7 @@ layout(push_constant) uniform Push {
     // The keys at the end of the cache that causality masks for the first row. Each row sees one more.
     uint future;
     uvec3 mask_strides;
-    // The keys in the whole cache, of which those from `first_key` are bound.
+    // The keys in the whole cache, of which `bound_keys` are bound, starting at `first_key`.
     uint capacity;
     uvec3 out_strides;
     uint first_key;
@@ -74,7 +74,7 @@ const float LOG2_E = 1.442695041;
 // Scores are multiplied by this. With log2(e), a weight takes one instruction less, but a mask of f32's lowest number
 // would overflow to -infinity.
 #define SCORE_UNIT (MASKED ? 1.0 : LOG2_E)
-// One bit, that is a factor of two in a weight, as a difference of scores.
+// The difference of scores that doubles a weight.
 #define SCORE_BIT (SCORE_UNIT / LOG2_E)
 
 float weight_of(float difference) {
@@ -85,7 +85,7 @@ vec4 weight_of(vec4 differences) {
     return exp2(MASKED ? differences * LOG2_E : differences);
 }
 
-// The whole workgroup must call this before it decodes the cache.
+// The whole workgroup must call this before it dequantizes the cache.
 void prepare_decoding() {
     if (FORMAT != IQ4_NL && VALUE_FORMAT != IQ4_NL) return;
     for (uint i = gl_LocalInvocationIndex; i < 16u; i += gl_WorkGroupSize.x) codebook[i] = byte_of(IQ4_LEVELS, i);
@@ -113,7 +113,7 @@ Vec8 load_value(uvec3 place, uint column, uint end) {
     return value_vec8(start, column, width);
 }
 
-// Writes what lies in the output of the vec4 at `column`.
+// Stores the elements of the vec4 at `column` that are in bounds.
 void store_out(uvec3 place, uint column, vec4 vec) {
     store_vec4(Row(start_of(push.out_strides, place), 1u, place.z < push.rows ? VALUE_SIZE : 0u), column, vec);
 }
@@ -126,12 +126,12 @@ uint less(uint a, uint b) {
     return a - min(a, b);
 }
 
-// How many of the bound keys a row sees, but for the mask. It is no more than are bound, whatever the length is.
+// How many of the bound keys a row sees, ignoring the mask. The result is at most `bound_keys`, whatever the length.
 uint keys_seen(uint row, uint length) {
     return min(less(less(length, less(push.future, row)), push.first_key), push.bound_keys);
 }
 
-// What is added to a key's score. A row or a key past the last reads the last one's, so that no load needs a branch.
+// What is added to a key's score. A row or a key past the last is clamped, so that no load needs a branch.
 float load_bias(uvec3 place, uint key, uint length) {
     place.z = min(place.z, push.rows - 1u);
     float bias = 0.0;
@@ -143,12 +143,12 @@ float load_bias(uvec3 place, uint key, uint length) {
     return key < keys_seen(place.z, length) ? bias : MINUS_INFINITY;
 }
 
-// What undoes any scale that a kernel has given the keys.
+// The inverse of any scale that a kernel has applied to the keys.
 float key_unit = 1.0;
 
 // The built-in tanh may have only 11 good bits, which the cap would multiply.
 float score_of(float product) {
-    // Were this product fused into `score - top`, a large top score would be far from its own rounded value.
+    // If this product were contracted into an FMA with `score - top`, a large top score would not cancel exactly.
     precise float x = product * ((CAPPED ? push.scale : push.scale * SCORE_UNIT) * key_unit);
     if (!CAPPED) return x;
     float large = 1.0 - 2.0 / (exp2(2.0 * LOG2_E * (x > 20.0 ? 20.0 : x)) + 1.0);
@@ -161,7 +161,7 @@ float score_of(float product, float bias) {
     return floatBitsToUint(bias) == MINUS_INFINITY_BITS ? MINUS_INFINITY : score_of(product) + bias;
 }
 
-// What turns a row's weighted values into their mean. A row that saw no key has sums of zero, and so gives zeros.
+// The factor that turns a row's weighted sum into a mean. A row that saw no key has sums of zero, and so gives zeros.
 float normalizer(float total) {
     return 1.0 / max(total, 1e-30);
 }
@@ -175,7 +175,7 @@ float with_sink(float factor, uint head, float top, float total) {
     return factor / (1.0 + weight * normalizer(total));
 }
 
-// What the output is multiplied by: NaN for a length past the cache.
+// A factor for the output: NaN for a length past the cache, and otherwise 1.
 float validity(uint length) {
     return length > push.capacity ? uintBitsToFloat(0x7fc00000u) : 1.0;
 }

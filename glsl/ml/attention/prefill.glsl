@@ -1,16 +1,16 @@
-// The walk that the prefill kernels share. A workgroup takes ROWS rows of one head, and goes along the
-// cache in blocks of COLUMNS keys. The grid is (heads, blocks of rows, batch).
+// The traversal that the prefill kernels share. A workgroup takes ROWS rows of one head, and loops over the cache in
+// blocks of COLUMNS keys. The grid is (heads, blocks of rows, batch).
 #ifndef ATTENTION_PREFILL_GLSL
 #define ATTENTION_PREFILL_GLSL
 
 #include "operands.glsl"
 #include "kinds.glsl"
 
-// The heads that run at the same time, whose keys and values should fit in the GPU's last cache. On an H100, at
+// The heads that run at the same time, whose keys and values should fit in the GPU's last-level cache. On an H100, at
 // 32 heads of 4096 by 128, 8 give 148 TFLOP/s where 32 give 145.
 const uint HEADS_TOGETHER = 8u;
 
-// From attention_mask.comp. They start their buffer, and so have no offset.
+// The output of attention_mask.comp. The binding has no offset.
 layout(binding = 6) readonly buffer OptionalKinds { uint kinds[]; };
 
 struct Walk {
@@ -19,7 +19,7 @@ struct Walk {
     uvec2 cache;
     // The length of the cache.
     uint used;
-    // The keys that the first row sees, and those that the last does.
+    // The number of keys that the first row sees, and that the last row sees.
     uint common_end, end;
     uint first_kind;
 };
@@ -50,7 +50,7 @@ uint kind_at(Walk walk, uint key) {
     return MASKED ? kinds[walk.first_kind + key / COLUMNS] : SHOWS;
 }
 
-// The first block from `key` on that is not fully masked, or a key that is not below `walk.end`.
+// The first block from `key` on that is not fully masked. If there is none, the result is at least `walk.end`.
 uint skip_masked(Walk walk, uint key) {
     while (MASKED && key < walk.end && (kind_at(walk, key) & SHOWS) == 0u) key += COLUMNS;
     return key;

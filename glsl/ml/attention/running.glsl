@@ -8,7 +8,7 @@
 #include "operands.glsl"
 #include "../compensated.glsl"
 
-// One row's top score and total weight, with what the total's additions rounded off.
+// One row's running maximum and total weight, with the total's compensation term.
 struct Running {
     float top;
     float total;
@@ -16,8 +16,8 @@ struct Running {
 };
 #define NO_KEYS Running(LOWEST, 0.0, 0.0)
 
-// Makes room for a block whose highest score is `peak`. Each rescaling adds an error, so the top rises only once a
-// weight would pass 256.
+// Rescales a row for a block whose highest score is `peak`. Each rescaling adds an error, so the top rises only if a
+// weight would exceed 256.
 void raise_top(inout Running row, float peak) {
     bool rises = peak - row.top > 8.0 * SCORE_BIT;
     float decay = rises ? weight_of(row.top - peak) : 1.0;

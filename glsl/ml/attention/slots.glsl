@@ -1,14 +1,13 @@
-// How the workgroups that split a cache put their results together.
+// How the workgroups that split a cache merge their partial results.
 //
-// Each leaves a slot for each member: the vec4s of its weighted mean, and then a header with its top
-// score and its total weight. Slots are merged in the order of the splits, whichever workgroup does it,
-// so the result does not depend on timing.
+// Each workgroup writes a *slot* for each member: the vec4s of its weighted mean, and then a header with its top score
+// and its total weight. Slots are merged in the order of the splits, so the result does not depend on timing.
 #ifndef ATTENTION_SLOTS_GLSL
 #define ATTENTION_SLOTS_GLSL
 
 #include "../arrival.glsl"
 
-// They start their buffer, and so have no offset.
+// The binding has no offset.
 layout(binding = 6) coherent buffer OptionalSlots { vec4 slots[]; };
 ARRIVAL_COUNTERS(7)
 
@@ -28,7 +27,7 @@ void store_slot(uint slot, uint vec, vec4 mean, Running row) {
     if (vec == 0u) slots[slot + SLOT_VEC4S] = vec4(row.top, row.total, row.lost, 0.0);
 }
 
-// One vec4 of the output of a query head, from `count` slots that follow each other.
+// One vec4 of the output of a query head, from `count` consecutive slots.
 vec4 merge_slots(uint slot, uint count, uint head, uint vec) {
     vec4 sum = vec4(0);
     float top = LOWEST, total = 0.0;

@@ -1,7 +1,7 @@
 // Loads of a query or a cache. Each takes a *vec8*, which is eight consecutive elements of a row.
 //
 // A vec8 keeps its words as they were loaded, so a kernel can have it in flight and decode it later. The decoders of
-// `quant.glsl` do not serve here: they load whole blocks, and allow a kernel only one format.
+// `quant.glsl` are unsuitable here: they load whole blocks, and allow only one format in a kernel.
 #ifndef ATTENTION_VEC8_GLSL
 #define ATTENTION_VEC8_GLSL
 
@@ -12,9 +12,9 @@
 shared uint codebook[16];
 #include "../quant/common/levels.glsl"
 
-// Floats lie as in memory, and a 16-bit type needs only `first`. For a quantized type, `first` has the three words that
-// hold the codes and the word with the scale. `second` has the word with the fifth bits, the byte at which the block
-// starts, and the vec8's index in the block.
+// Floats are kept as they are in memory, and a 16-bit type needs only `first`. For a quantized type, `first` has the
+// three words that hold the codes and the word with the scale. `second` has the word with the fifth bits, the byte at
+// which the block starts, and the vec8's index in the block.
 struct Vec8 {
     uvec4 first, second;
 };
@@ -33,7 +33,7 @@ struct Vec8 {
 #define BLOCK_BYTES(format) (CODES_AT(format) + (format == Q8_0 ? 32u : 16u))
 
 // Declares `Vec8 name(start, column, width)` for a PACKET_INPUT of any of those types. `start` counts blocks if the
-// type is quantized. Elements past `width` are not read, and are zero. No word is read that lies wholly outside a block.
+// type is quantized. Elements past `width` are not read, and are zero. Every word that is read overlaps the block.
 #define CACHE_VEC8S(slot, name, packet, format)                                                    \
     Vec8 name(uint start, uint column, uint width) {                                               \
         if (!IS_QUANTIZED(format)) return LOAD_VEC8(packet, format, start, column, width);         \
@@ -56,7 +56,7 @@ vec4 vec4_of(uint format, Vec8 vec8, uint vec) {
     return unpack_vec4(format, format == F32 && vec == 1u ? vec8.second : vec8.first, vec);
 }
 
-// A block with a minimum is whole words. Any other may start in the middle of one, and its codes then start on one.
+// A block with a minimum is word-aligned. Any other may start in the middle of a word, and its codes are then aligned.
 bool starts_mid_word(uint format, Vec8 vec8) {
     return !HAS_MINIMUM(format) && (vec8.second.y & 2u) != 0u;
 }
@@ -72,7 +72,7 @@ float bound_of(uint format, vec2 factors) {
     return abs(factors.x) * (format == Q8_0 || format == IQ4_NL ? 128.0 : 32.0) + abs(factors.y);
 }
 
-// Vec4 0 or 1 of a quantized vec8. With its own factors, the elements are exactly what ggml decodes.
+// Vec4 0 or 1 of a quantized vec8. With the block's unscaled factors, the result is exactly what ggml dequantizes.
 vec4 decoded_vec4(uint format, Vec8 vec8, uint vec, vec2 factors) {
     uint block = vec8.second.y, index = vec8.second.z;
     uvec2 words = vec == 0u ? vec8.first.xy : vec8.first.yz;

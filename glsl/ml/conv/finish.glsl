@@ -1,4 +1,4 @@
-// The epilogue of the convolutions that are no GEMM. Include it after the push constants.
+// The epilogue of the convolutions that do not run as a GEMM. Include it after the push constants.
 // @element bias: u8
 // @element residual: u8
 // @element out: u8
@@ -17,7 +17,7 @@ layout(constant_id = 45) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 46) const bool OUT_ALIGNED = false;
 
 ELEMENT_INPUT(2, OptionalBias, bias_at, BIAS_FORMAT)
-// It has the output's strides.
+// The residual has the output's strides.
 ELEMENT_INPUT(3, OptionalResidual, residual_at, RESIDUAL_FORMAT)
 VEC4_INPUT(3, OptionalResidualVec4s, residual_vec4, RESIDUAL_FORMAT)
 

@@ -1,4 +1,4 @@
-// What the convolutions that are summed output by output are told. Pairs are y and then x.
+// The parameters of the direct and depthwise convolutions. Pairs are (y, x).
 // @shares conv: Buffers Constants Push
 // @element source: u8
 // @element filters: u8
@@ -10,7 +10,7 @@
 
 layout(local_size_x_id = 0) in;
 
-// Tensors' axes are images, y, x and channels, and those of the filters are filters, y, x and channels.
+// The axes of the input and output are (images, y, x, channels). Those of the filters are (filters, y, x, channels).
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     uvec4 out_shape;

@@ -10,7 +10,7 @@ layout(local_size_x_id = 0) in;
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Problem problem;
-    // The tiles whose K is split, which come first, and the steps that one of their workgroups sums: see `tile.glsl`.
+    // The number of tiles with split-K, which come first, and the steps for each of their workgroups: see `tile.glsl`.
     uint split_tiles;
     uint split_steps;
     // The rest is for convolutions, whose rows are the output's pixels. The pitches count the pixels in an image row
@@ -28,7 +28,7 @@ layout(push_constant) uniform Push {
 // Whether the output's rows are whole, aligned vec4s, and whether those of the biases and the residual are too.
 layout(constant_id = 1) const bool OUT_ALIGNED = false;
 layout(constant_id = 2) const bool ADDENDS_ALIGNED = false;
-// Whether the output is that of a convolution with groups, or with pixels that are not evenly spaced.
+// Whether the output is that of a convolution with groups, or with pixels that have no single stride.
 layout(constant_id = 3) const bool OUT_PIXELS = false;
 // Whether A is gathered from a convolution's input: see `gather.glsl`. The residual then has the output's strides.
 layout(constant_id = 36) const bool GATHERED = false;
@@ -63,7 +63,7 @@ Addends load_vec4_addends(uint batch, uint row, uint column, uint bias_start) {
     return addends;
 }
 
-// Finishes and stores those of four neighbouring sums that exist. The first must, and its column is a multiple of 4.
+// Runs the epilogue on four neighbouring sums, and stores those in bounds. `column` is in bounds, and a multiple of 4.
 void finish_vec4(uint batch, uint row, uint column, Sums4 vec, Addends addends) {
     uint start = row_start(batch, row);
     vec4 values = epilogue(vec, addends);

@@ -29,8 +29,8 @@ layout(constant_id = 22) const uint FRAGMENT_COLUMNS = 16u;
 layout(constant_id = 23) const uint FRAGMENT_K = 16u;
 layout(constant_id = 27) const uint SUBGROUP = 1u;
 
-// Whether A was scaled into f16's range, and so comes with its peaks: see `row_scale.glsl`. There is one for each row of
-// each matrix, or for each image of a convolution's input. They start their buffer.
+// Whether A was scaled into f16's range, and so has peaks: see `row_scale.glsl`. There is a peak for each row of each
+// matrix, or for each image of a convolution's input. The binding has no offset.
 layout(constant_id = 34) const bool A_SCALED = false;
 layout(binding = 11) readonly buffer OptionalAPeaks { uint a_peaks[]; };
 
@@ -38,7 +38,7 @@ layout(binding = 11) readonly buffer OptionalAPeaks { uint a_peaks[]; };
 #define Right coopmat<Operand, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_COLUMNS, gl_MatrixUseB>
 #define Sums coopmat<float, gl_ScopeSubgroup, FRAGMENT_ROWS, FRAGMENT_COLUMNS, gl_MatrixUseAccumulator>
 
-// The peak of a row of the tile, in a matmul.
+// The peak of a row of the tile. Not for convolutions.
 uint a_peak_of(Tile tile, uint row) {
     uvec2 place = place_of_row(tile, row);
     // A token's experts may all take the same row.

@@ -1,5 +1,5 @@
-// The A of an implicit GEMM, which is never written out. A row is the *window* of one output pixel, and K runs through
-// its taps and, within a tap, through a group's channels. Taps that meet the padding give zeros. Pairs are y and then x.
+// The A of an implicit GEMM, which is never materialized. A row is the *window* of one output pixel, and K runs through
+// its taps and, within a tap, through a group's channels. Taps in the padding give zeros. Pairs are (y, x).
 #ifndef GEMM_GATHER_GLSL
 #define GEMM_GATHER_GLSL
 
@@ -15,7 +15,7 @@ layout(constant_id = 33) const uint PADDING_Y = 0u;
 
 layout(binding = 0) readonly buffer AWords { uint a_words[]; };
 
-// The push constants are full. The residual has the output's strides here, so the input takes its three.
+// The push constants are full. The residual uses the output's strides here, so its three fields hold the input's.
 #define IMAGE_STRIDE PROBLEM.residual_batch_stride
 #define IMAGE_ROW_STRIDE PROBLEM.residual_row_stride
 #define CHANNEL_STRIDE (GATHERS_ELEMENTS ? PROBLEM.residual_column_stride : 1u)
@@ -27,8 +27,8 @@ const bool HAS_BYTE_BOUNDS = TAPS_Y <= BYTE_TAPS && TAPS_X <= BYTE_TAPS;
 struct Window {
     // The index of its first element, which wraps around if that is padding.
     uint start;
-    // If HAS_BYTE_BOUNDS, the bytes of `x` count the taps before the image, and those of BYTE_TAPS that are past it.
-    // Otherwise it is the pixel of the first tap.
+    // If HAS_BYTE_BOUNDS, the bytes of `x` count the taps before the image along y and x, and then how many of
+    // BYTE_TAPS taps would lie past it. Otherwise this is the pixel of the first tap.
     uvec2 bounds;
 };
 
@@ -42,7 +42,7 @@ uvec2 taps_within(ivec2 distance) {
     return min((uvec2(max(distance, 0)) + dilation - 1u) / dilation, BYTE_TAPS);
 }
 
-// For a row of the tile. Past the last, it gives the last.
+// The window of a row of the tile. A row past the last is clamped.
 Window window_of(Tile tile, uint row) {
     uvec3 pixel = pixel_of(place_of_row(tile, row).y);
     uvec2 corner = pixel.yz * uvec2(STRIDE_Y, STRIDE_X) - uvec2(PADDING_Y, PADDING_X);
@@ -64,7 +64,7 @@ bool find_in_window(Window window, uint k, out uint index) {
     return is_inside && tap.x < TAPS_Y;
 }
 
-// The `count` elements from `k` on, in words as one wide load would give them.
+// Gathers `count` elements from `k` on, packed as one wide load would return them.
 uvec4 gather_elements(Window window, uint k, uint count) {
     uvec4 words = uvec4(0);
     [[unroll]] for (uint i = 0u; i < count; i++) {

@@ -1,6 +1,6 @@
-// What the kernels share that pack an operand a line at a time, so that they can scale each line into f16's range.
+// Common code of the kernels that pack an operand row by row, scaling each row (*line*) into f16's range.
 //
-// LANES consecutive invocations share a line. The grid is groups of lines, by the second axis, by the first.
+// LANES consecutive invocations share a line. The grid is (groups of lines, axis 1, axis 0).
 #ifndef GEMM_LINES_GLSL
 #define GEMM_LINES_GLSL
 
@@ -25,9 +25,9 @@ layout(binding = 2) writeonly buffer OptionalPeaks { uint peaks[]; };
 #define LANE_GROUP (gl_LocalInvocationID.x / LANES)
 
 struct Line {
-    // Past the last line this is false, and the rest are the last line's.
+    // False past the last line. The other fields then describe the last line.
     bool exists;
-    // Its place among all lines, and where it starts in the source.
+    // The index among all lines, and the line's start in the source.
     uint index;
     uint start;
 };

@@ -1,7 +1,7 @@
-// Where the elements lie, for the kernels that take floats in either orientation.
+// Operand addressing for the kernels that take floats in either orientation.
 //
-// An operand is contiguous along its lines or across them, in whole packets of 16 bytes. Where a side is
-// no whole number of packets, zeros complete the last. The host packs any operand that is not so.
+// An operand is contiguous along K or along its other axis, in whole packets of 16 bytes. A partial last packet is
+// padded with zeros. The host packs any operand that does not have this layout.
 // @element a: u8
 // @element b: u8
 #ifndef GEMM_OPERANDS_GLSL
@@ -9,7 +9,7 @@
 
 #include "split.glsl"
 
-// Whether an operand is contiguous along its lines.
+// Whether an operand is contiguous along K.
 layout(constant_id = 10) const bool A_ALONG = true;
 layout(constant_id = 11) const bool B_ALONG = true;
 
@@ -28,7 +28,7 @@ uint b_start(Tile tile) {
     return tile.matrices.y * PROBLEM.b_batch_stride;
 }
 
-// How far from the start of a row of A its element `k` lies, if A is contiguous along it and not GATHERED.
+// The offset of element `k` from the start of a row, if A is contiguous along K and not GATHERED.
 uint a_offset(uint k) {
     if (TAP_K == 0u) return k;
     uint tap = k / max(TAP_K, 1u), x = tap % TAPS_X * DILATION_X, y = tap / TAPS_X * DILATION_Y;
@@ -44,8 +44,8 @@ uint b_place(uint column, uint k) {
     return B_ALONG ? column * PROBLEM.b_stride + k : k * PROBLEM.b_stride + column;
 }
 
-// Loads are clamped to these, and so need no bounds. What a line past the last then reads reaches only sums that are
-// dropped. What lies past K must not be summed: see `is_summed`.
+// Loads are clamped to these last elements, and so need no bounds check. Data loaded for a row or column past the last
+// reaches only sums that are dropped. Data past K must not be summed: see `is_summed`.
 uint a_last() {
     return TAP_K == 0u ? a_place(PROBLEM.rows - 1u, PROBLEM.k_len - 1u) : PROBLEM.a_batch_stride - 1u;
 }

@@ -1,5 +1,5 @@
-// Where a tile's sums go: to the output, or for a split tile to scratch memory, from which they are added up in the
-// order of K. The last workgroup to finish a tile does that if MERGES, and otherwise `gemm_merge.comp` does.
+// Writes a tile's sums to the output, or for a split tile to scratch memory. Partial tiles are added up in the order of
+// K: by the last workgroup to finish the tile if MERGES, and otherwise by `gemm_merge.comp`.
 // @element partials: u8
 #ifndef GEMM_SPLIT_GLSL
 #define GEMM_SPLIT_GLSL
@@ -11,14 +11,14 @@ layout(constant_id = 6) const bool MERGES = false;
 // The vec4s of the output that an invocation adds up at once: 1, 2, 4 or 8.
 layout(constant_id = 12) const uint MERGE_WIDTH = 1u;
 
-// A tile of sums for each share. It starts its buffer.
+// A partial tile for each share. The binding has no offset.
 layout(binding = 9) coherent buffer OptionalPartials { vec4 partials[]; };
 ARRIVAL_COUNTERS(10)
 
 const uint ROW_VEC4S = OUT_COLUMNS / 4u, TILE_VEC4S = TILE_ROWS * ROW_VEC4S;
 
-// A workgroup has shares of two tiles at most, so adding the two numbers gives each share a place of its own. The
-// gate's sums follow B's.
+// A workgroup's share spans at most two tiles, so the sum of the workgroup's and the tile's index is unique. The gate's
+// sums follow B's.
 uint partial_index(Tile tile, uint workgroup, uint vec) {
     return (STREAM_K ? workgroup + tile.index : workgroup) * (TILE_ROWS * TILE_COLUMNS / 4u) + vec;
 }
@@ -40,7 +40,7 @@ void store_partial(Tile tile, uint row, uint column, Sums4 vec) {
     if (GATED) partials[index + TILE_VEC4S] = vec.gate_sums;
 }
 
-// Takes the sums for a row of the tile and the four columns from `column` on, whether or not those exist.
+// Stores the sums of four columns of a row of the tile, as partial or final results. They may be out of bounds.
 void deliver(Tile tile, uint row, uint column, Sums4 vec) {
     if (!is_in_output(tile, row, column)) return;
     if (is_split(tile)) store_partial(tile, row, column, vec);
@@ -58,14 +58,14 @@ struct Stack {
 };
 const Sums4 NO_VEC4 = Sums4(vec4(0), vec4(0)), NO_VEC4S[] = Sums4[](NO_VEC4, NO_VEC4, NO_VEC4, NO_VEC4);
 
-// Only a constant index leaves the vec4s in registers, so a loop over them moves each to the front.
+// Only constant indices keep the vec4s in registers, so a rolled loop rotates each to index 0.
 void rotate(inout Stack stack) {
     Sums4 first = stack.vec4s[0];
     [[unroll]] for (uint i = 1u; i < stack.count; i++) stack.vec4s[i - 1u] = stack.vec4s[i];
     stack.vec4s[stack.count - 1u] = first;
 }
 
-// Where all the vec4s exist they are delivered with no branch between them, so that their loads overlap.
+// If all the vec4s are in bounds, they are delivered with no branch between them, so that their loads overlap.
 void deliver(Tile tile, Stack stack) {
     if (!OUT_ALIGNED || !is_in_output(tile, stack.row + (stack.count - 1u) * stack.row_step, stack.column)) {
         [[dont_unroll]] for (uint i = 0u; i < stack.count; i++) {
@@ -88,7 +88,7 @@ uvec2 workgroups_of(Tile tile) {
     return (uvec2(tile.index, tile.index + 1u) * tile_steps() - uvec2(0, 1)) / push.split_steps;
 }
 
-// Finishes MERGE_WIDTH vec4s for each invocation, from vec4 `first` of a split tile on.
+// Adds up and stores MERGE_WIDTH vec4s for each invocation, starting at vec4 `first` of a split tile.
 void merge(Tile tile, uint first) {
     // Each invocation keeps this many loads in flight, since nothing else hides their latency.
     const uint LOADS = 8u, SHARES_AT_ONCE = LOADS / MERGE_WIDTH;
@@ -117,7 +117,7 @@ void merge(Tile tile, uint first) {
     }
     if (COMPENSATED) sums = totals;
 
-    // Only a constant index leaves the sums in registers, so the loop moves each to the front.
+    // Only constant indices keep the sums in registers, so the loop rotates each to index 0.
     [[dont_unroll]] for (uint i = 0u; i < MERGE_WIDTH; i++) {
         uint vec = own + i * gl_WorkGroupSize.x, row = vec / ROW_VEC4S, column = vec % ROW_VEC4S * 4u;
         if (is_in_output(tile, row, column)) finish_in_tile(tile, row, column, sums[0]);
@@ -125,7 +125,7 @@ void merge(Tile tile, uint first) {
     }
 }
 
-// The whole workgroup must call it, once it has delivered all of a tile's sums.
+// Merges a split tile if this is its last workgroup. The whole workgroup must call it, after delivering all its sums.
 void conclude(Tile tile) {
     if (!MERGES || !is_split(tile)) return;
     uvec2 workgroups = workgroups_of(tile);

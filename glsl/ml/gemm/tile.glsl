@@ -1,7 +1,7 @@
-// The tile of the output that a workgroup sums, and the part of K that it takes. The grid has one axis.
+// Assigns a tile of the output and a range of K to each workgroup. The grid has one axis.
 //
 // The first `push.split_tiles` tiles have their K split. All their steps are laid end to end, and each workgroup takes
-// `push.split_steps` of them:
+// a *share* of `push.split_steps` steps:
 //
 // - In split-K a tile is a whole number of such shares.
 // - In stream-K a share may end one tile and start the next, so that any number of tiles fills the device evenly.
@@ -14,18 +14,18 @@
 #include "../compensated.glsl"
 
 layout(constant_id = 7) const uint TILE_ROWS = 64u;
-// The lines of B in a tile. If GATED, half of them are the gate's.
+// The tile's N. If GATED, half of these columns are the gate's.
 layout(constant_id = 8) const uint TILE_COLUMNS = 64u;
 const uint OUT_COLUMNS = GATED ? TILE_COLUMNS / 2u : TILE_COLUMNS;
-// The part of K that one step takes.
+// The tile's K, which is one *step* of the main loop.
 layout(constant_id = 9) const uint TILE_K = 32u;
-// Whether K is zero, or no whole number of steps. Only then does a load need a condition.
+// Whether K is zero, or not a multiple of TILE_K. Only then does a load need a condition.
 layout(constant_id = 29) const bool RAGGED = false;
 
 layout(constant_id = 4) const bool SPLIT_K = false;
 layout(constant_id = 5) const bool STREAM_K = false;
 
-// What `experts_group.comp` wrote. Each starts its buffer.
+// The output of `experts_group.comp`. These bindings have no offset.
 layout(binding = 7) readonly buffer OptionalExpertTiles { uvec4 expert_tiles[]; };
 layout(binding = 8) readonly buffer OptionalExpertRows { uvec2 expert_rows[]; };
 
@@ -36,10 +36,10 @@ const uint BAND = 16u;
 struct Tile {
     uint index;
     uint batch;
-    // With experts, `row` is a place in `expert_rows`.
+    // With experts, `row` is an index into `expert_rows`.
     uint row;
     uint column;
-    // The rows that exist.
+    // The number of rows in bounds.
     uint height;
     // Which matrix of each operand it takes, and where its biases start.
     uvec2 matrices;
@@ -121,24 +121,24 @@ bool next_tile(inout Tile tile) {
     return true;
 }
 
-// The batch and the row of the output for a row of the tile. Past the last, it gives the last.
+// The batch and the row of the output for a row of the tile. A row past the last is clamped.
 uvec2 place_of_row(Tile tile, uint row) {
     uint index = tile.row + min(row, tile.height - 1u);
     return EXPERTS ? expert_rows[index] : uvec2(tile.batch, index);
 }
 
-// Where that row starts in an A that is contiguous along its rows.
+// Where a row of the tile starts in an A that is contiguous along K.
 uint a_row_start(Tile tile, uint row) {
     uvec2 place = place_of_row(tile, row);
     return (EXPERTS ? place.x : tile.matrices.x) * PROBLEM.a_batch_stride + place.y * PROBLEM.a_stride;
 }
 
-// Where a column of the tile starts in a B that is contiguous along its columns. Past the last, it gives the last.
+// Where a column of the tile starts in a B that is contiguous along K. A column past the last is clamped.
 uint b_column_start(Tile tile, uint column) {
     return tile.matrices.y * PROBLEM.b_batch_stride + min(tile.column + column, PROBLEM.columns - 1u) * PROBLEM.b_stride;
 }
 
-// For a `k` within one of the tile's steps.
+// Whether `k`, which lies in one of the tile's steps, is in bounds.
 bool is_summed(Tile tile, uint k) {
     return !RAGGED || k < tile.end;
 }

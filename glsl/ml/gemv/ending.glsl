@@ -1,24 +1,23 @@
-// From the sums of one row pair with one vector to the output: the norm's division, the epilogue, RoPE and the store.
+// Finishes the sums of one row pair with one vector: the norm's division, the epilogue, RoPE and the store.
 #ifndef GEMV_ENDING_GLSL
 #define GEMV_ENDING_GLSL
 
 #include "vectors.glsl"
 #include "../matmul/epilogue.glsl"
 
-// What RoPE multiplies by.
+// The factor by which RoPE scales the rotated elements.
 layout(constant_id = 18) const float MAGNITUDE = 1.0;
-// Whether the output is a table, of which indices pick each vector's row.
+// Whether the output is a table, in which each vector is written at its index.
 layout(constant_id = 27) const bool SCATTERS = false;
 
 // If MIXES, there is no RoPE, and these are the bits of the experts' weights.
 layout(binding = 9) readonly buffer OptionalPositions { uint positions[]; };
 layout(binding = 10) readonly buffer OptionalFrequencies { uvec2 frequencies[]; };
 
-// All that an invocation needs to finish, but the sums. It is loaded first, so that the wait for it overlaps the wait for
-// the matrix.
+// All that an invocation needs to finish, except the sums. It is loaded first, to overlap the weights' latency.
 struct Ending {
     bool exists;
-    // Of the workgroup's vectors.
+    // An index among the workgroup's vectors.
     uint vector;
     uvec2 rows;
     Addends addends;
@@ -30,7 +29,7 @@ struct Ending {
     float expert_weight;
 };
 
-// An invocation with nothing to finish loads what another does, which takes no branch.
+// An invocation with nothing to finish clamps its indices and loads anyway, which avoids a branch.
 Ending load_ending(Work work, uint row_pair, uint vector) {
     uint row = work.first_vector + vector, pair = row_pair % (HEAD_SIZE / 2u);
     uvec2 rows = rows_of(row_pair);
@@ -52,16 +51,15 @@ Ending load_ending(Work work, uint row_pair, uint vector) {
     return ending;
 }
 
-// An iteration of the rare loop below takes this many vec4s. Its code stays short where subgroups are used, and
-// elsewhere its iterations stay within lavapipe's cap.
+// The vec4s in one iteration of the rare loop below. With subgroup operations, one keeps the code short. Otherwise,
+// four keep the loop within lavapipe's limit on iterations.
 const uint LOADS_PER_ITERATION = SUBGROUP > 1u ? 1u : 4u;
 
-// What the norm divides the invocation's vector by, as two factors whose product may be outside f32's range. It is zero
-// until found.
+// The vector's inverse RMS, or zero until it is computed. It is two factors, whose product may be outside f32's range.
 vec2 extreme_inverse_rms = vec2(0);
 
-// For a vector whose squares overflow or underflow. That is rare, so an invocation sums them again by itself, scaled, and
-// keeps the result for its later rows.
+// The inverse RMS of a vector whose squares overflow or underflow. That is rare, so each invocation sums the scaled
+// squares by itself, and keeps the result for its later rows.
 vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     if (extreme_inverse_rms.x != 0.0) return extreme_inverse_rms;
     float scale = extreme_scale(is_huge), total = 0.0, squares = 0.0;

@@ -28,11 +28,11 @@ vec3 sum_cluster(LaneSums sums) {
     return own;
 }
 
-// The same over the whole lane group, for the lanes that finish. The whole workgroup must call it.
+// As `sum_cluster`, over the whole lane group, for the lanes that finish. The whole workgroup must call it.
 vec3 sum_lane_group(LaneSums sums, bool finishes, bool is_first_call) {
     vec3 cluster_sums = sum_cluster(sums);
     uint cluster = invocation() / CLUSTER_LANES, place = invocation() % CLUSTER_LANES;
-    if (!is_first_call) barrier();  // The last sums may still be being read.
+    if (!is_first_call) barrier();  // The previous sums may still be being read.
     if (CLUSTER_LANES == 1u) {
         cluster_products[2u * cluster] = sums.products.xy;
         cluster_products[2u * cluster + 1u] = sums.products.zw;
@@ -42,7 +42,7 @@ vec3 sum_lane_group(LaneSums sums, bool finishes, bool is_first_call) {
     if (NORM && place == 0u) cluster_squares[cluster] = cluster_sums.z;
     barrier();
 
-    // In groups, so that the rounding errors of up to 128 equal terms do not add up.
+    // Sum in groups, so that the rounding errors of up to 128 equal terms do not accumulate.
     const uint GROUP = CLUSTERS < 16u ? CLUSTERS : 16u;
     vec3 total = vec3(0);
     if (CLUSTERS == GROUP || finishes) for (uint first = 0u; first < CLUSTERS; first += GROUP) {
@@ -64,7 +64,7 @@ vec4 mixed(Work work, Ending ending, vec4 products) {
     return own_choice() < PROBLEM.rows ? ending.expert_weight * results : vec4(0);
 }
 
-// The whole workgroup must call it. `is_first_call` spares a barrier, and must be known to the compiler.
+// The whole workgroup must call it. `is_first_call` saves a barrier, and must be a compile-time constant.
 void finish(Work work, Ending ending, LaneSums sums[MAX_VECTORS], bool is_first_call) {
     vec3 own = vec3(0);
     if (MIXES) sums[0].products = mixed(work, ending, sums[0].products);

@@ -1,20 +1,19 @@
 // The vectors of a GEMV with quantized weights, staged in shared memory as runs. No arithmetic can start before
 // the staging ends, so it is spread over as many invocations as possible.
 //
-// A run with an outlier, an infinity or a NaN is staged with a unit of zero, and its share of the sums is added afterwards
-// in f32.
+// A run with an outlier, an infinity or a NaN is staged with a scale of zero, and is multiplied separately in f32.
 #ifndef GEMV_STAGE_GLSL
 #define GEMV_STAGE_GLSL
 
 #include "vectors.glsl"
 #include "../matmul/runs.glsl"
 
-// The pairs of runs of each vector that are staged at once: a multiple of ROW_LANES.
+// The pairs of runs of each vector that are staged at once, which make a *chunk*: a multiple of ROW_LANES.
 layout(constant_id = 21) const uint CHUNK = 1u;
 const uint STAGED_RUNS = 2u * VECTORS * CHUNK;
 
 #if defined(DOT_INTEGER)
-// Metal could not size this, so the host does not choose this variant there.
+// Metal cannot size an array by a specialization constant, so the host does not choose this variant there.
 const uint CAPACITY = STAGED_RUNS;
 #elif defined(CODEBOOK_LARGE)
 const uint CAPACITY = 64u;
@@ -34,7 +33,7 @@ uint slot_of(uint vector, uint run, uint pair) {
     return (2u * vector + run) * CHUNK + pair;
 }
 
-// An *item* is what one invocation stages at once. Two neighbours share a run where they can exchange values by shuffles.
+// An *item* is what one invocation stages at once. With integer dot products, two neighbours share a run by shuffles.
 #ifdef DOT_INTEGER
 const uint RUN_ITEMS = 2u;
 #else
@@ -66,7 +65,7 @@ struct Loaded {
 };
 Loaded loaded[MAX_AHEAD];
 
-// Past the end of the vector it loads the last pair again, which needs no branch.
+// A pair past the end of the vector is clamped, which avoids a branch.
 Loaded load_item(Work work, uint first_pair, Item item) {
     uint pair = min(first_pair + item.pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
     uint column = quant_column(pair, item.run) + 4u * item.first_vec4;
@@ -78,12 +77,12 @@ Loaded load_item(Work work, uint first_pair, Item item) {
     return values;
 }
 
-// Asks for the first items of the chunk that starts at a pair.
+// Prefetches the first items of the chunk that starts at `first_pair`.
 void fetch(Work work, uint first_pair) {
     [[unroll]] for (uint round = 0u; round < AHEAD; round++) loaded[round] = load_item(work, first_pair, item_of(round));
 }
 
-// An item's values times the norm's weights. The peak and the sum of squares, which comes before those, are its run's.
+// An item's values times the norm's weights. `peak` and `squares` cover its whole run, and `squares` is unweighted.
 struct Measured {
     vec4 x[ITEM_VEC4S];
     float squares;
@@ -104,7 +103,7 @@ Measured measure(Loaded item) {
     return values;
 }
 
-// Returns whether the run has an outlier. An invocation with no item to stage repeats another's, and stores nothing.
+// Stages an item, and returns whether its run has an outlier. Unless `is_own`, it is a duplicate, and is not stored.
 bool put(Item item, Measured values, bool is_own) {
     uint slot = slot_of(item.vector, item.run, item.pair);
 #ifdef DOT_INTEGER
@@ -137,14 +136,14 @@ bool put(Item item, Measured values, bool is_own) {
     return has_outlier;
 }
 
-// Stages the chunk that `fetch` was last called for. Returns whether any run has an outlier. The whole workgroup must call it.
+// Stages the chunk last given to `fetch`, and returns whether any run has an outlier. The whole workgroup must call it.
 bool stage(Work work, uint first_pair) {
-    // NVIDIA's compiler has one counter for all the loads that are first used in a later block of code, so a wait for one of
-    // them is a wait for all. Using the vectors before the loop lets the staging run while the weights are in flight.
+    // NVIDIA's compiler has one counter for all loads that are first used in a later basic block, so a wait for one is
+    // a wait for all. Using the vectors before the loop lets the staging run while the weights are in flight.
     Measured ahead[MAX_AHEAD];
     [[unroll]] for (uint round = 0u; round < AHEAD; round++) ahead[round] = measure(loaded[round]);
 
-    // A single vector needs only the rounds that it reaches.
+    // With a single vector, the rounds past its end are skipped.
     uint items = VECTORS == 1u ? 2u * RUN_ITEMS * min(PROBLEM.k_len / QUANT_PAIR_LEN - first_pair, CHUNK) : ITEMS;
     uint round = 0u;
     bool has_outliers = false;

@@ -1,7 +1,7 @@
 // The vectors that a GEMV multiplies: the rows of A, plus the RMS norm of an update if there is one.
 //
-// The update's norm cannot be left to the end as the vectors' own is, since it scales only one term of the sum. So each
-// workgroup first passes over the updates of its vectors.
+// The division of the vectors' own norm is deferred to the end, but that of the update's norm cannot be, since it
+// scales only one term of the sum. So each workgroup first makes a pass over its vectors' updates.
 // @element update: u8
 // @element update_norm: u8
 #ifndef GEMV_VECTORS_GLSL
@@ -37,7 +37,7 @@ float extreme_scale(bool is_huge) {
 // The inverse RMS of each vector's update, as two factors whose product may be outside f32's range.
 vec2 update_factors[MAX_VECTORS];
 
-// An index that the compiler does not know would move the array out of the registers.
+// A dynamic index would move the array out of registers.
 vec2 update_factors_of(uint vector) {
     vec2 factors = update_factors[0];
     [[unroll]] for (uint i = 1u; i < VECTORS; i++) factors = i == vector ? update_factors[i] : factors;
@@ -61,7 +61,7 @@ float update_squares(uint start, float scale, uint sharers) {
     return total;
 }
 
-// In groups, so that the rounding errors of up to 128 equal terms do not add up. `count` is a power of two.
+// Sums in groups, so that the rounding errors of up to 128 equal terms do not accumulate. `count` is a power of two.
 float sum_cluster_squares(uint first, uint count) {
     float total = 0.0;
     for (uint group = first; group < first + count; group += 16u) {

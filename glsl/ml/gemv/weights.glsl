@@ -5,11 +5,11 @@
 #include "work.glsl"
 #include "../quant.glsl"
 
-// Whether a block of 32 weights is loaded as the packets that hold it, which takes a third of the loads that its words
-// do. Every row must then start and end on a packet.
+// Whether a block of 32 weights is loaded as the 16-byte packets that hold it, which takes a third as many loads as
+// loading words. Every row must then start and end on a packet boundary.
 layout(constant_id = 22) const bool WIDE = false;
 
-// The most that a block touches. It starts at a multiple of the lowest bit of its size.
+// The most packets that a block can touch. A block's alignment is the lowest set bit of its size.
 uint packets_of_block(uint size) {
     return (16u - (size & -size) + size + 15u) / 16u;
 }
@@ -36,7 +36,7 @@ uvec4 row_starts(Work work) {
     return uvec4(row_start(work, 0u), row_start(work, 1u), row_start(work, 2u), row_start(work, 3u));
 }
 
-// Asks for a pair of runs of each of the lane group's rows. Past the end of the rows it gives their last.
+// Issues the loads for a pair of runs of each of the lane group's rows. A pair past the end is clamped.
 void load_rows(uvec4 starts, uint pair, out QuantBits bits[MAX_ROWS]) {
     pair = min(pair, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
     [[unroll]] for (uint row = 0u; row < ROWS; row++) {
@@ -53,12 +53,12 @@ QuantRun load_run(uint start, bool is_gate, uint pair, uint run) {
     return quant_decode(bits, run);
 }
 
-// Both runs of what was loaded for a row, as the given pair.
+// Decodes both runs of `bits`, which was loaded for `pair`.
 QuantRun[2] decode_pair(QuantBits bits, uint pair) {
-    // It is that already, but the compiler now sees that all rows share it, and often that it never changes.
+    // This changes nothing, but shows the compiler that all rows share the value, which is often loop-invariant.
     bits.pair = pair % BLOCK_PAIRS;
     if (WIDE) {
-        // Moves the block's first word to the front, with no array index that is unknown to the compiler.
+        // Moves the block's first word to the front, with no dynamic array index.
         bool by_two = (bits.block & 8u) != 0u, by_one = (bits.block & 4u) != 0u;
         [[unroll]] for (uint i = 0u; i < 10u; i++) bits.words[i] = by_two ? bits.words[i + 2u] : bits.words[i];
         [[unroll]] for (uint i = 0u; i < 9u; i++) bits.words[i] = by_one ? bits.words[i + 1u] : bits.words[i];

@@ -1,8 +1,8 @@
 // Which weight rows and activation vectors a lane group of a GEMV kernel takes.
 //
-// A lane group multiplies ROWS weight rows (columns of the output) by VECTORS vectors (its rows), so that each load
-// serves several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's, or the two
-// elements that RoPE rotates. The grid is groups of row pairs, by groups of vectors, by batches.
+// A lane group multiplies ROWS weight rows (columns of the output) by VECTORS vectors (rows of the output), so that
+// each load serves several sums. Its weight rows come in *row pairs* that are finished together: a gate's row and B's,
+// or the two elements that RoPE rotates. The grid is (groups of row pairs, groups of vectors, batches).
 // @shares gemv: Push
 // @element a: u8
 // @element b: u8
@@ -30,8 +30,8 @@ layout(constant_id = 15) const uint ROTATED = 0u;
 layout(constant_id = 16) const uint HEAD_SIZE = 2u;
 // Whether the kernel's outer loop has only one iteration, and so needs no jump.
 layout(constant_id = 28) const bool ONCE = false;
-// Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results. Each
-// choice then has an equal part of the lane group's lanes. A piece must bind every expert.
+// Whether the vectors are all the choices of one token, and the output is the weighted sum of their experts' results.
+// Each choice then has an equal part of the lane group's lanes. A piece must bind every expert.
 layout(constant_id = 7) const bool MIXES = false;
 // Whether consecutive row pairs go to different workgroups, rather than to the lane groups of one. A last iteration
 // that is not full then takes a few lane groups of every workgroup, which spreads it over all the compute units.
@@ -51,20 +51,20 @@ layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Problem problem;
     float epsilon;
-    // From one vector's position to the next's, or if MIXES, from one token's weights to the next's.
+    // The stride between the vectors' positions, or if MIXES, between the tokens' expert weights.
     uint position_stride;
     // Indices pick each vector's expert, or its row of an output that is a table.
     uint index_batch_stride;
     uint index_stride;
-    // The experts or rows that are bound, and the number in all the pieces.
+    // The range of experts or table rows that is bound, and their total over all pieces.
     uint first_index;
     uint bound_indices;
     uint all_indices;
-    // From one expert's biases to the next's.
+    // The stride between experts' biases.
     uint bias_stride;
 } push;
 
-// As the width of a load: its columns are known to exist.
+// The `width` for a load whose columns are known to be in bounds.
 const uint WHOLE_ROW = 0xffffffffu;
 
 FLOAT_INPUT(0, A, load_x, A_FORMAT)
@@ -106,15 +106,15 @@ bool find_work(out Work work) {
     return MIXES || (common_expert < push.all_indices ? common_expert - push.first_index : 0u) < push.bound_indices;
 }
 
-// They may lie past the last row.
+// The two weight rows of a row pair. They may be out of bounds.
 uvec2 rows_of(uint row_pair) {
     if (GATED) return uvec2(row_pair);
     uint pair = row_pair % (HEAD_SIZE / 2u);
     return pair < ROTATED / 2u ? 2u * (row_pair - pair) + places_of(pair, ROTATED) : 2u * row_pair + uvec2(0, 1);
 }
 
-// Where one of the lane group's rows and vectors start. Past the last they give the last, whose results are then
-// dropped: that keeps branches away from the loads.
+// Where one of the lane group's rows or vectors starts. An index past the last is clamped and its results are dropped,
+// so that the loads need no branch.
 uint row_start(Work work, uint row) {
     uint index = min(rows_of(work.first_row_pair + row / 2u)[row % 2u], PROBLEM.columns - 1u);
     return work.matrices.y * PROBLEM.b_batch_stride + index * PROBLEM.b_stride;

@@ -1,4 +1,4 @@
-// The inputs of matmuls and convolutions, which find their own indices and check their own bounds.
+// Input bindings for matmuls and convolutions. The caller computes the indices and checks the bounds.
 #ifndef MATMUL_ELEMENTS_GLSL
 #define MATMUL_ELEMENTS_GLSL
 
@@ -13,8 +13,8 @@
         return unpack_pair(format, name##_words[index / 2u] >> index % 2u * 16u).x;                \
     }
 
-// Declares a binding whose view starts on a vec4 boundary, and `uvec4 name(index)`: the words of the vec4 that
-// starts at an element, for `unpack_vec4`. They are apart so that a load need not be waited for where it is made.
+// Declares a binding whose view starts on a vec4 boundary, and `uvec4 name(index)`: the raw words of the vec4 that
+// starts at an element. `unpack_vec4` is a separate step, so that the wait for a load can be deferred.
 #define VEC4_INPUT(slot, Block, name, format)                                                      \
     layout(binding = slot) readonly buffer Block { uvec4 name##_wide[]; };                         \
     layout(binding = slot) readonly buffer Block##Narrow { uvec2 name##_narrow[]; };               \

@@ -1,4 +1,4 @@
-// What becomes of a matmul's sums. Include it after the push constants.
+// A matmul's epilogue: scale, bias, activation, gate and residual. Include it after the push constants.
 // @element bias: u8
 // @element gate_bias: u8
 // @element residual: u8
@@ -15,7 +15,7 @@ layout(constant_id = 42) const uint GATE_BIAS_FORMAT = ABSENT;
 layout(constant_id = 43) const uint RESIDUAL_FORMAT = ABSENT;
 layout(constant_id = 44) const uint RESIDUAL_USE = RESIDUAL_ADD_AFTER_ACTIVATION;
 layout(constant_id = 45) const uint ACTIVATION = ACTIVATION_IDENTITY;
-// A model has one pair of these, and the push constants have no room for them.
+// A model has only one clamp, and the push constants are full, so these are specialization constants.
 layout(constant_id = 46) const bool CLAMPS_GATE = false;
 layout(constant_id = 47) const float GATE_LIMIT = 0.0;
 layout(constant_id = 48) const float GATE_OFFSET = 0.0;
@@ -30,7 +30,7 @@ struct Sums4 {
     vec4 gate_sums;
 };
 
-// What the epilogue reads for them. An operand that is left out is zero.
+// What the epilogue reads for those four outputs. An absent operand is zero.
 struct Addends {
     vec4 bias;
     vec4 gate_bias;
@@ -41,7 +41,7 @@ uint residual_start(uint batch, uint row) {
     return batch * PROBLEM.residual_batch_stride + row * PROBLEM.residual_row_stride;
 }
 
-// `bias_start` is where the biases of column 0 lie. `residual` is where the row's residuals start, and their stride.
+// `bias_start` is the index of column 0's bias. `residual` is the start of the residual's row, and its column stride.
 Addends load_addends(uvec4 columns, uint bias_start, uvec2 residual) {
     Addends addends = Addends(vec4(0), vec4(0), vec4(0));
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
@@ -73,7 +73,7 @@ vec4 epilogue(Sums4 vec, Addends addends) {
 
 #define NOT_A_NUMBER uintBitsToFloat(0x7fc00000u)
 
-// Replaces the sums and the biases of a row whose index is past the experts.
+// Replaces the sums and the biases of a row whose expert index is out of range.
 void drop_expert(bool is_skipped, inout Sums4 vec, inout Addends addends) {
     vec = Sums4(vec4(is_skipped ? 0.0 : NOT_A_NUMBER), vec4(0));
     addends.bias = addends.gate_bias = vec4(0);

@@ -1,9 +1,9 @@
-// Fragments that are filled from registers, in the layout of NVIDIA's `mma.sync`: 16 × 8 × 16 of f16, on 32 lanes. The kernel
-// defines the types Operand, Left, Right and Sums.
+// Fragments that are filled from registers, in the layout of NVIDIA's `mma.sync`: 16 × 8 × 16 of f16, on 32 lanes. The
+// kernel defines the types Operand, Left, Right and Sums.
 //
-// Lane `4 g + q` holds elements `2 q` and `2 q + 8` along K, each with the next, of lines `g` and `g + 8` of the left
-// fragment and of line `g` of the right one. Its sums are those of rows `g` and `g + 8` with columns `2 q` and `2 q + 1`.
-// The driver numbers a fragment's elements line by line.
+// Lane `4 g + q` holds elements `2 q`, `2 q + 1`, `2 q + 8` and `2 q + 9` along K, for rows `g` and `g + 8` of the left
+// fragment and column `g` of the right one. It holds the sums of rows `g` and `g + 8` with columns `2 q` and `2 q + 1`.
+// The driver numbers a lane's elements row by row.
 #ifndef MATMUL_MMA_GLSL
 #define MATMUL_MMA_GLSL
 

@@ -1,7 +1,7 @@
-// What every GEMV and GEMM kernel is told. The output is `rows` by `columns` (M by N), and `k_len` is K.
+// The parameters of every GEMV and GEMM kernel. The output is `rows` by `columns` (M by N), and `k_len` is K.
 //
-// Both operands are seen as *lines* of `k_len` elements: the rows of A and the columns of B. Strides are in elements, or
-// in blocks for a quantized operand.
+// Both operands are seen as *lines* of `k_len` elements: the rows of A and the columns of B. Strides are in elements,
+// or in blocks for a quantized operand.
 //
 // With experts, a batch is a token and a row is one of the token's chosen experts. B then has a matrix for each expert.
 // @shares matmul: Buffers Constants Problem
@@ -14,7 +14,7 @@ struct Problem {
     uint rows;
     uint columns;
     uint k_len;
-    // Along the axis that is not contiguous, and from one matrix to the next. The gate has B's format and strides.
+    // The strides of the non-contiguous axis and of the batch. The gate has B's format and strides.
     uint a_stride;
     uint a_batch_stride;
     uint b_stride;
@@ -34,14 +34,14 @@ struct Problem {
 // The index −1, which chooses no expert. Its sums and its biases are zero.
 const uint SKIPPED = 0xffffffffu;
 
-// Each kernel's push constants have one, under this name.
+// Every kernel's push constants have a `Problem` with this name.
 #define PROBLEM push.problem
 // A zero that the compiler cannot fold. No binding has room for 2^31 rows.
 #define OPAQUE_ZERO (PROBLEM.rows >> 31)
 
 layout(constant_id = 50) const uint A_FORMAT = F32;
 layout(constant_id = 51) const uint B_FORMAT = F32;
-// Whether there are several batches. Finding one's operands takes divisions, which would delay the first loads.
+// Whether there are several batches. Finding a batch's operands takes divisions, which delay the first loads.
 layout(constant_id = 52) const bool BATCHED = false;
 // Whether long sums are compensated, which doubles their registers: see `compensated.glsl`.
 layout(constant_id = 53) const bool COMPENSATED = false;

@@ -1,14 +1,14 @@
-// Activations in runs of 16 that match those of quantized weights, and the dot product of two such runs.
+// Activations in *runs* of 16 that match those of quantized weights, and the dot product of two runs.
 //
-// With integer dot products (DOT_INTEGER), a run is quantized to 16-bit integers with one scale, and kept as high and low
-// bytes. That takes two instructions for four weights, where 8 bits would take one, but has an error 256 times smaller.
-// An outlier would leave the rest of its run too few bits, so kernels must look for one with `outlier_floor`.
+// With integer dot products (DOT_INTEGER), a run is quantized to 16-bit integers with one scale, and kept as a plane of
+// high bytes and one of low bytes. That takes two instructions for four weights, where 8 bits would take one, but has
+// an error 256 times smaller. An outlier would leave the rest of its run too few bits, so kernels must check for one.
 #ifndef MATMUL_RUNS_GLSL
 #define MATMUL_RUNS_GLSL
 
 #include "../quant.glsl"
 
-// Whether only the high bytes are used, which are the run rounded to 8 bits. Outliers then get no special care.
+// Whether only the high bytes are used, which rounds the run to 8 bits. Outliers are then not handled.
 layout(constant_id = 37) const bool INT8 = false;
 
 #ifdef DOT_INTEGER
@@ -19,7 +19,7 @@ const uint PLANES = 4u;
 
 struct StagedRun {
     uvec4 planes[PLANES];
-    // What a unit of the planes stands for, and their sum in those units.
+    // The run's scale (its *unit*), and the sum of its values in units.
     vec2 totals;
 };
 
@@ -27,10 +27,10 @@ struct StagedRun {
 
 // The largest magnitude whose high byte, rounded, is still a signed byte.
 const float LARGEST_CODE = 127.0 * 256.0;
-// The bits of 2^-110, whose unit and its inverse are still normal numbers.
+// The bits of 2^-110. For this peak, the unit and its inverse are still normal numbers.
 const uint LEAST_PEAK = 127u - 110u << 23;
 
-// The exact sum of the codes times the run's units.
+// The exact dot product of the weights' codes with the run's integers.
 int dot_codes(uvec4 codes, StagedRun x) {
     ivec2 sums = ivec2(0);
     [[unroll]] for (uint i = 0u; i < 4u; i++) {
@@ -50,7 +50,7 @@ uint run_peak(vec4 vec4s[4]) {
     return max(max(vec4_peak(vec4s[0]), vec4_peak(vec4s[1])), max(vec4_peak(vec4s[2]), vec4_peak(vec4s[3])));
 }
 
-// A value is *dwarfed* if it is not zero, but 2^10 times smaller than the peak. The peak is an outlier if half the run is.
+// A nonzero value is *dwarfed* if it is at most 2^-10 of the peak. The peak is an outlier if half the run is dwarfed.
 const uint DWARFED_BY = 10u << 23, LEAST_DWARFED = QUANT_RUN_LEN / 2u;
 
 uint count_dwarfed(vec4 vec, uint peak) {
@@ -59,7 +59,7 @@ uint count_dwarfed(vec4 vec, uint peak) {
     return dwarfed.x + dwarfed.y + dwarfed.z + dwarfed.w;
 }
 
-// If a run has an outlier, the bits of the magnitude that the dwarfed values do not exceed, and otherwise 0.
+// If a run has an outlier, returns the bits of the largest magnitude that counts as dwarfed, and otherwise 0.
 uint outlier_floor(vec4 vec4s[4]) {
     uint peak = run_peak(vec4s), dwarfed = 0u;
     [[unroll]] for (uint i = 0u; i < 4u; i++) dwarfed += count_dwarfed(vec4s[i], peak);
@@ -70,9 +70,9 @@ float unit_of(uint peak) {
     return uintBitsToFloat(peak) * (1.0 / LARGEST_CODE);
 }
 
-// The high bytes and the low bytes of four values in units.
+// Quantizes four values, and returns their high bytes and their low bytes.
 uvec2 quantize_vec4(vec4 vec, float inverse_unit) {
-    // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. With 128 more, its low byte counts from −128.
+    // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. A further 128 makes the high byte round to nearest.
     uvec4 codes = floatBitsToUint(vec * inverse_unit + (12582912.0 + 128.0));
     uvec2 halves = codes.xy & 0xffffu | codes.zw << 16;
     return uvec2(halves.x >> 8 & 0x00ff00ffu | halves.y & 0xff00ff00u,
@@ -85,7 +85,7 @@ int sum_of_codes(uvec2 bytes) {
 
 StagedRun stage_run(vec4 vec4s[4]) {
     float unit = unit_of(run_peak(vec4s)), inverse = 1.0 / unit;
-    // An infinity is one infinite unit, with its sign.
+    // With an infinite unit, each infinity becomes ±1 and every finite value becomes 0.
     if (isinf(unit)) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) vec4s[i] = mix(vec4(0), sign(vec4s[i]), isinf(vec4s[i]));
         inverse = INT8 ? 256.0 : 1.0;

@@ -1,6 +1,6 @@
-// IQ1_M: the low 8 bits of the index of each group of 8; 4 bits for each group, with the rest of its index and whether
-// it is lowered; and four 16-bit fields. Each field has the 3-bit scales of four runs, and then a quarter of the f16
-// factor. The codebook is that of IQ1_S.
+// IQ1_M: the low 8 bits of the index of each group of 8; 4 bits for each group, with the rest of its index and the sign
+// of its ±1/8 shift; and four 16-bit fields. Each field has the 3-bit scales of four runs, and then a quarter of the
+// f16 factor. The codebook is that of IQ1_S.
 
 #include "common/lattice.glsl"
 

@@ -1,5 +1,5 @@
-// IQ2_S: an f16 factor, and four arrays: the low 8 bits of the index of each group of 8, a sign bit for each weight, the
-// high 2 bits of each index, and a 4-bit scale for each run.
+// IQ2_S: an f16 factor, and four arrays: the low 8 bits of the index of each group of 8, a sign bit for each weight,
+// the high 2 bits of each index, and a 4-bit scale for each run.
 
 #include "common/lattice.glsl"
 

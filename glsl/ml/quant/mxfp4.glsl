@@ -11,9 +11,9 @@ uint mxfp4_source(QuantBits bits, uint i) {
 QuantRun mxfp4_decode(QuantBits bits, uint run) {
     // A block may start at any byte.
     uint shift = bits.block % 4u * 8u, exponent = bits.words[0] >> shift & 0xffu;
-    // The product is a left shift that takes the GPU's multiplier, while the rest of the decoder keeps its other unit busy.
+    // The multiplication is a left shift. It runs on the multiplier, while the rest of the decoder keeps the ALU busy.
     uvec4 bytes = (quant_words(bits, 0u) >> 8 >> shift) + quant_words(bits, 1u) * (0x1000000u >> shift);
-    // The codes are doubled, so the scale is halved, and the two least are subnormal.
+    // The codes are doubled, so the scale is halved. The two smallest scales are then subnormal.
     float scale = uintBitsToFloat(exponent < 2u ? 0x00200000u << exponent : exponent - 1u << 23);
     return QuantRun(e2m1_codes(bytes, run), scale, 0.0);
 }

@@ -11,7 +11,7 @@ uint nvfp4_source(QuantBits bits, uint i) {
 
 QuantRun nvfp4_decode(QuantBits bits, uint run) {
     uvec2 bytes = run == 0u ? quant_words(bits, 1u).xy : quant_words(bits, 1u).zw;
-    // In the place of an f16, E4M3 is 2^8 too small, and the codes are doubled. As in ggml, its NaN counts as zero.
+    // Read as an f16, an E4M3 is 2^8 too small, and the codes are doubled. As in ggml, a NaN scale counts as zero.
     uint e4m3 = bits.words[0] >> 16u * bits.pair >> 8u * run & 0xffu;
     float scale = e4m3 == 0x7fu ? 0.0 : 128.0 * unpackHalf2x16((e4m3 & 0x7fu) << 7).x;
     return QuantRun(uvec4(e2m1_codes(bytes.xyxy, 0u).xy, e2m1_codes(bytes.xyxy, 1u).xy), scale, 0.0);

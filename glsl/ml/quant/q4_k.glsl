@@ -11,8 +11,8 @@ uint q4_k_source(QuantBits bits, uint i) {
 // Gives codes the scale and offset of their group.
 QuantRun q4_k_scale(QuantBits bits, uint run, uvec4 codes) {
     // Groups 0 to 3 have their scales in the low 6 bits of the bytes of word 1, and their minima in word 2. The others
-    // have their top 2 bits above those, and their low 4 in word 3. Both runs' bytes are worked out together.
-    // Only the shifts and the masks tell the two kinds apart, so a loop over blocks works them out once.
+    // have their top 2 bits above those, and their low 4 in word 3. Both runs' bytes are computed together. The two
+    // cases differ only in shifts and masks, which a loop over blocks can hoist.
     bool is_late = (bits.pair & 4u) != 0u;
     uint shift = (bits.pair & 2u) * 8u, low_mask = is_late ? 0x0f0fu : 0u;
     uvec2 high = uvec2(bits.words[1], bits.words[2]) >> (is_late ? shift + 2u : shift);

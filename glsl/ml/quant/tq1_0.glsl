@@ -1,6 +1,6 @@
-// TQ1_0: 52 bytes of ternary digits, and an f16 scale. A byte is a fraction of 256, and digit `n` is its `n`th in base 3.
-// Each digit of a group of bytes gives one weight for each byte: five of the first 32 bytes, five of the next 16, and
-// four of the last 4. A weight is `scale · (digit − 1)`.
+// TQ1_0: 52 bytes of ternary digits, and an f16 scale. A byte divided by 256 is a base-3 fraction. The bytes form
+// groups of 32, 16 and 4, with five, five and four digits in each byte. Within a group, the weights are ordered by
+// digit and then by byte. A weight is `scale · (digit − 1)`.
 
 const QuantLayout TQ1_0_LAYOUT = QuantLayout(12u, 1u, 1, 1u, SYMMETRIC);
 

@@ -1,8 +1,8 @@
-// A's way through shared memory in `gemm_direct.comp`.
+// Stages A in shared memory for `gemm_direct.comp`.
 //
-// An A that is not of the fragments' type is converted on the way, which spares a thin GEMM the dispatch that would pack
-// it. No row's peak is known by then, so the first attempt guesses one. If any values turn out to be too large or too
-// small for that guess, the workgroup sums the tile again with the true peaks of their rows.
+// If A does not have the fragments' type, it is converted as it is staged, which saves a GEMM with a small M the
+// packing dispatch. The rows' peaks are not yet known, so the first attempt guesses them. If any values turn out to be
+// too large or too small for the guess, the workgroup recomputes the tile with the true peaks of those rows.
 #ifndef GEMM_DIRECT_ACTIVATIONS_GLSL
 #define GEMM_DIRECT_ACTIVATIONS_GLSL
 
@@ -10,8 +10,7 @@
 
 const bool CONVERTS = HIGH_LOW || A_FORMAT != OPERAND_FORMAT;
 
-// The guess gives a scale of 4. Magnitudes up to the first bound then fit, and values that reach the second keep their
-// precision.
+// The guess gives a scale of 4. Magnitudes from LEAST_FOR_GUESS to MOST_FOR_GUESS then fit f16 at full precision.
 const uint GUESSED_PEAK = 127u + 12u << 23;
 const float MOST_FOR_GUESS = 8192.0, LEAST_FOR_GUESS = 1.0 / 16384.0;
 // Low halves are multiplied by this, so that they stay normal numbers.
@@ -29,9 +28,9 @@ const uint ITEM_ROWS = HIGH_LOW ? 1u : 2u;
 struct Item {
     bool exists;
     uint line;
-    // Of the stage.
+    // The chunk within the stage.
     uint chunk;
-    // Which of the four lanes that share a line of B it meets, and which of that lane's vec8s.
+    // The item is multiplied with this lane of the four that share a line of B, and with this vec8 of that lane.
     uint quarter;
     uint vec8;
 };
@@ -67,7 +66,7 @@ mat2x4 widen(RawVec8 raw) {
 // The packets at which an invocation's items start in the first part of the rows.
 uint first_packets[ROUNDS][2];
 RawVec8 fetched[ROUNDS][2];
-// The largest magnitude that this invocation has met in each of its rows.
+// The largest magnitude that this invocation has loaded from each of its rows.
 float own_peaks[ROUNDS][2];
 
 // Where an item starts along K, within a step's first part.
@@ -83,7 +82,7 @@ void find_rows(Tile tile) {
     }
 }
 
-// Asks for a part, which counts from that step's first. What lies past K is zero.
+// Prefetches a part, counted from the first part of `step`. Elements past K are zero.
 void fetch(Tile tile, uint step, uint part) {
     uint start = existing_step(tile, step + part / PARTS * TILE_K) + vec8_start(part % PARTS * PART_CHUNKS, 0u, 0u);
     EACH(round, ROUNDS) EACH(i, ITEM_ROWS) {
@@ -94,7 +93,7 @@ void fetch(Tile tile, uint step, uint part) {
     }
 }
 
-// Decoded weights pair the first code of a word with the third, and the second with the fourth.
+// Reorders A to match dequantized weights, which pair a word's first and third codes, and its second and fourth.
 uvec4 in_weights_order(uvec4 words) {
     if (!QUANTIZED) return words;
     uvec2 even = words.xz & 0xffffu | words.yw << 16, uneven = words.xz >> 16 | words.yw & 0xffff0000u;
@@ -113,13 +112,13 @@ mat2x4 scaled_vec8(uint round, uint i) {
     return values * row_scale(row_peaks[item_of(round).line + 8u * i]);
 }
 
-// Widens two f16 that were just rounded from f32. Compilers drop such a round trip when they can see it, and the rounding
-// error would then seem to be zero.
+// Widens two f16 that were just rounded from f32. Compilers drop such a round trip when they can see it, and the
+// rounding error would then seem to be zero.
 vec2 widen_rounded(uint pair) {
     return vec2(unpackFloat2x16(pair ^ OPAQUE_ZERO));
 }
 
-// What `narrow` rounded off, given its result.
+// The rounding error of `narrow`, given its result `high`.
 mat2x4 low_halves(mat2x4 values, uvec4 high) {
     EACH(i, 2u) {
         vec4 rounded = vec4(widen_rounded(high[2u * i]), widen_rounded(high[2u * i + 1u]));
@@ -157,8 +156,7 @@ void stash(uint stage) {
     }
 }
 
-// A fragment of the subgroup's subtile, by its place down the subtile and along the vec8s. `chunk` counts within the
-// part.
+// Loads a fragment of A. `fragment` counts down the subtile, `step` along the vec8s, and `chunk` within the part.
 Left load_left(uint stage, uint chunk, uint vec8, uint fragment, uint step) {
     chunk += OWN_SLICE * PART_CHUNKS;
     uint band = OWN_DOWN * SUBTILE_BANDS;
@@ -180,8 +178,8 @@ bool suits_guess(float peak) {
     return !(peak > MOST_FOR_GUESS || peak > 0.0 && peak < LEAST_FOR_GUESS);
 }
 
-// If the guess did not suit some rows, gives those their true peaks and returns true. A barrier must then follow. The whole
-// workgroup must call it. Other rows keep the guess, so that no row's sums depend on the rows that share its tile.
+// If the guess was wrong for some rows, gives them their true peaks and returns true. A barrier must then follow. The
+// whole workgroup must call it. Other rows keep the guess, so that no row's result depends on its neighbours.
 bool corrects_peaks() {
     EACH(round, ROUNDS) EACH(i, ITEM_ROWS) if (!suits_guess(own_peaks[round][i])) guess_failed = true;
     barrier();

@@ -1,4 +1,4 @@
-// Weights of the fragments' own type in `gemm_direct.comp`. A lane reloads each vec8 as soon as it has been used.
+// Weights of the fragments' own type in `gemm_direct.comp`. Once a lane has used a vec8, it prefetches the next step's.
 #ifndef GEMM_DIRECT_FLOATS_GLSL
 #define GEMM_DIRECT_FLOATS_GLSL
 
@@ -21,7 +21,7 @@ uvec4 load_weight_vec8(uint line, uint k, bool is_gate) {
 
 uvec4 weights[PASSES][CHUNKS][2];
 
-// Past K it loads the last vec8 again, which then meets zeros.
+// Past K it loads the last vec8 again, which is then multiplied by A's zeros.
 void reload(Tile tile, uint step, uint chunk, uint vec8) {
     uint own = OWN_SLICE * SLICE_K + vec8_start(0u, LANE % 4u, 0u), k = existing_step(tile, step) + vec8_start(chunk, 0u, vec8);
     EACH(pass, PASSES) {

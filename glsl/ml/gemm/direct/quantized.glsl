@@ -1,5 +1,5 @@
-// Quantized weights in `gemm_direct.comp`. For each step a lane loads one or two neighbouring pairs of runs of each of its
-// lines, and each of those runs belongs to a chunk of its own. It decodes two weights at a time in f16.
+// Quantized weights in `gemm_direct.comp`. In each step a lane loads one or two neighbouring pairs of runs from each of
+// its lines, and each run belongs to a different chunk. It dequantizes two weights at a time in f16.
 #ifndef GEMM_DIRECT_QUANTIZED_GLSL
 #define GEMM_DIRECT_QUANTIZED_GLSL
 
@@ -26,7 +26,7 @@ QuantBits load_pair(uint line_start, uint pair, bool is_gate) {
 QuantBits loaded[PASSES][PAIRS];
 HalfRun runs[PASSES][2u * PAIRS];
 
-// One of a lane's pairs, counted from the block in which the step starts. Past K it is the last again, which then meets zeros.
+// One of a lane's pairs, counted from the step's first block. Past K it is clamped, and multiplied by A's zeros.
 uint own_pair(Tile tile, uint step, uint index) {
     uint skipped = TILE_K % QUANT_BLOCK_LEN == 0u ? 0u : step % QUANT_BLOCK_LEN / (QUANT_PAIR_LEN * 4u) * 4u;
     uint pair = skipped + (OWN_SLICE * 4u + LANE % 4u) * PAIRS + index;
@@ -47,7 +47,7 @@ void load_first_weights(Tile tile) {
 // Frees `loaded` for the next step.
 void unpack_weights(Tile tile, uint step) {
     EACH(pass, PASSES) EACH(i, PAIRS) {
-        // It is that already, but the compiler now sees that all lines share it, and often that it never changes.
+        // This changes nothing, but shows the compiler that all lines share the value, which is often loop-invariant.
         loaded[pass][i].pair = own_pair(tile, step, i) % BLOCK_PAIRS;
         HalfRun both[2] = half_runs(QuantRun[](quant_decode(loaded[pass][i], 0u), quant_decode(loaded[pass][i], 1u)));
         EACH(run, 2u) runs[pass][2u * i + run] = both[run];

@@ -1,12 +1,12 @@
-// The slow way to a sum in `gemm_direct.comp`: in f32, straight from the operands. It is for the rare sums that f16 cannot
-// give, which come out of the fragments infinite or NaN.
+// The slow path of `gemm_direct.comp`, which recomputes a sum in f32 from the operands. It is for the rare sums that
+// are infinite or NaN because a value is outside f16's range, and for an unexpected fragment layout.
 #ifndef GEMM_DIRECT_REPAIR_GLSL
 #define GEMM_DIRECT_REPAIR_GLSL
 
 float exact_sum(Tile tile, uint row, uint column, bool is_gate) {
     uint a_start = a_row_start(tile, row), b_start = b_column_start(tile, column);
     float scale = A_SCALED ? inverse_row_scale(a_peak_of(tile, row)) : 1.0, total = 0.0, sum = 0.0;
-    // A row of NaN, as from a model that has diverged, ends at once.
+    // Stop at the first NaN, so that a model that has diverged stays fast.
     [[dont_unroll]] for (uint k = tile.begin; k < tile.end && !is_nan(vec4(total)).x; k += 8u) {
         mat2x4 x = widen(load_vec8(a_packet(a_start + k))) * scale, weights = exact_weights(b_start, k, is_gate);
         sum += dot(x[0], weights[0]) + dot(x[1], weights[1]);
@@ -19,8 +19,8 @@ bool is_finite(vec4 sums) {
     return all(lessThan(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec4(INFINITY_BITS)));
 }
 
-// Plain sums of weights that were floats already are not finite only where the true ones are not. But if RAGGED, the last
-// weights also meet the zeros past K, which turn an infinity into NaN.
+// With float weights and no HIGH_LOW, a sum is infinite or NaN only if the true sum is. But if RAGGED, the last weights
+// are also multiplied by the zeros past K, which turns an infinity into NaN.
 bool is_sound(Sums4 vec) {
     bool may_overflow = QUANTIZED || HIGH_LOW || RAGGED;
     return !may_overflow || is_finite(vec.sums) && is_finite(vec.gate_sums);

@@ -2,17 +2,17 @@
 
 #include "../../format.glsl"
 
-// How a format's weights lie around zero. In the first kind, every weight is `scale · code + offset`.
+// The kinds of format. In this one, every weight is `scale · code + offset`.
 const uint HAS_OFFSET = 0u;
 // Every weight is `scale · (code − center)`.
 const uint SYMMETRIC = 1u;
-// The same, with scales that may be too small for f16. Those of all other formats are multiples of 2^-27.
+// As SYMMETRIC, with scales that may be too small for f16. All other formats' scales are multiples of 2^-27.
 const uint WIDE_RANGE = 2u;
 
 struct QuantLayout {
     // The words that are loaded for a pair of runs.
     uint words;
-    // How many runs the second of a pair starts after the first: 1, 2 or 4.
+    // The distance between the two runs of a pair, in runs: 1, 2 or 4.
     uint distance;
     // No code is farther from `center` than `reach`.
     int center;
@@ -36,17 +36,17 @@ struct QuantRun {
     float offset;
 };
 
-// The source of a word of the block, counted from the one in which the block starts.
+// The index in the binding of a word of the block. Word 0 holds the block's first byte.
 uint block_word(QuantBits bits, uint word) {
     return bits.block / 4u + word;
 }
 
-// The source of the word that holds a byte of the block.
+// The index in the binding of the word that holds a byte of the block.
 uint word_of_byte(QuantBits bits, uint byte) {
     return (bits.block + byte) / 4u;
 }
 
-// That byte in the low bits, and the next above it if `byte` is even, given where its word was loaded.
+// Shifts a byte of the block, loaded in `bits.words[word]`, to the low bits. If `byte` is even, the next follows it.
 uint loaded_byte(QuantBits bits, uint word, uint byte) {
     return bits.words[word] >> (bits.block + byte) % 4u * 8u;
 }
@@ -55,8 +55,8 @@ uvec4 quant_words(QuantBits bits, uint first) {
     return uvec4(bits.words[first], bits.words[first + 1u], bits.words[first + 2u], bits.words[first + 3u]);
 }
 
-// A block whose size is even, but no multiple of 4, may start in the middle of a word. The next three functions read
-// from such a block. `byte` is even, and counts from where the block would be in `bits.words` if it started on a word.
+// A block whose size is even, but not a multiple of 4, may start in the middle of a word. The next three functions read
+// from such a block. `byte` is an even offset into `bits.words`, as if the block started on a word boundary.
 uint shifted_word(QuantBits bits, uint byte) {
     bool starts_mid_word = (bits.block & 2u) != 0u;
     uint low = bits.words[byte / 4u], high = bits.words[byte / 4u + 1u], across = low >> 16 | high << 16;
@@ -74,17 +74,17 @@ float shifted_f16(QuantBits bits, uint byte) {
     return unpackHalf2x16(bits.words[byte / 4u] >> (bits.block & 2u) * 8u).x;
 }
 
-// The low halves of 16 bytes for run 0, and the high ones for run 1.
+// The low nibbles of 16 bytes for run 0, and the high ones for run 1.
 uvec4 nibbles(uvec4 bytes, uint run) {
     return bytes >> 4u * run & 0x0f0f0f0fu;
 }
 
-// Each of the low 16 bits as bit `place` of a byte of its own. The product lays four bits out 7 apart.
+// Moves each of the low 16 bits to bit `place` of its own byte. The multiplication shifts four bits by multiples of 7.
 uvec4 spread_bits(uint bits, uint place) {
     return (uvec4(bits) >> uvec4(0, 4, 8, 12) & 0xfu) * (0x00204081u << place) & 0x01010101u << place;
 }
 
-// Each 2 bits of the low byte as a byte of their own.
+// Moves each 2-bit field of the low byte to its own byte.
 uint spread_crumbs(uint bits) {
     bits &= 0xffu;
     bits |= bits << 12;

@@ -1,5 +1,5 @@
-// What the encoders share. They are for formats of 32 weights, and choose scales and codes as ggml's do. Their divisions are
-// correctly rounded, because an error in the last bit can change how a scale rounds to f16, or a tie to a code.
+// Common code of the encoders, for formats with blocks of 32. They choose scales and codes as ggml's do. Their
+// divisions are correctly rounded, because an error in the last bit can change how a scale or a code is rounded.
 
 #include "../../division.glsl"
 #include "../../nan.glsl"
@@ -15,7 +15,7 @@ struct EncodedBlock {
 };
 #define NO_BLOCK EncodedBlock(0u, uvec4[](uvec4(0), uvec4(0)))
 
-// The first value of the largest magnitude. NaN counts as the largest, and so reaches the scale.
+// The first value that has the largest magnitude. NaN counts as the largest, so that it propagates to the scale.
 float extreme_of(Block block) {
     uint extreme = 0u;
     [[unroll]] for (uint i = 0u; i < 32u; i++) {

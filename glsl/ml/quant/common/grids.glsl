@@ -1,7 +1,7 @@
 // The constant tables of GGUF's IQ formats, with each value replaced by its level: its rank among the table's values.
 //
-// A word holds two groups. A group of IQ1 or IQ2 is 16 bits, with 2 for each weight. A group of IQ3 has a weight in each
-// byte: the first group in the low halves, and the second in the high ones.
+// A word holds two groups. A group of IQ1 or IQ2 is 16 bits, with 2 for each weight. A group of IQ3 has a weight in
+// each byte: the first group in the low halves, and the second in the high ones.
 
 const uint IQ1_GRID[1024] = uint[](
     0x00020000u, 0x00080005u, 0x0011000au, 0x00200015u, 0x00280022u, 0x0045002au, 0x00540051u, 0x00650056u,

@@ -1,10 +1,10 @@
-// Quantized weights as f16, for cooperative matrices. They are decoded two at a time. The kernel defines HIGH_LOW: whether
-// each weight is split into a high and a low f16.
+// Dequantizes weights to f16, two at a time, for cooperative matrices. The kernel defines HIGH_LOW: whether each weight
+// is split into a high and a low f16.
 #ifndef QUANT_HALVES_GLSL
 #define QUANT_HALVES_GLSL
 
-// This makes the scales of all but WIDE_RANGE formats multiples of f16's least number, so no small weight loses bits to
-// the range. A weight that is out of range becomes infinite or NaN, and the kernel then computes its sums in f32.
+// This factor makes every scale, except in WIDE_RANGE formats, a multiple of f16's smallest subnormal, so no weight
+// loses bits to underflow. A weight out of range becomes infinite or NaN, and the kernel recomputes its sums in f32.
 const float WEIGHT_SCALE = 8.0;
 
 // A run with its scale and its centered offset in f16, as a high part and a low one.
@@ -15,10 +15,10 @@ struct HalfRun {
 };
 
 // With codes this small, rounding the scale and the offset to a common grid makes the high part of each weight exact.
-// Larger codes have no offset. The other three values of their `HalfRun` are pieces that add up to the scale.
+// Formats with larger codes have no offset, and the other three f16 of their `HalfRun` add up to the scale.
 #define SPLITS_ON_GRID (QUANT_REACH <= 16u)
 
-// Its product with any code is exact in f16.
+// Rounds to four significant bits, so that the product with any code is exact in f16.
 float first_four_bits(float value) {
     return uintBitsToFloat(floatBitsToUint(value) + 0x80000u & 0xfff00000u);
 }
@@ -44,10 +44,10 @@ HalfRun half_run(QuantRun run) {
 // Whether the codes are unsigned and fit four bits. Both runs of a pair then share their words, as they do in memory.
 #define HAS_NIBBLES (QUANT_CENTER == QUANT_REACH && QUANT_REACH <= 8u)
 
-// The centered codes in the low bytes of a word's two halves. They become the low bits of a float's mantissa.
+// Converts the codes in the low bytes of a word's two halves to centered f16, by placing them in a mantissa.
 f16vec2 widen_codes(uint word, uint run) {
-    // A high nibble counts in ones in the mantissa of 64, and a low one in that of 1,024. So does a byte, which has 128 added
-    // by flipping its sign.
+    // A high nibble has a unit of 1 in the mantissa of 64. A low nibble has that unit in the mantissa of 1,024, and so
+    // does a signed byte, which is biased by 128 by flipping its sign bit.
     bool is_high = HAS_NIBBLES && run == 1u;
     uint mask = is_high ? 0x00f0u : HAS_NIBBLES ? 0x000fu : 0x00ffu, base = is_high ? 0x5400u : HAS_NIBBLES ? 0x6400u : 0x6480u;
     // With both constants as immediates, the mask and the merge would take two instructions.

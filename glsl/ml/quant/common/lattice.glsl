@@ -10,7 +10,7 @@ uvec4 with_signs(uvec4 magnitudes, uint signs) {
     return (magnitudes ^ ones * 0xffu) + ones;
 }
 
-// The signs of two groups of 8, each from its low 7 bits. The eighth sign makes their number even.
+// The signs of two groups of 8, each from its low 7 bits. The eighth sign gives even parity.
 uint even_signs(uint first, uint second) {
     uvec2 signs = uvec2(first, second) & 0x7fu;
     signs |= (uvec2(bitCount(signs)) & 1u) << 7;
