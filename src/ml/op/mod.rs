@@ -1,7 +1,7 @@
 //! Every operation as plain data, with no tensors.
 //!
-//! An operation has a row in `slots`, which says what its inputs may be, a rule in `shapes` for its results, and one
-//! eager call in `run`. Apart from the fusion rules, programs know nothing else about an operation.
+//! Each operation has a row in `slots`, which says what its inputs may be, a rule in `shapes` for the types of its
+//! results, and one eager call in `run`. Apart from the fusion rules, programs know nothing else about an operation.
 
 mod run;
 mod shapes;
@@ -21,18 +21,20 @@ use std::{borrow::Cow, fmt, sync::Arc};
 
 /// An operation without its tensors: a node of a [`Program`](super::Program).
 ///
-/// Each variant lists its inputs, with a `?` on the optional ones. It computes what the function that it names does.
-/// Options such as [`Matmul`] hold only settings here, since their tensors are inputs.
+/// Each variant's description starts with its inputs, in order, and a `?` marks the optional ones. The variant computes
+/// the same result as the function that it links to. Options such as [`Matmul`] must hold no tensors here, since those
+/// are passed as inputs.
 ///
-/// Unless a variant says otherwise, the result has the type of the first input. Where an element-wise operation mixes
-/// types, a float beats an integer, two float types give `F32`, and two integer types give `I64`.
+/// Unless a variant says otherwise, the result has the type of the first input. If the inputs of an element-wise
+/// operation differ in type, a float and an integer give the float's type, two floats give `F32`, and two integers give
+/// `I64`. `Bool` and any other type give that other type.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Op {
-    /// `x`, as a contiguous tensor of this type. See [`copy`](super::copy()).
+    /// `x`. The result is a contiguous copy in this type. See [`copy`](super::copy()).
     Cast(DType),
-    /// `x`. See [`unary`](super::unary). A test gives `Bool`, and a function that is not exact on integers gives `F32`
-    /// for them.
+    /// `x`. See [`unary`](super::unary). A test for NaN or infinity gives `Bool`. A function that is not exact on
+    /// integers gives `F32` for an integer input.
     Unary(Unary),
     /// `a, b`, which are broadcast to each other. See [`binary`](super::binary). A comparison gives `Bool`.
     Binary(Binary),
@@ -41,8 +43,8 @@ pub enum Op {
     /// `gate, up`. See [`gated`](super::gated).
     Gated(Gating),
 
-    /// `a, b, bias?, residual?, experts?, expert_weights?`. See [`matmul`](super::matmul()). The result is `F32` unless
-    /// `a` has 16 bits and `b` is alike or quantized.
+    /// `a, b, bias?, residual?, experts?, expert_weights?`. See [`matmul`](super::matmul()). If `a` is a 16-bit float,
+    /// and `b` has the same type or is quantized, the result has the type of `a`. Otherwise it is `F32`.
     Matmul(Matmul<'static>),
     /// `input, filters, bias?, residual?`. See [`conv`](super::conv()).
     Conv(Conv<'static>),
@@ -59,9 +61,10 @@ pub enum Op {
     GridSample(GridSample),
     /// `query, keys, values, mask?, length?, sinks?`. See [`attention`](super::attention()).
     Attention(Attention<'static>),
-    /// `x, positions, factors?`. See [`rope`](super::rope()). The program makes the table of frequencies.
+    /// `x, positions, factors?`. See [`rope`](super::rope()). The program builds the table of frequencies.
     Rope(RopeBuilder<'static>),
-    /// `logits, selection_bias?`, to the indices as `U32` and the weights as `F32`. See [`route`](super::route()).
+    /// `logits, selection_bias?`. The results are the indices as `U32` and the weights as `F32`. See
+    /// [`route`](super::route()).
     Route {
         /// The number of experts that each token chooses.
         chosen: usize,
@@ -71,54 +74,56 @@ pub enum Op {
 
     /// `x, filters, bias?`. See [`short_conv`](super::short_conv()).
     ShortConv(Activation),
-    /// `query, key, value, gate, beta, state, indices?, lengths?`, to the output and the snapshots of the state. See
-    /// [`gated_delta_net`](super::gated_delta_net) and [`RecurrentState`](super::RecurrentState).
+    /// `query, key, value, gate, beta, state, indices?, lengths?`. The results are the output and the snapshots of the
+    /// state. See [`gated_delta_net`](super::gated_delta_net) and [`RecurrentState`](super::RecurrentState).
     GatedDeltaNet {
-        /// The number of states that it returns, along a fifth axis: 1, or without `lengths` up to one for each token.
+        /// The number of snapshots, which are stacked along a leading fifth axis. It may be from 1 to the number of
+        /// tokens, but must be 1 if `lengths` is given.
         snapshots: usize,
-        /// Its settings.
+        /// The settings of the delta rule.
         delta_net: DeltaNet,
     },
-    /// `x, dt, a, b, c, state, indices?, lengths?`, to the same two results. See
+    /// `x, dt, a, b, c, state, indices?, lengths?`. The results are the output and the snapshots of the state. See
     /// [`selective_scan`](super::selective_scan).
     SelectiveScan {
         /// As for [`GatedDeltaNet`](Self::GatedDeltaNet).
         snapshots: usize,
     },
-    /// `x, input_weights, recurrent_weights, bias?, lengths?, hidden?, cell?, peepholes?`, to the sequence, the final
-    /// hidden state and the final cell. See [`lstm`](super::lstm).
+    /// `x, input_weights, recurrent_weights, bias?, lengths?, hidden?, cell?, peepholes?`. The results are the output
+    /// sequence, the final hidden state and the final cell state. See [`lstm`](super::lstm).
     Lstm(Rnn),
-    /// The first six inputs of [`Lstm`](Self::Lstm), to its first two results. See [`gru`](super::gru).
+    /// The first six inputs of [`Lstm`](Self::Lstm). The results are the output sequence and the final hidden state.
+    /// See [`gru`](super::gru).
     Gru(Rnn),
 
-    /// `x`. See [`reduce_axes`](super::reduce_axes). An index is `I64`, and so is the sum or the product of `Bool`. A
-    /// mean or a norm of integers is `F32`.
+    /// `x`. See [`reduce_axes`](super::reduce_axes). An argmax or argmin gives `I64`, and so does a sum or a product of
+    /// `Bool`. A mean, a variance, `L2` or `LogSumExp` of integers gives `F32`.
     Reduce {
         /// The kind of reduction.
         reduction: Reduction,
-        /// The axes that it reduces, which the result keeps with the length 1.
+        /// The axes to reduce. The result keeps them, with the length 1.
         axes: Vec<usize>,
     },
-    /// `x`. See [`cumsum`](super::cumsum()). The sums of `Bool` are `I64`.
+    /// `x`. See [`cumsum`](super::cumsum()). A `Bool` input gives `I64`.
     Cumsum(Cumsum),
     /// `x, mask?`. See [`softmax`](super::softmax).
     Softmax {
-        /// What `x` is multiplied by first.
+        /// The factor by which `x` is multiplied before the mask is added.
         scale: f32,
     },
     /// `x, mask?`. See [`log_softmax`](super::log_softmax).
     LogSoftmax {
-        /// What `x` is multiplied by first.
+        /// The factor by which `x` is multiplied before the mask is added.
         scale: f32,
     },
     /// `x, weight?, bias?, residual?`. See [`rms_norm`](super::rms_norm).
     RmsNorm {
-        /// What is added to the mean of the squares.
+        /// The term that is added to the mean of the squares.
         epsilon: f32,
     },
     /// `x, weight?, bias?, residual?`. See [`layer_norm`](super::layer_norm).
     LayerNorm {
-        /// What is added to the variance.
+        /// The term that is added to the variance.
         epsilon: f32,
     },
     /// `x`. See [`l2_norm`](super::l2_norm).
@@ -132,14 +137,14 @@ pub enum Op {
     GroupNorm {
         /// The number of groups of channels.
         groups: usize,
-        /// What is added to the variance.
+        /// The term that is added to the variance.
         epsilon: f32,
         /// The activation that is applied to the result.
         activation: Activation,
     },
     /// `x, mean, variance, weight?, bias?`. See [`batch_norm`](super::batch_norm).
     BatchNorm {
-        /// What is added to the variance.
+        /// The term that is added to the variance.
         epsilon: f32,
         /// The activation that is applied to the result.
         activation: Activation,
@@ -147,15 +152,15 @@ pub enum Op {
 
     /// `table, indices`. See [`gather`](super::gather). The rows of a quantized table become `F32`.
     Gather,
-    /// `table, x, indices`, to the table after a [`scatter`](super::scatter). To update it in place, make it the node's
-    /// [target](super::ProgramBuilder::apply_into) too. The same goes for the other scatters.
+    /// `table, x, indices`. The result is the table after a [`scatter`](super::scatter). To update the table in place,
+    /// also make it the node's [target](super::ProgramBuilder::apply_into). The other scatters work in the same way.
     Scatter,
     /// `table, indices`. See [`gather_slices`](super::gather_slices).
     GatherSlices {
         /// The axis that is indexed.
         axis: usize,
     },
-    /// `table, indices`, to the shape of the indices. See [`gather_elements`](super::gather_elements).
+    /// `table, indices`. The result has the shape of the indices. See [`gather_elements`](super::gather_elements).
     GatherElements {
         /// The axis that is indexed.
         axis: usize,
@@ -174,8 +179,8 @@ pub enum Op {
         /// How a scattered value is combined with the table's element.
         combine: Combine,
     },
-    /// `x`, to values and their indices. See [`top_k`](super::top_k). With the whole axis for `k` it is a sort and an
-    /// argsort.
+    /// `x`. The results are the values and their indices. See [`top_k`](super::top_k). If `k` is the length of the
+    /// axis, this is a sort and an argsort.
     TopK {
         /// The number of elements to keep.
         k: usize,
@@ -186,7 +191,7 @@ pub enum Op {
         /// The type of the indices: `U32`, `I32` or `I64`.
         indices: DType,
     },
-    /// `x`, to the indices of [`TopK`](Self::TopK) alone.
+    /// `x`. As [`TopK`](Self::TopK), but the only result is the indices.
     ArgTopK {
         /// The number of elements to keep.
         k: usize,
@@ -236,7 +241,7 @@ pub enum Op {
     Arange {
         /// The type of the result, which has one axis.
         result: TensorType,
-        /// Its first element.
+        /// The first element.
         start: Scalar,
         /// The difference between consecutive elements.
         step: Scalar,
@@ -245,40 +250,40 @@ pub enum Op {
     Random {
         /// The type of the result.
         result: TensorType,
-        /// Its distribution and its seed.
+        /// The distribution and the seed.
         random: Random,
     },
-    /// `logits, draw`, to one `U32` for each row. See [`sample`](super::sample()).
+    /// `logits, draw`. The result is one `U32` for each row. See [`sample`](super::sample()).
     Sample(Sampling),
 
-    /// Any inputs, to the results that the operation declares.
+    /// Any inputs. The results are those that [`CustomOp::check`] declares.
     Custom(Arc<dyn CustomOp>),
 }
 
 /// An operation of your own, for [`Op::Custom`]. A program plans its memory and replays it, but does not fuse it.
 ///
 /// # Safety
-/// [`run`](Self::run) writes every element of every output. Outputs are not initialized, so later nodes would otherwise
-/// read what other buffers left in their memory.
+/// [`run`](Self::run) must write every element of every output. Outputs are not initialized, so later nodes would
+/// otherwise read stale data from other buffers.
 pub unsafe trait CustomOp: fmt::Debug + Send + Sync {
-    /// Its name in errors and in a program's text.
+    /// The operation's name, for error messages and for the text form of a program.
     fn name(&self) -> &str;
 
-    /// The types of its results, or why it does not take these inputs.
+    /// Returns the types of the results, or an error if the operation does not accept these inputs.
     fn check(&self, device: &Device, inputs: &[TensorType]) -> Result<Vec<TensorType>>;
 
     /// Queues the work. Every tensor is contiguous and has the type that was checked, and no output overlaps another
     /// tensor.
     ///
-    /// The stream may be a [recording](Stream::record) one, whose work runs many times or never.
+    /// The stream may be [recording](Stream::record) a graph, in which case the work may run many times or never.
     fn run(&self, stream: &Stream, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()>;
 }
 
 impl Op {
-    /// The types of the results for inputs of these types, if the device can compute them. It compiles and records
-    /// nothing.
+    /// Returns the types of the results for inputs of these types, if the device can compute them. Nothing is compiled
+    /// or recorded.
     ///
-    /// Strides play no part, since a program copies an input whose strides its kernel does not take.
+    /// Strides do not matter, since a program copies any input whose strides its kernel does not support.
     ///
     /// ```
     /// use lapilli::{Device, Error, ml::{DType, Matmul, Op, TensorType}};
@@ -295,14 +300,14 @@ impl Op {
     /// ```
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`](crate::Error) if the inputs or the settings are wrong, as they would be on any
-    /// device. [`Error::Unimplemented`](crate::Error) if they are right but no kernel takes them, and
-    /// [`Error::Limit`](crate::Error) if this device is too small for them.
+    /// [`Error::InvalidArgument`](crate::Error) if the inputs or the settings are invalid on every device.
+    /// [`Error::Unimplemented`](crate::Error) if they are valid but no kernel supports them, and
+    /// [`Error::Limit`](crate::Error) if they exceed a limit of this device.
     pub fn check(&self, device: &Device, inputs: &[Option<TensorType>]) -> Result<Vec<TensorType>> {
         shapes::results(self, device, inputs).map_err(|error| error.in_call(self.name()))
     }
 
-    /// The name of the variant, or of its element-wise function: `Matmul` or `Silu`.
+    /// The name of the variant, such as `Matmul`, or of its element-wise function, such as `Silu`.
     pub fn name(&self) -> &str {
         match self {
             Self::Custom(custom) => custom.name(),

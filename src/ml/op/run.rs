@@ -1,4 +1,4 @@
-//! From an operation to the eager call that computes it.
+//! Maps each operation to the eager call that computes it.
 
 #![forbid(unsafe_code)]
 
@@ -9,7 +9,7 @@ use crate::ml::{
 };
 use crate::{Result, Stream};
 
-/// The inputs of an operation that has passed its check, by their slots.
+/// The inputs of an operation that has passed its check, indexed by slot.
 #[derive(Clone, Copy)]
 pub struct Inputs<'s, 'a>(pub &'s [Option<Tensor<'a>>]);
 
@@ -37,8 +37,8 @@ impl<'a> Inputs<'_, 'a> {
 }
 
 impl Op {
-    /// `rope` is the table for the settings of an [`Op::Rope`]. A norm may have a second output, for the sum with its
-    /// residual.
+    /// Queues the operation. For an [`Op::Rope`], `rope` is the table that was built from its settings. A norm may have
+    /// a second output, which receives `x + residual`.
     pub(in crate::ml) fn run<'a>(
         &self,
         stream: &Stream,

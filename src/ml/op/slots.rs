@@ -1,4 +1,4 @@
-//! The table of operations: what each kernel asks of its inputs and of its output.
+//! The table of operations: what each kernel requires of its inputs and of its output.
 
 #![forbid(unsafe_code)]
 
@@ -61,7 +61,7 @@ pub struct Slot {
     pub is_optional: bool,
     /// Whether it is broadcast to the output's shape.
     pub is_broadcast: bool,
-    /// Whether the output may be the very same tensor.
+    /// Whether the output may be exactly the same tensor as this input.
     pub may_be_output: bool,
 }
 
@@ -235,7 +235,8 @@ impl Op {
         self.row().writes == Writes::Update
     }
 
-    /// Whether its kernel can write a result of one type to a tensor of another, just as a cast would.
+    /// Whether the kernel can write a result of the type `result` directly to a tensor of the type `target`, with the
+    /// same effect as a cast.
     pub(in crate::ml) fn can_write(&self, result: TensorType, target: TensorType) -> bool {
         let rounds = self.row().writes == Writes::AnyFloat && result.dtype().is_float() && target.dtype().is_float();
         result == target || rounds && result.shape() == target.shape()

@@ -7,18 +7,18 @@ use crate::ml::{DType, Tensor};
 use crate::{Error, Result};
 use std::fmt;
 
-/// The type of a tensor's elements, and its shape. Its text is such as `F32[2, 3]`.
+/// The type of a tensor's elements, and its shape. It is displayed in the form `F32[2, 3]`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TensorType {
     dtype: DType,
     rank: u8,
-    /// Zeros follow the shape.
+    /// The shape, padded at the end with zeros.
     lens: [usize; MAX_RANK],
 }
 
 impl TensorType {
-    /// Fails for more than eight axes, for a size that overflows, and for rows that are not whole blocks of a quantized
-    /// type.
+    /// Fails if the shape has more than eight axes, if the size in bytes overflows, or if the type is quantized and the
+    /// rows are not whole blocks.
     pub fn new(dtype: DType, shape: &[usize]) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument("TensorType::new", reason);
         let (layout, len) = (Layout::contiguous(shape).map_err(refuse)?, dtype.block_len());
@@ -54,8 +54,8 @@ impl TensorType {
         self.shape().iter().product()
     }
 
-    /// The size in bytes of a contiguous tensor. It saturates on overflow, as for a huge broadcast, and then exceeds
-    /// every limit.
+    /// The size in bytes of a contiguous tensor. Saturates on overflow, as for a huge broadcast, so the result then
+    /// exceeds every limit.
     pub(in crate::ml) fn bytes(&self) -> usize {
         self.dtype.bytes(self.len()).unwrap_or(usize::MAX)
     }
@@ -64,7 +64,7 @@ impl TensorType {
         Layout::contiguous(self.shape()).expect("the shape came from a layout")
     }
 
-    /// The lengths of the last `N` axes, with 1 for those that it lacks.
+    /// The lengths of the last `N` axes, padded in front with ones if there are fewer axes.
     pub(in crate::ml) fn dims<const N: usize>(&self) -> [usize; N] {
         std::array::from_fn(|axis| (self.shape().len() + axis).checked_sub(N).map_or(1, |axis| self.lens[axis]))
     }

@@ -1,4 +1,4 @@
-//! The rules of casts and of element-wise functions.
+//! The shape rules of casts and of element-wise functions.
 
 use super::{Rule, ensure, ensure_implemented, invalid};
 use crate::Result;
@@ -7,7 +7,7 @@ use crate::ml::ids::ElementwiseOp as Operation;
 use crate::ml::layout::MAX_RANK;
 use crate::ml::{DType, TensorType};
 
-/// The type that holds the values of two others.
+/// The type to which a pair of types is promoted.
 pub fn promoted(a: DType, b: DType) -> DType {
     match (a.is_float(), b.is_float()) {
         _ if a == b || b == DType::Bool => a,
@@ -32,7 +32,7 @@ impl Rule<'_> {
         TensorType::new(dtype, x.shape())
     }
 
-    /// `slots` has the function's arguments.
+    /// `slots` lists the inputs that are the function's arguments.
     pub fn elementwise(self, function: Function, slots: &[usize]) -> Result<TensorType> {
         use Operation::*;
         for &slot in slots {
@@ -51,7 +51,7 @@ impl Rule<'_> {
         self.broadcast_inputs(promoted(self.at(1).dtype(), self.at(2).dtype()))
     }
 
-    /// The shape to which all the inputs broadcast.
+    /// A result of the type `dtype`, with the shape to which all the inputs broadcast.
     fn broadcast_inputs(self, dtype: DType) -> Result<TensorType> {
         let (mut shape, mut rank) = ([1; MAX_RANK], 0);
         for input in self.inputs.iter().flatten() {

@@ -1,4 +1,4 @@
-//! The rules of convolution, pooling, resizing and grid sampling.
+//! The shape rules of convolution, pooling, resizing and grid sampling.
 
 use super::{Rule, ensure_implemented, ensure_only_settings, invalid};
 use crate::Result;
@@ -40,7 +40,8 @@ impl Rule<'_> {
         self.resampled([rows, columns])
     }
 
-    /// The first input with another height and width, for a kernel that binds a whole image of one channel.
+    /// The type of the first input, with a new height and width. Checks that one channel of an input image fits in a
+    /// binding.
     fn resampled(self, sides: [usize; 2]) -> Result<TensorType> {
         let x = self.at(0);
         self.ensure_binds(x.dtype(), x.dims::<2>().iter().product())?;

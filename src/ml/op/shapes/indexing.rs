@@ -1,4 +1,4 @@
-//! The rules of the operations that move elements, and of those that make them.
+//! The shape rules of the operations that move or generate elements.
 
 use super::elementwise::promoted;
 use super::{Kind, Rule, broadcasts, ensure, ensure_implemented, invalid};
@@ -56,7 +56,7 @@ impl Rule<'_> {
         )
     }
 
-    /// The table's shape, with that of the indices in a slot in the place of one axis.
+    /// The table's type, with `axis` replaced by the axes of the input in the slot `indices`.
     pub fn slices(self, axis: usize, indices: usize) -> Result<TensorType> {
         let table = self.axis_len(0, axis).map(|_| self.at(0))?;
         let shape = [&table.shape()[..axis], self.at(indices).shape(), &table.shape()[axis + 1..]].concat();

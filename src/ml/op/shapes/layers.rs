@@ -1,4 +1,4 @@
-//! The rules of matmul, attention, RoPE and the router.
+//! The shape rules of matmul, attention, RoPE and the router.
 
 use super::{Rule, broadcasts, ensure, ensure_implemented, ensure_only_settings, invalid};
 use crate::Result;
@@ -40,7 +40,7 @@ impl Rule<'_> {
             *len = match few {
                 _ if few == many => few,
                 _ if many == 1 => few,
-                // Up to four axes, a matrix may serve several batches in a row.
+                // With up to four axes, several consecutive batches may share one matrix.
                 1.. if few == 1 || rank <= KERNEL_RANK && many.is_multiple_of(few) => many,
                 _ => return invalid(format!("the batches of {a} and {b} do not fit together")),
             };

@@ -1,4 +1,4 @@
-//! The rule of each operation: whether it takes some inputs, and the types of its results.
+//! The shape rule of each operation: whether it accepts the given inputs, and the types of its results.
 
 #![forbid(unsafe_code)]
 
@@ -170,7 +170,7 @@ impl<'a> Rule<'a> {
         ensure_implemented(kind.admits(result.dtype()), format_args!("no kernel writes {result}")).map(|()| result)
     }
 
-    /// For a kernel that must bind this many elements at once. A float is counted as `f32`, which the output may be.
+    /// Checks that `len` elements fit in one binding. Any float counts as `f32`, since the output may have that type.
     fn ensure_binds(self, dtype: DType, len: usize) -> Result<()> {
         let (caps, dtype) = (self.device.caps(), if dtype.is_float() { DType::F32 } else { dtype });
         let bytes = dtype.bytes(len).map_or(u64::MAX, |bytes| bytes as u64);
@@ -178,7 +178,7 @@ impl<'a> Rule<'a> {
     }
 }
 
-/// The input in a slot, for an error: its name and its type.
+/// Formats the name and the type of the input in a slot, for an error message.
 struct Description<'a>(Rule<'a>, usize);
 
 impl fmt::Display for Description<'_> {

@@ -1,4 +1,4 @@
-//! The rules of the recurrent layers, which are the checks of their functions.
+//! The shape rules of the recurrent layers, which reuse the checks of the eager functions.
 
 use super::{Rule, ensure};
 use crate::Result;
@@ -16,8 +16,8 @@ impl Rule<'_> {
     pub fn rnn(self, cell: Cell, options: Rnn) -> Result<Vec<TensorType>> {
         let shapes = std::array::from_fn(|slot| self.inputs.get(slot)?.as_ref().map(TensorType::shape));
         let shape @ [_, directions, batch, units] = cell.sequence_shape(options, shapes).or_else(super::invalid)?;
-        // The projection takes a whole row of `x`. A step takes its projections, and one direction's weights and
-        // biases.
+        // The input projection binds a whole row of `x`. A step binds its projected inputs, and one direction's weights
+        // and biases.
         let (x, width) = (self.at(0), units.saturating_mul(cell as usize));
         self.ensure_binds(x.dtype(), x.dims::<1>()[0])?;
         self.ensure_binds(x.dtype(), width.saturating_mul(batch.saturating_mul(directions).max(units).max(2)))?;
@@ -41,7 +41,7 @@ impl Rule<'_> {
         let [indices, lengths] = [INDICES, LENGTHS].map(|slot| self.get(slot));
         let state = StateTypes { initial: self.at(STATE), indices, lengths, snapshots: None };
         sizes.check_state(self.device.caps(), state)?;
-        // A snapshot for which there is no token would not be written.
+        // The kernel writes at most one snapshot for each token, and any others would stay uninitialized.
         let most = if lengths.is_some() { 1 } else { sizes.tokens.max(1) };
         ensure((1..=most).contains(&snapshots), format_args!("it gives from 1 to {most} snapshots, not {snapshots}"))?;
         let states = TensorType::new(DType::F32, &[&[snapshots][..], &sizes.state_shape()].concat())?;

@@ -1,4 +1,4 @@
-//! The rules of reductions, of softmax and of the norms.
+//! The shape rules of reductions, of softmax and of the norms.
 
 use super::{Rule, ensure, ensure_implemented};
 use crate::Result;
@@ -60,7 +60,7 @@ impl Rule<'_> {
         self.ensure_binds(x.dtype(), x.shape()[axis..].iter().product()).map(|()| x)
     }
 
-    /// The type of `x`, for a kernel that takes each of its rows at once.
+    /// The type of `x`, after checking that one of its rows fits in a binding.
     fn whole_rows(self) -> Result<TensorType> {
         let x = self.at(0);
         self.ensure_binds(x.dtype(), x.dims::<1>()[0]).map(|()| x)
