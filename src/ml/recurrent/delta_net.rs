@@ -8,7 +8,7 @@ use crate::ml::check::ensure_floats;
 use crate::ml::{Tensor, TensorMut, TensorType, call::Call};
 use crate::{Result, Stream};
 
-/// The inputs of a [`gated_delta_net`]. Each has any float type, and any strides but along the last of four axes.
+/// The inputs of a [`gated_delta_net`]. Each has any float type. The last axis must be contiguous in all but `beta`.
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaNetInputs<'a> {
     /// `[sequences, tokens, key_heads, key_size]`.
@@ -35,26 +35,26 @@ pub struct DeltaNet {
 }
 
 impl DeltaNet {
-    /// The defaults.
+    /// The default settings.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Multiplies the output. The default is `1 / √key_size`.
+    /// Sets the factor that multiplies the output. The default is `1 / √key_size`.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
     }
 
-    /// Scales each query and each key to unit length first, as [`l2_norm`](crate::ml::l2_norm) does with this
-    /// `epsilon`. By default they are taken as they are.
+    /// First scales each query and each key to unit length, as [`l2_norm`](crate::ml::l2_norm) does with this
+    /// `epsilon`. By default they are not normalized.
     ///
-    /// This saves a dependent step in decoding, but for a prompt the separate norms are faster. Each `epsilon` has its
-    /// own pipeline.
+    /// This saves a dependent dispatch in decoding, but separate norms are faster for prefill. Each value of `epsilon`
+    /// compiles its own pipeline.
     pub fn l2_norm(self, epsilon: f32) -> Self {
         Self { norm_epsilon: Some(epsilon), ..self }
     }
 
-    /// Whether head `h` takes the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head,
+    /// Whether head `h` uses the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head,
     /// as in grouped-query attention.
     pub fn tiled_heads(self, tiled_heads: bool) -> Self {
         Self { tiled_heads, ..self }
@@ -76,8 +76,8 @@ pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [TensorTyp
     Ok(sizes)
 }
 
-/// The gated delta rule of Qwen3-Next, Qwen3.5 and Kimi Linear. For each head, each token does this to the state `S`,
-/// which is `[value_size, key_size]`:
+/// The gated delta rule of Qwen3-Next, Qwen3.5 and Kimi Linear. Each head has a state `S` of the shape
+/// `[value_size, key_size]`, and each token applies these steps:
 ///
 /// ```text
 /// S   = S · diag(exp(gate))
@@ -85,7 +85,7 @@ pub(in crate::ml) fn check_delta_net([query, key, value, gate, beta]: [TensorTyp
 /// out = scale · S · query
 /// ```
 ///
-/// `out` has the shape of `value`, and a contiguous last axis. With `None`, the call only advances the state.
+/// `out` has the shape of `value`, and a contiguous last axis. If `out` is `None`, the call only advances the state.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, DeltaNet, DeltaNetInputs, RecurrentState, TensorMut}};

@@ -1,5 +1,5 @@
 //! Launches `recurrence.comp`. A long recurrence is split into dispatches, each of which starts from the state that the
-//! last stored.
+//! previous one stored.
 
 use super::state::{RecurrentState, Sizes};
 use crate::ml::{
@@ -17,17 +17,18 @@ use std::ops::Range;
 /// A dispatch processes its tokens serially, so their number bounds its time even if the state is small.
 const MAX_TOKENS: usize = 1 << 12;
 
-/// lavapipe ends an invocation's loops after 65,535 iterations in all. A token takes fewer than 100 with nothing
-/// unrolled, and its norms twice as many again.
+/// lavapipe ends an invocation's loops after 65,535 iterations in total. Even if no loop is unrolled, a token takes
+/// fewer than 100 iterations, and normalizing its query and key adds twice as many.
 const MAX_SOFTWARE_TOKENS: usize = 1 << 9;
 
-/// The elements of state that one dispatch may update, counted once for each token.
+/// The most updates of state elements in one dispatch: the number of elements times the number of tokens.
 const MAX_UPDATES: usize = 1 << 32;
 
-/// The elements of state that one dispatch holds, unless a single sequence has more.
+/// The most state elements in one dispatch, unless a single sequence has more.
 const MAX_STATE: usize = 1 << 26;
 
-/// The work has three axes: snapshots, sequences and tokens. Two more of length 1 give it the rank of the snapshots.
+/// The work has three axes: snapshots, sequences and tokens. Two more axes of length 1 pad it to the five axes of the
+/// snapshots.
 const SNAPSHOTS: Axes<5> = [Some(0), Some(1), None, None, None];
 const TOKENS: Axes<5> = [None, Some(1), Some(2), None, None];
 const STATES: Axes<5> = [None, Some(1), None, None, None];
@@ -49,7 +50,7 @@ pub struct Recurrence {
     pub oldest_first: bool,
 }
 
-/// The tensors of a call or of one dispatch, with all their axes.
+/// The tensors of a call or of one dispatch, with any omitted leading axes restored.
 #[derive(Clone, Copy)]
 struct Tensors<'a> {
     /// The query, the key, the value, the gate and beta, each `[sequences, tokens, heads, size]`.
@@ -67,7 +68,8 @@ struct PieceLens {
 }
 
 impl Recurrence {
-    /// The inputs have been checked against the sizes. They have their names, and the order of [`Tensors::inputs`].
+    /// Queues the recurrence. The inputs must have been checked against the sizes. They are in the order of
+    /// [`Tensors::inputs`], each with its name for error messages.
     pub fn run<'a>(
         self,
         call: Call,
@@ -101,8 +103,8 @@ impl Recurrence {
         Ok(())
     }
 
-    /// A row of the state is shared by 4 to 16 invocations, which hold up to four vec4s each. Eight of them load a
-    /// whole cache line.
+    /// A row of the state is shared by 4 to 16 invocations, which hold up to four vec4s each. Eight invocations are
+    /// preferred, since together they load a whole cache line.
     fn lane_group(self, caps: &Caps) -> LaneGroup {
         let vec4s = self.sizes.columns.div_ceil(VEC4_LEN).next_power_of_two().max(4) as u32;
         let lanes = vec4s.min(8).max(vec4s / 4);
@@ -128,21 +130,21 @@ impl Recurrence {
         let [snapshots, sequences, tokens, ..] =
             call.split([count, sequences, tokens.max(1), 1, 1], tensors)?.piece_lens();
 
-        // The push constants have no room for strides between sequences. Sequences share a dispatch where each
-        // continues the tokens of the last, and that is so in every slice of a row-major tensor along its heads or its
-        // channels.
+        // The push constants have no room for strides between sequences. So sequences share a dispatch only if, in
+        // every operand, each sequence starts one token stride after the last token of the previous one. That holds for
+        // any slice of a row-major tensor along its heads or its channels.
         let continues = |tensor: Tensor| token_stride(&tensor).checked_mul(self.pitch()) == Some(tensor.strides()[0]);
         let together = by_token().all(continues) && lists().all(|list| list.is_contiguous());
 
         let lane_group = self.lane_group(call.device().caps());
         let [blocks, height] = self.grid(lane_group).map(|len| len as usize);
         let held = (blocks * height).saturating_mul((lane_group.workgroup * lane_group.steps) as usize * VEC4_LEN);
-        // Scratch memory for the state must bind too.
+        // The scratch memory that carries the state between dispatches must fit in a binding too.
         let most_held = MAX_STATE.min(binding_room(call.device().caps()) as usize / size_of::<f32>());
         let sequences = if together { sequences.min(most_held / held).max(1) } else { 1 };
         let software_tokens = MAX_SOFTWARE_TOKENS / if self.norm_epsilon.is_some() { 4 } else { 1 };
         let most_tokens = if has_short_loops(call.device().caps()) { software_tokens } else { MAX_TOKENS };
-        // An update takes up to seven operations.
+        // Updating one element takes up to seven floating-point operations.
         let most_updates = MAX_UPDATES.min((call.device().caps().entry().max_dispatch_flops(false) / 7) as usize);
         Ok(PieceLens {
             snapshots,
@@ -151,12 +153,13 @@ impl Recurrence {
         })
     }
 
-    /// The tokens from the start of one sequence to the start of the next.
+    /// The number of tokens from the start of one sequence to the start of the next.
     fn pitch(self) -> usize {
         self.sizes.tokens.max(1)
     }
 
-    /// Runs some sequences over all their tokens. Each dispatch starts from the newest state that the last one stored.
+    /// Runs some sequences over all their tokens. Each dispatch starts from the newest state that the previous one
+    /// stored.
     fn run_sequences(self, call: Call, whole: Tensors, steps: PieceLens) -> Result<()> {
         let tokens = self.sizes.tokens;
         let count = whole.state.snapshots.map_or(1, |snapshots| snapshots.shape()[0]);
@@ -169,7 +172,8 @@ impl Recurrence {
         loop {
             let kept_from = start.max(first_kept);
             let end = tokens.min(start + steps.tokens).min(kept_from + steps.snapshots);
-            // Before the tokens whose states are kept, the newest snapshot's memory carries the state.
+            // A dispatch whose tokens all precede those that get snapshots passes its state on through the memory of
+            // the newest snapshot.
             let ages = if end > kept_from { tokens - end..tokens - kept_from } else { 0..1 };
             state.snapshots = snapshots_of(ages.clone())?;
             self.launch(call, whole, Tensors { state, ..whole.sliced(1, start..end)? }, start)?;
@@ -181,14 +185,14 @@ impl Recurrence {
         }
     }
 
-    /// Queues `part`, which is some tokens of `whole`, from `first_token` on.
+    /// Queues `part`, which is the range of the tokens of `whole` that starts at `first_token`.
     fn launch(self, call: Call, whole: Tensors, part: Tensors, first_token: usize) -> Result<()> {
         let Sizes { heads, key_heads, rows, columns, .. } = self.sizes;
         let Tensors { inputs: [query, key, value, gate, beta], state, out } = part;
         let ([sequences, tokens, ..], snapshots) = (value.layout.dims(), state.snapshots.map(TensorMut::view));
         let snapshot_count = snapshots.map_or(0, |snapshots| snapshots.shape()[0]);
         let lane_group = self.lane_group(call.device().caps());
-        // The scan would load a wide gate even for no tokens, where the tensor is empty.
+        // With no tokens the gate is empty, but the scan would still load it if it had an element for each column.
         let wide_gate = row_len(&gate) > 1 && tokens > 0;
         let tiled_heads = self.rule == Rule::Delta { tiled_heads: true };
         let kernel = lane_group_kernel!(
@@ -213,7 +217,7 @@ impl Recurrence {
             }
         )?;
 
-        // A part with a single token has lost its stride along the tokens.
+        // The strides come from `whole`, since a part with a single token has the stride 0 along the tokens.
         let strides = |tensor: Tensor| [token_stride(&tensor) as u32, tensor.strides()[2] as u32];
         let [query_strides, key_strides, value_strides, gate_strides, beta_strides] = whole.inputs.map(strides);
         let push = Push {
@@ -251,13 +255,13 @@ impl Recurrence {
         let bytes = 4 * elements + moved(part.inputs.into_iter().chain(out.map(TensorMut::view)).chain(snapshots));
         let flops = elements * tokens as u64 * if self.rule == Rule::Scan { 5 } else { 7 };
         let [blocks, height] = self.grid(lane_group);
-        // The kernel is far from the peak rate of arithmetic that the default cost assumes.
+        // The kernel runs far below the peak arithmetic rate that the default cost estimate assumes.
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, flops).cost(bytes.max(flops / 2));
-        // SAFETY: the kernel touches the inputs and the output in the grid's sequences, at tokens below `tokens`, and
-        // in the heads, rows and columns that the checks found them to have. Their last axes are contiguous, and
-        // several sequences are `pitch` tokens apart. Each list is contiguous, with an element for each sequence. A
-        // state is contiguous within a sequence, an index is compared with the table's length, and an age with the
-        // snapshots' count.
+        // SAFETY: the kernel accesses the inputs and the output only in the grid's sequences, at tokens below `tokens`,
+        // and within the checked numbers of heads, rows and columns. Their last axes are contiguous, and consecutive
+        // sequences are `pitch` tokens apart. The indices and the lengths are contiguous, with an element for each
+        // sequence. A state is contiguous within a sequence. The kernel checks each index against the table's length,
+        // and each snapshot's age against the number of snapshots.
         unsafe { launch.dispatch([blocks, height, sequences as u32]) }
     }
 }
@@ -283,12 +287,12 @@ impl Tensors<'_> {
     }
 }
 
-/// The stride from one token to the next, which is in the next sequence where each has only one.
+/// The stride from one token to the next. If each sequence has only one token, it is the stride between sequences.
 fn token_stride(tensor: &Tensor) -> usize {
     tensor.strides()[usize::from(tensor.shape()[1] > 1)]
 }
 
-/// Checks strides and overlap. The state has all its axes.
+/// Checks strides and overlap. The state's omitted leading axes must have been restored.
 fn check_layouts(call: Call, inputs: [(&str, Tensor); 5], state: RecurrentState, out: Option<TensorMut>) -> Result<()> {
     for (name, tensor) in inputs.into_iter().chain(out.map(|out| ("out", out.view()))) {
         call.ensure(tensor.layout.has_dense_rows(), format_args!("`{name}` must have a contiguous last axis"))?;

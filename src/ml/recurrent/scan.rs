@@ -32,8 +32,8 @@ pub(in crate::ml) fn check_scan([x, dt, a, b, c]: [TensorType; 5]) -> Result<Siz
     Ok(sizes)
 }
 
-/// The selective scan of Mamba 1 and Mamba 2. For each head, each token does this to the state `S`, which is
-/// `[head_size, state_size]`:
+/// The selective scan of Mamba 1 and Mamba 2. Each head has a state `S` of the shape `[head_size, state_size]`, and
+/// each token applies these steps:
 ///
 /// ```text
 /// step = softplus(dt)

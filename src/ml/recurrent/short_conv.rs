@@ -12,20 +12,21 @@ use crate::ml::{
 };
 use crate::{Result, Stream};
 
-/// One invocation loops over a filter, and lavapipe ends its loops after 65,535 iterations in all.
+/// One invocation loops over a whole filter, and lavapipe ends its loops after 65,535 iterations in total.
 const MAX_WIDTH: usize = 1 << 12;
 
-/// With fewer tokens, neighbouring channels of `x` share their cache lines, and most of a tile would be empty.
+/// The fewest tokens for the tiled kernel. With fewer, neighbouring channels of `x` share their cache lines, and most
+/// of a tile would be empty.
 const MIN_TILED_TOKENS: usize = 8;
 
-/// The work has the axes of `x`: sequences, channels and tokens. The windows of `x` overlap, so they are cut apart from
-/// it.
+/// The work's axes are sequences, channels and tokens. The windows of neighbouring tokens overlap, so `x` is sliced
+/// along its last axis separately, and not by the split.
 const X: Axes<3> = [Some(0), Some(1), None];
 const FILTERS: Axes<3> = [None, Some(1), None];
 const BIAS: Axes<3> = [None, None, Some(1)];
 const OUT: Axes<3> = [Some(0), Some(2), Some(1)];
 
-/// Checks the inputs of a [`short_conv`], and gives the shape of its output.
+/// Checks the inputs of a [`short_conv`], and returns the shape of its output.
 pub(in crate::ml) fn check_short_conv(
     x: TensorType,
     filters: TensorType,
@@ -85,7 +86,8 @@ pub fn short_conv<'a>(
         let ([width], _) = filters.layout.last_axes();
         let (x, out) = (x.reshape(&[sequences, channels, tokens + width - 1])?, out.reshape(&shape)?);
 
-        // The windows of one channel take at most half a binding, which leaves room for the channels between them.
+        // The tokens are split into slabs, in which one channel of `x` spans at most half a binding. The other half
+        // leaves room for the channels that are interleaved with it.
         let room = call.device().caps().max_view_bytes() / 2;
         let mut slab_len = tokens;
         while slab_len > 1 && x.corner_bytes([slab_len + width - 1]) > room {
@@ -146,8 +148,8 @@ fn launch(
         Buffers { x: x.bytes(), filters: filters.bytes(), bias: bias.as_ref().map(Tensor::bytes), out: out.bytes() };
     let kernel = Kernel::new(call.device(), constants)?;
     let launch = kernel.launch(call.stream, buffers, push);
-    // SAFETY: the grid has a plane for each sequence. The kernel touches each tensor by its own strides, in channels
-    // below `channels`, at tokens below `tokens`, and at positions below `tokens + width - 1`, which is the length of
-    // `x`.
+    // SAFETY: the grid's z axis has an index for each sequence. The kernel accesses each tensor with its own strides,
+    // in channels below `channels`, at tokens below `tokens`, and at positions below `tokens + width - 1`, which is the
+    // length of the last axis of `x`.
     unsafe { launch.work(moved([x, filters, out.view()]), 2 * (out.len() * width) as u64).dispatch(grid) }
 }

@@ -23,33 +23,34 @@ pub struct RecurrentState<'a> {
 }
 
 impl<'a> RecurrentState<'a> {
-    /// Starts from `initial`. The new state is dropped unless [`store`](Self::store) gives it a place.
+    /// Starts from the state `initial`. The final state is discarded unless you call [`store`](Self::store).
     pub fn new(initial: impl Into<Tensor<'a>>) -> Self {
         Self { initial: initial.into(), indices: None, lengths: None, snapshots: None }
     }
 
-    /// Stores the state after the last token. With no [`indices`](Self::indices), `snapshots` may be the initial state.
+    /// Stores the state after the last token. Without [`indices`](Self::indices), `snapshots` may be the same tensor as
+    /// the initial state.
     ///
-    /// With a fifth axis in front, snapshot `i` is the state `i` tokens before the end, to which speculative decoding
-    /// can roll back. A snapshot that is older than the first token is not written, except that the newest one always
-    /// is.
+    /// If `snapshots` has a fifth axis in front, snapshot `i` is the state `i` tokens before the end, to which
+    /// speculative decoding can roll back. With `n` tokens, only the newest `n` snapshots are written. With no tokens,
+    /// the newest snapshot still receives the initial state.
     pub fn store(self, snapshots: impl Into<TensorMut<'a>>) -> Self {
         Self { snapshots: Some(snapshots.into()), ..self }
     }
 
-    /// Sequence `s` starts from `initial[indices[s]]`, in a table of any length that fits the binding range. An index
-    /// past the table gives a state and outputs of NaN.
+    /// Starts sequence `s` from `initial[indices[s]]`. `initial` is then a table of any number of states, and must fit
+    /// in the binding range. An index that is out of range makes that sequence's state and outputs NaN.
     pub fn indices(self, indices: impl Into<Tensor<'a>>) -> Self {
         Self { indices: Some(indices.into()), ..self }
     }
 
-    /// Sequence `s` has only its first `lengths[s]` tokens, or all if that is negative or too large. The rest are
-    /// padding: they are not read, leave the state as it is, and give outputs of zero.
+    /// Limits sequence `s` to its first `lengths[s]` tokens. The rest are padding: they are not read, do not change the
+    /// state, and give outputs of zero. A length that is negative or too large counts as all the tokens.
     pub fn lengths(self, lengths: impl Into<Tensor<'a>>) -> Self {
         Self { lengths: Some(lengths.into()), ..self }
     }
 
-    /// Checks the state and the output of a call, and gives the state with all its axes.
+    /// Checks the state and the output of a call, and returns the state with any omitted leading axes restored.
     pub(super) fn checked(self, call: Call, sizes: Sizes, out: Option<TensorMut>) -> Result<Self> {
         let Self { initial, indices, lengths, snapshots } = self;
         let operands = StateTypes {
@@ -82,15 +83,15 @@ pub(in crate::ml) struct StateTypes {
     pub snapshots: Option<TensorType>,
 }
 
-/// The sizes of a recurrence, as its inputs give them.
+/// The sizes of a recurrence, which follow from the shapes of its inputs.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::ml) struct Sizes {
     pub sequences: usize,
     pub tokens: usize,
     pub heads: usize,
-    /// The heads of the keys and the queries, or the scan's groups.
+    /// The number of heads of the keys and the queries, or the number of the scan's groups.
     pub key_heads: usize,
-    /// Of one head's state: a row for each element of a value, and a column for each element of a key.
+    /// The shape of one head's state: a row for each element of a value, and a column for each element of a key.
     pub rows: usize,
     pub columns: usize,
 }
@@ -125,12 +126,13 @@ impl Sizes {
         [self.sequences, self.tokens, self.key_heads, self.columns]
     }
 
-    /// The length that a gate's last axis must have: 1 if it has that, and else the number of columns.
+    /// The required length of a gate's last axis: 1 if that is its actual length, and otherwise the number of columns.
     pub(super) fn gate_width(self, gate: TensorType) -> usize {
         if gate.shape().last().is_none_or(|&len| len == 1) { 1 } else { self.columns }
     }
 
-    /// Checks the types and the shapes of a state, and that it would bind if it were contiguous.
+    /// Checks the types and the shapes of a state's tensors, and that the state would fit in a binding if it were
+    /// contiguous.
     pub fn check_state(self, caps: &Caps, state: StateTypes) -> Result<()> {
         let [sequences, heads, rows, columns] = self.state_shape();
         for (name, operand) in [("initial", Some(state.initial)), ("snapshots", state.snapshots)] {
