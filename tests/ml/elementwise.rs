@@ -129,6 +129,15 @@ fn division_is_correctly_rounded() {
         let mut out = Array::dirty(stream, PLAIN, &[pairs.len()]);
         ml::div(stream, a.tensor(), b.tensor(), out.tensor_mut()).unwrap();
         out.assert_equals(&Vec::from_iter(pairs.iter().map(|[a, b]| f64::from(a / b))), "div");
+
+        let x = Vec::from_iter((1..2000).map(|index| index as f32 * 0.1));
+        let (input, mut out) = (Array::new(stream, PLAIN, &[x.len()], &x), Array::dirty(stream, PLAIN, &[x.len()]));
+        let mut check = |function, definition: fn(f32) -> f32| {
+            ml::unary(stream, input.tensor(), out.tensor_mut(), function).unwrap();
+            out.assert_equals(&Vec::from_iter(x.iter().map(|&x| f64::from(definition(x)))), &format!("{function:?}"));
+        };
+        check(Unary::DivideBy { divisor: -41.0 }, |x| x / -41.0);
+        check(Unary::Reciprocal, f32::recip);
     });
 }
 

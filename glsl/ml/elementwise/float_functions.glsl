@@ -79,6 +79,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON(CLAMPED_GATE, clamped_gate(function.activation, parameters.x, parameters.y, a, b));
         ON(ACTIVATE, activate(function.activation, a));
         ON_ROUNDED(SCALE, a * parameters.x + parameters.y);
+        ON(DIVIDE_BY, rounded_quotient(a, vec4(parameters.x)));
         ON(CLAMP, clamped(a, parameters.x, parameters.y));
         ON(LEAKY_RELU, where_negative(a, parameters.x * a));
         ON(ELU, where_negative(a, parameters.x * exp_minus_one(a)));
@@ -91,7 +92,7 @@ vec4 apply(Function function, vec4 a, vec4 b) {
         ON_ROUNDED(SQUARE, a * a);
         ON(SQRT, square_root(a));
         ON(RSQRT, 1.0 / square_root(a));
-        ON(RECIPROCAL, 1.0 / a);
+        ON(RECIPROCAL, rounded_quotient(vec4(1), a));
         ON(EXP, exp(a));
         ON(EXPM1, exp_minus_one(a));
         ON(LOG, logarithm(a));

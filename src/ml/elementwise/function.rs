@@ -18,6 +18,11 @@ pub enum Unary {
         /// The term that is added to the product.
         bias: f32,
     },
+    /// `x / divisor`, rounded as [`div`](super::div) rounds it.
+    DivideBy {
+        /// The number that every element is divided by.
+        divisor: f32,
+    },
     /// `min(max(x, min), max)`.
     Clamp {
         /// The lower bound, which may be −∞.
@@ -116,6 +121,17 @@ impl From<Activation> for Unary {
     }
 }
 
+impl Unary {
+    /// The factor, if the function only scales its argument. For a division it is the divisor's rounded reciprocal.
+    pub(crate) fn factor(self) -> Option<f32> {
+        match self {
+            Self::Scale { factor, bias: 0.0 } => Some(factor),
+            Self::DivideBy { divisor } => Some(divisor.recip()).filter(|factor| factor.is_normal()),
+            _ => None,
+        }
+    }
+}
+
 /// A function of two elements, for [`binary`](super::binary). Integer arithmetic wraps around, and integer division by
 /// zero gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -194,6 +210,7 @@ impl From<Unary> for Function {
         match function {
             Unary::Activation(activation) => Self { activation, ..Operation::Activate.into() },
             Unary::Scale { factor, bias } => with(Operation::Scale, [factor, bias]),
+            Unary::DivideBy { divisor } => with(Operation::DivideBy, [divisor, 0.0]),
             Unary::Clamp { min, max } => with(Operation::Clamp, [min, max]),
             Unary::LeakyRelu { slope } => with(Operation::LeakyRelu, [slope, 0.0]),
             Unary::Elu { alpha } => with(Operation::Elu, [alpha, 0.0]),

@@ -64,11 +64,11 @@ shader_enum! {
 shader_enum! {
     /// What `elementwise.comp` computes.
     pub enum ElementwiseOp as "ELEMENTWISE" {
-        Copy, Select, Gate, ClampedGate, Activate, Scale, Clamp, LeakyRelu, Elu, HardSigmoid, Neg, Abs, Square, Sqrt, Exp, Log, Sin,
-        Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Reciprocal, Rsqrt, Expm1, Log1p, Erf, Softplus,
-        Mish, HardSwish, Sign, Floor, Ceil, Round, Trunc, IsNan, IsInfinite, Not, Add, Sub, Mul, Div, FloorDiv, Rem,
-        Mod, Pow, Atan2, Minimum, Maximum, Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual, And, Or, Xor,
-        ShiftLeft, ShiftRight,
+        Copy, Select, Gate, ClampedGate, Activate, Scale, DivideBy, Clamp, LeakyRelu, Elu, HardSigmoid, Neg, Abs,
+        Square, Sqrt, Exp, Log, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Reciprocal, Rsqrt,
+        Expm1, Log1p, Erf, Softplus, Mish, HardSwish, Sign, Floor, Ceil, Round, Trunc, IsNan, IsInfinite, Not, Add, Sub,
+        Mul, Div, FloorDiv, Rem, Mod, Pow, Atan2, Minimum, Maximum, Equal, NotEqual, Less, LessOrEqual, Greater,
+        GreaterOrEqual, And, Or, Xor, ShiftLeft, ShiftRight,
     }
 }
 

@@ -223,15 +223,14 @@ impl Draft {
         let scalar =
             |Operand { place, .. }: &Operand| self.memories[place.memory].scalar(place).map(|value| value as f32);
         let (x, number, is_first) = scalar(b).map(|b| (a, b, false)).or(scalar(a).map(|a| (b, a, true)))?;
-        // Adding −0 changes no number, not even −0.
-        let scale = |factor| Unary::Scale { factor, bias: -0.0 };
         let function = match (function, is_first) {
             _ if !x.place.dtype.is_float() || number.is_nan() => return None,
             (Binary::Add, _) => Unary::Scale { factor: 1.0, bias: number },
             (Binary::Sub, false) => Unary::Scale { factor: 1.0, bias: -number },
             (Binary::Sub, true) => Unary::Scale { factor: -1.0, bias: number },
-            (Binary::Mul, _) => scale(number),
-            (Binary::Div, false) if number.recip().is_normal() => scale(number.recip()),
+            // Adding −0 changes no number, not even −0.
+            (Binary::Mul, _) => Unary::Scale { factor: number, bias: -0.0 },
+            (Binary::Div, false) => Unary::DivideBy { divisor: number },
             (Binary::Div, true) if number == 1.0 => Unary::Reciprocal,
             (Binary::Pow, false) if number == 2.0 => Unary::Square,
             (Binary::Maximum, _) if number == 0.0 => Activation::Relu.into(),

@@ -1,7 +1,7 @@
 //! Each fusion gives the results of its nodes, and is refused where it would not.
 
 use super::{Sketch, assert_fuses_to, compare, kernels};
-use crate::harness::on_a_cramped_device;
+use crate::harness::{on_a_cramped_device, on_the_device};
 use lapilli::Result;
 use lapilli::ml::{Activation, Binary, Conv2d, DType, DeltaNet, Op, Reduction, Unary, Value, f16};
 use std::f32::consts::{FRAC_2_PI, SQRT_2};
@@ -247,4 +247,21 @@ fn constants_are_computed_once_and_unused_nodes_never() {
         Ok(vec![p.mul(x, weight)?])
     });
     assert!(text.contains("Mul(input0, constant"), "{text}");
+}
+
+#[test]
+fn a_quotient_by_a_scalar_rounds_to_the_same_integer_as_on_the_cpu() {
+    // The reciprocal of each of these divisors is inexact enough to turn some whole quotient or some tie the other way.
+    let divisors = [41.0f32, 47.0, 255.0, 0.1];
+    let x =
+        Vec::from_iter(divisors.iter().flat_map(|divisor| (0..200).map(move |halves| halves as f32 * 0.5 * divisor)));
+    let roundings = [(Unary::Floor, f32::floor as fn(f32) -> f32), (Unary::Round, f32::round_ties_even)];
+    on_the_device(|stream| {
+        for (divisor, (function, round)) in divisors.iter().flat_map(|&divisor| roundings.map(|pair| (divisor, pair))) {
+            let nodes = |p: &Sketch| Ok(vec![p.unary(p.div(p.given(&x, &[x.len()])?, p.scalar(divisor))?, function)?]);
+            let outcome = compare(stream, 0.0, nodes);
+            assert_eq!(outcome.program.step_count(), 1);
+            assert_eq!(outcome.results[0], Vec::from_iter(x.iter().map(|x| round(x / divisor))), "by {divisor}");
+        }
+    });
 }

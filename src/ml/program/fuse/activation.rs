@@ -99,7 +99,7 @@ impl Expansion<'_> {
             return match function {
                 Unary::Scale { factor, bias } => Some(sum(product(a, constant(factor))?, constant(bias))),
                 Unary::Square => product(a, a),
-                _ => None,
+                _ => product(a, constant(function.factor()?)),
             };
         }
         let (function, [a, b]) = node.binary()?;

@@ -63,11 +63,6 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
             let takes_activation = !options.has_activation() && !has(EXPERT_WEIGHTS);
             let takes_bias = takes_activation && !has(BIAS) && !has(RESIDUAL);
             match change {
-                Change::Unary(Unary::Scale { factor, bias: 0.0 })
-                    if takes_bias && (options.scale * factor).is_normal() =>
-                {
-                    [Some(with(Matmul { scale: options.scale * factor, ..options })), None]
-                }
                 Change::Unary(Unary::Activation(activation)) if takes_activation => [
                     Some(with(Matmul {
                         activation,
@@ -80,6 +75,10 @@ pub fn matmul(flow: &mut Flow, position: usize) -> Option<()> {
                     })),
                     None,
                 ],
+                Change::Unary(function) if takes_bias => {
+                    let scale = function.factor().map(|factor| options.scale * factor);
+                    [scale.filter(|scale| scale.is_normal()).map(|scale| with(Matmul { scale, ..options })), None]
+                }
                 Change::Add(addend) => {
                     let bias = addend.place.repeated_row().filter(|_| takes_bias && !has(EXPERTS));
                     let residual = (!has(RESIDUAL)).then(|| node.clone().with_input(RESIDUAL, addend));

@@ -159,10 +159,9 @@ impl Node {
         self.binary().map(|(_, [a, b])| [[a, b], [b, a]])
     }
 
-    /// The factor, if the node only multiplies by a number.
+    /// The factor, if the node only multiplies or divides by a number.
     fn factor(&self) -> Option<f32> {
-        let Unary::Scale { factor, bias: 0.0 } = self.unary()? else { return None };
-        Some(factor)
+        self.unary()?.factor()
     }
 
     fn has_only_floats(&self) -> bool {
