@@ -19,7 +19,7 @@ pub type Outcome = Result<Layout, String>;
 /// Both arrays are aligned to their end, and padded in front with axes of length 1. An axis of length 1 has the stride
 /// 0, and so has every axis of an empty layout. A kernel can therefore treat every tensor as having the kernel's own
 /// rank, and two layouts of one shape are equal if they address the same elements.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Layout {
     rank: usize,
     dims: [usize; MAX_RANK],

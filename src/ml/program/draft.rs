@@ -263,8 +263,7 @@ impl Draft {
             self.deliver(self.view(output)?.place)?;
         }
         let Self { mut memories, mut nodes, inputs, outputs, origins, relocates, fuses, .. } = self;
-        let mut folded = fold::constants(stream, &mut memories, &mut nodes, &origins)?;
-        let declared = memories.len();
+        fold::constants(stream, &mut memories, &mut nodes, &origins)?;
         let mut flow = Flow::new(stream, memories, nodes);
         if relocates {
             flow.relocate_scratch();
@@ -274,11 +273,9 @@ impl Draft {
         }
         let copies = std::mem::take(&mut flow.copies);
         let (memories, steps, refusals) = flow.finish();
-        // Fusion makes constants too, such as filters that a batch norm is folded into.
-        folded.extend(declared..memories.len());
         let plan = Plan::new(stream, memories, steps, &origins)?;
         warm::prepare(stream, &plan, &origins, &copies)?;
-        Ok(Program::new(stream, plan, [inputs, outputs], origins, folded, refusals))
+        Ok(Program::new(stream, plan, [inputs, outputs], origins, copies, refusals))
     }
 
     /// Makes a value the next output. A whole temporary is moved there, and any other value is copied.

@@ -6,10 +6,10 @@
 #![forbid(unsafe_code)]
 
 use super::contents::Contents;
-use super::fold::ConstantCopy;
 use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::refusal::{MAX_DISTANCE, Obstacle, Refusal};
+use super::reordered::Reordered;
 use crate::Stream;
 use crate::ml::Op;
 use std::collections::BTreeMap;
@@ -38,7 +38,7 @@ pub struct Flow<'a> {
     /// Fusions compute their new constants on it.
     pub stream: &'a Stream,
     pub memories: Vec<Memory>,
-    pub copies: Vec<ConstantCopy>,
+    pub copies: Vec<Reordered>,
     /// Indexed by position. A node that was fused into another, or removed as dead code, leaves `None`.
     nodes: Vec<Option<Node>>,
     writes: Vec<Write>,

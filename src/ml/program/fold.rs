@@ -6,48 +6,29 @@ use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::plan::{Run, Tables};
 use super::text::Origins;
-use crate::ml::layout::Layout;
-use crate::ml::{self, Op, OwnedTensor, Tensor, TensorMut};
-use crate::{Buffer, Result, Stream};
+use crate::ml::Op;
+use crate::{Result, Stream};
 
 /// A result may be larger than its inputs by this many bytes. Beyond that, as for a weight that is decoded or
 /// broadcast, keeping it would take memory that the caller saved on purpose.
 const MAX_GROWTH: usize = 1 << 20;
 
-/// A copy into a new constant that nothing reads before the first run. It is put off so that its pipeline compiles
-/// beside the steps' pipelines, and not before them.
-pub struct ConstantCopy {
-    pub source: Buffer<u8>,
-    pub offset: usize,
-    pub layout: Layout,
-    pub target: OwnedTensor,
-}
-
-impl ConstantCopy {
-    pub fn enqueue(&self, stream: &Stream) -> Result<()> {
-        let (dtype, mut target) = (self.target.dtype(), self.target.buffer().share());
-        let source = Tensor::with_layout(self.source.slice(self.offset..)?, dtype, self.layout)?;
-        ml::copy(stream, source, TensorMut::from_bytes(&mut target, dtype, source.shape())?)
-    }
-}
-
-/// Removes the nodes that it computes, and makes their results constants. Returns the memories of those.
+/// Removes the nodes that it computes, and makes their results constants.
 pub fn constants(
     stream: &Stream,
     memories: &mut [Memory],
     nodes: &mut Vec<(Node, bool)>,
     origins: &Origins,
-) -> Result<Vec<usize>> {
-    let (mut folded, mut outcome) = (Vec::new(), Ok(()));
+) -> Result<()> {
+    let mut outcome = Ok(());
     nodes.retain(|(node, _)| {
         let is_foldable = outcome.is_ok() && is_foldable(node, memories);
         if is_foldable {
             outcome = fold(stream, node, memories, origins);
-            folded.extend(node.outputs.iter().map(|output| output.place.memory));
         }
         !is_foldable
     });
-    outcome.map(|()| folded)
+    outcome
 }
 
 fn is_foldable(node: &Node, memories: &[Memory]) -> bool {
@@ -68,6 +49,7 @@ fn fold(stream: &Stream, node: &Node, memories: &mut [Memory], origins: &Origins
     run.step(node)?;
     for (memory, buffer) in run.into_temporaries() {
         memories[memory].home = Home::Constant(buffer);
+        memories[memory].is_folded = true;
     }
     Ok(())
 }

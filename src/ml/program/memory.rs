@@ -34,11 +34,13 @@ pub struct Memory {
     pub writes: usize,
     /// Whether it is an output whose earlier contents nodes may read.
     pub is_mutable_input: bool,
+    /// Whether it is a constant that was computed for this program alone.
+    pub is_folded: bool,
 }
 
 impl Memory {
     pub fn new(home: Home, bytes: usize) -> Self {
-        Self { home, bytes, writes: 0, is_mutable_input: false }
+        Self { home, bytes, writes: 0, is_mutable_input: false, is_folded: false }
     }
 
     pub fn is_constant(&self) -> bool {

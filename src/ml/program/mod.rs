@@ -20,6 +20,7 @@ mod place;
 mod plan;
 mod precompile;
 mod refusal;
+mod reordered;
 mod text;
 mod warm;
 
@@ -27,12 +28,13 @@ pub use builder::{ProgramBuilder, Value};
 pub use cache::ProgramCache;
 pub use precompile::Precompiler;
 
-use super::{Tensor, TensorMut, TensorType};
+use super::{OwnedTensor, Tensor, TensorMut, TensorType};
 use crate::{Device, Error, Graph, Result, Stream};
 use arguments::{Addresses, Signature};
 use memory::Home;
 use plan::Plan;
 use refusal::Refusal;
+use reordered::Reordered;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -77,6 +79,8 @@ pub struct Program {
     /// The fusions that were refused, sorted, with at most one for each pair of nodes.
     refusals: Vec<Refusal>,
     folded_bytes: u64,
+    /// Holding these lets later programs share them.
+    _reordered: Vec<Arc<OwnedTensor>>,
     /// The arguments of the most recent runs, the latest first. Arguments that were used twice have a recorded graph.
     recordings: Mutex<VecDeque<(Addresses, Option<Arc<Graph>>)>>,
     /// How many of the [`EAGER_RUNS`] are left.
@@ -89,26 +93,23 @@ impl Program {
         ProgramBuilder::new(device)
     }
 
-    /// `types` are those of the inputs and of the outputs, and `folded` has the memories of the constants that were
-    /// computed.
+    /// `types` are those of the inputs and of the outputs.
     fn new(
         stream: &Stream,
         plan: Plan,
         types: [Vec<TensorType>; 2],
         origins: Origins,
-        folded: Vec<usize>,
+        copies: Vec<Reordered>,
         mut refusals: Vec<Refusal>,
     ) -> Self {
         refusals.sort_unstable();
         refusals.dedup_by_key(|refusal| (refusal.consumer, refusal.producer));
-        let kept = folded
-            .iter()
-            .map(|&memory| &plan.memories[memory])
-            .filter(|memory| matches!(memory.home, Home::Constant(_)));
+        let folded = plan.memories.iter().filter(|memory| memory.is_folded && matches!(memory.home, Home::Constant(_)));
         Self {
             device: stream.device().clone(),
             signature: Signature::new(types, &plan.memories),
-            folded_bytes: kept.map(|memory| memory.bytes as u64).sum(),
+            folded_bytes: folded.map(|memory| memory.bytes as u64).sum(),
+            _reordered: copies.into_iter().map(|copy| copy.target).collect(),
             plan,
             origins,
             refusals,

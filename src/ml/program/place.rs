@@ -8,7 +8,7 @@ use crate::ml::{DType, TensorType};
 use std::ops::{Range, RangeBounds};
 
 /// A tensor within one of a program's [memories](super::memory::Memory).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub memory: usize,
     /// In bytes.

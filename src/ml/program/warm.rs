@@ -3,10 +3,10 @@
 #![forbid(unsafe_code)]
 
 use super::Program;
-use super::fold::ConstantCopy;
 use super::node::{Kernel, Node};
 use super::parallel;
 use super::plan::Plan;
+use super::reordered::Reordered;
 use super::text::Origins;
 use crate::{Kernel as Compiled, Result, Stream};
 use std::collections::HashSet;
@@ -21,11 +21,11 @@ impl Program {
 
 enum Job<'a> {
     Compile(&'a Node),
-    Copy(&'a ConstantCopy),
+    Copy(&'a Reordered),
 }
 
 /// Compiles the pipelines of the plan's steps, and meanwhile queues the copies.
-pub fn prepare(stream: &Stream, plan: &Plan, origins: &Origins, copies: &[ConstantCopy]) -> Result<()> {
+pub fn prepare(stream: &Stream, plan: &Plan, origins: &Origins, copies: &[Reordered]) -> Result<()> {
     let mut seen = HashSet::new();
     let distinct = plan.steps.iter().filter(|step| seen.insert(signature(step)));
     let jobs: Vec<_> = distinct.map(Job::Compile).chain(copies.iter().map(Job::Copy)).collect();

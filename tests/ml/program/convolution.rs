@@ -1,9 +1,12 @@
 //! What becomes of the nodes around convolutions.
 
 use super::{Sketch, assert_fuses_to, compare, kernels};
+use crate::common;
 use crate::harness::{has_software_tiles, on_the_device};
 use lapilli::Result;
-use lapilli::ml::{Activation, Conv, DType::F16, DType::F32, Op, Pool2d, Reduction, TensorType, Unary, Value, f16};
+use lapilli::ml::{self, Activation, Conv, DType::F16, DType::F32, Op, OwnedTensor, Pool2d, Program, ProgramCache};
+use lapilli::ml::{Reduction, TensorType, Unary, Value, f16};
+use std::sync::Arc;
 
 const CLOSE: f32 = 1e-5;
 
@@ -91,4 +94,33 @@ fn any_view_of_a_convolutions_result_keeps_its_elements() {
             Ok(vec![p.unary(view(p, same(p, p.floats(&[2, 8, 3, 5])?, &[8, 1, 3, 3])?)?, Unary::Neg)?])
         });
     }
+}
+
+#[test]
+fn programs_for_many_shapes_share_one_copy_of_their_filters() {
+    const SHAPE: [usize; 4] = [1024, 1024, 3, 3];
+    const BYTES: u64 = 36 << 20;
+    let device = common::device();
+    let (stream, cache) = (device.stream(), ProgramCache::new());
+    let mut filters = OwnedTensor::zeros(&stream, F32, &SHAPE).unwrap();
+    let mut programs = Vec::new();
+    for images in 1..=5 {
+        // The earlier programs are still alive, and the new one must not take their weights.
+        ml::fill(&stream, &mut filters, images as f32).unwrap();
+        let compile = || {
+            let p = Program::builder(&device);
+            let y = p.apply(Op::Conv(Conv::new()), [p.input(F32, &[images, 1024, 3, 3])?, p.constant(&filters)?])?;
+            p.compile(&stream, &[y])
+        };
+        let program = cache.get_or_compile(images, compile).unwrap();
+        let x = OwnedTensor::upload(&stream, &vec![1.0f32; images * 9216], &[images, 1024, 3, 3]).unwrap();
+        let mut y = OwnedTensor::zeros(&stream, F32, &[images, 1024, 1, 1]).unwrap();
+        program.run(&stream, &[x.view()], &[y.view_mut()]).unwrap();
+        assert_eq!(y.to_vec::<f32>(&stream).unwrap(), vec![(9216 * images) as f32; images * 1024]);
+        programs.push(Arc::downgrade(&program));
+    }
+    assert!(programs.iter().all(|program| program.strong_count() == 1), "a program was evicted");
+    assert_eq!(device.memory().in_use / BYTES, 2);
+    cache.clear();
+    assert_eq!(device.memory().in_use / BYTES, 1);
 }

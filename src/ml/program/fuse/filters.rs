@@ -4,10 +4,10 @@
 
 use super::{BIAS, Flow, RESIDUAL, Source};
 use crate::ml::layout::inverse;
-use crate::ml::program::fold::ConstantCopy;
 use crate::ml::program::memory::{Home, Memory};
 use crate::ml::program::node::{Node, Operand};
 use crate::ml::program::place::Place;
+use crate::ml::program::reordered::Reordered;
 use crate::ml::{
     self, Activation, Binary, Conv, DType, Op, OwnedTensor, Precision, Reduction, Tensor, Unary, bf16, f16,
 };
@@ -52,7 +52,7 @@ pub fn affine(flow: &mut Flow, position: usize) -> Option<()> {
         }
         let constants = affine.apply(flow.stream, options, filters, bias, written.place.shape()[1]).ok()??;
         let fused = [FILTERS, BIAS].into_iter().zip(constants).fold(fused, |fused, (slot, constant)| match constant {
-            Some(constant) => fused.with_input(slot, flow.add_constant(&constant, position)),
+            Some(constant) => fused.with_input(slot, flow.add_constant(&constant, true, position)),
             None => fused,
         });
         flow.replace(position, &[producer], fused);
@@ -133,8 +133,7 @@ pub fn arrange(flow: &mut Flow) {
     let mut copies = HashMap::new();
     for position in 0..flow.len() {
         let Some((filters, order)) = flow.node(position).and_then(misplaced_filters) else { continue };
-        let key =
-            (filters.memory, filters.offset, filters.tensor_type(), filters.layout.strides().to_vec(), order.clone());
+        let key = (filters, order.clone());
         let copy = *copies.entry(key).or_insert_with(|| flow.arranged(filters, &order, position));
         if let Some((copy, node)) = copy.zip(flow.node(position)) {
             flow.replace(position, &[], node.clone().with_input(FILTERS, copy));
@@ -180,21 +179,23 @@ impl Flow<'_> {
         self.constant(place.reshape(&[place.layout.len()])?).map(Some)
     }
 
-    fn add_constant(&mut self, tensor: &OwnedTensor, position: usize) -> Operand {
+    fn add_constant(&mut self, tensor: &OwnedTensor, is_folded: bool, position: usize) -> Operand {
         let place =
             Place { memory: self.memories.len(), offset: 0, dtype: tensor.dtype(), layout: tensor.view().layout };
-        self.memories.push(Memory::new(Home::Constant(tensor.buffer().share()), tensor.buffer().len()));
+        let home = Home::Constant(tensor.buffer().share());
+        self.memories.push(Memory { is_folded, ..Memory::new(home, tensor.buffer().len()) });
         Operand { place, write: None, position }
     }
 
     /// A constant that will hold a copy whose axes lie in this order, from the outermost.
     fn arranged(&mut self, place: Place, order: &[usize], position: usize) -> Option<Operand> {
-        let Home::Constant(source) = &self.memories[place.memory].home else { return None };
-        let (source, layout) = (source.share(), place.layout.permute(order).ok()?);
-        let target = OwnedTensor::zeros(self.stream, place.dtype, layout.shape()).ok()?;
-        let stored = self.add_constant(&target, position);
+        let Memory { home: Home::Constant(ref source), is_folded, .. } = self.memories[place.memory] else {
+            return None;
+        };
+        let copy = Reordered::new(self.stream, source, place.with_layout(place.layout.permute(order)).ok()?).ok()?;
+        let stored = self.add_constant(&copy.target, is_folded, position);
         let arranged = stored.at(stored.place.with_layout(stored.place.layout.permute(&inverse(order))).ok()?);
-        self.copies.push(ConstantCopy { source, offset: place.offset, layout, target });
+        self.copies.push(copy);
         Some(arranged)
     }
 }
