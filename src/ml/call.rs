@@ -34,8 +34,8 @@ impl Call<'_> {
         self.ensure(tensor.len() == 1, format_args!("`{name}` has {} elements, and must have 1", tensor.len()))
     }
 
-    /// Checks that no tensor has more than four axes. It is for operations that give each axis a meaning, and so cannot
-    /// merge any.
+    /// Checks that no tensor has more than four axes. Operations that give each axis a meaning need this check, since
+    /// they cannot merge axes.
     pub fn ensure_four_axes<'t>(self, tensors: impl IntoIterator<Item = (&'t str, Tensor<'t>)>) -> Result<()> {
         tensors.into_iter().try_for_each(|(name, tensor)| {
             let shape = tensor.shape();
@@ -104,8 +104,8 @@ impl Call<'_> {
         Ok(split)
     }
 
-    /// Splits work that has the outer axes of `like` into pieces of whole rows. Each piece fits in its bindings, and in
-    /// one short dispatch.
+    /// Splits work that has the outer axes of `like` into pieces of whole rows. Each piece fits in its bindings, and is
+    /// small enough for one dispatch.
     pub fn split_rows<'t, T: IntoIterator<Item = (Tensor<'t>, Axes)>>(
         self,
         like: &Tensor,

@@ -1,7 +1,7 @@
 //! Checks of types and shapes, which need no tensor and no stream. Eager calls and [`Op::check`](super::Op::check)
 //! share them.
 //!
-//! Their errors name no operation. The caller adds that.
+//! Their errors name no operation; the caller adds the name.
 
 #![forbid(unsafe_code)]
 
@@ -29,14 +29,14 @@ pub fn ensure_indices(name: &str, dtype: DType) -> Result<()> {
     ensure(matches!(dtype, DType::U32 | DType::I32), format_args!("`{name}` is {dtype:?}, and must be U32 or I32"))
 }
 
-/// Checks that a tensor is a vector of `len` indices. A single one may have no axis.
+/// Checks that a tensor is a vector of `len` indices. If `len` is 1, it may be a scalar.
 pub fn ensure_index_list(name: &str, list: TensorType, len: usize) -> Result<()> {
     ensure_indices(name, list.dtype())?;
     let fits = list.shape().len() <= 1 && list.dims() == [len];
     ensure(fits, format_args!("`{name}` has the shape {:?}, and must have [{len}]", list.shape()))
 }
 
-/// The shape of a tensor of floats at rank `N`. Leading axes that it lacks have the length 1.
+/// Checks that a tensor holds floats, and returns its shape padded to `N` axes with leading axes of length 1.
 pub fn float_dims<const N: usize>(name: &str, tensor: TensorType) -> Result<[usize; N]> {
     ensure_float(name, tensor.dtype())?;
     let shape = tensor.shape();
@@ -44,7 +44,7 @@ pub fn float_dims<const N: usize>(name: &str, tensor: TensorType) -> Result<[usi
     Ok(tensor.dims())
 }
 
-/// Checks that a tensor is floats with these [`float_dims`].
+/// Checks that a tensor holds floats, and that its [`float_dims`] are `dims`.
 pub fn ensure_floats<const N: usize>(name: &str, tensor: TensorType, dims: [usize; N]) -> Result<()> {
     let fits = float_dims(name, tensor)? == dims;
     ensure(fits, format_args!("`{name}` has the shape {:?}, and must have {dims:?}", tensor.shape()))

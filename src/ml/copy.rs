@@ -17,8 +17,8 @@ use crate::{Result, Stream};
 /// The side of a square tile in `transpose.comp`, in elements.
 const SIDE: u32 = 32;
 
-/// The shortest axis for which a tiled transpose pays. Below it most of a tile would be empty, and the cache already
-/// serves neighbouring invocations well.
+/// The shortest axis for which a tiled transpose is faster. With a shorter axis most of a tile would be empty, and the
+/// cache already serves neighbouring invocations well.
 const MIN_TILED_LEN: usize = 8;
 
 /// Copies the elements of `x` to `out`, which may have other strides and another type: a cast, a transpose, a repeat or
@@ -64,7 +64,7 @@ pub fn copy<'a>(stream: &Stream, x: impl Into<Tensor<'a>>, out: impl Into<Tensor
         }
 
         // Neither tensor can be reshaped to the other's shape, so the copy goes through a contiguous tensor, which can
-        // take both.
+        // be viewed in both shapes.
         call.ensure_disjoint("x", &x, &out)?;
         let dtype = out.dtype();
         // SAFETY: the first copy writes every element before the second reads it.

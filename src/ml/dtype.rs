@@ -39,7 +39,7 @@ impl DType {
 
     /// The size in bytes of `len` elements, or `None` if that overflows. `len` must be a whole number of blocks.
     pub(super) const fn bytes(self, len: usize) -> Option<usize> {
-        // Every view comes through here, and a division is slow.
+        // Creating any view calls this, so the slow division is skipped where possible.
         let blocks = if self.is_quantized() { len / self.block_len() } else { len };
         blocks.checked_mul(self.block_bytes())
     }
@@ -53,7 +53,7 @@ impl DType {
         &Self::FORMATS[self as usize]
     }
 
-    /// Picks whichever of a kernel's two `CODEBOOK` variants decodes this type.
+    /// Picks whichever of a kernel's two `CODEBOOK` variants dequantizes this type.
     pub(super) fn codebook_variant<T>(self, small: T, large: T) -> T {
         if self.format().has_large_codebook() { large } else { small }
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Result, Stream};
 
-/// The longest side of an image. Up to it, an `f32` represents every pixel's coordinate exactly.
+/// The longest side of an image. Up to this length, an `f32` represents every pixel's coordinate exactly.
 const MAX_LEN: usize = 1 << 23;
 
 /// What a [`grid_sample`] reads outside the image.
@@ -52,7 +52,7 @@ impl GridSample {
         Self { filter: Filter::Cubic, ..Self::nearest() }
     }
 
-    /// The default is [`GridPadding::Zeros`].
+    /// Sets what is read outside the image. The default is [`GridPadding::Zeros`].
     pub fn padding(self, padding: GridPadding) -> Self {
         Self { padding, ..self }
     }

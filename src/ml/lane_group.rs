@@ -8,7 +8,7 @@ pub use crate::kit::PORTABLE_WORKGROUP;
 /// With this many invocations, a large GPU has enough loads in flight.
 pub const BUSY_INVOCATIONS: usize = 1 << 17;
 
-/// With fewer rows side by side than this, a load across them would be too narrow.
+/// The fewest rows that must be adjacent in memory for a load across the rows to be wide enough.
 const MIN_ROWS_ABREAST: usize = 16;
 
 /// The size of the shared arrays in `lane_group_reduce.glsl` and `lane_group_exchange.glsl`, with and without subgroup
@@ -16,18 +16,18 @@ const MIN_ROWS_ABREAST: usize = 16;
 const MAX_SUBGROUPS: u32 = 32;
 const MAX_PLAIN_WORKGROUP: u32 = 256;
 
-/// lavapipe silently ends an invocation's loops after 65,535 iterations in all. A kernel passes over a row twice at
-/// most, and has some short loops besides.
+/// The most tiles in a row on lavapipe, which silently ends an invocation's loops after 65,535 iterations in total.
+/// Layer norm loops over a row's tiles four times, and the other kernels at most twice.
 const MAX_SOFTWARE_TILES: usize = 1 << 14;
 
 /// A *lane group* is the `lanes` consecutive invocations that share a row. It may be narrower or wider than a subgroup,
 /// and a workgroup holds one or more.
 ///
-/// A lane group goes through its row one tile at a time. Each lane loads `steps` 16-byte packets of the tile before it
-/// uses the first.
+/// A lane group processes its row one tile at a time. Each *lane*, or invocation, loads `steps` packets of the tile
+/// before it uses the first. A *packet* is one vec4, or two where a kernel loads 16 bytes of a 16-bit type at once.
 #[derive(Clone, Copy, Debug)]
 pub struct LaneGroup {
-    /// 1 where subgroup operations are not used.
+    /// The subgroup size, or 1 if subgroup operations are not used.
     pub subgroup: u32,
     pub workgroup: u32,
     pub lanes: u32,
@@ -35,8 +35,8 @@ pub struct LaneGroup {
 }
 
 impl LaneGroup {
-    /// A lane group for rows of `packets` packets. It has enough invocations to give each at most `steps` packets, up
-    /// to `max_lanes`.
+    /// A lane group for rows of `packets` packets. It has enough invocations that each loads at most `steps` packets,
+    /// but no more than `max_lanes` invocations.
     ///
     /// All sizes are powers of two, so that rows of many different lengths share a few pipelines.
     pub fn new(caps: &Caps, packets: usize, steps: u32, max_lanes: u32) -> Self {
@@ -51,7 +51,7 @@ impl LaneGroup {
         self.workgroup / self.lanes
     }
 
-    /// The number of tiles in a row, or an error if the device would not loop over them all.
+    /// The number of tiles in a row, or an error if that number exceeds the device's limit on loop iterations.
     pub fn tiles(self, call: Call, packets: usize) -> Result<usize> {
         let tiles = packets.div_ceil((self.lanes * self.steps) as usize);
         call.ensure(
@@ -74,7 +74,8 @@ macro_rules! lane_group_kernel {
 }
 pub(super) use lane_group_kernel;
 
-/// Whether many rows lie side by side in memory. Loads are then coalesced if neighbouring invocations take neighbouring rows.
+/// Whether many rows are interleaved in memory, so that consecutive rows are closer together than consecutive elements
+/// of a row. Loads are then coalesced if neighbouring invocations take neighbouring rows.
 pub fn has_rows_abreast(x: &Tensor) -> bool {
     let (dims, steps) = (x.layout.dims(), x.layout.steps());
     (1..steps[LAST]).contains(&steps[LAST - 1]) && dims[LAST - 1] >= MIN_ROWS_ABREAST
@@ -97,8 +98,8 @@ pub fn max_workgroup(caps: &Caps) -> u32 {
     widest_workgroup(caps).min(ours)
 }
 
-/// The largest power of two that the device allows along x, and at least 128. On a device with a lower limit, compiling
-/// the kernel then fails with an error that names the limit.
+/// The largest power of two that the device allows as a workgroup's size along x, but at least 128. On a device with a
+/// lower limit, compiling the kernel then fails with an error that names the limit.
 pub fn widest_workgroup(caps: &Caps) -> u32 {
     1 << caps.max_workgroup_size()[0].max(PORTABLE_WORKGROUP).ilog2()
 }

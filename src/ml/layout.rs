@@ -16,9 +16,9 @@ pub type Outcome = Result<Layout, String>;
 
 /// A shape with its strides, in elements. Neither the number of elements nor their span overflows a `usize`.
 ///
-/// Both arrays are aligned to their end, and padded in front with axes of length 1. An axis of length 1 has the stride
-/// 0, and so has every axis of an empty layout. A kernel can therefore treat every tensor as having the kernel's own
-/// rank, and two layouts of one shape are equal if they address the same elements.
+/// Both arrays are right-aligned, and padded in front with axes of length 1. An axis of length 1 has the stride 0, and
+/// so has every axis of an empty layout. A kernel can therefore treat every tensor as having the kernel's own rank, and
+/// two layouts of one shape are equal if they address the same elements.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Layout {
     rank: usize,
@@ -105,7 +105,7 @@ impl Layout {
         self.dims.iter().product()
     }
 
-    /// The number of elements from the first to the last, with the gaps.
+    /// The number of elements from the first to the last, including any gaps.
     pub fn span(&self) -> usize {
         if self.len() == 0 {
             0
@@ -135,7 +135,8 @@ impl Layout {
         self.has_dense_rows() && self.row_multiples().all(|multiple| multiple.is_multiple_of(len))
     }
 
-    /// Whether each axis steps over all that the axes of smaller stride span, so that no element is reached twice.
+    /// Whether each axis's stride is at least the span of the axes with smaller strides, so that no two elements have
+    /// the same address.
     pub fn is_nested(&self) -> bool {
         if self.is_contiguous() {
             return true;
@@ -158,8 +159,9 @@ impl Layout {
         if self.is_contiguous() {
             return Ok(packed);
         }
-        // From the inside out, each new axis takes its length from a sequence of `count` evenly spaced elements. That
-        // sequence grows by the next old axis only where that one continues it.
+        // The new axes are assigned from the innermost outwards. Each takes its length from a sequence of `count`
+        // elements with the stride `step`. If the length does not divide `count`, the sequence is extended by the next
+        // old axis, which must be contiguous with it.
         let (mut axes, mut strides) = (self.axes().rev(), [0; MAX_RANK]);
         let (mut count, mut step) = (1usize, 0usize);
         for (axis, &len) in shape.iter().enumerate().rev() {
@@ -175,8 +177,8 @@ impl Layout {
         Self::new(shape, &strides[..shape.len()])
     }
 
-    /// Whether a shape is this one with more or fewer leading axes of length 1. Most reshapes only bring a tensor to a
-    /// kernel's rank.
+    /// Whether `shape` differs from this layout's shape only in leading axes of length 1. Most reshapes merely bring a
+    /// tensor to a kernel's rank.
     #[inline]
     fn has_shape_but_for_rank(&self, shape: &[usize]) -> bool {
         let is_same = |(own, other): (&usize, &usize)| own == other;
@@ -229,7 +231,7 @@ impl Layout {
         Ok((Self::new(part.shape(), part.strides())?, first))
     }
 
-    /// Whether NumPy would broadcast it to a shape.
+    /// Whether this layout broadcasts to `shape` under NumPy's rules.
     pub fn broadcasts_to(&self, shape: &[usize]) -> bool {
         let mut pairs = self.shape().iter().rev().zip(shape.iter().rev());
         shape.len() >= self.rank && pairs.all(|(&from, &to)| from == to || from == 1)
@@ -254,7 +256,7 @@ fn too_large(shape: &[usize]) -> String {
     format!("the shape {shape:?} is too large")
 }
 
-/// Where a shape starts in an array that is filled from the end.
+/// The index of a shape's first axis in a right-aligned array of [`MAX_RANK`] axes.
 fn first_axis(shape: &[usize]) -> Result<usize, String> {
     MAX_RANK
         .checked_sub(shape.len())

@@ -76,7 +76,7 @@ impl Merger {
     }
 }
 
-/// One iteration of the host's loop: a fixed index along each axis that did not fit.
+/// One iteration of the host's loop: a fixed index along each axis that exceeds the kernel's rank.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
     merger: Merger,

@@ -16,8 +16,9 @@ impl Footprint {
         Self { start, dtype, layout }
     }
 
-    /// Whether there is a period such that, modulo that period, the two footprints occupy disjoint ranges. That proves
-    /// that they share no byte. It holds for any two slices of one tensor that are disjoint along an axis.
+    /// Whether there is a period such that, modulo that period, the two footprints occupy disjoint ranges. Such a
+    /// period proves that they share no byte, and one exists for any two slices of one tensor that are disjoint along
+    /// an axis.
     pub fn interleaves_with(&self, other: &Self) -> bool {
         self.strides().chain(other.strides()).filter(|&period| period > 0).any(|period| {
             let gap = (other.start % period + period - self.start % period) % period;

@@ -69,12 +69,12 @@ impl OwnedTensor {
         &self.bytes
     }
 
-    /// The whole tensor, to be read, sliced or permuted.
+    /// The whole tensor, as a view that can be read, sliced or permuted.
     pub fn view(&self) -> Tensor<'_> {
         Tensor::from_bytes(&self.bytes, self.dtype, self.layout.shape()).expect(WAS_CHECKED)
     }
 
-    /// The whole tensor, to be written.
+    /// The whole tensor, as a mutable view.
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         TensorMut::from_bytes(&mut self.bytes, self.dtype, self.layout.shape()).expect(WAS_CHECKED)
     }

@@ -64,8 +64,8 @@ impl Pool2d {
     }
 
     /// Adaptive max pooling: the windows are chosen to give an output of this size. Along an axis that shrinks from `m`
-    /// elements to `n`, window `i` covers `⌊i · m / n⌋` up to, but not including, `⌈(i + 1) · m / n⌉`. No other setting
-    /// may be combined with it.
+    /// elements to `n`, window `i` covers `⌊i · m / n⌋` up to, but not including, `⌈(i + 1) · m / n⌉`. Setting a
+    /// stride, padding, dilation or `ceil_mode` as well is an error.
     pub fn adaptive_max(size: [usize; 2]) -> Self {
         Self { adaptive: Some(size), ..Self::max([1; 2]) }
     }

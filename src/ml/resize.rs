@@ -98,7 +98,7 @@ impl Resize {
         Self { filter: Filter::Cubic, cubic_slope: a, ..Self::nearest() }
     }
 
-    /// The default is [`PixelGrid::HalfPixel`].
+    /// Sets how output pixels map to positions in the input. The default is [`PixelGrid::HalfPixel`].
     pub fn grid(self, grid: PixelGrid) -> Self {
         Self { grid, ..self }
     }
@@ -114,21 +114,23 @@ impl Resize {
         Self { exclude_outside: Some(exclude_outside), ..self }
     }
 
-    /// The default is [`NearestRounding::PreferCeil`], or [`NearestRounding::Floor`] on the [asymmetric](PixelGrid::Asymmetric) grid.
+    /// Sets the rounding of nearest-neighbour sampling. The default is [`NearestRounding::PreferCeil`], or
+    /// [`NearestRounding::Floor`] on the [asymmetric](PixelGrid::Asymmetric) grid.
     pub fn rounding(self, rounding: NearestRounding) -> Self {
         Self { rounding: Some(rounding), ..self }
     }
 
-    /// The vertical and the horizontal scale of the [grid](PixelGrid), instead of the ratios of the sides. A side of
-    /// the output must not exceed that of the input times its scale, rounded to the nearest integer.
+    /// Sets the vertical and the horizontal scale of the [grid](PixelGrid). By default they are the ratios of the
+    /// output's sides to the input's. A side of the output must not exceed the input's side times its scale, rounded to
+    /// the nearest integer.
     ///
     /// A scale is interpreted as the simple fraction that rounds to it, so `1.0 / 3.0` takes exactly every third pixel.
     pub fn scales(self, scales: [f32; 2]) -> Self {
         Self { scales: Some(scales), ..self }
     }
 
-    /// How the vertical and the horizontal axis are sampled, from one `[height, width]` to another, or the reason why
-    /// the settings are invalid.
+    /// How the vertical and the horizontal axis are sampled to resize an image from one `[height, width]` to another,
+    /// or the reason why the settings are invalid.
     pub(super) fn axes(self, from: [usize; 2], to: [usize; 2]) -> Result<[Axis; 2], String> {
         if !(-1.0..=0.0).contains(&self.cubic_slope) {
             return Err(format!("the cubic filter's parameter is {}, and must be from −1 to 0", self.cubic_slope));
@@ -144,8 +146,8 @@ impl Resize {
             let fraction = fraction
                 .filter(|&[numerator, denominator]| to == 1 || (2 * to - 1) * denominator <= 2 * from * numerator);
             let refusal = || format!("a scale of {scale} is out of range, or too small to make {to} pixels of {from}");
-            // An output side that was rounded up to 1 from less than a half would sample outside the image, so the
-            // scale is raised.
+            // If the scaled side is under half a pixel, and was rounded up to 1, that pixel would sample outside the
+            // image. The scale is raised to prevent that.
             let reaching = |[numerator, denominator]: [i128; 2]| [numerator, denominator.min(2 * from * numerator)];
             fraction.map(|fraction| self.axis(from, to, reaching(fraction))).ok_or_else(refusal)
         };
@@ -158,7 +160,8 @@ impl Resize {
 
     /// The sampling of one axis, with the scale `p / q`.
     fn axis(self, from: i128, to: i128, [p, q]: [i128; 2]) -> Axis {
-        // Output `i` lies at `(start + i · step) / divisor`, where the divisor is the smallest even one.
+        // Output `i` lies at `(start + i · step) / divisor`. The three terms are reduced to lowest terms, and then
+        // doubled so that the divisor is even.
         let terms = match self.grid {
             PixelGrid::PytorchHalfPixel if to == 1 => [0, q, p],
             PixelGrid::HalfPixel | PixelGrid::PytorchHalfPixel => [q - p, 2 * q, 2 * p],

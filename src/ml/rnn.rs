@@ -10,14 +10,14 @@ use super::strided::{access, element_access, format_of};
 use super::{DType, Matmul, OwnedTensor, Precision, Tensor, TensorMut, copy, matmul};
 use crate::{Limit, Result, Stream};
 
-/// The size of a workgroup of `rnn_step.comp`, the hidden units that it computes, and the most sequences that it
-/// handles.
+/// The size of a workgroup of `rnn_step.comp`, the number of hidden units that a workgroup computes, and the most
+/// sequences that it handles.
 const INVOCATIONS: u32 = 128;
 const UNITS: u32 = 4;
 const MAX_ROWS: u32 = 4;
 
-/// The gates that each dispatch computes, in a GRU that applies its reset gate before the recurrent matmul, and so
-/// takes two dispatches for a step.
+/// A GRU that applies its reset gate before the recurrent matmul takes two dispatches for a step. These are the numbers
+/// of gates that the two compute.
 const RESET_STEP_GATES: u32 = 2;
 const CANDIDATE_STEP_GATES: u32 = 1;
 
@@ -44,12 +44,12 @@ pub struct Rnn {
 }
 
 impl Rnn {
-    /// Forward, with no clipping.
+    /// The default settings: the forward direction, with no clipping.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The default is [`RnnDirection::Forward`].
+    /// Sets the direction. The default is [`RnnDirection::Forward`].
     pub fn direction(self, direction: RnnDirection) -> Self {
         Self { direction, ..self }
     }
@@ -59,8 +59,8 @@ impl Rnn {
         Self { clip: Some(bound), ..self }
     }
 
-    /// Whether a GRU's reset gate is applied after the recurrent matmul and its bias, as in PyTorch, rather than to the
-    /// state before it.
+    /// Whether a GRU's reset gate is applied after the recurrent matmul and its bias, as in PyTorch. By default it is
+    /// applied to the state, before that matmul.
     pub fn linear_before_reset(self, linear_before_reset: bool) -> Self {
         Self { linear_before_reset, ..self }
     }

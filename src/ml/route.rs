@@ -17,8 +17,8 @@ pub struct Routing<'a> {
     pub(super) sigmoid: bool,
     pub(super) bias: Option<Tensor<'a>>,
     pub(super) normalize: bool,
-    /// Normalization divides by `max(sum + epsilon, least_sum)`. Only a program sets these two, from the nodes that it
-    /// fuses.
+    /// Normalization divides by `max(sum + epsilon, least_sum)`. Only a program sets these two fields, from the nodes
+    /// that it fuses.
     pub(super) epsilon: f32,
     pub(super) least_sum: f32,
     pub(super) scale: f32,
@@ -35,8 +35,8 @@ impl<'a> Routing<'a> {
         Self { sigmoid: true, ..Self::softmax() }
     }
 
-    /// A contiguous vector with a float for each expert. It is added to the scores when the experts are chosen, but not
-    /// to the resulting weights.
+    /// Sets a bias: a contiguous vector with a float for each expert. The bias is added to the scores when the experts
+    /// are chosen, but not to the resulting weights.
     pub fn selection_bias(self, bias: impl Into<Tensor<'a>>) -> Self {
         Self { bias: Some(bias.into()), ..self }
     }
@@ -142,7 +142,7 @@ fn choose(call: Call, logits: Tensor, indices: TensorMut, weights: TensorMut, ro
         let bias = bias.map(|bias| bias.bytes());
         let buffers = Buffers { logits: logits.bytes(), bias, indices: indices.bytes(), out: weights.bytes() };
         // SAFETY: a workgroup reads one token's logits and the bias, and writes that token's `chosen` indices and
-        // weights. There are at most `MAX_EXPERTS`, which is the length of the kernel's shared arrays.
+        // weights. There are at most `MAX_EXPERTS` experts, which is the length of the kernel's shared arrays.
         unsafe { kernel.launch(call.stream, buffers, push).dispatch(logits.layout.dims()[2] as u32) }?;
     }
     Ok(())

@@ -68,7 +68,8 @@ impl<const N: usize> Split<N> {
             while self.piece[axis] > 1 && elements(self.piece) > MAX_ELEMENTS {
                 let mut smaller = self.piece;
                 smaller[axis] = halved(smaller[axis]);
-                // Stop if this axis does not affect the count. A saturated count says nothing, since it may still fall.
+                // Stop if this axis does not affect the count. A saturated count is no evidence of that, since further
+                // splits may still lower it.
                 if elements(smaller) == elements(self.piece) && elements(smaller) != usize::MAX {
                     break;
                 }
@@ -102,7 +103,7 @@ fn halved(len: usize) -> usize {
     1 << (len - 1).ilog2()
 }
 
-/// Whether a piece of the tensor can start at another offset than the tensor itself.
+/// Whether splitting can make a piece of the tensor start at a different offset from the whole tensor.
 pub fn can_be_cut<const N: usize>(tensor: &Tensor, axes: Axes<N>) -> bool {
     axes.iter().zip(tensor.layout.last_axes::<N>().1).any(|(along, step)| along.is_some() && step > 0)
 }

@@ -35,21 +35,23 @@ pub fn element_access(tensor: &Tensor) -> u32 {
     tensor.dtype().id()
 }
 
-/// The shape in 32 bits. The tensor must be a piece that fits in a binding and in one short dispatch.
+/// The shape as 32-bit integers. The tensor must be one piece of a split, which fits in a binding and in one dispatch.
 pub fn shape(tensor: &Tensor) -> [u32; KERNEL_RANK] {
     tensor.layout.dims().map(|len| len as u32)
 }
 
-/// The strides in 32 bits, which count blocks if the type is quantized. The tensor must be a piece that fits in a
-/// binding.
+/// The strides as 32-bit integers, which count blocks if the type is quantized. The tensor must be a piece that fits in
+/// a binding.
 pub fn strides(tensor: &Tensor) -> [u32; KERNEL_RANK] {
     let block_len = tensor.dtype().block_len().ilog2();
     tensor.layout.steps().map(|step| (step >> block_len) as u32)
 }
 
-/// The `FORMAT` of a kernel that includes `strided_packets.glsl`, and the elements that it then loads at once.
+/// The `FORMAT` of a kernel that includes `strided_packets.glsl`, and the number of elements that the kernel then loads
+/// at once.
 ///
-/// That is 16 bytes of `x` if it and every other 16-bit tensor allow it, and otherwise one vec4.
+/// The kernel loads eight elements (16 bytes) if `x` has a 16-bit type, and the rows of every 16-bit tensor start and
+/// end on multiples of 16 bytes. Otherwise it loads one vec4.
 pub fn packet_type<'a>(x: Tensor<'a>, others: impl IntoIterator<Item = Tensor<'a>>) -> (DType, usize) {
     let allows = |tensor: Tensor| tensor.dtype() == DType::F32 || tensor.is_in_packets();
     let is_wide = x.dtype() != DType::F32 && others.into_iter().chain([x]).all(allows);
@@ -69,7 +71,7 @@ pub fn vec4_count(tensor: &Tensor) -> usize {
     row_count(tensor) * row_len(tensor).div_ceil(VEC4_LEN)
 }
 
-/// The bytes of some tensors' elements, to declare as a dispatch's work. Broadcast elements count once.
+/// The total size in bytes of the tensors' elements, to declare as a dispatch's work. Broadcast elements count once.
 pub fn moved<'a>(tensors: impl IntoIterator<Item = Tensor<'a>>) -> u64 {
     let bytes = |tensor: Tensor| tensor.dtype().bytes(tensor.len()).unwrap_or(usize::MAX).min(tensor.bytes().len());
     tensors.into_iter().map(|tensor| bytes(tensor) as u64).sum()

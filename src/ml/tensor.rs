@@ -111,12 +111,12 @@ impl<'a> Tensor<'a> {
         self.layout.is_contiguous()
     }
 
-    /// The memory from the first element to the last, with any gaps.
+    /// The memory from the first element to the last, including any gaps.
     pub fn bytes(&self) -> View<'a, u8> {
         self.bytes
     }
 
-    /// The same elements in the same order under another shape. Fails where that would take a copy.
+    /// Views the same elements, in the same order, with another shape. Fails if that would need a copy.
     pub fn reshape(self, shape: &[usize]) -> Result<Self> {
         self.rearranged("Tensor::reshape", self.layout.reshape(shape))
     }
@@ -145,8 +145,8 @@ impl<'a> Tensor<'a> {
         Self::place("Tensor::broadcast_to", self.bytes, self.dtype, self.layout.broadcast_to(shape))
     }
 
-    /// Whether the two tensors may share a byte. Slices that merely interleave, such as disjoint ranges of columns, do
-    /// not.
+    /// Whether the two tensors may share a byte. It is false for slices that merely interleave, such as disjoint ranges
+    /// of columns.
     pub(super) fn overlaps(&self, other: &Tensor) -> bool {
         let footprint = |tensor: &Tensor| Footprint::new(tensor.bytes.byte_offset(), tensor.dtype, tensor.layout);
         self.bytes.overlaps(other.bytes) && !footprint(self).interleaves_with(&footprint(other))
@@ -178,8 +178,8 @@ impl<'a> Tensor<'a> {
             && self.layout.row_multiples().all(is_whole)
     }
 
-    /// The same elements under another layout. They span the same bytes, so only a quantized type's blocks need a
-    /// check.
+    /// The same elements with another layout. They span the same bytes, so the only check needed is that a quantized
+    /// type's blocks stay whole.
     #[inline]
     fn rearranged(&self, operation: &str, layout: Outcome) -> Result<Self> {
         match layout {
@@ -188,8 +188,8 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// Checks a layout against its bytes and its type. Every tensor but a plain vector is made here, or from one that
-    /// was.
+    /// Checks a layout against its bytes and its type. Every tensor passes this check or is derived from one that did,
+    /// except for the one-axis tensor of a buffer or a view.
     fn place(operation: &str, bytes: View<'a, u8>, dtype: DType, layout: Outcome) -> Result<Self> {
         let refuse = |reason| Error::invalid_argument(operation, reason);
         let mut tensor = Self { bytes, dtype, layout: layout.map_err(refuse)? };

@@ -22,7 +22,7 @@ const MAX_INPUTS: usize = 8;
 const MAX_OUTPUTS: usize = 4;
 const MAX_INSTRUCTIONS: usize = 24;
 
-/// The words of push constants, which the shape, the strides and the parameters share.
+/// The number of push-constant words, which the shape, the strides and the parameters share.
 const WORDS: usize = 24;
 
 /// The parameter values that are built into the shader, and so need no push constant.
@@ -85,8 +85,8 @@ impl Chain {
         is_short && Merger::of_layouts(layouts(), &outputs[0], 0).rank().max(1) <= self.code().max_rank(layouts())
     }
 
-    /// Queues the chain. It must [fit](Self::fits) these tensors, and an output must not overlap any other tensor,
-    /// unless that is an input and identical to it.
+    /// Queues the chain. It must [fit](Self::fits) these tensors. An output may be exactly the same tensor as an input,
+    /// and must not overlap any other tensor.
     pub fn run(&self, call: Call, inputs: &[Tensor], outputs: &[TensorMut]) -> Result<()> {
         let all = Tensors {
             inputs: array::from_fn(|index| inputs.get(index).copied()),

@@ -116,8 +116,8 @@ shorthands! {
 
 /// `out = activation(gate) · up` in one dispatch: SwiGLU, GEGLU and the other gated linear units.
 ///
-/// Each input is broadcast to the shape of `out`, and may be `out`. If one projection produces both, pass its two
-/// [slices](Tensor::slice).
+/// Each input is broadcast to the shape of `out`, and may be `out`. If one projection produces both `gate` and `up`,
+/// pass two [slices](Tensor::slice) of its result.
 pub fn gated<'a>(
     stream: &Stream,
     gate: impl Into<Tensor<'a>>,

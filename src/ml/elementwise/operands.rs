@@ -46,8 +46,8 @@ impl<'a> SameShape<'a> for Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// Calls `run` for each block of the operands. A block has its axes in the order of the output's memory, and no
-    /// more of them than the push constants can describe.
+    /// Calls `run` for each block of the operands. A block's axes are in the output's memory order, and are few enough
+    /// for the push constants to describe.
     pub fn for_each_block(self, run: impl Fn(Self) -> Result<()>) -> Result<()> {
         let out = self.out.view();
         let [a, b, condition] = self.inputs.map(|input| input.unwrap_or(out));

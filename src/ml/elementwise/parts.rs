@@ -10,8 +10,8 @@ use crate::ml::strided::{VEC4_LEN, row_count};
 use crate::ml::{Tensor, TensorMut};
 use std::array;
 
-/// From this length, a contiguous tensor gains more from vector loads than it loses by a second dispatch for its last
-/// few elements.
+/// The shortest contiguous tensor whose last few elements get a second dispatch. From this length on, vector loads for
+/// the rest save more time than that dispatch takes.
 const MIN_LEN_WITH_TAIL: usize = 1 << 12;
 
 /// The inputs and the outputs of an element-wise kernel.

@@ -15,8 +15,8 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// Writes the shape of `out` and each layout's strides into `words`, which must have room for them. Reciprocals of the
-    /// axes' lengths take the words that are left over.
+    /// Writes the shape of `out` and each layout's strides into `words`, which must have room for them. Any spare words
+    /// are used for the reciprocals of the axes' lengths.
     pub fn write(words: &mut [u32], out: &Tensor, layouts: impl Iterator<Item = Layout> + Clone) -> Self {
         let rank = out.shape().iter().skip_while(|&&len| len == 1).count().max(1);
         let reciprocals = (words.len() - rank * (1 + layouts.clone().count())).min(rank - 1);
@@ -41,10 +41,10 @@ pub fn input_access(input: &Tensor) -> u32 {
     access(input) + if input.layout.steps()[LAST] == 0 && row_len(input) > 1 { BROADCAST_ROWS } else { 0 }
 }
 
-/// The vec4s that an invocation loads from each input, where `steps` would suit `f32`.
+/// The number of vec4s that an invocation loads from each input, given the number `steps` that suits `f32`.
 ///
-/// With 16-bit elements, it takes twice as many to keep the same bytes in flight. A small tensor is better served by more
-/// invocations, each with less to do.
+/// With 16-bit elements, twice as many vec4s are needed to keep the same bytes in flight. A small tensor keeps `steps`,
+/// since it runs faster with more invocations that each do less.
 pub fn steps_for<'a>(steps: u32, out: &Tensor, mut tensors: impl Iterator<Item = Tensor<'a>>) -> u32 {
     let is_light = |tensor: Tensor| tensor.dtype().block_bytes() <= 2 || tensor.layout.span() < tensor.len();
     let fills_device = vec4_count(out) >= 2 * steps as usize * BUSY_INVOCATIONS;

@@ -8,9 +8,9 @@ pub struct Format {
     pub name: &'static str,
     pub block_len: usize,
     pub block_bytes: usize,
-    /// The size in words of the codebook in which the decoder looks up codes, or 0 if there is none.
+    /// The size in words of the codebook in which dequantization looks up codes, or 0 if there is none.
     pub codebook_words: u32,
-    /// Whether decoding takes so many instructions that a GEMV is bound by compute rather than by memory.
+    /// Whether dequantization takes so many instructions that a GEMV is compute-bound rather than memory-bound.
     #[allow(dead_code, reason = "the build script has no use for it")]
     pub has_costly_decoder: bool,
     /// Whether the GLSL file has an encoder, so that the device can quantize to this type.

@@ -70,7 +70,7 @@ pub fn standalone(folder: &Path, name: &str) -> io::Result<String> {
 
 fn functions(formats: &[&Format]) -> String {
     let mut code: String = formats.iter().map(|format| format!("#include <quant/{}.glsl>\n", format.name)).collect();
-    // These are specialization constants rather than functions, since a driver would inline each of hundreds of calls.
+    // These are specialization constants rather than functions, since a driver would have to inline hundreds of calls.
     let mut select = |name: &str, otherwise: &str, case: &dyn Fn(&Format) -> String| {
         let cases = formats.iter().map(|format| (format.name.to_uppercase(), case(format)));
         let cases: String = cases.map(|(id, value)| format!("QUANT_FORMAT == {id} ? {value} : ")).collect();

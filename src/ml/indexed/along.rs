@@ -10,8 +10,8 @@ use crate::{Result, Stream};
 /// `Gather` and PyTorch's `index_select`.
 ///
 /// `out` has the shape of `table`, with `axis` replaced by the axes of `indices`. Float types convert to each other,
-/// and any other type must be the same in both. Indices are `U32`, `I32` or `I64`, and a negative index counts from the
-/// end. An index that is out of range gives NaN, an integer with every bit set, or true.
+/// and any other type must be the same in `table` and `out`. Indices are `U32`, `I32` or `I64`, and a negative index
+/// counts from the end. An index that is out of range gives NaN, an integer with every bit set, or true.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Tensor, TensorMut}};

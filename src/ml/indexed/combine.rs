@@ -20,8 +20,8 @@ const ROWS: usize = LAST - 1;
 ///
 /// Every mode but `Replace` sorts the indices, and then reduces the values of each element in a tree. The result is
 /// therefore deterministic, and n indices take O(n log n) work however many of them are equal. Floats are combined in
-/// `f32`. Integers are combined exactly, and wrap to the table's type. The scratch memory is 16 bytes for each index,
-/// and one `f32` or `i64` for every 15 values.
+/// `f32`. Integers are combined exactly, and wrap to the table's type. The scratch memory is up to 24 bytes for each
+/// index, and one `f32` or `i64` for every 15 values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Combine {
@@ -39,7 +39,8 @@ pub enum Combine {
 }
 
 impl Combine {
-    /// Queues the scatter. Only values that differ along `axis` of the lookup can select the same element of the table.
+    /// Queues the scatter. Two values can select the same element of the table only if their coordinates differ along
+    /// `axis` alone.
     pub(super) fn run(self, call: Call, lookup: Lookup, axis: usize, table: TensorMut) -> Result<()> {
         let operation = match self {
             Self::Replace => return lookup.scatter(call, table),

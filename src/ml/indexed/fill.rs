@@ -12,7 +12,8 @@ use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, element_access, moved, 
 use crate::ml::{DType, Tensor, TensorMut};
 use crate::{Result, Stream};
 
-/// From this length, a row gains more from vector stores than it loses by a second dispatch for its last few elements.
+/// The shortest row whose last few elements get a second dispatch. From this length on, vector stores for the rest save
+/// more time than that dispatch takes.
 const MIN_LEN_WITH_TAIL: usize = 1 << 12;
 
 /// Sets every element of `out` to one value.
@@ -36,8 +37,8 @@ pub fn fill<'a>(stream: &Stream, out: impl Into<TensorMut<'a>>, value: impl Into
 
 /// `out[i] = start + i · step`, for a tensor of one axis.
 ///
-/// If `out` is an integer type, `start` and `step` must be integers. The arithmetic is then exact in 64 bits, and wraps to
-/// that type. Floats are computed in `f32`.
+/// If `out` is an integer type, `start` and `step` must be integers. The arithmetic is then exact in 64 bits, and wraps
+/// to that type. Floats are computed in `f32`.
 ///
 /// ```
 /// use lapilli::{Device, ml};

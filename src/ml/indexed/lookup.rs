@@ -13,9 +13,9 @@ use crate::ml::{Tensor, TensorMut};
 use crate::{Result, ViewMut};
 use std::array;
 
-/// The indexed axis of the work, which follows the four axes of the dense tensor. If the table is split along it into
-/// windows, each piece of the dense tensor is dispatched with each window, since the host cannot know where an index
-/// points.
+/// The indexed axis of the work, which follows the four axes of the dense tensor. The table may be split along this
+/// axis into *windows*. Each piece of the dense tensor is then dispatched with each window, since the host cannot know
+/// where an index points.
 pub const INDEXED: usize = KERNEL_RANK;
 const DENSE: Axes<5> = [None, Some(0), Some(1), Some(2), Some(3)];
 const TABLE: Axes<5> = [Some(0), Some(1), Some(2), Some(3), Some(INDEXED)];
@@ -40,7 +40,8 @@ pub struct Lookup<'a> {
 pub struct Piece<'a> {
     pub dense: Tensor<'a>,
     pub indices: Tensor<'a>,
-    /// It has the four axes of `dense`, with the length 1 where it is broadcast, followed by the indexed axis.
+    /// The bound part of the table. Its axes are the four of `dense`, with the length 1 where the table is broadcast,
+    /// and then the indexed axis.
     pub table: Tensor<'a>,
     pub window: Window,
 }
@@ -77,9 +78,9 @@ impl<'a> Lookup<'a> {
         self.for_each_piece(call, None, elements, |piece| piece.launch(call, true, bytes_within(table, &piece.table)?))
     }
 
-    /// Calls `run` for each piece that fits in its bindings and in one short dispatch. `elements` measures the work of
-    /// a piece, as in `Split::shortened`. If `last` names an axis of the dense tensor, that axis is moved to the end,
-    /// and is not merged with another.
+    /// Calls `run` for each piece that fits in its bindings and in one dispatch. `elements` measures the work of a
+    /// piece, as in `Split::shortened`. If `last` names an axis of the dense tensor, that axis is moved to the end, and
+    /// is not merged with another.
     pub fn for_each_piece(
         self,
         call: Call,
@@ -165,7 +166,7 @@ impl Piece<'_> {
         let launch = kernel.launch(call.stream, buffers, push).work(bytes, 0);
         // SAFETY: the kernel accesses the elements of `dense` and `indices`, which have one shape. It accesses an
         // element of the table only after checking that the index lies in the window. Along each other axis, the table
-        // has that shape too, or the stride 0.
+        // has the length of `dense`, or the stride 0.
         unsafe { launch.dispatch(vec4_groups(&dense)) }
     }
 }

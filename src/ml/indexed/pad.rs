@@ -35,9 +35,9 @@ pub enum Padding {
 
 /// Adds elements before and after `x` along each axis. `amounts` has a pair `[before, after]` for every axis.
 ///
-/// A negative amount removes elements, and that happens before any are added. An amount may exceed the axis's length,
-/// and reflections and wraps then repeat, as in NumPy. Float types convert to each other, and any other type must be
-/// the same in both.
+/// A negative amount removes elements, before any are added. An amount may exceed the axis's length, and reflections
+/// and wraps then repeat, as in NumPy. Float types convert to each other, and any other type must be the same in `x`
+/// and `out`.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, Padding}};
@@ -151,9 +151,9 @@ impl<'a> Window<'a> {
         })
     }
 
-    /// Slices the input along an axis to the range that the window reads. A window that crosses the seam of a periodic
-    /// border needs the whole axis. A window of one element never crosses a seam, so the recursion in
-    /// [`run`](Self::run) ends.
+    /// Slices the input along an axis to the range that the window reads. With a periodic border, a window that crosses
+    /// from one copy or mirror image of the input into the next needs the whole axis. A window of one element never
+    /// does so, which ensures that the recursion in [`run`](Self::run) ends.
     fn narrow(&mut self, axis: usize) -> Result<()> {
         let (len, x_len, start) = (self.out.shape()[axis] as i128, self.x.shape()[axis] as i128, self.starts[axis]);
         let (seen, start) = match self.padding {
@@ -181,8 +181,8 @@ impl<'a> Window<'a> {
         self.starts[axis] == 0 && self.x.shape()[axis] == self.out.shape()[axis]
     }
 
-    /// The same work with at least four axes, in the order of the output's memory. Axes of length 1 are dropped, and
-    /// axes that are copied unchanged are merged where they are contiguous with each other.
+    /// The same work with at least four axes, in the output's memory order. Axes of length 1 are dropped, and axes that
+    /// are copied unchanged are merged where they are contiguous with each other.
     fn merged(self) -> Result<Self> {
         let (x, out) = (self.x, self.out);
         let mut inner_first: [_; MAX_RANK] = array::from_fn(|axis| axis);

@@ -13,11 +13,11 @@ use crate::ml::{
 };
 use crate::{Result, Stream};
 
-/// The elements that one invocation dequantizes, and that one invocation quantizes.
+/// The number of elements that one invocation dequantizes, and the number that one invocation quantizes.
 const DECODED_LEN: usize = 16;
 const ENCODED_LEN: usize = 32;
 
-/// The axes of the work are two of batches, the dense tensor's rows, and the table's rows. Each piece of the dense
+/// The work has four axes: two batch axes, the dense tensor's rows, and the table's rows. Each piece of the dense
 /// tensor is dispatched with each piece of the table, since the host cannot know where an index points.
 const TABLE: Axes = [Some(0), Some(1), Some(LAST), None];
 const INDICES: Axes = [None, Some(0), Some(1), Some(2)];
@@ -74,8 +74,8 @@ pub(in crate::ml) fn gather_rows(
 /// The shapes are as in [`gather`], with `x` in place of `out`. A row whose index is negative or past the end of the
 /// table is dropped. If an index occurs twice, that row of the table gets unspecified values.
 ///
-/// The table may be of a quantized type that ggml allows for a cache: `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or `Iq4Nl`.
-/// Scales and codes are then chosen as ggml chooses them.
+/// The table may have any quantized type that ggml allows for a KV cache: `Q8_0`, `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1` or
+/// `Iq4Nl`. The rows are then quantized with the same scales and codes that ggml would choose.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, TensorMut}};

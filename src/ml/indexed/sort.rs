@@ -1,8 +1,8 @@
 //! Sorting and top-k: the host's side of `sort_tile.comp` and `sort_merge.comp`.
 //!
 //! The first pass sorts tiles in shared memory, and each later pass merges pairs of sorted sequences. No sequence keeps
-//! more than its first `k` entries. For a small `k`, the survivors of many tiles fit in one tile and are sorted there
-//! again, so a few passes suffice for any row.
+//! more than its first `k` entries. For a small `k`, the kept entries of many tiles fit in one tile and are sorted
+//! there again, so a few passes suffice for any row.
 
 use super::{agree_off_axis, axis_len, ensure_converts, ensure_index_type};
 use crate::ml::call::{Call, groups};
@@ -94,9 +94,9 @@ pub fn argsort<'a>(
 /// The first `k` elements along an axis in sorted order, their indices, or both. [`SortOrder::Descending`] gives the
 /// largest.
 ///
-/// The outputs have the shape of `x`, except along the axis. Their length there is `k`, which may be anything up to
-/// that of `x`. `values` has the type of `x` and keeps every bit, or is another float type. `indices` is `U32`, `I32`
-/// or `I64`.
+/// The outputs have the shape of `x`, except along the axis. Their length along the axis is `k`, which may be up to the
+/// length of `x` there. `values` either has the type of `x`, and then keeps every bit, or both are floats. `indices` is
+/// `U32`, `I32` or `I64`.
 ///
 /// An axis of up to 1,024 elements takes one dispatch. A longer one needs scratch memory: up to 16 bytes for each
 /// element, or 32 for `I64`, and proportionally less for a `k` under 1,024. One row must fit in a binding, and so must

@@ -14,7 +14,7 @@ use crate::{Result, Stream};
 /// Keeps the elements with `column − row ≥ diagonal` in the last two axes, and zeroes the rest.
 ///
 /// `x` is broadcast to the shape of `out`, and may be `out`. Float types convert to each other, and any other type must
-/// be the same in both.
+/// be the same in `x` and `out`.
 ///
 /// ```
 /// use lapilli::{Device, ml::{self, TensorMut}};

@@ -13,8 +13,8 @@ use crate::ml::{Activation, DType, OwnedTensor, Tensor, TensorMut};
 use crate::{Result, Stream};
 use std::array;
 
-/// The vec4s that each invocation handles. With channels last, an invocation computes the factors of four channels, so
-/// it handles more vec4s to spread that cost.
+/// The vec4s that each invocation handles. With channels last, an invocation computes the coefficients of four
+/// channels, so it handles more vec4s to amortize that cost.
 const STEPS: usize = 4;
 const CHANNELS_LAST_STEPS: usize = 8;
 
@@ -193,8 +193,8 @@ impl<'a> Operands<'a> {
         let scratch = || unsafe { OwnedTensor::uninit(call.stream, DType::I64, &[shape[0], groups]) };
         let (mut means, mut variances) = (scratch()?, scratch()?);
 
-        // The groups need an axis of their own. If the tensor already has the most axes, the host loops over the batch
-        // to free one.
+        // The groups need an axis of their own. If the tensor already has `MAX_RANK` axes, the host loops over the
+        // batch to free one.
         let first_axis = usize::from(shape.len() == MAX_RANK);
         for batch in pieces(shape[0], if first_axis == 0 { shape[0] } else { 1 }) {
             let (mut grouped, mut kept) = ([1; MAX_RANK + 1], [1; MAX_RANK + 1]);

@@ -11,7 +11,8 @@ use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, moved, packet_type, row
 use crate::ml::{Activation, Tensor, TensorMut};
 use crate::{Result, Stream};
 
-/// The fewest invocations that share a short row of 16-byte packets, so that each of their loads covers 64 adjacent bytes.
+/// The fewest invocations that share a short row when each loads 16 bytes at once. Together they then load 64
+/// contiguous bytes.
 const MIN_PACKET_LANES: usize = 4;
 
 /// The settings of an [`rms_norm`], a [`layer_norm`] or an [`l2_norm`].
@@ -23,7 +24,7 @@ pub struct Norm<'a> {
     bias: Option<Tensor<'a>>,
     residual: Option<Tensor<'a>>,
     sum: Option<TensorMut<'a>>,
-    /// With this, `residual` is not added: it is a gate, whose activation multiplies the result.
+    /// If this is set, `residual` is a gate rather than an addend: the result is multiplied by this activation of it.
     gating: Option<Activation>,
 }
 
@@ -228,8 +229,7 @@ fn launch_norm(call: Call, x: Tensor, out: TensorMut, options: Norm, kind: Kind)
     }
 }
 
-/// Chooses the lane group that shares a row, and says whether a whole row fits in that lane group's
-/// registers.
+/// Chooses the lane group that shares a row, and says whether a whole row fits in that lane group's registers.
 ///
 /// An L2 norm is often taken over the channels of an image. Consecutive rows are then adjacent in memory, so loads
 /// coalesce across rows rather than along one. Each row therefore gets only as many invocations as it takes to fill the
@@ -240,12 +240,12 @@ fn lane_group_for(call: Call, x: &Tensor, packet_len: usize, kind: Kind) -> Resu
     let max_lanes = if kind == Kind::L2 && has_rows_abreast(x) { filling } else { u32::MAX };
     let steps = match packet_len {
         VEC4_LEN => STEPS,
-        // With few rows, the time is that of one invocation's instructions.
+        // With few rows, the time depends on the length of one invocation's work, so each invocation gets less.
         _ if rows * packets < BUSY_INVOCATIONS => STEPS / 2,
         _ => packets.div_ceil(MIN_PACKET_LANES).min(STEPS as usize).next_power_of_two() as u32,
     };
     let mut lane_group = LaneGroup::new(call.device().caps(), packets, steps, max_lanes);
-    // Many models' widths are three times a power of two.
+    // `steps` is not rounded up to a power of two, since many models' widths are three times a power of two.
     lane_group.steps = packets.div_ceil(lane_group.lanes as usize).clamp(1, lane_group.steps as usize) as u32;
     Ok((lane_group, lane_group.tiles(call, packets)? == 1))
 }

@@ -12,12 +12,13 @@ use crate::ml::strided::{ABSENT, LAST, VEC4_LEN, access, element_access, moved, 
 use crate::ml::{Tensor, TensorMut};
 use crate::{Caps, Result, Stream};
 
-/// The shortest row that is *peeled*: split into a body of aligned vec4s, and a few single
-/// elements at each end. A shorter row may hold no aligned vec4.
+/// The shortest row that is *peeled*: split into a body of aligned vec4s, and a few single elements at each end. A
+/// shorter row may hold no aligned vec4.
 const MIN_PEELED_LEN: usize = 2 * VEC4_LEN;
 
-/// A peeled row of up to this many vec4s gets fewer invocations with more vec4s each, since every invocation pays for
-/// the ends and for the reductions. It keeps four invocations where it can, so that their loads cover a cache sector.
+/// A peeled row of up to this many vec4s gets fewer invocations with more vec4s each, since the row's ends and the
+/// reductions cost every invocation time. The row keeps at least four invocations if possible, so that their loads
+/// cover a cache sector.
 const MAX_SHORT_VEC4S: usize = 256;
 const SHORT_STEPS: usize = 8;
 const MIN_SHORT_LANES: usize = 4;
@@ -147,7 +148,7 @@ fn launch(call: Call, x: Tensor, out: TensorMut, Softmax { scale, mask }: Softma
     unsafe { launch.dispatch(groups(row_count(&x), lane_group.count())) }
 }
 
-/// Chooses the lane group that shares a row. A peeled row gets at least two, one for each end.
+/// Chooses the lane group that shares a row. A peeled row gets at least two invocations, one for each end.
 fn lane_group_for(caps: &Caps, vec4s: usize, peeled: bool) -> LaneGroup {
     let is_short = peeled && vec4s <= MAX_SHORT_VEC4S;
     let steps = if is_short { 1 << (vec4s / MIN_SHORT_LANES).clamp(1, SHORT_STEPS).ilog2() } else { STEPS };

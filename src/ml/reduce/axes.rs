@@ -71,7 +71,7 @@ pub fn run_over(call: Call, pass: Pass, reduced: &[usize]) -> Result<()> {
     };
     let (kept, mut unmerged) = (axes_where(false), axes_where(true));
     if kept.count == MAX_RANK {
-        // Every axis is kept, which leaves none to serve as the row. The host loops over the shortest.
+        // Every axis is kept, which leaves none to serve as the row. The host therefore loops over the shortest axis.
         let axis = (0..MAX_RANK).min_by_key(|&axis| x.shape()[axis]).unwrap_or(0);
         let part = |at| pass.map(|x| x.slice(axis, at..=at), |out| out.slice(axis, at..=at));
         return (0..x.shape()[axis]).try_for_each(|at| run_over(call, part(at)?, reduced));

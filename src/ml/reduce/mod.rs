@@ -80,7 +80,7 @@ impl Reduction {
 /// Reduces `x` along an axis. `out` has the shape of `x`, either without that axis or with the length 1 there.
 ///
 /// If `x` and `out` are both integers or `Bool`, the arithmetic is exact in 64 bits, and wraps to the type of `out`. If
-/// `out` is a float, the arithmetic is in `f32`. It must be a float for a mean, a variance, `L2` and `LogSumExp`. The
+/// `out` is a float, the arithmetic is in `f32`. A mean, a variance, `L2` and `LogSumExp` need a float output. The
 /// order of the operations depends only on the layouts and the device, so the result is deterministic.
 ///
 /// If there are only a few long rows, they are split into chunks, which takes a little scratch memory and a second
@@ -194,7 +194,7 @@ fn as_words<'a>(x: Tensor<'a>, axes: &[usize]) -> Result<Tensor<'a>> {
     }
     let mut shape = x.shape().to_vec();
     shape[x.shape().len() - 1] /= PER_WORD;
-    // Only the stride along a row is no multiple of a word, and it stays 1.
+    // Every stride is a whole number of words, except the stride along a row, which rounds up to 1.
     let strides = Vec::from_iter(x.strides().iter().map(|stride| stride.div_ceil(PER_WORD)));
     Tensor::strided(x.bytes(), DType::U32, &shape, &strides)
 }

@@ -108,8 +108,8 @@ impl<'a> Pass<'a> {
         self.through_partials(call, &shape, 0, |first| first.run_chunks(call, plan), |second| second.run(call))
     }
 
-    /// Does the job in two passes, with partial results of the shape `shape` between them. `first` must write all of
-    /// those.
+    /// Does the job in two passes, with partial results of the shape `shape` between them. `first` must write every
+    /// partial result.
     pub fn through_partials(
         self,
         call: Call,

@@ -23,8 +23,9 @@ const BUSY_LANES: u32 = 256;
 /// would take.
 const SHORT_ROW_TILES: usize = 8;
 
-/// Long rows are split into enough chunks to occupy about this many invocations. The two bounds limit the tiles in a
-/// chunk. The upper bound keeps rounding errors small, and keeps loops within lavapipe's limit on iterations.
+/// Long rows are split into enough chunks to occupy about this many invocations, within the two bounds below on the
+/// tiles in a chunk. The upper bound keeps rounding errors small, and keeps loops within lavapipe's limit on
+/// iterations.
 const CHUNKED_INVOCATIONS: usize = 1 << 20;
 const MIN_CHUNK_TILES: usize = 4;
 const MAX_CHUNK_TILES: usize = 64;

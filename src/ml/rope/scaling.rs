@@ -37,7 +37,8 @@ pub enum RopeScaling {
     Yarn {
         /// The divisor of the low frequencies.
         factor: f64,
-        /// How much of the high frequencies is kept. It is usually 1, and 0 divides them like the low ones.
+        /// The weight of the unscaled frequency for the high frequencies. It is usually 1. With 0, they are divided by
+        /// `factor` like the low ones.
         extrapolation: f64,
         /// A frequency is high if it completes more rotations than this over the original context. It is usually 32.
         beta_fast: f64,

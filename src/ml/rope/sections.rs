@@ -8,7 +8,8 @@ pub const COORDINATES: usize = 4;
 /// Multi-section RoPE (M-RoPE). A token has four coordinates instead of one position, and each pair of a head is
 /// rotated by one of them.
 ///
-/// Each variant holds the number of pairs for each coordinate. If a head has more pairs than their sum, the pattern repeats.
+/// Each variant holds the number of pairs for each coordinate. If a head has more pairs than the sum of those numbers,
+/// the pattern repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RopeSections {

@@ -37,8 +37,8 @@ pub struct RopeBuilder<'a> {
 }
 
 impl<'a> RopeBuilder<'a> {
-    /// The number of elements of each head that are rotated. The rest are unchanged. The default is all from the
-    /// [`offset`](Self::offset) on.
+    /// The number of elements of each head that are rotated. The rest are unchanged. By default, all the elements from
+    /// the [`offset`](Self::offset) on are rotated.
     pub fn rotated(self, rotated: usize) -> Self {
         Self { rotated: Some(rotated), ..self }
     }
@@ -85,19 +85,19 @@ impl<'a> RopeBuilder<'a> {
         Self { base, ..self }
     }
 
-    /// The default is [`RopePairing::Halves`].
+    /// Sets which elements are paired. The default is [`RopePairing::Halves`].
     pub fn pairing(self, pairing: RopePairing) -> Self {
         Self { pairing, ..self }
     }
 
-    /// The default is [`RopeScaling::None`].
+    /// Sets the context scaling. The default is [`RopeScaling::None`].
     pub fn scaling(self, scaling: RopeScaling) -> Self {
         Self { scaling, ..self }
     }
 
     /// An additional divisor for the frequency of each pair, as in LongRoPE and the `rope_freqs` of GGUF files. The
-    /// factors must be contiguous `F32`, positive and finite. They are weights of a model, so `build` reads them on the
-    /// device.
+    /// factors must be contiguous `F32`, positive and finite. They are stored among a model's weights, so `build` reads
+    /// them on the device.
     pub fn factors(self, factors: impl Into<Tensor<'a>>) -> Self {
         Self { factors: Some(factors.into()), ..self }
     }
@@ -240,7 +240,7 @@ struct Tables {
 }
 
 impl Rope {
-    /// Starts the settings for heads of `head_size` elements.
+    /// Returns a builder for heads of `head_size` elements.
     pub fn builder<'a>(head_size: usize) -> RopeBuilder<'a> {
         RopeBuilder {
             head_size,

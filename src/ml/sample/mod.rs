@@ -42,7 +42,7 @@ impl Sampling {
         Self { temperature, seed: 0, top_k: 0, top_p: 1.0, min_p: 0.0 }
     }
 
-    /// The default is 0.
+    /// Sets the seed of the random numbers. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -99,9 +99,10 @@ impl Sampling {
 /// That is outside every vocabulary, so [`gather`](super::gather) turns it into a row of NaN.
 ///
 /// `logits` is `[batches…, vocabulary]` in any float type. `out` has an element for each row. `draw` is a counter, with
-/// an element for each row or one for all. Both are `U32` or `I32`. The random numbers depend only on the seed, on
-/// `draw` and on the row's index. `draw` is read on the device, so a graph that passes the token's position gets new
-/// random numbers at each replay. The result can feed [`gather`](super::gather) without a wait on the host.
+/// an element for each row or one for all rows. `out` and `draw` are `U32` or `I32`. The random numbers depend only on
+/// the seed, on `draw` and on the row's index. `draw` is read on the device, so a graph that passes the token's
+/// position gets new random numbers at each replay. The result can feed [`gather`](super::gather) without a wait on the
+/// host.
 ///
 /// The scratch memory is an `f32` for each logit, or, with top-k or top-p, what [`top_k`] and its results need.
 ///

@@ -33,7 +33,7 @@ impl Random {
         Self { distribution: Distribution::Normal { mean, deviation }, seed: 0 }
     }
 
-    /// The default is 0.
+    /// Sets the seed, which is Philox's key. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
