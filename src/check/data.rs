@@ -1,4 +1,4 @@
-//! Tensors that have the same bytes on the device and on the host, and the host's own decoders for those bytes.
+//! Test tensors whose bytes are kept both on the device and on the host, and the host's own decoders for those bytes.
 
 use crate::ml::{DType, OwnedTensor, Tensor, bf16, f16};
 use crate::{Result, Stream};
@@ -29,7 +29,7 @@ impl Data {
 
     /// Pseudo-random values within about ±1.
     pub fn random(stream: &Stream, dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
-        // The offset of each f16 scale in a block, and the power of two that the scale stays under.
+        // The offset of each f16 scale in a block, and the base-2 logarithm of the scale's upper bound.
         let scales: &[(usize, i32)] = match dtype {
             DType::Q8_0 | DType::Iq4Nl => &[(0, -7)],
             DType::Q4_0 => &[(0, -3)],
@@ -71,7 +71,7 @@ pub fn hash(seed: u64, index: usize) -> u64 {
     mix(mix(mix(x, 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb), 31, 1)
 }
 
-/// In [−1, 1).
+/// A pseudo-random number in [−1, 1).
 pub fn uniform(seed: u64, index: usize) -> f32 {
     (hash(seed, index) >> 40) as f32 / (1 << 23) as f32 - 1.0
 }

@@ -1,7 +1,7 @@
-//! Checks a device: every family of built-in kernels against a reference on the CPU, and the speed of the main ones.
+//! Checks a device: compares every family of built-in kernels with a reference on the CPU, and times the main ones.
 //!
-//! This is the function behind the command `lapilli-check`. An application can run it on a user's GPU, and have the report
-//! attached to a bug.
+//! The command `lapilli-check` calls [`run`]. An application can do the same on a user's GPU, to get a report that can
+//! be attached to a bug report.
 //!
 //! ```
 //! let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -26,22 +26,23 @@ use std::time::Instant;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The number of cases whose results were right.
+    /// The number of cases whose results were correct.
     pub passed: usize,
     /// The names of the cases that gave a wrong result or an error.
     pub failed: Vec<&'static str>,
-    /// The names of the cases for which the device had too little memory, or too low a limit.
+    /// The names of the cases that ran out of device memory, or exceeded a limit of the device.
     pub skipped: Vec<&'static str>,
 }
 
 /// Runs each case whose name contains `filter`, and writes a report in plain text. An empty filter selects every case.
 ///
-/// The report describes the device, and then has a line for each case. A case's name is written and flushed before the case
-/// runs, so that the report names the kernel even if the driver crashes. The cases named `speed` use the sizes of real models,
-/// take about 1 GiB of device memory, and give their rate as a share of the device's [measured peak](Device::measure_throughput).
+/// The report describes the device, and then has a line for each case. A case's name is written and flushed before the
+/// case runs, so that the report names the kernel even if the driver crashes. The cases whose names start with `speed`
+/// use the sizes of real models, take about 1 GiB of device memory, and give their rate as a share of the device's
+/// [measured peak](Device::measure_throughput).
 ///
 /// # Errors
-/// Only those of `report`. An error of the device fails its case.
+/// Fails only if writing to `report` fails. An error from the device is recorded as the outcome of its case.
 pub fn run(device: &Device, filter: &str, mut report: impl Write) -> io::Result<Summary> {
     let (start, mut summary) = (Instant::now(), Summary::default());
     let (version, system, processor) = (env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);

@@ -6,15 +6,16 @@ use crate::{Device, DeviceKind, Result, Stream, Throughput};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// Of a timed case's output, this many stretches of this length are compared with the reference. The rest must be finite.
+/// In a timed case, only `SAMPLES` ranges of `SAMPLE_LEN` output elements are compared with the reference. The other
+/// elements must be finite.
 const SAMPLES: usize = 32;
 const SAMPLE_LEN: usize = 16;
 /// How long a kernel is kept running, so that the GPU reaches its full clock.
 const TIMING: Duration = Duration::from_millis(100);
-/// A GPU with a lower peak gets the smaller sizes, so that the whole check still takes about a minute.
+/// A GPU with a lower peak rate gets the smaller sizes, so that the whole check still takes about a minute.
 const LARGE_GPU_FLOPS: f64 = 3e12;
 
-/// What bounds a kernel's speed, and how much of it one run has.
+/// The resource that limits a kernel's speed, and the amount of it that one run uses.
 #[derive(Clone, Copy)]
 pub enum Work {
     Bytes(usize),
@@ -35,7 +36,7 @@ pub enum Finding {
     },
 }
 
-/// The tensor that a case's kernel writes, and how far it may be from the reference.
+/// The type and the shape of the tensor that a case's kernel writes, and its tolerance against the reference.
 pub struct Output<const N: usize> {
     dtype: DType,
     shape: [usize; N],
@@ -67,7 +68,7 @@ impl<const N: usize> Output<N> {
 
 pub struct Rig {
     pub stream: Stream,
-    /// Present if the case is to be timed.
+    /// The device's peak rates. They are present only if the case is to be timed.
     peak: Option<Throughput>,
     seed: Cell<u64>,
 }
@@ -77,7 +78,7 @@ impl Rig {
         Self { stream: device.stream(), peak, seed: Cell::new(0) }
     }
 
-    /// The size for a software device, a small GPU or a large one.
+    /// Picks the size for this device: a software device, a small GPU or a large GPU.
     pub fn size<T>(&self, [software, small, large]: [T; 3]) -> T {
         match self.peak {
             _ if self.stream.device().adapter().kind() == DeviceKind::Software => software,
@@ -107,7 +108,7 @@ impl Rig {
     ) -> Result<Finding> {
         let Output { dtype, shape, tolerance, work } = output;
         let len = shape.iter().product::<usize>();
-        // An element that the kernel leaves out stays NaN, or the largest integer.
+        // An element that the kernel fails to write stays NaN, or the largest integer.
         let mut out = Data::new(&self.stream, dtype, &shape, vec![0xff; len * dtype.block_bytes()])?;
         kernel(&self.stream, out.tensor.view_mut())?;
         out.bytes = self.stream.to_vec(out.view().bytes())?;

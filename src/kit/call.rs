@@ -5,8 +5,8 @@ use std::fmt;
 
 /// One call of a public operation. Its errors carry the operation's name.
 ///
-/// Each library adds the checks of its own operands as methods. `T` is whatever else the library passes down to its
-/// launches.
+/// Each library adds methods that check its own kind of operand. `T` is any further state that the library passes down
+/// to its launches.
 #[derive(Clone, Copy, Debug)]
 pub struct TunedCall<'a, T> {
     pub stream: &'a Stream,
@@ -14,7 +14,7 @@ pub struct TunedCall<'a, T> {
     pub tuning: T,
 }
 
-/// A call of a library that passes nothing else down.
+/// The call type of a library that passes no further state down.
 pub type Call<'a> = TunedCall<'a, ()>;
 
 impl<'a, T: Copy + Default> TunedCall<'a, T> {
@@ -44,7 +44,7 @@ impl<'a, T: Copy + Default> TunedCall<'a, T> {
         self.ensure(values.iter().all(|value| value.is_finite()), format_args!("`{name}` is not finite: {values:?}"))
     }
 
-    /// Checks that `value` is in `least..=most`, which NaN is not.
+    /// Checks that `value` is in `least..=most`. NaN fails the check.
     pub fn ensure_within(self, name: &str, value: f32, least: f32, most: f32) -> Result<()> {
         let reason = format_args!("`{name}` is {value}, and must be from {least} to {most}");
         self.ensure((least..=most).contains(&value), reason)

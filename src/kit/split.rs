@@ -17,15 +17,15 @@ pub fn groups(len: usize, each: u32) -> u32 {
     len.div_ceil(each as usize) as u32
 }
 
-/// How many bytes before its view a binding starts, since it starts at an aligned offset. `view_offset` is `None` if
-/// the view may start anywhere, and the result is then an upper bound.
+/// The distance in bytes from the start of a binding, which must be aligned, to the start of its view. If `view_offset`
+/// is `None`, the view may start anywhere, and the result is an upper bound.
 pub fn binding_lead(caps: &Caps, view_offset: Option<u64>) -> u64 {
     let alignment = caps.limit(Limit::OffsetAlignment);
     view_offset.map_or(alignment, |offset| offset % alignment)
 }
 
-/// The size in bytes up to which a view fits a binding at any offset, if no binding may exceed `max_binding` bytes. A
-/// library chooses that bound to keep its kernels' indices from overflowing.
+/// The size in bytes of the largest view that fits in a binding at any offset, if no binding may exceed `max_binding`
+/// bytes. A library chooses that bound to keep its kernels' indices from overflowing.
 pub fn binding_room(caps: &Caps, max_binding: u64) -> u64 {
     caps.max_view_bytes().min(max_binding - binding_lead(caps, None))
 }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-/// Drivers' compilers are written for a main thread's stack, which is four times that of Rust's threads.
+/// Drivers' compilers expect the stack of a main thread, which is four times as large as a Rust thread's default.
 const COMPILER_STACK: usize = 8 << 20;
 
 pub fn compiler_thread() -> thread::Builder {

@@ -7,12 +7,12 @@ use crate::check::rig::{Finding, Output, Rig, Work};
 use crate::ml::{self, Attention, DType, Rope};
 use std::cell::RefCell;
 
-/// The query heads that share one head of the cache.
+/// The number of query heads that share one KV head.
 const GROUP: usize = 2;
 
 pub fn causal(rig: &Rig, cache: DType, [heads, rows, len, size]: [usize; 4]) -> Result<Finding> {
-    // With small scores every key would have the same weight, and the result would be near zero whatever the kernel did.
-    // These queries are exact in f16, to which cooperative matrices round them.
+    // The queries reach ±8. With small scores every key would have the same weight, and the result would be near zero
+    // whatever the kernel did. These queries are exact in f16, to which cooperative matrices round them.
     let query = Data::from_fn(&rig.stream, DType::F32, &[heads, rows, size], |i| (uniform(9, i) * 64.0).round() / 8.0)?;
     let shape = [heads / GROUP, len, size];
     let (keys, values) = (rig.random(cache, &shape)?, rig.random(cache, &shape)?);
@@ -20,7 +20,7 @@ pub fn causal(rig: &Rig, cache: DType, [heads, rows, len, size]: [usize; 4]) -> 
         1 => Work::Bytes(keys.bytes.len() + values.bytes.len()),
         _ => Work::Flops(4 * heads * rows * (len - rows / 2) * size),
     };
-    // The weights of the last head and row, which the elements of that row share.
+    // Caches the attention weights of the most recent head and row, which all the elements of that row share.
     let last = RefCell::new(([usize::MAX; 2], Vec::new()));
     let weights_of = |head: usize, row: usize| -> Vec<f64> {
         let score = |key| sum(size, |i| query.at([head, row, i]) * keys.at([head / GROUP, key, i]));

@@ -29,7 +29,7 @@ pub fn conv(rig: &Rig, [inputs, outputs, side]: [usize; 3], groups: usize) -> Re
     )
 }
 
-/// In one dimension, with a stride of 2.
+/// A 1-D transposed convolution with a stride of 2.
 pub fn transposed_conv(rig: &Rig) -> Result<Finding> {
     let (inputs, outputs, len, taps) = (8, 5, 21, 4);
     let (x, filters) = (rig.floats(&[1, inputs, len])?, rig.floats(&[inputs, outputs, taps])?);
@@ -70,7 +70,7 @@ pub fn resize(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// Bilinear, with zeros outside the image.
+/// Bilinear sampling, with zeros outside the image.
 pub fn grid_sample(rig: &Rig) -> Result<Finding> {
     let (x, grid) = (rig.floats(&[1, 1, 7, 9])?, rig.floats(&[1, 5, 13, 2])?);
     let weight = |source: usize, len: f64, place: f64| {
@@ -86,7 +86,7 @@ pub fn grid_sample(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// Complex transforms, against the definition of the DFT.
+/// Complex transforms, compared with the definition of the DFT.
 pub fn fft(rig: &Rig, len: usize, batch: usize) -> Result<Finding> {
     let x = rig.floats(&[batch, len, 2])?;
     let plan = Planner::new(rig.stream.device()).plan::<Complex<f32>>(&[len])?;
@@ -105,13 +105,13 @@ pub fn fft(rig: &Rig, len: usize, batch: usize) -> Result<Finding> {
     )
 }
 
-/// Two square `f32` tensors, as gray images.
+/// Views two square `f32` tensors as gray images.
 fn gray<'a>(x: &'a Data, out: TensorMut<'a>) -> Result<(Image<'a>, ImageMut<'a>)> {
     let [from, to] = [x.tensor.shape()[0], out.shape()[0]].map(|side| [side as u32; 2]);
     Ok((Image::new(x.view().bytes(), from, Format::GRAY_F32)?, ImageMut::new(out.bytes(), to, Format::GRAY_F32)?))
 }
 
-/// The 25 pixels around one. The edges repeat.
+/// The 5 × 5 pixels around `center`. Coordinates are clamped to the image.
 fn window(x: &Data, center: [usize; 2]) -> Vec<f64> {
     let last = x.tensor.shape()[0] - 1;
     (0..25).map(|i| x.at([center[0] + i / 5, center[1] + i % 5].map(|at| at.saturating_sub(2).min(last)))).collect()
@@ -144,7 +144,7 @@ pub fn halve(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// By half a pixel to the left. The edge repeats.
+/// Shifts an image by half a pixel to the left. Coordinates are clamped to the image.
 pub fn shift(rig: &Rig) -> Result<Finding> {
     let (x, warp) = (rig.floats(&[45, 45])?, Warp::affine([[1.0, 0.0, 0.5], [0.0, 1.0, 0.0]]).filter(Filter::Bilinear));
     rig.check(

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::check::rig::{Finding, Output, Rig};
 use crate::ml::{self, Combine, DType, Padding, Sampling, SortOrder};
 
-/// The runtime's own copy, between views that are not aligned alike.
+/// `Stream::copy`, between views that have different alignments.
 pub fn copy(rig: &Rig) -> Result<Finding> {
     let x = rig.floats(&[100_004])?;
     rig.check(
@@ -64,7 +64,7 @@ pub fn argsort(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// At this temperature, only the largest logit has any chance.
+/// The temperature is so low that the largest logit always wins.
 pub fn sample(rig: &Rig) -> Result<Finding> {
     let (logits, draw) = (rig.floats(&[3, 1001])?, rig.indices(&[1], |_| 7)?);
     rig.check(

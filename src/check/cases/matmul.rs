@@ -5,10 +5,10 @@ use crate::Result;
 use crate::check::rig::{Finding, Output, Rig, Work};
 use crate::ml::{self, Activation, DType, Input, Matmul, OwnedTensor, Routing};
 
-/// The most rows to which the tighter bound for decoding applies.
+/// The largest M to which the tighter error bound for decoding applies.
 const DECODING_ROWS: usize = 8;
 
-/// For `f32` activations. Results stay below 2 · √K.
+/// The tolerance for a matmul with `f32` activations. It assumes that the results stay below 2 · √K.
 fn tolerance(weights: DType, rows: usize, k: usize) -> f64 {
     let per_root = match weights {
         DType::F32 => 5e-6,
@@ -16,7 +16,7 @@ fn tolerance(weights: DType, rows: usize, k: usize) -> f64 {
         DType::Bf16 => 2.4e-2,
         _ => 3e-3,
     };
-    // The largest f32 tiles do not compensate their sums.
+    // The second term allows for the largest f32 tiles, which accumulate without compensation.
     per_root * (k as f64).sqrt() + 1e-7 * k as f64
 }
 
@@ -37,7 +37,7 @@ pub fn gated(rig: &Rig) -> Result<Finding> {
     let (gate, up) = (rig.random(DType::Q4K, &[n, k])?, rig.random(DType::Q4K, &[n, k])?);
     let rms = (sum(k, |i| x.flat(i).powi(2)) / k as f64 + 1e-5).sqrt();
     rig.check(
-        // The error of each projection is multiplied by the other.
+        // The error of each projection is multiplied by the value of the other.
         Output::near([1, n], tolerance(DType::Q4K, 1, k) * 2.0 * (k as f64).sqrt()),
         |stream, out| {
             let input = Input::new(x.view()).rms_norm(norm.view(), 1e-5);

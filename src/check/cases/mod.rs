@@ -1,6 +1,6 @@
 //! The cases. Each makes its inputs, calls a kernel, and gives the formula for one element of the result.
 //!
-//! Inputs lie within ±1, and the tolerances follow from the documented error bounds for such inputs.
+//! Most inputs lie within ±1, and the tolerances follow from the documented error bounds for such inputs.
 
 mod attention;
 mod images;
@@ -15,7 +15,7 @@ use crate::ml::DType::{Bf16, F16, F32, Iq4Nl, Q4_0, Q4K, Q6K, Q8_0};
 
 type Case = (&'static str, fn(&Rig) -> Result<Finding>);
 
-/// At sizes that are no multiple of any tile.
+/// The cases that check results. Their sizes are mostly not multiples of a tile's size.
 pub const RESULTS: &[Case] = &[
     ("buffer copy", indexing::copy),
     ("transpose", indexing::transpose),
@@ -72,7 +72,7 @@ pub const RESULTS: &[Case] = &[
     ("image luminance", images::log_luminance),
 ];
 
-/// At the sizes of real models, which take other tiles than those above.
+/// The timed cases. They have the sizes of real models, which select different tilings from the cases above.
 pub const SPEEDS: &[Case] = &[
     ("speed of rms_norm", |rig| rows::rms_norm(rig, [rig.size([256, 2048, 8192]), 4096])),
     ("speed of gemv f16", |rig| matmul::linear(rig, F16, [1, rig.size([256, 8192, 32_768]), 4096])),
@@ -90,7 +90,7 @@ pub const SPEEDS: &[Case] = &[
 
 /// M, N and K.
 const GEMM: [[usize; 3]; 3] = [[128, 128, 512], [512, 2048, 2048], [4096, 4096, 4096]];
-/// The heads, the query rows, the keys and the head size.
+/// The numbers of heads, query rows and keys, and the head size.
 const DECODE: [[usize; 4]; 3] = [[4, 1, 1024, 64], [32, 1, 8192, 128], [64, 1, 16_384, 128]];
 const PREFILL: [[usize; 4]; 3] = [[2, 128, 128, 64], [16, 512, 1024, 64], [32, 4096, 4096, 128]];
 
@@ -103,7 +103,7 @@ fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-/// The indices below `len` by falling `value`. Of equal values, the first comes first.
+/// The indices below `len`, in descending order of `value`. A tie goes to the lower index.
 fn ranking(len: usize, value: impl Fn(usize) -> f64) -> Vec<usize> {
     let mut order: Vec<_> = (0..len).collect();
     order.sort_by(|&a, &b| value(b).total_cmp(&value(a)));

@@ -18,7 +18,7 @@ pub fn short_conv(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// Mamba 2's, with one sequence and one group.
+/// Mamba 2's scan, with one sequence and one group.
 pub fn selective_scan(rig: &Rig) -> Result<Finding> {
     let (shape @ [_, tokens, heads, size], state_size) = ([1, 11, 3, 8], 16);
     let (x, dt) = (rig.floats(&shape)?, rig.floats(&[1, tokens, heads])?);
@@ -44,7 +44,7 @@ pub fn selective_scan(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// With one sequence and one head.
+/// The gated delta rule, with one sequence and one head.
 pub fn delta_net(rig: &Rig) -> Result<Finding> {
     let shape @ [_, tokens, _, size] = [1, 11, 1, 16];
     let (query, value, initial) = (rig.floats(&shape)?, rig.floats(&shape)?, rig.floats(&[1, 1, size, size])?);

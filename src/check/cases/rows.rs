@@ -9,7 +9,7 @@ use std::f64::consts::PI;
 
 const EPSILON: f32 = 1e-5;
 
-/// A driver may truncate, where it should round to the nearest even.
+/// Detects a driver that truncates instead of rounding to nearest even.
 pub fn rounding(rig: &Rig) -> Result<Finding> {
     let x = rig.floats(&[1001])?;
     rig.check(
@@ -44,7 +44,7 @@ pub fn program(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// It is wrong where a driver runs narrower subgroups than it reports.
+/// Detects a driver that runs narrower subgroups than it reports.
 pub fn sum_of_ones(rig: &Rig) -> Result<Finding> {
     let x = Data::from_fn(&rig.stream, DType::F32, &[4097], |_| 1.0)?;
     rig.check(
@@ -72,7 +72,7 @@ pub fn cumsum(rig: &Rig) -> Result<Finding> {
     )
 }
 
-/// Under fast math, a driver may ignore the mask's −∞.
+/// Detects a driver whose fast math ignores the mask's −∞.
 pub fn softmax(rig: &Rig) -> Result<Finding> {
     let x = rig.floats(&[3, 301])?;
     let mask = Data::from_fn(&rig.stream, DType::F32, &[301], |i| if i % 3 == 0 { f32::NEG_INFINITY } else { 0.0 })?;
