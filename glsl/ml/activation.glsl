@@ -29,7 +29,8 @@ vec4 normal_cdf(vec4 x) {
     return mix(1.0 - tail, tail, lessThan(x, vec4(0)));
 }
 
-// In another order, the product would overflow for large arguments, or the sum would lose its precision near -3.
+// The order of the operations matters. Otherwise the product would overflow for large arguments, or the sum would lose
+// its precision near -3.
 vec4 hard_swish(vec4 x) {
     precise vec4 ramp = (x + 3.0) * (1.0 / 6.0);
     return x * clamp(ramp, 0.0, 1.0);

@@ -18,7 +18,7 @@ layout(constant_id = 8) const bool CHANNELS_LAST = false;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 10) const uint X_ACCESS = F32;
 layout(constant_id = 11) const uint OUT_ACCESS = F32;
-// A float type, or I64 for the two halves of the state of `reduce/moments.glsl`.
+// Each of these two formats is a float type, or I64 if the tensor holds its half of a state of `reduce/moments.glsl`.
 layout(constant_id = 12) const uint MEANS_FORMAT = F32;
 layout(constant_id = 13) const uint VARIANCES_FORMAT = F32;
 layout(constant_id = 14) const uint WEIGHT_FORMAT = ABSENT;
@@ -55,8 +55,8 @@ vec2 floats_in(uint format, Elements vec) {
     return format == I64 ? uintBitsToFloat(uvec2(vec.low.x, vec.high.x)) : vec2(widen_vec4(format, vec.low).x, 0.0);
 }
 
-// A channel's coefficients: the mean as a sum of two floats, the factor, and the bias. They apply to the elements
-// times `scale`.
+// A channel's coefficients: the mean as a sum of two floats, the factor, and the bias. The elements must be multiplied
+// by `scale` before the coefficients are applied.
 vec4 coefficients_of(uint batch, uint channel, out float scale) {
     channel += push.first_channel;
     uint group = channel / push.channels_per_group;

@@ -32,8 +32,8 @@ vec2 direction_of_radians(float x) {
     if (isnan(x) || isinf(x)) return vec2(uintBitsToFloat(0x7fc00000u));
 
     // Payne-Hanek range reduction. x is an integer times a power of two, and that power selects the bits of 1 / 2pi
-    // which do not contribute whole turns. The table's first word lies before the binary point, where the biased
-    // exponent 118 starts reading.
+    // which do not contribute whole turns. The table's first word is the 32 bits before the binary point, and an x with
+    // the biased exponent 118 reads from the start of that word.
     const uint TURNS[] = {0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
     uint bits = floatBitsToUint(abs(x)), skipped = (bits >> 23) - 118u, word = skipped / 32u, shift = skipped % 32u;
     uvec3 words = uvec3(TURNS[word + 2u], TURNS[word + 1u], TURNS[word]);

@@ -86,7 +86,8 @@ void add_to_carry(Elements terms) {
 
 // The chunk's index, its first column and its length, which are the same for the whole workgroup.
 uint chunk, skipped, width;
-// An exclusive sum does not need the element that it may overwrite, so its store is ordered with `after_load`.
+// A zero that the compiler cannot see, for `after_load`. An exclusive sum does not depend on the element that it may
+// overwrite, so its store must be ordered after that element's load explicitly.
 uint opaque_zero;
 
 Row chunk_at(uvec3 place, uvec4 strides) {
@@ -136,7 +137,7 @@ void scan_row(uint number) {
     }
 }
 
-// The elements that adjacent rows have in one column, as a `Row`.
+// One column of the adjacent rows, viewed as a `Row`.
 Row across(uvec2 plane, uint column, uvec4 strides) {
     return row_at(uvec3(plane, column), push.shape.xywz, strides.xywz);
 }

@@ -1,9 +1,10 @@
-// Division that gives the CPU's bits.
+// Division whose result is bit-identical to the CPU's.
 #ifndef DIVISION_GLSL
 #define DIVISION_GLSL
 
-// `a / b`, correctly rounded where all three are normal numbers. Vulkan allows an error of 2.5 ulp, with which an exact
-// quotient can fall below its integer. So an estimate of the mantissa is corrected by its remainder, which fits in 32 bits.
+// `a / b`, correctly rounded if both operands and the quotient are normal numbers. Vulkan allows an error of 2.5 ulp,
+// so a quotient that should be an integer can fall just below it. An estimate of the mantissa is therefore corrected by
+// its remainder, which fits in 32 bits.
 vec4 rounded_quotient(vec4 a, vec4 b) {
     ivec4 a_bits = floatBitsToInt(a), b_bits = floatBitsToInt(b);
     ivec4 dividend = a_bits & 0x7fffff | 0x800000, divisor = b_bits & 0x7fffff | 0x800000;
@@ -12,7 +13,8 @@ vec4 rounded_quotient(vec4 a, vec4 b) {
     dividend += dividend & borrow;
     vec4 inverse = 1.0 / vec4(divisor);
     ivec4 mantissa = ivec4(vec4(dividend) * 8388608.0 * inverse), rest = (dividend << 23) - mantissa * divisor;
-    // After this step the mantissa is the nearest one or the one below. A quotient of two mantissas is never a tie.
+    // After this correction the mantissa is the nearest one or the one below. A quotient of two mantissas is never a
+    // rounding tie.
     ivec4 steps = ivec4(vec4(rest) * inverse + 16.25) - 16;
     mantissa += steps - (divisor - 2 * (rest - steps * divisor) >> 31);
 

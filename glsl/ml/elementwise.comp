@@ -23,7 +23,8 @@ layout(push_constant) uniform Push {
     LapilliLaunch launch;
     // The operation's parameters, such as a factor and a bias.
     vec2 parameters;
-    // As `walk.glsl` describes, with a list of strides for each tensor that is present, in the order below.
+    // The shape and the strides, as `walk.glsl` describes. Each tensor that is present has a list of strides, in the
+    // order below.
     uint words[WORDS];
 } push;
 const uint OUT_STRIDES = 1u, A_STRIDES = 2u, B_STRIDES = 3u, CONDITION_STRIDES = 4u;

@@ -67,7 +67,8 @@ layout(constant_id = 55) const uint CODE_23 = 0u;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // From the front, the shape and the strides, as `walk.glsl` describes. From the back, the parameters.
+    // The first words hold the shape and the strides, as `walk.glsl` describes. The parameters fill the array from its
+    // end.
     uint words[WORDS];
 } push;
 
@@ -115,8 +116,8 @@ void execute(uint index) {
     if (MAY_USE(ELEMENTWISE_SELECT) && operation == ELEMENTWISE_SELECT) {
         result = choose(are_nonzero(BOOL, from_values(BOOL, registers[c])), registers[a], registers[b]);
     } else {
-        // `b` and `c` may be registers, parameters or an activation. Each operation uses one reading, and ignores the
-        // others.
+        // `b` and `c` may each mean a register or a parameter, and `c` may also mean an activation. Each operation uses
+        // one of those meanings, and ignores the others.
         result = apply(Function(operation, c, vec2(parameter(b), parameter(c))), registers[a], registers[b]);
     }
     registers[INPUTS + index] = rounding == ABSENT ? result : to_values(rounding, from_values(rounding, result));
@@ -147,7 +148,9 @@ void main() {
         uint vec = first + step * gl_WorkGroupSize.x;
         WIDEN(0); WIDEN(1); WIDEN(2); WIDEN(3); WIDEN(4); WIDEN(5); WIDEN(6); WIDEN(7);
         [[unroll]] for (uint index = 0u; index < INSTRUCTIONS; index++) execute(index);
-        // With several outputs, one may overwrite an input that only another needs. The grid has one row.
+        // With several outputs, one output may overwrite an input that only another output depends on, so each store is
+        // made to depend on all the loads. The grid is one-dimensional, so `group.y` serves as the zero for
+        // `after_load`.
         Elements loaded = Elements(uvec4(0), uvec4(0));
         if (OUTPUT_1 != ABSENT) { JOIN(0); JOIN(1); JOIN(2); JOIN(3); JOIN(4); JOIN(5); JOIN(6); JOIN(7); }
         STORE(0); STORE(1); STORE(2); STORE(3);

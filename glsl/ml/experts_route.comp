@@ -40,18 +40,19 @@ shared uint keys[MAX_EXPERTS];
 // The logarithms of the chosen scores, which can be normalized even where the scores underflow.
 shared float chosen_logs[MAX_EXPERTS];
 
-// Maps floats to integers of the same order, with both zeros equal and NaN above all. No key is 0.
+// Maps floats to integer keys that sort in the same order. Both zeros have the same key, NaN has the largest, and no
+// key is 0.
 uint key_of(float value) {
     uint bits = floatBitsToUint(value), magnitude = bits & MAGNITUDE_BITS;
     if (magnitude > INFINITY_BITS) return ~0u;
     return bits == magnitude ? 0x80000000u + magnitude : 0x80000000u - magnitude;
 }
 
-// The vec4s of keys that one iteration of the ranking reads. More would lengthen the code, whose fetch a short kernel
-// waits for.
+// The vec4s of keys that one iteration of the ranking reads. More would lengthen the code, and a kernel this short
+// waits for its instructions to be fetched.
 const uint VEC4S_AT_ONCE = STEPS < 4u ? 4u / STEPS : 1u;
 
-// The logarithms of the four chosen scores from `first` on. Past the last, they are those of zero.
+// The logarithms of the four chosen scores from `first` on. Past the last chosen score, they are −∞.
 vec4 chosen_vec4(uint first) {
     vec4 logs = vec4(chosen_logs[first], chosen_logs[first + 1u], chosen_logs[first + 2u], chosen_logs[first + 3u]);
     return mix(vec4(MINUS_INFINITY), logs, lessThan(first + uvec4(0, 1, 2, 3), uvec4(push.chosen)));
@@ -91,7 +92,8 @@ void main() {
     uint own_keys[MAX_STEPS], ranks[MAX_STEPS];
     EACH_OWN(step, expert) {
         own_keys[step] = keys[expert], ranks[step] = 0u;
-        // The loop below settles ties by whole vec4s of experts, which leaves those within this expert's own vec4.
+        // The main loop below counts ties only in earlier vec4s of experts. This one counts ties in the expert's own
+        // vec4.
         [[unroll]] for (uint i = 0u; i < 3u; i++) {
             uint key = keys[expert / 4u * 4u + i];
             if (i < expert % 4u && key == own_keys[step]) ranks[step]++;

@@ -26,7 +26,7 @@ vec2 unpack_pair(uint format, uint word) {
     return format == F16 ? unpackHalf2x16(word) : uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
-// Four elements of a packet of 16 bytes. A packet holds one vec4 of f32, or two vec4s of a 16-bit type.
+// Unpacks vec4 number `vec` of a 16-byte packet. A packet holds one vec4 of f32, or two vec4s of a 16-bit type.
 vec4 unpack_vec4(uint format, uvec4 packet, uint vec) {
     if (format == F32) return uintBitsToFloat(packet);
     uvec2 words = vec == 0u ? packet.xy : packet.zw;

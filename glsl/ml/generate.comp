@@ -49,7 +49,7 @@ vec4 float_terms(Int64 index, Int64 counter) {
         return terms;
     }
     uvec4 bits = philox(uvec4(shift_right(index, 2u), counter), push.seed);
-    // These are exact, and so the same on every device.
+    // These uniform numbers are exact, and so are the same on every device.
     vec4 uniforms = vec4(bits >> 8) * power_of_two(-24);
     if (SEQUENCE == SEQUENCE_UNIFORM) return uniforms;
     // The Box-Muller transform.

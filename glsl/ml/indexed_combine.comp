@@ -23,7 +23,7 @@ layout(constant_id = 12) const uint PARTIAL_ACCESS = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Two axes of batches, this level's rows, and the columns.
+    // Two batch axes, this level's rows, and the columns.
     uvec4 shape;
     uvec4 source_strides;
     uvec4 sorted_strides;

@@ -4,15 +4,15 @@
 
 #include "lane_group.glsl"
 
-// `exchange` gives the value of the lane whose number differs in the one bit of `mask`. Between subgroups, it gives the
-// value of the other subgroup's first lane. The whole workgroup must call it.
+// `exchange` returns the value of the lane whose index is this lane's XOR `mask`, which has one bit set. If that lane
+// is in another subgroup, it returns the value of that subgroup's first lane. The whole workgroup must call it.
 #ifdef REDUCE_SUBGROUP
 
 shared uvec4 exchanged[32];
 
 uvec4 exchange(uvec4 value, uint mask) {
     if (mask < SUBGROUP) return subgroupShuffleXor(value, mask);
-    barrier();  // The last exchange may still be reading.
+    barrier();  // Other invocations may still be reading the previous exchange.
     if (gl_SubgroupInvocationID == 0u) exchanged[gl_SubgroupID] = value;
     barrier();
     return exchanged[gl_SubgroupID ^ mask / SUBGROUP];
@@ -23,7 +23,7 @@ uvec4 exchange(uvec4 value, uint mask) {
 shared uvec4 exchanged[256];
 
 uvec4 exchange(uvec4 value, uint mask) {
-    barrier();  // The last exchange may still be reading.
+    barrier();  // Other invocations may still be reading the previous exchange.
     exchanged[invocation()] = value;
     barrier();
     return exchanged[invocation() ^ mask];

@@ -1,4 +1,4 @@
-// Reductions over a lane group. Their shared memory counts against every kernel that includes this.
+// Reductions over a lane group. Their shared memory counts towards the limit in every kernel that includes this file.
 #ifndef LANE_GROUP_REDUCE_GLSL
 #define LANE_GROUP_REDUCE_GLSL
 
@@ -7,7 +7,7 @@
 #endif
 #include "lane_group.glsl"
 
-// Values are reduced as their bits, so that one routine serves all of these.
+// Values are passed as their bits, so that one function serves all of these operations.
 const uint FLOAT_SUM = 0u, FLOAT_MAX = 1u, UINT_MAX = 2u;
 
 uint combine(uint operation, uint a, uint b) {
@@ -32,12 +32,13 @@ uint reduce_in_subgroup(uint operation, uint value, uint lanes) {
     return value;
 }
 
-// Gives each invocation the result over its cluster of `lanes` neighbours. The whole workgroup must call it.
+// Reduces each cluster of `lanes` consecutive invocations, and returns the result to all of them. The whole workgroup
+// must call it.
 uint reduce(uint operation, uint value, uint lanes) {
     value = reduce_in_subgroup(operation, value, lanes);
     if (lanes <= SUBGROUP) return value;
 
-    barrier();  // The last reduction may still be reading.
+    barrier();  // Other invocations may still be reading the previous reduction.
     if (gl_SubgroupInvocationID == 0u) partials[gl_SubgroupID] = value;
     barrier();
     uint count = lanes / SUBGROUP, first = gl_SubgroupID / count * count + gl_SubgroupInvocationID % count;
@@ -55,7 +56,7 @@ shared uint partials[256];
 uint reduce(uint operation, uint value, uint lanes) {
     if (lanes == 1u) return value;
     uint self = invocation(), place = self % lanes;
-    barrier();  // The last reduction may still be reading.
+    barrier();  // Other invocations may still be reading the previous reduction.
     partials[self] = value;
     barrier();
     [[unroll]] for (uint span = lanes / 2u; span > 0u; span /= 2u) {

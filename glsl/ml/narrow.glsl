@@ -4,7 +4,7 @@
 
 #include "format.glsl"
 
-// Packs two operands of a GEMM. For f16, they must already be scaled into its range: see `row_scale.glsl`.
+// Packs two elements of a GEMM operand. For f16, they must already be scaled into its range: see `row_scale.glsl`.
 uint to_operand_pair(uint format, vec2 pair) {
     return format == F16 ? to_f16_pair_in_range(pair) : to_bf16_pair(pair);
 }

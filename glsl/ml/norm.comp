@@ -78,7 +78,7 @@ void load_tile(uint tile) {
     if (RESIDUAL_ACCESS != ABSENT && !GATED) FOR_EACH_STEP(step) x[step] += residual[step];
 }
 
-// An invocation stores only the elements that it has loaded for the last time, so either output may be the same tensor as
+// An invocation stores an element only after its last load of that element, so either output may be the same tensor as
 // either input.
 void store_sums(uint tile) {
     if (SUM_ACCESS != ABSENT) FOR_EACH_STEP(step) store_sum_vec4s(row_of(push.sum_strides), column_of(tile, step), x[step]);
@@ -88,8 +88,8 @@ float total_of(vec4 sums) {
     return sum_over(LANES, (sums.x + sums.y) + (sums.z + sums.w));
 }
 
-// The key of the element of this invocation's part of the tile that has the largest magnitude. A key is a float with its
-// sign rotated into the lowest bit, so that one integer maximum finds it.
+// The key of the element with the largest magnitude in this invocation's part of the tile. A key is a float's bits with
+// the sign rotated into the lowest bit, so that an integer maximum compares magnitudes.
 uint peak_key() {
     uvec4 keys = uvec4(0);
     FOR_EACH_STEP(step) FOR_EACH_VEC4(vec) {
@@ -99,7 +99,8 @@ uint peak_key() {
     return max(max(keys.x, keys.y), max(keys.z, keys.w));
 }
 
-// The exponent that `scale` cancels: that of a peak, or of what epsilon stands for if that is larger.
+// The exponent that `scale` cancels: that of the element with this key, or that of sqrt(epsilon) if it is larger. An L2
+// norm uses epsilon itself instead of its root.
 int exponent_of(uint key) {
     uint least = floatBitsToUint(UNIT_LENGTH ? push.epsilon : sqrt(push.epsilon)) << 1;
     return clamp(int(max(key, least) >> 24) - 127, -126, 126);
@@ -112,7 +113,7 @@ vec4 scaled(vec4 values) {
 
 // Sets `scale`, and returns one element of the row, scaled.
 float find_scale() {
-    // The zeros past the end of a row lose against any element.
+    // Any element of the row will serve. The zeros past the row's end never exceed a real element's bits.
     if (!scales()) return uintBitsToFloat(reduce(UINT_MAX, floatBitsToUint(x[0][0].x), LANES));
     uint key = 0u;
     FOR_EACH_TILE(tile) {
@@ -161,8 +162,8 @@ float rescaling(int from, int to) {
     return power_of_two(max(2 * (from - to), -126));
 }
 
-// Sets `scale`, and returns this invocation's sums of squares, in one pass over a row of several tiles. The sums follow the
-// largest exponent so far.
+// Sets `scale`, and returns this invocation's sums of squares, in one pass over a row of several tiles. The sums are
+// rescaled whenever the largest exponent so far grows.
 vec4 scale_and_squares() {
     int exponent = exponent_of(0u);
     vec4 totals = vec4(0);
@@ -183,7 +184,7 @@ vec4 scale_and_squares() {
 }
 
 float inverse_deviation(float variance) {
-    // If scaling makes epsilon underflow, it must still keep a constant row from being divided by zero.
+    // Scaling may make epsilon underflow. The lower bound then still keeps a constant row from being divided by zero.
     precise float epsilon = push.epsilon * scale * scale;
     return inversesqrt(variance + (push.epsilon > 0.0 ? max(epsilon, 1e-30) : 0.0));
 }
@@ -206,7 +207,8 @@ void main() {
     }
 
     // The mean is `center + correction`, since one f32 cannot hold it precisely enough for a row with a large offset.
-    // The center is found from the deviations from one element, so that those of a constant row are exactly zero.
+    // The center is computed from the deviations from one element, so that a constant row's deviations are exactly
+    // zero.
     float center = 0.0, correction = 0.0, squares, len = float(push.shape.w);
     if (CENTERED) {
         float element = find_scale();

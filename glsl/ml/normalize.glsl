@@ -1,4 +1,4 @@
-// What softmax and the norms share. A lane group reads its row to find the statistics, and again to scale it.
+// The code that softmax and the norms share. A lane group reads its row to find the statistics, and again to scale it.
 #ifndef NORMALIZE_GLSL
 #define NORMALIZE_GLSL
 

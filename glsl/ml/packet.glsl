@@ -4,7 +4,7 @@
 
 #include "format.glsl"
 
-// Whether every row starts and ends on a packet. If not, packets are put together from elements.
+// Whether every row starts and ends on a 16-byte boundary. If not, packets are assembled from single elements.
 layout(constant_id = 2) const bool ALIGNED = false;
 
 // The type of the kernel's matrix, table or cache.
@@ -35,7 +35,7 @@ const uint PACKET_LEN = 4u * VEC4S;
         return packet;                                                                             \
     }
 
-// Declares a binding, and `vec4 name(start, column, width)`: the four floats at `column`, likewise.
+// As PACKET_INPUT, but declares `vec4 name(start, column, width)`, which returns the four floats at `column`.
 #define FLOAT_INPUT(slot, Block, name, format)                                                     \
     layout(binding = slot) readonly buffer Block { uint name##_words[]; };                         \
     layout(binding = slot) readonly buffer Block##Doubles { uvec2 name##_doubles[]; };             \

@@ -28,8 +28,8 @@ layout(push_constant) uniform Push {
 SCATTERED_INPUT(0, X, load, X_ACCESS)
 ELEMENTS_OUTPUT(1, Out, store, OUT_ACCESS)
 
-// Maps a coordinate of the output to one of the input. Within a constant border, the result is the input's length or
-// more.
+// Maps a coordinate of the output to one of the input. For a coordinate inside a constant border, the result is at
+// least the input's length.
 uint source_of(uint axis, uint coordinate) {
     uint at = coordinate + uint(push.starts[axis]), len = push.x_shape[axis];
     if (BORDER == BORDER_CONSTANT) return at;

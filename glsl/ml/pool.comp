@@ -16,7 +16,7 @@ layout(constant_id = 11) const uint OUT_ACCESS = F32;
 // Whether the pooling is adaptive. `window` is then the largest window, `stride` is the size of the whole output, and
 // `origin` is the first output of this dispatch.
 layout(constant_id = 12) const bool ADAPTIVE = false;
-// A window is taken in square blocks with this side, whose taps are all loaded before the first is used.
+// A window is read in square blocks with this side. All the taps of a block are loaded before the first is used.
 layout(constant_id = 13) const uint BLOCK = 1u;
 const uint MAX_BLOCK = 3u;
 
@@ -53,7 +53,8 @@ Spans spans_of(uint axis, uvec4 outputs) {
     return Spans((origin + outputs) * len / stride, min(((origin + outputs + 1u) * len + stride - 1u) / stride, len));
 }
 
-// Loads one tap for each of the invocation's outputs, all from the same row of the image. A tap outside the image is zero.
+// Loads one tap for each of the invocation's outputs, all from the same row of the image. A tap outside the image is
+// zero.
 mat2x4 load_tap(uvec4 item, uint row, uvec4 columns, bvec4 in_image) {
     if (CHANNELS_LAST) {
         uint start = row_at(uvec3(item.x, row, columns.x), push.shape, push.x_strides).start;
@@ -75,7 +76,8 @@ void main() {
     Spans down = spans_of(0u, CHANNELS_LAST ? item.yyyy : item.zzzz);
     Spans across = spans_of(1u, CHANNELS_LAST ? item.zzzz : item.w + uvec4(0, 1, 2, 3));
 
-    // For a mean, `partial` is that of a compensated sum. For a maximum it sums magnitudes, so it is NaN exactly if a tap is.
+    // For a mean, `partial` is the partial sum of a compensated summation. For a maximum it is the sum of the taps'
+    // magnitudes, which is NaN exactly if a tap is NaN.
     vec4 start = vec4(OPERATION == POOL_MAXIMUM ? MINUS_INFINITY : 0.0), count = vec4(0);
     mat2x4 result = mat2x4(start, start), partial = mat2x4(0);
     [[dont_unroll]] for (uint row = 0u; row < push.window.x; row += BLOCK) {

@@ -1,11 +1,11 @@
 #version 460
-// The linear recurrences: the gated delta rule and the selective scan. At each token, a row of the state decays, gains
-// a multiple of the key, and is multiplied with the query to give one element of the output. The scan's key is B, its
-// query C, its value x, its gate A, and its beta the step size before the softplus.
+// The linear recurrences: the gated delta rule and the selective scan. At each token, a row of the state decays, has a
+// multiple of the key added, and is multiplied by the query to give one element of the output. In the scan, the key is
+// B, the query is C, the value is x, the gate is A, and beta is the step size before the softplus.
 //
-// Rows are independent, so a lane group keeps one in its registers over all tokens. The rows of a workgroup share their
-// keys and queries, which go through shared memory a chunk of tokens at a time, while the next chunk is being loaded.
-// The grid is blocks of rows, heads (for the scan, groups of heads), and sequences.
+// Rows are independent, so a lane group keeps one row in its registers for all the tokens. The rows of a workgroup
+// share their keys and queries, which are staged in shared memory a chunk of tokens at a time, while the next chunk is
+// being loaded. The grid's axes are blocks of rows, heads (for the scan, groups of heads), and sequences.
 // @variants REDUCE: subgroup shared
 // @element query: any
 // @element key: any
@@ -46,26 +46,27 @@ layout(constant_id = 22) const float NORM_EPSILON = 0.0;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Along tokens and heads. One sequence starts `pitch` tokens after the last.
+    // Each pair is the strides between tokens and between heads. A sequence starts `pitch` tokens after the previous
+    // one.
     uvec2 query_strides;
     uvec2 key_strides;
     uvec2 value_strides;
     uvec2 gate_strides;
     uvec2 beta_strides;
     uvec2 out_strides;
-    // Along snapshots and sequences.
+    // The strides between snapshots and between sequences.
     uvec2 snapshot_strides;
     uint initial_stride;
     uint initial_count;
     uint snapshot_count;
     uint pitch;
     uint tokens;
-    // The tokens that earlier dispatches took.
+    // The number of tokens that earlier dispatches processed.
     uint skipped;
-    // Of one head's state.
+    // The shape of one head's state.
     uint rows;
     uint columns;
-    // The number of key heads if TILED_HEADS, and else the number of heads that share one.
+    // The number of key heads if TILED_HEADS, and otherwise the number of heads that share a key head.
     uint head_divisor;
     float scale;
 } push;
@@ -99,8 +100,8 @@ const uint CELL_SHARE = (CHUNK * ROWS + WORKGROUP - 1u) / WORKGROUP;
 // The keys, then the queries, and then the decays of a wide gate.
 shared vec4 vectors[STAGED_VEC4S];
 shared float values[MAX_SHARE * WORKGROUP], betas[MAX_SHARE * WORKGROUP], decays[MAX_SHARE * WORKGROUP];
-// Each invocation's partial sum of the output. They are added after the chunk, so that no token waits for the
-// reduction.
+// Each invocation's partial sum of the output, for each token. The partial sums are added up at the end of the chunk,
+// so that no token waits for that reduction.
 shared float terms[MAX_CHUNK * WORKGROUP];
 
 #ifdef REDUCE_SUBGROUP
@@ -112,7 +113,7 @@ float lane_group_reduce(bool is_sum, float term) {
 
 #else
 
-// Reductions take turns with the two halves, so that each needs only one barrier.
+// Successive reductions alternate between the two halves of this array, so that each needs only one barrier.
 shared float exchanged[2u * WORKGROUP];
 uint exchange_start = 0u;
 
@@ -132,7 +133,7 @@ uvec3 group;
 // The tokens of this dispatch that lie within the sequence's length.
 uint live_tokens;
 
-// A row of the state. If it does not exist, its head and its number are meaningless.
+// Identifies a row of the state. If `exists` is false, `head` and `row` are meaningless.
 struct Place {
     uint head;
     uint row;
@@ -158,11 +159,12 @@ uint column_at(uint step) {
     return 4u * (step * LANES + lane());
 }
 
-// The next chunk's inputs, on their way to shared memory. They are zero past the sequence's length.
+// The next chunk's inputs, prefetched into registers before they are staged. They are zero past the sequence's length.
 vec4 next_keys[MAX_SHARE], next_queries[MAX_SHARE], next_wide_gates[MAX_SHARE];
 float next_values[MAX_SHARE], next_betas[MAX_SHARE], next_gates[MAX_SHARE];
 
-// The number in a chunk of one of this invocation's vec4s or cells. All its cells are in the same row.
+// The index within a chunk of this invocation's vec4 or cell number `i`. All of an invocation's cells are in the same
+// row.
 uint item_at(uint i) {
     return i * WORKGROUP + invocation();
 }
@@ -214,7 +216,7 @@ void load_vector(uint first, out vec4 part[MAX_HELD]) {
     [[unroll]] for (uint step = 0u; step < STEPS; step++) part[step] = vectors[first + step * LANES];
     if (!NORMALIZES) return;
 
-    // A power of two keeps the squares within f32's range.
+    // Scaling by a power of two keeps the squares within f32's range.
     vec4 peaks = vec4(NORM_EPSILON), squares = vec4(0);
     [[unroll]] for (uint step = 0u; step < STEPS; step++) peaks = max(peaks, abs(part[step]));
     float peak = lane_group_reduce(false, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
@@ -259,7 +261,7 @@ void store_outputs(uint first, Place place) {
     [[unroll]] for (uint i = 0u; i < CELL_SHARE; i++) {
         uint cell = item_at(i), token = first + cell / ROWS;
         if (token >= min(first + CHUNK, push.tokens) || !place.exists) continue;
-        // Rows whose terms start in the same bank take them in different orders.
+        // Rows whose terms start in the same bank read them in different orders, to avoid bank conflicts.
         uint rotation = cell % ROWS * LANES / BANKS;
         float sum = 0.0;
         [[unroll]] for (uint term = 0u; term < LANES; term++) sum += terms[cell * LANES + (term + rotation) % LANES];
@@ -278,7 +280,7 @@ void load_state(Place place) {
     }
 }
 
-// `age` is the number of tokens that the dispatch has yet to take.
+// Stores a snapshot. `age` is the number of tokens that this dispatch has yet to process.
 void store_state(Place place, uint age) {
     uint snapshot = OLDEST_FIRST ? push.snapshot_count - 1u - age : age;
     Row row = state_row(place, snapshot * push.snapshot_strides.x + group.z * push.snapshot_strides.y);

@@ -51,7 +51,8 @@ ELEMENTS_INPUT(1, OptionalInputExtras, load_extras, INPUT_EXTRAS_ACCESS)
 ELEMENTS_OUTPUT(2, OptionalValues, store_values, VALUES_ACCESS)
 ELEMENTS_OUTPUT(3, OptionalExtras, store_extras, EXTRAS_ACCESS)
 
-// This lane group's chunk. Past the last row `row` is empty, whereas `width` is the same for the whole workgroup.
+// This lane group's chunk. For a lane group past the last row, `row` is empty. `width` is the chunk's length, and is
+// the same for the whole workgroup.
 Row row;
 uint width;
 Elements x[MAX_STEPS];

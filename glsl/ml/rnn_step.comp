@@ -39,7 +39,7 @@ layout(push_constant) uniform Push {
     uint bias_stride;
     uint peephole_stride;
     uint length_stride;
-    // The bound on the argument of each gate.
+    // The argument of each gate's activation is clamped to ±clip.
     float clip;
 } push;
 

@@ -15,8 +15,8 @@ uvec2 places_of(uint pair, uint head_size) {
     return ADJACENT ? 2u * pair + uvec2(0, 1) : pair + uvec2(0, head_size / 2u);
 }
 
-// Rotates a pair to a position. `frequency` is a 64-bit fraction of a full rotation, low word first. The table of
-// frequencies is a whole buffer, so it has no offset.
+// Rotates a pair by the angle for a position. `frequency` is a 64-bit fraction of a full rotation, low word first. The
+// table of frequencies is a whole buffer, so it has no offset.
 vec2 rotate(vec2 pair, uvec2 frequency, uint position) {
     // A negative position is 2^32 less than its unsigned value.
     vec2 rotation = direction(phase_of(frequency, position) - (int(position) < 0 ? frequency.x : 0u));

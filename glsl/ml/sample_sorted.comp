@@ -1,7 +1,7 @@
 #version 460
-// Applies top-p and min-p to the candidates that top-k left of a row, and samples from the rest. Each workgroup handles
-// one row, whose candidates are in descending order. Each candidate gets the same noise that `gumbel.comp` would give
-// it.
+// Applies top-p and min-p to the candidates that top-k kept from a row, and samples from those that remain. Each
+// workgroup handles one row, whose candidates are in descending order. Each candidate gets the same noise that
+// `gumbel.comp` would give it.
 // @element logits: any
 // @element tokens: any
 // @element draws: any

@@ -1,5 +1,5 @@
 #version 460
-// A causal depthwise convolution. Neighbouring invocations take neighbouring channels. The grid has a plane for each
+// A causal depthwise convolution. Neighbouring invocations handle neighbouring channels. The grid's z axis selects the
 // sequence.
 // @element x: any
 // @element filters: any
@@ -9,8 +9,9 @@
 #include "strided.glsl"
 #include "activation.glsl"
 
-// Whether `x` goes through a tile in shared memory, so that it is read along its positions. A plane of the grid is then
-// blocks of channels by blocks of tokens. If not, an invocation makes one element.
+// Whether `x` is staged through a tile in shared memory, so that its loads are coalesced along the positions. The
+// grid's x and y axes are then blocks of channels and blocks of tokens. Otherwise each invocation computes one output
+// element.
 layout(constant_id = 8) const bool TILED = false;
 layout(constant_id = 9) const uint ACTIVATION = ACTIVATION_IDENTITY;
 layout(constant_id = 10) const uint X_ACCESS = F32;
@@ -20,10 +21,10 @@ layout(constant_id = 13) const uint OUT_FORMAT = F32;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // Along sequences, channels and positions.
+    // The strides between sequences, channels and positions.
     uvec3 x_strides;
     uint tokens;
-    // Along sequences, tokens and channels.
+    // The strides between sequences, tokens and channels.
     uvec3 out_strides;
     uint channels;
     uvec2 filter_strides;
@@ -37,7 +38,7 @@ STRIDED_INPUT(2, OptionalBias, load_bias, BIAS_FORMAT)
 STRIDED_OUTPUT(3, Out, store, OUT_FORMAT)
 
 const uint WORKGROUP = 128u;
-// The elements of a tile that an invocation loads, and the most consecutive tokens that it makes.
+// The number of a tile's elements that an invocation loads, and the most consecutive tokens that it computes.
 const uint SHARE = CONV_TILE_CHANNELS * CONV_TILE_POSITIONS / WORKGROUP;
 
 // With the spare column, neighbouring channels lie in different banks.
@@ -99,11 +100,12 @@ void convolve_tile(uint first_channel, uint block) {
     [[unroll]] for (uint i = 0u; i < SHARE; i++) sums[i] = bias;
     for (uint first = 0u; first < push.width; first += 4u) {
         vec4 taps = load_taps(channel, first);
-        // Only the sums that are not stored reach past the tile.
+        // The clamp below affects only sums that are not stored.
         float window[SHARE + 3u];
         [[unroll]] for (uint i = 0u; i < SHARE + 3u; i++) window[i] = tile[row][min(column + first + i, CONV_TILE_POSITIONS - 1u)];
         [[unroll]] for (uint tap = 0u; tap < 4u; tap++) {
-            // A tap past the filter is zero, but it would still spread a later token's NaN.
+            // A tap past the end of the filter is zero, but multiplying by it would still propagate a later token's
+            // NaN.
             if (first + tap >= push.width) continue;
             [[unroll]] for (uint i = 0u; i < SHARE; i++) sums[i] = fma(taps[tap], window[i + tap], sums[i]);
         }

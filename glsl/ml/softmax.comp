@@ -34,7 +34,7 @@ STRIDED_OUTPUT(2, OutEdges, store_edge, format_of(OUT_ACCESS))
 // this much, since each rescaling adds a rounding error.
 const float SLACK = 4.0;
 
-// Short rows are bound by arithmetic. If the lane group agrees on the maximum first, both passes use the same
+// Short rows are compute-bound. If the lane group finds the row's maximum first, both passes can use the same
 // exponentials.
 const bool SHARES_TOP = PEELED && ONE_TILE;
 

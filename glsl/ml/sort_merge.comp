@@ -26,7 +26,7 @@ Entry entry_in(Runs runs, uint position) {
     return runs.are_in_tile ? tile_entry(position) : source_entry(runs.row, runs.start + position);
 }
 
-// How many of the `count` smallest entries are in the first run. The two must have at least `count` entries
+// How many of the `count` smallest entries are in the first run. The two runs must have at least `count` entries
 // together.
 uint taken_from_first(Runs runs, uint count) {
     uint low = count - min(count, runs.second_len), high = min(count, runs.first_len);

@@ -65,8 +65,8 @@ void main() {
     uint group_bits = findLSB(push.group_len), kept_bits = findMSB(2u * push.kept_len - 1u);
     [[dont_unroll]] for (uint block_bits = 1u; block_bits <= group_bits; block_bits++) {
         uint blocks = SORT_TILE_LEN >> block_bits, run_bits = min(block_bits - 1u, kept_bits), live_bits = min(block_bits, kept_bits);
-        // Compares one sequence with the other in reverse order. Both become bitonic, and the first gets the smaller
-        // entries.
+        // Compares the first sequence with the second in reverse order. Both become bitonic, and the first gets the
+        // smaller entries.
         for (uint pair = gl_LocalInvocationIndex; pair < blocks << run_bits; pair += gl_WorkGroupSize.x) {
             uint block = pair >> run_bits << block_bits;
             put_in_order(block + low_bits(pair, run_bits), block + (1u << block_bits - 1u) + low_bits(~pair, run_bits));

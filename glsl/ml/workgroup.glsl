@@ -1,4 +1,4 @@
-// The size of a workgroup and the work of each invocation, for every kernel except those of matmuls and convolutions.
+// The size of a workgroup and the work of each invocation, for the kernels that do not declare their own.
 #ifndef WORKGROUP_GLSL
 #define WORKGROUP_GLSL
 

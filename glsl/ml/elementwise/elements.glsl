@@ -47,8 +47,9 @@ struct Elements {
         }                                                                                          \
     }
 
-// `vec`, made to depend on `loaded`. A compiler assumes that two bindings do not alias, and NVIDIA's moves a store
-// ahead of a load of the same address unless the stored value needs it. `zero` must be 0, and unknown to the compiler.
+// Returns `vec`, with an artificial dependency on `loaded`. A compiler assumes that two bindings do not alias, and
+// NVIDIA's moves a store ahead of a load of the same address unless the stored value depends on the load. `zero` must
+// be 0, and unknown to the compiler.
 Elements after_load(Elements vec, Elements loaded, uint zero) {
     return Elements(vec.low | (loaded.low | loaded.high) & zero, vec.high | (loaded.low | loaded.high) & zero);
 }
@@ -71,8 +72,8 @@ Int64 widen_integer(uint format, uint low, uint high) {
 }
 
 // The bits of the nearest f32. With `to_odd` it rounds to odd instead: the last bit is set unless the result is exact,
-// so that a second rounding to a narrower type gives the same result as a single one. GLSL's own conversion will not
-// do, since Vulkan leaves its rounding mode to the driver.
+// so that a second rounding to a narrower type gives the same result as a single one. GLSL's own conversion cannot be
+// used, since Vulkan leaves its rounding mode to the driver.
 uint float_bits_of(Int64 value, bool to_odd) {
     Int64 size = magnitude(value);
     if (size == Int64(0)) return 0u;

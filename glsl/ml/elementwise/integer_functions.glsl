@@ -74,7 +74,7 @@ Int64 apply(Function function, Int64 a, Int64 b) {
         ON(CLAMP, smaller(larger(a, truncated(function.parameters.x)), truncated(function.parameters.y)));
         ON(ACTIVATE, function.activation == ACTIVATION_RELU ? larger(a, Int64(0)) : a);
     }
-    // A copy, or a rounding, which leaves an integer unchanged.
+    // The remaining operations are copies and roundings, which leave an integer unchanged.
     return a;
 }
 

@@ -1,5 +1,5 @@
 // Functions of f32 that GLSL lacks, leaves undefined outside their domains, or allows to be far less accurate than a C
-// library's. Near zero, where the usual formulas cancel, most use Taylor series.
+// library's. Most use a Taylor series near zero, where the usual formulas suffer from cancellation.
 #ifndef ELEMENTWISE_SPECIAL_GLSL
 #define ELEMENTWISE_SPECIAL_GLSL
 
@@ -59,12 +59,13 @@ vec4 error_function(vec4 x) {
 
 // `exp(|x|) / 2`, which stays finite for slightly larger arguments than `exp(|x|)` does.
 vec4 half_exp(vec4 x) {
-    // `exp` rounds its argument times log2(e), which costs up to 3e-6 near the end of the range. So whole powers of two
-    // are taken out first, with ln(2) in two parts of which the first gives exact products.
+    // `exp` rounds its argument times log2(e), which causes an error of up to 3e-6 near the end of the range. So whole
+    // powers of two are factored out first. ln(2) is split into a high and a low part, and products with the high part
+    // are exact.
     const float LN_2_HIGH = 0.693145751953125, LN_2_LOW = 1.42860682e-6, OVERFLOWS = 90.0;
     vec4 size = min(abs(x), OVERFLOWS), whole = roundEven(size * (1.0 / LN_2));
     precise vec4 rest = size - whole * LN_2_HIGH - whole * LN_2_LOW;
-    // The power of two is in two factors, since it may itself be out of range.
+    // The power of two is applied as two factors, since it may itself be out of range.
     precise vec4 result = exp(rest) * uintBitsToFloat(uvec4(whole) + 127u - 4u << 23) * 8.0;
     return keep_nan(x, result);
 }
@@ -83,7 +84,7 @@ vec4 inverse_hyperbolic_sine(vec4 x) {
     return with_sign_of(x, mix(logarithm(abs(x)) + LN_2, near, lessThan(abs(x), vec4(FAR_FROM_ONE))));
 }
 
-// The domain is tested apart, since a driver may give 0 for a quotient whose divisor is past 2^126.
+// The domain is tested separately, since a driver may give 0 for a quotient whose divisor exceeds 2^126.
 vec4 inverse_hyperbolic_tangent(vec4 x) {
     precise vec4 gap = 1.0 - abs(x);
     return nan_if_negative(gap, with_sign_of(x, 0.5 * log_of_one_plus(2.0 * abs(x) / gap)));
@@ -159,8 +160,8 @@ float floor_quotient(float a, float b) {
 // Integer powers up to this one are computed by multiplication, so that powers of small integers are exact.
 const float MOST_BY_SQUARING = 16.0;
 
-// `pow` for a finite base above zero and a finite exponent. The integer part of the result's logarithm is kept apart,
-// so that it costs the fraction no precision.
+// `pow` for a finite base above zero and a finite exponent. The integer part of the result's logarithm is kept
+// separate, so that the fractional part loses no precision.
 float positive_power(float base, float exponent) {
     Decomposed parts = decomposed(base);
     bool is_high = float(parts.mantissa) > ROOT_OF_2 * 8388608.0;

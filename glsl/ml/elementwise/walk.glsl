@@ -1,8 +1,8 @@
 // Locates a vec4 by its index, in tensors that have one shape.
 //
-// The kernel must first declare `RANK`, and `push.words` with WORDS elements. Those hold RECIPROCALS reciprocals, and then
-// lists of RANK words. List 0 is the shape, and each other list is a set of strides. Axis 0 is the innermost. The host's
-// side is `elementwise/walk.rs`.
+// The kernel must first declare `RANK`, and `push.words` with WORDS elements. Those words hold RECIPROCALS reciprocals,
+// and then lists of RANK words. List 0 is the shape, and each other list is a set of strides. Axis 0 is the innermost.
+// The host's side is `elementwise/walk.rs`.
 #ifndef ELEMENTWISE_WALK_GLSL
 #define ELEMENTWISE_WALK_GLSL
 

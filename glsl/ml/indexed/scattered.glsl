@@ -25,8 +25,8 @@ const uint NOWHERE = ~0u;
         return Elements(low >> places % in_word * bytes * 8u & mask_of(access), high);             \
     }
 
-// As ELEMENTS_OUTPUT, and also declares `name_at(places, wanted, Elements)`. The access constant must not include
-// ALIGNED_VEC4.
+// As ELEMENTS_OUTPUT, and also declares `name_at(places, wanted, Elements)`, which may be called only if the access
+// constant does not include ALIGNED_VEC4.
 #define SCATTERED_OUTPUT(slot, Block, name, access)                                                \
     ELEMENTS_OUTPUT(slot, Block, name, access)                                                     \
     void name##_at(uvec4 places, bvec4 wanted, Elements vec) {                                     \

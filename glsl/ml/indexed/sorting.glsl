@@ -1,5 +1,5 @@
-// What the two kernels of the merge sort share. A pass splits each row into groups, sorts each group, and keeps its
-// first entries. Between passes the entries are in scratch memory, row after row, with no gaps.
+// The code that the two kernels of the merge sort share. A pass splits each row into groups, sorts each group, and
+// keeps its first entries. Between passes the entries are in scratch memory, row after row, with no gaps.
 // @shares sorting: Buffers Constants Push
 // @element x: u8
 // @element source: u8
@@ -21,14 +21,14 @@ layout(constant_id = 11) const bool SORTS_POSITIONS = false;
 
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
-    // The last length is that of a row as this pass reads it.
+    // The last component is the number of entries in a row of this pass's input.
     uvec4 shape;
     uvec4 x_strides;
     uvec4 value_strides;
     uvec4 index_strides;
     Window window;
     uint group_len;
-    // The entries that this pass keeps of a full group, and of a row.
+    // The number of entries that this pass keeps from a full group, and from a whole row.
     uint kept_len;
     uint target_len;
     // A mask that is XORed into the keys: all ones for a descending order, and otherwise zero.

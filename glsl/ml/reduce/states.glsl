@@ -40,7 +40,8 @@ float mantissa_of(float value, inout int exponent) {
     return uintBitsToFloat(is_special ? bits : bits & ~MAGNITUDE_BITS | 127u << 23 | size & 0x7fffffu);
 }
 
-// Brings a product's mantissa back below 2. `merged` lets it grow, which is safe for up to 127 such factors.
+// Brings a product's mantissa back below 2. `merged` lets the mantissa grow, which is safe for a product of up to 127
+// normalized mantissas.
 State normalized(State state) {
     if (IS_EXACT || OPERATION != REDUCTION_PRODUCT) return state;
     int exponent = int(state.y);
@@ -109,7 +110,8 @@ State product_state(uint tile) {
         least = min(least, abs(factors));
         largest = max(largest, abs(factors));
     }
-    // Factors of ordinary size cannot take these products out of range, and then only the products are decomposed.
+    // If all the factors are of moderate size, these products cannot overflow or underflow. Then only the products are
+    // split into mantissa and exponent, rather than every factor.
     int exponent = 0, reach = 120 / int(STEPS);
     if (all(greaterThan(least, vec4(power_of_two(-reach)))) && all(lessThan(largest, vec4(power_of_two(reach))))) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) mantissas[i] = mantissa_of(mantissas[i], exponent);
@@ -143,8 +145,8 @@ State exponentials_state(uint tile) {
     return float_state(sum_of(sums), floatBitsToUint(top));
 }
 
-// Two passes over the registers. Deviations are taken from one element, so that those of constant data are exactly
-// zero.
+// Computes the moments in two passes over the registers. Deviations are measured from one element, so that constant
+// data has deviations of exactly zero.
 State moments_state(uint tile) {
     vec4 peaks = vec4(0);
     if (X_FORMAT != F16) FOR_EACH_STEP(step) peaks = max(peaks, abs(floats_of(X_FORMAT, x[step])));
@@ -174,7 +176,8 @@ State state_of_elements(uint tile) {
     return OPERATION == REDUCTION_LOG_SUM_EXP ? exponentials_state(tile) : moments_state(tile);
 }
 
-// Merges the states of an earlier pass. There are few of them, so short code matters more than loads in flight.
+// Merges the states of an earlier pass. There are few of them, so the loop stays rolled: short code matters more than
+// loads in flight.
 State state_of_states(uint tile) {
     State state = empty_state();
     [[dont_unroll]] for (uint step = 0u; step < STEPS; step++) {
