@@ -44,8 +44,8 @@ impl Adapter {
         self.kind
     }
 
-    /// Vulkan's `vendorID`. For a PCI device this is the PCI vendor id, such as `0x1002` for AMD, `0x10de` for NVIDIA and
-    /// `0x8086` for Intel. Other vendors have an id from Khronos, such as `0x10005` for Mesa.
+    /// Vulkan's `vendorID`. For a PCI device this is the PCI vendor id, such as `0x1002` for AMD, `0x10de` for NVIDIA
+    /// and `0x8086` for Intel. Other vendors have an id from Khronos, such as `0x10005` for Mesa.
     pub fn vendor_id(&self) -> u32 {
         self.vendor_id
     }

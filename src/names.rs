@@ -73,7 +73,8 @@ named_enum! {
         SubgroupShuffle = "subgroup_shuffle",
         /// Clustered reductions, over part of a subgroup.
         SubgroupClustered = "subgroup_clustered",
-        /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`](crate::Caps::subgroup_size) runs in full subgroups of that size.
+        /// A kernel whose workgroup width is a multiple of [`Caps::subgroup_size`](crate::Caps::subgroup_size) runs in
+        /// full subgroups of that size.
         FullSubgroups = "full_subgroups",
         /// 8-bit types in storage buffers.
         Storage8 = "storage_8bit",
@@ -111,7 +112,8 @@ named_enum! {
         PushDescriptors = "push_descriptors",
         /// The host can access device memory directly, so transfers can skip the staging rings.
         UnifiedMemory = "unified_memory",
-        /// The driver reports a kernel's registers and spills, through [`Kernel::statistics`](crate::Kernel::statistics).
+        /// The driver reports a kernel's registers and spills, through
+        /// [`Kernel::statistics`](crate::Kernel::statistics).
         KernelStatistics = "kernel_statistics",
         /// GPU timestamps, which profiling needs.
         Timestamps = "timestamps",

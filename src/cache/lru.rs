@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// This many of the most recent entries are never evicted, so that a few heavy entries do not keep evicting each other.
+/// This many of the most recently used entries are never evicted, so that a few heavy entries do not thrash the cache.
 const ALWAYS_KEPT: usize = 4;
 
 /// When a cached value was last used, on a clock that advances at each insertion into its cache.

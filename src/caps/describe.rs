@@ -1,9 +1,9 @@
-//! The text that the `devices` example and the check's report give for a device.
+//! The description of a device that the `devices` example and the report of `lapilli-check` print.
 
 use super::{Caps, Feature, Limit, Workaround};
 use std::fmt::{self, Display};
 
-/// An indented line for each figure, with the names that the settings use. The text may change between releases.
+/// Prints an indented line for each value, under the name that the settings use. The text may change between releases.
 impl Display for Caps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |name: &dyn Display, value: &dyn Display| writeln!(f, "  {name:32} {value}");

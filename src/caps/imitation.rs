@@ -5,16 +5,17 @@ use crate::names::{Feature, Limit, named_enum};
 use ash::vk::MemoryPropertyFlags as Flags;
 
 named_enum! {
-    /// A kind of device that another can be made to [imitate](crate::DeviceBuilder::imitate).
+    /// A kind of device that the real device can be made to [imitate](crate::DeviceBuilder::imitate).
     Imitation {
-        /// The weakest device that lapilli accepts: the least that Vulkan 1.2 allows, with 16 storage bindings,
-        /// 36-bit timestamps, and host memory that is either cached or coherent.
+        /// The weakest device that lapilli accepts: Vulkan 1.2's minimum limits, with 16 storage bindings, 36-bit
+        /// timestamps, and host memory that is either cached or coherent.
         Floor = "floor",
         /// An Apple M1 under MoltenVK.
         MoltenVk = "moltenvk",
-        /// A Radeon RX 580 under Windows, of whose memory the host can map only 256 MiB.
+        /// A Radeon RX 580 under Windows. The host can map only 256 MiB of its memory.
         SmallBar = "small_bar",
-        /// The Radeon Vega in a Ryzen laptop under Windows, with two device heaps of 256 MiB and 8 GiB of shared memory.
+        /// The Radeon Vega in a Ryzen laptop under Windows, with two device heaps of 256 MiB and 8 GiB of shared
+        /// memory.
         Apu = "apu",
         /// An Intel Arc A770 under Windows.
         IntelArc = "intel_arc",
@@ -23,7 +24,7 @@ named_enum! {
 
 /// What the imitated device reports.
 pub struct Figures {
-    /// Its row of the device table. With `None`, the real device's row stays.
+    /// The imitated device's row of the device table. `None` keeps the real device's row.
     pub row: Option<&'static Row>,
     pub is_integrated: bool,
     /// A limit that is left out is higher than lapilli needs.
@@ -36,7 +37,7 @@ pub struct Figures {
     pub heaps: &'static [u64],
     /// The heap and the properties of each memory type.
     pub memory_types: &'static [(u32, Flags)],
-    /// The unit in which memory that is not coherent is flushed and invalidated.
+    /// Vulkan's `nonCoherentAtomSize`: the unit in which non-coherent memory is flushed and invalidated.
     pub atom: u64,
 }
 
@@ -122,7 +123,8 @@ const MOLTEN_VK: Figures = Figures {
     atom: 16,
 };
 
-/// The host cannot map an APU's first heap under Windows, so even there the memory does not count as unified.
+/// The features of both GCN imitations. Under Windows the host cannot map an APU's first heap, so even the APU lacks
+/// unified memory.
 fn vega_has(feature: Feature) -> bool {
     !matches!(feature, Feature::BFloat16 | Feature::CooperativeMatrix | Feature::UnifiedMemory)
         && !feature.is_float_atomic()

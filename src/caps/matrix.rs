@@ -8,7 +8,7 @@ named_enum! {
     NumberType {
         /// IEEE half precision.
         F16 = "f16",
-        /// The upper half of an `f32`.
+        /// bfloat16: the upper 16 bits of an `f32`.
         Bf16 = "bf16",
         /// Single precision.
         F32 = "f32",
@@ -34,7 +34,7 @@ named_enum! {
 }
 
 impl NumberType {
-    /// What a kernel needs to declare a matrix of this type.
+    /// The feature that a kernel needs to declare a matrix of this type.
     fn feature(self) -> Feature {
         match self {
             Self::F16 => Feature::Float16,
@@ -48,7 +48,8 @@ impl NumberType {
     }
 }
 
-/// One form of `result = a × b + c` that a subgroup can compute. See [`Caps::matrix_shapes`](crate::Caps::matrix_shapes).
+/// One form of `result = a × b + c` that a subgroup can compute. See
+/// [`Caps::matrix_shapes`](crate::Caps::matrix_shapes).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct MatrixShape {
@@ -66,7 +67,7 @@ pub struct MatrixShape {
     pub c: NumberType,
     /// The elements of the result.
     pub result: NumberType,
-    /// Whether an integer sum stops at the ends of its range, rather than wrapping.
+    /// Whether integer accumulation saturates instead of wrapping.
     pub saturating: bool,
 }
 

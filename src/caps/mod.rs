@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use std::ops::RangeInclusive;
 
 impl Feature {
-    /// Whether a device has it only if it was asked for when the device was made.
+    /// Whether the feature is available only if it was enabled when the `VkDevice` was created.
     pub(crate) fn needs_enabling(self) -> bool {
         !matches!(
             self,
@@ -68,12 +68,13 @@ impl Feature {
 pub struct Caps {
     limits: [u64; Limit::ALL.len()],
     features: [bool; Feature::ALL.len()],
-    /// The workgroups that each dimension of a grid can hold. The first is often far above the others.
+    /// The most workgroups along each dimension of a grid. The first limit is often far above the others.
     pub(crate) workgroup_count: [u32; 3],
     pub(crate) workgroup_size: [u32; 3],
     pub(crate) subgroup_size: u32,
     pub(crate) subgroup_sizes: RangeInclusive<u32>,
-    /// The most subgroups in a workgroup whose pipeline requires a subgroup size. `None` if no pipeline may require one.
+    /// The most subgroups in a workgroup whose pipeline requires a subgroup size. `None` if no pipeline may require
+    /// one.
     pub(crate) max_pinned_subgroups: Option<u32>,
     pub(crate) compute_units: Option<u32>,
     pub(crate) matrix_shapes: Vec<MatrixShape>,
@@ -111,13 +112,14 @@ impl Caps {
         if let Some(subgroups) = self.max_pinned_subgroups.filter(|_| self.has(Feature::FullSubgroups)) {
             let wanted = row.subgroup_size.filter(|size| self.subgroup_sizes.contains(size));
             self.subgroup_size = wanted.unwrap_or(self.subgroup_size);
-            // Every workgroup that is allowed must be able to have its subgroup size pinned.
+            // Cap the workgroup size, so that a pipeline of any allowed size can require this subgroup size.
             let invocations = u64::from(subgroups) * u64::from(self.subgroup_size);
             self.restrict(Restriction::Limit(Limit::WorkgroupInvocations, invocations));
         }
     }
 
-    /// Makes a row that a setting names win over that of an imitation, whose workarounds and bounds stay.
+    /// Overrides an imitation's row with the row that a setting names. The imitation's workarounds and dispatch bounds
+    /// remain.
     pub(crate) fn prefer(&mut self, row: &Row) {
         row.choose_tiles(&mut self.entry);
     }
@@ -140,44 +142,47 @@ impl Caps {
         self.features[feature as usize]
     }
 
-    /// The invocations in a subgroup: exact with [`Feature::FullSubgroups`], and otherwise a hint. Where the driver offers
-    /// several sizes, the device table chooses: 16 on Intel's GPUs, and 32 on AMD's RDNA.
+    /// The number of invocations in a subgroup: exact with [`Feature::FullSubgroups`], and otherwise a hint. Where the
+    /// driver offers several sizes, the device table chooses: 8 on Intel's GPUs before Xe2, 16 from Xe2 on, and 32 on
+    /// AMD's RDNA.
     pub fn subgroup_size(&self) -> u32 {
         self.subgroup_size
     }
 
-    /// The sizes from which the driver may choose for a kernel that does not run in [full subgroups](Feature::FullSubgroups).
-    /// They are powers of two.
+    /// The sizes from which the driver may choose for a kernel that does not run in [full
+    /// subgroups](Feature::FullSubgroups). They are powers of two.
     pub fn subgroup_sizes(&self) -> RangeInclusive<u32> {
         self.subgroup_sizes.clone()
     }
 
-    /// The invocations that each dimension of a workgroup can hold. [`Limit::WorkgroupInvocations`] bounds their product.
+    /// The most invocations along each dimension of a workgroup. [`Limit::WorkgroupInvocations`] bounds their product.
     pub fn max_workgroup_size(&self) -> [u32; 3] {
         self.workgroup_size.map(|side| self.limit(Limit::WorkgroupInvocations).min(side.into()) as u32)
     }
 
-    /// The bytes that a view can have and be sure to fit a storage binding, wherever it starts. That is a little under
-    /// [`Limit::StorageBufferRange`], as a binding starts at the aligned offset below its view and ends on a whole word.
+    /// The largest size in bytes at which a view fits a storage binding, whatever its offset. That is a little under
+    /// [`Limit::StorageBufferRange`], because a binding starts at the last aligned offset at or before its view, and
+    /// ends on a multiple of 4 bytes.
     pub fn max_view_bytes(&self) -> u64 {
         self.limit(Limit::StorageBufferRange) / 4 * 4 - self.limit(Limit::OffsetAlignment)
     }
 
-    /// The workgroups that each dimension of a grid can hold before lapilli folds it into the other dimensions.
+    /// The most workgroups along each dimension of a dispatch. lapilli folds a larger grid into the other dimensions.
     pub fn max_workgroup_count(&self) -> [u32; 3] {
         self.workgroup_count
     }
 
-    /// NVIDIA's streaming multiprocessors, AMD's compute units or Arm's shader cores. Other drivers report no count.
+    /// The number of NVIDIA's streaming multiprocessors, AMD's compute units or Arm's shader cores. Other drivers
+    /// report no count.
     pub fn compute_units(&self) -> Option<u32> {
         self.compute_units
     }
 
-    /// The cooperative-matrix shapes of subgroup scope, in the driver's order. A shape whose number types need a feature
-    /// that is missing or turned off is left out.
+    /// The cooperative-matrix shapes of subgroup scope, in the driver's order. A shape whose number types need a
+    /// feature that is missing or turned off is left out.
     ///
-    /// Only an open device has them. The list is empty for an adapter from [`Device::adapters`](crate::Device::adapters),
-    /// because some drivers crash when they are asked.
+    /// Only an open device lists its shapes. The list is empty for an adapter from
+    /// [`Device::adapters`](crate::Device::adapters), because the query crashes some drivers.
     pub fn matrix_shapes(&self) -> &[MatrixShape] {
         &self.matrix_shapes
     }

@@ -31,7 +31,7 @@ impl Limit {
             Self::StorageBufferRange | Self::UniformBufferRange | Self::SharedMemorySize => 1024,
             Self::WorkgroupInvocations | Self::PushConstantsSize => 64,
             Self::AllocationSize | Self::HeapSize => 64 << 10,
-            // The placeholder, two sizes of each ring, and a chunk of each kind of memory take seven.
+            // The placeholder buffer, two sizes of each staging ring, and a chunk of each kind of memory take seven.
             Self::AllocationCount => 8,
             Self::StorageBufferCount => 4,
             Self::OffsetAlignment | Self::WorkgroupCount | Self::UniformBufferCount => 1,

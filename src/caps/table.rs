@@ -1,8 +1,8 @@
-//! The device table: all that depends on a device's vendor, driver or architecture. No other code tests for those,
-//! though a kernel may choose its tiles by the entry's class.
+//! The device table: everything that depends on a device's vendor, driver or architecture. No other code tests for
+//! those, though a kernel may choose its tiles by the entry's class.
 //!
-//! The sources are `ggml-vulkan.cpp` of ggml 0.21, `gpu.cpp` of ncnn (July 2026), MoltenVK 1.4.3, and the device reports in
-//! Khronos's Vulkan-Profiles. `docs/platforms.md` says which rows have run on hardware.
+//! The sources are `ggml-vulkan.cpp` of ggml 0.21, `gpu.cpp` of ncnn (July 2026), MoltenVK 1.4.3, and the device
+//! reports in Khronos's Vulkan-Profiles. `docs/platforms.md` says which rows have run on hardware.
 
 use super::Workaround::{
     CheckSubgroups, CompactCode, ExclusiveCompilation, FixedArraySizes, FreeSubgroupSize, MemoryCanary,
@@ -24,15 +24,17 @@ const KOSMICKRISP: DriverId = DriverId::from_raw(28);
 /// lavapipe reports a subgroup as wide as `LP_NATIVE_VECTOR_WIDTH` asks, but runs at most this many lanes.
 const LAVAPIPE_LANES: u32 = 16;
 
-/// The compute units that the bound on a dispatch assumes for an integrated GPU that reports none, such as Intel's.
+/// The compute units assumed when bounding a dispatch on an integrated GPU that reports no count, such as Intel's.
 const INTEGRATED_UNITS: u32 = 8;
 
-/// Waking a sleeping thread takes 22 µs beside an H100, and 170 µs in a sandbox, which is a sixth of a small model's token.
+/// Waking a sleeping thread takes 22 µs on an H100's host, and 170 µs in a sandbox, which is a sixth of the time that a
+/// small model takes to decode a token.
 const POLLING: Duration = Duration::from_millis(5);
-/// An integrated GPU shares its power budget with the CPU, so a spinning core slows it. This still covers a small transfer.
+/// An integrated GPU shares its power budget with the CPU, so a spinning core slows the GPU. This time is still enough
+/// for a small transfer.
 const INTEGRATED_POLLING: Duration = Duration::from_micros(100);
 
-/// What a driver reports that tells architectures apart.
+/// The properties that a driver reports, and that tell architectures apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     pub vendor_id: u32,
@@ -44,26 +46,26 @@ pub struct Facts {
     pub min_subgroup_size: u32,
     /// Whether dot products of packed signed bytes are native.
     pub has_dot_product: bool,
-    /// Whether dot products of packed signed and unsigned bytes are native. On a Radeon, they are from RDNA 3 on.
+    /// Whether dot products of signed with unsigned packed bytes are native. Radeons have them from RDNA 3 on.
     pub has_mixed_dot_product: bool,
     pub compute_units: Option<u32>,
 }
 
-/// One row of the table. [`DeviceEntry`] explains the fields that it shares.
+/// One row of the table. [`DeviceEntry`] documents the fields that the two types have in common.
 #[derive(Debug)]
 pub struct Row {
     pub name: &'static str,
     source: &'static str,
     matches: fn(&Facts) -> bool,
     class: DeviceClass,
-    /// The size to require of pipelines in place of the driver's default, where the driver allows it.
+    /// The subgroup size that pipelines require in place of the driver's default, where the driver allows that.
     pub subgroup_size: Option<u32>,
     registers: u32,
     shared_memory: u64,
-    /// For a driver that reports no count.
+    /// The count that is assumed if the driver reports none.
     compute_units: u32,
-    /// The bound on one dispatch for each compute unit, without cooperative matrices and with them. An integrated GPU gets
-    /// half, for its lower clock and bandwidth.
+    /// The most floating-point operations in one dispatch for each compute unit: without cooperative matrices, and with
+    /// them. An integrated GPU gets half, because its clock and bandwidth are lower.
     unit_flops: [u64; 2],
     /// Whether `packHalf2x16` rounds to nearest even. Vulkan does not say how it rounds, and RADV truncates.
     pack_rounds: bool,
@@ -175,7 +177,7 @@ const SOFTWARE: Row = Row {
     ..NVK
 };
 
-/// It has another compiler than NVIDIA's driver, whose matrix fragments may be laid out differently.
+/// NVK does not use the compiler of NVIDIA's driver, so its matrix fragments may be laid out differently.
 const NVK: Row = Row {
     name: "nvk",
     source: "the hardware's figures, as under NVIDIA's driver",
@@ -191,13 +193,13 @@ const APPLE_MESA: Row = Row {
     source: "the reports of an M1 and an M5; ggml-vulkan treats Honeykrisp as an Apple GPU",
     matches: |facts| [HONEYKRISP, KOSMICKRISP].contains(&facts.driver),
     class: DeviceClass::Apple,
-    // The weakest of them is several times as fast as other integrated GPUs.
+    // Even Apple's weakest GPU is several times as fast as other integrated GPUs.
     unit_flops: [1 << 33, 1 << 34],
     workarounds: &[],
     ..UNKNOWN
 };
 
-/// Metal does not tell the subgroup size, so MoltenVK assumes 32, and lets no pipeline require one.
+/// Metal does not report the subgroup size, so MoltenVK assumes 32, and does not let a pipeline require a size.
 pub const APPLE_MOLTENVK: Row = Row {
     name: "apple_moltenvk",
     source: "MoltenVK's MVKDevice.mm and release notes; the reports of an M1, an M3 Max and an M5",
@@ -206,7 +208,7 @@ pub const APPLE_MOLTENVK: Row = Row {
     ..APPLE_MESA
 };
 
-/// Two waves share the 256 registers of a SIMD's lane, and two workgroups the 64 KiB of a compute unit.
+/// Two waves share the 256 registers of a SIMD's lane, and two workgroups share a compute unit's 64 KiB of LDS.
 pub const AMD_GCN: Row = Row {
     name: "amd_gcn",
     source: "ggml-vulkan knows GCN by its subgroup sizes, and turns off the matrices that AMD's driver emulates",
@@ -228,7 +230,8 @@ const AMD_RDNA3: Row = Row {
     ..UNKNOWN
 };
 
-/// A thread has 128 registers of 32 bytes: 128 words for each lane at SIMD8, and only 32 at the driver's default of SIMD32.
+/// A thread has 128 registers of 32 bytes: 128 words for each lane at SIMD8, and only 32 at the driver's default of
+/// SIMD32.
 pub const INTEL_XE: Row = Row {
     name: "intel",
     source: "ANV spills in the smallest GEMM tile at SIMD16; ggml-vulkan finds an Arc A770 slower with cooperative matrices",
@@ -245,13 +248,14 @@ impl Row {
         TABLE.iter().find(|row| (row.matches)(facts)).unwrap_or(&UNKNOWN)
     }
 
-    /// This row's figures for a device. The workarounds are both this row's and those of the device's own.
+    /// Builds a device's entry from this row. It has the workarounds of both this row and the row that the device
+    /// matches.
     pub fn entry(&self, facts: &Facts) -> DeviceEntry {
         let own = Self::matching(facts);
         let needs = |workaround| {
             let follows_from_facts = match workaround {
                 CheckSubgroups => facts.driver == DriverId::MESA_LLVMPIPE && facts.min_subgroup_size > LAVAPIPE_LANES,
-                // A CPU is no faster on floats, and the tests must reach the integer kernels.
+                // A CPU is no faster on floats, and the tests must cover the integer kernels.
                 SlowDotProducts => !facts.has_dot_product && !facts.is_software,
                 // A driver that is not fully conformant may lack events.
                 MemoryCanary => facts.is_portability,
@@ -279,7 +283,8 @@ impl Row {
         }
     }
 
-    /// Makes `real` this row's entry. What depends on the real device's speed stays, or gets stricter.
+    /// Turns the entry `real` into this row's entry. Values that depend on the real device's speed stay the same or get
+    /// stricter.
     pub(super) fn imitate(&self, real: &mut DeviceEntry, is_integrated: bool) {
         let dispatch_flops = self.dispatch_flops(None, is_integrated);
         real.dispatch_flops = [0, 1].map(|i| dispatch_flops[i].min(real.dispatch_flops[i]));

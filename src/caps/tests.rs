@@ -1,4 +1,4 @@
-//! The table's entry for devices that are only described, by the figures in their published reports.
+//! Tests of the table's entries, for devices that are simulated from the figures in their published reports.
 
 #![cfg(test)]
 

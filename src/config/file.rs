@@ -10,7 +10,7 @@ use std::path::Path;
 const VERSION: &str = "1";
 const MAX_SIZE: u64 = 64 << 10;
 
-/// Reads a file that someone has named, and that must therefore exist.
+/// Reads a file that the user named, so a missing file is an error.
 pub fn read(path: &Path) -> Result<Config> {
     let invalid = |reason| Error::invalid_argument(&path.display().to_string(), reason);
     let mut bytes = Vec::new();

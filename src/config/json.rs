@@ -1,4 +1,4 @@
-//! JSON as editors save it. Unlike `serde_json::Value`, an object here keeps a key that is repeated.
+//! Parses JSON in the encodings that editors save. Unlike `serde_json::Value`, an object here keeps duplicate keys.
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -18,7 +18,8 @@ pub enum Value {
 
 /// Reads UTF-8 or UTF-16, with or without a byte-order mark. A blank file is an empty object.
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
-    // `decode` follows a byte-order mark. UTF-16 without one shows in its first character, which in JSON is ASCII.
+    // `decode` obeys a byte-order mark. Without one, UTF-16 is detected from the first character, which in JSON is
+    // ASCII.
     let unmarked = match bytes {
         [_, 0, ..] => UTF_16LE,
         [0, _, ..] => UTF_16BE,

@@ -38,7 +38,7 @@ macro_rules! settings {
         }
 
         impl Config {
-            /// `key` is one of [`KEYS`].
+            /// Parses one setting. `key` must be one of [`KEYS`].
             fn parse(&mut self, key: &str, value: &Value) -> Result<(), String> {
                 match key {
                     $(stringify!($key) => self.$key = Some($parse(value)?),)*
@@ -91,17 +91,17 @@ pub struct Origin {
     pub source: String,
 }
 
-/// Which sources outside the program are read.
+/// Which external sources of settings are read.
 #[derive(Clone, Debug)]
 pub struct Sources {
     pub environment: bool,
     pub file: bool,
-    /// The file, if the program names one.
+    /// The file's path, if the program names one.
     pub path: Option<PathBuf>,
 }
 
 impl Config {
-    /// Fills in what is missing from the environment, and then from the file.
+    /// Fills in the missing settings from the environment, and then from the file.
     pub fn complete(mut self, sources: &Sources) -> Result<Self> {
         let mut path = sources.path.clone();
         if sources.environment {

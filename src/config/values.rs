@@ -45,7 +45,7 @@ pub fn duration(value: &Value) -> Result<Duration, String> {
     nanoseconds.map(Duration::from_nanos).ok_or_else(|| expected("a time in ms, s, min or h, such as \"2 s\"", value))
 }
 
-/// A decimal number times its unit, rounded down. The smallest unit takes no fraction.
+/// Parses a decimal number with a unit, and rounds the result down. A number of bytes may not have a fraction.
 fn quantity(value: &Value, units: &[(&[&str], u64)]) -> Option<u64> {
     let text = value.to_string().to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
@@ -66,7 +66,8 @@ pub fn selector(value: &Value) -> Result<Selector, String> {
     }
 }
 
-/// A leading `~` is the home folder, since no shell has expanded it in a file or a service's environment.
+/// Parses a path. A leading `~` means the home folder, because no shell expands it in a file or in a service's
+/// environment.
 pub fn path(value: &Value) -> Result<PathBuf, String> {
     let path = match value {
         // In JSON, the `\t` of "C:\temp" is a tab.

@@ -30,7 +30,7 @@ pub struct DeviceBuilder {
     pub(super) config: Config,
     pub(super) sources: Sources,
     pub(super) streams: usize,
-    /// A name that `build` looks up.
+    /// The name of an entry of the device table, which `build` looks up.
     pub(super) device_entry: Option<String>,
     pub(super) validation: Option<MessageHandler>,
 }
@@ -41,15 +41,15 @@ impl DeviceBuilder {
         Self { config: Config::default(), sources, streams: 1, device_entry: None, validation: None }
     }
 
-    /// Opens the adapter with this index in [`Device::adapters`](crate::Device::adapters), or the first whose name contains
-    /// this text, rather than the best one. Either may be a software device.
+    /// Opens the adapter with this index in [`Device::adapters`](crate::Device::adapters), or the first whose name
+    /// contains this text, instead of the best one. An adapter that is selected this way may be a software device.
     pub fn adapter(mut self, selector: impl Into<Selector>) -> Self {
         self.config.device = Some(selector.into());
         self
     }
 
-    /// Whether to take a software device where there is no GPU. Off by default, since a program's
-    /// own CPU code is usually faster.
+    /// Whether to fall back to a software device if there is no GPU. Off by default, because a program's own CPU code
+    /// is usually faster.
     pub fn allow_software(mut self, allow: bool) -> Self {
         self.config.allow_software = Some(allow);
         self
@@ -70,22 +70,22 @@ impl DeviceBuilder {
         self
     }
 
-    /// The bytes of unused device memory to keep for later buffers. The default is an eighth of the
-    /// device's memory, and at most 2 GiB. A chunk that holds a live buffer is kept regardless.
+    /// The most bytes of unused device memory to keep for later buffers. The default is an eighth of the device's
+    /// memory, and at most 2 GiB. An allocation that holds a live buffer is kept regardless.
     pub fn pool_limit(mut self, bytes: u64) -> Self {
         self.config.pool_limit = Some(bytes);
         self
     }
 
-    /// Whether a buffer that does not fit on the device goes in host memory, where kernels reach it
-    /// at the speed of the bus. Off by default.
+    /// Whether a buffer that does not fit on the device is placed in host memory, where kernels access it at the speed
+    /// of the bus. Off by default.
     pub fn spill_to_host(mut self, spill: bool) -> Self {
         self.config.spill_to_host = Some(spill);
         self
     }
 
-    /// The size of each of a stream's two staging rings, which are allocated when first needed: at least
-    /// 4 KiB, and 64 MiB by default.
+    /// The size in bytes of each of a stream's two staging rings, which are allocated when first needed. It must be at
+    /// least 4 KiB, and the default is 64 MiB.
     pub fn ring_size(mut self, bytes: u64) -> Self {
         self.config.ring_size = Some(bytes);
         self
@@ -98,7 +98,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// How long the [autotuner](crate::Tuner) may search for each kernel and shape class in one run. The default is a second.
+    /// How long the [autotuner](crate::Tuner) may search for each kernel and shape class in one run. The default is a
+    /// second.
     pub fn tuning_budget(mut self, budget: Duration) -> Self {
         self.config.tuning_budget = Some(budget);
         self
@@ -110,7 +111,7 @@ impl DeviceBuilder {
         self
     }
 
-    /// The folder for the cache, in place of `lapilli` in the platform's. It is made when first needed.
+    /// The cache's folder, in place of `lapilli` within the platform's cache folder. It is created when first needed.
     /// The driver runs the code that is stored there, so only trusted users should be able to write to it.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.config.cache_dir = Some(folder.into());
@@ -124,22 +125,24 @@ impl DeviceBuilder {
         self
     }
 
-    /// A folder that gets the source and the disassembly of all GLSL that is compiled for this device at run time.
+    /// A folder in which to dump the source and the disassembly of all GLSL that is compiled for this device at run
+    /// time.
     pub fn dump_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.config.dump_dir = Some(folder.into());
         self
     }
 
-    /// Writes a Chrome trace of the device's whole life, which Perfetto opens. A file that exists is never
-    /// replaced: after `trace.json` comes `trace.2.json`, and the name is printed on standard error. Without
-    /// the `profile` feature this only warns.
+    /// Writes a Chrome trace of the device's whole lifetime, which Perfetto can open. An existing file is never
+    /// replaced: if `trace.json` exists, the trace goes to `trace.2.json`, and so on. The file's name is printed on
+    /// standard error. Without the `profile` feature, this setting only prints a warning.
     pub fn profile(mut self, path: impl Into<PathBuf>) -> Self {
         self.config.profile = Some(path.into());
         self
     }
 
-    /// Whether the names of kernels and scopes go to Vulkan, for tools such as RenderDoc and Nsight. By default
-    /// they do if a tool or the validation layer announces itself. It needs the `profile` feature.
+    /// Whether the names of kernels and scopes are passed to Vulkan as debug labels, for tools such as RenderDoc and
+    /// Nsight. By default they are if such a tool or the validation layer is detected. This needs the `profile`
+    /// feature.
     pub fn debug_labels(mut self, label: bool) -> Self {
         self.config.debug_labels = Some(label);
         self
@@ -152,8 +155,8 @@ impl DeviceBuilder {
         self
     }
 
-    /// Turns an optional feature off. Without [`Feature::UnifiedMemory`] all transfers go through the
-    /// staging rings, and without [`Feature::PushDescriptors`] all bindings through descriptor pools.
+    /// Turns an optional feature off. Without [`Feature::UnifiedMemory`], all transfers go through the staging rings.
+    /// Without [`Feature::PushDescriptors`], all descriptor sets come from descriptor pools.
     pub fn without(mut self, feature: Feature) -> Self {
         self.config.limits.push(Restriction::Without(feature));
         self
@@ -174,15 +177,15 @@ impl DeviceBuilder {
         self
     }
 
-    /// Whether to check that each submission ran, so that work which the driver drops gives
-    /// [`Error::WorkDropped`](crate::Error::WorkDropped) and not wrong numbers. On by default.
+    /// Whether to check that each submission really ran, so that work which the driver drops causes
+    /// [`Error::WorkDropped`](crate::Error::WorkDropped) instead of wrong results. On by default.
     pub fn canary(mut self, check: bool) -> Self {
         self.config.canary = Some(check);
         self
     }
 
-    /// Injects a fault at the `at`th event of its kind, counted from 1. Call it again for more faults. Those set here
-    /// replace any in `LAPILLI_FAULT`.
+    /// Injects a fault at the `at`th event of its kind, counted from 1. Call this again to add more faults. The faults
+    /// that are set here replace any in `LAPILLI_FAULT`.
     #[cfg(feature = "fault")]
     pub fn fault(mut self, fault: Fault, at: u64) -> Self {
         self.config.fault.get_or_insert_default().push((fault, at));
@@ -204,13 +207,13 @@ impl DeviceBuilder {
         self
     }
 
-    /// Reads this file of settings, which must exist, in place of the usual one.
+    /// Reads this configuration file, which must exist, in place of the default one.
     pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.sources.path = Some(path.into());
         self
     }
 
-    /// Whether any file of settings is read. On by default.
+    /// Whether a configuration file is read at all. On by default.
     pub fn read_config_file(mut self, read: bool) -> Self {
         self.sources.file = read;
         self

@@ -5,7 +5,7 @@ use crate::cache::Lru;
 use std::sync::Mutex;
 use std::time::Duration;
 
-/// The winners that a device keeps in memory, at about 32 bytes each. Older ones are read from the disk again.
+/// The most tuning winners that a device keeps in memory, at about 32 bytes each. Older ones are reread from the disk.
 const MAX_WINNERS: u64 = 1 << 14;
 
 /// What an open device has measured or read from the cache.
@@ -23,14 +23,14 @@ impl Findings {
     }
 }
 
-/// The candidate that a device uses for as long as it is open.
+/// The winning candidate of a search, which a device uses for as long as it is open.
 #[derive(Clone, Copy)]
 pub struct Winner {
     pub index: u32,
     pub is_final: bool,
 }
 
-/// How far a search has come. It holds no times: the next run may have another shape of the same class.
+/// How far a search has come. It holds no timings, because the next run may use another shape of the same class.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     /// The candidates before this index have been tried.
@@ -56,7 +56,7 @@ impl Progress {
         [self.tried, self.leader].iter().chain(&self.postponed).flat_map(|word| word.to_le_bytes()).collect()
     }
 
-    /// `None` unless it fits a list of `count` candidates.
+    /// Returns `None` unless the bytes are valid for a list of `count` candidates.
     pub fn decode(bytes: &[u8], count: u32) -> Option<Self> {
         let (words, []) = bytes.as_chunks() else { return None };
         let mut words = words.iter().copied().map(u32::from_le_bytes);
@@ -67,13 +67,14 @@ impl Progress {
     }
 }
 
-/// How fast a device is, for a scheduler that divides work. From [`Device::throughput`](crate::Device::throughput).
+/// A device's measured speed, for a scheduler that divides work. Returned by
+/// [`Device::throughput`](crate::Device::throughput).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Throughput {
-    /// `f32` operations a second, with a multiply-add counted as two. Cooperative matrices can be much faster.
+    /// `f32` operations per second, with a multiply-add counted as two. Cooperative matrices can be much faster.
     pub flops_per_second: f64,
-    /// The bytes a second that a kernel reads from device memory.
+    /// The bytes per second that a kernel reads from device memory.
     pub bytes_per_second: f64,
 }
 

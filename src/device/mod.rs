@@ -35,10 +35,10 @@ use std::sync::{Arc, OnceLock, RwLock};
 /// An open GPU. A clone is another handle on the same device, and two handles are equal only if one was cloned from the
 /// other.
 ///
-/// Streams, buffers, kernels and tickets each keep the device open. When the last of them is
-/// dropped, queued work is finished and everything is freed. If the GPU does not finish within the
-/// [timeout](DeviceBuilder::timeout), what it may still use is leaked instead. A process that opens or
-/// lists devices more than once keeps the driver loaded.
+/// Streams, buffers, kernels and tickets each keep the device open. When the last of them is dropped, lapilli waits for
+/// the queued work and frees everything. If the GPU does not finish within the [timeout](DeviceBuilder::timeout), the
+/// resources that it may still use are leaked instead. A process that opens or lists devices more than once keeps the
+/// driver loaded.
 ///
 /// ```
 /// let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -54,7 +54,7 @@ pub struct Device {
     pub(crate) shared: Arc<Shared>,
 }
 
-/// Nothing in here may hold a [`Device`], or it would never be dropped.
+/// The state that a device's handles share. Nothing in it may hold a [`Device`], or it would never be dropped.
 pub(crate) struct Shared {
     threads: Threads,
     #[cfg(feature = "profile")]
@@ -76,17 +76,17 @@ pub(crate) struct Shared {
 }
 
 impl Device {
-    /// Starts to open a device.
+    /// Returns a builder with which to configure and open a device.
     pub fn builder() -> DeviceBuilder {
         DeviceBuilder::new()
     }
 
-    /// The devices that can be opened, the best first: cards, then integrated GPUs, each by memory,
-    /// and software devices last. A GPU that two drivers offer is listed once.
+    /// Lists the devices that can be opened, best first: discrete GPUs, then integrated GPUs, and software devices
+    /// last. Within each kind, more memory ranks higher. A GPU that two drivers offer is listed once.
     ///
     /// # Errors
-    /// [`Error::NoLoader`](crate::Error::NoLoader) or [`Error::NoDevice`](crate::Error::NoDevice),
-    /// rather than an empty list.
+    /// Returns [`Error::NoLoader`](crate::Error::NoLoader) or [`Error::NoDevice`](crate::Error::NoDevice), and never an
+    /// empty list.
     pub fn adapters() -> Result<Vec<Adapter>> {
         let _pass = gate::enter()?;
         Ok(Physical::list(&Instance::new(None)?)?.into_iter().map(|physical| physical.adapter).collect())
@@ -132,16 +132,16 @@ impl Device {
         if fork::threads_are_gone() { MemoryStats::default() } else { self.shared.memory.stats() }
     }
 
-    /// Gives pooled memory back to the driver, first waiting for the work that still uses it. Chunks
-    /// that hold a live buffer stay, and so do the staging rings.
+    /// Returns pooled memory to the driver, after waiting for the work that still uses it. Allocations that hold a live
+    /// buffer are kept, and so are the staging rings.
     pub fn trim(&self) -> Result<()> {
         self.trim_pools(true)
     }
 
     /// Waits until the pipelines compiled so far are in the cache on disk.
     ///
-    /// Each is written in the background as soon as it is compiled, and dropping the device waits for
-    /// that. So this matters only just before a program exits with its device still open.
+    /// Each pipeline is written in the background as soon as it is compiled, and dropping the device waits for those
+    /// writes. So this call matters only just before a program exits with its device still open.
     pub fn flush_cache(&self) {
         if let Some(cache) = &self.shared.gpu.cache
             && !fork::threads_are_gone()
@@ -151,7 +151,7 @@ impl Device {
     }
 
     /// How many of the [requested faults](DeviceBuilder::fault) have occurred. To try a fault at every position, raise
-    /// its count until this stays 0.
+    /// its event number from run to run until this returns 0.
     #[cfg(feature = "fault")]
     pub fn faults_injected(&self) -> usize {
         self.shared.gpu.injector.as_ref().map_or(0, |injector| injector.injected())

@@ -1,4 +1,4 @@
-//! From a builder's settings to an open device.
+//! Opens a device with a builder's settings.
 
 use super::{Device, DeviceBuilder};
 use crate::adapter;
@@ -11,7 +11,7 @@ use crate::process::{fork, gate};
 use crate::vulkan::{Gpu, Instance, MessageHandler, Physical, ValidationMessage};
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-/// What an open device keeps of its builder.
+/// The builder's settings that an open device still needs.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub pool_limit: Option<u64>,
@@ -111,7 +111,7 @@ impl DeviceBuilder {
     }
 }
 
-/// The device to open, with its limits lowered.
+/// Chooses the physical device to open, and applies the settings' entry and restrictions to it.
 fn choose(instance: &Instance, config: &Config) -> Result<Physical> {
     let mut found = Physical::list(instance)?;
     let adapters: Vec<_> = found.iter().map(|physical| &physical.adapter).collect();

@@ -1,4 +1,4 @@
-//! Taking a profile on request.
+//! Profiling that the program starts and stops.
 
 use super::Device;
 use crate::caps::Feature;
@@ -7,7 +7,7 @@ use crate::process::fork;
 use crate::profile::Profile;
 use crate::queue::Reader;
 
-/// A profile that is being taken. From [`Device::profile`]. Dropping it discards the profile.
+/// A profile that is being taken. Created by [`Device::profile`]. Dropping it discards the profile.
 ///
 /// ```
 /// # let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -30,7 +30,7 @@ impl Device {
     /// and the host's submissions and waits. It is independent of a [trace file](crate::DeviceBuilder::profile).
     ///
     /// # Errors
-    /// If the device lacks [`Feature::Timestamps`], or a profile is being taken already.
+    /// Fails if the device lacks [`Feature::Timestamps`], or if a profile is already being taken.
     pub fn profile(&self) -> Result<Profiler> {
         self.caps().require(Feature::Timestamps, "profiling")?;
         self.shared.scheduler.finish()?;
@@ -42,12 +42,12 @@ impl Device {
 }
 
 impl Profiler {
-    /// Waits for the work queued so far, and returns its times.
+    /// Waits for the work queued so far, and returns the profile.
     pub fn finish(mut self) -> Result<Profile> {
         fork::check()?;
         let device = self.device.take().expect("only this call takes the device");
         let scheduler = &device.shared.scheduler;
-        // A frame can end before the thread that submitted it has noted that.
+        // A frame can complete before the thread that submitted it has recorded the submission.
         let noted = || scheduler.queues().try_for_each(|queue| queue.ensure_submitted(queue.completed()));
         let collected = scheduler.finish().and_then(|()| noted()).and_then(|()| scheduler.collect());
         let capture = scheduler.profiling.stop_capture(Reader::Profiler).expect("a profiler owns its capture");

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 impl Device {
-    /// Changes the [pool limit](super::DeviceBuilder::pool_limit) of an open device. It does not wait: memory past the
-    /// new limit goes back to the driver at once, or as soon as the work that uses it has ended.
+    /// Changes the [pool limit](super::DeviceBuilder::pool_limit) of an open device. The call does not wait. Memory
+    /// beyond the new limit returns to the driver immediately, or as soon as the work that uses it has completed.
     ///
     /// ```
     /// let device = lapilli::Device::builder().allow_software(true).build()?;
@@ -31,7 +31,7 @@ impl Device {
 pub struct Reclaimer {
     scheduler: Arc<Scheduler>,
     memory: Arc<Memory>,
-    /// For each queue, the last frame that has a callback of ours.
+    /// For each queue, the last frame on which a reclaim callback has been registered.
     asked: [AtomicU64; MAX_STREAMS],
 }
 

@@ -1,4 +1,4 @@
-//! The trace of a device's whole life, which the `profile` setting asks for.
+//! The trace of a device's whole lifetime, which the `profile` setting requests.
 //!
 //! It is written when the device closes. Many programs never close theirs, so it is also written when
 //! the process exits, and from time to time in case the process is killed.
@@ -18,15 +18,15 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// The time between two saves doubles from the first of these to the second, as the trace grows.
+/// The interval between saves starts at the first of these, and doubles up to the second as the trace grows.
 const SAVE_PERIODS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
 /// The traces of the devices that are open.
 static OPEN: Mutex<Vec<Weak<Output>>> = Mutex::new(Vec::new());
-/// The process that registered [`save_all`]. A forked child inherits that, and must leave the files alone.
+/// The process that registered [`save_all`]. A forked child inherits the handler, and must not write the files.
 static PROCESS: OnceLock<u32> = OnceLock::new();
 
-/// Drop it after the device's work has ended.
+/// A trace that is being written. Drop it only after the device's work has completed.
 pub struct TraceFile {
     output: Arc<Output>,
     /// The thread ends when the sender is dropped.
@@ -37,7 +37,7 @@ pub struct TraceFile {
 struct Output {
     scheduler: Arc<Scheduler>,
     path: PathBuf,
-    /// Whether the last save has been made. It is held during each.
+    /// Whether the final save has been made. The lock is held during every save.
     is_final: Mutex<bool>,
 }
 
@@ -47,7 +47,7 @@ impl TraceFile {
             Error::invalid_argument("profile", format!("no trace can be written to {}: {error}", wanted.display()))
         };
         let path = claim(wanted).map_err(invalid)?;
-        // Always said, since the name may not be the one that was asked for.
+        // Always printed, because the name may differ from the one that was requested.
         log::to_stderr(format_args!("the trace goes to {}", path.display()));
         scheduler.profiling.start_capture(Reader::File);
         let output = Arc::new(Output { scheduler: scheduler.clone(), path, is_final: Mutex::new(false) });
@@ -68,7 +68,7 @@ impl Drop for TraceFile {
             drop(sender);
             _ = saver.join();
         }
-        // A lost device has no more times to give, and the earlier ones are still worth having.
+        // Collecting fails on a lost device, but the timings collected earlier are still worth saving.
         _ = self.output.scheduler.collect();
         if let Some((capture, _)) = self.output.save(true) {
             self.log.info(format_args!("the device's time went to:\n{}", Profile::new(capture)));
@@ -83,7 +83,7 @@ impl Output {
             let state =
                 self.scheduler.profiling.with_capture(Reader::File, |capture| (capture.len(), capture.dropped > 0));
             if state != saved {
-                // A save may fail only for now: Windows cannot replace a file that a viewer is reading.
+                // A failed save is retried, because Windows cannot replace a file while a viewer is reading it.
                 if let Some((_, true)) = self.save(false) {
                     saved = state;
                 }
@@ -92,14 +92,14 @@ impl Output {
         }
     }
 
-    /// Returns the capture, and whether it was written. It makes no call to Vulkan.
+    /// Writes the trace, with no Vulkan call. Returns the capture, and whether the write succeeded.
     fn save(&self, is_last: bool) -> Option<(Capture, bool)> {
         let mut is_final = lock(&self.is_final);
         if *is_final {
             return None;
         }
         *is_final = is_last;
-        // From a copy, so that the queues do not wait for the disk.
+        // Write from a copy, so that the queues do not wait for the disk.
         let capture = self.scheduler.profiling.with_capture(Reader::File, Capture::clone)?;
         let temporary = self.path.with_added_extension("tmp");
         if let Err(error) = files::replace(&self.path, &temporary, |file| write_trace(&capture, file)) {
@@ -110,8 +110,8 @@ impl Output {
     }
 }
 
-/// Makes the first of `trace.json`, `trace.2.json` and so on that does not exist. No two devices, in
-/// any processes, get the same one.
+/// Creates the first of `trace.json`, `trace.2.json` and so on that does not exist. No two devices get the same file,
+/// even in different processes.
 fn claim(wanted: &Path) -> io::Result<PathBuf> {
     // The program may change its working folder later.
     let wanted = std::path::absolute(wanted)?;
@@ -130,7 +130,7 @@ fn claim(wanted: &Path) -> io::Result<PathBuf> {
 
 fn save_at_exit(output: &Arc<Output>) {
     PROCESS.get_or_init(|| {
-        // If this fails, the saves from time to time remain.
+        // If the registration fails, the periodic saves still happen.
         at_exit(save_all);
         std::process::id()
     });
@@ -139,8 +139,8 @@ fn save_at_exit(output: &Arc<Output>) {
     open.push(Arc::downgrade(output));
 }
 
-/// The driver may be half torn down by now, so this saves only what was collected before. Windows may
-/// have killed a thread that held one of its locks.
+/// The exit handler. The driver may be partly torn down by now, so this saves only the timings that were already
+/// collected. It saves nothing once Windows has killed the other threads, because one of them may have held a lock.
 extern "C" fn save_all() {
     if PROCESS.get() == Some(&std::process::id()) && !windows::is_exiting() {
         lock(&OPEN).iter().filter_map(Weak::upgrade).for_each(|output| _ = output.save(true));

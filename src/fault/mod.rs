@@ -47,8 +47,8 @@ pub enum Fault {
     DroppedWork,
     /// One fallible Vulkan device call, of any kind, fails with an out-of-host-memory error (`failed_call`).
     FailedCall,
-    /// One dispatch does nothing, and no error is reported, so its results are wrong (`skipped_dispatch`). Dispatches count
-    /// as they are recorded, so a graph skips that one at every replay.
+    /// One dispatch does nothing, and no error is reported, so its results are wrong (`skipped_dispatch`). Dispatches
+    /// are counted as they are encoded, so a graph skips the same one at every replay.
     SkippedDispatch,
 }
 
