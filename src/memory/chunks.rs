@@ -1,9 +1,9 @@
 //! The bitset allocator, which finds a free *extent* (a range of consecutive blocks) in any chunk, in constant time.
 //!
-//! Extent lengths fall into size classes, sixteen to each doubling. A chunk is divided into zones of 64
-//! blocks, and each class has a bitset of the zones, over all chunks, in which a free extent of that
-//! class starts. A request takes the lowest extent of the smallest class that holds it, which keeps
-//! large extents whole and lets the last chunks drain.
+//! Extent lengths fall into size classes, sixteen for each power of two. A chunk is divided into zones of 64 blocks.
+//! Each class has a bitset of the zones, over all chunks, in which a free extent of that class starts. A request takes
+//! the lowest extent of the smallest class that holds it, which keeps large extents whole and lets the last chunks
+//! become empty.
 
 #![forbid(unsafe_code)]
 
@@ -18,7 +18,7 @@ pub const CLASSES: usize = class(MAX_BLOCKS) as usize + 1;
 const ZONE: u32 = 64;
 const ZONES_PER_CHUNK: u32 = MAX_BLOCKS / ZONE;
 const MAX_CHUNKS: usize = (bits::CAPACITY / ZONES_PER_CHUNK) as usize;
-/// The bits of a length, after its leading one, that its class keeps.
+/// The number of bits after a length's leading one that determine its class.
 const CLASS_BITS: u32 = 4;
 
 /// The low bits of a length that its class ignores.
@@ -45,7 +45,7 @@ pub struct Chunks {
 }
 
 struct Index {
-    /// For each class, the zones in which a free extent of it starts.
+    /// For each class, the zones in which a free extent of that class starts.
     zones: Vec<BitSet>,
     /// The classes that have a free extent.
     classes: BitSet,
@@ -96,7 +96,7 @@ impl Chunks {
         Some((chunk, extent.start))
     }
 
-    /// Frees blocks that `allocate` gave.
+    /// Frees blocks that `allocate` returned.
     #[inline]
     pub fn free(&mut self, chunk: usize, extent: Extent) {
         let extents = self.chunks[chunk].as_mut().expect("a chunk outlives its allocations");
@@ -134,7 +134,7 @@ impl Index {
         self.classes.add(class);
     }
 
-    /// Forgets an extent that is no longer among `extents`.
+    /// Removes from the index an extent that is no longer free in `extents`.
     #[inline]
     fn remove(&mut self, chunk: usize, extents: &Extents, extent: &Extent) {
         let (class, zone) = Self::key(chunk, extent);
@@ -154,7 +154,7 @@ impl Index {
 mod tests {
     use super::*;
 
-    /// One flag for each block, searched from end to end.
+    /// A reference allocator, which keeps one flag for each block and searches them all.
     struct Model(Vec<Vec<bool>>);
 
     impl Model {

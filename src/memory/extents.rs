@@ -1,7 +1,7 @@
 //! One chunk's blocks, as extents that are each taken or free.
 //!
-//! Only an extent's first block has bits, so no operation's cost depends on an extent's length. Two free
-//! extents are never adjacent.
+//! Only an extent's first block is marked in the bitsets, so no operation's cost depends on an extent's length. Two
+//! free extents are never adjacent.
 
 #![forbid(unsafe_code)]
 
@@ -62,7 +62,7 @@ impl Extents {
         })
     }
 
-    /// Frees an extent that `take` gave.
+    /// Frees an extent that `take` allocated.
     #[inline]
     pub fn give_back(&mut self, extent: Extent) -> Merged {
         let before = bits::previous(&self.starts, extent.start).filter(|&start| self.free.contains(start));

@@ -10,10 +10,10 @@ use crate::clock::Clock;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-/// Memory that a pool gave out.
+/// Memory that was allocated from a pool.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
-    /// At least as long as was asked, and made of whole blocks.
+    /// At least as large as the request, and made of whole blocks.
     pub region: Region,
     pub host: Option<HostPointer>,
     /// The last frame of the pool's queue that used this memory under an earlier owner. No other queue still uses it.
@@ -22,12 +22,12 @@ pub struct Span {
 }
 
 impl Span {
-    /// Addresses with no memory behind them yet, told apart by their null buffer.
+    /// A range of placeholder addresses with no memory behind it yet. Its null buffer identifies it as such.
     pub fn unplaced(offset: u64, size: u64) -> Self {
         Self { region: Region { offset, size, ..Region::default() }, ..Self::default() }
     }
 
-    /// Part of this span, which is not to be given back to the pool.
+    /// A part of this span. It must not be returned to the pool.
     pub fn part(self, offset: u64, size: u64) -> Self {
         Self { region: self.region.part(offset, size), ..self }
     }
@@ -40,8 +40,8 @@ pub struct Totals {
     pub slabs: usize,
 }
 
-/// Which buffers a chunk holds. Small buffers are many and often live long, so among larger ones a few of them would
-/// keep every chunk from draining, and would split the gaps that large buffers need.
+/// Which buffers a chunk holds. Small buffers are numerous and often long-lived. If they shared chunks with larger
+/// ones, a few of them would keep every chunk from being freed, and would fragment the free space.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tier {
     Small,
@@ -136,14 +136,14 @@ impl Inventory {
         self.tiers[tier as usize].add(index / 2, blocks);
     }
 
-    /// Adds a slab, and gives out all of it.
+    /// Adds a slab, and allocates all of it as one span.
     pub fn add_dedicated(&mut self, slab: Slab) -> Span {
         let size = slab.region.size;
         let index = self.insert(slab, None);
         self.occupy(index, 0, size)
     }
 
-    /// `blocks` is a rounded length.
+    /// Allocates from the tier's chunks. `blocks` must already be rounded to a size class.
     #[inline(always)]
     pub fn take_blocks(&mut self, tier: Tier, blocks: u32) -> Option<Span> {
         let (chunk, start) = self.tiers[tier as usize].allocate(blocks)?;
@@ -178,7 +178,8 @@ impl Inventory {
         }
     }
 
-    /// Releases idle slabs until they hold at most `limit` bytes, and returns the last frame that one of them must wait for.
+    /// Releases idle slabs until they hold at most `limit` bytes, and returns the last frame that one of them must wait
+    /// for.
     pub fn shrink_to(&mut self, limit: u64, completed: u64) -> Option<u64> {
         let mut last = None;
         while self.idle_bytes > limit

@@ -1,4 +1,4 @@
-//! A slab as the host sees it, and the flushes that keep the two views alike.
+//! The host's mapping of a slab, and the flushes and invalidations that non-coherent memory needs.
 
 use super::{BLOCK, Region, shadow::Shadow};
 use crate::error::{During, Result};
@@ -8,7 +8,7 @@ use ash::vk;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-/// Where the host sees a slab's first byte.
+/// The host address of a slab's first byte.
 #[derive(Clone, Copy, Debug)]
 pub struct HostPointer {
     pub(super) base: NonNull<u8>,
@@ -18,9 +18,9 @@ pub struct HostPointer {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Coherence {
     Coherent,
-    /// The slab's memory, which needs flushing.
+    /// The slab's `VkDeviceMemory`, which needs flushes and invalidations.
     Incoherent(vk::DeviceMemory),
-    /// The slab's shadow, in which `base` lies.
+    /// The slab's shadow, which simulates non-coherent memory. `base` points into the shadow.
     Simulated(NonNull<Shadow>),
 }
 
@@ -77,7 +77,7 @@ impl HostPointer {
     /// and no frame is writing.
     pub unsafe fn invalidate(self, gpu: &Gpu, region: Region) -> Result<()> {
         let _pass = gate::enter()?;
-        // SAFETY: the range is mapped and at rest, by the caller's promise, and is made of whole atoms.
+        // SAFETY: the caller guarantees that the range is mapped and is not being written. It is made of whole atoms.
         unsafe {
             match self.coherence {
                 Coherence::Coherent => {}

@@ -33,7 +33,7 @@ use slab::{Slab, SlabSource};
 use std::sync::Arc;
 use types::{Account, MemoryType, Policy, Types};
 
-/// The unit of allocation. Vulkan caps both binding alignments and the non-coherent atom at this size.
+/// The unit of allocation. Vulkan caps both the offset alignments and `nonCoherentAtomSize` at this size.
 pub const BLOCK: u64 = 256;
 
 /// Pinned pages cannot be swapped out, so few are kept for reuse.
@@ -141,7 +141,7 @@ impl Memory {
     }
 }
 
-/// Where a device's memory is, in bytes. See [`Device::memory`](crate::Device::memory).
+/// A device's memory use, in bytes. See [`Device::memory`](crate::Device::memory).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryStats {
@@ -152,8 +152,8 @@ pub struct MemoryStats {
     pub pooled: u64,
     /// Device memory that was freed, and cannot be reused or given back until the work that uses it ends.
     pub retiring: u64,
-    /// Device memory that lapilli has not taken. Other programs' use is subtracted only with
-    /// [`Feature::MemoryBudget`].
+    /// Device memory that lapilli has not allocated. The memory that other programs use is subtracted only if the
+    /// device has [`Feature::MemoryBudget`].
     pub free: u64,
     /// Host memory in live buffers that did not fit on the device.
     pub spilled: u64,

@@ -40,8 +40,8 @@ pub struct Pool {
     kinds: Vec<MemoryType>,
     /// The bytes in those heaps.
     capacity: u64,
-    /// The queue whose work may reuse freed memory at once, since its barriers follow physical ranges.
-    /// Every other queue must be done with the memory first. The host's pool has none.
+    /// The queue whose work may reuse freed memory immediately, because its barriers are placed by physical address.
+    /// Every other queue must have finished with the memory first. The host's pool has no such queue.
     queue: Option<usize>,
     max_chunk: u64,
     /// The size of the largest buffer that shares a chunk.
@@ -69,7 +69,7 @@ impl Pool {
         self.kinds.iter().all(|kind| kind.flags.contains(Flags::HOST_CACHED))
     }
 
-    /// Memory from a chunk that has room, which is the common case. `size` is a multiple of [`BLOCK`].
+    /// The fast path: allocates from a chunk that already has room. `size` is a multiple of [`BLOCK`].
     #[inline]
     pub fn allocate_quickly(&self, size: u64) -> Option<Span> {
         let blocks = blocks_within(size, self.max_shared)?;
@@ -89,7 +89,8 @@ impl Pool {
         self.allocate_dedicated(&mut lock(&self.inventory), size)
     }
 
-    /// Memory from any chunk that has room, whatever its tier. It is the last resort when the driver has no more.
+    /// Allocates from any chunk that has room, whatever its tier. This is the last resort when the driver is out of
+    /// memory.
     pub fn scavenge(&self, size: u64) -> Option<Span> {
         let blocks = blocks_within(size, self.max_chunk)?;
         let inventory = &mut *lock(&self.inventory);
@@ -192,7 +193,7 @@ impl Pool {
         inventory.shrink_to(limit, self.own(completed)).map(|frame| self.at(frame))
     }
 
-    /// The frame of the pool's queue.
+    /// The clock's frame on the pool's own queue.
     #[inline]
     fn own(&self, clock: Clock) -> u64 {
         self.queue.map_or(0, |queue| clock.0[queue])

@@ -1,8 +1,8 @@
-//! Recently freed extents, kept whole for the next request of their size.
+//! A cache of recently freed extents, which are kept unmerged for the next request of their size.
 //!
-//! Programs ask for the same sizes again and again, and handing such an extent straight back skips both
-//! merging it and splitting it off again. The extents are merged before a request is refused, so keeping
-//! them never makes a pool grow where a free extent would have fitted.
+//! Programs request the same sizes repeatedly, and reusing such an extent saves merging it and splitting it off again.
+//! The cached extents are merged before a request is refused, so the cache never makes a pool grow where a free extent
+//! would have fitted.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +11,7 @@ use super::chunks::{self, Chunks};
 use super::extents::Extent;
 use hibitset::BitSet;
 
-/// The extents kept of each size.
+/// The most extents that are cached for each size class.
 const DEPTH: usize = 7;
 
 /// A stack that fills one cache line.

@@ -1,8 +1,7 @@
 //! The arithmetic of a staging ring.
 //!
-//! A segment is held by the host from its reservation until its release, and after that is in use by
-//! the GPU until a given frame ends. The ring steps over held segments, so a read guard that lives
-//! long blocks nobody.
+//! The host holds a segment from its reservation until its release. After that, the GPU uses the segment until a given
+//! frame completes. The ring skips over held segments, so a long-lived read guard blocks no other transfer.
 
 #![forbid(unsafe_code)]
 
@@ -13,9 +12,9 @@ const MAX_SEGMENTS: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Reservation<Place> {
-    /// The segment there is now held.
+    /// A segment was reserved at this place, and is now held.
     At(Place),
-    /// Ask again when this frame has ended.
+    /// Try again when this frame has completed.
     After(u64),
     /// No wait would help: held segments leave no gap that is long enough.
     Full,
@@ -32,7 +31,7 @@ pub struct Ring {
     size: u64,
     /// Where the next segment goes.
     head: u64,
-    /// In the order in which the head will meet them.
+    /// In the order in which the head will reach them.
     segments: VecDeque<Segment>,
 }
 
@@ -41,7 +40,7 @@ impl Ring {
         Self { size, head: 0, segments: VecDeque::with_capacity(MAX_SEGMENTS) }
     }
 
-    /// Looks for `len` bytes, at least one, given that frames up to `completed` have ended.
+    /// Reserves `len` bytes, which must not be zero. The frames up to `completed` have completed.
     pub fn reserve(&mut self, len: u64, completed: u64) -> Reservation<u64> {
         // Two laps at most: the first may start in the middle of the only gap that is long enough.
         let mut laps = 0;
@@ -73,7 +72,7 @@ impl Ring {
         Reservation::Full
     }
 
-    /// Gives up the segment at `start`, which is free once the frame `last_use` has ended.
+    /// Releases the segment at `start`, which becomes free once the frame `last_use` has completed.
     pub fn release(&mut self, start: u64, last_use: u64) {
         let segment = self.segments.iter_mut().rev().find(|segment| segment.start == start);
         segment.expect("a held segment stays in the ring").last_use = Some(last_use);

@@ -1,4 +1,4 @@
-//! A host cache made in software, so that coherent memory behaves like memory that is not.
+//! Simulates the host's cache in software, so that coherent memory behaves like non-coherent memory.
 //!
 //! The host works on a copy of the slab, and bytes pass between the two only at a flush or an invalidation. A missing
 //! flush or invalidation therefore gives wrong bytes every time, where real hardware would do so only now and then.
@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
-/// Vulkan aligns mappings to this at least.
+/// The least alignment that Vulkan guarantees for a mapping.
 const ALIGNMENT: usize = 64;
 
 pub struct Shadow {
@@ -17,11 +17,11 @@ pub struct Shadow {
     copy: Box<[UnsafeCell<u8>]>,
     mapped: NonNull<u8>,
     atom: usize,
-    /// Whether the host has written each atom since it was last flushed. Held while bytes move.
+    /// Whether the host has written each atom since it was last flushed. The lock is held while bytes are copied.
     dirty: Mutex<Vec<bool>>,
 }
 
-// SAFETY: the bytes belong to no thread, and whoever reaches them must rule out races.
+// SAFETY: the bytes belong to no thread, and whoever accesses them must rule out races.
 unsafe impl Send for Shadow {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Shadow {}
@@ -33,7 +33,7 @@ impl Shadow {
         Some(Self { copy, mapped, atom, dirty: Mutex::new(vec![false; size / atom]) })
     }
 
-    /// Where the host sees the first byte.
+    /// The host address of the copy's first byte.
     pub fn base(&self) -> NonNull<u8> {
         NonNull::from(&self.copy[self.copy.as_ptr().align_offset(ALIGNMENT)..]).cast()
     }
@@ -45,14 +45,14 @@ impl Shadow {
     /// Copies each atom that the host has written, as a whole, to the real memory.
     ///
     /// # Safety
-    /// The slab is mapped, and nothing else is at work on a written atom of this range.
+    /// The slab is mapped, and nothing else is accessing a dirty atom of this range.
     pub unsafe fn flush(&self, bytes: Range<usize>) {
         // SAFETY: by the caller's promise.
         unsafe { self.exchange(bytes, false) }
     }
 
-    /// Fetches the atoms that the host has not written. The others overwrite the GPU's bytes, as they
-    /// would when a real cache evicts them.
+    /// Copies the clean atoms from the real memory. Dirty atoms overwrite the GPU's bytes instead, as they would when a
+    /// real cache evicts them.
     ///
     /// # Safety
     /// As for `flush`. Nothing writes the range, and the host reads none of it that is out of date.
@@ -68,8 +68,8 @@ impl Shadow {
         assert!(bytes.start.is_multiple_of(atom) && bytes.end.is_multiple_of(atom), "{bytes:?} cuts an atom");
         let (base, dirty) = (self.base(), &mut lock(&self.dirty)[bytes.start / atom..bytes.end / atom]);
         for (offset, dirty) in bytes.step_by(atom).zip(dirty) {
-            // SAFETY: the atom has a flag, and so lies in both copies. The caller rules out races, but for
-            // readers of an atom that is up to date, which is left alone.
+            // SAFETY: the atom has a dirty flag, so it lies within both copies. The caller rules out races, except with
+            // readers of an atom that is already up to date, and such an atom is not written.
             unsafe {
                 let (host, device) = (base.add(offset), self.mapped.add(offset));
                 let contents = |start: NonNull<u8>| std::slice::from_raw_parts(start.as_ptr(), atom);

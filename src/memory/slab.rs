@@ -43,12 +43,13 @@ impl SlabSource {
         Ok(Self { ledger: Mutex::new(Ledger { allocator, slabs: 0, held: BTreeMap::new() }), gpu: gpu.clone() })
     }
 
-    /// One bit for each memory type that a slab can have. Vulkan makes it the same for every size.
+    /// One bit for each memory type that a slab can have. Vulkan guarantees the same bits for every buffer size.
     pub fn buffer_memory_types(self: &Arc<Self>) -> Result<u32> {
         Ok(self.unbound(BLOCK)?.requirements().memory_type_bits)
     }
 
-    /// A slab of `size` bytes, a multiple of [`BLOCK`], of the first of `kinds` that has room. There is at least one.
+    /// Allocates a slab of `size` bytes, a multiple of [`BLOCK`], from the first of `kinds` that has room. `kinds` must
+    /// not be empty.
     pub fn allocate(self: &Arc<Self>, kinds: &[MemoryType], size: u64) -> Result<Slab> {
         let (last, earlier) = kinds.split_last().expect("a pool has a memory type");
         let mut attempts = earlier.iter().map(|kind| self.allocate_of(kind, size));
@@ -146,7 +147,7 @@ impl SlabSource {
     }
 }
 
-/// Its owner drops it only when no frame uses it.
+/// One allocation from the driver. Its owner must drop it only when no frame uses it.
 pub struct Slab {
     pub region: Region,
     pub host: Option<HostPointer>,

@@ -7,11 +7,11 @@ use super::{BLOCK, Pool, Span};
 use crate::sync::lock;
 use std::sync::Mutex;
 
-/// The pieces into which a long transfer cuts the ring: enough for each copying thread to have
-/// several under way.
+/// The number of pieces into which a long transfer divides the ring. It is enough for each copying thread to have
+/// several in flight.
 const PIECES: u64 = 32;
-/// The size of the ring until it first has no room. Pinning 64 MiB takes over 10 ms, which a program
-/// that moves little should not wait for.
+/// The size of the ring until it first fills up. Pinning 64 MiB takes over 10 ms, which a program with few transfers
+/// should not have to wait for.
 const STARTER: u64 = 256 << 10;
 
 pub struct Staging {
@@ -31,7 +31,7 @@ impl Staging {
         ((self.size / PIECES).min(1 << 30).next_multiple_of(BLOCK)) as usize
     }
 
-    /// `size` is a multiple of [`BLOCK`] and above zero. A ring that cannot be allocated counts as full.
+    /// Reserves a segment. `size` is a nonzero multiple of [`BLOCK`]. A ring that cannot be allocated counts as full.
     pub fn reserve(&self, pool: &Pool, size: u64, completed: u64) -> Reservation<Span> {
         let rings = &mut *lock(&self.rings);
         loop {

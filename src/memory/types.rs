@@ -26,10 +26,10 @@ pub struct MemoryType {
     pub heap: usize,
     /// The bytes that may be taken from it.
     pub capacity: u64,
-    /// The account that allocations are charged to. With unified memory, one memory type serves both the device's and
-    /// the host's.
+    /// The account that allocations are charged to. With unified memory, one memory type serves both the device's
+    /// account and the host's.
     pub account: Account,
-    /// The size of an atom, if the memory is coherent but must behave as if it were not.
+    /// The `nonCoherentAtomSize` to simulate, if the memory is coherent but must behave as if it were not.
     pub simulated_atom: Option<u64>,
 }
 
@@ -40,7 +40,7 @@ impl MemoryType {
     }
 }
 
-/// What the choice depends on, beside the memory that a device offers.
+/// What the choice of memory types depends on, besides the types that the device offers.
 #[derive(Clone, Copy)]
 pub struct Policy {
     /// Whether the host must be able to map device buffers.
@@ -96,7 +96,7 @@ impl Types {
         Ok(Self { device, host: MemoryType { account: Account::Host, ..host } })
     }
 
-    /// Makes the choice that the imitated device would lead to, and puts these types behind it.
+    /// Chooses memory types as on the imitated device, and backs them with these real types.
     pub fn imitate(self, imitation: Imitation, policy: Policy) -> Result<Self> {
         let figures = imitation.figures();
         let imitated = Self::choose(&properties(figures.heaps, figures.memory_types), !0, policy)?;

@@ -7,7 +7,8 @@ use crate::error::Result;
 use crate::stream::Stream;
 use bytemuck::Pod;
 
-/// About how many bytes of a long pattern the host writes. The GPU then doubles the filled part until the view is full.
+/// For a pattern that does not repeat every 4 bytes, the host writes about this many bytes. The GPU then doubles the
+/// filled part until the view is full.
 const SEED: u64 = 16 << 10;
 
 impl Stream {

@@ -8,10 +8,10 @@ use crate::stream::Stream;
 use bytemuck::Pod;
 use std::sync::Arc;
 
-/// A write of a few megabytes is cut into about this many pieces, so that its threads finish together and the GPU has
-/// little left to copy when they do. That takes 0.6 ms off a batch of 32 images on an H200.
+/// A write of a few megabytes is divided into about this many pieces, so that its threads finish together and the GPU
+/// has little left to copy when they do. On an H200, that saves 0.6 ms in uploading a batch of 32 images.
 const WRITE_PIECES: usize = 32;
-/// A smaller piece would not repay its own command.
+/// A smaller piece would not be worth the overhead of its own copy command.
 const MIN_WRITE_PIECE: usize = 512 << 10;
 
 impl Stream {
