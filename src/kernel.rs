@@ -137,8 +137,8 @@ impl fmt::Debug for Module {
     }
 }
 
-/// A compiled entry point, ready for [`Stream::launch`](crate::Stream::launch). Two kernels are equal
-/// if they are the same pipeline. Its text is its name, with the constants that are not at their defaults.
+/// A compiled entry point, ready for [`Stream::launch`](crate::Stream::launch). Two kernels are equal if they are the
+/// same pipeline. A kernel displays as its name, followed by the constants that differ from their defaults.
 ///
 /// ```
 /// use lapilli::{BindingKind, Constant, Module};

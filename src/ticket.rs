@@ -42,7 +42,9 @@ impl Ticket {
         Ok(self.queue().poll()? >= self.frame)
     }
 
-    /// Blocks until the work has completed. It polls for up to 5 ms, and then sleeps.
+    /// Blocks until the work has completed. The thread polls before it sleeps: for up to 5 ms on most GPUs, for up to
+    /// 0.1 ms on an integrated GPU, and not at all on a software device. See
+    /// [`DeviceEntry::polling`](crate::DeviceEntry::polling).
     ///
     /// # Errors
     /// [`Error::Timeout`] if the device completes no work for the length of its

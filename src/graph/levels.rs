@@ -21,8 +21,8 @@ struct CellAccess {
     writes: bool,
 }
 
-/// Cells and levels are kept in 32 bits, since a large graph's time goes into cache misses. A recording with more of
-/// them would take a terabyte.
+/// Cells and levels are stored in 32 bits, because cache misses dominate the compile time of a large graph. A recording
+/// that overflowed them would take a terabyte.
 fn narrow(count: usize) -> u32 {
     u32::try_from(count).expect("a recording fits in memory")
 }

@@ -55,7 +55,7 @@ pub struct Graph {
     retained: Vec<Arc<Allocation>>,
     writes: Vec<Write>,
     temporary_bytes: u64,
-    /// Whether it was recorded within [`Stream::compile`], and so holds none of its work.
+    /// Whether the graph was recorded within [`Stream::compile`], and so holds no commands and cannot run.
     is_hollow: bool,
     /// Held while a replay is being queued. All replays use the same temporaries, so their segments must not
     /// interleave.

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 impl Stream {
     /// Compiles every kernel that `work` launches on the stream that it receives, and returns each kernel once. Nothing
-    /// is submitted to the GPU. Use this to warm the pipeline cache, to find out whether a device supports some work, or
-    /// to read the kernels' [statistics](Kernel::statistics).
+    /// is submitted to the GPU. Use this to warm the pipeline cache, to find out whether a device supports some work,
+    /// or to read the kernels' [statistics](Kernel::statistics).
     ///
     /// The work is recorded as for a graph, and then discarded. Buffers that are created on that stream take no device
     /// memory, so they can stand in for operands of any size, such as a model's weights. The work may record and replay
@@ -49,7 +49,8 @@ impl Stream {
         Ok(kernels.collect())
     }
 
-    /// What a replay does on a stream that only compiles. The ticket is for no work.
+    /// Implements `replay` on a stream that only compiles, by recording the graph's commands. The ticket covers no
+    /// work.
     pub(super) fn list_kernels_of(&self, graph: &Graph) -> Result<Ticket> {
         if graph.device != *self.device() {
             return Err(Error::invalid_argument("replay", "the graph belongs to another device"));

@@ -204,7 +204,8 @@ mod tests {
         assert!(messages.iter().any(is_the_race), "{messages:?}");
     }
 
-    /// Unit tests always create pipelines as on NVIDIA's driver, where submissions must wait for the last step.
+    /// Unit tests always create pipelines as on NVIDIA's driver, where the last step of creating one excludes
+    /// submissions.
     #[test]
     fn compiling_ahead_does_not_exclude_submissions() {
         let stream = Device::builder().allow_software(true).cache(false).build().unwrap().stream();

@@ -1,9 +1,9 @@
 //! Interoperation with Vulkan: lapilli's handles, buffer addresses, and opening on a device that the application
 //! already has. `docs/raw.md` is the guide.
 //!
-//! This is the only module whose API has [`ash`]'s types, so a new major version of ash affects no other. lapilli keeps
-//! ownership of every handle that this module returns. Never destroy one, and never use one after the last handle on
-//! its [`Device`] is dropped.
+//! This is the only module whose API has [`ash`]'s types, so a new major version of ash affects no other module.
+//! lapilli keeps ownership of every handle that this module returns. Never destroy one, and never use one after the
+//! last handle on its [`Device`] is dropped.
 
 mod existing;
 mod queue;

@@ -39,9 +39,9 @@ pub unsafe fn timeline_point(ticket: &Ticket) -> Result<TimelinePoint> {
 /// Submits the stream's work so far, locks the stream's Vulkan queue, and calls `submit` with it. On NVIDIA's driver,
 /// kernel compilation also waits for `submit` to return, and every stream may in turn wait for that compilation.
 ///
-/// What `submit` queues then counts as one command of the stream that uses `views`. It runs after other streams' work
-/// on those views. Later work, reads, tickets and the reuse of the views' memory are all ordered after it. Its compute
-/// and transfer commands see everything that lapilli wrote earlier.
+/// What `submit` queues then counts as one command on the stream, and that command uses `views`. It runs after other
+/// streams' work on those views. Later work, reads, tickets and the reuse of the views' memory are all ordered after
+/// it. Its compute and transfer commands see everything that lapilli wrote earlier.
 ///
 /// # Errors
 /// Fails on a recording stream, for a view that the stream cannot use, and if the device has failed.

@@ -30,7 +30,7 @@ impl Observer for () {
     unsafe fn after_each(&mut self, _: vk::CommandBuffer, _: bool) {}
 }
 
-/// The owner must not drop it while it is pending.
+/// A command buffer with its pools. The owner must not drop it while it is pending.
 pub struct CommandBuffer {
     pub raw: vk::CommandBuffer,
     pool: vk::CommandPool,

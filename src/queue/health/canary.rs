@@ -22,7 +22,7 @@ pub struct Canary {
     index: usize,
 }
 
-/// The owner must not drop it while a pending frame uses one of the canaries.
+/// A device's canaries. The owner must not drop them while a pending frame uses one.
 pub struct Canaries {
     pub all: Vec<Canary>,
     /// One word for each canary, if they are not events.
@@ -41,8 +41,8 @@ impl Canaries {
         let is_in_memory = gpu.caps().entry().needs(Workaround::MemoryCanary);
         canaries.words = is_in_memory.then(|| HostWords::new(gpu, count)).transpose()?;
         let info = vk::CommandBufferAllocateInfo::default().command_pool(pool).command_buffer_count(count as u32);
-        // SAFETY: no other thread has the pool yet, and each command buffer is begun before its command is encoded. There
-        // is a word for each index.
+        // SAFETY: no other thread has the pool yet, and each command buffer is begun before its command is encoded.
+        // There is a word for each index.
         unsafe {
             let setters = device.allocate_command_buffers(&info).during("vkAllocateCommandBuffers")?;
             for (index, setter) in setters.into_iter().enumerate() {

@@ -1,4 +1,5 @@
-//! The exit handler, which closes the [gate](crate::process::gate) and stops the queues of the devices that are still open.
+//! The exit handler, which closes the [gate](crate::process::gate) and stops the queues of the devices that are still
+//! open.
 //!
 //! Only Unix needs it. Windows kills the other threads before it runs any destructor.
 
@@ -28,7 +29,7 @@ struct ExitHook;
 
 impl Drop for ExitHook {
     fn drop(&mut self) {
-        // Do so even if no device is open, because another thread may be opening or closing one.
+        // Register even if no device is open, because another thread may be opening or closing one.
         if !gate::is_closed() {
             at_exit(stop_all);
         }

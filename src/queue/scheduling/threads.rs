@@ -23,7 +23,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How long the queue thread waits for another command before it submits the open frame without a flush.
+/// How long after it first sees work in the open frame the queue thread submits that frame without a flush.
 const LINGER: Duration = Duration::from_micros(100);
 /// How long the queue thread keeps polling after the last work. Callers need not wake it during this time, which saves
 /// a system call in each round trip.

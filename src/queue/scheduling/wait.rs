@@ -55,7 +55,8 @@ impl Queue<'_> {
                 self.timeline().wait(frame, deadline)
             })
         };
-        // The process may exit next, when it is too late to read timestamps. The next call reports any failure.
+        // The process may exit next, and it would then be too late to read timestamps. The next call reports any
+        // failure.
         if self.scheduler.profiling.feeds_trace_file() {
             _ = self.scheduler.collect();
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// exactly this.
 const UNWRITTEN: u64 = 0;
 
-/// The owner must not drop it while a pending command buffer uses it.
+/// A query pool of timestamps. The owner must not drop it while a pending command buffer uses it.
 pub struct Timestamps {
     pool: vk::QueryPool,
     gpu: Arc<Gpu>,
