@@ -1,7 +1,7 @@
 //! Puts the SPIR-V and the launchers of each folder of `glsl/` into `OUT_DIR`.
 //!
-//! With the feature `from-source` it compiles them, with the files of `lapilli::build`. Without it, it copies those
-//! that `scripts/package` put in `spirv/`. Each folder's output has a stamp, which ties it to the sources.
+//! With the feature `from-source`, it compiles the shaders with the code of `lapilli::build`. Without it, it copies the
+//! output that `scripts/package` put in `spirv/`. Each folder's output has a stamp, which ties it to the sources.
 
 #![allow(dead_code, reason = "the library uses the rest of these modules")]
 
@@ -36,31 +36,31 @@ const FOLDERS: [(&str, bool); 6] = [
     ("throughput", true),
 ];
 
-/// What `strided.glsl` adds to a tensor's type if each of its vec4s is one aligned load.
+/// The flag that `strided.glsl` adds to a tensor's type id if each of the tensor's vec4s is one aligned load.
 const ALIGNED_VEC4: u32 = 128;
 
 /// The numbers that a folder's kernels and their Rust code must agree on. Each becomes a macro in the GLSL, and a
 /// `const` among the launchers.
 const CONSTANTS: &[(&str, &str, u32)] = &[
-    // The most points of `f32` in one invocation's registers.
+    // The most complex `f32` points that one invocation holds in registers.
     ("fft", "MAX_HELD", 32),
-    // The roots that are kept for the odd factor of each stage's radix.
+    // The roots of unity that are stored for the odd factor of each stage's radix.
     ("fft", "ODD_ROOTS", 8),
-    // The shared memory of the two variants for Metal.
+    // The shared memory sizes of the two fixed-size variants, which Metal needs.
     ("fft", "SMALL_TILE_BYTES", 16 << 10),
     ("fft", "LARGE_TILE_BYTES", 32 << 10),
     // The floats of shared memory in `shared_pixels.glsl`.
     ("image", "SHARED_FLOATS", 4096),
-    // The shapes and brush points of a mask. `mask.comp` has a word of bits for each of its invocations.
+    // The most shapes and brush points in a mask. `mask.comp` keeps a bit for each, in one word per invocation.
     ("image", "MAX_MASK_STEPS", 4096),
-    // The experts that a workgroup routes among, or groups rows by.
+    // The most experts that a workgroup can route among, or group rows by.
     ("ml", "MAX_EXPERTS", 1024),
     ("ml", "ALIGNED_VEC4", ALIGNED_VEC4),
-    // What `walk.glsl` adds to the access constant of an input that is broadcast along its rows.
+    // The flag that `walk.glsl` adds to the access constant of an input that is broadcast along its rows.
     ("ml", "BROADCAST_ROWS", 512),
-    // The invocations of `conv_depthwise.comp` that may share the lines of a window.
+    // The most invocations of `conv_depthwise.comp` that may divide the rows of one window among them.
     ("ml", "DEPTHWISE_SLICES", 8),
-    // The push constants that `elementwise.comp` has for its shape and its strides.
+    // The words of push constants that `elementwise.comp` has for its shape and its strides.
     ("ml", "LAYOUT_WORDS", 22),
     // The entries that a workgroup sorts in shared memory, and the most invocations that it has.
     ("ml", "SORT_TILE_LEN", 1024),
@@ -70,19 +70,19 @@ const CONSTANTS: &[(&str, &str, u32)] = &[
     // The channels and the positions in a tile of `short_conv.comp`.
     ("ml", "CONV_TILE_CHANNELS", 32),
     ("ml", "CONV_TILE_POSITIONS", 64),
-    // How `pad.comp` continues its input.
+    // The padding modes of `pad.comp`.
     ("ml", "BORDER_CONSTANT", 0),
     ("ml", "BORDER_EDGE", 1),
     ("ml", "BORDER_REFLECT", 2),
     ("ml", "BORDER_WRAP", 3),
-    // What `generate.comp` makes.
+    // The kinds of sequence that `generate.comp` writes.
     ("ml", "SEQUENCE_CONSTANT", 0),
     ("ml", "SEQUENCE_RANGE", 1),
     ("ml", "SEQUENCE_UNIFORM", 2),
     ("ml", "SEQUENCE_NORMAL", 3),
 ];
 
-/// All that the output depends on, but for shaderc itself.
+/// Everything that the output depends on, except shaderc itself.
 const SOURCES: [&str; 6] = ["build.rs", "glsl", "src/build", "src/compiler.rs", "src/ml/ids", "src/reflect"];
 
 const SHIPPED: &str = "spirv";
@@ -99,7 +99,7 @@ fn run() -> Result<()> {
     let sources = digest(Path::new("."), &SOURCES)?;
     for (name, _) in FOLDERS.into_iter().filter(|&(_, needed)| needed) {
         let output = Output { name, sources };
-        // The SPIR-V of a shader that is gone would be shipped.
+        // Remove the old output, or the SPIR-V of a deleted shader would be shipped.
         if out.join(name).exists() {
             fs::remove_dir_all(out.join(name))?;
         }
@@ -117,7 +117,7 @@ fn run() -> Result<()> {
     Ok(())
 }
 
-/// What one folder of shaders becomes: `NAME.rs`, `NAME/*.spv` and `NAME.stamp`.
+/// The output for one folder of shaders: `NAME.rs`, `NAME/*.spv` and `NAME.stamp`.
 struct Output {
     name: &'static str,
     /// The digest of [`SOURCES`].
@@ -138,7 +138,7 @@ impl Output {
         }
         match build::Shaders::new(Path::new("glsl").join(name)).compiler(compiler).generate(name) {
             Ok(()) => fs::write(out.join(name).with_extension("stamp"), self.stamp(out)?)?,
-            // These very sources have compiled before, so this shaderc is too old for them.
+            // The shipped stamp matches, so these exact sources have compiled before, and this shaderc is too old.
             Err(error) if self.copy_shipped(out).is_ok() => {
                 let cause = error.log.lines().next().unwrap_or_default();
                 println!(
@@ -169,7 +169,7 @@ impl Output {
         Ok(())
     }
 
-    /// The stamp of this output as it lies in `folder`.
+    /// Computes the stamp of the copy of this output in `folder`.
     fn stamp(&self, folder: &Path) -> io::Result<String> {
         let output = digest(folder, &[self.name, &format!("{}.rs", self.name)])?;
         Ok(format!("version 1, sources {:016x}, output {output:016x}", self.sources))
@@ -190,7 +190,8 @@ fn digest(root: &Path, paths: &[&str]) -> io::Result<u64> {
     Ok(hasher.finish())
 }
 
-/// The files at and below `paths`, in order and relative to `root`. Hidden ones are those that editors leave.
+/// The files at and below `paths`, sorted and relative to `root`. Hidden files, which editors leave behind, are
+/// skipped.
 fn files(root: &Path, paths: &[&str]) -> io::Result<Vec<String>> {
     let (mut pending, mut found): (Vec<_>, _) = (paths.iter().map(|&path| path.to_owned()).collect(), Vec::new());
     while let Some(path) = pending.pop() {

@@ -16,8 +16,8 @@ pub struct Family<'a> {
 }
 
 impl<'a> Family<'a> {
-    /// An axis is shared if changing its word never changes the signature. There is one family for each combination of
-    /// the other axes and each entry point.
+    /// Groups a source's variants. An axis is shared if changing its word never changes the signature. There is one
+    /// family for each entry point and each combination of words on the other axes.
     pub fn all_of(source: &'a Compiled) -> Result<Vec<Self>, Failure> {
         let reflected: Vec<_> = source.variants.iter().zip(signatures(source)?).collect();
         let keeps_signature = |axis: &usize| {

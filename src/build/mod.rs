@@ -11,9 +11,8 @@
 //! }
 //! ```
 //!
-//! The crate includes the result with `mod shaders { include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
-//! }`. For a file `saxpy.comp`, that module has a static `SAXPY` with the SPIR-V, and a module `saxpy` with these
-//! items:
+//! The crate includes the result with `mod shaders { include!(concat!(env!("OUT_DIR"), "/shaders.rs")); }`. For a file
+//! `saxpy.comp`, that module has a static `SAXPY` with the SPIR-V, and a module `saxpy` with these items:
 //!
 //! | Item | What it is |
 //! | --- | --- |

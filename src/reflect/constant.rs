@@ -72,8 +72,8 @@ pub struct Constant<'a> {
 }
 
 impl<'a> Constant<'a> {
-    /// Sets the constant of this name. Those behind `local_size_x_id` and its kin are the `u32`s
-    /// `workgroup_size_x`, `workgroup_size_y` and `workgroup_size_z`.
+    /// Sets the constant with this name. The constants that `local_size_x_id`, `local_size_y_id` and `local_size_z_id`
+    /// declare are `u32`s named `workgroup_size_x`, `workgroup_size_y` and `workgroup_size_z`.
     pub fn new<V: ConstantValue>(name: &'a str, value: V) -> Self {
         Self { key: Key::Name(name), scalar: V::SCALAR, bits: value.bits() }
     }

@@ -1,4 +1,4 @@
-//! What one specialized entry point expects of a dispatch.
+//! The interface of one specialized entry point: its bindings, push constants, workgroup size and shared memory.
 
 #![forbid(unsafe_code)]
 
@@ -13,10 +13,10 @@ pub const MAX_BINDINGS: usize = 32;
 /// The most bytes of push constants on any device.
 pub const MAX_PUSH_SIZE: usize = 256;
 
-/// A header has an offset for each binding with a number below this.
+/// A [`LaunchHeader`] has an offset for each binding whose number is below this.
 pub const OFFSET_BINDINGS: usize = 16;
 
-/// `LapilliLaunch` of `glsl/include/lapilli.glsl`.
+/// The host's side of `LapilliLaunch` in `glsl/include/lapilli.glsl`.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct LaunchHeader {
@@ -43,13 +43,13 @@ pub enum BindingKind {
 pub struct Binding {
     /// The number in `layout(binding = …)`.
     pub number: u32,
-    /// The name of the block's instance, or else of the block.
+    /// The block's instance name, or the block's own name if it has no instance name.
     pub name: String,
     /// How the kernel uses it.
     pub kind: BindingKind,
-    /// Whether it may be left out, which it may if its block's name starts with `Optional`.
+    /// Whether a launch may omit the buffer. A binding is optional if its block's name starts with `Optional`.
     pub optional: bool,
-    /// The bytes before any run-time array. A view must have at least these.
+    /// The size in bytes of the block up to any runtime-sized array. A view must be at least this large.
     pub min_size: u64,
 }
 
@@ -59,12 +59,12 @@ pub struct Interface {
     pub bindings: Vec<Binding>,
     /// Whether the push-constant block starts with a [`LaunchHeader`].
     pub has_header: bool,
-    /// The whole block in bytes, a multiple of 4.
+    /// The size in bytes of the whole push-constant block. It is a multiple of 4.
     pub push_size: u64,
     pub workgroup_size: [u32; 3],
     /// In bytes, without the padding that the driver may add.
     pub shared_memory: u64,
-    /// A length of zero or less that the constants give to some array, which makes the module invalid.
+    /// The first array length that is zero or negative with these constants. Such a length makes the module invalid.
     pub bad_length: Option<i32>,
 }
 
@@ -120,7 +120,7 @@ impl Interface {
         if self.has_header { size_of::<LaunchHeader>() } else { 0 }
     }
 
-    /// The bytes of push constants that the caller gives.
+    /// The bytes of push constants that the caller supplies.
     #[inline]
     pub fn caller_push_size(&self) -> usize {
         self.push_size as usize - self.header_size()
@@ -147,7 +147,7 @@ impl Interface {
 }
 
 impl Binding {
-    /// Takes in another declaration of this binding, such as one that reads it as vectors.
+    /// Merges another declaration of this binding, such as one that reads the buffer as vectors.
     fn merge(&mut self, other: &Self) -> Parsed<()> {
         if (self.kind == BindingKind::Uniform) != (other.kind == BindingKind::Uniform) {
             return Err(format!("binding {} is both a uniform and a storage buffer", self.number));

@@ -1,4 +1,4 @@
-//! What a SPIR-V module declares. The build script compiles this too, so it uses nothing else of the crate.
+//! SPIR-V reflection. The build script includes this module too, so it may import nothing else from the crate.
 
 pub mod constant;
 pub mod interface;

@@ -1,4 +1,5 @@
-//! What a module declares whatever its constants are set to: entry points, constants, names and decorations.
+//! The *outline* of a module: the declarations that do not depend on specialization. These are its entry points,
+//! constants, names and decorations.
 
 #![forbid(unsafe_code)]
 
@@ -7,15 +8,15 @@ use super::spirv::{Decoration, Id, Instruction, Op, Parsed, Words, string};
 use spirv::{BuiltIn, ExecutionMode, ExecutionModel};
 use std::collections::{HashMap, HashSet};
 
-/// The specialization constants that a module may declare.
+/// The most specialization constants that a module may declare.
 pub const MAX_CONSTANTS: usize = 64;
-/// The id of `LAPILLI_FOLDED` in `lapilli.glsl`. That constant is the runtime's to set, so an outline leaves it out.
+/// The id of `LAPILLI_FOLDED` in `lapilli.glsl`. The runtime sets that constant, so an outline omits it.
 pub const FOLDED_ID: u32 = 2046;
 /// The id of `LAPILLI_PACK_ROUNDS` in `ieee.glsl`, which the runtime also sets.
 pub const PACK_ROUNDS_ID: u32 = 2045;
 const MAX_ENTRY_POINTS: usize = 4096;
 
-// Operands, in the form that a pattern can match.
+// Enumerants as `u32`s, so that patterns can match them against operands.
 const COMPUTE: u32 = ExecutionModel::GLCompute as u32;
 const LOCAL_SIZE: u32 = ExecutionMode::LocalSize as u32;
 const LOCAL_SIZE_ID: u32 = ExecutionMode::LocalSizeId as u32;
@@ -58,7 +59,7 @@ pub struct Outline {
     names: HashMap<(Id, Option<u32>), String>,
     /// Keyed by target, member and decoration. The value is the first operand, or 0 without one.
     decorations: HashMap<(Id, Option<u32>, u32), u32>,
-    /// For each function, the functions that it calls and the pointers that it follows.
+    /// For each function, the functions that it calls and the pointers that it uses.
     references: HashMap<Id, HashSet<Id>>,
 }
 
@@ -88,8 +89,8 @@ impl Outline {
         self.decorations.get(&(id, Some(member), decoration as u32)).copied()
     }
 
-    /// The ids that an entry point may use as variables, or `None` for all of them. A module's only
-    /// entry point gets all, so that variants of one source take the same arguments.
+    /// The ids of the variables that an entry point may use, or `None` for all variables. The only entry point of a
+    /// module gets all of them, so that variants of one source take the same arguments.
     pub fn variables_of(&self, entry: &EntryPoint) -> Option<HashSet<Id>> {
         if self.entry_points.len() == 1 {
             return None;
@@ -156,7 +157,7 @@ impl Outline {
         }
     }
 
-    /// Also finds a module that was cut short between two instructions.
+    /// Records what each function references. It also detects a module that was truncated between two instructions.
     fn read_functions(&mut self, words: &Words) -> Parsed<()> {
         let mut open: Option<(Id, HashSet<Id>)> = None;
         let mut called: Vec<Id> = self.entry_points.iter().map(|entry| entry.function).collect();

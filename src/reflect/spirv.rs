@@ -16,7 +16,7 @@ pub type Id = u32;
 const MAX_BYTES: usize = 64 << 20;
 pub const HEADER_WORDS: usize = 5;
 
-/// A module whose header is right, and whose instructions end where it does.
+/// A module with a valid header, whose last instruction ends at its last word.
 #[derive(Hash)]
 pub struct Words(Vec<u32>);
 
@@ -62,7 +62,7 @@ impl Words {
         &self.0
     }
 
-    /// Major and minor.
+    /// The SPIR-V version: major and minor.
     pub fn version(&self) -> (u32, u32) {
         (self.0[1] >> 16, self.0[1] >> 8 & 0xff)
     }

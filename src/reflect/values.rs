@@ -1,6 +1,6 @@
 //! The values of a module's constants and the sizes of its types, for one specialization.
 //!
-//! SPIR-V defines each before it is used, so one pass finds them all, with no recursion.
+//! SPIR-V defines each constant and type before its use, so one pass finds them all, with no recursion.
 
 #![forbid(unsafe_code)]
 
@@ -8,7 +8,8 @@ use super::outline::Outline;
 use super::spirv::{Decoration, Id, Instruction, Op, Words};
 use std::collections::HashMap;
 
-/// What cannot be worked out, such as an array sized by floating-point arithmetic, is left out.
+/// The evaluated constants and types. Any that cannot be evaluated, such as an array sized by floating-point
+/// arithmetic, is omitted.
 pub struct Values<'a> {
     outline: &'a Outline,
     scalars: HashMap<Id, u32>,
@@ -19,12 +20,12 @@ pub struct Values<'a> {
     vector_lens: HashMap<Id, u64>,
     members: HashMap<Id, &'a [Id]>,
     pointees: HashMap<Id, Id>,
-    /// The first length of an array that is zero or, read as signed, negative.
+    /// The first array length that is zero, or negative when read as signed.
     pub bad_length: Option<i32>,
 }
 
 impl<'a> Values<'a> {
-    /// `constants` has a value for each of the outline's.
+    /// `constants` has a value for each of the outline's constants.
     pub fn new(words: &'a Words, outline: &'a Outline, constants: &[u32]) -> Self {
         let ids = outline.constants.iter().map(|constant| constant.spec_id);
         Self::with_ids(words, outline, &ids.zip(constants.iter().copied()).collect::<Vec<_>>())
@@ -56,7 +57,7 @@ impl<'a> Values<'a> {
         self.scalars.get(&id).copied()
     }
 
-    /// A type's size in bytes, in which a run-time array counts for nothing.
+    /// A type's size in bytes. A runtime-sized array counts as zero.
     pub fn size(&self, id: Id) -> Option<u64> {
         self.sizes.get(&id).copied()
     }
@@ -123,10 +124,10 @@ impl<'a> Values<'a> {
                 stride.saturating_mul(self.scalar(len)?.into())
             }
             (Op::TypeRuntimeArray, _) => 0,
-            // Only a buffer's address can be stored.
+            // The only pointer that can be stored is a buffer address.
             (Op::TypePointer | Op::TypeForwardPointer, _) => 8,
             (Op::TypeStruct, members) => (0..).zip(members).try_fold(0, |end: u64, (index, &member)| {
-                // Structs in shared memory have no stated layout.
+                // Structs in shared memory have no explicit layout.
                 let offset = self.outline.member_decoration(id, index, Decoration::Offset).map_or(end, u64::from);
                 Some(end.max(offset.saturating_add(self.member_size(id, index, member)?)))
             })?,
@@ -135,7 +136,7 @@ impl<'a> Values<'a> {
         Some((id, size))
     }
 
-    /// A matrix's layout is stated on the member that holds it, not on its type.
+    /// SPIR-V decorates the struct member that holds a matrix with its layout, and not the matrix's type.
     fn member_size(&self, id: Id, index: u32, member: Id) -> Option<u64> {
         let decoration = |decoration| self.outline.member_decoration(id, index, decoration);
         match (self.matrices.get(&member), decoration(Decoration::MatrixStride)) {
@@ -148,7 +149,8 @@ impl<'a> Values<'a> {
     }
 }
 
-/// The result of an instruction on `bool`s or 32-bit integers, if it is one of these and is defined for them.
+/// Constant-folds an operation on `bool`s or 32-bit integers. Returns `None` if the operation is not among those below,
+/// or if its result is undefined.
 pub fn fold(operation: Op, inputs: &[u32]) -> Option<u32> {
     let (a, b) = match (operation, inputs) {
         (Op::LogicalNot, &[a]) => return Some((a == 0).into()),

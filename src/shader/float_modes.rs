@@ -1,4 +1,5 @@
-//! Checks the float atomics and float controls of a module, for which a capability alone does not say what the device needs.
+//! Checks a module's float atomics and float controls. For these, a SPIR-V capability alone does not determine which
+//! device feature is needed.
 //!
 //! A device offers each atomic by width and by storage class, and each execution mode by width.
 
@@ -11,7 +12,7 @@ use crate::vulkan::Gpu;
 use spirv::{Capability, ExecutionMode};
 use std::collections::{HashMap, HashSet};
 
-/// The capabilities that `check` deals with.
+/// The capabilities that `check` validates.
 pub const CAPABILITIES: [Capability; 9] = {
     use Capability::*;
     [
@@ -27,7 +28,7 @@ pub const CAPABILITIES: [Capability; 9] = {
     ]
 };
 
-/// Fails if the module uses one that the device lacks.
+/// Fails if the module uses a float atomic or an execution mode that the device lacks.
 pub fn check(gpu: &Gpu, name: &str, words: &Words) -> Result<()> {
     let invalid = |reason| Error::InvalidShader { shader: name.to_owned(), reason };
     let controls = gpu.physical.float_controls;

@@ -1,7 +1,7 @@
-//! The rule of Metal that the imitation of MoltenVK enforces on kernels.
+//! Metal's restriction on array sizes, which the imitation of MoltenVK enforces on kernels.
 //!
 //! Metal cannot size an array by a specialization constant. Older releases of MoltenVK silently give such a constant
-//! its default wherever it is used, so a kernel is right there only if nobody sets it to anything else.
+//! its default wherever it is used, so a kernel is correct there only if the constant keeps its default.
 
 #![forbid(unsafe_code)]
 
@@ -9,8 +9,8 @@ use crate::reflect::outline::{Outline, SpecConstant};
 use crate::reflect::spirv::{Decoration, Instruction, Op, Words};
 use std::collections::HashMap;
 
-/// A constant that is not at its default, and that the length of an array depends on. `values` has one for each of
-/// the outline's constants.
+/// Finds a constant that differs from its default, and on which an array's length depends. `values` has a value for
+/// each of the outline's constants.
 pub fn resizing_constant<'a>(words: &Words, outline: &'a Outline, values: &[u32]) -> Option<&'a SpecConstant> {
     let is_set = |&(constant, &value): &(&SpecConstant, &u32)| value != constant.default;
     let set: HashMap<_, _> =

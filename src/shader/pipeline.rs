@@ -15,7 +15,7 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-/// Valid SPIR-V, by the promise of whoever loaded it, and how to specialize it.
+/// SPIR-V, with the entry point and constants that specialize it. Whoever loaded it guarantees that it is valid.
 #[derive(Clone)]
 pub struct Source {
     pub words: Arc<Words>,
@@ -24,9 +24,9 @@ pub struct Source {
     pub constants: Vec<(u32, u32)>,
     /// The constants that are not at their defaults, as `NAME=value, …`.
     pub summary: String,
-    /// Whether it declares a capability through which it could observe the subgroup size.
+    /// Whether the module declares a capability through which it could observe the subgroup size.
     pub uses_subgroups: bool,
-    /// Whether it asks to be [flattened](super::flatten).
+    /// Whether the constants ask for the kernel to be [flattened](super::flatten).
     #[cfg(feature = "fft")]
     pub flattens: bool,
 }
@@ -37,7 +37,7 @@ impl Source {
         (&self.words, &self.entry, &self.constants)
     }
 
-    /// What the driver is given.
+    /// The SPIR-V that the driver receives: flattened if that was requested and succeeds, and otherwise the original.
     fn code(&self) -> Cow<'_, [u32]> {
         #[cfg(feature = "fft")]
         if self.flattens {
@@ -55,11 +55,11 @@ pub struct Pipeline {
     pub name: String,
     pub interface: Interface,
     raw: OnceLock<vk::Pipeline>,
-    /// What `raw` is to be [loaded](Self::load) from, until it has been.
+    /// The pipeline cache data from which `raw` will be [loaded](Self::load). It is `None` once `raw` exists.
     unloaded: Mutex<Option<CacheData>>,
     pub layout: vk::PipelineLayout,
     pub set_layout: vk::DescriptorSetLayout,
-    /// How long the pipeline took to make, from a cache or not.
+    /// How long the pipeline took to compile, or to load from a cache.
     pub compile_time: Duration,
     pub source: Source,
     for_folded_grids: OnceLock<Arc<Pipeline>>,
@@ -76,7 +76,7 @@ impl BindingKind {
 }
 
 impl Pipeline {
-    /// `interface` is that of `source`, and is within the device's limits.
+    /// `interface` must be reflected from `source`, and must be within the device's limits.
     pub(super) fn new(gpu: &Arc<Gpu>, name: String, interface: Interface, source: Source) -> Result<Self> {
         let _pass = gate::enter()?;
         // Null handles may be destroyed, so `drop` cleans up after a failure at any step.
@@ -124,7 +124,7 @@ impl Pipeline {
         self.raw.get_or_init(|| raw);
     }
 
-    /// The same kernel with `LAPILLI_FOLDED` set, which is compiled when it is first asked for.
+    /// The same kernel with `LAPILLI_FOLDED` set. It is compiled on first use.
     #[cold]
     pub fn for_folded_grids(&self) -> Result<&Arc<Self>> {
         if let Some(folded) = self.for_folded_grids.get() {
@@ -136,7 +136,7 @@ impl Pipeline {
         Ok(self.for_folded_grids.get_or_init(|| Arc::new(folded)))
     }
 
-    /// A new pipeline of this one's source and layout, which the caller must destroy.
+    /// Creates another `VkPipeline` with this one's source and layout. The caller must destroy it.
     pub(super) fn create(&self, flags: vk::PipelineCreateFlags, cache: vk::PipelineCache) -> Result<vk::Pipeline> {
         let (gpu, code) = (&self.gpu, self.source.code());
         let info = vk::ShaderModuleCreateInfo::default().code(&code);

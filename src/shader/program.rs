@@ -22,7 +22,8 @@ pub struct Program {
     pub name: String,
     words: Arc<Words>,
     outline: Outline,
-    /// The position in the outline of the constant with each small id. Every typed launch looks all its constants up.
+    /// The position in the outline of the constant with each small id. Every typed launch looks up all its constants by
+    /// id.
     positions: [Option<u8>; SMALL_IDS],
     variants: Arc<Variants>,
     gpu: Arc<Gpu>,
@@ -79,7 +80,7 @@ impl Program {
         self.outline.constants.iter().flat_map(|constant| &constant.names).map(String::as_str)
     }
 
-    /// Allocates nothing if the device has the pipeline.
+    /// Finds or compiles the pipeline for an entry point and constants. Finding it makes no heap allocation.
     pub fn pipeline(&self, entry: &str, constants: &[Constant]) -> Result<Arc<Pipeline>> {
         let mut key = [0; 1 + MAX_CONSTANTS];
         let key = &mut key[..=self.outline.constants.len()];
@@ -188,7 +189,8 @@ fn check_limits(caps: &Caps, interface: &Interface, name: &str) -> Result<()> {
     caps.check(Limit::SharedMemorySize, interface.shared_memory, name)
 }
 
-/// What a SPIR-V capability needs: nothing, a feature, or (`None`) something that we never enable.
+/// The feature that a SPIR-V capability needs. Returns `Some(None)` if it needs none, and `None` if lapilli never
+/// enables the capability.
 fn feature_for(capability: u32) -> Option<Option<Feature>> {
     use Capability::*;
     Some(Some(match Capability::from_u32(capability)? {

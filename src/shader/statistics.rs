@@ -18,7 +18,7 @@ pub struct Statistic {
     pub name: String,
     /// The driver's explanation.
     pub description: String,
-    /// A count, a size, a ratio, or 0 and 1 for no and yes.
+    /// A count, a size or a ratio. A boolean is 0 or 1.
     pub value: f64,
 }
 
@@ -29,8 +29,8 @@ impl fmt::Display for Statistic {
 }
 
 impl Pipeline {
-    /// The statistics, and the listings if they are wanted. It compiles a second pipeline to capture them, since
-    /// capturing may bypass the driver's caches.
+    /// Returns the statistics, and the listings if they are wanted. They come from a second pipeline, because capturing
+    /// them may bypass the driver's caches.
     pub fn inspect(&self, wants_listings: bool) -> Result<(Vec<Statistic>, String)> {
         self.gpu.caps().require(Feature::KernelStatistics, &self.name)?;
         let _pass = gate::enter()?;
@@ -49,7 +49,7 @@ impl Pipeline {
 }
 
 /// # Safety
-/// The pipeline is of the extension's device. It captured statistics, and listings if they are wanted.
+/// The pipeline belongs to the extension's device. It captured statistics, and listings if they are wanted.
 unsafe fn query(
     extension: &Extension,
     pipeline: vk::Pipeline,
@@ -76,7 +76,7 @@ unsafe fn query(
 /// The internal representations that are text, one after another.
 ///
 /// # Safety
-/// The executable is of the extension's device, and its pipeline captured them.
+/// The executable belongs to the extension's device, and its pipeline captured internal representations.
 unsafe fn listings(extension: &Extension, info: &vk::PipelineExecutableInfoKHR) -> VkResult<String> {
     // SAFETY: by the caller's promise. With no room for their data, this call only gives their sizes.
     let mut found = unsafe { extension.get_pipeline_executable_internal_representations(info)? };

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
 
-/// The idle pipelines that a device keeps. A large model cycles through a few hundred, and must find them all.
+/// The most idle pipelines that a device keeps. A large model cycles through a few hundred, which must all stay cached.
 const MAX_IDLE: usize = 1024;
 /// The bound on a software device, where a pipeline that has run holds up to 2.5 MiB of host memory.
 const MAX_IDLE_IN_SOFTWARE: usize = 512;
@@ -55,7 +55,7 @@ impl Variants {
         let mut modules = lock(&evictor.modules);
         if modules.len() == modules.capacity() {
             modules.retain(|module| module.strong_count() > 0);
-            // Room for as many again keeps the cost of this pruning constant for each module.
+            // Doubling the capacity keeps the amortized cost of this pruning constant.
             let live = modules.len();
             modules.reserve(live);
         }
@@ -63,7 +63,7 @@ impl Variants {
         variants
     }
 
-    /// Allocates nothing if the pipeline is in the table.
+    /// Finds or compiles a pipeline. Finding it makes no heap allocation.
     #[inline]
     pub fn get_or_compile(&self, key: &Key, compile: impl FnOnce() -> Result<Pipeline>) -> Result<Arc<Pipeline>> {
         if let Some(slot) = unpoisoned(self.slots.read()).get(key)
@@ -97,7 +97,7 @@ impl Variants {
 }
 
 impl Slot {
-    /// Whether the table has the only reference to the slot, and the slot the only one to its pipeline.
+    /// Whether the table holds the only reference to the slot, and the slot holds the only reference to its pipeline.
     fn is_idle(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) == 1 && self.pipeline.get().is_none_or(|pipeline| Arc::strong_count(pipeline) == 1)
     }
@@ -124,11 +124,11 @@ impl Evictor {
         for module in &modules {
             for (key, slot) in unpoisoned(module.slots.read()).iter() {
                 if slot.is_idle() {
-                    // The slot of a failed compilation is worth nothing, and goes first.
+                    // The slot of a failed compilation has no pipeline, so it sorts first and is evicted first.
                     let last_use = slot.pipeline.get().map(|_| slot.last_use.get());
                     idle.push((last_use, module, key.clone()));
                 } else {
-                    // Holding a pipeline is a use of it.
+                    // A pipeline that something still holds counts as used now.
                     slot.last_use.set(now);
                 }
             }

@@ -10,7 +10,7 @@ pub struct Code<'a> {
     next_id: Id,
     /// Keyed by type and bits. `None` is an undefined value. The order keeps the output the same from run to run.
     constants: BTreeMap<(Id, Option<u32>), Id>,
-    /// The function's body, and then each arm of an `if` that the next instruction is within.
+    /// The function's body, followed by each arm of an `if` that encloses the next instruction.
     open: Vec<Block>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Code<'a> {
         self.next_id - 1
     }
 
-    /// The count of `if`s around the next instruction.
+    /// The number of `if`s that enclose the next instruction.
     pub fn depth(&self) -> usize {
         self.open.len() - 1
     }
@@ -58,7 +58,7 @@ impl<'a> Code<'a> {
         self.open.pop().expect("an arm is open")
     }
 
-    /// Has `write` add to the end of a closed arm.
+    /// Reopens a closed arm, so that `write` can append instructions to it.
     pub fn within<T>(&mut self, arm: &mut Block, write: impl FnOnce(&mut Self) -> T) -> T {
         self.open.push(Block {
             emitted: std::mem::take(&mut arm.emitted),
@@ -79,7 +79,7 @@ impl<'a> Code<'a> {
         self.effect(Op::Label, &[label]);
     }
 
-    /// An instruction that stays whether or not anything uses it.
+    /// Emits an instruction with side effects, which is kept whether or not anything uses its result.
     pub fn effect(&mut self, op: Op, operands: &[u32]) {
         self.block().emitted.push(Emitted { op, operands: operands.to_vec(), pure_result: None });
     }
@@ -88,7 +88,7 @@ impl<'a> Code<'a> {
         self.block().emitted.push(Emitted { op: Op::Phi, operands: operands.to_vec(), pure_result: Some(operands[1]) });
     }
 
-    /// An instruction whose result depends on its inputs alone, so that an identical earlier one is reused.
+    /// Emits an instruction whose result depends only on its inputs, or reuses an identical earlier one.
     pub fn pure(&mut self, op: Op, ty: Id, inputs: Vec<u32>) -> Value {
         let key = (op, ty, inputs);
         let id = self.open.iter().find_map(|block| block.results.get(&key).copied()).unwrap_or_else(|| {
@@ -104,7 +104,7 @@ impl<'a> Code<'a> {
         Value { ty, form: Form::Computed(id) }
     }
 
-    /// The id by which an instruction can take a value.
+    /// The id with which an instruction can refer to a value. It emits the value first if necessary.
     pub fn id_of(&mut self, value: &Value) -> Parsed<Id> {
         match &value.form {
             Form::Undefined => Ok(self.constant(value.ty, None)),
@@ -167,7 +167,8 @@ impl<'a> Code<'a> {
                 (Some(bits), _) => append(module, Op::Constant, &[ty, id, bits]),
             }
         }
-        // Removes dead code in one backward pass, as there are no loops. A literal that is mistaken for an id is harmless.
+        // Removes dead code in one backward pass, as there are no loops. A literal that is mistaken for an id is
+        // harmless.
         let (mut emitted, mut used) = (self.close_arm().emitted, HashSet::new());
         emitted.reverse();
         emitted.retain(|instruction| {

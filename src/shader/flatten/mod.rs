@@ -1,14 +1,14 @@
 //! Turns a specialized kernel into one function with no calls, loops or variables, before the driver sees it.
 //!
-//! The FFT's kernel consists of loops over arrays, all bounded by specialization constants. A driver unrolls those too, but
-//! NVIDIA's takes four times as long to compile that form. This is a partial evaluator: it interprets the kernel, folds
-//! what the constants decide, and emits every other instruction in the order in which it is reached.
+//! The FFT's kernel consists of loops over arrays, all bounded by specialization constants. A driver unrolls those too,
+//! but NVIDIA's takes four times as long to compile that form. This is a partial evaluator: it interprets the kernel,
+//! folds what depends only on constants, and emits every other instruction in the order in which it is reached.
 //!
-//! It knows only the instructions that the FFT's kernel uses. It gives up on any other, and on a loop or an index that the
-//! constants do not decide. The driver then gets the original module.
+//! It supports only the instructions that the FFT's kernel uses. It gives up on any other, and on a loop bound or an
+//! index that is not a compile-time constant. The driver then gets the original module.
 //!
-//! It lives here and not in `fft`, because it needs the private SPIR-V parser and runs inside pipeline creation, whereas
-//! `fft` uses only the public API.
+//! It lives here and not in `fft`, because it needs the private SPIR-V parser and runs inside pipeline creation,
+//! whereas `fft` uses only the public API.
 
 #![forbid(unsafe_code)]
 
@@ -37,8 +37,8 @@ pub fn is_wanted(outline: &Outline, values: &[u32]) -> bool {
     constants.any(|(constant, &value)| value != 0 && constant.names.iter().any(|name| name == SWITCH))
 }
 
-/// `constants` are pairs of a `constant_id` and its value. The result keeps the module's declarations, and so must be
-/// specialized with them too.
+/// `constants` are pairs of a `constant_id` and its value. The result keeps the module's declarations, so the driver
+/// must still specialize it with the same constants.
 pub fn flatten(words: &Words, constants: &[(u32, u32)]) -> Parsed<Vec<u32>> {
     let outline = Outline::new(words)?;
     let [entry] = &outline.entry_points[..] else { return Err("it has several entry points".to_owned()) };

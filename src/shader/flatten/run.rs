@@ -8,12 +8,13 @@ use crate::reflect::values::{Values, fold};
 use spirv::GlslStd450Op;
 use std::collections::{BTreeMap, HashMap};
 
-/// The most instructions that are run, which ends a loop that never does.
+/// The most instructions that are interpreted, so that an infinite loop cannot hang the host.
 const FUEL: usize = 1 << 20;
 /// The extended instructions of GLSL that the FFT's kernel uses.
 const PURE_EXTENDED: [u32; 2] = [GlslStd450Op::UMin as u32, GlslStd450Op::PackDouble2x32 as u32];
 
-/// What each `Function` and `Private` variable holds. An `OpPhi` is one too, which the branch to its block writes.
+/// The value of each `Function` and `Private` variable. An `OpPhi` counts as a variable that the branch to its block
+/// writes.
 type Variables = BTreeMap<Id, Value>;
 
 struct Runner<'a, 'b> {
@@ -23,19 +24,20 @@ struct Runner<'a, 'b> {
     /// The latest value of each id of the source. SPIR-V has no recursion, so one table serves all calls.
     values: Vec<Option<Value>>,
     variables: Variables,
-    /// For the targets of each loop's `break` and `continue`, the count of undecided `if`s around the loop.
+    /// For the targets of each loop's `break` and `continue`, the number of `if`s with run-time conditions around the
+    /// loop.
     loop_depths: HashMap<Id, usize>,
     fuel: usize,
     code: &'a mut Code<'b>,
 }
 
 enum Exit {
-    /// At the end of its `if`.
+    /// Execution reached the merge block of its `if`.
     Merged,
     Returned(Option<Value>),
 }
 
-/// Writes the body of a flat function, and returns the operands of its `OpFunction`.
+/// Emits the body of the flattened function, and returns the operands of its `OpFunction`.
 pub fn entry_point<'a>(words: &'a Words, known: &Values, code: &mut Code, function: Id) -> Parsed<&'a [u32]> {
     let instructions: Vec<_> = words.instructions().collect();
     let position = |(position, Instruction { op, operands }): (usize, &Instruction)| match (*op, operands) {
@@ -131,7 +133,7 @@ impl Runner<'_, '_> {
         Ok(position)
     }
 
-    /// Writes an `if` whose condition is not known, up to the start of its `merge` block.
+    /// Emits both arms of an `if` whose condition is known only at run time, up to the start of its `merge` block.
     fn run_both(&mut self, condition: &Value, from: Id, targets: [Id; 2], merge: Id, is_entry: bool) -> Parsed<()> {
         let (condition, before) = (self.code.id_of(condition)?, self.variables.clone());
         let mut run_arm = |target: Id| {
@@ -169,7 +171,7 @@ impl Runner<'_, '_> {
         Ok(())
     }
 
-    /// The value that is one or the other of a pair, by the arm that ran. It adds the operands of the `OpPhi`s for that.
+    /// Merges the values that the two arms produced, and appends the operands of the necessary `OpPhi`s to `phis`.
     fn join(&mut self, [yes, no]: [Value; 2], arms: &mut [Block; 2], phis: &mut Vec<[Id; 6]>) -> Parsed<Value> {
         let ty = yes.ty;
         let form = if yes == no {
@@ -186,7 +188,7 @@ impl Runner<'_, '_> {
         Ok(Value { ty, form })
     }
 
-    /// Any instruction but those of control flow.
+    /// Interprets one instruction other than a branch or a return.
     fn step(&mut self, Instruction { op, operands }: Instruction) -> Parsed<()> {
         let (id, value) = match (op, operands) {
             (Op::FunctionParameter | Op::Line | Op::NoLine, _) => return Ok(()),

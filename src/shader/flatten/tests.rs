@@ -10,7 +10,7 @@ fn with_ids(words: &Words, named: &[(&str, u32)]) -> Vec<(u32, u32)> {
     named.iter().map(|&(name, value)| (id(name), value)).collect()
 }
 
-/// `tests/fft` checks what these compute. It could not tell if they were left as they were.
+/// `tests/fft` checks the results of these kernels, but would not notice if they were not flattened.
 #[test]
 fn every_kind_of_pass_is_flattened_the_same_way_twice() {
     for seed in 0..40 {

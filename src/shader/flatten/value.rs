@@ -12,15 +12,15 @@ pub struct Value {
 
 #[derive(Clone, PartialEq)]
 pub enum Form {
-    /// It is in a variable that nothing has written.
+    /// The contents of a variable that has not been written.
     Undefined,
-    /// A `bool` or a 32-bit integer that the constants decide.
+    /// A `bool` or a 32-bit integer that is a compile-time constant.
     Known(u32),
     /// The result of this instruction of the flat module.
     Computed(Id),
-    /// A composite that is put together only where an instruction needs it whole.
+    /// A composite that is constructed only where an instruction needs it whole.
     Parts(Vec<Value>),
-    /// A pointer into a variable of the invocation's own: the variable, and the indices within it.
+    /// A pointer into a `Function` or `Private` variable: the variable, and the indices within it.
     Place(Id, Vec<usize>),
 }
 
