@@ -1,10 +1,10 @@
-//! The extensions for atomic operations on floats. Only users' kernels have those.
+//! The extensions for atomic operations on floats. Only users' kernels use them.
 
 use crate::caps::{Caps, Feature};
 use ash::{ext, vk};
 use std::ffi::CStr;
 
-/// These extensions' features: those that a device offers, or those to enable on it.
+/// The feature structures of these extensions, holding either what a device offers or what to enable on it.
 #[derive(Default)]
 pub struct AtomicFeatures {
     first: vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT<'static>,
@@ -12,7 +12,8 @@ pub struct AtomicFeatures {
 }
 
 impl AtomicFeatures {
-    /// Each addition comes with the atomic loads, stores and exchanges of its type.
+    /// The features to enable for `caps`. Each atomic add also enables the atomic loads, stores and exchanges of its
+    /// type.
     pub fn of(caps: &Caps) -> Self {
         let has = |feature| caps.has(feature);
         Self {
@@ -73,7 +74,8 @@ impl AtomicFeatures {
         [(ext::shader_atomic_float::NAME, any), (ext::shader_atomic_float2::NAME, second.contains(&true))]
     }
 
-    /// Only for features made by [`of`](Self::of): those from a query still point along its chain.
+    /// Chains the structures into `info`. `self` must come from [`of`](Self::of), because queried structures still hold
+    /// the `p_next` pointers of the query's chain.
     pub fn enable<'a>(&'a mut self, mut info: vk::DeviceCreateInfo<'a>) -> vk::DeviceCreateInfo<'a> {
         let [(_, first), (_, second)] = self.extensions();
         if first {

@@ -17,7 +17,7 @@ impl Gpu {
         }
     }
 
-    /// Present if names are on. Without the `profile` feature the compiler knows that they are not.
+    /// The extension's functions, if debug names are on. Without the `profile` feature this is `None` at compile time.
     #[inline]
     pub fn debug_utils(&self) -> Option<&ext::debug_utils::Device> {
         self.debug_utils.as_ref().filter(|_| cfg!(feature = "profile"))

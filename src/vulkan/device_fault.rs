@@ -5,7 +5,7 @@ use crate::process::gate;
 use ash::{ext, vk};
 use std::ffi::{CStr, CString};
 
-/// The addresses, and the vendor's records, that an error lists at most.
+/// The most fault addresses, and the most vendor records, that an error lists.
 const MAX_RECORDS: usize = 8;
 
 pub fn is_offered(instance: &Instance, physical: vk::PhysicalDevice, extensions: &[CString]) -> bool {

@@ -1,4 +1,4 @@
-//! Tests of how other drivers are listed and opened. A wrapper makes the installed driver answer as they do.
+//! Tests of how other drivers are listed and opened. A wrapper makes the installed driver answer queries as they would.
 
 #![cfg(test)]
 
@@ -20,7 +20,7 @@ struct Listing {
 
 thread_local! {
     static REAL: RefCell<Option<ash::Instance>> = const { RefCell::new(None) };
-    /// The first real device is listed once for each of these, and answers as each in turn.
+    /// The first real device is listed once for each of these listings, and reports each identity in turn.
     static LISTINGS: RefCell<Vec<Listing>> = const { RefCell::new(Vec::new()) };
     /// Whether the driver is a portability driver, which must be enumerated on request and opened with its subset
     /// extension.
@@ -32,7 +32,7 @@ fn real() -> ash::Instance {
     REAL.with_borrow(|real| real.clone().unwrap())
 }
 
-/// Answers either of the two calls in which Vulkan hands over a list.
+/// Implements Vulkan's two-call enumeration: the first call gets the count, and the second gets the items.
 unsafe fn answer<T: Copy>(items: &[T], count: *mut u32, out: *mut T) -> vk::Result {
     // SAFETY: ash asks for the count, and then gives room for that many.
     unsafe {
@@ -171,7 +171,8 @@ unsafe extern "system" fn look_up(instance: vk::Instance, name: *const c_char) -
     }
 }
 
-/// A loader whose devices are these, each a driver with the bytes of its UUID and its LUID.
+/// An instance that lists these devices. Each is a driver, with the byte that fills its UUID and the byte that fills
+/// its LUID.
 fn disguised(listings: &[(vk::DriverId, u8, Option<u8>)]) -> Instance {
     LISTINGS.set(listings.iter().map(|&(driver, uuid, luid)| Listing { driver, uuid, luid }).collect());
     IS_PORTABILITY.set(listings[0].0 == vk::DriverId::MOLTENVK);
@@ -213,7 +214,7 @@ fn matrix_shapes_are_asked_only_of_a_chosen_device_that_may_use_them() {
 fn a_gpu_with_two_drivers_is_listed_once_under_its_native_one() {
     use vk::DriverId as Id;
     assert_eq!(listed(&[(Id::MESA_RADV, 1, None), (Id::AMD_OPEN_SOURCE, 1, None)]), ["MESA_RADV"]);
-    // The driver that runs on Direct3D makes up a UUID of its own.
+    // Dozen, the driver that runs on Direct3D, invents its own UUID.
     let (layered, native) = ((Id::MESA_DOZEN, 1, Some(7)), (Id::NVIDIA_PROPRIETARY, 2, Some(7)));
     assert_eq!(listed(&[layered, native]), ["NVIDIA_PROPRIETARY"]);
     assert_eq!(listed(&[native, layered]), ["NVIDIA_PROPRIETARY"]);

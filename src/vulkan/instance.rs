@@ -44,7 +44,7 @@ impl Instance {
 
     pub(super) fn with_loader(entry: &ash::Entry, handler: Option<MessageHandler>) -> Result<Self> {
         let _lifecycle = lock(&LIFECYCLE);
-        // SAFETY: the entry is loaded for good, and this call takes no argument.
+        // SAFETY: the entry is never unloaded, and this call takes no argument.
         let version = unsafe { entry.try_enumerate_instance_version() }.during("vkEnumerateInstanceVersion")?;
         if version.is_none_or(|version| version < vk::API_VERSION_1_2) {
             return Err(Error::NoLoader { reason: "the one found is older than Vulkan 1.2".to_owned() });
@@ -75,7 +75,7 @@ impl Instance {
                 .ty(vk::LayerSettingTypeEXT::BOOL32)
         }];
         let mut settings = vk::LayerSettingsCreateInfoEXT::default().settings(&settings);
-        // Whether a tool is there to see names can be asked only later, of a device.
+        // Enable the extension in case a tool is attached, which can be queried only later, from a physical device.
         let has_debug_utils =
             handler.is_some() || cfg!(feature = "profile") && offers(entry, None, ext::debug_utils::NAME)?;
         extensions.extend(has_debug_utils.then_some(ext::debug_utils::NAME.as_ptr()));
@@ -167,7 +167,7 @@ fn no_driver() -> Error {
 }
 
 fn offers(entry: &ash::Entry, layer: Option<&CStr>, extension: &CStr) -> Result<bool> {
-    // SAFETY: the entry is loaded for good, and the name is a C string.
+    // SAFETY: the entry is never unloaded, and the name is a C string.
     let offered = match unsafe { entry.enumerate_instance_extension_properties(layer) } {
         Err(vk::Result::ERROR_LAYER_NOT_PRESENT) => {
             let reason = "the Khronos validation layer is missing; install `vulkan-validationlayers` or the Vulkan SDK";

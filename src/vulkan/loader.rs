@@ -1,4 +1,4 @@
-//! Finding the Vulkan library, at run time, so that a program starts on a machine that has none.
+//! Loads the Vulkan library at run time, so that a program can start on a machine that has none.
 
 use crate::error::{Error, Result};
 use std::path::{Path, PathBuf};
@@ -15,13 +15,13 @@ pub fn entry() -> Result<&'static ash::Entry> {
     Ok(ENTRY.get_or_init(|| loaded))
 }
 
-/// The libraries to try, in order. The system's own search finds those that are bare names.
+/// The libraries to try, in order. A bare name is looked up on the system's own search path.
 fn candidates(os: &str, sdk: Option<&Path>) -> Vec<PathBuf> {
     match os {
         "windows" => vec!["vulkan-1.dll".into()],
         "android" => vec!["libvulkan.so".into()],
         "macos" | "ios" => {
-            // The system searches none of these. A relative path would load code from the working folder.
+            // The system searches none of these folders. A relative SDK path would load code from the working folder.
             let sdk = sdk.filter(|sdk| sdk.has_root()).map(|sdk| sdk.join("lib"));
             let own = ["", "@executable_path/../Frameworks"].map(PathBuf::from);
             let installed = ["/opt/homebrew/lib", "/usr/local/lib", "/opt/local/lib"].map(PathBuf::from);
@@ -34,7 +34,8 @@ fn candidates(os: &str, sdk: Option<&Path>) -> Vec<PathBuf> {
     }
 }
 
-/// The error gives the system's reason for a file that is there, such as a library for another processor.
+/// Loads the first candidate that works. The error prefers the reason why an existing file failed to load, such as a
+/// library for another architecture.
 fn first_of(candidates: &[PathBuf]) -> Result<ash::Entry> {
     let mut reason = None;
     for path in candidates {

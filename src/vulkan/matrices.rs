@@ -10,11 +10,11 @@ const COOPERATIVE_MATRIX_2: &CStr = c"VK_NV_cooperative_matrix2";
 
 /// `VkPhysicalDeviceShaderBfloat16FeaturesKHR`, whose flags are for the type, its dot product and its matrices.
 type BFloat16Features = Flags<1_000_141_000, 3>;
-/// `VkPhysicalDeviceCooperativeMatrix2FeaturesNV`. We take its flags all together or not at all.
+/// `VkPhysicalDeviceCooperativeMatrix2FeaturesNV`. lapilli enables all its flags or none.
 type Matrix2Features = Flags<1_000_593_000, 7>;
 const COMPONENT_TYPE_BFLOAT16: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
 
-/// A structure of features that is newer than ash 0.38.
+/// A Vulkan feature structure that is newer than ash 0.38.
 #[repr(C)]
 struct Flags<const TYPE: i32, const LEN: usize> {
     s_type: vk::StructureType,
@@ -33,7 +33,7 @@ unsafe impl<const TYPE: i32, const LEN: usize> vk::ExtendsPhysicalDeviceFeatures
 // SAFETY: as above.
 unsafe impl<const TYPE: i32, const LEN: usize> vk::ExtendsDeviceCreateInfo for Flags<TYPE, LEN> {}
 
-/// These extensions' features: those that a device offers, or those to enable on it.
+/// The feature structures of these extensions, holding either what a device offers or what to enable on it.
 pub struct MatrixFeatures {
     dot_product: vk::PhysicalDeviceShaderIntegerDotProductFeatures<'static>,
     bfloat16: BFloat16Features,
@@ -114,7 +114,8 @@ impl MatrixFeatures {
         ]
     }
 
-    /// Only for features made by [`of`](Self::of): those from a query still point along its chain.
+    /// Chains the structures into `info`. `self` must come from [`of`](Self::of), because queried structures still hold
+    /// the `p_next` pointers of the query's chain.
     pub fn enable<'a>(&'a mut self, mut info: vk::DeviceCreateInfo<'a>) -> vk::DeviceCreateInfo<'a> {
         let [dot_product, bfloat16, matrix, matrix2] = self.extensions(false).map(|(_, wanted)| wanted);
         let structures: [(&mut dyn vk::ExtendsDeviceCreateInfo, _); _] = [

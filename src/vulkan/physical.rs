@@ -9,7 +9,7 @@ use crate::error::{During, Error, INSTALL_DRIVER, Result};
 use ash::vk;
 use std::ffi::{CStr, CString};
 
-/// The storage bindings that a device must allow in one kernel.
+/// The fewest storage bindings that a device must allow in one kernel.
 const MIN_STORAGE_BUFFERS: u32 = 16;
 
 pub struct Physical {
@@ -21,7 +21,7 @@ pub struct Physical {
     /// The lower of the device's version and ours.
     pub api_version: u32,
     pub memory: vk::PhysicalDeviceMemoryProperties,
-    /// The device whose memory types stand in for `memory`.
+    /// The imitated device, whose memory types replace those in `memory`.
     pub imitated: Option<Imitation>,
     pub family: u32,
     /// The number of queues in `family`.
@@ -39,7 +39,7 @@ pub struct Physical {
     pub(super) cache_header: vk::PipelineCacheHeaderVersionOne,
     extensions: Vec<CString>,
     uuid: [u8; vk::UUID_SIZE],
-    /// Windows's own name for the GPU.
+    /// The identifier that Windows gives the GPU.
     luid: Option<[u8; vk::LUID_SIZE]>,
     driver_version: u32,
 }
@@ -69,9 +69,10 @@ impl Physical {
         Ok(usable)
     }
 
-    /// Settles the caps of a device that is about to be opened. `row` replaces its own row of the device table.
+    /// Computes the final caps of a device that is about to be opened. `row` replaces the device's own row of the
+    /// device table.
     ///
-    /// Of several imitations, the first gives the memory types and the row.
+    /// If there are several imitations, the first determines the memory types and the row.
     pub fn configure(&mut self, instance: &Instance, row: Option<&Row>, restrictions: &[Restriction]) {
         let caps = &mut self.adapter.caps;
         *caps = self.reported.clone();
@@ -99,7 +100,8 @@ impl Physical {
         self.extensions.iter().any(|offered| **offered == *extension)
     }
 
-    /// A hash of all that a compiled pipeline or a timing depends on. Two cards of one model share it.
+    /// A hash of everything about the device that a compiled pipeline or a timing depends on. Two cards of one model
+    /// share it.
     pub fn identity(&self) -> u64 {
         let (Adapter { name, driver, caps, .. }, header) = (&self.adapter, &self.cache_header);
         let hardware = (header.vendor_id, header.device_id, name, caps.compute_units);
@@ -125,7 +127,8 @@ impl Physical {
         if self.facts.driver == other.facts.driver { same_uuid && same_luid } else { same_uuid || same_luid }
     }
 
-    /// Takes the given queue family, or else the best. The error says why the device cannot be used.
+    /// Queries a device, and selects the given queue family or else the best one. The error says why the device cannot
+    /// be used.
     pub fn probe(instance: &Instance, raw: vk::PhysicalDevice, family: Option<u32>) -> Result<Self, String> {
         // SAFETY: `raw` came from this instance.
         let (mut properties, memory, families, extensions) = unsafe {
@@ -150,7 +153,7 @@ impl Physical {
         let copy_family = (0..)
             .zip(&families)
             .find_map(|(index, family)| only_copies(family.queue_flags).then_some((index, family.queue_count)));
-        // A compute-only family does not queue behind the desktop's drawing.
+        // Prefer a compute-only family, whose work does not queue behind the desktop's rendering.
         let (family, queue) = (0..)
             .zip(families)
             .filter(|&(index, _)| family.is_none_or(|family| family == index))

@@ -1,13 +1,13 @@
 //! Compiles each pipeline through a `VkPipelineCache` of its own, which is kept on disk.
 //!
-//! One cache for a whole device would have to be read before the first kernel, however large it had
-//! grown, and could shrink only by being thrown away.
+//! One cache for a whole device would have to be read before the first kernel, however large it had grown, and could
+//! shrink only by being discarded.
 //!
 //! NVIDIA's driver (580) must not get a submission while it creates a pipeline. A kernel that runs at that moment can
 //! leave the new pipeline's address stale in the GPU's instruction cache, and the device is then lost to an illegal
 //! instruction. So on that driver a pipeline is created twice: first to fill its cache, while the queues keep running,
-//! and then from that cache, while they wait. The second step is put off until the pipeline is first dispatched, so
-//! that compiling ahead of need does not hold up the work that is running.
+//! and then from that cache, while submissions wait. The second step is deferred until the pipeline is first
+//! dispatched, so that compiling in advance does not delay the work that is running.
 
 use super::Gpu;
 use crate::cache::{Key, Kind};
@@ -20,26 +20,27 @@ use std::time::Instant;
 
 pub enum Compiled {
     Ready(vk::Pipeline),
-    /// It has yet to be [loaded](Gpu::load_pipeline).
+    /// The pipeline is compiled into its cache, and must still be [loaded](Gpu::load_pipeline).
     Cached(CacheData),
 }
 
-/// The contents of one pipeline's cache. They are empty, or are this driver's.
+/// The contents of one pipeline's cache. The bytes are empty, or come from this driver.
 pub struct CacheData {
     bytes: Vec<u8>,
-    /// Where they are kept on disk.
+    /// The key of their record in the cache on disk.
     key: Option<Key>,
 }
 
 impl Gpu {
-    /// To be held across each submission, and taken after the queue's lock.
+    /// Blocks pipeline creation, on a driver that needs that. Hold the guard across each submission, and take it after
+    /// the queue's lock.
     #[must_use]
     pub fn between_pipelines(&self) -> Option<RwLockReadGuard<'_, ()>> {
         self.making_pipeline.as_ref().map(|lock| unpoisoned(lock.read()))
     }
 
-    /// Compiles a pipeline without delaying any submission. `subject` is all that the pipeline is made from, and
-    /// `create` makes it through the cache that it is given, which may be a null handle.
+    /// Compiles a pipeline without delaying any submission. `subject` is everything that the pipeline is built from.
+    /// `create` creates the pipeline with the cache that it is given, which may be a null handle.
     pub fn compile_pipeline(
         &self,
         name: &str,
@@ -48,7 +49,7 @@ impl Gpu {
     ) -> Result<Compiled> {
         let key = self.cache.as_ref().map(|cache| cache.key(Kind::Pipeline, subject));
         let stored = self.cache.as_ref().zip(key).and_then(|(cache, key)| cache.folder().load(key));
-        // Drivers should refuse another's data themselves, but some crash on it.
+        // A driver should reject another driver's cache data itself, but some crash on it.
         let bytes = stored.filter(|data| is_for(&self.physical.cache_header, data)).unwrap_or_default();
         let (is_cached, start) = (!bytes.is_empty(), Instant::now());
         let compiled = self.compile_through(CacheData { bytes, key }, create)?;
@@ -95,8 +96,8 @@ impl Gpu {
         Ok(pipeline)
     }
 
-    /// A cache grows if the driver had to compile. `after` gives its new contents, and is called only if there is a disk
-    /// cache to keep them in.
+    /// Stores a pipeline's cache if it has grown, which means that the driver had to compile. `after` returns the new
+    /// contents, and is called only if there is a disk cache.
     fn store_if_grown(&self, before: &CacheData, after: impl FnOnce() -> Vec<u8>) {
         if let Some((cache, key)) = self.cache.as_ref().zip(before.key) {
             let bytes = after();
@@ -106,7 +107,8 @@ impl Gpu {
         }
     }
 
-    /// The pipeline, and the cache that it came through. `data` is empty, or is this driver's.
+    /// Creates a pipeline with a cache that is initialized from `data`, and returns both. `data` is empty, or comes
+    /// from this driver.
     fn through_cache(
         &self,
         data: &[u8],
@@ -117,7 +119,8 @@ impl Gpu {
             if !data.is_empty() {
                 info = info.initial_data(data);
             }
-            // SAFETY: the data is what this driver gave us: just now, or by its checksum and its header.
+            // SAFETY: the data comes from this driver. It was either just returned by it, or verified by its checksum
+            // and header.
             unsafe { self.raw.create_pipeline_cache(&info, None) }
         };
         let cache = DriverCache { gpu: self, raw: new_cache(data).or_else(|_| new_cache(&[])).ok() };

@@ -239,7 +239,8 @@ impl Report<'_> {
             Feature::SubgroupBallot => subgroups(Subgroup::VOTE | Subgroup::BALLOT),
             Feature::SubgroupShuffle => subgroups(Subgroup::SHUFFLE | Subgroup::SHUFFLE_RELATIVE),
             Feature::SubgroupClustered => subgroups(Subgroup::CLUSTERED),
-            // A pipeline that requires no size gets the default one. Its full subgroups must then fit the largest size too.
+            // A pipeline that requires no size gets the default one. Its full subgroups must then fit the largest size
+            // too.
             Feature::FullSubgroups => {
                 let (usual, sizes) = (self.properties11.subgroup_size, self.subgroup_sizes());
                 on(self.subgroup_control.subgroup_size_control)
@@ -264,7 +265,7 @@ impl Report<'_> {
             }
             Feature::BufferAddresses => on(self.features12.buffer_device_address),
             Feature::PushDescriptors => self.push_descriptors.max_push_descriptors >= 32,
-            // A card with a large BAR has such memory too, but the host reads it across the bus, uncached.
+            // A discrete GPU with a large BAR has mappable memory too, but the host reads it across the bus, uncached.
             Feature::UnifiedMemory => {
                 let mapped = Memory::HOST_VISIBLE | Memory::HOST_COHERENT;
                 let is_mappable = |&(heap, _): &(u32, u64)| self.memory_flags(heap).any(|flags| flags.contains(mapped));

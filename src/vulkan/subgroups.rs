@@ -1,4 +1,4 @@
-//! Checks that subgroups have the size that the driver reports, where the device table doubts that.
+//! Checks that subgroups have the size that the driver reports, on devices for which the device table asks for that.
 //!
 //! The answer changes the device's caps, so the check runs before the queues and the memory pools exist.
 
@@ -20,7 +20,8 @@ const WORDS_EACH: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Gpu {
-    /// Turns off what rests on the subgroup size, if the device runs another. The answer is kept in the cache.
+    /// Turns off the features that depend on the subgroup size, if the device runs another size than it reports. The
+    /// result of the check is cached on disk.
     pub fn with_checked_subgroups(mut self) -> Result<Self> {
         let (caps, size) = (self.caps(), self.caps().subgroup_size());
         let is_in_doubt = caps.entry().needs(Workaround::CheckSubgroups) && caps.has(Feature::FullSubgroups);
@@ -57,14 +58,14 @@ impl Gpu {
     }
 }
 
-/// Whether each invocation has a place of its own, in a subgroup whose sum counts `size` invocations.
+/// Whether every invocation has a distinct subgroup and lane, and every subgroup's sum counts `size` invocations.
 fn are_full(places: &[[u32; WORDS_EACH]], size: u32) -> bool {
     let mut found: Vec<_> = places.iter().map(|&[subgroup, lane, count, _]| (subgroup, lane, count)).collect();
     found.sort_unstable();
     found.into_iter().eq((0..INVOCATIONS as u32).map(|index| (index / size, index % size, size)))
 }
 
-/// What `subgroups.comp` writes. After a timeout, all that it uses is leaked.
+/// Runs `subgroups.comp`, and returns its output. After a timeout, everything that the kernel uses is leaked.
 fn observe(gpu: &Gpu) -> Result<Vec<[u32; WORDS_EACH]>> {
     let (words, mut objects) = (HostWords::new(gpu, INVOCATIONS * WORDS_EACH)?, Objects::default());
     let result = objects.create_pipeline(gpu).and_then(|()| objects.run(gpu, words.buffer));
@@ -80,7 +81,7 @@ fn observe(gpu: &Gpu) -> Result<Vec<[u32; WORDS_EACH]>> {
     }
 }
 
-/// Each is null until it is made.
+/// The Vulkan objects of the check. Each is null until it is created.
 #[derive(Default)]
 struct Objects {
     module: vk::ShaderModule,
@@ -100,8 +101,8 @@ impl Objects {
         let code: Vec<u32> = bytemuck::pod_collect_to_vec(SPIRV);
         let binding = vk::DescriptorSetLayoutBinding::default().descriptor_type(STORAGE).descriptor_count(1);
         let bindings = [binding.stage_flags(compute)];
-        // SAFETY: the code is shaderc's output, with one storage binding. The device has its subgroup operations and full
-        // subgroups, whose size divides the workgroup's.
+        // SAFETY: the code is shaderc's output, with one storage binding. The device has its subgroup operations and
+        // full subgroups, whose size divides the workgroup's.
         unsafe {
             let info = vk::ShaderModuleCreateInfo::default().code(&code);
             self.module = device.create_shader_module(&info, None).during("vkCreateShaderModule")?;
@@ -133,7 +134,8 @@ impl Objects {
         let (device, compute) = (&gpu.raw, vk::PipelineBindPoint::COMPUTE);
         let (sizes, layouts) = ([vk::DescriptorPoolSize { ty: STORAGE, descriptor_count: 1 }], [self.set_layout]);
         let whole = [vk::DescriptorBufferInfo { buffer, offset: 0, range: vk::WHOLE_SIZE }];
-        // SAFETY: every object is this device's and is new, the buffer has room for the workgroup, and the queue is locked.
+        // SAFETY: every object is this device's and is new, the buffer has room for the workgroup, and the queue is
+        // locked.
         unsafe {
             let info = vk::DescriptorPoolCreateInfo::default().max_sets(1).pool_sizes(&sizes);
             self.descriptors = device.create_descriptor_pool(&info, None).during("vkCreateDescriptorPool")?;

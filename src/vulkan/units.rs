@@ -26,7 +26,7 @@ pub fn count(instance: &ash::Instance, raw: vk::PhysicalDevice, offers: impl Fn(
 
 struct Query<'a> {
     instance: &'a ash::Instance,
-    /// One of the instance's.
+    /// A physical device of that instance.
     raw: vk::PhysicalDevice,
 }
 

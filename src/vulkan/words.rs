@@ -1,11 +1,12 @@
-//! A few words of coherent host memory that the GPU writes, for the checks that lie beneath the memory pools.
+//! A few words of coherent host memory that the GPU writes. The canaries and the subgroup check use these, because they
+//! cannot depend on the memory pools.
 
 use super::{Gpu, ORDINARY_MEMORY};
 use crate::error::{During, Error, Result};
 use ash::vk;
 use std::ptr::NonNull;
 
-/// Its owner calls [`destroy`](Self::destroy).
+/// A mapped buffer of 32-bit words. Its owner must call [`destroy`](Self::destroy).
 pub struct HostWords {
     pub buffer: vk::Buffer,
     memory: vk::DeviceMemory,
@@ -18,7 +19,8 @@ unsafe impl Send for HostWords {}
 unsafe impl Sync for HostWords {}
 
 impl HostWords {
-    /// `len` words of zero, which kernels and transfers on the compute queue can write. `len` is above zero.
+    /// Allocates `len` zeroed words, which kernels and transfers on the compute queue can write. `len` must not be
+    /// zero.
     pub fn new(gpu: &Gpu, len: usize) -> Result<Self> {
         let mut new = Self { buffer: vk::Buffer::null(), memory: vk::DeviceMemory::null(), words: NonNull::dangling() };
         // SAFETY: nothing has used it, and null handles may be destroyed.
@@ -30,7 +32,8 @@ impl HostWords {
         use vk::{BufferUsageFlags as Usage, MemoryPropertyFlags as Flags};
         let info =
             vk::BufferCreateInfo::default().size(4 * len as u64).usage(Usage::STORAGE_BUFFER | Usage::TRANSFER_DST);
-        // SAFETY: the memory is allocated from the buffer's requirements, in a type that the host can map, and holds `len` words.
+        // SAFETY: the memory is allocated from the buffer's requirements, in a type that the host can map, and holds
+        // `len` words.
         unsafe {
             self.buffer = gpu.raw.create_buffer(&info, None).during("vkCreateBuffer")?;
             let needs = gpu.raw.get_buffer_memory_requirements(self.buffer);
@@ -56,7 +59,7 @@ impl HostWords {
     /// Makes what an earlier command wrote visible to the host, and orders it before later transfers.
     ///
     /// # Safety
-    /// `commands` is recording, for a queue that can compute.
+    /// `commands` is in the recording state, and is for a compute queue.
     pub unsafe fn publish(gpu: &Gpu, commands: vk::CommandBuffer, stage: vk::PipelineStageFlags) {
         use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
         let barrier = vk::MemoryBarrier::default()
@@ -77,7 +80,7 @@ impl HostWords {
     }
 
     /// # Safety
-    /// `gpu` made it, no pending work uses it, and nothing uses it afterwards.
+    /// The words were created on `gpu`, no pending work uses them, and nothing uses them afterwards.
     pub unsafe fn destroy(&self, gpu: &Gpu) {
         // SAFETY: by the caller's promise.
         unsafe {
