@@ -1,4 +1,4 @@
-//! Choices that rest on measurement: the fastest of a kernel's variants, and the speed of the device.
+//! The autotuner, which finds the fastest of a kernel's variants, and the measurement of a device's speed.
 
 mod search;
 mod throughput;

@@ -1,4 +1,5 @@
-//! The order of a search, apart from any device: each candidate in turn challenges the fastest so far.
+//! The autotuner's search, independent of any device. Each candidate in turn is timed against the *leader*, which is
+//! the fastest so far.
 
 use crate::device::Progress;
 use crate::error::{Error, Result};
@@ -6,10 +7,10 @@ use crate::names::Limit;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// A run of this length has brought the GPU up to speed by itself, so a leader that took it needs no second timing.
+/// A run of this length warms up the GPU by itself, so a leader that took this long needs no second timing.
 const WARM_UP: Duration = Duration::from_millis(100);
 
-/// A search among candidates, which are known by their indices.
+/// A search among candidates, which are identified by their indices.
 pub struct Search {
     count: u32,
     /// The candidates before this index have been tried.
@@ -26,17 +27,18 @@ impl Search {
         Self { count, tried: 0, leader: None, postponed: VecDeque::new(), first_failure: None }
     }
 
-    /// Goes on from `start`, which is not final, through the untried candidates and then the postponed ones. It stops
-    /// early when the budget `is_spent`, but always tries one, and as many as it takes to find one that works.
+    /// Resumes from `start`, which must not be final, and tries the untried candidates and then the postponed ones. It
+    /// stops early once `is_spent` says that the budget has run out, but it always tries at least one candidate, and
+    /// continues until one works.
     ///
-    /// `time` takes a candidate and the time to beat. If every candidate fails, the error is the first's.
+    /// `time` takes a candidate and the time to beat. If every candidate fails, the first failure is returned.
     pub fn run(
         &mut self,
         start: Option<&Progress>,
         mut time: impl FnMut(u32, Option<Duration>) -> Result<Duration>,
         is_spent: impl Fn() -> bool,
     ) -> Result<Progress> {
-        // If the old leader fails now, those that it beat are in the running again.
+        // If the previous leader fails now, the search restarts, so that the candidates that it beat are tried again.
         if let Some(start) = start
             && let Ok(time) = unless_stuck(time(start.leader, None))?
         {
@@ -59,7 +61,7 @@ impl Search {
         self.progress().ok_or_else(|| self.first_failure.take().expect("a candidate was tried, and leads or failed"))
     }
 
-    /// `None` until a candidate has worked. A candidate that ended the search with an error counts as having lost.
+    /// Returns `None` until a candidate has worked. A candidate whose error ended the search counts as having lost.
     pub fn progress(&self) -> Option<Progress> {
         let (leader, _) = self.leader?;
         Some(Progress { tried: self.tried, leader, postponed: self.postponed.iter().copied().collect() })
@@ -75,7 +77,7 @@ impl Search {
             }
         };
         let Some((leader, mut best)) = self.leader.replace((index, own)) else { return Ok(()) };
-        // A GPU speeds up as it gets work, which favours late candidates. So a beaten leader gets a second chance.
+        // A GPU's clock rises under load, which favours later candidates. So a beaten leader is timed once more.
         if own < best && best < WARM_UP {
             best = unless_stuck(time(leader, Some(own)))?.map_or(best, |again| again.min(best));
         }
@@ -86,7 +88,8 @@ impl Search {
     }
 }
 
-/// An error after which no other candidate could run becomes the outer error. Any other stays the inner one.
+/// Returns a fatal error or a timeout as the outer error, because no other candidate could run after it. Any other
+/// error stays the inner one.
 fn unless_stuck(timing: Result<Duration>) -> Result<Result<Duration>> {
     match timing {
         Err(error) if error.is_fatal() || matches!(error, Error::Timeout { .. }) => Err(error),

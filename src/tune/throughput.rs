@@ -1,4 +1,4 @@
-//! Measures how fast a device computes and reads, with kernels whose results are checked.
+//! Measures a device's arithmetic rate and read bandwidth, with kernels whose results are checked.
 
 use crate::adapter::DeviceKind;
 use crate::buffer::Buffer;
@@ -20,7 +20,7 @@ mod shaders {
 
 /// Every device allows a workgroup this wide, even with its limits lowered.
 const WIDTH: u32 = 64;
-/// As in `multiply_add.comp`.
+/// The fused multiply-adds that one invocation of `multiply_add.comp` does in each round.
 const FMAS_IN_ROUND: u32 = 128;
 /// The vectors that one invocation of `read.comp` reads, where the binding range allows it.
 const READS: u64 = 32;
@@ -30,8 +30,8 @@ const LONG_ENOUGH: Duration = Duration::from_millis(4);
 const WARM_UP: Duration = Duration::from_millis(100);
 
 impl Device {
-    /// The device's speed. It is [measured](Self::measure_throughput) at the first request for a device
-    /// and driver, and remembered from then on, also in the cache on disk.
+    /// The device's speed. The first call for a device and driver [measures](Self::measure_throughput) it. Later calls
+    /// return the stored result, which is also kept in the cache on disk.
     pub fn throughput(&self) -> Result<Throughput> {
         let mut known = self.known_throughput()?;
         let cache = self.shared.gpu.cache.as_ref();
@@ -41,10 +41,10 @@ impl Device {
         Ok(*known.insert(throughput))
     }
 
-    /// Measures the device's speed now, and remembers that in place of any earlier result.
+    /// Measures the device's speed now, and stores the result in place of any earlier one.
     ///
-    /// It blocks for a fraction of a second, and borrows up to 1 GiB, or a quarter of the memory that is
-    /// free. Other work on the GPU lowers the result.
+    /// The call blocks for a fraction of a second. It temporarily allocates a buffer of up to 1 GiB or a quarter of the
+    /// free memory, whichever is less. Other work on the GPU lowers the result.
     pub fn measure_throughput(&self) -> Result<Throughput> {
         let mut known = self.known_throughput()?;
         Ok(*known.insert(measure(self)?))
@@ -71,7 +71,7 @@ fn measure(device: &Device) -> Result<Throughput> {
     Ok(throughput)
 }
 
-/// Grows the job from a tiny one, since devices differ in speed by a factor of ten thousand.
+/// Measures FLOP/s. The job starts tiny and grows, because devices differ in speed by a factor of ten thousand.
 fn flops(stream: &Stream) -> Result<f64> {
     let device = stream.device();
     let kernel = multiply_add::Kernel::new(device, multiply_add::Constants { workgroup_size_x: WIDTH })?;
@@ -93,7 +93,8 @@ fn flops(stream: &Stream) -> Result<f64> {
             rounds *= 2;
         } else {
             let time = best_time(stream, &graph, WARM_UP)?;
-            // The sixteen chains start at 0 to 15 past a common value. All this is exact, being below 2^24.
+            // The kernel's sixteen accumulators start at a common value plus 0 to 15. Every sum is below 2^24, so it is
+            // exact.
             let expected = |index: u32| (16 * (index % 1024) + 120 + rounds * FMAS_IN_ROUND) as f32;
             check(results(stream, &graph, &sums)?.into_iter().eq((0..groups * WIDTH).map(expected)))?;
             return Ok(2.0 * fmas as f64 / time.as_secs_f64());
@@ -103,14 +104,15 @@ fn flops(stream: &Stream) -> Result<f64> {
 
 fn bandwidth(stream: &Stream) -> Result<f64> {
     let device = stream.device();
-    // Several times a card's last-level cache, which can be 128 MiB. Other devices get less, as they use the host's memory.
+    // 1 GiB is several times a discrete GPU's last-level cache, which can be 128 MiB. Other devices get less, because
+    // they use the host's memory.
     let wanted = if device.adapter().kind() == DeviceKind::Discrete { 1 << 30 } else { 256 << 20 };
     // With powers of two, pieces and workgroups divide the buffer evenly, and every piece is aligned.
     let power_of_two = |bytes: u64| 1u64 << bytes.max(16 * u64::from(WIDTH)).ilog2();
     let size = power_of_two(room(device).min(wanted));
     let piece = power_of_two(size.min(device.caps().limit(Limit::StorageBufferRange)));
     let reads = READS.min(piece / 16 / u64::from(WIDTH));
-    // A lowered binding range must not make for a million dispatches.
+    // Bound the number of dispatches, in case a setting has lowered the binding range.
     let size = size.min(piece * 1024);
     let constants = read::Constants { workgroup_size_x: WIDTH, reads: reads as u32 };
     let kernel = read::Kernel::new(device, constants)?;
@@ -140,7 +142,7 @@ fn bandwidth(stream: &Stream) -> Result<f64> {
     Ok(size as f64 / time.as_secs_f64())
 }
 
-/// The bytes that one buffer may take.
+/// The most bytes that one of the measurement's buffers may take.
 fn room(device: &Device) -> u64 {
     let memory = device.memory();
     ((memory.free + memory.pooled) / 4).min(device.caps().limit(Limit::AllocationSize))

@@ -14,13 +14,13 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-/// A candidate with a chance to win is run again and again for about this long, up to `MAX_RUNS` times.
+/// A candidate that could still win is run repeatedly for about this long, up to `MAX_RUNS` times.
 const SAMPLING_TIME: Duration = Duration::from_millis(10);
 const MAX_RUNS: u128 = 16;
-/// The most that cold caches and idle clocks are taken to add to a first run on a GPU.
+/// The most time that cold caches and a low clock are assumed to add to a first run on a GPU.
 const COLD_START: Duration = Duration::from_millis(100);
 
-/// Finds the fastest of several ways to do one job. From [`Stream::tune`].
+/// An autotuner, which finds the fastest of several ways to do one job. Created by [`Stream::tune`].
 ///
 /// ```
 /// # let stream = lapilli::Device::builder().allow_software(true).build()?.stream();
@@ -56,16 +56,16 @@ pub struct Tuner<'a> {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Choice<'a, C> {
-    /// The fastest of those that have been tried.
+    /// The fastest candidate among those that have been tried.
     pub candidate: &'a C,
-    /// Its position in the list.
+    /// The candidate's index in the list.
     pub index: usize,
-    /// Whether all have been tried. If the budget ran out, or a candidate failed for lack of memory or in the driver, this
-    /// is false, and the search goes on when the device is next opened.
+    /// Whether every candidate has been tried. It is false if the budget ran out, or if a candidate failed for lack of
+    /// memory or with a driver error. The search then resumes after the device is next opened.
     pub is_final: bool,
 }
 
-// Derived, these would ask the same of `C`.
+// Derived impls would require `C` to be `Clone` and `Copy` too.
 impl<C> Clone for Choice<'_, C> {
     fn clone(&self) -> Self {
         *self
@@ -75,47 +75,50 @@ impl<C> Clone for Choice<'_, C> {
 impl<C> Copy for Choice<'_, C> {}
 
 impl Stream {
-    /// Starts to choose among the variants of a kernel. All programs share one cache, so a library
-    /// should put its own name in `kernel`.
+    /// Creates a tuner that chooses among the variants of a kernel. The name `kernel` is part of the cache key, and all
+    /// programs share one cache, so a library should include its own name in it.
     pub fn tune<'a>(&'a self, kernel: &'a str) -> Tuner<'a> {
         Tuner { stream: self, kernel, class: 0, budget: self.device().shared.findings.budget }
     }
 }
 
 impl Tuner<'_> {
-    /// The sizes of the job. Shapes whose sides round up to the same powers of two share a winner, so a
-    /// candidate that works for one of them must work for all.
+    /// Sets the dimensions of the job. Shapes whose dimensions round up to the same powers of two form a *shape class*
+    /// and share a winner, so a candidate that works for one of them must work for all.
     pub fn shape(self, sides: &[usize]) -> Self {
         let class = |side: usize| side.checked_next_power_of_two().unwrap_or(usize::MAX);
         sides.iter().fold(self.key(sides.len()), |tuner, &side| tuner.key(class(side)))
     }
 
-    /// Anything else on which the winner depends, and which must match exactly: a number type, a
-    /// layout, whether a side is a multiple of 8, or the source of the kernel. It may be called several times.
+    /// Adds anything else on which the winner depends, and which must match exactly. Examples are a data type, a
+    /// layout, whether a dimension is a multiple of 8, and the kernel's source. It may be called several times.
     pub fn key(self, key: impl Hash) -> Self {
         Self { class: stable_hash((self.class, key)), ..self }
     }
 
-    /// The time after which no further candidate is started, in place of the
-    /// [device's](crate::DeviceBuilder::tuning_budget). Even with none, one new candidate is tried.
+    /// Sets the time after which no further candidate is started, in place of the
+    /// [device's](crate::DeviceBuilder::tuning_budget) budget. Even with a budget of zero, one new candidate is tried.
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
     }
 
-    /// The fastest candidate. This does not do the job: every buffer is left as it was.
+    /// Returns the fastest candidate. This call does not do the job itself: every buffer is left unchanged.
     ///
-    /// The first call for a kernel, shape class and list of candidates takes the winner from the cache
-    /// on disk, or else searches, and blocks meanwhile. Later calls on this device are a lookup, with no
-    /// disk access and no heap allocation. A candidate's hash must be the same in every run.
+    /// The first call for a kernel, shape class and list of candidates reads the winner from the cache on disk, or else
+    /// blocks while it searches. Later calls on this device are a lookup, with no disk access and no heap allocation. A
+    /// candidate's hash must be the same in every run of the program.
     ///
-    /// `run` gives one candidate's work to a [recording stream](Stream::record), and may be called more than
-    /// once for each. A candidate is skipped if that fails, or if its graph does. Results are not compared.
+    /// `run` queues one candidate's work on a [recording stream](Stream::record), and may be called more than once for
+    /// each candidate. A candidate is skipped if `run` fails, or if running its graph fails. The candidates' results
+    /// are not compared.
     ///
-    /// While a graph is recorded, the search runs at once, on the stream that the recording came from. None of
-    /// the graph's work has run by then, and its temporaries do not exist, so `run` needs stand-ins for them.
+    /// If the tuner's stream is recording a graph, the search still runs immediately, on the underlying stream. None of
+    /// the graph's work has run by then, and its temporaries do not exist, so `run` must use other buffers in their
+    /// place.
     ///
     /// # Errors
-    /// The first candidate's error if all fail, and at once a [fatal](Error::is_fatal) one or [`Error::Timeout`].
+    /// If every candidate fails, returns the first one's error. A [fatal](Error::is_fatal) error or an
+    /// [`Error::Timeout`] ends the search immediately.
     pub fn choose<'c, C: Hash + Debug>(
         self,
         candidates: &'c [C],
@@ -151,7 +154,7 @@ impl Tuner<'_> {
         }
         let store = |progress: &Progress| {
             let Some((folder, key)) = record else { return };
-            // Another process may have got further meanwhile.
+            // Keep the stored record if another process has got at least as far meanwhile.
             let is_further = |other: Progress| stored.as_ref() != Some(&other) && other.settled() >= progress.settled();
             folder
                 .store_unless(key, &progress.encode(), |bytes| Progress::decode(bytes, count).is_some_and(is_further));
@@ -164,7 +167,7 @@ impl Tuner<'_> {
         let is_spent = || start.elapsed() >= budget;
         let time = |index: u32, to_beat: Option<Duration>| {
             let candidate = &candidates[index as usize];
-            // The first candidate that works in a new search is the last one too, if the budget runs out on it.
+            // In a new search, the first candidate that works wins if the budget runs out on it, so one run is enough.
             let is_unopposed = || to_beat.is_none() && stored.is_none() && is_spent();
             let graph = stream.record(|trial| run(trial, candidate));
             let time = graph.and_then(|graph| best_time(stream, &graph, to_beat, is_unopposed));
@@ -188,7 +191,7 @@ impl Tuner<'_> {
     }
 }
 
-/// The least of several runs' times, since noise only ever adds. No run is made that could not change the choice.
+/// The shortest time of several runs, because noise only adds time. Runs that could not change the choice are skipped.
 fn best_time(
     stream: &Stream,
     graph: &Graph,
@@ -198,8 +201,8 @@ fn best_time(
     let least = |runs| Ok::<_, Error>(stream.measure(graph, runs)?.into_iter().fold(Duration::MAX, Duration::min));
     let is_hopeless = |time: Duration| to_beat.is_some_and(|to_beat| time / 2 > to_beat);
 
-    // The first run finds the caches cold, which explains only a short delay. A software device also compiles the kernel
-    // in that run, so there its time says nothing.
+    // The first run has cold caches, which can explain only a short delay. A software device also compiles the kernel
+    // in that run, so its first time cannot rule a candidate out.
     let cold = least(1)?;
     let is_compiled = !stream.device().caps().entry().needs(Workaround::CompactCode);
     if is_unopposed() || is_compiled && is_hopeless(cold.saturating_sub(COLD_START)) {
