@@ -22,8 +22,8 @@ odd_roots[0] = complex(1, 0);
 
 [[unroll]] for (uint round = 0u; round < ROUNDS; round++) {
     uint phase = BUTTERFLY(writer, RADIX, round) % SPAN;
-    // This always adds 0, but the compiler cannot know that. Otherwise it would keep the first transform's roots for
-    // the second, at a cost of 48 registers.
+    // This always adds 0, but the compiler cannot know that. Without it, the compiler would keep the first transform's
+    // twiddle factors for the second, at a cost of 48 registers.
     if (repeat > 0u) phase += push.lines >> 31;
     complex grid[MAX_HELD];
 

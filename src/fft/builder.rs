@@ -58,10 +58,10 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
     /// Builds the plan. If its pipelines are not compiled yet, this blocks while they compile.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`] if the shape has no axes or an axis of length zero, [`Error::Unsupported`] for `f64`
-    /// on a device that lacks it, and [`Error::Limit`] if one signal or spectrum is too large to bind. An axis whose
-    /// length has a prime factor above 13 is padded to between 2 and 2.7 times that length, and one padded 1-D
-    /// transform must fit a binding too.
+    /// [`Error::InvalidArgument`] if the shape has no axes, an axis of length zero, or an axis that is too long for
+    /// [`Algorithm::Direct`]. [`Error::Unsupported`] for `f64` on a device that lacks it. [`Error::Limit`] if one
+    /// signal or spectrum is too large to bind. An axis whose length has a prime factor above 13 is padded, usually to
+    /// between 2 and 2.7 times that length, and one padded 1-D transform must fit a binding too.
     pub fn build(&self) -> Result<Plan<S>> {
         let [forward, inverse] = self.plan([Job::Forward, Job::Inverse])?;
         Ok(Plan { forward, inverse, sample: PhantomData })
@@ -76,8 +76,8 @@ impl<'a, S: Sample> PlanBuilder<'a, S> {
         Ok(Convolution { program, sample: PhantomData })
     }
 
-    /// Compiles the pipelines of the plan that [`build`](Self::build) would give, and returns its kernels. Unlike `build`,
-    /// it uploads no tables, and so submits nothing unless it [tunes](Self::tune_for_batch).
+    /// Compiles the pipelines of the plan that [`build`](Self::build) would give, and returns its kernels. Unlike
+    /// `build`, it uploads no tables, and so submits nothing unless it [tunes](Self::tune_for_batch).
     ///
     /// # Errors
     /// As for [`build`](Self::build).

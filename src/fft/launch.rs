@@ -71,7 +71,7 @@ impl<'a> PassRef<'a> {
         &self.step.passes[self.index]
     }
 
-    /// The number of lines that each signal is divided into.
+    /// The number of lines (independent sub-FFTs) that this pass divides each signal into.
     fn parts(self) -> usize {
         self.step.padded / self.pass().tile.points() as usize
     }

@@ -99,8 +99,8 @@ impl Store {
         padded_steps.try_for_each(|step| self.add_kernels(&self.chirp_request(step.padded, budget), kernels))
     }
 
-    /// The transform that computes the spectrum of Bluestein's chirp. Its scaling by `1 / padded` normalizes the inverse
-    /// transform that follows the multiplication by that spectrum.
+    /// The transform that computes the spectrum of Bluestein's chirp. Its scaling by `1 / padded` normalizes the
+    /// inverse transform that follows the multiplication by that spectrum.
     fn chirp_request(&self, padded: usize, budget: &Budget) -> Request {
         let chooser = Chooser { algorithm: Algorithm::Shared, budget: *budget, tuning: self.usual_tuning() };
         Request { shape: vec![padded], is_real: false, job: Job::Forward, scaling: Scaling::Forward, chooser }

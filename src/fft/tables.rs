@@ -16,8 +16,8 @@ pub enum Table {
     /// entries do not overlap. These are followed, for each stage, by the first `ODD_ROOTS` powers of `w(odd)`, where
     /// `odd` is the odd factor of its radix.
     StageRoots { radices: Vec<u32> },
-    /// Rows of `w(span·points)^(point·phase)`, one for each of these points: first the legs of the first butterfly, and
-    /// then the first point of each butterfly.
+    /// The twiddle factors between passes: one row of `w(span·points)^(point·phase)` for each of certain points. These
+    /// are the legs of the first butterfly, followed by the first point of each butterfly.
     PassRoots { span: usize, points: usize, first_radix: usize },
     /// Every power of `w(len)`.
     Powers { len: usize },

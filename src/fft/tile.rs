@@ -1,4 +1,5 @@
 //! Chooses a *tile*: the radices with which a workgroup transforms its lines, and the invocations for each line.
+//! `pass.comp` defines lines, stages, rounds and legs.
 
 #![forbid(unsafe_code)]
 
@@ -10,8 +11,8 @@ pub const MAX_STAGES: usize = 4;
 /// The largest odd factor of a radix. Only half of its roots are stored, because the others are their conjugates.
 pub const MAX_ODD: u32 = 2 * ODD_ROOTS - 1;
 
-/// The `f32` points that a workgroup holds. The maximum is half of a 256 KiB register file, and the usual size is an
-/// eighth.
+/// The complex `f32` points that a workgroup holds. The maximum fills half of a 256 KiB register file, and the usual
+/// size fills an eighth.
 const MAX_TILE_POINTS: u32 = 16_384;
 const USUAL_TILE_POINTS: u32 = 4096;
 

@@ -12,7 +12,8 @@ use super::tuning::{Budget, Tuning};
 const PRIMES: [usize; 6] = [2, 3, 5, 7, 11, 13];
 /// Bluestein's algorithm pads to one of these times a power of two. The list is short so that plans share pipelines.
 const PADDED_FACTORS: [usize; 4] = [1, 3, 5, 9];
-/// The radix of the first pass that a shortcut computes as it loads. `signal.glsl` assumes this value.
+/// The radix of the first pass, which a [shortcut](Chooser::shortcut) computes as it loads. `signal.glsl` assumes this
+/// value.
 const SHORTCUT_RADIX: usize = 4;
 /// The fewest columns for a shortcut. With fewer, its large tiles leave the GPU underused: on an H100 it is 8% slower
 /// at 4,096 × 256, and 5% faster at 4,096 × 1,024.
@@ -115,15 +116,15 @@ impl Chooser {
         self.step(axis, job, padded, passes)
     }
 
-    /// A one-pass alternative for columns that are too long for one tile. Four tiles each read the whole column, and
-    /// compute a quarter of the output. Three of the four reads hit the cache, which is faster than a second pass over
-    /// memory as long as each read covers a few 32-byte sectors of a row.
+    /// A *shortcut*: a one-pass alternative for columns that are too long for one tile. Four tiles each read the whole
+    /// column, and compute a quarter of the output. Three of the four reads hit the cache, which is faster than a
+    /// second pass over memory as long as each read covers a few 32-byte sectors of a row.
     fn shortcut(&self, usual: &Step, job: Job) -> Option<Step> {
         let &Step { slabs, len, columns, .. } = usual;
         let is_wanted = self.tuning.shortcut && self.algorithm == Algorithm::Shared && columns >= MIN_SHORTCUT_COLUMNS;
         let is_possible = usual.passes.len() > 1 && usual.padded == len && len.is_multiple_of(SHORTCUT_RADIX);
         let tuning = Tuning { min_columns: 2 * self.tuning.min_columns, ..self.tuning };
-        // Each point takes four loads, so the usual number of points would be slow to compile.
+        // Each point takes four loads, so holding the usual number of points per invocation would be slow to compile.
         let request = TileRequest { tuning: &tuning, max_held: MAX_HELD / 2, ..self.request(Access::Columns) };
         let pass = self.pass((is_wanted && is_possible).then(|| request.tile(len / SHORTCUT_RADIX))??);
         let (conjugate_in, conjugate_out) = (job == Job::Inverse, job == Job::Inverse);

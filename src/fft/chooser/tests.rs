@@ -4,7 +4,7 @@ use super::*;
 use crate::fft::sample::Precision;
 use crate::fft::tile::{MAX_ODD, MAX_STAGES, odd_part};
 
-/// An H100.
+/// The limits of an H100.
 pub const LARGE: Budget = Budget {
     precision: Precision::Single,
     invocations: 1024,
