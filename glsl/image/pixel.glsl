@@ -53,8 +53,8 @@ vec4 unpremultiplied(uint format, vec4 pixel) {
     return vec4(abs(pixel.a) < 1e-30 ? vec3(0) : pixel.rgb / pixel.a, pixel.a);
 }
 
-// Edits are not linear, so they first divide premultiplied color by its alpha. This is true for a pixel that is too
-// transparent for that.
+// Edits are not linear, so they first divide premultiplied color by its alpha. This returns whether a pixel's alpha is
+// too small to divide by.
 bool is_clear(uint format, vec4 pixel) {
     return IS_PREMULTIPLIED(format) && pixel.a < 1e-30;
 }
@@ -89,7 +89,7 @@ vec4 decode(uint format, uvec4 bits) {
     return pixel;
 }
 
-// Encodes a pixel. `dither` is in units of an integer sample's least step, and its magnitude is below one half.
+// Encodes a pixel. `dither` is in units of an integer sample's LSB, and its magnitude is below one half.
 uvec4 encode(uint format, vec4 pixel, float dither) {
     if (IS_INTEGER(format)) {
         // As unsigned integers, NaN and all negative values compare above infinity. A float comparison could be

@@ -48,7 +48,7 @@ struct Window {
 layout(push_constant) uniform Push {
     LapilliLaunch launch;
     Tile tile;
-    // If `dynamic_window` is bound, this radius is the upper limit on that one's.
+    // If `dynamic_window` is bound, this radius is the upper limit on the dynamic radius.
     Window window;
     // The height of the whole source.
     int height;
@@ -58,7 +58,7 @@ SOURCE(0, source)
 SOURCE(1, subject)
 TARGET(2, target)
 layout(binding = 3) readonly buffer OptionalDynamicWindow { Window dynamic_window[]; };
-// One row for each span, starting at the area's first, with one entry for each column of the area.
+// The totals of spans: one row for each span, starting at the area's first, with one entry for each source column.
 layout(binding = 4) buffer OptionalTotals { vec4 totals[]; };
 
 int column;
@@ -84,7 +84,8 @@ Rows join(Rows a, Rows b) {
 }
 
 // Moments that are stored in `f16` between the passes hold a variance and a covariance instead of raw second moments.
-// The raw moments are so much larger that their rounding would swamp the difference, which is all that a fit uses.
+// The raw moments are so much larger that their rounding error would swamp the variance and the covariance, which are
+// all that a fit uses.
 vec4 centered(vec4 moments) {
     return vec4(moments.x, moments.y - moments.x * moments.x, moments.z, moments.w - moments.x * moments.z);
 }

@@ -47,7 +47,7 @@ pub struct Finishing<'a> {
     pub lightness: Image<'a>,
     /// The windows of the base layer and of the texture blur.
     pub extents: [Extent<'a>; 2],
-    /// Each mask is a gray plane, or a fit whose guide is the lightness.
+    /// Each mask is a gray plane, or a guided filter's fit (a slope and an offset) whose guide is the lightness.
     pub masks: [Option<Image<'a>>; MAX_MASKS],
     /// A whole buffer with one element.
     pub params: View<'a, Params>,

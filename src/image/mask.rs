@@ -22,8 +22,8 @@ enum Operation {
 
 /// A list of shapes that are combined in order. The result is then optionally feathered, and then optionally refined.
 ///
-/// A mask holds up to 4,096 shapes, where a brush stroke counts once for each of its points. The default mask is 0
-/// everywhere.
+/// A mask holds up to 4,096 shapes. An inversion counts as a shape, and a brush stroke counts once for each of its
+/// points, or twice if it has only one. The default mask is 0 everywhere.
 ///
 /// ```
 /// use lapilli::image::{Mask, Shape};
@@ -88,7 +88,7 @@ impl Mask {
         [self.feather, self.refine].map(|radius| Some(Window { radius: radius?, epsilon: EPSILON }))
     }
 
-    /// Validates the steps, and returns their summary for the kernel.
+    /// Validates the steps, and returns the `Outline` that tells the kernel their count and whether any reads color.
     pub(super) fn outline(&self, call: Call) -> Result<Outline> {
         let (steps, most) = (self.steps.len(), call.max_steps());
         call.ensure(
@@ -125,7 +125,7 @@ pub fn draw_mask<'a>(
 /// A mask's data on the device, without its refinement.
 #[derive(Clone, Copy)]
 pub struct Drawing<'a> {
-    /// Both views are whole buffers, and `steps` has at least as many elements as the outline counts.
+    /// Both views are whole buffers, and `steps` has at least as many elements as `outline` says.
     pub outline: View<'a, Outline>,
     pub steps: View<'a, Step>,
     pub feather: Option<Extent<'a>>,

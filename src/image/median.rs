@@ -4,8 +4,8 @@ use super::shaders::median::{Buffers, Constants, Kernel, Push};
 use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
 use crate::{Result, Stream};
 
-/// lavapipe ends an invocation's loops after 65,535 iterations. At this radius, 32 rounds over the window stay below
-/// that.
+/// lavapipe ends an invocation's loops after 65,535 iterations. At this radius, 32 rounds of bisection over the window
+/// stay below that.
 const MAX_RADIUS: u32 = 40;
 
 /// Replaces each channel, including alpha, with its median over the square window of `2·radius + 1` pixels. The radius

@@ -57,7 +57,8 @@ impl Orientation {
 /// Copies an image into another format.
 ///
 /// Gray becomes three equal channels, a missing alpha becomes 1, and alpha is dropped if the target has none. Color
-/// cannot be converted to gray. If the sample types are equal, values are copied exactly.
+/// cannot be converted to gray. Between straight and premultiplied alpha, the color is multiplied or divided by alpha.
+/// Otherwise, if the sample types are equal, values are copied exactly.
 pub fn convert<'a>(stream: &Stream, source: impl Into<Image<'a>>, target: impl Into<ImageMut<'a>>) -> Result<()> {
     Call::new(stream, "image::convert").run(|call| call.orient(source.into(), target.into(), Orientation::Upright))
 }

@@ -5,7 +5,8 @@ use super::weights::{Axis, Taps};
 use super::{Format, Image, ImageMut, call::Call, rect::Rect, tiles::Pass};
 use crate::{Buffer, Result};
 
-/// These match `resample.comp`: the rows of a block, the columns of a strip, and the greatest width of a block.
+/// These match `resample.comp`: the rows of a workgroup's block, the columns of its strip in shared memory, and the
+/// greatest width of a block.
 const ROWS: usize = 8;
 const COLUMNS: u32 = 128;
 const MAX_WIDTH: u32 = 64;
@@ -17,8 +18,8 @@ const MAX_TAPS: u32 = 1 << 17;
 /// The most taps that are added without compensation. Each tap can add a relative error of 2⁻²⁵.
 const MAX_PLAIN_TAPS: u32 = 64;
 
-/// Both axes share one pass only if a workgroup reads at most this many pixels, which also keeps its loops short, and
-/// only if those pixels fit a binding.
+/// Both axes are fused into one pass only if a workgroup then reads at most this many pixels, which keeps its loops
+/// short. Those pixels must also fit a binding.
 const MAX_FUSED_PIXELS: u64 = 1 << 22;
 
 /// A filter's weights on the device, for one source size and one target size.
@@ -73,7 +74,8 @@ impl Call<'_> {
         })
     }
 
-    /// The width of a block: as many pixels as one strip can serve, unless that would leave most invocations idle.
+    /// The width of a block: as many pixels as one strip has the source columns for, unless that would leave most
+    /// invocations idle.
     fn strip_width(self, across: &Axis) -> u32 {
         let mut widths = (MAX_WIDTH / 4..=MAX_WIDTH).rev().filter(|width| width % self.tuning.resample.width_step == 0);
         let step = across.widest(2) - across.widest(1);
@@ -163,9 +165,9 @@ impl Call<'_> {
                 let rows = tile.area.bottom.div_ceil(ROWS as u32) - tile.area.top / ROWS as u32;
                 let kernel = Kernel::new(self.device(), constants)?;
                 let launch = kernel.launch(self.stream, buffers, push).work(tile.bytes(), 0).cost(tile.cost());
-                // SAFETY: apart from the tile's images, the kernel reads the spans of the area and their weights. The area
-                // lies within the size that the table was built for. Both tables are whole buffers that are never written
-                // again.
+                // SAFETY: apart from the tile's images, the kernel reads the spans of the area and their weights. The
+                // area lies within the size that the table was built for. Both tables are whole buffers that are never
+                // written again.
                 unsafe { launch.dispatch([tile.area.width().div_ceil(table.width), rows]) }
             },
         )

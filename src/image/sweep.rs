@@ -20,7 +20,7 @@ impl Default for Candidate {
 }
 
 impl Candidate {
-    /// The candidates for the box blur. Each shape is applied to every channel count for which it fits shared memory.
+    /// The candidates for the box blur. Each shape is used for every channel count at which it fits shared memory.
     pub fn windows(channels: u32) -> Vec<Self> {
         let sides = [8, 16, 32].into_iter().flat_map(|columns| [4, 8, 16, 32].map(|chunks| (columns, chunks)));
         let shapes = sides.flat_map(|(columns, chunks)| [4, 8, 16].map(|chunk| WindowShape { columns, chunks, chunk }));

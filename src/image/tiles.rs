@@ -2,8 +2,8 @@
 //! short.
 //!
 //! A tile is bound in place, as the byte range from its first row to its last. If the filter is taller than the rows
-//! that fit a binding, no split is enough. Such a tile *needs gathering*: its sources must first be copied into compact
-//! images.
+//! that fit a binding, no split makes it fit. Such a tile *needs gathering*: its sources must first be copied into
+//! compact images.
 
 use super::{Image, ImageMut, call::Call, rect::Rect};
 use crate::kit::{binding_lead, binding_room};
@@ -25,7 +25,7 @@ pub struct Pass<'a> {
     pub targets: &'a [Option<ImageMut<'a>>],
     /// Maps a rectangle of the targets to the rectangle of the sources that it reads, which is never empty.
     pub footprint: &'a dyn Fn(Rect) -> Rect,
-    /// The cost of one target pixel, if that exceeds the cost of moving its bytes.
+    /// The cost of computing one target pixel. A tile's cost is the larger of this total and the bytes that it moves.
     pub pixel_cost: u64,
 }
 
@@ -115,8 +115,8 @@ impl Call<'_> {
         binding_room(self.device().caps(), MAX_BINDING)
     }
 
-    /// Calls `dispatch` with tiles that cover each target pixel exactly once. If each target pixel reads only one
-    /// source pixel, no tile needs gathering.
+    /// Calls `dispatch` with tiles that cover each target pixel exactly once. Their sources are bound in place, so a
+    /// tile may need gathering, but never if each target pixel reads only one source pixel.
     ///
     /// A kernel may safely use a tile's header, formats and views, provided that it accesses the views only through
     /// `pixel.glsl`.

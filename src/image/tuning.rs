@@ -4,7 +4,7 @@ use super::shaders::SHARED_FLOATS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// The shapes for one channel, for two, for three or four, and for the four moments of two planes.
+    /// The shapes for one channel, for two, for three or four, and for the four moments of a guide and its subject.
     pub window: [WindowShape; 4],
     pub resample: ResampleShape,
     pub mirror: BlockShape,

@@ -164,7 +164,8 @@ impl Call<'_> {
         let taps = taps.into_iter().find_map(|(known, taps)| (known == filter).then_some(taps)).unwrap_or(0);
         self.ensure(taps > 0, format_args!("a warp's filter is Nearest, Bilinear or Bicubic, and not {filter:?}"))?;
 
-        // Only the device knows where a pixel maps to, so every cell is dispatched over the whole target.
+        // Only the device knows which cell of the source a pixel maps into, so every cell is dispatched over the whole
+        // target.
         for cell in self.cells(source) {
             let (footprint, targets) = (|_| cell.grown([HALO; 2], size), [Some(target), coverage]);
             self.tiles(

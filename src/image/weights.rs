@@ -80,7 +80,7 @@ impl Axis {
         if filter != Filter::Nearest {
             return Self::scaled(from, to, scale, filter);
         }
-        // Pillow finds the centers by repeated addition, and its rounding decides those that fall between two pixels.
+        // Pillow finds the centers by repeated addition, whose rounding decides the ties between two source pixels.
         let centers = std::iter::successors(Some(scale / 2.0), |center| Some(center + scale));
         let taps = |center: f64| Taps { first: (center as i32).min(from as i32 - 1), weights: 0..1 };
         Self { taps: centers.take(to as usize).map(taps).collect(), weights: vec![1.0] }

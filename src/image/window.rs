@@ -12,8 +12,9 @@ pub const TOTALS_FROM: u32 = 320;
 
 /// Replaces each pixel with the mean of the square window of `2·radius + 1` pixels around it.
 ///
-/// It takes two passes through a temporary `f32` image, whatever the radius. It uses no running sum, so the error is
-/// that of summing one window, and a NaN or an infinity affects only the pixels whose windows contain it.
+/// It takes two passes through a temporary `f32` image, whatever the radius. Above a radius of 320, each pass may take
+/// an extra dispatch. It uses no running sum, so the error is that of summing one window, and a NaN or an infinity
+/// affects only the pixels whose windows contain it.
 pub fn box_blur<'a>(
     stream: &Stream,
     source: impl Into<Image<'a>>,
@@ -26,7 +27,7 @@ pub fn box_blur<'a>(
 /// A window's radius and a guided filter's epsilon, either fixed or read on the device.
 #[derive(Clone, Copy)]
 pub struct Extent<'a> {
-    /// If there is a `dynamic_window`, this radius is the upper limit on that one's.
+    /// If there is a `dynamic_window`, this radius is the upper limit on the dynamic radius.
     pub window: Window,
     /// Overrides `window` with values that the kernel reads from a buffer.
     pub dynamic_window: Option<View<'a, Window>>,
@@ -49,7 +50,8 @@ impl From<Window> for Extent<'_> {
 pub enum Statistic<'a> {
     Mean,
     Minimum,
-    /// The slope and the offset of the least-squares line from the source to this subject, or to the source itself.
+    /// A guided filter's fit: the slope and the offset of the least-squares line from the source, as the guide, to this
+    /// *subject* plane. With `None`, the source is its own subject.
     Fit(Option<Image<'a>>),
     /// The same fit from central moments, which take more arithmetic but stay accurate however far the source is from
     /// zero.
