@@ -6,7 +6,7 @@
 // `subgroups.rs` has the same size.
 layout(local_size_x = 128) in;
 
-// For each invocation: its subgroup, its index in that, and the number of invocations that a subgroup sum adds up.
+// For each invocation: its subgroup, its lane, and the number of invocations that a subgroup sum counts.
 layout(binding = 0) writeonly buffer Places { uvec4 places[]; };
 
 void main() {

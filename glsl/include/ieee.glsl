@@ -47,8 +47,8 @@ uint to_f16(float value) {
     if (LAPILLI_PACK_ROUNDS) return packHalf2x16(vec2(value, 0.0));
     // Everything from 2^16 up is clamped to 2^16, whose encoding is that of infinity.
     uint bits = floatBitsToUint(value), magnitude = bits & MAGNITUDE_BITS, clamped = min(magnitude, 143u << 23);
-    // The last bit of `addend` is worth that of the result, so the addition rounds, and leaves the significand in the
-    // low bits of the sum. The significand's leading bit, and any carry, then add to the exponent.
+    // `addend` has the same ulp as the f16 result, so the addition rounds, and leaves the significand in the low bits
+    // of the sum. The significand's leading bit, and any carry, then add to the exponent.
     uint binade = max(clamped & INFINITY_BITS, LEAST_F16_BINADE), addend = binade + (13u << 23);
     precise float sum = uintBitsToFloat(clamped) + uintBitsToFloat(addend);
     uint rounded = floatBitsToUint(sum) - addend + (binade - LEAST_F16_BINADE >> 13);

@@ -1,5 +1,5 @@
 #version 460
-// Writes out a constant of each type, by way of a shared array whose size follows two of them.
+// Writes out a constant of each type, through a shared array whose size depends on two of the constants.
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 3) const uint DEPTH = 2u;

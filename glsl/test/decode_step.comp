@@ -1,9 +1,9 @@
 #version 460
-// A step of a chain of GEMVs, for the benchmarks of a decoder's latency. It reads memory as a GEMV does, but its arithmetic
-// is that of wrapping integers, so every way to run the chain must give the same bits.
+// One step of a chain of GEMVs, for the benchmarks of decoding latency. It reads memory as a GEMV does, but computes
+// with wrapping integers, so every way of running the chain must give the same bits.
 //
-// The grid is tiles of ROWS rows, by steps. Buffers are reached by address, so that the host decides which hazards the
-// runtime sees.
+// The grid's x is the tile of ROWS rows, and its y is the step. Buffers are accessed by address, so that the host
+// decides which hazards the runtime sees.
 
 #pragma use_vulkan_memory_model
 #extension GL_EXT_buffer_reference : require
@@ -15,14 +15,14 @@ const uint WORKGROUP = 256u;
 layout(local_size_x = WORKGROUP) in;
 
 layout(constant_id = 0) const bool MULTIPLIES = true;
-// Whether it reads a word of each sector of the next step's weights, which brings them into L2.
+// Whether the kernel reads one word from each sector of the next step's weights, which prefetches them into L2.
 layout(constant_id = 1) const bool PREFETCHES = false;
-// Whether it waits for the last step's counter, in place of a barrier.
+// Whether the kernel spins on the previous step's counter, instead of relying on a barrier.
 layout(constant_id = 2) const bool COUNTS = false;
 
-// The host has these too.
+// These must match the host's constants.
 const uint ROWS = 4u, MAX_WIDTH = 2048u, SECTOR_WORDS = 8u, COUNTER_STRIDE = 32u;
-// A workgroup that gives up sets this bit of its step's counter, and so ends the waits of all later steps.
+// A workgroup whose wait times out sets this bit of its step's counter, and so ends the waits of all later steps.
 const uint GAVE_UP = 1u << 31;
 
 layout(buffer_reference, buffer_reference_align = 16) readonly buffer Weights { uvec4 vec4s[]; };
@@ -32,11 +32,11 @@ layout(buffer_reference, buffer_reference_align = 16) queuefamilycoherent buffer
 layout(buffer_reference, buffer_reference_align = 4) buffer Words { uint words[]; };
 
 layout(push_constant) uniform Push {
-    // Matrices of `width` by `width` words, which the steps take in turn.
+    // Matrices of `width` by `width` words, which the steps cycle through.
     Weights weights;
     // The input of each step, and the output of the last.
     Vectors vectors;
-    // For each step, the tiles that are done.
+    // For each step, the number of tiles that are done.
     Words counters;
     // For each tile of each step, the sum of the words that it prefetched.
     Words checksums;
@@ -91,12 +91,12 @@ void count(uint step, bool is_done) {
     else atomicOr(push.counters.words[step * COUNTER_STRIDE], GAVE_UP, gl_ScopeQueueFamily, 0, gl_SemanticsRelaxed);
 }
 
-// Returns the sum of the words that it prefetched.
+// Computes this workgroup's tile of a step, and returns the sum of the words that it prefetched.
 uint multiply(uint step) {
     const uint LOADS = MAX_WIDTH / 4u / WORKGROUP;
     uint self = gl_LocalInvocationIndex, vec4s = k_len_of(step) / 4u, start = tile_start(step) / 4u;
 
-    // The weights are asked for before the wait, and that overlap is what a counter can gain.
+    // The weights are loaded before the wait. That overlap is what a counter can gain over a barrier.
     uvec4 weights[LOADS][ROWS];
     [[unroll]] for (uint i = 0u; i < LOADS; i++) {
         [[unroll]] for (uint row = 0u; row < ROWS; row++) {

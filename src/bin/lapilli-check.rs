@@ -16,7 +16,7 @@ case fails, and 2 if the check cannot run. LAPILLI_DEVICE chooses among several 
   FILTER         only the cases whose name contains this, such as `gemm` or `speed`
   --report FILE  where a copy of the output goes (lapilli-check.txt)";
 
-/// Writes to the report's file, and to standard output for as long as somebody reads that.
+/// Writes to the report's file and to standard output. Errors on standard output, such as a closed pipe, are ignored.
 struct Tee(File);
 
 impl Write for Tee {
@@ -43,7 +43,7 @@ fn run() -> Result<bool, Box<dyn Error>> {
             _ => return Err(format!("`{}` is not understood\n{USAGE}", argument.display()).into()),
         }
     }
-    // The report names the device, so a pass on a CPU's driver cannot be taken for one on the GPU.
+    // The report names the device, so a pass on a software driver cannot be mistaken for a pass on the GPU.
     let device = Device::builder().allow_software(true).build()?;
     let in_file = |error| format!("{}: {error}", path.display());
     let report = Tee(File::create(&path).map_err(in_file)?);
