@@ -92,7 +92,7 @@ impl DeviceBuilder {
     }
 
     /// How long a blocking call or a future waits while the device completes no work, before it fails with
-    /// [`Error::Timeout`](crate::Error::Timeout). The default is a minute.
+    /// [`Error::Timeout`](crate::Error::Timeout). The default is one minute, or ten on a software device.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.config.timeout = Some(timeout);
         self

@@ -1,6 +1,7 @@
 //! Opens a device with a builder's settings.
 
 use super::{Device, DeviceBuilder};
+use crate::DeviceKind;
 use crate::adapter;
 use crate::cache::Folder;
 use crate::clock::MAX_STREAMS;
@@ -23,6 +24,11 @@ pub struct Settings {
     pub dump_dir: Option<PathBuf>,
     #[cfg(feature = "profile")]
     pub trace: Option<PathBuf>,
+}
+
+/// A software driver compiles a kernel during its first dispatch, which can take minutes on a busy CPU.
+fn default_timeout(kind: DeviceKind) -> Duration {
+    Duration::from_mins(if kind == DeviceKind::Software { 10 } else { 1 })
 }
 
 impl DeviceBuilder {
@@ -60,18 +66,18 @@ impl DeviceBuilder {
         for Origin { key, value, source } in &config.origins {
             log.info(format_args!("{key} is {value}, from {source}"));
         }
+        let mut gpu = open(&config, cache_folder(&config, log), log)?.with_checked_subgroups()?;
         let settings = Settings {
             pool_limit: config.pool_limit,
             spill: config.spill_to_host.unwrap_or(false),
             streams: self.streams,
             ring_size: config.ring_size.unwrap_or(64 << 20),
-            timeout: config.timeout.unwrap_or(Duration::from_secs(60)),
+            timeout: config.timeout.unwrap_or(default_timeout(gpu.physical.adapter.kind())),
             tuning_budget: config.tuning_budget.unwrap_or(Duration::from_secs(1)),
             dump_dir: config.dump_dir.clone(),
             #[cfg(feature = "profile")]
             trace: config.profile.clone(),
         };
-        let mut gpu = open(&config, cache_folder(&config, log), log)?.with_checked_subgroups()?;
         if cfg!(feature = "profile") {
             gpu.choose_debug_labels(config.debug_labels);
         } else if config.profile.is_some() || config.debug_labels == Some(true) {

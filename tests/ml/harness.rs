@@ -9,13 +9,10 @@ use lapilli::{
     ml::{Element, MatmulPlan, bf16, f16},
 };
 use std::sync::{Arc, Mutex, Weak};
-use std::{fmt::Debug, ops::Range, time::Duration};
+use std::{fmt::Debug, ops::Range};
 
 /// The binding range of [`on_a_cramped_device`].
 pub const CRAMPED_RANGE: usize = 1 << 14;
-
-/// lavapipe compiles a kernel when it first runs it, which takes a minute for some of the plans that tests force.
-const COMPILE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A kind of device. Tests that run at the same time share one, and so its pipelines: a GPU takes 0.3 s to open, and up
 /// to a second for a pipeline. The last of them to end fails if the validation layer had a message.
@@ -31,8 +28,7 @@ impl Shared {
 
     pub fn run(&self, test: impl FnOnce(&Stream)) {
         let mut open = self.open.lock().unwrap();
-        let configure = |builder: DeviceBuilder| (self.configure)(builder.timeout(COMPILE_TIMEOUT));
-        let device = open.upgrade().unwrap_or_else(|| Arc::new(common::device_with(configure)));
+        let device = open.upgrade().unwrap_or_else(|| Arc::new(common::device_with(self.configure)));
         *open = Arc::downgrade(&device);
         drop(open);
         test(&device.stream());
