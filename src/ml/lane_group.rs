@@ -17,8 +17,8 @@ const MAX_SUBGROUPS: u32 = 32;
 const MAX_PLAIN_WORKGROUP: u32 = 256;
 
 /// The most tiles in a row on lavapipe, which silently ends an invocation's loops after 65,535 iterations in total.
-/// Layer norm loops over a row's tiles four times, and the other kernels at most twice.
-const MAX_SOFTWARE_TILES: usize = 1 << 14;
+/// Layer norm loops over a row's tiles four times, and its reductions take some more iterations.
+const MAX_SOFTWARE_TILES: usize = 16_000;
 
 /// A *lane group* is the `lanes` consecutive invocations that share a row. It may be narrower or wider than a subgroup,
 /// and a workgroup holds one or more.

@@ -5,8 +5,8 @@ mod softmax;
 use crate::array::{Form::*, *};
 use crate::{harness::*, reference};
 use fastrand::Rng;
-use lapilli::Stream;
-use lapilli::ml::{self, DType::*, Norm, Softmax, TensorMut};
+use lapilli::ml::{self, DType::*, Norm, OwnedTensor, Softmax, TensorMut};
+use lapilli::{Limit, Stream};
 
 const EPSILON: f32 = 1e-5;
 const MASKED: f32 = f32::NEG_INFINITY;
@@ -199,5 +199,22 @@ fn bad_arguments_are_named() {
         assert_invalid(ml::rms_norm(stream, x, out, norm.sum(part(16..17))), "`sum` has the shape [1]");
         assert_invalid(ml::layer_norm(stream, x, out, norm.residual(part(17..25)).sum(part(16..24))), "`residual`");
         assert_invalid(ml::layer_norm(stream, x, out, Norm::new(f32::NAN)), "`epsilon`");
+    });
+}
+
+#[test]
+fn the_longest_row_that_lavapipe_accepts_is_written_to_its_end() {
+    /// A workgroup of 128 invocations has tiles of 2,048 floats.
+    static NARROW: Shared = Shared::new(|builder| builder.limit(Limit::WorkgroupInvocations, 128));
+    NARROW.run(|stream| {
+        let normalized_end = |tiles: usize| {
+            let len = tiles * 2048 - 2;
+            let x = OwnedTensor::upload(stream, &[1.0f32, 3.0].repeat(len / 2), &[len])?;
+            let mut out = OwnedTensor::zeros(stream, F32, &[len])?;
+            ml::layer_norm(stream, &x, &mut out, Norm::new(0.0))?;
+            out.to_vec::<f32>(stream).map(|values| values[len - 1])
+        };
+        let end = normalized_end(16_384).or_else(|_| normalized_end(16_000)).unwrap();
+        assert!((end - 1.0).abs() < 1e-5, "{end}");
     });
 }
