@@ -17,6 +17,11 @@ pub fn ensure(holds: bool, reason: fmt::Arguments) -> Result<()> {
     if holds { Ok(()) } else { invalid(reason.to_string()) }
 }
 
+pub fn ensure_epsilon(epsilon: f32) -> Result<()> {
+    let is_valid = epsilon.is_finite() && epsilon >= 0.0;
+    ensure(is_valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))
+}
+
 pub fn ensure_float(name: &str, dtype: DType) -> Result<()> {
     ensure(dtype.is_float(), format_args!("`{name}` is {dtype:?}, and must be F32, F16 or Bf16"))
 }

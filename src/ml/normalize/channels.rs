@@ -1,7 +1,7 @@
 //! Norms of images and other tensors with channels: group, instance and batch norm.
 
-use super::ensure_epsilon;
 use crate::ml::call::{Call, groups, pieces};
+use crate::ml::check::ensure_epsilon;
 use crate::ml::lane_group::PORTABLE_WORKGROUP;
 use crate::ml::layout::{KERNEL_RANK, MAX_RANK};
 use crate::ml::merger::Merger;
@@ -167,7 +167,7 @@ struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     fn new(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: ChannelNorm<'a>) -> Result<Self> {
-        ensure_epsilon(call, options.epsilon)?;
+        ensure_epsilon(options.epsilon)?;
         call.ensure_float("out", &out.view())?;
         let shape = out.shape();
         call.ensure(shape.len() >= 2, format_args!("`out` has the shape {shape:?}, and must be [batch, channels, …]"))?;

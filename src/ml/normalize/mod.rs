@@ -8,13 +8,5 @@ pub use channels::{ChannelNorm, batch_norm, group_norm, instance_norm};
 pub use rows::{Norm, l2_norm, layer_norm, rms_norm};
 pub use softmax::{Softmax, log_softmax, softmax};
 
-use super::call::Call;
-use crate::Result;
-
 /// The vec4s that each invocation keeps in registers.
 const STEPS: u32 = 4;
-
-fn ensure_epsilon(call: Call, epsilon: f32) -> Result<()> {
-    let valid = epsilon.is_finite() && epsilon >= 0.0;
-    call.ensure(valid, format_args!("`epsilon` is {epsilon}, and must be finite and not negative"))
-}

@@ -1,7 +1,8 @@
 //! Normalization of each row: RMS norm, layer norm and L2 norm.
 
-use super::{STEPS, ensure_epsilon};
+use super::STEPS;
 use crate::ml::call::{Call, groups};
+use crate::ml::check::ensure_epsilon;
 use crate::ml::lane_group::{BUSY_INVOCATIONS, LaneGroup, has_rows_abreast, lane_group_kernel};
 use crate::ml::layout::KERNEL_RANK;
 use crate::ml::merger::Merger;
@@ -150,7 +151,7 @@ fn ensure_sum_is_like(call: Call, sum: Option<TensorMut>, out: &TensorMut) -> Re
 
 fn normalize<'a>(call: Call, x: Tensor<'a>, out: TensorMut<'a>, options: Norm<'a>, kind: Kind) -> Result<()> {
     let Norm { epsilon, weight, bias, residual, sum, gating } = options;
-    ensure_epsilon(call, epsilon)?;
+    ensure_epsilon(epsilon)?;
     call.ensure_float("out", &out.view())?;
     ensure_sum_is_like(call, sum, &out)?;
     let outputs = || [out].into_iter().chain(sum);

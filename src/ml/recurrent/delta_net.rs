@@ -4,7 +4,7 @@
 
 use super::recurrence::{Recurrence, Rule};
 use super::state::{RecurrentState, Sizes};
-use crate::ml::check::ensure_floats;
+use crate::ml::check::{ensure_epsilon, ensure_floats};
 use crate::ml::{Tensor, TensorMut, TensorType, call::Call};
 use crate::{Result, Stream};
 
@@ -52,6 +52,10 @@ impl DeltaNet {
     /// compiles its own pipeline.
     pub fn l2_norm(self, epsilon: f32) -> Self {
         Self { norm_epsilon: Some(epsilon), ..self }
+    }
+
+    pub(in crate::ml) fn check(self) -> Result<()> {
+        self.norm_epsilon.map_or(Ok(()), ensure_epsilon)
     }
 
     /// Whether head `h` uses the key head `h % key_heads`, as in ggml. By default neighbouring heads share a key head,
@@ -116,9 +120,7 @@ pub fn gated_delta_net<'a>(
     Call::new(stream, "ml::gated_delta_net").run(|call| {
         let sizes = check_delta_net([query, key, value, gate, beta].map(TensorType::from))?;
         let Sizes { sequences, tokens, heads, columns, .. } = sizes;
-        let epsilon = options.norm_epsilon.unwrap_or_default();
-        let is_valid = epsilon.is_finite() && epsilon >= 0.0;
-        call.ensure(is_valid, format_args!("the norm's epsilon is {epsilon}, and must be finite and not negative"))?;
+        options.check()?;
         let beta = beta.reshape(&[sequences, tokens, heads, 1])?;
         let recurrence = Recurrence {
             rule: Rule::Delta { tiled_heads: options.tiled_heads },

@@ -9,6 +9,7 @@ mod random;
 pub use random::{Random, random};
 
 use super::call::{Call, groups, pieces};
+use super::check::ensure;
 use super::device::{binding_room, has_short_loops};
 use super::indexed::{reshaped, sort_workgroup, words};
 use super::lane_group::PORTABLE_WORKGROUP;
@@ -63,14 +64,14 @@ impl Sampling {
         Self { min_p: p, ..self }
     }
 
-    fn check(self, call: Call) -> Result<()> {
+    pub(super) fn check(self) -> Result<()> {
         let Self { temperature, top_p, min_p, .. } = self;
-        call.ensure(
+        ensure(
             temperature.is_finite() && temperature >= 0.0,
             format_args!("the temperature is {temperature}, and must be finite and not negative"),
         )?;
         [("top_p", top_p), ("min_p", min_p)].into_iter().try_for_each(|(name, p)| {
-            call.ensure((0.0..=1.0).contains(&p), format_args!("`{name}` is {p}, and must be from 0 to 1"))
+            ensure((0.0..=1.0).contains(&p), format_args!("`{name}` is {p}, and must be from 0 to 1"))
         })
     }
 
@@ -126,7 +127,7 @@ pub fn sample<'a>(
 ) -> Result<()> {
     let (logits, draw, out) = (logits.into(), draw.into(), out.into());
     Call::new(stream, "ml::sample").run(|call| {
-        sampling.check(call)?;
+        sampling.check()?;
         check_operands(call, &logits, &draw, &out)?;
         let (rows, len) = (row_count(&logits), row_len(&logits));
         let out =

@@ -1,6 +1,7 @@
 //! Tensors of random numbers.
 
 use crate::ml::call::Call;
+use crate::ml::check::ensure;
 use crate::ml::indexed::{Sequence, ensure_index_type};
 use crate::ml::shaders::{SEQUENCE_NORMAL, SEQUENCE_UNIFORM};
 use crate::ml::{DType, OwnedTensor, Tensor, TensorMut, bf16, copy, f16};
@@ -38,27 +39,28 @@ impl Random {
         Self { seed, ..self }
     }
 
-    fn sequence<'a>(self, call: Call, dtype: DType, counter: Option<Tensor<'a>>) -> Result<Sequence<'a>> {
+    pub(in crate::ml) fn check(self) -> Result<()> {
+        match self.distribution {
+            Distribution::Uniform { low, high } => ensure(
+                low <= high && (high - low).is_finite(),
+                format_args!("the range is {low} to {high}, and must be in order and of a finite width"),
+            ),
+            Distribution::Normal { mean, deviation } => ensure(
+                mean.is_finite() && deviation.is_finite() && deviation >= 0.0,
+                format_args!(
+                    "the mean {mean} and the deviation {deviation} must be finite, and the deviation not negative"
+                ),
+            ),
+        }
+    }
+
+    fn sequence<'a>(self, dtype: DType, counter: Option<Tensor<'a>>) -> Sequence<'a> {
         let (kind, offset, scale, bounds) = match self.distribution {
-            Distribution::Uniform { low, high } => {
-                call.ensure(
-                    low <= high && (high - low).is_finite(),
-                    format_args!("the range is {low} to {high}, and must be in order and of a finite width"),
-                )?;
-                (SEQUENCE_UNIFORM, low, high - low, bounds_within(dtype, low, high))
-            }
-            Distribution::Normal { mean, deviation } => {
-                call.ensure(
-                    mean.is_finite() && deviation.is_finite() && deviation >= 0.0,
-                    format_args!(
-                        "the mean {mean} and the deviation {deviation} must be finite, and the deviation not negative"
-                    ),
-                )?;
-                (SEQUENCE_NORMAL, mean, deviation, [0.0; 2])
-            }
+            Distribution::Uniform { low, high } => (SEQUENCE_UNIFORM, low, high - low, bounds_within(dtype, low, high)),
+            Distribution::Normal { mean, deviation } => (SEQUENCE_NORMAL, mean, deviation, [0.0; 2]),
         };
         let [offset, scale] = [offset, scale].map(|term| term.to_bits().into());
-        Ok(Sequence { kind, offset, scale, seed: self.seed, bounds, counter })
+        Sequence { kind, offset, scale, seed: self.seed, bounds, counter }
     }
 }
 
@@ -94,7 +96,8 @@ pub fn random<'a>(
             call.ensure(counter.len() == 1, format_args!("`counter` has {} elements, and must have 1", counter.len()))?;
             call.ensure_disjoint("counter", counter, &out)?;
         }
-        let sequence = random.sequence(call, out.dtype(), counter)?;
+        random.check()?;
+        let sequence = random.sequence(out.dtype(), counter);
         if out.is_contiguous() {
             return sequence.fill(call, out.reshape(&[out.len()])?);
         }

@@ -2,7 +2,7 @@
 
 use crate::harness::{CRAMPED_RANGE, assert_invalid, on_a_cramped_device, on_the_device};
 use lapilli::Error;
-use lapilli::ml::{Attention, DType, Op, OwnedTensor, Program, Routing, TensorType};
+use lapilli::ml::{Attention, DType, DeltaNet, Op, OwnedTensor, Program, Random, Routing, Sampling, TensorType};
 
 #[test]
 fn an_invalid_node_is_named_and_leaves_the_builder_usable() {
@@ -27,6 +27,24 @@ fn an_invalid_node_is_named_and_leaves_the_builder_usable() {
         assert_invalid(p.input(DType::I64, &[usize::MAX / 2]), "too large");
         assert_invalid(other.mul(a, a), "another builder");
         assert!(p.compile(stream, &[square]).unwrap().to_string().starts_with("1 nodes in 1 steps"));
+    });
+}
+
+#[test]
+fn the_check_refuses_the_settings_that_the_eager_call_refuses() {
+    on_the_device(|stream| {
+        let floats = |shape| TensorType::new(DType::F32, shape).unwrap();
+        let check = |op: Op, inputs: &[TensorType]| {
+            op.check(stream.device(), &Vec::from_iter(inputs.iter().copied().map(Some)))
+        };
+        let (logits, draw, one) = (floats(&[8]), TensorType::new(DType::U32, &[1]).unwrap(), floats(&[1; 4]));
+        assert_invalid(check(Op::Sample(Sampling::new(-1.0)), &[logits, draw]), "the temperature is -1");
+        assert_invalid(
+            check(Op::Random { result: logits, random: Random::uniform(1.0, 0.0) }, &[]),
+            "the range is 1 to 0",
+        );
+        let delta_net = DeltaNet::new().l2_norm(f32::NAN);
+        assert_invalid(check(Op::GatedDeltaNet { snapshots: 1, delta_net }, &[one; 6]), "`epsilon` is NaN");
     });
 }
 

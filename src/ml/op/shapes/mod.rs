@@ -38,7 +38,9 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
         Op::Route { chosen, .. } => return rule.route(chosen),
 
         Op::ShortConv(_) => rule.short_conv(),
-        Op::GatedDeltaNet { snapshots, .. } => return rule.recurrence(check_delta_net, 2, snapshots),
+        Op::GatedDeltaNet { snapshots, delta_net } => {
+            return delta_net.check().and(rule.recurrence(check_delta_net, 2, snapshots));
+        }
         Op::SelectiveScan { snapshots } => return rule.recurrence(check_scan, 0, snapshots),
         Op::Lstm(options) => return rule.rnn(Cell::Lstm, options),
         Op::Gru(options) => return rule.rnn(Cell::Gru, options),
@@ -66,8 +68,10 @@ pub fn results(op: &Op, device: &Device, inputs: &[Option<TensorType>]) -> Resul
 
         Op::Fill { result, .. } => rule.ensure_result(result, Kind::Unquantized),
         Op::Arange { result, start, step } => rule.arange(result, [start, step]),
-        Op::Random { result, .. } => rule.ensure_len(0, 1).and(rule.ensure_result(result, Kind::Float)),
-        Op::Sample(_) => rule.sample(),
+        Op::Random { result, random } => {
+            random.check().and(rule.ensure_len(0, 1)).and(rule.ensure_result(result, Kind::Float))
+        }
+        Op::Sample(sampling) => sampling.check().and(rule.sample()),
 
         Op::Custom(ref custom) => {
             let results = custom.check(device, &Vec::from_iter(inputs.iter().flatten().copied()))?;

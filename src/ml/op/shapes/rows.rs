@@ -2,14 +2,8 @@
 
 use super::{Rule, ensure, ensure_implemented};
 use crate::Result;
+use crate::ml::check::ensure_epsilon;
 use crate::ml::{DType, Reduction, TensorType};
-
-fn ensure_epsilon(epsilon: f32) -> Result<()> {
-    ensure(
-        epsilon.is_finite() && epsilon >= 0.0,
-        format_args!("`epsilon` is {epsilon}, and must be finite and not negative"),
-    )
-}
 
 impl Rule<'_> {
     pub fn reduce(self, reduction: Reduction, axes: &[usize]) -> Result<TensorType> {
