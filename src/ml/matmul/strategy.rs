@@ -97,22 +97,29 @@ impl Strategy {
         mut run: impl FnMut(Call, Tensor, Tensor, TensorMut, Plan) -> Result<()>,
     ) -> Result<Plan> {
         let hardware = Hardware::of(call.device());
+        let untuned = || {
+            let plan = memo::chosen(shape, hardware);
+            plan.ok_or_else(|| call.invalid("no kernel suits the operands and the device's limits".to_owned()))
+        };
         if let Some(plan) = self.plan {
             return call
                 .ensure(plan.suits(shape, hardware), format_args!("the plan `{plan}` does not suit"))
                 .map(|()| plan);
         } else if !self.tune || tensors.iter().any(Tensor::is_empty) {
-            let plan = memo::chosen(shape, hardware);
-            return plan.ok_or_else(|| call.invalid("no kernel suits the operands and the device's limits".to_owned()));
+            return untuned();
         }
-        // All the shapes of one class must offer the tuner the same candidates.
+        // Shapes that round up to the same powers of two form a class, and share one tuning result.
         let mut class = *shape;
         let size = &mut class.size;
         for side in [&mut size.batches, &mut size.rows, &mut size.columns, &mut size.k_len] {
             *side = side.next_power_of_two();
         }
-        let candidates: Vec<_> =
-            Plan::ranked(&class, hardware).into_iter().take(TUNED_PLANS).map(|(plan, _)| plan).collect();
+        // A plan for the class may be too inaccurate for this shape, which has fewer tiles.
+        let ranked = Plan::ranked(&class, hardware).into_iter().take(TUNED_PLANS);
+        let candidates: Vec<_> = ranked.map(|(plan, _)| plan).filter(|plan| plan.suits(shape, hardware)).collect();
+        if candidates.is_empty() {
+            return untuned();
+        }
         let tuner = call.stream.tune(call.name).key((env!("CARGO_PKG_VERSION"), class, tensors[2].dtype(), key));
 
         let mut stand_ins: Option<[Buffer<u8>; 3]> = None;
