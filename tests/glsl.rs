@@ -66,6 +66,17 @@ fn constants_arrive_with_every_bit() {
 }
 
 #[test]
+fn a_shared_array_counts_whatever_operators_give_its_length() {
+    let device = device();
+    for (length, expected) in [("N % 7", 2), ("N ^ 1", 8), ("20 + -N", 11)] {
+        let preamble = format!("layout(constant_id = 0) const int N = 1; shared uint tile[{length}];");
+        let source = source(&preamble, "tile[0] = uint(tile.length())");
+        let kernel = kernel(&device, &Compiler::new(), &source, &[Constant::new("N", 9)]);
+        assert_eq!(kernel.shared_memory_size(), 4 * expected, "{length}");
+    }
+}
+
+#[test]
 fn a_source_can_ask_for_vulkan_1_3() {
     let (device, compiler) = (device(), Compiler::new());
     let preamble = "layout(local_size_x_id = 0, local_size_x = 4) in;";

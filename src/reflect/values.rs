@@ -155,6 +155,7 @@ pub fn fold(operation: Op, inputs: &[u32]) -> Option<u32> {
     let (a, b) = match (operation, inputs) {
         (Op::LogicalNot, &[a]) => return Some((a == 0).into()),
         (Op::Not, &[a]) => return Some(!a),
+        (Op::SNegate, &[a]) => return Some(a.wrapping_neg()),
         (_, &[a, b]) => (a, b),
         _ => return None,
     };
@@ -166,11 +167,18 @@ pub fn fold(operation: Op, inputs: &[u32]) -> Option<u32> {
         Op::UDiv => a.checked_div(b)?,
         Op::SDiv => signed_a.checked_div(signed_b)?.cast_unsigned(),
         Op::UMod => a.checked_rem(b)?,
+        // `SRem` takes the sign of the dividend, and `SMod` that of the divisor.
+        Op::SRem => signed_a.checked_rem(signed_b)?.cast_unsigned(),
+        Op::SMod => match signed_a.checked_rem(signed_b)? {
+            rest if rest != 0 && (rest < 0) != (signed_b < 0) => (rest + signed_b).cast_unsigned(),
+            rest => rest.cast_unsigned(),
+        },
         Op::ShiftLeftLogical => a.checked_shl(b)?,
         Op::ShiftRightLogical => a.checked_shr(b)?,
         Op::ShiftRightArithmetic => signed_a.checked_shr(b)?.cast_unsigned(),
         Op::BitwiseOr | Op::LogicalOr => a | b,
         Op::BitwiseAnd | Op::LogicalAnd => a & b,
+        Op::BitwiseXor => a ^ b,
         Op::IEqual | Op::LogicalEqual => (a == b).into(),
         Op::INotEqual | Op::LogicalNotEqual => (a != b).into(),
         Op::UGreaterThan => (a > b).into(),
