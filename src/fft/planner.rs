@@ -7,7 +7,7 @@ use crate::{Device, Result};
 ///
 /// The first plan for a shape compiles pipelines and computes twiddle tables, so reuse one planner for shapes that
 /// repeat. It caches its most recently used plans: at most 64, with tables of at most 256 MiB or a sixteenth of the
-/// device's memory, whichever is less. The last two plans are always kept. Threads may share a planner, and a plan
+/// device's memory, whichever is less. The most recent plan is always kept. Threads may share a planner, and a plan
 /// stays valid after it is evicted.
 ///
 /// ```
