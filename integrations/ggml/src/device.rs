@@ -3,13 +3,10 @@
 use crate::boundary::guard;
 use crate::context::{Context, context, gpu};
 use crate::node::Node;
-use crate::{backend, buffer, ffi, gpu::Gpu, library::ggml, names::op, placement};
+use crate::{backend, buffer, ffi, gpu::Gpu, library::ggml, placement};
 use lapilli::{DeviceKind, Limit};
 use std::ffi::c_char;
 use std::ptr;
-
-/// With at least this many rows, a matmul is faster on the device even if its weight must first be uploaded.
-const ROWS_WORTH_AN_UPLOAD: usize = 32;
 
 /// A device that is never freed.
 pub fn new(gpu: Gpu, reg: *mut ffi::Registry) -> *mut ffi::Device {
@@ -116,6 +113,5 @@ unsafe extern "C" fn supports_buft(device: *mut ffi::Device, buffer_type: *mut f
 
 unsafe extern "C" fn offload_op(_: *mut ffi::Device, tensor: *const ffi::Tensor) -> bool {
     // SAFETY: ggml leaves the tensor alone during the call.
-    let node = unsafe { Node::new(tensor) };
-    node.op() != Some(op::GET_ROWS) && node.shape()[2] >= ROWS_WORTH_AN_UPLOAD
+    placement::is_worth_an_upload(unsafe { Node::new(tensor) })
 }

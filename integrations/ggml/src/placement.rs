@@ -14,12 +14,18 @@
 
 #![forbid(unsafe_code)]
 
-use crate::{buffer::locate, ffi::flag, gpu::Gpu, names::op, node::Node};
+use crate::{abi::Version, buffer::locate, ffi::flag, gpu::Gpu, library::ggml, names::op, node::Node};
 use lapilli::Result;
 use std::collections::VecDeque;
 
 /// Every node of a model has a weight or a cache among this many of its nearest ancestors.
 const MAX_ANCESTORS: usize = 256;
+
+/// With at least this many tokens, a node is faster on the device even if its weight must first be uploaded.
+const TOKENS_WORTH_AN_UPLOAD: usize = 32;
+
+/// The first ggml whose llama.cpp is known to keep `GATED_DELTA_NET` wherever the scheduler puts it.
+const KEEPS_DELTA_NET: Version = Version(0, 27, 0);
 
 pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
     if node.is_view() {
@@ -40,17 +46,54 @@ pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
         // A tensor with no memory and no contents yet goes to the back end of the first node that has it for a source.
         is_computable || !node.sources().any(|source| source == root)
     } else {
-        computes(gpu, root)?
+        computes(gpu, root)? && !stays_with_its_weight(gpu, root)
     };
     gpu.fallbacks.note(node, is_claimed && is_computable);
-    Ok(is_claimed || is_tensor_parallel(node))
+    Ok(is_claimed && !must_stay_in_its_layer(gpu, node) || is_tensor_parallel(node))
+}
+
+/// Whether a node whose weight is on the host should run on the device.
+pub fn is_worth_an_upload(node: Node) -> bool {
+    let [sequences, outer, rows, _] = node.shape();
+    let tokens = match node.op() {
+        Some(op::GET_ROWS) => 0,
+        Some(op::MUL_MAT) => rows,
+        Some(op::SSM_CONV) => outer * rows,
+        // A token has a row for each head or each chosen expert.
+        _ if sequences * outer > 1 => sequences * outer,
+        Some(op::MUL_MAT_ID | op::ADD_ID) => 1,
+        _ => rows,
+    };
+    tokens >= TOKENS_WORTH_AN_UPLOAD
+}
+
+/// Whether the scheduler is certain to give a node to another back end, because that one holds the node's weight. It
+/// ignores views of weights, RoPE's frequency factors and attention's sinks.
+fn stays_with_its_weight(gpu: &Gpu, node: Node) -> bool {
+    let weight = node.sources().find(|&source| source.is_weight() && source.root().0 == source);
+    weight.is_some_and(|weight| locate(gpu, weight).is_none())
+        && !matches!(node.op(), Some(op::ROPE | op::FLASH_ATTN_EXT))
+        && !is_worth_an_upload(node)
+}
+
+/// If a `GATED_DELTA_NET` lands on another device than its layer, an older llama.cpp replaces it in every layer with a
+/// subgraph that writes into a temporary. The scheduler can then put that write on the CPU and the temporary on the
+/// device without asking us, and the CPU would write through a device address.
+fn must_stay_in_its_layer(gpu: &Gpu, node: Node) -> bool {
+    node.op() == Some(op::GATED_DELTA_NET)
+        && *ggml().abi.versions.start() < KEEPS_DELTA_NET
+        && ancestors(node).find(|ancestor| ancestor.is_weight()).is_some_and(|weight| locate(gpu, weight).is_none())
 }
 
 /// A node has no buffer yet when ggml asks about it, so this goes by the nearest ancestor that is on a device.
 fn is_tensor_parallel(node: Node) -> bool {
+    ancestors(node).find_map(Node::is_sharded).unwrap_or(false)
+}
+
+/// The node and its ancestors, the nearest first.
+fn ancestors(node: Node) -> impl Iterator<Item = Node> {
     let mut queue = VecDeque::from([node]);
-    let ancestors = std::iter::from_fn(|| queue.pop_front().inspect(|next| queue.extend(next.sources())));
-    ancestors.take(MAX_ANCESTORS).find_map(Node::is_sharded).unwrap_or(false)
+    std::iter::from_fn(move || queue.pop_front().inspect(|next| queue.extend(next.sources()))).take(MAX_ANCESTORS)
 }
 
 /// Whether the device itself can compute a node.

@@ -2,7 +2,7 @@
 
 use super::operand::{Form, Operand, coarse, dense};
 use crate::array::{self, Array, PLAIN};
-use crate::{harness::*, reference};
+use crate::{blocks::random_weights, harness::*, reference};
 use fastrand::Rng;
 use lapilli::ml::DType::{Bf16, F16, F32, Iq2Xs, Mxfp4, Q4K, Q8_0, U32};
 use lapilli::ml::{self, Activation, DType, Input, Linear, Matmul, MatmulPlan, Routing, Tensor, TensorMut};
@@ -278,5 +278,32 @@ fn the_router_takes_equal_huge_and_invalid_logits() {
             weights.assert_close(&[0.5, 0.5, 0.5, 0.5, 0.5, 0.5, nan, nan], 1e-6, 0.0, routing);
         }
         assert_invalid(route(stream, &logits, 5, Routing::softmax()).map(drop), "up to 4");
+    });
+}
+
+/// llama.cpp uploads only the chosen experts of a layer that it keeps on the host.
+#[test]
+fn the_bytes_of_experts_that_no_token_chose_do_not_matter() {
+    const SHAPE: [usize; 3] = [5, 38, 256];
+    on_the_device(|stream| {
+        let cases = [Q4K, F16].into_iter().flat_map(|dtype| [(dtype, 4), (dtype, 40)]);
+        in_parallel(stream, cases, |(dtype, tokens)| {
+            let rng = &mut Rng::with_seed(1);
+            let x = Operand::new(stream, rng, dense(F32), [1, 1, tokens, SHAPE[2]], coarse);
+            let indices = ml::OwnedTensor::upload(stream, &[1u32, 3].repeat(tokens), &[tokens, 2]).unwrap();
+            let multiply = |bytes: &[u8]| {
+                let (bytes, mut out) =
+                    (stream.upload(bytes).unwrap(), Array::dirty(stream, PLAIN, &[tokens, 2, SHAPE[1]]));
+                let (x, weights) = (x.tensor().reshape(&[tokens, SHAPE[2]]), Tensor::from_bytes(&bytes, dtype, &SHAPE));
+                ml::matmul(stream, x.unwrap(), weights.unwrap(), out.tensor_mut(), Matmul::linear().experts(&indices))
+                    .unwrap();
+                out.read().to_vec()
+            };
+            let (mut bytes, _) = random_weights(rng, dtype, SHAPE.iter().product());
+            let (expected, expert_bytes) = (multiply(&bytes), bytes.len() / SHAPE[0]);
+            // These bytes make every float and every scale NaN.
+            bytes.chunks_mut(expert_bytes).step_by(2).for_each(|expert| expert.fill(0xff));
+            assert_eq!(multiply(&bytes), expected, "{dtype:?}, {tokens} tokens");
+        });
     });
 }

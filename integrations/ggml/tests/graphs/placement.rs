@@ -88,6 +88,14 @@ fn a_supported_operation_may_write_into_a_tensor_on_the_host() {
             set_input(input);
             add(c, sqr(c, case.random(F32, &[40])), scale_inplace(c, input, 3.0))
         });
+        // The matmul runs on the CPU, which has its weight.
+        assert_agrees(backend, |case, c| {
+            let on_cpu = Box::leak(Box::new(Case::new(backend_init_by_name(c"CPU".as_ptr(), null()))));
+            let weight = on_cpu.random(F32, &[8, 40]);
+            backend_buffer_set_usage(on_cpu.allocate(), usage::WEIGHTS);
+            let projected = mul_mat(c, weight, sqr(c, case.random(F32, &[8])));
+            add(c, scale_inplace(c, projected, 3.0), case.random(F32, &[40]))
+        });
     });
 }
 

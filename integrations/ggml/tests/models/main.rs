@@ -10,6 +10,7 @@ mod debian;
 mod gguf;
 mod mixtures;
 mod model;
+mod partial;
 mod sensitivity;
 mod tools;
 

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 
 pub const DEVICE: &str = "lapilli0";
 
-const PROMPT: &str = "pack my box with five dozen";
+/// Long enough for the scheduler to upload the weights of a layer that is on the host.
+const PROMPT: &str = "pack my box with five dozen jugs!";
 /// The prompt's, in a vocabulary of bytes.
 pub const TOKENS: usize = PROMPT.len() + 1;
 
