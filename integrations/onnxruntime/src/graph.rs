@@ -54,6 +54,8 @@ pub struct Value<'a> {
     pub shape: Option<Vec<Option<usize>>>,
     /// The bytes of an initializer that no run can override.
     pub constant: Option<&'a [u8]>,
+    /// Whether it is an initializer that a run may override.
+    pub is_overridable: bool,
 }
 
 impl Value<'_> {

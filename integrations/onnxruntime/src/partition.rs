@@ -13,8 +13,8 @@
 use crate::graph::{Graph, Node};
 use crate::lower::is_small;
 use crate::ops::{self, Role, Translation};
-use lapilli::{Device, Error};
-use std::{collections::BTreeMap, fmt};
+use lapilli::{Device, Error, Result};
+use std::{collections::BTreeMap, fmt, mem};
 
 pub struct Partition {
     /// The positions of each group's nodes.
@@ -37,7 +37,10 @@ impl Partition {
         let constants = graph.values.iter().map(|value| value.constant.and(value.static_type()).is_some_and(is_small));
         let mut origins: Vec<_> = constants.map(|is_foldable| Origin { is_foldable, ..Origin::default() }).collect();
         let (mut stages, mut refusals) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        for (position, node) in graph.nodes.iter().enumerate() {
+        let claims = graph.nodes.iter().map(|node| (!node.is_assigned).then(|| ops::claim(device, graph, node)));
+        let mut claims: Vec<_> = claims.collect();
+        refuse_shared_overrides(graph, &mut claims);
+        for (position, (node, claim)) in graph.nodes.iter().zip(claims).enumerate() {
             let mut refuse = |error| {
                 let reason = match error {
                     Error::Unimplemented { reason, .. } | Error::InvalidArgument { reason, .. } => reason,
@@ -45,7 +48,7 @@ impl Partition {
                 };
                 *refusals.entry((node.operator.clone(), reason)).or_default() += 1;
             };
-            let claim = if node.is_assigned { None } else { ops::claim(device, graph, node).map_err(&mut refuse).ok() };
+            let claim = claim.and_then(|claim| claim.map_err(&mut refuse).ok());
             let origin =
                 claim.map_or_else(|| place_elsewhere(node, &origins), |claim| place_here(node, &claim, &origins));
             if origin.is_ours {
@@ -54,6 +57,30 @@ impl Partition {
             node.outputs.iter().flatten().for_each(|&output| origins[output] = origin);
         }
         Self { groups: stages.into_values().collect(), refusals }
+    }
+}
+
+/// If two providers read one initializer, ONNX Runtime gives one of them a copy, which a run cannot override. So all the
+/// readers of an overridable initializer stay on the CPU if one of them does.
+///
+/// A claim is `None` if another provider has the node already.
+fn refuse_shared_overrides(graph: &Graph, claims: &mut [Option<Result<Translation>>]) {
+    let overridable = |position: usize| {
+        let node = &graph.nodes[position];
+        node.inputs.iter().flatten().chain(&node.captures).copied().filter(|&input| graph.values[input].is_overridable)
+    };
+    let mut readers = vec![Vec::new(); graph.values.len()];
+    (0..claims.len()).for_each(|position| overridable(position).for_each(|input| readers[input].push(position)));
+
+    let mut elsewhere: Vec<_> =
+        (0..claims.len()).filter(|&position| !matches!(claims[position], Some(Ok(_)))).collect();
+    while let Some(position) = elsewhere.pop() {
+        for reader in overridable(position).flat_map(|input| mem::take(&mut readers[input])) {
+            if let Some(claim @ Ok(_)) = &mut claims[reader] {
+                *claim = Err(Error::unimplemented("", "it shares an overridable initializer with a node on the CPU"));
+                elsewhere.push(reader);
+            }
+        }
     }
 }
 

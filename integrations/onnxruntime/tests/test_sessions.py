@@ -104,6 +104,14 @@ class Partitions(unittest.TestCase):
         pool = make_node("MaxPool", ["x"], ["y"], kernel_shape=[129, 129])
         self.check(make_model([pool], feed, ["y"]), [feed], "1 MaxPool (the window is too large")
 
+    def test_an_override_reaches_every_reader_of_an_initializer(self) -> None:
+        nodes = [make_node("Add", ["x", "weight"], ["a"]), make_node("Mul", ["a", "own"], ["y"])]
+        nodes.append(make_node("Det", ["weight"], ["on_cpu"]))
+        feed = {"x": noise(3, 3), "weight": 2 * np.eye(3, dtype=np.float32), "own": noise(3, 3)}
+        defaults = {"weight": np.eye(3, dtype=np.float32), "own": np.ones((3, 3), np.float32)}
+        model = make_model(nodes, feed, ["y", "on_cpu"], defaults)
+        self.check(model, [feed, {"x": feed["x"]}], "takes 1 of 3 nodes", "1 Add (it shares an overridable initializer")
+
     def test_the_branches_of_a_condition_read_the_outer_graph(self) -> None:
         def branch(operator: str) -> harness.Model:
             return make_model([make_node(operator, ["a", "weight"], [operator])], {}, [operator]).graph

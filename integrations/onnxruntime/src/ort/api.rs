@@ -121,6 +121,7 @@ functions! { API:
         allocator_type: i32, out: *mut *mut MemoryInfo
     ) -> Status;
     326 ValueInfo_GetInitializerValue(info: *const ValueInfo, out: *mut *const Value) -> Status;
+    329 ValueInfo_IsOptionalGraphInput(info: *const ValueInfo, out: *mut bool) -> Status;
     331 ValueInfo_IsConstantInitializer(info: *const ValueInfo, out: *mut bool) -> Status;
     344 Graph_GetNumNodes(graph: *const Graph, out: *mut usize) -> Status;
     345 Graph_GetNodes(graph: *const Graph, out: *mut *const Node, count: usize) -> Status;

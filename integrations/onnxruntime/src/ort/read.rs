@@ -131,7 +131,7 @@ unsafe fn node(node: *const api::Node, values: &mut Values) -> Result<Node> {
 /// # Safety
 /// The value's graph is alive for `'a`.
 unsafe fn value<'a>(info: *const api::ValueInfo, name: String) -> Result<Value<'a>> {
-    let mut value = Value { name, element: 0, shape: None, constant: None };
+    let mut value = Value { name, element: 0, shape: None, constant: None, is_overridable: false };
     // SAFETY: all that these calls return belongs to the graph, whose initializers are in host memory until the session
     // is ready.
     unsafe {
@@ -139,6 +139,7 @@ unsafe fn value<'a>(info: *const api::ValueInfo, name: String) -> Result<Value<'
         if type_info.is_null() || get(|out| api::GetOnnxTypeFromTypeInfo(type_info, out))? != TENSOR {
             return Ok(value);
         }
+        value.is_overridable = get(|out| api::ValueInfo_IsOptionalGraphInput(info, out))?;
         let tensor = get(|out| api::CastTypeInfoToTensorInfo(type_info, out))?;
         value.element = get(|out| api::GetTensorElementType(tensor, out))?;
         if api::TensorTypeAndShape_HasShape(tensor) {
