@@ -124,22 +124,30 @@ impl Pool2d {
         if self.adaptive.is_some_and(|size| *self != Self { operation: self.operation, ..Self::adaptive_max(size) }) {
             return Err("adaptive pooling takes no stride, padding, dilation or `ceil_mode`".to_owned());
         }
-        let sides = self.windows(0, height).zip(self.windows(1, width)).map(Into::into);
-        sides.ok_or_else(|| format!("{self:?} has a zero, passes {MAX_LEN}, or does not fit in {height} × {width}"))
+        Ok([self.windows(0, height)?, self.windows(1, width)?])
     }
 
-    /// The number of windows along an axis of the image, or `None` if a setting is out of range or no window fits.
-    fn windows(&self, axis: usize, len: usize) -> Option<usize> {
+    /// The number of windows along an axis of the image, or the reason why there is none.
+    fn windows(&self, axis: usize, len: usize) -> Result<usize, String> {
+        let side = ["height", "width"][axis];
+        let within = |name: &str, value: usize, most: usize| match (1..=most).contains(&value) {
+            true => Ok(value),
+            false => Err(format!("along the {side}, the {name} is {value}, and must be from 1 to {most}")),
+        };
         if let Some(size) = self.adaptive {
             // The kernel multiplies the two lengths in 32 bits.
-            return (1..=i32::MAX as usize).contains(&len.checked_mul(size[axis])?).then_some(size[axis]);
+            let len = within("image's length", len, i32::MAX as usize)?;
+            return within("output's length", size[axis], i32::MAX as usize / len);
         }
-        let (stride, [before, after]) = (self.stride[axis], self.padding[axis]);
-        let extent = self.window[axis].checked_sub(1)?.checked_mul(self.dilation[axis])?.checked_add(1)?;
-        let padded = before.checked_add(after)?.checked_add(len)?;
-        [stride, self.dilation[axis], padded].iter().all(|len| (1..=MAX_LEN).contains(len)).then_some(())?;
-        let last = (padded + if self.ceil_mode { stride - 1 } else { 0 }).checked_sub(extent)? / stride;
-        Some(if self.ceil_mode && last * stride >= before + len { last } else { last + 1 })
+        let [before, after] = self.padding[axis];
+        let padded = within("padded length", len.saturating_add(before).saturating_add(after), MAX_LEN)?;
+        let (stride, dilation) =
+            (within("stride", self.stride[axis], MAX_LEN)?, within("dilation", self.dilation[axis], MAX_LEN)?);
+        let extent = (within("window", self.window[axis], 2 * MAX_LEN)? - 1).saturating_mul(dilation).saturating_add(1);
+        let room = (padded + if self.ceil_mode { stride - 1 } else { 0 }).checked_sub(extent);
+        let last =
+            room.ok_or_else(|| format!("the window spans {extent}, and the padded {side} is only {padded}"))? / stride;
+        Ok(if self.ceil_mode && last * stride >= before + len { last } else { last + 1 })
     }
 }
 

@@ -163,12 +163,11 @@ fn bad_arguments_are_named() {
             (|options| ml::pool2d(stream, x.tensor(), out.tensor_mut(), options), Pool2d::max([2; 2]));
         assert_invalid(pool(halve.stride([1, 2])), "must have [1, 1, 3, 2]");
         assert_invalid(pool(Pool2d::adaptive_max([2; 2]).padding([1, 0])), "takes no stride");
-        assert_invalid(pool(Pool2d::adaptive_max([0, 2])), "has a zero");
+        assert_invalid(pool(Pool2d::adaptive_max([0, 2])), "along the height, the output's length is 0");
         assert_invalid(pool(Pool2d::max([1000; 2])), "more than 16384");
-        for options in
-            [halve.stride([0, 2]), halve.dilation([4, 1]), halve.padding([usize::MAX, 0]), Pool2d::max([0; 2])]
-        {
-            assert_invalid(pool(options), "does not fit in 4 × 4");
-        }
+        assert_invalid(pool(halve.stride([2, 0])), "along the width, the stride is 0");
+        assert_invalid(pool(halve.dilation([4, 1])), "the window spans 5, and the padded height is only 4");
+        assert_invalid(pool(halve.padding([usize::MAX, 0])), "the padded length is");
+        assert_invalid(pool(Pool2d::max([0; 2]).stride([1; 2])), "the window is 0");
     });
 }
