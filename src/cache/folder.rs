@@ -102,7 +102,13 @@ impl Folder {
 
         // Process ids repeat across containers that share a folder, so the name is random.
         let temporary = self.path.join(format!("{}.{:x}.tmp", key.file_name(), RandomState::new().hash_one(())));
-        files::replace(&self.path.join(key.file_name()), &temporary, |mut file| file.write_all(record))
+        let mut is_written = false;
+        let write = |mut file: File| file.write_all(record).map(|()| is_written = true);
+        match files::replace(&self.path.join(key.file_name()), &temporary, write) {
+            // Windows can refuse to replace a record that another process has open. That record then stays.
+            Err(error) if is_written && error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            result => result,
+        }
     }
 
     /// Removes the least recently used records to make room, and returns the bytes that may now be written, at least

@@ -65,7 +65,8 @@ fn processes_that_write_at_once_keep_each_others_pipelines() {
         compile(&device_with(|builder| builder.cache(true)), first..first + 10);
     });
     let children = ["0", "5", "10", "0"].map(|first| user.start(&[("FIRST", first)]));
-    assert!(!children.map(finish).concat().contains("warning"));
+    let output = children.map(finish).concat();
+    assert!(!output.contains("warning"), "{output}");
     assert_eq!((files(user.cache_dir(), "pipeline").len(), files(user.cache_dir(), "tmp").len()), (20, 0));
     assert_eq!(user.run(&[("FIRST", "7")]).matches(FOUND).count(), 10);
 }
