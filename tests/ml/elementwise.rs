@@ -134,7 +134,7 @@ fn division_is_correctly_rounded() {
         let (input, mut out) = (Array::new(stream, PLAIN, &[x.len()], &x), Array::dirty(stream, PLAIN, &[x.len()]));
         let mut check = |function, definition: fn(f32) -> f32| {
             ml::unary(stream, input.tensor(), out.tensor_mut(), function).unwrap();
-            out.assert_equals(&Vec::from_iter(x.iter().map(|&x| f64::from(definition(x)))), &format!("{function:?}"));
+            out.assert_equals(&Vec::from_iter(x.iter().map(|&x| f64::from(definition(x)))), function);
         };
         check(Unary::DivideBy { divisor: -41.0 }, |x| x / -41.0);
         check(Unary::Reciprocal, f32::recip);
