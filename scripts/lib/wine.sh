@@ -38,6 +38,9 @@ start_wine() {
   # shellcheck disable=SC2064 # The server's id is wanted as it is now.
   trap "wineserver --kill; kill $!" EXIT
   export DISPLAY=:$display
+  # The first program that needs the display starts Wine's desktop, which inherits its output. If that were a test's
+  # child, the test would wait for the pipe to close. So a program that stays open starts the desktop.
+  wine notepad &>/dev/null &
 }
 
 # validated COMMAND...: runs it under the validation layer, and fails on any message. Wine offers its programs no
