@@ -27,6 +27,9 @@ const TOKENS_WORTH_AN_UPLOAD: usize = 32;
 /// The first ggml whose llama.cpp is known to keep `GATED_DELTA_NET` wherever the scheduler puts it.
 const KEEPS_DELTA_NET: Version = Version(0, 27, 0);
 
+/// The source of `GATED_DELTA_NET` that is its initial state.
+const DELTA_NET_STATE: usize = 5;
+
 pub fn claims(gpu: &Gpu, node: Node) -> Result<bool> {
     if node.is_view() {
         return Ok(true);
@@ -58,11 +61,10 @@ pub fn is_worth_an_upload(node: Node) -> bool {
     let tokens = match node.op() {
         Some(op::GET_ROWS) => 0,
         Some(op::MUL_MAT) => rows,
-        Some(op::SSM_CONV) => outer * rows,
-        // A token has a row for each head or each chosen expert.
-        _ if sequences * outer > 1 => sequences * outer,
-        Some(op::MUL_MAT_ID | op::ADD_ID) => 1,
-        _ => rows,
+        // A token has a row for each chosen expert.
+        Some(op::MUL_MAT_ID | op::ADD_ID) => outer,
+        // The rows are tokens, or else the heads of one token.
+        _ => rows.max(sequences * outer),
     };
     tokens >= TOKENS_WORTH_AN_UPLOAD
 }
@@ -79,10 +81,15 @@ fn stays_with_its_weight(gpu: &Gpu, node: Node) -> bool {
 /// If a `GATED_DELTA_NET` lands on another device than its layer, an older llama.cpp replaces it in every layer with a
 /// subgraph that writes into a temporary. The scheduler can then put that write on the CPU and the temporary on the
 /// device without asking us, and the CPU would write through a device address.
+///
+/// A layer is elsewhere if both its weights and its state are, since llama.cpp's options can move either one alone.
 fn must_stay_in_its_layer(gpu: &Gpu, node: Node) -> bool {
+    let is_elsewhere = |tensor: Option<Node>| tensor.is_some_and(|tensor| locate(gpu, tensor).is_none());
+    let state = || ancestors(node.source(DELTA_NET_STATE)?).find(|ancestor| ancestor.buffer().is_some());
     node.op() == Some(op::GATED_DELTA_NET)
         && *ggml().abi.versions.start() < KEEPS_DELTA_NET
-        && ancestors(node).find(|ancestor| ancestor.is_weight()).is_some_and(|weight| locate(gpu, weight).is_none())
+        && is_elsewhere(ancestors(node).find(|ancestor| ancestor.is_weight()))
+        && is_elsewhere(state())
 }
 
 /// A node has no buffer yet when ggml asks about it, so this goes by the nearest ancestor that is on a device.

@@ -29,8 +29,8 @@ fn a_delta_net_layer_on_the_host_stays_fused() {
     assert!(!log.contains("SOLVE_TRI"), "{log}");
 }
 
-/// Here llama.cpp cannot keep the fused delta net, and its replacement writes into a temporary.
 #[test]
-fn a_delta_net_layer_may_have_only_its_weights_on_the_host() {
-    compare_with(&qwen3_5(), &["-ngl", "99", "--override-tensor", r"blk\.0\.=CPU"]);
+fn a_delta_net_layer_with_only_its_weights_on_the_host_stays_fused() {
+    let log = compare_with(&qwen3_5(), &["-ngl", "99", "--override-tensor", r"blk\.0\.=CPU"]);
+    assert!(!log.contains("SOLVE_TRI"), "{log}");
 }
