@@ -106,7 +106,7 @@ impl Folder {
         let write = |mut file: File| file.write_all(record).map(|()| is_written = true);
         match files::replace(&self.path.join(key.file_name()), &temporary, write) {
             // Windows can refuse to replace a record that another process has open. That record then stays.
-            Err(error) if is_written && error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            Err(error) if cfg!(windows) && is_written && error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
             result => result,
         }
     }
