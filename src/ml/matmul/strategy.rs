@@ -108,15 +108,15 @@ impl Strategy {
         } else if !self.tune || tensors.iter().any(Tensor::is_empty) {
             return untuned();
         }
-        // Shapes that round up to the same powers of two form a class, and share one tuning result.
+        // Shapes that round up to the same powers of two form a class. Those with the same candidates share a result.
         let mut class = *shape;
         let size = &mut class.size;
         for side in [&mut size.batches, &mut size.rows, &mut size.columns, &mut size.k_len] {
             *side = side.next_power_of_two();
         }
         // A plan for the class may be too inaccurate for this shape, which has fewer tiles.
-        let ranked = Plan::ranked(&class, hardware).into_iter().take(TUNED_PLANS);
-        let candidates: Vec<_> = ranked.map(|(plan, _)| plan).filter(|plan| plan.suits(shape, hardware)).collect();
+        let ranked = Plan::ranked(&class, hardware).into_iter().map(|(plan, _)| plan);
+        let candidates: Vec<_> = ranked.filter(|plan| plan.suits(shape, hardware)).take(TUNED_PLANS).collect();
         if candidates.is_empty() {
             return untuned();
         }
