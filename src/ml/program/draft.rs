@@ -4,12 +4,13 @@
 #![forbid(unsafe_code)]
 
 use super::flow::Flow;
+use super::fold::Folds;
 use super::memory::{Home, Memory};
 use super::node::{Kernel, Node, Operand};
 use super::place::Place;
 use super::plan::Plan;
 use super::text::Origins;
-use super::{Program, Value, fold, fuse, warm};
+use super::{Program, Value, fuse, warm};
 use crate::ml::{Activation, Binary, Element, Op, OwnedTensor, TensorType, Unary};
 use crate::{Buffer, Device, Error, Result, Stream};
 use std::collections::HashMap;
@@ -263,8 +264,8 @@ impl Draft {
             self.deliver(self.view(output)?.place)?;
         }
         let Self { mut memories, mut nodes, inputs, outputs, origins, relocates, fuses, .. } = self;
-        fold::constants(stream, &mut memories, &mut nodes, &origins)?;
-        let mut flow = Flow::new(stream, memories, nodes);
+        let folds = Folds::extract(stream, &origins, &mut memories, &mut nodes)?;
+        let mut flow = Flow::new(stream, &folds, memories, nodes);
         if relocates {
             flow.relocate_scratch();
         }
@@ -274,7 +275,12 @@ impl Draft {
         let copies = std::mem::take(&mut flow.copies);
         let (memories, steps, refusals) = flow.finish();
         let plan = Plan::new(stream, memories, steps, &origins)?;
-        warm::prepare(stream, &plan, &origins, &copies)?;
+        warm::prepare(stream, &origins, folds.pending().into_iter().chain([&plan]), &copies)?;
+        folds.enqueue()?;
+        // The caller of `Stream::compile` expects every kernel, and no run will follow to compile any that was missed.
+        if stream.is_compiling() {
+            plan.enqueue(stream, &origins, &[], &[])?;
+        }
         Ok(Program::new(stream, plan, [inputs, outputs], origins, copies, refusals))
     }
 

@@ -6,12 +6,13 @@
 #![forbid(unsafe_code)]
 
 use super::contents::Contents;
+use super::fold::Folds;
 use super::memory::{Home, Memory};
 use super::node::{Node, Operand};
 use super::refusal::{MAX_DISTANCE, Obstacle, Refusal};
 use super::reordered::Reordered;
-use crate::Stream;
 use crate::ml::Op;
+use crate::{Buffer, Stream};
 use std::collections::BTreeMap;
 
 /// Scratch values up to this size move to memory of the program's own. A framework's allocator reuses memory at once,
@@ -37,6 +38,7 @@ pub struct Write {
 pub struct Flow<'a> {
     /// Fusions compute their new constants on it.
     pub stream: &'a Stream,
+    folds: &'a Folds<'a>,
     pub memories: Vec<Memory>,
     pub copies: Vec<Reordered>,
     /// Indexed by position. A node that was fused into another, or removed as dead code, leaves `None`.
@@ -49,10 +51,11 @@ pub struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     /// Each node comes with whether its outputs are scratch, which the caller does not read after a run.
-    pub fn new(stream: &'a Stream, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
+    pub fn new(stream: &'a Stream, folds: &'a Folds<'a>, memories: Vec<Memory>, nodes: Vec<(Node, bool)>) -> Self {
         let len = nodes.len();
         let mut flow = Self {
             stream,
+            folds,
             memories,
             copies: Vec::new(),
             nodes: Vec::with_capacity(len),
@@ -91,6 +94,13 @@ impl<'a> Flow<'a> {
             (output.write, output.position) = (Some(write), position);
         }
         self.nodes.push(Some(node));
+    }
+
+    /// The buffer of a constant, which work that is queued from now on may read.
+    pub fn constant_buffer(&self, memory: usize) -> Option<&Buffer<u8>> {
+        let Memory { home: Home::Constant(buffer), is_folded, .. } = &self.memories[memory] else { return None };
+        // After a failure the folds stay pending, so the error comes again at the end of the compilation.
+        (!is_folded || self.folds.enqueue_early().is_ok()).then_some(buffer)
     }
 
     /// Moves small scratch values out of the caller's memory.

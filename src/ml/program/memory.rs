@@ -34,13 +34,26 @@ pub struct Memory {
     pub writes: usize,
     /// Whether it is an output whose earlier contents nodes may read.
     pub is_mutable_input: bool,
-    /// Whether it is a constant that was computed for this program alone.
+    /// Whether its contents are computed once, from constants, for this program alone.
     pub is_folded: bool,
 }
 
 impl Memory {
     pub fn new(home: Home, bytes: usize) -> Self {
         Self { home, bytes, writes: 0, is_mutable_input: false, is_folded: false }
+    }
+
+    /// Another handle to the same memory, for a second plan.
+    pub fn share(&self) -> Self {
+        let home = match self.home {
+            Home::Input(number) => Home::Input(number),
+            Home::Output(number) => Home::Output(number),
+            Home::Constant(ref buffer) => Home::Constant(buffer.share()),
+            Home::Variable(ref buffer) => Home::Variable(buffer.share()),
+            Home::Scalar { dtype, bytes, value } => Home::Scalar { dtype, bytes, value },
+            Home::Temporary => Home::Temporary,
+        };
+        Self { home, ..*self }
     }
 
     pub fn is_constant(&self) -> bool {

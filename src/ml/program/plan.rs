@@ -10,7 +10,7 @@ use crate::{Buffer, Result, Stream, View};
 use std::collections::BTreeMap;
 
 /// The frequencies of rotary embeddings, by their settings and the tensor of their factors.
-pub type Tables = Vec<((RopeBuilder<'static>, Option<Place>), Rope)>;
+type Tables = Vec<((RopeBuilder<'static>, Option<Place>), Rope)>;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -37,7 +37,7 @@ impl Plan {
         for (memory, last_use) in memories.iter_mut().zip(&last_uses) {
             match last_use {
                 Some(_) => memory.upload_scalar(stream)?,
-                // This frees a folded constant that only other constants were made from.
+                // This frees a constant that only other constants were made from.
                 None => memory.home = Home::Temporary,
             }
         }
@@ -51,7 +51,9 @@ impl Plan {
         inputs: &'a [Tensor<'a>],
         outputs: &'a [TensorMut<'a>],
     ) -> Run<'a> {
-        Run::new(stream, &self.memories, &self.tables, origins, inputs, outputs)
+        let (memories, fixed_tables) = (&self.memories[..], &self.tables);
+        let (temporaries, tables) = Default::default();
+        Run { stream, scope: None, memories, origins, inputs, outputs, temporaries, fixed_tables, tables }
     }
 
     /// Queues every step. A temporary is freed after its last step, so the stream's pool, or a recording's plan, reuses
@@ -85,23 +87,7 @@ pub struct Run<'a> {
     tables: Tables,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(
-        stream: &'a Stream,
-        memories: &'a [Memory],
-        fixed_tables: &'a Tables,
-        origins: &'a Origins,
-        inputs: &'a [Tensor<'a>],
-        outputs: &'a [TensorMut<'a>],
-    ) -> Self {
-        let (temporaries, tables) = (BTreeMap::new(), Tables::new());
-        Self { stream, scope: None, memories, origins, inputs, outputs, temporaries, fixed_tables, tables }
-    }
-
-    pub fn into_temporaries(self) -> BTreeMap<usize, Buffer<u8>> {
-        self.temporaries
-    }
-
+impl Run<'_> {
     pub fn step(&mut self, step: &Node) -> Result<()> {
         self.try_step(step).map_err(|error| error.in_call(&self.origins.title(step.origin())))
     }

@@ -20,24 +20,29 @@ impl Program {
 }
 
 enum Job<'a> {
-    Compile(&'a Node),
+    Compile(&'a Plan, &'a Node),
     Copy(&'a Reordered),
 }
 
-/// Compiles the pipelines of the plan's steps, and meanwhile queues the copies.
-pub fn prepare(stream: &Stream, plan: &Plan, origins: &Origins, copies: &[Reordered]) -> Result<()> {
+/// Compiles the pipelines of the plans' steps, and meanwhile queues the copies.
+pub fn prepare<'a>(
+    stream: &Stream,
+    origins: &Origins,
+    plans: impl IntoIterator<Item = &'a Plan>,
+    copies: &[Reordered],
+) -> Result<()> {
     let mut seen = HashSet::new();
-    let distinct = plan.steps.iter().filter(|step| seen.insert(signature(step)));
-    let jobs: Vec<_> = distinct.map(Job::Compile).chain(copies.iter().map(Job::Copy)).collect();
+    let steps = plans.into_iter().flat_map(|plan| plan.steps.iter().map(move |step| (plan, step)));
+    let distinct = steps.filter(|(_, step)| seen.insert(signature(step)));
+    let jobs: Vec<_> =
+        distinct.map(|(plan, step)| Job::Compile(plan, step)).chain(copies.iter().map(Job::Copy)).collect();
     parallel::for_each(&jobs, |job| match *job {
-        Job::Compile(step) => {
+        Job::Compile(plan, step) => {
             let work = |stream: &Stream| plan.start(stream, origins, &[], &[]).step(step);
             if stream.is_compiling() { work(stream) } else { stream.compile(work).map(drop) }
         }
         Job::Copy(copy) => copy.enqueue(stream),
-    })?;
-    // The caller of `Stream::compile` expects every kernel, and no run will follow to compile those that were missed.
-    if stream.is_compiling() { plan.enqueue(stream, origins, &[], &[]) } else { Ok(()) }
+    })
 }
 
 /// Steps with one signature need the same pipelines, as a model's layers do. Where that is wrong, the first run compiles the rest.

@@ -62,6 +62,14 @@ fn a_factor_is_folded_into_16_bit_filters_only_if_they_keep_their_range() {
 }
 
 #[test]
+fn folded_filters_are_computed_before_they_are_reordered() {
+    assert_fuses_to(&["Conv"], CLOSE, |p| {
+        let filters = p.unary(p.unary(p.weight(F32, &[8, 8, 3, 3])?, Unary::Neg)?, Unary::Exp)?;
+        Ok(vec![p.apply(Op::Conv(Conv::new()), [p.floats(&[2, 8, 5, 6])?, filters])?])
+    });
+}
+
+#[test]
 fn a_batch_norm_folds_into_a_transposed_convolution_but_not_past_an_activation_or_a_reader() {
     let options = Conv::transposed().stride(&[2]).groups(2);
     let upsampled = |p: &Sketch, options| {

@@ -169,7 +169,7 @@ impl Flow<'_> {
     }
 
     fn constant(&self, place: Place) -> Option<Tensor<'_>> {
-        let Home::Constant(buffer) = &self.memories[place.memory].home else { return None };
+        let buffer = self.constant_buffer(place.memory)?;
         Tensor::with_layout(buffer.slice(place.offset..).ok()?, place.dtype, place.layout).ok()
     }
 
@@ -189,9 +189,7 @@ impl Flow<'_> {
 
     /// A constant that will hold a copy whose axes lie in this order, from the outermost.
     fn arranged(&mut self, place: Place, order: &[usize], position: usize) -> Option<Operand> {
-        let Memory { home: Home::Constant(ref source), is_folded, .. } = self.memories[place.memory] else {
-            return None;
-        };
+        let (source, is_folded) = (self.constant_buffer(place.memory)?, self.memories[place.memory].is_folded);
         let copy = Reordered::new(self.stream, source, place.with_layout(place.layout.permute(order)).ok()?).ok()?;
         let stored = self.add_constant(&copy.target, is_folded, position);
         let arranged = stored.at(stored.place.with_layout(stored.place.layout.permute(&inverse(order))).ok()?);
