@@ -27,6 +27,9 @@ layout(constant_id = 6) const bool ONE_TILE = false;
 
 // Whether weights are loaded only when they are needed, so that they take no registers while a chunk is staged.
 layout(constant_id = 25) const bool LOADS_LATE = false;
+// Whether the last iteration also prefetches, from a clamped row. That wastes a load, but a branch around the loads costs
+// a move for each of their registers in every iteration.
+layout(constant_id = 29) const bool PREFETCHES_PAST_END = false;
 
 // Whether `Ending` is loaded before the staging. Not with 16-bit addends: widening them would stall on their loads.
 bool ends_early() {
@@ -127,7 +130,7 @@ void main() {
 
                 if (!ONCE && ends_row) starts = row_starts(next);
                 uint next_pair = (ends_row ? 0u : tile + ROW_LANES) + row_lane();
-                if (!LOADS_LATE && (!ends_row || goes_on)) load_rows(starts, next_pair, bits);
+                if (!LOADS_LATE && (!ends_row || goes_on || PREFETCHES_PAST_END)) load_rows(starts, next_pair, bits);
                 // The branch also keeps the compiler from sinking those loads, or their wait, into the arithmetic.
                 if (tile + row_lane() < pairs) add_pair(weights, (RESTAGE ? tile % CHUNK : tile) + row_lane(), sums);
                 if (COMPENSATED) fold(totals, sums);

@@ -116,6 +116,8 @@ pub struct GemvRules {
     pub least_matrix_groups: usize,
     /// The formats with blocks of 32 that gain from 16-byte loads.
     pub widely_loaded: &'static [DType],
+    /// The formats that gain from a prefetch with no branch around it, where a workgroup loops over the rows.
+    pub prefetched_past_end: &'static [DType],
     pub limits: GemvLimits,
 }
 

@@ -1,8 +1,14 @@
 //! NVIDIA's GPUs. The figures are a least-squares fit to the kernels benchmark's `--sweep` on an H200.
 
+use super::other::BASE;
 use super::*;
 
-pub static CLASS: Class = Class { tilings: TILINGS, has_mma_layout: true, ..super::other::BASE };
+pub static CLASS: Class = Class {
+    tilings: TILINGS,
+    has_mma_layout: true,
+    gemv: GemvRules { prefetched_past_end: &[DType::Mxfp4], ..BASE.gemv },
+    ..BASE
+};
 
 pub const COSTS: Costs = Costs {
     dispatch: 2800.0,

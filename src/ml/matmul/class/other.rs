@@ -37,6 +37,7 @@ pub const BASE: Class = Class {
         least_iteration_percent: 90,
         least_matrix_groups: 3,
         widely_loaded: &[DType::Q8_0],
+        prefetched_past_end: &[],
         limits: GemvLimits { workgroup: 512, float_vectors: 8, quantized_vectors: 8, vectors_with_four_rows: 8 },
     },
 };

@@ -164,6 +164,7 @@ fn kernel(
         chunk: setup.chunk,
         restage: setup.restage,
         loads_late: setup.loads_late,
+        prefetches_past_end: setup.prefetches_past_end,
         wide: setup.wide,
         once: setup.once,
         interleaved: setup.interleaved,

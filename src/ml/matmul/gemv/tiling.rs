@@ -206,6 +206,7 @@ pub struct Setup {
     pub chunk: u32,
     pub restage: bool,
     pub loads_late: bool,
+    pub prefetches_past_end: bool,
     pub wide: bool,
     /// Whether the outer loop runs once: a float row is one tile, or a workgroup has one group of quantized rows.
     pub once: bool,
@@ -231,6 +232,7 @@ impl Setup {
         chunk: 1,
         restage: false,
         loads_late: false,
+        prefetches_past_end: false,
         wide: false,
         once: false,
         one_tile: false,
@@ -292,6 +294,7 @@ impl Setup {
             restage,
             // With 128 registers, integer staging and its outlier handling leave none to prefetch a costly format.
             loads_late: restage && uses_integers && class.rolls_loops && dtype.format().has_costly_decoder,
+            prefetches_past_end: false,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
             once: tiles == 1,
             one_tile: tiles == 1,
@@ -309,7 +312,8 @@ impl Setup {
         // Load balancing helps only a compute-bound kernel. The others lose more to the extra branch.
         let is_uneven = passes > 1 && 100 * groups < class.gemv.least_iteration_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
-        Ok(if is_quantized { Self { once: passes == 1, interleaved, ..setup } } else { setup })
+        let prefetches_past_end = passes > 1 && class.gemv.prefetched_past_end.contains(&dtype);
+        Ok(if is_quantized { Self { once: passes == 1, interleaved, prefetches_past_end, ..setup } } else { setup })
     }
 
     /// Checks that the loop over an update, for its norm, is within the device's limit on iterations.
