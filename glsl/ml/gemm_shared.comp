@@ -120,6 +120,21 @@ void stash(uint stage) {
     }
 }
 
+// Stashes the first step in the first stage, and prefetches the second step.
+void fill_pipeline(Tile tile) {
+    if (GATHERS_ELEMENTS) {
+        // Each inlined copy of this `fetch` can take NVIDIA's compiler as long as the rest of the kernel does.
+        [[dont_unroll]] for (uint i = 0u; i < 2u + OPAQUE_ZERO; i++) {
+            if (i > 0u) stash(0u);
+            fetch(tile, tile.begin + i * TILE_K);
+        }
+    } else {
+        fetch(tile, tile.begin);
+        stash(0u);
+        fetch(tile, tile.begin + TILE_K);
+    }
+}
+
 Left load_left(uint stage, uint row, uint k) {
     Left fragment;
     uint at = stage + stashed_at(row, k, A_ALONG, A_ROW_LEN);
@@ -186,9 +201,7 @@ void sum_tile(Tile tile) {
     EACH(i, SUBTILE_HEIGHT) EACH(j, SUBTILE_WIDTH) sums[i][j] = totals[i][j] = Sums(0.0);
 
     uint stage = 0u;
-    fetch(tile, tile.begin);
-    stash(stage);
-    fetch(tile, tile.begin + TILE_K);
+    fill_pipeline(tile);
     [[dont_unroll]] for (uint step = tile.begin; step < tile.end; step += TILE_K) {
         barrier();
         if (STAGES == 2u) {
