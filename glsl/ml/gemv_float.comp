@@ -8,6 +8,13 @@
 PACKET_INPUT(1, B, load_matrix, FORMAT)
 PACKET_INPUT(5, OptionalGate, load_gate, FORMAT)
 
+vec4 load_weights(uint start, bool is_gate, uint column) {
+    uvec4 packet;
+    if (is_gate) packet = load_gate(start, column - column % PACKET_LEN, PROBLEM.k_len);
+    else packet = load_matrix(start, column - column % PACKET_LEN, PROBLEM.k_len);
+    return unpack_vec4(FORMAT, packet, column / 4u % VEC4S);
+}
+
 void add_tile(Work work, uint tile, inout LaneSums sums[MAX_VECTORS]) {
     uvec4 weights[MAX_STEPS][MAX_ROWS];
     [[unroll]] for (uint step = 0u; step < STEPS; step++) {

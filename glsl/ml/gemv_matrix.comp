@@ -67,18 +67,14 @@ uint row_pair_of(uint group, uint member) {
     return (first_group + group * grid_width) * GROUP_ROW_PAIRS + member;
 }
 
-uvec2 row_pair_starts(Work work, uint row_pair) {
-    work.first_row_pair = row_pair;
-    return uvec2(row_start(work, 0u), row_start(work, 1u));
-}
-
 // The lane's pair of runs in a sweep. Past K it is clamped, and multiplied by zeros.
 uint own_pair(uint sweep) {
     return min((sweep * SLICES + OWN_SLICE) * SLICE_PAIRS + LANE % 4u, PROBLEM.k_len / QUANT_PAIR_LEN - 1u);
 }
 
 QuantBits[2] load_row_pair(Work work, uint group, uint sweep) {
-    uvec2 starts = row_pair_starts(work, row_pair_of(group, LANE / 4u));
+    uvec2 rows = rows_of(row_pair_of(group, LANE / 4u));
+    uvec2 starts = uvec2(start_of_row(work, rows.x), start_of_row(work, rows.y));
     QuantBits bits[2];
     if (GATED) bits[0] = load_gate(starts.x, own_pair(sweep));
     else bits[0] = load_matrix(starts.x, own_pair(sweep));
@@ -160,21 +156,6 @@ void add_partials(uint first_partial, uint first, uint count, bool is_first_swee
     }
 }
 
-// The slow path, which recomputes in f32 the rare sums that came out of f16 infinite or NaN.
-float exact_sum(Work work, uint vector, uint start, bool is_gate) {
-    float total = 0.0, sum = 0.0;
-    // Stop at the first NaN, so that a model that has diverged stays fast.
-    [[dont_unroll]] for (uint k = 0u; k < PROBLEM.k_len && !is_nan(vec4(total)).x; k += 4u) {
-        uvec2 place = quant_place(k);
-        QuantRun run = load_run(start, is_gate, place.x, place.y);
-        EACH(vec, 4u) if (vec == k / 4u % 4u) run.codes.x = run.codes[vec];
-        vec4 x = load_x(vector_start(work, vector), k, WHOLE_ROW);
-        sum += dot(quant_vec4(run, 0u), NORM ? x * load_norm(0u, k, WHOLE_ROW) : x);
-        fold(total, sum);
-    }
-    return total;
-}
-
 // An invocation finishes the same vector of every row pair that it takes.
 Ending own_ending(Work work, uint item) {
     return load_ending(work, row_pair_of(item / (GROUP_ROW_PAIRS * VECTORS), item / VECTORS % GROUP_ROW_PAIRS), item % VECTORS);
@@ -189,13 +170,7 @@ void finish_row_pairs(Work work, uint groups, Ending ending) {
         uint group = item / (GROUP_ROW_PAIRS * VECTORS), member = item / VECTORS % GROUP_ROW_PAIRS;
         uint at = group * GROUP_SUMS + vector % 2u * 32u + 4u * member + vector / 2u;
         vec2 sums = vec2(totals[at], totals[at + 64u]) * (1.0 / WEIGHT_SCALE);
-        if (ending.exists && any(greaterThanEqual(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec2(INFINITY_BITS)))) {
-            uvec2 starts = row_pair_starts(work, row_pair_of(group, member));
-            [[dont_unroll]] for (uint row = 0u; row < 2u + OPAQUE_ZERO; row++) {
-                sums = vec2(sums.y, exact_sum(work, vector, row == 0u ? starts.x : starts.y, is_of_gate(row)));
-            }
-        }
-        finish(work, ending, sums, all_squares);
+        finish(work, ending, sums, all_squares, true);
         item += INVOCATIONS;
         if (GROUPS * GROUP_ROW_PAIRS * VECTORS <= INVOCATIONS) break;
         ending = own_ending(work, item);

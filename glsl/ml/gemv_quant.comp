@@ -54,7 +54,7 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout LaneSums sums[MAX_
 
 // Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must
 // take neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose
-// count it knows.
+// count it knows, and an innermost one unless the data can end it.
 void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) {
     uint pairs = min(CHUNK, PROBLEM.k_len / QUANT_PAIR_LEN - first_pair);
     [[dont_unroll]] for (uint item = row_lane(); item < 2u * OUT_VECTORS * CHUNK + OPAQUE_ZERO; item += ROW_LANES) {
@@ -64,7 +64,7 @@ void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) 
         [[dont_unroll]] for (uint row = 0u; row < ROWS + OPAQUE_ZERO; row++) {
             QuantRun weights = load_run(row_start(work, row), is_of_gate(row), first_pair + pair, run);
             float sum = 0.0;
-            [[dont_unroll]] for (uint i = 0u; i < QUANT_RUN_LEN + OPAQUE_ZERO; i += 4u) {
+            [[dont_unroll]] for (uint i = 0u; i < QUANT_RUN_LEN + OPAQUE_ZERO && !is_nan(vec4(sum)).x; i += 4u) {
                 vec4 x = load_vector(vector, vector_start(work, vector), column + i, WHOLE_ROW);
                 sum += dot(quant_vec4(weights, 0u), NORM ? x * load_norm(0u, column + i, WHOLE_ROW) : x);
                 weights.codes = weights.codes.yzwx;

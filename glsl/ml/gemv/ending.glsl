@@ -74,18 +74,47 @@ vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     return extreme_inverse_rms = vec2(scale, inversesqrt(total / float(PROBLEM.k_len) + epsilon));
 }
 
-// `squares` is the sum of the vector's squares, if there is a norm.
-void finish(Work work, Ending ending, vec2 sums, float squares) {
+// The four weights at `column` of the row that starts at `start`. Those past K are zero. Each kernel defines it.
+vec4 load_weights(uint start, bool is_gate, uint column);
+
+// The slow path: one invocation recomputes its sums in f32, from a vector that it first multiplies by the two `factors`.
+vec2 recompute_sums(Work work, Ending ending, vec2 factors) {
+    vec2 sums = vec2(0);
+    [[dont_unroll]] for (uint row = 0u; row < 2u + OPAQUE_ZERO; row++) {
+        uint start = start_of_row(work, row == 0u ? ending.rows.x : ending.rows.y);
+        float total = 0.0, sum = 0.0;
+        // Stop at the first NaN, so that a model that has diverged stays fast.
+        [[dont_unroll]] for (uint column = 0u; column < PROBLEM.k_len && !is_nan(vec4(total)).x; column += 4u) {
+            precise vec4 x = load_vector(ending.vector, vector_start(work, ending.vector), column, PROBLEM.k_len);
+            if (NORM) x = x * factors.x * factors.y * load_norm(0u, column, PROBLEM.k_len);
+            sum += dot(load_weights(start, is_of_gate(row), column), x);
+            fold(total, sum);
+        }
+        sums = vec2(sums.y, total);
+    }
+    return sums;
+}
+
+// `squares` is the sum of the vector's squares, if there is a norm. `is_narrow` says that the sums came through f16,
+// and must be a compile-time constant.
+void finish(Work work, Ending ending, vec2 sums, float squares, bool is_narrow) {
     uint target = SCATTERS ? ending.target - push.first_index : ending.target;
     if (!ending.exists || SCATTERS && target >= push.bound_indices) return;
 
+    // A sum may be out of range only because of f16, or because the norm's division comes after it.
+    bool is_out_of_range = any(greaterThanEqual(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec2(INFINITY_BITS)));
+    vec2 factors = vec2(1);
     if (NORM) {
         float mean_square = squares / float(PROBLEM.k_len) + push.epsilon;
-        vec2 factors = vec2(1.0, inversesqrt(mean_square));
-        if (is_extreme(mean_square)) factors = find_extreme_inverse_rms(work, ending.vector, mean_square > 1.0);
+        factors.y = inversesqrt(mean_square);
+        if (is_extreme(mean_square)) {
+            factors = find_extreme_inverse_rms(work, ending.vector, mean_square > 1.0);
+            if (mean_square < 1.0) is_out_of_range = true;
+        }
         precise vec2 normalized = sums * factors.x * factors.y;
         sums = normalized;
     }
+    if ((is_narrow || NORM) && is_out_of_range) sums = recompute_sums(work, ending, factors);
     Sums4 vec = GATED ? Sums4(sums.yyyy, sums.xxxx) : Sums4(sums.xyxy, vec4(0));
     if (!work.has_expert) drop_expert(work.is_skipped, vec, ending.addends);
     vec2 values = MIXES ? sums + ending.addends.residual.xy : epilogue(vec, ending.addends).xy;

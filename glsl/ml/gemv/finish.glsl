@@ -75,7 +75,7 @@ void finish(Work work, Ending ending, LaneSums sums[MAX_VECTORS], bool is_first_
         else total = sum_lane_group(sums[vector], ending.vector == vector, is_first_call && !UPDATE && vector == 0u);
         if (finishes) own = total;
     }
-    finish(work, ending, own.xy, own.z);
+    finish(work, ending, own.xy, own.z, false);
 }
 
 #endif

@@ -53,6 +53,13 @@ QuantRun load_run(uint start, bool is_gate, uint pair, uint run) {
     return quant_decode(bits, run);
 }
 
+vec4 load_weights(uint start, bool is_gate, uint column) {
+    uvec2 place = quant_place(column);
+    QuantRun run = load_run(start, is_gate, place.x, place.y);
+    [[unroll]] for (uint vec = 1u; vec < 4u; vec++) if (vec == column / 4u % 4u) run.codes.x = run.codes[vec];
+    return quant_vec4(run, 0u);
+}
+
 // Decodes both runs of `bits`, which was loaded for `pair`.
 QuantRun[2] decode_pair(QuantBits bits, uint pair) {
     // This changes nothing, but shows the compiler that all rows share the value, which is often loop-invariant.

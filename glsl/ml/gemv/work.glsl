@@ -113,11 +113,15 @@ uvec2 rows_of(uint row_pair) {
     return pair < ROTATED / 2u ? 2u * (row_pair - pair) + places_of(pair, ROTATED) : 2u * row_pair + uvec2(0, 1);
 }
 
-// Where one of the lane group's rows or vectors starts. An index past the last is clamped and its results are dropped,
-// so that the loads need no branch.
+// Where a row of the matrix starts. An index past the last is clamped and its results are dropped, so that the loads
+// need no branch.
+uint start_of_row(Work work, uint index) {
+    return work.matrices.y * PROBLEM.b_batch_stride + min(index, PROBLEM.columns - 1u) * PROBLEM.b_stride;
+}
+
+// The same for one of the lane group's rows, and for one of its vectors.
 uint row_start(Work work, uint row) {
-    uint index = min(rows_of(work.first_row_pair + row / 2u)[row % 2u], PROBLEM.columns - 1u);
-    return work.matrices.y * PROBLEM.b_batch_stride + index * PROBLEM.b_stride;
+    return start_of_row(work, rows_of(work.first_row_pair + row / 2u)[row % 2u]);
 }
 
 uint vector_start(Work work, uint vector) {

@@ -329,6 +329,45 @@ fn a_fused_norm_takes_rows_whose_squares_are_out_of_range() {
     });
 }
 
+#[test]
+fn a_fused_norm_takes_rows_whose_products_are_out_of_range() {
+    on_a_full_and_a_weak_device(|stream| {
+        let (outputs, k) = (7, 256);
+        let codes = Vec::from_iter((0..2 * outputs * k).map(|index| (index % 97 + index / k) as i8));
+        let (blocks, weights) = q8_0(1.0 / 64.0, &codes);
+        let halves = Array::new(stream, HALVES, &[2 * outputs, k], &weights);
+        let blocks = stream.upload(&blocks).unwrap();
+        let blocks = Tensor::from_bytes(&blocks, Q8_0, &[2 * outputs, k]).unwrap();
+        let norm = Array::new(stream, PLAIN, &[k], &Vec::from_iter((0..k).map(|index| (1 + index % 3) as f64 / 128.0)));
+
+        // Before the division, the first row's sums overflow, and the last row's products underflow.
+        let rows = [3e38, 1.0, -1e-37].map(|peak| (0..k).map(move |index| peak * (1.0 - (index % 5) as f64 / 8.0)));
+        let x = Array::new(stream, PLAIN, &[3, k], &Vec::from_iter(rows.into_iter().flatten()));
+        let sums = x.values.chunks(k).map(|row| {
+            let rms = (reference::dot(row, row) / k as f64).sqrt();
+            let normed = Vec::from_iter(row.iter().zip(&norm.values).map(|(x, factor)| x / rms * factor));
+            Vec::from_iter(weights.chunks(k).map(|weights| reference::dot(&normed, weights)))
+        });
+        let (mut plain, mut gated) = (Vec::new(), Vec::new());
+        for sums in sums {
+            let (gate, up) = sums.split_at(outputs);
+            plain.extend(up);
+            gated.extend(gate.iter().zip(up).map(|(&gate, up)| reference::silu(gate) * up));
+        }
+
+        let on_matrices = plans(stream, &["on_matrices"]).pop().map(|plan| (blocks, Some(plan)));
+        for (matrix, plan) in [(halves.tensor(), None), (blocks, None)].into_iter().chain(on_matrices) {
+            let [gate, up] = [0, outputs].map(|first| matrix.slice(0, first..first + outputs).unwrap());
+            let normed = Input::new(x.tensor()).rms_norm(norm.tensor(), 0.0).plan(plan);
+            let mut out = Array::dirty(stream, PLAIN, &[3, outputs]);
+            ml::project(stream, normed, up, out.tensor_mut(), Projection::new()).unwrap();
+            out.assert_close(&plain, 1e-4, 0.0, (matrix.dtype(), plan));
+            ml::project_gated(stream, normed, gate, up, out.tensor_mut(), Activation::Silu).unwrap();
+            out.assert_close(&gated, 1e-3, 0.0, (matrix.dtype(), plan));
+        }
+    });
+}
+
 /// Checks a convolution whose filters are as large as its images.
 fn check_convolution(stream: &Stream, input: &Array, filters: &Array, [relative, absolute]: [f64; 2]) {
     let terms = filters.shape[1..].iter().product();
