@@ -98,9 +98,9 @@ impl<'a> Flow<'a> {
 
     /// The buffer of a constant, which work that is queued from now on may read.
     pub fn constant_buffer(&self, memory: usize) -> Option<&Buffer<u8>> {
-        let Memory { home: Home::Constant(buffer), is_folded, .. } = &self.memories[memory] else { return None };
-        // After a failure the folds stay pending, so the error comes again at the end of the compilation.
-        (!is_folded || self.folds.enqueue_early().is_ok()).then_some(buffer)
+        let Home::Constant(buffer) = &self.memories[memory].home else { return None };
+        // The folds report a failure again at the end of the compilation.
+        self.folds.provide(memory).ok().map(|()| buffer)
     }
 
     /// Moves small scratch values out of the caller's memory.

@@ -9,7 +9,8 @@ use super::text::Origins;
 use super::warm;
 use crate::ml::Op;
 use crate::{Result, Stream};
-use std::cell::Cell;
+use std::cell::OnceCell;
+use std::collections::HashSet;
 
 /// A result may be larger than its inputs by this many bytes. Beyond that, as for a weight that is decoded or
 /// broadcast, keeping it would take memory that the caller saved on purpose.
@@ -21,7 +22,8 @@ pub struct Folds<'a> {
     stream: &'a Stream,
     origins: &'a Origins,
     plan: Plan,
-    is_queued: Cell<bool>,
+    /// The outcome of queueing the plan, once that has been tried.
+    outcome: OnceCell<Result<()>>,
 }
 
 impl<'a> Folds<'a> {
@@ -40,34 +42,36 @@ impl<'a> Folds<'a> {
             is_folded
         });
         let steps: Vec<_> = folded.map(|(node, _)| node).collect();
-        let mut shared = Vec::new();
-        if !steps.is_empty() {
-            for read in nodes.iter().flat_map(|(node, _)| node.reads()) {
-                let memory = &mut memories[read.place.memory];
-                if memory.is_folded && !memory.is_constant() {
-                    memory.home = Home::Constant(stream.zeros(memory.bytes)?);
-                }
+        let reads = nodes.iter().flat_map(|(node, _)| node.reads()).map(|read| read.place.memory);
+        let kept: HashSet<_> = reads.filter(|&memory| memories[memory].is_folded).collect();
+        for step in &steps {
+            for memory in step.outputs.iter().map(|output| output.place.memory).filter(|memory| kept.contains(memory)) {
+                let buffer = stream.zeros(memories[memory].bytes);
+                memories[memory].home =
+                    Home::Constant(buffer.map_err(|error| error.in_call(&origins.title(step.origin())))?);
             }
-            shared.extend(memories.iter().map(Memory::share));
         }
-        Ok(Self { stream, origins, plan: Plan::new(stream, shared, steps, origins)?, is_queued: false.into() })
+        let shared = if steps.is_empty() { Vec::new() } else { memories.iter().map(Memory::share).collect() };
+        Ok(Self { stream, origins, plan: Plan::new(stream, shared, steps, origins)?, outcome: OnceCell::new() })
     }
 
     /// The plan, unless it has been queued.
     pub fn pending(&self) -> Option<&Plan> {
-        (!self.is_queued.get()).then_some(&self.plan)
+        self.outcome.get().is_none().then_some(&self.plan)
     }
 
-    /// Queues the nodes, unless that has been done. It must come before any other work that reads their results.
+    /// Queues the nodes, whose pipelines should have been compiled. A later call only repeats the outcome.
     pub fn enqueue(&self) -> Result<()> {
-        self.pending().map_or(Ok(()), |plan| plan.enqueue(self.stream, self.origins, &[], &[]))?;
-        self.is_queued.set(true);
-        Ok(())
+        self.outcome.get_or_init(|| self.plan.enqueue(self.stream, self.origins, &[], &[])).clone()
     }
 
-    /// As [`enqueue`](Self::enqueue), for when the pipelines may not have been compiled yet.
-    pub fn enqueue_early(&self) -> Result<()> {
-        warm::prepare(self.stream, self.origins, self.pending(), &[])?;
+    /// Makes a memory ready for work that is queued from now on, by queueing the nodes early if they compute it.
+    pub fn provide(&self, memory: usize) -> Result<()> {
+        if !self.plan.memories.get(memory).is_some_and(|memory| memory.is_folded) {
+            return Ok(());
+        }
+        // A pipeline that fails to compile here fails again below.
+        _ = warm::prepare(self.stream, self.origins, self.pending(), &[]);
         self.enqueue()
     }
 }

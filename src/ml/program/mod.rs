@@ -1,8 +1,8 @@
 //! Programs: lists of operations that are fused, given memory and replayed.
 //!
 //! `builder` and `draft` collect the nodes. Compiling then takes four passes over the list, each linear in its length:
-//! `fold` computes the constants, `flow` finds who reads each result, `fuse` merges nodes, and `warm` compiles the
-//! pipelines. What is left is a `plan` of steps, each of which is one eager call.
+//! `fold` takes out the nodes that depend only on constants, `flow` finds who reads each result, `fuse` merges nodes,
+//! and `warm` compiles the pipelines. What is left is a `plan` of steps, each of which is one eager call.
 
 mod arguments;
 mod builder;
