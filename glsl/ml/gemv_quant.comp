@@ -54,7 +54,7 @@ void add_pair(QuantRun weights[MAX_ROWS][2], uint pair, inout LaneSums sums[MAX_
 
 // Adds, in f32, the runs of the staged chunk that have an outlier. This is rare, so the loops stay rolled: they must
 // take neither registers from the main loop nor room in the instruction cache. NVIDIA's compiler unrolls any whose
-// count it knows, and an innermost one unless the data can end it.
+// count it knows. It would also unroll the innermost one, so that has a test for NaN, which changes no result.
 void add_outliers(Work work, uint first_pair, inout LaneSums sums[MAX_VECTORS]) {
     uint pairs = min(CHUNK, PROBLEM.k_len / QUANT_PAIR_LEN - first_pair);
     [[dont_unroll]] for (uint item = row_lane(); item < 2u * OUT_VECTORS * CHUNK + OPAQUE_ZERO; item += ROW_LANES) {

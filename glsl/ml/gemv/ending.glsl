@@ -74,7 +74,8 @@ vec2 find_extreme_inverse_rms(Work work, uint vector, bool is_huge) {
     return extreme_inverse_rms = vec2(scale, inversesqrt(total / float(PROBLEM.k_len) + epsilon));
 }
 
-// The four weights at `column` of the row that starts at `start`. Those past K are zero. Each kernel defines it.
+// The four weights at `column` of the row that starts at `start`. `column` is below K, and any of the four that is not
+// gives zero. Each kernel defines this function.
 vec4 load_weights(uint start, bool is_gate, uint column);
 
 // The slow path: one invocation recomputes its sums in f32, from a vector that it first multiplies by the two `factors`.
@@ -101,7 +102,7 @@ void finish(Work work, Ending ending, vec2 sums, float squares, bool is_narrow) 
     uint target = SCATTERS ? ending.target - push.first_index : ending.target;
     if (!ending.exists || SCATTERS && target >= push.bound_indices) return;
 
-    // A sum may be out of range only because of f16, or because the norm's division comes after it.
+    // A sum that overflowed in f16, or before the norm's division, may still have a finite result.
     bool is_out_of_range = any(greaterThanEqual(floatBitsToUint(sums) & MAGNITUDE_BITS, uvec2(INFINITY_BITS)));
     vec2 factors = vec2(1);
     if (NORM) {
@@ -109,7 +110,9 @@ void finish(Work work, Ending ending, vec2 sums, float squares, bool is_narrow) 
         factors.y = inversesqrt(mean_square);
         if (is_extreme(mean_square)) {
             factors = find_extreme_inverse_rms(work, ending.vector, mean_square > 1.0);
-            if (mean_square < 1.0) is_out_of_range = true;
+            // The products may have underflowed if the vector is still below 1 after its scaling. With an infinity in
+            // the vector, the result is NaN in any case.
+            is_out_of_range = mean_square > 1.0 ? is_out_of_range && factors.y > 0.0 : factors.y > 1.0;
         }
         precise vec2 normalized = sums * factors.x * factors.y;
         sums = normalized;

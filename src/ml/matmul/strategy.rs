@@ -4,7 +4,7 @@ use super::class::Hardware;
 use super::epilogue::{Epilogue, Indices};
 use super::pieces::product;
 use super::plan::Plan;
-use super::problem::{BATCHES, Problem, ROWS, Update};
+use super::problem::{BATCHES, Problem, ROWS};
 use super::shape::Shape;
 use super::{Precision, experts, gemm, gemv, memo};
 use crate::ml::OwnedTensor;
@@ -50,8 +50,8 @@ impl Strategy {
             (rows.dtype(), rows.layout.steps()) == (problem.a.dtype(), problem.a.layout.steps())
                 && rows.layout.has_dense_rows()
         };
-        if let Some(update) = problem.update.filter(|update| !is_fusable(update.rows)) {
-            return with_update_apart(call, problem, update, |rest| self.run(call, rest));
+        if problem.update.is_some_and(|update| !is_fusable(update.rows)) {
+            return with_norms_apart(call, problem, |rest| self.run(call, rest));
         }
         // A kernel has one format and one set of strides for both weights.
         if problem.gate.is_some_and(|gate| (gate.dtype(), gate.layout) != (problem.b.dtype(), problem.b.layout)) {
@@ -169,21 +169,14 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
             return with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan));
         }
         Plan::Gemv(tiling) => return gemv::run(call, problem, shape, gemv::Method::LaneGroups(tiling)),
-        Plan::MatrixGemv => {
-            return match problem.update {
-                Some(update) => with_update_apart(call, problem, update, |rest| execute(call, rest, shape, plan)),
-                None => gemv::run(call, problem, shape, gemv::Method::Matrices),
-            };
+        Plan::MatrixGemv if problem.update.is_some() => {
+            return with_norms_apart(call, problem, |rest| execute(call, rest, shape, plan));
         }
+        Plan::MatrixGemv => return gemv::run(call, problem, shape, gemv::Method::Matrices),
         Plan::Gemm(gemm) => gemm,
     };
-    if let Some(update) = problem.update {
-        with_update_apart(call, problem, update, |rest| execute(call, rest, shape, plan))
-    } else if let Some((weight, epsilon)) = problem.norm {
-        // SAFETY: the norm writes every element.
-        let mut normed = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
-        rms_norm(call.stream, problem.a, normed.view_mut(), Norm::new(epsilon).weight(weight))?;
-        execute(call, Problem { a: normed.view(), norm: None, ..problem }, shape, plan)
+    if problem.update.is_some() || problem.norm.is_some() {
+        with_norms_apart(call, problem, |rest| execute(call, rest, shape, plan))
     } else if problem.epilogue.rope.is_some() || problem.epilogue.scatter.is_some() {
         with_rope_and_scatter_apart(call, problem, |sums| execute(call, sums, shape, plan))
     } else if problem.gate.is_some() && !gemm.tiling.fuses_gate() {
@@ -193,16 +186,17 @@ fn execute(call: Call, problem: Problem, shape: &Shape, plan: Plan) -> Result<()
     }
 }
 
-/// Applies the update and the norm to A in scratch memory, and runs the rest of the problem on the result.
-fn with_update_apart(call: Call, problem: Problem, update: Update, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
-    // SAFETY: the update's norm writes every element.
+/// Applies the update, the norm or both to A in scratch memory, and runs the rest of the problem on the result.
+pub fn with_norms_apart(call: Call, problem: Problem, run: impl Fn(Problem) -> Result<()>) -> Result<()> {
+    // SAFETY: the first norm writes every element.
     let mut scratch = unsafe { OwnedTensor::uninit(call.stream, DType::F32, &problem.a.layout.dims()) }?;
     let rows = scratch.view_mut();
-    rms_norm(call.stream, update.rows, rows, Norm::new(update.epsilon).weight(update.weight))?;
-    match problem.norm {
-        Some((weight, epsilon)) => {
-            rms_norm(call.stream, problem.a, rows, Norm::new(epsilon).weight(weight).residual(rows))?
-        }
+    if let Some(update) = problem.update {
+        rms_norm(call.stream, update.rows, rows, Norm::new(update.epsilon).weight(update.weight))?;
+    }
+    match problem.norm.map(|(weight, epsilon)| Norm::new(epsilon).weight(weight)) {
+        Some(norm) if problem.update.is_some() => rms_norm(call.stream, problem.a, rows, norm.residual(rows))?,
+        Some(norm) => rms_norm(call.stream, problem.a, rows, norm)?,
         None => add(call.stream, problem.a, rows, rows)?,
     }
     run(Problem { a: rows.view(), update: None, norm: None, ..problem })

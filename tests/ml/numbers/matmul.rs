@@ -368,6 +368,22 @@ fn a_fused_norm_takes_rows_whose_products_are_out_of_range() {
     });
 }
 
+/// Recomputing such a row in one invocation would pass lavapipe's limit on loop iterations.
+#[test]
+fn a_fused_norm_takes_a_long_row_whose_products_are_out_of_range() {
+    on_a_full_and_a_weak_device(|stream| {
+        let k = 1 << 17;
+        let (blocks, weights) = q8_0(1.0, &vec![1; 8 * k]);
+        let (halves, blocks) = (Array::new(stream, HALVES, &[8, k], &weights), stream.upload(&blocks).unwrap());
+        let [x, norm] = [3e38f32, 0.5].map(|value| stream.upload(&vec![value; k]).unwrap());
+        for matrix in [halves.tensor(), Tensor::from_bytes(&blocks, Q8_0, &[8, k]).unwrap()] {
+            let (normed, mut out) = (Input::new(&x).rms_norm(&norm, 0.0), Array::dirty(stream, PLAIN, &[8]));
+            ml::project(stream, normed, matrix, out.tensor_mut(), Projection::new()).unwrap();
+            out.assert_close(&[65_536.0; 8], 1e-5, 0.0, matrix.dtype());
+        }
+    });
+}
+
 /// Checks a convolution whose filters are as large as its images.
 fn check_convolution(stream: &Stream, input: &Array, filters: &Array, [relative, absolute]: [f64; 2]) {
     let terms = filters.shape[1..].iter().product();

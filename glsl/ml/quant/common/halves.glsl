@@ -50,8 +50,8 @@ f16vec2 widen_codes(uint word, uint run) {
     // does a signed byte, which is biased by 128 by flipping its sign bit.
     bool is_high = HAS_NIBBLES && run == 1u;
     uint mask = is_high ? 0x00f0u : HAS_NIBBLES ? 0x000fu : 0x00ffu, base = is_high ? 0x5400u : HAS_NIBBLES ? 0x6400u : 0x6480u;
-    // With both constants as immediates, the mask and the merge would take two instructions. So they would with a
-    // uniform operand, which NVIDIA's compiler moves to a register again for each use.
+    // With both constants as immediates, the mask and the merge would take two instructions. A uniform operand
+    // also costs two, because NVIDIA's compiler moves it to a register again for each use.
     uint bases = base * 0x10001u + (gl_LocalInvocationID.x & OPAQUE_ZERO);
     f16vec2 biased = unpackFloat2x16(word & mask * 0x10001u ^ bases);
     precise f16vec2 codes = biased - float16_t((is_high ? 64 : HAS_NIBBLES ? 1024 : 1152) + QUANT_CENTER);

@@ -6,6 +6,7 @@ use super::*;
 pub static CLASS: Class = Class {
     tilings: TILINGS,
     has_mma_layout: true,
+    // On an H200, 14,336 × 4,096 weights in MXFP4 take 11% less time. Q4_0, Q8_0, Q4_K, Q6_K and IQ4_XS take more.
     gemv: GemvRules { prefetched_past_end: &[DType::Mxfp4], ..BASE.gemv },
     ..BASE
 };

@@ -11,6 +11,7 @@ use super::class::Hardware;
 use super::pieces::{Need, fit, product};
 use super::problem::{BATCHES, COLUMNS, OUTER, Piece, Problem, ROWS};
 use super::shape::Shape;
+use super::strategy::with_norms_apart;
 use crate::Result;
 use crate::ml::OwnedTensor;
 use crate::ml::call::{Call, pieces};
@@ -86,6 +87,9 @@ pub fn run(call: Call, problem: Problem, shape: &Shape, method: Method) -> Resul
         Method::LaneGroups(tiling) => Setup::new(call, tiling, shape, step, aligned, b_in_packets)?,
         Method::Matrices => Setup::for_matrices(shape, step, Hardware::of(call.device()), b_in_packets),
     };
+    if norm.is_some() && !setup.can_fuse_norm(call, problem.k_len()) {
+        return with_norms_apart(call, problem, |rest| run(call, rest, shape, method));
+    }
     if problem.update.is_some() {
         setup.check_update(call, problem.k_len())?;
     }

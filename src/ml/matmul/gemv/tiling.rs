@@ -4,7 +4,7 @@
 
 use super::matrices::Division;
 use super::{MAX_VECTORS, vectors};
-use crate::ml::device::can_size_arrays;
+use crate::ml::device::{can_size_arrays, has_short_loops};
 use crate::ml::lane_group::{LaneGroup, subgroup, widest_workgroup};
 use crate::ml::matmul::class::GemvRules;
 use crate::ml::matmul::problem::Piece;
@@ -21,6 +21,9 @@ const SUMS_BYTES: u64 = 128 * 24;
 
 /// A lane that adds more terms than this uses compensated summation: see `compensated.glsl`.
 const MAX_PLAIN_TERMS: usize = 64;
+
+/// What lavapipe's limit of 65,535 loop iterations leaves for the slow paths, beside the longest main loop.
+const MAX_SLOW_ITERATIONS: usize = 48_000;
 
 /// The vec4s of an update that an invocation loads at once, if each is one load.
 const UPDATE_STEPS: u32 = 4;
@@ -210,6 +213,8 @@ pub struct Setup {
     pub wide: bool,
     /// Whether the outer loop runs once: a float row is one tile, or a workgroup has one group of quantized rows.
     pub once: bool,
+    /// The groups of weight rows that a workgroup takes, one after another.
+    pub passes: usize,
     pub one_tile: bool,
     pub compensated: bool,
     pub max_workgroups: usize,
@@ -235,6 +240,7 @@ impl Setup {
         prefetches_past_end: false,
         wide: false,
         once: false,
+        passes: 1,
         one_tile: false,
         compensated: false,
         max_workgroups: usize::MAX,
@@ -297,6 +303,7 @@ impl Setup {
             prefetches_past_end: false,
             wide: tiling.wide && dtype.block_len() == 32 && b_in_packets,
             once: tiles == 1,
+            passes: 1,
             one_tile: tiles == 1,
             matrices: None,
             // Each load gives two terms at most.
@@ -313,7 +320,18 @@ impl Setup {
         let is_uneven = passes > 1 && 100 * groups < class.gemv.least_iteration_percent * passes * grid as usize;
         let interleaved = is_quantized && dtype.format().has_costly_decoder && rows == 2 && is_uneven;
         let prefetches_past_end = passes > 1 && class.gemv.prefetched_past_end.contains(&dtype);
-        Ok(if is_quantized { Self { once: passes == 1, interleaved, prefetches_past_end, ..setup } } else { setup })
+        Ok(if is_quantized {
+            Self { once: passes == 1, passes, interleaved, prefetches_past_end, ..setup }
+        } else {
+            setup
+        })
+    }
+
+    /// Whether the slow paths of a fused norm, in `ending.glsl`, are within the device's limit on loop iterations. One
+    /// invocation loops over K once for the squares, and twice in each pass for the sums.
+    pub fn can_fuse_norm(&self, call: Call, k_len: usize) -> bool {
+        !has_short_loops(call.device().caps())
+            || (1 + 2 * self.passes) * k_len.div_ceil(VEC4_LEN) <= MAX_SLOW_ITERATIONS
     }
 
     /// Checks that the loop over an update, for its norm, is within the device's limit on iterations.
