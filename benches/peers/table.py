@@ -189,7 +189,7 @@ def read(paths: list[str]) -> Results:
         for number, line in enumerate(Path(path).read_text().splitlines(), 1):
             try:
                 source, case, value, unit = line.split()
-                if not float(value) > 0:
+                if not (float(value) > 0 or float(value) == 0 and unit == "%"):
                     raise ValueError
             except ValueError:
                 sys.exit(f"{path}:{number}: expected `source case value unit` with a positive value, not `{line}`")
