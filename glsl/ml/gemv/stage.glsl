@@ -108,8 +108,8 @@ bool put(Item item, Measured values, bool is_own) {
     uint slot = slot_of(item.vector, item.run, item.pair);
 #ifdef DOT_INTEGER
     uint peak = values.peak;
-    float unit = unit_of(peak);
-    uvec2 first = quantize_vec4(values.x[0], 1.0 / unit), second = quantize_vec4(values.x[1], 1.0 / unit);
+    float unit = unit_of(peak), inverse = inverse_unit_of(peak);
+    uvec2 first = quantize_vec4(values.x[0], inverse), second = quantize_vec4(values.x[1], inverse);
 
     // One shuffle adds up both the codes and the count of dwarfed values, which is below 32.
     int tally = 32 * (sum_of_codes(first) + sum_of_codes(second));

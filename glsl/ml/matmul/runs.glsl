@@ -70,6 +70,12 @@ float unit_of(uint peak) {
     return uintBitsToFloat(peak) * (1.0 / LARGEST_CODE);
 }
 
+// The peak is quartered first, because a divisor over 2^126 may give zero. Dividing by the unit would not avoid that:
+// NVIDIA's compiler rewrites it as a division by the peak.
+float inverse_unit_of(uint peak) {
+    return LARGEST_CODE / 4.0 / uintBitsToFloat(peak - (2u << 23));
+}
+
 // Quantizes four values, and returns their high bytes and their low bytes.
 uvec2 quantize_vec4(vec4 vec, float inverse_unit) {
     // Adding 1.5 · 2^23 leaves the rounded integer in the low bits. A further 128 makes the high byte round to nearest.
@@ -84,7 +90,8 @@ int sum_of_codes(uvec2 bytes) {
 }
 
 StagedRun stage_run(vec4 vec4s[4]) {
-    float unit = unit_of(run_peak(vec4s)), inverse = 1.0 / unit;
+    uint peak = run_peak(vec4s);
+    float unit = unit_of(peak), inverse = inverse_unit_of(peak);
     // With an infinite unit, each infinity becomes ±1 and every finite value becomes 0.
     if (isinf(unit)) {
         [[unroll]] for (uint i = 0u; i < 4u; i++) vec4s[i] = mix(vec4(0), sign(vec4s[i]), isinf(vec4s[i]));

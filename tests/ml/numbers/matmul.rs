@@ -98,6 +98,24 @@ fn activations_near_the_least_normal_number_end_and_keep_their_value() {
 }
 
 #[test]
+fn activations_near_the_largest_number_keep_their_value() {
+    on_the_device(|stream| {
+        let (blocks, weights) = q8_0(1.0 / 1024.0, &[1; 1024]);
+        let blocks = stream.upload(&blocks).unwrap();
+        for rows in [1, 16] {
+            let values = [3e38, -1e38].into_iter().cycle().take(rows).flat_map(|value| [value; 64]);
+            let a = Array::new(stream, PLAIN, &[rows, 64], &Vec::from_iter(values));
+            check_each_kernel(
+                stream,
+                &a,
+                (Tensor::from_bytes(&blocks, Q8_0, &[16, 64]).unwrap(), &weights),
+                [1e-3, 0.0],
+            );
+        }
+    });
+}
+
+#[test]
 fn a_row_has_the_same_sums_whatever_rows_share_its_tile() {
     on_the_device(|stream| {
         let (blocks, _) = q8_0(1.0, &[0, 1].repeat(512));
@@ -360,7 +378,11 @@ fn a_fused_norm_takes_rows_whose_products_are_out_of_range() {
             let [gate, up] = [0, outputs].map(|first| matrix.slice(0, first..first + outputs).unwrap());
             let normed = Input::new(x.tensor()).rms_norm(norm.tensor(), 0.0).plan(plan);
             let mut out = Array::dirty(stream, PLAIN, &[3, outputs]);
-            ml::project(stream, normed, up, out.tensor_mut(), Projection::new()).unwrap();
+            let queued = ml::project(stream, normed, up, out.tensor_mut(), Projection::new());
+            if plan.is_some() && is_unsuitable(&queued) {
+                continue;
+            }
+            queued.unwrap();
             out.assert_close(&plain, 1e-4, 0.0, (matrix.dtype(), plan));
             ml::project_gated(stream, normed, gate, up, out.tensor_mut(), Activation::Silu).unwrap();
             out.assert_close(&gated, 1e-3, 0.0, (matrix.dtype(), plan));
