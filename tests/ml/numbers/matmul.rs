@@ -362,8 +362,7 @@ fn a_fused_norm_takes_rows_whose_products_are_out_of_range() {
         let rows = [3e38, 1.0, -1e-37].map(|peak| (0..k).map(move |index| peak * (1.0 - (index % 5) as f64 / 8.0)));
         let x = Array::new(stream, PLAIN, &[3, k], &Vec::from_iter(rows.into_iter().flatten()));
         let sums = x.values.chunks(k).map(|row| {
-            let rms = (reference::dot(row, row) / k as f64).sqrt();
-            let normed = Vec::from_iter(row.iter().zip(&norm.values).map(|(x, factor)| x / rms * factor));
+            let normed = reference::rms_norm(row, &norm.values, 0.0);
             Vec::from_iter(weights.chunks(k).map(|weights| reference::dot(&normed, weights)))
         });
         let (mut plain, mut gated) = (Vec::new(), Vec::new());
